@@ -1,0 +1,133 @@
+"""The contract that every step keeps, built in or the user's own."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import MISSING, Field, dataclass, field, fields
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.errors import WorkbenchError, check_choice, check_number
+
+Image = NDArray[np.float32]  # height × width × channels
+Params = dict[str, Any]
+Shape = tuple[int, ...]
+
+
+def setting(
+    default: Any = MISSING,
+    low: float | None = None,
+    high: float | None = None,
+    *,
+    unit: str = "",
+    choices: Sequence[str] = (),
+    slider: tuple[float, float] | None = None,
+    kw_only: bool = False,
+) -> Any:
+    """A step's field with its limits, which are checked and give the panel its control.
+
+    `slider` narrows the control to the useful part of a wide range.
+    """
+    limits = None if low is None or high is None else (low, high)
+    metadata = {"limits": limits, "unit": unit, "choices": tuple(choices), "slider": slider or limits}
+    return field(default=default, metadata=metadata, kw_only=kw_only)
+
+
+def chance(default: float = 1.0) -> Any:
+    return setting(default, 0, 1, kw_only=True)
+
+
+@dataclass(frozen=True, repr=False)
+class Step(ABC):
+    """One change to a picture, in two halves: `draw` rolls the dice, and `apply` uses the result.
+
+    Subclass it as a frozen dataclass. `p` is the chance that it acts on a picture.
+    """
+
+    p: float = chance()
+    enabled: bool = field(default=True, kw_only=True)
+
+    is_certain: ClassVar[bool] = False  # it sets the size or the scale, so it cannot have a chance
+
+    def __post_init__(self) -> None:
+        for one in fields(self):
+            value, name = getattr(self, one.name), f"{type(self).__name__}'s {one.name}"
+            if isinstance(value, np.generic | np.ndarray | list):  # as JSON and repr will need it
+                plain = value if isinstance(value, list) else value.tolist()
+                object.__setattr__(self, one.name, value := tuple(plain) if isinstance(plain, list) else plain)
+            if limits := one.metadata.get("limits"):
+                for number in value if isinstance(value, tuple) and "tuple" in str(one.type) else [value]:
+                    check_number(name, number, *limits, whole=is_whole(one))
+            if choices := one.metadata.get("choices"):
+                check_choice(name, value, choices)
+        low, high = getattr(self, "low", 0), getattr(self, "high", None)
+        if high is not None and low > high:
+            raise WorkbenchError(f"{type(self).__name__}'s low ({low}) is above its high ({high}). Swap them.")
+        if self.is_certain and self.p != 1:
+            raise WorkbenchError(f"{type(self).__name__} must act on every picture. Leave p out.")
+
+    def draw(self, seed: int, shape: Shape) -> Params:
+        """The parameters for one picture, from `seed` and nothing else."""
+        return {}
+
+    @abstractmethod
+    def apply(self, image: Image, params: Params) -> Image:
+        """A new picture. The given one stays as it is."""
+
+    def describe(self, params: Params) -> str:
+        """What was drawn, in a few words."""
+        drawn = (f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value!s:.20}" for key, value in params.items())
+        return " ".join([type(self).__name__, *drawn])
+
+    def extremes(self, shape: Shape) -> list[Params]:
+        """The outermost parameters that the settings allow: by default, among many draws."""
+        draws = [self.draw(seed, shape) for seed in range(200)]
+        numbers = [key for key, value in draws[0].items() if isinstance(value, int | float | np.number)]
+        return [pick(draws, key=lambda params: params[key]) for key in numbers[:2] for pick in (min, max)] or draws[:1]
+
+    def for_evaluation(self) -> tuple["Step", ...]:
+        """What stands in for this step in evaluation: itself if it draws nothing, else nothing."""
+        return (self,) if self.p == 1 and not self.draw(0, (32, 32, 3)) else ()
+
+    def __repr__(self) -> str:
+        own = sorted(fields(self), key=lambda one: one.kw_only)
+        shown = [one for one in own if not one.kw_only or getattr(self, one.name) != one.default]
+        return f"{type(self).__name__}({', '.join(f'{one.name}={getattr(self, one.name)!r}' for one in shown)})"
+
+
+def is_whole(one: Field[Any]) -> bool:
+    return one.type in (int, "int") or str(one.type).startswith("int |")
+
+
+def uniform(seed: int, low: float, high: float) -> float:
+    # Python promises that `random()` gives the same numbers in every version.
+    return low + (high - low) * random.Random(seed).random()
+
+
+def fractions(seed: int, count: int) -> list[float]:
+    source = random.Random(seed)
+    return [source.random() for _ in range(count)]
+
+
+@dataclass(frozen=True, repr=False)
+class Ranged(Step):
+    """A step that draws one number: between its two settings, or within ± its only one."""
+
+    _drawn: ClassVar[tuple[str, str]]  # the parameter's name, and the format that describes it
+
+    @cached_property
+    def _range(self) -> tuple[float, float]:
+        values = [getattr(self, one.name) for one in fields(self) if not one.kw_only]
+        return (-values[0], values[0]) if len(values) == 1 else (values[0], values[1])
+
+    def draw(self, seed: int, shape: Shape) -> Params:
+        return {self._drawn[0]: uniform(seed, *self._range)}
+
+    def describe(self, params: Params) -> str:
+        return self._drawn[1].format(params[self._drawn[0]])
+
+    def extremes(self, shape: Shape) -> list[Params]:
+        return [{self._drawn[0]: bound} for bound in self._range]

@@ -1,0 +1,1 @@
+"""Checking augmentations by eye and by rule. No TensorFlow is needed."""

@@ -1,0 +1,1 @@
+"""Sources to records: prepare every picture, plan the splits, write the shards, publish."""

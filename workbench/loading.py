@@ -1,0 +1,78 @@
+"""Examples through a recipe, with a cache of decoded pixels. Preview and training both come here."""
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+from workbench import pictures
+from workbench.augment.recipe import Drawn, Recipe
+from workbench.augment.step import Image, Params
+from workbench.errors import BadPicture, WorkbenchError
+from workbench.pictures import Picture, Pixels
+from workbench.records.example import Example
+from workbench.records.reader import Records
+
+CACHE_SHARE = 0.25  # of the memory that is free when a loader is made
+_ENTRY_BYTES = 400  # what Python spends on each cached picture beside its pixels
+
+
+class Loader:
+    """Runs recipes on the examples of one data set.
+
+    Pixels are cached ahead of every step, or each epoch would see the first epoch's draws. The
+    cache takes pictures until it is full and drops none: every epoch needs them all, so keeping
+    the same ones is the best there is.
+    """
+
+    def __init__(self, records: Records, *, channels: int | None = None, cache_bytes: int | None = None) -> None:
+        self.store, self.channels = records._store, channels or records.layout.channels
+        self._room = int(CACHE_SHARE * psutil.virtual_memory().available) if cache_bytes is None else cache_bytes
+        self._cache: dict[int, tuple[tuple[int, int], dict[int, Pixels]]] = {}
+        self._lock = threading.Lock()
+
+    def run(
+        self, recipe: Recipe, index: int, seed: int, epoch: int, forced: dict[int, Params | None] | None = None
+    ) -> tuple[Image, list[Drawn]]:
+        picture: Picture | None = None
+
+        def source(shrink: int) -> Pixels:
+            if (pixels := levels.get(shrink)) is None:
+                stored = Example(self.store, index)._picture() if picture is None else picture
+                pixels = pictures.with_channels(pictures.decode(stored, shrink=shrink), self.channels)
+                with self._lock:
+                    if self._room >= pixels.nbytes + _ENTRY_BYTES:
+                        self._room -= pixels.nbytes + _ENTRY_BYTES
+                        self._cache.setdefault(index, (size, levels))[1][shrink] = pixels
+            return pixels
+
+        try:
+            if (entry := self._cache.get(index)) is None:
+                picture = Example(self.store, index)._picture()
+                entry = pictures.size_of(picture), {}
+            size, levels = entry
+            return recipe._run(source, (*size, self.channels), (seed, epoch, index), forced)
+        except BadPicture as error:
+            raise BadPicture(
+                f"Record {index} of {self.store.path} has no usable picture: {error}. "
+                "wb.convert(records, out, skip_bad=True) saves the sound records."
+            ) from error
+
+    def batch(self, recipe: Recipe, indices: Sequence[int], seed: int, epoch: int, shape: Sequence[int]) -> NDArray[np.float32]:
+        batch = np.empty((len(indices), *shape), np.float32)
+        for row, index in enumerate(indices):
+            image = self.run(recipe, index, seed, epoch)[0]
+            if image.shape != batch.shape[1:]:
+                raise WorkbenchError(
+                    f"The recipe gave record {index} the shape {image.shape} and others {batch.shape[1:]}. "
+                    "End it with a Resize or a crop."
+                )
+            batch[row] = image
+        return batch
+
+
+def epoch_order(count: int, seed: int, epoch: int) -> NDArray[np.int64]:
+    """A whole shuffle for each epoch, from the generator whose stream NumPy never changes."""
+    return np.random.RandomState([seed, epoch, 2]).permutation(count).astype(np.int64)

@@ -1,0 +1,138 @@
+"""Bare pixel values: how to read them, and how to guess their shape and range."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.errors import WorkbenchError, check_choice, check_number
+from workbench.pictures import Pixels, on_white
+
+Shape = tuple[int, int, int]
+
+MIN_SIDE = 4
+MAX_ASPECT = 4
+# Neighbouring rows differ by under half as much as far-apart pixels in photos, and by as much in noise.
+MAX_ROUGHNESS = 0.8
+# Reading at twice the true width skips every other row, which is about 1.4 times as rough.
+AS_SMOOTH = 1.2
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One way to read a run of values as a picture."""
+
+    shape: Shape
+    channels_first: bool = False
+    label_bytes: int = 0
+
+    @property
+    def length(self) -> int:
+        return self.label_bytes + math.prod(self.shape)
+
+    def arrange(self, values: NDArray) -> NDArray:
+        """Turn the last axis, which holds no label, into height × width × channels."""
+        height, width, channels = self.shape
+        if self.channels_first:
+            return np.moveaxis(values.reshape(*values.shape[:-1], channels, height, width), -3, -1)
+        return values.reshape(*values.shape[:-1], *self.shape)
+
+    def __str__(self) -> str:
+        order = "" if self.shape[2] == 1 else " planes" if self.channels_first else " rows"
+        label = f", label_bytes={self.label_bytes}" if self.label_bytes else ""
+        return " × ".join(map(str, self.shape)) + order + label
+
+
+class Likeness(NamedTuple):
+    """How much like pictures some values look in one reading."""
+
+    roughness: float
+    has_seam: bool  # two pictures read as one
+    colour: int  # 1: channels with common edges; 0: grey; -1: channels without
+
+
+def check_shape(shape: Sequence[int]) -> Shape:
+    if not isinstance(shape, tuple | list) or len(shape) not in (2, 3):
+        raise WorkbenchError(f"shape is {shape!r}, but it must be (height, width, channels).")
+    height, width, channels = (*shape, 1)[:3]
+    check_number("The height in shape", height, 1, 65_500, whole=True)
+    check_number("The width in shape", width, 1, 65_500, whole=True)
+    check_choice("The number of channels in shape", channels, (1, 3, 4))
+    return int(height), int(width), int(channels)
+
+
+def divisors(number: int) -> list[int]:
+    small = np.arange(1, math.isqrt(number) + 1)
+    small = small[number % small == 0]
+    return sorted({*small.tolist(), *(number // small).tolist()})
+
+
+def shapes_of(count: int) -> Iterator[Shape]:
+    """The grey and colour pictures of plausible proportions that have `count` values."""
+    for channels in (3, 1):
+        area = count // channels if count > 0 and count % channels == 0 else 0
+        for height in divisors(area):
+            short, long = sorted((height, area // height))
+            if short >= MIN_SIDE and long <= MAX_ASPECT * short:
+                yield height, area // height, channels
+
+
+def orders_of(shape: Shape, channels_first: bool | None) -> list[bool]:
+    return [False] if shape[2] == 1 else [False, True] if channels_first is None else [channels_first]
+
+
+def likeness(reading: Reading, samples: NDArray) -> Likeness:
+    """Judge a reading on `samples`, which has a row of values for each picture."""
+    batch = reading.arrange(samples)[..., :3]
+    step = max(1, batch.shape[2] // 64)  # a few columns tell as much as all
+    columns = batch[:, :, ::step].astype(np.float32)
+    far = np.abs(columns - np.roll(columns, (columns.shape[1] // 2, columns.shape[2] // 3), (1, 2))).mean()
+    if not far > 0 or min(reading.shape[:2]) < 2:
+        return Likeness(1.0, False, 0)
+    by_row = np.abs(np.diff(columns, axis=1)).mean(axis=(0, 2, 3)) / far
+    has_seam = len(samples) >= 4 and by_row.max() > max(0.75, 2.5 * np.median(by_row))
+    colour = 0
+    if reading.shape[2] > 1 and reading.shape[1] > 2:
+        edges = np.diff(batch[:, :: max(1, batch.shape[1] // 32)].astype(np.float32), axis=2)
+        red, blue = edges[..., 0], edges[..., 2]
+        # In grey pixels misread as rows of colour, blue is nearer to the next red than to its own.
+        next_door = _correlation(blue[:, :, :-1], red[:, :, 1:])
+        colour = 1 if _correlation(red, blue) > max(0.4, next_door) else -1
+    return Likeness(float(by_row.mean()), bool(has_seam), colour)
+
+
+def rank(judged: dict[Reading, Likeness]) -> list[Reading]:
+    """The readings that look like pictures, best first."""
+    smooth = {reading: like for reading, like in judged.items() if like.roughness < MAX_ROUGHNESS}
+    best = min((like.roughness for like in smooth.values()), default=0)
+
+    def order(reading: Reading) -> tuple[float, ...]:
+        like, (height, width, _) = smooth[reading], reading.shape
+        if like.roughness > AS_SMOOTH * best:
+            return (1, like.roughness)
+        return (0, like.has_seam, -like.colour, abs(math.log(height / width)), like.roughness)
+
+    return sorted(smooth, key=order)
+
+
+def usual_range(low: float, high: float) -> tuple[float, float]:
+    """The customary pixel range that holds these values, or else their own."""
+    for bottom, top in ((0, 1), (-0.5, 0.5), (-1, 1), (0, 255)):
+        if bottom - 1e-4 <= low and high <= top + 1e-4 and (top < 255 or high > 8):
+            return bottom, top
+    return low, max(high, low + 1e-6)
+
+
+def to_pixels(values: NDArray, low: float = 0, high: float = 255) -> Pixels:
+    """Height × width × channels values from `low` to `high`, as 8-bit pixels."""
+    if values.dtype != np.uint8 or (low, high) != (0, 255):
+        finite = np.clip(np.nan_to_num(values.astype(np.float64)), low, high)
+        values = np.rint((finite - low) * (255 / (high - low))).astype(np.uint8)
+    return on_white(values) if values.shape[2] in (2, 4) else np.ascontiguousarray(values)
+
+
+def _correlation(first: NDArray, second: NDArray) -> float:
+    return float((first * second).sum() / (np.sqrt((first**2).sum()) * np.sqrt((second**2).sum()) or 1))

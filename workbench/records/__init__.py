@@ -1,0 +1,1 @@
+"""TFRecord files, ours and anybody else's, without TensorFlow."""

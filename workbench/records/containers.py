@@ -1,0 +1,109 @@
+"""What a file is by its content: plain records, compressed records, or something else."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from workbench.errors import WorkbenchError
+from workbench.pictures import is_picture
+from workbench.records import framing
+
+_BLOCK = 1 << 20
+_SEARCHED = 16 << 20  # bytes searched for a sound record when the first header is damaged
+_OTHERS = {
+    b"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull` in its repository",
+    b"/annex/objects": "a git-annex pointer, not the data. Run `git annex get` in its repository",
+    b"PK\3\4": "a zip archive. Unpack it first",
+    b"BZh": "a bzip2 archive. Unpack it first",
+    b"\xfd7zXZ": "an xz archive. Unpack it first",
+    b"\x28\xb5\x2f\xfd": "a Zstandard archive. Unpack it first",
+    b"PAR1": "a Parquet table. Export its pictures to class folders and convert those",
+    b"\x93NUMPY": "a NumPy array. Load it with NumPy, and show it with wb.show_batch",
+    b"\x89HDF": "an HDF5 file. Export its pictures to class folders and convert those",
+    b"<!DOCTYPE": "a web page, perhaps saved in place of a download. Download the raw file",
+}
+
+
+class NotRecords(WorkbenchError):
+    """A file that is something other than TFRecords."""
+
+
+def compression_of(path: Path) -> str | None:
+    """None, "gzip" or "zlib" for a record file. Any other file raises NotRecords."""
+    with path.open("rb") as file:
+        head, compression = file.read(512), None
+        # The header's checksum comes first: a record's length can spell gzip's signature.
+        if head and framing.data_length(head) is None and _is_compressed(head):
+            with suppress(zlib.error, EOFError):
+                compression, head = "gzip" if head[0] == 0x1F else "zlib", next(_inflated(file), b"")
+        if not head or framing.data_length(head) is not None:
+            if b"brain.Event:" in head[:64]:
+                raise NotRecords(f"{path} is a TensorBoard log, not a data set. Open it with TensorBoard.")
+            return compression
+        other = _name_other(head)
+        if other is None and framing.next_header(file, 0, _SEARCHED) < _SEARCHED:
+            return None
+    raise NotRecords(f"{path} is {other or 'not a TFRecord file. If it holds bare pixels, try wb.CifarBin'}.")
+
+
+def inflate(source: BinaryIO, target: BinaryIO, advance: Callable[[int], None]) -> str | None:
+    """Unpack compressed records into a seekable file. Returns why it stopped early, if it did."""
+    written = consumed = next_header = 0
+    try:
+        for block in _inflated(source):
+            target.seek(written)
+            written += target.write(block)
+            advance(source.tell() - consumed)
+            consumed = source.tell()
+            # Follow the records, so that a small hostile file cannot fill the disk.
+            while next_header + framing.HEADER <= written:
+                target.seek(next_header)
+                length = framing.data_length(target.read(framing.HEADER))
+                if length is not None and length <= framing.MAX_RECORD:
+                    next_header += framing.HEADER + length + framing.FOOTER
+                elif written - next_header < _SEARCHED:
+                    break
+                elif (found := framing.next_header(target, next_header + 1, written)) < written:
+                    next_header = found
+                else:
+                    return "no sound record follows, so the rest was not unpacked"
+    except (zlib.error, EOFError) as error:
+        return f"the compressed stream is damaged ({error})"
+    return None
+
+
+def _is_compressed(head: bytes) -> bool:
+    return head[:2] == b"\x1f\x8b" or (head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0)
+
+
+def _inflated(file: BinaryIO) -> Iterator[bytes]:
+    """Blocks of a zlib stream or of gzip members, up to the last byte that can be had."""
+    file.seek(0)
+    pending = file.read(4096)
+    while pending.strip(b"\0"):
+        stream = zlib.decompressobj(wbits=32 + zlib.MAX_WBITS)
+        while not stream.eof:
+            # Small helpings, since an error discards all that its call had unpacked.
+            pending = pending or file.read(4096)
+            block = stream.decompress(pending, _BLOCK)
+            if not (block or pending or stream.eof):
+                raise EOFError("it is cut short")
+            pending = stream.unconsumed_tail
+            if block:
+                yield block
+        pending = stream.unused_data or file.read(4096)
+
+
+def _name_other(head: bytes) -> str | None:
+    for signature, name in _OTHERS.items():
+        if head.lstrip()[: len(signature)].lower() == signature.lower():
+            return name
+    if head[257:262] == b"ustar":
+        return "a tar archive. Unpack it first"
+    if is_picture(head):
+        return "a picture. Convert a folder of pictures with wb.convert"
+    if min(head) >= ord("\t"):
+        return "text, not TFRecords. A table of pictures and labels opens with wb.ImageList"
+    return None

@@ -1,0 +1,272 @@
+"""Work out a Layout from a few records."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench import pictures, rawpixels
+from workbench.errors import BadPicture, WorkbenchError, check_choice, listed
+from workbench.rawpixels import Reading, Shape
+from workbench.records.examples import Features, as_text
+from workbench.records.layouts import Layout, from_base64, stated_shape
+
+DTYPES = ("uint8", "uint16", "int32", "int64", "float16", "float32", "float64")
+
+_PICTURE_WORDS = {"image", "img", "images", "picture", "photo", "pixels", "encoded", "raw", "jpeg", "png", "x"}
+_MASK_WORDS = {"mask", "masks", "segmentation", "seg", "annotation", "label", "labels"}
+_LABEL_WORDS = {"label": 4, "labels": 4, "class": 2, "classes": 2, "target": 2, "category": 2, "y": 1}
+_SIZE_WORDS = ({"height", "rows", "h"}, {"width", "cols", "columns", "w"})
+_NO_LABEL_WORDS = {"channels", "depth", "format", "colorspace", "split", "size", "shape", "index", "id", "idx"}
+_FILE_WORDS = {"filename", "file", "path", "filepath", "fname"}
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user has said. None means detect."""
+
+    image_key: str | None = None
+    label_key: str | None = None
+    shape: Shape | None = None
+    dtype: str | None = None
+    channels_first: bool | None = None
+
+
+@dataclass
+class Detected:
+    layout: Layout
+    picture_keys: list[str] = field(default_factory=list)  # every feature that holds a picture
+    guesses: list[str] = field(default_factory=list)
+
+
+def detect(samples: Sequence[Features], hints: Hints) -> Detected:
+    keys = sorted({key for sample in samples for key in sample})
+    for name, key in (("image_key", hints.image_key), ("label_key", hints.label_key)):
+        if key is not None and samples:
+            check_choice(name, key, keys)
+    if hints.dtype is not None:
+        check_choice("dtype", hints.dtype, DTYPES)
+    # The steps of a SequenceExample are only ever shown as a table.
+    flat = [{k: v for k, v in sample.items() if v and not isinstance(v[0], list)} for sample in samples]
+    columns = {key: found for key in keys if (found := [sample[key] for sample in flat if key in sample])}
+
+    found = _find_picture(flat, columns, hints)
+    layout = replace(found.layout, box_keys=_box_keys(keys))
+    masks = [key for key in found.picture_keys if key != layout.image_key and _words(key) & _MASK_WORDS]
+    others = {key: column for key, column in columns.items() if key not in found.picture_keys}
+    layout = replace(layout, mask_key=next(iter(masks), None), filename_key=_filename_key(others))
+    others.pop(layout.filename_key or "", None)
+    found.layout = _with_label(layout, others, hints.label_key, found.guesses)
+    return found
+
+
+def _words(key: str) -> set[str]:
+    return set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", key).lower()))
+
+
+def _find_picture(samples: list[Features], columns: dict[str, list[list[Any]]], hints: Hints) -> Detected:
+    def preference(key: str) -> tuple[bool, bool, bool]:
+        words = _words(key)
+        return bool(words & _MASK_WORDS), not words & _PICTURE_WORDS, readings[key].layout.dtype is not None
+
+    readings: dict[str, Detected] = {}
+    for key in columns:
+        having = [sample for sample in samples if key in sample]
+        insisted = key == hints.image_key
+        own_hints = hints if insisted or hints.image_key is None else Hints()
+        if one := _as_encoded(key, having) or _as_bare(key, having, own_hints, insisted):
+            readings[key] = one
+    ranked = sorted(readings, key=preference)
+    chosen = hints.image_key or next(iter(ranked), None)
+    if chosen not in readings:
+        if columns and (hints.image_key or hints.shape or hints.dtype):
+            where = repr(hints.image_key) if hints.image_key else f"any of {listed(columns)}"
+            raise WorkbenchError(
+                f"There is no picture in {where} with shape={hints.shape} and dtype={hints.dtype}. "
+                "Give the right image_key, shape=(height, width, channels) and dtype, or leave them out."
+            )
+        return Detected(Layout())
+    found = readings[chosen]
+    found.picture_keys = ranked
+    rivals = [key for key in ranked if key != chosen and not _words(key) & _MASK_WORDS]
+    if rivals and not hints.image_key:
+        found.guesses.append(f"The picture is {chosen!r}. image_key= picks another: {listed(rivals)}.")
+    is_grey = all(_channels(found.layout, sample) != 3 for sample in samples)
+    found.layout = replace(found.layout, channels=1 if is_grey else 3)
+    return found
+
+
+def _channels(layout: Layout, sample: Features) -> int | None:
+    try:
+        return pictures.decode(layout.picture(sample), shrink=8).shape[2]
+    except BadPicture:
+        return None
+
+
+def _as_encoded(key: str, samples: list[Features]) -> Detected | None:
+    heads = [sample[key][0][:64] for sample in samples if isinstance(sample[key][0], bytes)]
+    for is_base64 in (False, True):
+        starts = [(from_base64(head) or b"") if is_base64 else head for head in heads]
+        if 4 * sum(map(pictures.is_picture, starts)) >= len(samples):
+            return Detected(Layout(key, is_base64=is_base64))
+    return None
+
+
+def _as_bare(key: str, samples: list[Features], hints: Hints, insisted: bool) -> Detected | None:
+    """Read a feature as bare pixel values, if some reading looks like a picture."""
+    named = insisted or bool(_words(key) & (_PICTURE_WORDS - {"x"} | {"mask"}))
+    stored = [sample[key][0] for sample in samples if isinstance(sample[key][0], bytes)]
+    is_base64 = bool(stored) and all(len(set(data[:4096])) > 1 and from_base64(data) for data in stored[:4])
+    if not is_base64 and not insisted and any(as_text(data) and len(set(data)) > 1 for data in stored[:1]):
+        return None
+    layout = Layout(key, "uint8", is_base64)
+    try:
+        dtype = hints.dtype or (_dtype_of([layout.values(s) for s in samples[:8]]) if stored else "float32")
+        layout = replace(layout, dtype=dtype)
+        rows = [np.asarray(layout.values(sample)) for sample in samples[:16]]
+    except BadPicture:
+        return None
+    count = Counter(map(len, rows)).most_common(1)[0][0]
+    first = next(sample for sample, row in zip(samples, rows, strict=False) if len(row) == count)
+    size_keys = () if hints.shape else _size_keys(first, key, count)
+    stated = stated_shape(first, size_keys, count)
+    alike = [
+        row
+        for sample, row in zip(samples, rows, strict=False)
+        if len(row) == count and stated_shape(sample, size_keys, count) == stated
+    ]
+    if dtype != "uint8":
+        values = np.concatenate([row[np.isfinite(row)] for row in rows])
+        if not values.size:
+            return None
+        layout = replace(layout, value_range=rawpixels.usual_range(float(values.min()), float(values.max())))
+    block = rawpixels.to_pixels(np.stack(alike)[..., None], *layout.value_range)[..., 0]
+
+    if hints.shape:
+        shapes = [hints.shape] if np.prod(hints.shape) == count else []
+    elif stated:
+        shapes = [stated, (stated[1], stated[0], stated[2])][: len(size_keys)]
+    else:
+        # Tables are full of short or smooth lists, so a guess needs a telling name or a fair size.
+        shapes = list(rawpixels.shapes_of(count)) if count >= (64 if named else 256) else []
+        if not named and not stored:
+            shapes = [shape for shape in shapes if shape[0] == shape[1]]
+    readings = [Reading(shape, order) for shape in shapes for order in rawpixels.orders_of(shape, hints.channels_first)]
+    judged = {reading: rawpixels.likeness(reading, block) for reading in readings}
+    ranked = rawpixels.rank(judged)
+    if stated and ranked:
+        # Height and width are often swapped, but only a plainly smoother picture overrules them.
+        as_stated = min(like.roughness for reading, like in judged.items() if reading.shape == stated)
+        if judged[ranked[0]].roughness > 0.6 * as_stated:
+            ranked = [reading for reading in ranked if reading.shape == stated]
+    if not ranked and readings and (hints.shape or stated or insisted):
+        ranked = readings[:1]
+    if not ranked:
+        return None
+
+    best, guesses = ranked[0], []
+    if stated and best.shape != stated:
+        size_keys = size_keys[::-1]
+        guesses.append(f"The features {listed(size_keys)} seem swapped, and are read the other way round.")
+    if not (hints.shape or stated):
+        others = f" Runners-up: {'; '.join(map(str, ranked[1:4]))}." if ranked[1:] else ""
+        guesses.append(f"Nothing states the picture size, so {best} of {dtype} is a guess.{others}")
+    elif best.shape[2] > 1 and hints.channels_first is None:
+        guesses.append(f"The colours are read as {'planes' if best.channels_first else 'rows'}, by their look.")
+    if layout.value_range != (0, 255):
+        guesses.append("Values from {:g} to {:g} are shown as black to white.".format(*layout.value_range))
+    layout = replace(layout, shape=best.shape, size_keys=size_keys, channels_first=best.channels_first)
+    return Detected(layout, guesses=guesses)
+
+
+def _dtype_of(rows: Iterable[Any]) -> str:
+    """Tell wide numbers from bytes: pixel bytes read as floats are absurdly large or small."""
+    rows = list(rows)
+    for dtype in ("int64", "int32", "float32", "float64"):
+        with suppress(ValueError), np.errstate(invalid="ignore"):
+            values = np.concatenate([np.frombuffer(row, dtype) for row in rows])
+            sizes = np.abs(values[values != 0].astype(np.float64))
+            if dtype == "float32" and not values[::2].any():
+                continue  # the empty halves of whole float64 numbers
+            if len(np.unique(sizes[:100_000])) > 2 or (sizes == 1).all():
+                if sizes.size and sizes.max() < 65_536 and np.median(sizes) > 1e-4 and sizes.min() > 1e-20:
+                    return dtype
+    return "uint8"
+
+
+def _size_keys(sample: Features, image_key: str, count: int) -> tuple[str, ...]:
+    """The features that state this picture's size. Names that resemble its own are tried first."""
+    keys = sorted(sample, key=lambda key: -len(_words(key) & _words(image_key)))
+    heights, widths = ([key for key in keys if _words(key) & words] for words in _SIZE_WORDS)
+    options: list[tuple[str, ...]] = [(height, width) for height in heights for width in widths]
+    options += [(key,) for key in keys if _words(key) & {"shape", "size", "dims"}]
+    return next((option for option in options if stated_shape(sample, option, count)), ())
+
+
+def _box_keys(keys: list[str]) -> tuple[str, ...]:
+    for key in keys:
+        for corners in (("xmin", "ymin", "xmax", "ymax"), ("x_min", "y_min", "x_max", "y_max")):
+            found = tuple(key.replace(corners[0], corner) for corner in corners)
+            if corners[0] in key and set(found) <= set(keys):
+                return found
+    return tuple(key for key in keys if re.search(r"(^|/)(bbox|bboxes)$", key))[:1]
+
+
+def _is_text(column: list[list[Any]]) -> bool:
+    return all(as_text(value) is not None for values in column for value in values)
+
+
+def _filename_key(columns: dict[str, list[list[Any]]]) -> str | None:
+    def score(key: str) -> int:
+        has_suffix = all(re.search(rb"\.[A-Za-z]{3,4}$", values[0]) for values in columns[key])
+        return 2 * bool(_words(key) & _FILE_WORDS) + 2 * has_suffix + (key in ("id", "image_id", "image/id"))
+
+    texts = [key for key, column in columns.items() if isinstance(column[0][0], bytes) and all(
+        isinstance(values[0], bytes) and len(values[0]) <= 4096 for values in column)]
+    return max(filter(score, texts), key=score, default=None)
+
+
+def _is_one_hot(column: list[list[Any]]) -> bool:
+    same_length = len({len(values) for values in column}) == 1 and len(column[0]) > 1
+    return same_length and all(set(values) == {0, 1} and sum(values) == 1 for values in column)
+
+
+def _with_label(layout: Layout, columns: dict[str, list[list[Any]]], given: str | None, guesses: list[str]) -> Layout:
+    def weight(key: str) -> int:
+        return sum(_LABEL_WORDS.get(word, 0) for word in _words(key))
+
+    def can_be_label(key: str) -> bool:
+        column = columns[key]
+        if any(len(values) > 1 for values in column) and not (layout.box_keys and weight(key)):
+            return weight(key) > 0 and _is_one_hot(column)
+        firsts = [values[0] for values in column]
+        if weight(key):
+            is_whole = all(isinstance(value, int | float) and float(value).is_integer() for value in firsts)
+            return (is_whole or _is_text(column)) and not _words(key) & {"format", "count", "num"}
+        # With no telling name, a label is a number or text that repeats.
+        is_plain = all(isinstance(value, int) for value in firsts) or _is_text(column)
+        is_other = _words(key) & _NO_LABEL_WORDS.union(*_SIZE_WORDS) or key in layout.box_keys
+        return is_plain and not is_other and 1 < len(set(firsts)) <= len(firsts) / 2
+
+    def preference(key: str) -> tuple[bool, bool, int, bool, bool]:
+        return not weight(key), _is_text(columns[key]), -weight(key), "object" in key, "coarse" in key
+
+    ranked = sorted(filter(can_be_label, columns), key=preference)
+    key = given or next(iter(ranked), None)
+    if key is None or key not in columns:
+        return replace(layout, label_key=key)
+    texts = [other for other in ranked if other != key and weight(other) and _is_text(columns[other])]
+    texts = [other for other in texts if ("object" in other) == ("object" in key)]
+    text_key = min(texts, key=lambda other: not _words(other) & {"text", "name"}, default=None)
+    rivals = [other for other in ranked if other != key and other not in texts]
+    if not given and (not weight(key) or any(weight(other) >= weight(key) for other in rivals)):
+        others = f": {listed(rivals)}" if rivals else ""
+        guesses.append(f"The label is {key!r}, a guess. label_key= picks another{others}.")
+    if _is_text(columns[key]) or any(weight(other) >= weight(key) for other in rivals):
+        text_key = None  # it might name another label's classes
+    return replace(layout, label_key=key, text_key=text_key, is_one_hot=_is_one_hot(columns[key]))

@@ -1,0 +1,178 @@
+"""Where a record keeps its picture, label and the rest, and how to take them out."""
+
+import base64
+import binascii
+import io
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from workbench import pictures, rawpixels
+from workbench.errors import BadPicture
+from workbench.records.examples import Features, as_text
+from workbench.rawpixels import Reading, Shape
+
+Label = int | str
+
+
+class Box(NamedTuple):
+    """An object's box, in fractions of the picture's width and height."""
+
+    xmin: float
+    ymin: float
+    xmax: float
+    ymax: float
+    name: str | None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How to read one data set's records."""
+
+    image_key: str | None = None
+    dtype: str | None = None  # of bare pixel values; None for JPEG, PNG and the like
+    is_base64: bool = False
+    shape: Shape | None = None  # of bare pixels, unless size_keys hold it
+    size_keys: tuple[str, ...] = ()  # features that give height and width, in that order
+    channels_first: bool = False
+    value_range: tuple[float, float] = (0, 255)
+    channels: int = 3  # 1 if all pictures are grey
+    label_key: str | None = None
+    is_one_hot: bool = False
+    text_key: str | None = None
+    filename_key: str | None = None
+    box_keys: tuple[str, ...] = ()  # xmin, ymin, xmax, ymax
+    mask_key: str | None = None
+
+    def picture(self, features: Features) -> pictures.Picture:
+        values = self.values(features)
+        if isinstance(values, bytes):
+            return values
+        reading = Reading(self.shape_of(features, len(values)), self.channels_first)
+        return rawpixels.to_pixels(reading.arrange(values), *self.value_range)
+
+    def values(self, features: Features) -> bytes | NDArray:
+        """The picture's file content, or its bare values in one row."""
+        stored = features.get(self.image_key or "")
+        if not stored or isinstance(stored[0], list):
+            raise BadPicture(f"the record has no picture in {self.image_key!r}")
+        if not isinstance(stored[0], bytes):
+            return np.array(stored, np.float32)
+        data = from_base64(stored[0]) if self.is_base64 else stored[0]
+        if data is None:
+            raise BadPicture(f"{self.image_key!r} is not base64")
+        if self.dtype is None:
+            return data
+        if len(data) % np.dtype(self.dtype).itemsize:
+            raise BadPicture(f"its {len(data):,} bytes are not {self.dtype} values")
+        return np.frombuffer(data, self.dtype)
+
+    def shape_of(self, features: Features, count: int) -> Shape:
+        if shape := stated_shape(features, self.size_keys, count):
+            return shape
+        if self.shape and math.prod(self.shape) == count:
+            return self.shape
+        raise BadPicture(f"its {count:,} values do not fit the picture size. Give shape= or dtype=")
+
+    def label(self, features: Features) -> Any:
+        """The label as stored: a number, a text, or a list for objects and one-hot labels."""
+        stored = features.get(self.label_key or "", [])
+        values = [value.decode(errors="replace") if isinstance(value, bytes) else value for value in stored]
+        if not values:
+            return None
+        return values if len(values) > 1 or self._labels_objects else values[0]
+
+    def class_of(self, features: Features) -> tuple[Label | None, str | None]:
+        """The one label that the record counts under, and the name that the record gives it."""
+        label = self.label(features)
+        values = label if isinstance(label, list) else [label]
+        if any(not isinstance(value, int | float | str) or value != value for value in values):
+            return None, None
+        at = 0
+        if self.is_one_hot:
+            values = [values.index(max(values))]
+        elif len(values) > 1:
+            at = values.index(Counter(values).most_common(1)[0][0])
+        main, texts = values[at], features.get(self.text_key or "", [])
+        if isinstance(main, float):
+            main = int(main) if main.is_integer() else str(main)
+        if main in (-1, ""):  # the usual marks of an unlabelled record
+            return None, None
+        return main, as_text(texts[at]) or None if at < len(texts) else None
+
+    def filename(self, features: Features) -> str | None:
+        stored = features.get(self.filename_key or "")
+        return stored[0].decode(errors="replace") if stored and isinstance(stored[0], bytes) else None
+
+    def boxes(self, features: Features, names: Sequence[str | None]) -> list[Box]:
+        columns = [features.get(key, []) for key in self.box_keys]
+        if not columns or not all(isinstance(value, int | float) for column in columns for value in column):
+            return []
+        if len(columns) == 1:  # TensorFlow Datasets: ymin, xmin, ymax, xmax, box after box
+            columns = [columns[0][start::4] for start in (1, 0, 3, 2)]
+        corners = np.nan_to_num(np.array(list(zip(*columns, strict=False)), float).reshape(-1, 4))
+        if corners.size and corners.max() > 2:  # in pixels
+            corners /= pictures.size_of(self.picture(features))[::-1] * 2
+        names = names if len(names) == len(corners) else [None] * len(corners)
+        return [Box._make([*box, name]) for box, name in zip(corners.tolist(), names, strict=True)]
+
+    def mask(self, features: Features) -> NDArray | None:
+        """Height × width class numbers. Several masks, one for each object, count from 1."""
+        stored = [data for data in features.get(self.mask_key or "", []) if isinstance(data, bytes) and data]
+        masks = [self._one_mask(data, features) for data in stored]
+        if len(masks) > 1 and len({mask.shape for mask in masks}) == 1:
+            return np.max([(mask > 0) * number for number, mask in enumerate(masks, 1)], axis=0)
+        return masks[0] if masks else None
+
+    def _one_mask(self, data: bytes, features: Features) -> NDArray:
+        if not pictures.is_picture(data):
+            height, width = pictures.size_of(self.picture(features))
+            if len(data) != height * width:
+                raise BadPicture(f"the mask in {self.mask_key!r} does not fit the picture")
+            return np.frombuffer(data, np.uint8).reshape(height, width)
+        colours = pictures.decode(data)
+        with Image.open(io.BytesIO(data)) as image:
+            if len(image.getbands()) == 1:
+                return np.array(image, np.int32)  # a palette's indices are the classes
+        if (colours == colours[..., :1]).all():
+            return colours[..., 0]
+        return colours.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
+
+    @property
+    def _labels_objects(self) -> bool:
+        return bool(self.box_keys) and "object" in (self.label_key or "")
+
+
+SIMPLE = Layout(image_key="image", label_key="label")
+IMAGENET = Layout(
+    image_key="image/encoded",
+    label_key="image/class/label",
+    text_key="image/class/text",
+    filename_key="image/filename",
+)
+
+
+def stated_shape(features: Features, keys: Sequence[str], count: int) -> Shape | None:
+    """The shape that size features state, if the picture's `count` values bear it out."""
+    sizes = [size for key in keys for size in features.get(key, [])]
+    if len(sizes) == 3 and sizes[0] in (1, 3) and sizes[2] not in (1, 3, 4):
+        sizes = sizes[1:]  # channels, height, width
+    if len(sizes) < 2 or not all(isinstance(size, int) and size > 0 for size in sizes):
+        return None
+    channels, rest = divmod(count, sizes[0] * sizes[1])
+    return (sizes[0], sizes[1], channels) if channels in (1, 3, 4) and not rest else None
+
+
+def from_base64(text: bytes) -> bytes | None:
+    """Decode either alphabet, with or without padding and line breaks."""
+    bare = text.translate(None, b"\r\n").rstrip(b"=")
+    try:
+        return base64.b64decode(bare + b"=" * (-len(bare) % 4), altchars=b"-_", validate=True)
+    except binascii.Error:
+        return None

@@ -1,0 +1,6 @@
+"""Pictures to start with: real flower photos on request, and drawn flowers otherwise."""
+
+from workbench.samples.photos import download_flowers, drawn_flowers, flowers
+from workbench.samples.teaching import faulty_flowers, flowers_bin
+
+__all__ = ["download_flowers", "drawn_flowers", "faulty_flowers", "flowers", "flowers_bin"]

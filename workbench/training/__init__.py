@@ -1,0 +1,1 @@
+"""Training runs: devices, models, fitting, evaluation and export."""

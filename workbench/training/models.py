@@ -1,0 +1,138 @@
+"""The built-in models. Each takes values from 0 to 1, and gives float32 probabilities."""
+
+import os
+import random
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from workbench.augment.step import Shape
+from workbench.backend import keras
+from workbench.errors import WorkbenchError
+from workbench.samples.photos import data_folder
+from workbench.training.options import PRESET, Options
+
+layers = keras.layers
+ModelFunction = Callable[[Shape, int], Any]  # (input shape, number of classes) to a Keras model
+
+_SEEDING = threading.Lock()
+
+
+def build(model: str | ModelFunction, options: Options, shape: Shape, classes: int, steps: int) -> keras.Model:
+    """A fresh model whose weights follow from the seed. `steps` is the batches in an epoch."""
+    # Keras's momentum of 0.99 takes hundreds of batches to settle, and until then evaluation is at chance.
+    momentum = float(np.clip(1 - 2 / steps, 0.5, 0.9))
+    with _SEEDING:
+        states = random.getstate(), np.random.get_state()
+        keras.utils.set_random_seed(int(options.seed))
+        try:
+            images = keras.Input(shape, name="images")
+            if callable(model):
+                return _own(model, images, classes)
+            if model == "pretrained":
+                features = _pretrained(images, options.preset or PRESET, momentum)
+            else:
+                features = (_small if model == "small" else _resnet)(layers.Rescaling(2, -1)(images), momentum)
+            head = layers.Dense(classes, kernel_initializer="zeros", dtype="float32", name="scores")
+            return keras.Model(images, _softmax(head(layers.Dropout(0.2)(features))), name=model)
+        finally:  # the user's own random numbers go on as before
+            random.setstate(states[0])
+            np.random.set_state(states[1])
+
+
+def thaw(model: keras.Model) -> None:
+    """Let pretrained weights learn. Their batch statistics stay: small batches would spoil them."""
+    backbone = model.get_layer("backbone")
+    backbone.trainable = True
+    for layer in backbone._flatten_layers():
+        if isinstance(layer, layers.BatchNormalization):
+            layer.trainable = False
+
+
+def _softmax(scores: Any) -> Any:
+    return layers.Activation("softmax", dtype="float32", name="probabilities")(scores)
+
+
+def _conv(x: Any, filters: int, momentum: float, *, size: int = 3, strides: int = 1, relu: bool = True) -> Any:
+    x = layers.Conv2D(filters, size, strides, "same", use_bias=False)(x)
+    x = layers.BatchNormalization(momentum=momentum)(x)
+    return layers.ReLU()(x) if relu else x
+
+
+def _small(x: Any, momentum: float) -> Any:
+    """Five convolutions. Halving stops at 4 × 4, so tiny pictures keep something to look at."""
+    x = _conv(x, 32, momentum, strides=2 if min(x.shape[1:3]) > 40 else 1)
+    for filters in (48, 96, 128, 192):
+        x = _conv(x, filters, momentum)
+        x = layers.MaxPooling2D()(x) if min(x.shape[1:3]) >= 8 and filters < 192 else x
+    return layers.GlobalAveragePooling2D()(x)
+
+
+def _resnet(x: Any, momentum: float) -> Any:
+    """ResNet-18, whose stem halves a picture only while it is larger than CIFAR's."""
+    x = _conv(x, 64, momentum, strides=2 if min(x.shape[1:3]) > 48 else 1)
+    x = layers.MaxPooling2D(3, 2, "same")(x) if min(x.shape[1:3]) > 48 else x
+    for filters in (64, 64, 128, 128, 256, 256, 512, 512):
+        strides = 1 if filters == x.shape[-1] else 2
+        shortcut = x if strides == 1 else _conv(x, filters, momentum, size=1, strides=2, relu=False)
+        x = _conv(_conv(x, filters, momentum, strides=strides), filters, momentum, relu=False)
+        x = layers.ReLU()(layers.Add()([x, shortcut]))
+    return layers.GlobalAveragePooling2D()(x)
+
+
+def _pretrained(images: Any, preset: str, momentum: float) -> Any:
+    try:
+        import keras_hub
+    except ImportError as error:
+        raise WorkbenchError(
+            f'Pretrained models need the pretrained extra ({error}). Run pip install ".[pretrained]" '
+            'in the workbench folder, or use model="small".'
+        ) from error
+    try:
+        source = locate_preset(preset)
+        loaded = keras_hub.models.Backbone.from_preset(source)
+        converter = keras_hub.layers.ImageConverter.from_preset(source)
+    except Exception as error:  # each hub and file format has errors of its own
+        raise WorkbenchError(
+            f"Could not load the pretrained weights {preset!r}: {str(error).strip()[:300]}\nWithout a network, "
+            'copy the weights to this machine and give their folder as preset=, or use model="small".'
+        ) from error
+    needed = loaded.inputs[0].shape[1:3]
+    if None not in needed and tuple(needed) != tuple(images.shape[1:3]):
+        raise WorkbenchError(f"{preset} takes pictures of {needed[0]} × {needed[1]}. Give a recipe of that size.")
+    # Rewrapped as a plain model, so that loading it needs keras-hub only if its layers do.
+    backbone = keras.Model(loaded.inputs[0], loaded.outputs[0], name="backbone")
+    backbone.trainable = False
+    x = layers.Concatenate()([images] * 3) if images.shape[-1] == 1 else images
+    scale, offset = (1.0 if converter.scale is None else converter.scale), converter.offset
+    # The converter's scale is for values up to 255.
+    x = layers.Rescaling((255 * np.array(scale)).tolist(), 0.0 if offset is None else np.array(offset).tolist(), name="scaling")(x)
+    x = backbone(x)
+    pooling = {4: layers.GlobalAveragePooling2D, 3: layers.GlobalAveragePooling1D}.get(len(x.shape), layers.Identity)
+    return layers.BatchNormalization(momentum=momentum, center=False, scale=False)(pooling()(x))
+
+
+def locate_preset(preset: str) -> str:
+    """A copy in the data folder goes before a download."""
+    copy = data_folder() / preset.rstrip("/").rsplit("/", 1)[-1]
+    return str(copy) if "://" in preset and (copy / "config.json").is_file() else os.path.expanduser(preset)
+
+
+def _own(function: ModelFunction, images: Any, classes: int) -> keras.Model:
+    shape = tuple(images.shape[1:])
+    model = function(shape, classes)
+    wanted = f"function(input_shape, num_classes) must return a Keras model from {shape} to {classes} scores."
+    if not isinstance(model, keras.Model):
+        raise WorkbenchError(f"Your model function returned {model!r}. {wanted}")
+    try:
+        scores = model(images)
+    except ValueError as error:
+        raise WorkbenchError(f"Your model does not take the recipe's pictures ({error}). {wanted}") from error
+    if tuple(getattr(scores, "shape", ()))[1:] != (classes,):
+        raise WorkbenchError(f"Your model gives {getattr(scores, 'shape', scores)}. {wanted}")
+    trial = np.asarray(model(np.random.default_rng(0).random((4, *shape), np.float32)), np.float32)
+    if (trial >= 0).all() and np.allclose(trial.sum(axis=1), 1, atol=5e-3):
+        return keras.Model(images, layers.Identity(dtype="float32", name="probabilities")(scores))
+    return keras.Model(images, _softmax(scores))
