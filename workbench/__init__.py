@@ -23,7 +23,7 @@ _HOMES = {
     "augment.recipe": ["Recipe"],
     "conversion.converting": ["convert"],
     "conversion.surveying": ["survey"],
-    "auditing": ["audit"],
+    "auditing.checks": ["audit"],
     "batches": ["eval_batches", "train_batches"],
     "checking.previewing": ["preview"],
     "checking.linting": ["lint"],

@@ -70,11 +70,19 @@ def tiles(pictures: Iterable[tuple[Pixels, str]], side: int = 112) -> str:
     cells = "".join(
         f'<div style="width:{side}px;font-size:11px">'
         + image(encode(pixels, "png"), box + "image-rendering:pixelated" * (max(pixels.shape) < side))
-        + paragraph(caption)
+        + caption(words)
         + "</div>"
-        for pixels, caption in pictures
+        for pixels, words in pictures
     )
     return f'<div style="display:flex;flex-wrap:wrap;gap:6px;margin:.4em 0">{cells}</div>'
+
+
+def caption(words: str, lines: int | None = None) -> str:
+    """A first line in bold, and the rest. With `lines`, it has that height and scrolls, so a grid stays still."""
+    title, _, rest = words.partition("\n")
+    height = f"height:{1.3 * lines:.1f}em;overflow-y:auto;scrollbar-width:thin" if lines else ""
+    style = f"line-height:1.3;white-space:pre-wrap;overflow-wrap:anywhere;{height}"
+    return f'<div class="{_NO_MATH}" style="{style}"><b>{text(title)}</b>\n{text(rest)}</div>'
 
 
 def folded(title: str, content: str) -> str:

@@ -102,7 +102,7 @@ def preview(
 
 
 def make_preview(
-    part: Records, loader: Loader, recipe: Recipe, count: int, seed: int, epoch: int, view: str, position: int, marks: bool
+    part: Records, loader: Loader, recipe: Recipe, count: int, seed: int, epoch: int, view: str, position: int, mark_range: bool
 ) -> Preview:
     check_recipe(recipe)
     check_seed(seed)
@@ -140,7 +140,7 @@ def make_preview(
         [[one.params for one in drawn] for drawn in draws],
         captions,
         [_shown_range(drawn, image.shape[2]) for image, drawn in zip(images, draws, strict=True)],
-        marks,
+        mark_range,
     )
 
 

@@ -64,6 +64,10 @@ class Settings:
         return train, max(0.0, round(1 - train - self.test_size, 9)), float(self.test_size)
 
     @property
+    def asks_for_split(self) -> bool:
+        return self.train_size is not None or self.test_size > 0
+
+    @property
     def threads(self) -> int:
         return self.workers or cores()
 
@@ -90,15 +94,14 @@ class Settings:
         return planning.plan_shards(sound, splits, rows["length"].astype(np.int64), self.shards, self.seed)
 
     def _list(self, source: Source | Records, decisions: list[Decision], copying: bool) -> Listing:
-        asks_for_split = self.train_size is not None or self.test_size > 0
         if isinstance(source, Records):
             listing = stored.list_records(source, decisions)
             notes = ["The records are copied with all their features."] if copying else stored.unused_features(source)
-            splits = np.full_like(listing.splits, UNSPLIT) if asks_for_split else listing.splits
+            splits = np.full_like(listing.splits, UNSPLIT) if self.asks_for_split else listing.splits
             return replace(listing, splits=splits, notes=listing.notes + notes)
         listing = source._list()
         if len(listing) and (listing.splits != UNSPLIT).all():
-            how = " To split anew, convert the result once more with train_size." if asks_for_split else ""
+            how = " To split anew, convert the result once more with train_size." if self.asks_for_split else ""
             return replace(listing, notes=[*listing.notes, f"The source's own splits are kept.{how}"])
         return listing
 

@@ -15,6 +15,7 @@ from workbench.errors import BadPicture, WorkbenchError, WorkbenchWarning, count
 from workbench.progress import Watcher
 from workbench.records import containers, detection, examples, manifest, naming
 from workbench.records.framing import Damage
+from workbench.records.layouts import Layout
 from workbench.records.manifest import Manifest
 from workbench.records.reader import Records
 from workbench.records.shards import Shard
@@ -66,14 +67,16 @@ def open_records(
             _detect(store, hints)
         if store.manifest is None or class_names is not None or label_key is not None:
             store.name_classes(class_names, progress)
-    if store.damage:
-        warnings.warn(
-            f"{store.damage[0]} ({counted(len(store.damage), 'fault')} in all; see records.verify()). "
-            "Only sound records are shown, and wb.convert(records, out, skip_bad=True) saves them.",
-            WorkbenchWarning,
-            stacklevel=2,
-        )
-    return Records(store)
+    return _with_warning(store)
+
+
+def open_known(paths: list[str], layout: Layout) -> Records:
+    """Open files whose layout is given, so that nothing else in them is taken for a label."""
+    with files.explained(f"open {paths[0]}"):
+        store = _open_foreign(files.existing_paths(paths), {"path": paths}, None)
+        store.layout = layout
+        store.name_classes(None, None)
+    return _with_warning(store)
 
 
 def as_records(records: RecordsLike, progress: Watcher = None) -> Records:
@@ -83,6 +86,17 @@ def as_records(records: RecordsLike, progress: Watcher = None) -> Records:
     if not isinstance(records, str | os.PathLike | list | tuple):
         raise WorkbenchError(f"{records!r} is not records. Make some with wb.convert, or open some with wb.open_records.")
     return open_records(records, progress=progress)
+
+
+def _with_warning(store: Store) -> Records:
+    if store.damage:
+        warnings.warn(
+            f"{store.damage[0]} ({counted(len(store.damage), 'fault')} in all; see records.verify()). "
+            "Only sound records are shown, and wb.convert(records, out, skip_bad=True) saves them.",
+            WorkbenchWarning,
+            stacklevel=3,
+        )
+    return Records(store)
 
 
 def _during_swap(path: files.PathLike) -> Path:

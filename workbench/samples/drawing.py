@@ -1,6 +1,7 @@
 """Flowers of five species, drawn from a seed. Colours overlap between species, so shape matters too."""
 
 import math
+from functools import cache
 
 import cv2
 import numpy as np
@@ -16,6 +17,7 @@ _RED, _PINK, _YELLOW, _WHITE = (205, 25, 45), (245, 125, 165), (250, 205, 30), (
 _ORANGE, _PURPLE, _GREEN = (248, 135, 35), (145, 65, 175), (60, 120, 45)
 _SKIES = ((120, 170, 235), (200, 215, 230), (55, 95, 45), (25, 40, 25), (235, 200, 160), (110, 150, 80))
 _GROUNDS = ((70, 125, 50), (40, 80, 35), (115, 90, 60), (140, 160, 70), (120, 120, 115))
+_SHADES = np.array([[0.72], [1], [0.93]])  # of a petal's edge, face and throat
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 
 
@@ -26,7 +28,7 @@ def flower(species: str, seed: int, number: int) -> Pixels:
     look, side = random.rand(), min(height, width)  # the flowers of one picture share a look
     for _ in range(random.choice((0, 0, 1, 2, 4))):  # further back, and so out of focus
         pen.plant(species, look, random.uniform(0.05, 0.95, 2) * (width, height), side * random.uniform(0.1, 0.2))
-    pen.canvas = cv2.GaussianBlur(pen.canvas, (0, 0), random.uniform(0.8, 2.5))
+    pen.canvas = cv2.GaussianBlur(pen.canvas, (7, 7), random.uniform(0.8, 2.5))
     pen.plant(species, look, random.uniform(0.33, 0.67, 2) * (width, height), side * random.uniform(0.2, 0.44))
     return _lit(pen.canvas, random)
 
@@ -46,7 +48,7 @@ def _background(random: np.random.RandomState, height: int, width: int) -> NDArr
 def _lit(canvas: NDArray, random: np.random.RandomState) -> Pixels:
     light = random.uniform(0.75, 1.15) * random.uniform(0.82, 1.12, (2, 2, 1)) * random.uniform(0.93, 1.07, 3)
     light = cv2.resize(light.astype(np.float32), canvas.shape[1::-1])
-    return np.asarray(cv2.multiply(cv2.GaussianBlur(canvas, (0, 0), 0.5), light, dtype=cv2.CV_8U), np.uint8)
+    return np.asarray(cv2.multiply(canvas, light, dtype=cv2.CV_8U), np.uint8)
 
 
 class _Pen:
@@ -62,7 +64,7 @@ class _Pen:
         turn = radius * np.array([[math.cos(lean), math.sin(lean)], [-math.sin(lean), math.cos(lean)]])
         self.pose = turn
         down, bend = np.linspace(0, 1, 14), random.normal(0, 1.5)
-        self.stroke(np.column_stack([bend * down**2, 9 * down]), np.multiply(_GREEN, 0.9), 0.07 * radius)
+        self.strokes([np.column_stack([bend * down**2, 9 * down])], np.multiply(_GREEN, 0.9), 0.07 * radius)
         for side in random.choice((-1, 1), random.randint(1, 4)):
             at, slim = random.uniform(0.14, 0.3), species in ("tulips", "dandelion")
             angle = -math.pi / 2 + side * random.uniform(0.3, 0.6 if slim else 1.5)
@@ -87,11 +89,12 @@ class _Pen:
                 self.ring(int(44 * length) + 6, length, 0.04, np.multiply(_YELLOW, shade), tip=0.2)
             return
         self.disc(0.13, (125, 105, 70), (80, 65, 40), 10)  # gone to seed
-        for seed in range(90):
-            tip = 0.9 * ((seed + 20) / 110) ** 0.4 * _direction(seed * _GOLDEN_ANGLE)
-            self.stroke([0.15 * tip, tip], (205, 205, 195), 1)
-            for angle in self.random.uniform(0, 1) + np.arange(3):
-                self.stroke([tip - 0.09 * _direction(angle), tip + 0.09 * _direction(angle)], _WHITE, 1)
+        seeds = np.arange(90)
+        tips = (0.9 * ((seeds + 20) / 110) ** 0.4 * _direction(seeds * _GOLDEN_ANGLE)).T
+        self.strokes(np.stack([0.15 * tips, tips], axis=1), (205, 205, 195), 1)
+        for angle in range(3):
+            hairs = 0.09 * _direction(angle + seeds).T
+            self.strokes(np.stack([tips - hairs, tips + hairs], axis=1), _WHITE, 1)
 
     def roses(self, look: float) -> None:
         colour = _pick(look, _RED, _RED, _PINK, _PINK, _WHITE, _YELLOW, _ORANGE)
@@ -119,14 +122,11 @@ class _Pen:
         *, tip: float = 0.9, origin: ArrayLike = (0, 0), belly: float = 1.4,
     ) -> None:
         """A small `tip` is round and a large one pointed. `belly` moves the widest part outwards."""
-        along = (1 - np.cos(np.linspace(0, math.pi, 12))) / 2
-        across = width * np.abs(np.sin(math.pi * along**belly)) ** max(tip, 0.45)
-        outline = np.column_stack([np.r_[along, along[::-1]] * length, np.r_[across, -across[::-1]]])
-        axes = np.array([_direction(angle), _direction(angle + math.pi / 2)])
-        colour = np.multiply(colour, self.random.uniform(0.92, 1.04))
-        for scale, shade in (((1, 1), 0.72), ((0.98, 0.88), 1), ((0.62, 0.5), 0.93)):  # edge, face, throat
-            points = self._points((outline * scale) @ axes + origin)
-            cv2.fillPoly(self.canvas, [points], (colour * shade).tolist(), cv2.LINE_AA, 4)
+        cos, sin = math.cos(angle), math.sin(angle)
+        axes = ((length * cos, length * sin), (-width * sin, width * cos))
+        colours = _SHADES * colour * self.random.uniform(0.92, 1.04)
+        for points, shade in zip(self._points(_outlines(tip, belly) @ axes + origin), colours.tolist(), strict=True):
+            cv2.fillPoly(self.canvas, [points], shade, cv2.LINE_AA, 4)
 
     def disc(self, radius: float, colour: ArrayLike, seed_colour: ArrayLike, seeds: int) -> None:
         rim = radius * _direction(np.linspace(0, math.tau, 24)).T
@@ -136,12 +136,21 @@ class _Pen:
         for point in self._points(spiral.T).tolist():
             cv2.circle(self.canvas, point, size, np.array(seed_colour).tolist(), -1, cv2.LINE_AA, 4)
 
-    def stroke(self, points: ArrayLike, colour: ArrayLike, pixels: float) -> None:
-        cv2.polylines(self.canvas, [self._points(points)], False, np.array(colour).tolist(), max(1, int(pixels)), cv2.LINE_AA, 4)
+    def strokes(self, lines: ArrayLike, colour: ArrayLike, pixels: float) -> None:
+        cv2.polylines(self.canvas, list(self._points(lines)), False, np.array(colour).tolist(), max(1, int(pixels)), cv2.LINE_AA, 4)
 
     def _points(self, points: ArrayLike) -> NDArray[np.int32]:
         """On the canvas, in sixteenths of a pixel."""
         return (16 * (np.asarray(points) @ self.pose + self.centre)).astype(np.int32)
+
+
+@cache
+def _outlines(tip: float, belly: float) -> NDArray:
+    """The edge, face and throat of a petal of length and half-width 1."""
+    along = (1 - np.cos(np.linspace(0, math.pi, 10))) / 2
+    across = np.abs(np.sin(math.pi * along**belly)) ** max(tip, 0.45)
+    outline = np.column_stack([np.r_[along, along[::-1]], np.r_[across, -across[::-1]]])
+    return np.array([outline * scale for scale in ((1, 1), (0.98, 0.88), (0.62, 0.5))])
 
 
 def _direction(angle: ArrayLike) -> NDArray:

@@ -49,7 +49,7 @@ def flowers(*, progress: Watcher = None) -> Flowers:
 
 
 def drawn_flowers(
-    out: files.PathLike | None = None, *, per_class: int = 100, seed: int = 0, progress: Watcher = None
+    out: files.PathLike | None = None, *, per_class: int = 80, seed: int = 0, progress: Watcher = None
 ) -> Flowers:
     """Draw flowers into the new folder `out`, or else once into the cache. One seed gives one set."""
     check_number("per_class", per_class, 1, whole=True)

@@ -223,7 +223,7 @@ def _fit(
     datasets = feeds[0].dataset(lambda: state.epochs_done), feeds[1].dataset()
     steps = feeds[0].steps + feeds[1].steps
     with stage(progress, "Training", options.epochs * steps, done=epoch * steps) as advance:
-        monitor = epoch_loop.Monitor(feeds[0], options, state.history, partial(advance, device=state.device))
+        monitor = epoch_loop.Monitor(feeds[0], options, state.history, partial(advance, device=state.device, run=folder.name))
         while not state.is_finished:
             epoch = state.epochs_done
             if epoch and epoch == options.thaw_epoch:

@@ -1,6 +1,5 @@
 """The built-in models. Each takes values from 0 to 1, and gives float32 probabilities."""
 
-import os
 import random
 import threading
 from collections.abc import Callable
@@ -11,8 +10,8 @@ import numpy as np
 from workbench.augment.step import Shape
 from workbench.backend import keras
 from workbench.errors import WorkbenchError
-from workbench.samples.photos import data_folder
-from workbench.training.options import PRESET, Options
+from workbench.samples.weights import PRESET, local_preset
+from workbench.training.options import Options
 
 layers = keras.layers
 ModelFunction = Callable[[Shape, int], Any]  # (input shape, number of classes) to a Keras model
@@ -91,7 +90,7 @@ def _pretrained(images: Any, preset: str, momentum: float) -> Any:
             'in the workbench folder, or use model="small".'
         ) from error
     try:
-        source = locate_preset(preset)
+        source = str(local_preset(preset) or preset)
         loaded = keras_hub.models.Backbone.from_preset(source)
         converter = keras_hub.layers.ImageConverter.from_preset(source)
     except Exception as error:  # each hub and file format has errors of its own
@@ -112,12 +111,6 @@ def _pretrained(images: Any, preset: str, momentum: float) -> Any:
     x = backbone(x)
     pooling = {4: layers.GlobalAveragePooling2D, 3: layers.GlobalAveragePooling1D}.get(len(x.shape), layers.Identity)
     return layers.BatchNormalization(momentum=momentum, center=False, scale=False)(pooling()(x))
-
-
-def locate_preset(preset: str) -> str:
-    """A copy in the data folder goes before a download."""
-    copy = data_folder() / preset.rstrip("/").rsplit("/", 1)[-1]
-    return str(copy) if "://" in preset and (copy / "config.json").is_file() else os.path.expanduser(preset)
 
 
 def _own(function: ModelFunction, images: Any, classes: int) -> keras.Model:

@@ -17,7 +17,6 @@ from workbench.errors import BadPicture, WorkbenchError, WorkbenchWarning, check
 from workbench.records.reader import Records
 from workbench.sources.listing import UNSPLIT
 
-PRESET = "hf://timm/resnet18.a1_in1k"
 HELD_OUT = 0.2
 
 
@@ -87,12 +86,16 @@ def typical_side(records: Records) -> int:
     return int(np.median(sides)) if sides else 32
 
 
+def default_size(records: Records, model: str) -> int:
+    side = defaults_for(model).side
+    return side if model == "pretrained" else max(8, min(side, typical_side(records)))
+
+
 def default_recipe(records: Records, model: str) -> Recipe:
     """Mild, sized from the data, and with no flips: b is not d."""
-    typical, side = typical_side(records), defaults_for(model).side
-    size = side if model == "pretrained" else max(8, min(side, typical))
-    # A tiny picture has no margin to cut away.
-    crop = aug.RandomResizedCrop(size, low=0.35 if typical > 48 and model != "pretrained" else 0.75)
+    # A tiny picture has no margin to cut away, and pretrained weights have little left to learn from crops.
+    is_gentle = typical_side(records) <= 48 or model == "pretrained"
+    crop = aug.RandomResizedCrop(default_size(records, model), low=0.75 if is_gentle else 0.35)
     return Recipe([crop, aug.Brightness(0.1), aug.Contrast(0.8, 1.2), aug.Clip()])
 
 

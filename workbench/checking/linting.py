@@ -1,0 +1,173 @@
+"""`lint`: run a recipe on the user's own pictures, and say where it does not do what it seems to."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench import augment as aug
+from workbench import pictures
+from workbench.augment.recipe import Drawn, Recipe, check_recipe
+from workbench.augment.step import Image
+from workbench.augment.warping import combined, scale_of
+from workbench.errors import check_number, check_seed
+from workbench.findings import Finding, Findings
+from workbench.loading import Loader, epoch_order
+from workbench.progress import Watcher, stage
+from workbench.records.opening import RecordsLike, as_records
+from workbench.records.reader import Records
+
+COUNT = 48  # pictures
+INVISIBLE = 1e-3  # a quarter of one 8-bit level
+OUTSIDE = 0.01  # the share of values outside 0 to 1 that is worth a word
+FLATTENED = 0.25  # a picture left with this share of its contrast is washed out
+SATURATED = 0.5  # and so is one with this share of its values newly stuck at 0 or 1
+OFTEN = 0.1  # of the pictures
+ZOOM_GAP = 1.25  # times
+
+
+class _Trial(NamedTuple):
+    index: int
+    image: Image
+    drawn: list[Drawn]
+
+
+def lint(records: RecordsLike, recipe: Recipe, *, count: int = COUNT, seed: int = 0) -> Findings:
+    """Findings of the kinds no-effect, out-of-range, washed-out, crop-too-large and zoom-mismatch."""
+    part = as_records(records)._for_training()
+    return Findings(findings(part, Loader(part), recipe, count, seed, False))
+
+
+def findings(part: Records, loader: Loader, recipe: Recipe, count: int, seed: int, progress: Watcher) -> Iterator[Finding]:
+    check_recipe(recipe)
+    check_seed(seed)
+    check_number("count", count, 1, whole=True)
+    indices = part.indices[epoch_order(len(part), seed, 0)[:count]].tolist()
+    # Standardizing hides a washed-out picture's numbers, but does not bring its detail back.
+    end = next((n for n, step in enumerate(recipe) if step.enabled and isinstance(step, aug.Standardize | aug.Normalize)), len(recipe))
+    with stage(progress, "Checking the recipe", len(indices)) as advance:
+        linter = _Linter(loader, recipe, seed, [])
+        for index in indices:
+            linter.trials.append(_Trial(index, *loader.run(recipe[:end], index, seed, 0)))
+            advance()
+        checks = [linter.no_effect(), linter.out_of_range(end), linter.washed_out(end), linter.crop_too_large(), linter.zoom_mismatch()]
+        for check in checks:
+            advance(0)
+            yield from check
+
+
+def costs(loader: Loader, recipe: Recipe, indices: list[int], progress: Watcher) -> list[float | None]:
+    """Milliseconds that each step takes by itself, when it acts. Geometric neighbours share theirs."""
+    found: list[float | None] = []
+    with stage(progress, "Timing the steps", len(recipe)) as advance:
+        for n, step in enumerate(recipe):
+            times = []
+            for index in indices if step.enabled else []:
+                image = loader.run(recipe[:n], index, 0, 0)[0]
+                params, began = step.draw(index, image.shape), time.perf_counter()
+                step.apply(image, params)
+                times.append(1000 * (time.perf_counter() - began))
+            found.append(float(np.median(times)) if times else None)
+            advance()
+    return found
+
+
+@dataclass
+class _Linter:
+    loader: Loader
+    recipe: Recipe
+    seed: int
+    trials: list[_Trial]  # as far as the first step that rescales
+
+    def no_effect(self) -> Iterator[Finding]:
+        for n, step in enumerate(self.recipe):
+            # A step that only sets the size or the range is a safeguard, even when it has nothing to do.
+            if not step.enabled or step.is_certain:
+                continue
+            always = Recipe([*self.recipe[:n], replace(step, p=1), *self.recipe[n + 1 :]])
+            if step.p and any(self._changes(always, n, trial.index) for trial in self.trials[:12]):
+                continue
+            later = [one for one in self.recipe[n + 1 :] if one.enabled]
+            if step.p and any(self._changes(always[: n + 1], n, trial.index) for trial in self.trials[:12]):
+                cancels = any(isinstance(one, aug.Standardize) for one in later)
+                why = "Standardize cancels it. Put a Clip between them, or remove it" if cancels else "a later step undoes it. Reorder or remove it"
+            else:
+                why = "with these settings and pictures it changes nothing. Widen its settings, or remove it"
+            yield Finding("no-effect", f"{type(step).__name__} (step {n + 1}) has no effect: {why}.")
+
+    def out_of_range(self, end: int) -> Iterator[Finding]:
+        shares = {trial.index: np.mean((trial.image < -INVISIBLE) | (trial.image > 1 + INVISIBLE)) for trial in self.trials}
+        if broken := [trial.index for trial in self.trials if not np.isfinite(trial.image).all()]:
+            yield Finding("out-of-range", "The recipe gives NaN or infinite values. Look at it step by step.", broken)
+        elif end == len(self.recipe) and (worst := [index for index, share in shares.items() if share > OUTSIDE]):
+            low, high = min(t.image.min() for t in self.trials), max(t.image.max() for t in self.trials)
+            message = (
+                f"Values run from {low:.2f} to {high:.2f}, and leave 0 to 1 in {self._some(worst)}. "
+                "A screen hides that, and real photos never do it. End with a Clip."
+            )
+            yield Finding("out-of-range", message, worst)
+
+    def washed_out(self, end: int) -> Iterator[Finding]:
+        if any(step.enabled and isinstance(step, aug.Clip) for step in self.recipe[end:]):
+            name = type(self.recipe[end]).__name__
+            yield Finding("washed-out", f"A Clip after {name} turns all below the mean to black. Move it ahead of {name}.")
+        recipe = self.recipe[:end]
+        plain = {n: None for n, step in enumerate(recipe) if not isinstance(step, aug.GeometricStep | aug.Cutout)}
+        washed = []
+        for index, image, _ in self.trials:
+            before = self.loader.run(recipe, index, self.seed, 0, dict(plain))[0][::2, ::2]
+            after = image[::2, ::2]
+            if any(step.enabled and isinstance(step, aug.Clip) for step in recipe) or end == len(self.recipe):
+                stuck = np.mean((after <= 0) | (after >= 1)) - np.mean((before <= 0.1) | (before >= 0.9))
+            else:
+                stuck = 0  # values out of range lose nothing if they are rescaled unclipped
+            if stuck > SATURATED or _contrast(after) < FLATTENED * _contrast(before):
+                washed.append(index)
+        if len(washed) >= OFTEN * len(self.trials):
+            message = (
+                f"{self._some(washed)} lose most of their contrast, or are pushed to black and white. "
+                "Narrow the brightness, contrast or blur."
+            )
+            yield Finding("washed-out", message, washed)
+
+    def crop_too_large(self) -> Iterator[Finding]:
+        for n, step in enumerate(self.recipe[: len(self.trials[0].drawn)]):
+            if step.enabled and isinstance(step, aug.CenterCrop):
+                if small := [trial.index for trial in self.trials if step.enlargement(trial.drawn[n].shape) > 1]:
+                    message = (
+                        f"{type(step).__name__} (step {n + 1}) is larger than {self._some(small)}, which are "
+                        "enlarged first. Crop less, or put a Resize ahead of it."
+                    )
+                    yield Finding("crop-too-large", message, small)
+
+    def zoom_mismatch(self) -> Iterator[Finding]:
+        twin, ratios = self.recipe.for_evaluation(), {}
+        for trial in self.trials:
+            training, evaluation = (self.loader.run(one, trial.index, self.seed, 0)[1] for one in (self.recipe, twin))
+            ratios[trial.index] = np.log(_scale(training) / _scale(evaluation))
+        typical = float(np.exp(np.mean(list(ratios.values()))))
+        if not 1 / ZOOM_GAP <= typical <= ZOOM_GAP:
+            how = f"{typical:.1f} times larger" if typical > 1 else f"{1 / typical:.1f} times smaller"
+            message = (
+                f"Things appear {how} in training than in evaluation. "
+                "Resize the pictures first, and let zooms lie on both sides of 1."
+            )
+            yield Finding("zoom-mismatch", message, sorted(ratios, key=lambda index: -abs(ratios[index]))[:8])
+
+    def _changes(self, recipe: Recipe, n: int, index: int) -> bool:
+        with_it, without = (self.loader.run(recipe, index, self.seed, 0, forced)[0] for forced in (None, {n: None}))
+        return with_it.shape != without.shape or not np.abs(with_it - without).max() < INVISIBLE
+
+    def _some(self, indices: list[int]) -> str:
+        return f"{len(indices)} of {len(self.trials)} pictures"
+
+
+def _contrast(image: Image) -> float:
+    return float(pictures.with_channels(np.ascontiguousarray(image), 1).std())
+
+
+def _scale(drawn: list[Drawn]) -> float:
+    moves = [(step, params, shape) for step, params, shape in drawn if params is not None]
+    return scale_of(combined([step.place(params, shape) for step, params, shape in moves if isinstance(step, aug.GeometricStep)]))

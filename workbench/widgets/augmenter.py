@@ -1,0 +1,193 @@
+"""AugmentPanel: edit a recipe, and watch what the model would get."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import ipywidgets as w
+import numpy as np
+
+from workbench import files, markup, plots
+from workbench.augment.geometry import Resize, Sized
+from workbench.augment.recipe import BUILT_IN, PRESETS, Recipe, check_recipe, is_custom
+from workbench.augment.step import Step
+from workbench.checking import linting
+from workbench.checking.previewing import Preview, make_preview
+from workbench.errors import WorkbenchError
+from workbench.findings import Findings
+from workbench.loading import Loader
+from workbench.progress import Progress
+from workbench.records.opening import RecordsLike, as_records
+from workbench.records.reader import Records
+from workbench.training.options import typical_side
+from workbench.widgets import controls, tiles
+from workbench.widgets.controls import field, row
+from workbench.widgets.editor import RecipeEditor
+from workbench.widgets.panel import Panel, call, changed_from
+from workbench.widgets.trainer import TrainingPanel
+
+_VIEWS = {
+    "A distorted batch": "batch",
+    "One picture, many draws": "draws",
+    "Step by step": "steps",
+    "The extremes of each setting": "extremes",
+    "Training beside evaluation": "evaluation",
+}
+_COUNT = 16
+_CACHE_BYTES = 512 << 20
+_SETTLE = 0.3  # seconds that the sliders must rest before the slower checks start
+
+
+class AugmentPanel(Panel):
+    """`recipe` is the one to start from, and `custom` adds your own step classes to the menu.
+
+    The edited one is `.recipe`, and `.shown` is the preview on the screen.
+    """
+
+    def __init__(
+        self, records: RecordsLike | None = None, recipe: Recipe | None = None, *, custom: Iterable[type[Step]] = ()
+    ) -> None:
+        super().__init__()
+        check_recipe(Recipe() if recipe is None else recipe)
+        self.shown: Preview | None = None
+        self._records: Records | None = None
+        self._on_train: Callable[[Recipe], None] = self._train_below
+        self._trainer: TrainingPanel | None = None
+        kinds = [*BUILT_IN.values(), *custom, *(type(step) for step in recipe or () if is_custom(step))]
+        self._kinds = {kind.__name__: kind for kind in kinds}
+
+        self._editor = RecipeEditor(self, self._redraw)
+        self._preset = field(w.Dropdown, "", 180, options=["Load a preset…", *PRESETS])
+        self._add = field(w.Dropdown, "", 180, options=["Add a step…", *self._kinds])
+        self._view = field(w.Dropdown, "View", 250, options=list(_VIEWS.items()))
+        self._seed = field(w.BoundedIntText, "Seed", 110, max=2**32 - 1)
+        self._epoch = field(w.BoundedIntText, "Epoch", 115, max=2**31)
+        self._position = field(w.BoundedIntText, "Picture", 125)
+        self._marks = controls.tick("Mark values out of range")
+        self._grid = tiles.TileGrid(4, 4)
+        self._legend, self._findings, self._histogram, self._saved = (w.HTML() for _ in range(4))
+        self._recipe_path, self._grid_path = controls.text("", 160, "recipe.json"), controls.text("", 160, "grid.png")
+        self._below = w.VBox()
+        self._drawing, self._checking = self._lane(), self._lane()
+        reroll = self._button("Re-roll", self._reroll, button_style="primary", icon="random")
+        left = w.VBox([row(self._preset, self._add), self._editor, self._findings], layout={"flex": "0 0 390px", "grid_gap": "4px"})
+        right = w.VBox([self._grid, self._legend, self._histogram], layout={"flex": "1 1 380px", "min_width": "0"})
+        self._body = w.VBox([
+            row(self._view, reroll, self._seed, self._epoch, self._position, self._marks),
+            row(left, right, align_items="flex-start"),
+            row(
+                self._recipe_path, self._button("Save recipe", self._save_recipe),
+                self._grid_path, self._button("Save grid", self._save_grid),
+                self._button("Train with this recipe", lambda: self._on_train(self.recipe)),
+            ),
+        ], layout={"grid_gap": "6px"})
+        self._arrange(self._error_area, self._body, self._saved, self._code_fold, self._below)
+        self._on_change(self._redraw, self._view, self._seed, self._epoch, self._position, self._marks)
+        self._on_change(self._load_preset, self._preset)
+        self._on_change(self._add_step, self._add)
+        self._act(lambda: self._use(None if records is None else as_records(records), recipe))
+
+    @property
+    def recipe(self) -> Recipe:
+        return self._editor.recipe
+
+    @recipe.setter
+    def recipe(self, recipe: Recipe) -> None:
+        check_recipe(recipe)
+        self._act(lambda: self._editor.load(recipe))
+
+    def _use(self, records: Records | None, recipe: Recipe | None = None) -> None:
+        self._records = None
+        controls.show(self._body, False)
+        self._saved.value = markup.paragraph("Convert or open some records first.", muted=True) * (records is None)
+        if records is not None:
+            self._part = records._for_training()
+            self._records, self._loader = records, Loader(self._part, cache_bytes=_CACHE_BYTES)
+            self._position.max = len(self._part) - 1
+            controls.show(self._body, True)
+            self._editor.load(Recipe.light(min(224, typical_side(self._part))) if recipe is None else recipe)
+
+    def _size(self) -> int:
+        return next((step.sides[0] for step in self.recipe[::-1] if isinstance(step, Sized)), 224)
+
+    def _load_preset(self) -> None:
+        name, self._preset.index = self._preset.value, 0
+        self._editor.load(PRESETS[name](self._size()))
+
+    def _add_step(self) -> None:
+        kind, self._add.index = self._kinds[self._add.value], 0
+        self._editor.add(kind(size=self._size()) if issubclass(kind, Sized) else kind())
+
+    def _reroll(self) -> None:
+        self._seed.value += 1
+        self._redraw()
+
+    def _options(self) -> dict[str, Any]:
+        names = ("seed", "epoch", "view", "position", "mark_range")
+        inputs = (self._seed, self._epoch, self._view, self._position, self._marks)
+        return {name: control.value for name, control in zip(names, inputs, strict=True)}
+
+    def _redraw(self) -> None:
+        if self._records is None:
+            return
+        part, loader, recipe, options = self._part, self._loader, self.recipe, self._options()
+
+        def draw(_: object) -> tuple[Preview, list[tiles.Tile], str]:
+            shown = make_preview(part, loader, recipe, _COUNT, **options)
+            return shown, tiles.encoded(shown._tiles()), shown._legend()
+
+        def show(drawn: tuple[Preview, list[tiles.Tile], str]) -> None:
+            self.shown = shown = drawn[0]
+            self._grid.show(drawn[1])
+            self._legend.value = markup.paragraph(drawn[2], muted=True)
+            work = partial(_examined, part, loader, recipe, shown)
+            self._checking.submit(work, self._show_checks, interrupt=True, delay=_SETTLE)
+
+        self._checking.cancel()
+        self._drawing.submit(draw, show)
+
+    def _show_checks(self, checks: tuple[Findings, list[float | None], plots.Plot]) -> None:
+        findings, costs, histograms = checks
+        self._findings.value = findings._repr_html_() if findings else markup.notice("No warnings for this recipe.", "success")
+        self._editor.show_costs(costs)
+        self._histogram.value = histograms._repr_html_()
+
+    def _save_recipe(self) -> None:
+        self.recipe.save(self._recipe_path.value)
+        self._saved.value = markup.notice(f"Saved the recipe to {self._recipe_path.value}.", "success")
+
+    def _save_grid(self) -> None:
+        if self.shown is None:
+            raise WorkbenchError("There is no grid yet. Wait for the pictures, then save again.")
+        self.shown.save(self._grid_path.value)
+        self._saved.value = markup.notice(f"Saved the grid to {self._grid_path.value}.", "success")
+
+    def _train_below(self, recipe: Recipe) -> None:
+        if self._trainer is None:
+            self._trainer = TrainingPanel(self._records)
+            self._below.children = [self._trainer]
+        self._trainer.recipe = recipe
+
+    def _lines(self) -> list[str]:
+        if self._records is None:
+            return ["# Choose some records first."]
+        options = changed_from({"seed": 0, "epoch": 0, "view": "batch", "position": 0, "mark_range": False}, self._options())
+        return [
+            f"records = {self._records._code()}",
+            f"recipe = {self.recipe!r}",
+            "shown = " + call("wb.preview", "records", "recipe", **options),
+        ]
+
+
+def _examined(
+    part: Records, loader: Loader, recipe: Recipe, shown: Preview, progress: Callable[[Progress], None]
+) -> tuple[Findings, list[float | None], plots.Plot]:
+    """Lint's findings, each step's cost, and the histograms. `progress` lets a newer edit cut in."""
+    findings = Findings(linting.findings(part, loader, recipe, linting.COUNT, 0, progress))
+    costs = linting.costs(loader, recipe, shown.indices[:4].tolist(), progress)
+    originals = [loader.run(Recipe([Resize(128)]), index, 0, 0)[0] for index in shown.indices.tolist()]
+    values = {
+        title: np.concatenate([image[::2, ::2].reshape(-1, image.shape[2]) for image in images])
+        for title, images in (("Before", originals), ("After", shown.images))
+    }
+    return findings, costs, plots.histograms(values)

@@ -1,0 +1,225 @@
+"""ConverterPanel: choose a source, see what is in it, and convert it."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any, ClassVar
+
+import ipywidgets as w
+import numpy as np
+
+from workbench import files, markup, pictures
+from workbench.conversion.converting import convert
+from workbench.conversion.settings import LAYOUTS, TRAIN_SIZE, Settings
+from workbench.conversion.spooling import Task
+from workbench.conversion.storage import ENCODINGS, FITS
+from workbench.conversion.surveying import Survey, survey
+from workbench.errors import WorkbenchError, counted
+from workbench.progress import Watcher
+from workbench.records.naming import SPLITS
+from workbench.records.reader import Records
+from workbench.sources.stored import RecordReader
+from workbench.sources.listing import UNSPLIT, Source
+from workbench.widgets import controls, tiles
+from workbench.widgets.controls import field, row
+from workbench.widgets.panel import Panel, call, changed_from
+from workbench.widgets.sourcing import SourceOptions
+
+_SAMPLED = 24  # pictures that the expected size is worked out from
+
+
+class ConverterPanel(Panel):
+    """`source` is a source or its path, and `out` the folder to write. The result is `.records`."""
+
+    _WORDING: ClassVar[Mapping[str, str]] = {
+        "pass overwrite=True": "tick “Replace an older data set”",
+        "with skip_bad=True": "by ticking “Skip bad files”",
+        "shape=(height, width, channels) and label_bytes=": "the size and the label bytes above",
+    }
+
+    def __init__(self, source: Source | Records | files.PathLike | None = None, out: files.PathLike | None = None) -> None:
+        super().__init__()
+        self.records: Records | None = None
+        self._source: Source | Records | None = None
+        self._task: Task | None = None
+        self._on_result: Callable[[Records, list[str]], None] = lambda records, lines: None
+
+        self._picker = controls.PathPicker(
+            "Source", "class folders, a CSV of labels, .bin files or records", lambda path: path.suffix.lower() not in pictures.SUFFIXES
+        )
+        self._reading = SourceOptions()
+        self._summary, self._balance, self._problems, self._expected, self._result = (w.HTML() for _ in range(5))
+        self._grid = tiles.TileGrid(6, 1)
+        self._grid.layout.flex = "1 1 420px"
+        self._train = field(w.IntSlider, "Training %", 290, value=round(100 * TRAIN_SIZE), continuous_update=False)
+        self._test = field(w.IntSlider, "Test %", 260, continuous_update=False)
+        self._size = controls.text("Size in pixels", 220, placeholder="as they are")
+        self._fit = field(w.Dropdown, "Fit", 120, options=FITS)
+        self._encoding = field(w.Dropdown, "Encoding", 150, options=ENCODINGS)
+        self._layout = field(w.Dropdown, "Layout", 160, options=LAYOUTS)
+        self._shards, self._seed = controls.text("Shards", 140, placeholder="by size"), controls.text("Seed", 120, 0)
+        self._out = controls.text("Write to", 400, out or controls.free_name("records"))
+        self._skip_bad, self._overwrite = controls.tick("Skip bad files"), controls.tick("Replace an older data set")
+        self._start = self._button("Convert", self._convert, button_style="primary", disabled=True)
+        self._cancel = self._button("Cancel", self.stop, disabled=True)
+        self._meter, self._check_meter = controls.Meter(), controls.Meter()
+        self._opening, self._estimating = self._lane(), self._lane()
+        self._checking = self._lane(self._check_meter.report, self._check_meter.end)
+        self._converting = self._lane(self._meter.report, self._show_state)
+        self._arrange(
+            self._picker,
+            self._reading,
+            self._summary,
+            row(self._balance, self._grid, align_items="flex-start"),
+            self._check_meter,
+            self._problems,
+            row(self._train, self._test, self._seed),
+            row(self._size, self._fit, self._encoding, self._layout, self._shards),
+            self._expected,
+            row(self._out, self._skip_bad, self._overwrite),
+            row(self._start, self._cancel, self._meter),
+            self._error_area,
+            self._result,
+            self._code_fold,
+        )
+        self._on_change(self._choose, self._picker.path)
+        self._on_change(self._open, *self._reading.inputs)
+        self._on_change(lambda: self._adjust(raw_wins=True), self._encoding)
+        self._on_change(self._adjust, self._train, self._test, self._size, self._fit, self._layout, self._shards, self._seed)
+        self._on_change(lambda: None, self._out, self._skip_bad, self._overwrite)
+        self._act(lambda: self._begin_with(source))
+
+    def start(self) -> None:
+        """Convert, as the button does."""
+        self._opening.wait(None)
+        self._act(self._convert)
+
+    def stop(self) -> None:
+        """Cancel the conversion. Nothing is published."""
+        self._converting.cancel()
+
+    def _begin_with(self, source: Source | Records | files.PathLike | None) -> None:
+        if isinstance(source, Source | Records):
+            self._picker.path.value = str(self._reading.adopt(source) or "")
+            self._look_at(lambda progress: source)
+        else:
+            self._picker.path.value = str(source or "")
+            self._choose()
+
+    def _choose(self) -> None:
+        self._reading.reset()
+        self._reading.show_for(None)
+        self._open()
+
+    def _open(self) -> None:
+        self._forget_source()
+        if self._picker.path.value.strip():
+            self._look_at(self._reading.opener(self._picker.path.value.strip()))
+
+    def _forget_source(self) -> None:
+        self._source = self._task = None
+        for lane in (self._opening, self._checking, self._estimating):
+            lane.cancel()
+        self._summary.value = markup.paragraph("Type a path and press Enter, or browse to one.", muted=True)
+        self._balance.value = self._problems.value = self._expected.value = ""
+        self._grid.show([])
+        self._show_state()
+
+    def _look_at(self, opener: Callable[[Watcher], Source | Records]) -> None:
+        def look(progress: Watcher) -> tuple[Source | Records, Task, list[tiles.Tile]]:
+            try:
+                source = opener(progress)
+                task = Settings().task([source])
+            finally:
+                self._summary.value = ""
+            return source, task, tiles.encoded(task.listing.tiles(task.listing.sample(12), 128))
+
+        def show(found: tuple[Source | Records, Task, list[tiles.Tile]]) -> None:
+            self._source, self._task, shown = found
+            listing = self._task.listing
+            title = f"{counted(len(listing), 'picture')} in {counted(len(listing.class_names), 'class')}"
+            self._summary.value = markup.paragraph(title, bold=True) + "".join(markup.notice(note, "info") for note in listing.notes)
+            self._balance.value = markup.bars(listing.class_counts)
+            self._grid.show(shown)
+            keeps_splits = not isinstance(self._source, Records) and bool((listing.splits != UNSPLIT).all())
+            self._train.disabled = self._test.disabled = keeps_splits
+            self._show_state()
+            self._adjust()
+            self._checking.submit(lambda progress: survey(found[0], progress=progress), self._show_problems, interrupt=True)
+
+        self._summary.value = markup.paragraph("Looking…", muted=True)
+        self._opening.submit(look, show, interrupt=True)
+
+    def _show_problems(self, found: Survey) -> None:
+        if self._source is not None:
+            all_sound = "" if found.bad else markup.notice("Every picture decodes.", "success")
+            self._problems.value = all_sound + found._problems_html()
+
+    def _adjust(self, raw_wins: bool = False) -> None:
+        if self._encoding.value == "raw" and self._layout.value != "simple":  # raw exists in one layout only
+            self._layout.value, self._encoding.value = ("simple", "raw") if raw_wins else (self._layout.value, "keep")
+        self._test.value = min(self._test.value, 100 - self._train.value)
+        self._fit.disabled = not self._size.value.strip()
+        settings, task = Settings(**self._settings()), self._task
+        if task is not None and len(task.listing):
+            chosen = task if task.layout == "copied" else replace(task, storage=settings.storage, layout=settings.layout)
+            self._estimating.submit(lambda _: _expectation(chosen, settings), partial(setattr, self._expected, "value"), interrupt=True)
+
+    def _settings(self) -> dict[str, Any]:
+        shares = {"train_size": self._train.value / 100, "test_size": self._test.value / 100}
+        size = controls.sides_in(self._size)
+        options = {
+            **({} if self._train.disabled else shares),
+            "seed": controls.number_in(self._seed) or 0,
+            "size": size,
+            "fit": self._fit.value if size else FITS[0],
+            "encoding": self._encoding.value,
+            "layout": self._layout.value,
+            "shards": controls.number_in(self._shards),
+        }
+        return changed_from(asdict(Settings(train_size=TRAIN_SIZE)), options)
+
+    def _options(self) -> dict[str, Any]:
+        flags = {"skip_bad": self._skip_bad.value, "overwrite": self._overwrite.value}
+        return self._settings() | {name: True for name, is_set in flags.items() if is_set}
+
+    def _lines(self) -> list[str]:
+        if self._source is None:
+            return ["# Choose a source first."]
+        source = self._source._code() if isinstance(self._source, Records) else f"wb.{self._source!r}"
+        return [f"source = {source}", "records = " + call("wb.convert", "source", repr(self._out.value), **self._options())]
+
+    def _convert(self) -> None:
+        source, out, options, lines = self._source, self._out.value, self._options(), self._lines()
+        if source is None:
+            raise WorkbenchError("There is no source to convert. Choose one first.")
+
+        def show(records: Records) -> None:
+            self.records = records
+            self._result.value = markup.notice(f"Written to {out}.", "success") + records._repr_html_()
+            self._on_result(records, lines)
+
+        if not self._converting.is_busy:
+            self._result.value = ""
+            self._meter.begin("Starting…")
+            self._converting.submit(lambda progress: convert(source, out, progress=progress, **options), show)
+            self._show_state()
+
+    def _show_state(self) -> None:
+        is_busy = self._converting.is_busy
+        self._start.disabled, self._cancel.disabled = is_busy or self._source is None, not is_busy
+        if not is_busy:
+            self._meter.end()
+            if self._converting.was_cancelled:
+                self._result.value = markup.notice("Cancelled. Nothing was written.", "info")
+
+
+def _expectation(task: Task, settings: Settings) -> str:
+    lengths = [int(task.prepare(range(at, at + 1))[0].rows["length"][0]) for at in task.listing.sample(_SAMPLED)]
+    size = len(task.listing) * sum(lengths) / max(1, sum(map(bool, lengths)))
+    is_resplit = isinstance(task.listing.reader, RecordReader) and settings.asks_for_split
+    ready = np.zeros(3) if is_resplit else np.bincount(task.listing.splits + 1, minlength=4)[1:]
+    counts = ready + (len(task.listing) - ready.sum()) * np.array(settings.shares)
+    splits = ", ".join(f"{count:,.0f} {name}" for name, count in zip(SPLITS, counts, strict=True) if count >= 0.5)
+    return markup.paragraph(f"Expect about {files.byte_size(size)}: {splits}.", muted=True)

@@ -1,0 +1,52 @@
+"""The one grid of pictures. Its widgets are built once and given new values, so it never flickers."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import ipywidgets as w
+
+from workbench import markup, pictures
+from workbench.parallel import ordered_map
+from workbench.pictures import Pixels
+from workbench.widgets.controls import show
+
+
+class Tile(NamedTuple):
+    png: bytes
+    caption: str
+    styles: tuple[str, ...] = ()  # of tiny, chosen and dropped
+
+
+def encoded(tiles: Iterable[tuple[Pixels, str]], side: int = 256) -> list[Tile]:
+    """PNG, because JPEG would add artefacts to pictures that are there to be judged."""
+
+    def encode(tile: tuple[Pixels, str]) -> Tile:
+        pixels = pictures.thumbnail(tile[0], side)
+        return Tile(pictures.encode(pixels, "png"), tile[1], ("tiny",) * (max(pixels.shape) < 100))
+
+    with ordered_map(encode, tiles) as results:
+        return list(results)
+
+
+class TileGrid(w.GridBox):
+    def __init__(self, columns: int, caption_lines: int, on_click: Callable[[int], object] | None = None) -> None:
+        super().__init__(layout={"grid_template_columns": f"repeat({columns}, minmax(0, 1fr))", "grid_gap": "4px 6px"})
+        self._on_click, self._caption_lines = on_click, caption_lines
+
+    def show(self, tiles: Sequence[Tile]) -> None:
+        if len(tiles) > len(self.children):
+            self.children += tuple(self._cell(position) for position in range(len(self.children), len(tiles)))
+        for position, cell in enumerate(self.children):
+            show(cell, position < len(tiles))
+            if position < len(tiles):
+                png, caption, styles = tiles[position]
+                cell.children[0].value = png
+                cell.children[1].value = markup.caption(caption, self._caption_lines)
+                cell._dom_classes = ("wb-tile", *(f"wb-{style}" for style in styles))
+
+    def _cell(self, position: int) -> w.VBox:
+        parts = [w.Image(format="png"), w.HTML()]
+        if on_click := self._on_click:
+            parts.append(w.Button(description=f"Select picture {position + 1}"))  # lies over the tile, unseen
+            parts[-1].on_click(lambda _: on_click(position))
+        return w.VBox(parts)
