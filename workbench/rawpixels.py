@@ -13,7 +13,7 @@ from workbench.pictures import Pixels, on_white
 
 Shape = tuple[int, int, int]
 
-MIN_SIDE = 4
+MIN_SIDE = 8
 MAX_ASPECT = 4
 # Neighbouring rows differ by under half as much as far-apart pixels in photos, and by as much in noise.
 MAX_ROUGHNESS = 0.8
@@ -49,8 +49,9 @@ class Reading:
 class Likeness(NamedTuple):
     """How much like pictures some values look in one reading."""
 
-    roughness: float
-    has_seam: bool  # two pictures read as one
+    roughness: float  # the mean difference between neighbouring rows
+    is_smooth: bool
+    is_misaligned: bool  # two pictures read as one, or one as two
     colour: int  # 1: channels with common edges; 0: grey; -1: channels without
 
 
@@ -87,13 +88,14 @@ def orders_of(shape: Shape, channels_first: bool | None) -> list[bool]:
 def likeness(reading: Reading, samples: NDArray) -> Likeness:
     """Judge a reading on `samples`, which has a row of values for each picture."""
     batch = reading.arrange(samples)[..., :3]
-    step = max(1, batch.shape[2] // 64)  # a few columns tell as much as all
-    columns = batch[:, :, ::step].astype(np.float32)
+    columns = batch[:, :, :: max(1, batch.shape[2] // 32)].astype(np.float32)  # a few tell as much as all
     far = np.abs(columns - np.roll(columns, (columns.shape[1] // 2, columns.shape[2] // 3), (1, 2))).mean()
     if not far > 0 or min(reading.shape[:2]) < 2:
-        return Likeness(1.0, False, 0)
-    by_row = np.abs(np.diff(columns, axis=1)).mean(axis=(0, 2, 3)) / far
-    has_seam = len(samples) >= 4 and by_row.max() > max(0.75, 2.5 * np.median(by_row))
+        return Likeness(math.inf, False, False, 0)
+    by_row = np.abs(np.diff(columns, axis=1)).mean(axis=(0, 2, 3))
+    across = np.abs(columns[1:, 0] - columns[:-1, -1]).mean(axis=(1, 2))  # from one picture to the next
+    has_seam = len(samples) > 1 and by_row.max() > max(0.75 * far, 2.5 * np.median(by_row))
+    is_misaligned = has_seam or (len(samples) > 3 and np.mean(across < 2 * np.median(by_row)) > 1 / 3)
     colour = 0
     if reading.shape[2] > 1 and reading.shape[1] > 2:
         edges = np.diff(batch[:, :: max(1, batch.shape[1] // 32)].astype(np.float32), axis=2)
@@ -101,19 +103,19 @@ def likeness(reading: Reading, samples: NDArray) -> Likeness:
         # In grey pixels misread as rows of colour, blue is nearer to the next red than to its own.
         next_door = _correlation(blue[:, :, :-1], red[:, :, 1:])
         colour = 1 if _correlation(red, blue) > max(0.4, next_door) else -1
-    return Likeness(float(by_row.mean()), bool(has_seam), colour)
+    return Likeness(float(by_row.mean()), bool(by_row.mean() < MAX_ROUGHNESS * far), bool(is_misaligned), colour)
 
 
 def rank(judged: dict[Reading, Likeness]) -> list[Reading]:
     """The readings that look like pictures, best first."""
-    smooth = {reading: like for reading, like in judged.items() if like.roughness < MAX_ROUGHNESS}
+    smooth = {reading: like for reading, like in judged.items() if like.is_smooth}
     best = min((like.roughness for like in smooth.values()), default=0)
 
     def order(reading: Reading) -> tuple[float, ...]:
         like, (height, width, _) = smooth[reading], reading.shape
         if like.roughness > AS_SMOOTH * best:
             return (1, like.roughness)
-        return (0, like.has_seam, -like.colour, abs(math.log(height / width)), like.roughness)
+        return (0, -like.colour, like.is_misaligned, abs(math.log(height / width)), like.roughness)
 
     return sorted(smooth, key=order)
 
@@ -123,7 +125,7 @@ def usual_range(low: float, high: float) -> tuple[float, float]:
     for bottom, top in ((0, 1), (-0.5, 0.5), (-1, 1), (0, 255)):
         if bottom - 1e-4 <= low and high <= top + 1e-4 and (top < 255 or high > 8):
             return bottom, top
-    return low, max(high, low + 1e-6)
+    return low, high if high > low else low + max(1, abs(low))
 
 
 def to_pixels(values: NDArray, low: float = 0, high: float = 255) -> Pixels:

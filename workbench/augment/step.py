@@ -55,9 +55,7 @@ class Step(ABC):
     def __post_init__(self) -> None:
         for one in fields(self):
             value, name = getattr(self, one.name), f"{type(self).__name__}'s {one.name}"
-            if isinstance(value, np.generic | np.ndarray | list):  # as JSON and repr will need it
-                plain = value if isinstance(value, list) else value.tolist()
-                object.__setattr__(self, one.name, value := tuple(plain) if isinstance(plain, list) else plain)
+            object.__setattr__(self, one.name, value := _plain(value))
             if limits := one.metadata.get("limits"):
                 for number in value if isinstance(value, tuple) and "tuple" in str(one.type) else [value]:
                     check_number(name, number, *limits, whole=is_whole(one))
@@ -96,6 +94,12 @@ class Step(ABC):
         own = sorted(fields(self), key=lambda one: one.kw_only)
         shown = [one for one in own if not one.kw_only or getattr(self, one.name) != one.default]
         return f"{type(self).__name__}({', '.join(f'{one.name}={getattr(self, one.name)!r}' for one in shown)})"
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers as Python's, and lists as tuples, so that JSON and `repr` give the step back."""
+    value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+    return tuple(map(_plain, value)) if type(value) in (list, tuple) else value
 
 
 def is_whole(one: Field[Any]) -> bool:

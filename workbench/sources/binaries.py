@@ -22,7 +22,7 @@ from workbench.sources.listing import UNSPLIT, Listing, Source
 
 MAX_GUESSED_RECORD = 1024 * 1024 * 3 + 2  # bytes
 _USUAL_SIDES = (28, 32, 48, 64, 96, 128, 224, 227, 256)  # tried even if they leave bytes over
-_SAMPLE_BYTES = 200_000
+_SAMPLE_BYTES = 500_000
 
 
 class CifarBin(Source):
@@ -138,10 +138,11 @@ class CifarBin(Source):
             sized = [(self._shape, labels) for labels in label_options]
             sized = [(s, labels) for s, labels in sized if common % (labels + math.prod(s)) == 0] or sized[:1]
         else:
-            lengths = [length for length in rawpixels.divisors(common) if length <= MAX_GUESSED_RECORD]
+            lengths = [length for length in rawpixels.divisors(common) if 64 <= length <= MAX_GUESSED_RECORD]
             sized = [(s, labels) for n in lengths for labels in label_options for s in rawpixels.shapes_of(n - labels)]
-            # A label byte shifts each record, so a usual size that is smooth over several records is no accident.
-            sized += [((side, side, c), n) for side in _USUAL_SIDES for c in (3, 1) for n in label_options if n]
+            # A cut file is better named as cut than read in some other shape.
+            usual = {(side, side, c) for side in _USUAL_SIDES for c in (3, 1)} - {shape for shape, _ in sized}
+            sized += [(shape, labels) for shape in sorted(usual) for labels in label_options if labels]
         readings = [
             Reading(shape, order, labels)
             for shape, labels in dict.fromkeys(sized)
@@ -167,9 +168,8 @@ class CifarBin(Source):
         count = reader.starts[-1]
         if count < (4 if self._stray_bytes(reading) else 1):
             return None
-        wanted = min(count, max(1, min(24, _SAMPLE_BYTES // reading.length)))
-        places = np.linspace(0, count - 1, wanted + 2).astype(int)[1:-1] if count > wanted + 2 else range(wanted)
-        rows = np.concatenate([reader.rows(range(at, at + 1)) for at in places])
+        # Every reading is judged on the same stretch, or a smooth picture would favour the one that met it.
+        rows = reader.rows(range(min(count, max(2, _SAMPLE_BYTES // reading.length))))
         return rawpixels.likeness(reading, rows[:, reading.label_bytes :])
 
     def _stray_bytes(self, reading: Reading) -> str | None:

@@ -40,7 +40,17 @@ def needs_copying(records: Records) -> bool:
     if layout.image_key is None or layout.mask_key or len(records._store.picture_keys) > 1:
         return True
     has_boxes = bool(layout.box_keys) and any(example.features.get(layout.box_keys[0]) for example in records)
-    return has_boxes or not records.class_names or bool((records._class_indices() < 0).any())
+    unlabelled = records.indices[records._class_indices() < 0].tolist()
+    return has_boxes or any(_is_readable(records._store, index) for index in unlabelled)
+
+
+def _is_readable(store: Store, index: int) -> bool:
+    """A record that has gone bad has no label either, but it is skipped and not copied."""
+    try:
+        store.read(index)
+    except BadPicture:
+        return False
+    return True
 
 
 def list_records(records: Records, decisions: Sequence[Decision]) -> Listing:

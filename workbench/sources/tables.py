@@ -173,8 +173,9 @@ def _split_header(rows: list[Row], path_at: int, finder: Finder) -> tuple[list[s
     width = max(path_at + 1, Counter(len(row) for _, row in rows[first:]).most_common(1)[0][0])
     rows = [(line, row + [""] * (width - len(row))) for line, row in rows]
     above = [n for n in range(first) if sum(map(bool, rows[n][1])) > 1]
-    heads = [n for n in above if any(map(_LABEL_HEADER.fullmatch, rows[n][1]))]
-    heads = heads or [n for n in above if _shape(rows[n][1][path_at]) != _shape(rows[first][1][path_at])]
+    unlike = [n for n in above if _shape(rows[n][1][path_at]) != _shape(rows[first][1][path_at])]
+    worded = [n for n in above if any(map(_LABEL_HEADER.fullmatch, rows[n][1])) and not _shape(rows[n][1][path_at])[0]]
+    heads = worded[:1] or [n for n in unlike if not _shape(rows[n][1][path_at])[0]]
     header = rows[heads[-1]][1] if heads else [""] * width
     missing = [rows[n] for n in above if not heads or n > heads[-1]]
     # Files that were joined repeat their header.

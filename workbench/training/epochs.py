@@ -10,7 +10,7 @@ from workbench.batches import Feed
 from workbench.errors import WorkbenchError
 from workbench.training.options import Options
 
-FINE_TUNING_RATE = 0.01  # of the learning rate
+FINE_TUNING_RATE = 0.025  # of the learning rate
 WARM_UP = 0.1  # of the steps
 
 

@@ -61,11 +61,11 @@ def _conv(x: Any, filters: int, momentum: float, *, size: int = 3, strides: int 
 
 
 def _small(x: Any, momentum: float) -> Any:
-    """Five convolutions. Halving stops at 4 × 4, so tiny pictures keep something to look at."""
+    """Five convolutions. Halving stops at 4 to 7 pixels, so tiny pictures keep something to look at."""
     x = _conv(x, 32, momentum, strides=2 if min(x.shape[1:3]) > 40 else 1)
-    for filters in (48, 96, 128, 192):
+    for filters in (48, 96, 128, 128):
+        x = layers.MaxPooling2D()(x) if min(x.shape[1:3]) >= 8 else x
         x = _conv(x, filters, momentum)
-        x = layers.MaxPooling2D()(x) if min(x.shape[1:3]) >= 8 and filters < 192 else x
     return layers.GlobalAveragePooling2D()(x)
 
 

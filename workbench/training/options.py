@@ -28,9 +28,9 @@ class Defaults(NamedTuple):
 
 
 DEFAULTS = {
-    "small": Defaults(64, 60_000, (10, 60), 3e-3),
+    "small": Defaults(64, 36_000, (6, 40), 4e-3),
     "resnet": Defaults(128, 200_000, (30, 100), 2e-3),
-    "pretrained": Defaults(224, 8_000, (4, 12), 1e-2),
+    "pretrained": Defaults(224, 4_000, (3, 10), 4e-3),
 }
 
 
@@ -93,10 +93,13 @@ def default_size(records: Records, model: str) -> int:
 
 def default_recipe(records: Records, model: str) -> Recipe:
     """Mild, sized from the data, and with no flips: b is not d."""
-    # A tiny picture has no margin to cut away, and pretrained weights have little left to learn from crops.
-    is_gentle = typical_side(records) <= 48 or model == "pretrained"
-    crop = aug.RandomResizedCrop(default_size(records, model), low=0.75 if is_gentle else 0.35)
-    return Recipe([crop, aug.Brightness(0.1), aug.Contrast(0.8, 1.2), aug.Clip()])
+    size = default_size(records, model)
+    moves: list[aug.Step]
+    if model == "pretrained":  # frozen weights do best when they see the whole picture
+        moves = [aug.Resize(size), aug.Zoom(1.0, 1.15)]
+    else:  # a tiny picture has no margin to cut away
+        moves = [aug.RandomResizedCrop(size, low=0.35 if typical_side(records) > 48 else 0.75)]
+    return Recipe([*moves, aug.Brightness(0.1), aug.Contrast(0.8, 1.2), aug.Clip()])
 
 
 def training_parts(records: Records, seed: int) -> tuple[Records, Records, list[str]]:

@@ -1,0 +1,110 @@
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.helpers import distance, photo
+from workbench import augment as aug
+from workbench.augment.recipe import BUILT_IN, PRESETS
+from workbench.backend import keras, tf
+
+IMAGE = photo(0, 40, 60)
+
+
+@dataclass(frozen=True)
+class Gamma(aug.Step):
+    most: float = 2.0
+
+    def draw(self, seed, shape):
+        return {"gamma": np.random.default_rng(seed).uniform(1, self.most)}
+
+    def apply(self, image, params):
+        return image ** params["gamma"]
+
+
+def dim(image, seed):
+    return image * np.random.default_rng(seed).random()
+
+
+def test_neighbouring_moves_resample_once():
+    there_and_back = wb.Recipe([aug.Resize((17, 23)), aug.Resize((40, 60))])
+    assert distance(there_and_back(IMAGE), IMAGE / 255).max() < 1e-4
+    apart = wb.Recipe([aug.Resize((17, 23)), aug.Clip(), aug.Resize((40, 60))])
+    assert distance(apart(IMAGE), IMAGE / 255).max() > 0.05
+
+
+@pytest.mark.parametrize("later", [aug.Pad(5), aug.Shift(0.4), aug.Rotate(45), aug.Zoom(0.6, 0.7)], ids=repr)
+def test_what_a_crop_cut_away_does_not_come_back(later):
+    together, apart = (wb.Recipe([aug.RandomCrop(20), *between, later])(IMAGE) for between in ([], [aug.Clip()]))
+    assert (apart == 0).mean() > 0.02
+    np.testing.assert_array_equal(together == 0, apart == 0)
+
+
+def test_steps_draw_independently():
+    recipe = wb.Recipe([aug.Flip(), aug.Flip("vertical")])
+    outcomes = Counter(recipe(IMAGE, index=index).tobytes() for index in range(200))
+    assert len(outcomes) == 4 and min(outcomes.values()) > 30
+
+
+def test_changing_one_step_leaves_the_others_draws(records):
+    steps = [aug.RandomCrop(100), aug.Brightness(), aug.Brightness(0.3, p=0.5), aug.Rotate()]
+
+    def last_two(*first):
+        return [params[-2:] for params in wb.preview(records, wb.Recipe([*first, *steps[2:]])).params]
+
+    expected = last_two(*steps[:2])
+    assert last_two(aug.RandomCrop(50), aug.Brightness(0.9)) == expected
+    assert last_two(steps[0], replace(steps[1], enabled=False)) == expected
+    assert last_two(aug.Hue(), aug.Resize(30), steps[1]) == expected
+
+
+def test_a_seed_gives_the_same_draws_in_every_version(records):
+    drawn = wb.Recipe.classic(20)._run(lambda _: IMAGE, IMAGE.shape, (1, 2, 3))[1]
+    assert ", ".join(filter(None, map(str, drawn))) == "cut at 30, 5, brightness -0.09, contrast ×1.04"
+
+
+@pytest.mark.parametrize("recipe", [*(preset(48) for preset in PRESETS.values()), wb.Recipe(kind(enabled=False) for kind in BUILT_IN.values()), wb.Recipe([aug.Resize((np.int64(3), 4)), aug.Hue(np.float32(2))])])
+def test_recipes_survive_json_and_repr(recipe):
+    recipe.save("recipe.json")
+    assert wb.Recipe.load("recipe.json") == recipe == eval(repr(recipe))
+
+
+@pytest.mark.parametrize("preset", PRESETS.values())
+def test_the_evaluation_twin_is_fixed_and_of_the_same_size(preset):
+    twin = preset(24).for_evaluation()
+    np.testing.assert_array_equal(twin(IMAGE, seed=1), twin(IMAGE, seed=2))
+    assert twin(IMAGE).shape == preset(24)(IMAGE).shape == (24, 24, 3)
+
+
+def test_the_twin_is_derived_step_by_step():
+    recipe = wb.Recipe([aug.RandomCrop(9), aug.Flip(), Gamma(), aug.Greyscale(), aug.Clip(enabled=False), aug.Standardize()])
+    assert recipe.for_evaluation() == wb.Recipe([aug.CenterCrop(9), aug.Greyscale(), aug.Standardize()])
+
+
+def test_the_classic_recipe_is_the_scripts(records):
+    shown = wb.preview(records, wb.Recipe.classic(150), count=6)
+    for image, index, (crop, flip, brightness, contrast, _) in zip(shown.images, shown.indices, shown.params, strict=True):
+        expected = tf.image.convert_image_dtype(records[index].image, tf.float32)
+        expected = tf.image.crop_to_bounding_box(expected, crop["top"], crop["left"], 150, 150)
+        expected = expected if flip is None else tf.image.flip_left_right(expected)
+        expected = tf.image.adjust_contrast(tf.image.adjust_brightness(expected, brightness["delta"]), contrast["factor"])
+        assert distance(image, tf.image.per_image_standardization(expected)).max() < 1e-3
+
+
+def test_own_steps_are_saved_by_name_and_supplied_on_loading():
+    recipe = wb.Recipe([Gamma(3, p=0.5), aug.Apply(dim)])
+    recipe.save("recipe.json")
+    assert wb.Recipe.load("recipe.json", custom=[Gamma, dim]) == recipe == eval(repr(recipe))
+    with pytest.raises(wb.WorkbenchError, match=r"custom=\[Gamma\]"):
+        wb.Recipe.load("recipe.json")
+
+
+@pytest.mark.parametrize("function", [dim, lambda: keras.layers.RandomRotation(0.2)], ids=["function", "layer"])
+def test_wrapped_code_draws_from_the_seed(records, function):
+    recipe = wb.Recipe([aug.Resize(16), aug.Apply(function if function is dim else function())])
+    images, _ = next(iter(wb.train_batches(records, recipe, batch_size=4)))
+    np.testing.assert_array_equal(wb.preview(records, recipe, count=4).images, images)
+    assert distance(recipe(IMAGE, seed=1), recipe(IMAGE, seed=2)).max() > 0.05
+    assert len(recipe.for_evaluation()) == 1

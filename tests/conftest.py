@@ -1,0 +1,58 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import workbench as wb
+from tests.helpers import REAL_DATA
+from workbench import samples
+from workbench.backend import tf
+
+# Two logical devices let the tests run MirroredStrategy. This must come before TensorFlow's first use.
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Tests neither read nor fill the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WORKBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("WORKBENCH_DATA", raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.path.isdir(REAL_DATA):
+        pytest.skip(f"needs real data in {REAL_DATA} (set WORKBENCH_TEST_DATA)")
+    return REAL_DATA
+
+
+@pytest.fixture(scope="session")
+def flowers(tmp_path_factory):
+    """60 drawn flowers in five class folders."""
+    return samples.drawn_flowers(tmp_path_factory.mktemp("drawn") / "flowers", per_class=12, progress=False).path
+
+
+@pytest.fixture(scope="session")
+def records(flowers, tmp_path_factory):
+    """Those flowers, converted: 50 for training and 10 for validation."""
+    return wb.convert(flowers, tmp_path_factory.mktemp("converted") / "records", progress=False)
+
+
+@pytest.fixture(scope="session")
+def run(records, tmp_path_factory):
+    out = tmp_path_factory.mktemp("runs") / "run"
+    return wb.train(records, out, recipe=wb.Recipe.light(32), epochs=12, progress=False)

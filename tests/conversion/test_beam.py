@@ -1,0 +1,56 @@
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+import workbench as wb
+from tests.helpers import ROOT, class_tree, contents, make_tree, python
+from workbench.conversion import beam, spooling
+
+# Workers import this at start-up: each notes its process, and the first shard to be written fails halfway.
+SPY = """
+import os, pathlib
+from workbench.conversion import spooling
+notes, prepare, gathered = pathlib.Path(__file__).parent, spooling.Task.prepare, spooling._gathered
+
+def noted(self, positions):
+    (notes / f"worker-{os.getpid()}").touch()
+    return prepare(self, positions)
+
+def failing_once(spools, rows):
+    yield from gathered(spools, rows[:1])
+    if not (notes / "failed").exists():
+        (notes / "failed").touch()
+        raise OSError("the network share went away")
+    yield from gathered(spools, rows[1:])
+
+spooling.Task.prepare, spooling._gathered = noted, failing_once
+"""
+
+
+def test_two_worker_processes_and_a_failing_shard_give_the_local_bytes(tmp_path):
+    make_tree(class_tree("in", a=60, b=40), {"a/bad.jpg": b""})
+    make_tree("spy", {"sitecustomize.py": SPY.encode()})
+    wb.convert("in", "local", size=16, shards=3, skip_bad=True)
+    flags = "--size 16 --shards 3 --skip-bad --beam --direct_num_workers=2 --direct_running_mode=multi_processing"
+    python(
+        f"import sys; from workbench.cli import main; sys.exit(main('convert in out {flags}'.split()))",
+        env=os.environ | {"PYTHONPATH": str(tmp_path / "spy")},
+    )
+    assert contents("out") == contents("local")
+    assert len(list(Path("spy").glob("worker-*"))) == 2 and Path("spy/failed").exists()
+
+
+def test_doubled_bundles_do_no_harm(records, monkeypatch):
+    run = beam._run
+    monkeypatch.setattr(beam, "_run", lambda function, work, *rest: run(function, work + work, *rest))
+    wb.convert(records, "local", seed=1)
+    wb.convert(records, "out", seed=1, beam_options=[])
+    assert contents("out") == contents("local")
+
+
+def test_a_failed_job_publishes_nothing(flowers):
+    with pytest.raises(wb.WorkbenchError, match="The Beam job failed"):
+        wb.convert(flowers, "out", beam_options=["--runner=NoSuchRunner"])
+    assert not Path("out").exists()
