@@ -1,6 +1,6 @@
 """Validation accuracy of `wb.train` with its defaults. A seed sets both the split and the training.
 
-    python -m benchmarks.accuracy DATA MODEL
+python -m benchmarks.accuracy DATA MODEL
 """
 
 import argparse
@@ -21,12 +21,18 @@ def main() -> None:
     source, scores = source_at(arguments.data, False), []
     for seed in range(arguments.seeds):
         with tempfile.TemporaryDirectory() as folder:
-            records = source if isinstance(source, wb.Records) else wb.convert(source, f"{folder}/records", seed=seed, progress=False)
+            records = (
+                source
+                if isinstance(source, wb.Records)
+                else wb.convert(source, f"{folder}/records", seed=seed, progress=False)
+            )
             began = time.perf_counter()
             run = wb.train(records, f"{folder}/run", model=arguments.model, seed=seed, progress=False)
             scores.append((run.accuracy, run.history["val_accuracy"][-1], time.perf_counter() - began))
         print("seed {}: best epoch {:.3f}, last epoch {:.3f}, {:.0f} s".format(seed, *scores[-1]), flush=True)
-    print("mean: best epoch {:.3f}, last epoch {:.3f}, {:.0f} s".format(*map(statistics.mean, zip(*scores, strict=True))))
+    print(
+        "mean: best epoch {:.3f}, last epoch {:.3f}, {:.0f} s".format(*map(statistics.mean, zip(*scores, strict=True)))
+    )
 
 
 if __name__ == "__main__":

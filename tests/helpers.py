@@ -26,7 +26,11 @@ def photo(seed=0, height=24, width=32, channels=3):
 
 
 def encoded(pixels, format="JPEG", **options):
-    image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+    image = (
+        pixels
+        if isinstance(pixels, Image.Image)
+        else Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+    )
     buffer = io.BytesIO()
     image.save(buffer, format, **options)
     return buffer.getvalue()

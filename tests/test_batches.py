@@ -11,7 +11,11 @@ RECIPE = wb.Recipe.strong(24)
 
 
 def one_pass(dataset):
-    return {name.decode(): image for images, _, names in dataset.as_numpy_iterator() for image, name in zip(images, names, strict=True)}
+    return {
+        name.decode(): image
+        for images, _, names in dataset.as_numpy_iterator()
+        for image, name in zip(images, names, strict=True)
+    }
 
 
 def test_a_preview_tile_is_the_tensor_that_training_gets(records):
@@ -63,7 +67,9 @@ def test_grey_data_sets_give_one_channel_and_mixed_ones_three():
         assert images.shape == (len(rows), 8, 8, channels)
 
 
-@pytest.mark.parametrize("steps", [[aug.Flip()], [aug.Resize((8, 12)), aug.QuarterTurns()], [aug.Resize(8, enabled=False)]])
+@pytest.mark.parametrize(
+    "steps", [[aug.Flip()], [aug.Resize((8, 12)), aug.QuarterTurns()], [aug.Resize(8, enabled=False)]]
+)
 def test_a_recipe_must_fix_its_size(records, steps):
     with pytest.raises(wb.WorkbenchError, match="does not fix its output size"):
         wb.train_batches(records, wb.Recipe(steps))

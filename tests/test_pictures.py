@@ -25,11 +25,18 @@ def stored(data, name="a.jpg", **options):
 def png(width, height, bits, colour, rows, **chunks):
     parts = {"IHDR": struct.pack(">IIBBBBB", width, height, bits, colour, 0, 0, 0), **chunks}
     parts |= {"IDAT": zlib.compress(b"".join(b"\0" + row for row in rows)), "IEND": b""}
-    framed = (struct.pack(">I", len(v)) + k.encode() + v + struct.pack(">I", zlib.crc32(k.encode() + v)) for k, v in parts.items())
+    framed = (
+        struct.pack(">I", len(v)) + k.encode() + v + struct.pack(">I", zlib.crc32(k.encode() + v))
+        for k, v in parts.items()
+    )
     return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
 
 
-@pytest.mark.parametrize("data", [JPEG, encoded(PHOTO, progressive=True), encoded(PHOTO[..., :1]), encoded(PHOTO, "PNG")], ids=["baseline", "progressive", "grey", "png"])
+@pytest.mark.parametrize(
+    "data",
+    [JPEG, encoded(PHOTO, progressive=True), encoded(PHOTO[..., :1]), encoded(PHOTO, "PNG")],
+    ids=["baseline", "progressive", "grey", "png"],
+)
 def test_a_sound_file_is_stored_byte_for_byte(data):
     assert stored(data) == data
 
@@ -101,7 +108,10 @@ def test_sixteen_bit_grey_is_scaled_and_not_clipped(format):
 @pytest.mark.parametrize(
     ("data", "expected"),
     [
-        (png(3, 1, 8, 6, [bytes([255, 0, 0, 0, 0, 0, 0, 128, 9, 8, 7, 255])]), [255] * 3 + [127] * 3 + [9, 8, 7]),
+        (
+            png(3, 1, 8, 6, [bytes([255, 0, 0, 0, 0, 0, 0, 128, 9, 8, 7, 255])]),
+            [255] * 3 + [127] * 3 + [9, 8, 7],
+        ),
         (png(2, 1, 16, 0, [b"\x10\x00\x10\x01"], tRNS=b"\x10\x00"), [255, 16]),
         (png(2, 1, 16, 2, [b"\x10\x00" * 3 + b"\x10\x01" * 3], tRNS=b"\x10\x00" * 3), [255] * 3 + [16] * 3),
         (png(2, 1, 4, 0, [b"\x23"], tRNS=b"\0\2"), [255, 51]),

@@ -7,7 +7,6 @@ import re
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,6 @@ from workbench.conversion.settings import Settings, bad_items, refuse
 from workbench.conversion.spooling import Task
 from workbench.conversion.storage import Storage
 from workbench.errors import BadPicture, WorkbenchError, check_choice, check_number, listed
-from workbench.loading import Loader
 from workbench.parallel import cores
 from workbench.pictures import Pixels
 from workbench.progress import Watcher, say, stage
@@ -31,11 +29,18 @@ from workbench.records.opening import open_known, open_records
 from workbench.samples.drawing import SPECIES
 from workbench.sources.binaries import CifarBin
 from workbench.sources.folders import ImageFolder
-from workbench.sources.listing import UNSPLIT, Listing, read_file
+from workbench.sources.listing import Listing, read_file
 
 __all__ = [
-    "convert_bins", "convert_folders", "convert_to_tfrecord", "create_tfrecord", "data_files",
-    "distorted_inputs", "inputs", "read_tfrecord", "write_tfrecord",
+    "convert_bins",
+    "convert_folders",
+    "convert_to_tfrecord",
+    "create_tfrecord",
+    "data_files",
+    "distorted_inputs",
+    "inputs",
+    "read_tfrecord",
+    "write_tfrecord",
 ]
 
 _JPEG = Storage(encoding="jpeg")
@@ -86,7 +91,12 @@ def write_tfrecord(data_dir: files.PathLike, path: files.PathLike, *, progress: 
             "Rename the folders, or use wb.convert, which takes any names."
         )
     # OpenCV's plain bilinear, which models trained on the script's output have learned.
-    task = Task(listing, Storage((224, 224), "stretch", "raw", antialias=False), "simple", list(map(int, listing.class_names)))
+    task = Task(
+        listing,
+        Storage((224, 224), "stretch", "raw", antialias=False),
+        "simple",
+        list(map(int, listing.class_names)),
+    )
     return _write(task, [files.local_path(path)], lambda _: [planning.shuffled(len(listing), 0)], progress)[0]
 
 
@@ -115,17 +125,23 @@ def convert_bins(data_dir: files.PathLike, *, size: int = 256, progress: Watcher
     """`NAME_train/`, `NAME_val/` and `NAME_test/` to three files in `NAME/`. Returns their counts."""
     root, jobs = files.existing_path(data_dir), {}
     for mode, output in _BIN_OUTPUTS.items():
-        for folder in sorted(path for path in root.glob(f"?*_{mode}") if path.is_dir() and not files.is_litter(path.name)):
+        for folder in sorted(
+            path for path in root.glob(f"?*_{mode}") if path.is_dir() and not files.is_litter(path.name)
+        ):
             # The script's files begin with their size, and files of other sizes may lie beside them.
             bins = sorted(folder.glob(f"{size}*.bin")) or sorted(folder.glob("256*.bin"))
             if not bins:
                 raise WorkbenchError(f"There is no {size}*.bin in {folder}. Check --size and the file names.")
             jobs[root / folder.name.removesuffix(f"_{mode}") / f"{output}.tfrecords"] = bins
     if not jobs:
-        raise WorkbenchError(f"{root} has no folders such as gender_train, gender_val and gender_test. Check --data-dir.")
+        raise WorkbenchError(
+            f"{root} has no folders such as gender_train, gender_val and gender_test. Check --data-dir."
+        )
     for bins in jobs.values():  # so that a bad last file leaves all three older outputs in place
         CifarBin(bins, shape=(size, size, 3), label_bytes=1, channels_first=True)._list()
-    return {path: convert_to_tfrecord(bins, path, shape=(size, size, 3), progress=progress) for path, bins in jobs.items()}
+    return {
+        path: convert_to_tfrecord(bins, path, shape=(size, size, 3), progress=progress) for path, bins in jobs.items()
+    }
 
 
 def data_files(data_dir: files.PathLike, subset: str) -> list[str]:

@@ -49,7 +49,7 @@ def check_size(size: int | Sequence[int]) -> tuple[int, int]:
         raise WorkbenchError(f"size is {size!r}, but it must be one number or (height, width).")
     for side in sides:
         check_number("size", side, 1, MAX_SIDE, whole=True)
-    return int(sides[0]), int(sides[1])  # type: ignore[arg-type]
+    return int(sides[0]), int(sides[1])
 
 
 def listed(things: Iterable[object], most: int = 12) -> str:

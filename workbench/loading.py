@@ -34,7 +34,12 @@ class Loader:
         self._lock = threading.Lock()
 
     def run(
-        self, recipe: Recipe, index: int, seed: int, epoch: int, forced: dict[int, Params | None] | None = None
+        self,
+        recipe: Recipe,
+        index: int,
+        seed: int,
+        epoch: int,
+        forced: dict[int, Params | None] | None = None,
     ) -> tuple[Image, list[Drawn]]:
         picture: Picture | None = None
 
@@ -60,7 +65,9 @@ class Loader:
                 "wb.convert(records, out, skip_bad=True) saves the sound records."
             ) from error
 
-    def batch(self, recipe: Recipe, indices: Sequence[int], seed: int, epoch: int, shape: Sequence[int]) -> NDArray[np.float32]:
+    def batch(
+        self, recipe: Recipe, indices: Sequence[int], seed: int, epoch: int, shape: Sequence[int]
+    ) -> NDArray[np.float32]:
         batch = np.empty((len(indices), *shape), np.float32)
         for row, index in enumerate(indices):
             image = self.run(recipe, index, seed, epoch)[0]

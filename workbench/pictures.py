@@ -12,6 +12,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import simplejpeg
+import xxhash
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
@@ -22,10 +23,10 @@ Picture = bytes | Pixels  # a picture file's content, or its pixels
 
 MAX_PIXELS = 500_000_000  # pixel-shift cameras reach 400 megapixels
 JPEG_QUALITY = 95
-SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .mpo .png .gif .bmp .webp .tif .tiff .avif .heic .heif .psd "
-    ".ppm .pgm .pbm .pnm .jp2".split()
-)
+SUFFIXES = (
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".avif", ".heic",
+    ".heif", ".psd", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2",
+)  # fmt: skip
 
 _JPEG, _JPEG_END, _PNG = b"\xff\xd8\xff", b"\xff\xd9", b"\x89PNG\r\n\x1a\n"
 _HEIF = re.compile(rb".{4}ftyp(hei[cxms]|hev[cx]|mif1|msf1)", re.DOTALL)
@@ -56,6 +57,11 @@ def is_picture(data: bytes) -> bool:
 
 def is_lossy(data: bytes) -> bool:
     return data.startswith(_JPEG) or data[8:16] == b"WEBPVP8 " or data[4:8] == b"ftyp"
+
+
+def digest(picture: Picture) -> int:
+    """Equal for exact copies."""
+    return xxhash.xxh3_64_intdigest(picture if isinstance(picture, bytes) else picture.tobytes())
 
 
 def size_of(picture: Picture) -> tuple[int, int]:
@@ -120,9 +126,9 @@ def storable(data: bytes, *, upright: bool) -> Header | None:
 
 def encode(pixels: Pixels, format: str, quality: int = JPEG_QUALITY) -> bytes:
     if format == "png":
-        if pixels.shape[2] == 3:
-            pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
-        return cv2.imencode(".png", pixels)[1].tobytes()
+        return cv2.imencode(".png", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if pixels.shape[2] == 3 else pixels)[
+            1
+        ].tobytes()
     if max(pixels.shape) > 65_500:
         raise BadPicture("JPEG cannot hold a side over 65,500 pixels")
     space = "RGB" if pixels.shape[2] == 3 else "GRAY"
@@ -148,7 +154,7 @@ def shrink_for(scale: float) -> int:
 def resize(pixels: Pixels, height: int, width: int, *, antialias: bool = True) -> Pixels:
     skips = pixels.shape[0] > 2 * height or pixels.shape[1] > 2 * width
     method = cv2.INTER_AREA if antialias and skips else cv2.INTER_LINEAR
-    return cv2.resize(pixels, (width, height), interpolation=method).reshape(height, width, -1)
+    return np.asarray(cv2.resize(pixels, (width, height), interpolation=method), np.uint8).reshape(height, width, -1)
 
 
 def thumbnail(picture: Picture, side: int, *, upright: bool = False) -> Pixels:
@@ -224,7 +230,7 @@ def _is_turned(jpeg: bytes) -> bool:
 
 def _orientation(image: Image.Image) -> int:
     try:
-        found = image.getexif().get(ExifTags.Base.Orientation)
+        found = image.getexif().get(ExifTags.Base.Orientation, 1)
     except (SyntaxError, ValueError, OSError, struct.error):
         return 1  # broken EXIF does not spoil the pixels
     return found if found in range(2, 9) else 1

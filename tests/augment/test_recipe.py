@@ -65,7 +65,14 @@ def test_a_seed_gives_the_same_draws_in_every_version(records):
     assert ", ".join(filter(None, map(str, drawn))) == "cut at 30, 5, brightness -0.09, contrast ×1.04"
 
 
-@pytest.mark.parametrize("recipe", [*(preset(48) for preset in PRESETS.values()), wb.Recipe(kind(enabled=False) for kind in BUILT_IN.values()), wb.Recipe([aug.Resize((np.int64(3), 4)), aug.Hue(np.float32(2))])])
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        *(preset(48) for preset in PRESETS.values()),
+        wb.Recipe(kind(enabled=False) for kind in BUILT_IN.values()),
+        wb.Recipe([aug.Resize((np.int64(3), 4)), aug.Hue(np.float32(2))]),
+    ],
+)
 def test_recipes_survive_json_and_repr(recipe):
     recipe.save("recipe.json")
     assert wb.Recipe.load("recipe.json") == recipe == eval(repr(recipe))
@@ -79,17 +86,23 @@ def test_the_evaluation_twin_is_fixed_and_of_the_same_size(preset):
 
 
 def test_the_twin_is_derived_step_by_step():
-    recipe = wb.Recipe([aug.RandomCrop(9), aug.Flip(), Gamma(), aug.Greyscale(), aug.Clip(enabled=False), aug.Standardize()])
+    recipe = wb.Recipe(
+        [aug.RandomCrop(9), aug.Flip(), Gamma(), aug.Greyscale(), aug.Clip(enabled=False), aug.Standardize()]
+    )
     assert recipe.for_evaluation() == wb.Recipe([aug.CenterCrop(9), aug.Greyscale(), aug.Standardize()])
 
 
 def test_the_classic_recipe_is_the_scripts(records):
     shown = wb.preview(records, wb.Recipe.classic(150), count=6)
-    for image, index, (crop, flip, brightness, contrast, _) in zip(shown.images, shown.indices, shown.params, strict=True):
+    for image, index, (crop, flip, brightness, contrast, _) in zip(
+        shown.images, shown.indices, shown.params, strict=True
+    ):
         expected = tf.image.convert_image_dtype(records[index].image, tf.float32)
         expected = tf.image.crop_to_bounding_box(expected, crop["top"], crop["left"], 150, 150)
         expected = expected if flip is None else tf.image.flip_left_right(expected)
-        expected = tf.image.adjust_contrast(tf.image.adjust_brightness(expected, brightness["delta"]), contrast["factor"])
+        expected = tf.image.adjust_contrast(
+            tf.image.adjust_brightness(expected, brightness["delta"]), contrast["factor"]
+        )
         assert distance(image, tf.image.per_image_standardization(expected)).max() < 1e-3
 
 

@@ -24,7 +24,9 @@ def close(actual, expected, within=1e-4):
 
 
 def with_pillow(image, change):
-    return np.dstack([np.asarray(change(Image.fromarray(np.ascontiguousarray(plane)))) for plane in np.moveaxis(image, 2, 0)])
+    return np.dstack(
+        [np.asarray(change(Image.fromarray(np.ascontiguousarray(plane)))) for plane in np.moveaxis(image, 2, 0)]
+    )
 
 
 def test_resize(image):
@@ -48,7 +50,11 @@ def test_exact_moves(image):
     close(aug.Pad(3).apply(image, {}), np.pad(image, ((3, 3), (3, 3), (0, 0))), 0)
     for turns in range(4):
         close(aug.QuarterTurns().apply(image, {"turns": turns}), np.rot90(image, turns), 1e-6)
-    close(aug.Shift().apply(image, {"right": 2, "down": -1}), np.pad(image, ((0, 1), (2, 0), (0, 0)))[1:, :width], 0)
+    close(
+        aug.Shift().apply(image, {"right": 2, "down": -1}),
+        np.pad(image, ((0, 1), (2, 0), (0, 0)))[1:, :width],
+        0,
+    )
     size = (height + 1) // 2, (width + 1) // 2
     close(aug.CenterCrop(size).apply(image, {}), tf.image.resize_with_crop_or_pad(image, *size), 0)
 
@@ -64,15 +70,30 @@ def test_random_crop_reaches_every_position_and_enlarges_small_pictures():
 def test_random_resized_crop():
     image = (photo(0, 20, 40) / 255).astype(np.float32)
     cut = aug.RandomResizedCrop(16).apply(image, {"area": 0.25, "stretch": 1, "down": 1, "across": 0.5})
-    close(cut, with_pillow(image, lambda plane: plane.resize((16, 16), Image.Resampling.BILINEAR, (15, 10, 25, 20))))
+    close(
+        cut,
+        with_pillow(image, lambda plane: plane.resize((16, 16), Image.Resampling.BILINEAR, (15, 10, 25, 20))),
+    )
 
 
 @pytest.mark.parametrize(
     ("step", "params", "change"),
     [
         (aug.Rotate(), {"degrees": 25}, lambda plane: plane.rotate(25, Image.Resampling.BILINEAR)),
-        (aug.Zoom(), {"factor": 2}, lambda plane: plane.transform(plane.size, 0, (0.5, 0, plane.width / 4, 0, 0.5, plane.height / 4), Image.Resampling.BILINEAR)),
-        (aug.Shear(), {"degrees": np.degrees(np.arctan(0.3))}, lambda plane: plane.transform(plane.size, 0, (1, -0.3, 0.15 * plane.height, 0, 1, 0), Image.Resampling.BILINEAR)),
+        (
+            aug.Zoom(),
+            {"factor": 2},
+            lambda plane: plane.transform(
+                plane.size, 0, (0.5, 0, plane.width / 4, 0, 0.5, plane.height / 4), Image.Resampling.BILINEAR
+            ),
+        ),
+        (
+            aug.Shear(),
+            {"degrees": np.degrees(np.arctan(0.3))},
+            lambda plane: plane.transform(
+                plane.size, 0, (1, -0.3, 0.15 * plane.height, 0, 1, 0), Image.Resampling.BILINEAR
+            ),
+        ),
     ],
     ids=["rotate", "zoom", "shear"],
 )
@@ -92,7 +113,10 @@ def test_colours(image):
     close(aug.Greyscale().apply(image, {}), grey, 1e-3)
     close(aug.Saturation().apply(image, {"factor": 1.5}), grey + 1.5 * (image - grey), 1e-3)
     for shifted in (image, image - 0.6):
-        close(aug.Hue().apply(shifted, {"degrees": -72}), tf.image.adjust_hue(shifted, -0.2) if is_colour else shifted)
+        close(
+            aug.Hue().apply(shifted, {"degrees": -72}),
+            tf.image.adjust_hue(shifted, -0.2) if is_colour else shifted,
+        )
     if is_colour:
         close(aug.Normalize().apply(image, {}), (image - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225])
 
@@ -102,7 +126,9 @@ def test_blur_noise_jpeg_and_cutout():
     dot[10, 15] = 1
     y, x = np.mgrid[-10:11, -15:16]
     close(aug.Blur().apply(dot, {"sigma": 2})[..., 0], np.exp(-(x**2 + y**2) / 8) / (8 * np.pi))
-    assert aug.Noise().apply(np.zeros((99, 99, 3), np.float32), {"sigma": 0.1, "seed": 1}).std() == pytest.approx(0.1, rel=0.02)
+    assert aug.Noise().apply(np.zeros((99, 99, 3), np.float32), {"sigma": 0.1, "seed": 1}).std() == pytest.approx(
+        0.1, rel=0.02
+    )
     pixels = photo(0, 24, 40)
     saved = aug.JpegQuality().apply((pixels / 255).astype(np.float32), {"quality": 30})
     expected = tf_decode(encoded(pixels, quality=30, subsampling=0)) / 255
@@ -116,7 +142,12 @@ def test_every_slider_position_works_and_leaves_the_input_alone(kind, image):
     variants, before = [kind()], image.copy()
     for field in fields(kind):
         for end in field.metadata.get("slider") or () if field.name != "p" else ():
-            variants.append(replace(kind(), **dict.fromkeys(("low", "high") if field.name in ("low", "high") else [field.name], end)))
+            variants.append(
+                replace(
+                    kind(),
+                    **dict.fromkeys(("low", "high") if field.name in ("low", "high") else [field.name], end),
+                )
+            )
     for step in variants:
         for params in [step.draw(5, image.shape), *step.extremes(image.shape)]:
             result = step.apply(image, params)

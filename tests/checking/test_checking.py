@@ -10,20 +10,35 @@ from workbench.backend import tf
 
 def test_views(records):
     recipe = wb.Recipe([aug.Resize(32), aug.Rotate(30), aug.Contrast(0.5, 2), aug.Clip()])
-    batch, draws, steps, extremes, twins = (wb.preview(records, recipe, count=4, view=view) for view in ("batch", "draws", "steps", "extremes", "evaluation"))
+    batch, draws, steps, extremes, twins = (
+        wb.preview(records, recipe, count=4, view=view)
+        for view in ("batch", "draws", "steps", "extremes", "evaluation")
+    )
     example = records[batch.indices[0]]
     _, turn, contrast, _ = batch.params[0]
-    assert batch.captions[0] == f"{example.class_name}\nturned {turn['degrees']:.0f}°, contrast ×{contrast['factor']:.2f}"
-    np.testing.assert_array_equal(draws.images[3], wb.preview(records.select([example.index]), recipe, epoch=3).images[0])
+    assert (
+        batch.captions[0] == f"{example.class_name}\nturned {turn['degrees']:.0f}°, contrast ×{contrast['factor']:.2f}"
+    )
+    np.testing.assert_array_equal(
+        draws.images[3], wb.preview(records.select([example.index]), recipe, epoch=3).images[0]
+    )
     assert distance(steps.images[0], example.image / 255).max() < 1e-6
     np.testing.assert_array_equal(steps.images[-1], batch.images[0])
-    assert [caption.split("\n")[-1] for caption in extremes.captions] == ["at rest", "turned -30°", "turned 30°", "contrast ×0.50", "contrast ×2.00"]
+    assert [caption.split("\n")[-1] for caption in extremes.captions] == [
+        "at rest",
+        "turned -30°",
+        "turned 30°",
+        "contrast ×0.50",
+        "contrast ×2.00",
+    ]
     np.testing.assert_array_equal(twins.images[:2], [batch.images[0], steps.images[1]])
 
 
 def test_rescaled_pictures_are_shown_faithfully(records):
     def shown(*steps, **options):
-        return np.array([pixels for pixels, _ in wb.preview(records, wb.Recipe([aug.Resize(32), *steps]), **options)._tiles()])
+        return np.array(
+            [pixels for pixels, _ in wb.preview(records, wb.Recipe([aug.Resize(32), *steps]), **options)._tiles()]
+        )
 
     assert distance(shown(aug.Normalize()), shown()).max() <= 1
     assert abs(shown(aug.Standardize()).mean() - 127.5) < 3
@@ -63,7 +78,9 @@ def test_lint(records, steps, kinds):
 def test_lint_finds_the_classic_faults_and_passes_the_light_preset(records):
     findings = {finding.kind: finding for finding in wb.lint(records, wb.Recipe.classic(), count=50)}
     assert "Brightness" in findings["no-effect"].message
-    assert set(findings["crop-too-large"].records) == {e.index for e in records.splits["train"] if min(e.image.shape[:2]) < 227}
+    assert set(findings["crop-too-large"].records) == {
+        e.index for e in records.splits["train"] if min(e.image.shape[:2]) < 227
+    }
     assert "zoom-mismatch" in findings
     assert wb.lint(records, wb.Recipe.light()) == []
 
@@ -72,7 +89,9 @@ def test_lint_on_the_real_flowers(real_data):
     records = wb.convert(real_data / "flower_photos", "out")
     for seed in range(3):
         assert wb.lint(records, wb.Recipe.light(), seed=seed) == []
-        assert {"no-effect", "crop-too-large", "zoom-mismatch"} <= {f.kind for f in wb.lint(records, wb.Recipe.classic(), seed=seed)}
+        assert {"no-effect", "crop-too-large", "zoom-mismatch"} <= {
+            f.kind for f in wb.lint(records, wb.Recipe.classic(), seed=seed)
+        }
 
 
 IMAGES, LABELS = np.stack([photo(n, 10, 14) for n in range(6)]), np.arange(6) % 2
@@ -83,8 +102,12 @@ BATCHES = {
     "channels first": lambda: (IMAGES.transpose(0, 3, 1, 2) / 127.5 - 1, LABELS),
     "standardized, one-hot": lambda: (IMAGES / 50 - 2, np.eye(2)[LABELS]),
     "text labels": lambda: tf.data.Dataset.from_tensor_slices((IMAGES, ["a", "b"] * 3)).batch(4),
-    "unbatched dicts": lambda: tf.data.Dataset.from_tensor_slices({"id": range(6), "mask": IMAGES[..., :1], "photo": IMAGES, "label": LABELS}),
-    "nested": lambda: tf.data.Dataset.from_tensor_slices(({"x": IMAGES.astype("f4")}, LABELS, ["f"] * 6)).batch(2).repeat(),
+    "unbatched dicts": lambda: tf.data.Dataset.from_tensor_slices(
+        {"id": range(6), "mask": IMAGES[..., :1], "photo": IMAGES, "label": LABELS}
+    ),
+    "nested": lambda: (
+        tf.data.Dataset.from_tensor_slices(({"x": IMAGES.astype("f4")}, LABELS, ["f"] * 6)).batch(2).repeat()
+    ),
 }
 
 

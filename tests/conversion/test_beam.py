@@ -1,12 +1,11 @@
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 import workbench as wb
-from tests.helpers import ROOT, class_tree, contents, make_tree, python
-from workbench.conversion import beam, spooling
+from tests.helpers import class_tree, contents, make_tree, python
+from workbench.conversion import beam
 
 # Workers import this at start-up: each notes its process, and the first shard to be written fails halfway.
 SPY = """

@@ -9,7 +9,19 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 import workbench as wb
-from tests.helpers import class_tree, contents, distance, encoded, make_tree, photo, python, shards, tf_decode, tf_read, tf_write
+from tests.helpers import (
+    class_tree,
+    contents,
+    distance,
+    encoded,
+    make_tree,
+    photo,
+    python,
+    shards,
+    tf_decode,
+    tf_read,
+    tf_write,
+)
 from workbench.conversion import planning
 
 
@@ -29,19 +41,27 @@ def test_tensorflow_reads_the_imagenet_layout(flowers, records):
         }
 
 
-@pytest.mark.parametrize(("encoding", "start"), [("keep", b"\xff\xd8"), ("jpeg", b"\xff\xd8"), ("png", b"\x89PNG"), ("raw", b"")])
+@pytest.mark.parametrize(
+    ("encoding", "start"), [("keep", b"\xff\xd8"), ("jpeg", b"\xff\xd8"), ("png", b"\x89PNG"), ("raw", b"")]
+)
 @pytest.mark.parametrize("size", [None, (10, 12)])
 def test_tensorflow_reads_the_simple_layout(encoding, start, size):
     records = wb.convert(class_tree("in", a=3, b=3), "out", layout="simple", encoding=encoding, size=size)
     for row, example in zip(tf_read(*shards("out")), records, strict=True):
         assert row.keys() == {"image", "label"} | ({"height", "width"} if encoding == "raw" else set())
         assert row["image"].startswith(start) and row["label"] == example.label
-        pixels = tf_decode(row["image"]) if start else np.frombuffer(row["image"], np.uint8).reshape(row["height"], row["width"], 3)
+        pixels = (
+            tf_decode(row["image"])
+            if start
+            else np.frombuffer(row["image"], np.uint8).reshape(row["height"], row["width"], 3)
+        )
         np.testing.assert_array_equal(pixels, example.image)
         assert pixels.shape[:2] == (size or (24, 32))
 
 
-@pytest.mark.parametrize(("fit", "reference"), [("crop", ImageOps.fit), ("pad", ImageOps.pad), ("stretch", Image.Image.resize)])
+@pytest.mark.parametrize(
+    ("fit", "reference"), [("crop", ImageOps.fit), ("pad", ImageOps.pad), ("stretch", Image.Image.resize)]
+)
 def test_fits_agree_with_pillow(fit, reference):
     image = Image.fromarray(photo(0, 20, 40)).resize((400, 200), Image.Resampling.BICUBIC)
     records = wb.convert(make_tree("in", {"a/1.png": encoded(image, "PNG")}), "out", size=(60, 40), fit=fit)
@@ -50,8 +70,16 @@ def test_fits_agree_with_pillow(fit, reference):
 
 def test_splits_are_stratified_shuffled_and_sharded():
     records = wb.convert(class_tree("in", a=40, b=20, c=10), "out", train_size=0.7, test_size=0.1, shards=3)
-    assert {name: list(part.class_counts.values()) for name, part in records.splits.items()} == {"train": [28, 14, 7], "validation": [8, 4, 2], "test": [4, 2, 1]}
-    assert [path.name for path in shards("out")] == [*(f"train-0000{n}-of-00003" for n in range(3)), "validation-00000-of-00001", "test-00000-of-00001"]
+    assert {name: list(part.class_counts.values()) for name, part in records.splits.items()} == {
+        "train": [28, 14, 7],
+        "validation": [8, 4, 2],
+        "test": [4, 2, 1],
+    }
+    assert [path.name for path in shards("out")] == [
+        *(f"train-0000{n}-of-00003" for n in range(3)),
+        "validation-00000-of-00001",
+        "test-00000-of-00001",
+    ]
     assert np.count_nonzero(np.diff([example.label for example in records.splits["train"]])) > 15
 
 
@@ -63,7 +91,12 @@ def test_one_seed_gives_the_same_bytes_for_any_number_of_workers(flowers):
     assert names[0] != names[1]
 
 
-@given(st.lists(st.integers(1, 60), min_size=1, max_size=6), st.integers(0, 100), st.integers(0, 100), st.integers(0, 99))
+@given(
+    st.lists(st.integers(1, 60), min_size=1, max_size=6),
+    st.integers(0, 100),
+    st.integers(0, 100),
+    st.integers(0, 99),
+)
 def test_each_class_is_split_as_near_to_the_shares_as_it_can_be(counts, first, second, seed):
     shares = tuple(np.diff([0, *sorted((first, second)), 100]) / 100)
     classes = np.repeat(np.arange(len(counts)), counts)
@@ -84,20 +117,42 @@ def test_copies_always_share_a_split(items, seed):
 
 
 @settings(max_examples=15)
-@given(st.lists(st.tuples(st.integers(1, 20), st.integers(1, 20), st.sampled_from("abc")), min_size=1, max_size=8), st.sampled_from(["keep", "png", "raw"]), st.integers(1, 9))
+@given(
+    st.lists(st.tuples(st.integers(1, 20), st.integers(1, 20), st.sampled_from("abc")), min_size=1, max_size=8),
+    st.sampled_from(["keep", "png", "raw"]),
+    st.integers(1, 9),
+)
 def test_pictures_come_back_as_they_went_in(tmp_path_factory, items, encoding, shard_count):
     folder, random = tmp_path_factory.mktemp("trip"), np.random.default_rng(0)
     pictures = [(label, random.integers(0, 256, (height, width, 3), np.uint8)) for height, width, label in items]
-    make_tree(folder / "in", {f"{label}/{n}.png": encoded(pixels, "PNG") for n, (label, pixels) in enumerate(pictures)})
-    records = wb.convert(folder / "in", folder / "out", layout="simple", encoding=encoding, shards=shard_count, progress=False)
-    assert sorted((e.class_name, e.image.tolist()) for e in records) == sorted((label, p.tolist()) for label, p in pictures)
+    make_tree(
+        folder / "in",
+        {f"{label}/{n}.png": encoded(pixels, "PNG") for n, (label, pixels) in enumerate(pictures)},
+    )
+    records = wb.convert(
+        folder / "in", folder / "out", layout="simple", encoding=encoding, shards=shard_count, progress=False
+    )
+    assert sorted((e.class_name, e.image.tolist()) for e in records) == sorted(
+        (label, p.tolist()) for label, p in pictures
+    )
     assert records.verify() == []
 
 
 def test_survey_tells_what_convert_does_and_writes_nothing(tmp_path):
     same, twice = encoded(photo(50)), encoded(photo(51))
     class_tree("in", a=6, b=6)
-    make_tree("in", {"a/x.jpg": same, "b/x.jpg": same, "a/y.jpg": twice, "a/z.jpg": twice, "a/bad.jpg": b"", "b/bad.png": b"?", "a/n.txt": b"hi"})
+    make_tree(
+        "in",
+        {
+            "a/x.jpg": same,
+            "b/x.jpg": same,
+            "a/y.jpg": twice,
+            "a/z.jpg": twice,
+            "a/bad.jpg": b"",
+            "b/bad.png": b"?",
+            "a/n.txt": b"hi",
+        },
+    )
     survey = wb.survey("in", size=8)
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
     assert (survey.found, survey.written, survey.sizes) == (19, 16, {(8, 8): 16})
@@ -109,7 +164,10 @@ def test_survey_tells_what_convert_does_and_writes_nothing(tmp_path):
     assert not Path("out").exists()
     records = wb.convert("in", "out", size=8, skip_bad=True)
     assert (records.skipped, records.ignored) == (survey.bad, survey.ignored)
-    assert json.loads(Path("out/workbench.json").read_text())["skipped"][0] == ["a/bad.jpg", "the file is empty"]
+    assert json.loads(Path("out/workbench.json").read_text())["skipped"][0] == [
+        "a/bad.jpg",
+        "the file is empty",
+    ]
     assert {name: part.class_counts for name, part in records.splits.items()} == survey.counts
     assert sum(path.stat().st_size for path in shards("out")) == survey.expected_bytes
 
@@ -134,13 +192,22 @@ def test_records_keep_their_splits_unless_shares_are_given(records):
 
 def test_sources_merge_by_class_name(records):
     merged = wb.convert([records, class_tree("more", roses=5, asters=5)], "out")
-    assert merged.class_counts == {"daisy": 12, "dandelion": 12, "roses": 17, "sunflowers": 12, "tulips": 12, "asters": 5}
+    assert merged.class_counts == {
+        "daisy": 12,
+        "dandelion": 12,
+        "roses": 17,
+        "sunflowers": 12,
+        "tulips": 12,
+        "asters": 5,
+    }
     assert all(example.filename.startswith(example.class_name) for example in merged)
 
 
 def test_records_with_boxes_are_copied_whole():
     corners = {f"object/{key}": [0.5] for key in ("xmin", "ymin", "xmax", "ymax")}
-    path = tf_write("train.record", [{"image": encoded(photo(n)), "object/label": [n + 1], **corners} for n in range(3)])
+    path = tf_write(
+        "train.record", [{"image": encoded(photo(n)), "object/label": [n + 1], **corners} for n in range(3)]
+    )
     copy = wb.convert(path, "out")
     assert sorted((e.label, e.class_name, len(e.boxes)) for e in copy) == [([n], str(n), 1) for n in (1, 2, 3)]
     with pytest.raises(wb.WorkbenchError, match="only be copied whole"):
@@ -189,7 +256,15 @@ def test_a_data_set_can_be_moved(records):
     assert wb.open_records("moved").verify() == []
 
 
-@pytest.mark.parametrize("options", [{}, {"layout": "simple"}, {"layout": "simple", "encoding": "raw", "size": 8}, {"layout": "simple", "encoding": "raw"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"layout": "simple"},
+        {"layout": "simple", "encoding": "raw", "size": 8},
+        {"layout": "simple", "encoding": "raw"},
+    ],
+)
 def test_tensorflow_datasets_reads_the_output(flowers, options):
     import tensorflow_datasets as tfds
 

@@ -29,7 +29,9 @@ def pause(progress):
         print("paused", flush=True)
         sys.stdin.read()
 wb.convert("new", "out", overwrite=True, progress=pause)"""
-    process = subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    )
     assert process.stdout.readline() == b"paused\n"
     return process
 
@@ -53,7 +55,8 @@ def test_a_killed_conversion_leaves_the_older_one(older, stage, name):
 
 @pytest.mark.parametrize(("renames", "count"), [(1, 4), (2, 20)])
 def test_a_kill_in_the_middle_of_the_swap_loses_nothing(older, renames, count):
-    result = python(f"""
+    result = python(
+        f"""
 import os, pathlib, workbench as wb
 rename, done = pathlib.Path.rename, []
 def rename_then_die(self, target):
@@ -61,7 +64,9 @@ def rename_then_die(self, target):
     if len(done) == {renames}:
         os.kill(os.getpid(), 9)
 pathlib.Path.rename = rename_then_die
-wb.convert("new", "out", overwrite=True)""", check=False)
+wb.convert("new", "out", overwrite=True)""",
+        check=False,
+    )
     assert result.returncode == -9
     assert len(wb.open_records("out")) == count
     assert_a_rerun_works()
@@ -77,11 +82,14 @@ def test_a_second_writer_is_refused(older):
 
 
 def test_a_disk_that_takes_no_more_is_explained(older):
-    result = python("""
+    result = python(
+        """
 import resource, sys
 from workbench.cli import main
 resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
-sys.exit(main(["convert", "new", "out", "--overwrite"]))""", check=False)
+sys.exit(main(["convert", "new", "out", "--overwrite"]))""",
+        check=False,
+    )
     assert result.returncode == 1 and "free disk space" in result.stderr and "Traceback" not in result.stderr
     assert contents("out") == older
     assert_a_rerun_works()

@@ -3,14 +3,13 @@
 import base64
 import gzip
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import workbench as wb
-from tests.helpers import REAL_DATA, distance, encoded, make_tree, photo, tf_feature, tf_write
+from tests.helpers import encoded, make_tree, photo, tf_feature, tf_write
 from workbench.backend import tf
 
 PICTURES = [photo(n, 24, 40) for n in range(12)]
@@ -71,7 +70,11 @@ def test_compression_is_known_by_content(compression):
 
 
 def test_a_first_record_whose_length_spells_gzip():
-    row = next(r for n in range(35_500, 35_615) if len(r := tf.train.Example(features={"feature": {"x": tf_feature(bytes(n))}}).SerializeToString()) == 35_615)
+    row = next(
+        r
+        for n in range(35_500, 35_615)
+        if len(r := tf.train.Example(features={"feature": {"x": tf_feature(bytes(n))}}).SerializeToString()) == 35_615
+    )
     path = tf_write("data", [row])
     assert path.read_bytes()[:2] == b"\x1f\x8b"
     assert len(wb.open_records(path)) == 1
@@ -101,9 +104,17 @@ def test_labels_map_to_class_indices(label, names, stored):
     [
         ("labels.txt", "ant\r\nbée\r\ncat's\r\n".encode("cp1252")),
         ("labels.txt", "3:cat's\n1:ant\n2:bée\n".encode("utf-16")),
-        ("map.pbtxt", """item { id: 1 name: 'ant' }\nitem {\n name: "/m/0" id: 2 display_name: "bée" }\nitem { id: 3 name: 'cat\\'s' }""".encode()),
+        (
+            "map.pbtxt",
+            """item { id: 1 name: 'ant' }
+            item { name: "/m/0" id: 2 display_name: "bée" }
+            item { id: 3 name: 'cat\\'s' }""".encode(),
+        ),
         ("label.labels.txt", "ant\nbée\ncat's\n".encode()),
-        ("features.json", json.dumps({"content": {"label": {"content": {"names": ["ant", "bée", "cat's"]}}}}).encode()),
+        (
+            "features.json",
+            json.dumps({"content": {"label": {"content": {"names": ["ant", "bée", "cat's"]}}}}).encode(),
+        ),
     ],
 )
 def test_class_names_come_from_files_beside_the_records(name, content):
@@ -116,7 +127,11 @@ def test_class_names_come_from_files_beside_the_records(name, content):
 def test_splits_come_from_file_or_folder_names():
     for path in ("a/cats_eval.rec", "a/cats-TRAIN-1", "a/val.gz", "b/train/0.rec", "b/test/0.rec"):
         labelled(path)
-    assert {name: part[0].index for name, part in wb.open_records("a").splits.items()} == {"train": 0, "validation": 12, "test": 24}
+    assert {name: part[0].index for name, part in wb.open_records("a").splits.items()} == {
+        "train": 0,
+        "validation": 12,
+        "test": 24,
+    }
     assert list(wb.open_records("b").splits) == ["train", "test"]
 
 
@@ -124,7 +139,12 @@ def test_boxes_and_masks_are_read_and_drawn():
     mask = Image.fromarray(np.repeat([[0] * 20 + [2] * 20], 24, 0).astype(np.uint8), "P")
     mask.putpalette([0, 0, 0, 1, 1, 1, 200, 9, 9])
     corners = {f"image/object/bbox/{k}": [v] for k, v in {"xmin": 4.0, "ymin": 6.0, "xmax": 10.0, "ymax": 18.0}.items()}
-    row = {"image/encoded": encoded(PICTURES[0], "PNG"), "image/segmentation/class/encoded": encoded(mask, "PNG"), "image/object/class/label": [5], "image/object/class/text": ["cat"]}
+    row = {
+        "image/encoded": encoded(PICTURES[0], "PNG"),
+        "image/segmentation/class/encoded": encoded(mask, "PNG"),
+        "image/object/class/label": [5],
+        "image/object/class/text": ["cat"],
+    }
     example = wb.open_records(tf_write("data", [row | corners]))[0]
     assert example.boxes == [(0.1, 0.25, 0.25, 0.75, "cat")]
     np.testing.assert_array_equal(example.mask, mask)
@@ -139,7 +159,10 @@ def test_of_several_pictures_the_user_picks():
 
 
 def test_records_without_pictures_show_their_features():
-    sequence = tf.train.SequenceExample(context={"feature": {"title": tf_feature("<i>")}}, feature_lists={"feature_list": {"notes": {"feature": [tf_feature([1, 2]), tf_feature([3])]}}})
+    sequence = tf.train.SequenceExample(
+        context={"feature": {"title": tf_feature("<i>")}},
+        feature_lists={"feature_list": {"notes": {"feature": [tf_feature([1, 2]), tf_feature([3])]}}},
+    )
     noise = {"embedding": np.random.default_rng(0).normal(size=1024)}
     records = wb.open_records(tf_write("data", [sequence.SerializeToString(), noise, b"\xff plain bytes"]))
     assert records[0].features == {"title": [b"<i>"], "notes": [[1, 2], [3]]}
@@ -177,8 +200,14 @@ def test_real_records_read_as_expected(real_data, subtests):
     for expected in json.loads((real_data / "records/expected.json").read_text()):
         with subtests.test(expected["path"]):
             records = wb.open_records(real_data / "records" / expected["path"])
-            assert (len(records), records.layout.image_key, records.layout.label_key) == (expected["records"], expected["image_key"], expected["label_key"])
-            assert [example.label for example in records[:10]] == (expected["first_labels"] or [None] * len(records[:10]))
+            assert (len(records), records.layout.image_key, records.layout.label_key) == (
+                expected["records"],
+                expected["image_key"],
+                expected["label_key"],
+            )
+            assert [example.label for example in records[:10]] == (
+                expected["first_labels"] or [None] * len(records[:10])
+            )
             assert records.verify() == []
             if expected["image_key"]:
                 assert list(records[0].image.shape) == (expected["shape"] or [*records[0].image.shape[:2], 3])

@@ -1,20 +1,18 @@
 """Random access, the cached index, and damage."""
 
 import gzip
-import json
 import os
 import shutil
 import struct
 import warnings
 from pathlib import Path
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
-from tests.helpers import contents, encoded, photo, shards, tf_read, tf_write
+from tests.helpers import encoded, photo, shards, tf_read, tf_write
 from workbench.records import framing
 
 ROWS = [{"image": encoded(photo(n, 8, 8), "PNG"), "label": n % 4, "filename": f"P{n}.png"} for n in range(100)]
@@ -75,7 +73,11 @@ def test_one_flipped_bit_costs_one_record(inside, reason):
     Path("data").write_bytes(flipped(data, offsets(data)[11] + inside))
     records = open_damaged("data")
     (damage,) = records.verify()
-    assert (damage.path.name, damage.record, damage.offset) == ("data", 11, offsets(data)[11]) and reason in damage.reason
+    assert (damage.path.name, damage.record, damage.offset) == (
+        "data",
+        11,
+        offsets(data)[11],
+    ) and reason in damage.reason
     with pytest.raises(wb.WorkbenchError, match="data, record 11"):
         wb.convert(records, "out")
     assert len(wb.convert(records, "out", skip_bad=True).skipped) == 1
@@ -89,7 +91,9 @@ def test_a_damaged_first_header_or_missing_bytes_cost_one_record_each():
     assert [e.filename for e in open_damaged("data")] == [f"P{n}.png" for n in range(100) if n not in (0, 50)]
 
 
-@pytest.mark.parametrize(("extra", "reason"), [(0, "manifest lists 50 records"), (5, "5 stray bytes"), (30, "bytes short")])
+@pytest.mark.parametrize(
+    ("extra", "reason"), [(0, "manifest lists 50 records"), (5, "5 stray bytes"), (30, "bytes short")]
+)
 def test_a_cut_shard_is_caught(records, extra, reason):
     shard = shards(shutil.copytree(records.path, "copy"))[0]
     end = offsets(shard.read_bytes())[20]
@@ -121,7 +125,12 @@ def test_silent_rot_is_caught_on_reading(records):
         assert len(list(rotten)) == 59
     assert [fault.record for fault in rotten.verify()] == [0]
     saved = wb.convert(rotten, "out", skip_bad=True)
-    assert (len(saved), len(saved.skipped), saved.layout.label_key, saved.layout.text_key) == (59, 1, "image/class/label", "image/class/text")
+    assert (len(saved), len(saved.skipped), saved.layout.label_key, saved.layout.text_key) == (
+        59,
+        1,
+        "image/class/label",
+        "image/class/text",
+    )
     assert (saved.path / "features.json").exists()
 
 
@@ -134,7 +143,9 @@ def test_a_spoilt_index_is_not_believed(records):
 @pytest.mark.parametrize("compress", [bytes, gzip.compress])
 def test_a_huge_length_is_refused_before_it_is_read(compress):
     length = struct.pack("<Q", 1 << 40)
-    Path("data").write_bytes(compress(tf_write("data", ROWS[:2]).read_bytes() + length + framing._checksum(length) + bytes(40 << 20)))
+    Path("data").write_bytes(
+        compress(tf_write("data", ROWS[:2]).read_bytes() + length + framing._checksum(length) + bytes(40 << 20))
+    )
     records = open_damaged("data")
     assert len(records) == 2 and "past the limit of 1,073,741,824" in records.verify()[0].reason
     if compress is not bytes:

@@ -6,7 +6,10 @@ from tests.helpers import make_tree, photo, shards, tf_read
 
 
 def binary(pictures, labels, planes=True):
-    return b"".join(bytes(label) + (p.transpose(2, 0, 1) if planes else p).tobytes() for p, label in zip(pictures, labels, strict=True))
+    return b"".join(
+        bytes(label) + (p.transpose(2, 0, 1) if planes else p).tobytes()
+        for p, label in zip(pictures, labels, strict=True)
+    )
 
 
 def by_picture(records):
@@ -25,11 +28,15 @@ def test_the_shape_is_guessed_and_the_pixels_are_exact(shape, label_bytes, plane
     assert by_picture(wb.convert(source, "out")) == {p.tobytes(): n % 3 for n, p in enumerate(pictures)}
 
 
-@pytest.mark.parametrize("layout, encoding", [("simple", "keep"), ("simple", "raw"), ("simple", "png"), ("imagenet", "keep")])
+@pytest.mark.parametrize(
+    "layout, encoding", [("simple", "keep"), ("simple", "raw"), ("simple", "png"), ("imagenet", "keep")]
+)
 def test_lossless_encodings_give_the_pixels_back(layout, encoding):
     pictures, labels = [photo(n, 10, 14) for n in range(6)], [0, 127, 128, 255, 0, 128]
     make_tree(".", {"a.bin": binary(pictures, [[label] for label in labels])})
-    records = wb.convert(wb.CifarBin("a.bin", shape=(10, 14, 3), channels_first=True), "out", layout=layout, encoding=encoding)
+    records = wb.convert(
+        wb.CifarBin("a.bin", shape=(10, 14, 3), channels_first=True), "out", layout=layout, encoding=encoding
+    )
     assert by_picture(records) == {p.tobytes(): label for p, label in zip(pictures, labels, strict=True)}
     if (layout, encoding) == ("simple", "keep"):
         expected = {(p.transpose(2, 0, 1).tobytes(), label) for p, label in zip(pictures, labels, strict=True)}
@@ -38,12 +45,23 @@ def test_lossless_encodings_give_the_pixels_back(layout, encoding):
 
 def test_cifar_10_as_published():
     names = ["data_batch_1.bin", "data_batch_2.bin", "test_batch.bin"]
-    tree = {name: binary([photo(10 * i + n, 32, 32) for n in range(4)], [[0], [1], [1], [2]]) for i, name in enumerate(names)}
-    make_tree("cifar/cifar-10-batches-bin", tree | {"batches.meta.txt": b"airplane\nautomobile\nbird\n\n", "readme.html": b"<p>"})
-    assert wb.survey("cifar").counts == {"train": {"airplane": 2, "automobile": 4, "bird": 2}, "test": {"airplane": 1, "automobile": 2, "bird": 1}}
+    tree = {
+        name: binary([photo(10 * i + n, 32, 32) for n in range(4)], [[0], [1], [1], [2]])
+        for i, name in enumerate(names)
+    }
+    make_tree(
+        "cifar/cifar-10-batches-bin",
+        tree | {"batches.meta.txt": b"airplane\nautomobile\nbird\n\n", "readme.html": b"<p>"},
+    )
+    assert wb.survey("cifar").counts == {
+        "train": {"airplane": 2, "automobile": 4, "bird": 2},
+        "test": {"airplane": 1, "automobile": 2, "bird": 1},
+    }
 
 
-@pytest.mark.parametrize(("label_index", "counts"), [(-1, {"apple": 2, "bear": 2, "crab": 4}), (0, {"fruit": 2, "animals": 6})])
+@pytest.mark.parametrize(
+    ("label_index", "counts"), [(-1, {"apple": 2, "bear": 2, "crab": 4}), (0, {"fruit": 2, "animals": 6})]
+)
 def test_cifar_100_as_published(label_index, counts):
     data = binary([photo(n, 32, 32) for n in range(4)], [[0, 0], [1, 1], [1, 2], [1, 2]])
     names = {"coarse_label_names.txt": b"fruit\nanimals\n", "fine_label_names.txt": b"apple\nbear\ncrab\n"}
@@ -52,7 +70,13 @@ def test_cifar_100_as_published(label_index, counts):
 
 
 def test_without_label_bytes_each_file_is_a_class():
-    make_tree("in", {f"{name}.bin": binary([photo(n + 9 * len(name), 16, 16) for n in range(5)], [[]] * 5) for name in ("cats", "horses")})
+    make_tree(
+        "in",
+        {
+            f"{name}.bin": binary([photo(n + 9 * len(name), 16, 16) for n in range(5)], [[]] * 5)
+            for name in ("cats", "horses")
+        },
+    )
     source = wb.CifarBin("in")
     assert (source.shape, source.label_bytes) == ((16, 16, 3), 0)
     assert wb.convert(source, "out").class_counts == {"cats": 5, "horses": 5}

@@ -13,7 +13,11 @@ def found(root="in", **options):
 
 def test_nested_folders_belong_to_their_class():
     make_tree("in", ["cats/2019/a.jpg", "cats/b.jpg", "dogs/x/y/c.jpg"])
-    assert {name: label for name, (_, label) in found().items()} == {"cats/2019/a.jpg": "cats", "cats/b.jpg": "cats", "dogs/x/y/c.jpg": "dogs"}
+    assert {name: label for name, (_, label) in found().items()} == {
+        "cats/2019/a.jpg": "cats",
+        "cats/b.jpg": "cats",
+        "dogs/x/y/c.jpg": "dogs",
+    }
 
 
 @pytest.mark.parametrize(
@@ -27,7 +31,9 @@ def test_nested_folders_belong_to_their_class():
 )
 def test_ready_made_splits_are_kept(splits):
     make_tree("in", [f"{folder}/{label}/1.jpg" for folder in splits for label in "ab"])
-    assert found(train_size=0.5) == {f"{folder}/{label}/1.jpg": (split, label) for folder, split in splits.items() for label in "ab"}
+    assert found(train_size=0.5) == {
+        f"{folder}/{label}/1.jpg": (split, label) for folder, split in splits.items() for label in "ab"
+    }
 
 
 def test_a_class_called_train_is_a_class():
@@ -43,11 +49,22 @@ def test_a_lone_train_folder_beside_unlabelled_pictures_is_split():
 
 
 def test_litter_is_ignored_at_any_depth_and_counted():
-    litter = [".ipynb_checkpoints/x.jpg", "__MACOSX/top/a/._1.jpg", "top/a/._1.jpg", "top/b/.ipynb_checkpoints/1.jpg"]
+    litter = [
+        ".ipynb_checkpoints/x.jpg",
+        "__MACOSX/top/a/._1.jpg",
+        "top/a/._1.jpg",
+        "top/b/.ipynb_checkpoints/1.jpg",
+    ]
     make_tree("in", ["top/a/1.jpg", "top/b/1.jpg", *litter])
     make_tree("in", {"top/LICENSE.txt": b"BM is no bitmap", "top/a/Thumbs.db": b"\xd0\xcf"})
     survey = wb.survey("in")
-    assert (survey.class_names, survey.written, survey.bad, len(survey.ignored), survey.found) == (["a", "b"], 2, [], 6, 8)
+    assert (survey.class_names, survey.written, survey.bad, len(survey.ignored), survey.found) == (
+        ["a", "b"],
+        2,
+        [],
+        6,
+        8,
+    )
 
 
 def test_one_numbering_serves_all_splits():
@@ -73,7 +90,12 @@ def test_a_name_that_is_not_utf8_converts():
 def test_links_are_followed_but_not_in_circles(tmp_path):
     class_tree("in", a=1)
     class_tree("elsewhere", b=2)
-    for link, target in (("in/b", "elsewhere/b"), ("in/a/loop", "in"), ("in/a/up", "."), ("in/a/gone.jpg", "nothing")):
+    for link, target in (
+        ("in/b", "elsewhere/b"),
+        ("in/a/loop", "in"),
+        ("in/a/up", "."),
+        ("in/a/gone.jpg", "nothing"),
+    ):
         os.symlink(tmp_path / target, link)
     survey = wb.survey("in", train_size=1)
     assert survey.counts == {"train": {"a": 1, "b": 2}}
@@ -82,7 +104,11 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
 
 @pytest.mark.parametrize(
     ("tree", "message"),
-    [({}, "no file or folder in"), ({"notes.md": b"hello"}, "no pictures in in"), (["1.jpg"], "not in class folders")],
+    [
+        ({}, "no file or folder in"),
+        ({"notes.md": b"hello"}, "no pictures in in"),
+        (["1.jpg"], "not in class folders"),
+    ],
 )
 def test_mistakes_are_explained(tree, message):
     make_tree("in", tree)

@@ -10,7 +10,9 @@ EXPECTED = {f"images/{name}.jpg": label for name, label in LABELS.items()}
 
 
 def lines(pattern, header=""):
-    return header + "".join(pattern.format(name=name, label=label, n=n) + "\n" for n, (name, label) in enumerate(LABELS.items()))
+    return header + "".join(
+        pattern.format(name=name, label=label, n=n) + "\n" for n, (name, label) in enumerate(LABELS.items())
+    )
 
 
 PLAIN = lines("images/{name}.jpg,{label}", "file,label\n")
@@ -54,7 +56,11 @@ def test_tables_as_people_save_them(form):
 def test_a_split_column_is_found_and_kept():
     make_tree("set", ["1.jpg", "2.jpg", "3.jpg"])
     Path("set/t.csv").write_text("1.jpg,Train,x\n2.jpg,VAL,y\n3.jpg,test,x\n")
-    assert wb.survey("set/t.csv").counts == {"train": {"x": 1, "y": 0}, "validation": {"x": 0, "y": 1}, "test": {"x": 1, "y": 0}}
+    assert wb.survey("set/t.csv").counts == {
+        "train": {"x": 1, "y": 0},
+        "validation": {"x": 0, "y": 1},
+        "test": {"x": 1, "y": 0},
+    }
 
 
 def test_an_ambiguous_label_is_refused_until_it_is_named():
@@ -66,7 +72,10 @@ def test_an_ambiguous_label_is_refused_until_it_is_named():
 
 def test_every_faulty_row_is_named_with_its_line():
     table = "file,label\ngone.jpg,a\np1.jpg,a\np2.jpg,\np3.jpg,a\np4.jpg,red,large\n"
-    with pytest.raises(wb.WorkbenchError, match=r"(?s)3 bad.*gone.jpg \(line 2.*no such.*line 4.*no label.*line 6.*more than 2"):
+    with pytest.raises(
+        wb.WorkbenchError,
+        match=r"(?s)3 bad.*gone.jpg \(line 2.*no such.*line 4.*no label.*line 6.*more than 2",
+    ):
         labelled(table)
 
 

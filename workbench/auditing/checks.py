@@ -29,11 +29,23 @@ def audit(records: RecordsLike, *, progress: Watcher = None) -> Findings:
     low-quality, imbalance and class-order. Each lists its examples by `index`."""
     records = as_records(records, progress)
     has_pictures = records.layout.image_key is not None
-    prints, faults = _fingerprints(records, progress) if has_pictures else (np.zeros(len(records), fingerprints.PRINT), {})
+    prints, faults = (
+        _fingerprints(records, progress) if has_pictures else (np.zeros(len(records), fingerprints.PRINT), {})
+    )
     checks = _Checks(records, records.indices, records._class_indices(), prints)
-    damage = [Finding("undecodable", f"{fault}. Save the rest with wb.convert(…, skip_bad=True).") for fault in records._store.damage]
+    damage = [
+        Finding("undecodable", f"{fault}. Save the rest with wb.convert(…, skip_bad=True).")
+        for fault in records._store.damage
+    ]
     return Findings(
-        [*damage, *checks.undecodable(faults), *checks.copies(), *checks.low_quality(), *checks.imbalance(), *checks.class_order()]
+        [
+            *damage,
+            *checks.undecodable(faults),
+            *checks.copies(),
+            *checks.low_quality(),
+            *checks.imbalance(),
+            *checks.class_order(),
+        ]
     )
 
 
@@ -48,7 +60,10 @@ def _fingerprints(records: Records, progress: Watcher) -> tuple[NDArray[np.void]
                 faults[position] = str(error)
         return len(positions)
 
-    with stage(progress, "Auditing", len(records)) as advance, ordered_map(take, chunks(len(records), 32)) as counts:
+    with (
+        stage(progress, "Auditing", len(records)) as advance,
+        ordered_map(take, chunks(len(records), 32)) as counts,
+    ):
         for count in counts:
             advance(count)
     return prints, dict(sorted(faults.items()))
@@ -65,7 +80,11 @@ class _Checks:
 
     def undecodable(self, faults: dict[int, str]) -> Iterator[Finding]:
         for position, reason in faults.items():
-            yield self._finding("undecodable", f"Record {self._names([position])} has no picture: {reason}. Drop it.", [position])
+            yield self._finding(
+                "undecodable",
+                f"Record {self._names([position])} has no picture: {reason}. Drop it.",
+                [position],
+            )
 
     def copies(self) -> Iterator[Finding]:
         split_of = np.zeros(len(self.indices), np.int8)
@@ -73,8 +92,12 @@ class _Checks:
             split_of[np.isin(self.indices, part.indices)] = number
         for group in self._groups():
             is_exact = len(set(self.prints["digest"][group])) == 1
-            same = f"Records {self._names(group)} are the same picture" + ("" if is_exact else ", resized or saved again")
-            yield self._finding("duplicate" if is_exact else "near-duplicate", f"{same}. Keep one, and drop the rest.", group)
+            same = f"Records {self._names(group)} are the same picture" + (
+                "" if is_exact else ", resized or saved again"
+            )
+            yield self._finding(
+                "duplicate" if is_exact else "near-duplicate", f"{same}. Keep one, and drop the rest.", group
+            )
             if len(labels := sorted(set(self.classes[group]) - {-1})) > 1:
                 names = listed(self.records.class_names[label] for label in labels)
                 yield self._finding("label-conflict", f"{same}, labelled {names}. Drop the wrong one.", group)
@@ -96,7 +119,8 @@ class _Checks:
             ("blurred", prints["sharpness"] < min(BLURRED, typical["sharpness"] / 3)),
         ):
             if len(found := np.flatnonzero(is_poor & left)):
-                message = f"{counted(len(found), f'{word} picture')}: {self._names(found)}. Drop what shows nothing of its class."
+                which = f"{counted(len(found), f'{word} picture')}: {self._names(found)}"
+                message = f"{which}. Drop what shows nothing of its class."
                 yield self._finding("low-quality", message, found)
             left &= ~is_poor
 
@@ -110,14 +134,19 @@ class _Checks:
                 f"{common!r} has {counts[common]:,} records and {rare!r} only {counts[rare]:,}. Add pictures, "
                 "or train with balance_classes=True and go by balanced accuracy."
             )
-            yield self._finding("imbalance", message, np.flatnonzero(self.classes == self.records.class_names.index(rare)))
+            yield self._finding(
+                "imbalance", message, np.flatnonzero(self.classes == self.records.class_names.index(rare))
+            )
 
     def class_order(self) -> Iterator[Finding]:
         for name, part in (self.records.splits or {"data set": self.records}).items():
             classes = part._class_indices()
             shares = np.unique(classes, return_counts=True)[1] / max(1, len(classes))
             # How often the class changes from one record to the next, against a fair shuffle.
-            expected, changes = (1 - (shares**2).sum()) * (len(classes) - 1), np.count_nonzero(np.diff(classes))
+            expected, changes = (
+                (1 - (shares**2).sum()) * (len(classes) - 1),
+                np.count_nonzero(np.diff(classes)),
+            )
             if changes < min(expected / 2, expected - 3 * np.sqrt(max(0, expected))):
                 message = (
                     f"The {name} records are grouped by class, which a shuffle buffer cannot mend. The workbench's "
@@ -152,7 +181,9 @@ class _Checks:
 
     def _names(self, positions: Sequence[int] | NDArray) -> str:
         filenames = self.records._store.filenames
-        names = [f"{index} ({filenames[index]})" if filenames[index] else str(index) for index in self.indices[positions[:4]]]
+        names = [
+            f"{index} ({filenames[index]})" if filenames[index] else str(index) for index in self.indices[positions[:4]]
+        ]
         return ", ".join(names) + f" and {len(positions) - 4:,} more" * (len(positions) > 4)
 
     def _finding(self, kind: str, message: str, positions: Sequence[int] | NDArray) -> Finding:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import cv2
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
 from workbench import pictures
@@ -41,7 +40,7 @@ def fingerprint(picture: Picture) -> tuple[object, ...]:
     # The strongest edge, not the average: a sharp flower on a soft background is a good photo.
     edge = cv2.norm(cv2.Laplacian(grey, cv2.CV_16S), cv2.NORM_INF)
     return (
-        xxhash.xxh3_64_intdigest(picture),
+        pictures.digest(picture),
         np.rint(terms * (127 / max(np.abs(terms).max(), 1e-6))),
         min(height, width),
         np.partition(small, -10, axis=None)[-10],
@@ -61,7 +60,10 @@ def look_alikes(terms: NDArray[np.int8]) -> Iterator[tuple[int, int]]:
     for _ in range(_TABLES):
         planes = random.standard_normal((_TERMS, _BITS)).astype(np.float32)
         blocks = np.array_split(terms, len(terms) // 10_000 + 1)
-        order = np.argsort(np.concatenate([(block @ planes > 0) @ (1 << np.arange(_BITS)) for block in blocks]), kind="stable")
+        order = np.argsort(
+            np.concatenate([(block @ planes > 0) @ (1 << np.arange(_BITS)) for block in blocks]),
+            kind="stable",
+        )
         ordered, norms = terms[order], lengths[order]
         for gap in range(1, _NEIGHBOURS + 1):
             products = np.einsum("ij,ij->i", ordered[gap:], ordered[:-gap], dtype=np.float32)
@@ -76,7 +78,11 @@ def is_same_photo(first: Picture, second: Picture) -> bool:
     """The closer look: at the smaller one's size, hardly any detail differs."""
     side = min(48, *pictures.size_of(first), *pictures.size_of(second))
     one, other = (
-        cv2.resize(pictures.with_channels(pictures.thumbnail(picture, 4 * side), 3).astype(np.float32), (side, side), interpolation=cv2.INTER_AREA)
+        cv2.resize(
+            pictures.with_channels(pictures.thumbnail(picture, 4 * side), 3).astype(np.float32),
+            (side, side),
+            interpolation=cv2.INTER_AREA,
+        )
         for picture in (first, second)
     )
     difference, spread = np.abs(one - other).mean(axis=2), float(one.std())

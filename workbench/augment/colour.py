@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import cv2
 import numpy as np
 
 from workbench import pictures, rawpixels
-from workbench.augment.step import Image, Params, Ranged, Shape, Step, chance, fractions, setting, uniform
+from workbench.augment.step import CHANCE, Image, Params, Ranged, Shape, Step, fractions, setting, uniform
 from workbench.errors import WorkbenchError
 
 LUMA = np.array([0.299, 0.587, 0.114])
@@ -140,7 +140,7 @@ class Cutout(Step):
     """Set a rectangle to zero. Its sides are `fraction` of the picture's."""
 
     fraction: float = setting(0.3, 0, 1, unit="of the side")
-    p: float = chance(0.5)
+    p: float = field(default=0.5, kw_only=True, metadata=CHANCE)
 
     def draw(self, seed: int, shape: Shape) -> Params:
         height, width = round(self.fraction * shape[0]), round(self.fraction * shape[1])
@@ -202,8 +202,8 @@ class Normalize(Fixed):
             raise WorkbenchError(f"{self!r} needs one number or three, for mean and for std.")
 
     def for_channels(self, channels: int) -> tuple[list[float], list[float]]:
-        mean, std = (np.resize(v, 3).tolist() if channels == 3 else [np.mean(v)] for v in (self.mean, self.std))
-        return mean, std
+        means, stds = (np.resize(values, 3) for values in (self.mean, self.std))
+        return (means.tolist(), stds.tolist()) if channels == 3 else ([means.mean()], [stds.mean()])
 
     def apply(self, image: Image, params: Params) -> Image:
         means, stds = self.for_channels(image.shape[2])
@@ -214,7 +214,7 @@ def _scaled(image: Image, factors: Sequence[float], offsets: Sequence[float]) ->
     """Channel by channel, in one pass. NumPy is many times slower over a last axis of three."""
     matrix = np.zeros((len(factors), len(factors) + 1), np.float32)
     matrix.flat[:: len(factors) + 2], matrix[:, -1] = factors, offsets
-    return np.asarray(cv2.transform(image, matrix)).reshape(image.shape)
+    return np.asarray(cv2.transform(image, matrix), np.float32).reshape(image.shape)
 
 
 def _saturated(image: Image, factor: float) -> Image:

@@ -1,10 +1,10 @@
 """Steps that move pixels. Sizes are in pixels: one side, or (height, width)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
-from workbench.augment.step import Params, Ranged, Shape, Step, chance, fractions, setting, uniform
+from workbench.augment.step import CHANCE, Params, Ranged, Shape, Step, fractions, setting, uniform
 from workbench.augment.warping import GeometricStep, Placement, about_centre
 from workbench.errors import MAX_SIDE, check_size
 
@@ -77,7 +77,10 @@ class RandomCrop(CenterCrop):
 
     def draw(self, seed: int, shape: Shape) -> Params:
         (height, width), (down, across) = self._cut(shape), fractions(seed, 2)
-        return {"top": int(down * (int(shape[0] - height) + 1)), "left": int(across * (int(shape[1] - width) + 1))}
+        return {
+            "top": int(down * (int(shape[0] - height) + 1)),
+            "left": int(across * (int(shape[1] - width) + 1)),
+        }
 
     def place(self, params: Params, shape: Shape) -> Placement:
         return self._window(params["top"], params["left"], *self._cut(shape))
@@ -139,7 +142,9 @@ class Pad(GeometricStep):
     is_certain: ClassVar[bool] = True
 
     def place(self, params: Params, shape: Shape) -> Placement:
-        return Placement((1, 0, self.pixels, 0, 1, self.pixels), (shape[0] + 2 * self.pixels, shape[1] + 2 * self.pixels))
+        return Placement(
+            (1, 0, self.pixels, 0, 1, self.pixels), (shape[0] + 2 * self.pixels, shape[1] + 2 * self.pixels)
+        )
 
     def describe(self, params: Params) -> str:
         return ""
@@ -150,7 +155,7 @@ class Flip(GeometricStep):
     """Mirror half of the pictures: "horizontal" swaps left and right, "vertical" top and bottom."""
 
     direction: str = setting("horizontal", choices=("horizontal", "vertical"))
-    p: float = chance(0.5)
+    p: float = field(default=0.5, kw_only=True, metadata=CHANCE)
 
     def place(self, params: Params, shape: Shape) -> Placement:
         across = -1 if self.direction == "horizontal" else 1
@@ -234,4 +239,7 @@ class Shift(GeometricStep):
         return [self._by(-1, -1, shape), self._by(1, 1, shape)]
 
     def _by(self, right: float, down: float, shape: Shape) -> Params:
-        return {"right": round(right * self.fraction * shape[1]), "down": round(down * self.fraction * shape[0])}
+        return {
+            "right": round(right * self.fraction * shape[1]),
+            "down": round(down * self.fraction * shape[0]),
+        }

@@ -79,18 +79,38 @@ class Recipe:
     def strong(cls, size: int = 224) -> Self:
         """For long runs that overfit."""
         moves = [geometry.Rotate(20), geometry.RandomResizedCrop(size, 0.25), geometry.Flip()]
-        jitter = [colour.Brightness(0.2), colour.Contrast(0.6, 1.4), colour.Saturation(0.6, 1.4), colour.Hue(10)]
+        jitter = [
+            colour.Brightness(0.2),
+            colour.Contrast(0.6, 1.4),
+            colour.Saturation(0.6, 1.4),
+            colour.Hue(10),
+        ]
         return cls([*moves, *jitter, colour.Blur(size / 150, p=0.2), colour.Clip(), colour.Cutout(0.3)])
 
     @classmethod
     def characters(cls, size: int = 28) -> Self:
         """For digits and letters: no flips, since b is not d."""
-        return cls([geometry.Resize(size, "pad"), geometry.Rotate(10), geometry.Zoom(0.9, 1.1), geometry.Shear(10), geometry.Shift(0.08)])
+        return cls(
+            [
+                geometry.Resize(size, "pad"),
+                geometry.Rotate(10),
+                geometry.Zoom(0.9, 1.1),
+                geometry.Shear(10),
+                geometry.Shift(0.08),
+            ]
+        )
 
     @classmethod
     def cifar(cls, size: int = 32) -> Self:
         """Pad by an eighth, crop and flip, as most CIFAR results do."""
-        return cls([geometry.Resize(size, "crop"), geometry.Pad(size // 8), geometry.RandomCrop(size), geometry.Flip()])
+        return cls(
+            [
+                geometry.Resize(size, "crop"),
+                geometry.Pad(size // 8),
+                geometry.RandomCrop(size),
+                geometry.Flip(),
+            ]
+        )
 
     def for_evaluation(self) -> "Recipe":
         """The matching recipe with nothing random in it."""
@@ -245,7 +265,9 @@ def is_custom(step: Step) -> bool:
 
 def check_recipe(recipe: object) -> None:
     if not isinstance(recipe, Recipe):
-        raise WorkbenchError(f"{recipe!r} is not a recipe. Give wb.Recipe([...]) or a preset such as wb.Recipe.light(224).")
+        raise WorkbenchError(
+            f"{recipe!r} is not a recipe. Give wb.Recipe([...]) or a preset such as wb.Recipe.light(224)."
+        )
 
 
 def _checked(steps: Iterable[Step]) -> tuple[Step, ...]:
@@ -254,6 +276,8 @@ def _checked(steps: Iterable[Step]) -> tuple[Step, ...]:
         raise WorkbenchError(f"A recipe takes a list of steps, not {steps!r}. Put it in brackets.")
     for step in checked:
         if not isinstance(step, Step):
-            way_out = f"Call it: {step.__name__}()" if isinstance(step, type) else "Wrap a function or layer in aug.Apply"
+            way_out = (
+                f"Call it: {step.__name__}()" if isinstance(step, type) else "Wrap a function or layer in aug.Apply"
+            )
             raise WorkbenchError(f"{step!r} is not a step. {way_out}.")
     return checked

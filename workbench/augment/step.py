@@ -15,6 +15,7 @@ from workbench.errors import WorkbenchError, check_choice, check_number
 Image = NDArray[np.float32]  # height × width × channels
 Params = dict[str, Any]
 Shape = tuple[int, ...]
+CHANCE = {"limits": (0, 1), "slider": (0, 1)}  # the metadata of `p`
 
 
 def setting(
@@ -25,7 +26,6 @@ def setting(
     unit: str = "",
     choices: Sequence[str] = (),
     slider: tuple[float, float] | None = None,
-    kw_only: bool = False,
 ) -> Any:
     """A step's field with its limits, which are checked and give the panel its control.
 
@@ -33,11 +33,7 @@ def setting(
     """
     limits = None if low is None or high is None else (low, high)
     metadata = {"limits": limits, "unit": unit, "choices": tuple(choices), "slider": slider or limits}
-    return field(default=default, metadata=metadata, kw_only=kw_only)
-
-
-def chance(default: float = 1.0) -> Any:
-    return setting(default, 0, 1, kw_only=True)
+    return field(default=default, metadata=metadata)
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,7 +43,7 @@ class Step(ABC):
     Subclass it as a frozen dataclass. `p` is the chance that it acts on a picture.
     """
 
-    p: float = chance()
+    p: float = field(default=1.0, kw_only=True, metadata=CHANCE)
     enabled: bool = field(default=True, kw_only=True)
 
     is_certain: ClassVar[bool] = False  # it sets the size or the scale, so it cannot have a chance
@@ -77,7 +73,10 @@ class Step(ABC):
 
     def describe(self, params: Params) -> str:
         """What was drawn, in a few words."""
-        drawn = (f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value!s:.20}" for key, value in params.items())
+        drawn = (
+            f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value!s:.20}"
+            for key, value in params.items()
+        )
         return " ".join([type(self).__name__, *drawn])
 
     def extremes(self, shape: Shape) -> list[Params]:
@@ -91,7 +90,7 @@ class Step(ABC):
         return (self,) if self.p == 1 and not self.draw(0, (32, 32, 3)) else ()
 
     def __repr__(self) -> str:
-        own = sorted(fields(self), key=lambda one: one.kw_only)
+        own = sorted(fields(self), key=lambda one: bool(one.kw_only))
         shown = [one for one in own if not one.kw_only or getattr(self, one.name) != one.default]
         return f"{type(self).__name__}({', '.join(f'{one.name}={getattr(self, one.name)!r}' for one in shown)})"
 

@@ -78,7 +78,7 @@ def warp(source: Callable[[int], NDArray], shape: Shape, placements: Sequence[Pl
         if placement.uncovers:  # what an earlier step cut away must not come back
             frame = placements[number - 1].size if number else shape[:2]
             if (inside := _inside(frame, combined(placements[number:]), size)) is not None:
-                result = cv2.copyTo(result, inside)
+                result = np.asarray(cv2.copyTo(result, inside), np.float32)
     return result.reshape(*size, -1)
 
 

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +27,8 @@ OFTEN = 0.1  # of the pictures
 ZOOM_GAP = 1.25  # times
 
 
-class _Trial(NamedTuple):
+@dataclass(frozen=True)
+class _Trial:
     index: int
     image: Image
     drawn: list[Drawn]
@@ -40,19 +40,30 @@ def lint(records: RecordsLike, recipe: Recipe, *, count: int = COUNT, seed: int 
     return Findings(findings(part, Loader(part), recipe, count, seed, False))
 
 
-def findings(part: Records, loader: Loader, recipe: Recipe, count: int, seed: int, progress: Watcher) -> Iterator[Finding]:
+def findings(
+    part: Records, loader: Loader, recipe: Recipe, count: int, seed: int, progress: Watcher
+) -> Iterator[Finding]:
     check_recipe(recipe)
     check_seed(seed)
     check_number("count", count, 1, whole=True)
     indices = part.indices[epoch_order(len(part), seed, 0)[:count]].tolist()
     # Standardizing hides a washed-out picture's numbers, but does not bring its detail back.
-    end = next((n for n, step in enumerate(recipe) if step.enabled and isinstance(step, aug.Standardize | aug.Normalize)), len(recipe))
+    end = next(
+        (n for n, step in enumerate(recipe) if step.enabled and isinstance(step, aug.Standardize | aug.Normalize)),
+        len(recipe),
+    )
     with stage(progress, "Checking the recipe", len(indices)) as advance:
         linter = _Linter(loader, recipe, seed, [])
         for index in indices:
             linter.trials.append(_Trial(index, *loader.run(recipe[:end], index, seed, 0)))
             advance()
-        checks = [linter.no_effect(), linter.out_of_range(end), linter.washed_out(end), linter.crop_too_large(), linter.zoom_mismatch()]
+        checks = [
+            linter.no_effect(),
+            linter.out_of_range(end),
+            linter.washed_out(end),
+            linter.crop_too_large(),
+            linter.zoom_mismatch(),
+        ]
         for check in checks:
             advance(0)
             yield from check
@@ -92,13 +103,19 @@ class _Linter:
             later = [one for one in self.recipe[n + 1 :] if one.enabled]
             if step.p and any(self._changes(always[: n + 1], n, trial.index) for trial in self.trials[:12]):
                 cancels = any(isinstance(one, aug.Standardize) for one in later)
-                why = "Standardize cancels it. Put a Clip between them, or remove it" if cancels else "a later step undoes it. Reorder or remove it"
+                why = (
+                    "Standardize cancels it. Put a Clip between them, or remove it"
+                    if cancels
+                    else "a later step undoes it. Reorder or remove it"
+                )
             else:
                 why = "with these settings and pictures it changes nothing. Widen its settings, or remove it"
             yield Finding("no-effect", f"{type(step).__name__} (step {n + 1}) has no effect: {why}.")
 
     def out_of_range(self, end: int) -> Iterator[Finding]:
-        shares = {trial.index: np.mean((trial.image < -INVISIBLE) | (trial.image > 1 + INVISIBLE)) for trial in self.trials}
+        shares = {
+            trial.index: np.mean((trial.image < -INVISIBLE) | (trial.image > 1 + INVISIBLE)) for trial in self.trials
+        }
         if broken := [trial.index for trial in self.trials if not np.isfinite(trial.image).all()]:
             yield Finding("out-of-range", "The recipe gives NaN or infinite values. Look at it step by step.", broken)
         elif end == len(self.recipe) and (worst := [index for index, share in shares.items() if share > OUTSIDE]):
@@ -112,18 +129,20 @@ class _Linter:
     def washed_out(self, end: int) -> Iterator[Finding]:
         if any(step.enabled and isinstance(step, aug.Clip) for step in self.recipe[end:]):
             name = type(self.recipe[end]).__name__
-            yield Finding("washed-out", f"A Clip after {name} turns all below the mean to black. Move it ahead of {name}.")
+            yield Finding(
+                "washed-out",
+                f"A Clip after {name} turns all below the mean to black. Move it ahead of {name}.",
+            )
         recipe = self.recipe[:end]
         plain = {n: None for n, step in enumerate(recipe) if not isinstance(step, aug.GeometricStep | aug.Cutout)}
+        # Values out of range lose nothing if they are rescaled unclipped.
+        is_clipped = end == len(self.recipe) or any(step.enabled and isinstance(step, aug.Clip) for step in recipe)
         washed = []
-        for index, image, _ in self.trials:
+        for index, image in ((trial.index, trial.image) for trial in self.trials):
             before = self.loader.run(recipe, index, self.seed, 0, dict(plain))[0][::2, ::2]
             after = image[::2, ::2]
-            if any(step.enabled and isinstance(step, aug.Clip) for step in recipe) or end == len(self.recipe):
-                stuck = np.mean((after <= 0) | (after >= 1)) - np.mean((before <= 0.1) | (before >= 0.9))
-            else:
-                stuck = 0  # values out of range lose nothing if they are rescaled unclipped
-            if stuck > SATURATED or _contrast(after) < FLATTENED * _contrast(before):
+            stuck = np.mean((after <= 0) | (after >= 1)) - np.mean((before <= 0.1) | (before >= 0.9))
+            if (is_clipped and stuck > SATURATED) or _contrast(after) < FLATTENED * _contrast(before):
                 washed.append(index)
         if len(washed) >= OFTEN * len(self.trials):
             message = (
@@ -134,13 +153,14 @@ class _Linter:
 
     def crop_too_large(self) -> Iterator[Finding]:
         for n, step in enumerate(self.recipe[: len(self.trials[0].drawn)]):
-            if step.enabled and isinstance(step, aug.CenterCrop):
-                if small := [trial.index for trial in self.trials if step.enlargement(trial.drawn[n].shape) > 1]:
-                    message = (
-                        f"{type(step).__name__} (step {n + 1}) is larger than {self._some(small)}, which are "
-                        "enlarged first. Crop less, or put a Resize ahead of it."
-                    )
-                    yield Finding("crop-too-large", message, small)
+            if not (step.enabled and isinstance(step, aug.CenterCrop)):
+                continue
+            if small := [trial.index for trial in self.trials if step.enlargement(trial.drawn[n].shape) > 1]:
+                message = (
+                    f"{type(step).__name__} (step {n + 1}) is larger than {self._some(small)}, which are "
+                    "enlarged first. Crop less, or put a Resize ahead of it."
+                )
+                yield Finding("crop-too-large", message, small)
 
     def zoom_mismatch(self) -> Iterator[Finding]:
         twin, ratios = self.recipe.for_evaluation(), {}
@@ -157,7 +177,8 @@ class _Linter:
             yield Finding("zoom-mismatch", message, sorted(ratios, key=lambda index: -abs(ratios[index]))[:8])
 
     def _changes(self, recipe: Recipe, n: int, index: int) -> bool:
-        with_it, without = (self.loader.run(recipe, index, self.seed, 0, forced)[0] for forced in (None, {n: None}))
+        with_it = self.loader.run(recipe, index, self.seed, 0)[0]
+        without = self.loader.run(recipe, index, self.seed, 0, {n: None})[0]
         return with_it.shape != without.shape or not np.abs(with_it - without).max() < INVISIBLE
 
     def _some(self, indices: list[int]) -> str:
@@ -170,4 +191,6 @@ def _contrast(image: Image) -> float:
 
 def _scale(drawn: list[Drawn]) -> float:
     moves = [(step, params, shape) for step, params, shape in drawn if params is not None]
-    return scale_of(combined([step.place(params, shape) for step, params, shape in moves if isinstance(step, aug.GeometricStep)]))
+    return scale_of(
+        combined([step.place(params, shape) for step, params, shape in moves if isinstance(step, aug.GeometricStep)])
+    )

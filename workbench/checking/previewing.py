@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -24,7 +23,8 @@ VIEWS = ("batch", "draws", "steps", "extremes", "evaluation")
 _ABOVE, _BELOW = (255, 0, 255), (0, 255, 255)  # marks for values out of range
 
 
-class _Request(NamedTuple):
+@dataclass(frozen=True)
+class _Request:
     """One tile to make."""
 
     recipe: Recipe
@@ -61,7 +61,9 @@ class Preview:
         low, high = min(image.min() for image in self.images), max(image.max() for image in self.images)
         legend = f"Values run from {low:.2f} to {high:.2f}."
         if any(self._ranges):
-            legend += " Rescaled pictures share one scale: Normalize is undone, and Standardize is shown from -2.5 to 2.5."
+            legend += (
+                " Rescaled pictures share one scale: Normalize is undone, and Standardize is shown from -2.5 to 2.5."
+            )
         return legend + " Magenta marks values above 1, and cyan those below 0." * self._marks
 
     def _tiles(self) -> list[tuple[Pixels, str]]:
@@ -102,7 +104,15 @@ def preview(
 
 
 def make_preview(
-    part: Records, loader: Loader, recipe: Recipe, count: int, seed: int, epoch: int, view: str, position: int, mark_range: bool
+    part: Records,
+    loader: Loader,
+    recipe: Recipe,
+    count: int,
+    seed: int,
+    epoch: int,
+    view: str,
+    position: int,
+    mark_range: bool,
 ) -> Preview:
     check_recipe(recipe)
     check_seed(seed)
@@ -120,7 +130,11 @@ def make_preview(
         requests = [_Request(one, index, epoch, title) for index in order[: max(1, count // 2)] for one, title in pair]
     elif view == "steps":
         requests = [_Request(Recipe(), order[0], epoch, "original")]
-        requests += [_Request(recipe[: n + 1], order[0], epoch, f"{n + 1}. {type(step).__name__}") for n, step in enumerate(recipe) if step.enabled]
+        requests += [
+            _Request(recipe[: n + 1], order[0], epoch, f"{n + 1}. {type(step).__name__}")
+            for n, step in enumerate(recipe)
+            if step.enabled
+        ]
     else:
         requests = _extremes(loader, recipe, order[0], seed, epoch)
 
@@ -129,8 +143,16 @@ def make_preview(
     examples = [Example(part._store, request.index) for request in requests]
     captions = []
     for request, example, drawn in zip(requests, examples, draws, strict=True):
-        told = drawn[-1:] if view == "steps" else [drawn[n] for n in list(request.forced)[-1:]] if request.forced else drawn
-        words = ", ".join(filter(None, map(str, told))) or "not this time" * (view == "steps" and bool(told) and told[0].params is None)
+        told = (
+            drawn[-1:]
+            if view == "steps"
+            else [drawn[n] for n in list(request.forced)[-1:]]
+            if request.forced
+            else drawn
+        )
+        words = ", ".join(filter(None, map(str, told))) or "not this time" * (
+            view == "steps" and bool(told) and told[0].params is None
+        )
         captions.append(f"{request.title or example.class_name or 'no label'}\n{words}".strip())
     return Preview(
         np.stack(images) if len({image.shape for image in images}) == 1 else list(images),
@@ -147,7 +169,9 @@ def make_preview(
 def _extremes(loader: Loader, recipe: Recipe, index: int, seed: int, epoch: int) -> list[_Request]:
     """Each random step at its limits, while the others rest or keep their draw."""
     is_random = [step.enabled and step.for_evaluation() != (step,) for step in recipe]
-    resting: dict[int, Params | None] = {n: None for n, step in enumerate(recipe) if is_random[n] and not step.is_certain}
+    resting: dict[int, Params | None] = {
+        n: None for n, step in enumerate(recipe) if is_random[n] and not step.is_certain
+    }
     requests = [_Request(recipe, index, epoch, "at rest", resting)]
     for n, (step, _, shape) in enumerate(loader.run(recipe, index, seed, epoch, resting)[1]):
         others = {m: None for m in resting if m != n}

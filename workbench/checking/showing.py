@@ -31,7 +31,8 @@ class ShownBatch:
         broken = "" if all(np.isfinite(image).all() for image in self.images) else " Some are NaN or infinite."
         return (
             f"{len(self.images)} pictures of {' × '.join(map(str, first.shape))}, {first.dtype}. Values run from "
-            f"{self.range[0]:.4g} to {self.range[1]:.4g}; {black:.4g} is shown as black and {white:.4g} as white.{broken}"
+            f"{self.range[0]:.4g} to {self.range[1]:.4g}; "
+            f"{black:.4g} is shown as black and {white:.4g} as white.{broken}"
         )
 
     def _repr_html_(self) -> str:
@@ -39,7 +40,9 @@ class ShownBatch:
 
     def _tiles(self) -> list[tuple[Pixels, str]]:
         scale = rawpixels.usual_range(*self.range)
-        return [(rawpixels.to_pixels(image, *scale), label) for image, label in zip(self.images, self.labels, strict=True)]
+        return [
+            (rawpixels.to_pixels(image, *scale), label) for image, label in zip(self.images, self.labels, strict=True)
+        ]
 
 
 def show_batch(dataset: Any, *, count: int = 16, class_names: Sequence[str] | None = None) -> ShownBatch:
@@ -50,7 +53,9 @@ def show_batch(dataset: Any, *, count: int = 16, class_names: Sequence[str] | No
     """
     check_number("count", count, 1, whole=True)
     names = getattr(dataset, "class_names", None) if class_names is None else class_names
-    is_one_batch = isinstance(dataset, tuple | Mapping) or hasattr(dataset, "shape") or not isinstance(dataset, Iterable)
+    is_one_batch = (
+        isinstance(dataset, tuple | Mapping) or hasattr(dataset, "shape") or not isinstance(dataset, Iterable)
+    )
     if isinstance(dataset, list) and len(dataset) == 2 and np.ndim(_leaves(dataset[1])[0][1]) < 2:
         is_one_batch = True  # [images, labels], as PyTorch's loader gives
     pairs = (pair for batch in ([dataset] if is_one_batch else dataset) for pair in _examples(batch))
@@ -78,14 +83,22 @@ def _examples(batch: Any) -> Iterator[tuple[NDArray, Any]]:
         raise WorkbenchError(f"There is no picture in this batch, only {found}. Decode the pictures first.")
     _, images = max(sized, key=lambda leaf: (leaf[1].ndim > 2, not re.search("mask|label|seg", leaf[0]), leaf[1].size))
     others = [(key, array) for key, array in leaves if array is not images and array.ndim <= 2]
-    labels = max(others, key=lambda leaf: (bool(re.search(r"label|class|target|/y$", leaf[0])), "text" not in leaf[0]), default=("", None))[1]
+    labels = max(
+        others,
+        key=lambda leaf: (bool(re.search(r"label|class|target|/y$", leaf[0])), "text" not in leaf[0]),
+        default=("", None),
+    )[1]
     if images.dtype.kind in "bV":  # truth values, or bfloat16
         images = images.astype(np.float32)
 
-    has_row_each = labels is not None and labels.shape[:1] == images.shape[:1] and (labels.ndim == 2 or not _is_one_hot(labels))
+    has_row_each = (
+        labels is not None and labels.shape[:1] == images.shape[:1] and (labels.ndim == 2 or not _is_one_hot(labels))
+    )
     if images.ndim == 2 and (side := math.isqrt(images.shape[1])) ** 2 == images.shape[1] != images.shape[0]:
         images = images.reshape(-1, side, side, 1)  # flattened, as MNIST often is
-    if images.ndim == 2 or (images.ndim == 3 and (images.shape[2] in _CHANNELS or (images.shape[0] in _CHANNELS and not has_row_each))):
+    if images.ndim == 2 or (
+        images.ndim == 3 and (images.shape[2] in _CHANNELS or (images.shape[0] in _CHANNELS and not has_row_each))
+    ):
         images, labels = images[None], None if labels is None else labels[None]
     for number, image in enumerate(images):
         image = np.atleast_3d(image)

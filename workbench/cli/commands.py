@@ -32,7 +32,12 @@ def lab(passed_on: list[str], folder: str = "workbench-lessons", copy_only: bool
 
 
 def convert(
-    sources: list[str], out: str, survey: bool = False, beam: bool = False, passed_on: Sequence[str] = (), **options: Any
+    sources: list[str],
+    out: str,
+    survey: bool = False,
+    beam: bool = False,
+    passed_on: Sequence[str] = (),
+    **options: Any,
 ) -> None:
     from workbench.sources.recognition import kind_of
 
@@ -56,7 +61,12 @@ def convert(
 
 
 def inspect(
-    paths: list[str], verify: bool = False, audit: bool = False, as_json: bool = False, grid: str = "", **options: Any
+    paths: list[str],
+    verify: bool = False,
+    audit: bool = False,
+    as_json: bool = False,
+    grid: str = "",
+    **options: Any,
 ) -> bool:
     records = _records(paths, options)
     damage = records.verify() if verify else records._store.damage
@@ -121,7 +131,13 @@ def doctor() -> bool:
 
 def classic(script: str, **options: Any) -> None:
     if script == "folders":
-        written = dict(zip((options["train_output"], options["eval_output"]), wb.classic.convert_folders(**options), strict=True))
+        written = dict(
+            zip(
+                (options["train_output"], options["eval_output"]),
+                wb.classic.convert_folders(**options),
+                strict=True,
+            )
+        )
     elif script == "raw":
         written = {options["path"]: wb.classic.write_tfrecord(**options)}
     else:
@@ -133,7 +149,9 @@ def with_flags(message: str) -> str:
     """Spell the options in a message as the command line takes them."""
     message = message.replace("shape=(height, width, channels)", "shape=HxWxC")
     return re.sub(
-        rf"(?<= )({_FLAGS})=(True)?", lambda match: f"--{match[1].replace('_', '-')}{'' if match[2] else '='}", message
+        rf"(?<= )({_FLAGS})=(True)?",
+        lambda match: f"--{match[1].replace('_', '-')}{'' if match[2] else '='}",
+        message,
     )
 
 
@@ -151,7 +169,9 @@ def _class_names(options: dict[str, Any]) -> dict[str, Any]:
 def _table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
     lines = [list(map(str, row)) for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "" if len(lines) < 2 else "\n" + "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return (
+        "" if len(lines) < 2 else "\n" + "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    )
 
 
 def _print(*lines: object) -> None:

@@ -7,6 +7,7 @@ so a retried or doubled bundle does no harm.
 import io
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -81,12 +82,10 @@ def _write_shard(name: str, spools: Path) -> None:
 def _attempt(item: object, function: Callable[..., None], *shared: Any) -> None:
     if not shared[-1].is_dir():
         raise WorkbenchError(f"This worker cannot see {shared[-1]}. Mount the output at the same path on every worker.")
-    for attempts_left in reversed(range(ATTEMPTS)):
-        try:
+    for _ in range(ATTEMPTS - 1):
+        with suppress(OSError, WorkbenchError):
             return function(item, *shared)
-        except (OSError, WorkbenchError):
-            if not attempts_left:
-                raise
+    return function(item, *shared)
 
 
 def _run(function: Callable[..., None], work: list[Any], shared: tuple[Any, ...], options: Sequence[str]) -> None:

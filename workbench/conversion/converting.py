@@ -82,7 +82,9 @@ def convert(
     folder, sources = files.local_path(out), as_sources(source, progress)
     for one in sources:
         if isinstance(one, Records) and any(folder.resolve() == s.path.resolve().parent for s in one._store.shards):
-            raise WorkbenchError(f"{folder} is the source itself, and records are never changed in place. Choose another folder.")
+            raise WorkbenchError(
+                f"{folder} is the source itself, and records are never changed in place. Choose another folder."
+            )
     task = settings.task(sources)
     if beam_options is not None:
         from workbench.conversion import beam
@@ -96,8 +98,10 @@ def convert(
             prepared = beam.prepare_all(task, spools, beam_options, progress)
         bad, plans = bad_items(task, prepared), settings.plan(task, prepared)
         if not plans:
-            raise refuse(bad, "No sound picture is left.") if bad else WorkbenchError(
-                "The source has no records to convert. Choose another."
+            raise (
+                refuse(bad, "No sound picture is left.")
+                if bad
+                else WorkbenchError("The source has no records to convert. Choose another.")
             )
         if bad and not skip_bad:
             raise refuse(bad, "Mend or remove them, or leave them out with skip_bad=True.")
@@ -151,7 +155,10 @@ def _describe(
 
 def _layout_of(task: Task, prepared: Prepared) -> Layout:
     rows, reader = prepared.rows[prepared.rows["length"] > 0], task.listing.reader
-    layout = replace(layouts.IMAGENET if task.layout == "imagenet" else layouts.SIMPLE, channels=int(rows["channels"].max()))
+    layout = replace(
+        layouts.IMAGENET if task.layout == "imagenet" else layouts.SIMPLE,
+        channels=int(rows["channels"].max()),
+    )
     if task.keeps_bytes and isinstance(reader, BinReader):
         return replace(layout, dtype="uint8", shape=reader.reading.shape, channels_first=reader.reading.channels_first)
     if task.storage.encoding != "raw":

@@ -53,7 +53,7 @@ def assign_splits(
 ) -> NDArray[np.int8]:
     """Give each UNSPLIT item a split, class by class. Copies of one picture stay together."""
     splits, random = ready.copy(), np.random.RandomState([seed, 1])
-    _, classes = np.unique(classes, return_inverse=True)
+    classes = np.unique(classes, return_inverse=True)[1].astype(np.int32)
     sizes = np.bincount(classes[ready == UNSPLIT], minlength=classes.max(initial=0) + 1)
     room = np.array([quotas(int(size), shares) for size in sizes])
 
@@ -74,7 +74,11 @@ def assign_splits(
 
 
 def plan_shards(
-    items: NDArray[np.int64], splits: NDArray[np.int8], sizes: NDArray[np.int64], shards: int | None, seed: int
+    items: NDArray[np.int64],
+    splits: NDArray[np.int8],
+    sizes: NDArray[np.int64],
+    shards: int | None,
+    seed: int,
 ) -> list[ShardPlan]:
     """Shuffle the items into shards. `shards` is for the largest split; the others get fewer in proportion."""
     order, plans = shuffled(len(items), seed), []

@@ -54,7 +54,9 @@ def _check_replaceable(out: Path, overwrite: bool) -> list[str]:
     own = Manifest.load(out).file_names() if (out / manifest.NAME).is_file() else set()
     litter = [name for name in os.listdir(out) if files.is_litter(name)]
     present = [path.relative_to(out) for path in (*out.iterdir(), *out.glob("index/*"))]
-    if foreign := sorted(p.as_posix() for p in present if p.as_posix() not in {*own, *litter} and p.name != ".DS_Store"):
+    if foreign := sorted(
+        p.as_posix() for p in present if p.as_posix() not in {*own, *litter} and p.name != ".DS_Store"
+    ):
         raise WorkbenchError(
             f"{out} holds files that the workbench did not write: {listed(foreign, 3)}. "
             "Choose another folder, or move them out."

@@ -82,7 +82,9 @@ class Settings:
         if copying:
             self._check_copying(sources, [decision for share in decisions for decision in share])
         shares = iter(decisions)
-        listing = merged([self._list(source, next(shares) if isinstance(source, Records) else [], copying) for source in sources])
+        listing = merged(
+            [self._list(source, next(shares) if isinstance(source, Records) else [], copying) for source in sources]
+        )
         if self.class_names is not None:
             listing = _named(listing, naming.given_names(self.class_names))
         return Task(listing, self.storage, "copied" if copying else self.layout, range(len(listing.class_names)))
@@ -90,7 +92,9 @@ class Settings:
     def plan(self, task: Task, prepared: Prepared) -> list[planning.ShardPlan]:
         sound: NDArray[np.int64] = np.flatnonzero(prepared.rows["length"])
         listing, rows = task.listing, prepared.rows[sound]
-        splits = planning.assign_splits(listing.classes[sound], listing.splits[sound], rows["digest"], self.shares, self.seed)
+        splits = planning.assign_splits(
+            listing.classes[sound], listing.splits[sound], rows["digest"], self.shares, self.seed
+        )
         return planning.plan_shards(sound, splits, rows["length"].astype(np.int64), self.shards, self.seed)
 
     def _list(self, source: Source | Records, decisions: list[Decision], copying: bool) -> Listing:

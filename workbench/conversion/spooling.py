@@ -26,7 +26,15 @@ from workbench.sources.listing import Listing
 
 # What is remembered of each item: 33 bytes. A length of 0 marks a bad one.
 ROW = np.dtype(
-    [("digest", "u8"), ("offset", "i8"), ("length", "u4"), ("spool", "u4"), ("height", "u4"), ("width", "u4"), ("channels", "u1")]
+    [
+        ("digest", "u8"),
+        ("offset", "i8"),
+        ("length", "u4"),
+        ("spool", "u4"),
+        ("height", "u4"),
+        ("width", "u4"),
+        ("channels", "u1"),
+    ]
 )
 _BLOCK = 2 << 20  # bytes that are handled at a time
 _OPEN_SPOOLS = 100
@@ -111,7 +119,10 @@ class Task:
         spooled, end = np.empty(len(rows) * (size + _MOST_AROUND), np.uint8), 0
         for number in np.unique(classes).tolist():
             black, white = (
-                np.frombuffer(framing.frame(examples.serialize({"image": shade * size, "label": self.labels[number]})), np.uint8)
+                np.frombuffer(
+                    framing.frame(examples.serialize({"image": shade * size, "label": self.labels[number]})),
+                    np.uint8,
+                )
                 for shade in (b"\0", b"\xff")
             )
             members, start = np.flatnonzero(classes == number), int(np.argmax(black != white))

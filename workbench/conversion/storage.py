@@ -1,13 +1,12 @@
 """How one picture is sized and encoded for storing. Prediction takes new photos the same way."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from workbench import pictures
-from workbench.errors import WorkbenchError, check_choice, check_number
+from workbench.errors import check_choice
 from workbench.pictures import Picture, Pixels
 
 FITS = ("crop", "pad", "stretch")

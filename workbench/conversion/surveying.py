@@ -59,7 +59,9 @@ class Survey:
     def _problems_html(self) -> str:
         parts = []
         if self.sizes:
-            low, high = (" × ".join(map(str, pick(self.sizes, key=np.prod))) for pick in (min, max))
+            low, high = (
+                " × ".join(map(str, pick(self.sizes, key=lambda size: size[0] * size[1]))) for pick in (min, max)
+            )
             spread = f"all {low}" if len(self.sizes) == 1 else f"from {low} to {high}"
             parts.append(markup.paragraph(f"Picture sizes (height × width): {spread}", muted=True))
         if self.bad:
@@ -103,7 +105,10 @@ def summarize(task: Task, prepared: Prepared, plans: list[planning.ShardPlan]) -
         duplicates.append(names)
         kind, advice = "duplicate", "They stay in one split. Keep one of them."
         if len(set(split_of[group])) > 1:
-            kind, advice = "split-leak", "They lie in different splits, which inflates accuracy. Keep one of them."
+            kind, advice = (
+                "split-leak",
+                "They lie in different splits, which inflates accuracy. Keep one of them.",
+            )
         if len(set(listing.classes[group])) > 1:
             kind, advice = "label-conflict", "They have different labels. Keep the right one."
             conflicts.append(names)

@@ -16,7 +16,10 @@ def write_metadata(folder: Path, listed: Manifest) -> None:
         layout.image_key: _image(listed),
         layout.label_key: _feature("class_label_feature.ClassLabel", classLabel={"numClasses": len(listed.labels)}),
         **{key: _feature("text_feature.Text", text={}) for key in (layout.text_key, layout.filename_key) if key},
-        **{key: _tensor("int64", []) for key in (("image/height", "image/width") if layout.text_key else layout.size_keys)},
+        **{
+            key: _tensor("int64", [])
+            for key in (("image/height", "image/width") if layout.text_key else layout.size_keys)
+        },
     }
     splits = [
         {
@@ -32,7 +35,10 @@ def write_metadata(folder: Path, listed: Manifest) -> None:
     names = "".join(" ".join(name.splitlines()) + "\n" for name in listed.class_names)
     for name, text in (
         ("dataset_info.json", json.dumps(info, indent=1)),
-        ("features.json", json.dumps(_feature("features_dict.FeaturesDict", featuresDict={"features": features}), indent=1)),
+        (
+            "features.json",
+            json.dumps(_feature("features_dict.FeaturesDict", featuresDict={"features": features}), indent=1),
+        ),
         (f"{layout.label_key.replace('/', '.')}.labels.txt", names),
     ):
         (folder / name).write_bytes(text.encode())
@@ -50,7 +56,10 @@ def _image(listed: Manifest) -> dict[str, Any]:
 
 
 def _tensor(dtype: str, dimensions: list[int], encoding: str = "none") -> dict[str, Any]:
-    return _feature("tensor_feature.Tensor", tensor={"shape": {"dimensions": dimensions}, "dtype": dtype, "encoding": encoding})
+    return _feature(
+        "tensor_feature.Tensor",
+        tensor={"shape": {"dimensions": dimensions}, "dtype": dtype, "encoding": encoding},
+    )
 
 
 def _feature(python_class: str, **content: Any) -> dict[str, Any]:

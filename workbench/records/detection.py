@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from workbench import pictures, rawpixels
 from workbench.errors import BadPicture, WorkbenchError, check_choice, listed
@@ -18,11 +17,34 @@ from workbench.records.layouts import Layout, from_base64, stated_shape
 
 DTYPES = ("uint8", "uint16", "int32", "int64", "float16", "float32", "float64")
 
-_PICTURE_WORDS = {"image", "img", "images", "picture", "photo", "pixels", "encoded", "raw", "jpeg", "png", "x"}
+_PICTURE_WORDS = {
+    "image",
+    "img",
+    "images",
+    "picture",
+    "photo",
+    "pixels",
+    "encoded",
+    "raw",
+    "jpeg",
+    "png",
+    "x",
+}
 _MASK_WORDS = {"mask", "masks", "segmentation", "seg", "annotation", "label", "labels"}
 _LABEL_WORDS = {"label": 4, "labels": 4, "class": 2, "classes": 2, "target": 2, "category": 2, "y": 1}
 _SIZE_WORDS = ({"height", "rows", "h"}, {"width", "cols", "columns", "w"})
-_NO_LABEL_WORDS = {"channels", "depth", "format", "colorspace", "split", "size", "shape", "index", "id", "idx"}
+_NO_LABEL_WORDS = {
+    "channels",
+    "depth",
+    "format",
+    "colorspace",
+    "split",
+    "size",
+    "shape",
+    "index",
+    "id",
+    "idx",
+}
 _FILE_WORDS = {"filename", "file", "path", "filepath", "fname"}
 
 
@@ -53,7 +75,7 @@ def detect(samples: Sequence[Features], hints: Hints) -> Detected:
         check_choice("dtype", hints.dtype, DTYPES)
     # The steps of a SequenceExample are only ever shown as a table.
     flat = [{k: v for k, v in sample.items() if v and not isinstance(v[0], list)} for sample in samples]
-    columns = {key: found for key in keys if (found := [sample[key] for sample in flat if key in sample])}
+    columns = {key: column for key in keys if (column := [sample[key] for sample in flat if key in sample])}
 
     found = _find_picture(flat, columns, hints)
     layout = replace(found.layout, box_keys=_box_keys(keys))
@@ -193,9 +215,9 @@ def _dtype_of(rows: Iterable[Any]) -> str:
             sizes = np.abs(values[values != 0].astype(np.float64))
             if dtype == "float32" and not values[::2].any():
                 continue  # the empty halves of whole float64 numbers
-            if len(np.unique(sizes[:100_000])) > 2 or (sizes == 1).all():
-                if sizes.size and sizes.max() < 65_536 and np.median(sizes) > 1e-4 and sizes.min() > 1e-20:
-                    return dtype
+            is_varied = len(np.unique(sizes[:100_000])) > 2 or (sizes.size and (sizes == 1).all())
+            if is_varied and sizes.max() < 65_536 and np.median(sizes) > 1e-4 and sizes.min() > 1e-20:
+                return dtype
     return "uint8"
 
 
@@ -226,8 +248,12 @@ def _filename_key(columns: dict[str, list[list[Any]]]) -> str | None:
         has_suffix = all(re.search(rb"\.[A-Za-z]{3,4}$", values[0]) for values in columns[key])
         return 2 * bool(_words(key) & _FILE_WORDS) + 2 * has_suffix + (key in ("id", "image_id", "image/id"))
 
-    texts = [key for key, column in columns.items() if isinstance(column[0][0], bytes) and all(
-        isinstance(values[0], bytes) and len(values[0]) <= 4096 for values in column)]
+    texts = [
+        key
+        for key, column in columns.items()
+        if isinstance(column[0][0], bytes)
+        and all(isinstance(values[0], bytes) and len(values[0]) <= 4096 for values in column)
+    ]
     return max(filter(score, texts), key=score, default=None)
 
 

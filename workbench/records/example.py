@@ -110,7 +110,7 @@ class Example:
         pixels = pictures.with_channels(pixels, 3).copy()
         height, width = pixels.shape[:2]
         if mask is not None:
-            small = cv2.resize(mask.astype(np.int32), (width, height), interpolation=cv2.INTER_NEAREST)
+            small = cv2.resize(mask.astype(np.int32), (width, height), interpolation=cv2.INTER_NEAREST).astype(int)
             pixels[small > 0] = ((pixels + _MARKS[small % len(_MARKS)]) // 2)[small > 0]
         for number, box in enumerate(boxes):
             left, top, right, bottom = (np.clip(box[:4], 0, 1) * ((width - 1, height - 1) * 2)).astype(int).tolist()

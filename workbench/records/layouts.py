@@ -15,8 +15,8 @@ from PIL import Image
 
 from workbench import pictures, rawpixels
 from workbench.errors import BadPicture
-from workbench.records.examples import Features, as_text
 from workbench.rawpixels import Reading, Shape
+from workbench.records.examples import Features, as_text
 
 Label = int | str
 

@@ -84,7 +84,9 @@ def as_records(records: RecordsLike, progress: Watcher = None) -> Records:
     if isinstance(records, Records):
         return records
     if not isinstance(records, str | os.PathLike | list | tuple):
-        raise WorkbenchError(f"{records!r} is not records. Make some with wb.convert, or open some with wb.open_records.")
+        raise WorkbenchError(
+            f"{records!r} is not records. Make some with wb.convert, or open some with wb.open_records."
+        )
     return open_records(records, progress=progress)
 
 
@@ -201,7 +203,9 @@ def _detect(store: Store, hints: detection.Hints) -> None:
             break
     if store.manifest:  # what the user leaves open is known, and needs no guess
         known = store.layout
-        hints = replace(hints, image_key=hints.image_key or known.image_key, label_key=hints.label_key or known.label_key)
+        hints = replace(
+            hints, image_key=hints.image_key or known.image_key, label_key=hints.label_key or known.label_key
+        )
     found = detection.detect(samples, hints)
     store.layout, store.picture_keys = found.layout, found.picture_keys
     store.guesses += found.guesses

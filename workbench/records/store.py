@@ -72,7 +72,9 @@ class Store:
         elif labels and not is_text and not any(texts.values()):
             names = self._names_from_files(labels)
         self.has_names = names is not None or is_text or any(texts.values())
-        names = names or {label: max(texts[label], key=texts[label].__getitem__, default=str(label)) for label in labels}
+        names = names or {
+            label: max(texts[label], key=texts[label].__getitem__, default=str(label)) for label in labels
+        }
         self.classes = naming.distinct(names)
 
     def verify(self, shards: list[Shard], progress: Watcher) -> list[Damage]:
@@ -125,7 +127,11 @@ class Store:
         return self._column((layout.label_key, layout.text_key), layout.class_of, (None, None), progress)
 
     def _column(
-        self, keys: tuple[str | None, ...], take: Callable[[examples.Features], Any], missing: Any, progress: Watcher
+        self,
+        keys: tuple[str | None, ...],
+        take: Callable[[examples.Features], Any],
+        missing: Any,
+        progress: Watcher,
     ) -> list[Any]:
         def pick(record: bytes | None) -> Any:
             try:

@@ -39,7 +39,11 @@ def _background(random: np.random.RandomState, height: int, width: int) -> NDArr
     patches = (sky + (ground - sky) * blend) * (1 + random.normal(0, 0.05 + 0.15 * blend, (8, 8, 1)))
     canvas = cv2.resize(np.clip(patches, 0, 255).astype(np.uint8), (width, height), interpolation=cv2.INTER_CUBIC)
     for _ in range(random.randint(10, 60)):  # grass
-        x, top, lean = random.randint(width), int(height * random.uniform(0.45, 0.95)), random.randint(-40, 40)
+        x, top, lean = (
+            random.randint(width),
+            int(height * random.uniform(0.45, 0.95)),
+            random.randint(-40, 40),
+        )
         colour = (np.array(_GREEN) * random.uniform(0.5, 1.6)).tolist()
         cv2.line(canvas, (x, height), (x + lean, top), colour, random.randint(1, 4), cv2.LINE_AA)
     return canvas
@@ -47,8 +51,8 @@ def _background(random: np.random.RandomState, height: int, width: int) -> NDArr
 
 def _lit(canvas: NDArray, random: np.random.RandomState) -> Pixels:
     light = random.uniform(0.75, 1.15) * random.uniform(0.82, 1.12, (2, 2, 1)) * random.uniform(0.93, 1.07, 3)
-    light = cv2.resize(light.astype(np.float32), canvas.shape[1::-1])
-    return np.asarray(cv2.multiply(canvas, light, dtype=cv2.CV_8U), np.uint8)
+    spread = cv2.resize(light.astype(np.float32), canvas.shape[1::-1])
+    return np.asarray(cv2.multiply(canvas, spread, dtype=cv2.CV_8U), np.uint8)
 
 
 class _Pen:
@@ -109,7 +113,15 @@ class _Pen:
         spread = self.random.uniform(0.15, 0.42)
         for lean, shade in ((-0.5, 0.65), (0.5, 0.65), (-1, 0.88), (1, 0.88), (0, 1)):
             origin = (0.08 * lean, 0.75)
-            self.petal(lean * spread - math.pi / 2, 1.5, 0.36, np.multiply(colour, shade), tip=0.6, origin=origin, belly=0.8)
+            self.petal(
+                lean * spread - math.pi / 2,
+                1.5,
+                0.36,
+                np.multiply(colour, shade),
+                tip=0.6,
+                origin=origin,
+                belly=0.8,
+            )
 
     def ring(self, count: int, length: float, width: float, colour: ArrayLike, tip: float) -> None:
         start = self.random.uniform(0, math.tau)
@@ -118,8 +130,15 @@ class _Pen:
             self.petal(angle, length * self.random.uniform(0.9, 1.05), width, colour, tip=tip)
 
     def petal(
-        self, angle: float, length: float, width: float, colour: ArrayLike,
-        *, tip: float = 0.9, origin: ArrayLike = (0, 0), belly: float = 1.4,
+        self,
+        angle: float,
+        length: float,
+        width: float,
+        colour: ArrayLike,
+        *,
+        tip: float = 0.9,
+        origin: ArrayLike = (0, 0),
+        belly: float = 1.4,
     ) -> None:
         """A small `tip` is round and a large one pointed. `belly` moves the widest part outwards."""
         cos, sin = math.cos(angle), math.sin(angle)
@@ -137,7 +156,15 @@ class _Pen:
             cv2.circle(self.canvas, point, size, np.array(seed_colour).tolist(), -1, cv2.LINE_AA, 4)
 
     def strokes(self, lines: ArrayLike, colour: ArrayLike, pixels: float) -> None:
-        cv2.polylines(self.canvas, list(self._points(lines)), False, np.array(colour).tolist(), max(1, int(pixels)), cv2.LINE_AA, 4)
+        cv2.polylines(
+            self.canvas,
+            list(self._points(lines)),
+            False,
+            np.array(colour).tolist(),
+            max(1, int(pixels)),
+            cv2.LINE_AA,
+            4,
+        )
 
     def _points(self, points: ArrayLike) -> NDArray[np.int32]:
         """On the canvas, in sixteenths of a pixel."""

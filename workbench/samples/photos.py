@@ -42,9 +42,15 @@ def has_real_flowers() -> bool:
 def flowers(*, progress: Watcher = None) -> Flowers:
     """The real photos if they are in the data folder, and otherwise drawn ones. Never downloads."""
     if has_real_flowers():
-        say(progress, f"Using the real flower photos in {data_folder() / FOLDER}. Their LICENSE.txt names the photographers.")
+        say(
+            progress,
+            f"Using the real flower photos in {data_folder() / FOLDER}. Their LICENSE.txt names the photographers.",
+        )
         return Flowers(data_folder() / FOLDER, is_real=True)
-    say(progress, f"Using drawn flowers, as {data_folder()} has no {FOLDER}. samples.download_flowers() fetches real ones.")
+    say(
+        progress,
+        f"Using drawn flowers, as {data_folder()} has no {FOLDER}. samples.download_flowers() fetches real ones.",
+    )
     return drawn_flowers(progress=progress)
 
 
@@ -82,11 +88,13 @@ def download_flowers(*, url: str = URL, sha256: str = SHA256, progress: Watcher 
     with new_folder(folder) as draft, tempfile.TemporaryFile(dir=draft.parent) as archive:
         digest = hashlib.sha256()
         try:
-            with urllib.request.urlopen(url, timeout=30) as response:
-                with stage(progress, "Downloading flowers", int(response.headers.get("Content-Length", SIZE))) as advance:
-                    while block := response.read(1 << 18):
-                        digest.update(block)
-                        advance(archive.write(block))
+            with (
+                urllib.request.urlopen(url, timeout=30) as response,
+                stage(progress, "Downloading flowers", int(response.headers.get("Content-Length", SIZE))) as advance,
+            ):
+                while block := response.read(1 << 18):
+                    digest.update(block)
+                    advance(archive.write(block))
         except (OSError, HTTPException) as error:
             raise WorkbenchError(
                 f"Could not download {url}: {error}. Fetch it elsewhere and unpack it into {folder.parent}, "
@@ -98,7 +106,12 @@ def download_flowers(*, url: str = URL, sha256: str = SHA256, progress: Watcher 
         with tarfile.open(fileobj=archive) as tar:
             for member in tar:
                 parts = Path(member.name).parts
-                if member.isfile() and parts[0] == FOLDER and ".." not in parts and (content := tar.extractfile(member)):
+                if (
+                    member.isfile()
+                    and parts[0] == FOLDER
+                    and ".." not in parts
+                    and (content := tar.extractfile(member))
+                ):
                     files.write_bytes(draft.joinpath(*parts[1:]), content.read())
     return Flowers(folder, is_real=True)
 

@@ -1,6 +1,7 @@
 """The flowers in other forms, for lessons: as a CIFAR-style binary, and with planted faults."""
 
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -35,7 +36,7 @@ def faulty_flowers(out: files.PathLike) -> Path:
     train = [_photo(listing, name, number) for name in names for number in range(counts[name])]
     validation = [_photo(listing, name, 30 + number) for number in range(4) for name in names]
 
-    def plant(into: list[tuple[Pixels | bytes, str, str]], pixels: Pixels | bytes, name: str, filename: str) -> None:
+    def plant(into: list[Any], pixels: Pixels | bytes, name: str, filename: str) -> None:
         into.insert(max(n for n, one in enumerate(into) if one[1] == name), (pixels, name, f"{name}/{filename}"))
 
     first, second, third = names[:3]
@@ -45,6 +46,7 @@ def faulty_flowers(out: files.PathLike) -> Path:
     plant(validation, _photo(listing, third, 3)[0], third, "seen_before.jpg")
     plant(train, _photo(listing, first, 40)[0] // 16, first, "night.jpg")
     plant(train, np.asarray(cv2.GaussianBlur(_photo(listing, second, 41)[0], (0, 0), 7)), second, "shaky.jpg")
+    plant(train, pictures.thumbnail(_photo(listing, second, 43)[0], 24), second, "icon.jpg")
     plant(train, np.full((200, 200, 3), 255, np.uint8), third, "placeholder.jpg")
     plant(train, pictures.encode(_photo(listing, third, 42)[0], "jpeg")[:2000], third, "half.jpg")
 
@@ -52,7 +54,9 @@ def faulty_flowers(out: files.PathLike) -> Path:
         frames = []
         for picture, name, filename in photos:
             data = picture if isinstance(picture, bytes) else pictures.encode(picture, "jpeg")
-            frames.append(framing.frame(examples.serialize({"photo": data, "class_id": names.index(name), "file": filename})))
+            frames.append(
+                framing.frame(examples.serialize({"photo": data, "class_id": names.index(name), "file": filename}))
+            )
         files.write_bytes(folder / f"{split}.tfrecord", b"".join(frames))
     files.write_bytes(folder / "labels.txt", "".join(f"{name}\n" for name in names).encode())
     return folder

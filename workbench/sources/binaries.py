@@ -75,7 +75,11 @@ class CifarBin(Source):
 
     def __repr__(self) -> str:
         given = [str(path) for path in self._given]
-        options = {"shape": self._shape, "label_bytes": self._label_bytes, "channels_first": self._channels_first}
+        options = {
+            "shape": self._shape,
+            "label_bytes": self._label_bytes,
+            "channels_first": self._channels_first,
+        }
         stated = "".join(f", {key}={value!r}" for key, value in options.items() if value is not None)
         index = f", label_index={self.label_index}" * (self.label_index != -1)
         return f"CifarBin({given if len(given) > 1 else given[0]!r}{stated}{index})"
@@ -99,7 +103,13 @@ class CifarBin(Source):
             class_names = sorted({files.printable(stem) for stem in stems}, key=files.natural)
             labels = np.repeat([class_names.index(files.printable(stem)) for stem in stems], counts)
         notes = [f"Guess: {guess}" for guess in self.guesses]
-        return Listing(reader, class_names, labels.astype(np.int32), np.repeat(splits, counts).astype(np.int8), notes=notes)
+        return Listing(
+            reader,
+            class_names,
+            labels.astype(np.int32),
+            np.repeat(splits, counts).astype(np.int8),
+            notes=notes,
+        )
 
     def _reader(self, reading: Reading) -> "BinReader":
         starts = [0, *accumulate(size // reading.length for size in self._sizes)]
@@ -159,7 +169,8 @@ class CifarBin(Source):
             return sorted(readings, key=lambda reading: not reading.channels_first)  # as in CIFAR
         tried = "; ".join(map(str, sorted(judged, key=lambda reading: judged[reading].roughness)[:5]))
         raise WorkbenchError(
-            f"{self.paths[0]} does not look like pictures in any of {len(judged)} readings, such as: {tried or 'none'}. "
+            f"{self.paths[0]} does not look like pictures in any of {len(judged)} readings, "
+            f"such as: {tried or 'none'}. "
             "Is it compressed, or has it a header? Give shape=(height, width, channels) and label_bytes=."
         )
 
@@ -221,7 +232,9 @@ class BinReader:
 def _bins_in(folder: Path) -> list[Path]:
     """The .bin files in a folder, or in the one folder that an archive unpacked into."""
     with files.explained(f"read {folder}"):
-        entries = sorted((p for p in folder.iterdir() if not files.is_litter(p.name)), key=lambda p: files.natural(p.name))
+        entries = sorted(
+            (p for p in folder.iterdir() if not files.is_litter(p.name)), key=lambda p: files.natural(p.name)
+        )
     if bins := [path for path in entries if path.suffix.lower() == ".bin" and path.is_file()]:
         return bins
     if len(inner := [path for path in entries if path.is_dir() and not path.is_symlink()]) == 1:

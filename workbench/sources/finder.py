@@ -43,7 +43,9 @@ class Finder:
         chosen: list[str | BadPicture] = []
         for some in options:
             if len(some) > 1:  # Kaggle's train/1.jpg and test/1.jpg, beside train.csv
-                named = [found for found in some if set(_folded(found)[:-1]) & set(re.split(r"[\W_]", table_name.casefold()))]
+                named = [
+                    found for found in some if set(_folded(found)[:-1]) & set(re.split(r"[\W_]", table_name.casefold()))
+                ]
                 whole = [found for found in some if hits[posixpath.dirname(found)] >= len(cells)]
                 some = next((fewer for fewer in (named, whole) if len(fewer) == 1), some)
             if len(some) == 1:

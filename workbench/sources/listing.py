@@ -134,7 +134,11 @@ def is_picture_file(path: str) -> bool:
 
 
 def list_files(
-    root: str, items: Sequence[tuple[str, str, str | None]], ignored: list[Skipped], bad: list[Skipped], notes: list[str]
+    root: str,
+    items: Sequence[tuple[str, str, str | None]],
+    ignored: list[Skipped],
+    bad: list[Skipped],
+    notes: list[str],
 ) -> Listing:
     """A listing of (path, class name, split) items."""
     class_names = sorted({name for _, name, _ in items}, key=files.natural)

@@ -60,7 +60,9 @@ def list_records(records: Records, decisions: Sequence[Decision]) -> Listing:
         here = indices == decision.record
         if decision.class_name is None and here.any():
             kept &= ~here
-            ignored.append(Skipped(decision.filename or f"{store.path.name}#{decision.record}", "dropped by a decision"))
+            ignored.append(
+                Skipped(decision.filename or f"{store.path.name}#{decision.record}", "dropped by a decision")
+            )
         elif decision.class_name is not None and here.any():
             class_names += [decision.class_name] * (decision.class_name not in class_names)
             classes[here] = class_names.index(decision.class_name)
@@ -79,9 +81,20 @@ def list_records(records: Records, decisions: Sequence[Decision]) -> Listing:
 def unused_features(records: Records) -> list[str]:
     """A note on the features that a conversion does not carry over."""
     layout = records.layout
-    used = {layout.image_key, layout.label_key, layout.text_key, layout.filename_key, "image/height", "image/width"}
+    used = {
+        layout.image_key,
+        layout.label_key,
+        layout.text_key,
+        layout.filename_key,
+        "image/height",
+        "image/width",
+    }
     first = next(iter(records), None)
-    left = [key for key, values in (first.features if first else {}).items() if values and key not in {*used, *layout.size_keys}]
+    left = [
+        key
+        for key, values in (first.features if first else {}).items()
+        if values and key not in {*used, *layout.size_keys}
+    ]
     return [f"These features of {records.path.name} are not carried over: {listed(left)}."] if left else []
 
 

@@ -3,20 +3,17 @@
 import csv
 import io
 import os
-import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import islice
-from pathlib import Path
 
 from workbench import files, pictures
-from workbench.errors import BadPicture, WorkbenchError, counted, listed
+from workbench.errors import BadPicture, WorkbenchError, listed
 from workbench.records.manifest import Skipped
 from workbench.records.naming import split_names
 from workbench.sources.finder import Finder
-from workbench.sources.listing import Listing, Source, is_picture_file, list_files
+from workbench.sources.listing import Listing, Source, list_files
 
 Column = str | int | None  # a header's text, or a number counted from 0
 Row = tuple[int, list[str]]  # with its line number
@@ -46,7 +43,11 @@ class ImageList(Source):
     ) -> None:
         self.table = files.existing_path(table)
         self.root = None if root is None else files.existing_path(root)
-        self._columns = {"path_column": path_column, "label_column": label_column, "split_column": split_column}
+        self._columns = {
+            "path_column": path_column,
+            "label_column": label_column,
+            "split_column": split_column,
+        }
 
     def __repr__(self) -> str:
         options = {"root": self.root and str(self.root), **self._columns}
@@ -153,7 +154,9 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
             if any(cells := [cell.strip() for cell in row]):
                 yield reader.line_num, cells
     except csv.Error as error:
-        raise WorkbenchError(f"Line {reader.line_num} of the table cannot be read: {error}. Close its quotes.") from error
+        raise WorkbenchError(
+            f"Line {reader.line_num} of the table cannot be read: {error}. Close its quotes."
+        ) from error
 
 
 def _path_columns(rows: Iterator[Row], finder: Finder) -> tuple[int, list[int]]:
@@ -179,7 +182,9 @@ def _split_header(rows: list[Row], path_at: int, finder: Finder) -> tuple[list[s
     header = rows[heads[-1]][1] if heads else [""] * width
     missing = [rows[n] for n in above if not heads or n > heads[-1]]
     # Files that were joined repeat their header.
-    return header, [(line, row + [""] * (len(header) - len(row))) for line, row in missing + rows[first:] if row != header]
+    return header, [
+        (line, row + [""] * (len(header) - len(row))) for line, row in missing + rows[first:] if row != header
+    ]
 
 
 def _shape(cell: str) -> tuple[bool, bool]:

@@ -5,7 +5,6 @@ import platform
 import re
 import shutil
 import subprocess
-
 import tempfile
 from importlib import metadata
 from importlib.util import find_spec

@@ -10,7 +10,7 @@ from workbench.batches import Feed
 from workbench.errors import WorkbenchError
 from workbench.training.options import Options
 
-FINE_TUNING_RATE = 0.025  # of the learning rate
+FINE_TUNING_RATE = 0.01  # of the learning rate
 WARM_UP = 0.1  # of the steps
 
 
@@ -18,7 +18,9 @@ def compile_phase(model: keras.Model, options: Options, is_thawed: bool, steps: 
     """AdamW, with a rate that warms up and then follows a cosine down to zero."""
     total = steps * (options.epochs - options.thaw_epoch if is_thawed else options.thaw_epoch)
     peak, warm = options.learning_rate * (FINE_TUNING_RATE if is_thawed else 1), int(WARM_UP * total)
-    schedule = keras.optimizers.schedules.CosineDecay(peak / 10, total - warm, warmup_target=float(peak), warmup_steps=warm)
+    schedule = keras.optimizers.schedules.CosineDecay(
+        peak / 10, total - warm, warmup_target=float(peak), warmup_steps=warm
+    )
     optimizer = keras.optimizers.AdamW(schedule, weight_decay=0.05)
     optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
     model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"], jit_compile=xla)
@@ -28,7 +30,9 @@ def compile_phase(model: keras.Model, options: Options, is_thawed: bool, steps: 
 class Monitor(keras.callbacks.Callback):
     """Reports every batch, of validation too, so that a raising callback stops the run within one."""
 
-    def __init__(self, train: Feed, options: Options, history: dict[str, list[float]], advance: Callable[..., None]) -> None:
+    def __init__(
+        self, train: Feed, options: Options, history: dict[str, list[float]], advance: Callable[..., None]
+    ) -> None:
         super().__init__()
         self._options, self._history, self._advance = options, history, advance
         self._ready: dict[int, float] = {}  # when the input pipeline finished each batch
@@ -60,7 +64,10 @@ class Monitor(keras.callbacks.Callback):
             )
 
     def report(self, batches: int) -> None:
-        epoch, scores = min(len(self._history["loss"]) + 1, self._options.epochs), self._history["val_accuracy"]
+        epoch, scores = (
+            min(len(self._history["loss"]) + 1, self._options.epochs),
+            self._history["val_accuracy"],
+        )
         self._advance(
             batches,
             text=f"epoch {epoch}/{self._options.epochs}" + (f", validation {scores[-1]:.3f}" if scores else ""),
@@ -87,12 +94,18 @@ def run_epoch(
         variable.assign([(options.seed * 1009 + number) % 2**31, (epoch * 100_003) % 2**31])
     try:
         fitted = model.fit(
-            datasets[0], validation_data=datasets[1], class_weight=weights, callbacks=[monitor], shuffle=False, verbose=0
+            datasets[0],
+            validation_data=datasets[1],
+            class_weight=weights,
+            callbacks=[monitor],
+            shuffle=False,
+            verbose=0,
         )
     except tf.errors.ResourceExhaustedError as error:
         raise WorkbenchError(
             f"The device ran out of memory with batch_size={options.batch_size}. Try "
-            f"batch_size={max(1, options.batch_size // 2)} or smaller pictures, and shut down other notebooks on the GPU."
+            f"batch_size={max(1, options.batch_size // 2)} or smaller pictures, "
+            "and shut down other notebooks on the GPU."
         ) from error
     except tf.errors.OpError as error:
         raise feeds[0].error or feeds[1].error or error from None

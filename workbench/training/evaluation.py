@@ -16,12 +16,17 @@ from workbench.records.shards import PATIENCE
 from workbench.training.prediction import BATCH_SIZE, Classifier
 
 
-class Mistake(NamedTuple):
-    index: int  # type: ignore[assignment]  # as in Example.index
+@dataclass(frozen=True)
+class Mistake:
+    index: int  # as in Example.index
     filename: str | None
     class_name: str
     predicted: str
     probability: float  # of the predicted class
+
+    def __str__(self) -> str:
+        name = self.filename or f"record {self.index}"
+        return f"{self.class_name}, taken for {self.predicted} ({self.probability:.0%})\n{name}"
 
 
 class ClassScore(NamedTuple):
@@ -59,13 +64,17 @@ class Evaluation:
     @property
     def by_class(self) -> dict[str, ClassScore]:
         right, true, given = self.confusion.diagonal(), self.confusion.sum(axis=1), self.confusion.sum(axis=0)
-        columns = true.tolist(), (right / np.maximum(1, true)).tolist(), (right / np.maximum(1, given)).tolist()
+        columns = (
+            true.tolist(),
+            (right / np.maximum(1, true)).tolist(),
+            (right / np.maximum(1, given)).tolist(),
+        )
         return dict(zip(self.class_names, map(ClassScore, *columns), strict=True))
 
     def __repr__(self) -> str:
         return (
-            f"Accuracy {self.accuracy:.3f} (balanced {self.balanced_accuracy:.3f}) on {counted(self.count, 'picture')}; "
-            f"always answering with the most common class gives {self.baseline:.3f}"
+            f"Accuracy {self.accuracy:.3f} (balanced {self.balanced_accuracy:.3f}) on "
+            f"{counted(self.count, 'picture')}; always answering with the most common class gives {self.baseline:.3f}"
         )
 
     def _rows(self) -> list[tuple[str, int, str, str]]:
@@ -74,7 +83,7 @@ class Evaluation:
     def _repr_html_(self) -> str:
         shown = self.mistakes[:12]
         tiles = [
-            (pixels, f"{one.class_name}, taken for {one.predicted} ({one.probability:.0%})\n{one.filename or f'record {one.index}'}")
+            (pixels, str(one))
             for one, (pixels, _) in zip(shown, self.worst._tiles([one.index for one in shown], 128), strict=True)
         ]
         return (
@@ -98,9 +107,13 @@ def evaluate(classifier: Classifier, records: Records, progress: Watcher) -> Eva
         )
     notes = []
     if (truth < 0).any():
-        notes.append(f"Left out {counted(int((truth < 0).sum()), 'picture')} with no label, or one that the model does not know.")
+        notes.append(
+            f"Left out {counted(int((truth < 0).sum()), 'picture')} with no label, or one that the model does not know."
+        )
     if not part.splits.keys() & {"validation", "test"} and not part._view.count(".select("):
-        notes.append("These records are not a validation or test split. If the model trained on them, the score flatters it.")
+        notes.append(
+            "These records are not a validation or test split. If the model trained on them, the score flatters it."
+        )
     indices, truth = part.indices[truth >= 0], truth[truth >= 0]
 
     loader = Loader(part, channels=classifier.channels, cache_bytes=0)

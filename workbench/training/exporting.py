@@ -27,7 +27,9 @@ def export(classifier: Classifier, path: Path) -> Path:
     for step in steps:
         x = _applied(step, x)
     probabilities = classifier.model(x)
-    names = layers.StringLookup(vocabulary=list(classifier.classes.values()), num_oov_indices=0, invert=True, name="class_name")
+    names = layers.StringLookup(
+        vocabulary=list(classifier.classes.values()), num_oov_indices=0, invert=True, name="class_name"
+    )
     outputs = {"probabilities": probabilities, "class_name": names(keras.ops.argmax(probabilities, axis=-1))}
     with files.replacing(path) as draft:
         keras.Model(images, outputs, name="classifier").save(draft)

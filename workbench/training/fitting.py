@@ -31,7 +31,7 @@ from workbench.training.devices import Device
 from workbench.training.options import Options
 from workbench.training.runs import Run, State
 
-_UNSAID = {"model": "small", "balance_classes": False, "fine_tune": False, "seed": 0}
+_UNSAID: dict[str, Any] = {"model": "small", "balance_classes": False, "fine_tune": False, "seed": 0}
 
 
 def train(
@@ -108,14 +108,32 @@ def train(
                 recipe = defaults.default_recipe(train_part, options.model)
                 say(progress, f"recipe = {recipe!r}")
             store = records._store
-            state = State(options, records.class_names, list(store.classes), store.has_names, records.layout.channels,
-                          _storage_of(records), checksum, len(validation), "", notes)
+            state = State(
+                options,
+                records.class_names,
+                list(store.classes),
+                store.has_names,
+                records.layout.channels,
+                _storage_of(records),
+                checksum,
+                len(validation),
+                "",
+                notes,
+            )
         state.device = str(device)
         for line in (*state.notes, f"Training on {device}."):
             say(progress, line)
         with device.scope():
-            custom = _fit(folder, state, recipe, model if callable(model) else state.options.model,
-                          (train_part, validation), device, tensorboard, progress)
+            custom = _fit(
+                folder,
+                state,
+                recipe,
+                model if callable(model) else state.options.model,
+                (train_part, validation),
+                device,
+                tensorboard,
+                progress,
+            )
     gc.collect()  # a model and its graphs refer to each other, and hold much memory
     return Run(folder, recipe, custom)
 
@@ -127,7 +145,9 @@ def _earlier_run(folder: Path, resume: bool, overwrite: bool) -> State | None:
     names = [name for name in os.listdir(folder) if not files.is_litter(name)] if folder.exists() else []
     if runs.STATE not in names:
         if names:
-            raise WorkbenchError(f"{folder} is not a run, and holds other files: {listed(names, 3)}. Choose a new folder.")
+            raise WorkbenchError(
+                f"{folder} is not a run, and holds other files: {listed(names, 3)}. Choose a new folder."
+            )
         return None
     state = State.load(folder)
     if resume and (state.epochs_done or (folder / runs.RECIPE).exists()):
@@ -142,15 +162,19 @@ def _earlier_run(folder: Path, resume: bool, overwrite: bool) -> State | None:
 
 def _with_defaults(said: dict[str, Any], count: int, replicas: int) -> Options:
     model = said.get("model", "small")
-    derived = {
+    derived: dict[str, Any] = {
+        "preset": None,
+        "patience": None,
         "epochs": defaults.default_epochs(model, count),
-        "batch_size": defaults.default_batch_size(count) * replicas,
+        "batch_size": defaults.default_batch_size(model, count) * replicas,
         "learning_rate": defaults.defaults_for(model).learning_rate,
     }
-    return Options(**{"preset": None, "patience": None} | _UNSAID | derived | said)
+    return Options(**_UNSAID | derived | said)
 
 
-def _resumed(folder: Path, state: State, said: dict[str, Any], recipe: Recipe | None, checksum: str) -> tuple[State, Recipe]:
+def _resumed(
+    folder: Path, state: State, said: dict[str, Any], recipe: Recipe | None, checksum: str
+) -> tuple[State, Recipe]:
     def refuse(what: str) -> WorkbenchError:
         return WorkbenchError(f"{folder} was trained {what}. Resume it as it was, or train into another folder.")
 
@@ -195,10 +219,14 @@ def _fit(
         Feed(parts[1], recipe.for_evaluation(), options.batch_size, None, loader=loader),
     )
     if feeds[0].shape != feeds[1].shape:
-        raise WorkbenchError(f"The recipe gives {feeds[0].shape} in training but {feeds[1].shape} in evaluation. Make them agree.")
+        raise WorkbenchError(
+            f"The recipe gives {feeds[0].shape} in training but {feeds[1].shape} in evaluation. Make them agree."
+        )
     rescales = [step for step in recipe if step.enabled and isinstance(step, aug.Standardize | aug.Normalize)]
     if options.model == "pretrained" and rescales:
-        raise WorkbenchError(f"A pretrained model scales its input as it was trained to. Take {rescales[0]!r} out of the recipe.")
+        raise WorkbenchError(
+            f"A pretrained model scales its input as it was trained to. Take {rescales[0]!r} out of the recipe."
+        )
     recipe._to_json()  # a recipe that cannot be saved is refused before an older run is touched
 
     model = models.build(model_or_name, options, feeds[0].shape, len(state.class_names), feeds[0].steps)
@@ -223,7 +251,9 @@ def _fit(
     datasets = feeds[0].dataset(lambda: state.epochs_done), feeds[1].dataset()
     steps = feeds[0].steps + feeds[1].steps
     with stage(progress, "Training", options.epochs * steps, done=epoch * steps) as advance:
-        monitor = epoch_loop.Monitor(feeds[0], options, state.history, partial(advance, device=state.device, run=folder.name))
+        monitor = epoch_loop.Monitor(
+            feeds[0], options, state.history, partial(advance, device=state.device, run=folder.name)
+        )
         while not state.is_finished:
             epoch = state.epochs_done
             if epoch and epoch == options.thaw_epoch:
@@ -236,7 +266,12 @@ def _fit(
                 state.history[name].append(scores[name])
             _commit(folder, state)
             if logs:
-                _log(logs, scores, preview(parts[0], recipe, count=20, seed=options.seed, epoch=epoch), epoch + 1)
+                _log(
+                    logs,
+                    scores,
+                    preview(parts[0], recipe, count=20, seed=options.seed, epoch=epoch),
+                    epoch + 1,
+                )
             monitor.report(0)
     return [type(layer) for layer in model._flatten_layers() if not type(layer).__module__.startswith("keras")]
 

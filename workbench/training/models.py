@@ -31,11 +31,12 @@ def build(model: str | ModelFunction, options: Options, shape: Shape, classes: i
             if callable(model):
                 return _own(model, images, classes)
             if model == "pretrained":
-                features = _pretrained(images, options.preset or PRESET, momentum)
+                features = _pretrained(images, options.preset or PRESET)
             else:
                 features = (_small if model == "small" else _resnet)(layers.Rescaling(2, -1)(images), momentum)
+                features = layers.Dropout(0.2)(features)
             head = layers.Dense(classes, kernel_initializer="zeros", dtype="float32", name="scores")
-            return keras.Model(images, _softmax(head(layers.Dropout(0.2)(features))), name=model)
+            return keras.Model(images, _softmax(head(features)), name=model)
         finally:  # the user's own random numbers go on as before
             random.setstate(states[0])
             np.random.set_state(states[1])
@@ -81,7 +82,7 @@ def _resnet(x: Any, momentum: float) -> Any:
     return layers.GlobalAveragePooling2D()(x)
 
 
-def _pretrained(images: Any, preset: str, momentum: float) -> Any:
+def _pretrained(images: Any, preset: str) -> Any:
     try:
         import keras_hub
     except ImportError as error:
@@ -107,10 +108,12 @@ def _pretrained(images: Any, preset: str, momentum: float) -> Any:
     x = layers.Concatenate()([images] * 3) if images.shape[-1] == 1 else images
     scale, offset = (1.0 if converter.scale is None else converter.scale), converter.offset
     # The converter's scale is for values up to 255.
-    x = layers.Rescaling((255 * np.array(scale)).tolist(), 0.0 if offset is None else np.array(offset).tolist(), name="scaling")(x)
+    x = layers.Rescaling(
+        (255 * np.array(scale)).tolist(), 0.0 if offset is None else np.array(offset).tolist(), name="scaling"
+    )(x)
     x = backbone(x)
     pooling = {4: layers.GlobalAveragePooling2D, 3: layers.GlobalAveragePooling1D}.get(len(x.shape), layers.Identity)
-    return layers.BatchNormalization(momentum=momentum, center=False, scale=False)(pooling()(x))
+    return layers.LayerNormalization(center=False, scale=False)(pooling()(x))
 
 
 def _own(function: ModelFunction, images: Any, classes: int) -> keras.Model:

@@ -25,12 +25,13 @@ class Defaults(NamedTuple):
     views: int  # distorted pictures that the whole run sees
     epochs: tuple[int, int]  # at least, at most
     learning_rate: float
+    batch_size: int  # for each device; less on a small data set
 
 
 DEFAULTS = {
-    "small": Defaults(64, 36_000, (6, 40), 4e-3),
-    "resnet": Defaults(128, 200_000, (30, 100), 2e-3),
-    "pretrained": Defaults(224, 4_000, (3, 10), 4e-3),
+    "small": Defaults(64, 36_000, (6, 40), 4e-3, 32),
+    "resnet": Defaults(128, 200_000, (30, 100), 2e-3, 64),
+    "pretrained": Defaults(224, 4_000, (3, 10), 1e-2, 16),
 }
 
 
@@ -56,7 +57,9 @@ class Options:
         if self.patience is not None:
             check_number("patience", self.patience, 1, whole=True)
         if (self.fine_tune or self.preset) and self.model != "pretrained":
-            raise WorkbenchError('fine_tune and preset are for pretrained weights. Add model="pretrained", or leave them out.')
+            raise WorkbenchError(
+                'fine_tune and preset are for pretrained weights. Add model="pretrained", or leave them out.'
+            )
 
     @property
     def thaw_epoch(self) -> int:
@@ -73,8 +76,9 @@ def default_epochs(model: str, count: int) -> int:
     return int(np.clip(round(defaults.views / count), *defaults.epochs))
 
 
-def default_batch_size(count: int) -> int:
-    return 32 if count >= 320 else 16 if count >= 80 else 8
+def default_batch_size(model: str, count: int) -> int:
+    """Small enough for ten steps in an epoch."""
+    return max(8, min(defaults_for(model).batch_size, count // 80 * 8))
 
 
 def typical_side(records: Records) -> int:
@@ -104,28 +108,32 @@ def default_recipe(records: Records, model: str) -> Recipe:
 
 def training_parts(records: Records, seed: int) -> tuple[Records, Records, list[str]]:
     """The labelled records to train on, those to validate on, and remarks on the choice."""
-    train, notes = _labelled(records._for_training()), []
+    train = _labelled(records._for_training())
     if len(np.unique(train._class_indices())) < 2:
         raise WorkbenchError(
             f"A classifier needs pictures of at least two classes, and {records.path} has fewer to train on. "
             "If the labels are in another feature, open the records with label_key=."
         )
     if {"train", "validation"} <= records.splits.keys():
-        return train, _labelled(records.splits["validation"]), notes
+        return train, _labelled(records.splits["validation"]), []
     digests = np.fromiter(map(partial(_digest, train), range(len(train))), np.uint64, len(train))
     unsplit = np.full(len(train), UNSPLIT, np.int8)
     held = assign_splits(train._class_indices(), unsplit, digests, (1 - HELD_OUT, HELD_OUT, 0), seed) == 1
     if not held.any():
-        raise WorkbenchError(f"{records.path} has too few pictures to hold any out for validation. Add more to each class.")
-    notes.append(f"There is no validation split, so {held.sum():,} of the {len(train):,} pictures are held out (seed {seed}).")
-    return train.select(train.indices[~held]), train.select(train.indices[held]), notes
+        raise WorkbenchError(
+            f"{records.path} has too few pictures to hold any out for validation. Add more to each class."
+        )
+    note = f"There is no validation split, so {held.sum():,} of the {len(train):,} pictures are held out (seed {seed})."
+    return train.select(train.indices[~held]), train.select(train.indices[held]), [note]
 
 
 def data_checksum(*parts: Records) -> str:
     """Of the files' content, how they are read, and which records are used."""
     digest = xxhash.xxh3_128(parts[0]._store.checksum().encode())
     layout = parts[0].layout
-    digest.update(repr((layout.image_key, layout.dtype, layout.shape, layout.channels_first, parts[0].class_names)).encode())
+    digest.update(
+        repr((layout.image_key, layout.dtype, layout.shape, layout.channels_first, parts[0].class_names)).encode()
+    )
     for part in parts:
         digest.update(part.indices.astype("<i8").tobytes() + part._class_indices().astype("<i4").tobytes())
     return digest.hexdigest()
@@ -141,6 +149,6 @@ def _labelled(records: Records) -> Records:
 
 def _digest(records: Records, position: int) -> int:
     try:
-        return xxhash.xxh3_64_intdigest(records[position]._picture())
+        return pictures.digest(records[position]._picture())
     except BadPicture:
         return position  # training names it

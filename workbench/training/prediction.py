@@ -1,7 +1,7 @@
 """Labels for new photos, prepared as conversion and evaluation prepared the data set's."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,7 +39,9 @@ class Classifier(NamedTuple):
     def prepared(self, data: bytes) -> Image:
         """A picture file as the model's input, by way of what a conversion would have stored."""
         stored = self.storage.store(data, upright=True)
-        picture = stored.data if self.storage.encoding != "raw" else np.frombuffer(stored.data, np.uint8).reshape(stored[1:])
+        picture = (
+            stored.data if self.storage.encoding != "raw" else np.frombuffer(stored.data, np.uint8).reshape(stored[1:])
+        )
 
         def source(shrink: int) -> NDArray[np.uint8]:
             return pictures.with_channels(pictures.decode(picture, shrink=shrink), self.channels)
@@ -61,7 +63,12 @@ class Prediction:
 class Predictions(list[Prediction]):
     def csv(self) -> str:
         rows = (
-            (files.printable(str(one.path)), one.class_name or "", "" if one.problem else round(one.probability, 4), one.problem or "")
+            (
+                files.printable(str(one.path)),
+                one.class_name or "",
+                "" if one.problem else round(one.probability, 4),
+                one.problem or "",
+            )
             for one in self
         )
         return files.csv_text([("path", "class_name", "probability", "problem"), *rows])
@@ -72,7 +79,10 @@ class Predictions(list[Prediction]):
 
     def _repr_html_(self) -> str:
         tiles = [
-            (pictures.thumbnail(read_file(one.path), 112, upright=True), f"{one.class_name} {one.probability:.0%}\n{one.path.name}")
+            (
+                pictures.thumbnail(read_file(one.path), 112, upright=True),
+                f"{one.class_name} {one.probability:.0%}\n{one.path.name}",
+            )
             for one in self[:16]
             if not one.problem
         ]
@@ -81,10 +91,15 @@ class Predictions(list[Prediction]):
 
 
 def predict(
-    classifier: Classifier, paths: files.PathLike | Iterable[files.PathLike], skip_bad: bool, progress: Watcher
+    classifier: Classifier,
+    paths: files.PathLike | Iterable[files.PathLike],
+    skip_bad: bool,
+    progress: Watcher,
 ) -> Predictions:
     given = files.existing_paths(paths)
-    found = [file for one in given for file in ([one / name for name in find_pictures(one)[0]] if one.is_dir() else [one])]
+    found = [
+        file for one in given for file in ([one / name for name in find_pictures(one)[0]] if one.is_dir() else [one])
+    ]
     if not found:
         raise WorkbenchError(f"There are no pictures in {given[0]}. Choose a folder that holds some.")
 

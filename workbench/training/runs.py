@@ -49,8 +49,9 @@ class State:
     def load(cls, folder: Path) -> Self:
         with files.read_document(folder / STATE, "run", VERSION) as body:
             size = body["storage"]["size"]
-            storage = Storage(**body["storage"] | {"size": size and tuple(size)})
-            return cls(**body | {"options": Options(**body["options"]), "storage": storage})
+            body["storage"] = Storage(**body["storage"] | {"size": size and tuple(size)})
+            body["options"] = Options(**body["options"])
+            return cls(**body)
 
     @property
     def epochs_done(self) -> int:
@@ -149,7 +150,11 @@ class Run:
         return evaluation.evaluate(self._classifier(), as_records(records, progress), progress)
 
     def predict(
-        self, paths: files.PathLike | Iterable[files.PathLike], *, skip_bad: bool = False, progress: Watcher = None
+        self,
+        paths: files.PathLike | Iterable[files.PathLike],
+        *,
+        skip_bad: bool = False,
+        progress: Watcher = None,
     ) -> prediction.Predictions:
         """Label picture files, or all pictures under a folder."""
         return prediction.predict(self._classifier(), paths, skip_bad, progress)

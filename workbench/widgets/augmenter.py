@@ -7,7 +7,7 @@ from typing import Any
 import ipywidgets as w
 import numpy as np
 
-from workbench import files, markup, plots
+from workbench import markup, plots
 from workbench.augment.geometry import Resize, Sized
 from workbench.augment.recipe import BUILT_IN, PRESETS, Recipe, check_recipe, is_custom
 from workbench.augment.step import Step
@@ -45,7 +45,11 @@ class AugmentPanel(Panel):
     """
 
     def __init__(
-        self, records: RecordsLike | None = None, recipe: Recipe | None = None, *, custom: Iterable[type[Step]] = ()
+        self,
+        records: RecordsLike | None = None,
+        recipe: Recipe | None = None,
+        *,
+        custom: Iterable[type[Step]] = (),
     ) -> None:
         super().__init__()
         check_recipe(Recipe() if recipe is None else recipe)
@@ -66,21 +70,32 @@ class AugmentPanel(Panel):
         self._marks = controls.tick("Mark values out of range")
         self._grid = tiles.TileGrid(4, 4)
         self._legend, self._findings, self._histogram, self._saved = (w.HTML() for _ in range(4))
-        self._recipe_path, self._grid_path = controls.text("", 160, "recipe.json"), controls.text("", 160, "grid.png")
+        self._recipe_path, self._grid_path = (
+            controls.text("", 160, "recipe.json"),
+            controls.text("", 160, "grid.png"),
+        )
         self._below = w.VBox()
         self._drawing, self._checking = self._lane(), self._lane()
         reroll = self._button("Re-roll", self._reroll, button_style="primary", icon="random")
-        left = w.VBox([row(self._preset, self._add), self._editor, self._findings], layout={"flex": "0 0 390px", "grid_gap": "4px"})
+        left = w.VBox(
+            [row(self._preset, self._add), self._editor, self._findings],
+            layout={"flex": "0 0 390px", "grid_gap": "4px"},
+        )
         right = w.VBox([self._grid, self._legend, self._histogram], layout={"flex": "1 1 380px", "min_width": "0"})
-        self._body = w.VBox([
-            row(self._view, reroll, self._seed, self._epoch, self._position, self._marks),
-            row(left, right, align_items="flex-start"),
-            row(
-                self._recipe_path, self._button("Save recipe", self._save_recipe),
-                self._grid_path, self._button("Save grid", self._save_grid),
-                self._button("Train with this recipe", lambda: self._on_train(self.recipe)),
-            ),
-        ], layout={"grid_gap": "6px"})
+        self._body = w.VBox(
+            [
+                row(self._view, reroll, self._seed, self._epoch, self._position, self._marks),
+                row(left, right, align_items="flex-start"),
+                row(
+                    self._recipe_path,
+                    self._button("Save recipe", self._save_recipe),
+                    self._grid_path,
+                    self._button("Save grid", self._save_grid),
+                    self._button("Train with this recipe", lambda: self._on_train(self.recipe)),
+                ),
+            ],
+            layout={"grid_gap": "6px"},
+        )
         self._arrange(self._error_area, self._body, self._saved, self._code_fold, self._below)
         self._on_change(self._redraw, self._view, self._seed, self._epoch, self._position, self._marks)
         self._on_change(self._load_preset, self._preset)
@@ -148,7 +163,9 @@ class AugmentPanel(Panel):
 
     def _show_checks(self, checks: tuple[Findings, list[float | None], plots.Plot]) -> None:
         findings, costs, histograms = checks
-        self._findings.value = findings._repr_html_() if findings else markup.notice("No warnings for this recipe.", "success")
+        self._findings.value = (
+            findings._repr_html_() if findings else markup.notice("No warnings for this recipe.", "success")
+        )
         self._editor.show_costs(costs)
         self._histogram.value = histograms._repr_html_()
 
@@ -171,7 +188,9 @@ class AugmentPanel(Panel):
     def _lines(self) -> list[str]:
         if self._records is None:
             return ["# Choose some records first."]
-        options = changed_from({"seed": 0, "epoch": 0, "view": "batch", "position": 0, "mark_range": False}, self._options())
+        options = changed_from(
+            {"seed": 0, "epoch": 0, "view": "batch", "position": 0, "mark_range": False}, self._options()
+        )
         return [
             f"records = {self._records._code()}",
             f"recipe = {self.recipe!r}",

@@ -1,6 +1,5 @@
 """BrowserPanel: page through anybody's records, find what is wrong, and decide what to do."""
 
-
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -40,7 +39,9 @@ class BrowserPanel(Panel):
 
     _WORDING: ClassVar[Mapping[str, str]] = {", or pass overwrite=True": ""}
 
-    def __init__(self, records: RecordsLike | None = None, *, decisions: Decisions | files.PathLike | None = None) -> None:
+    def __init__(
+        self, records: RecordsLike | None = None, *, decisions: Decisions | files.PathLike | None = None
+    ) -> None:
         super().__init__()
         self.records: Records | None = None
         self.shown: Records | None = None
@@ -50,8 +51,13 @@ class BrowserPanel(Panel):
         self._applied: list[str] = []
         self._on_result: Callable[[Records, list[str]], None] = lambda records, lines: None
 
-        self._picker, self._reading = controls.PathPicker("Records", "a TFRecord file, or a folder of them"), ReadingOptions()
-        self._summary, self._count, self._table, self._charts, self._report, self._written = (w.HTML() for _ in range(6))
+        self._picker, self._reading = (
+            controls.PathPicker("Records", "a TFRecord file, or a folder of them"),
+            ReadingOptions(),
+        )
+        self._summary, self._count, self._table, self._charts, self._report, self._written = (
+            w.HTML() for _ in range(6)
+        )
         self._split, self._class = field(w.Dropdown, "Split", 150), field(w.Dropdown, "Class", 200)
         self._name, self._kind = controls.text("File name has", 230), field(w.Dropdown, "Finding", 210)
         self._number = field(w.BoundedIntText, "Page", 130, min=1, max=1)
@@ -60,25 +66,45 @@ class BrowserPanel(Panel):
         self._forward = self._button("Next", partial(self._turn, 1))
         self._audit = self._button("Audit", self._run_audit, button_style="primary")
         self._verify = self._button("Verify", self._run_verify)
-        self._out, self._apply = controls.text("New data set", 340), self._button("Apply decisions", self._write)
+        self._out, self._apply = (
+            controls.text("New data set", 340),
+            self._button("Apply decisions", self._write),
+        )
         self._grid = tiles.TileGrid(4, 3, lambda position: self._act(partial(self._select, self._page[position])))
         self._review, self._meter = Review(self, self._show_tiles), controls.Meter()
         self._paging, self._selecting = self._lane(), self._lane()
         self._working = self._lane(self._meter.report, self._show_state)
         self._cancel = self._button("Cancel", self._working.cancel)
         left = w.VBox([self._grid, self._table], layout={"flex": "1 1 400px", "min_width": "0"})
-        self._body = w.VBox([
-            row(self._split, self._class, self._name, self._kind),
-            row(self._back, self._number, self._forward, self._count, self._jump, self._audit, self._verify),
-            row(left, self._review, align_items="flex-start"),
-            self._report,
-            row(self._out, self._apply),
-            controls.fold("Classes and sizes", self._charts),
-        ], layout={"grid_gap": "6px"})
+        self._body = w.VBox(
+            [
+                row(self._split, self._class, self._name, self._kind),
+                row(
+                    self._back,
+                    self._number,
+                    self._forward,
+                    self._count,
+                    self._jump,
+                    self._audit,
+                    self._verify,
+                ),
+                row(left, self._review, align_items="flex-start"),
+                self._report,
+                row(self._out, self._apply),
+                controls.fold("Classes and sizes", self._charts),
+            ],
+            layout={"grid_gap": "6px"},
+        )
         self._reading_fold = controls.fold("How the records are read", self._reading)
         self._arrange(
-            self._picker, self._summary, row(self._meter, self._cancel), self._error_area, self._body, self._written,
-            self._reading_fold, self._code_fold,
+            self._picker,
+            self._summary,
+            row(self._meter, self._cancel),
+            self._error_area,
+            self._body,
+            self._written,
+            self._reading_fold,
+            self._code_fold,
         )
         self._on_change(lambda: self._open(self._picker.path.value.strip() or None), self._picker.path)
         self._on_change(self._reopen, *self._reading.inputs)
@@ -100,7 +126,9 @@ class BrowserPanel(Panel):
         if not arguments:
             self.records = self.shown = None
             self._reading.adopt(None)
-            self._summary.value = markup.paragraph("Type a path and press Enter, or browse to one.", muted=True) * (records is None)
+            self._summary.value = markup.paragraph("Type a path and press Enter, or browse to one.", muted=True) * (
+                records is None
+            )
             if isinstance(records, Records | str | PathLike):
                 self._picker.path.value = str(records.path if isinstance(records, Records) else records)
         if records is not None:
@@ -119,20 +147,31 @@ class BrowserPanel(Panel):
         self._charts.value, self._report.value = charts, ""
         self._out.value = controls.free_name(f"{records.path.resolve().name.split('.')[0]}-clean")
         self._name.value, self._name.disabled = "", records.layout.filename_key is None
-        for control, names in ((self._split, records.splits), (self._class, records.class_names), (self._kind, ())):
+        for control, names in (
+            (self._split, records.splits),
+            (self._class, records.class_names),
+            (self._kind, ()),
+        ):
             controls.set_options(control, [_ALL, *((name, name) for name in names)])
             control.index, control.disabled = 0, not names
         self._filter()
         self._on_result(records, [])
 
     def _filter(self) -> None:
-        records, split, name, kind = self.records, self._split.value, self._name.value or None, self._kind.value
+        records, split, name, kind = (
+            self.records,
+            self._split.value,
+            self._name.value or None,
+            self._kind.value,
+        )
         class_name, found = self._class.value, [finding for finding in self._findings if finding.kind == kind]
         assert records is not None
 
         def narrow(_: object) -> Records:
             shown = (records.splits[split] if split else records).filter(class_name, filename=name)
-            return shown.select(dict.fromkeys(index for finding in found for index in finding.records)) if kind else shown
+            return (
+                shown.select(dict.fromkeys(index for finding in found for index in finding.records)) if kind else shown
+            )
 
         self._paging.submit(narrow, self._show_filtered, interrupt=True)
 
@@ -150,7 +189,10 @@ class BrowserPanel(Panel):
     def _show_page(self) -> None:
         assert self.shown is not None
         page = self.shown[(self._number.value - 1) * PAGE :][:PAGE]
-        self._back.disabled, self._forward.disabled = self._number.value == 1, self._number.value == self._number.max
+        self._back.disabled, self._forward.disabled = (
+            self._number.value == 1,
+            self._number.value == self._number.max,
+        )
 
         def load(_: object) -> tuple[list[tiles.Tile], str]:
             if page.layout.image_key is None:
@@ -177,7 +219,9 @@ class BrowserPanel(Panel):
         if (index := controls.number_in(self._jump)) is None or self.records is None or self.shown is None:
             return
         if not len(self.records.select([index])):
-            raise WorkbenchError(f"There is no record {index} here. They go up to {self.records.indices.max(initial=0):,}.")
+            raise WorkbenchError(
+                f"There is no record {index} here. They go up to {self.records.indices.max(initial=0):,}."
+            )
         shown = self.shown
         if not len(shown.select([index])):  # the filters hide it
             self._split.index = self._class.index = self._kind.index = 0
@@ -187,7 +231,10 @@ class BrowserPanel(Panel):
 
     def _select(self, index: int) -> None:
         assert self.records is not None
-        store, remarks = self.records._store, [markup.notice(one) for one in self._findings if index in one.records]
+        store, remarks = (
+            self.records._store,
+            [markup.notice(one) for one in self._findings if index in one.records],
+        )
 
         def load(_: object) -> tuple[Example, str]:
             example = Example(store, index)
@@ -263,7 +310,17 @@ def _charts(records: Records) -> str:
         sizes = {f"{side} pixels": sides[side] for side in sorted(sides)}
     else:
         counts, edges = np.histogram(list(sides.elements()), 8)
-        sizes = {f"{low:.0f} to {high:.0f} pixels": int(count) for low, high, count in zip(edges, edges[1:], counts, strict=False)}
-    charts = {"Records by class": records.class_counts, f"Shorter side, of {counted(sides.total(), 'picture')}": sizes}
-    columns = "".join(f"<div>{markup.paragraph(title, bold=True)}{markup.bars(counts)}</div>" for title, counts in charts.items() if counts)
+        sizes = {
+            f"{low:.0f} to {high:.0f} pixels": int(count)
+            for low, high, count in zip(edges, edges[1:], counts, strict=False)
+        }
+    charts = {
+        "Records by class": records.class_counts,
+        f"Shorter side, of {counted(sides.total(), 'picture')}": sizes,
+    }
+    columns = "".join(
+        f"<div>{markup.paragraph(title, bold=True)}{markup.bars(counts)}</div>"
+        for title, counts in charts.items()
+        if counts
+    )
     return f'<div style="display:flex;flex-wrap:wrap;gap:2em">{columns}</div>'

@@ -47,7 +47,9 @@ def sides_in(control: w.Text) -> Any:
     if parts == [""]:
         return None
     if not all(part.isdecimal() for part in parts):
-        raise WorkbenchError(f"{control.description} is {control.value!r}. Type numbers with x between them, or leave it empty.")
+        raise WorkbenchError(
+            f"{control.description} is {control.value!r}. Type numbers with x between them, or leave it empty."
+        )
     return tuple(map(int, parts)) if len(parts) > 1 else int(parts[0])
 
 
@@ -74,7 +76,11 @@ def set_options(control: Any, options: Any) -> None:
 
 def dispose(widget: w.Widget) -> None:
     """A widget that is merely dropped stays registered for ever, with its layout and style."""
-    for part in (*getattr(widget, "children", ()), getattr(widget, "layout", None), getattr(widget, "style", None)):
+    for part in (
+        *getattr(widget, "children", ()),
+        getattr(widget, "layout", None),
+        getattr(widget, "style", None),
+    ):
         if part is not None:
             dispose(part)
     widget.close()
@@ -90,7 +96,9 @@ class Meter(w.HBox):
 
     def __init__(self) -> None:
         self._bar, self._text = w.FloatProgress(max=1, layout={"width": "220px", "flex": "none"}), w.HTML()
-        super().__init__([self._bar, self._text], layout={"align_items": "center", "grid_gap": "8px", "display": "none"})
+        super().__init__(
+            [self._bar, self._text], layout={"align_items": "center", "grid_gap": "8px", "display": "none"}
+        )
         self._since: tuple[str, int, float] = ("", 0, 0)
 
     def begin(self, text: str) -> None:
@@ -119,7 +127,10 @@ class PathPicker(w.VBox):
         self.path = text(description, 600, placeholder=placeholder)
         self._offers, self._folder = offers, Path.cwd()
         self._toggle = w.ToggleButton(description="Browse", icon="folder-open", layout={"width": "auto"})
-        self._place, self._entries = w.HTML(), w.Select(rows=8, layout={"width": "600px", "max_width": "100%"})
+        self._place, self._entries = (
+            w.HTML(),
+            w.Select(rows=8, layout={"width": "600px", "max_width": "100%"}),
+        )
         use = w.Button(description="Use this folder", layout={"width": "auto"})
         self._browser = w.VBox([row(use, self._place), self._entries], layout={"display": "none"})
         super().__init__([row(self.path, self._toggle), self._browser])
@@ -139,13 +150,19 @@ class PathPicker(w.VBox):
         except OSError as error:
             paths, remark = [], f" ({error.strerror})"
         entries = [(f"{files.printable(path.name)}/", path) for path in paths if os.path.isdir(path)]
-        entries += [(files.printable(path.name), path) for path in paths if not os.path.isdir(path) and self._offers(path)]
+        entries += [
+            (files.printable(path.name), path) for path in paths if not os.path.isdir(path) and self._offers(path)
+        ]
         entries.sort(key=lambda entry: (not entry[0].endswith("/"), files.natural(entry[0].casefold())))
         if len(entries) > _MOST_ENTRIES:
             remark = f" (the first {_MOST_ENTRIES} entries; type the path of any other)"
         self._place.value = markup.paragraph(files.printable(str(folder)) + remark, muted=True)
         self._entries.unobserve(self._picked, "value")
-        self._entries.options = [("Click a folder to open it, or a file to use it", None), ("../", folder.parent), *entries[:_MOST_ENTRIES]]
+        self._entries.options = [
+            ("Click a folder to open it, or a file to use it", None),
+            ("../", folder.parent),
+            *entries[:_MOST_ENTRIES],
+        ]
         self._entries.index = 0
         self._entries.observe(self._picked, "value")
 

@@ -1,7 +1,6 @@
 """ConverterPanel: choose a source, see what is in it, and convert it."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, ClassVar
@@ -19,8 +18,8 @@ from workbench.errors import WorkbenchError, counted
 from workbench.progress import Watcher
 from workbench.records.naming import SPLITS
 from workbench.records.reader import Records
-from workbench.sources.stored import RecordReader
 from workbench.sources.listing import UNSPLIT, Source
+from workbench.sources.stored import RecordReader
 from workbench.widgets import controls, tiles
 from workbench.widgets.controls import field, row
 from workbench.widgets.panel import Panel, call, changed_from
@@ -38,7 +37,9 @@ class ConverterPanel(Panel):
         "shape=(height, width, channels) and label_bytes=": "the size and the label bytes above",
     }
 
-    def __init__(self, source: Source | Records | files.PathLike | None = None, out: files.PathLike | None = None) -> None:
+    def __init__(
+        self, source: Source | Records | files.PathLike | None = None, out: files.PathLike | None = None
+    ) -> None:
         super().__init__()
         self.records: Records | None = None
         self._source: Source | Records | None = None
@@ -46,7 +47,9 @@ class ConverterPanel(Panel):
         self._on_result: Callable[[Records, list[str]], None] = lambda records, lines: None
 
         self._picker = controls.PathPicker(
-            "Source", "class folders, a CSV of labels, .bin files or records", lambda path: path.suffix.lower() not in pictures.SUFFIXES
+            "Source",
+            "class folders, a CSV of labels, .bin files or records",
+            lambda path: path.suffix.lower() not in pictures.SUFFIXES,
         )
         self._reading = SourceOptions()
         self._summary, self._balance, self._problems, self._expected, self._result = (w.HTML() for _ in range(5))
@@ -58,9 +61,15 @@ class ConverterPanel(Panel):
         self._fit = field(w.Dropdown, "Fit", 120, options=FITS)
         self._encoding = field(w.Dropdown, "Encoding", 150, options=ENCODINGS)
         self._layout = field(w.Dropdown, "Layout", 160, options=LAYOUTS)
-        self._shards, self._seed = controls.text("Shards", 140, placeholder="by size"), controls.text("Seed", 120, 0)
+        self._shards, self._seed = (
+            controls.text("Shards", 140, placeholder="by size"),
+            controls.text("Seed", 120, 0),
+        )
         self._out = controls.text("Write to", 400, out or controls.free_name("records"))
-        self._skip_bad, self._overwrite = controls.tick("Skip bad files"), controls.tick("Replace an older data set")
+        self._skip_bad, self._overwrite = (
+            controls.tick("Skip bad files"),
+            controls.tick("Replace an older data set"),
+        )
         self._start = self._button("Convert", self._convert, button_style="primary", disabled=True)
         self._cancel = self._button("Cancel", self.stop, disabled=True)
         self._meter, self._check_meter = controls.Meter(), controls.Meter()
@@ -86,7 +95,16 @@ class ConverterPanel(Panel):
         self._on_change(self._choose, self._picker.path)
         self._on_change(self._open, *self._reading.inputs)
         self._on_change(lambda: self._adjust(raw_wins=True), self._encoding)
-        self._on_change(self._adjust, self._train, self._test, self._size, self._fit, self._layout, self._shards, self._seed)
+        self._on_change(
+            self._adjust,
+            self._train,
+            self._test,
+            self._size,
+            self._fit,
+            self._layout,
+            self._shards,
+            self._seed,
+        )
         self._on_change(lambda: None, self._out, self._skip_bad, self._overwrite)
         self._act(lambda: self._begin_with(source))
 
@@ -139,14 +157,18 @@ class ConverterPanel(Panel):
             self._source, self._task, shown = found
             listing = self._task.listing
             title = f"{counted(len(listing), 'picture')} in {counted(len(listing.class_names), 'class')}"
-            self._summary.value = markup.paragraph(title, bold=True) + "".join(markup.notice(note, "info") for note in listing.notes)
+            self._summary.value = markup.paragraph(title, bold=True) + "".join(
+                markup.notice(note, "info") for note in listing.notes
+            )
             self._balance.value = markup.bars(listing.class_counts)
             self._grid.show(shown)
             keeps_splits = not isinstance(self._source, Records) and bool((listing.splits != UNSPLIT).all())
             self._train.disabled = self._test.disabled = keeps_splits
             self._show_state()
             self._adjust()
-            self._checking.submit(lambda progress: survey(found[0], progress=progress), self._show_problems, interrupt=True)
+            self._checking.submit(
+                lambda progress: survey(found[0], progress=progress), self._show_problems, interrupt=True
+            )
 
         self._summary.value = markup.paragraph("Looking…", muted=True)
         self._opening.submit(look, show, interrupt=True)
@@ -163,8 +185,14 @@ class ConverterPanel(Panel):
         self._fit.disabled = not self._size.value.strip()
         settings, task = Settings(**self._settings()), self._task
         if task is not None and len(task.listing):
-            chosen = task if task.layout == "copied" else replace(task, storage=settings.storage, layout=settings.layout)
-            self._estimating.submit(lambda _: _expectation(chosen, settings), partial(setattr, self._expected, "value"), interrupt=True)
+            chosen = (
+                task if task.layout == "copied" else replace(task, storage=settings.storage, layout=settings.layout)
+            )
+            self._estimating.submit(
+                lambda _: _expectation(chosen, settings),
+                partial(setattr, self._expected, "value"),
+                interrupt=True,
+            )
 
     def _settings(self) -> dict[str, Any]:
         shares = {"train_size": self._train.value / 100, "test_size": self._test.value / 100}
@@ -188,7 +216,10 @@ class ConverterPanel(Panel):
         if self._source is None:
             return ["# Choose a source first."]
         source = self._source._code() if isinstance(self._source, Records) else f"wb.{self._source!r}"
-        return [f"source = {source}", "records = " + call("wb.convert", "source", repr(self._out.value), **self._options())]
+        return [
+            f"source = {source}",
+            "records = " + call("wb.convert", "source", repr(self._out.value), **self._options()),
+        ]
 
     def _convert(self) -> None:
         source, out, options, lines = self._source, self._out.value, self._options(), self._lines()

@@ -40,7 +40,10 @@ class _Row(w.VBox):
         self.inputs: dict[tuple[str, ...], Any] = {("enabled",): self.switch, **_controls_for(step)}
         for names, control in self.inputs.items():
             editor.panel._on_change(partial(self._read, names), control)
-        header = w.HBox([self.switch, self.cost, *self.buttons.values()], layout={"align_items": "center", "grid_gap": "2px"})
+        header = w.HBox(
+            [self.switch, self.cost, *self.buttons.values()],
+            layout={"align_items": "center", "grid_gap": "2px"},
+        )
         self.children = (header, *list(self.inputs.values())[1:])
 
     def _read(self, names: tuple[str, ...]) -> None:
@@ -52,12 +55,14 @@ class _Row(w.VBox):
             except (ValueError, SyntaxError):
                 raise WorkbenchError(f"{names[0]} is {value!r}. Type a number, or several with commas.") from None
         values = value if len(names) > 1 else [value]
-        tidy = [round(one, 6) if isinstance(one, float) else one for one in values]
+        tidy: list[Any] = [round(one, 6) if isinstance(one, float) else one for one in values]
         self.step = replace(self.step, **dict(zip(names, tidy, strict=True)))
         self._editor.on_edit()
 
 
 class RecipeEditor(w.VBox):
+    children: Sequence[_Row]
+
     def __init__(self, panel: Panel, on_edit: Callable[[], None]) -> None:
         super().__init__()
         self.panel, self.on_edit, self._loaded = panel, on_edit, Recipe()
@@ -81,7 +86,10 @@ class RecipeEditor(w.VBox):
             return next((rank for rank, kind in zip((0, 1, 3, 4), kinds, strict=True) if isinstance(one, kind)), 2)
 
         rows = list(self.children)
-        rows.insert(next((n for n, row in enumerate(rows) if stage(row.step) > stage(step)), len(rows)), _Row(self, step))
+        rows.insert(
+            next((n for n, row in enumerate(rows) if stage(row.step) > stage(step)), len(rows)),
+            _Row(self, step),
+        )
         self._set(rows)
 
     def move(self, row: _Row, by: int) -> None:
@@ -106,12 +114,17 @@ class RecipeEditor(w.VBox):
 
 
 def _controls_for(step: Step) -> dict[tuple[str, ...], w.Widget]:
-    own = {one.name: one for one in sorted(fields(step), key=lambda one: one.kw_only) if one.init}
+    own = {one.name: one for one in sorted(fields(step), key=lambda one: bool(one.kw_only)) if one.init}
     made: dict[tuple[str, ...], w.Widget] = {}
     for name, one in own.items():
         names = ("low", "high") if name in ("low", "high") and {"low", "high"} <= own.keys() else (name,)
         values = [getattr(step, each) for each in names]
-        if names not in made and name != "enabled" and not (name == "p" and step.is_certain) and not callable(values[0]):
+        if (
+            names not in made
+            and name != "enabled"
+            and not (name == "p" and step.is_certain)
+            and not callable(values[0])
+        ):
             made[names] = _control(one, values)
     return made
 
@@ -119,7 +132,7 @@ def _controls_for(step: Step) -> dict[tuple[str, ...], w.Widget]:
 def _control(one: Field[Any], values: list[Any]) -> w.Widget:
     value, unit = values[0], one.metadata.get("unit")
     label = "chance" if one.name == "p" else "range" if len(values) > 1 else one.name.replace("_", " ")
-    common = {"description": f"{label} ({unit})" if unit else label, "style": _STYLE, "layout": _LAYOUT}
+    common: dict[str, Any] = {"description": f"{label} ({unit})" if unit else label, "style": _STYLE, "layout": _LAYOUT}
     if choices := one.metadata.get("choices"):
         return w.Dropdown(options=choices, value=value, **common)
     if isinstance(value, bool):
@@ -129,7 +142,11 @@ def _control(one: Field[Any], values: list[Any]) -> w.Widget:
     # A field with no stated limits gets room around its value.
     reach = 1 if 0 <= max(values) <= 1 and not is_whole(one) else 4 * max(1, *map(abs, values))
     low, high = one.metadata.get("slider") or (-reach if value < 0 else 0, reach)
-    common |= {"min": min(low, *values), "max": max(high, *values), "value": values if len(values) > 1 else value}
+    common |= {
+        "min": min(low, *values),
+        "max": max(high, *values),
+        "value": values if len(values) > 1 else value,
+    }
     if is_whole(one):
         return (w.IntRangeSlider if len(values) > 1 else w.IntSlider)(**common)
     fine = {"step": 0.01, "readout_format": ".2f"} if high - low < 20 else {"step": 1, "readout_format": ".0f"}

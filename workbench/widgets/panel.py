@@ -35,6 +35,7 @@ _STYLE = """<style>
 
 
 class Panel(w.VBox):
+    children: tuple[w.Widget, ...]
     # How the options that an error names are called in this panel.
     _WORDING: ClassVar[Mapping[str, str]] = {}
 
@@ -81,7 +82,11 @@ class Panel(w.VBox):
     def _arrange(self, *children: w.Widget) -> None:
         self.children = (w.HTML(_STYLE, layout={"display": "none"}), *children)
 
-    def _lane(self, on_progress: Callable[[Progress], None] = lambda _: None, on_idle: Callable[[], None] = lambda: None) -> Lane:
+    def _lane(
+        self,
+        on_progress: Callable[[Progress], None] = lambda _: None,
+        on_idle: Callable[[], None] = lambda: None,
+    ) -> Lane:
         self._lanes.append(Lane(self._guard, on_progress, on_idle))
         return self._lanes[-1]
 
@@ -136,7 +141,9 @@ class Panel(w.VBox):
 
 
 def script(lines: list[str]) -> str:
-    imports = ["import workbench as wb"] + ["from workbench import augment as aug"] * any("aug." in line for line in lines)
+    imports = ["import workbench as wb"] + ["from workbench import augment as aug"] * any(
+        "aug." in line for line in lines
+    )
     return "\n".join([*imports, "", *lines, ""])
 
 

@@ -18,7 +18,9 @@ class ReadingOptions(w.VBox):
             "image_key": field(w.Dropdown, "Picture feature", 340, options=[_DETECT]),
             "label_key": field(w.Dropdown, "Label feature", 340, options=[_DETECT]),
             "dtype": field(w.Dropdown, "Values", 150, options=[_DETECT, *((name, name) for name in DTYPES)]),
-            "channels_first": field(w.Dropdown, "Colours in", 170, options=[_DETECT, ("planes", True), ("rows", False)]),
+            "channels_first": field(
+                w.Dropdown, "Colours in", 170, options=[_DETECT, ("planes", True), ("rows", False)]
+            ),
         }
         self.shape = controls.text("Height × width × channels", 300, placeholder="detect")
         keys, rest = list(self._choices.values())[:2], list(self._choices.values())[2:]
@@ -26,7 +28,9 @@ class ReadingOptions(w.VBox):
         super().__init__([row(*keys), row(self.shape, *rest)])
 
     def arguments(self) -> dict[str, Any]:
-        return {name: control.value for name, control in self._choices.items()} | {"shape": controls.sides_in(self.shape)}
+        return {name: control.value for name, control in self._choices.items()} | {
+            "shape": controls.sides_in(self.shape)
+        }
 
     def adopt(self, records: Records | None) -> None:
         """Offer the records' features, and show what they were opened with."""

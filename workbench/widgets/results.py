@@ -23,10 +23,23 @@ class Results(w.VBox):
         self._scores, self._made, self._below, meter = w.HTML(), w.HTML(), w.VBox(), controls.Meter()
         self._lane = panel._lane(meter.report, meter.end)
         self.review = panel._button("Review the mistakes", lambda: self.on_mistakes(self._worst))
-        self.model_path, self.export = controls.text("Model file", 300, "model.keras"), panel._button("Export", self._export)
+        self.model_path, self.export = (
+            controls.text("Model file", 300, "model.keras"),
+            panel._button("Export", self._export),
+        )
         self.photos = controls.PathPicker("New photos", "a folder of pictures to label", lambda path: False)
-        self.csv_path, self.label = controls.text("Labels file", 300, "labels.csv"), panel._button("Label the photos", self._label)
-        use = controls.fold("Use the model", row(self.model_path, self.export), self.photos, row(self.csv_path, self.label), meter, self._made)
+        self.csv_path, self.label = (
+            controls.text("Labels file", 300, "labels.csv"),
+            panel._button("Label the photos", self._label),
+        )
+        use = controls.fold(
+            "Use the model",
+            row(self.model_path, self.export),
+            self.photos,
+            row(self.csv_path, self.label),
+            meter,
+            self._made,
+        )
         super().__init__([self._scores, row(self.review), self._below, use], layout={"grid_gap": "6px"})
         self.clear()
 

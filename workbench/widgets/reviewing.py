@@ -11,7 +11,6 @@ from workbench.errors import counted
 from workbench.records.decisions import Decision, Decisions
 from workbench.records.example import Example
 from workbench.records.reader import Records
-from workbench.widgets import controls
 from workbench.widgets.controls import field, row
 from workbench.widgets.panel import Panel
 
@@ -19,7 +18,9 @@ from workbench.widgets.panel import Panel
 def decisions_file(records: Records) -> Path:
     """In the working folder, since the records' own may be read-only. The same data finds it again."""
     shards = records._store.shards
-    identity = [(shard.path.name, shard.size) for shard in shards] + [example._digest for example in Records(records._store)[:3]]
+    identity = [(shard.path.name, shard.size) for shard in shards] + [
+        example._digest for example in Records(records._store)[:3]
+    ]
     return Path(f"{records.path.resolve().name}-{xxhash.xxh32_hexdigest(ascii(identity).encode())[:6]}.decisions.json")
 
 
@@ -38,7 +39,9 @@ class Review(w.VBox):
         super().__init__([actions, self._status, self._details], layout={"flex": "0 0 340px"})
 
     def use(self, records: Records, decisions: Decisions | files.PathLike | None) -> None:
-        self.decisions = decisions if isinstance(decisions, Decisions) else Decisions(decisions or decisions_file(records))
+        self.decisions = (
+            decisions if isinstance(decisions, Decisions) else Decisions(decisions or decisions_file(records))
+        )
         self.new_class.options = records.class_names
         self.select(None, "")
 

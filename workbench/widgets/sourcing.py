@@ -27,7 +27,10 @@ class SourceOptions(w.VBox):
         self.label_index = field(w.Dropdown, "Label", 170, options=[("last (fine)", -1), ("first (coarse)", 0)])
         self.order = field(w.Dropdown, "Colours in", 160, options=[guess, ("planes", True), ("rows", False)])
         self.root = controls.text("Pictures are under", 400, placeholder="the table's folder")
-        self.columns = {f"{kind}_column": controls.text(f"{kind.capitalize()} column", 220, placeholder="find it") for kind in ("path", "label", "split")}
+        self.columns = {
+            f"{kind}_column": controls.text(f"{kind.capitalize()} column", 220, placeholder="find it")
+            for kind in ("path", "label", "split")
+        }
         self._rows = {
             CifarBin: row(self.shape, self.label_bytes, self.order, self.label_index),
             ImageList: row(*self.columns.values(), self.root),
@@ -53,7 +56,9 @@ class SourceOptions(w.VBox):
             "channels_first": self.order.value,
         }
         texts = {name: control.value.strip() for name, control in (*self.columns.items(), ("root", self.root))}
-        table: dict[str, Any] = {name: int(text) if text.isdecimal() and name != "root" else text or None for name, text in texts.items()}
+        table: dict[str, Any] = {
+            name: int(text) if text.isdecimal() and name != "root" else text or None for name, text in texts.items()
+        }
 
         def open_source(progress: Watcher) -> Source | Records:
             path = files.existing_path(typed)

@@ -68,7 +68,14 @@ class Workbench(Panel):
 
     def _save(self) -> None:
         files.write_bytes(self._path.value, self.code.encode())
-        self._saved.value = markup.notice(f"Saved {self._path.value}. To run it here again, give it new folders or overwrite=True.", "success")
+        self._saved.value = markup.notice(
+            f"Saved {self._path.value}. To run it here again, give it new folders or overwrite=True.",
+            "success",
+        )
 
     def _lines(self) -> list[str]:
-        return [*self._making, *self.trainer._training_lines()] if self._making else ["# Convert or open some records first."]
+        return (
+            [*self._making, *self.trainer._training_lines()]
+            if self._making
+            else ["# Convert or open some records first."]
+        )

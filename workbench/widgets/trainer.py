@@ -1,7 +1,7 @@
 """TrainingPanel: start, watch, stop, resume and compare runs."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -70,7 +70,10 @@ class TrainingPanel(Panel):
             "overwrite": controls.tick("Replace an older run"),
         }
         self._start = self._button("Start", partial(self._train, "start"), button_style="primary")
-        self._stop, self._resume = self._button("Stop", self.stop), self._button("Resume", partial(self._train, "resume"))
+        self._stop, self._resume = (
+            self._button("Stop", self.stop),
+            self._button("Resume", partial(self._train, "resume")),
+        )
         self._compare = self._button("Train with and without augmentation", partial(self._train, "compare"))
         self._summary, self._live, self._outcome = w.HTML(), w.HTML(), w.HTML()
         self._curves = w.Image(format="png", layout={"display": "none", "max_width": "900px", "width": "100%"})
@@ -93,7 +96,14 @@ class TrainingPanel(Panel):
             controls.fold("More settings", row(*other_numbers), row(*other_ticks)),
             self._code_fold,
         )
-        self._on_change(self._show_state, self._out, self._model, self._recipe, *self._numbers.values(), *self._ticks.values())
+        self._on_change(
+            self._show_state,
+            self._out,
+            self._model,
+            self._recipe,
+            *self._numbers.values(),
+            *self._ticks.values(),
+        )
         self._on_change(self._draw, self._overlay)
         self._act(lambda: self._use(None if records is None else as_records(records)))
         if recipe is not None:
@@ -125,11 +135,16 @@ class TrainingPanel(Panel):
 
     def _use(self, records: Records | None) -> None:
         self._records = records
-        self._summary.value = markup.paragraph(records or "Convert or open some records first.", bold=bool(records), muted=True)
+        self._summary.value = markup.paragraph(
+            records or "Convert or open some records first.", bold=bool(records), muted=True
+        )
         self._show_state()
 
     def _options(self) -> dict[str, Any]:
-        numbers = {name: number_in(control, float if name == "learning_rate" else int) for name, control in self._numbers.items()}
+        numbers = {
+            name: number_in(control, float if name == "learning_rate" else int)
+            for name, control in self._numbers.items()
+        }
         options = {name: value for name, value in numbers.items() if value is not None}
         options |= {name: True for name, tick in self._ticks.items() if tick.value and not tick.disabled}
         if self._mode == "resume":
@@ -149,7 +164,15 @@ class TrainingPanel(Panel):
 
             runs = [train(records, out, recipe=recipe, progress=progress, **options)]
             if mode == "compare":
-                runs.append(train(records, f"{out}-plain", recipe=runs[0].recipe.for_evaluation(), progress=progress, **options))
+                runs.append(
+                    train(
+                        records,
+                        f"{out}-plain",
+                        recipe=runs[0].recipe.for_evaluation(),
+                        progress=progress,
+                        **options,
+                    )
+                )
             validation = defaults.training_parts(records, runs[0].settings["seed"])[1]
             evaluation = runs[0].evaluate(validation, progress=progress)
             return runs, evaluation, evaluation._repr_html_()
@@ -170,7 +193,8 @@ class TrainingPanel(Panel):
         share = detail["input_share"]
         limit = "the input pipeline" if share > _INPUT_BOUND else "the model"
         self._live.value = markup.paragraph(
-            f"{detail['run']}: {detail['text']}, training loss {detail['loss']:.3f}, training accuracy {detail['accuracy']:.3f}\n"
+            f"{detail['run']}: {detail['text']}, training loss {detail['loss']:.3f}, "
+            f"training accuracy {detail['accuracy']:.3f}\n"
             f"{detail['pictures_per_second']:,.0f} pictures a second on {detail['device']}. "
             f"The bottleneck is {limit}: {share:.0%} of the time goes on waiting for batches."
         )
@@ -200,12 +224,18 @@ class TrainingPanel(Panel):
         self._outcome.value = "".join(markup.notice(line, "success") for line in (*runs, *verdict))
         self._outcome.value += "".join(markup.notice(note, "info") for note in runs[0].notes)
         self._list_runs()
-        self._overlay.value = (*self._overlay.value, *(run.path for run in runs[1:] if run.path not in self._overlay.value))
+        self._overlay.value = (
+            *self._overlay.value,
+            *(run.path for run in runs[1:] if run.path not in self._overlay.value),
+        )
         self._results.show(runs[0], evaluation, html)
         self._draw()
 
     def _list_runs(self) -> None:
-        found = sorted((path.parent for path in Path(self._out.value).expanduser().parent.glob(f"*/{STATE}")), key=lambda p: files.natural(p.name))
+        found = sorted(
+            (path.parent for path in Path(self._out.value).expanduser().parent.glob(f"*/{STATE}")),
+            key=lambda p: files.natural(p.name),
+        )
         chosen, self._overlay.options = self._overlay.value, [(path.name, path) for path in found]
         self._overlay.value = [path for path in chosen if path in found]
 
@@ -236,7 +266,16 @@ class TrainingPanel(Panel):
         lines = [f"recipe = {recipe!r}"] if recipe is not None else []
         lines.append("run = " + call("wb.train", "records", repr(out), *["recipe=recipe"] * len(lines), **options))
         if self._mode == "compare":
-            lines.append("plain = " + call("wb.train", "records", repr(f"{out}-plain"), "recipe=run.recipe.for_evaluation()", **options))
+            lines.append(
+                "plain = "
+                + call(
+                    "wb.train",
+                    "records",
+                    repr(f"{out}-plain"),
+                    "recipe=run.recipe.for_evaluation()",
+                    **options,
+                )
+            )
             lines.append("print(wb.compare([run, plain]))")
         if self._records is not None and {"train", "validation"} <= self._records.splits.keys():
             lines.append("evaluation = run.evaluate(records)")

@@ -1,0 +1,57 @@
+# make lab    install, and open JupyterLab on the first lesson (GPU=0 declines the CUDA libraries)
+# make test   install, and run the tests and the lessons
+
+PYTHON ?= python3
+GPU ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo 1 || echo 0)
+BIN := .venv/bin
+PIP := -m pip install --quiet -c constraints.txt
+NBVAL := -m pytest -v --nbval-lax --nbval-current-env --nbval-cell-timeout=600
+
+EXTRAS_lab := pretrained,tensorboard
+EXTRAS_gpu := gpu
+EXTRAS_test := test
+EXTRAS_dev := dev
+EXTRAS_bench := bench
+CUDA := $(if $(filter 1,$(GPU)),.venv/has-gpu)
+
+.PHONY: lab test installed lint bench constraints
+
+lab: .venv/has-lab $(CUDA)
+	$(BIN)/workbench lab notebooks $(FLAGS)
+
+test: .venv/has-test $(CUDA)
+	$(BIN)/python -m pytest
+	$(BIN)/python $(NBVAL) notebooks/*.ipynb
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+# As a learner gets it: from a git URL and from a wheel, in a new environment outside the checkout.
+installed:
+	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
+	$(PYTHON) -m venv $$work/env; \
+	$$work/env/bin/python $(PIP) --no-compile nbval "tfrecord-workbench[pretrained] @ git+file://$(CURDIR)"; \
+	(cd $$work && env/bin/workbench lab from-git --copy-only); \
+	$$work/env/bin/python -m pip wheel --quiet --no-deps --wheel-dir $$work .; \
+	$$work/env/bin/python $(PIP) --no-deps --force-reinstall $$work/*.whl; \
+	cd $$work; env/bin/workbench lab lessons --copy-only; diff -r from-git lessons; \
+	env/bin/python $(NBVAL) lessons/*.ipynb
+
+bench: .venv/has-bench
+	$(BIN)/python -m benchmarks.speed $(FLAGS)
+
+constraints: .venv/has-dev
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-header --no-annotate --output-file constraints.txt
+
+$(BIN)/python:
+	$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or newer is needed. Try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing [$(EXTRAS_$*)] into .venv. The first time takes a few minutes."
+	$(BIN)/python $(PIP) -e ".[$(EXTRAS_$*)]"
+	@touch $@

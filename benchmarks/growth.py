@@ -1,0 +1,98 @@
+"""Time and peak memory as the data grows, each job in a new process: python -m benchmarks.growth
+
+It needs Linux, and about 7 GB of free disk.
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from workbench import pictures, samples
+
+_MEASURED = """
+import re, time, workbench as wb
+{setup}
+began = time.perf_counter()
+{job}
+print(time.perf_counter() - began, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+_OPEN = "records = wb.open_records('records')"
+
+
+def measure(name: str, job: str, work: Path, setup: str = _OPEN) -> None:
+    code = _MEASURED.format(setup=setup, job=job)
+    seconds, kilobytes = subprocess.run(
+        [sys.executable, "-c", code], cwd=work, capture_output=True, check=True
+    ).stdout.split()
+    print(f"| {name} | {float(seconds):.3f} | {int(kilobytes) / 1000:.0f} |", flush=True)
+
+
+def many_pictures(work: Path, photos: list[np.ndarray]) -> None:
+    """Random 48-pixel crops of the flowers."""
+    random, made = np.random.default_rng(0), 0
+    for count in (10_000, 100_000):
+        for number in range(made, count):
+            photo = photos[number % len(photos)]
+            top, left = (random.integers(side - 47) for side in photo.shape[:2])
+            path = work / "pictures" / str(number % 10) / f"{number}.jpg"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(pictures.encode(photo[top : top + 48, left : left + 48], "jpeg", 80))
+        made = count
+        measure(f"convert {count:,}", "wb.convert('pictures', 'records', overwrite=True)", work, "wb.convert")
+        measure(f"open {count:,}", _OPEN, work, "wb.open_records")
+        measure(f"verify {count:,}", "assert not records.verify()", work)
+        measure(f"audit {count:,}", "wb.audit(records)", work, f"{_OPEN}; wb.audit")
+        epoch = "for _ in wb.train_batches(records, wb.Recipe.cifar(48)): pass"
+        measure(f"one epoch of {count:,}", epoch, work, f"{_OPEN}; wb.train_batches")
+
+
+def binaries(work: Path, photos: list[np.ndarray]) -> None:
+    for name, side, count in (
+        ("0.2 GB .bin", 32, 65_000),
+        ("2 GB .bin", 32, 650_000),
+        ("a million records", 8, 1_000_000),
+    ):
+        with (work / "data.bin").open("wb") as file:
+            for block in range(count // 5000):
+                file.write(np.random.default_rng(block).integers(0, 10, (5000, 1 + 3 * side * side), np.uint8).data)
+        source = f"wb.CifarBin('data.bin', shape=({side}, {side}, 3), label_bytes=1, channels_first=True)"
+        shutil.rmtree(work / "records", ignore_errors=True)
+        measure(f"convert {name}", f"wb.convert({source}, 'records', layout='simple')", work, "wb.convert")
+    measure("import and open a million", f"{_OPEN}; records._repr_html_()", work, "")
+    for page, part in (("first", ":16"), ("last", "-16:")):
+        measure(f"its {page} page", f"[example.image for example in records[{part}]]", work)
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "workbench", "inspect", "records"], cwd=work, capture_output=True, check=True)
+    print(f"| `workbench inspect` on it, whole command | {time.perf_counter() - began:.3f} | |")
+    measure("`import workbench`", "import sys; del sys.modules['workbench']; import workbench", work, "")
+
+
+def large_photos(work: Path, photos: list[np.ndarray]) -> None:
+    grain = np.random.default_rng(0).integers(0, 12, (3000, 4000, 1), np.uint8)
+    for number, photo in enumerate(photos[:40]):
+        path = work / "pictures" / str(number % 2) / f"{number}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(pictures.encode(pictures.resize(photo // 10 * 9, 3000, 4000) + grain, "jpeg", 85))
+    measure("convert 40 photos of 12 MP", "wb.convert('pictures', 'records')", work, "wb.convert")
+    measure("browse a page of them", "wb.BrowserPanel(records).wait()", work, f"{_OPEN}; wb.BrowserPanel")
+    measure("preview 16 of them", "wb.preview(records, wb.Recipe.light())", work, f"{_OPEN}; wb.preview")
+
+
+def main() -> None:
+    photos = [
+        pictures.with_channels(pictures.decode(path.read_bytes()), 3)
+        for path in sorted(samples.flowers().path.glob("*/*.jpg"))
+    ]
+    print("| Job | Seconds | Peak memory, MB |\n|---|---|---|")
+    for group in (many_pictures, binaries, large_photos):
+        with tempfile.TemporaryDirectory() as work:
+            group(Path(work), photos)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,166 @@
+"""The workbench and its peers in turn, on the same pictures and cores: python -m benchmarks.speed"""
+
+import argparse
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import workbench as wb
+from benchmarks import peers
+from workbench import augment as aug
+from workbench import pictures, samples
+from workbench.backend import tf
+from workbench.loading import Loader
+from workbench.parallel import chunks, cores, ordered_map
+
+Job = Callable[[], object]
+
+
+class Bench:
+    def __init__(self, work: Path, rounds: int, only: str) -> None:
+        self.out, self._rounds, self._only = work / "out", rounds, only
+
+    def race(self, name: str, count: int, ours: Job, peer: Job, check: Callable[[object], None]) -> None:
+        """Print the median speeds, and the median and range of the ratio within each round."""
+        if self._only not in name:
+            return
+        times: list[list[float]] = [[], []]
+        for number in range(self._rounds + 1):
+            for side in (0, 1) if number % 2 else (1, 0):
+                began = time.perf_counter()
+                result = (ours, peer)[side]()
+                times[side].append(time.perf_counter() - began)
+                if number == 0:  # the first round warms up, and has its output checked
+                    check(result)
+                shutil.rmtree(self.out) if self.out.is_dir() else self.out.unlink(missing_ok=True)
+        ratios = [theirs / own for own, theirs in zip(times[0][1:], times[1][1:], strict=True)]
+        own, theirs = (count / statistics.median(side[1:]) for side in times)
+        spread = f"{statistics.median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})"
+        print(f"| {name} | {own:,.0f} | {theirs:,.0f} | {spread} |", flush=True)
+
+    def wrote(self, count: int) -> Callable[[object], None]:
+        def check(_: object) -> None:
+            paths = [*self.out.glob("train-*"), *self.out.glob("validation-*")] if self.out.is_dir() else [self.out]
+            assert sum(len(batch) for batch in tf.data.TFRecordDataset(list(map(str, paths))).batch(500)) == count
+
+        return check
+
+
+def converting(bench: Bench, folder: Path, work: Path) -> None:
+    count, out = len(wb.ImageFolder(folder)), bench.out
+    check = bench.wrote(count)
+
+    def convert(source: object, **options: object) -> Job:
+        return lambda: wb.convert(source, out, progress=False, **options)
+
+    def command(*arguments: object) -> Job:
+        return lambda: subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+
+    bench.race("Folder to records / Pillow loop", count, convert(folder), lambda: peers.pillow_loop(folder, out), check)
+    whole = command("-m", "workbench", "convert", folder, out), command("-c", peers.PLAIN_SCRIPT, folder, out)
+    bench.race("Whole command / plain script", count, *whole, check)
+    raw = convert(folder, size=224, fit="stretch", layout="simple", encoding="raw")
+    bench.race("Folder to raw 224 / OpenCV loop", count, raw, lambda: peers.opencv_loop(folder, out), check)
+
+    binary, rows = work / "data.bin", np.fromfile(samples.flowers_bin(work / "bin"), np.uint8).reshape(-1, 3073)
+    rows = np.resize(rows, (50_000, 3073))
+    rows[:, 1:3] = np.arange(50_000, dtype="<u2")[:, None].view(np.uint8)  # so that none is a copy of another
+    rows.tofile(binary)
+    cifar = convert(wb.CifarBin(binary, shape=(32, 32, 3), label_bytes=1, channels_first=True), layout="simple")
+    bench.race(
+        "CIFAR / one Example a record",
+        50_000,
+        cifar,
+        lambda: peers.example_for_each_record(binary, out),
+        bench.wrote(50_000),
+    )
+    bench.race("Limit: CIFAR / copying the file", 50_000, cifar, lambda: shutil.copyfile(binary, out), lambda _: None)
+
+
+def batching(bench: Bench, folder: Path, work: Path) -> None:
+    records = wb.convert(folder, work / "256", size=256, train_size=1, shards=4, progress=False)
+    count, shards = len(records), [str(path) for path in records.path.glob("train-*")]
+    jpegs = [example.features["image/encoded"][0] for example in records]
+    for example, jpeg in zip(records, jpegs, strict=True):  # the same JPEGs, for peers that read files
+        (work / "files" / example.class_name).mkdir(parents=True, exist_ok=True)
+        (work / "files" / example.class_name / f"{example.index}.jpg").write_bytes(jpeg)
+
+    def epoch(make: Callable[[], object]) -> Job:
+        return lambda: [(tuple(images.shape), images.dtype) for images, _ in make()]
+
+    def check(batches: object) -> None:
+        assert sum(shape[0] for shape, _ in batches) == count
+        assert all(shape[1:] == (227, 227, 3) and dtype == np.float32 for shape, dtype in batches)
+
+    def decode_all() -> None:
+        with ordered_map(lambda part: [pictures.decode(jpegs[n]).shape for n in part], chunks(count, 32)) as parts:
+            list(parts)
+
+    classic, by_hand = wb.Recipe.classic(), peers.classic_tf_data(shards)
+    first = epoch(lambda: wb.train_batches(records, classic))
+    bench.race("Classic, first epoch / tf.data", count, first, epoch(lambda: peers.classic_tf_data(shards)), check)
+    bench.race("Limit: first epoch / decoding alone", count, first, decode_all, lambda _: None)
+    cached, with_layers = wb.train_batches(records, classic), peers.classic_keras_layers(work / "files")
+    bench.race("Classic, later epochs / tf.data", count, epoch(lambda: cached), epoch(lambda: by_hand), check)
+    bench.race("Classic, later epochs / Keras layers", count, epoch(lambda: cached), epoch(lambda: with_layers), check)
+    moves = [aug.Rotate(20), aug.Zoom(0.9, 1.1), aug.RandomCrop(227), aug.Flip()]
+    warped = wb.train_batches(
+        records, wb.Recipe([*moves, aug.Brightness(0.2), aug.Contrast(), aug.Saturation(), aug.Clip()])
+    )
+    bench.race(
+        "Warps and colour / Albumentations",
+        count,
+        epoch(lambda: warped),
+        epoch(peers.albumentations_epoch(work / "files")),
+        check,
+    )
+
+    panel = wb.AugmentPanel(records, classic)
+    slider = panel._editor.children[2].inputs["delta",]
+
+    def slide() -> bytes:
+        panel._checking.cancel()  # a moving slider keeps the slower checks from starting
+        slider.value = 0.3 if slider.value != 0.3 else 0.2
+        panel._drawing.wait(None)
+        panel._checking.cancel()
+        return bytes(panel._grid.children[15].children[0].value)
+
+    def is_png(data: object) -> None:
+        assert data.startswith(b"\x89PNG")
+
+    bench.race(
+        "Slider to grid / tf.data and matplotlib (tiles)", 16, slide, lambda: peers.matplotlib_grid(shards), is_png
+    )
+    print(f"\nEach cached picture of the classic recipe holds Python's lock for {lock_time(records, classic):.0f} µs.")
+
+
+def lock_time(records: wb.Records, recipe: wb.Recipe) -> float:
+    """At least: the time for pictures of 2 × 2 pixels, which is all Python and no arithmetic."""
+    tiny = wb.Recipe([aug.RandomCrop(2), *recipe[1:]])
+    loader, indices = Loader(records), records.indices.tolist()
+    loader.batch(tiny, indices, 0, 0, (2, 2, 3))
+    began = time.thread_time()
+    loader.batch(tiny, indices, 0, 1, (2, 2, 3))
+    return 1e6 * (time.thread_time() - began) / len(indices)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", default="", help="the jobs whose name has this text")
+    arguments, folder = parser.parse_args(), samples.flowers().path
+    print(f"{cores()} cores\n\n| Job / peer | Ours, pictures a second | Peer | Ratio (range) |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as work:
+        for group in (converting, batching):
+            group(Bench(Path(work), arguments.rounds, arguments.only), folder, Path(work))
+
+
+if __name__ == "__main__":
+    main()

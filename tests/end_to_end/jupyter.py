@@ -1,0 +1,83 @@
+"""A real JupyterLab on loopback, started by `workbench lab`, and Chromium to click in it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from itertools import count
+
+import nbformat
+from playwright.sync_api import expect, sync_playwright
+
+CHROMIUM = os.environ.get("WORKBENCH_CHROMIUM") or next(
+    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+)
+_OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+_SETTINGS = {
+    "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
+}
+_NUMBERS = count()
+expect.set_options(timeout=90_000)
+
+
+class Lab:
+    def __init__(self, folder, server, browser):
+        self.folder, self.server, self.browser = folder, server, browser
+
+    def open(self, name, height=1400):
+        """Open a notebook in a window that is 1280 pixels wide, and run all its cells."""
+        page = self.browser.new_page(viewport={"width": 1280, "height": height})
+        page.set_default_timeout(90_000)
+        page.goto(f"{self.server['url']}lab/workspaces/w{next(_NUMBERS)}/tree/{name}?token={self.server['token']}")
+        expect(page.locator(".jp-StatusBar-Widget")).to_contain_text("| Idle")
+        page.get_by_role("menuitem", name="Run", exact=True).click()
+        page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+        return page
+
+    def run(self, code, height=1400):
+        name = f"scratch-{next(_NUMBERS)}.ipynb"
+        cells = [nbformat.v4.new_code_cell(f"import workbench as wb\n{code}")]
+        kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), self.folder / name)
+        return self.open(name, height)
+
+
+@contextmanager
+def running_lab(folder, theme="JupyterLab Light"):
+    own = folder / ".jupyter"
+    for plugin, values in (_SETTINGS | {"@jupyterlab/apputils-extension/themes": {"theme": theme}}).items():
+        path = own / "lab/user-settings" / f"{plugin}.jupyterlab-settings"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(values))
+    command = [sys.executable, "-m", "workbench", "lab", str(folder), "--no-browser", "--ServerApp.port=0"]
+    command += ["--LabApp.extension_manager=readonly", "--LabApp.news_url=None"]
+    command += ["--allow-root"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    environment = os.environ | {"JUPYTER_CONFIG_DIR": str(own), "JUPYTER_RUNTIME_DIR": str(own)}
+    with open(own / "log", "w") as log, subprocess.Popen(command, env=environment, stdout=log, stderr=log) as process:
+        try:
+            while not list(own.glob("jpserver-*-open.html")) or "is running at" not in (own / "log").read_text():
+                assert process.poll() is None, (own / "log").read_text()
+                time.sleep(0.1)
+            server = json.loads(next(own.glob("jpserver-*.json")).read_text())
+            with sync_playwright() as playwright:
+                yield Lab(folder, server, playwright.chromium.launch(executable_path=CHROMIUM, args=_OFFLINE))
+        finally:
+            process.terminate()
+
+
+def enter(page, label, text):
+    field = page.get_by_label(label, exact=True).locator("visible=true")
+    field.fill(str(text))
+    field.press("Enter")
+
+
+def press(page, name):
+    page.locator(".wb-panel").get_by_role("button", name=name, exact=True).locator("visible=true").click()
+
+
+def sees(page, text):
+    expect(page.locator(".wb-panel").get_by_text(text).locator("visible=true").first).to_be_visible()

@@ -1,0 +1,139 @@
+"""Evaluation, prediction, export and comparison."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.helpers import distance, encoded, make_tree, photo, python, tf_write
+from workbench import augment as aug
+from workbench.backend import keras
+from workbench.conversion.storage import Storage
+from workbench.training.exporting import export
+from workbench.training.prediction import Classifier
+
+
+def test_evaluation_agrees_with_the_models_own_answers(records, run):
+    some = records.splits["train"][:37]
+    result = run.evaluate(some)
+    ((images, truth),) = wb.eval_batches(some, run.recipe, batch_size=99).as_numpy_iterator()
+    probabilities = np.asarray(run.model(images))
+    given = probabilities.argmax(axis=1)
+    assert result.confusion.tolist() == [[np.sum((truth == t) & (given == g)) for g in range(5)] for t in range(5)]
+    assert result.accuracy == np.mean(given == truth)
+    assert result.balanced_accuracy == pytest.approx(np.mean([np.mean(given[truth == t] == t) for t in range(5)]))
+    assert result.baseline == np.bincount(truth).max() / 37
+    worst_first = [n for n in np.argsort(probabilities[range(37), truth]) if given[n] != truth[n]]
+    assert [(m.index, m.filename) for m in result.mistakes] == [(n, records[n].filename) for n in worst_first] != []
+    assert result.worst.indices.tolist() == worst_first
+    assert "flatters" in result._repr_html_()
+
+
+def test_classes_are_matched_by_name_or_else_by_label(records, run):
+    part = records.splits["validation"]
+    expected = run.evaluate(records).confusion.tolist()
+    assert (
+        run.evaluate(wb.convert(part, "reversed", class_names=records.class_names[::-1])).confusion.tolist() == expected
+    )
+    rows = [{"image": example.features["image/encoded"], "label": example.label} for example in part]
+    assert run.evaluate(tf_write("nameless", rows)).confusion.tolist() == expected
+    with pytest.raises(wb.WorkbenchError, match="The model knows 'daisy'"):
+        run.evaluate(wb.open_records("nameless", class_names=list("abcde")))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"size": (40, 50), "fit": "pad"}, {"size": 30, "layout": "simple", "encoding": "raw"}]
+)
+def test_predict_sees_a_photo_as_evaluate_does(flowers, options):
+    paths = sorted(flowers.glob("*/*_00[01].jpg"))
+    records = wb.convert(
+        make_tree("in", {path.relative_to(flowers): path.read_bytes() for path in paths}), "out", **options
+    )
+    model = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(5)])
+    run = wb.train(records, "run", recipe=wb.Recipe.light(16), model=lambda *_: model, epochs=1)
+    everything = wb.open_records("out")
+    images = np.concatenate([x for part in everything.splits.values() for x, _ in wb.eval_batches(part, run.recipe)])
+    predictions = run.predict(paths)
+    assert [prediction.path for prediction in predictions] == paths
+    assert (
+        distance(
+            sorted(list(p.probabilities.values()) for p in predictions),
+            sorted(run.model(images).numpy().tolist()),
+        ).max()
+        < 1e-5
+    )
+
+
+def test_a_folder_is_labelled_into_a_safe_csv(run):
+    make_tree(
+        ".",
+        {
+            "=1+1.jpg": encoded(photo()),
+            "new/é.png": encoded(photo(1, 9, 9, 1), "PNG"),
+            "new/bad.jpg": b"",
+            "new/notes.txt": b"hi",
+        },
+    )
+    with pytest.raises(wb.WorkbenchError, match="bad.jpg: the file is empty"):
+        run.predict("new")
+    run.predict(["=1+1.jpg", "new"], skip_bad=True).save("labels.csv")
+    rows = list(csv.DictReader(Path("labels.csv").read_text("utf-8-sig").splitlines()))
+    assert [(row["path"], row["class_name"] in run.class_names, row["problem"]) for row in rows] == [
+        ("'=1+1.jpg", True, ""),
+        ("new/bad.jpg", False, "the file is empty"),
+        ("new/é.png", True, ""),
+    ]
+
+
+def test_the_export_works_in_plain_keras(flowers, run):
+    paths = [str(path) for path in sorted(flowers.glob("*/*_000.jpg"))]
+    run.export("model.keras")
+    result = python(f"""
+import json, sys
+sys.modules["workbench"] = None
+import keras, numpy as np
+from PIL import Image
+model = keras.saving.load_model("model.keras")
+answers = [model(np.asarray(Image.open(path), "float32")[None]) for path in {paths}]
+print(json.dumps([(a["class_name"][0].numpy().decode(), a["probabilities"][0].numpy().tolist()) for a in answers]))""")
+    for (name, probabilities), prediction in zip(json.loads(result.stdout), run.predict(paths), strict=True):
+        assert name == run.class_names[np.argmax(probabilities)]
+        assert distance(probabilities, list(prediction.probabilities.values())).max() < 0.15
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [aug.Resize(30, "crop"), aug.CenterCrop(24), aug.Clip(), aug.Standardize()],
+        [aug.Resize(30, "pad"), aug.Pad(2), aug.Greyscale(), aug.Normalize()],
+        [aug.Resize((30, 45))],
+        [aug.CenterCrop(16)],
+    ],
+)
+def test_exported_preprocessing_is_the_recipes(steps):
+    recipe, pixels = wb.Recipe(steps), photo(0, 20, 30)
+    expected = recipe(pixels)
+    passing_on = keras.Sequential([keras.Input(expected.shape), keras.layers.Flatten()])
+    export(
+        Classifier(passing_on, recipe, {n: str(n) for n in range(expected.size)}, True, 3, Storage()),
+        Path("m.keras"),
+    )
+    got = keras.saving.load_model("m.keras")(pixels[None].astype("float32"))["probabilities"]
+    assert distance(got, expected.reshape(1, -1)).mean() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("other", "verdict"), [(0.78, "2.0 points, which is within"), (0.7, "10.0 points, which is more than")]
+)
+def test_a_gap_is_weighed_against_the_noise(run, other, verdict):
+    for name, accuracy in (("a", 0.8), ("b", other)):
+        state = json.loads((shutil.copytree(run.path, Path(name)) / "run.json").read_text())
+        state["history"]["val_accuracy"], state["validation_count"] = [accuracy] * 12, 400
+        Path(name, "run.json").write_text(json.dumps(state))
+    comparison = wb.compare(["b", "a"])
+    assert f"a leads b by {verdict}" in comparison._repr_html_()
+    assert comparison.noise == pytest.approx(1.96 * np.sqrt((0.16 + other * (1 - other)) / 400), rel=0.01)
