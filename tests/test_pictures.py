@@ -147,7 +147,7 @@ def test_all_real_pictures_but_one_convert_and_decode_in_tensorflow(real_data):
             assert distance(image, shown["exif/Landscape_1.jpg"]).mean() < 5, name
         elif name.startswith("pngsuite/"):
             rgba = tf.io.decode_png((real_data / "images" / name).read_bytes(), 4).numpy().astype(float)
-            alpha = rgba[..., 3:] / rgba[..., 3].max()  # TensorFlow's "opaque" is 15 in a 4-bit file
+            alpha = rgba[..., 3:] / (255 if rgba[..., 3].max() > 15 else rgba[..., 3].max())  # opaque is 15 in 4 bits
             assert distance(image, rgba[..., :3] * alpha + 255 * (1 - alpha)).max() <= 1.5, name
         elif name.startswith("formats/hopper") and not any(word in name for word in ("gray", "g4", "qtables")):
             assert distance(image, shown["formats/hopper.ppm"]).mean() < 12, name

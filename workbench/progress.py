@@ -66,4 +66,4 @@ def say(progress: Watcher, text: str) -> None:
 
 def _stream() -> Any:
     # A notebook paints stderr red; a shell keeps stdout for results.
-    return sys.stdout if "ipykernel" in sys.modules else sys.stderr
+    return sys.stdout if type(sys.stdout).__module__.startswith("ipykernel") else sys.stderr

@@ -57,7 +57,7 @@ def test_the_defaults_learn_tiny_grey_pictures_that_a_flip_would_confuse(capsys)
 
 
 def test_a_small_set_evaluates_as_well_as_it_trains(records, run):
-    assert run.history["loss"][-1] < run.history["loss"][0] / 2
+    assert run.history["accuracy"][-1] > 0.5
     assert run.evaluate(records.splits["train"]).accuracy > max(0.6, run.history["accuracy"][-1] - 0.15)
 
 
@@ -174,7 +174,7 @@ def test_balancing_weighs_each_class_equally():
             overwrite=True,
         )
         last = keras.saving.load_model("run/epoch-004.keras")
-        assert last(np.zeros((1, 16, 16, 3)))[0, 0] == pytest.approx(expected, abs=0.1), run
+        assert float(last(np.zeros((1, 16, 16, 3)))[0, 0]) == pytest.approx(expected, abs=0.1), run
 
 
 def test_a_loss_that_is_not_finite_stops_with_a_reason(records):

@@ -1,6 +1,7 @@
 """The panels, driven through their widgets. tests/end_to_end drives them in a browser."""
 
 import os
+import shutil
 import threading
 import time
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import pytest
 from ipywidgets.widgets.widget import _instances
 
 import workbench as wb
-from tests.helpers import class_tree, contents, make_tree, photo, tf_decode, tf_write
+from tests.helpers import class_tree, contents, make_tree, photo, shards, tf_decode, tf_write
 from workbench import augment as aug
 from workbench import samples
 from workbench.widgets.jobs import Lane
@@ -58,6 +59,8 @@ def repeat(panel):
     """Run a panel's code in a new folder, and give its variables."""
     variables, code, home = {}, panel.code, Path.cwd()
     os.mkdir("again")
+    for decisions in home.glob("*.decisions.json"):
+        shutil.copy(decisions, "again")
     os.chdir("again")
     exec(code, variables)
     os.chdir(home)
@@ -88,8 +91,9 @@ def test_the_converter_converts_and_its_code_repeats_it(flowers):
     panel = use(wb.ConverterPanel(), ("Source", str(flowers)))
     assert "60 pictures in 5 classes" in text_of(panel) and len(pictures_in(panel)) == 12
     use(panel, ("Training %", 50), ("Size in pixels", "20 x 30"), ("Encoding", "raw"))
-    assert "Expect about 112." in text_of(panel) and "30 train, 30 validation" in text_of(panel)
     use(panel, "Convert")
+    size = sum(path.stat().st_size for path in shards("records"))
+    assert f"Expect about {size / 1000:.1f} kB: 30 train, 30 validation" in text_of(panel)
     assert panel.records[0].image.shape == (20, 30, 3)
     repeat(panel)
     assert contents("again/records") == contents("records")

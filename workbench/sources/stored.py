@@ -1,6 +1,7 @@
 """Records as a source: to reshuffle, resplit, merge, rescue, or apply decisions."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -81,20 +82,12 @@ def list_records(records: Records, decisions: Sequence[Decision]) -> Listing:
 def unused_features(records: Records) -> list[str]:
     """A note on the features that a conversion does not carry over."""
     layout = records.layout
-    used = {
-        layout.image_key,
-        layout.label_key,
-        layout.text_key,
-        layout.filename_key,
-        "image/height",
-        "image/width",
-    }
-    first = next(iter(records), None)
-    left = [
-        key
-        for key, values in (first.features if first else {}).items()
-        if values and key not in {*used, *layout.size_keys}
-    ]
+    used = {layout.image_key, layout.label_key, layout.text_key, layout.filename_key, "image/height", "image/width"}
+    present: dict[str, None] = {}
+    for position in range(min(8, len(records))):
+        with suppress(BadPicture):  # the conversion names it
+            present |= {key: None for key, values in records[position].features.items() if values}
+    left = [key for key in present if key not in {*used, *layout.size_keys}]
     return [f"These features of {records.path.name} are not carried over: {listed(left)}."] if left else []
 
 

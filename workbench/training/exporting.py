@@ -26,7 +26,8 @@ def export(classifier: Classifier, path: Path) -> Path:
     x = layers.Rescaling(1 / 255)(images)
     for step in steps:
         x = _applied(step, x)
-    probabilities = classifier.model(x)
+    # Keras's image layers default to training=True, and that would spread to BatchNormalization and Dropout.
+    probabilities = classifier.model(x, training=False)
     names = layers.StringLookup(
         vocabulary=list(classifier.classes.values()), num_oov_indices=0, invert=True, name="class_name"
     )
@@ -44,7 +45,7 @@ def _applied(step: aug.Step, x: Any) -> Any:
         case aug.Resize(fit=fit):
             options = {"crop_to_aspect_ratio": fit == "crop", "pad_to_aspect_ratio": fit == "pad"}
             return layers.Resizing(*step.sides, antialias=True, **options)(x)
-        case aug.CenterCrop() if None not in x.shape[1:3]:
+        case aug.CenterCrop():
             return layers.CenterCrop(*step.sides)(x)
         case aug.Pad():
             return layers.ZeroPadding2D(step.pixels)(x)
@@ -60,8 +61,8 @@ def _applied(step: aug.Step, x: Any) -> Any:
         case aug.Apply(function=keras.Layer() as layer):
             return layer(x)
     raise WorkbenchError(
-        f"Stock Keras has no layer for {step!r} at this place in the evaluation recipe. Put a Resize ahead of a "
-        "crop, or save run.model and apply run.recipe.for_evaluation() yourself."
+        f"Stock Keras has no layer for {step!r}, which is in the evaluation recipe. "
+        "Save run.model instead, and apply run.recipe.for_evaluation() yourself."
     )
 
 
