@@ -35,7 +35,7 @@ class Lab:
         page.goto(f"{self.server['url']}lab/workspaces/w{next(_NUMBERS)}/tree/{name}?token={self.server['token']}")
         expect(page.locator(".jp-StatusBar-Widget")).to_contain_text("| Idle")
         page.get_by_role("menuitem", name="Run", exact=True).click()
-        page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+        page.locator('.lm-Menu [data-command="runmenu:run-all"]').click()
         return page
 
     def run(self, code, height=1400):

@@ -1,5 +1,6 @@
 """The panels, driven through their widgets. tests/end_to_end drives them in a browser."""
 
+import inspect
 import os
 import shutil
 import threading
@@ -85,6 +86,14 @@ def test_a_lane_does_the_newest_job_and_reports_its_last_state():
     gate.set()
     assert lane.wait(30) and done == ["first", "third"]
     assert reports[-1] == 4999 and len(reports) < 1000
+
+
+def test_panels_display_and_hide_nothing_of_ipywidgets(records):
+    for panel in (wb.Workbench(), wb.AugmentPanel(records)):
+        assert "application/vnd.jupyter.widget-view+json" in use(panel)._repr_mimebundle_()
+    for widget in list(_instances.values()):
+        if type(widget).__module__.startswith("workbench"):
+            assert not [name for name in vars(widget) if inspect.isfunction(getattr(w.VBox, name, None))], type(widget)
 
 
 def test_the_converter_converts_and_its_code_repeats_it(flowers):

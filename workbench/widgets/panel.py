@@ -76,6 +76,9 @@ class Panel(w.VBox):
             controls.dispose(child)
         super().close()
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__} (run this cell in JupyterLab to use it)"
+
     def _lines(self) -> list[str]:
         raise NotImplementedError
 

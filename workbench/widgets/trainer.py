@@ -74,7 +74,7 @@ class TrainingPanel(Panel):
             self._button("Stop", self.stop),
             self._button("Resume", partial(self._train, "resume")),
         )
-        self._compare = self._button("Train with and without augmentation", partial(self._train, "compare"))
+        self._both = self._button("Train with and without augmentation", partial(self._train, "compare"))
         self._summary, self._live, self._outcome = w.HTML(), w.HTML(), w.HTML()
         self._curves = w.Image(format="png", layout={"display": "none", "max_width": "900px", "width": "100%"})
         self._overlay = w.SelectMultiple(rows=4, layout={"width": "330px"})
@@ -85,7 +85,7 @@ class TrainingPanel(Panel):
         self._arrange(
             self._summary,
             row(self._out, self._model, self._recipe, epochs_field),
-            row(self._start, self._stop, self._resume, self._compare, overwrite),
+            row(self._start, self._stop, self._resume, self._both, overwrite),
             self._meter,
             self._error_area,
             self._live,
@@ -241,7 +241,7 @@ class TrainingPanel(Panel):
 
     def _show_state(self) -> None:
         is_busy, has_run = self._training.is_busy, (Path(self._out.value).expanduser() / STATE).is_file()
-        self._start.disabled = self._compare.disabled = is_busy or self._records is None
+        self._start.disabled = self._both.disabled = is_busy or self._records is None
         self._stop.disabled, self._resume.disabled = not is_busy, self._start.disabled or not has_run
         self._ticks["fine_tune"].disabled = self._model.value != "pretrained"
         if is_busy:
