@@ -62,18 +62,14 @@ def test_raw_pixels_are_opencvs():
 
 def test_the_scripts_raw_files_are_read():
     pictures = [np.random.default_rng(n).integers(0, 256, (6, 9, 3), np.uint8) for n in range(3)]
-    tf_write(
-        "raw",
-        [{"image": p.tobytes(), "label": 10 - n, "height": 6, "width": 9} for n, p in enumerate(pictures)],
-    )
+    tf_write("raw", [{"image": p.tobytes(), "label": 10 - n, "height": 6, "width": 9} for n, p in enumerate(pictures)])
     images, labels = classic.read_tfrecord("raw", nums=2)
     np.testing.assert_array_equal(images, pictures[:2])
     assert labels == [10, 9] and len(classic.read_tfrecord("raw")[0]) == 3
 
 
 @pytest.mark.parametrize(
-    ("name", "flags", "side"),
-    [("gender", ["--data-dir", "d/"], 256), ("pets", ["--data-dir", "d", "--size", "8"], 8)],
+    ("name", "flags", "side"), [("gender", ["--data-dir", "d/"], 256), ("pets", ["--data-dir", "d", "--size", "8"], 8)]
 )
 def test_binaries_keep_their_bytes_and_order(name, flags, side):
     rows = [
@@ -122,8 +118,7 @@ def test_batches_from_the_scripts_files():
     for image, jpeg in zip(first[0], jpegs, strict=False):
         assert (
             distance(
-                image,
-                tf.image.per_image_standardization(tf.compat.v1.image.resize(tf_decode(jpeg, 3) / 255, (32, 32))),
+                image, tf.image.per_image_standardization(tf.compat.v1.image.resize(tf_decode(jpeg, 3) / 255, (32, 32)))
             ).max()
             < 1e-3
         )

@@ -15,15 +15,7 @@ def test_convert_takes_the_functions_options(flowers):
     flags = "--train-size 0.5 --test-size 0.25 --size 20x30 --fit pad --encoding png --shards 2 --seed 3"
     assert main(["convert", str(flowers), "out", *flags.split()]) == 0
     wb.convert(
-        flowers,
-        "expected",
-        train_size=0.5,
-        test_size=0.25,
-        size=(20, 30),
-        fit="pad",
-        encoding="png",
-        shards=2,
-        seed=3,
+        flowers, "expected", train_size=0.5, test_size=0.25, size=(20, 30), fit="pad", encoding="png", shards=2, seed=3
     )
     assert contents("out") == contents("expected")
 

@@ -92,10 +92,7 @@ def write_tfrecord(data_dir: files.PathLike, path: files.PathLike, *, progress: 
         )
     # OpenCV's plain bilinear, which models trained on the script's output have learned.
     task = Task(
-        listing,
-        Storage((224, 224), "stretch", "raw", antialias=False),
-        "simple",
-        list(map(int, listing.class_names)),
+        listing, Storage((224, 224), "stretch", "raw", antialias=False), "simple", list(map(int, listing.class_names))
     )
     return _write(task, [files.local_path(path)], lambda _: [planning.shuffled(len(listing), 0)], progress)[0]
 

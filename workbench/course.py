@@ -67,19 +67,13 @@ def _need(condition: object, otherwise: str) -> None:
 def _baseline(answer: float, records: wb.Records) -> None:
     """records.class_counts maps each class to its count. Divide the largest by len(records)."""
     _need(answer <= 1, "give a share from 0 to 1.")
-    _need(
-        math.isclose(answer, max(records.class_counts.values()) / len(records), abs_tol=0.005),
-        f"{answer} is off.",
-    )
+    _need(math.isclose(answer, max(records.class_counts.values()) / len(records), abs_tol=0.005), f"{answer} is off.")
 
 
 @_exercise
 def _mean_colour(answer: Any, image: Any) -> None:
     """The axes are height, width and colour. Average over the first two: axis=(0, 1)."""
-    _need(
-        np.shape(answer) == (3,),
-        f"there are three colours, and your answer has the shape {np.shape(answer)}.",
-    )
+    _need(np.shape(answer) == (3,), f"there are three colours, and your answer has the shape {np.shape(answer)}.")
     _need(np.allclose(answer, image.mean(axis=(0, 1)), atol=0.5), "those are other numbers.")
 
 
@@ -154,10 +148,7 @@ def _own_step(answer: aug.Step) -> None:
 def _best_epoch(answer: int, run: wb.Run) -> None:
     """np.argmin finds the place of the lowest run.history["val_loss"]. Epochs count from 1."""
     best = int(np.argmin(run.history["val_loss"])) + 1
-    _need(
-        answer == best,
-        "that is its place counted from 0." if answer == best - 1 else f"epoch {answer} is not it.",
-    )
+    _need(answer == best, "that is its place counted from 0." if answer == best - 1 else f"epoch {answer} is not it.")
 
 
 @_exercise

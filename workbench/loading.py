@@ -34,12 +34,7 @@ class Loader:
         self._lock = threading.Lock()
 
     def run(
-        self,
-        recipe: Recipe,
-        index: int,
-        seed: int,
-        epoch: int,
-        forced: dict[int, Params | None] | None = None,
+        self, recipe: Recipe, index: int, seed: int, epoch: int, forced: dict[int, Params | None] | None = None
     ) -> tuple[Image, list[Drawn]]:
         picture: Picture | None = None
 

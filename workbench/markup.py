@@ -2,6 +2,7 @@
 
 import base64
 import html
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from workbench.pictures import Pixels, encode
@@ -33,10 +34,14 @@ def code(source: str) -> str:
 
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]], most: int = 200) -> str:
-    def line(tag: str, cells: Sequence[object]) -> str:
-        style = "padding:.15em 1.2em .15em 0;text-align:left;line-height:1.4;overflow-wrap:anywhere"
-        shown = (f"{cell:,}" if type(cell) is int else cell for cell in cells)
-        return "<tr>" + "".join(f'<{tag} style="{style}">{text(cell)}</{tag}>' for cell in shown) + "</tr>"
+    def cell(tag: str, value: object) -> str:
+        words = f"{value:,}" if type(value) is int else str(value)
+        style = "padding:.15em 1.2em .15em 0;text-align:left;line-height:1.4;"
+        style += "overflow-wrap:anywhere;min-width:9em" if len(words) > 20 else "white-space:nowrap"
+        return f'<{tag} style="{style}">{text(words)}</{tag}>'
+
+    def line(tag: str, values: Sequence[object]) -> str:
+        return f"<tr>{''.join(cell(tag, value) for value in values)}</tr>"
 
     rows = list(rows)
     body = line("th", header) + "".join(line("td", row) for row in rows[:most])
@@ -66,7 +71,8 @@ def image(png: bytes, style: str = "max-width:100%") -> str:
 
 
 def tiles(pictures: Iterable[tuple[Pixels, str]], side: int = 112) -> str:
-    box = f"width:{side}px;height:{side}px;object-fit:contain;margin:0;"
+    pictures = list(pictures)
+    box = f"width:{side}px;{'max-' * (len(pictures) == 1)}height:{side}px;object-fit:contain;margin:0;"
     cells = "".join(
         f'<div style="width:{side}px;font-size:11px">'
         + image(encode(pixels, "png"), box + "image-rendering:pixelated" * (max(pixels.shape) < side))
@@ -77,12 +83,12 @@ def tiles(pictures: Iterable[tuple[Pixels, str]], side: int = 112) -> str:
     return f'<div style="display:flex;flex-wrap:wrap;gap:6px;margin:.4em 0">{cells}</div>'
 
 
-def caption(words: str, lines: int | None = None) -> str:
-    """A first line in bold, and the rest. With `lines`, it has that height and scrolls, so a grid stays still."""
+def caption(words: str) -> str:
+    """A first line in bold, and the rest, which breaks at its commas where it can."""
     title, _, rest = words.partition("\n")
-    height = f"height:{1.3 * lines:.1f}em;overflow-y:auto;scrollbar-width:thin" if lines else ""
-    style = f"line-height:1.3;white-space:pre-wrap;overflow-wrap:anywhere;{height}"
-    return f'<div class="{_NO_MATH}" style="{style}"><b>{text(title)}</b>\n{text(rest)}</div>'
+    phrases = " ".join(f'<span style="display:inline-block">{text(part)}</span>' for part in re.split("(?<=,) ", rest))
+    style = "line-height:1.3;white-space:pre-wrap;overflow-wrap:anywhere;max-height:20em;overflow-y:auto"
+    return f'<div class="{_NO_MATH}" style="{style}"><b>{text(title)}</b>\n{phrases if rest else ""}</div>'
 
 
 def folded(title: str, content: str) -> str:

@@ -50,11 +50,7 @@ def test_exact_moves(image):
     close(aug.Pad(3).apply(image, {}), np.pad(image, ((3, 3), (3, 3), (0, 0))), 0)
     for turns in range(4):
         close(aug.QuarterTurns().apply(image, {"turns": turns}), np.rot90(image, turns), 1e-6)
-    close(
-        aug.Shift().apply(image, {"right": 2, "down": -1}),
-        np.pad(image, ((0, 1), (2, 0), (0, 0)))[1:, :width],
-        0,
-    )
+    close(aug.Shift().apply(image, {"right": 2, "down": -1}), np.pad(image, ((0, 1), (2, 0), (0, 0)))[1:, :width], 0)
     size = (height + 1) // 2, (width + 1) // 2
     close(aug.CenterCrop(size).apply(image, {}), tf.image.resize_with_crop_or_pad(image, *size), 0)
 
@@ -70,10 +66,7 @@ def test_random_crop_reaches_every_position_and_enlarges_small_pictures():
 def test_random_resized_crop():
     image = (photo(0, 20, 40) / 255).astype(np.float32)
     cut = aug.RandomResizedCrop(16).apply(image, {"area": 0.25, "stretch": 1, "down": 1, "across": 0.5})
-    close(
-        cut,
-        with_pillow(image, lambda plane: plane.resize((16, 16), Image.Resampling.BILINEAR, (15, 10, 25, 20))),
-    )
+    close(cut, with_pillow(image, lambda plane: plane.resize((16, 16), Image.Resampling.BILINEAR, (15, 10, 25, 20))))
 
 
 @pytest.mark.parametrize(
@@ -113,10 +106,7 @@ def test_colours(image):
     close(aug.Greyscale().apply(image, {}), grey, 1e-3)
     close(aug.Saturation().apply(image, {"factor": 1.5}), grey + 1.5 * (image - grey), 1e-3)
     for shifted in (image, image - 0.6):
-        close(
-            aug.Hue().apply(shifted, {"degrees": -72}),
-            tf.image.adjust_hue(shifted, -0.2) if is_colour else shifted,
-        )
+        close(aug.Hue().apply(shifted, {"degrees": -72}), tf.image.adjust_hue(shifted, -0.2) if is_colour else shifted)
     if is_colour:
         close(aug.Normalize().apply(image, {}), (image - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225])
 
@@ -144,8 +134,7 @@ def test_every_slider_position_works_and_leaves_the_input_alone(kind, image):
         for end in field.metadata.get("slider") or () if field.name != "p" else ():
             variants.append(
                 replace(
-                    kind(),
-                    **dict.fromkeys(("low", "high") if field.name in ("low", "high") else [field.name], end),
+                    kind(), **dict.fromkeys(("low", "high") if field.name in ("low", "high") else [field.name], end)
                 )
             )
     for step in variants:

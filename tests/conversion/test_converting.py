@@ -92,10 +92,7 @@ def test_one_seed_gives_the_same_bytes_for_any_number_of_workers(flowers):
 
 
 @given(
-    st.lists(st.integers(1, 60), min_size=1, max_size=6),
-    st.integers(0, 100),
-    st.integers(0, 100),
-    st.integers(0, 99),
+    st.lists(st.integers(1, 60), min_size=1, max_size=6), st.integers(0, 100), st.integers(0, 100), st.integers(0, 99)
 )
 def test_each_class_is_split_as_near_to_the_shares_as_it_can_be(counts, first, second, seed):
     shares = tuple(np.diff([0, *sorted((first, second)), 100]) / 100)
@@ -125,10 +122,7 @@ def test_copies_always_share_a_split(items, seed):
 def test_pictures_come_back_as_they_went_in(tmp_path_factory, items, encoding, shard_count):
     folder, random = tmp_path_factory.mktemp("trip"), np.random.default_rng(0)
     pictures = [(label, random.integers(0, 256, (height, width, 3), np.uint8)) for height, width, label in items]
-    make_tree(
-        folder / "in",
-        {f"{label}/{n}.png": encoded(pixels, "PNG") for n, (label, pixels) in enumerate(pictures)},
-    )
+    make_tree(folder / "in", {f"{label}/{n}.png": encoded(pixels, "PNG") for n, (label, pixels) in enumerate(pictures)})
     records = wb.convert(
         folder / "in", folder / "out", layout="simple", encoding=encoding, shards=shard_count, progress=False
     )
@@ -164,10 +158,7 @@ def test_survey_tells_what_convert_does_and_writes_nothing(tmp_path):
     assert not Path("out").exists()
     records = wb.convert("in", "out", size=8, skip_bad=True)
     assert (records.skipped, records.ignored) == (survey.bad, survey.ignored)
-    assert json.loads(Path("out/workbench.json").read_text())["skipped"][0] == [
-        "a/bad.jpg",
-        "the file is empty",
-    ]
+    assert json.loads(Path("out/workbench.json").read_text())["skipped"][0] == ["a/bad.jpg", "the file is empty"]
     assert {name: part.class_counts for name, part in records.splits.items()} == survey.counts
     assert sum(path.stat().st_size for path in shards("out")) == survey.expected_bytes
 

@@ -111,10 +111,7 @@ def test_labels_map_to_class_indices(label, names, stored):
             item { id: 3 name: 'cat\\'s' }""".encode(),
         ),
         ("label.labels.txt", "ant\nbée\ncat's\n".encode()),
-        (
-            "features.json",
-            json.dumps({"content": {"label": {"content": {"names": ["ant", "bée", "cat's"]}}}}).encode(),
-        ),
+        ("features.json", json.dumps({"content": {"label": {"content": {"names": ["ant", "bée", "cat's"]}}}}).encode()),
     ],
 )
 def test_class_names_come_from_files_beside_the_records(name, content):

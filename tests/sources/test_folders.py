@@ -49,12 +49,7 @@ def test_a_lone_train_folder_beside_unlabelled_pictures_is_split():
 
 
 def test_litter_is_ignored_at_any_depth_and_counted():
-    litter = [
-        ".ipynb_checkpoints/x.jpg",
-        "__MACOSX/top/a/._1.jpg",
-        "top/a/._1.jpg",
-        "top/b/.ipynb_checkpoints/1.jpg",
-    ]
+    litter = [".ipynb_checkpoints/x.jpg", "__MACOSX/top/a/._1.jpg", "top/a/._1.jpg", "top/b/.ipynb_checkpoints/1.jpg"]
     make_tree("in", ["top/a/1.jpg", "top/b/1.jpg", *litter])
     make_tree("in", {"top/LICENSE.txt": b"BM is no bitmap", "top/a/Thumbs.db": b"\xd0\xcf"})
     survey = wb.survey("in")
@@ -90,12 +85,7 @@ def test_a_name_that_is_not_utf8_converts():
 def test_links_are_followed_but_not_in_circles(tmp_path):
     class_tree("in", a=1)
     class_tree("elsewhere", b=2)
-    for link, target in (
-        ("in/b", "elsewhere/b"),
-        ("in/a/loop", "in"),
-        ("in/a/up", "."),
-        ("in/a/gone.jpg", "nothing"),
-    ):
+    for link, target in (("in/b", "elsewhere/b"), ("in/a/loop", "in"), ("in/a/up", "."), ("in/a/gone.jpg", "nothing")):
         os.symlink(tmp_path / target, link)
     survey = wb.survey("in", train_size=1)
     assert survey.counts == {"train": {"a": 1, "b": 2}}
@@ -104,11 +94,7 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
 
 @pytest.mark.parametrize(
     ("tree", "message"),
-    [
-        ({}, "no file or folder in"),
-        ({"notes.md": b"hello"}, "no pictures in in"),
-        (["1.jpg"], "not in class folders"),
-    ],
+    [({}, "no file or folder in"), ({"notes.md": b"hello"}, "no pictures in in"), (["1.jpg"], "not in class folders")],
 )
 def test_mistakes_are_explained(tree, message):
     make_tree("in", tree)

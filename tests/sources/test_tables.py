@@ -73,8 +73,7 @@ def test_an_ambiguous_label_is_refused_until_it_is_named():
 def test_every_faulty_row_is_named_with_its_line():
     table = "file,label\ngone.jpg,a\np1.jpg,a\np2.jpg,\np3.jpg,a\np4.jpg,red,large\n"
     with pytest.raises(
-        wb.WorkbenchError,
-        match=r"(?s)3 bad.*gone.jpg \(line 2.*no such.*line 4.*no label.*line 6.*more than 2",
+        wb.WorkbenchError, match=r"(?s)3 bad.*gone.jpg \(line 2.*no such.*line 4.*no label.*line 6.*more than 2"
     ):
         labelled(table)
 

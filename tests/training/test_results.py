@@ -61,8 +61,7 @@ def test_predict_sees_a_photo_as_evaluate_does(flowers, options):
     assert [prediction.path for prediction in predictions] == paths
     assert (
         distance(
-            sorted(list(p.probabilities.values()) for p in predictions),
-            sorted(run.model(images).numpy().tolist()),
+            sorted(list(p.probabilities.values()) for p in predictions), sorted(run.model(images).numpy().tolist())
         ).max()
         < 1e-5
     )
@@ -119,8 +118,7 @@ def test_exported_preprocessing_is_the_recipes(steps):
     expected = recipe(pixels)
     passing_on = keras.Sequential([keras.Input(expected.shape), keras.layers.Flatten()])
     export(
-        Classifier(passing_on, recipe, {n: str(n) for n in range(expected.size)}, True, 3, Storage()),
-        Path("m.keras"),
+        Classifier(passing_on, recipe, {n: str(n) for n in range(expected.size)}, True, 3, Storage()), Path("m.keras")
     )
     got = keras.saving.load_model("m.keras")(pixels[None].astype("float32"))["probabilities"]
     assert distance(got, expected.reshape(1, -1)).mean() < 0.01

@@ -154,12 +154,7 @@ def test_patience_stops_early(records):
 def test_balancing_weighs_each_class_equally():
     def bias_only(shape, classes):
         return keras.Sequential(
-            [
-                keras.Input(shape),
-                keras.layers.Rescaling(0),
-                keras.layers.Flatten(),
-                keras.layers.Dense(classes),
-            ]
+            [keras.Input(shape), keras.layers.Rescaling(0), keras.layers.Flatten(), keras.layers.Dense(classes)]
         )
 
     records = wb.convert(class_tree("in", common=45, rare=5), "out")
@@ -189,9 +184,7 @@ def test_out_of_memory_gives_advice(records):
 
     with pytest.raises(wb.WorkbenchError, match="out of memory with batch_size=8. Try batch_size=4"):
         train(
-            records,
-            model=lambda shape, classes: keras.Sequential([linear(shape, classes), Greedy()]),
-            devices="CPU:0",
+            records, model=lambda shape, classes: keras.Sequential([linear(shape, classes), Greedy()]), devices="CPU:0"
         )
 
 
@@ -228,14 +221,7 @@ def test_mistakes_are_explained(records, options, message):
 )
 def test_the_gpus_code_paths_run_on_the_cpu(records, options, said):
     with pytest.raises(Stop):
-        train(
-            records,
-            model="small",
-            epochs=3,
-            progress=stop_at(12),
-            batch_size=8,
-            **{"devices": ["CPU:0"]} | options,
-        )
+        train(records, model="small", epochs=3, progress=stop_at(12), batch_size=8, **{"devices": ["CPU:0"]} | options)
     run = train(records, model="small", epochs=3, resume=True, **{"devices": ["CPU:0"]} | options)
     assert said in run.device and run.history["loss"][2] < run.history["loss"][0]
     assert run.model.layers[2].compute_dtype == ("float16" if "mixed_precision" in options else "float32")

@@ -229,10 +229,7 @@ def test_every_preset_view_and_step_draws_and_leaves_no_widgets_behind(records):
     panel = use(wb.AugmentPanel(records, wb.Recipe.light(16)))
 
     def tour():
-        for options, menu in (
-            (panel._preset.options[1:], panel._preset),
-            (panel._add.options[1:], panel._add),
-        ):
+        for options, menu in ((panel._preset.options[1:], panel._preset), (panel._add.options[1:], panel._add)):
             for option in options:
                 menu.value = option
                 assert panel.error is None, option
@@ -264,8 +261,7 @@ def test_training_stops_resumes_and_its_code_repeats_it(records):
 
 def test_one_click_compares_with_and_without_augmentation(records):
     panel = use(
-        wb.TrainingPanel(records, "runs/a", recipe=wb.Recipe.light(8), epochs=1),
-        "Train with and without augmentation",
+        wb.TrainingPanel(records, "runs/a", recipe=wb.Recipe.light(8), epochs=1), "Train with and without augmentation"
     )
     assert "Did the augmentation help?" in text_of(panel) and "noise" in text_of(panel)
     assert wb.open_run("runs/a-plain").recipe == wb.Recipe.light(8).for_evaluation()

@@ -60,10 +60,7 @@ def _fingerprints(records: Records, progress: Watcher) -> tuple[NDArray[np.void]
                 faults[position] = str(error)
         return len(positions)
 
-    with (
-        stage(progress, "Auditing", len(records)) as advance,
-        ordered_map(take, chunks(len(records), 32)) as counts,
-    ):
+    with stage(progress, "Auditing", len(records)) as advance, ordered_map(take, chunks(len(records), 32)) as counts:
         for count in counts:
             advance(count)
     return prints, dict(sorted(faults.items()))
@@ -81,9 +78,7 @@ class _Checks:
     def undecodable(self, faults: dict[int, str]) -> Iterator[Finding]:
         for position, reason in faults.items():
             yield self._finding(
-                "undecodable",
-                f"Record {self._names([position])} has no picture: {reason}. Drop it.",
-                [position],
+                "undecodable", f"Record {self._names([position])} has no picture: {reason}. Drop it.", [position]
             )
 
     def copies(self) -> Iterator[Finding]:
@@ -143,10 +138,7 @@ class _Checks:
             classes = part._class_indices()
             shares = np.unique(classes, return_counts=True)[1] / max(1, len(classes))
             # How often the class changes from one record to the next, against a fair shuffle.
-            expected, changes = (
-                (1 - (shares**2).sum()) * (len(classes) - 1),
-                np.count_nonzero(np.diff(classes)),
-            )
+            expected, changes = ((1 - (shares**2).sum()) * (len(classes) - 1), np.count_nonzero(np.diff(classes)))
             if changes < min(expected / 2, expected - 3 * np.sqrt(max(0, expected))):
                 message = (
                     f"The {name} records are grouped by class, which a shuffle buffer cannot mend. The workbench's "

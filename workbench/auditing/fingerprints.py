@@ -61,8 +61,7 @@ def look_alikes(terms: NDArray[np.int8]) -> Iterator[tuple[int, int]]:
         planes = random.standard_normal((_TERMS, _BITS)).astype(np.float32)
         blocks = np.array_split(terms, len(terms) // 10_000 + 1)
         order = np.argsort(
-            np.concatenate([(block @ planes > 0) @ (1 << np.arange(_BITS)) for block in blocks]),
-            kind="stable",
+            np.concatenate([(block @ planes > 0) @ (1 << np.arange(_BITS)) for block in blocks]), kind="stable"
         )
         ordered, norms = terms[order], lengths[order]
         for gap in range(1, _NEIGHBOURS + 1):

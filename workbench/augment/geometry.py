@@ -77,16 +77,13 @@ class RandomCrop(CenterCrop):
 
     def draw(self, seed: int, shape: Shape) -> Params:
         (height, width), (down, across) = self._cut(shape), fractions(seed, 2)
-        return {
-            "top": int(down * (int(shape[0] - height) + 1)),
-            "left": int(across * (int(shape[1] - width) + 1)),
-        }
+        return {"top": int(down * (int(shape[0] - height) + 1)), "left": int(across * (int(shape[1] - width) + 1))}
 
     def place(self, params: Params, shape: Shape) -> Placement:
         return self._window(params["top"], params["left"], *self._cut(shape))
 
     def describe(self, params: Params) -> str:
-        return f"cut at {params['left']}, {params['top']}"
+        return f"cut at ({params['left']},{params['top']})"
 
     def extremes(self, shape: Shape) -> list[Params]:
         height, width = self._cut(shape)
@@ -233,13 +230,10 @@ class Shift(GeometricStep):
         return Placement((1, 0, params["right"], 0, 1, params["down"]), (shape[0], shape[1]))
 
     def describe(self, params: Params) -> str:
-        return f"moved {params['right']:+}, {params['down']:+}"
+        return f"moved ({params['right']:+},{params['down']:+})"
 
     def extremes(self, shape: Shape) -> list[Params]:
         return [self._by(-1, -1, shape), self._by(1, 1, shape)]
 
     def _by(self, right: float, down: float, shape: Shape) -> Params:
-        return {
-            "right": round(right * self.fraction * shape[1]),
-            "down": round(down * self.fraction * shape[0]),
-        }
+        return {"right": round(right * self.fraction * shape[1]), "down": round(down * self.fraction * shape[0])}

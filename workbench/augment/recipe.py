@@ -79,12 +79,7 @@ class Recipe:
     def strong(cls, size: int = 224) -> Self:
         """For long runs that overfit."""
         moves = [geometry.Rotate(20), geometry.RandomResizedCrop(size, 0.25), geometry.Flip()]
-        jitter = [
-            colour.Brightness(0.2),
-            colour.Contrast(0.6, 1.4),
-            colour.Saturation(0.6, 1.4),
-            colour.Hue(10),
-        ]
+        jitter = [colour.Brightness(0.2), colour.Contrast(0.6, 1.4), colour.Saturation(0.6, 1.4), colour.Hue(10)]
         return cls([*moves, *jitter, colour.Blur(size / 150, p=0.2), colour.Clip(), colour.Cutout(0.3)])
 
     @classmethod
@@ -103,14 +98,7 @@ class Recipe:
     @classmethod
     def cifar(cls, size: int = 32) -> Self:
         """Pad by an eighth, crop and flip, as most CIFAR results do."""
-        return cls(
-            [
-                geometry.Resize(size, "crop"),
-                geometry.Pad(size // 8),
-                geometry.RandomCrop(size),
-                geometry.Flip(),
-            ]
-        )
+        return cls([geometry.Resize(size, "crop"), geometry.Pad(size // 8), geometry.RandomCrop(size), geometry.Flip()])
 
     def for_evaluation(self) -> "Recipe":
         """The matching recipe with nothing random in it."""

@@ -130,8 +130,7 @@ class _Linter:
         if any(step.enabled and isinstance(step, aug.Clip) for step in self.recipe[end:]):
             name = type(self.recipe[end]).__name__
             yield Finding(
-                "washed-out",
-                f"A Clip after {name} turns all below the mean to black. Move it ahead of {name}.",
+                "washed-out", f"A Clip after {name} turns all below the mean to black. Move it ahead of {name}."
             )
         recipe = self.recipe[:end]
         plain = {n: None for n, step in enumerate(recipe) if not isinstance(step, aug.GeometricStep | aug.Cutout)}

@@ -103,12 +103,7 @@ def _convert(add: Any) -> None:
     _reading(add)
     add("--root", help="for a table: the pictures' folder")
     for kind in ("path", "label", "split"):
-        add(
-            f"--{kind}-column",
-            type=_column,
-            metavar="COLUMN",
-            help="for a table: a header, or a number from 0",
-        )
+        add(f"--{kind}-column", type=_column, metavar="COLUMN", help="for a table: a header, or a number from 0")
     add("--label-bytes", type=int, help="for .bin files: 0, 1 or 2")
     add("--label-index", type=int, help="for .bin files: 0 is CIFAR-100's coarse label")
 

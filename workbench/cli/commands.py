@@ -61,12 +61,7 @@ def convert(
 
 
 def inspect(
-    paths: list[str],
-    verify: bool = False,
-    audit: bool = False,
-    as_json: bool = False,
-    grid: str = "",
-    **options: Any,
+    paths: list[str], verify: bool = False, audit: bool = False, as_json: bool = False, grid: str = "", **options: Any
 ) -> bool:
     records = _records(paths, options)
     damage = records.verify() if verify else records._store.damage
@@ -132,11 +127,7 @@ def doctor() -> bool:
 def classic(script: str, **options: Any) -> None:
     if script == "folders":
         written = dict(
-            zip(
-                (options["train_output"], options["eval_output"]),
-                wb.classic.convert_folders(**options),
-                strict=True,
-            )
+            zip((options["train_output"], options["eval_output"]), wb.classic.convert_folders(**options), strict=True)
         )
     elif script == "raw":
         written = {options["path"]: wb.classic.write_tfrecord(**options)}
@@ -149,9 +140,7 @@ def with_flags(message: str) -> str:
     """Spell the options in a message as the command line takes them."""
     message = message.replace("shape=(height, width, channels)", "shape=HxWxC")
     return re.sub(
-        rf"(?<= )({_FLAGS})=(True)?",
-        lambda match: f"--{match[1].replace('_', '-')}{'' if match[2] else '='}",
-        message,
+        rf"(?<= )({_FLAGS})=(True)?", lambda match: f"--{match[1].replace('_', '-')}{'' if match[2] else '='}", message
     )
 
 

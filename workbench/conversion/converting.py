@@ -156,8 +156,7 @@ def _describe(
 def _layout_of(task: Task, prepared: Prepared) -> Layout:
     rows, reader = prepared.rows[prepared.rows["length"] > 0], task.listing.reader
     layout = replace(
-        layouts.IMAGENET if task.layout == "imagenet" else layouts.SIMPLE,
-        channels=int(rows["channels"].max()),
+        layouts.IMAGENET if task.layout == "imagenet" else layouts.SIMPLE, channels=int(rows["channels"].max())
     )
     if task.keeps_bytes and isinstance(reader, BinReader):
         return replace(layout, dtype="uint8", shape=reader.reading.shape, channels_first=reader.reading.channels_first)

@@ -74,11 +74,7 @@ def assign_splits(
 
 
 def plan_shards(
-    items: NDArray[np.int64],
-    splits: NDArray[np.int8],
-    sizes: NDArray[np.int64],
-    shards: int | None,
-    seed: int,
+    items: NDArray[np.int64], splits: NDArray[np.int8], sizes: NDArray[np.int64], shards: int | None, seed: int
 ) -> list[ShardPlan]:
     """Shuffle the items into shards. `shards` is for the largest split; the others get fewer in proportion."""
     order, plans = shuffled(len(items), seed), []

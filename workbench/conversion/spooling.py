@@ -120,8 +120,7 @@ class Task:
         for number in np.unique(classes).tolist():
             black, white = (
                 np.frombuffer(
-                    framing.frame(examples.serialize({"image": shade * size, "label": self.labels[number]})),
-                    np.uint8,
+                    framing.frame(examples.serialize({"image": shade * size, "label": self.labels[number]})), np.uint8
                 )
                 for shade in (b"\0", b"\xff")
             )

@@ -57,8 +57,7 @@ def _image(listed: Manifest) -> dict[str, Any]:
 
 def _tensor(dtype: str, dimensions: list[int], encoding: str = "none") -> dict[str, Any]:
     return _feature(
-        "tensor_feature.Tensor",
-        tensor={"shape": {"dimensions": dimensions}, "dtype": dtype, "encoding": encoding},
+        "tensor_feature.Tensor", tensor={"shape": {"dimensions": dimensions}, "dtype": dtype, "encoding": encoding}
     )
 
 

@@ -17,34 +17,11 @@ from workbench.records.layouts import Layout, from_base64, stated_shape
 
 DTYPES = ("uint8", "uint16", "int32", "int64", "float16", "float32", "float64")
 
-_PICTURE_WORDS = {
-    "image",
-    "img",
-    "images",
-    "picture",
-    "photo",
-    "pixels",
-    "encoded",
-    "raw",
-    "jpeg",
-    "png",
-    "x",
-}
+_PICTURE_WORDS = {"image", "img", "images", "picture", "photo", "pixels", "encoded", "raw", "jpeg", "png", "x"}
 _MASK_WORDS = {"mask", "masks", "segmentation", "seg", "annotation", "label", "labels"}
 _LABEL_WORDS = {"label": 4, "labels": 4, "class": 2, "classes": 2, "target": 2, "category": 2, "y": 1}
 _SIZE_WORDS = ({"height", "rows", "h"}, {"width", "cols", "columns", "w"})
-_NO_LABEL_WORDS = {
-    "channels",
-    "depth",
-    "format",
-    "colorspace",
-    "split",
-    "size",
-    "shape",
-    "index",
-    "id",
-    "idx",
-}
+_NO_LABEL_WORDS = {"channels", "depth", "format", "colorspace", "split", "size", "shape", "index", "id", "idx"}
 _FILE_WORDS = {"filename", "file", "path", "filepath", "fname"}
 
 

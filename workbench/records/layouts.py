@@ -151,10 +151,7 @@ class Layout:
 
 SIMPLE = Layout(image_key="image", label_key="label")
 IMAGENET = Layout(
-    image_key="image/encoded",
-    label_key="image/class/label",
-    text_key="image/class/text",
-    filename_key="image/filename",
+    image_key="image/encoded", label_key="image/class/label", text_key="image/class/text", filename_key="image/filename"
 )
 
 

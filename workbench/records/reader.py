@@ -170,7 +170,7 @@ class Records:
         if self.class_names:
             parts.append(markup.table(*self._count_table()))
         if self.layout.image_key:
-            parts.append(markup.tiles(self._tiles(self._indices[:8], 112)))
+            parts.append(markup.tiles(self._tiles(self._indices[:6], 120)))
         elif len(self):
             parts.append(self[:8]._feature_table())
         if self.skipped:

@@ -127,11 +127,7 @@ class Store:
         return self._column((layout.label_key, layout.text_key), layout.class_of, (None, None), progress)
 
     def _column(
-        self,
-        keys: tuple[str | None, ...],
-        take: Callable[[examples.Features], Any],
-        missing: Any,
-        progress: Watcher,
+        self, keys: tuple[str | None, ...], take: Callable[[examples.Features], Any], missing: Any, progress: Watcher
     ) -> list[Any]:
         def pick(record: bytes | None) -> Any:
             try:

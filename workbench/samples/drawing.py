@@ -39,11 +39,7 @@ def _background(random: np.random.RandomState, height: int, width: int) -> NDArr
     patches = (sky + (ground - sky) * blend) * (1 + random.normal(0, 0.05 + 0.15 * blend, (8, 8, 1)))
     canvas = cv2.resize(np.clip(patches, 0, 255).astype(np.uint8), (width, height), interpolation=cv2.INTER_CUBIC)
     for _ in range(random.randint(10, 60)):  # grass
-        x, top, lean = (
-            random.randint(width),
-            int(height * random.uniform(0.45, 0.95)),
-            random.randint(-40, 40),
-        )
+        x, top, lean = (random.randint(width), int(height * random.uniform(0.45, 0.95)), random.randint(-40, 40))
         colour = (np.array(_GREEN) * random.uniform(0.5, 1.6)).tolist()
         cv2.line(canvas, (x, height), (x + lean, top), colour, random.randint(1, 4), cv2.LINE_AA)
     return canvas
@@ -114,13 +110,7 @@ class _Pen:
         for lean, shade in ((-0.5, 0.65), (0.5, 0.65), (-1, 0.88), (1, 0.88), (0, 1)):
             origin = (0.08 * lean, 0.75)
             self.petal(
-                lean * spread - math.pi / 2,
-                1.5,
-                0.36,
-                np.multiply(colour, shade),
-                tip=0.6,
-                origin=origin,
-                belly=0.8,
+                lean * spread - math.pi / 2, 1.5, 0.36, np.multiply(colour, shade), tip=0.6, origin=origin, belly=0.8
             )
 
     def ring(self, count: int, length: float, width: float, colour: ArrayLike, tip: float) -> None:

@@ -75,11 +75,7 @@ class CifarBin(Source):
 
     def __repr__(self) -> str:
         given = [str(path) for path in self._given]
-        options = {
-            "shape": self._shape,
-            "label_bytes": self._label_bytes,
-            "channels_first": self._channels_first,
-        }
+        options = {"shape": self._shape, "label_bytes": self._label_bytes, "channels_first": self._channels_first}
         stated = "".join(f", {key}={value!r}" for key, value in options.items() if value is not None)
         index = f", label_index={self.label_index}" * (self.label_index != -1)
         return f"CifarBin({given if len(given) > 1 else given[0]!r}{stated}{index})"
@@ -104,11 +100,7 @@ class CifarBin(Source):
             labels = np.repeat([class_names.index(files.printable(stem)) for stem in stems], counts)
         notes = [f"Guess: {guess}" for guess in self.guesses]
         return Listing(
-            reader,
-            class_names,
-            labels.astype(np.int32),
-            np.repeat(splits, counts).astype(np.int8),
-            notes=notes,
+            reader, class_names, labels.astype(np.int32), np.repeat(splits, counts).astype(np.int8), notes=notes
         )
 
     def _reader(self, reading: Reading) -> "BinReader":

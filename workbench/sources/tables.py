@@ -43,11 +43,7 @@ class ImageList(Source):
     ) -> None:
         self.table = files.existing_path(table)
         self.root = None if root is None else files.existing_path(root)
-        self._columns = {
-            "path_column": path_column,
-            "label_column": label_column,
-            "split_column": split_column,
-        }
+        self._columns = {"path_column": path_column, "label_column": label_column, "split_column": split_column}
 
     def __repr__(self) -> str:
         options = {"root": self.root and str(self.root), **self._columns}

@@ -12,10 +12,7 @@ class Device:
     """The GPUs if there are any, else the CPU. Options left as None are on for GPUs and off otherwise."""
 
     def __init__(
-        self,
-        devices: Sequence[str] | None = None,
-        mixed_precision: bool | None = None,
-        xla: bool | None = None,
+        self, devices: Sequence[str] | None = None, mixed_precision: bool | None = None, xla: bool | None = None
     ) -> None:
         present = [device.name.removeprefix("/device:") for device in tf.config.list_logical_devices()]
         self.names = [devices] if isinstance(devices, str) else list(devices or [])

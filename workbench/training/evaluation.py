@@ -64,11 +64,7 @@ class Evaluation:
     @property
     def by_class(self) -> dict[str, ClassScore]:
         right, true, given = self.confusion.diagonal(), self.confusion.sum(axis=1), self.confusion.sum(axis=0)
-        columns = (
-            true.tolist(),
-            (right / np.maximum(1, true)).tolist(),
-            (right / np.maximum(1, given)).tolist(),
-        )
+        columns = (true.tolist(), (right / np.maximum(1, true)).tolist(), (right / np.maximum(1, given)).tolist())
         return dict(zip(self.class_names, map(ClassScore, *columns), strict=True))
 
     def __repr__(self) -> str:
@@ -84,7 +80,7 @@ class Evaluation:
         shown = self.mistakes[:12]
         tiles = [
             (pixels, str(one))
-            for one, (pixels, _) in zip(shown, self.worst._tiles([one.index for one in shown], 128), strict=True)
+            for one, (pixels, _) in zip(shown, self.worst._tiles([one.index for one in shown], 120), strict=True)
         ]
         return (
             markup.paragraph(self, bold=True)
@@ -93,7 +89,7 @@ class Evaluation:
             + markup.table(("Class", "Pictures", "Recall", "Precision"), self._rows())
             + plots.confusion(self.confusion, self.class_names)._repr_html_()
             + "</div>"
-            + (markup.paragraph("The worst mistakes", bold=True) + markup.tiles(tiles, 128) if tiles else "")
+            + (markup.paragraph("The worst mistakes", bold=True) + markup.tiles(tiles, 120) if tiles else "")
         )
 
 

@@ -266,12 +266,7 @@ def _fit(
                 state.history[name].append(scores[name])
             _commit(folder, state)
             if logs:
-                _log(
-                    logs,
-                    scores,
-                    preview(parts[0], recipe, count=20, seed=options.seed, epoch=epoch),
-                    epoch + 1,
-                )
+                _log(logs, scores, preview(parts[0], recipe, count=20, seed=options.seed, epoch=epoch), epoch + 1)
             monitor.report(0)
     return [type(layer) for layer in model._flatten_layers() if not type(layer).__module__.startswith("keras")]
 

@@ -91,10 +91,7 @@ class Predictions(list[Prediction]):
 
 
 def predict(
-    classifier: Classifier,
-    paths: files.PathLike | Iterable[files.PathLike],
-    skip_bad: bool,
-    progress: Watcher,
+    classifier: Classifier, paths: files.PathLike | Iterable[files.PathLike], skip_bad: bool, progress: Watcher
 ) -> Predictions:
     given = files.existing_paths(paths)
     found = [

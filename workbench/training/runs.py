@@ -150,11 +150,7 @@ class Run:
         return evaluation.evaluate(self._classifier(), as_records(records, progress), progress)
 
     def predict(
-        self,
-        paths: files.PathLike | Iterable[files.PathLike],
-        *,
-        skip_bad: bool = False,
-        progress: Watcher = None,
+        self, paths: files.PathLike | Iterable[files.PathLike], *, skip_bad: bool = False, progress: Watcher = None
     ) -> prediction.Predictions:
         """Label picture files, or all pictures under a folder."""
         return prediction.predict(self._classifier(), paths, skip_bad, progress)

@@ -45,11 +45,7 @@ class AugmentPanel(Panel):
     """
 
     def __init__(
-        self,
-        records: RecordsLike | None = None,
-        recipe: Recipe | None = None,
-        *,
-        custom: Iterable[type[Step]] = (),
+        self, records: RecordsLike | None = None, recipe: Recipe | None = None, *, custom: Iterable[type[Step]] = ()
     ) -> None:
         super().__init__()
         check_recipe(Recipe() if recipe is None else recipe)
@@ -61,30 +57,29 @@ class AugmentPanel(Panel):
         self._kinds = {kind.__name__: kind for kind in kinds}
 
         self._editor = RecipeEditor(self, self._redraw)
-        self._preset = field(w.Dropdown, "", 180, options=["Load a preset…", *PRESETS])
-        self._add = field(w.Dropdown, "", 180, options=["Add a step…", *self._kinds])
+        self._preset = field(w.Dropdown, "", 165, options=["Load a preset…", *PRESETS])
+        self._add = field(w.Dropdown, "", 165, options=["Add a step…", *self._kinds])
         self._view = field(w.Dropdown, "View", 250, options=list(_VIEWS.items()))
         self._seed = field(w.BoundedIntText, "Seed", 110, max=2**32 - 1)
         self._epoch = field(w.BoundedIntText, "Epoch", 115, max=2**31)
         self._position = field(w.BoundedIntText, "Picture", 125)
         self._marks = controls.tick("Mark values out of range")
-        self._grid = tiles.TileGrid(4, 4)
+        self._grid = tiles.TileGrid(4)
         self._legend, self._findings, self._histogram, self._saved = (w.HTML() for _ in range(4))
-        self._recipe_path, self._grid_path = (
-            controls.text("", 160, "recipe.json"),
-            controls.text("", 160, "grid.png"),
-        )
+        self._recipe_path, self._grid_path = (controls.text("", 160, "recipe.json"), controls.text("", 160, "grid.png"))
         self._below = w.VBox()
         self._drawing, self._checking = self._lane(), self._lane()
         reroll = self._button("Re-roll", self._reroll, button_style="primary", icon="random")
         left = w.VBox(
             [row(self._preset, self._add), self._editor, self._findings],
-            layout={"flex": "0 0 390px", "grid_gap": "4px"},
+            layout={"flex": "0 0 350px", "grid_gap": "4px"},
         )
-        right = w.VBox([self._grid, self._legend, self._histogram], layout={"flex": "1 1 380px", "min_width": "0"})
+        right = w.VBox(
+            [self._grid, self._legend, self._marks, self._histogram], layout={"flex": "1 1 380px", "min_width": "0"}
+        )
         self._body = w.VBox(
             [
-                row(self._view, reroll, self._seed, self._epoch, self._position, self._marks),
+                row(self._view, reroll, self._seed, self._epoch, self._position),
                 row(left, right, align_items="flex-start"),
                 row(
                     self._recipe_path,

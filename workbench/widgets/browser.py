@@ -55,22 +55,18 @@ class BrowserPanel(Panel):
             controls.PathPicker("Records", "a TFRecord file, or a folder of them"),
             ReadingOptions(),
         )
-        self._summary, self._count, self._table, self._charts, self._report, self._written = (
-            w.HTML() for _ in range(6)
-        )
-        self._split, self._class = field(w.Dropdown, "Split", 150), field(w.Dropdown, "Class", 200)
-        self._name, self._kind = controls.text("File name has", 230), field(w.Dropdown, "Finding", 210)
+        self._summary, self._count, self._table, self._charts = (w.HTML() for _ in range(4))
+        self._verdict, self._report, self._written = (w.HTML() for _ in range(3))
+        self._split, self._class = field(w.Dropdown, "Split", 140), field(w.Dropdown, "Class", 180)
+        self._name, self._kind = controls.text("File name has", 220), field(w.Dropdown, "Finding", 210)
         self._number = field(w.BoundedIntText, "Page", 130, min=1, max=1)
         self._jump = controls.text("Go to record", 170)
         self._back = self._button("Previous", partial(self._turn, -1))
         self._forward = self._button("Next", partial(self._turn, 1))
         self._audit = self._button("Audit", self._run_audit, button_style="primary")
         self._verify = self._button("Verify", self._run_verify)
-        self._out, self._apply = (
-            controls.text("New data set", 340),
-            self._button("Apply decisions", self._write),
-        )
-        self._grid = tiles.TileGrid(4, 3, lambda position: self._act(partial(self._select, self._page[position])))
+        self._out, self._apply = (controls.text("New data set", 340), self._button("Apply decisions", self._write))
+        self._grid = tiles.TileGrid(4, lambda position: self._act(partial(self._select, self._page[position])))
         self._review, self._meter = Review(self, self._show_tiles), controls.Meter()
         self._paging, self._selecting = self._lane(), self._lane()
         self._working = self._lane(self._meter.report, self._show_state)
@@ -79,15 +75,8 @@ class BrowserPanel(Panel):
         self._body = w.VBox(
             [
                 row(self._split, self._class, self._name, self._kind),
-                row(
-                    self._back,
-                    self._number,
-                    self._forward,
-                    self._count,
-                    self._jump,
-                    self._audit,
-                    self._verify,
-                ),
+                row(self._back, self._forward, self._number, self._count, self._jump, self._audit, self._verify),
+                self._verdict,
                 row(left, self._review, align_items="flex-start"),
                 self._report,
                 row(self._out, self._apply),
@@ -144,26 +133,17 @@ class BrowserPanel(Panel):
         self.records, self._findings, self._applied = records, Findings(), []
         self._reading.adopt(records)
         self._summary.value = markup.paragraph(records, bold=True) + "".join(map(markup.notice, records._remarks()))
-        self._charts.value, self._report.value = charts, ""
+        self._charts.value, self._verdict.value, self._report.value = charts, "", ""
         self._out.value = controls.free_name(f"{records.path.resolve().name.split('.')[0]}-clean")
         self._name.value, self._name.disabled = "", records.layout.filename_key is None
-        for control, names in (
-            (self._split, records.splits),
-            (self._class, records.class_names),
-            (self._kind, ()),
-        ):
+        for control, names in ((self._split, records.splits), (self._class, records.class_names), (self._kind, ())):
             controls.set_options(control, [_ALL, *((name, name) for name in names)])
             control.index, control.disabled = 0, not names
         self._filter()
         self._on_result(records, [])
 
     def _filter(self) -> None:
-        records, split, name, kind = (
-            self.records,
-            self._split.value,
-            self._name.value or None,
-            self._kind.value,
-        )
+        records, split, name, kind = (self.records, self._split.value, self._name.value or None, self._kind.value)
         class_name, found = self._class.value, [finding for finding in self._findings if finding.kind == kind]
         assert records is not None
 
@@ -189,10 +169,7 @@ class BrowserPanel(Panel):
     def _show_page(self) -> None:
         assert self.shown is not None
         page = self.shown[(self._number.value - 1) * PAGE :][:PAGE]
-        self._back.disabled, self._forward.disabled = (
-            self._number.value == 1,
-            self._number.value == self._number.max,
-        )
+        self._back.disabled, self._forward.disabled = (self._number.value == 1, self._number.value == self._number.max)
 
         def load(_: object) -> tuple[list[tiles.Tile], str]:
             if page.layout.image_key is None:
@@ -231,10 +208,7 @@ class BrowserPanel(Panel):
 
     def _select(self, index: int) -> None:
         assert self.records is not None
-        store, remarks = (
-            self.records._store,
-            [markup.notice(one) for one in self._findings if index in one.records],
-        )
+        store, remarks = (self.records._store, [markup.notice(one) for one in self._findings if index in one.records])
 
         def load(_: object) -> tuple[Example, str]:
             example = Example(store, index)
@@ -254,20 +228,22 @@ class BrowserPanel(Panel):
     def _run_audit(self) -> None:
         def work(records: Records, progress: Watcher) -> tuple[Findings, str]:
             findings = audit(records, progress=progress)
-            return findings, findings._repr_html_()
+            return findings, findings._repr_html_() if findings else ""
 
         def show(result: tuple[Findings, str]) -> None:
             self._findings, self._report.value = result
             kinds = Counter(finding.kind for finding in self._findings)
             controls.set_options(self._kind, [_ALL, *((f"{kind} ({count})", kind) for kind, count in kinds.items())])
             self._kind.disabled = not kinds
+            found = f"{counted(kinds.total(), 'finding')}, listed below the grid. Choose a kind under Finding."
+            self._verdict.value = markup.notice(found) if kinds else markup.notice("Nothing found.", "success")
 
         self._run(work, show)
 
     def _run_verify(self) -> None:
         def show(damage: list[Damage]) -> None:
             faults = "".join(markup.notice(fault, "error") for fault in damage[:50])
-            self._report.value = faults or markup.notice("Every checksum is right.", "success")
+            self._verdict.value = faults or markup.notice("Every checksum is right.", "success")
 
         self._run(Records.verify, show)
 
@@ -314,10 +290,7 @@ def _charts(records: Records) -> str:
             f"{low:.0f} to {high:.0f} pixels": int(count)
             for low, high, count in zip(edges, edges[1:], counts, strict=False)
         }
-    charts = {
-        "Records by class": records.class_counts,
-        f"Shorter side, of {counted(sides.total(), 'picture')}": sizes,
-    }
+    charts = {"Records by class": records.class_counts, f"Shorter side, of {counted(sides.total(), 'picture')}": sizes}
     columns = "".join(
         f"<div>{markup.paragraph(title, bold=True)}{markup.bars(counts)}</div>"
         for title, counts in charts.items()

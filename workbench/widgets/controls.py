@@ -76,11 +76,7 @@ def set_options(control: Any, options: Any) -> None:
 
 def dispose(widget: w.Widget) -> None:
     """A widget that is merely dropped stays registered for ever, with its layout and style."""
-    for part in (
-        *getattr(widget, "children", ()),
-        getattr(widget, "layout", None),
-        getattr(widget, "style", None),
-    ):
+    for part in (*getattr(widget, "children", ()), getattr(widget, "layout", None), getattr(widget, "style", None)):
         if part is not None:
             dispose(part)
     widget.close()
@@ -127,10 +123,7 @@ class PathPicker(w.VBox):
         self.path = text(description, 600, placeholder=placeholder)
         self._offers, self._folder = offers, Path.cwd()
         self._toggle = w.ToggleButton(description="Browse", icon="folder-open", layout={"width": "auto"})
-        self._place, self._entries = (
-            w.HTML(),
-            w.Select(rows=8, layout={"width": "600px", "max_width": "100%"}),
-        )
+        self._place, self._entries = (w.HTML(), w.Select(rows=8, layout={"width": "600px", "max_width": "100%"}))
         use = w.Button(description="Use this folder", layout={"width": "auto"})
         self._browser = w.VBox([row(use, self._place), self._entries], layout={"display": "none"})
         super().__init__([row(self.path, self._toggle), self._browser])

@@ -53,23 +53,17 @@ class ConverterPanel(Panel):
         )
         self._reading = SourceOptions()
         self._summary, self._balance, self._problems, self._expected, self._result = (w.HTML() for _ in range(5))
-        self._grid = tiles.TileGrid(6, 1)
+        self._grid = tiles.TileGrid(6)
         self._grid.layout.flex = "1 1 420px"
-        self._train = field(w.IntSlider, "Training %", 290, value=round(100 * TRAIN_SIZE), continuous_update=False)
-        self._test = field(w.IntSlider, "Test %", 260, continuous_update=False)
+        self._train = field(w.IntSlider, "Training %", 260, value=round(100 * TRAIN_SIZE), continuous_update=False)
+        self._test = field(w.IntSlider, "Test %", 230, continuous_update=False)
         self._size = controls.text("Size in pixels", 220, placeholder="as they are")
-        self._fit = field(w.Dropdown, "Fit", 120, options=FITS)
+        self._fit = field(w.Dropdown, "Fit", 120, options=FITS, disabled=True)
         self._encoding = field(w.Dropdown, "Encoding", 150, options=ENCODINGS)
         self._layout = field(w.Dropdown, "Layout", 160, options=LAYOUTS)
-        self._shards, self._seed = (
-            controls.text("Shards", 140, placeholder="by size"),
-            controls.text("Seed", 120, 0),
-        )
+        self._shards, self._seed = (controls.text("Shards", 140, placeholder="by size"), controls.text("Seed", 120, 0))
         self._out = controls.text("Write to", 400, out or controls.free_name("records"))
-        self._skip_bad, self._overwrite = (
-            controls.tick("Skip bad files"),
-            controls.tick("Replace an older data set"),
-        )
+        self._skip_bad, self._overwrite = (controls.tick("Skip bad files"), controls.tick("Replace an older data set"))
         self._start = self._button("Convert", self._convert, button_style="primary", disabled=True)
         self._cancel = self._button("Cancel", self.stop, disabled=True)
         self._meter, self._check_meter = controls.Meter(), controls.Meter()
@@ -83,8 +77,8 @@ class ConverterPanel(Panel):
             row(self._balance, self._grid, align_items="flex-start"),
             self._check_meter,
             self._problems,
-            row(self._train, self._test, self._seed),
-            row(self._size, self._fit, self._encoding, self._layout, self._shards),
+            row(self._train, self._test, self._seed, self._shards),
+            row(self._size, self._fit, self._encoding, self._layout),
             self._expected,
             row(self._out, self._skip_bad, self._overwrite),
             row(self._start, self._cancel, self._meter),
@@ -96,14 +90,7 @@ class ConverterPanel(Panel):
         self._on_change(self._open, *self._reading.inputs)
         self._on_change(lambda: self._adjust(raw_wins=True), self._encoding)
         self._on_change(
-            self._adjust,
-            self._train,
-            self._test,
-            self._size,
-            self._fit,
-            self._layout,
-            self._shards,
-            self._seed,
+            self._adjust, self._train, self._test, self._size, self._fit, self._layout, self._shards, self._seed
         )
         self._on_change(lambda: None, self._out, self._skip_bad, self._overwrite)
         self._act(lambda: self._begin_with(source))
@@ -189,9 +176,7 @@ class ConverterPanel(Panel):
                 task if task.layout == "copied" else replace(task, storage=settings.storage, layout=settings.layout)
             )
             self._estimating.submit(
-                lambda _: _expectation(chosen, settings),
-                partial(setattr, self._expected, "value"),
-                interrupt=True,
+                lambda _: _expectation(chosen, settings), partial(setattr, self._expected, "value"), interrupt=True
             )
 
     def _settings(self) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from workbench.errors import WorkbenchError
 from workbench.widgets import controls
 from workbench.widgets.panel import Panel
 
-_STYLE = {"description_width": "135px"}
+_STYLE = {"description_width": "130px"}
 _LAYOUT = {"width": "auto", "height": "24px"}
 
 
@@ -41,8 +41,7 @@ class _Row(w.VBox):
         for names, control in self.inputs.items():
             editor.panel._on_change(partial(self._read, names), control)
         header = w.HBox(
-            [self.switch, self.cost, *self.buttons.values()],
-            layout={"align_items": "center", "grid_gap": "2px"},
+            [self.switch, self.cost, *self.buttons.values()], layout={"align_items": "center", "grid_gap": "2px"}
         )
         self.children = (header, *list(self.inputs.values())[1:])
 
@@ -87,8 +86,7 @@ class RecipeEditor(w.VBox):
 
         rows = list(self.children)
         rows.insert(
-            next((n for n, row in enumerate(rows) if stage(row.step) > stage(step)), len(rows)),
-            _Row(self, step),
+            next((n for n, row in enumerate(rows) if stage(row.step) > stage(step)), len(rows)), _Row(self, step)
         )
         self._set(rows)
 
@@ -142,11 +140,7 @@ def _control(one: Field[Any], values: list[Any]) -> w.Widget:
     # A field with no stated limits gets room around its value.
     reach = 1 if 0 <= max(values) <= 1 and not is_whole(one) else 4 * max(1, *map(abs, values))
     low, high = one.metadata.get("slider") or (-reach if value < 0 else 0, reach)
-    common |= {
-        "min": min(low, *values),
-        "max": max(high, *values),
-        "value": values if len(values) > 1 else value,
-    }
+    common |= {"min": min(low, *values), "max": max(high, *values), "value": values if len(values) > 1 else value}
     if is_whole(one):
         return (w.IntRangeSlider if len(values) > 1 else w.IntSlider)(**common)
     fine = {"step": 0.01, "readout_format": ".2f"} if high - low < 20 else {"step": 1, "readout_format": ".0f"}

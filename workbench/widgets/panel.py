@@ -20,7 +20,8 @@ _STYLE = """<style>
 .wb-panel .widget-html-content { line-height: 1.4; min-width: 0 }
 .wb-panel .widget-box, .wb-panel .widget-html { flex-shrink: 0; max-width: 100%; margin: 0 }
 .wb-panel .widget-html:has(> .widget-html-content:empty) { display: none }
-.wb-panel .jupyter-widget-Collapse-contents { padding: 6px }
+.wb-panel .jupyter-widget-Collapse-contents, .wb-panel .widget-tab > .widget-tab-contents { padding: 6px }
+.wb-panel .jupyter-widget-Collapse-header { padding: 3px 8px; font-weight: normal }
 .wb-panel input:disabled, .wb-panel select:disabled { opacity: .5 }
 .wb-tile { position: relative; overflow: hidden; font-size: 11px; outline-offset: -3px }
 .wb-tile .widget-html-content { font-size: 11px }
@@ -30,7 +31,7 @@ _STYLE = """<style>
 .wb-tile.wb-dropped img { opacity: .25 }
 .wb-tile button { position: absolute; inset: 0; width: 100%; height: 100%; margin: 0; opacity: 0 }
 .wb-step { border-top: 1px solid var(--jp-border-color2); padding: 2px 0 }
-.wb-step .widget-readout { min-width: 84px }
+.wb-step .widget-readout { min-width: 76px; font-size: 12px }
 </style>"""
 
 
@@ -86,9 +87,7 @@ class Panel(w.VBox):
         self.children = (w.HTML(_STYLE, layout={"display": "none"}), *children)
 
     def _lane(
-        self,
-        on_progress: Callable[[Progress], None] = lambda _: None,
-        on_idle: Callable[[], None] = lambda: None,
+        self, on_progress: Callable[[Progress], None] = lambda _: None, on_idle: Callable[[], None] = lambda: None
     ) -> Lane:
         self._lanes.append(Lane(self._guard, on_progress, on_idle))
         return self._lanes[-1]

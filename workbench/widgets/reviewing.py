@@ -31,7 +31,7 @@ class Review(w.VBox):
         self.made: dict[int, Decision] = {}
         self._on_decision = on_decision
         self._details, self._status = w.HTML(), w.HTML()
-        self.new_class = field(w.Combobox, "", 150, placeholder="class", continuous_update=True)
+        self.new_class = field(w.Combobox, "", 120, placeholder="class", continuous_update=True)
         self.drop = panel._button("Drop", self._drop)
         self.relabel = panel._button("Relabel as", self._relabel)
         self.undo = panel._button("Undo", self._undo)

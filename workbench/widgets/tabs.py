@@ -69,8 +69,7 @@ class Workbench(Panel):
     def _save(self) -> None:
         files.write_bytes(self._path.value, self.code.encode())
         self._saved.value = markup.notice(
-            f"Saved {self._path.value}. To run it here again, give it new folders or overwrite=True.",
-            "success",
+            f"Saved {self._path.value}. To run it here again, give it new folders or overwrite=True.", "success"
         )
 
     def _lines(self) -> list[str]:

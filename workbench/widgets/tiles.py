@@ -29,9 +29,9 @@ def encoded(tiles: Iterable[tuple[Pixels, str]], side: int = 256) -> list[Tile]:
 
 
 class TileGrid(w.GridBox):
-    def __init__(self, columns: int, caption_lines: int, on_click: Callable[[int], object] | None = None) -> None:
+    def __init__(self, columns: int, on_click: Callable[[int], object] | None = None) -> None:
         super().__init__(layout={"grid_template_columns": f"repeat({columns}, minmax(0, 1fr))", "grid_gap": "4px 6px"})
-        self._on_click, self._caption_lines = on_click, caption_lines
+        self._on_click = on_click
 
     def show(self, tiles: Sequence[Tile]) -> None:
         if len(tiles) > len(self.children):
@@ -41,7 +41,7 @@ class TileGrid(w.GridBox):
             if position < len(tiles):
                 png, caption, styles = tiles[position]
                 cell.children[0].value = png
-                cell.children[1].value = markup.caption(caption, self._caption_lines)
+                cell.children[1].value = markup.caption(caption)
                 cell._dom_classes = ("wb-tile", *(f"wb-{style}" for style in styles))
 
     def _cell(self, position: int) -> w.VBox:

@@ -53,7 +53,7 @@ class TrainingPanel(Panel):
         self._own_recipe: Recipe | None = None
         self._mode, self._history, self._drawn_at = "start", dict[str, list[float]](), 0.0
 
-        self._out = controls.text("Run folder", 330, out or controls.free_name("runs/run"))
+        self._out = controls.text("Run folder", 260, out or controls.free_name("runs/run"))
         self._model = field(w.Dropdown, "Model", 160, options=list(defaults.DEFAULTS), value=model)
         self._recipe = field(w.Dropdown, "Recipe", 210, options=[_MILD, *PRESETS])
         self._numbers = {
@@ -97,12 +97,7 @@ class TrainingPanel(Panel):
             self._code_fold,
         )
         self._on_change(
-            self._show_state,
-            self._out,
-            self._model,
-            self._recipe,
-            *self._numbers.values(),
-            *self._ticks.values(),
+            self._show_state, self._out, self._model, self._recipe, *self._numbers.values(), *self._ticks.values()
         )
         self._on_change(self._draw, self._overlay)
         self._act(lambda: self._use(None if records is None else as_records(records)))
@@ -165,13 +160,7 @@ class TrainingPanel(Panel):
             runs = [train(records, out, recipe=recipe, progress=progress, **options)]
             if mode == "compare":
                 runs.append(
-                    train(
-                        records,
-                        f"{out}-plain",
-                        recipe=runs[0].recipe.for_evaluation(),
-                        progress=progress,
-                        **options,
-                    )
+                    train(records, f"{out}-plain", recipe=runs[0].recipe.for_evaluation(), progress=progress, **options)
                 )
             validation = defaults.training_parts(records, runs[0].settings["seed"])[1]
             evaluation = runs[0].evaluate(validation, progress=progress)
@@ -268,13 +257,7 @@ class TrainingPanel(Panel):
         if self._mode == "compare":
             lines.append(
                 "plain = "
-                + call(
-                    "wb.train",
-                    "records",
-                    repr(f"{out}-plain"),
-                    "recipe=run.recipe.for_evaluation()",
-                    **options,
-                )
+                + call("wb.train", "records", repr(f"{out}-plain"), "recipe=run.recipe.for_evaluation()", **options)
             )
             lines.append("print(wb.compare([run, plain]))")
         if self._records is not None and {"train", "validation"} <= self._records.splits.keys():
