@@ -14,7 +14,7 @@ EXTRAS_dev := dev
 EXTRAS_bench := bench
 CUDA := $(if $(filter 1,$(GPU)),.venv/has-gpu)
 
-.PHONY: lab test installed lint bench constraints
+.PHONY: lab test installed lint bench constraints screenshot
 
 lab: .venv/has-lab $(CUDA)
 	$(BIN)/workbench lab notebooks $(FLAGS)
@@ -42,6 +42,9 @@ installed:
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks.speed $(FLAGS)
+
+screenshot: .venv/has-test
+	$(BIN)/python -m docs.screenshot
 
 constraints: .venv/has-dev
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --universal --python-version 3.11 \
