@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from workbench.backend import keras, tf
@@ -10,7 +11,7 @@ from workbench.batches import Feed
 from workbench.errors import WorkbenchError
 from workbench.training.options import Options
 
-FINE_TUNING_RATE = 0.01  # of the learning rate
+FINE_TUNING_RATE = 0.1  # of the learning rate
 WARM_UP = 0.1  # of the steps
 
 
@@ -89,7 +90,7 @@ def run_epoch(
     dice = [variable for variable in model.variables if "seed_generator" in variable.path]
     for number, variable in enumerate(dice):
         variable.assign([(options.seed * 1009 + number) % 2**31, (epoch * 100_003) % 2**31])
-    try:
+    with explained(options, *feeds):
         fitted = model.fit(
             datasets[0],
             validation_data=datasets[1],
@@ -98,6 +99,16 @@ def run_epoch(
             shuffle=False,
             verbose=0,
         )
+    scores = {name: float(values[0]) for name, values in fitted.history.items()}
+    monitor.check_finite(scores["val_loss"])
+    return scores
+
+
+@contextmanager
+def explained(options: Options, *feeds: Feed) -> Iterator[None]:
+    """Turn TensorFlow's errors back into the ones that a user can act on."""
+    try:
+        yield
     except tf.errors.ResourceExhaustedError as error:
         raise WorkbenchError(
             f"The device ran out of memory with batch_size={options.batch_size}. Try "
@@ -105,7 +116,4 @@ def run_epoch(
             "and shut down other notebooks on the GPU."
         ) from error
     except tf.errors.OpError as error:
-        raise feeds[0].error or feeds[1].error or error from None
-    scores = {name: float(values[0]) for name, values in fitted.history.items()}
-    monitor.check_finite(scores["val_loss"])
-    return scores
+        raise next((feed.error for feed in feeds if feed.error), error) from None

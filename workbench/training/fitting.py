@@ -28,6 +28,7 @@ from workbench.training import epochs as epoch_loop
 from workbench.training import models, runs
 from workbench.training import options as defaults
 from workbench.training.devices import Device
+from workbench.training.discriminant import start_head
 from workbench.training.options import Options
 from workbench.training.runs import Run, State
 
@@ -240,6 +241,8 @@ def _fit(
     if epoch:
         model.load_weights(runs.model_path(folder, epoch))  # the optimizer's state too
     else:
+        if options.model == "pretrained":
+            start_head(model, parts[0], recipe, options, progress)
         _commit(folder, state)
         recipe.save(folder / runs.RECIPE)
         shutil.rmtree(folder / runs.LOGS, ignore_errors=True)

@@ -103,7 +103,8 @@ def _pretrained(images: Any, preset: str) -> Any:
     if None not in needed and tuple(needed) != tuple(images.shape[1:3]):
         raise WorkbenchError(f"{preset} takes pictures of {needed[0]} × {needed[1]}. Give a recipe of that size.")
     # Rewrapped as a plain model, so that loading it needs keras-hub only if its layers do.
-    backbone = keras.Model(loaded.inputs[0], loaded.outputs[0], name="backbone")
+    stages = list(getattr(loaded, "pyramid_outputs", {}).values())[-3:] or loaded.outputs[:1]
+    backbone = keras.Model(loaded.inputs[0], stages, name="backbone")
     backbone.trainable = False
     x = layers.Concatenate()([images] * 3) if images.shape[-1] == 1 else images
     scale, offset = (1.0 if converter.scale is None else converter.scale), converter.offset
@@ -111,9 +112,11 @@ def _pretrained(images: Any, preset: str) -> Any:
     x = layers.Rescaling(
         (255 * np.array(scale)).tolist(), 0.0 if offset is None else np.array(offset).tolist(), name="scaling"
     )(x)
-    x = backbone(x)
-    pooling = {4: layers.GlobalAveragePooling2D, 3: layers.GlobalAveragePooling1D}.get(len(x.shape), layers.Identity)
-    return layers.LayerNormalization(center=False, scale=False)(pooling()(x))
+    # The last stage knows ImageNet's classes, and the earlier ones the colours and textures that tell others apart.
+    poolings = {4: layers.GlobalAveragePooling2D, 3: layers.GlobalAveragePooling1D}
+    pooled = [poolings.get(len(stage.shape), layers.Identity)()(stage) for stage in keras.tree.flatten(backbone(x))]
+    standardized = layers.BatchNormalization(center=False, scale=False, trainable=False, name="standardized")
+    return standardized(layers.Concatenate()(pooled))
 
 
 def _own(function: ModelFunction, images: Any, classes: int) -> keras.Model:

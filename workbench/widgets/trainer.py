@@ -242,7 +242,8 @@ class TrainingPanel(Panel):
             self.run = open_run(self._out.value) if has_run else None
             self._history = self.run.history if self.run else {}
             kept = counted(len(self._history.get("loss", ())), "whole epoch")
-            self._outcome.value = markup.notice(f"Stopped after {kept}. Resume goes on from there.", "info")
+            said = f"Stopped after {kept}. Resume goes on from there." if has_run else "Stopped before the first epoch."
+            self._outcome.value = markup.notice(said, "info")
             self._draw()
 
     def _lines(self) -> list[str]:
