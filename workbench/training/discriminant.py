@@ -42,9 +42,7 @@ def start_head(model: keras.Model, records: Records, recipe: Recipe, options: Op
     scores.set_weights([kernel / SOFTENING, bias / SOFTENING + prior])
 
 
-def discriminant(
-    features: NDArray[np.float64], labels: NDArray[np.int32], classes: int
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def discriminant(features: NDArray[np.float64], labels: NDArray[np.int32], classes: int) -> tuple[NDArray, NDArray]:
     """Kernel and bias for standardized features. Adding the identity keeps it sound with few pictures."""
     means = np.zeros((classes, features.shape[1]))
     for label in np.unique(labels):

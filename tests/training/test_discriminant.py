@@ -1,0 +1,27 @@
+import numpy as np
+
+from workbench.training.discriminant import _in_turns, discriminant
+
+
+def test_the_discriminant_looks_past_noise_that_the_features_share():
+    random, labels = np.random.default_rng(0), np.arange(600, dtype=np.int32) % 2
+    features = 30 * random.normal(size=(600, 1)) + random.normal(size=(600, 2)) + labels[:, None] * [12, 0]
+    kernel, bias = discriminant(features, labels, 2)
+    means = np.stack([features[labels == label].mean(axis=0) for label in (0, 1)])
+    nearest = np.linalg.norm(features[:, None] - means, axis=2).argmin(axis=1)
+    assert (nearest == labels).mean() < 0.7
+    assert ((features @ kernel + bias).argmax(axis=1) == labels).mean() > 0.99
+
+
+def test_the_discriminant_stays_finite_with_one_picture_a_class_and_a_class_with_none():
+    features = np.random.default_rng(0).normal(size=(2, 50))
+    kernel, bias = discriminant(features, np.int32([0, 2]), 3)
+    assert (features @ kernel + bias).argmax(axis=1).tolist() == [0, 2]
+    assert np.isfinite(kernel).all() and np.isfinite(bias).all()
+
+
+def test_a_sample_for_the_last_layer_begins_with_the_rare_classes():
+    labels = np.int32([0] * 50 + [1] * 2 + [3])
+    order = _in_turns(labels, 0)
+    assert sorted(order) == list(range(53))
+    assert labels[order[:6]].tolist() == [0, 1, 3, 0, 1, 0]
