@@ -8,7 +8,7 @@ from tests.end_to_end.jupyter import running_lab, sees
 CELL = """
 from workbench import augment as aug, samples
 records = wb.convert(samples.drawn_flowers(progress=False), "flowers", progress=False)
-recipe = wb.Recipe([aug.Rotate(20), aug.RandomResizedCrop(160), aug.Flip(), aug.Brightness(0.2), aug.Contrast()])
+recipe = wb.Recipe([aug.Rotate(20), aug.RandomResizedCrop(160), aug.Flip(), aug.Brightness(0.2)])
 wb.AugmentPanel(records, recipe)
 """
 

@@ -1,4 +1,5 @@
 import os
+import re
 import urllib.error
 import urllib.request
 
@@ -55,7 +56,7 @@ def test_from_a_folder_to_a_model_by_clicking(lab, flowers):
     page.get_by_label("Recipe", exact=True).select_option(label="mild, without flips")
     enter(page, "Epochs", 500)
     press(page, "Start")
-    sees(page, "epoch 3/500")
+    sees(page, re.compile(r"epoch ([3-9]|\d\d+)/500"))
     press(page, "Stop")
     sees(page, "Resume goes on from there")
     assert 2 <= len(wb.open_run(lab.folder / "runs/run").history["loss"]) < 500
