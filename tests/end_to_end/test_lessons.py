@@ -43,7 +43,7 @@ def test_solutions_pass_and_blank_or_wrong_answers_do_not(name):
             attempts = f"{blank}\nassert 'Hint: ' in repr({check}) and not {check}\n"
             attempts += f"{blank.replace('...', '-7')}\nassert not {check}\n"
             cells.append(new_code_cell(f"{attempts}{solution}\nassert {check}, {check}"))
-        elif cell.cell_type == "code" and not re.search(r"\bpanel\b(?!\.wait)|wb.doctor", cell.source, re.M):
+        elif cell.cell_type == "code" and not re.search(r"(?<!/)\bpanel\b(?!\.wait)|wb.doctor", cell.source, re.M):
             # The exercises need runs, but not good ones.
             source = re.sub(r"epochs=\w+", "epochs=2", cell.source)
             cells.append(new_code_cell(re.sub(r"(?m)^(assert .*|panel.wait.*)", "", source)))
