@@ -33,7 +33,7 @@ lint: .venv/has-dev
 installed:
 	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
 	$(PYTHON) -m venv $$work/env; \
-	$$work/env/bin/python $(PIP) --no-compile nbval "tfrecord-workbench[pretrained] @ git+file://$(CURDIR)"; \
+	$$work/env/bin/python $(PIP) --no-compile nbval "tfrecord-workbench[pretrained] @ git+file://localhost$(CURDIR)"; \
 	(cd $$work && env/bin/workbench lab from-git --copy-only); \
 	$$work/env/bin/python -m pip wheel --quiet --no-deps --wheel-dir $$work .; \
 	$$work/env/bin/python $(PIP) --no-deps --force-reinstall $$work/*.whl; \
