@@ -50,6 +50,20 @@ def test_draws_do_not_depend_on_the_other_records_or_the_cache(records):
         assert sum(pixels.nbytes for _, levels in loader._cache.values() for pixels in levels.values()) <= room
 
 
+def test_memory_is_used_again_only_once_every_view_and_tensor_has_let_go(records):
+    loader, shape = Loader(records), (24, 24, 3)
+    row = loader.batch(RECIPE, [0, 1], 0, 0, shape)[0]
+    address, before = row.ctypes.data, row.copy()
+    other = loader.batch(RECIPE, [2, 3], 0, 0, shape)
+    np.testing.assert_array_equal(row, before)
+    del row
+    assert loader.batch(RECIPE, [4], 0, 0, shape).ctypes.data == address != other.ctypes.data
+
+    dataset = wb.train_batches(records, RECIPE, batch_size=2)
+    held = [(images, np.array(images)) for images, _ in dataset]
+    assert len(list(dataset)) == 25 and all(np.array_equal(images, copy) for images, copy in held)
+
+
 def test_evaluation_takes_the_validation_split_in_order(records):
     dataset = wb.eval_batches(records, wb.Recipe.classic(20), with_filenames=True)
     assert dataset.element_spec[:2] == (tf.TensorSpec((None, 20, 20, 3)), tf.TensorSpec((None,), tf.int32))

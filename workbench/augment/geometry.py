@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar
 
 from workbench.augment.step import CHANCE, Params, Ranged, Shape, Step, fractions, setting, uniform
@@ -20,7 +21,7 @@ class Sized(GeometricStep):
         super().__post_init__()
         check_size(self.size)
 
-    @property
+    @cached_property
     def sides(self) -> tuple[int, int]:
         return self.size if isinstance(self.size, tuple) else (self.size, self.size)
 

@@ -1,6 +1,5 @@
 """The contract that every step keeps, built in or the user's own."""
 
-import random
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields
@@ -8,6 +7,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from workbench.errors import WorkbenchError, check_choice, check_number
@@ -106,13 +106,12 @@ def is_whole(one: Field[Any]) -> bool:
 
 
 def uniform(seed: int, low: float, high: float) -> float:
-    # Python promises that `random()` gives the same numbers in every version.
-    return low + (high - low) * random.Random(seed).random()
+    return low + (high - low) * fractions(seed, 1)[0]
 
 
 def fractions(seed: int, count: int) -> list[float]:
-    source = random.Random(seed)
-    return [source.random() for _ in range(count)]
+    """From 0 up to 1. A hash is the same in every version, and far quicker to seed than a generator."""
+    return [(xxhash.xxh3_64_intdigest(b"%d/%d" % (seed, number)) >> 11) / 2**53 for number in range(count)]
 
 
 @dataclass(frozen=True, repr=False)
