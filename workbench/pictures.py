@@ -152,9 +152,14 @@ def shrink_for(scale: float) -> int:
 
 
 def resize(pixels: Pixels, height: int, width: int, *, antialias: bool = True) -> Pixels:
-    skips = pixels.shape[0] > 2 * height or pixels.shape[1] > 2 * width
-    method = cv2.INTER_AREA if antialias and skips else cv2.INTER_LINEAR
-    return np.asarray(cv2.resize(pixels, (width, height), interpolation=method), np.uint8).reshape(height, width, -1)
+    """Bilinear, after halving each side on which that would skip pixels. INTER_AREA is several times slower."""
+    while antialias and (pixels.shape[0] > 2 * height or pixels.shape[1] > 2 * width):
+        rows, columns = (
+            -(-have // 2) if have > 2 * want else have
+            for have, want in zip(pixels.shape, (height, width), strict=False)
+        )
+        pixels = resize(pixels, rows, columns, antialias=False)
+    return np.asarray(cv2.resize(pixels, (width, height)), np.uint8).reshape(height, width, -1)
 
 
 def thumbnail(picture: Picture, side: int, *, upright: bool = False) -> Pixels:

@@ -5,11 +5,12 @@ planned. `write_shard` then copies them out in shuffled order. So each picture i
 once, and the plan knows which are bad or copies.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+import os
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
@@ -169,29 +170,50 @@ def prepare_all(task: Task, spools: Path | None, workers: int, progress: Watcher
 def write_shard(spools: Path, rows: NDArray[np.void], path: Path, advance: Callable[[int], None]) -> str:
     """Copy these rows' records into one file, which appears whole or not at all. Returns its checksum."""
     digest = xxhash.xxh3_128()
-    with files.replacing(path) as draft, draft.open("wb") as shard:
-        for count, block in _gathered(spools, rows):
-            digest.update(block)
-            shard.write(block)
+
+    def write(frames: list[bytes]) -> int:
+        digest.update(block := b"".join(frames))
+        shard.write(block)
+        return len(frames)
+
+    # One thread writes a block while this one gathers the next.
+    with (
+        files.replacing(path) as draft,
+        draft.open("wb") as shard,
+        closing(_gathered(spools, rows)) as blocks,
+        ordered_map(write, blocks, 1) as counts,
+    ):
+        for count in counts:
             advance(count)
     return digest.hexdigest()
 
 
-def _gathered(spools: Path, rows: NDArray[np.void]) -> Iterator[tuple[int, bytes]]:
-    opened: dict[int, BinaryIO] = {}
+def _gathered(spools: Path, rows: NDArray[np.void]) -> Generator[list[bytes], None, None]:
+    opened: dict[int, int] = {}
+
+    def spool(number: int) -> int:
+        if number not in opened:
+            if len(opened) == _OPEN_SPOOLS:
+                os.close(opened.popitem()[1])
+            opened[number] = os.open(spool_name(spools, number), os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        return opened[number]
+
     try:
         for part in chunks(len(rows), max(1, _BLOCK // int(rows["length"].mean())) if len(rows) else 1):
-            frames = []
-            for number, offset, length in rows[["spool", "offset", "length"]][part.start : part.stop].tolist():
-                if number not in opened:
-                    if len(opened) == _OPEN_SPOOLS:
-                        opened.popitem()[1].close()
-                    opened[number] = spool_name(spools, number).open("rb", buffering=0)
-                opened[number].seek(offset)
-                frames.append(opened[number].read(length))
-                if len(frames[-1]) != length:
-                    raise OSError(f"{spool_name(spools, number)} is cut short")
-            yield len(frames), b"".join(frames)
+            block = rows[part.start : part.stop]
+            numbers, lengths, offsets = (block[name].tolist() for name in ("spool", "length", "offset"))
+            frames = list(map(_read_at, map(spool, numbers), lengths, offsets))
+            if list(map(len, frames)) != lengths:
+                raise OSError(f"a file in {spools} is cut short")
+            yield frames
     finally:
-        for file in opened.values():
-            file.close()
+        for descriptor in opened.values():
+            os.close(descriptor)
+
+
+def _seek_and_read(descriptor: int, length: int, offset: int) -> bytes:
+    os.lseek(descriptor, offset, os.SEEK_SET)
+    return os.read(descriptor, length)
+
+
+_read_at = getattr(os, "pread", _seek_and_read)  # Windows has no pread
