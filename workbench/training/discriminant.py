@@ -16,7 +16,7 @@ from workbench.training.epochs import explained
 from workbench.training.options import Options
 
 MAX_PICTURES = 2_000
-SOFTENING = 8  # a discriminant takes classes for Gaussians, and so is far too sure of itself
+SOFTENING = 4  # a discriminant takes classes for Gaussians, and so is far too sure of itself
 
 
 def start_head(model: keras.Model, records: Records, recipe: Recipe, options: Options, progress: Watcher) -> None:

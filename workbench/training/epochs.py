@@ -11,14 +11,13 @@ from workbench.batches import Feed
 from workbench.errors import WorkbenchError
 from workbench.training.options import Options
 
-FINE_TUNING_RATE = 0.1  # of the learning rate
 WARM_UP = 0.1  # of the steps
 
 
 def compile_phase(model: keras.Model, options: Options, is_thawed: bool, steps: int, xla: bool) -> None:
     """AdamW, with a rate that warms up and then follows a cosine down to zero."""
     total = steps * (options.epochs - options.thaw_epoch if is_thawed else options.thaw_epoch)
-    peak, warm = options.learning_rate * (FINE_TUNING_RATE if is_thawed else 1), int(WARM_UP * total)
+    peak, warm = options.learning_rate, int(WARM_UP * total)
     schedule = keras.optimizers.schedules.CosineDecay(
         peak / 10, total - warm, warmup_target=float(peak), warmup_steps=warm
     )

@@ -113,10 +113,16 @@ def _pretrained(images: Any, preset: str) -> Any:
         (255 * np.array(scale)).tolist(), 0.0 if offset is None else np.array(offset).tolist(), name="scaling"
     )(x)
     # The last stage knows ImageNet's classes, and the earlier ones the colours and textures that tell others apart.
-    poolings = {4: layers.GlobalAveragePooling2D, 3: layers.GlobalAveragePooling1D}
-    pooled = [poolings.get(len(stage.shape), layers.Identity)()(stage) for stage in keras.tree.flatten(backbone(x))]
+    pooled = [summary for stage in keras.tree.flatten(backbone(x)) for summary in _pooled(stage)]
     standardized = layers.BatchNormalization(center=False, scale=False, trainable=False, name="standardized")
     return standardized(layers.Concatenate()(pooled))
+
+
+def _pooled(stage: Any) -> list[Any]:
+    """How much of each feature there is, and its strongest sighting, which is what a small subject leaves."""
+    if len(stage.shape) == 4:
+        return [layers.GlobalAveragePooling2D()(stage), layers.GlobalMaxPooling2D()(stage)]
+    return [layers.GlobalAveragePooling1D()(stage) if len(stage.shape) == 3 else stage]
 
 
 def _own(function: ModelFunction, images: Any, classes: int) -> keras.Model:

@@ -31,7 +31,7 @@ class Defaults(NamedTuple):
 DEFAULTS = {
     "small": Defaults(64, 36_000, (6, 40), 4e-3, 32),
     "resnet": Defaults(128, 200_000, (30, 100), 2e-3, 64),
-    "pretrained": Defaults(288, 2_000, (2, 10), 3e-4, 16),
+    "pretrained": Defaults(288, 2_000, (2, 10), 3e-5, 8),
 }
 
 
