@@ -205,5 +205,5 @@ def _write(
         shares = share_out(prepared)
         with stage(progress, "Writing records", len(task.listing)) as advance:
             for draft, items in zip(drafts, shares, strict=True):
-                spooling.write_shard(spools, prepared.rows[items], draft, advance)
+                spooling.write_shard(task, spools, prepared.rows[items], draft, advance)
     return list(map(len, shares))

@@ -1,4 +1,5 @@
 import os
+import random
 from pathlib import Path
 
 import pytest
@@ -11,20 +12,20 @@ from workbench.conversion import beam
 SPY = """
 import os, pathlib
 from workbench.conversion import spooling
-notes, prepare, gathered = pathlib.Path(__file__).parent, spooling.Task.prepare, spooling._gathered
+notes, prepare, framed = pathlib.Path(__file__).parent, spooling.Task.prepare, spooling.Task.framed
 
 def noted(self, positions):
     (notes / f"worker-{os.getpid()}").touch()
     return prepare(self, positions)
 
-def failing_once(spools, rows):
-    yield from gathered(spools, rows[:1])
+def failing_once(self, spools, rows):
+    yield from framed(self, spools, rows[:1])
     if not (notes / "failed").exists():
         (notes / "failed").touch()
         raise OSError("the network share went away")
-    yield from gathered(spools, rows[1:])
+    yield from framed(self, spools, rows[1:])
 
-spooling.Task.prepare, spooling._gathered = noted, failing_once
+spooling.Task.prepare, spooling.Task.framed = noted, failing_once
 """
 
 
@@ -39,6 +40,17 @@ def test_two_worker_processes_and_a_failing_shard_give_the_local_bytes(tmp_path)
     )
     assert contents("out") == contents("local")
     assert len(list(Path("spy").glob("worker-*"))) == 2 and Path("spy/failed").exists()
+
+
+def test_a_binary_on_beam_gives_the_local_bytes():
+    make_tree("bins", {f"{name}.bin": random.Random(name).randbytes(40 * 13) for name in ("a", "b")})
+    source = wb.CifarBin("bins", shape=(2, 2, 3), label_bytes=1, channels_first=True)
+    wb.convert(source, "local", layout="simple")
+    records = wb.convert(source, "out", layout="simple", beam_options=[])
+    assert contents("out") == contents("local")
+    stored = sorted(bytes([example.label]) + example.features["image"][0] for example in records)
+    whole = Path("bins/a.bin").read_bytes() + Path("bins/b.bin").read_bytes()
+    assert stored == sorted(whole[start : start + 13] for start in range(0, len(whole), 13))
 
 
 def test_doubled_bundles_do_no_harm(records, monkeypatch):

@@ -48,12 +48,12 @@ def prepare_all(task: Task, spools: Path, options: Sequence[str], progress: Watc
 
 
 def write_shards(
-    spools: Path, shard_rows: dict[Path, NDArray[np.void]], options: Sequence[str], progress: Watcher
+    task: Task, spools: Path, shard_rows: dict[Path, NDArray[np.void]], options: Sequence[str], progress: Watcher
 ) -> list[str]:
     for path, rows in shard_rows.items():
         np.save(spools / f"{path.name}.npy", rows)
     with stage(progress, "Writing records on Beam", len(shard_rows)) as advance:
-        _run(_write_shard, [path.name for path in shard_rows], (spools,), options)
+        _run(_write_shard, [path.name for path in shard_rows], (task, spools), options)
         advance(len(shard_rows))
     for path in shard_rows:  # workers write among the spools, where a killed one's draft does no harm
         (spools / path.name).rename(path)
@@ -74,8 +74,8 @@ def _prepare_piece(piece: tuple[int, int, int], task: Task, spools: Path) -> Non
     files.write_bytes(spools / f"{number}.npz", result.getvalue())
 
 
-def _write_shard(name: str, spools: Path) -> None:
-    checksum = spooling.write_shard(spools, np.load(spools / f"{name}.npy"), spools / name, lambda count: None)
+def _write_shard(name: str, task: Task, spools: Path) -> None:
+    checksum = spooling.write_shard(task, spools, np.load(spools / f"{name}.npy"), spools / name, lambda count: None)
     files.write_bytes(spools / f"{name}.sum", checksum.encode())
 
 

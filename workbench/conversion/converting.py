@@ -108,9 +108,9 @@ def convert(
         shard_rows = {partial / plan.name: prepared.rows[plan.items] for plan in plans}
         if beam_options is None:
             with stage(progress, "Writing records", sum(len(plan.items) for plan in plans)) as advance:
-                sums = [spooling.write_shard(spools, rows, path, advance) for path, rows in shard_rows.items()]
+                sums = [spooling.write_shard(task, spools, rows, path, advance) for path, rows in shard_rows.items()]
         else:
-            sums = beam.write_shards(spools, shard_rows, beam_options, progress)
+            sums = beam.write_shards(task, spools, shard_rows, beam_options, progress)
         shutil.rmtree(spools)
         _describe(partial, settings, task, prepared, plans, sums)
     return open_records(folder, progress=progress)

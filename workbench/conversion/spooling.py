@@ -2,13 +2,15 @@
 
 `prepare` turns items into finished records, which wait in a spool file while the splits are
 planned. `write_shard` then copies them out in shuffled order. So each picture is read and decoded
-once, and the plan knows which are bad or copies.
+once, and the plan knows which are bad or copies. A binary whose bytes are kept needs no decoding,
+and so serves as its own spool.
 """
 
-import os
-from collections.abc import Callable, Generator, Sequence
+import math
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +19,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from workbench import files
+from workbench.conversion.gathering import BLOCK, Blocks, gathered
 from workbench.conversion.storage import Storage
 from workbench.errors import BadPicture
 from workbench.parallel import chunks, ordered_map
@@ -25,9 +28,10 @@ from workbench.records import examples, framing
 from workbench.sources.binaries import BinReader
 from workbench.sources.listing import Listing
 
-# What is remembered of each item: 33 bytes. A length of 0 marks a bad one.
+# What is remembered of each item: 37 bytes. A length of 0 marks a bad one.
 ROW = np.dtype(
     [
+        ("position", "u4"),
         ("digest", "u8"),
         ("offset", "i8"),
         ("length", "u4"),
@@ -37,9 +41,6 @@ ROW = np.dtype(
         ("channels", "u1"),
     ]
 )
-_BLOCK = 2 << 20  # bytes that are handled at a time
-_OPEN_SPOOLS = 100
-_MOST_AROUND = 96  # bytes of framing, keys and label around the pixels of a simple record
 
 
 class Prepared(NamedTuple):
@@ -65,14 +66,14 @@ class Task:
     def chunks(self, workers: int) -> list[range]:
         reader, count = self.listing.reader, len(self.listing)
         if isinstance(reader, BinReader) and self.keeps_bytes:
-            return chunks(count, reader.rows_in(_BLOCK))
+            return chunks(count, reader.rows_in(BLOCK))
         return chunks(count, max(1, min(32, count // (8 * workers))))
 
-    def prepare(self, positions: range) -> tuple[Prepared, bytes | memoryview]:
-        """The framed records of some items, end to end."""
+    def prepare(self, positions: range) -> tuple[Prepared, bytes]:
+        """What to remember of some items, and what to spool: their framed records, end to end."""
         reader = self.listing.reader
         if isinstance(reader, BinReader) and self.keeps_bytes:
-            return self._prepare_bytes(reader, positions)
+            return Prepared(self._binary_rows(reader, positions), {}), b""
         rows, faults, frames = np.zeros(len(positions), ROW), {}, []
         for row, position in enumerate(positions):
             try:
@@ -83,9 +84,19 @@ class Task:
                 faults[position] = str(error)
                 continue
             frames.append(framing.frame(record))
-            rows[row] = (xxhash.xxh3_64_intdigest(content), 0, len(frames[-1]), 0, *shape)
+            rows[row] = (position, xxhash.xxh3_64_intdigest(content), 0, len(frames[-1]), 0, *shape)
         rows["offset"] = rows["length"].cumsum() - rows["length"]
         return Prepared(rows, faults), b"".join(frames)
+
+    def framed(self, spools: Path, rows: NDArray[np.void]) -> Blocks:
+        """The records of prepared items."""
+        reader = self.listing.reader
+        if not (isinstance(reader, BinReader) and self.keeps_bytes):
+            yield from gathered(partial(spool_name, spools), rows["spool"], rows["offset"], rows["length"])
+            return
+        around, classes = self._around, iter(self.listing.classes[rows["position"]])
+        for block in gathered(reader.paths.__getitem__, *reader.locate(rows["position"])):
+            yield [framing.frame(pixels.join(around[number])) for pixels, number in zip(block, classes, strict=False)]
 
     def _record(self, position: int) -> tuple[bytes, bytes, Sequence[int]]:
         """A serialized Example, the part of it that makes it a copy of another, and its picture's shape."""
@@ -110,30 +121,21 @@ class Task:
                 features |= {"height": stored.height, "width": stored.width}
         return examples.serialize(features), stored.data, stored[1:]
 
-    def _prepare_bytes(self, reader: BinReader, positions: range) -> tuple[Prepared, bytes | memoryview]:
-        """Records of one class differ only in pixels and checksum, so NumPy can fill them in."""
+    def _binary_rows(self, reader: BinReader, positions: range) -> NDArray[np.void]:
         pixels = reader.rows(positions)[:, reader.reading.label_bytes :]
-        classes, size = self.listing.classes[positions.start : positions.stop], pixels.shape[1]
+        lengths = [framing.HEADER + sum(map(len, pair)) + pixels.shape[1] + framing.FOOTER for pair in self._around]
         rows = np.zeros(len(positions), ROW)
+        rows["position"] = np.arange(positions.start, positions.stop)
         rows["digest"] = np.fromiter(map(xxhash.xxh3_64_intdigest, pixels), np.uint64, len(rows))
+        rows["length"] = np.take(lengths, self.listing.classes[positions.start : positions.stop])
         rows["height"], rows["width"], rows["channels"] = reader.reading.shape
-        spooled, end = np.empty(len(rows) * (size + _MOST_AROUND), np.uint8), 0
-        for number in np.unique(classes).tolist():
-            black, white = (
-                np.frombuffer(
-                    framing.frame(examples.serialize({"image": shade * size, "label": self.labels[number]})), np.uint8
-                )
-                for shade in (b"\0", b"\xff")
-            )
-            members, start = np.flatnonzero(classes == number), int(np.argmax(black != white))
-            frames = spooled[end : end + len(members) * len(black)].reshape(len(members), -1)
-            frames[:, :start], frames[:, start + size :] = black[:start], black[start + size :]
-            frames[:, start : start + size] = pixels[members]
-            framing.seal(frames)
-            rows["offset"][members] = end + len(black) * np.arange(len(members))
-            rows["length"][members] = len(black)
-            end += frames.size
-        return Prepared(rows, {}), spooled[:end].data
+        return rows
+
+    @cached_property
+    def _around(self) -> list[list[bytes]]:
+        """For each class, the bytes before and after a binary's pixels. They are the same in all its records."""
+        size = math.prod(self.listing.reader.reading.shape)  # type: ignore[attr-defined]
+        return [examples.around({"label": label}, "image", size) for label in self.labels]
 
 
 def spool_name(folder: Path, number: int) -> Path:
@@ -167,7 +169,7 @@ def prepare_all(task: Task, spools: Path | None, workers: int, progress: Watcher
     return joined(parts)
 
 
-def write_shard(spools: Path, rows: NDArray[np.void], path: Path, advance: Callable[[int], None]) -> str:
+def write_shard(task: Task, spools: Path, rows: NDArray[np.void], path: Path, advance: Callable[[int], None]) -> str:
     """Copy these rows' records into one file, which appears whole or not at all. Returns its checksum."""
     digest = xxhash.xxh3_128()
 
@@ -180,40 +182,9 @@ def write_shard(spools: Path, rows: NDArray[np.void], path: Path, advance: Calla
     with (
         files.replacing(path) as draft,
         draft.open("wb") as shard,
-        closing(_gathered(spools, rows)) as blocks,
+        closing(task.framed(spools, rows)) as blocks,
         ordered_map(write, blocks, 1) as counts,
     ):
         for count in counts:
             advance(count)
     return digest.hexdigest()
-
-
-def _gathered(spools: Path, rows: NDArray[np.void]) -> Generator[list[bytes], None, None]:
-    opened: dict[int, int] = {}
-
-    def spool(number: int) -> int:
-        if number not in opened:
-            if len(opened) == _OPEN_SPOOLS:
-                os.close(opened.popitem()[1])
-            opened[number] = os.open(spool_name(spools, number), os.O_RDONLY | getattr(os, "O_BINARY", 0))
-        return opened[number]
-
-    try:
-        for part in chunks(len(rows), max(1, _BLOCK // int(rows["length"].mean())) if len(rows) else 1):
-            block = rows[part.start : part.stop]
-            numbers, lengths, offsets = (block[name].tolist() for name in ("spool", "length", "offset"))
-            frames = list(map(_read_at, map(spool, numbers), lengths, offsets))
-            if list(map(len, frames)) != lengths:
-                raise OSError(f"a file in {spools} is cut short")
-            yield frames
-    finally:
-        for descriptor in opened.values():
-            os.close(descriptor)
-
-
-def _seek_and_read(descriptor: int, length: int, offset: int) -> bytes:
-    os.lseek(descriptor, offset, os.SEEK_SET)
-    return os.read(descriptor, length)
-
-
-_read_at = getattr(os, "pread", _seek_and_read)  # Windows has no pread

@@ -52,6 +52,13 @@ def serialize(features: Mapping[str, bytes | str | int]) -> bytes:
     return bytes(example.SerializeToString(deterministic=True))
 
 
+def around(features: Mapping[str, bytes | str | int], key: str, size: int) -> list[bytes]:
+    """The bytes before and after the value of one more feature, whatever its `size` bytes are."""
+    black, white = (serialize({**features, key: shade * size}) for shade in (b"\0", b"\xff"))
+    start = next(at for at, byte in enumerate(black) if byte != white[at])
+    return [black[:start], black[start + size :]]
+
+
 def parse(record: bytes, keys: tuple[str | None, ...] | None = None) -> Features:
     """All features of a record, or only those of `keys` that it has."""
     try:

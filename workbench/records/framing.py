@@ -4,12 +4,11 @@ import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import google_crc32c
-import numpy as np
-from numpy.typing import NDArray
 
 HEADER, FOOTER = 12, 4  # bytes around each record's data
 MAX_RECORD = 1 << 30  # bytes. A longer record is refused before any of it is read
@@ -43,14 +42,7 @@ class Frame(NamedTuple):
 
 
 def frame(data: bytes) -> bytes:
-    length = struct.pack("<Q", len(data))
-    return b"".join((length, _checksum(length), data, _checksum(data)))
-
-
-def seal(frames: NDArray[np.uint8]) -> None:
-    """Renew the data checksums of equally long frames, one to a row."""
-    sums = np.fromiter(map(google_crc32c.value, frames[:, HEADER:-FOOTER]), np.uint32, len(frames))
-    frames[:, -FOOTER:] = _masked(sums).astype("<u4").view(np.uint8).reshape(-1, FOOTER)
+    return b"".join((_header(len(data)), data, _checksum(data)))
 
 
 def data_length(header: bytes) -> int | None:
@@ -103,9 +95,12 @@ def next_header(file: BinaryIO, start: int, end: int) -> int:
     return end
 
 
+@lru_cache(64)  # raw pixels give many records of one length
+def _header(length: int) -> bytes:
+    stated = struct.pack("<Q", length)
+    return stated + _checksum(stated)
+
+
 def _checksum(data: bytes) -> bytes:
-    return struct.pack("<I", _masked(google_crc32c.value(data)))
-
-
-def _masked(crc: Any) -> Any:
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

@@ -217,6 +217,13 @@ class BinReader:
                         raise WorkbenchError(f"{path} grew shorter while it was read. Try again when it is complete.")
         return rows
 
+    def locate(self, positions: NDArray[np.uint32]) -> tuple[NDArray, NDArray, NDArray]:
+        """For each of these records: its file's number, and the offset and length of its pixels."""
+        length, label_bytes = self.reading.length, self.reading.label_bytes
+        numbers = np.searchsorted(self.starts, positions, "right") - 1
+        offsets = (positions - np.take(self.starts, numbers)) * length + label_bytes
+        return numbers, offsets, np.broadcast_to(length - label_bytes, len(positions))
+
     def rows_in(self, size: int) -> int:
         return max(1, size // self.reading.length)
 
