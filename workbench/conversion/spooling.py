@@ -94,9 +94,9 @@ class Task:
         if not (isinstance(reader, BinReader) and self.keeps_bytes):
             yield from gathered(partial(spool_name, spools), rows["spool"], rows["offset"], rows["length"])
             return
-        around, classes = self._around, iter(self.listing.classes[rows["position"]])
+        around = map(self._around.__getitem__, self.listing.classes[rows["position"]].data)
         for block in gathered(reader.paths.__getitem__, *reader.locate(rows["position"])):
-            yield [framing.frame(pixels.join(around[number])) for pixels, number in zip(block, classes, strict=False)]
+            yield framing.frames(list(map(bytes.join, block, around)))
 
     def _record(self, position: int) -> tuple[bytes, bytes, Sequence[int]]:
         """A serialized Example, the part of it that makes it a copy of another, and its picture's shape."""

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import google_crc32c
+import numpy as np
 
 HEADER, FOOTER = 12, 4  # bytes around each record's data
 MAX_RECORD = 1 << 30  # bytes. A longer record is refused before any of it is read
@@ -43,6 +44,13 @@ class Frame(NamedTuple):
 
 def frame(data: bytes) -> bytes:
     return b"".join((_header(len(data)), data, _checksum(data)))
+
+
+def frames(records: list[bytes]) -> list[bytes]:
+    """As `frame` for each, with no Python between them."""
+    sums = _masked(np.fromiter(map(google_crc32c.value, records), np.uint32, len(records)))
+    footers = sums.astype("<u4").view("V4").tolist()
+    return list(map(b"".join, zip(map(_header, map(len, records)), records, footers, strict=True)))
 
 
 def data_length(header: bytes) -> int | None:
@@ -102,5 +110,8 @@ def _header(length: int) -> bytes:
 
 
 def _checksum(data: bytes) -> bytes:
-    crc = google_crc32c.value(data)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+    return struct.pack("<I", _masked(google_crc32c.value(data)))
+
+
+def _masked(crc: Any) -> Any:
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
