@@ -1,4 +1,5 @@
 import numpy as np
+from PIL import Image, ImageFilter
 
 import workbench as wb
 from tests.helpers import encoded, photo, tf_write
@@ -45,3 +46,11 @@ def test_the_real_flowers_have_their_one_known_copy(real_data):
     first, second = records.select(duplicate.records)
     assert first.class_name == second.class_name == "sunflowers"
     np.testing.assert_array_equal(first.image, second.image)
+
+
+def test_softened_photos_are_told_from_soft_backgrounds(real_data):
+    photos = [Image.open(path).convert("RGB") for path in sorted(real_data.glob("flower_photos/*/*.jpg"))[::25]]
+    photos[:8] = [one.filter(ImageFilter.GaussianBlur(one.width / 50)) for one in photos[:8]]
+    rows = [{"image": encoded(np.asarray(one), "JPEG"), "label": n % 2} for n, one in enumerate(photos)]
+    (blurred,) = wb.audit(tf_write("soft", rows))
+    assert (blurred.kind, blurred.records) == ("low-quality", list(range(8)))

@@ -20,7 +20,7 @@ from workbench.records.reader import Records
 IMBALANCE = 3  # the largest class over the smallest
 BLANK = 2  # standard deviation, in 8-bit levels
 DARK = 32  # the level of the brightest hundredth
-BLURRED = 0.1  # the strongest edge, as a share of the range of levels
+BLURRED = 0.35  # the strongest edge, as a share of the range of levels; sharp photos have about 1.5
 TINY = 0.25  # of the typical picture's shorter side
 
 
