@@ -47,7 +47,7 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]], most: int 
     body = line("th", header) + "".join(line("td", row) for row in rows[:most])
     rest = paragraph(f"and {len(rows) - most:,} more", muted=True) if len(rows) > most else ""
     return (
-        f'<div class="{_NO_MATH}" style="max-height:24em;overflow:auto">'
+        f'<div class="{_NO_MATH}" style="max-height:34em;overflow:auto">'
         f'<table style="margin:0;table-layout:auto">{body}</table>{rest}</div>'
     )
 

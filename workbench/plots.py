@@ -71,7 +71,7 @@ def curves(histories: Mapping[str, Mapping[str, Sequence[float]]]) -> Plot:
             lines = []
             for i, history in enumerate(histories.values()):
                 epochs = range(1, len(history.get(metric, [])) + 1)
-                axes.plot(epochs, history.get(metric, []), "--", color=f"C{i}", linewidth=1)
+                axes.plot(epochs, history.get(metric, []), ".--", color=f"C{i}", linewidth=1, markersize=3)
                 lines += axes.plot(epochs, history.get(f"val_{metric}", []), ".-", color=f"C{i}")
             axes.set(xlabel="epoch", title=f"{metric.capitalize()} (dashed: training, solid: validation)")
             axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)

@@ -16,6 +16,7 @@ from workbench.records.layouts import Box
 from workbench.records.store import Store
 
 _MARKS = np.array([(255, 64, 64), (64, 224, 64), (64, 128, 255), (255, 208, 0), (224, 64, 224), (0, 216, 216)])
+_FONT = (cv2.FONT_HERSHEY_SIMPLEX, 0.45)
 _NO_PICTURE = np.full((8, 8, 3), 128, np.uint8)
 
 
@@ -117,7 +118,9 @@ class Example:
             colour = _MARKS[number % len(_MARKS)].tolist()
             cv2.rectangle(pixels, (left, top), (right, bottom), colour, 1 + (width > 100))
             if box.name and side > 200:
-                cv2.putText(pixels, box.name, (left + 4, top + 14), cv2.FONT_HERSHEY_SIMPLEX, 0.45, colour)
+                length = cv2.getTextSize(box.name, *_FONT, 1)[0][0]
+                cv2.rectangle(pixels, (left, top), (left + length + 8, top + 18), colour, cv2.FILLED)
+                cv2.putText(pixels, box.name, (left + 4, top + 14), *_FONT, (0, 0, 0))
         return pixels, caption
 
 

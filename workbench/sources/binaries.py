@@ -71,7 +71,7 @@ class CifarBin(Source):
         if self._shape and not others:
             return []
         runners_up = f" Runners-up: {'; '.join(map(str, others[:3]))}." if others else ""
-        return [f"The files are read as {best}, which is a guess.{runners_up}"]
+        return [f"As a guess, the files are read as {best}.{runners_up}"]
 
     def __repr__(self) -> str:
         given = [str(path) for path in self._given]
@@ -98,9 +98,8 @@ class CifarBin(Source):
             stems = [naming.without_split(path.stem) if is_split else path.stem for path in self.paths]
             class_names = sorted({files.printable(stem) for stem in stems}, key=files.natural)
             labels = np.repeat([class_names.index(files.printable(stem)) for stem in stems], counts)
-        notes = [f"Guess: {guess}" for guess in self.guesses]
         return Listing(
-            reader, class_names, labels.astype(np.int32), np.repeat(splits, counts).astype(np.int8), notes=notes
+            reader, class_names, labels.astype(np.int32), np.repeat(splits, counts).astype(np.int8), notes=self.guesses
         )
 
     def _reader(self, reading: Reading) -> "BinReader":

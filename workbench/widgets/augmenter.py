@@ -15,7 +15,7 @@ from workbench.checking import linting
 from workbench.checking.previewing import Preview, make_preview
 from workbench.errors import WorkbenchError
 from workbench.findings import Findings
-from workbench.loading import Loader
+from workbench.loading import Loader, epoch_order
 from workbench.progress import Progress
 from workbench.records.opening import RecordsLike, as_records
 from workbench.records.reader import Records
@@ -147,10 +147,10 @@ class AugmentPanel(Panel):
             return shown, tiles.encoded(shown._tiles()), shown._legend()
 
         def show(drawn: tuple[Preview, list[tiles.Tile], str]) -> None:
-            self.shown = shown = drawn[0]
+            self.shown = drawn[0]
             self._grid.show(drawn[1])
             self._legend.value = markup.paragraph(drawn[2], muted=True)
-            work = partial(_examined, part, loader, recipe, shown)
+            work = partial(_examined, part, loader, recipe, options["seed"], options["epoch"])
             self._checking.submit(work, self._show_checks, interrupt=True, delay=_SETTLE)
 
         self._checking.cancel()
@@ -194,14 +194,14 @@ class AugmentPanel(Panel):
 
 
 def _examined(
-    part: Records, loader: Loader, recipe: Recipe, shown: Preview, progress: Callable[[Progress], None]
+    part: Records, loader: Loader, recipe: Recipe, seed: int, epoch: int, progress: Callable[[Progress], None]
 ) -> tuple[Findings, list[float | None], plots.Plot]:
     """Lint's findings, each step's cost, and the histograms. `progress` lets a newer edit cut in."""
     findings = Findings(linting.findings(part, loader, recipe, linting.COUNT, 0, progress))
-    costs = linting.costs(loader, recipe, shown.indices[:4].tolist(), progress)
-    originals = [loader.run(Recipe([Resize(128)]), index, 0, 0)[0] for index in shown.indices.tolist()]
-    values = {
-        title: np.concatenate([image[::2, ::2].reshape(-1, image.shape[2]) for image in images])
-        for title, images in (("Before", originals), ("After", shown.images))
-    }
+    # One batch, whatever the view: its tiles may be stages or extremes, which the model never gets.
+    indices = part.indices[epoch_order(len(part), seed, epoch)[:_COUNT]].tolist()
+    costs, values = linting.costs(loader, recipe, indices[:4], progress), {}
+    for title, steps in (("Before", Recipe([Resize(128)])), ("After", recipe)):
+        images = [loader.run(steps, index, seed, epoch)[0] for index in indices]
+        values[title] = np.concatenate([image[::2, ::2].reshape(-1, image.shape[2]) for image in images])
     return findings, costs, plots.histograms(values)

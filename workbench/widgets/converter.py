@@ -10,6 +10,7 @@ import numpy as np
 
 from workbench import files, markup, pictures
 from workbench.conversion.converting import convert
+from workbench.conversion.planning import quotas
 from workbench.conversion.settings import LAYOUTS, TRAIN_SIZE, Settings
 from workbench.conversion.spooling import Task
 from workbench.conversion.storage import ENCODINGS, FITS
@@ -235,7 +236,9 @@ def _expectation(task: Task, settings: Settings) -> str:
     lengths = [int(task.prepare(range(at, at + 1))[0].rows["length"][0]) for at in task.listing.sample(_SAMPLED)]
     size = len(task.listing) * sum(lengths) / max(1, sum(map(bool, lengths)))
     is_resplit = isinstance(task.listing.reader, RecordReader) and settings.asks_for_split
-    ready = np.zeros(3) if is_resplit else np.bincount(task.listing.splits + 1, minlength=4)[1:]
-    counts = ready + (len(task.listing) - ready.sum()) * np.array(settings.shares)
-    splits = ", ".join(f"{count:,.0f} {name}" for name, count in zip(SPLITS, counts, strict=True) if count >= 0.5)
+    is_free = is_resplit | (task.listing.splits == UNSPLIT)
+    sizes = np.unique(task.listing.classes[is_free], return_counts=True)[1].tolist()
+    ready = np.bincount(task.listing.splits[~is_free], minlength=len(SPLITS))
+    counts = sum((quotas(size, settings.shares) for size in sizes), ready)
+    splits = ", ".join(f"{count:,} {name}" for name, count in zip(SPLITS, counts, strict=True) if count)
     return markup.paragraph(f"Expect about {files.byte_size(size)}: {splits}.", muted=True)

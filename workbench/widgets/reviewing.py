@@ -47,7 +47,9 @@ class Review(w.VBox):
 
     def select(self, example: Example | None, details: str) -> None:
         self.example = example
-        self._details.value = details or markup.paragraph("Select a picture to see all of its record.", muted=True)
+        self._details.value = details or markup.paragraph(
+            "Select a picture, or go to a record, to see all of it.", muted=True
+        )
         self._refresh()
 
     def _drop(self) -> None:

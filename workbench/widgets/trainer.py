@@ -209,6 +209,7 @@ class TrainingPanel(Panel):
 
     def _show_result(self, runs: list[Run], evaluation: Evaluation, html: str) -> None:
         self.run, self.evaluation, self._history = runs[0], evaluation, runs[0].history
+        self._live.value = ""
         verdict = [f"Did the augmentation help? {compare(runs).verdict}"] if len(runs) > 1 else []
         self._outcome.value = "".join(markup.notice(line, "success") for line in (*runs, *verdict))
         self._outcome.value += "".join(markup.notice(note, "info") for note in runs[0].notes)
