@@ -63,6 +63,23 @@ def test_a_split_column_is_found_and_kept():
     }
 
 
+@pytest.mark.parametrize(
+    "table",
+    ["file,split\n1.jpg,train\n2.jpg,val", "file,split,label\n1.jpg,train,\n2.jpg,val,", "1.jpg train\n2.jpg val"],
+)
+def test_splits_are_not_taken_for_missing_labels(table):
+    (make_tree("set", ["1.jpg", "2.jpg"]) / "t.csv").write_text(table)
+    with pytest.raises(wb.WorkbenchError, match="no column of labels.*label_column=1"):
+        wb.survey("set/t.csv")
+    assert wb.ImageList("set/t.csv", label_column=1).class_names == ["train", "val"]
+
+
+@pytest.mark.parametrize(("header", "other"), [("file,label\n", "test tube"), ("", "toy train")])
+def test_labels_with_the_word_of_a_split_stay_labels(header, other):
+    (make_tree("set", ["1.jpg", "2.jpg"]) / "t.csv").write_text(f"{header}1.jpg,steam train\n2.jpg,{other}")
+    assert wb.ImageList("set/t.csv").class_names == ["steam train", other]
+
+
 def test_an_ambiguous_label_is_refused_until_it_is_named():
     table = lines("{name}.jpg,{label},{label}s", "file,colour,shape\n")
     with pytest.raises(wb.WorkbenchError, match="'colour', 'shape'. Choose one with label_column="):

@@ -95,11 +95,9 @@ class ImageList(Source):
         values = {at: [row[at] for _, row in rows if row[at]] for at in range(len(header)) if at != path_at}
         values = {at: cells for at, cells in values.items() if cells}
         label_at, split_at = self._given("label_column", header), self._given("split_column", header)
-        if split_at is None and len(values) > 1:
-            for at, cells in values.items():
-                are_splits = [bool(split) for split in split_names(set(cells)).values()]
-                if at != label_at and (all(are_splits) or (any(are_splits) and _SPLIT_HEADER.fullmatch(header[at]))):
-                    split_at = at
+        if split_at is None:
+            found = [at for at, cells in values.items() if at != label_at and _holds_splits(header[at], cells)]
+            split_at = found[-1] if found else None
         if label_at is not None:
             return label_at, split_at, []
         options = [at for at in values if at != split_at]
@@ -108,7 +106,8 @@ class ImageList(Source):
         varied = [at for at in repeating if len(set(values[at])) > 1]
         chosen = named or varied or repeating or options
         if not chosen:
-            raise WorkbenchError(f"{self.table} has no column of labels. Add one beside the paths.")
+            way_out = "" if split_at is None else f", or give label_column={split_at} if its splits are the labels"
+            raise WorkbenchError(f"{self.table} has no column of labels. Add one beside the paths{way_out}.")
         if len(chosen) > 1:
             raise self._ambiguous("label_column", header, chosen)
         is_guess = len(options) > 1 and not named
@@ -181,6 +180,14 @@ def _split_header(rows: list[Row], path_at: int, finder: Finder) -> tuple[list[s
     return header, [
         (line, row + [""] * (len(header) - len(row))) for line, row in missing + rows[first:] if row != header
     ]
+
+
+def _holds_splits(title: str, cells: list[str]) -> bool:
+    splits = list(split_names({cell.lower() for cell in cells}).values())
+    if _SPLIT_HEADER.fullmatch(title):
+        return any(splits)
+    # Two names for one split are labels: "steam train" and "freight train".
+    return all(splits) and len(set(splits)) == len(splits) and not _LABEL_HEADER.fullmatch(title)
 
 
 def _shape(cell: str) -> tuple[bool, bool]:
