@@ -20,6 +20,12 @@ def test_convert_takes_the_functions_options(flowers):
     assert contents("out") == contents("expected")
 
 
+def test_names_that_the_output_cannot_spell_are_escaped(monkeypatch):
+    wb.convert(class_tree("set", 猫=2), "out")
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    assert rb"\u732b" in subprocess.check_output([sys.executable, "-m", "workbench", "inspect", "out"])
+
+
 def test_convert_knows_tables_binaries_and_records(records, capsys):
     make_tree(class_tree(".", a=2), {"t.csv": b"file,x,y\na/0.jpg,p,q\na/1.jpg,p,q\n", "b.bin": bytes(26)})
     assert main(["convert", "t.csv", "b.bin", "out", "--label-column", "y", "--shape", "2x2x3"]) == 0

@@ -1,5 +1,6 @@
 """The `workbench` command: a thin layer over the package's functions."""
 
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -10,6 +11,8 @@ from workbench.errors import WorkbenchError, WorkbenchWarning
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exits with 0, with 1 for a mistake or for damage, and with 2 for wrong flags."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows cannot spell every class name
     main_parser = parser()
     namespace, unknown = main_parser.parse_known_args(arguments)
     options = vars(namespace)
