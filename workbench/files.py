@@ -169,8 +169,8 @@ def read_document(path: Path, kind: str, version: int) -> Iterator[dict[str, Any
     """Yield the body of versioned JSON. A field that the block finds missing or wrong is explained."""
     try:
         body = json.loads(read_text(path))
-        if body.pop("format") != f"tfrecord-workbench {kind}":
-            raise ValueError("it holds something else")
+        if (name := body.pop("format")) != f"tfrecord-workbench {kind}":
+            raise ValueError(f"its format is {name!r}")
         if (found := body.pop("version")) > version:
             raise WorkbenchError(
                 f"{path} has format version {found}, and this workbench reads up to version {version}. "

@@ -20,7 +20,7 @@ class Brightness(Ranged):
     """Add up to `delta` to every value, or take it away."""
 
     delta: float = setting(0.2, 0, 1, unit="of the range")
-    _drawn: ClassVar = ("delta", "brightness {:+.2f}")
+    _drawn: ClassVar = ("delta", "brightness {:+z.2f}")
 
     def apply(self, image: Image, params: Params) -> Image:
         return image + np.float32(params["delta"])
@@ -56,7 +56,7 @@ class Hue(Ranged):
     """Turn the colour wheel by up to `degrees` either way."""
 
     degrees: float = setting(10.0, 0, 180)
-    _drawn: ClassVar = ("degrees", "hue {:+.0f}°")
+    _drawn: ClassVar = ("degrees", "hue {:+z.0f}°")
 
     def apply(self, image: Image, params: Params) -> Image:
         if image.shape[2] == 1:

@@ -187,7 +187,7 @@ class Rotate(Ranged, GeometricStep):
     """Turn by up to `degrees` either way. A positive draw is anticlockwise."""
 
     degrees: float = setting(15.0, 0, 180)
-    _drawn: ClassVar = ("degrees", "turned {:.0f}°")
+    _drawn: ClassVar = ("degrees", "turned {:z.0f}°")
 
     def place(self, params: Params, shape: Shape) -> Placement:
         cos, sin = math.cos(math.radians(params["degrees"])), math.sin(math.radians(params["degrees"]))
@@ -211,7 +211,7 @@ class Shear(Ranged, GeometricStep):
     """Slant sideways by up to `degrees` either way. A positive draw moves the bottom to the right."""
 
     degrees: float = setting(10.0, 0, 60)
-    _drawn: ClassVar = ("degrees", "sheared {:.0f}°")
+    _drawn: ClassVar = ("degrees", "sheared {:z.0f}°")
 
     def place(self, params: Params, shape: Shape) -> Placement:
         return Placement(about_centre(1, math.tan(math.radians(params["degrees"])), 0, 1, shape), (shape[0], shape[1]))
