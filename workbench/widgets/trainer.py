@@ -75,7 +75,7 @@ class TrainingPanel(Panel):
             self._button("Resume", partial(self._train, "resume")),
         )
         self._both = self._button("Train with and without augmentation", partial(self._train, "compare"))
-        self._summary, self._live, self._outcome = w.HTML(), w.HTML(), w.HTML()
+        self._summary, self._live, self._pace, self._outcome = w.HTML(), w.HTML(), w.HTML(), w.HTML()
         self._curves = w.Image(format="png", layout={"display": "none", "max_width": "900px", "width": "100%"})
         self._overlay = w.SelectMultiple(rows=4, layout={"width": "330px"})
         self._meter, self._results = controls.Meter(), Results(self)
@@ -89,6 +89,7 @@ class TrainingPanel(Panel):
             self._meter,
             self._error_area,
             self._live,
+            self._pace,
             self._outcome,
             self._curves,
             self._results,
@@ -168,7 +169,7 @@ class TrainingPanel(Panel):
 
         self._results.clear()
         self.run = self.evaluation = None
-        self._live.value = self._outcome.value = ""
+        self._live.value = self._pace.value = self._outcome.value = ""
         self._history = {}
         self._meter.begin("Starting TensorFlow and building the model…")
         self._training.submit(work, lambda result: self._show_result(*result))
@@ -183,7 +184,9 @@ class TrainingPanel(Panel):
         limit = "the input pipeline" if share > _INPUT_BOUND else "the model"
         self._live.value = markup.paragraph(
             f"{detail['run']}: {detail['text']}, training loss {detail['loss']:.3f}, "
-            f"training accuracy {detail['accuracy']:.3f}\n"
+            f"training accuracy {detail['accuracy']:.3f}"
+        )
+        self._pace.value = markup.paragraph(
             f"{detail['pictures_per_second']:,.0f} pictures a second on {detail['device']}. "
             f"The bottleneck is {limit}: {share:.0%} of the time goes on waiting for batches."
         )
