@@ -33,6 +33,16 @@ def test_evaluation_agrees_with_the_models_own_answers(records, run):
     assert "flatters" in result._repr_html_()
 
 
+def test_scoring_many_runs_in_a_row_brings_no_warning(records, run):
+    code = f"""
+import workbench as wb
+for _ in range(6):
+    print(len(wb.open_run({str(run.path)!r}).predict({str(make_tree("new", ["a.jpg"]))!r})))
+"""
+    result = python(code)
+    assert (result.stdout.split(), result.stderr) == (["1"] * 6, "")
+
+
 def test_classes_are_matched_by_name_or_else_by_label(records, run):
     part = records.splits["validation"]
     expected = run.evaluate(records).confusion.tolist()

@@ -14,6 +14,7 @@ from workbench.progress import Watcher, stage
 from workbench.records.reader import Records
 from workbench.training.epochs import explained
 from workbench.training.options import Options
+from workbench.training.prediction import outputs
 
 MAX_PICTURES = 2_000
 SOFTENING = 4  # a discriminant takes classes for Gaussians, and so is far too sure of itself
@@ -29,7 +30,7 @@ def start_head(model: keras.Model, records: Records, recipe: Recipe, options: Op
     extractor, batches = keras.Model(model.input, standardized.input), []
     with stage(progress, "Fitting the last layer", len(sample)) as advance, explained(options, feed):
         for images, _ in feed.dataset():
-            batches.append(np.asarray(extractor.predict_on_batch(images), np.float64))
+            batches.append(outputs(extractor, images).astype(np.float64))
             advance(len(images))
     features = np.concatenate(batches)
     mean, variance = features.mean(axis=0), features.var(axis=0)

@@ -1,5 +1,6 @@
 """Labels for new photos, prepared as conversion and evaluation prepared the data set's."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,20 @@ from workbench.sources.listing import read_file
 BATCH_SIZE = 32
 
 
+def outputs(model: Any, batch: Any) -> NDArray[np.float32]:
+    """TensorFlow counts the first calls of all models together, and warns of retracing from the fifth model on."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return "tf.function retracing" not in record.getMessage()
+
+    logger = logging.getLogger("tensorflow")
+    logger.addFilter(is_news)
+    try:
+        return np.asarray(model.predict_on_batch(batch), np.float32)
+    finally:
+        logger.removeFilter(is_news)
+
+
 class Classifier(NamedTuple):
     """A trained model, with all that it takes to feed it and to read its answers."""
 
@@ -34,7 +49,7 @@ class Classifier(NamedTuple):
     storage: Storage
 
     def probabilities(self, batch: NDArray[np.float32]) -> NDArray[np.float32]:
-        return np.asarray(self.model.predict_on_batch(batch), np.float32)
+        return outputs(self.model, batch)
 
     def prepared(self, data: bytes) -> Image:
         """A picture file as the model's input, by way of what a conversion would have stored."""
