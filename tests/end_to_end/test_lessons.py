@@ -45,7 +45,7 @@ def test_solutions_pass_and_blank_or_wrong_answers_do_not(name):
             cells.append(new_code_cell(f"{attempts}{solution}\nassert {check}, {check}"))
         elif cell.cell_type == "code" and not re.search(r"(?<!/)\bpanel\b(?!\.wait)|wb.doctor", cell.source, re.M):
             # The exercises need runs, but not good ones.
-            source = re.sub(r"epochs=\w+", "epochs=2", cell.source)
+            source = re.sub(r'(epochs=|"epochs": )\w+', r"\g<1>2", cell.source)
             cells.append(new_code_cell(re.sub(r"(?m)^(assert .*|panel.wait.*)", "", source)))
     notebook.cells = cells
     NotebookClient(notebook, timeout=300, kernel_name="python3").execute()
