@@ -11,7 +11,7 @@ from workbench import augment as aug
 from workbench import files, markup, pictures, plots
 from workbench.augment.recipe import Drawn, Recipe, check_recipe
 from workbench.augment.step import Image, Params
-from workbench.errors import check_choice, check_number, check_seed
+from workbench.errors import check_choice, check_number, check_seed, counted
 from workbench.loading import Loader, epoch_order
 from workbench.parallel import ordered_map
 from workbench.pictures import Pixels
@@ -52,7 +52,7 @@ class Preview:
         plots.grid(self._tiles(), self._legend()).save(path)
 
     def __repr__(self) -> str:
-        return f"Preview of {len(self.images)} pictures"
+        return f"Preview of {counted(len(self.images), 'picture')}"
 
     def _repr_html_(self) -> str:
         return markup.tiles(self._tiles(), 160) + markup.paragraph(self._legend(), muted=True)

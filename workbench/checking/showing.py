@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench import files, markup, plots, rawpixels
-from workbench.errors import WorkbenchError, check_number
+from workbench.errors import WorkbenchError, check_number, counted
 from workbench.pictures import Pixels
 
 _CHANNELS = (1, 3, 4)
@@ -30,8 +30,8 @@ class ShownBatch:
         first, (black, white) = self.images[0], rawpixels.usual_range(*self.range)
         broken = "" if all(np.isfinite(image).all() for image in self.images) else " Some are NaN or infinite."
         return (
-            f"{len(self.images)} pictures of {' × '.join(map(str, first.shape))}, {first.dtype}. Values run from "
-            f"{self.range[0]:.4g} to {self.range[1]:.4g}; "
+            f"{counted(len(self.images), 'picture')} of {' × '.join(map(str, first.shape))}, {first.dtype}. "
+            f"Values run from {self.range[0]:.4g} to {self.range[1]:.4g}; "
             f"{black:.4g} is shown as black and {white:.4g} as white.{broken}"
         )
 
