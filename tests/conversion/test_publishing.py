@@ -23,11 +23,13 @@ def older():
 
 def paused_in(stage):
     code = f"""
-import sys, workbench as wb
+import select, signal, sys, workbench as wb
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 def pause(progress):
     if progress.stage == {stage!r} and progress.done:
         print("paused", flush=True)
-        sys.stdin.read()
+        while not select.select([sys.stdin], [], [], 0.05)[0]:
+            pass  # one blocking read would sleep through a signal that came just before it
 wb.convert("new", "out", overwrite=True, progress=pause)"""
     process = subprocess.Popen(
         [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
