@@ -46,7 +46,7 @@ def grid(tiles: Sequence[tuple[Pixels, str]], title: str = "", columns: int | No
     width = columns * (side + gap) + gap
     heading = _wrapped(title, font, width - 2 * gap)
     captions = [_wrapped(caption, font, side)[:6] for _, caption in tiles]
-    top, row = (gap + line * len(heading) + gap * bool(heading), side + gap + line * max(map(len, captions), default=0))
+    top, row = gap + line * len(heading) + gap * bool(heading), side + gap + line * max(map(len, captions), default=0)
     sheet = Image.new("RGB", (width, top + row * math.ceil(len(tiles) / columns)), "white")
     pen = ImageDraw.Draw(sheet)
     pen.text((gap, gap), "\n".join(heading), "black", font, spacing=3)

@@ -138,7 +138,7 @@ class _Checks:
             classes = part._class_indices()
             shares = np.unique(classes, return_counts=True)[1] / max(1, len(classes))
             # How often the class changes from one record to the next, against a fair shuffle.
-            expected, changes = ((1 - (shares**2).sum()) * (len(classes) - 1), np.count_nonzero(np.diff(classes)))
+            expected, changes = (1 - (shares**2).sum()) * (len(classes) - 1), np.count_nonzero(np.diff(classes))
             if changes < min(expected / 2, expected - 3 * np.sqrt(max(0, expected))):
                 message = (
                     f"The {name} records are grouped by class, which a shuffle buffer cannot mend. The workbench's "

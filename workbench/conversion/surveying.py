@@ -105,7 +105,7 @@ def summarize(task: Task, prepared: Prepared, plans: list[planning.ShardPlan]) -
         duplicates.append(names)
         kind, advice = "duplicate", "They stay in one split. Keep one of them."
         if len(set(split_of[group])) > 1:
-            kind, advice = ("split-leak", "They lie in different splits, which inflates accuracy. Keep one of them.")
+            kind, advice = "split-leak", "They lie in different splits, which inflates accuracy. Keep one of them."
         if len(set(listing.classes[group])) > 1:
             kind, advice = "label-conflict", "They have different labels. Keep the right one."
             conflicts.append(names)

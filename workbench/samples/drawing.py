@@ -39,7 +39,7 @@ def _background(random: np.random.RandomState, height: int, width: int) -> NDArr
     patches = (sky + (ground - sky) * blend) * (1 + random.normal(0, 0.05 + 0.15 * blend, (8, 8, 1)))
     canvas = cv2.resize(np.clip(patches, 0, 255).astype(np.uint8), (width, height), interpolation=cv2.INTER_CUBIC)
     for _ in range(random.randint(10, 60)):  # grass
-        x, top, lean = (random.randint(width), int(height * random.uniform(0.45, 0.95)), random.randint(-40, 40))
+        x, top, lean = random.randint(width), int(height * random.uniform(0.45, 0.95)), random.randint(-40, 40)
         colour = (np.array(_GREEN) * random.uniform(0.5, 1.6)).tolist()
         cv2.line(canvas, (x, height), (x + lean, top), colour, random.randint(1, 4), cv2.LINE_AA)
     return canvas

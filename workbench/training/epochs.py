@@ -64,7 +64,7 @@ class Monitor(keras.callbacks.Callback):
             )
 
     def report(self, batches: int) -> None:
-        epoch, scores = (min(len(self._history["loss"]) + 1, self._options.epochs), self._history["val_accuracy"])
+        epoch, scores = min(len(self._history["loss"]) + 1, self._options.epochs), self._history["val_accuracy"]
         self._advance(
             batches,
             text=f"epoch {epoch}/{self._options.epochs}" + (f", validation {scores[-1]:.3f}" if scores else ""),

@@ -66,7 +66,7 @@ class AugmentPanel(Panel):
         self._marks = controls.tick("Mark values out of range")
         self._grid = tiles.TileGrid(4)
         self._legend, self._findings, self._histogram, self._saved = (w.HTML() for _ in range(4))
-        self._recipe_path, self._grid_path = (controls.text("", 160, "recipe.json"), controls.text("", 160, "grid.png"))
+        self._recipe_path, self._grid_path = controls.text("", 160, "recipe.json"), controls.text("", 160, "grid.png")
         self._below = w.VBox()
         self._drawing, self._checking = self._lane(), self._lane()
         reroll = self._button("Re-roll", self._reroll, button_style="primary", icon="random")

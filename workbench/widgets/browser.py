@@ -65,7 +65,7 @@ class BrowserPanel(Panel):
         self._forward = self._button("Next", partial(self._turn, 1))
         self._audit = self._button("Audit", self._run_audit, button_style="primary")
         self._verify = self._button("Verify", self._run_verify)
-        self._out, self._apply = (controls.text("New data set", 340), self._button("Apply decisions", self._write))
+        self._out, self._apply = controls.text("New data set", 340), self._button("Apply decisions", self._write)
         self._grid = tiles.TileGrid(4, lambda position: self._act(partial(self._select, self._page[position])))
         self._review, self._meter = Review(self, self._show_tiles), controls.Meter()
         self._paging, self._selecting = self._lane(), self._lane()
@@ -143,7 +143,7 @@ class BrowserPanel(Panel):
         self._on_result(records, [])
 
     def _filter(self) -> None:
-        records, split, name, kind = (self.records, self._split.value, self._name.value or None, self._kind.value)
+        records, split, name, kind = self.records, self._split.value, self._name.value or None, self._kind.value
         class_name, found = self._class.value, [finding for finding in self._findings if finding.kind == kind]
         assert records is not None
 
@@ -169,7 +169,7 @@ class BrowserPanel(Panel):
     def _show_page(self) -> None:
         assert self.shown is not None
         page = self.shown[(self._number.value - 1) * PAGE :][:PAGE]
-        self._back.disabled, self._forward.disabled = (self._number.value == 1, self._number.value == self._number.max)
+        self._back.disabled, self._forward.disabled = self._number.value == 1, self._number.value == self._number.max
 
         def load(_: object) -> tuple[list[tiles.Tile], str]:
             if page.layout.image_key is None:
@@ -208,7 +208,7 @@ class BrowserPanel(Panel):
 
     def _select(self, index: int) -> None:
         assert self.records is not None
-        store, remarks = (self.records._store, [markup.notice(one) for one in self._findings if index in one.records])
+        store, remarks = self.records._store, [markup.notice(one) for one in self._findings if index in one.records]
 
         def load(_: object) -> tuple[Example, str]:
             example = Example(store, index)

@@ -123,7 +123,7 @@ class PathPicker(w.VBox):
         self.path = text(description, 600, placeholder=placeholder)
         self._offers, self._folder = offers, Path.cwd()
         self._toggle = w.ToggleButton(description="Browse", icon="folder-open", layout={"width": "auto"})
-        self._place, self._entries = (w.HTML(), w.Select(rows=8, layout={"width": "600px", "max_width": "100%"}))
+        self._place, self._entries = w.HTML(), w.Select(rows=8, layout={"width": "600px", "max_width": "100%"})
         use = w.Button(description="Use this folder", layout={"width": "auto"})
         self._browser = w.VBox([row(use, self._place), self._entries], layout={"display": "none"})
         super().__init__([row(self.path, self._toggle), self._browser])
