@@ -23,7 +23,6 @@ from workbench.records.layouts import Label, Layout
 from workbench.records.manifest import Manifest, ShardEntry
 from workbench.records.opening import open_records
 from workbench.records.reader import Records
-from workbench.sources.binaries import BinReader
 from workbench.sources.recognition import SourceLike, as_sources
 from workbench.sources.stored import RecordReader
 
@@ -154,12 +153,12 @@ def _describe(
 
 
 def _layout_of(task: Task, prepared: Prepared) -> Layout:
-    rows, reader = prepared.rows[prepared.rows["length"] > 0], task.listing.reader
+    rows = prepared.rows[prepared.rows["length"] > 0]
     layout = replace(
         layouts.IMAGENET if task.layout == "imagenet" else layouts.SIMPLE, channels=int(rows["channels"].max())
     )
-    if task.keeps_bytes and isinstance(reader, BinReader):
-        return replace(layout, dtype="uint8", shape=reader.reading.shape, channels_first=reader.reading.channels_first)
+    if binary := task.kept_binary:
+        return replace(layout, dtype="uint8", shape=binary.reading.shape, channels_first=binary.reading.channels_first)
     if task.storage.encoding != "raw":
         return layout
     shapes = rows[["height", "width", "channels"]]

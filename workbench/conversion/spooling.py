@@ -58,22 +58,22 @@ class Task:
     labels: Sequence[int]  # to store, for each class
 
     @property
-    def keeps_bytes(self) -> bool:
-        """Whether a binary's pixel bytes are stored as they lie."""
+    def kept_binary(self) -> BinReader | None:
+        """The source, if it is a binary whose pixel bytes are stored as they lie."""
+        reader = self.listing.reader
         is_plain = self.layout == "simple" and self.storage == Storage(fit=self.storage.fit)
-        return is_plain and isinstance(self.listing.reader, BinReader)
+        return reader if is_plain and isinstance(reader, BinReader) else None
 
     def chunks(self, workers: int) -> list[range]:
-        reader, count = self.listing.reader, len(self.listing)
-        if isinstance(reader, BinReader) and self.keeps_bytes:
-            return chunks(count, reader.rows_in(BLOCK))
+        count = len(self.listing)
+        if binary := self.kept_binary:
+            return chunks(count, binary.rows_in(BLOCK))
         return chunks(count, max(1, min(32, count // (8 * workers))))
 
     def prepare(self, positions: range) -> tuple[Prepared, bytes]:
         """What to remember of some items, and what to spool: their framed records, end to end."""
-        reader = self.listing.reader
-        if isinstance(reader, BinReader) and self.keeps_bytes:
-            return Prepared(self._binary_rows(reader, positions), {}), b""
+        if binary := self.kept_binary:
+            return Prepared(self._binary_rows(binary, positions), {}), b""
         rows, faults, frames = np.zeros(len(positions), ROW), {}, []
         for row, position in enumerate(positions):
             try:
@@ -90,12 +90,11 @@ class Task:
 
     def framed(self, spools: Path, rows: NDArray[np.void]) -> Blocks:
         """The records of prepared items."""
-        reader = self.listing.reader
-        if not (isinstance(reader, BinReader) and self.keeps_bytes):
+        if (binary := self.kept_binary) is None:
             yield from gathered(partial(spool_name, spools), rows["spool"], rows["offset"], rows["length"])
             return
         around = map(self._around.__getitem__, self.listing.classes[rows["position"]].data)
-        for block in gathered(reader.paths.__getitem__, *reader.locate(rows["position"])):
+        for block in gathered(binary.paths.__getitem__, *binary.locate(rows["position"])):
             yield framing.frames(list(map(bytes.join, block, around)))
 
     def _record(self, position: int) -> tuple[bytes, bytes, Sequence[int]]:
@@ -134,7 +133,8 @@ class Task:
     @cached_property
     def _around(self) -> list[list[bytes]]:
         """For each class, the bytes before and after a binary's pixels. They are the same in all its records."""
-        size = math.prod(self.listing.reader.reading.shape)  # type: ignore[attr-defined]
+        assert self.kept_binary is not None
+        size = math.prod(self.kept_binary.reading.shape)
         return [examples.around({"label": label}, "image", size) for label in self.labels]
 
 
