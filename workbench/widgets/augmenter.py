@@ -15,7 +15,7 @@ from workbench.checking import linting
 from workbench.checking.previewing import Preview, make_preview
 from workbench.errors import WorkbenchError
 from workbench.findings import Findings
-from workbench.loading import Loader, epoch_order
+from workbench.loading import Loader
 from workbench.progress import Progress
 from workbench.records.opening import RecordsLike, as_records
 from workbench.records.reader import Records
@@ -199,9 +199,13 @@ def _examined(
     """Lint's findings, each step's cost, and the histograms. `progress` lets a newer edit cut in."""
     findings = Findings(linting.findings(part, loader, recipe, linting.COUNT, 0, progress))
     # One batch, whatever the view: its tiles may be stages or extremes, which the model never gets.
-    indices = part.indices[epoch_order(len(part), seed, epoch)[:_COUNT]].tolist()
-    costs, values = linting.costs(loader, recipe, indices[:4], progress), {}
-    for title, steps in (("Before", Recipe([Resize(128)])), ("After", recipe)):
-        images = [loader.run(steps, index, seed, epoch)[0] for index in indices]
-        values[title] = np.concatenate([image[::2, ::2].reshape(-1, image.shape[2]) for image in images])
+    before, after = (
+        make_preview(part, loader, steps, _COUNT, seed, epoch, view="batch", position=0, mark_range=False)
+        for steps in (Recipe([Resize(128)]), recipe)
+    )
+    costs = linting.costs(loader, recipe, after.indices[:4].tolist(), progress)
+    values = {
+        title: np.concatenate([image[::2, ::2].reshape(-1, image.shape[2]) for image in batch.images])
+        for title, batch in (("Before", before), ("After", after))
+    }
     return findings, costs, plots.histograms(values)
