@@ -143,16 +143,14 @@ def make_preview(
     examples = [Example(part._store, request.index) for request in requests]
     captions = []
     for request, example, drawn in zip(requests, examples, draws, strict=True):
-        told = (
-            drawn[-1:]
-            if view == "steps"
-            else [drawn[n] for n in list(request.forced)[-1:]]
-            if request.forced
-            else drawn
-        )
-        words = ", ".join(filter(None, map(str, told))) or "not this time" * (
-            view == "steps" and bool(told) and told[0].params is None
-        )
+        told = drawn
+        if view == "steps":
+            told = drawn[-1:]
+        elif request.forced:
+            told = [drawn[list(request.forced)[-1]]]
+        words = ", ".join(filter(None, map(str, told)))
+        if view == "steps" and told and told[0].params is None:
+            words = "not this time"
         captions.append(f"{request.title or example.class_name or 'no label'}\n{words}".strip())
     return Preview(
         np.stack(images) if len({image.shape for image in images}) == 1 else list(images),
