@@ -26,6 +26,9 @@ def copy_lessons(folder: Path) -> list[Path]:
 def open_lab(folder: Path, options: Sequence[str]) -> int:
     """JupyterLab keeps its own defaults: a token, and localhost only."""
     command = [sys.executable, "-m", "jupyterlab", f"--LabApp.default_url=/lab/tree/{FIRST}", *options]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in a container; Jupyter would refuse to start
+        print("Starting JupyterLab as root, so the notebooks can change anything on this machine.", flush=True)
+        command.append("--allow-root")
     # So that `!workbench` and `!pip` in a cell mean this environment, even if it was not activated.
     environment = os.environ | {"PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ.get("PATH", "")}
     if os.name == "posix":  # become JupyterLab, so that Ctrl-C reaches it alone

@@ -55,7 +55,6 @@ def running_lab(folder, theme="JupyterLab Light"):
         path.write_text(json.dumps(values))
     command = [sys.executable, "-m", "workbench", "lab", str(folder), "--no-browser", "--ServerApp.port=0"]
     command += ["--LabApp.extension_manager=readonly", "--LabApp.news_url=None"]
-    command += ["--allow-root"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     environment = os.environ | {"JUPYTER_CONFIG_DIR": str(own), "JUPYTER_RUNTIME_DIR": str(own)}
     with open(own / "log", "w") as log, subprocess.Popen(command, env=environment, stdout=log, stderr=log) as process:
         try:
