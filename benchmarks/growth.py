@@ -39,11 +39,11 @@ def many_pictures(work: Path, photos: list[np.ndarray]) -> None:
         for number in range(made, count):
             photo = photos[number % len(photos)]
             top, left = (random.integers(side - 47) for side in photo.shape[:2])
-            path = work / "pictures" / str(number % 10) / f"{number}.jpg"
+            path = work / "images" / str(number % 10) / f"{number}.jpg"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(pictures.encode(photo[top : top + 48, left : left + 48], "jpeg", 80))
         made = count
-        measure(f"convert {count:,}", "wb.convert('pictures', 'records', overwrite=True)", work, "wb.convert")
+        measure(f"convert {count:,}", "wb.convert('images', 'records', overwrite=True)", work, "wb.convert")
         measure(f"open {count:,}", _OPEN, work, "wb.open_records")
         measure(f"verify {count:,}", "assert not records.verify()", work)
         measure(f"audit {count:,}", "wb.audit(records)", work, f"{_OPEN}; wb.audit")
@@ -75,10 +75,10 @@ def binaries(work: Path, photos: list[np.ndarray]) -> None:
 def large_photos(work: Path, photos: list[np.ndarray]) -> None:
     grain = np.random.default_rng(0).integers(0, 12, (3000, 4000, 1), np.uint8)
     for number, photo in enumerate(photos[:40]):
-        path = work / "pictures" / str(number % 2) / f"{number}.jpg"
+        path = work / "images" / str(number % 2) / f"{number}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(pictures.encode(pictures.resize(photo // 10 * 9, 3000, 4000) + grain, "jpeg", 85))
-    measure("convert 40 photos of 12 MP", "wb.convert('pictures', 'records')", work, "wb.convert")
+    measure("convert 40 photos of 12 MP", "wb.convert('images', 'records')", work, "wb.convert")
     measure("browse a page of them", "wb.BrowserPanel(records).wait()", work, f"{_OPEN}; wb.BrowserPanel")
     measure("preview 16 of them", "wb.preview(records, wb.Recipe.light())", work, f"{_OPEN}; wb.preview")
 

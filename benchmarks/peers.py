@@ -129,7 +129,7 @@ def albumentations_epoch(folder: Path):
 
 
 def matplotlib_grid(shards: list[str]) -> bytes:
-    """Build the pipeline anew, as after a changed setting, and draw 16 of its pictures."""
+    """Build the pipeline anew, as after a changed setting, and draw 16 of its images."""
     from matplotlib.figure import Figure
 
     images, labels = next(iter(classic_tf_data(shards)))

@@ -1,4 +1,4 @@
-"""The workbench and its peers in turn, on the same pictures and cores: python -m benchmarks.speed"""
+"""The workbench and its peers in turn, on the same images and cores: python -m benchmarks.speed"""
 
 import argparse
 import shutil
@@ -138,11 +138,11 @@ def batching(bench: Bench, folder: Path, work: Path) -> None:
     bench.race(
         "Slider to grid / tf.data and matplotlib (tiles)", 16, slide, lambda: peers.matplotlib_grid(shards), is_png
     )
-    print(f"\nEach cached picture of the classic recipe holds Python's lock for {lock_time(records, classic):.0f} µs.")
+    print(f"\nEach cached image of the classic recipe holds the GIL for {lock_time(records, classic):.0f} µs.")
 
 
 def lock_time(records: wb.Records, recipe: wb.Recipe) -> float:
-    """At least: the time for pictures of 2 × 2 pixels, which is all Python and no arithmetic."""
+    """At least: the time for images of 2 × 2 pixels, which is all Python and no arithmetic."""
     tiny = wb.Recipe([aug.RandomCrop(2), *recipe[1:]])
     loader, indices = Loader(records), records.indices.tolist()
     loader.batch(tiny, indices, 0, 0, (2, 2, 3))
@@ -156,7 +156,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", default="", help="the jobs whose name has this text")
     arguments, folder = parser.parse_args(), samples.flowers().path
-    print(f"{cores()} cores\n\n| Job / peer | Ours, pictures a second | Peer | Ratio (range) |\n|---|---|---|---|")
+    print(f"{cores()} cores\n\n| Job / peer | Ours, images a second | Peer | Ratio (range) |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as work:
         for group in (converting, batching):
             group(Bench(Path(work), arguments.rounds, arguments.only), folder, Path(work))

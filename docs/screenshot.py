@@ -1,4 +1,4 @@
-"""Take the README's picture, of drawn flowers in a real JupyterLab: python -m docs.screenshot"""
+"""Take the README's image, of drawn flowers in a real JupyterLab: python -m docs.screenshot"""
 
 import tempfile
 from pathlib import Path

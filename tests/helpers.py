@@ -1,4 +1,4 @@
-"""Pictures and record files made without the workbench, and TensorFlow as the independent reader."""
+"""Images and record files made without the workbench, and TensorFlow as the independent reader."""
 
 import io
 import os

@@ -35,7 +35,7 @@ def png(width, height, bits, colour, rows, **chunks):
 @pytest.mark.parametrize(
     "data",
     [JPEG, encoded(PHOTO, progressive=True), encoded(PHOTO[..., :1]), encoded(PHOTO, "PNG")],
-    ids=["baseline", "progressive", "grey", "png"],
+    ids=["baseline", "progressive", "gray", "png"],
 )
 def test_a_sound_file_is_stored_byte_for_byte(data):
     assert stored(data) == data
@@ -65,7 +65,7 @@ def test_a_jpeg_without_its_end_mark_is_mended():
         (JPEG[: JPEG.index(b"\xff\xda")] + b"\xff\xd9", "does not decode"),
         (encoded(PHOTO, "PNG")[:300], "does not decode"),
         (b"", "empty"),
-        (b"<html>404</html>", "not a picture"),
+        (b"<html>404</html>", "not an image"),
         (png(30_000, 30_000, 8, 0, [b"\0"]), "past the limit of 500,000,000"),
         (png(90_000, 90_000, 8, 0, [b"\0"]), "past the limit of 500,000,000"),
     ],
@@ -113,7 +113,7 @@ def test_sixteen_bit_grey_is_scaled_and_not_clipped(format):
         (png(2, 1, 16, 2, [b"\x10\x00" * 3 + b"\x10\x01" * 3], tRNS=b"\x10\x00" * 3), [255] * 3 + [16] * 3),
         (png(2, 1, 4, 0, [b"\x23"], tRNS=b"\0\2"), [255, 51]),
     ],
-    ids=["alpha", "16-bit grey key", "16-bit colour key", "4-bit key"],
+    ids=["alpha", "16-bit gray key", "16-bit colour key", "4-bit key"],
 )
 def test_transparent_pixels_are_laid_on_white(data, expected):
     assert tf_decode(stored(data)).ravel().tolist() == expected

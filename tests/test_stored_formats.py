@@ -64,8 +64,8 @@ def test_newer_and_broken_files_are_refused_clearly(path, opener):
     stored = json.loads(Path(path).read_text())
     for content, message in (
         (json.dumps(stored | {"version": 99}), "format version 99.*Upgrade"),
-        (json.dumps({key: stored[key] for key in ("format", "version")}), "not a sound"),
-        ("[1, 2", "not a sound"),
+        (json.dumps({key: stored[key] for key in ("format", "version")}), "not a valid"),
+        ("[1, 2", "not a valid"),
     ):
         Path(path).write_text(content)
         with pytest.raises(wb.WorkbenchError, match=message):

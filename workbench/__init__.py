@@ -1,4 +1,4 @@
-"""TFRecord Workbench: from labelled pictures to a trained classifier, with every step in view.
+"""TFRecord Workbench: from labelled images to a trained classifier, with every step in view.
 
 Each name is loaded on first use, so that converting and browsing never wait for TensorFlow.
 """

@@ -20,7 +20,7 @@ from workbench.parallel import cores
 from workbench.records.opening import RecordsLike, as_records
 from workbench.records.reader import Records
 
-MAX_THREADS = 16  # each holds a batch, and past this Python's lock is the limit
+MAX_THREADS = 16  # each holds a batch, and past this the GIL is the limit
 
 
 def train_batches(

@@ -53,7 +53,7 @@ def create_tfrecord(file_name: files.PathLike, label: int) -> bytes:
     try:
         stored = _JPEG.store(read_file(files.existing_path(file_name)), upright=True)
     except BadPicture as error:
-        raise WorkbenchError(f"{file_name} is not a usable picture: {error}. Mend it, or leave it out.") from error
+        raise WorkbenchError(f"{file_name} is not a usable image: {error}. Fix it, or leave it out.") from error
     return examples.serialize({"image": stored.data, "label": int(label)})
 
 
@@ -98,7 +98,7 @@ def write_tfrecord(data_dir: files.PathLike, path: files.PathLike, *, progress: 
 
 
 def read_tfrecord(path: files.PathLike, nums: int | None = None) -> tuple[list[Pixels], list[int]]:
-    """The first `nums` pictures, or all, and their labels."""
+    """The first `nums` images, or all, and their labels."""
     if nums is not None:
         check_number("nums", nums, 0, whole=True)
     records = open_records(path, image_key="image", label_key="label", channels_first=False)[:nums]
@@ -153,7 +153,7 @@ def data_files(data_dir: files.PathLike, subset: str) -> list[str]:
 def distorted_inputs(
     data_dir: files.PathLike, batch_size: int = 128, image_size: int = 227, num_preprocess_threads: int = 4
 ) -> Any:
-    """A tf.data data set of (images, labels as stored, file names): `train-*` through `Recipe.classic`."""
+    """A tf.data dataset of (images, labels as stored, file names): `train-*` through `Recipe.classic`."""
     return inputs(data_dir, batch_size, image_size, True, num_preprocess_threads)
 
 
@@ -201,7 +201,7 @@ def _write(
         spools = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=outputs[0].parent)))
         prepared = spooling.prepare_all(task, spools, cores(), progress)
         if bad := bad_items(task, prepared):
-            raise refuse(bad, "Mend or remove them, or use wb.convert with skip_bad=True.")
+            raise refuse(bad, "Fix or remove them, or use wb.convert with skip_bad=True.")
         shares = share_out(prepared)
         with stage(progress, "Writing records", len(task.listing)) as advance:
             for draft, items in zip(drafts, shares, strict=True):

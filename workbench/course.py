@@ -82,7 +82,7 @@ def _three_splits(answer: wb.Records) -> None:
     """Give train_size and test_size. What they leave is for validation."""
     shares = [round(len(part) / len(answer), 1) for part in answer.splits.values()]
     _need(shares == [0.6, 0.2, 0.2], f"your splits have the shares {shares}.")
-    _need(np.shape(answer[0].image)[:2] == (64, 64), "the pictures are not 64 × 64; give size too.")
+    _need(np.shape(answer[0].image)[:2] == (64, 64), "the images are not 64 × 64; give size too.")
 
 
 @_exercise
@@ -140,8 +140,8 @@ def _mended(answer: wb.Recipe, records: wb.Records) -> None:
 def _own_step(answer: aug.Step) -> None:
     """Subclass aug.Step as Dim does. `apply` returns 1 - image, and there is nothing to draw."""
     image = np.linspace(0, 1, 12, dtype=np.float32).reshape(2, 2, 3)
-    _need(np.allclose(answer.apply(image, {}), 1 - image), "its pictures are not negatives.")
-    _need(answer.p == 0.5, "it should act on half of the pictures: pass p=0.5.")
+    _need(np.allclose(answer.apply(image, {}), 1 - image), "its images are not negatives.")
+    _need(answer.p == 0.5, "it should act on half of the images: pass p=0.5.")
 
 
 @_exercise
@@ -171,5 +171,5 @@ def _noise(answer: int) -> None:
     """Solve 1.96 × sqrt(0.8 × 0.2 / n) = 0.01 for n."""
     _need(
         math.isclose(answer, 1.96**2 * 0.16 / 0.01**2, rel_tol=0.05),
-        f"{answer:,} pictures give ±{196 * math.sqrt(0.16 / answer):.1f} points.",
+        f"{answer:,} images give ±{196 * math.sqrt(0.16 / answer):.1f} points.",
     )

@@ -8,11 +8,11 @@ MAX_SIDE = 16_384  # pixels
 
 
 class WorkbenchError(Exception):
-    """A mistake or a bad file. The message names the thing, the cause and the way out."""
+    """A mistake or a corrupt file. The message names the thing, the cause and the way out."""
 
 
 class BadPicture(WorkbenchError):
-    """Bytes that give no picture. The message is the bare reason: the catcher knows the name."""
+    """Bytes that give no image. The message is the bare reason: the catcher knows the name."""
 
 
 class WorkbenchWarning(UserWarning):

@@ -180,5 +180,5 @@ def read_document(path: Path, kind: str, version: int) -> Iterator[dict[str, Any
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise WorkbenchError(
-            f"{path} is not a sound {kind} file: {cause}. Restore it from a copy, or make it again."
+            f"{path} is not a valid {kind} file: {cause}. Restore it from a copy, or make it again."
         ) from error

@@ -27,7 +27,7 @@ class Finding:
 
 
 class Findings(list[Finding]):
-    """A list of findings that shows itself with their pictures."""
+    """A list of findings that shows itself with their images."""
 
     def __str__(self) -> str:
         return "\n".join(map(str, self)) or "Nothing found."

@@ -19,17 +19,17 @@ from workbench.records.example import Example
 from workbench.records.reader import Records
 
 CACHE_SHARE = 0.25  # of the memory that is free when a loader is made
-_ENTRY_BYTES = 400  # what Python spends on each cached picture beside its pixels
+_ENTRY_BYTES = 400  # what Python spends on each cached image beside its pixels
 _SLAB_BYTES = 16 << 20
 _SPARE_BATCHES = 8
-_ALIGNMENT = 64  # bytes. TensorFlow takes such an array as it is, and copies any other under Python's lock
+_ALIGNMENT = 64  # bytes. TensorFlow takes such an array as it is, and copies any other under the GIL
 
 
 class Loader:
-    """Runs recipes on the examples of one data set.
+    """Runs recipes on the examples of one dataset.
 
     Pixels are cached ahead of every step, or each epoch would see the first epoch's draws. The
-    cache takes pictures until it is full and drops none: every epoch needs them all, so keeping
+    cache takes images until it is full and drops none: every epoch needs them all, so keeping
     the same ones is the best there is.
     """
 
@@ -62,8 +62,8 @@ class Loader:
             return recipe._run(source, (*size, self.channels), (seed, epoch, index), forced)
         except BadPicture as error:
             raise BadPicture(
-                f"Record {index} of {self.store.path} has no usable picture: {error}. "
-                "wb.convert(records, out, skip_bad=True) saves the sound records."
+                f"Record {index} of {self.store.path} has no usable image: {error}. "
+                "wb.convert(records, out, skip_bad=True) saves the valid records."
             ) from error
 
     def batch(

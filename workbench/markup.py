@@ -73,7 +73,7 @@ def image(png: bytes, style: str = "max-width:100%") -> str:
 def tiles(pictures: Iterable[tuple[Pixels, str]], side: int = 112) -> str:
     pictures = list(pictures)
     box = f"width:{side}px;{'max-' * (len(pictures) == 1)}height:{side}px;object-fit:contain;margin:0;"
-    box += "filter:drop-shadow(0 0 1px #888);"  # or a blank picture would not show
+    box += "filter:drop-shadow(0 0 1px #888);"  # or a blank image would not show
     cells = "".join(
         f'<div style="width:{side}px;font-size:11px">'
         + image(encode(pixels, "png"), box + "image-rendering:pixelated" * (max(pixels.shape) < side))

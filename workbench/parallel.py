@@ -1,4 +1,4 @@
-"""Threads for work that releases Python's lock. Forking is unsafe once TensorFlow has run."""
+"""Threads for work that releases the GIL. Forking is unsafe once TensorFlow has run."""
 
 import os
 from collections import deque

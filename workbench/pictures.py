@@ -1,4 +1,4 @@
-"""Any picture file to 8-bit pixels, and pixels back to JPEG or PNG."""
+"""Any image file to 8-bit pixels, and pixels back to JPEG or PNG."""
 
 import io
 import math
@@ -19,7 +19,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from workbench.errors import BadPicture
 
 Pixels = NDArray[np.uint8]  # height × width × 1 or 3
-Picture = bytes | Pixels  # a picture file's content, or its pixels
+Picture = bytes | Pixels  # an image file's content, or its pixels
 
 MAX_PIXELS = 500_000_000  # pixel-shift cameras reach 400 megapixels
 JPEG_QUALITY = 95
@@ -35,7 +35,7 @@ _SIGNATURE = re.compile(
     rb"|P[1-6]\s+[#\d]|\0{3}\x0cjP  |.{4}ftypavi[fs]|" + _HEIF.pattern,
     re.DOTALL,
 )
-# libjpeg only warns of these, and fills the rest of the picture with grey or noise.
+# libjpeg only warns of these, and fills the rest of the image with gray or noise.
 _LOST_DATA = re.compile("premature end of data|bad Huffman|bad arithmetic|instead of RST")
 
 # Pillow's own guard starts at 89 megapixels, below some cameras.
@@ -51,7 +51,7 @@ class Header(NamedTuple):
 
 
 def is_picture(data: bytes) -> bool:
-    """Whether the first bytes are those of a picture file."""
+    """Whether the first bytes are those of an image file."""
     return _SIGNATURE.match(data) is not None
 
 
@@ -78,7 +78,7 @@ def decode(picture: Picture, *, shrink: int = 1, upright: bool = False) -> Pixel
     """The first frame, laid on white, with each `shrink` × `shrink` block as one pixel.
 
     `shrink` is a power of two. The EXIF orientation is applied only if `upright`, so that by
-    default a stored picture looks as it does to TensorFlow.
+    default a stored image looks as it does to TensorFlow.
     """
     if not isinstance(picture, bytes):
         return reduce(picture, shrink)
@@ -86,7 +86,7 @@ def decode(picture: Picture, *, shrink: int = 1, upright: bool = False) -> Pixel
     if header and not (upright and _is_turned(picture)):
         quick = min(shrink, 8)  # as far as libjpeg can shrink while it decodes
         if min(header.height, header.width) < 8 * quick:
-            quick = 1  # on a tiny picture, several factors give one size
+            quick = 1  # on a tiny image, several factors give one size
         if (pixels := _decode_jpeg(picture, header, quick)) is not None:
             return reduce(pixels, shrink // quick)
     with _opened(picture) as image:
@@ -101,12 +101,12 @@ def decode(picture: Picture, *, shrink: int = 1, upright: bool = False) -> Pixel
 def storable(data: bytes, *, upright: bool) -> Header | None:
     """The header of a file that can be stored unchanged, or None if it has to be encoded anew.
 
-    That is a whole 8-bit JPEG or PNG, grey or RGB, which TensorFlow shows as `decode` does.
+    That is a whole 8-bit JPEG or PNG, gray or RGB, which TensorFlow shows as `decode` does.
     """
     if header := _jpeg_header(data):
         if upright and _is_turned(data):
             return None
-        # The smallest grey decoding still reads every coefficient, so it meets every fault.
+        # The smallest gray decoding still reads every coefficient, so it meets every fault.
         return header if _decode_jpeg(data, header._replace(channels=1), 8) is not None else None
     if not data.startswith(_PNG):
         return None
@@ -163,7 +163,7 @@ def resize(pixels: Pixels, height: int, width: int, *, antialias: bool = True) -
 
 
 def thumbnail(picture: Picture, side: int, *, upright: bool = False) -> Pixels:
-    """The picture with no side over `side`."""
+    """The image with no side over `side`."""
     pixels = decode(picture, shrink=shrink_for(side / max(size_of(picture))), upright=upright)
     height, width = pixels.shape[:2]
     scale = side / max(height, width)
@@ -199,7 +199,7 @@ def _jpeg_segments(data: bytes) -> Iterator[tuple[int, int]]:
 
 
 def _jpeg_header(data: bytes) -> Header | None:
-    """The header of an ordinary JPEG: Huffman-coded, 8-bit, grey or colour."""
+    """The header of an ordinary JPEG: Huffman-coded, 8-bit, gray or colour."""
     if data.startswith(_JPEG):
         for marker, start in _jpeg_segments(data):
             if marker in (0xC0, 0xC1, 0xC2) and start + 6 <= len(data):
@@ -254,7 +254,7 @@ def _has_heif() -> bool:
 @contextmanager
 def _opened(data: bytes) -> Iterator[Image.Image]:
     if not is_picture(data):  # which also keeps Pillow's exotic readers away from strangers' files
-        raise BadPicture("its content is not a picture" if data else "the file is empty")
+        raise BadPicture("its content is not an image" if data else "the file is empty")
     if _HEIF.match(data) and b"avif" not in data[:40] and not _has_heif():
         raise BadPicture('HEIC needs the heif extra: run pip install ".[heif]" in the workbench folder')
     if data.startswith(_JPEG) and not data.endswith(_JPEG_END) and _jpeg_header(data):

@@ -37,7 +37,7 @@ class Plot:
 
 
 def grid(tiles: Sequence[tuple[Pixels, str]], title: str = "", columns: int | None = None) -> Plot:
-    """Pictures with their captions."""
+    """Images with their captions."""
     import matplotlib
 
     side, gap, line = 200, 8, 15
@@ -88,7 +88,7 @@ def histograms(values: Mapping[str, NDArray]) -> Plot:
     def draw(figure: "Figure") -> None:
         for axes, (title, array) in zip(figure.subplots(1, len(values)), values.items(), strict=True):
             array = np.nan_to_num(array, posinf=0, neginf=0).reshape(-1, array.shape[-1])
-            colours = ["tab:red", "tab:green", "tab:blue"] if array.shape[1] == 3 else ["grey"]
+            colours = ["tab:red", "tab:green", "tab:blue"] if array.shape[1] == 3 else ["gray"]
             for channel, colour in zip(array.T, colours, strict=False):
                 counts, edges = np.histogram(channel, 51, (min(0, array.min()), max(1, array.max())))
                 axes.stairs(counts, edges, color=colour)

@@ -23,7 +23,7 @@ AS_SMOOTH = 1.2
 
 @dataclass(frozen=True)
 class Reading:
-    """One way to read a run of values as a picture."""
+    """One way to read a run of values as an image."""
 
     shape: Shape
     channels_first: bool = False
@@ -47,12 +47,12 @@ class Reading:
 
 
 class Likeness(NamedTuple):
-    """How much like pictures some values look in one reading."""
+    """How much like images some values look in one reading."""
 
     roughness: float  # the mean difference between neighbouring rows
     is_smooth: bool
-    is_misaligned: bool  # two pictures read as one, or one as two
-    colour: int  # 1: channels with common edges; 0: grey; -1: channels without
+    is_misaligned: bool  # two images read as one, or one as two
+    colour: int  # 1: channels with common edges; 0: gray; -1: channels without
 
 
 def check_shape(shape: Sequence[int]) -> Shape:
@@ -72,7 +72,7 @@ def divisors(number: int) -> list[int]:
 
 
 def shapes_of(count: int) -> Iterator[Shape]:
-    """The grey and colour pictures of plausible proportions that have `count` values."""
+    """The gray and colour images of plausible proportions that have `count` values."""
     for channels in (3, 1):
         area = count // channels if count > 0 and count % channels == 0 else 0
         for height in divisors(area):
@@ -86,28 +86,28 @@ def orders_of(shape: Shape, channels_first: bool | None) -> list[bool]:
 
 
 def likeness(reading: Reading, samples: NDArray) -> Likeness:
-    """Judge a reading on `samples`, which has a row of values for each picture."""
+    """Judge a reading on `samples`, which has a row of values for each image."""
     batch = reading.arrange(samples)[..., :3]
     columns = batch[:, :, :: max(1, batch.shape[2] // 32)].astype(np.float32)  # a few tell as much as all
     far = np.abs(columns - np.roll(columns, (columns.shape[1] // 2, columns.shape[2] // 3), (1, 2))).mean()
     if not far > 0 or min(reading.shape[:2]) < 2:
         return Likeness(math.inf, False, False, 0)
     by_row = np.abs(np.diff(columns, axis=1)).mean(axis=(0, 2, 3))
-    across = np.abs(columns[1:, 0] - columns[:-1, -1]).mean(axis=(1, 2))  # from one picture to the next
+    across = np.abs(columns[1:, 0] - columns[:-1, -1]).mean(axis=(1, 2))  # from one image to the next
     has_seam = len(samples) > 1 and by_row.max() > max(0.75 * far, 2.5 * np.median(by_row))
     is_misaligned = has_seam or (len(samples) > 3 and np.mean(across < 2 * np.median(by_row)) > 1 / 3)
     colour = 0
     if reading.shape[2] > 1 and reading.shape[1] > 2:
         edges = np.diff(batch[:, :: max(1, batch.shape[1] // 32)].astype(np.float32), axis=2)
         red, blue = edges[..., 0], edges[..., 2]
-        # In grey pixels misread as rows of colour, blue is nearer to the next red than to its own.
+        # In gray pixels misread as rows of colour, blue is nearer to the next red than to its own.
         next_door = _correlation(blue[:, :, :-1], red[:, :, 1:])
         colour = 1 if _correlation(red, blue) > max(0.4, next_door) else -1
     return Likeness(float(by_row.mean()), bool(by_row.mean() < MAX_ROUGHNESS * far), bool(is_misaligned), colour)
 
 
 def rank(judged: dict[Reading, Likeness]) -> list[Reading]:
-    """The readings that look like pictures, best first."""
+    """The readings that look like images, best first."""
     smooth = {reading: like for reading, like in judged.items() if like.is_smooth}
     best = min((like.roughness for like in smooth.values()), default=0)
 

@@ -1,4 +1,4 @@
-"""Each step against tf.image, Pillow or NumPy, on non-square, tiny and grey pictures."""
+"""Each step against tf.image, Pillow or NumPy, on non-square, tiny and gray images."""
 
 from dataclasses import fields, replace
 
@@ -154,7 +154,7 @@ def test_every_slider_position_works_and_leaves_the_input_alone(kind, image):
         (lambda: aug.Resize((1, 2, 3)), "one number or"),
         (lambda: aug.Flip(p=2), "Flip's p is 2"),
         (lambda: aug.Flip("diagonal"), "'horizontal', 'vertical'"),
-        (lambda: aug.Resize(8, p=0.5), "every picture"),
+        (lambda: aug.Resize(8, p=0.5), "every image"),
         (lambda: wb.Recipe([aug.Flip]), r"Call it: Flip\(\)"),
         (lambda: wb.Recipe([abs]), "aug.Apply"),
         (lambda: wb.Recipe([], evaluation=[aug.Flip()]), "evaluation must be fixed"),

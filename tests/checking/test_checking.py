@@ -122,5 +122,5 @@ def test_show_batch_draws_anything(form):
 def test_show_batch_takes_bare_arrays_and_explains_the_rest():
     for batch, count in ((IMAGES[0], 1), (IMAGES[..., 0], 6), (list(IMAGES), 6), (list(IMAGES[:2]), 2)):
         assert [image.shape[:2] for image in wb.show_batch(batch).images] == [(10, 14)] * count
-    with pytest.raises(wb.WorkbenchError, match="Decode the pictures first"):
+    with pytest.raises(wb.WorkbenchError, match="Decode the images first"):
         wb.show_batch(tf.data.Dataset.from_tensor_slices([b"serialized"]))

@@ -31,7 +31,7 @@ def test_from_a_folder_to_a_model_by_clicking(lab, flowers):
     enter(page, "Source", "no such folder")
     sees(page, "There is no file or folder no such folder")
     enter(page, "Source", flowers)
-    sees(page, "Every picture decodes")
+    sees(page, "Every image decodes")
     press(page, "Convert")
     sees(page, "Written to records")
     records = wb.open_records(lab.folder / "records")
@@ -40,7 +40,7 @@ def test_from_a_folder_to_a_model_by_clicking(lab, flowers):
     sees(page, records[0].filename)
     press(page, "Next")
     sees(page, records[16].filename)
-    press(page, "Select picture 2")
+    press(page, "Select image 2")
     sees(page, "image/class/label")
 
     page.get_by_role("tab", name="3. Augment").click()

@@ -57,7 +57,7 @@ def test_a_guess_can_be_overruled():
     given = wb.open_records(path, shape=(32, 128, 3), channels_first=True, dtype=np.uint8)
     assert given.guesses == []
     np.testing.assert_array_equal(given[0].image, photo(0, 64, 64).reshape(3, 32, 128).transpose(1, 2, 0))
-    with pytest.raises(wb.WorkbenchError, match=r"no picture in .*'image' with shape=\(5, 5, 3\)"):
+    with pytest.raises(wb.WorkbenchError, match=r"no image in .*'image' with shape=\(5, 5, 3\)"):
         wb.open_records(path, shape=(5, 5, 3))
     with pytest.raises(wb.WorkbenchError, match="label_key is 'y', but it must be one of 'image'"):
         wb.open_records(path, label_key="y")
@@ -165,7 +165,7 @@ def test_records_without_pictures_show_their_features():
     assert records[0].features == {"title": [b"<i>"], "notes": [[1, 2], [3]]}
     assert [example.image for example in records] == [None] * 3
     assert "&lt;i&gt;" in records._repr_html_()
-    with pytest.raises(wb.WorkbenchError, match="No pictures were found"):
+    with pytest.raises(wb.WorkbenchError, match="No images were found"):
         wb.preview(records, wb.Recipe.light())
 
 
@@ -174,7 +174,7 @@ def test_records_without_pictures_show_their_features():
     [
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:4c", "Git LFS pointer"),
         (b"PK\3\4....", "zip archive"),
-        (encoded(PICTURES[0]), "a picture"),
+        (encoded(PICTURES[0]), "an image"),
         (gzip.compress(b"a,b\n1,2\n"), "text, not TFRecords"),
         (bytes(range(256)), "not a TFRecord file"),
     ],

@@ -91,7 +91,7 @@ def test_stray_bytes_are_named(shape):
 
 def test_noise_is_refused_with_what_was_tried():
     make_tree(".", {"a.bin": np.random.default_rng(0).bytes(3073 * 20)})
-    with pytest.raises(wb.WorkbenchError, match=r"does not look like pictures in any of \d+ readings, such as: \d+ ×"):
+    with pytest.raises(wb.WorkbenchError, match=r"does not look like images in any of \d+ readings, such as: \d+ ×"):
         wb.convert("a.bin", "out")
 
 

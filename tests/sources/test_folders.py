@@ -94,7 +94,7 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
 
 @pytest.mark.parametrize(
     ("tree", "message"),
-    [({}, "no file or folder in"), ({"notes.md": b"hello"}, "no pictures in in"), (["1.jpg"], "not in class folders")],
+    [({}, "no file or folder in"), ({"notes.md": b"hello"}, "no images in in"), (["1.jpg"], "not in class folders")],
 )
 def test_mistakes_are_explained(tree, message):
     make_tree("in", tree)

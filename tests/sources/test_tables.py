@@ -90,7 +90,7 @@ def test_an_ambiguous_label_is_refused_until_it_is_named():
 def test_every_faulty_row_is_named_with_its_line():
     table = "file,label\ngone.jpg,a\np1.jpg,a\np2.jpg,\np3.jpg,a\np4.jpg,red,large\n"
     with pytest.raises(
-        wb.WorkbenchError, match=r"(?s)3 bad.*gone.jpg \(line 2.*no such.*line 4.*no label.*line 6.*more than 2"
+        wb.WorkbenchError, match=r"(?s)3 corrupt.*gone.jpg \(line 2.*no such.*line 4.*no label.*line 6.*more than 2"
     ):
         labelled(table)
 
@@ -113,7 +113,7 @@ def test_namesakes_are_told_apart_by_the_tables_name_or_refused():
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ("a,b\nc,d\n", {}, "give the pictures' folder as root="),
+        ("a,b\nc,d\n", {}, "give the images' folder as root="),
         (PLAIN, {"label_column": "kind"}, "columns of .* are 'file', 'label'"),
         (b"PK\3\4 a spreadsheet", {}, "not a text file"),
     ],

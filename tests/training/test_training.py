@@ -49,9 +49,7 @@ def test_the_defaults_learn_tiny_grey_pictures_that_a_flip_would_confuse(capsys)
     )
     said = capsys.readouterr().err
     assert (
-        "RandomResizedCrop(size=12" in said
-        and "Training on the" in said
-        and "16 of the 80 pictures are held out" in said
+        "RandomResizedCrop(size=12" in said and "Training on the" in said and "16 of the 80 images are held out" in said
     )
     assert run.accuracy == 1 and run.model.input_shape == (None, 12, 12, 1)
 
@@ -143,7 +141,7 @@ def test_a_run_is_never_overwritten_by_accident(records, flowers):
 def test_the_test_split_never_chooses_a_model(flowers):
     records = wb.convert(flowers, "out", train_size=0.5, test_size=0.5)
     os.truncate(records.path / "test-00000-of-00001", 0)  # reading it would fail
-    assert "5 of the 30 pictures are held out" in train(records).notes[0]
+    assert "5 of the 30 images are held out" in train(records).notes[0]
 
 
 def test_patience_stops_early(records):

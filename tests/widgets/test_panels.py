@@ -98,7 +98,7 @@ def test_panels_display_and_hide_nothing_of_ipywidgets(records):
 
 def test_the_converter_converts_and_its_code_repeats_it(flowers):
     panel = use(wb.ConverterPanel(), ("Source", str(flowers)))
-    assert "60 pictures in 5 classes" in text_of(panel) and len(pictures_in(panel)) == 12
+    assert "60 images in 5 classes" in text_of(panel) and len(pictures_in(panel)) == 12
     use(panel, ("Training %", 50), ("Size in pixels", "20 x 30"), ("Encoding", "raw"))
     use(panel, "Convert")
     size = sum(path.stat().st_size for path in shards("records"))
@@ -112,10 +112,10 @@ def test_the_converter_shows_problems_and_errors_as_text():
     make_tree(class_tree("in", **{"<img src=x>": 2}), {"a/<script>.jpg": b""})
     panel = use(wb.ConverterPanel("in"))
     assert "a/&lt;script&gt;.jpg" in text_of(panel)
-    with pytest.raises(wb.WorkbenchError, match="bad file"):
+    with pytest.raises(wb.WorkbenchError, match="corrupt file"):
         use(panel, "Convert")
-    assert panel.error and "by ticking “Skip bad files”" in text_of(panel)
-    control(panel, "Skip bad files").value = True
+    assert panel.error and "by ticking “Skip corrupt files”" in text_of(panel)
+    control(panel, "Skip corrupt files").value = True
     assert len(use(panel, "Convert").records) == 2 and panel.error is None
     assert "<script>" not in text_of(panel) and "<img src=x>" not in text_of(panel)
 
@@ -162,12 +162,12 @@ def test_decisions_survive_a_restart_and_make_a_new_data_set():
     first, second = panel.shown
     use(
         panel,
-        "Select picture 1",
+        "Select image 1",
         (panel._review.new_class, "tulips"),
         "Relabel as",
-        "Select picture 2",
+        "Select image 2",
         "Drop",
-        "Select picture 1",
+        "Select image 1",
         "Drop",
         "Undo",
     )
@@ -252,7 +252,7 @@ def test_training_stops_resumes_and_its_code_repeats_it(records):
     control(panel, "Stop").click()
     assert "Stopped after" in text_of(use(panel)) and not panel.run.finished
     use(panel, "Resume")
-    assert "pictures a second on the" in text_of(panel) and "The bottleneck is" in text_of(panel)
+    assert "images a second on the" in text_of(panel) and "The bottleneck is" in text_of(panel)
     again = repeat(panel)
     assert again["run"].history == panel.run.history and again["evaluation"].accuracy == panel.evaluation.accuracy
     with pytest.raises(wb.WorkbenchError, match="already holds a run"):
@@ -274,7 +274,7 @@ def test_the_workbench_goes_from_a_folder_to_a_model_and_leaves_a_script(flowers
     bench = use(wb.Workbench(), ("Source", str(flowers)), ("Size in pixels", "16"), "Convert")
     use(
         bench,
-        "Select picture 1",
+        "Select image 1",
         "Drop",
         "Apply decisions",
         ("Flip", False),

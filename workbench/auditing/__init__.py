@@ -1,1 +1,1 @@
-"""Find what is wrong in a data set: copies, leaks, bad pictures and lopsided classes."""
+"""Find what is wrong in a dataset: copies, leaks, corrupt images and lopsided classes."""

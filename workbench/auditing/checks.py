@@ -1,4 +1,4 @@
-"""`audit`: one pass over the pictures, then each kind of finding."""
+"""`audit`: one pass over the images, then each kind of finding."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ IMBALANCE = 3  # the largest class over the smallest
 BLANK = 2  # standard deviation, in 8-bit levels
 DARK = 32  # the level of the brightest hundredth
 BLURRED = 0.35  # the strongest edge, as a share of the range of levels; sharp photos have about 1.5
-TINY = 0.25  # of the typical picture's shorter side
+TINY = 0.25  # of the typical image's shorter side
 
 
 def audit(records: RecordsLike, *, progress: Watcher = None) -> Findings:
@@ -78,7 +78,7 @@ class _Checks:
     def undecodable(self, faults: dict[int, str]) -> Iterator[Finding]:
         for position, reason in faults.items():
             yield self._finding(
-                "undecodable", f"Record {self._names([position])} has no picture: {reason}. Drop it.", [position]
+                "undecodable", f"Record {self._names([position])} has no image: {reason}. Drop it.", [position]
             )
 
     def copies(self) -> Iterator[Finding]:
@@ -87,9 +87,7 @@ class _Checks:
             split_of[np.isin(self.indices, part.indices)] = number
         for group in self._groups():
             is_exact = len(set(self.prints["digest"][group])) == 1
-            same = f"Records {self._names(group)} are the same picture" + (
-                "" if is_exact else ", resized or saved again"
-            )
+            same = f"Records {self._names(group)} are the same image" + ("" if is_exact else ", resized or saved again")
             yield self._finding(
                 "duplicate" if is_exact else "near-duplicate", f"{same}. Keep one, and drop the rest.", group
             )
@@ -106,7 +104,7 @@ class _Checks:
         if not left.any():
             return
         typical = {name: np.median(prints[name][left]) for name in ("side", "brightest", "sharpness")}
-        # Beside the fixed limits, a picture must stand out: in night-sky photos, dark is normal.
+        # Beside the fixed limits, an image must stand out: in night-sky photos, dark is normal.
         for word, is_poor in (
             ("blank", prints["deviation"] < np.minimum(BLANK, prints["brightest"] / 10 + 0.1)),
             ("dark", prints["brightest"] < min(DARK, typical["brightest"] / 3)),
@@ -114,7 +112,7 @@ class _Checks:
             ("blurred", prints["sharpness"] < min(BLURRED, typical["sharpness"] / 3)),
         ):
             if len(found := np.flatnonzero(is_poor & left)):
-                which = f"{counted(len(found), f'{word} picture')}: {self._names(found)}"
+                which = f"{counted(len(found), f'{word} image')}: {self._names(found)}"
                 message = f"{which}. Drop what shows nothing of its class."
                 yield self._finding("low-quality", message, found)
             left &= ~is_poor
@@ -126,7 +124,7 @@ class _Checks:
         rare, common = min(counts, key=counts.__getitem__), max(counts, key=counts.__getitem__)
         if counts[common] >= IMBALANCE * counts[rare]:
             message = (
-                f"{common!r} has {counts[common]:,} records and {rare!r} only {counts[rare]:,}. Add pictures, "
+                f"{common!r} has {counts[common]:,} records and {rare!r} only {counts[rare]:,}. Add images, "
                 "or train with balance_classes=True and go by balanced accuracy."
             )
             yield self._finding(
@@ -141,7 +139,7 @@ class _Checks:
             expected, changes = (1 - (shares**2).sum()) * (len(classes) - 1), np.count_nonzero(np.diff(classes))
             if changes < min(expected / 2, expected - 3 * np.sqrt(max(0, expected))):
                 message = (
-                    f"The {name} records are grouped by class, which a shuffle buffer cannot mend. The workbench's "
+                    f"The {name} records are grouped by class, which a shuffle buffer cannot fix. The workbench's "
                     "own batches are not affected; for other readers, wb.convert(records, out) shuffles them."
                 )
                 yield self._finding("class-order", message, np.flatnonzero(np.isin(self.indices, part.indices[:8])))

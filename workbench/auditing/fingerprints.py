@@ -1,4 +1,4 @@
-"""A few numbers for each picture, and a search for look-alikes that does not compare all pairs."""
+"""A few numbers for each image, and a search for look-alikes that does not compare all pairs."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ PRINT = np.dtype(
         ("sharpness", "f4"),
     ]
 )
-_SIDE = 128  # pixels; sharpness is judged at about the size at which models see pictures
+_SIDE = 128  # pixels; sharpness is judged at about the size at which models see images
 _COARSE = sorted(np.ndindex(16, 16), key=lambda at: (at[0] ** 2 + at[1] ** 2, at))[1 : _TERMS + 1]
 _ROWS, _COLUMNS = np.array(_COARSE).T
 # Photos have most of their energy in the lowest terms. Evening that out makes unrelated ones unlike.

@@ -1,4 +1,4 @@
-"""Steps that change pixel values. Each treats a grey picture as sensibly as a colour one."""
+"""Steps that change pixel values. Each treats a gray image as sensibly as a colour one."""
 
 import math
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ class Contrast(Ranged):
 
 @dataclass(frozen=True, repr=False)
 class Saturation(Ranged):
-    """Scale each pixel's distance from its grey by a factor from `low` to `high`."""
+    """Scale each pixel's distance from its gray by a factor from `low` to `high`."""
 
     low: float = setting(0.8, 0, 10, unit="times", slider=(0, 3))
     high: float = setting(1.2, 0, 10, unit="times", slider=(0, 3))
@@ -79,7 +79,7 @@ class Greyscale(Step):
         return _saturated(image, 0)
 
     def describe(self, params: Params) -> str:
-        return "grey"
+        return "gray"
 
 
 @dataclass(frozen=True, repr=False)
@@ -137,7 +137,7 @@ class JpegQuality(Ranged):
 
 @dataclass(frozen=True, repr=False)
 class Cutout(Step):
-    """Set a rectangle to zero. Its sides are `fraction` of the picture's."""
+    """Set a rectangle to zero. Its sides are `fraction` of the image's."""
 
     fraction: float = setting(0.3, 0, 1, unit="of the side")
     p: float = field(default=0.5, kw_only=True, metadata=CHANCE)
@@ -162,7 +162,7 @@ class Cutout(Step):
 
 @dataclass(frozen=True, repr=False)
 class Fixed(Step):
-    """A step that sets the range of values, for every picture alike."""
+    """A step that sets the range of values, for every image alike."""
 
     is_certain: ClassVar[bool] = True
 
@@ -180,7 +180,7 @@ class Clip(Fixed):
 
 @dataclass(frozen=True, repr=False)
 class Standardize(Fixed):
-    """Give each picture mean 0 and deviation 1, as `tf.image.per_image_standardization` does."""
+    """Give each image mean 0 and deviation 1, as `tf.image.per_image_standardization` does."""
 
     def apply(self, image: Image, params: Params) -> Image:
         flat = image.reshape(image.shape[0], -1)

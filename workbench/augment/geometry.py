@@ -33,7 +33,7 @@ class Sized(GeometricStep):
 
 @dataclass(frozen=True, repr=False)
 class Resize(Sized):
-    """Scale the whole picture: "stretch" it, "crop" what is over, or "pad" with black.
+    """Scale the whole image: "stretch" it, "crop" what is over, or "pad" with black.
 
     "tf1" stretches as `tf.compat.v1.image.resize` does: no half-pixel centres, no antialiasing.
     """
@@ -55,7 +55,7 @@ class Resize(Sized):
 
 @dataclass(frozen=True, repr=False)
 class CenterCrop(Sized):
-    """Cut out the middle. A picture that is too small is enlarged first."""
+    """Cut out the middle. An image that is too small is enlarged first."""
 
     def place(self, params: Params, shape: Shape) -> Placement:
         height, width = self._cut(shape)
@@ -74,7 +74,7 @@ class CenterCrop(Sized):
 
 @dataclass(frozen=True, repr=False)
 class RandomCrop(CenterCrop):
-    """Cut out a part anywhere. A picture that is too small is enlarged first."""
+    """Cut out a part anywhere. An image that is too small is enlarged first."""
 
     def draw(self, seed: int, shape: Shape) -> Params:
         (height, width), (down, across) = self._cut(shape), fractions(seed, 2)
@@ -150,7 +150,7 @@ class Pad(GeometricStep):
 
 @dataclass(frozen=True, repr=False)
 class Flip(GeometricStep):
-    """Mirror half of the pictures: "horizontal" swaps left and right, "vertical" top and bottom."""
+    """Mirror half of the images: "horizontal" swaps left and right, "vertical" top and bottom."""
 
     direction: str = setting("horizontal", choices=("horizontal", "vertical"))
     p: float = field(default=0.5, kw_only=True, metadata=CHANCE)
@@ -196,7 +196,7 @@ class Rotate(Ranged, GeometricStep):
 
 @dataclass(frozen=True, repr=False)
 class Zoom(Ranged, GeometricStep):
-    """Magnify about the centre by a factor from `low` to `high`. Below 1, the picture shrinks."""
+    """Magnify about the centre by a factor from `low` to `high`. Below 1, the image shrinks."""
 
     low: float = setting(0.9, 0.1, 10, unit="times", slider=(0.25, 3))
     high: float = setting(1.1, 0.1, 10, unit="times", slider=(0.25, 3))

@@ -31,7 +31,7 @@ BUILT_IN: dict[str, type[Step]] = {
 
 
 class Drawn(NamedTuple):
-    """What one step did to one picture. `params` is None if it did not act."""
+    """What one step did to one image. `params` is None if it did not act."""
 
     step: Step
     params: Params | None
@@ -107,7 +107,7 @@ class Recipe:
         return Recipe(twin for step in self.steps if step.enabled for twin in step.for_evaluation())
 
     def __call__(self, image: NDArray, *, seed: int = 0, epoch: int = 0, index: int = 0) -> Image:
-        """Apply the recipe to one picture: uint8, or floats from 0 to 1."""
+        """Apply the recipe to one image: uint8, or floats from 0 to 1."""
         image = np.atleast_3d(image if image.dtype == np.uint8 else image.astype(np.float32))
         return self._run(lambda shrink: pictures.reduce(image, shrink), image.shape, (seed, epoch, index))[0]
 
@@ -179,7 +179,7 @@ class Recipe:
         }
         if len(shapes) > 1:
             raise WorkbenchError(
-                "The recipe does not fix its output size, so its pictures cannot be batched. "
+                "The recipe does not fix its output size, so its images cannot be batched. "
                 "Add a Resize or a crop, after any quarter turns."
             )
         return shapes.pop()

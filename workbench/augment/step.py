@@ -38,9 +38,9 @@ def setting(
 
 @dataclass(frozen=True, repr=False)
 class Step(ABC):
-    """One change to a picture, in two halves: `draw` rolls the dice, and `apply` uses the result.
+    """One change to an image, in two halves: `draw` rolls the dice, and `apply` uses the result.
 
-    Subclass it as a frozen dataclass. `p` is the chance that it acts on a picture.
+    Subclass it as a frozen dataclass. `p` is the chance that it acts on an image.
     """
 
     p: float = field(default=1.0, kw_only=True, metadata=CHANCE)
@@ -61,15 +61,15 @@ class Step(ABC):
         if high is not None and low > high:
             raise WorkbenchError(f"{type(self).__name__}'s low ({low}) is above its high ({high}). Swap them.")
         if self.is_certain and self.p != 1:
-            raise WorkbenchError(f"{type(self).__name__} must act on every picture. Leave p out.")
+            raise WorkbenchError(f"{type(self).__name__} must act on every image. Leave p out.")
 
     def draw(self, seed: int, shape: Shape) -> Params:
-        """The parameters for one picture, from `seed` and nothing else."""
+        """The parameters for one image, from `seed` and nothing else."""
         return {}
 
     @abstractmethod
     def apply(self, image: Image, params: Params) -> Image:
-        """A new picture. The given one stays as it is."""
+        """A new image. The given one stays as it is."""
 
     def describe(self, params: Params) -> str:
         """What was drawn, in a few words."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from workbench import pictures
 from workbench.augment.step import Image, Params, Shape, Step
 
-# (a, b, c, d, e, f) takes the point (x, y) to (a x + b y + c, d x + e y + f). The picture's corner
+# (a, b, c, d, e, f) takes the point (x, y) to (a x + b y + c, d x + e y + f). The image's corner
 # is (0, 0), and the first pixel's centre (0.5, 0.5). Plain floats multiply faster than small arrays.
 Matrix = tuple[float, float, float, float, float, float]
 IDENTITY: Matrix = (1, 0, 0, 0, 1, 0)
@@ -58,9 +58,9 @@ def scale_of(matrix: Matrix) -> float:
 
 
 def warp(source: Callable[[int], NDArray], shape: Shape, placements: Sequence[Placement]) -> Image:
-    """Resample a picture of `shape` through all placements at once.
+    """Resample an image of `shape` through all placements at once.
 
-    `source(n)` gives the picture reduced n times, as bytes or floats. Asking for no more than is
+    `source(n)` gives the image reduced n times, as bytes or floats. Asking for no more than is
     needed is both the antialiasing and what lets large photos decode and cache small.
     """
     matrix, size = combined(placements), placements[-1].size if placements else shape[:2]

@@ -21,7 +21,7 @@ class Apply(Step):
     """A function or a Keras layer as a step.
 
     A function takes `image`, or `image, seed` if it is random. A layer's own dice are reset from
-    the seed for each picture. Random ones are left out of evaluation.
+    the seed for each image. Random ones are left out of evaluation.
     """
 
     function: Callable[..., Any]

@@ -1,4 +1,4 @@
-"""`lint`: run a recipe on the user's own pictures, and say where it does not do what it seems to."""
+"""`lint`: run a recipe on the user's own images, and say where it does not do what it seems to."""
 
 import time
 from collections.abc import Iterator
@@ -18,12 +18,12 @@ from workbench.progress import Watcher, stage
 from workbench.records.opening import RecordsLike, as_records
 from workbench.records.reader import Records
 
-COUNT = 48  # pictures
+COUNT = 48  # images
 INVISIBLE = 1e-3  # a quarter of one 8-bit level
 OUTSIDE = 0.01  # the share of values outside 0 to 1 that is worth a word
-FLATTENED = 0.25  # a picture left with this share of its contrast is washed out
+FLATTENED = 0.25  # an image left with this share of its contrast is washed out
 SATURATED = 0.5  # and so is one with this share of its values newly stuck at 0 or 1
-OFTEN = 0.1  # of the pictures
+OFTEN = 0.1  # of the images
 ZOOM_GAP = 1.25  # times
 
 
@@ -47,7 +47,7 @@ def findings(
     check_seed(seed)
     check_number("count", count, 1, whole=True)
     indices = part.indices[epoch_order(len(part), seed, 0)[:count]].tolist()
-    # Standardizing hides a washed-out picture's numbers, but does not bring its detail back.
+    # Standardizing hides a washed-out image's numbers, but does not bring its detail back.
     end = next(
         (n for n, step in enumerate(recipe) if step.enabled and isinstance(step, aug.Standardize | aug.Normalize)),
         len(recipe),
@@ -109,7 +109,7 @@ class _Linter:
                     else "a later step undoes it. Reorder or remove it"
                 )
             else:
-                why = "with these settings and pictures it changes nothing. Widen its settings, or remove it"
+                why = "with these settings and images it changes nothing. Widen its settings, or remove it"
             yield Finding("no-effect", f"{type(step).__name__} (step {n + 1}) has no effect: {why}.")
 
     def out_of_range(self, end: int) -> Iterator[Finding]:
@@ -171,7 +171,7 @@ class _Linter:
             how = f"{typical:.1f} times larger" if typical > 1 else f"{1 / typical:.1f} times smaller"
             message = (
                 f"Things appear {how} in training than in evaluation. "
-                "Resize the pictures first, and let zooms lie on both sides of 1."
+                "Resize the images first, and let zooms lie on both sides of 1."
             )
             yield Finding("zoom-mismatch", message, sorted(ratios, key=lambda index: -abs(ratios[index]))[:8])
 
@@ -181,7 +181,7 @@ class _Linter:
         return with_it.shape != without.shape or not np.abs(with_it - without).max() < INVISIBLE
 
     def _some(self, indices: list[int]) -> str:
-        return f"{len(indices)} of {len(self.trials)} pictures"
+        return f"{len(indices)} of {len(self.trials)} images"
 
 
 def _contrast(image: Image) -> float:

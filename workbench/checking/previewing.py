@@ -52,7 +52,7 @@ class Preview:
         plots.grid(self._tiles(), self._legend()).save(path)
 
     def __repr__(self) -> str:
-        return f"Preview of {counted(len(self.images), 'picture')}"
+        return f"Preview of {counted(len(self.images), 'image')}"
 
     def _repr_html_(self) -> str:
         return markup.tiles(self._tiles(), 160) + markup.paragraph(self._legend(), muted=True)
@@ -62,7 +62,7 @@ class Preview:
         legend = f"Values run from {low:.2f} to {high:.2f}."
         if any(self._ranges):
             legend += (
-                " Rescaled pictures share one scale: Normalize is undone, and Standardize is shown from -2.5 to 2.5."
+                " Rescaled images share one scale: Normalize is undone, and Standardize is shown from -2.5 to 2.5."
             )
         return legend + " Magenta marks values above 1, and cyan those below 0." * self._marks
 
@@ -97,7 +97,7 @@ def preview(
 
     Other views show the example at `position` in that pass: its "draws" in the next epochs, its
     "steps" from the original on, and the "extremes" of each setting. "evaluation" sets examples
-    beside their evaluation twins. `mark_range` colours values outside 0 to 1.
+    beside their evaluation recipes. `mark_range` colours values outside 0 to 1.
     """
     part = as_records(records)._for_training()
     return make_preview(part, Loader(part), recipe, count, seed, epoch, view, position, mark_range)

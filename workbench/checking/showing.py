@@ -30,7 +30,7 @@ class ShownBatch:
         first, (black, white) = self.images[0], rawpixels.usual_range(*self.range)
         broken = "" if all(np.isfinite(image).all() for image in self.images) else " Some are NaN or infinite."
         return (
-            f"{counted(len(self.images), 'picture')} of {' × '.join(map(str, first.shape))}, {first.dtype}. "
+            f"{counted(len(self.images), 'image')} of {' × '.join(map(str, first.shape))}, {first.dtype}. "
             f"Values run from {self.range[0]:.4g} to {self.range[1]:.4g}; "
             f"{black:.4g} is shown as black and {white:.4g} as white.{broken}"
         )
@@ -46,10 +46,10 @@ class ShownBatch:
 
 
 def show_batch(dataset: Any, *, count: int = 16, class_names: Sequence[str] | None = None) -> ShownBatch:
-    """Show the first pictures of a tf.data data set, an iterator, an array, or a tuple or dict of arrays.
+    """Show the first images of a tf.data dataset, an iterator, an array, or a tuple or dict of arrays.
 
     Batched or not, with channels first or last, in any range. Labels may be numbers, one-hot rows
-    or text. `class_names` is by default the data set's own attribute of that name.
+    or text. `class_names` is by default the dataset's own attribute of that name.
     """
     check_number("count", count, 1, whole=True)
     names = getattr(dataset, "class_names", None) if class_names is None else class_names
@@ -61,7 +61,7 @@ def show_batch(dataset: Any, *, count: int = 16, class_names: Sequence[str] | No
     pairs = (pair for batch in ([dataset] if is_one_batch else dataset) for pair in _examples(batch))
     shown = list(islice(pairs, count))
     if not shown:
-        raise WorkbenchError("The data set is empty. Check its files and filters, and whether it drops short batches.")
+        raise WorkbenchError("The dataset is empty. Check its files and filters, and whether it drops short batches.")
     values = np.concatenate([image[np.isfinite(image)] for image, _ in shown])
     found = (float(values.min()), float(values.max())) if values.size else (0.0, 1.0)
     return ShownBatch([image for image, _ in shown], [_spelled(label, names) for _, label in shown], found)
@@ -80,7 +80,7 @@ def _examples(batch: Any) -> Iterator[tuple[NDArray, Any]]:
     sized = [(key, array) for key, array in leaves if array.dtype.kind in "biufV" and array.ndim in (2, 3, 4)]
     if not sized:
         found = ", ".join(f"{key.lstrip('/')} {array.dtype}{list(array.shape)}".strip() for key, array in leaves)
-        raise WorkbenchError(f"There is no picture in this batch, only {found}. Decode the pictures first.")
+        raise WorkbenchError(f"There is no image in this batch, only {found}. Decode the images first.")
     _, images = max(sized, key=lambda leaf: (leaf[1].ndim > 2, not re.search("mask|label|seg", leaf[0]), leaf[1].size))
     others = [(key, array) for key, array in leaves if array is not images and array.ndim <= 2]
     labels = max(
@@ -105,7 +105,7 @@ def _examples(batch: Any) -> Iterator[tuple[NDArray, Any]]:
         if image.shape[2] not in _CHANNELS and image.shape[0] in _CHANNELS:
             image = np.moveaxis(image, 0, 2)
         if image.shape[2] not in _CHANNELS:
-            raise WorkbenchError(f"These pictures have the shape {image.shape}. Pick 1, 3 or 4 channels to show.")
+            raise WorkbenchError(f"These images have the shape {image.shape}. Pick 1, 3 or 4 channels to show.")
         yield image, labels[number] if labels is not None and labels.shape[:1] == images.shape[:1] else None
 
 

@@ -8,7 +8,7 @@ from workbench import __version__
 
 
 def parser() -> argparse.ArgumentParser:
-    main = argparse.ArgumentParser(prog="workbench", description="From labelled pictures to a trained classifier.")
+    main = argparse.ArgumentParser(prog="workbench", description="From labelled images to a trained classifier.")
     main.add_argument("--version", action="version", version=__version__)
     command = _subcommands(main, "command")
 
@@ -21,9 +21,9 @@ def parser() -> argparse.ArgumentParser:
     add = command("inspect", "describe anybody's TFRecords; exits with 1 if they are damaged")
     add("paths", nargs="+", metavar="PATH")
     add("--verify", action="store_true", help="check every checksum")
-    add("--audit", action="store_true", help="look for copies, leaks and poor pictures")
+    add("--audit", action="store_true", help="look for copies, leaks and poor images")
     add("--json", dest="as_json", action="store_true", help="print JSON")
-    add("--grid", metavar="FILE.png", help="save a grid of pictures")
+    add("--grid", metavar="FILE.png", help="save a grid of images")
     _reading(add)
 
     _train(command("train", "train a classifier, on the GPU if there is one"))
@@ -33,11 +33,11 @@ def parser() -> argparse.ArgumentParser:
     add("records")
     _reading(add)
 
-    add = command("predict", "label pictures, as CSV")
+    add = command("predict", "label images, as CSV")
     add("run")
-    add("paths", nargs="+", metavar="PATH", help="picture files or folders")
+    add("paths", nargs="+", metavar="PATH", help="image files or folders")
     add("--csv", metavar="FILE", help="save to a file instead of printing")
-    add("--skip-bad", action="store_true", help="list bad files instead of stopping")
+    add("--skip-bad", action="store_true", help="list corrupt files instead of stopping")
 
     command("doctor", "run a training step, and check the GPU, flowers and weights")
 
@@ -51,7 +51,7 @@ def parser() -> argparse.ArgumentParser:
     add("--tfrecord_writer", required=True, dest="path", metavar="FILE")
     add = script("bin", "NAME_train, NAME_val and NAME_test to three files in NAME")
     add("--data-dir", required=True)
-    add("--size", type=int, help="the pictures' side; default: 256")
+    add("--size", type=int, help="the images' side; default: 256")
     return main
 
 
@@ -76,7 +76,7 @@ def _column(text: str) -> int | str:
 
 def _reading(add: Any) -> None:
     add("--class-names", metavar="NAMES", help="a file of names, or names with commas between them")
-    add("--image-key", help="for records: the picture's feature")
+    add("--image-key", help="for records: the image's feature")
     add("--label-key", help="for records: the label's feature")
     add("--shape", type=_numbers, metavar="HxWxC", help="of bare pixels")
     add("--dtype", help="of bare pixels in records")
@@ -96,12 +96,12 @@ def _convert(add: Any) -> None:
     add("--layout", help="imagenet (default) or simple")
     add("--shards", type=int, help="files for the largest split")
     add("--decisions", metavar="FILE", help="records to drop or relabel")
-    add("--skip-bad", action="store_true", help="leave bad files out instead of stopping")
-    add("--overwrite", action="store_true", help="replace a data set in OUT")
+    add("--skip-bad", action="store_true", help="leave corrupt files out instead of stopping")
+    add("--overwrite", action="store_true", help="replace a dataset in OUT")
     add("--workers", type=int, help="default: one for each core")
     add("--beam", action="store_true", help="run on Apache Beam; other --flag=value options go to it")
     _reading(add)
-    add("--root", help="for a table: the pictures' folder")
+    add("--root", help="for a table: the images' folder")
     for kind in ("path", "label", "split"):
         add(f"--{kind}-column", type=_column, metavar="COLUMN", help="for a table: a header, or a number from 0")
     add("--label-bytes", type=int, help="for .bin files: 0, 1 or 2")

@@ -83,7 +83,7 @@ def inspect(
         print(json.dumps(summary | ({"findings": found} if audit else {}), indent=1, default=str))
     else:
         layout = records.layout
-        _print(records, f"Picture: {layout.image_key or 'none'}. Label: {layout.label_key or 'none'}.")
+        _print(records, f"Image: {layout.image_key or 'none'}. Label: {layout.label_key or 'none'}.")
         _print(*(remark for remark in records._remarks() if not remark.startswith("Damage")))
         _print(_table(*records._count_table()), _table(["Feature", "First record"], map(list, features.items())))
         _print(*(f"Damage: {fault}" for fault in damage), "Every checksum is right." * (verify and not damage))
@@ -108,7 +108,7 @@ def train(records: str, out: str, recipe: str = "", export: str = "", **options:
 def evaluate(run: str, records: str, **options: Any) -> None:
     result = wb.open_run(run).evaluate(_records([records], options))
     worst = ([one.filename or f"record {one.index}", one.class_name, one.predicted] for one in result.mistakes[:10])
-    _print(result, *result.notes, _table(["Class", "Pictures", "Recall", "Precision"], result._rows()))
+    _print(result, *result.notes, _table(["Class", "Images", "Recall", "Precision"], result._rows()))
     _print(_table(["Worst mistakes", "True", "Predicted"], worst))
 
 

@@ -1,1 +1,1 @@
-"""Sources to records: prepare every picture, plan the splits, write the shards, publish."""
+"""Sources to records: prepare every image, plan the splits, write the shards, publish."""

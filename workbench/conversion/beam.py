@@ -37,7 +37,7 @@ def prepare_all(task: Task, spools: Path, options: Sequence[str], progress: Watc
     count = len(task.listing)
     pieces = chunks(count, min(1000, max(16, count // _PIECES)))
     work = [(number, piece.start, piece.stop) for number, piece in enumerate(pieces)]
-    with stage(progress, "Reading pictures on Beam", count) as advance:
+    with stage(progress, "Reading images on Beam", count) as advance:
         _run(_prepare_piece, work, (task, spools), options)
         advance(count)
     parts = []

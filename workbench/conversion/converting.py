@@ -1,4 +1,4 @@
-"""`convert`: labelled pictures to a folder of sharded TFRecords."""
+"""`convert`: labelled images to a folder of sharded TFRecords."""
 
 import shutil
 from collections import Counter
@@ -47,7 +47,7 @@ def convert(
     beam_options: Sequence[str] | None = None,
     progress: Watcher = None,
 ) -> Records:
-    """Check every picture, split each class, shuffle, and write the folder `out`.
+    """Check every image, split each class, shuffle, and write the folder `out`.
 
     Args:
         source: An ImageFolder, ImageList, CifarBin, Records, the path of one, or a list to merge.
@@ -56,12 +56,12 @@ def convert(
             ready-made splits of other sources are always kept.
         class_names: A list, or a file of names. It sets the numbering.
         size: One side or (height, width), reached as `fit` says: "crop", "pad" or "stretch".
-        encoding: "keep" (a sound JPEG or PNG stays as it is), "jpeg", "png" or "raw".
+        encoding: "keep" (a valid JPEG or PNG stays as it is), "jpeg", "png" or "raw".
         layout: "imagenet" (with file and class names) or "simple" (`image` and `label`).
         shards: Files for the largest split. By default each holds about 128 MB.
         decisions: Records to drop or relabel.
-        skip_bad: Leave bad files out and list them, rather than stop.
-        overwrite: Replace a data set in `out`, once the new one is whole.
+        skip_bad: Leave corrupt files out and list them, rather than stop.
+        overwrite: Replace a dataset in `out`, once the new one is whole.
         workers: Threads; by default one for each core. The result does not depend on it.
         beam_options: Apache Beam pipeline options, to do the work there.
     """
@@ -98,12 +98,12 @@ def convert(
         bad, plans = bad_items(task, prepared), settings.plan(task, prepared)
         if not plans:
             raise (
-                refuse(bad, "No sound picture is left.")
+                refuse(bad, "No valid image is left.")
                 if bad
                 else WorkbenchError("The source has no records to convert. Choose another.")
             )
         if bad and not skip_bad:
-            raise refuse(bad, "Mend or remove them, or leave them out with skip_bad=True.")
+            raise refuse(bad, "Fix or remove them, or leave them out with skip_bad=True.")
         shard_rows = {partial / plan.name: prepared.rows[plan.items] for plan in plans}
         if beam_options is None:
             with stage(progress, "Writing records", sum(len(plan.items) for plan in plans)) as advance:
@@ -131,7 +131,7 @@ def _describe(
     notes, labels = list(found.notes), list[Label](task.labels)
     if kinds := Counter(finding.kind for finding in found.findings):
         tally = ", ".join(counted(count, kind) for kind, count in kinds.items())
-        notes.append(f"Some pictures are copies of others ({tally}). wb.audit shows them.")
+        notes.append(f"Some images are copies of others ({tally}). wb.audit shows them.")
     if task.layout == "copied" and isinstance(reader, RecordReader):
         layout, labels = reader.store.layout, list(reader.store.classes)
     else:

@@ -37,7 +37,7 @@ def quotas(count: int, shares: tuple[float, ...]) -> NDArray[np.int64]:
     whole = exact.astype(np.int64)
     whole[np.argsort(whole - exact, kind="stable")[: count - whole.sum()]] += 1
     for split in np.flatnonzero(shares):
-        # Training may take a class's only picture; the others only one that is spare.
+        # Training may take a class's only image; the others only one that is spare.
         if whole[split] == 0 and whole.max() > (split > 0):
             whole[whole.argmax()] -= 1
             whole[split] += 1
@@ -51,7 +51,7 @@ def assign_splits(
     shares: tuple[float, ...],
     seed: int,
 ) -> NDArray[np.int8]:
-    """Give each UNSPLIT item a split, class by class. Copies of one picture stay together."""
+    """Give each UNSPLIT item a split, class by class. Copies of one image stay together."""
     splits, random = ready.copy(), np.random.RandomState([seed, 1])
     classes = np.unique(classes, return_inverse=True)[1].astype(np.int32)
     sizes = np.bincount(classes[ready == UNSPLIT], minlength=classes.max(initial=0) + 1)

@@ -62,12 +62,12 @@ def _check_replaceable(out: Path, overwrite: bool) -> list[str]:
             "Choose another folder, or move them out."
         )
     if own and not overwrite:
-        raise WorkbenchError(f"{out} already holds a data set. Choose another folder, or pass overwrite=True.")
+        raise WorkbenchError(f"{out} already holds a dataset. Choose another folder, or pass overwrite=True.")
     return litter
 
 
 def _flush(folder: Path) -> None:
-    """Reach the disk before the older data set goes, so that a power cut cannot take both."""
+    """Reach the disk before the older dataset goes, so that a power cut cannot take both."""
     for name in Manifest.load(folder).file_names():
         if (folder / name).is_file():
             with (folder / name).open("r+b") as file:

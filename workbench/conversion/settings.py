@@ -121,7 +121,7 @@ class Settings:
         changes = self.storage != Storage(fit=self.fit) or self.layout != "imagenet" or self.class_names is not None
         if len(sources) > 1 or relabels or changes:
             raise WorkbenchError(
-                "These records hold boxes, masks, several pictures, no picture or no label, so they can only be "
+                "These records hold boxes, masks, several images, no image or no label, so they can only be "
                 "copied whole. Give them as the only source (wb.open_records takes a list of files), "
                 "without size, encoding, layout, class_names or decisions that relabel."
             )
@@ -145,4 +145,4 @@ def bad_items(task: Task, prepared: Prepared) -> list[Skipped]:
 
 def refuse(bad: list[Skipped], way_out: str) -> WorkbenchError:
     lines = "".join(f"\n  {name}: {reason}" for name, reason in bad)
-    return WorkbenchError(f"Nothing was written, because of {counted(len(bad), 'bad file')}:{lines}\n{way_out}")
+    return WorkbenchError(f"Nothing was written, because of {counted(len(bad), 'corrupt file')}:{lines}\n{way_out}")

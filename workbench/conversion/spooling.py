@@ -1,7 +1,7 @@
 """The two heavy steps of a conversion, which run alike in threads and on Beam.
 
 `prepare` turns items into finished records, which wait in a spool file while the splits are
-planned. `write_shard` then copies them out in shuffled order. So each picture is read and decoded
+planned. `write_shard` then copies them out in shuffled order. So each image is read and decoded
 once, and the plan knows which are bad or copies. A binary whose bytes are kept needs no decoding,
 and so serves as its own spool.
 """
@@ -98,7 +98,7 @@ class Task:
             yield framing.frames(list(map(bytes.join, block, around)))
 
     def _record(self, position: int) -> tuple[bytes, bytes, Sequence[int]]:
-        """A serialized Example, the part of it that makes it a copy of another, and its picture's shape."""
+        """A serialized Example, the part of it that makes it a copy of another, and its image's shape."""
         reader = self.listing.reader
         if self.layout == "copied":
             record = reader.record(position)  # type: ignore[attr-defined]
@@ -159,7 +159,7 @@ def prepare_all(task: Task, spools: Path | None, workers: int, progress: Watcher
     parts = []
     with ExitStack() as stack:
         spool = stack.enter_context(spool_name(spools, 0).open("wb")) if spools else None
-        advance = stack.enter_context(stage(progress, "Reading pictures", len(task.listing)))
+        advance = stack.enter_context(stage(progress, "Reading images", len(task.listing)))
         for prepared, frames in stack.enter_context(ordered_map(task.prepare, task.chunks(workers), workers)):
             if spool:
                 placed(prepared, 0, spool.tell())

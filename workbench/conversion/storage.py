@@ -1,4 +1,4 @@
-"""How one picture is sized and encoded for storing. Prediction takes new photos the same way."""
+"""How one image is sized and encoded for storing. Prediction takes new photos the same way."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -32,7 +32,7 @@ class Storage:
         check_choice("encoding", self.encoding, ENCODINGS)
 
     def store(self, picture: Picture, upright: bool) -> Stored:
-        """Raises BadPicture unless the picture decodes to its end."""
+        """Raises BadPicture unless the image decodes to its end."""
         fits = self.size is None or self.size == pictures.size_of(picture)
         if isinstance(picture, bytes) and fits and self.encoding != "raw":
             header = pictures.storable(picture, upright=upright)
@@ -40,7 +40,7 @@ class Storage:
                 return Stored(picture, *header[1:])
         pixels = self._sized(picture, upright)
         if self.encoding == "raw":
-            # Files come grey and coloured in one folder, and raw records do not say which they are.
+            # Files come gray and coloured in one folder, and raw records do not say which they are.
             pixels = pictures.with_channels(pixels, 3) if upright else pixels
             return Stored(pixels.tobytes(), *pixels.shape)
         is_photo = isinstance(picture, bytes) and pictures.is_lossy(picture)
@@ -50,7 +50,7 @@ class Storage:
     def _sized(self, picture: Picture, upright: bool) -> Pixels:
         if self.size is None:
             return pictures.decode(picture, upright=upright)
-        # Which way up the picture is shows only on decoding, so allow for both.
+        # Which way up the image is shows only on decoding, so allow for both.
         scale = max(self.size) / min(pictures.size_of(picture))
         pixels = pictures.decode(picture, shrink=pictures.shrink_for(scale) if self.antialias else 1, upright=upright)
         (height, width), have = self.size, pixels.shape[:2]

@@ -24,11 +24,11 @@ class Survey:
 
     class_names: list[str]
     counts: dict[str, dict[str, int]]  # by split, then by class
-    sizes: Counter[tuple[int, int]]  # stored pictures by (height, width)
+    sizes: Counter[tuple[int, int]]  # stored images by (height, width)
     expected_bytes: int  # of all shards
     bad: list[Skipped]
     ignored: list[Skipped]
-    duplicates: list[list[str]]  # groups of identical pictures
+    duplicates: list[list[str]]  # groups of identical images
     label_conflicts: list[list[str]]  # those groups that span classes
     findings: Findings
     notes: list[str]
@@ -63,9 +63,9 @@ class Survey:
                 " × ".join(map(str, pick(self.sizes, key=lambda size: size[0] * size[1]))) for pick in (min, max)
             )
             spread = f"all {low}" if len(self.sizes) == 1 else f"from {low} to {high}"
-            parts.append(markup.paragraph(f"Picture sizes (height × width): {spread}", muted=True))
+            parts.append(markup.paragraph(f"Image sizes (height × width): {spread}", muted=True))
         if self.bad:
-            parts.append(markup.notice(counted(len(self.bad), "bad file"), "error"))
+            parts.append(markup.notice(counted(len(self.bad), "corrupt file"), "error"))
             parts.append(markup.table(("File", "Reason"), self.bad))
         if self.findings:
             kinds = Counter(finding.kind for finding in self.findings)
@@ -78,7 +78,7 @@ class Survey:
 
 
 def survey(source: SourceLike, *, progress: Watcher = None, **settings: Any) -> Survey:
-    """Check every picture, and tell what `convert` would do with these settings. Writes nothing."""
+    """Check every image, and tell what `convert` would do with these settings. Writes nothing."""
     for only_for_writing in ("skip_bad", "overwrite", "beam_options"):
         settings.pop(only_for_writing, None)
     checked = Settings(**settings)
@@ -109,7 +109,7 @@ def summarize(task: Task, prepared: Prepared, plans: list[planning.ShardPlan]) -
         if len(set(listing.classes[group])) > 1:
             kind, advice = "label-conflict", "They have different labels. Keep the right one."
             conflicts.append(names)
-        message = f"{listed(names, 4)} are the same picture. {advice}"
+        message = f"{listed(names, 4)} are the same image. {advice}"
         findings.append(Finding(kind, message, group, partial(listing.tiles, group[:6], 112)))
 
     packed, tally = np.unique(rows["height"][sound].astype(np.int64) << 32 | rows["width"][sound], return_counts=True)

@@ -1,4 +1,4 @@
-"""The files that let `tfds.builder_from_directory` read a converted data set."""
+"""The files that let `tfds.builder_from_directory` read a converted dataset."""
 
 import json
 from pathlib import Path

@@ -11,7 +11,7 @@ from workbench.pictures import is_picture
 from workbench.records import framing
 
 _BLOCK = 1 << 20
-_SEARCHED = 16 << 20  # bytes searched for a sound record when the first header is damaged
+_SEARCHED = 16 << 20  # bytes searched for a valid record when the first header is damaged
 _OTHERS = {
     b"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull` in its repository",
     b"/annex/objects": "a git-annex pointer, not the data. Run `git annex get` in its repository",
@@ -19,9 +19,9 @@ _OTHERS = {
     b"BZh": "a bzip2 archive. Unpack it first",
     b"\xfd7zXZ": "an xz archive. Unpack it first",
     b"\x28\xb5\x2f\xfd": "a Zstandard archive. Unpack it first",
-    b"PAR1": "a Parquet table. Export its pictures to class folders and convert those",
+    b"PAR1": "a Parquet table. Export its images to class folders and convert those",
     b"\x93NUMPY": "a NumPy array. Load it with NumPy, and show it with wb.show_batch",
-    b"\x89HDF": "an HDF5 file. Export its pictures to class folders and convert those",
+    b"\x89HDF": "an HDF5 file. Export its images to class folders and convert those",
     b"<!DOCTYPE": "a web page, perhaps saved in place of a download. Download the raw file",
 }
 
@@ -40,7 +40,7 @@ def compression_of(path: Path) -> str | None:
                 compression, head = "gzip" if head[0] == 0x1F else "zlib", next(_inflated(file), b"")
         if not head or framing.data_length(head) is not None:
             if b"brain.Event:" in head[:64]:
-                raise NotRecords(f"{path} is a TensorBoard log, not a data set. Open it with TensorBoard.")
+                raise NotRecords(f"{path} is a TensorBoard log, not a dataset. Open it with TensorBoard.")
             return compression
         other = _name_other(head)
         if other is None and framing.next_header(file, 0, _SEARCHED) < _SEARCHED:
@@ -68,7 +68,7 @@ def inflate(source: BinaryIO, target: BinaryIO, advance: Callable[[int], None]) 
                 elif (found := framing.next_header(target, next_header + 1, written)) < written:
                     next_header = found
                 else:
-                    return "no sound record follows, so the rest was not unpacked"
+                    return "no valid record follows, so the rest was not unpacked"
     except (zlib.error, EOFError) as error:
         return f"the compressed stream is damaged ({error})"
     return None
@@ -103,7 +103,7 @@ def _name_other(head: bytes) -> str | None:
     if head[257:262] == b"ustar":
         return "a tar archive. Unpack it first"
     if is_picture(head):
-        return "a picture. Convert a folder of pictures with wb.convert"
+        return "an image. Convert a folder of images with wb.convert"
     if min(head) >= ord("\t"):
-        return "text, not TFRecords. A table of pictures and labels opens with wb.ImageList"
+        return "text, not TFRecords. A table of images and labels opens with wb.ImageList"
     return None

@@ -25,7 +25,7 @@ class Decision(NamedTuple):
 class Decisions:
     """What to drop and relabel. Each change is saved at once, and no record is ever changed.
 
-    `wb.convert(records, out, decisions=decisions)` applies them to a new data set.
+    `wb.convert(records, out, decisions=decisions)` applies them to a new dataset.
     """
 
     def __init__(self, path: files.PathLike) -> None:

@@ -39,7 +39,7 @@ class Hints:
 @dataclass
 class Detected:
     layout: Layout
-    picture_keys: list[str] = field(default_factory=list)  # every feature that holds a picture
+    picture_keys: list[str] = field(default_factory=list)  # every feature that holds an image
     guesses: list[str] = field(default_factory=list)
 
 
@@ -86,7 +86,7 @@ def _find_picture(samples: list[Features], columns: dict[str, list[list[Any]]], 
         if columns and (hints.image_key or hints.shape or hints.dtype):
             where = repr(hints.image_key) if hints.image_key else f"any of {listed(columns)}"
             raise WorkbenchError(
-                f"There is no picture in {where} with shape={hints.shape} and dtype={hints.dtype}. "
+                f"There is no image in {where} with shape={hints.shape} and dtype={hints.dtype}. "
                 "Give the right image_key, shape=(height, width, channels) and dtype, or leave them out."
             )
         return Detected(Layout())
@@ -94,7 +94,7 @@ def _find_picture(samples: list[Features], columns: dict[str, list[list[Any]]], 
     found.picture_keys = ranked
     rivals = [key for key in ranked if key != chosen and not _words(key) & _MASK_WORDS]
     if rivals and not hints.image_key:
-        found.guesses.append(f"The picture is {chosen!r}. image_key= picks another: {listed(rivals)}.")
+        found.guesses.append(f"The image is {chosen!r}. image_key= picks another: {listed(rivals)}.")
     is_grey = all(_channels(found.layout, sample) != 3 for sample in samples)
     found.layout = replace(found.layout, channels=1 if is_grey else 3)
     return found
@@ -117,7 +117,7 @@ def _as_encoded(key: str, samples: list[Features]) -> Detected | None:
 
 
 def _as_bare(key: str, samples: list[Features], hints: Hints, insisted: bool) -> Detected | None:
-    """Read a feature as bare pixel values, if some reading looks like a picture."""
+    """Read a feature as bare pixel values, if some reading looks like an image."""
     named = insisted or bool(_words(key) & (_PICTURE_WORDS - {"x"} | {"mask"}))
     stored = [sample[key][0] for sample in samples if isinstance(sample[key][0], bytes)]
     is_base64 = bool(stored) and all(len(set(data[:4096])) > 1 and from_base64(data) for data in stored[:4])
@@ -159,7 +159,7 @@ def _as_bare(key: str, samples: list[Features], hints: Hints, insisted: bool) ->
     judged = {reading: rawpixels.likeness(reading, block) for reading in readings}
     ranked = rawpixels.rank(judged)
     if stated and ranked:
-        # Height and width are often swapped, but only a plainly smoother picture overrules them.
+        # Height and width are often swapped, but only a plainly smoother image overrules them.
         as_stated = min(like.roughness for reading, like in judged.items() if reading.shape == stated)
         if judged[ranked[0]].roughness > 0.6 * as_stated:
             ranked = [reading for reading in ranked if reading.shape == stated]
@@ -174,7 +174,7 @@ def _as_bare(key: str, samples: list[Features], hints: Hints, insisted: bool) ->
         guesses.append(f"The features {listed(size_keys)} seem swapped, and are read the other way round.")
     if not (hints.shape or stated):
         others = f" Runners-up: {'; '.join(map(str, ranked[1:4]))}." if ranked[1:] else ""
-        guesses.append(f"Nothing states the picture size, so {best} of {dtype} is a guess.{others}")
+        guesses.append(f"Nothing states the image size, so {best} of {dtype} is a guess.{others}")
     elif best.shape[2] > 1 and hints.channels_first is None:
         guesses.append(f"The colours are read as {'planes' if best.channels_first else 'rows'}, by their look.")
     if layout.value_range != (0, 255):
@@ -199,7 +199,7 @@ def _dtype_of(rows: Iterable[Any]) -> str:
 
 
 def _size_keys(sample: Features, image_key: str, count: int) -> tuple[str, ...]:
-    """The features that state this picture's size. Names that resemble its own are tried first."""
+    """The features that state this image's size. Names that resemble its own are tried first."""
     keys = sorted(sample, key=lambda key: -len(_words(key) & _words(image_key)))
     heights, widths = ([key for key in keys if _words(key) & words] for words in _SIZE_WORDS)
     options: list[tuple[str, ...]] = [(height, width) for height in heights for width in widths]

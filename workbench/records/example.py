@@ -1,4 +1,4 @@
-"""One record, read through its data set's layout."""
+"""One record, read through its dataset's layout."""
 
 from functools import cached_property
 from typing import Any
@@ -21,10 +21,10 @@ _NO_PICTURE = np.full((8, 8, 3), 128, np.uint8)
 
 
 class Example:
-    """A record's picture, label and other features. Each is decoded when it is first asked for."""
+    """A record's image, label and other features. Each is decoded when it is first asked for."""
 
     def __init__(self, store: Store, index: int) -> None:
-        self.index = index  # in the whole data set, the same through every split or filter
+        self.index = index  # in the whole dataset, the same through every split or filter
         self._store, self._layout = store, store.layout
         self._record = store.read(index)
 
@@ -38,13 +38,13 @@ class Example:
 
     @cached_property
     def image(self) -> Pixels | None:
-        """uint8, height × width × 1 or 3. Grey pictures among colour ones have three channels."""
+        """uint8, height × width × 1 or 3. Gray images among colour ones have three channels."""
         if self._layout.image_key is None:
             return None
         try:
             pixels = pictures.decode(self._picture())
         except BadPicture as error:
-            raise BadPicture(f"{self._name} has no picture to show: {error}. wb.audit lists all such.") from error
+            raise BadPicture(f"{self._name} has no image to show: {error}. wb.audit lists all such.") from error
         pixels = pictures.with_channels(pixels, max(pixels.shape[2], self._layout.channels))
         return pixels if pixels.flags.writeable else pixels.copy()
 
@@ -100,7 +100,7 @@ class Example:
         return markup.table(("Feature", "Value"), ((k, examples.describe(v)) for k, v in self.features.items()))
 
     def _tile(self, side: int) -> tuple[Pixels, str]:
-        """A small picture with its boxes and mask drawn, and a caption. Never raises."""
+        """A small image with its boxes and mask drawn, and a caption. Never raises."""
         caption = "\n".join(filter(None, (f"{self.index}: {self.class_name or 'no label'}", self.filename)))
         try:
             pixels, mask, boxes = pictures.thumbnail(self._picture(), side), self.mask, self.boxes

@@ -35,7 +35,7 @@ class Damage:
 
 
 class Frame(NamedTuple):
-    """A stretch of a file: one sound record, or a fault with its reason."""
+    """A stretch of a file: one valid record, or a fault with its reason."""
 
     offset: int
     length: int
@@ -92,7 +92,7 @@ def scan(file: BinaryIO) -> Iterator[Frame]:
 
 
 def next_header(file: BinaryIO, start: int, end: int) -> int:
-    """The offset of the first sound header from `start`, or else `end`."""
+    """The offset of the first valid header from `start`, or else `end`."""
     for base in range(start, end, _WINDOW):
         file.seek(base)
         window, at = file.read(_WINDOW + HEADER), 0

@@ -1,4 +1,4 @@
-"""Where a record keeps its picture, label and the rest, and how to take them out."""
+"""Where a record keeps its image, label and the rest, and how to take them out."""
 
 import base64
 import binascii
@@ -22,7 +22,7 @@ Label = int | str
 
 
 class Box(NamedTuple):
-    """An object's box, in fractions of the picture's width and height."""
+    """An object's box, in fractions of the image's width and height."""
 
     xmin: float
     ymin: float
@@ -33,7 +33,7 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """How to read one data set's records."""
+    """How to read one dataset's records."""
 
     image_key: str | None = None
     dtype: str | None = None  # of bare pixel values; None for JPEG, PNG and the like
@@ -42,7 +42,7 @@ class Layout:
     size_keys: tuple[str, ...] = ()  # features that give height and width, in that order
     channels_first: bool = False
     value_range: tuple[float, float] = (0, 255)
-    channels: int = 3  # 1 if all pictures are grey
+    channels: int = 3  # 1 if all images are gray
     label_key: str | None = None
     is_one_hot: bool = False
     text_key: str | None = None
@@ -58,10 +58,10 @@ class Layout:
         return rawpixels.to_pixels(reading.arrange(values), *self.value_range)
 
     def values(self, features: Features) -> bytes | NDArray:
-        """The picture's file content, or its bare values in one row."""
+        """The image's file content, or its bare values in one row."""
         stored = features.get(self.image_key or "")
         if not stored or isinstance(stored[0], list):
-            raise BadPicture(f"the record has no picture in {self.image_key!r}")
+            raise BadPicture(f"the record has no image in {self.image_key!r}")
         if not isinstance(stored[0], bytes):
             return np.array(stored, np.float32)
         data = from_base64(stored[0]) if self.is_base64 else stored[0]
@@ -78,7 +78,7 @@ class Layout:
             return shape
         if self.shape and math.prod(self.shape) == count:
             return self.shape
-        raise BadPicture(f"its {count:,} values do not fit the picture size. Give shape= or dtype=")
+        raise BadPicture(f"its {count:,} values do not fit the image size. Give shape= or dtype=")
 
     def label(self, features: Features) -> Any:
         """The label as stored: a number, a text, or a list for objects and one-hot labels."""
@@ -134,7 +134,7 @@ class Layout:
         if not pictures.is_picture(data):
             height, width = pictures.size_of(self.picture(features))
             if len(data) != height * width:
-                raise BadPicture(f"the mask in {self.mask_key!r} does not fit the picture")
+                raise BadPicture(f"the mask in {self.mask_key!r} does not fit the image")
             return np.frombuffer(data, np.uint8).reshape(height, width)
         colours = pictures.decode(data)
         with Image.open(io.BytesIO(data)) as image:
@@ -156,7 +156,7 @@ IMAGENET = Layout(
 
 
 def stated_shape(features: Features, keys: Sequence[str], count: int) -> Shape | None:
-    """The shape that size features state, if the picture's `count` values bear it out."""
+    """The shape that size features state, if the image's `count` values bear it out."""
     sizes = [size for key in keys for size in features.get(key, [])]
     if len(sizes) == 3 and sizes[0] in (1, 3) and sizes[2] not in (1, 3, 4):
         sizes = sizes[1:]  # channels, height, width

@@ -1,4 +1,4 @@
-"""workbench.json: what a converted data set holds, and how it was made."""
+"""workbench.json: what a converted dataset holds, and how it was made."""
 
 import os
 from dataclasses import asdict, dataclass, field
@@ -79,5 +79,5 @@ def checksum(path: Path) -> str:
 
 
 def sibling(folder: Path, role: str) -> Path:
-    """The hidden `partial`, `previous` or `lock` beside a data set that is being written."""
+    """The hidden `partial`, `previous` or `lock` beside a dataset that is being written."""
     return folder.with_name(f".{folder.name}.workbench-{role}")

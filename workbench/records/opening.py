@@ -21,7 +21,7 @@ from workbench.records.reader import Records
 from workbench.records.shards import Shard
 from workbench.records.store import Store, against_manifest
 
-SAMPLES = 64  # records that detection looks at, spread over the data set
+SAMPLES = 64  # records that detection looks at, spread over the dataset
 SAMPLE_BYTES = 64 << 20
 
 RecordsLike = Records | files.PathLike | Iterable[files.PathLike]
@@ -41,7 +41,7 @@ def open_records(
     """Open a record file, several, or a folder of them, whoever wrote them.
 
     Whatever is left as None is detected from the content, and `records.guesses` says what was
-    uncertain. Damaged files open with a warning, and give their sound records.
+    uncertain. Damaged files open with a warning, and give their valid records.
     """
     is_one = isinstance(path, str | os.PathLike)
     paths = files.existing_paths(_during_swap(path) if isinstance(path, str | os.PathLike) else path)
@@ -94,7 +94,7 @@ def _with_warning(store: Store) -> Records:
     if store.damage:
         warnings.warn(
             f"{store.damage[0]} ({counted(len(store.damage), 'fault')} in all; see records.verify()). "
-            "Only sound records are shown, and wb.convert(records, out, skip_bad=True) saves them.",
+            "Only valid records are shown, and wb.convert(records, out, skip_bad=True) saves them.",
             WorkbenchWarning,
             stacklevel=3,
         )
@@ -102,7 +102,7 @@ def _with_warning(store: Store) -> Records:
 
 
 def _during_swap(path: files.PathLike) -> Path:
-    """The older data set, if a conversion was killed between moving it aside and replacing it."""
+    """The older dataset, if a conversion was killed between moving it aside and replacing it."""
     folder = files.local_path(path)
     if folder.name.endswith(".workbench-partial"):
         raise WorkbenchError(f"{folder} is an unfinished conversion. Run the conversion again.")
@@ -168,7 +168,7 @@ def _record_files(folder: Path) -> tuple[dict[Path, str | None], list[Damage]]:
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if not files.is_litter(name))
         if manifest.NAME in names:
-            raise WorkbenchError(f"{folder} holds a data set of its own in {parent}. Open that folder by itself.")
+            raise WorkbenchError(f"{folder} holds a dataset of its own in {parent}. Open that folder by itself.")
         for path in (Path(parent, name) for name in sorted(names, key=files.natural) if not files.is_litter(name)):
             try:
                 if path.is_file() and (path.stat().st_size or _is_named_like_records(path)):

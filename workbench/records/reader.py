@@ -1,4 +1,4 @@
-"""Records: a data set, or a part of one, as a sequence of examples."""
+"""Records: a dataset, or a part of one, as a sequence of examples."""
 
 import operator
 import warnings
@@ -42,7 +42,7 @@ class Records:
     def __init__(self, store: Store, indices: range | NDArray[np.int64] | None = None, view: str = "") -> None:
         self._store = store
         self._indices = range(store.starts[-1]) if indices is None else indices
-        self._view = view  # the Python that leads here from the whole data set
+        self._view = view  # the Python that leads here from the whole dataset
 
     def __len__(self) -> int:
         return len(self._indices)
@@ -82,12 +82,12 @@ class Records:
 
     @property
     def skipped(self) -> list[Skipped]:
-        """The bad files that conversion left out, each with `.name` and `.reason`."""
+        """The corrupt files that conversion left out, each with `.name` and `.reason`."""
         return list(self._store.manifest.skipped) if self._store.manifest else []
 
     @property
     def ignored(self) -> list[Skipped]:
-        """The files that conversion did not take for labelled pictures."""
+        """The files that conversion did not take for labelled images."""
         return list(self._store.manifest.ignored) if self._store.manifest else []
 
     @property
@@ -182,7 +182,7 @@ class Records:
         remarks = [f"Guess: {guess}" for guess in store.guesses] + (store.manifest.notes if store.manifest else [])
         remarks += [f"Damage: {fault}" for fault in store.damage[:5]]
         if self.skipped:
-            remarks.append(f"Conversion skipped {counted(len(self.skipped), 'bad file')}.")
+            remarks.append(f"Conversion skipped {counted(len(self.skipped), 'corrupt file')}.")
         return remarks
 
     def _count_table(self) -> tuple[list[str], list[list[object]]]:
@@ -220,7 +220,7 @@ class Records:
             raise WorkbenchError(f"There are no records in {self.path}{self._view}. Choose others.")
         if self.layout.image_key is None:
             raise WorkbenchError(
-                f"No pictures were found in {self.path}. If it has some, open it with image_key= and shape=."
+                f"No images were found in {self.path}. If it has some, open it with image_key= and shape=."
             )
         return self
 

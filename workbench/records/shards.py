@@ -30,7 +30,7 @@ class DamagedRecord(BadPicture):
 
 
 class Shard:
-    """The sound records of one file. No file handle is kept, so threads and processes can share it."""
+    """The valid records of one file. No file handle is kept, so threads and processes can share it."""
 
     def __init__(self, path: Path, split: str | None, compression: str | None = None) -> None:
         self.path, self.split, self.compression = path.absolute(), split, compression
@@ -65,7 +65,7 @@ class Shard:
         self.count = len(self._frames)
 
     def check(self, progress: Watcher) -> tuple[NDArray[np.int64], list[Damage]]:
-        """Offset and length of each sound record, and the faults between them."""
+        """Offset and length of each valid record, and the faults between them."""
         stopped = None
         if self.compression:
             with (

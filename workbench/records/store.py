@@ -1,4 +1,4 @@
-"""One opened data set: its shards, its layout and its classes."""
+"""One opened dataset: its shards, its layout and its classes."""
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
@@ -24,7 +24,7 @@ from workbench.records.shards import PATIENCE, Shard
 
 @dataclass
 class Store:
-    """What every view of a data set shares. Indices count through all shards."""
+    """What every view of a dataset shares. Indices count through all shards."""
 
     path: Path
     shards: list[Shard]

@@ -1,4 +1,4 @@
-"""Pictures to start with: real flower photos on request, and drawn flowers otherwise."""
+"""Images to start with: real flower photos on request, and drawn flowers otherwise."""
 
 from workbench.samples.photos import download_flowers, drawn_flowers, flowers
 from workbench.samples.teaching import faulty_flowers, flowers_bin

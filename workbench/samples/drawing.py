@@ -25,7 +25,7 @@ def flower(species: str, seed: int, number: int) -> Pixels:
     random = np.random.RandomState([seed, SPECIES.index(species), number])
     height, width = _SIZES[random.randint(len(_SIZES))]
     pen = _Pen(_background(random, height, width), random)
-    look, side = random.rand(), min(height, width)  # the flowers of one picture share a look
+    look, side = random.rand(), min(height, width)  # the flowers of one image share a look
     for _ in range(random.choice((0, 0, 1, 2, 4))):  # further back, and so out of focus
         pen.plant(species, look, random.uniform(0.05, 0.95, 2) * (width, height), side * random.uniform(0.1, 0.2))
     pen.canvas = cv2.GaussianBlur(pen.canvas, (7, 7), random.uniform(0.8, 2.5))

@@ -1,1 +1,1 @@
-"""Where labelled pictures come from: class folders, tables, CIFAR-style binaries and records."""
+"""Where labelled images come from: class folders, tables, CIFAR-style binaries and records."""

@@ -160,7 +160,7 @@ class CifarBin(Source):
             return sorted(readings, key=lambda reading: not reading.channels_first)  # as in CIFAR
         tried = "; ".join(map(str, sorted(judged, key=lambda reading: judged[reading].roughness)[:5]))
         raise WorkbenchError(
-            f"{self.paths[0]} does not look like pictures in any of {len(judged)} readings, "
+            f"{self.paths[0]} does not look like images in any of {len(judged)} readings, "
             f"such as: {tried or 'none'}. "
             "Is it compressed, or has it a header? Give shape=(height, width, channels) and label_bytes=."
         )
@@ -170,7 +170,7 @@ class CifarBin(Source):
         count = reader.starts[-1]
         if count < (4 if self._stray_bytes(reading) else 1):
             return None
-        # Every reading is judged on the same stretch, or a smooth picture would favour the one that met it.
+        # Every reading is judged on the same stretch, or a smooth image would favour the one that met it.
         rows = reader.rows(range(min(count, max(2, _SAMPLE_BYTES // reading.length))))
         return rawpixels.likeness(reading, rows[:, reading.label_bytes :])
 

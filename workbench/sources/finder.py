@@ -1,4 +1,4 @@
-"""Find the picture that a table's cell names."""
+"""Find the image that a table's cell names."""
 
 import os
 import posixpath
@@ -14,7 +14,7 @@ from workbench.sources.listing import is_picture_file
 
 
 class Finder:
-    """Matches a cell to a picture by its path, the end of its path, or its name without suffix."""
+    """Matches a cell to an image by its path, the end of its path, or its name without suffix."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -37,7 +37,7 @@ class Finder:
         return [found for *quality, found in matches if tuple(quality) == best]
 
     def choose(self, cells: list[str], table_name: str) -> list[str | BadPicture]:
-        """One picture for each cell. Of namesakes, take the one in the folder that the table is about."""
+        """One image for each cell. Of namesakes, take the one in the folder that the table is about."""
         options = [self.candidates(cell) for cell in cells]
         hits = Counter(posixpath.dirname(found) for some in options for found in some)
         chosen: list[str | BadPicture] = []
@@ -51,7 +51,7 @@ class Finder:
             if len(some) == 1:
                 chosen.append(some[0])
             else:
-                reason = f"it could be {listed(some, 3)}; give root=" if some else "there is no such picture"
+                reason = f"it could be {listed(some, 3)}; give root=" if some else "there is no such image"
                 chosen.append(BadPicture(reason))
         return chosen
 

@@ -1,4 +1,4 @@
-"""Pictures in a folder for each class."""
+"""Images in a folder for each class."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from workbench.records.naming import split_names
 from workbench.sources.listing import Listing, Source, is_picture_file, list_files
 
 _OWN_SIBLING = re.compile(r"\..*\.workbench-(partial|previous|lock)")
-_NO_CLASS = "a picture outside any class folder"
+_NO_CLASS = "an image outside any class folder"
 
 
 class ImageFolder(Source):
@@ -34,7 +34,7 @@ class ImageFolder(Source):
         found, ignored, bad = find_pictures(self.path)
         if not found:
             raise WorkbenchError(
-                f"There are no pictures in {self.path} ({counted(len(ignored), 'other file')}). "
+                f"There are no images in {self.path} ({counted(len(ignored), 'other file')}). "
                 "Put them in one folder for each class, such as roses/1.jpg."
             )
         paths = [path.split("/") for path in found]
@@ -53,16 +53,16 @@ class ImageFolder(Source):
                 ignored.append(Skipped(files.printable(path), _NO_CLASS))
         if not items:
             raise WorkbenchError(
-                f"The pictures in {self.path} are not in class folders. Choose the folder above it, "
+                f"The images in {self.path} are not in class folders. Choose the folder above it, "
                 "sort them into one folder for each class, or give their labels in a table with wb.ImageList."
             )
         if loose := [name for name, reason in ignored if reason == _NO_CLASS]:
-            notes.append(f"Ignored {counted(len(loose), 'picture')} outside the class folders, such as {loose[0]}.")
+            notes.append(f"Ignored {counted(len(loose), 'image')} outside the class folders, such as {loose[0]}.")
         return list_files(str(self.path.absolute()), items, ignored, bad, notes)
 
 
 def find_pictures(root: Path) -> tuple[list[str], list[Skipped], list[Skipped]]:
-    """The pictures under a folder in a fixed order, the other files, and folders that cannot be read."""
+    """The images under a folder in a fixed order, the other files, and folders that cannot be read."""
     found: list[str] = []
     ignored: list[Skipped] = []
     bad: list[Skipped] = []
@@ -90,7 +90,7 @@ def find_pictures(root: Path) -> tuple[list[str], list[Skipped], list[Skipped]]:
             elif is_picture_file(entry.path):
                 found.append(name)
             else:
-                ignored.append(Skipped(files.printable(name), "not a picture"))
+                ignored.append(Skipped(files.printable(name), "not an image"))
 
     walk(str(root), "", (root.resolve(),), False)
     return found, ignored, bad

@@ -27,7 +27,7 @@ class Reader(Protocol):
     def name(self, position: int) -> str: ...
 
     def read(self, position: int) -> tuple[Picture, bool]:
-        """The picture, and whether its EXIF orientation has yet to be applied. May raise BadPicture."""
+        """The image, and whether its EXIF orientation has yet to be applied. May raise BadPicture."""
         ...
 
 
@@ -38,7 +38,7 @@ class Listing:
     classes: NDArray[np.int32]  # for each item, its place in class_names
     splits: NDArray[np.int8]  # for each item, its place in SPLITS, or UNSPLIT
     ignored: list[Skipped] = field(default_factory=list)
-    bad: list[Skipped] = field(default_factory=list)  # known to be bad before any picture is read
+    bad: list[Skipped] = field(default_factory=list)  # known to be bad before any image is read
     notes: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
@@ -75,7 +75,7 @@ class Listing:
 
 
 class Source(ABC):
-    """Labelled pictures that `convert` can take."""
+    """Labelled images that `convert` can take."""
 
     @abstractmethod
     def _list(self) -> Listing: ...
@@ -89,7 +89,7 @@ class Source(ABC):
 
     def _repr_html_(self) -> str:
         listing = self._list()
-        title = f"{self!r}: {counted(len(listing), 'picture')}, {counted(len(listing.class_names), 'class')}"
+        title = f"{self!r}: {counted(len(listing), 'image')}, {counted(len(listing.class_names), 'class')}"
         return (
             markup.paragraph(title, bold=True)
             + "".join(markup.notice(note, "info") for note in listing.notes)
@@ -121,7 +121,7 @@ def read_file(path: files.PathLike) -> bytes:
 
 
 def is_picture_file(path: str) -> bool:
-    """By content, unless the name promises a picture: then anything else counts as a bad one."""
+    """By content, unless the name promises an image: then anything else counts as a bad one."""
     if os.path.splitext(path)[1].lower() in pictures.SUFFIXES:
         return os.path.isfile(path) or not os.path.exists(path)  # a broken link, but no pipe
     try:

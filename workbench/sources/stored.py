@@ -36,7 +36,7 @@ class RecordReader:
 
 
 def needs_copying(records: Records) -> bool:
-    """Whether writing only a picture and a label would lose what these records are about."""
+    """Whether writing only an image and a label would lose what these records are about."""
     layout = records.layout
     if layout.image_key is None or layout.mask_key or len(records._store.picture_keys) > 1:
         return True

@@ -1,4 +1,4 @@
-"""Pictures with their labels in a table."""
+"""Images with their labels in a table."""
 
 import csv
 import io
@@ -27,7 +27,7 @@ _PROBE = 300  # rows that the delimiter and the path column are judged on
 
 
 class ImageList(Source):
-    """A CSV, TSV or "path label" text file. Pictures lie in or under `root`, by default its folder.
+    """A CSV, TSV or "path label" text file. Images lie in or under `root`, by default its folder.
 
     A column is a header's text or a number from 0. Those left as None are found by their content.
     """
@@ -80,8 +80,8 @@ class ImageList(Source):
         columns = tried[delimiter][1]
         if not columns:
             raise WorkbenchError(
-                f"No row of {self.table} has a label and the name of a picture in or under {finder.root}. "
-                "Write a path and a label on each line, or give the pictures' folder as root=."
+                f"No row of {self.table} has a label and the name of an image in or under {finder.root}. "
+                "Write a path and a label on each line, or give the images' folder as root=."
             )
         header, rows = _split_header(list(_rows(text, delimiter)), columns[0], finder)
         if (given := self._given("path_column", header)) is not None:
@@ -135,7 +135,7 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
     if delimiter == " ":
         for line, content in enumerate(text.split("\n"), 1):
             if content.strip():
-                # Paths may hold spaces, and so may labels: the picture's suffix marks the end of one.
+                # Paths may hold spaces, and so may labels: the image's suffix marks the end of one.
                 suffixes = "|".join(map(re.escape, pictures.SUFFIXES))
                 match = re.fullmatch(rf'\s*"?(.*?(?:{suffixes}))"?\s+(.*?)\s*', content, re.I)
                 path, *rest = match.groups() if match else content.split(None, 1)
@@ -155,7 +155,7 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
 
 
 def _path_columns(rows: Iterator[Row], finder: Finder) -> tuple[int, list[int]]:
-    """The columns that name the most pictures, and how many. Labels can match a few names too."""
+    """The columns that name the most images, and how many. Labels can match a few names too."""
     named = defaultdict(set)
     for _, row in islice(rows, _PROBE):
         for at, cell in enumerate(row):
@@ -166,7 +166,7 @@ def _path_columns(rows: Iterator[Row], finder: Finder) -> tuple[int, list[int]]:
 
 
 def _split_header(rows: list[Row], path_at: int, finder: Finder) -> tuple[list[str], list[Row]]:
-    """Above the first picture may lie titles, then a header, then rows whose pictures are missing."""
+    """Above the first image may lie titles, then a header, then rows whose images are missing."""
     first = next(n for n, (_, row) in enumerate(rows) if path_at < len(row) and finder.candidates(row[path_at]))
     width = max(path_at + 1, Counter(len(row) for _, row in rows[first:]).most_common(1)[0][0])
     rows = [(line, row + [""] * (width - len(row))) for line, row in rows]
@@ -191,5 +191,5 @@ def _holds_splits(title: str, cells: list[str]) -> bool:
 
 
 def _shape(cell: str) -> tuple[bool, bool]:
-    """Enough of a cell's look to tell a header from the name of a missing picture."""
+    """Enough of a cell's look to tell a header from the name of a missing image."""
     return os.path.splitext(cell)[1].lower() in pictures.SUFFIXES, bool(re.search(r"\d", cell))

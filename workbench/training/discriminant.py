@@ -1,6 +1,6 @@
 """A head start for a pretrained model: its last layer, solved for instead of learned.
 
-On frozen features a linear discriminant is as good after one look at each picture as gradient descent is after many,
+On frozen features a linear discriminant is as good after one look at each image as gradient descent is after many,
 and on a CPU each look is dear.
 """
 
@@ -44,7 +44,7 @@ def start_head(model: keras.Model, records: Records, recipe: Recipe, options: Op
 
 
 def discriminant(features: NDArray[np.float64], labels: NDArray[np.int32], classes: int) -> tuple[NDArray, NDArray]:
-    """Kernel and bias for standardized features. Adding the identity keeps it sound with few pictures."""
+    """Kernel and bias for standardized features. Adding the identity keeps it valid with few images."""
     means = np.zeros((classes, features.shape[1]))
     for label in np.unique(labels):
         means[label] = features[labels == label].mean(axis=0)

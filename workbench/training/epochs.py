@@ -111,7 +111,7 @@ def explained(options: Options, *feeds: Feed) -> Iterator[None]:
     except tf.errors.ResourceExhaustedError as error:
         raise WorkbenchError(
             f"The device ran out of memory with batch_size={options.batch_size}. Try "
-            f"batch_size={max(1, options.batch_size // 2)} or smaller pictures, "
+            f"batch_size={max(1, options.batch_size // 2)} or smaller images, "
             "and shut down other notebooks on the GPU."
         ) from error
     except tf.errors.OpError as error:

@@ -31,8 +31,8 @@ class Mistake:
 
 class ClassScore(NamedTuple):
     pictures: int
-    recall: float  # of this class's pictures, the share found
-    precision: float  # of the pictures given this class, the share that is right
+    recall: float  # of this class's images, the share found
+    precision: float  # of the images given this class, the share that is right
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -70,7 +70,7 @@ class Evaluation:
     def __repr__(self) -> str:
         return (
             f"Accuracy {self.accuracy:.3f} (balanced {self.balanced_accuracy:.3f}) on "
-            f"{counted(self.count, 'picture')}; always answering with the most common class gives {self.baseline:.3f}"
+            f"{counted(self.count, 'image')}; always answering with the most common class gives {self.baseline:.3f}"
         )
 
     def _rows(self) -> list[tuple[str, int, str, str]]:
@@ -86,7 +86,7 @@ class Evaluation:
             markup.paragraph(self, bold=True)
             + "".join(map(markup.notice, self.notes))
             + '<div style="display:flex;flex-wrap:wrap;gap:2em;align-items:flex-start">'
-            + markup.table(("Class", "Pictures", "Recall", "Precision"), self._rows())
+            + markup.table(("Class", "Images", "Recall", "Precision"), self._rows())
             + plots.confusion(self.confusion, self.class_names)._repr_html_()
             + "</div>"
             + (markup.paragraph("The worst mistakes", bold=True) + markup.tiles(tiles, 120) if tiles else "")
@@ -99,12 +99,12 @@ def evaluate(classifier: Classifier, records: Records, progress: Watcher) -> Eva
     if not (truth >= 0).any():
         raise WorkbenchError(
             f"The model knows {listed(names)}, and these records have {listed(part.class_names) or 'no labels'}. "
-            "Open them with class_names= so that the names match, or use run.predict on picture files."
+            "Open them with class_names= so that the names match, or use run.predict on image files."
         )
     notes = []
     if (truth < 0).any():
         notes.append(
-            f"Left out {counted(int((truth < 0).sum()), 'picture')} with no label, or one that the model does not know."
+            f"Left out {counted(int((truth < 0).sum()), 'image')} with no label, or one that the model does not know."
         )
     if not part.splits.keys() & {"validation", "test"} and not part._view.count(".select("):
         notes.append(

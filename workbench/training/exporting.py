@@ -16,7 +16,7 @@ layers = keras.layers
 
 
 def export(classifier: Classifier, path: Path) -> Path:
-    """The model takes RGB or grey pictures from 0 to 255, and gives `probabilities` and `class_name`."""
+    """The model takes RGB or gray images from 0 to 255, and gives `probabilities` and `class_name`."""
     if path.suffix != ".keras":
         raise WorkbenchError(f"Keras loads only files that end in .keras. Export to {path.name}.keras instead.")
     storage, steps = classifier.storage, [step for step in classifier.recipe if step.enabled]

@@ -70,7 +70,7 @@ def train(
         overwrite: Replace a run in `out`.
         devices: Such as ["GPU:0", "GPU:1"]. By default all GPUs, or else the CPU.
         mixed_precision, xla: By default on for GPUs only.
-        tensorboard: Log the curves and 20 distorted pictures into `out/tensorboard`.
+        tensorboard: Log the curves and 20 distorted images into `out/tensorboard`.
     """
     records, folder = as_records(records, progress), files.local_path(out)
     check_seed(seed)
@@ -196,7 +196,7 @@ def _resumed(
 
 
 def _storage_of(records: Records) -> Storage:
-    """How the records' pictures were made from photos, as far as is known."""
+    """How the records' images were made from photos, as far as is known."""
     if manifest := records._store.manifest:
         size = manifest.settings["size"]
         return Storage(size and tuple(size), manifest.settings["fit"], manifest.settings["encoding"])

@@ -62,7 +62,7 @@ def _conv(x: Any, filters: int, momentum: float, *, size: int = 3, strides: int 
 
 
 def _small(x: Any, momentum: float) -> Any:
-    """Five convolutions. Halving stops at 4 to 7 pixels, so tiny pictures keep something to look at."""
+    """Five convolutions. Halving stops at 4 to 7 pixels, so tiny images keep something to look at."""
     x = _conv(x, 32, momentum, strides=2 if min(x.shape[1:3]) > 40 else 1)
     for filters in (48, 96, 128, 128):
         x = layers.MaxPooling2D()(x) if min(x.shape[1:3]) >= 8 else x
@@ -71,7 +71,7 @@ def _small(x: Any, momentum: float) -> Any:
 
 
 def _resnet(x: Any, momentum: float) -> Any:
-    """ResNet-18, whose stem halves a picture only while it is larger than CIFAR's."""
+    """ResNet-18, whose stem halves an image only while it is larger than CIFAR's."""
     x = _conv(x, 64, momentum, strides=2 if min(x.shape[1:3]) > 48 else 1)
     x = layers.MaxPooling2D(3, 2, "same")(x) if min(x.shape[1:3]) > 48 else x
     for filters in (64, 64, 128, 128, 256, 256, 512, 512):
@@ -101,7 +101,7 @@ def _pretrained(images: Any, preset: str) -> Any:
         ) from error
     needed = loaded.inputs[0].shape[1:3]
     if None not in needed and tuple(needed) != tuple(images.shape[1:3]):
-        raise WorkbenchError(f"{preset} takes pictures of {needed[0]} × {needed[1]}. Give a recipe of that size.")
+        raise WorkbenchError(f"{preset} takes images of {needed[0]} × {needed[1]}. Give a recipe of that size.")
     # Rewrapped as a plain model, so that loading it needs keras-hub only if its layers do.
     stages = list(getattr(loaded, "pyramid_outputs", {}).values())[-3:] or loaded.outputs[:1]
     backbone = keras.Model(loaded.inputs[0], stages, name="backbone")
@@ -134,7 +134,7 @@ def _own(function: ModelFunction, images: Any, classes: int) -> keras.Model:
     try:
         scores = model(images)
     except ValueError as error:
-        raise WorkbenchError(f"Your model does not take the recipe's pictures ({error}). {wanted}") from error
+        raise WorkbenchError(f"Your model does not take the recipe's images ({error}). {wanted}") from error
     if tuple(getattr(scores, "shape", ()))[1:] != (classes,):
         raise WorkbenchError(f"Your model gives {getattr(scores, 'shape', scores)}. {wanted}")
     trial = np.asarray(model(np.random.default_rng(0).random((4, *shape), np.float32)), np.float32)

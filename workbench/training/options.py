@@ -21,11 +21,11 @@ HELD_OUT = 0.2
 
 
 class Defaults(NamedTuple):
-    side: int  # pixels; smaller pictures keep their size, unless the weights are pretrained
-    views: int  # distorted pictures that the whole run sees
+    side: int  # pixels; smaller images keep their size, unless the weights are pretrained
+    views: int  # distorted images that the whole run sees
     epochs: tuple[int, int]  # at least, at most
     learning_rate: float
-    batch_size: int  # for each device; less on a small data set
+    batch_size: int  # for each device; less on a small dataset
 
 
 DEFAULTS = {
@@ -82,7 +82,7 @@ def default_batch_size(model: str, count: int) -> int:
 
 
 def typical_side(records: Records) -> int:
-    """The median shorter side of some of the pictures."""
+    """The median shorter side of some of the images."""
     sides = []
     for example in records[:: max(1, len(records) // 32)]:
         with suppress(BadPicture):
@@ -99,9 +99,9 @@ def default_recipe(records: Records, model: str) -> Recipe:
     """Mild, sized from the data, and with no flips: b is not d."""
     size = default_size(records, model)
     moves: list[aug.Step]
-    if model == "pretrained":  # frozen weights do best when they see the whole picture
+    if model == "pretrained":  # frozen weights do best when they see the whole image
         moves = [aug.Resize(size), aug.Zoom(1.0, 1.15)]
-    else:  # a tiny picture has no margin to cut away
+    else:  # a tiny image has no margin to cut away
         moves = [aug.RandomResizedCrop(size, low=0.35 if typical_side(records) > 48 else 0.75)]
     return Recipe([*moves, aug.Brightness(0.1), aug.Contrast(0.8, 1.2), aug.Clip()])
 
@@ -111,7 +111,7 @@ def training_parts(records: Records, seed: int) -> tuple[Records, Records, list[
     train = _labelled(records._for_training())
     if len(np.unique(train._class_indices())) < 2:
         raise WorkbenchError(
-            f"A classifier needs pictures of at least two classes, and {records.path} has fewer to train on. "
+            f"A classifier needs images of at least two classes, and {records.path} has fewer to train on. "
             "If the labels are in another feature, open the records with label_key=."
         )
     if {"train", "validation"} <= records.splits.keys():
@@ -121,9 +121,9 @@ def training_parts(records: Records, seed: int) -> tuple[Records, Records, list[
     held = assign_splits(train._class_indices(), unsplit, digests, (1 - HELD_OUT, HELD_OUT, 0), seed) == 1
     if not held.any():
         raise WorkbenchError(
-            f"{records.path} has too few pictures to hold any out for validation. Add more to each class."
+            f"{records.path} has too few images to hold any out for validation. Add more to each class."
         )
-    note = f"There is no validation split, so {held.sum():,} of the {len(train):,} pictures are held out (seed {seed})."
+    note = f"There is no validation split, so {held.sum():,} of the {len(train):,} images are held out (seed {seed})."
     return train.select(train.indices[~held]), train.select(train.indices[held]), [note]
 
 

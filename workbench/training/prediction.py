@@ -1,4 +1,4 @@
-"""Labels for new photos, prepared as conversion and evaluation prepared the data set's."""
+"""Labels for new photos, prepared as conversion and evaluation prepared the dataset's."""
 
 import logging
 from collections.abc import Iterable
@@ -52,7 +52,7 @@ class Classifier(NamedTuple):
         return outputs(self.model, batch)
 
     def prepared(self, data: bytes) -> Image:
-        """A picture file as the model's input, by way of what a conversion would have stored."""
+        """An image file as the model's input, by way of what a conversion would have stored."""
         stored = self.storage.store(data, upright=True)
         picture = (
             stored.data if self.storage.encoding != "raw" else np.frombuffer(stored.data, np.uint8).reshape(stored[1:])
@@ -66,7 +66,7 @@ class Classifier(NamedTuple):
 
 @dataclass(frozen=True)
 class Prediction:
-    """`class_name` is None, and `problem` says why, for a bad file that was skipped."""
+    """`class_name` is None, and `problem` says why, for a corrupt file that was skipped."""
 
     path: Path
     class_name: str | None
@@ -102,7 +102,7 @@ class Predictions(list[Prediction]):
             if not one.problem
         ]
         problems = "".join(markup.notice(f"{one.path}: {one.problem}") for one in self if one.problem)
-        return markup.paragraph(counted(len(self), "picture"), bold=True) + problems + markup.tiles(tiles)
+        return markup.paragraph(counted(len(self), "image"), bold=True) + problems + markup.tiles(tiles)
 
 
 def predict(
@@ -113,7 +113,7 @@ def predict(
         file for one in given for file in ([one / name for name in find_pictures(one)[0]] if one.is_dir() else [one])
     ]
     if not found:
-        raise WorkbenchError(f"There are no pictures in {given[0]}. Choose a folder that holds some.")
+        raise WorkbenchError(f"There are no images in {given[0]}. Choose a folder that holds some.")
 
     def load(part: range) -> list[Image | BadPicture]:
         loaded: list[Image | BadPicture] = []
@@ -143,5 +143,5 @@ def predict(
             advance(len(batch))
     bad = "".join(f"\n  {one.path}: {one.problem}" for one in predictions if one.problem)
     if bad and not skip_bad:
-        raise WorkbenchError(f"Some files are not usable pictures:{bad}\nRemove them, or pass skip_bad=True.")
+        raise WorkbenchError(f"Some files are not usable images:{bad}\nRemove them, or pass skip_bad=True.")
     return predictions

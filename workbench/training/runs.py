@@ -35,7 +35,7 @@ class State:
     labels: list[Label]  # as stored in the records, for each class
     has_names: bool
     channels: int
-    storage: Storage  # how the conversion treated pictures, and so how new photos are treated
+    storage: Storage  # how the conversion treated images, and so how new photos are treated
     data_checksum: str
     validation_count: int
     device: str
@@ -152,7 +152,7 @@ class Run:
     def predict(
         self, paths: files.PathLike | Iterable[files.PathLike], *, skip_bad: bool = False, progress: Watcher = None
     ) -> prediction.Predictions:
-        """Label picture files, or all pictures under a folder."""
+        """Label image files, or all images under a folder."""
         return prediction.predict(self._classifier(), paths, skip_bad, progress)
 
     def export(self, path: files.PathLike) -> Path:

@@ -28,7 +28,7 @@ from workbench.widgets.trainer import TrainingPanel
 
 _VIEWS = {
     "A distorted batch": "batch",
-    "One picture, many draws": "draws",
+    "One image, many draws": "draws",
     "Step by step": "steps",
     "The extremes of each setting": "extremes",
     "Training beside evaluation": "evaluation",
@@ -62,7 +62,7 @@ class AugmentPanel(Panel):
         self._view = field(w.Dropdown, "View", 250, options=list(_VIEWS.items()))
         self._seed = field(w.BoundedIntText, "Seed", 110, max=2**32 - 1)
         self._epoch = field(w.BoundedIntText, "Epoch", 115, max=2**31)
-        self._position = field(w.BoundedIntText, "Picture", 125)
+        self._position = field(w.BoundedIntText, "Image", 125)
         self._marks = controls.tick("Mark values out of range")
         self._grid = tiles.TileGrid(4)
         self._legend, self._findings, self._histogram, self._saved = (w.HTML() for _ in range(4))
@@ -170,7 +170,7 @@ class AugmentPanel(Panel):
 
     def _save_grid(self) -> None:
         if self.shown is None:
-            raise WorkbenchError("There is no grid yet. Wait for the pictures, then save again.")
+            raise WorkbenchError("There is no grid yet. Wait for the images, then save again.")
         self.shown.save(self._grid_path.value)
         self._saved.value = markup.notice(f"Saved the grid to {self._grid_path.value}.", "success")
 

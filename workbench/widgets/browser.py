@@ -65,7 +65,7 @@ class BrowserPanel(Panel):
         self._forward = self._button("Next", partial(self._turn, 1))
         self._audit = self._button("Audit", self._run_audit, button_style="primary")
         self._verify = self._button("Verify", self._run_verify)
-        self._out, self._apply = controls.text("New data set", 340), self._button("Apply decisions", self._write)
+        self._out, self._apply = controls.text("New dataset", 340), self._button("Apply decisions", self._write)
         self._grid = tiles.TileGrid(4, lambda position: self._act(partial(self._select, self._page[position])))
         self._review, self._meter = Review(self, self._show_tiles), controls.Meter()
         self._paging, self._selecting = self._lane(), self._lane()
@@ -290,7 +290,7 @@ def _charts(records: Records) -> str:
             f"{low:.0f} to {high:.0f} pixels": int(count)
             for low, high, count in zip(edges, edges[1:], counts, strict=False)
         }
-    charts = {"Records by class": records.class_counts, f"Shorter side, of {counted(sides.total(), 'picture')}": sizes}
+    charts = {"Records by class": records.class_counts, f"Shorter side, of {counted(sides.total(), 'image')}": sizes}
     columns = "".join(
         f"<div>{markup.paragraph(title, bold=True)}{markup.bars(counts)}</div>"
         for title, counts in charts.items()

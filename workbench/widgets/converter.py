@@ -26,15 +26,15 @@ from workbench.widgets.controls import field, row
 from workbench.widgets.panel import Panel, call, changed_from
 from workbench.widgets.sourcing import SourceOptions
 
-_SAMPLED = 24  # pictures that the expected size is worked out from
+_SAMPLED = 24  # images that the expected size is worked out from
 
 
 class ConverterPanel(Panel):
     """`source` is a source or its path, and `out` the folder to write. The result is `.records`."""
 
     _WORDING: ClassVar[Mapping[str, str]] = {
-        "pass overwrite=True": "tick “Replace an older data set”",
-        "with skip_bad=True": "by ticking “Skip bad files”",
+        "pass overwrite=True": "tick “Replace an older dataset”",
+        "with skip_bad=True": "by ticking “Skip corrupt files”",
         "shape=(height, width, channels) and label_bytes=": "the size and the label bytes above",
     }
 
@@ -64,7 +64,7 @@ class ConverterPanel(Panel):
         self._layout = field(w.Dropdown, "Layout", 160, options=LAYOUTS)
         self._shards, self._seed = controls.text("Shards", 140, placeholder="by size"), controls.text("Seed", 120, 0)
         self._out = controls.text("Write to", 400, out or controls.free_name("records"))
-        self._skip_bad, self._overwrite = controls.tick("Skip bad files"), controls.tick("Replace an older data set")
+        self._skip_bad, self._overwrite = controls.tick("Skip corrupt files"), controls.tick("Replace an older dataset")
         self._start = self._button("Convert", self._convert, button_style="primary", disabled=True)
         self._cancel = self._button("Cancel", self.stop, disabled=True)
         self._meter, self._check_meter = controls.Meter(), controls.Meter()
@@ -144,7 +144,7 @@ class ConverterPanel(Panel):
         def show(found: tuple[Source | Records, Task, list[tiles.Tile]]) -> None:
             self._source, self._task, shown = found
             listing = self._task.listing
-            title = f"{counted(len(listing), 'picture')} in {counted(len(listing.class_names), 'class')}"
+            title = f"{counted(len(listing), 'image')} in {counted(len(listing.class_names), 'class')}"
             self._summary.value = markup.paragraph(title, bold=True) + "".join(
                 markup.notice(note, "info") for note in listing.notes
             )
@@ -163,7 +163,7 @@ class ConverterPanel(Panel):
 
     def _show_problems(self, found: Survey) -> None:
         if self._source is not None:
-            all_sound = "" if found.bad else markup.notice("Every picture decodes.", "success")
+            all_sound = "" if found.bad else markup.notice("Every image decodes.", "success")
             self._problems.value = all_sound + found._problems_html()
 
     def _adjust(self, raw_wins: bool = False) -> None:

@@ -15,7 +15,7 @@ _DETECT = ("detect", None)
 class ReadingOptions(w.VBox):
     def __init__(self) -> None:
         self._choices = {
-            "image_key": field(w.Dropdown, "Picture feature", 340, options=[_DETECT]),
+            "image_key": field(w.Dropdown, "Image feature", 340, options=[_DETECT]),
             "label_key": field(w.Dropdown, "Label feature", 340, options=[_DETECT]),
             "dtype": field(w.Dropdown, "Values", 150, options=[_DETECT, *((name, name) for name in DTYPES)]),
             "channels_first": field(

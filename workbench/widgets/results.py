@@ -27,7 +27,7 @@ class Results(w.VBox):
             controls.text("Model file", 300, "model.keras"),
             panel._button("Export", self._export),
         )
-        self.photos = controls.PathPicker("New photos", "a folder of pictures to label", lambda path: False)
+        self.photos = controls.PathPicker("New photos", "a folder of images to label", lambda path: False)
         self.csv_path, self.label = (
             controls.text("Labels file", 300, "labels.csv"),
             panel._button("Label the photos", self._label),

@@ -48,7 +48,7 @@ class Review(w.VBox):
     def select(self, example: Example | None, details: str) -> None:
         self.example = example
         self._details.value = details or markup.paragraph(
-            "Select a picture, or go to a record, to see all of it.", muted=True
+            "Select an image, or go to a record, to see all of it.", muted=True
         )
         self._refresh()
 

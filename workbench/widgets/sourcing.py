@@ -26,7 +26,7 @@ class SourceOptions(w.VBox):
         self.label_bytes = field(w.Dropdown, "Label bytes", 160, options=[guess, ("0", 0), ("1", 1), ("2", 2)])
         self.label_index = field(w.Dropdown, "Label", 170, options=[("last (fine)", -1), ("first (coarse)", 0)])
         self.order = field(w.Dropdown, "Colours in", 160, options=[guess, ("planes", True), ("rows", False)])
-        self.root = controls.text("Pictures are under", 400, placeholder="the table's folder")
+        self.root = controls.text("Images are under", 400, placeholder="the table's folder")
         self.columns = {
             f"{kind}_column": controls.text(f"{kind.capitalize()} column", 220, placeholder="find it")
             for kind in ("path", "label", "split")

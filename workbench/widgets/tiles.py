@@ -1,4 +1,4 @@
-"""The one grid of pictures. Its widgets are built once and given new values, so it never flickers."""
+"""The one grid of images. Its widgets are built once and given new values, so it never flickers."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class Tile(NamedTuple):
 
 
 def encoded(tiles: Iterable[tuple[Pixels, str]], side: int = 256) -> list[Tile]:
-    """PNG, because JPEG would add artefacts to pictures that are there to be judged."""
+    """PNG, because JPEG would add artefacts to images that are there to be judged."""
 
     def encode(tile: tuple[Pixels, str]) -> Tile:
         pixels = pictures.thumbnail(tile[0], side)
@@ -47,6 +47,6 @@ class TileGrid(w.GridBox):
     def _cell(self, position: int) -> w.VBox:
         parts = [w.Image(format="png"), w.HTML()]
         if on_click := self._on_click:
-            parts.append(w.Button(description=f"Select picture {position + 1}"))  # lies over the tile, unseen
+            parts.append(w.Button(description=f"Select image {position + 1}"))  # lies over the tile, unseen
             parts[-1].on_click(lambda _: on_click(position))
         return w.VBox(parts)

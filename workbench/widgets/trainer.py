@@ -187,7 +187,7 @@ class TrainingPanel(Panel):
             f"training accuracy {detail['accuracy']:.3f}"
         )
         self._pace.value = markup.paragraph(
-            f"{detail['pictures_per_second']:,.0f} pictures a second on {detail['device']}. "
+            f"{detail['pictures_per_second']:,.0f} images a second on {detail['device']}. "
             f"The bottleneck is {limit}: {share:.0%} of the time goes on waiting for batches."
         )
         history = {name: list(values) for name, values in detail["history"].items()}
