@@ -1,4 +1,5 @@
 # make lab    install, and open JupyterLab on the first lesson (GPU=0 declines the CUDA libraries)
+# make quick  install, and run the tests that need no TensorFlow, in under a minute
 # make test   install, and run the tests and the lessons
 
 PYTHON ?= python3
@@ -14,10 +15,13 @@ EXTRAS_dev := dev
 EXTRAS_bench := bench
 CUDA := $(if $(filter 1,$(GPU)),.venv/has-gpu)
 
-.PHONY: lab test installed lint bench constraints screenshot
+.PHONY: lab quick test installed lint bench constraints screenshot
 
 lab: .venv/has-lab $(CUDA)
 	$(BIN)/workbench lab notebooks $(FLAGS)
+
+quick: .venv/has-test
+	$(BIN)/python -m pytest --quick
 
 test: .venv/has-test $(CUDA)
 	$(BIN)/python -m pytest
@@ -53,6 +57,11 @@ constraints: .venv/has-dev
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or newer is needed. Try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
+
+# With these, the tests also train under PyTorch and JAX. Their builds differ by platform, so they are no extra.
+.venv/has-backends: constraints.txt | $(BIN)/python
+	$(BIN)/python $(PIP) torch==2.13.0 jax==0.10.2
+	@touch $@
 
 .venv/has-%: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing [$(EXTRAS_$*)] into .venv. The first time takes a few minutes."

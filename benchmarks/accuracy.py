@@ -9,7 +9,6 @@ import tempfile
 import time
 
 import workbench as wb
-from workbench.sources.recognition import source_at
 
 
 def main() -> None:
@@ -18,7 +17,7 @@ def main() -> None:
     parser.add_argument("model", nargs="?", default="small")
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
-    source, scores = source_at(arguments.data, False), []
+    source, scores = wb.open_dataset(arguments.data, progress=False), []
     for seed in range(arguments.seeds):
         with tempfile.TemporaryDirectory() as folder:
             records = (

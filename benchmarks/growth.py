@@ -12,7 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from workbench import pictures, samples
+from workbench import samples
+from workbench.image import codec, warp
+from workbench.image.pixels import with_channels
 
 _MEASURED = """
 import re, time, workbench as wb
@@ -32,7 +34,7 @@ def measure(name: str, job: str, work: Path, setup: str = _OPEN) -> None:
     print(f"| {name} | {float(seconds):.3f} | {int(kilobytes) / 1000:.0f} |", flush=True)
 
 
-def many_pictures(work: Path, photos: list[np.ndarray]) -> None:
+def many_images(work: Path, photos: list[np.ndarray]) -> None:
     """Random 48-pixel crops of the flowers."""
     random, made = np.random.default_rng(0), 0
     for count in (10_000, 100_000):
@@ -41,7 +43,7 @@ def many_pictures(work: Path, photos: list[np.ndarray]) -> None:
             top, left = (random.integers(side - 47) for side in photo.shape[:2])
             path = work / "images" / str(number % 10) / f"{number}.jpg"
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(pictures.encode(photo[top : top + 48, left : left + 48], "jpeg", 80))
+            path.write_bytes(codec.encode(photo[top : top + 48, left : left + 48], "jpeg", 80))
         made = count
         measure(f"convert {count:,}", "wb.convert('images', 'records', overwrite=True)", work, "wb.convert")
         measure(f"open {count:,}", _OPEN, work, "wb.open_records")
@@ -77,7 +79,7 @@ def large_photos(work: Path, photos: list[np.ndarray]) -> None:
     for number, photo in enumerate(photos[:40]):
         path = work / "images" / str(number % 2) / f"{number}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(pictures.encode(pictures.resize(photo // 10 * 9, 3000, 4000) + grain, "jpeg", 85))
+        path.write_bytes(codec.encode(warp.resize(photo // 10 * 9, (3000, 4000)) + grain, "jpeg", 85))
     measure("convert 40 photos of 12 MP", "wb.convert('images', 'records')", work, "wb.convert")
     measure("browse a page of them", "wb.BrowserPanel(records).wait()", work, f"{_OPEN}; wb.BrowserPanel")
     measure("preview 16 of them", "wb.preview(records, wb.Recipe.light())", work, f"{_OPEN}; wb.preview")
@@ -85,11 +87,10 @@ def large_photos(work: Path, photos: list[np.ndarray]) -> None:
 
 def main() -> None:
     photos = [
-        pictures.with_channels(pictures.decode(path.read_bytes()), 3)
-        for path in sorted(samples.flowers().path.glob("*/*.jpg"))
+        with_channels(codec.decode(path.read_bytes()), 3) for path in sorted(samples.flowers().path.glob("*/*.jpg"))
     ]
     print("| Job | Seconds | Peak memory, MB |\n|---|---|---|")
-    for group in (many_pictures, binaries, large_photos):
+    for group in (many_images, binaries, large_photos):
         with tempfile.TemporaryDirectory() as work:
             group(Path(work), photos)
 

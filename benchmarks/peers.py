@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from workbench._util.limits import cores
 from workbench.backend import keras, tf
-from workbench.parallel import cores
 
 BATCH, SIDE = 32, 227
 

@@ -15,10 +15,12 @@ import numpy as np
 import workbench as wb
 from benchmarks import peers
 from workbench import augment as aug
-from workbench import pictures, samples
+from workbench import samples
+from workbench._util.limits import cores
+from workbench._util.threads import chunks, ordered_map
 from workbench.backend import tf
-from workbench.loading import Loader
-from workbench.parallel import chunks, cores, ordered_map
+from workbench.image import codec
+from workbench.pipeline.loader import Batches
 
 Job = Callable[[], object]
 
@@ -100,7 +102,7 @@ def batching(bench: Bench, folder: Path, work: Path) -> None:
         assert all(shape[1:] == (227, 227, 3) and dtype == np.float32 for shape, dtype in batches)
 
     def decode_all() -> None:
-        with ordered_map(lambda part: [pictures.decode(jpegs[n]).shape for n in part], chunks(count, 32)) as parts:
+        with ordered_map(lambda part: [codec.decode(jpegs[n]).shape for n in part], chunks(count, 32)) as parts:
             list(parts)
 
     classic, by_hand = wb.Recipe.classic(), peers.classic_tf_data(shards)
@@ -144,11 +146,11 @@ def batching(bench: Bench, folder: Path, work: Path) -> None:
 def lock_time(records: wb.Records, recipe: wb.Recipe) -> float:
     """At least: the time for images of 2 × 2 pixels, which is all Python and no arithmetic."""
     tiny = wb.Recipe([aug.RandomCrop(2), *recipe[1:]])
-    loader, indices = Loader(records), records.indices.tolist()
-    loader.batch(tiny, indices, 0, 0, (2, 2, 3))
+    batches = Batches(records, tiny, batch_size=len(records), seed=None)
+    batches.load(0, 0)
     began = time.thread_time()
-    loader.batch(tiny, indices, 0, 1, (2, 2, 3))
-    return 1e6 * (time.thread_time() - began) / len(indices)
+    batches.load(1, 0)
+    return 1e6 * (time.thread_time() - began) / len(records)
 
 
 def main() -> None:

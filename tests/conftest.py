@@ -1,22 +1,32 @@
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import workbench as wb
-from tests.helpers import REAL_DATA
+from tests.helpers import REAL_DATA, start_frameworks
 from workbench import samples
-from workbench.backend import tf
-
-# Two logical devices let the tests run MirroredStrategy. This must come before TensorFlow's first use.
-tf.config.set_logical_device_configuration(
-    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
-)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="the tests that are not slow, with no framework importable")
+
+
+def pytest_configure(config):
+    if config.getoption("--quick"):
+        config.option.markexpr = "not framework and not slow"
+        sys.modules.update(dict.fromkeys(("tensorflow", "keras", "torch", "jax")))
+
+
+def pytest_collection_finish(session):
+    if any(item.get_closest_marker("framework") for item in session.items):
+        start_frameworks()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,18 +1,49 @@
 """Images and record files made without the workbench, and TensorFlow as the independent reader."""
 
+import gzip
 import io
 import os
+import struct
 import subprocess
 import sys
+import zlib
+from functools import cache
 from pathlib import Path
 
+import google_crc32c
 import numpy as np
 from PIL import Image
 
-from workbench.backend import tf
+from workbench import backend
 
 ROOT = Path(__file__).parent.parent
 REAL_DATA = Path(os.environ.get("WORKBENCH_TEST_DATA", ROOT.parent / "shared" / "data")).absolute()
+
+
+@cache
+def start_frameworks():
+    if backend.keras.backend.backend() == "tensorflow":
+        # Two logical devices let the tests run MirroredStrategy. This must come before TensorFlow's first use.
+        config = backend.tf.config
+        config.set_logical_device_configuration(
+            config.list_physical_devices("CPU")[0], [config.LogicalDeviceConfiguration()] * 2
+        )
+
+
+class _OnFirstUse:
+    """So that the quick tests can be collected, and run, with no framework."""
+
+    def __init__(self, name):
+        self._name = name
+
+    def __getattr__(self, attribute):
+        if attribute.startswith("_") or attribute == "pytestmark":
+            raise AttributeError(attribute)
+        start_frameworks()
+        return getattr(getattr(backend, self._name), attribute)
+
+
+tf, keras = _OnFirstUse("tf"), _OnFirstUse("keras")
 
 
 def photo(seed=0, height=24, width=32, channels=3):
@@ -58,14 +89,39 @@ def tf_feature(value):
     return tf.train.Feature(int64_list={"value": values})
 
 
-def tf_write(path, rows, compression=""):
+def _varint(number):
+    number %= 1 << 64
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+
+
+def _field(number, content):
+    return _varint(number << 3 | 2) + _varint(len(content)) + content
+
+
+def _feature(value):
+    values = list(value) if isinstance(value, list | tuple | np.ndarray) else [value]
+    if isinstance(values[0], bytes | str):
+        return _field(1, b"".join(_field(1, v.encode() if isinstance(v, str) else v) for v in values))
+    if isinstance(values[0], float | np.floating):
+        return _field(2, _field(1, np.array(values, "<f4").tobytes()))
+    return _field(3, _field(1, b"".join(_varint(int(v)) for v in values)))
+
+
+def _checked(data):
+    crc = google_crc32c.value(data)
+    return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
+
+
+def write_records(path, rows, compression=""):
+    """Straight from the formats' specifications. A test holds it to TensorFlow's own bytes."""
+    frames = []
+    for row in rows:
+        if not isinstance(row, bytes):
+            entries = (_field(1, _field(1, key.encode()) + _field(2, _feature(row[key]))) for key in sorted(row))
+            row = _field(1, b"".join(entries))
+        frames.append(_checked(struct.pack("<Q", len(row))) + _checked(row))
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with tf.io.TFRecordWriter(str(path), compression) as writer:
-        for row in rows:
-            if not isinstance(row, bytes):
-                features = {key: tf_feature(value) for key, value in row.items()}
-                row = tf.train.Example(features={"feature": features}).SerializeToString(deterministic=True)
-            writer.write(row)
+    Path(path).write_bytes({"": bytes, "GZIP": gzip.compress, "ZLIB": zlib.compress}[compression](b"".join(frames)))
     return Path(path)
 
 
@@ -87,6 +143,16 @@ def shards(folder):
 
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+WITHOUT_TENSORFLOW = """
+import sys
+from importlib.machinery import PathFinder
+class Blind(PathFinder):
+    def find_spec(name, *where):
+        return None if name.startswith("tensorflow") else PathFinder.find_spec(name, *where)
+sys.meta_path[sys.meta_path.index(PathFinder)] = Blind
+"""
 
 
 def python(code, check=True, **options):

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.helpers import distance, encoded, photo, tf_write
+from tests.helpers import distance, encoded, photo, tf, write_records
 from workbench import augment as aug
-from workbench.backend import tf
-from workbench.loading import Loader
+from workbench.augment.chain import Chain, Key
+from workbench.pipeline.loader import Batches, Loader
 
 RECIPE = wb.Recipe.strong(24)
 
@@ -18,6 +18,7 @@ def one_pass(dataset):
     }
 
 
+@pytest.mark.framework
 def test_a_preview_tile_is_the_tensor_that_training_gets(records):
     dataset = wb.train_batches(records, RECIPE, batch_size=7, seed=5, with_filenames=True)
     for epoch in range(3):  # the first fills the cache, and the others use it
@@ -26,6 +27,7 @@ def test_a_preview_tile_is_the_tensor_that_training_gets(records):
         np.testing.assert_array_equal(shown.images, [batches[name] for name in shown.filenames])
 
 
+@pytest.mark.framework
 def test_each_pass_has_every_example_once_with_new_order_and_draws(records):
     dataset = wb.train_batches(records, RECIPE, batch_size=16, with_filenames=True)
     first, second = one_pass(dataset), one_pass(dataset)
@@ -39,31 +41,37 @@ def test_each_pass_has_every_example_once_with_new_order_and_draws(records):
     np.testing.assert_array_equal(repeated, [list(first.values()), list(second.values())])
 
 
+@pytest.mark.framework
 def test_draws_do_not_depend_on_the_other_records_or_the_cache(records):
     whole = one_pass(wb.train_batches(records, RECIPE, with_filenames=True))
-    roses = one_pass(wb.train_batches(records.filter("roses"), RECIPE, with_filenames=True))
+    with pytest.warns(wb.WorkbenchWarning, match="Left out 2 of the 12 selected examples, to use only the train"):
+        roses = one_pass(wb.train_batches(records.filter("roses"), RECIPE, with_filenames=True))
     assert len(roses) == 10 and all((whole[name] == roses[name]).all() for name in roses)
     for room in (0, 50_000):
         loader = Loader(records, cache_bytes=room)
         for example in [*records.splits["train"]] * 2:
-            np.testing.assert_array_equal(loader.run(RECIPE, example.index, 0, 0)[0], whole[example.filename])
-        assert sum(pixels.nbytes for _, levels in loader._cache.values() for pixels in levels.values()) <= room
+            np.testing.assert_array_equal(
+                loader.run(Chain(RECIPE), Key(example=example.index)).image, whole[example.filename]
+            )
+        assert sum(pixels.nbytes for pixels in loader.cache.pixels.values()) <= room
 
 
+@pytest.mark.framework
 def test_memory_is_used_again_only_once_every_view_and_tensor_has_let_go(records):
-    loader, shape = Loader(records), (24, 24, 3)
-    row = loader.batch(RECIPE, [0, 1], 0, 0, shape)[0]
+    batches = Batches(records[:5], RECIPE, batch_size=2, seed=None)
+    row = batches.load(0, 0).images[0]
     address, before = row.ctypes.data, row.copy()
-    other = loader.batch(RECIPE, [2, 3], 0, 0, shape)
+    other = batches.load(0, 1).images
     np.testing.assert_array_equal(row, before)
     del row
-    assert loader.batch(RECIPE, [4], 0, 0, shape).ctypes.data == address != other.ctypes.data
+    assert batches.load(0, 2).images.ctypes.data == address != other.ctypes.data
 
     dataset = wb.train_batches(records, RECIPE, batch_size=2)
     held = [(images, np.array(images)) for images, _ in dataset]
     assert len(list(dataset)) == 25 and all(np.array_equal(images, copy) for images, copy in held)
 
 
+@pytest.mark.framework
 def test_evaluation_takes_the_validation_split_in_order(records):
     dataset = wb.eval_batches(records, wb.Recipe.classic(20), with_filenames=True)
     assert dataset.element_spec[:2] == (tf.TensorSpec((None, 20, 20, 3)), tf.TensorSpec((None,), tf.int32))
@@ -74,10 +82,11 @@ def test_evaluation_takes_the_validation_split_in_order(records):
         assert distance(image, expected).max() < 1e-3
 
 
-def test_grey_data_sets_give_one_channel_and_mixed_ones_three():
+@pytest.mark.framework
+def test_gray_datasets_give_one_channel_and_mixed_ones_three():
     grey, colour = ({"image": encoded(photo(0, 9, 9, channels)), "label": 0} for channels in (1, 3))
     for name, rows, channels in (("gray", [grey], 1), ("mixed", [grey, colour], 3)):
-        images, _ = next(iter(wb.train_batches(tf_write(name, rows), wb.Recipe.strong(8))))
+        images, _ = next(iter(wb.train_batches(write_records(name, rows), wb.Recipe.strong(8))))
         assert images.shape == (len(rows), 8, 8, channels)
 
 

@@ -5,18 +5,19 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.helpers import class_tree, distance, encoded, make_tree, photo, tf_decode, tf_read, tf_write
+from tests.helpers import class_tree, distance, encoded, make_tree, photo, tf, tf_decode, tf_read, write_records
 from workbench import classic
-from workbench.backend import tf
 from workbench.cli import main
 
 
+@pytest.mark.framework
 def test_create_tfrecord_gives_tensorflows_bytes():
     make_tree(".", {"a.jpg": encoded(photo())})
-    (expected,) = tf.data.TFRecordDataset(str(tf_write("t", [{"image": encoded(photo()), "label": 3}])))
+    (expected,) = tf.data.TFRecordDataset(str(write_records("t", [{"image": encoded(photo()), "label": 3}])))
     assert classic.create_tfrecord("a.jpg", 3) == expected.numpy()
 
 
+@pytest.mark.framework
 def test_folders_keep_the_five_numbers():
     class_tree("in", tulips=10, roses=10, zinnia=5, aster=5)
     make_tree("in", {"roses/0.jpg": encoded(photo(99), "PNG")})
@@ -45,6 +46,7 @@ def test_folders_keep_the_five_numbers():
     assert {row["label"] for row in train + evaluation if row["image"] == Path("in/aster/0.jpg").read_bytes()} == {5}
 
 
+@pytest.mark.framework
 def test_raw_pixels_are_opencvs():
     make_tree("in", {"10/a.jpg": encoded(photo(0, 700, 500)), "2/b.png": encoded(photo(1, 30, 50, 1), "PNG")})
     assert main(["classic", "raw", "--data_dir", "in", "--tfrecord_writer", "raw.tfrecords"]) == 0
@@ -62,7 +64,9 @@ def test_raw_pixels_are_opencvs():
 
 def test_the_scripts_raw_files_are_read():
     pictures = [np.random.default_rng(n).integers(0, 256, (6, 9, 3), np.uint8) for n in range(3)]
-    tf_write("raw", [{"image": p.tobytes(), "label": 10 - n, "height": 6, "width": 9} for n, p in enumerate(pictures)])
+    write_records(
+        "raw", [{"image": p.tobytes(), "label": 10 - n, "height": 6, "width": 9} for n, p in enumerate(pictures)]
+    )
     images, labels = classic.read_tfrecord("raw", nums=2)
     np.testing.assert_array_equal(images, pictures[:2])
     assert labels == [10, 9] and len(classic.read_tfrecord("raw")[0]) == 3
@@ -89,7 +93,7 @@ def test_binaries_keep_their_bytes_and_order(name, flags, side):
     assert main(["classic", "bin", *flags]) == 0
     written = {path.name: path.read_bytes() for path in Path("d", name).iterdir()}
     expected = {"train": rows[:3], "valdation": rows[3:], "eval": rows[:1]}
-    assert written == {f"{split}.tfrecords": tf_write("t", part).read_bytes() for split, part in expected.items()}
+    assert written == {f"{split}.tfrecords": write_records("t", part).read_bytes() for split, part in expected.items()}
 
 
 def test_an_older_file_stays_until_the_new_one_is_whole():
@@ -102,6 +106,7 @@ def test_an_older_file_stays_until_the_new_one_is_whole():
     assert sorted(path.name for path in Path().iterdir()) == ["cut.bin", "in", "old.tfrecords"]
 
 
+@pytest.mark.framework
 def test_batches_from_the_scripts_files():
     jpegs = [encoded(photo(n, 40, 20 + n, 1 if n else 3)) for n in range(5)]
     rows = [
@@ -110,7 +115,7 @@ def test_batches_from_the_scripts_files():
     ]
     rows[4] = {"image/encoded": jpegs[4], "other/label": 3}
     for name in ("train-00000-of-00001", "validation-00000-of-00001"):
-        tf_write(f"d[1]/{name}", rows)
+        write_records(f"d[1]/{name}", rows)
 
     first, second = classic.inputs("d[1]", batch_size=3, image_size=32).as_numpy_iterator()
     assert [*first[1], *second[1]] == [1, 8, 15, 22, -1] and first[1].dtype == np.int32

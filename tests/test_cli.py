@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import workbench as wb
-from tests.helpers import class_tree, contents, encoded, make_tree, photo, tf_write
+from tests.helpers import class_tree, contents, encoded, make_tree, photo, write_records
 from workbench.cli import main
 
 
@@ -41,7 +41,7 @@ def test_convert_knows_tables_binaries_and_records(records, capsys):
         ("convert in out --size 0", "size is 0"),
         ("convert in out --shape 3x3", "--shape does not apply"),
         ("convert in out", "leave them out with --skip-bad."),
-        ("inspect in", "no TFRecord files"),
+        ("inspect in --verify", "holds no records"),
         ("evaluate in in", "not a training run"),
         ("classic raw --data_dir gs://x --tfrecord_writer o", "local paths only"),
     ],
@@ -56,7 +56,7 @@ def test_a_mistake_is_one_message_and_a_failing_exit(arguments, message):
 
 
 def test_inspect(capsys):
-    path = tf_write(
+    path = write_records(
         "train.rec", [{"image": encoded(photo(n % 3)), "label": n % 2, "note": "\x1b[2J"} for n in range(4)]
     )
     assert main(["inspect", "train.rec", "--verify", "--grid", "grid.png"]) == 0
@@ -73,6 +73,7 @@ def test_inspect(capsys):
     assert [finding["records"] for finding in report["findings"] if finding["kind"] == "label-conflict"] == [[0, 3]]
 
 
+@pytest.mark.framework
 def test_train_evaluate_and_predict(flowers, records, capsys):
     assert main(f"train {records.path} run --recipe resize-only:16 --epochs 1 --export m.keras".split()) == 0
     run = wb.open_run("run")

@@ -35,11 +35,13 @@ def test_every_dependency_is_pinned_within_its_range():
         assert pins and all(pin in needed.specifier for pin in pins), needed
 
 
+@pytest.mark.framework
 def test_no_module_takes_the_place_of_a_public_name():
     assert not {path.stem for path in (ROOT / "workbench").iterdir()} & set(wb.__all__)
     assert all(callable(getattr(wb, name)) for name in wb.__all__)
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_examples_run_and_its_links_lead_somewhere(page, flowers, records):
     text = page.read_text()

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import workbench as wb
-from tests.helpers import ROOT
+from tests.helpers import ROOT, keras
 from workbench import augment as aug
 
 
@@ -16,7 +16,7 @@ def version_1(in_own_folder):
     shutil.copytree(ROOT / "tests/fixtures/version-1", ".", dirs_exist_ok=True)
 
 
-def test_the_data_set():
+def test_the_dataset():
     records = wb.open_records("records")
     assert records.verify() == []
     assert records.splits["train"].class_counts == dict.fromkeys(
@@ -39,11 +39,10 @@ def test_the_decisions():
 
 
 def linear(shape, classes):
-    from workbench.backend import keras
-
     return keras.Sequential([keras.Input(shape), keras.layers.Flatten(), keras.layers.Dense(classes)])
 
 
+@pytest.mark.framework
 def test_the_run_evaluates_and_resumes():
     run = wb.open_run("run")
     assert run.evaluate("records").accuracy == pytest.approx(run.accuracy)

@@ -7,6 +7,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -14,22 +15,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench import files
+from workbench._util import files
+from workbench._util.limits import cores
+from workbench._util.progress import Watcher, say, stage
 from workbench.augment.recipe import Recipe
-from workbench.conversion import planning, spooling
-from workbench.conversion.settings import Settings, bad_items, refuse
-from workbench.conversion.spooling import Task
-from workbench.conversion.storage import Storage
-from workbench.errors import BadPicture, WorkbenchError, check_choice, check_number, listed
-from workbench.parallel import cores
-from workbench.pictures import Pixels
-from workbench.progress import Watcher, say, stage
-from workbench.records import examples, layouts
-from workbench.records.opening import open_known, open_records
-from workbench.samples.drawing import SPECIES
-from workbench.sources.binaries import CifarBin
-from workbench.sources.folders import ImageFolder
-from workbench.sources.listing import Listing, read_file
+from workbench.conversion import plan, writer
+from workbench.conversion.settings import Settings
+from workbench.conversion.task import Prepared, Task
+from workbench.data.class_map import ClassMap
+from workbench.data.combined import Combined
+from workbench.data.dataset import source_of
+from workbench.data.parts import check_images, check_one_label_each
+from workbench.data.schema import IMAGENET
+from workbench.data.splits import assign_splits
+from workbench.errors import CorruptImage, WorkbenchError, check_choice, check_number, listed
+from workbench.image.pixels import Pixels
+from workbench.image.preparation import Preparation
+from workbench.pipeline.loader import Batches
+from workbench.pipeline.tf_data import as_tf_data, filenames_of
+from workbench.samples.drawn import SPECIES
+from workbench.sources.binary import CifarBin
+from workbench.sources.folder import ImageFolder
+from workbench.sources.image_files import read_photo
+from workbench.tfrecord import proto
+from workbench.tfrecord.records import open_known, open_records
 
 __all__ = [
     "convert_bins",
@@ -43,7 +52,7 @@ __all__ = [
     "write_tfrecord",
 ]
 
-_JPEG = Storage(encoding="jpeg")
+_JPEG = Preparation(encoding="jpeg")
 _BIN_OUTPUTS = {"train": "train", "val": "valdation", "test": "eval"}  # its readers expect the misspelling
 
 
@@ -51,10 +60,10 @@ def create_tfrecord(file_name: files.PathLike, label: int) -> bytes:
     """One serialized Example with `image` (JPEG bytes) and `label`."""
     check_number("label", label, -(2**63), 2**63 - 1, whole=True)
     try:
-        stored = _JPEG.store(read_file(files.existing_path(file_name)), upright=True)
-    except BadPicture as error:
+        stored = _JPEG.encode(read_photo(files.existing_path(file_name)))
+    except CorruptImage as error:
         raise WorkbenchError(f"{file_name} is not a usable image: {error}. Fix it, or leave it out.") from error
-    return examples.serialize({"image": stored.data, "label": int(label)})
+    return proto.serialize({"image": stored.data, "label": int(label)})
 
 
 def convert_folders(
@@ -66,16 +75,17 @@ def convert_folders(
     progress: Watcher = None,
 ) -> tuple[int, int]:
     """Class folders to a training and an evaluation file. Returns their counts."""
-    settings, listing = Settings(train_size=train_size), _folders(input, progress)
-    listing = listing.renumbered([*SPECIES, *sorted(set(listing.class_names) - set(SPECIES))])
-    task = Task(listing, _JPEG, "simple", range(len(listing.class_names)))
+    settings, source = Settings(train_size=train_size), _folders(input, progress)
+    names = ClassMap.of([*SPECIES, *sorted(set(source.classes.names) - set(SPECIES))])
+    source.classes, source.class_indices = names, names.places_of(source.classes)[source.class_indices]
+    task = Task(source, _JPEG, "simple")
     outputs = files.local_path(train_output), files.local_path(eval_output)
     if outputs[0].resolve() == outputs[1].resolve():
         raise WorkbenchError(f"Both outputs are {train_output}. Give each a name of its own.")
 
-    def split(prepared: spooling.Prepared) -> list[NDArray[np.int64]]:
-        splits = planning.assign_splits(listing.classes, listing.splits, prepared.rows["digest"], settings.shares, 0)
-        order = planning.shuffled(len(listing), 0)
+    def split(prepared: Prepared) -> list[NDArray[np.int64]]:
+        splits = assign_splits(source.class_indices, source.splits, prepared.rows["digest"], settings.shares, 0)
+        order = plan.shuffled(len(source), 0)
         return [order[splits[order] == 0], order[splits[order] != 0]]
 
     train_count, eval_count = _write(task, outputs, split, progress)
@@ -84,17 +94,16 @@ def convert_folders(
 
 def write_tfrecord(data_dir: files.PathLike, path: files.PathLike, *, progress: Watcher = None) -> int:
     """Folders named by their labels to raw 224 × 224 RGB pixels. Returns the count."""
-    listing = _folders(data_dir, progress)
-    if named := [name for name in listing.class_names if not re.fullmatch("-?[0-9]{1,18}", name)]:
+    source = _folders(data_dir, progress)
+    if named := [name for name in source.classes.names if not re.fullmatch("-?[0-9]{1,18}", name)]:
         raise WorkbenchError(
             f"Each folder's name is its label, and {listed(named)} in {data_dir} is not a number. "
             "Rename the folders, or use wb.convert, which takes any names."
         )
+    source.classes = replace(source.classes, labels=tuple(map(int, source.classes.names)))
     # OpenCV's plain bilinear, which models trained on the script's output have learned.
-    task = Task(
-        listing, Storage((224, 224), "stretch", "raw", antialias=False), "simple", list(map(int, listing.class_names))
-    )
-    return _write(task, [files.local_path(path)], lambda _: [planning.shuffled(len(listing), 0)], progress)[0]
+    task = Task(source, Preparation((224, 224), "stretch", "raw", antialias=False), "simple")
+    return _write(task, [files.local_path(path)], lambda _: [plan.shuffled(len(source), 0)], progress)[0]
 
 
 def read_tfrecord(path: files.PathLike, nums: int | None = None) -> tuple[list[Pixels], list[int]]:
@@ -113,9 +122,9 @@ def convert_to_tfrecord(
     progress: Watcher = None,
 ) -> int:
     """CIFAR-style binaries to one file, with records and pixel bytes in their order. Returns the count."""
-    listing = CifarBin(input_files, shape=shape, label_bytes=1, channels_first=True)._list()
-    task = Task(listing, Storage(), "simple", range(len(listing.class_names)))
-    return _write(task, [files.local_path(output_file)], lambda _: [np.arange(len(listing))], progress)[0]
+    source = Combined([CifarBin(input_files, shape=shape, label_bytes=1, channels_first=True)])
+    task = Task(source, Preparation(), "simple")
+    return _write(task, [files.local_path(output_file)], lambda _: [np.arange(len(source))], progress)[0]
 
 
 def convert_bins(data_dir: files.PathLike, *, size: int = 256, progress: Watcher = None) -> dict[Path, int]:
@@ -135,7 +144,7 @@ def convert_bins(data_dir: files.PathLike, *, size: int = 256, progress: Watcher
             f"{root} has no folders such as gender_train, gender_val and gender_test. Check --data-dir."
         )
     for bins in jobs.values():  # so that a bad last file leaves all three older outputs in place
-        CifarBin(bins, shape=(size, size, 3), label_bytes=1, channels_first=True)._list()
+        source_of(CifarBin(bins, shape=(size, size, 3), label_bytes=1, channels_first=True))
     return {
         path: convert_to_tfrecord(bins, path, shape=(size, size, 3), progress=progress) for path, bins in jobs.items()
     }
@@ -165,45 +174,46 @@ def inputs(
     num_preprocess_threads: int = 4,
 ) -> Any:
     """As `distorted_inputs` if `train`; else `validation-*` in file order, resized and standardized."""
-    from workbench.batches import Feed
-
     check_number("num_preprocess_threads", num_preprocess_threads, 1, whole=True)
     paths, recipe = data_files(data_dir, "train" if train else "validation"), Recipe.classic(image_size)
-    records = open_known(paths, layouts.IMAGENET)._with_pictures()
-    stored_labels = np.array([*records._store.classes, -1], np.int32)[records._class_indices()]
-    feed = Feed(
+    records = open_known(paths, IMAGENET)
+    check_images(records)
+    check_one_label_each(records)
+    batches = Batches(
         records,
         recipe if train else recipe.for_evaluation(),
-        batch_size,
-        0 if train else None,
-        with_filenames=True,
-        labels=stored_labels,
+        batch_size=batch_size,
+        seed=0 if train else None,
         threads=num_preprocess_threads,
     )
-    return feed.dataset(count().__next__)
+    stored_labels = np.array([*source_of(records).classes.labels, -1], np.int32)
+    return as_tf_data(
+        batches, lambda batch: [stored_labels[batch.labels], filenames_of(batches, batch)], count().__next__
+    )
 
 
-def _folders(path: files.PathLike, progress: Watcher) -> Listing:
-    listing = ImageFolder(path)._list()
-    for note in listing.notes:
+def _folders(path: files.PathLike, progress: Watcher) -> Combined:
+    source = Combined([ImageFolder(path)])
+    for note in source.notes:
         say(progress, note)
-    return listing
+    return source
 
 
 def _write(
     task: Task,
     outputs: Sequence[Path],
-    share_out: Callable[[spooling.Prepared], list[NDArray[np.int64]]],
+    share_out: Callable[[Prepared], list[NDArray[np.int64]]],
     progress: Watcher,
 ) -> list[int]:
     with ExitStack() as stack:
         drafts = [stack.enter_context(files.replacing(path)) for path in outputs]
-        spools = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=outputs[0].parent)))
-        prepared = spooling.prepare_all(task, spools, cores(), progress)
-        if bad := bad_items(task, prepared):
-            raise refuse(bad, "Fix or remove them, or use wb.convert with skip_bad=True.")
+        with files.explained(f"write {outputs[0]}"):
+            spools = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=outputs[0].parent)))
+        prepared = writer.prepare_all(task, spools, cores(), progress)
+        if faults := task.faults(prepared):
+            raise writer.refusal(faults, "Fix or remove them, or use wb.convert with skip_bad=True.")
         shares = share_out(prepared)
-        with stage(progress, "Writing records", len(task.listing)) as advance:
+        with stage(progress, "Writing records", len(task.source)) as advance:
             for draft, items in zip(drafts, shares, strict=True):
-                spooling.write_shard(task, spools, prepared.rows[items], draft, advance)
+                writer.write_shard(task, spools, prepared.rows[items], draft, advance)
     return list(map(len, shares))

@@ -9,9 +9,9 @@ import numpy as np
 
 import workbench as wb
 from workbench import augment as aug
-from workbench import markup
 from workbench.errors import check_choice
-from workbench.records import examples
+from workbench.tfrecord import proto
+from workbench.viz import markup
 
 __all__ = ["check"]
 
@@ -82,14 +82,14 @@ def _three_splits(answer: wb.Records) -> None:
     """Give train_size and test_size. What they leave is for validation."""
     shares = [round(len(part) / len(answer), 1) for part in answer.splits.values()]
     _need(shares == [0.6, 0.2, 0.2], f"your splits have the shares {shares}.")
-    _need(np.shape(answer[0].image)[:2] == (64, 64), "the images are not 64 × 64; give size too.")
+    _need(getattr(answer[0].image, "shape", ())[:2] == (64, 64), "the images are not 64 × 64; give size too.")
 
 
 @_exercise
 def _own_example(answer: bytes, name: str) -> None:
     """Text is stored as bytes: tf.train.BytesList(value=[name.encode()]). End with .SerializeToString()."""
     _need(isinstance(answer, bytes), "a record is bytes.")
-    _need(examples.parse(answer).get("name") == [name.encode()], f"the feature 'name' should hold {name!r}.")
+    _need(proto.parse(answer).get("name") == [name.encode()], f"the feature 'name' should hold {name!r}.")
 
 
 @_exercise
@@ -138,7 +138,7 @@ def _mended(answer: wb.Recipe, records: wb.Records) -> None:
 
 @_exercise
 def _own_step(answer: aug.Step) -> None:
-    """Subclass aug.Step as Dim does. `apply` returns 1 - image, and there is nothing to draw."""
+    """Subclass aug.Step as Dim does. `apply` returns 1 - image, and there is nothing to sample."""
     image = np.linspace(0, 1, 12, dtype=np.float32).reshape(2, 2, 3)
     _need(np.allclose(answer.apply(image, {}), 1 - image), "its images are not negatives.")
     _need(answer.p == 0.5, "it should act on half of the images: pass p=0.5.")

@@ -1,22 +1,61 @@
-"""The errors that a user can cause, and the argument checks that raise them."""
+"""The errors that a user can cause, the argument checks that raise them, and the words for their messages."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+import os
+import reprlib
+import string
+import sys
+import warnings
+from collections.abc import Callable, Collection, Iterable, Sequence
 from numbers import Integral, Real
 
 MAX_SIDE = 16_384  # pixels
 
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 120
+_BRIEF.maxlevel = 2
+
 
 class WorkbenchError(Exception):
-    """A mistake or a corrupt file. The message names the thing, the cause and the way out."""
+    """A mistake or a corrupt file. The message names the thing, the cause and the way out.
+
+    `advice` is a way out that names settings in braces, as in "Replace it with {overwrite=True}.",
+    so that a panel can speak of its controls and the shell of its flags. It holds no text of the user's.
+    """
+
+    def __init__(self, *message: object, advice: str = "") -> None:
+        super().__init__(*message)
+        self._advice = advice
+
+    def __str__(self) -> str:
+        return worded(self, lambda name, value: f"{name}={value}")
 
 
-class BadPicture(WorkbenchError):
+class CorruptImage(WorkbenchError):
     """Bytes that give no image. The message is the bare reason: the catcher knows the name."""
 
 
 class WorkbenchWarning(UserWarning):
     """Something is wrong with the data, but the job can go on."""
+
+
+def worded(error: WorkbenchError, spell: Callable[[str, str], str]) -> str:
+    """The error's message, with `spell(name, value)` for each setting in its advice."""
+    message, advice = Exception.__str__(error), ""
+    for words, setting, _, _ in string.Formatter().parse(error._advice):  # noqa: SLF001
+        advice += words
+        if setting:
+            name, _, value = setting.partition("=")
+            advice += spell(name, value)
+    return f"{message} {advice}" if advice and not message.endswith("\n") else message + advice
+
+
+def warn(message: str) -> None:
+    """Warn, and point at the user's line, however deep in the package this is called."""
+    frame, level = sys._getframe(), 1  # noqa: SLF001
+    while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, WorkbenchWarning, stacklevel=level)
 
 
 def check_number(
@@ -30,12 +69,12 @@ def check_number(
         kind += f" from {low:,} to {high:,}"
     elif low > -math.inf:
         kind += f" of at least {low:,}"
-    raise WorkbenchError(f"{name} is {value!r}, but it must be {kind}.")
+    raise WorkbenchError(f"{name} is {brief(value)}, but it must be {kind}.")
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
-    if value not in list(choices):
-        raise WorkbenchError(f"{name} is {value!r}, but it must be one of {listed(choices)}.")
+    if not isinstance(value, str | Real) or value not in choices:
+        raise WorkbenchError(f"{name} is {brief(value)}, but it must be one of {listed(choices)}.")
 
 
 def check_seed(seed: object) -> None:
@@ -46,17 +85,32 @@ def check_size(size: int | Sequence[int]) -> tuple[int, int]:
     """One side or two, as (height, width)."""
     sides = tuple(size) if isinstance(size, tuple | list) else (size, size)
     if len(sides) != 2:
-        raise WorkbenchError(f"size is {size!r}, but it must be one number or (height, width).")
+        raise WorkbenchError(f"size is {brief(size)}, but it must be one number or (height, width).")
     for side in sides:
         check_number("size", side, 1, MAX_SIDE, whole=True)
     return int(sides[0]), int(sides[1])
 
 
+def brief(thing: object) -> str:
+    """A `repr` that fits in a message, even that of an array or of a million names."""
+    if shape := tuple(getattr(thing, "shape", ())) if hasattr(thing, "dtype") else ():
+        return f"an array of shape {shape}"
+    return " ".join(_BRIEF.repr(thing).splitlines())
+
+
 def listed(things: Iterable[object], most: int = 12) -> str:
     """Things for a message: `'a', 'b' and 3 more`."""
-    shown = [repr(thing) for thing in things]
-    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + rest
+    things = list(things)
+    rest = f" and {len(things) - most:,} more" if len(things) > most else ""
+    return ", ".join(map(brief, things[:most])) + rest
+
+
+def itemized(problems: Sequence[tuple[object, str]], most: int = 20) -> str:
+    """The first few (name, reason) pairs, a line each."""
+    lines = [f"{name!s:.300}: {reason}" for name, reason in problems[:most]]
+    if len(problems) > most:
+        lines.append(f"and {len(problems) - most:,} more")
+    return "".join(f"\n  {line}" for line in lines) + "\n"
 
 
 def counted(count: int, noun: str) -> str:

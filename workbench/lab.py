@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from workbench import files
+from workbench._util import files
 
 FIRST = "00_start_here.ipynb"
 

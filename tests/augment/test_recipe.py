@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.helpers import distance, photo
+from tests.helpers import distance, keras, photo, tf
 from workbench import augment as aug
-from workbench.augment.recipe import BUILT_IN, PRESETS
-from workbench.backend import keras, tf
+from workbench.augment.chain import Chain, Key
+from workbench.augment.recipe import PRESETS
+from workbench.augment.recipe_file import BUILT_IN
 
 IMAGE = photo(0, 40, 60)
 
@@ -61,7 +62,7 @@ def test_changing_one_step_leaves_the_others_draws(records):
 
 
 def test_a_seed_gives_the_same_draws_in_every_version(records):
-    drawn = wb.Recipe.classic(20)._run(lambda _: IMAGE, IMAGE.shape, (1, 2, 3))[1]
+    drawn = Chain(wb.Recipe.classic(20)).on_array(IMAGE, Key(1, 2, 3)).applied
     assert ", ".join(filter(None, map(str, drawn))) == "cut at (11,18), brightness -0.19, contrast ×0.55"
 
 
@@ -79,19 +80,20 @@ def test_recipes_survive_json_and_repr(recipe):
 
 
 @pytest.mark.parametrize("preset", PRESETS.values())
-def test_the_evaluation_twin_is_fixed_and_of_the_same_size(preset):
-    twin = preset(24).for_evaluation()
-    np.testing.assert_array_equal(twin(IMAGE, seed=1), twin(IMAGE, seed=2))
-    assert twin(IMAGE).shape == preset(24)(IMAGE).shape == (24, 24, 3)
+def test_the_evaluation_recipe_is_fixed_and_of_the_same_size(preset):
+    fixed = preset(24).for_evaluation()
+    np.testing.assert_array_equal(fixed(IMAGE, seed=1), fixed(IMAGE, seed=2))
+    assert fixed(IMAGE).shape == preset(24)(IMAGE).shape == (24, 24, 3)
 
 
-def test_the_twin_is_derived_step_by_step():
+def test_the_recipe_is_derived_step_by_step():
     recipe = wb.Recipe(
         [aug.RandomCrop(9), aug.Flip(), Gamma(), aug.Greyscale(), aug.Clip(enabled=False), aug.Standardize()]
     )
     assert recipe.for_evaluation() == wb.Recipe([aug.CenterCrop(9), aug.Greyscale(), aug.Standardize()])
 
 
+@pytest.mark.framework
 def test_the_classic_recipe_is_the_scripts(records):
     shown = wb.preview(records, wb.Recipe.classic(150), count=6)
     for image, index, (crop, flip, brightness, contrast, _) in zip(
@@ -114,6 +116,7 @@ def test_own_steps_are_saved_by_name_and_supplied_on_loading():
         wb.Recipe.load("recipe.json")
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("function", [dim, lambda: keras.layers.RandomRotation(0.2)], ids=["function", "layer"])
 def test_wrapped_code_draws_from_the_seed(records, function):
     recipe = wb.Recipe([aug.Resize(16), aug.Apply(function if function is dim else function())])

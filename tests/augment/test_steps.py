@@ -7,10 +7,9 @@ import pytest
 from PIL import Image
 
 import workbench as wb
-from tests.helpers import distance, encoded, photo, tf_decode
+from tests.helpers import distance, encoded, photo, tf, tf_decode
 from workbench import augment as aug
-from workbench.augment.recipe import BUILT_IN
-from workbench.backend import tf
+from workbench.augment.recipe_file import BUILT_IN
 
 
 @pytest.fixture(params=[(30, 44, 3), (44, 30, 1), (2, 3, 3), (1, 1, 1)], ids=str)
@@ -29,6 +28,7 @@ def with_pillow(image, change):
     )
 
 
+@pytest.mark.framework
 def test_resize(image):
     close(aug.Resize((37, 50)).apply(image, {}), tf.image.resize(image, (37, 50)))
     for size in ((7, 9), (50, 61)):
@@ -43,6 +43,7 @@ def test_resize_crops_pads_and_antialiases():
     assert distance(aug.Resize(23).apply(stripes, {}), 0.5)[1:-1, 1:-1].max() < 0.02
 
 
+@pytest.mark.framework
 def test_exact_moves(image):
     height, width, _ = image.shape
     close(aug.Flip().apply(image, {}), image[:, ::-1], 0)
@@ -55,7 +56,8 @@ def test_exact_moves(image):
     close(aug.CenterCrop(size).apply(image, {}), tf.image.resize_with_crop_or_pad(image, *size), 0)
 
 
-def test_random_crop_reaches_every_position_and_enlarges_small_pictures():
+@pytest.mark.framework
+def test_random_crop_reaches_every_position_and_enlarges_small_images():
     step, image = aug.RandomCrop(4), (photo(0, 6, 5) / 255).astype(np.float32)
     draws = {tuple(step.draw(seed, image.shape).values()) for seed in range(200)}
     assert draws == {(top, left) for top in range(3) for left in range(2)}
@@ -95,6 +97,7 @@ def test_warps(image, step, params, change):
     assert np.mean(distance(step.apply(image, params), with_pillow(image, change)) > 1e-3) < 0.01
 
 
+@pytest.mark.framework
 def test_colours(image):
     close(aug.Brightness().apply(image, {"delta": 0.7}), image + 0.7)
     close(aug.Contrast().apply(image, {"factor": 1.8}), tf.image.adjust_contrast(image, 1.8))
@@ -111,6 +114,7 @@ def test_colours(image):
         close(aug.Normalize().apply(image, {}), (image - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225])
 
 
+@pytest.mark.framework
 def test_blur_noise_jpeg_and_cutout():
     dot = np.zeros((21, 31, 1), np.float32)
     dot[10, 15] = 1

@@ -6,13 +6,14 @@ import pytest
 
 import workbench as wb
 from tests.helpers import class_tree, contents, make_tree, python
-from workbench.conversion import beam
+
+pytestmark = pytest.mark.slow
 
 # Workers import this at start-up: each notes its process, and the first shard to be written fails halfway.
 SPY = """
 import os, pathlib
-from workbench.conversion import spooling
-notes, prepare, framed = pathlib.Path(__file__).parent, spooling.Task.prepare, spooling.Task.framed
+from workbench.conversion.task import Task
+notes, prepare, framed = pathlib.Path(__file__).parent, Task.prepare, Task.framed
 
 def noted(self, positions):
     (notes / f"worker-{os.getpid()}").touch()
@@ -25,7 +26,7 @@ def failing_once(self, spools, rows):
         raise OSError("the network share went away")
     yield from framed(self, spools, rows[1:])
 
-spooling.Task.prepare, spooling.Task.framed = noted, failing_once
+Task.prepare, Task.framed = noted, failing_once
 """
 
 
@@ -54,6 +55,8 @@ def test_a_binary_on_beam_gives_the_local_bytes():
 
 
 def test_doubled_bundles_do_no_harm(records, monkeypatch):
+    from workbench.conversion import beam
+
     run = beam._run
     monkeypatch.setattr(beam, "_run", lambda function, work, *rest: run(function, work + work, *rest))
     wb.convert(records, "local", seed=1)

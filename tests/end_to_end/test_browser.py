@@ -9,9 +9,12 @@ from playwright.sync_api import expect
 import workbench as wb
 from tests.end_to_end.jupyter import CHROMIUM, enter, press, running_lab, sees
 
-pytestmark = pytest.mark.skipif(
-    not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on the PATH, or WORKBENCH_CHROMIUM"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on the PATH, or WORKBENCH_CHROMIUM"
+    ),
+]
 
 
 @pytest.fixture(scope="module")

@@ -32,6 +32,7 @@ def test_every_check_belongs_to_one_exercise():
     assert sorted(re.search(r'check\("(\w+)"', cell.source)[1] for cell in cells) == sorted(course._EXERCISES)
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("name", [name for name in LESSONS if tagged(LESSONS[name], "exercise")])
 def test_solutions_pass_and_blank_or_wrong_answers_do_not(name):
     notebook = nbformat.from_dict(LESSONS[name])

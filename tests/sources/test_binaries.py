@@ -28,6 +28,7 @@ def test_the_shape_is_guessed_and_the_pixels_are_exact(shape, label_bytes, plane
     assert by_picture(wb.convert(source, "out")) == {p.tobytes(): n % 3 for n, p in enumerate(pictures)}
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize(
     "layout, encoding", [("simple", "keep"), ("simple", "raw"), ("simple", "png"), ("imagenet", "keep")]
 )

@@ -41,7 +41,7 @@ def test_a_class_called_train_is_a_class():
     assert wb.ImageFolder("in").class_names == ["car", "plane", "train"]
 
 
-def test_a_lone_train_folder_beside_unlabelled_pictures_is_split():
+def test_a_lone_train_folder_beside_unlabelled_images_is_split():
     make_tree("in", [f"train/{label}/{n}.jpg" for label in "ab" for n in range(5)] + ["test/1.jpg"])
     survey = wb.survey("in")
     assert survey.counts == {"train": {"a": 4, "b": 4}, "validation": {"a": 1, "b": 1}}
@@ -62,6 +62,7 @@ def test_litter_is_ignored_at_any_depth_and_counted():
     )
 
 
+@pytest.mark.framework
 def test_one_numbering_serves_all_splits():
     make_tree("in", ["train/1/a.jpg", "train/2/a.jpg", "train/10/a.jpg", "val/10/a.jpg"])
     assert wb.convert("in", "out").class_names == ["1", "2", "10"]

@@ -95,7 +95,7 @@ def test_every_faulty_row_is_named_with_its_line():
         labelled(table)
 
 
-def test_a_missing_first_picture_is_not_taken_for_a_header():
+def test_a_missing_first_image_is_not_taken_for_a_header():
     with pytest.raises(wb.WorkbenchError, match=r"gone.jpg \(line 1"):
         labelled(lines("{name}.jpg,{label}", "gone.jpg,class\n"))
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from workbench.training.discriminant import _in_turns, discriminant
+from workbench.models.discriminant import _in_turns, discriminant
 
 
 def test_the_discriminant_looks_past_noise_that_the_features_share():
@@ -13,7 +13,7 @@ def test_the_discriminant_looks_past_noise_that_the_features_share():
     assert ((features @ kernel + bias).argmax(axis=1) == labels).mean() > 0.99
 
 
-def test_the_discriminant_stays_finite_with_one_picture_a_class_and_a_class_with_none():
+def test_the_discriminant_stays_finite_with_one_image_a_class_and_a_class_with_none():
     features = np.random.default_rng(0).normal(size=(2, 50))
     kernel, bias = discriminant(features, np.int32([0, 2]), 3)
     assert (features @ kernel + bias).argmax(axis=1).tolist() == [0, 2]

@@ -9,12 +9,9 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.helpers import distance, encoded, make_tree, photo, python, tf_write
-from workbench import augment as aug
-from workbench.backend import keras
-from workbench.conversion.storage import Storage
-from workbench.training.exporting import export
-from workbench.training.prediction import Classifier
+from tests.helpers import distance, encoded, keras, make_tree, photo, python, write_records
+
+pytestmark = pytest.mark.framework
 
 
 def test_evaluation_agrees_with_the_models_own_answers(records, run):
@@ -50,7 +47,7 @@ def test_classes_are_matched_by_name_or_else_by_label(records, run):
         run.evaluate(wb.convert(part, "reversed", class_names=records.class_names[::-1])).confusion.tolist() == expected
     )
     rows = [{"image": example.features["image/encoded"], "label": example.label} for example in part]
-    assert run.evaluate(tf_write("nameless", rows)).confusion.tolist() == expected
+    assert run.evaluate(write_records("nameless", rows)).confusion.tolist() == expected
     with pytest.raises(wb.WorkbenchError, match="The model knows 'daisy'"):
         run.evaluate(wb.open_records("nameless", class_names=list("abcde")))
 
@@ -112,26 +109,6 @@ print(json.dumps([(a["class_name"][0].numpy().decode(), a["probabilities"][0].nu
     for (name, probabilities), prediction in zip(json.loads(result.stdout), run.predict(paths), strict=True):
         assert name == run.class_names[np.argmax(probabilities)]
         assert distance(probabilities, list(prediction.probabilities.values())).max() < 0.15
-
-
-@pytest.mark.parametrize(
-    "steps",
-    [
-        [aug.Resize(30, "crop"), aug.CenterCrop(24), aug.Clip(), aug.Standardize()],
-        [aug.Resize(30, "pad"), aug.Pad(2), aug.Greyscale(), aug.Normalize()],
-        [aug.Resize((30, 45))],
-        [aug.CenterCrop(16)],
-    ],
-)
-def test_exported_preprocessing_is_the_recipes(steps):
-    recipe, pixels = wb.Recipe(steps), photo(0, 20, 30)
-    expected = recipe(pixels)
-    passing_on = keras.Sequential([keras.Input(expected.shape), keras.layers.Flatten()])
-    export(
-        Classifier(passing_on, recipe, {n: str(n) for n in range(expected.size)}, True, 3, Storage()), Path("m.keras")
-    )
-    got = keras.saving.load_model("m.keras")(pixels[None].astype("float32"))["probabilities"]
-    assert distance(got, expected.reshape(1, -1)).mean() < 0.01
 
 
 @pytest.mark.parametrize(

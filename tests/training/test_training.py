@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.helpers import class_tree, contents, encoded, photo, tf_write
+from tests.helpers import class_tree, contents, encoded, keras, photo, tf, write_records
 from workbench import augment as aug
 from workbench import samples
-from workbench.backend import keras, tf
-from workbench.training import diagnosis
+from workbench.training import doctor
 
+pytestmark = pytest.mark.framework
 RECIPE = wb.Recipe.light(16)
 
 
@@ -38,14 +38,14 @@ def stop_at(done):
     return watch
 
 
-def test_the_defaults_learn_tiny_grey_pictures_that_a_flip_would_confuse(capsys):
+def test_the_defaults_learn_tiny_gray_images_that_a_flip_would_confuse(capsys):
     def bar(n):
         pixels = photo(n, 12, 12, 1) // 4
         pixels[np.arange(12), np.arange(12)[:: 1 if n % 4 else -1]] = 255
         return encoded(pixels, "PNG")
 
     run = wb.train(
-        tf_write("bars", [{"image": bar(n), "label": 7 if n % 4 else 3} for n in range(80)]), "run", epochs=8
+        write_records("bars", [{"image": bar(n), "label": 7 if n % 4 else 3} for n in range(80)]), "run", epochs=8
     )
     said = capsys.readouterr().err
     assert (
@@ -140,8 +140,17 @@ def test_a_run_is_never_overwritten_by_accident(records, flowers):
 
 def test_the_test_split_never_chooses_a_model(flowers):
     records = wb.convert(flowers, "out", train_size=0.5, test_size=0.5)
-    os.truncate(records.path / "test-00000-of-00001", 0)  # reading it would fail
-    assert "5 of the 30 images are held out" in train(records).notes[0]
+    seen = set()
+    spy = aug.Apply(lambda image: seen.add(image.tobytes()) or image)
+    run = train(records, recipe=wb.Recipe([aug.Resize(8), spy]))
+    assert "5 of the 30 images are held out" in run.notes[0]
+    shown = {
+        name: wb.preview(part, wb.Recipe([aug.Resize(8)]), count=30).images for name, part in records.splits.items()
+    }
+    assert {name: sum(image.tobytes() in seen for image in images) for name, images in shown.items()} == {
+        "train": 30,
+        "test": 0,
+    }
 
 
 def test_patience_stops_early(records):
@@ -180,7 +189,7 @@ def test_out_of_memory_gives_advice(records):
         def call(self, x, training=False):
             return x + tf.reduce_sum(tf.ones([tf.shape(x)[0], 2**22, 2**22])) if training else x
 
-    with pytest.raises(wb.WorkbenchError, match="out of memory with batch_size=8. Try batch_size=4"):
+    with pytest.raises(wb.WorkbenchError, match="out of memory with 8 images a batch. Try batch_size=4"):
         train(
             records, model=lambda shape, classes: keras.Sequential([linear(shape, classes), Greedy()]), devices="CPU:0"
         )
@@ -188,8 +197,8 @@ def test_out_of_memory_gives_advice(records):
 
 def test_an_undecodable_record_is_named():
     rows = [{"image": encoded(photo(n))[: 500 if n == 3 else None], "label": n % 2} for n in range(10)]
-    with pytest.raises(wb.WorkbenchError, match=r"Record 3 of data .* skip_bad=True"):
-        train(tf_write("data", rows))
+    with pytest.raises(wb.WorkbenchError, match=r"Example 3 .* of data is corrupt.* skip_bad=True"):
+        train(write_records("data", rows))
 
 
 @pytest.mark.parametrize(
@@ -200,7 +209,7 @@ def test_an_undecodable_record_is_named():
         ({"fine_tune": True}, 'model="pretrained"'),
         ({"model": "pretrained", "recipe": wb.Recipe.classic(32)}, "Take Standardize"),
         ({"model": "pretrained", "preset": "no/such/folder"}, "give their folder as preset="),
-        ({"model": lambda shape, classes: linear(shape, 2)}, r"to 5 scores"),
+        ({"model": lambda shape, classes: linear(shape, 2)}, r"to 5 logits"),
         ({"devices": ["TPU:3"]}, "'CPU:0'"),
     ],
 )
@@ -226,8 +235,9 @@ def test_the_gpus_code_paths_run_on_the_cpu(records, options, said):
     assert run.model.output.dtype == keras.config.dtype_policy().name == "float32"
 
 
-@pytest.mark.skipif(not tf.config.list_physical_devices("GPU"), reason="needs a GPU")
 def test_a_gpu_is_used_when_there_is_one(records):
+    if not tf.config.list_physical_devices("GPU"):
+        pytest.skip("needs a GPU")
     run = train(records, model="resnet")
     assert "the GPU" in run.device and "mixed precision" in run.device
     assert tf.config.experimental.get_memory_info("GPU:0")["peak"] > 40e6
@@ -239,7 +249,7 @@ def test_resnet_trains(records):
     assert run.model.count_params() == pytest.approx(11.2e6, rel=0.02) and np.isfinite(run.history["loss"]).all()
 
 
-def test_tensorboard_logs_hold_the_curves_and_twenty_pictures(records):
+def test_tensorboard_logs_hold_the_curves_and_twenty_images(records):
     run = train(records, epochs=1, tensorboard=True)
     (log,) = Path("run/tensorboard").iterdir()
     values = {
@@ -259,7 +269,7 @@ def test_pretrained_weights_learn_quickly_get_their_scaling_and_fine_tune(record
         if os.environ.get("CI"):
             raise
         pytest.skip(str(error))
-    assert f"is in {weights}" in diagnosis._weights().detail
+    assert f"is in {weights}" in doctor._weights().detail
     options = {"model": "pretrained", "recipe": wb.Recipe.resize_only(64), "epochs": 4, "fine_tune": True}
     with pytest.raises(Stop):
         train(records, progress=stop_at(19), **options)
@@ -275,22 +285,3 @@ def test_pretrained_weights_learn_quickly_get_their_scaling_and_fine_tune(record
     ]
     assert 0 < np.abs(kernels[0] - kernels[1]).max() < 0.01
     assert run.accuracy >= 0.6
-
-
-def test_doctor_runs_a_training_step():
-    report = wb.doctor()
-    assert report.ok and "with loss 0.69" in str(report)
-
-
-@pytest.mark.parametrize(
-    ("system", "visible", "has_cuda", "advice"),
-    [
-        ("Windows", None, False, "WSL2"),
-        ("Linux", "-1", True, "CUDA_VISIBLE_DEVICES"),
-        ("Linux", None, False, "[gpu]"),
-        ("Linux", None, True, "cuInit failed"),
-    ],
-)
-def test_doctor_explains_an_unused_gpu(system, visible, has_cuda, advice):
-    detail = diagnosis.explain_no_gpu(system, "RTX 4090", visible, has_cuda, ["CUDA: cuInit failed"]).detail
-    assert "RTX 4090 is there but unused" in detail and advice in detail

@@ -1,6 +1,7 @@
 """The panels, driven through their widgets. tests/end_to_end drives them in a browser."""
 
 import inspect
+import io
 import os
 import shutil
 import threading
@@ -12,12 +13,14 @@ import ipywidgets as w
 import numpy as np
 import pytest
 from ipywidgets.widgets.widget import _instances
+from PIL import Image
 
 import workbench as wb
-from tests.helpers import class_tree, contents, make_tree, photo, shards, tf_decode, tf_write
+from tests.helpers import class_tree, contents, make_tree, photo, shards, write_records
 from workbench import augment as aug
 from workbench import samples
-from workbench.widgets.jobs import Lane
+from workbench.conversion.settings import Settings
+from workbench.widgets.lane import Lane
 
 
 def everything_in(widget):
@@ -52,8 +55,10 @@ def text_of(panel):
     return " ".join(one.value for one in everything_in(panel) if isinstance(one, w.HTML))
 
 
-def pictures_in(panel):
-    return [tf_decode(bytes(one.value)) for one in everything_in(panel) if isinstance(one, w.Image)]
+def images_in(panel):
+    return [
+        np.atleast_3d(Image.open(io.BytesIO(one.value))) for one in everything_in(panel) if isinstance(one, w.Image)
+    ]
 
 
 def repeat(panel):
@@ -98,7 +103,7 @@ def test_panels_display_and_hide_nothing_of_ipywidgets(records):
 
 def test_the_converter_converts_and_its_code_repeats_it(flowers):
     panel = use(wb.ConverterPanel(), ("Source", str(flowers)))
-    assert "60 images in 5 classes" in text_of(panel) and len(pictures_in(panel)) == 12
+    assert "60 images in 5 classes" in text_of(panel) and len(images_in(panel)) == 12
     use(panel, ("Training %", 50), ("Size in pixels", "20 x 30"), ("Encoding", "raw"))
     use(panel, "Convert")
     size = sum(path.stat().st_size for path in shards("records"))
@@ -114,7 +119,7 @@ def test_the_converter_shows_problems_and_errors_as_text():
     assert "a/&lt;script&gt;.jpg" in text_of(panel)
     with pytest.raises(wb.WorkbenchError, match="corrupt file"):
         use(panel, "Convert")
-    assert panel.error and "by ticking “Skip corrupt files”" in text_of(panel)
+    assert panel.error and "with the box “Skip corrupt files”" in text_of(panel)
     control(panel, "Skip corrupt files").value = True
     assert len(use(panel, "Convert").records) == 2 and panel.error is None
     assert "<script>" not in text_of(panel) and "<img src=x>" not in text_of(panel)
@@ -132,16 +137,16 @@ def test_thumbnails_follow_how_a_binary_is_read():
     pictures = [photo(n, 16, 24) for n in range(6)]
     make_tree(".", {"a.bin": b"".join(b"\1" + p.transpose(2, 0, 1).tobytes() for p in pictures)})
     panel = use(wb.ConverterPanel("a.bin"))
-    np.testing.assert_array_equal(pictures_in(panel), pictures)
+    np.testing.assert_array_equal(images_in(panel), pictures)
     use(panel, ("Height × width × channels", "24x16x3"), ("Colours in", False))
-    np.testing.assert_array_equal(pictures_in(panel)[0], pictures[0].transpose(2, 0, 1).reshape(24, 16, 3))
+    np.testing.assert_array_equal(images_in(panel)[0], pictures[0].transpose(2, 0, 1).reshape(24, 16, 3))
 
 
 def test_cancel_publishes_nothing(flowers, monkeypatch):
     panel = use(wb.ConverterPanel(flowers))
     monkeypatch.setattr(
         "workbench.conversion.settings.Settings.plan",
-        lambda *given, plan=wb.conversion.settings.Settings.plan: (panel.stop(), plan(*given))[1],
+        lambda *given, plan=Settings.plan: (panel.stop(), plan(*given))[1],
     )
     assert "Cancelled" in text_of(use(panel, "Convert")) and not Path("records").exists()
 
@@ -151,12 +156,12 @@ def test_the_browser_pages_filters_and_jumps(records):
     assert records[16].filename in text_of(panel) and records[0].filename not in text_of(panel)
     use(panel, ("Split", "train"), ("Class", "roses"), ("File name has", "_00"))
     expected = [e.index for e in records[:50] if e.filename.startswith("roses/roses_00")]
-    assert len(pictures_in(panel)) == len(expected) and repeat(panel)["shown"].indices.tolist() == expected
+    assert len(images_in(panel)) == len(expected) and repeat(panel)["shown"].indices.tolist() == expected
     use(panel, ("Go to record", "59"))
     assert control(panel, "Page").value == 4 and "image/class/label" in text_of(panel)
 
 
-def test_decisions_survive_a_restart_and_make_a_new_data_set():
+def test_decisions_survive_a_restart_and_make_a_new_dataset():
     samples.faulty_flowers("faulty")
     panel = use(wb.BrowserPanel("faulty"), "Audit", ("Finding", "label-conflict"))
     first, second = panel.shown
@@ -179,13 +184,14 @@ def test_decisions_survive_a_restart_and_make_a_new_data_set():
 
 
 def test_a_guess_is_overruled_in_the_browser():
-    panel = use(wb.BrowserPanel(tf_write("raw", [{"image": photo(0, 32, 32).tobytes()}])))
+    panel = use(wb.BrowserPanel(write_records("raw", [{"image": photo(0, 32, 32).tobytes()}])))
     assert "is a guess" in text_of(panel)
     use(panel, ("Height × width × channels", "16 x 64 x 3"), ("Colours in", False))
-    assert pictures_in(panel)[0].shape == (16, 64, 3) and "is a guess" not in text_of(panel)
-    assert "<td" in text_of(use(wb.BrowserPanel(tf_write("table", [{"mass": 1.5}]))))
+    assert images_in(panel)[0].shape == (16, 64, 3) and "is a guess" not in text_of(panel)
+    assert "<td" in text_of(use(wb.BrowserPanel(write_records("table", [{"mass": 1.5}]))))
 
 
+@pytest.mark.framework
 def test_the_lab_edits_a_recipe_and_shows_its_tensors(records):
     panel = use(wb.AugmentPanel(records, wb.Recipe.classic(48)))
     assert "Brightness (step 3) has no effect" in text_of(panel) and " ms" in text_of(panel)
@@ -207,7 +213,7 @@ def test_the_lab_edits_a_recipe_and_shows_its_tensors(records):
     assert panel.recipe == expected == wb.Recipe.load("recipe.json") and Path("grid.png").exists()
     images = next(iter(wb.train_batches(records, expected, batch_size=16, seed=1)))[0].numpy()
     np.testing.assert_array_equal(repeat(panel)["shown"].images, images)
-    assert np.abs(np.array(pictures_in(panel)) - 255 * images).max() <= 0.501
+    assert np.abs(np.array(images_in(panel)) - 255 * images).max() <= 0.501
     assert use(panel, "Train with this recipe")._trainer.recipe == expected
 
 
@@ -243,6 +249,7 @@ def test_every_preset_view_and_step_draws_and_leaves_no_widgets_behind(records):
     assert len(_instances) - before < 10
 
 
+@pytest.mark.framework
 def test_training_stops_resumes_and_its_code_repeats_it(records):
     panel = wb.TrainingPanel(records, "runs/a", recipe=wb.Recipe.light(16), epochs=8)
     control(panel, "Start").click()
@@ -259,6 +266,7 @@ def test_training_stops_resumes_and_its_code_repeats_it(records):
         use(panel, "Start")
 
 
+@pytest.mark.framework
 def test_one_click_compares_with_and_without_augmentation(records):
     panel = use(
         wb.TrainingPanel(records, "runs/a", recipe=wb.Recipe.light(8), epochs=1), "Train with and without augmentation"
@@ -270,6 +278,7 @@ def test_one_click_compares_with_and_without_augmentation(records):
     assert len(_instances) == count and len(panel._overlay.options) == 3
 
 
+@pytest.mark.framework
 def test_the_workbench_goes_from_a_folder_to_a_model_and_leaves_a_script(flowers):
     bench = use(wb.Workbench(), ("Source", str(flowers)), ("Size in pixels", "16"), "Convert")
     use(

@@ -1,6 +1,7 @@
 """Augmentation steps and recipes. Steps work on floats from 0 to 1, and only `Clip` clips."""
 
-from workbench.augment.colour import (
+from workbench.augment.apply import Apply
+from workbench.augment.color import (
     Blur,
     Brightness,
     Clip,
@@ -28,9 +29,8 @@ from workbench.augment.geometry import (
     Zoom,
 )
 from workbench.augment.recipe import Recipe
-from workbench.augment.step import Step, setting
-from workbench.augment.warping import GeometricStep, Placement
-from workbench.augment.wrapping import Apply
+from workbench.augment.step import GeometricStep, Step, setting
+from workbench.image.warp import Placement
 
 __all__ = [
     "Apply",

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
-from workbench.augment.step import CHANCE, Params, Ranged, Shape, Step, fractions, setting, uniform
-from workbench.augment.warping import GeometricStep, Placement, about_centre
+from workbench.augment.step import CHANCE, GeometricStep, Params, Ranged, Step, fractions, setting, uniform
 from workbench.errors import MAX_SIDE, check_size
+from workbench.image.pixels import Shape
+from workbench.image.warp import Placement, about_center, fitted
 
 
 @dataclass(frozen=True, repr=False)
@@ -15,7 +16,8 @@ class Sized(GeometricStep):
     """A step whose output has one size, whatever comes in."""
 
     size: int | tuple[int, int] = setting(224, 1, MAX_SIDE, unit="pixels", slider=(8, 512))
-    is_certain: ClassVar[bool] = True
+    is_certain: ClassVar = True
+    is_random: ClassVar[bool | None] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -41,13 +43,12 @@ class Resize(Sized):
     fit: str = setting("stretch", choices=("stretch", "crop", "pad", "tf1"))
 
     def place(self, params: Params, shape: Shape) -> Placement:
+        if self.fit != "tf1":
+            return fitted(shape, self.sides, self.fit)
         down, across = self.sides[0] / shape[0], self.sides[1] / shape[1]
-        if self.fit == "tf1":
-            matrix = (across, 0, (1 - across) / 2, 0, down, (1 - down) / 2)
-            return Placement(matrix, self.sides, uncovers=False, antialias=False)
-        if self.fit != "stretch":
-            down = across = (max if self.fit == "crop" else min)(down, across)
-        return Placement(about_centre(across, 0, 0, down, shape, self.sides), self.sides, self.fit == "pad")
+        return Placement(
+            (across, 0, (1 - across) / 2, 0, down, (1 - down) / 2), self.sides, uncovers=False, antialias=False
+        )
 
     def describe(self, params: Params) -> str:
         return ""
@@ -75,6 +76,8 @@ class CenterCrop(Sized):
 @dataclass(frozen=True, repr=False)
 class RandomCrop(CenterCrop):
     """Cut out a part anywhere. An image that is too small is enlarged first."""
+
+    is_random: ClassVar = True
 
     def draw(self, seed: int, shape: Shape) -> Params:
         (height, width), (down, across) = self._cut(shape), fractions(seed, 2)
@@ -105,6 +108,7 @@ class RandomResizedCrop(Sized):
     low: float = setting(0.5, 0.01, 1, unit="of the area")
     high: float = setting(1.0, 0.01, 1, unit="of the area")
     stretch: float = setting(1.2, 1, 2, unit="times")
+    is_random: ClassVar = True
 
     def draw(self, seed: int, shape: Shape) -> Params:
         area, stretch, down, across = fractions(seed, 4)
@@ -127,7 +131,7 @@ class RandomResizedCrop(Sized):
         ]
 
     def for_evaluation(self) -> tuple[Step, ...]:
-        # The middle, at the scale of an average draw: things look as large as in training.
+        # The middle, at the scale of an average crop: things look as large as in training.
         height, width = (min(MAX_SIDE, round(side / math.sqrt((self.low + self.high) / 2))) for side in self.sides)
         return Resize(height if height == width else (height, width), "crop"), CenterCrop(self.size)
 
@@ -137,7 +141,8 @@ class Pad(GeometricStep):
     """Add a black border."""
 
     pixels: int = setting(4, 0, 1024, slider=(0, 64))
-    is_certain: ClassVar[bool] = True
+    is_certain: ClassVar = True
+    is_random: ClassVar[bool | None] = False
 
     def place(self, params: Params, shape: Shape) -> Placement:
         return Placement(
@@ -154,10 +159,11 @@ class Flip(GeometricStep):
 
     direction: str = setting("horizontal", choices=("horizontal", "vertical"))
     p: float = field(default=0.5, kw_only=True, metadata=CHANCE)
+    is_random: ClassVar = False
 
     def place(self, params: Params, shape: Shape) -> Placement:
         across = -1 if self.direction == "horizontal" else 1
-        return Placement(about_centre(across, 0, 0, -across, shape), (shape[0], shape[1]), uncovers=False)
+        return Placement(about_center(across, 0, 0, -across, shape), (shape[0], shape[1]), uncovers=False)
 
     def describe(self, params: Params) -> str:
         return "flipped" if self.direction == "horizontal" else "upside down"
@@ -167,13 +173,16 @@ class Flip(GeometricStep):
 class QuarterTurns(GeometricStep):
     """Turn anticlockwise by 0, 90, 180 or 270 degrees."""
 
+    is_random: ClassVar = True
+    may_turn: ClassVar = True
+
     def draw(self, seed: int, shape: Shape) -> Params:
         return {"turns": int(uniform(seed, 0, 4))}
 
     def place(self, params: Params, shape: Shape) -> Placement:
         cos, sin = ((1, 0), (0, 1), (-1, 0), (0, -1))[params["turns"]]
         size = (shape[1], shape[0]) if sin else (shape[0], shape[1])
-        return Placement(about_centre(cos, sin, -sin, cos, shape, size), size, uncovers=False)
+        return Placement(about_center(cos, sin, -sin, cos, shape, size), size, uncovers=False)
 
     def describe(self, params: Params) -> str:
         return f"turned {90 * params['turns']}°" if params["turns"] else ""
@@ -184,14 +193,14 @@ class QuarterTurns(GeometricStep):
 
 @dataclass(frozen=True, repr=False)
 class Rotate(Ranged, GeometricStep):
-    """Turn by up to `degrees` either way. A positive draw is anticlockwise."""
+    """Turn by up to `degrees` either way. A positive angle is anticlockwise."""
 
     degrees: float = setting(15.0, 0, 180)
-    _drawn: ClassVar = ("degrees", "turned {:z.0f}°")
+    _parameter: ClassVar = ("degrees", "turned {:z.0f}°")
 
     def place(self, params: Params, shape: Shape) -> Placement:
         cos, sin = math.cos(math.radians(params["degrees"])), math.sin(math.radians(params["degrees"]))
-        return Placement(about_centre(cos, sin, -sin, cos, shape), (shape[0], shape[1]))
+        return Placement(about_center(cos, sin, -sin, cos, shape), (shape[0], shape[1]))
 
 
 @dataclass(frozen=True, repr=False)
@@ -200,21 +209,21 @@ class Zoom(Ranged, GeometricStep):
 
     low: float = setting(0.9, 0.1, 10, unit="times", slider=(0.25, 3))
     high: float = setting(1.1, 0.1, 10, unit="times", slider=(0.25, 3))
-    _drawn: ClassVar = ("factor", "zoom ×{:.2f}")
+    _parameter: ClassVar = ("factor", "zoom ×{:.2f}")
 
     def place(self, params: Params, shape: Shape) -> Placement:
-        return Placement(about_centre(params["factor"], 0, 0, params["factor"], shape), (shape[0], shape[1]))
+        return Placement(about_center(params["factor"], 0, 0, params["factor"], shape), (shape[0], shape[1]))
 
 
 @dataclass(frozen=True, repr=False)
 class Shear(Ranged, GeometricStep):
-    """Slant sideways by up to `degrees` either way. A positive draw moves the bottom to the right."""
+    """Slant sideways by up to `degrees` either way. A positive angle moves the bottom to the right."""
 
     degrees: float = setting(10.0, 0, 60)
-    _drawn: ClassVar = ("degrees", "sheared {:z.0f}°")
+    _parameter: ClassVar = ("degrees", "sheared {:z.0f}°")
 
     def place(self, params: Params, shape: Shape) -> Placement:
-        return Placement(about_centre(1, math.tan(math.radians(params["degrees"])), 0, 1, shape), (shape[0], shape[1]))
+        return Placement(about_center(1, math.tan(math.radians(params["degrees"])), 0, 1, shape), (shape[0], shape[1]))
 
 
 @dataclass(frozen=True, repr=False)
@@ -222,6 +231,7 @@ class Shift(GeometricStep):
     """Move by whole pixels, up to `fraction` of the width and of the height."""
 
     fraction: float = setting(0.1, 0, 1, unit="of the side")
+    is_random: ClassVar = True
 
     def draw(self, seed: int, shape: Shape) -> Params:
         right, down = fractions(seed, 2)

@@ -3,18 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
 import xxhash
-from numpy.typing import NDArray
 
-from workbench.errors import WorkbenchError, check_choice, check_number
+from workbench.augment.trial import traits_of
+from workbench.errors import WorkbenchError, brief, check_choice, check_number
+from workbench.image.pixels import Image, Shape
+from workbench.image.warp import Placement, reduce, warp
 
-Image = NDArray[np.float32]  # height × width × channels
 Params = dict[str, Any]
-Shape = tuple[int, ...]
 CHANCE = {"limits": (0, 1), "slider": (0, 1)}  # the metadata of `p`
 
 
@@ -38,7 +38,7 @@ def setting(
 
 @dataclass(frozen=True, repr=False)
 class Step(ABC):
-    """One change to an image, in two halves: `draw` rolls the dice, and `apply` uses the result.
+    """One change to an image, in two halves: `draw` samples its parameters, and `apply` uses them.
 
     Subclass it as a frozen dataclass. `p` is the chance that it acts on an image.
     """
@@ -47,11 +47,22 @@ class Step(ABC):
     enabled: bool = field(default=True, kw_only=True)
 
     is_certain: ClassVar[bool] = False  # it sets the size or the scale, so it cannot have a chance
+    is_random: ClassVar[bool | None] = None  # whether it samples parameters; None has that found by trying it
+    rescales: ClassVar[bool] = False  # it takes values out of 0 to 1 on purpose
+    may_turn: ClassVar[bool] = False  # it swaps height and width for some images
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # What a built-in step declares does not hold for somebody's subclass, which may do anything.
+        if not cls.__module__.startswith("workbench.") and "is_random" not in vars(cls):
+            cls.is_random = None
 
     def __post_init__(self) -> None:
         for one in fields(self):
             value, name = getattr(self, one.name), f"{type(self).__name__}'s {one.name}"
             object.__setattr__(self, one.name, value := _plain(value))
+            if isinstance(one.default, bool) and value not in (True, False):
+                raise WorkbenchError(f"{name} is {brief(value)}, but it must be True or False.")
             if limits := one.metadata.get("limits"):
                 for number in value if isinstance(value, tuple) and "tuple" in str(one.type) else [value]:
                     check_number(name, number, *limits, whole=is_whole(one))
@@ -72,7 +83,7 @@ class Step(ABC):
         """A new image. The given one stays as it is."""
 
     def describe(self, params: Params) -> str:
-        """What was drawn, in a few words."""
+        """The sampled parameters, in a few words."""
         drawn = (
             f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value!s:.20}"
             for key, value in params.items()
@@ -80,19 +91,39 @@ class Step(ABC):
         return " ".join([type(self).__name__, *drawn])
 
     def extremes(self, shape: Shape) -> list[Params]:
-        """The outermost parameters that the settings allow: by default, among many draws."""
+        """The outermost parameters that the settings allow: by default, among many samples."""
         draws = [self.draw(seed, shape) for seed in range(200)]
         numbers = [key for key, value in draws[0].items() if isinstance(value, int | float | np.number)]
         return [pick(draws, key=lambda params: params[key]) for key in numbers[:2] for pick in (min, max)] or draws[:1]
 
     def for_evaluation(self) -> tuple["Step", ...]:
-        """What stands in for this step in evaluation: itself if it draws nothing, else nothing."""
-        return (self,) if self.p == 1 and not self.draw(0, (32, 32, 3)) else ()
+        """What stands in for this step in evaluation: itself if it treats every image alike, else nothing."""
+        if self.p != 1 or self.is_random:
+            return ()
+        if self.is_random is None and (traits_of(self).draws_vary or traits_of(self).has_state):
+            return ()
+        return (self,)
 
     def __repr__(self) -> str:
         own = sorted(fields(self), key=lambda one: bool(one.kw_only))
         shown = [one for one in own if not one.kw_only or getattr(self, one.name) != one.default]
         return f"{type(self).__name__}({', '.join(f'{one.name}={getattr(self, one.name)!r}' for one in shown)})"
+
+
+@dataclass(frozen=True, repr=False)
+class GeometricStep(Step):
+    """A step that moves pixels. Subclasses give `place` instead of `apply`, and neighbours then resample once."""
+
+    @abstractmethod
+    def place(self, params: Params, shape: Shape) -> Placement: ...
+
+    def apply(self, image: Image, params: Params) -> Image:
+        return warp(partial(reduce, image), image.shape, [self.place(params, image.shape)])
+
+
+def varies(step: Step) -> bool:
+    """Whether it acts in training as it would not in evaluation."""
+    return step.enabled and step.for_evaluation() != (step,)
 
 
 def _plain(value: Any) -> Any:
@@ -116,9 +147,10 @@ def fractions(seed: int, count: int) -> list[float]:
 
 @dataclass(frozen=True, repr=False)
 class Ranged(Step):
-    """A step that draws one number: between its two settings, or within ± its only one."""
+    """A step that samples one number: between its two settings, or within ± its only one."""
 
-    _drawn: ClassVar[tuple[str, str]]  # the parameter's name, and the format that describes it
+    is_random: ClassVar[bool | None] = True
+    _parameter: ClassVar[tuple[str, str]]  # the parameter's name, and the format that describes it
 
     @cached_property
     def _range(self) -> tuple[float, float]:
@@ -126,10 +158,10 @@ class Ranged(Step):
         return (-values[0], values[0]) if len(values) == 1 else (values[0], values[1])
 
     def draw(self, seed: int, shape: Shape) -> Params:
-        return {self._drawn[0]: uniform(seed, *self._range)}
+        return {self._parameter[0]: uniform(seed, *self._range)}
 
     def describe(self, params: Params) -> str:
-        return self._drawn[1].format(params[self._drawn[0]])
+        return self._parameter[1].format(params[self._parameter[0]])
 
     def extremes(self, shape: Shape) -> list[Params]:
-        return [{self._drawn[0]: bound} for bound in self._range]
+        return [{self._parameter[0]: bound} for bound in self._range]

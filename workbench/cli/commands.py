@@ -1,166 +1,277 @@
-"""What each command does. Results go to stdout, and progress to stderr."""
+"""What each command does. Its flags come from its signature. Results go to stdout, and progress to stderr."""
 
 import json
 import os
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from typing import Any
+from itertools import takewhile
+from typing import Annotated, Any
+
+from cyclopts import App, Parameter
 
 import workbench as wb
-from workbench import files, plots
 from workbench import lab as lessons
+from workbench._util import files
+from workbench.cli.flags import Reading, Training, Whole, Words, Writing, as_flag, given
 from workbench.errors import WorkbenchError, check_choice, counted
-from workbench.records import examples
 
-_READING = ("image_key", "label_key", "shape", "dtype", "channels_first")
-_SOURCE_OPTIONS = {
-    "Records": _READING,
-    "ImageList": ("root", "path_column", "label_column", "split_column"),
-    "CifarBin": ("shape", "label_bytes", "label_index", "channels_first"),
-}
-_FLAGS = (
-    "skip_bad|overwrite|resume|class_names|image_key|label_key|label_bytes|dtype|shape"
-    "|root|layout|encoding|model|preset|batch_size|[a-z]+_column"
+app = App(
+    name="workbench",
+    help="From labelled images to a trained classifier.",
+    version=wb.__version__,
+    default_parameter=Parameter(negative_bool=(), allow_repeating=True, show_default=False),
+    result_action="return_value",
 )
+classic = app.command(App(name="classic", help="The TensorFlow 1 scripts, with their flags."))
+
+_READING, _WRITING, _TRAINING = Reading(), Writing(), Training()
 
 
-def lab(passed_on: list[str], folder: str = "workbench-lessons", copy_only: bool = False) -> int:
-    path = files.local_path(folder)
+@app.default
+def _no_command() -> None:
+    raise _usage("Give a command. --help lists them.")
+
+
+@app.command(usage="workbench lab [FOLDER] [OPTIONS] [JUPYTERLAB'S OPTIONS]")
+def lab(*words: Words, copy_only: bool = False, port: Whole = None) -> int:
+    """Copy the lessons to a folder, and open JupyterLab there.
+
+    Args:
+        words: The folder, by default workbench-lessons. Other flags go to JupyterLab.
+        copy_only: Do not start JupyterLab.
+        port: That JupyterLab listens on.
+    """
+    folders, passed_on = _apart(words, 1)
+    path = files.local_path(folders[0] if folders else "workbench-lessons")
     print(f"Copied {counted(len(lessons.copy_lessons(path)), 'lesson')} into {path}.", flush=True)
+    passed_on += folders[1:] + ([] if port is None else [f"--port={port}"])
     return 0 if copy_only else lessons.open_lab(path, passed_on)
 
 
+@app.command(usage="workbench convert SOURCE... OUT [OPTIONS]")
 def convert(
-    sources: list[str],
-    out: str,
-    survey: bool = False,
-    beam: bool = False,
-    passed_on: Sequence[str] = (),
-    **options: Any,
+    *paths: Words, survey: bool = False, beam: bool = False, writing: Writing = _WRITING, reading: Reading = _READING
 ) -> None:
-    from workbench.sources.recognition import kind_of
+    """Make TFRecords from class folders, a table, .bin files or records.
 
-    kinds = [kind_of(files.existing_path(path)) for path in sources]
-    own = {name: options.pop(name) for names in _SOURCE_OPTIONS.values() for name in names if name in options}
-    opened = []
-    for path, kind in zip(sources, kinds, strict=True):
-        given = {name: own[name] for name in _SOURCE_OPTIONS.get(kind.__name__, ()) if name in own}
-        opened.append((wb.open_records if kind is wb.Records else kind)(path, **given))
-    if unused := own.keys() - {name for kind in kinds for name in _SOURCE_OPTIONS.get(kind.__name__, ())}:
-        raise WorkbenchError(f"--{min(unused).replace('_', '-')} does not apply to this kind of source. Leave it out.")
-    options |= _class_names(options)
+    Args:
+        paths: The sources, which are merged, and then the folder to write.
+        survey: Tell what would happen, and write nothing.
+        beam: Run on Apache Beam, which gets all other flags.
+    """
+    places, passed_on = _apart(paths, 2)
+    if passed_on and not beam:
+        raise _usage(f"Unknown option: {passed_on[0]}")
+    if len(places) < 2:
+        raise _usage("Give a source and the folder to write.")
+    how, options = given(reading), given(writing)
+    options["class_names"] = how.pop("class_names", None)
+    sources = _sources(places[:-1], how)
     if survey:
-        found = wb.survey(opened, **options)
+        found = wb.survey(sources, **options)
         counts = ([name, *(split[name] for split in found.counts.values())] for name in found.class_names)
         _print(found, *found.notes, _table(["Class", *found.counts], counts), *found.findings)
-        _print(*(f"Bad: {name}: {reason}" for name, reason in found.bad))
+        _print(*(f"Corrupt: {name}: {reason}" for name, reason in found.bad))
         return
-    records = wb.convert(opened, out, beam_options=passed_on if beam else None, **options)
-    _print(records, *records._remarks(), *(f"Skipped {name}: {reason}" for name, reason in records.skipped))
+    records = wb.convert(sources, places[-1], beam_options=passed_on if beam else None, **options)
+    _print(records, *records.notes, *(f"Skipped {name}: {reason}" for name, reason in records.skipped))
 
 
+@app.command
 def inspect(
-    paths: list[str], verify: bool = False, audit: bool = False, as_json: bool = False, grid: str = "", **options: Any
+    path: str,
+    /,
+    *more: str,
+    verify: bool = False,
+    audit: bool = False,
+    as_json: Annotated[bool, Parameter(name="--json")] = False,
+    grid: str | None = None,
+    reading: Reading = _READING,
 ) -> bool:
-    records = _records(paths, options)
-    damage = records.verify() if verify else records._store.damage
-    findings = wb.audit(records) if audit else []
-    features = {key: examples.describe(values) for example in records[:1] for key, values in example.features.items()}
+    """Describe anybody's TFRecords, or any other dataset. Exits with 1 if it is damaged.
+
+    Args:
+        verify: Check every checksum of records.
+        audit: Look for copies, leaks and poor images.
+        as_json: Print JSON.
+        grid: A PNG file to save some of the images in.
+    """
+    from workbench.data import dataset, example, features, parts
+    from workbench.sources.detect import RECORDS
+    from workbench.viz.grid import Grid
+
+    data = _dataset([path, *more] if more else path, reading)
+    source, is_records = dataset.source_of(data), isinstance(data, wb.Records)
+    if verify and not is_records:
+        raise WorkbenchError(f"{path} holds no records, so it has no checksums to verify. --audit decodes every image.")
+    damage = data.verify() if verify and isinstance(data, wb.Records) else getattr(source, "damage", [])
+    findings = wb.audit(data) if audit else []
+    first = {key: features.describe(values) for one in data[:1] for key, values in one.features.items()}
     if grid:
-        plots.grid(records._with_pictures()._tiles(records[:16].indices, 200), repr(records)).save(grid)
+        parts.check_images(data)
+        Grid(example.tiles(source, data.indices[:16], 200), dataset.summary(data)).plot().save(grid)
     if as_json:
         summary = {
-            "records": len(records),
-            "splits": {name: len(part) for name, part in records.splits.items()},
-            "class_counts": records.class_counts,
-            "layout": {name: getattr(records.layout, name) for name in _READING},
-            "first_record": features,
-            "guesses": records.guesses,
+            "records": len(data),
+            "splits": {name: len(part) for name, part in data.splits.items()},
+            "class_counts": data.class_counts,
+            "layout": {name: getattr(data.layout, name) for name in RECORDS.options},
+            "first_record": first,
+            "guesses": data.guesses,
             "damage": [asdict(fault) for fault in damage],
         }
-        found = [{"kind": one.kind, "message": one.message, "records": one.records} for one in findings]
-        print(json.dumps(summary | ({"findings": found} if audit else {}), indent=1, default=str))
+        if audit:
+            summary["findings"] = [
+                {"kind": one.kind, "message": one.message, "records": one.records} for one in findings
+            ]
+        print(json.dumps(summary, indent=1, default=str))
     else:
-        layout = records.layout
-        _print(records, f"Image: {layout.image_key or 'none'}. Label: {layout.label_key or 'none'}.")
-        _print(*(remark for remark in records._remarks() if not remark.startswith("Damage")))
-        _print(_table(*records._count_table()), _table(["Feature", "First record"], map(list, features.items())))
-        _print(*(f"Damage: {fault}" for fault in damage), "Every checksum is right." * (verify and not damage))
-        _print(findings if audit else "")
-    return bool(damage)
+        _print(data if is_records else dataset.summary(data))
+        _print(f"Image: {source.schema.image_key or 'none'}. Label: {source.schema.label_key or 'none'}.", *data.notes)
+        _print(_table(*dataset.count_table(data)), _table(["Feature", "First example"], map(list, first.items())))
+        _print(*(f"Damage: {fault}" for fault in damage))
+        _print("Every checksum is right." if verify and not damage else "", findings if audit else "")
+    return bool(damage or source.faults)
 
 
-def train(records: str, out: str, recipe: str = "", export: str = "", **options: Any) -> None:
+@app.command
+def train(
+    data: str,
+    out: str,
+    /,
+    *,
+    recipe: str | None = None,
+    export: str | None = None,
+    training: Training = _TRAINING,
+    reading: Reading = _READING,
+) -> None:
+    """Train a classifier on any dataset, on the GPU if there is one.
+
+    Args:
+        recipe: A saved recipe, or a preset and a size such as light:64.
+        export: Also write this .keras file, which needs only Keras.
+    """
     from workbench.augment.recipe import PRESETS
 
-    opened, chosen = _records([records], options), None
+    opened, chosen = _dataset(data, reading), None
     if recipe and not os.path.exists(recipe) and (match := re.fullmatch(r"([a-z_ -]+)(?::(\d+))?", recipe)):
-        name = re.sub("[_-]", " ", match[1])
+        name, size = re.sub("[_-]", " ", match[1]), match[2]
         check_choice("--recipe", name, PRESETS)
-        chosen = PRESETS[name](*map(int, filter(None, [match[2]])))
+        chosen = PRESETS[name](int(size)) if size else PRESETS[name]()
     elif recipe:
         chosen = wb.Recipe.load(recipe)
-    run = wb.train(opened, out, recipe=chosen, **options)
+    run = wb.train(opened, out, recipe=chosen, **given(training))
     _print(run, f"Exported {run.export(export)}" if export else "")
 
 
-def evaluate(run: str, records: str, **options: Any) -> None:
-    result = wb.open_run(run).evaluate(_records([records], options))
-    worst = ([one.filename or f"record {one.index}", one.class_name, one.predicted] for one in result.mistakes[:10])
-    _print(result, *result.notes, _table(["Class", "Images", "Recall", "Precision"], result._rows()))
-    _print(_table(["Worst mistakes", "True", "Predicted"], worst))
+@app.command
+def evaluate(run: str, data: str, /, *, reading: Reading = _READING) -> None:
+    """Score a run on any dataset."""
+    from workbench.training.evaluation import score_table
+
+    result = wb.open_run(run).evaluate(_dataset(data, reading))
+    worst = ([one.filename or f"example {one.index}", one.class_name, one.predicted] for one in result.mistakes[:10])
+    _print(result, *result.notes, _table(*score_table(result)), _table(["Worst mistakes", "True", "Predicted"], worst))
 
 
-def predict(run: str, paths: list[str], csv: str = "", **options: Any) -> None:
-    predictions = wb.open_run(run).predict(paths, **options)
+@app.command
+def predict(run: str, path: str, /, *more: str, csv: str | None = None, skip_bad: bool = False) -> None:
+    """Label image files, or all images under folders, as CSV.
+
+    Args:
+        csv: A file to save to instead of printing.
+        skip_bad: List corrupt files instead of stopping.
+    """
+    predictions = wb.open_run(run).predict([path, *more], skip_bad=skip_bad)
     if csv:
         predictions.save(csv)
     _print(f"Wrote {counted(len(predictions), 'row')} to {csv}." if csv else predictions.csv().rstrip("\n"))
 
 
+@app.command
 def doctor() -> bool:
+    """Run a training step, and check the GPU, the flowers and the weights."""
     print(report := wb.doctor())
     return not report.ok
 
 
-def classic(script: str, **options: Any) -> None:
-    if script == "folders":
-        written = dict(
-            zip((options["train_output"], options["eval_output"]), wb.classic.convert_folders(**options), strict=True)
-        )
-    elif script == "raw":
-        written = {options["path"]: wb.classic.write_tfrecord(**options)}
-    else:
-        written = wb.classic.convert_bins(**options)
-    _print(*(f"Wrote {counted(count, 'record')} to {path}." for path, count in written.items()))
+_UNDERSCORES = Parameter(name_transform=str, allow_repeating=True)
 
 
-def with_flags(message: str) -> str:
-    """Spell the options in a message as the command line takes them."""
-    message = message.replace("shape=(height, width, channels)", "shape=HxWxC")
-    return re.sub(
-        rf"(?<= )({_FLAGS})=(True)?", lambda match: f"--{match[1].replace('_', '-')}{'' if match[2] else '='}", message
-    )
+@classic.command(default_parameter=_UNDERSCORES)
+def folders(*, input: str, train_output: str, eval_output: str, train_size: float = 0.8) -> None:
+    """Class folders to a training and an evaluation file."""
+    counts = wb.classic.convert_folders(input, train_output, eval_output, train_size=train_size)
+    _wrote(zip((train_output, eval_output), counts, strict=True))
 
 
-def _records(paths: list[str], options: dict[str, Any]) -> Any:
-    """Open records with the flags that are about reading, which are taken out of `options`."""
-    reading = _class_names(options) | {name: options.pop(name) for name in _READING if name in options}
-    return wb.open_records(paths if len(paths) > 1 else paths[0], **reading)
+@classic.command(default_parameter=_UNDERSCORES)
+def raw(*, data_dir: str, tfrecord_writer: str) -> None:
+    """Numbered folders to raw 224 x 224 pixels."""
+    _wrote([(tfrecord_writer, wb.classic.write_tfrecord(data_dir, tfrecord_writer))])
 
 
-def _class_names(options: dict[str, Any]) -> dict[str, Any]:
-    names = options.pop("class_names", None)
-    return {"class_names": names.split(",") if names and "," in names and not os.path.exists(names) else names}
+@classic.command(name="bin")
+def binaries(*, data_dir: str, size: Whole = None) -> None:
+    """NAME_train, NAME_val and NAME_test to three files in NAME.
+
+    Args:
+        size: The images' side, by default 256.
+    """
+    _wrote(wb.classic.convert_bins(data_dir, size=256 if size is None else size).items())
+
+
+def _dataset(path: str | list[str], reading: Reading) -> "wb.Dataset":
+    from workbench.sources.detect import RECORDS, format_of, open_as
+
+    if not given(reading):
+        return wb.open_dataset(path)
+    format = format_of(path) if isinstance(path, str) else RECORDS
+    _refuse_others(given(reading), {*format.options, *(["class_names"] if format is RECORDS else [])})
+    return wb.open_dataset(open_as(format, path, None, **given(reading)))
+
+
+def _sources(paths: list[str], how: dict[str, Any]) -> "list[wb.Dataset]":
+    """Each source with those of the flags that are about its kind."""
+    from workbench.sources.detect import format_to_convert, open_as
+
+    formats = list(map(format_to_convert, paths))
+    _refuse_others(how, {name for format in formats for name in format.options})
+    return [
+        open_as(format, path, None, **{name: how[name] for name in format.options if name in how})
+        for path, format in zip(paths, formats, strict=True)
+    ]
+
+
+def _refuse_others(names: Iterable[str], known: set[str]) -> None:
+    if unused := set(names) - known:
+        raise WorkbenchError(f"{as_flag(min(unused), '')} does not apply to this kind of source. Leave it out.")
+
+
+def _apart(words: Sequence[str], needed: int) -> tuple[list[str], list[str]]:
+    """Our own arguments, and another program's flags. Once we have enough, a word after such a flag is its value."""
+    own = list(takewhile(lambda word: not word.startswith("-"), words))
+    if len(own) >= needed:
+        return own, list(words[len(own) :])
+    return [word for word in words if not word.startswith("-")], [word for word in words if word.startswith("-")]
+
+
+def _usage(message: str) -> SystemExit:
+    print(f"Error: {message}", file=sys.stderr)
+    return SystemExit(2)
+
+
+def _wrote(counts: Iterable[tuple[object, int]]) -> None:
+    _print(*(f"Wrote {counted(count, 'record')} to {path}." for path, count in counts))
 
 
 def _table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
     lines = [list(map(str, row)) for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return (
-        "" if len(lines) < 2 else "\n" + "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-    )
+    text = "".join(f"\n{'  '.join(map(str.ljust, line, widths)).rstrip()}" for line in lines)
+    return text if len(lines) > 1 else ""
 
 
 def _print(*lines: object) -> None:

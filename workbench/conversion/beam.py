@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench import files
-from workbench.conversion import spooling
-from workbench.conversion.spooling import Prepared, Task
+from workbench._util import files
+from workbench._util.progress import Watcher, stage
+from workbench._util.threads import chunks
+from workbench.conversion import writer
+from workbench.conversion.task import Prepared, Task, spool_name
 from workbench.errors import WorkbenchError
-from workbench.parallel import chunks
-from workbench.progress import Watcher, stage
 
 try:
     import apache_beam as beam
@@ -34,7 +34,7 @@ _PIECES = 1000
 
 
 def prepare_all(task: Task, spools: Path, options: Sequence[str], progress: Watcher) -> Prepared:
-    count = len(task.listing)
+    count = len(task.source)
     pieces = chunks(count, min(1000, max(16, count // _PIECES)))
     work = [(number, piece.start, piece.stop) for number, piece in enumerate(pieces)]
     with stage(progress, "Reading images on Beam", count) as advance:
@@ -44,7 +44,7 @@ def prepare_all(task: Task, spools: Path, options: Sequence[str], progress: Watc
     for number in range(len(pieces)):
         with np.load(spools / f"{number}.npz") as stored:
             parts.append(Prepared(stored["rows"], dict(json.loads(str(stored["faults"])))))
-    return spooling.joined(parts)
+    return writer.joined(parts)
 
 
 def write_shards(
@@ -63,19 +63,19 @@ def write_shards(
 def _prepare_piece(piece: tuple[int, int, int], task: Task, spools: Path) -> None:
     number, start, stop = piece
     parts = []
-    with files.replacing(spooling.spool_name(spools, number)) as draft, draft.open("wb") as spool:
+    with files.replacing(spool_name(spools, number)) as draft, draft.open("wb") as spool:
         for first in range(start, stop, 16):
             prepared, frames = task.prepare(range(first, min(first + 16, stop)))
-            parts.append(spooling.placed(prepared, number, spool.tell()))
+            parts.append(writer.placed(prepared, number, spool.tell()))
             spool.write(frames)
-    rows, faults = spooling.joined(parts)
+    rows, faults = writer.joined(parts)
     result = io.BytesIO()
     np.savez(result, rows=rows, faults=json.dumps(list(faults.items())))
     files.write_bytes(spools / f"{number}.npz", result.getvalue())
 
 
 def _write_shard(name: str, task: Task, spools: Path) -> None:
-    checksum = spooling.write_shard(task, spools, np.load(spools / f"{name}.npy"), spools / name, lambda count: None)
+    checksum = writer.write_shard(task, spools, np.load(spools / f"{name}.npy"), spools / name, lambda count: None)
     files.write_bytes(spools / f"{name}.sum", checksum.encode())
 
 

@@ -1,26 +1,44 @@
 """`convert`'s options, checked, and the task and the plan that follow from them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from msgspec import UNSET
 from numpy.typing import NDArray
 
-from workbench import files
-from workbench.conversion import planning
-from workbench.conversion.spooling import Prepared, Task
-from workbench.conversion.storage import Storage
-from workbench.errors import WorkbenchError, check_choice, check_number, check_seed, check_size, counted
-from workbench.parallel import cores
-from workbench.records import naming
-from workbench.records.decisions import Decision, Decisions
-from workbench.records.manifest import Skipped
-from workbench.records.reader import Records
-from workbench.sources import stored
-from workbench.sources.listing import UNSPLIT, Listing, Source, merged
+from workbench._util import files
+from workbench._util.limits import cores
+from workbench._util.progress import Watcher
+from workbench.conversion import edits, plan
+from workbench.conversion.task import Prepared, Task
+from workbench.data import class_files
+from workbench.data.class_map import NO_CLASS, ClassMap
+from workbench.data.combined import Combined
+from workbench.data.dataset import Dataset, class_indices, faults_of, snapshot, source_of, spread
+from workbench.data.decisions import Decision, Decisions
+from workbench.data.schema import IMAGENET, IMAGENET_SIZE_KEYS
+from workbench.data.splits import UNSPLIT, assign_splits
+from workbench.errors import (
+    CorruptImage,
+    WorkbenchError,
+    check_choice,
+    check_number,
+    check_seed,
+    check_size,
+    listed,
+    warn,
+)
+from workbench.image.preparation import Preparation, sizings
+from workbench.sources import folder
+from workbench.sources.detect import DatasetLike, as_list, format_to_convert, open_as
+from workbench.sources.image_files import ImageFiles
+from workbench.tfrecord.manifest import StoredSettings
+from workbench.tfrecord.records import Records
+from workbench.tfrecord.source import RecordSource
 
-LAYOUTS = ("imagenet", "simple")
+LAYOUTS = ("imagenet", "simple", "keep")
 TRAIN_SIZE = 0.8
 
 
@@ -29,7 +47,7 @@ class Settings:
     train_size: float | None = None
     test_size: float = 0.0
     seed: int = 0
-    class_names: naming.ClassNames | None = None
+    class_names: class_files.ClassNames | None = None
     size: int | Sequence[int] | None = None
     fit: str = "crop"
     encoding: str = "keep"
@@ -43,20 +61,22 @@ class Settings:
         check_number("test_size", self.test_size, 0, 1)
         if sum(self.shares) > 1 + 1e-6:
             raise WorkbenchError(
-                f"train_size {self.shares[0]} and test_size {self.test_size} add up to more than 1. "
-                "Lower one of them: what they leave is the validation split."
+                f"The shares {self.shares[0]} and {self.test_size} add up to more than 1.",
+                advice="Lower {train_size=} or {test_size=}: what they leave is the validation split.",
             )
         check_seed(self.seed)
         check_choice("layout", self.layout, LAYOUTS)
-        if self.storage.encoding == "raw" and self.layout != "simple":
-            raise WorkbenchError('encoding="raw" needs layout="simple": the imagenet layout holds JPEG or PNG.')
+        if self.preparation.encoding == "raw" and self.layout == "imagenet":
+            raise WorkbenchError(
+                "The imagenet layout holds JPEG or PNG.", advice='{encoding="raw"} needs {layout="simple"}.'
+            )
         for name, count in (("shards", self.shards), ("workers", self.workers)):
             if count is not None:
                 check_number(name, count, 1, 99_999, whole=True)
 
     @property
-    def storage(self) -> Storage:
-        return Storage(None if self.size is None else check_size(self.size), self.fit, self.encoding)
+    def preparation(self) -> Preparation:
+        return Preparation(None if self.size is None else check_size(self.size), self.fit, self.encoding)
 
     @property
     def shares(self) -> tuple[float, float, float]:
@@ -71,78 +91,160 @@ class Settings:
     def threads(self) -> int:
         return self.workers or cores()
 
-    def for_manifest(self) -> dict[str, Any]:
-        kept = {name: getattr(self, name) for name in ("test_size", "seed", "fit", "encoding", "layout", "shards")}
-        return {"train_size": self.shares[0], "size": self.storage.size, **kept}
+    def task(self, datasets: Sequence[Dataset]) -> Task:
+        decisions = self._decisions_for(datasets)
+        kept, dropped = zip(*map(edits.without_dropped, datasets, decisions), strict=True)
+        source, is_copy = Combined(kept), self._is_copy(datasets)
+        source.faults = [fault for data in datasets for fault in faults_of(data)]
+        # What an earlier conversion had to say of its own source is not said again.
+        source.notes, source.ignored = [f"Guess: {guess}" for guess in source.guesses], []
+        start = 0
+        for data, left_out in zip(kept, dropped, strict=True):
+            part, splits = source_of(data), source.splits[start : start + len(data)]
+            start += len(data)
+            if isinstance(data, Records):
+                source.notes += ["The records are copied with all their features."] if is_copy else _changes(data)
+                if self.asks_for_split:
+                    splits[:] = UNSPLIT
+            else:
+                source.notes += part.notes + self._note_on_splits(splits)
+                source.ignored += part.ignored
+            source.ignored += left_out
+        source.schema = replace(source.schema, history=self._history(source))
 
-    def task(self, sources: Sequence[Source | Records]) -> Task:
-        records = [source for source in sources if isinstance(source, Records)]
-        copying = any(map(stored.needs_copying, records))
-        decisions = self._decisions_for(records)
-        if copying:
-            self._check_copying(sources, [decision for share in decisions for decision in share])
-        shares = iter(decisions)
-        listing = merged(
-            [self._list(source, next(shares) if isinstance(source, Records) else [], copying) for source in sources]
-        )
+        if is_copy:
+            source.classes = source.parts[0].classes
+        relabelled = edits.relabel(source, decisions)
         if self.class_names is not None:
-            listing = _named(listing, naming.given_names(self.class_names))
-        return Task(listing, self.storage, "copied" if copying else self.layout, range(len(listing.class_names)))
+            edits.renumber(source, class_files.given_names(self.class_names))
+        if not is_copy:
+            source.classes = ClassMap.of(source.classes.names)
+            return Task(source, self.preparation, self.layout)
+        if relabelled and source.schema.label_key is None:
+            source.schema = replace(source.schema, label_key=IMAGENET.label_key)
+        return Task(source, self.preparation, "copied", {at: edits.label_features(source, at) for at in relabelled})
 
-    def plan(self, task: Task, prepared: Prepared) -> list[planning.ShardPlan]:
-        sound: NDArray[np.int64] = np.flatnonzero(prepared.rows["length"])
-        listing, rows = task.listing, prepared.rows[sound]
-        splits = planning.assign_splits(
-            listing.classes[sound], listing.splits[sound], rows["digest"], self.shares, self.seed
+    def plan(self, task: Task, prepared: Prepared) -> list[plan.ShardPlan]:
+        valid: NDArray[np.int64] = np.flatnonzero(prepared.rows["length"])
+        rows, splits = prepared.rows[valid], task.source.splits[valid]
+        lengths = rows["length"].astype(np.int64)
+        if self.layout == "keep" and not self.asks_for_split:
+            return plan.plan_shards(valid, splits, lengths, self.shards, None)
+        splits = assign_splits(task.source.class_indices[valid], splits, rows["digest"], self.shares, self.seed)
+        return plan.plan_shards(valid, splits, lengths, self.shards, self.seed)
+
+    def stored(self, task: Task, layout: str, unlabelled: int) -> StoredSettings:
+        history = task.source.schema.history
+        size, fit = sizings(history)[-1] if sizings(history) else (None, self.fit)
+        return StoredSettings(
+            train_size=self.shares[0],
+            size=size,
+            test_size=self.test_size,
+            seed=self.seed,
+            fit=fit,
+            encoding=self.encoding,
+            layout=layout,  # type: ignore[arg-type]
+            shards=self.shards,
+            history=UNSET if history == (Preparation(size, fit, self.encoding),) else history,
+            unlabelled=unlabelled or UNSET,
         )
-        return planning.plan_shards(sound, splits, rows["length"].astype(np.int64), self.shards, self.seed)
 
-    def _list(self, source: Source | Records, decisions: list[Decision], copying: bool) -> Listing:
-        if isinstance(source, Records):
-            listing = stored.list_records(source, decisions)
-            notes = ["The records are copied with all their features."] if copying else stored.unused_features(source)
-            splits = np.full_like(listing.splits, UNSPLIT) if self.asks_for_split else listing.splits
-            return replace(listing, splits=splits, notes=listing.notes + notes)
-        listing = source._list()
-        if len(listing) and (listing.splits != UNSPLIT).all():
-            how = " To split anew, convert the result once more with train_size." if self.asks_for_split else ""
-            return replace(listing, notes=[*listing.notes, f"The source's own splits are kept.{how}"])
-        return listing
-
-    def _decisions_for(self, records: list[Records]) -> list[list[Decision]]:
-        if self.decisions is None:
-            return [[] for _ in records]
-        if isinstance(self.decisions, Decisions):
-            return stored.share_out(self.decisions, records)
-        return stored.share_out(Decisions(files.existing_path(self.decisions)), records)
-
-    def _check_copying(self, sources: Sequence[Source | Records], decisions: list[Decision]) -> None:
-        relabels = any(decision.class_name is not None for decision in decisions)
-        changes = self.storage != Storage(fit=self.fit) or self.layout != "imagenet" or self.class_names is not None
-        if len(sources) > 1 or relabels or changes:
-            raise WorkbenchError(
-                "These records hold boxes, masks, several images, no image or no label, so they can only be "
-                "copied whole. Give them as the only source (wb.open_records takes a list of files), "
-                "without size, encoding, layout, class_names or decisions that relabel."
+    def _history(self, source: Combined) -> tuple[Preparation, ...]:
+        """What has been done to the images since they were photos, this conversion included."""
+        histories = [(*part.schema.history, self.preparation) for part in source.parts]
+        if len({tuple(sizings(history)) for history in histories}) > 1:
+            ways = listed(", then ".join(map(str, part.schema.history)) or "as they are" for part in source.parts)
+            source.notes.append(
+                f"The sources' images were sized in different ways ({ways}), so new photos cannot be prepared as all "
+                "of them were. Merge the original photos instead, with one size and fit."
             )
+            warn(source.notes[-1])
+            return (self.preparation,)
+        changes = [one for one in histories[0] if one.changes_images]
+        return tuple(one for n, one in enumerate(changes) if changes[n - 1 : n] != [one]) or (self.preparation,)
+
+    def _note_on_splits(self, splits: NDArray[np.int8]) -> list[str]:
+        if not len(splits) or (splits == UNSPLIT).any():
+            return []
+        how = " To split anew, convert the result once more with train_size." if self.asks_for_split else ""
+        return [f"The source's own splits are kept.{how}"]
+
+    def _decisions_for(self, datasets: Sequence[Dataset]) -> list[list[Decision]]:
+        if self.decisions is None:
+            return [[] for _ in datasets]
+        if isinstance(self.decisions, Decisions):
+            return edits.share_out(self.decisions, datasets)
+        return edits.share_out(Decisions(files.existing_path(self.decisions)), datasets)
+
+    def _is_copy(self, datasets: Sequence[Dataset]) -> bool:
+        """Whether the records stay as they are: as was asked, or because anything else would lose much."""
+        first, *others = datasets
+        changes = self.preparation.changes_images or self.layout == "simple" or self.class_names is not None
+        can_copy = isinstance(first, Records) and not others and not changes
+        reason = "The layout keep takes one set of records, which" if self.layout == "keep" else None
+        for data in datasets:
+            if not reason and (extra := _beyond_image_and_label(data)):
+                reason = f"The records in {data.path} hold {extra}, so they"
+        if reason and not can_copy:
+            raise WorkbenchError(
+                f"{reason} can only be copied whole. Give records as the only source (wb.open_records takes a list of "
+                "files).",
+                advice='Leave out {size=}, {encoding=}, {class_names=} and {layout="simple"}.',
+            )
+        return bool(reason) or (can_copy and _has_unlabelled(first))
 
 
-def _named(listing: Listing, names: list[str] | dict[int, str]) -> Listing:
-    """Number the classes as given. Classes that are bare numbers take the names at those numbers."""
-    in_order = [names[number] for number in sorted(names)] if isinstance(names, dict) else names
-    own = listing.class_names
-    if all(name.isdecimal() for name in own) and not set(own) & set(in_order):
-        by_number = naming.numbered(names, map(int, own))
-        if by_number and len({int(name) for name in own}) == len(own):
-            listing = replace(listing, class_names=[by_number[int(name)] for name in own])
-    return listing.renumbered(in_order)
+def open_sources(source: DatasetLike, progress: Watcher) -> list[Dataset]:
+    datasets = [
+        snapshot(one if isinstance(one, Dataset) else open_as(format_to_convert(one), one, progress))
+        for one in as_list(source)
+    ]
+    for data in datasets:
+        if isinstance(data, ImageFiles):
+            raise folder.no_classes(data.path)
+    return [part for data in datasets for part in _parts(data)]
 
 
-def bad_items(task: Task, prepared: Prepared) -> list[Skipped]:
-    name = task.listing.reader.name
-    return task.listing.bad + [Skipped(name(position), reason) for position, reason in sorted(prepared.faults.items())]
+def _parts(data: Dataset) -> list[Dataset]:
+    """A merged dataset as those that it was made of, since each has its own features to account for."""
+    source = source_of(data)
+    return source.taken_apart(data.indices) if isinstance(source, Combined) else [data]
 
 
-def refuse(bad: list[Skipped], way_out: str) -> WorkbenchError:
-    lines = "".join(f"\n  {name}: {reason}" for name, reason in bad)
-    return WorkbenchError(f"Nothing was written, because of {counted(len(bad), 'corrupt file')}:{lines}\n{way_out}")
+def _beyond_image_and_label(data: Dataset) -> str | None:
+    source = source_of(data)
+    if not isinstance(source, RecordSource):
+        return None
+    schema = source.schema
+    if schema.image_key is None:
+        return "no images"
+    if schema.mask_key or len(source.image_keys) > 1:
+        return "masks" if schema.mask_key else "several images each"
+    if schema.box_keys and any(example.features.get(schema.box_keys[0]) for example in data):
+        return "boxes"
+    return "several labels each" if np.isin(data.indices, list(source.several)).any() else None
+
+
+def _has_unlabelled(data: Dataset) -> bool:
+    """A record that has gone corrupt has no label either, but it is skipped and not copied."""
+    for index in data.indices[class_indices(data) == NO_CLASS].tolist():
+        with suppress(CorruptImage):
+            source_of(data).features(index)
+            return True
+    return False
+
+
+def _changes(records: Records) -> list[str]:
+    """Notes on what writing records in one of our layouts does not carry over."""
+    source, notes = source_of(records), []
+    schema = source.schema
+    used = {schema.image_key, schema.label_key, schema.text_key, schema.filename_key}
+    present: dict[str, None] = {}
+    for index in spread(records, 64):
+        with suppress(CorruptImage):  # the conversion names it
+            present |= {key: None for key, values in source.features(index).items() if values}
+    if left := [key for key in present if key not in {*used, *schema.size_keys, *IMAGENET_SIZE_KEYS}]:
+        notes.append(f"These features of {records.path.name} are not carried over: {listed(left)}.")
+    if source.classes.labels != tuple(range(len(source.classes))):
+        notes.append(f'The labels of {records.path.name} are numbered anew, from 0. layout="keep" leaves them alone.')
+    return notes

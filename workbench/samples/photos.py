@@ -10,12 +10,13 @@ from contextlib import contextmanager
 from http.client import HTTPException
 from pathlib import Path
 
-from workbench import files, pictures
+from workbench._util import cache, files
+from workbench._util.progress import Watcher, say, stage
+from workbench._util.threads import ordered_map
 from workbench.errors import WorkbenchError, check_number, check_seed
-from workbench.parallel import ordered_map
-from workbench.progress import Watcher, say, stage
-from workbench.samples import drawing
-from workbench.sources.folders import ImageFolder
+from workbench.image import codec
+from workbench.samples import drawn
+from workbench.sources.folder import ImageFolder
 
 URL = "https://storage.googleapis.com/download.tensorflow.org/example_images/flower_photos.tgz"
 SHA256 = "4c54ace7911aaffe13a365c34f650e71dd5bf1be0a58b464e5a7183e3e595d9c"
@@ -32,11 +33,11 @@ class Flowers(ImageFolder):
 
 
 def data_folder() -> Path:
-    return Path(os.environ.get("WORKBENCH_DATA") or files.cache_folder()).expanduser().absolute()
+    return Path(os.environ.get("WORKBENCH_DATA") or cache.folder()).expanduser().absolute()
 
 
 def has_real_flowers() -> bool:
-    return all(os.path.isdir(data_folder() / FOLDER / name) for name in drawing.SPECIES)
+    return all(os.path.isdir(data_folder() / FOLDER / name) for name in drawn.SPECIES)
 
 
 def flowers(*, progress: Watcher = None) -> Flowers:
@@ -60,19 +61,19 @@ def drawn_flowers(
     """Draw flowers into the new folder `out`, or else once into the cache. One seed gives one set."""
     check_number("per_class", per_class, 1, whole=True)
     check_seed(seed)
-    cached = files.cache_folder() / f"drawn-flowers-{drawing.VERSION}-{per_class}-{seed}" / "drawn_flowers"
+    cached = cache.folder() / f"drawn-flowers-{drawn.VERSION}-{per_class}-{seed}" / "drawn_flowers"
     folder = cached if out is None else files.local_path(out)
     if out is None and folder.is_dir():
         return Flowers(folder, is_real=False)
 
     def draw(job: tuple[str, int]) -> None:
         species, number = job
-        data = pictures.encode(drawing.flower(species, seed, number), "jpeg", 88)
+        data = codec.encode(drawn.flower(species, seed, number), "jpeg", 88)
         (draft / species / f"{species}_{number:03d}.jpg").write_bytes(data)
 
-    jobs = [(species, number) for species in drawing.SPECIES for number in range(per_class)]
+    jobs = [(species, number) for species in drawn.SPECIES for number in range(per_class)]
     with new_folder(folder) as draft, stage(progress, "Drawing flowers", len(jobs), delay=0.5) as advance:
-        for species in drawing.SPECIES:
+        for species in drawn.SPECIES:
             (draft / species).mkdir()
         with ordered_map(draw, jobs) as done:
             for _ in done:

@@ -1,1 +1,1 @@
-"""Where labelled images come from: class folders, tables, CIFAR-style binaries and records."""
+"""One module for each way in which images lie on disk. `detect` picks among them."""

@@ -7,10 +7,9 @@ from collections import Counter, defaultdict
 from functools import cached_property
 from pathlib import Path
 
-from workbench import files
-from workbench.errors import BadPicture, listed
-from workbench.sources.folders import find_pictures
-from workbench.sources.listing import is_picture_file
+from workbench._util import files
+from workbench.errors import CorruptImage, listed
+from workbench.sources.image_files import find_images, is_image_file
 
 
 class Finder:
@@ -23,7 +22,7 @@ class Finder:
         path = posixpath.normpath(cell.replace("\\", "/"))
         if not cell or "\0" in cell:
             return []
-        if os.path.isfile(self.root / path) and is_picture_file(str(self.root / path)):
+        if os.path.isfile(self.root / path) and is_image_file(str(self.root / path)):
             is_inside = os.path.isabs(path) and Path(path).is_relative_to(self.root)
             return [Path(path).relative_to(self.root).as_posix() if is_inside else path]
         parts = _folded(path)
@@ -36,11 +35,11 @@ class Finder:
         best = max((match[:2] for match in matches), default=None)
         return [found for *quality, found in matches if tuple(quality) == best]
 
-    def choose(self, cells: list[str], table_name: str) -> list[str | BadPicture]:
+    def choose(self, cells: list[str], table_name: str) -> list[str | CorruptImage]:
         """One image for each cell. Of namesakes, take the one in the folder that the table is about."""
         options = [self.candidates(cell) for cell in cells]
         hits = Counter(posixpath.dirname(found) for some in options for found in some)
-        chosen: list[str | BadPicture] = []
+        chosen: list[str | CorruptImage] = []
         for some in options:
             if len(some) > 1:  # Kaggle's train/1.jpg and test/1.jpg, beside train.csv
                 named = [
@@ -52,13 +51,13 @@ class Finder:
                 chosen.append(some[0])
             else:
                 reason = f"it could be {listed(some, 3)}; give root=" if some else "there is no such image"
-                chosen.append(BadPicture(reason))
+                chosen.append(CorruptImage(reason))
         return chosen
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
         by_name = defaultdict(list)
-        for path in find_pictures(self.root)[0]:
+        for path in find_images(self.root).images:
             name = _folded(path)[-1]
             for key in {name, os.path.splitext(name)[0]}:
                 by_name[key].append(path)

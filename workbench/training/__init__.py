@@ -1,1 +1,1 @@
-"""Training runs: devices, models, fitting, evaluation and export."""
+"""Runs: training, evaluation, prediction and export."""

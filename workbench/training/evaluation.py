@@ -6,14 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench import markup, plots
+from workbench._util.progress import Watcher
+from workbench.data import parts
+from workbench.data.class_map import NO_CLASS
+from workbench.data.dataset import Dataset, class_indices, source_of, whole
+from workbench.data.example import tiles
 from workbench.errors import WorkbenchError, counted, listed
-from workbench.loading import Loader
-from workbench.parallel import chunks, ordered_map
-from workbench.progress import Watcher, stage
-from workbench.records.reader import Records
-from workbench.records.shards import PATIENCE
-from workbench.training.prediction import BATCH_SIZE, Classifier
+from workbench.image.preparation import Preparation, sizings
+from workbench.training.classifier import Classifier
+from workbench.training.state import TrainedOn
+from workbench.viz import markup, plots
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Mistake:
     probability: float  # of the predicted class
 
     def __str__(self) -> str:
-        name = self.filename or f"record {self.index}"
+        name = self.filename or f"example {self.index}"
         return f"{self.class_name}, taken for {self.predicted} ({self.probability:.0%})\n{name}"
 
 
@@ -40,7 +42,7 @@ class Evaluation:
     class_names: list[str]
     confusion: NDArray[np.int64]  # rows are true classes, columns predicted ones
     mistakes: list[Mistake]  # the worst first
-    worst: Records  # the mistakes' records, for wb.BrowserPanel
+    worst: Dataset  # the mistakes' examples, for wb.BrowserPanel
     notes: list[str]
 
     @property
@@ -73,74 +75,92 @@ class Evaluation:
             f"{counted(self.count, 'image')}; always answering with the most common class gives {self.baseline:.3f}"
         )
 
-    def _rows(self) -> list[tuple[str, int, str, str]]:
-        return [(name, s.pictures, f"{s.recall:.2f}", f"{s.precision:.2f}") for name, s in self.by_class.items()]
-
     def _repr_html_(self) -> str:
         shown = self.mistakes[:12]
-        tiles = [
-            (pixels, str(one))
-            for one, (pixels, _) in zip(shown, self.worst._tiles([one.index for one in shown], 120), strict=True)
-        ]
+        images = [pixels for pixels, _ in tiles(source_of(self.worst), [one.index for one in shown], 120)]
+        worst = markup.paragraph("The worst mistakes", bold=True) + markup.tiles(
+            zip(images, map(str, shown), strict=True), 120
+        )
         return (
             markup.paragraph(self, bold=True)
-            + "".join(map(markup.notice, self.notes))
+            + markup.notices(self.notes)
             + '<div style="display:flex;flex-wrap:wrap;gap:2em;align-items:flex-start">'
-            + markup.table(("Class", "Images", "Recall", "Precision"), self._rows())
+            + markup.table(*score_table(self))
             + plots.confusion(self.confusion, self.class_names)._repr_html_()
             + "</div>"
-            + (markup.paragraph("The worst mistakes", bold=True) + markup.tiles(tiles, 120) if tiles else "")
+            + (worst if shown else "")
         )
 
 
-def evaluate(classifier: Classifier, records: Records, progress: Watcher) -> Evaluation:
-    part, names = records._for_evaluation(), list(classifier.classes.values())
-    truth = np.array([*_matched(classifier, part), -1])[part._class_indices()]
-    if not (truth >= 0).any():
+def score_table(evaluation: Evaluation) -> tuple[list[str], list[list[object]]]:
+    scores = evaluation.by_class.items()
+    rows: list[list[object]] = [
+        [name, one.pictures, f"{one.recall:.2f}", f"{one.precision:.2f}"] for name, one in scores
+    ]
+    return ["Class", "Images", "Recall", "Precision"], rows
+
+
+def evaluate(classifier: Classifier, data: Dataset, trained_on: TrainedOn | None, progress: Watcher) -> Evaluation:
+    part, notes = parts.evaluation_part(data)
+    parts.check_one_label_each(part)
+    source, classes, names = source_of(part), classifier.classes, list(classifier.classes.names)
+    # By name, or by stored label where names are missing.
+    by_name = (classes.has_names and source.classes.has_names) or set(source.classes.names) <= set(names)
+    places = classes.places_of(source.classes, by_label=not by_name)
+    is_known = places[class_indices(part)] != NO_CLASS
+    if not is_known.any():
         raise WorkbenchError(
-            f"The model knows {listed(names)}, and these records have {listed(part.class_names) or 'no labels'}. "
-            "Open them with class_names= so that the names match, or use run.predict on image files."
+            f"The model knows {listed(names)}, and this dataset has {listed(part.class_names) or 'no labels'}.",
+            advice="Make the names match with {class_names=}, or predict for image files instead.",
         )
-    notes = []
-    if (truth < 0).any():
-        notes.append(
-            f"Left out {counted(int((truth < 0).sum()), 'image')} with no label, or one that the model does not know."
-        )
-    if not part.splits.keys() & {"validation", "test"} and not part._view.count(".select("):
-        notes.append(
-            "These records are not a validation or test split. If the model trained on them, the score flatters it."
-        )
-    indices, truth = part.indices[truth >= 0], truth[truth >= 0]
+    if unknown := int((~is_known).sum()):
+        notes.append(f"Left out {counted(unknown, 'image')} with no label, or one that the model does not know.")
+    part = part.select(is_known)
+    pending, sizing_notes = _pending(classifier, part)
+    notes += [*_flattery(part, trained_on), *sizing_notes, *(f"Guess: {guess}" for guess in data.guesses)]
+    if source.channels > classifier.channels:
+        notes.append("The model takes gray images, so the color in these was taken out.")
 
-    loader = Loader(part, channels=classifier.channels, cache_bytes=0)
-    shape = classifier.recipe._output_shape(classifier.channels)
-
-    def load(places: range) -> NDArray[np.float32]:
-        return loader.batch(classifier.recipe, indices[places.start : places.stop].tolist(), 0, 0, shape)
-
-    confusion, wrong, done = np.zeros((len(names), len(names)), np.int64), [], 0
-    with (
-        stage(progress, "Evaluating", len(indices), delay=PATIENCE) as advance,
-        ordered_map(load, chunks(len(indices), BATCH_SIZE)) as batches,
-    ):
-        for batch in batches:
-            for row in classifier.probabilities(batch):
-                true, given, index = truth[done], row.argmax(), int(indices[done])
-                confusion[true, given] += 1
-                if true != given:
-                    mistake = Mistake(index, part._store.filenames[index], names[true], names[given], float(row[given]))
-                    wrong.append((float(row[true]), mistake))
-                done += 1
-            advance(len(batch))
+    confusion, wrong = np.zeros((len(names), len(names)), np.int64), []
+    for batch, rows in classifier._replace(preparations=pending).answers(part, "Evaluating", progress):
+        for index, true, row in zip(batch.indices.tolist(), places[batch.labels], rows, strict=True):
+            given = row.argmax()
+            confusion[true, given] += 1
+            if true != given:
+                mistake = Mistake(index, source.filenames[index], names[true], names[given], float(row[given]))
+                wrong.append((float(row[true]), mistake))
     mistakes = [mistake for _, mistake in sorted(wrong, key=lambda pair: pair[0])]
-    whole = Records(part._store)
-    return Evaluation(names, confusion, mistakes, whole.select(mistake.index for mistake in mistakes), notes)
+    return Evaluation(names, confusion, mistakes, whole(part).select([one.index for one in mistakes]), notes)
 
 
-def _matched(classifier: Classifier, records: Records) -> list[int]:
-    """For each class of the records, the model's class or -1: by name, or by stored label where names are missing."""
-    by_name = {name: number for number, name in enumerate(classifier.classes.values())}
-    if (classifier.has_names and records._store.has_names) or by_name.keys() >= set(records.class_names):
-        return [by_name.get(name, -1) for name in records.class_names]
-    by_label = {label: number for number, label in enumerate(classifier.classes)}
-    return [by_label.get(label, -1) for label in records._store.classes]
+def _pending(classifier: Classifier, data: Dataset) -> tuple[list[Preparation], list[str]]:
+    """What was done to the training images and has yet to be done to these, with a note if that cannot match."""
+    done, wanted = (
+        [one for one in history if one.changes_images]
+        for history in (source_of(data).schema.history, classifier.preparations)
+    )
+    if sizings(done) == sizings(wanted):
+        return [], []
+    if not sizings(done):
+        return wanted, []
+    if wanted[: len(done)] == done:
+        return wanted[len(done) :], []
+    theirs, ours = (", then ".join(map(str, history or [Preparation()])) for history in (done, wanted))
+    return wanted, [f"These images were stored {theirs}, and the training images {ours}, which may cost accuracy."]
+
+
+def _flattery(data: Dataset, trained_on: TrainedOn | None) -> list[str]:
+    """A note if the model has seen these examples, or may have."""
+    source, seen = source_of(data), 0
+    unsure = int((~parts.is_held_out(data)).sum())
+    if trained_on and trained_on.count == len(source):
+        overlap = int(trained_on.mask[data.indices].sum())
+        if (overlap or unsure) and source.checksum() == trained_on.checksum:  # which may read the whole dataset
+            seen, unsure = overlap, 0
+    if seen:
+        return [
+            f"The model trained on {seen:,} of these {len(data):,} images, so the score flatters it. "
+            "run.accuracy is on images that it did not train on."
+        ]
+    doubt = f"{unsure:,} of these {len(data):,} images are in no validation or test split"
+    return [f"{doubt}. If the model trained on them, the score flatters it."] if unsure else []

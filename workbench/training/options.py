@@ -1,28 +1,20 @@
 """`train`'s options, and the defaults that follow from the data."""
 
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import xxhash
 
 from workbench import augment as aug
-from workbench import pictures
 from workbench.augment.recipe import Recipe
-from workbench.conversion.planning import assign_splits
-from workbench.errors import BadPicture, WorkbenchError, WorkbenchWarning, check_number, check_seed, counted
-from workbench.records.reader import Records
-from workbench.sources.listing import UNSPLIT
-
-HELD_OUT = 0.2
+from workbench.data.dataset import Dataset, source_of
+from workbench.errors import CorruptImage, WorkbenchError, check_choice, check_number, check_seed
 
 
 class Defaults(NamedTuple):
     side: int  # pixels; smaller images keep their size, unless the weights are pretrained
-    views: int  # distorted images that the whole run sees
+    views: int  # augmented images that the whole run sees
     epochs: tuple[int, int]  # at least, at most
     learning_rate: float
     batch_size: int  # for each device; less on a small dataset
@@ -50,6 +42,8 @@ class Options:
     seed: int
 
     def __post_init__(self) -> None:
+        if not self.model.startswith("function"):
+            check_choice("model", self.model, DEFAULTS)
         check_number("epochs", self.epochs, 1, 100_000, whole=True)
         check_number("batch_size", self.batch_size, 1, 1 << 20, whole=True)
         check_number("learning_rate", self.learning_rate, 1e-12)
@@ -58,11 +52,12 @@ class Options:
             check_number("patience", self.patience, 1, whole=True)
         if (self.fine_tune or self.preset) and self.model != "pretrained":
             raise WorkbenchError(
-                'fine_tune and preset are for pretrained weights. Add model="pretrained", or leave them out.'
+                "Fine-tuning and presets are for pretrained weights.",
+                advice='Use {model="pretrained"}, or leave out {fine_tune=} and {preset=}.',
             )
 
     @property
-    def thaw_epoch(self) -> int:
+    def unfreeze_epoch(self) -> int:
         """The first epoch in which pretrained weights learn too."""
         return self.epochs // 2 if self.fine_tune else self.epochs
 
@@ -81,74 +76,26 @@ def default_batch_size(model: str, count: int) -> int:
     return max(8, min(defaults_for(model).batch_size, count // 80 * 8))
 
 
-def typical_side(records: Records) -> int:
+def typical_side(data: Dataset) -> int:
     """The median shorter side of some of the images."""
     sides = []
-    for example in records[:: max(1, len(records) // 32)]:
-        with suppress(BadPicture):
-            sides.append(min(pictures.size_of(example._picture())))
+    for index in data.indices[:: max(1, len(data) // 32)].tolist():
+        with suppress(CorruptImage):
+            sides.append(min(source_of(data).image(index).shape[:2]))
     return int(np.median(sides)) if sides else 32
 
 
-def default_size(records: Records, model: str) -> int:
+def default_size(data: Dataset, model: str) -> int:
     side = defaults_for(model).side
-    return side if model == "pretrained" else max(8, min(side, typical_side(records)))
+    return side if model == "pretrained" else max(8, min(side, typical_side(data)))
 
 
-def default_recipe(records: Records, model: str) -> Recipe:
+def default_recipe(data: Dataset, model: str) -> Recipe:
     """Mild, sized from the data, and with no flips: b is not d."""
-    size = default_size(records, model)
+    size = default_size(data, model)
     moves: list[aug.Step]
     if model == "pretrained":  # frozen weights do best when they see the whole image
         moves = [aug.Resize(size), aug.Zoom(1.0, 1.15)]
     else:  # a tiny image has no margin to cut away
-        moves = [aug.RandomResizedCrop(size, low=0.35 if typical_side(records) > 48 else 0.75)]
+        moves = [aug.RandomResizedCrop(size, low=0.35 if typical_side(data) > 48 else 0.75)]
     return Recipe([*moves, aug.Brightness(0.1), aug.Contrast(0.8, 1.2), aug.Clip()])
-
-
-def training_parts(records: Records, seed: int) -> tuple[Records, Records, list[str]]:
-    """The labelled records to train on, those to validate on, and remarks on the choice."""
-    train = _labelled(records._for_training())
-    if len(np.unique(train._class_indices())) < 2:
-        raise WorkbenchError(
-            f"A classifier needs images of at least two classes, and {records.path} has fewer to train on. "
-            "If the labels are in another feature, open the records with label_key=."
-        )
-    if {"train", "validation"} <= records.splits.keys():
-        return train, _labelled(records.splits["validation"]), []
-    digests = np.fromiter(map(partial(_digest, train), range(len(train))), np.uint64, len(train))
-    unsplit = np.full(len(train), UNSPLIT, np.int8)
-    held = assign_splits(train._class_indices(), unsplit, digests, (1 - HELD_OUT, HELD_OUT, 0), seed) == 1
-    if not held.any():
-        raise WorkbenchError(
-            f"{records.path} has too few images to hold any out for validation. Add more to each class."
-        )
-    note = f"There is no validation split, so {held.sum():,} of the {len(train):,} images are held out (seed {seed})."
-    return train.select(train.indices[~held]), train.select(train.indices[held]), [note]
-
-
-def data_checksum(*parts: Records) -> str:
-    """Of the files' content, how they are read, and which records are used."""
-    digest = xxhash.xxh3_128(parts[0]._store.checksum().encode())
-    layout = parts[0].layout
-    digest.update(
-        repr((layout.image_key, layout.dtype, layout.shape, layout.channels_first, parts[0].class_names)).encode()
-    )
-    for part in parts:
-        digest.update(part.indices.astype("<i8").tobytes() + part._class_indices().astype("<i4").tobytes())
-    return digest.hexdigest()
-
-
-def _labelled(records: Records) -> Records:
-    known = records._class_indices() >= 0
-    if known.any() and not known.all():
-        message = f"Left out {counted(int((~known).sum()), 'record')} without a label."
-        warnings.warn(message, WorkbenchWarning, stacklevel=4)
-    return records if known.all() else records.select(records.indices[known])
-
-
-def _digest(records: Records, position: int) -> int:
-    try:
-        return pictures.digest(records[position]._picture())
-    except BadPicture:
-        return position  # training names it

@@ -7,19 +7,19 @@ from typing import Any
 import ipywidgets as w
 import numpy as np
 
-from workbench import markup, plots
+from workbench._util.progress import Progress
+from workbench.analysis import lint
+from workbench.analysis.preview import Preview, Previewer
 from workbench.augment.geometry import Resize, Sized
-from workbench.augment.recipe import BUILT_IN, PRESETS, Recipe, check_recipe, is_custom
+from workbench.augment.recipe import PRESETS, Recipe, check_recipe
+from workbench.augment.recipe_file import BUILT_IN, is_custom
 from workbench.augment.step import Step
-from workbench.checking import linting
-from workbench.checking.previewing import Preview, make_preview
+from workbench.data.dataset import Dataset, origin_of
 from workbench.errors import WorkbenchError
-from workbench.findings import Findings
-from workbench.loading import Loader
-from workbench.progress import Progress
-from workbench.records.opening import RecordsLike, as_records
-from workbench.records.reader import Records
+from workbench.sources.detect import DatasetLike, open_dataset
 from workbench.training.options import typical_side
+from workbench.viz import markup, plots
+from workbench.viz.findings import Findings
 from workbench.widgets import controls, tiles
 from workbench.widgets.controls import field, row
 from workbench.widgets.editor import RecipeEditor
@@ -27,8 +27,8 @@ from workbench.widgets.panel import Panel, call, changed_from
 from workbench.widgets.trainer import TrainingPanel
 
 _VIEWS = {
-    "A distorted batch": "batch",
-    "One image, many draws": "draws",
+    "An augmented batch": "batch",
+    "One image, epoch by epoch": "draws",
     "Step by step": "steps",
     "The extremes of each setting": "extremes",
     "Training beside evaluation": "evaluation",
@@ -39,24 +39,24 @@ _SETTLE = 0.3  # seconds that the sliders must rest before the slower checks sta
 
 
 class AugmentPanel(Panel):
-    """`recipe` is the one to start from, and `custom` adds your own step classes to the menu.
+    """`records` is any dataset, or its path. `recipe` is the one to start from.
 
-    The edited one is `.recipe`, and `.shown` is the preview on the screen.
+    `custom` adds your own step classes to the menu. The edited recipe is `.recipe`, and `.shown` is
+    the preview on the screen.
     """
 
     def __init__(
-        self, records: RecordsLike | None = None, recipe: Recipe | None = None, *, custom: Iterable[type[Step]] = ()
+        self, records: DatasetLike | None = None, recipe: Recipe | None = None, *, custom: Iterable[type[Step]] = ()
     ) -> None:
         super().__init__()
         check_recipe(Recipe() if recipe is None else recipe)
         self.shown: Preview | None = None
-        self._records: Records | None = None
-        self._on_train: Callable[[Recipe], None] = self._train_below
+        self._records: Dataset | None = None
         self._trainer: TrainingPanel | None = None
         kinds = [*BUILT_IN.values(), *custom, *(type(step) for step in recipe or () if is_custom(step))]
         self._kinds = {kind.__name__: kind for kind in kinds}
 
-        self._editor = RecipeEditor(self, self._redraw)
+        self._editor = RecipeEditor(self._ui, self._redraw)
         self._preset = field(w.Dropdown, "", 165, options=["Load a preset…", *PRESETS])
         self._add = field(w.Dropdown, "", 165, options=["Add a step…", *self._kinds])
         self._view = field(w.Dropdown, "View", 250, options=list(_VIEWS.items()))
@@ -68,8 +68,8 @@ class AugmentPanel(Panel):
         self._legend, self._findings, self._histogram, self._saved = (w.HTML() for _ in range(4))
         self._recipe_path, self._grid_path = controls.text("", 160, "recipe.json"), controls.text("", 160, "grid.png")
         self._below = w.VBox()
-        self._drawing, self._checking = self._lane(), self._lane()
-        reroll = self._button("Re-roll", self._reroll, button_style="primary", icon="random")
+        self._drawing, self._checking = self._ui.lane(), self._ui.lane()
+        reroll = self._ui.button("Re-roll", self._reroll, button_style="primary", icon="random")
         left = w.VBox(
             [row(self._preset, self._add), self._editor, self._findings],
             layout={"flex": "0 0 350px", "grid_gap": "4px"},
@@ -83,19 +83,19 @@ class AugmentPanel(Panel):
                 row(left, right, align_items="flex-start"),
                 row(
                     self._recipe_path,
-                    self._button("Save recipe", self._save_recipe),
+                    self._ui.button("Save recipe", self._save_recipe),
                     self._grid_path,
-                    self._button("Save grid", self._save_grid),
-                    self._button("Train with this recipe", lambda: self._on_train(self.recipe)),
+                    self._ui.button("Save grid", self._save_grid),
+                    self._ui.button("Train with this recipe", lambda: self._train_with(self.recipe)),
                 ),
             ],
             layout={"grid_gap": "6px"},
         )
-        self._arrange(self._error_area, self._body, self._saved, self._code_fold, self._below)
-        self._on_change(self._redraw, self._view, self._seed, self._epoch, self._position, self._marks)
-        self._on_change(self._load_preset, self._preset)
-        self._on_change(self._add_step, self._add)
-        self._act(lambda: self._use(None if records is None else as_records(records), recipe))
+        self._arrange(self._ui.error_area, self._body, self._saved, self._code_fold, self._below)
+        self._ui.on_change(self._redraw, self._view, self._seed, self._epoch, self._position, self._marks)
+        self._ui.on_change(self._load_preset, self._preset)
+        self._ui.on_change(self._add_step, self._add)
+        self._ui.act(lambda: self._use(None if records is None else open_dataset(records), recipe))
 
     @property
     def recipe(self) -> Recipe:
@@ -104,18 +104,18 @@ class AugmentPanel(Panel):
     @recipe.setter
     def recipe(self, recipe: Recipe) -> None:
         check_recipe(recipe)
-        self._act(lambda: self._editor.load(recipe))
+        self._ui.act(lambda: self._editor.load(recipe))
 
-    def _use(self, records: Records | None, recipe: Recipe | None = None) -> None:
+    def _use(self, records: Dataset | None, recipe: Recipe | None = None) -> None:
         self._records = None
         controls.show(self._body, False)
-        self._saved.value = markup.paragraph("Convert or open some records first.", muted=True) * (records is None)
+        self._saved.value = markup.paragraph("Convert or open a dataset first.", muted=True) if records is None else ""
         if records is not None:
-            self._part = records._for_training()
-            self._records, self._loader = records, Loader(self._part, cache_bytes=_CACHE_BYTES)
-            self._position.max = len(self._part) - 1
+            self._previewer = Previewer(records, cache_bytes=_CACHE_BYTES)
+            self._records = records
+            self._position.max = len(self._previewer.data) - 1
             controls.show(self._body, True)
-            self._editor.load(Recipe.light(min(224, typical_side(self._part))) if recipe is None else recipe)
+            self._editor.load(Recipe.light(min(224, typical_side(self._previewer.data))) if recipe is None else recipe)
 
     def _size(self) -> int:
         return next((step.sides[0] for step in self.recipe[::-1] if isinstance(step, Sized)), 224)
@@ -133,24 +133,27 @@ class AugmentPanel(Panel):
         self._redraw()
 
     def _options(self) -> dict[str, Any]:
-        names = ("seed", "epoch", "view", "position", "mark_range")
+        names = ("seed", "epoch", "view", "position", "marks")
         inputs = (self._seed, self._epoch, self._view, self._position, self._marks)
         return {name: control.value for name, control in zip(names, inputs, strict=True)}
 
     def _redraw(self) -> None:
         if self._records is None:
             return
-        part, loader, recipe, options = self._part, self._loader, self.recipe, self._options()
+        previewer, recipe, options = self._previewer, self.recipe, self._options()
 
         def draw(_: object) -> tuple[Preview, list[tiles.Tile], str]:
-            shown = make_preview(part, loader, recipe, _COUNT, **options)
-            return shown, tiles.encoded(shown._tiles()), shown._legend()
+            shown, grid = previewer.show(recipe, count=_COUNT, **options)
+            return (
+                shown,
+                tiles.encoded(grid.tiles),
+                markup.paragraph(grid.legend, muted=True) + markup.notices(shown.notes),
+            )
 
         def show(drawn: tuple[Preview, list[tiles.Tile], str]) -> None:
-            self.shown = drawn[0]
-            self._grid.show(drawn[1])
-            self._legend.value = markup.paragraph(drawn[2], muted=True)
-            work = partial(_examined, part, loader, recipe, options["seed"], options["epoch"])
+            self.shown, encoded, self._legend.value = drawn
+            self._grid.show(encoded)
+            work = partial(_examined, previewer, recipe, options["seed"], options["epoch"])
             self._checking.submit(work, self._show_checks, interrupt=True, delay=_SETTLE)
 
         self._checking.cancel()
@@ -174,7 +177,7 @@ class AugmentPanel(Panel):
         self.shown.save(self._grid_path.value)
         self._saved.value = markup.notice(f"Saved the grid to {self._grid_path.value}.", "success")
 
-    def _train_below(self, recipe: Recipe) -> None:
+    def _train_with(self, recipe: Recipe) -> None:
         if self._trainer is None:
             self._trainer = TrainingPanel(self._records)
             self._below.children = [self._trainer]
@@ -182,28 +185,27 @@ class AugmentPanel(Panel):
 
     def _lines(self) -> list[str]:
         if self._records is None:
-            return ["# Choose some records first."]
-        options = changed_from(
-            {"seed": 0, "epoch": 0, "view": "batch", "position": 0, "mark_range": False}, self._options()
-        )
+            return ["# Choose a dataset first."]
+        options = changed_from({"seed": 0, "epoch": 0, "view": "batch", "position": 0, "marks": False}, self._options())
+        if options.pop("marks", False):
+            options["mark_range"] = True
         return [
-            f"records = {self._records._code()}",
+            f"records = {origin_of(self._records)!r}",
             f"recipe = {self.recipe!r}",
             "shown = " + call("wb.preview", "records", "recipe", **options),
         ]
 
 
 def _examined(
-    part: Records, loader: Loader, recipe: Recipe, seed: int, epoch: int, progress: Callable[[Progress], None]
+    previewer: Previewer, recipe: Recipe, seed: int, epoch: int, progress: Callable[[Progress], None]
 ) -> tuple[Findings, list[float | None], plots.Plot]:
     """Lint's findings, each step's cost, and the histograms. `progress` lets a newer edit cut in."""
-    findings = Findings(linting.findings(part, loader, recipe, linting.COUNT, 0, progress))
+    findings = Findings(lint.findings(previewer.data, previewer.loader, recipe, progress=progress))
     # One batch, whatever the view: its tiles may be stages or extremes, which the model never gets.
     before, after = (
-        make_preview(part, loader, steps, _COUNT, seed, epoch, view="batch", position=0, mark_range=False)
-        for steps in (Recipe([Resize(128)]), recipe)
+        previewer.show(steps, count=_COUNT, seed=seed, epoch=epoch)[0] for steps in (Recipe([Resize(128)]), recipe)
     )
-    costs = linting.costs(loader, recipe, after.indices[:4].tolist(), progress)
+    costs = lint.costs(previewer.loader, recipe, after.indices[:4].tolist(), progress)
     values = {
         title: np.concatenate([image[::2, ::2].reshape(-1, image.shape[2]) for image in batch.images])
         for title, batch in (("Before", before), ("After", after))

@@ -1,4 +1,4 @@
-"""BrowserPanel: page through anybody's records, find what is wrong, and decide what to do."""
+"""BrowserPanel: page through any dataset, find what is wrong, and decide what to do."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -10,49 +10,56 @@ from typing import Any, ClassVar
 import ipywidgets as w
 import numpy as np
 
-from workbench import files, markup, pictures
-from workbench.auditing.checks import audit
-from workbench.conversion.converting import convert
-from workbench.errors import BadPicture, WorkbenchError, counted
-from workbench.findings import Findings
-from workbench.progress import Watcher
-from workbench.records.decisions import Decisions
-from workbench.records.example import Example
-from workbench.records.framing import Damage
-from workbench.records.opening import RecordsLike, open_records
-from workbench.records.reader import Records
+from workbench._util import files
+from workbench._util.progress import Watcher
+from workbench.analysis.audit import audit
+from workbench.conversion.convert import convert
+from workbench.data import example as examples
+from workbench.data.dataset import Dataset, feature_table, has_images, origin_of, source_of, spread, summary, whole
+from workbench.data.decisions import Decisions
+from workbench.data.example import Example
+from workbench.errors import CorruptImage, WorkbenchError, counted
+from workbench.sources.detect import DatasetLike, open_dataset
+from workbench.tfrecord.framing import Damage
+from workbench.tfrecord.records import Records, open_records
+from workbench.viz import markup
+from workbench.viz.findings import Findings
 from workbench.widgets import controls, tiles
 from workbench.widgets.controls import field, row
 from workbench.widgets.panel import Panel, call
-from workbench.widgets.reading import ReadingOptions
-from workbench.widgets.reviewing import Review
+from workbench.widgets.reading_options import ReadingOptions
+from workbench.widgets.review import Review
 
 PAGE = 16
 _ALL = ("all", None)
 
 
 class BrowserPanel(Panel):
-    """`records` may be a path. `decisions` is a file or `wb.Decisions`; by default one in the working folder.
+    """`records` is any dataset, or its path. `.records` is all that is open, and `.shown` what passes the filters.
 
-    `.records` is all that is open, and `.shown` what passes the filters.
+    `decisions` is a file or `wb.Decisions`; by default one in the working folder.
     """
 
-    _WORDING: ClassVar[Mapping[str, str]] = {", or pass overwrite=True": ""}
+    _CONTROLS: ClassVar[Mapping[str, str]] = {
+        "overwrite": "wb.convert(…, overwrite=True)",
+        "image_key": "“Image feature”",
+        "shape": "“Height × width × channels”",
+        "dtype": "“Values”",
+    }
 
     def __init__(
-        self, records: RecordsLike | None = None, *, decisions: Decisions | files.PathLike | None = None
+        self, records: DatasetLike | None = None, *, decisions: Decisions | files.PathLike | None = None
     ) -> None:
         super().__init__()
-        self.records: Records | None = None
-        self.shown: Records | None = None
+        self.records: Dataset | None = None
+        self.shown: Dataset | None = None
         self._given_decisions, self._findings = decisions, Findings()
         self._page: list[int] = []
         self._tiles: list[tiles.Tile] = []
         self._applied: list[str] = []
-        self._on_result: Callable[[Records, list[str]], None] = lambda records, lines: None
 
         self._picker, self._reading = (
-            controls.PathPicker("Records", "a TFRecord file, or a folder of them"),
+            controls.PathPicker("Records", "TFRecords, a folder of images or a table of labels"),
             ReadingOptions(),
         )
         self._summary, self._count, self._table, self._charts = (w.HTML() for _ in range(4))
@@ -61,16 +68,16 @@ class BrowserPanel(Panel):
         self._name, self._kind = controls.text("File name has", 220), field(w.Dropdown, "Finding", 210)
         self._number = field(w.BoundedIntText, "Page", 130, min=1, max=1)
         self._jump = controls.text("Go to record", 170)
-        self._back = self._button("Previous", partial(self._turn, -1))
-        self._forward = self._button("Next", partial(self._turn, 1))
-        self._audit = self._button("Audit", self._run_audit, button_style="primary")
-        self._verify = self._button("Verify", self._run_verify)
-        self._out, self._apply = controls.text("New dataset", 340), self._button("Apply decisions", self._write)
-        self._grid = tiles.TileGrid(4, lambda position: self._act(partial(self._select, self._page[position])))
-        self._review, self._meter = Review(self, self._show_tiles), controls.Meter()
-        self._paging, self._selecting = self._lane(), self._lane()
-        self._working = self._lane(self._meter.report, self._show_state)
-        self._cancel = self._button("Cancel", self._working.cancel)
+        self._back = self._ui.button("Previous", partial(self._turn, -1))
+        self._forward = self._ui.button("Next", partial(self._turn, 1))
+        self._audit = self._ui.button("Audit", self._run_audit, button_style="primary")
+        self._verify = self._ui.button("Verify", self._run_verify)
+        self._out, self._apply = controls.text("New dataset", 340), self._ui.button("Apply decisions", self._write)
+        self._grid = tiles.TileGrid(4, lambda position: self._ui.act(partial(self._select, self._page[position])))
+        self._review, self._meter = Review(self._ui, self._show_tiles), controls.Meter()
+        self._paging, self._selecting = self._ui.lane(), self._ui.lane()
+        self._working = self._ui.lane(self._meter.report, self._show_state)
+        self._cancel = self._ui.button("Cancel", self._working.cancel)
         left = w.VBox([self._grid, self._table], layout={"flex": "1 1 400px", "min_width": "0"})
         self._body = w.VBox(
             [
@@ -89,65 +96,64 @@ class BrowserPanel(Panel):
             self._picker,
             self._summary,
             row(self._meter, self._cancel),
-            self._error_area,
+            self._ui.error_area,
             self._body,
             self._written,
             self._reading_fold,
             self._code_fold,
         )
-        self._on_change(lambda: self._open(self._picker.path.value.strip() or None), self._picker.path)
-        self._on_change(self._reopen, *self._reading.inputs)
-        self._on_change(self._filter, self._split, self._class, self._name, self._kind)
-        self._on_change(self._show_page, self._number)
-        self._on_change(self._go_to, self._jump)
-        self._act(lambda: self._open(records))
+        self._ui.on_change(lambda: self._open(self._picker.path.value.strip() or None), self._picker.path)
+        self._ui.on_change(self._reopen, *self._reading.inputs)
+        self._ui.on_change(self._filter, self._split, self._class, self._name, self._kind)
+        self._ui.on_change(self._show_page, self._number)
+        self._ui.on_change(self._go_to, self._jump)
+        self._ui.act(lambda: self._open(records))
 
     @property
     def decisions(self) -> Decisions | None:
         return self._review.decisions
 
-    def _open(self, records: RecordsLike | None, **arguments: Any) -> None:
-        def load(progress: Watcher) -> tuple[Records, str]:
-            assert records is not None
-            opened = records if isinstance(records, Records) else open_records(records, progress=progress, **arguments)
+    def _open(self, records: DatasetLike | None, **arguments: Any) -> None:
+        def load(progress: Watcher) -> tuple[Dataset, str]:
+            opener: Callable[..., Dataset] = open_records if arguments else open_dataset
+            opened = opener(records, progress=progress, **arguments)
             return opened, _charts(opened)
 
         if not arguments:
             self.records = self.shown = None
             self._reading.adopt(None)
-            self._summary.value = markup.paragraph("Type a path and press Enter, or browse to one.", muted=True) * (
-                records is None
-            )
-            if isinstance(records, Records | str | PathLike):
-                self._picker.path.value = str(records.path if isinstance(records, Records) else records)
+            prompt = markup.paragraph("Type a path and press Enter, or browse to one.", muted=True)
+            self._summary.value = prompt if records is None else ""
+            if isinstance(records, Dataset | str | PathLike):
+                self._picker.path.value = str(records.path if isinstance(records, Dataset) else records)
         if records is not None:
             self._working.submit(load, lambda loaded: self._use(*loaded), interrupt=True)
         self._show_state()
 
     def _reopen(self) -> None:
-        given = dict(self.records._store.arguments) if self.records is not None else {"path": self._picker.path.value}
-        self._open(given.pop("path"), **given | self._reading.arguments())
+        _, path, options = ("", self._picker.path.value, {}) if self.records is None else origin_of(self.records).call
+        self._open(path, **{**options, **self._reading.arguments()})
 
-    def _use(self, records: Records, charts: str) -> None:
+    def _use(self, records: Dataset, charts: str) -> None:
         self._review.use(records, self._given_decisions)
         self.records, self._findings, self._applied = records, Findings(), []
-        self._reading.adopt(records)
-        self._summary.value = markup.paragraph(records, bold=True) + "".join(map(markup.notice, records._remarks()))
+        self._reading.adopt(records if isinstance(records, Records) else None)
+        self._summary.value = markup.paragraph(summary(records), bold=True) + markup.notices(records.notes)
         self._charts.value, self._verdict.value, self._report.value = charts, "", ""
         self._out.value = controls.free_name(f"{records.path.resolve().name.split('.')[0]}-clean")
-        self._name.value, self._name.disabled = "", records.layout.filename_key is None
+        self._name.value, self._name.disabled = "", source_of(records).schema.filename_key is None
         for control, names in ((self._split, records.splits), (self._class, records.class_names), (self._kind, ())):
             controls.set_options(control, [_ALL, *((name, name) for name in names)])
             control.index, control.disabled = 0, not names
         self._filter()
-        self._on_result(records, [])
+        self._on_dataset(records, [])
 
     def _filter(self) -> None:
         records, split, name, kind = self.records, self._split.value, self._name.value or None, self._kind.value
         class_name, found = self._class.value, [finding for finding in self._findings if finding.kind == kind]
         assert records is not None
 
-        def narrow(_: object) -> Records:
+        def narrow(_: object) -> Dataset:
             shown = (records.splits[split] if split else records).filter(class_name, filename=name)
             return (
                 shown.select(dict.fromkeys(index for finding in found for index in finding.records)) if kind else shown
@@ -155,11 +161,11 @@ class BrowserPanel(Panel):
 
         self._paging.submit(narrow, self._show_filtered, interrupt=True)
 
-    def _show_filtered(self, shown: Records, position: int = 0) -> None:
+    def _show_filtered(self, shown: Dataset, position: int = 0) -> None:
         self.shown = shown
         self._number.max = max(1, -(-len(shown) // PAGE))
         self._number.value = position // PAGE + 1
-        self._count.value = markup.paragraph(f"of {self._number.max:,} ({counted(len(shown), 'record')})")
+        self._count.value = markup.paragraph(f"of {self._number.max:,} ({counted(len(shown), source_of(shown).NOUN)})")
         self._show_page()
 
     def _turn(self, by: int) -> None:
@@ -172,9 +178,9 @@ class BrowserPanel(Panel):
         self._back.disabled, self._forward.disabled = self._number.value == 1, self._number.value == self._number.max
 
         def load(_: object) -> tuple[list[tiles.Tile], str]:
-            if page.layout.image_key is None:
-                return [], page._feature_table()
-            return tiles.encoded(page._tiles(page.indices, 160)), ""
+            if not has_images(page):
+                return [], feature_table(page)
+            return tiles.encoded(examples.tiles(source_of(page), page.indices, 160)), ""
 
         def show(loaded: tuple[list[tiles.Tile], str]) -> None:
             self._page, (self._tiles, self._table.value) = page.indices.tolist(), loaded
@@ -187,8 +193,11 @@ class BrowserPanel(Panel):
         for index, (png, caption, styles) in zip(self._page, self._tiles, strict=False):
             if decision := self._review.made.get(index):
                 caption = caption.replace("\n", f", {decision}\n", 1) if "\n" in caption else f"{caption}, {decision}"
-                styles += ("dropped",) * (decision.class_name is None)
-            shown.append(tiles.Tile(png, caption, styles + ("chosen",) * bool(chosen and chosen.index == index)))
+                if decision.class_name is None:
+                    styles += ("dropped",)
+            if chosen and chosen.index == index:
+                styles += ("chosen",)
+            shown.append(tiles.Tile(png, caption, styles))
         self._grid.show(shown)
         self._show_state()
 
@@ -208,10 +217,13 @@ class BrowserPanel(Panel):
 
     def _select(self, index: int) -> None:
         assert self.records is not None
-        store, remarks = self.records._store, [markup.notice(one) for one in self._findings if index in one.records]
+        source, remarks = (
+            source_of(self.records),
+            [markup.notice(one) for one in self._findings if index in one.records],
+        )
 
         def load(_: object) -> tuple[Example, str]:
-            example = Example(store, index)
+            example = Example(source, index)
             return example, example._repr_html_() + "".join(remarks)
 
         def show(loaded: tuple[Example, str]) -> None:
@@ -226,7 +238,7 @@ class BrowserPanel(Panel):
         self._show_state()
 
     def _run_audit(self) -> None:
-        def work(records: Records, progress: Watcher) -> tuple[Findings, str]:
+        def work(records: Dataset, progress: Watcher) -> tuple[Findings, str]:
             findings = audit(records, progress=progress)
             return findings, findings._repr_html_() if findings else ""
 
@@ -249,15 +261,20 @@ class BrowserPanel(Panel):
 
     def _write(self) -> None:
         assert self.decisions is not None and self.records is not None
-        whole, out = Records(self.records._store), self._out.value
+        everything, out = whole(self.records), self._out.value
         options: dict[str, Any] = {"decisions": str(self.decisions.path), "skip_bad": True}
+        if isinstance(everything, Records):
+            options["layout"] = "keep"
 
         def show(clean: Records) -> None:
-            self._applied = ["records = " + call("wb.convert", whole._code(), repr(out), **options)]
+            self._applied = ["records = " + call("wb.convert", repr(origin_of(everything)), repr(out), **options)]
             self._written.value = markup.notice(f"Written to {out}.", "success") + clean._repr_html_()
-            self._on_result(clean, self._applied)
+            self._on_dataset(clean, self._applied)
 
-        self._run(lambda _, progress: convert(whole, out, progress=progress, **options), show)
+        self._run(lambda _, progress: convert(everything, out, progress=progress, **options), show)
+
+    def _on_dataset(self, data: Dataset, lines: list[str]) -> None:
+        """For a subclass that hands on what was opened, or else made by the Python in `lines`."""
 
     def _show_state(self) -> None:
         is_busy = self._working.is_busy
@@ -265,23 +282,28 @@ class BrowserPanel(Panel):
         self._apply.disabled = is_busy or not self._review.made
         controls.show(self._cancel, is_busy)
         controls.show(self._body, self.records is not None)
-        controls.show(self._reading_fold, self._picker.path.value or self.records is not None)
+        controls.show(self._verify, isinstance(self.records, Records))
+        has_failed = self.records is None and self._picker.path.value
+        controls.show(self._reading_fold, has_failed or isinstance(self.records, Records))
         if not is_busy:
             self._meter.end()
 
     def _lines(self) -> list[str]:
         if self.records is None or self.shown is None:
             return ["# Choose some records first."]
-        view = self.shown._view.removeprefix(self.records._view)
-        findings = ["findings = wb.audit(records)"] * bool(self._findings)
-        return [f"records = {self.records._code()}", f"shown = records{view}", *findings, *self._applied]
+        origin = origin_of(self.records)
+        filters = origin_of(self.shown).selections[len(origin.selections) :]
+        lines = [f"records = {origin!r}", f"shown = records{''.join(map(str, filters))}"]
+        if self._findings:
+            lines.append("findings = wb.audit(records)")
+        return [*lines, *self._applied]
 
 
-def _charts(records: Records) -> str:
+def _charts(records: Dataset) -> str:
     sides: Counter[int] = Counter()
-    for example in records[:: max(1, len(records) // 200)] if records.layout.image_key else ():
-        with suppress(BadPicture):
-            sides[min(pictures.size_of(example._picture()))] += 1
+    for index in spread(records, 200) if has_images(records) else ():
+        with suppress(CorruptImage):
+            sides[min(source_of(records).image(index).shape[:2])] += 1
     if len(sides) <= 8:
         sizes = {f"{side} pixels": sides[side] for side in sorted(sides)}
     else:
@@ -290,7 +312,7 @@ def _charts(records: Records) -> str:
             f"{low:.0f} to {high:.0f} pixels": int(count)
             for low, high, count in zip(edges, edges[1:], counts, strict=False)
         }
-    charts = {"Records by class": records.class_counts, f"Shorter side, of {counted(sides.total(), 'image')}": sizes}
+    charts = {"Examples by class": records.class_counts, f"Shorter side, of {counted(sides.total(), 'image')}": sizes}
     columns = "".join(
         f"<div>{markup.paragraph(title, bold=True)}{markup.bars(counts)}</div>"
         for title, counts in charts.items()

@@ -11,9 +11,10 @@ from typing import Any
 import ipywidgets as w
 from tqdm import tqdm
 
-from workbench import files, markup
+from workbench._util import files
+from workbench._util.progress import Progress
 from workbench.errors import WorkbenchError
-from workbench.progress import Progress
+from workbench.viz import markup
 
 _MOST_ENTRIES = 500
 
@@ -71,7 +72,8 @@ def set_options(control: Any, options: Any) -> None:
     values = [option[1] if isinstance(option, tuple) else option for option in options]
     if list(control.options) != options:
         control.options = options
-        control.index = values.index(value) if value in values else 0 if options else None
+        if options:
+            control.index = values.index(value) if value in values else 0
 
 
 def dispose(widget: w.Widget) -> None:

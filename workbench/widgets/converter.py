@@ -1,30 +1,30 @@
 """ConverterPanel: choose a source, see what is in it, and convert it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from typing import Any, ClassVar
 
 import ipywidgets as w
 import numpy as np
 
-from workbench import files, markup, pictures
-from workbench.conversion.converting import convert
-from workbench.conversion.planning import quotas
-from workbench.conversion.settings import LAYOUTS, TRAIN_SIZE, Settings
-from workbench.conversion.spooling import Task
-from workbench.conversion.storage import ENCODINGS, FITS
-from workbench.conversion.surveying import Survey, survey
+from workbench._util import files
+from workbench._util.progress import Watcher
+from workbench.conversion.convert import convert
+from workbench.conversion.settings import LAYOUTS, TRAIN_SIZE, Settings, open_sources
+from workbench.conversion.survey import Survey, problems_html, survey
+from workbench.data import example
+from workbench.data.dataset import Dataset, origin_of, source_of, spread, unsplit
+from workbench.data.splits import SPLITS, UNSPLIT, quotas
 from workbench.errors import WorkbenchError, counted
-from workbench.progress import Watcher
-from workbench.records.naming import SPLITS
-from workbench.records.reader import Records
-from workbench.sources.listing import UNSPLIT, Source
-from workbench.sources.stored import RecordReader
+from workbench.image.codec import SUFFIXES
+from workbench.image.preparation import ENCODINGS, FITS
+from workbench.tfrecord.records import Records
+from workbench.viz import markup
 from workbench.widgets import controls, tiles
 from workbench.widgets.controls import field, row
 from workbench.widgets.panel import Panel, call, changed_from
-from workbench.widgets.sourcing import SourceOptions
+from workbench.widgets.source_options import SourceOptions
 
 _SAMPLED = 24  # images that the expected size is worked out from
 
@@ -32,25 +32,27 @@ _SAMPLED = 24  # images that the expected size is worked out from
 class ConverterPanel(Panel):
     """`source` is a source or its path, and `out` the folder to write. The result is `.records`."""
 
-    _WORDING: ClassVar[Mapping[str, str]] = {
-        "pass overwrite=True": "tick “Replace an older dataset”",
-        "with skip_bad=True": "by ticking “Skip corrupt files”",
-        "shape=(height, width, channels) and label_bytes=": "the size and the label bytes above",
+    _CONTROLS: ClassVar[Mapping[str, str]] = {
+        "overwrite": "the box “Replace an older dataset”",
+        "skip_bad": "the box “Skip corrupt files”",
+        "shape": "“Height × width × channels”",
+        "label_bytes": "“Label bytes”",
+        "root": "“Images are under”",
+        "path_column": "“Path column”",
+        "label_column": "“Label column”",
+        "size": "“Size in pixels”",
     }
 
-    def __init__(
-        self, source: Source | Records | files.PathLike | None = None, out: files.PathLike | None = None
-    ) -> None:
+    def __init__(self, source: Dataset | files.PathLike | None = None, out: files.PathLike | None = None) -> None:
         super().__init__()
         self.records: Records | None = None
-        self._source: Source | Records | None = None
-        self._task: Task | None = None
-        self._on_result: Callable[[Records, list[str]], None] = lambda records, lines: None
+        self._source: Dataset | None = None
+        self._listed: list[Dataset] = []  # the source, as it was when it was looked at
 
         self._picker = controls.PathPicker(
             "Source",
             "class folders, a CSV of labels, .bin files or records",
-            lambda path: path.suffix.lower() not in pictures.SUFFIXES,
+            lambda path: path.suffix.lower() not in SUFFIXES,
         )
         self._reading = SourceOptions()
         self._summary, self._balance, self._problems, self._expected, self._result = (w.HTML() for _ in range(5))
@@ -65,12 +67,12 @@ class ConverterPanel(Panel):
         self._shards, self._seed = controls.text("Shards", 140, placeholder="by size"), controls.text("Seed", 120, 0)
         self._out = controls.text("Write to", 400, out or controls.free_name("records"))
         self._skip_bad, self._overwrite = controls.tick("Skip corrupt files"), controls.tick("Replace an older dataset")
-        self._start = self._button("Convert", self._convert, button_style="primary", disabled=True)
-        self._cancel = self._button("Cancel", self.stop, disabled=True)
+        self._start = self._ui.button("Convert", self._convert, button_style="primary", disabled=True)
+        self._cancel = self._ui.button("Cancel", self.stop, disabled=True)
         self._meter, self._check_meter = controls.Meter(), controls.Meter()
-        self._opening, self._estimating = self._lane(), self._lane()
-        self._checking = self._lane(self._check_meter.report, self._check_meter.end)
-        self._converting = self._lane(self._meter.report, self._show_state)
+        self._opening, self._estimating = self._ui.lane(), self._ui.lane()
+        self._checking = self._ui.lane(self._check_meter.report, self._check_meter.end)
+        self._converting = self._ui.lane(self._meter.report, self._show_state)
         self._arrange(
             self._picker,
             self._reading,
@@ -83,31 +85,31 @@ class ConverterPanel(Panel):
             self._expected,
             row(self._out, self._skip_bad, self._overwrite),
             row(self._start, self._cancel, self._meter),
-            self._error_area,
+            self._ui.error_area,
             self._result,
             self._code_fold,
         )
-        self._on_change(self._choose, self._picker.path)
-        self._on_change(self._open, *self._reading.inputs)
-        self._on_change(lambda: self._adjust(raw_wins=True), self._encoding)
-        self._on_change(
+        self._ui.on_change(self._choose, self._picker.path)
+        self._ui.on_change(self._open, *self._reading.inputs)
+        self._ui.on_change(lambda: self._adjust(raw_wins=True), self._encoding)
+        self._ui.on_change(
             self._adjust, self._train, self._test, self._size, self._fit, self._layout, self._shards, self._seed
         )
-        self._on_change(lambda: None, self._out, self._skip_bad, self._overwrite)
-        self._act(lambda: self._begin_with(source))
+        self._ui.on_change(lambda: None, self._out, self._skip_bad, self._overwrite)
+        self._ui.act(lambda: self._begin_with(source))
 
     def start(self) -> None:
         """Convert, as the button does."""
         self._opening.wait(None)
-        self._act(self._convert)
+        self._ui.act(self._convert)
 
     def stop(self) -> None:
         """Cancel the conversion. Nothing is published."""
         self._converting.cancel()
 
-    def _begin_with(self, source: Source | Records | files.PathLike | None) -> None:
-        if isinstance(source, Source | Records):
-            self._picker.path.value = str(self._reading.adopt(source) or "")
+    def _begin_with(self, source: Dataset | files.PathLike | None) -> None:
+        if isinstance(source, Dataset):
+            self._picker.path.value = self._reading.adopt(source)
             self._look_at(lambda progress: source)
         else:
             self._picker.path.value = str(source or "")
@@ -124,7 +126,7 @@ class ConverterPanel(Panel):
             self._look_at(self._reading.opener(self._picker.path.value.strip()))
 
     def _forget_source(self) -> None:
-        self._source = self._task = None
+        self._source, self._listed = None, []
         for lane in (self._opening, self._checking, self._estimating):
             lane.cancel()
         self._summary.value = markup.paragraph("Type a path and press Enter, or browse to one.", muted=True)
@@ -132,53 +134,48 @@ class ConverterPanel(Panel):
         self._grid.show([])
         self._show_state()
 
-    def _look_at(self, opener: Callable[[Watcher], Source | Records]) -> None:
-        def look(progress: Watcher) -> tuple[Source | Records, Task, list[tiles.Tile]]:
+    def _look_at(self, opener: Callable[[Watcher], Dataset]) -> None:
+        def look(progress: Watcher) -> Callable[[], None]:
             try:
                 source = opener(progress)
-                task = Settings().task([source])
+                listed = open_sources(source, progress)
+                merged = Dataset(Settings().task(listed).source)
             finally:
                 self._summary.value = ""
-            return source, task, tiles.encoded(task.listing.tiles(task.listing.sample(12), 128))
+            shown = tiles.encoded(example.tiles(source_of(merged), spread(merged, 12), 128))
+            return partial(show, source, listed, merged, shown)
 
-        def show(found: tuple[Source | Records, Task, list[tiles.Tile]]) -> None:
-            self._source, self._task, shown = found
-            listing = self._task.listing
-            title = f"{counted(len(listing), 'image')} in {counted(len(listing.class_names), 'class')}"
-            self._summary.value = markup.paragraph(title, bold=True) + "".join(
-                markup.notice(note, "info") for note in listing.notes
-            )
-            self._balance.value = markup.bars(listing.class_counts)
+        def show(source: Dataset, listed: list[Dataset], merged: Dataset, shown: list[tiles.Tile]) -> None:
+            self._source, self._listed = source, listed
+            title = f"{counted(len(merged), 'image')} in {counted(len(merged.class_names), 'class')}"
+            self._summary.value = markup.paragraph(title, bold=True) + markup.notices(source_of(merged).notes, "info")
+            self._balance.value = markup.bars(merged.class_counts)
             self._grid.show(shown)
-            keeps_splits = not isinstance(self._source, Records) and bool((listing.splits != UNSPLIT).all())
-            self._train.disabled = self._test.disabled = keeps_splits
+            self._train.disabled = self._test.disabled = not isinstance(source, Records) and not unsplit(merged)
             self._show_state()
             self._adjust()
             self._checking.submit(
-                lambda progress: survey(found[0], progress=progress), self._show_problems, interrupt=True
+                lambda progress: survey(listed, progress=progress), self._show_problems, interrupt=True
             )
 
         self._summary.value = markup.paragraph("Looking…", muted=True)
-        self._opening.submit(look, show, interrupt=True)
+        self._opening.submit(look, lambda then: then(), interrupt=True)
 
     def _show_problems(self, found: Survey) -> None:
         if self._source is not None:
-            all_sound = "" if found.bad else markup.notice("Every image decodes.", "success")
-            self._problems.value = all_sound + found._problems_html()
+            all_valid = "" if found.bad else markup.notice("Every image decodes.", "success")
+            self._problems.value = all_valid + problems_html(found)
 
     def _adjust(self, raw_wins: bool = False) -> None:
         if self._encoding.value == "raw" and self._layout.value != "simple":  # raw exists in one layout only
             self._layout.value, self._encoding.value = ("simple", "raw") if raw_wins else (self._layout.value, "keep")
         self._test.value = min(self._test.value, 100 - self._train.value)
         self._fit.disabled = not self._size.value.strip()
-        settings, task = Settings(**self._settings()), self._task
-        if task is not None and len(task.listing):
-            chosen = (
-                task if task.layout == "copied" else replace(task, storage=settings.storage, layout=settings.layout)
-            )
-            self._estimating.submit(
-                lambda _: _expectation(chosen, settings), partial(setattr, self._expected, "value"), interrupt=True
-            )
+        settings, listed = Settings(**self._settings()), self._listed
+        if any(listed):
+            self._expected.value = ""
+            show = partial(setattr, self._expected, "value")
+            self._estimating.submit(lambda _: _expectation(listed, settings), show, interrupt=True)
 
     def _settings(self) -> dict[str, Any]:
         shares = {"train_size": self._train.value / 100, "test_size": self._test.value / 100}
@@ -201,9 +198,8 @@ class ConverterPanel(Panel):
     def _lines(self) -> list[str]:
         if self._source is None:
             return ["# Choose a source first."]
-        source = self._source._code() if isinstance(self._source, Records) else f"wb.{self._source!r}"
         return [
-            f"source = {source}",
+            f"source = {origin_of(self._source)!r}",
             "records = " + call("wb.convert", "source", repr(self._out.value), **self._options()),
         ]
 
@@ -215,13 +211,16 @@ class ConverterPanel(Panel):
         def show(records: Records) -> None:
             self.records = records
             self._result.value = markup.notice(f"Written to {out}.", "success") + records._repr_html_()
-            self._on_result(records, lines)
+            self._on_converted(records, lines)
 
         if not self._converting.is_busy:
             self._result.value = ""
             self._meter.begin("Starting…")
             self._converting.submit(lambda progress: convert(source, out, progress=progress, **options), show)
             self._show_state()
+
+    def _on_converted(self, records: Records, lines: list[str]) -> None:
+        """For a subclass that hands the result on. `lines` is the Python that made it."""
 
     def _show_state(self) -> None:
         is_busy = self._converting.is_busy
@@ -232,13 +231,16 @@ class ConverterPanel(Panel):
                 self._result.value = markup.notice("Cancelled. Nothing was written.", "info")
 
 
-def _expectation(task: Task, settings: Settings) -> str:
-    lengths = [int(task.prepare(range(at, at + 1))[0].rows["length"][0]) for at in task.listing.sample(_SAMPLED)]
-    size = len(task.listing) * sum(lengths) / max(1, sum(map(bool, lengths)))
-    is_resplit = isinstance(task.listing.reader, RecordReader) and settings.asks_for_split
-    is_free = is_resplit | (task.listing.splits == UNSPLIT)
-    sizes = np.unique(task.listing.classes[is_free], return_counts=True)[1].tolist()
-    ready = np.bincount(task.listing.splits[~is_free], minlength=len(SPLITS))
+def _expectation(listed: list[Dataset], settings: Settings) -> str:
+    task = settings.task(listed)
+    source = task.source
+    lengths = [int(task.prepare(range(at, at + 1))[0].rows["length"][0]) for at in spread(Dataset(source), _SAMPLED)]
+    size = len(source) * sum(lengths) / max(1, len(lengths) - lengths.count(0))
+    if settings.layout == "keep" and not settings.asks_for_split:
+        return markup.paragraph(f"Expect about {files.byte_size(size)}, split as it is.", muted=True)
+    is_free = source.splits == UNSPLIT
+    sizes = np.unique(source.class_indices[is_free], return_counts=True)[1].tolist()
+    ready = np.bincount(source.splits[~is_free], minlength=len(SPLITS))
     counts = sum((quotas(size, settings.shares) for size in sizes), ready)
     splits = ", ".join(f"{count:,} {name}" for name, count in zip(SPLITS, counts, strict=True) if count)
     return markup.paragraph(f"Expect about {files.byte_size(size)}: {splits}.", muted=True)

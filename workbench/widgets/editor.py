@@ -9,13 +9,14 @@ from typing import Any
 import ipywidgets as w
 
 from workbench import augment as aug
-from workbench import markup
-from workbench.augment.colour import Fixed
+from workbench.augment.chain import step_name
+from workbench.augment.color import Fixed
 from workbench.augment.recipe import Recipe
 from workbench.augment.step import Step, is_whole
 from workbench.errors import WorkbenchError
+from workbench.viz import markup
 from workbench.widgets import controls
-from workbench.widgets.panel import Panel
+from workbench.widgets.controller import Controller
 
 _STYLE = {"description_width": "130px"}
 _LAYOUT = {"width": "auto", "height": "24px"}
@@ -26,11 +27,11 @@ class _Row(w.VBox):
         super().__init__()
         self.add_class("wb-step")
         self.step, self._editor = step, editor
-        name = step.name if isinstance(step, aug.Apply) else type(step).__name__
+        name = step_name(step)
         self.switch, self.cost = controls.tick(name, step.enabled), w.HTML()
         self.switch.layout.flex = "1"
         self.buttons = {
-            word: editor.panel._button("", action, icon=icon, tooltip=f"{word} {name}")
+            word: editor.ui.button("", action, icon=icon, tooltip=f"{word} {name}")
             for word, icon, action in (
                 ("Raise", "arrow-up", partial(editor.move, self, -1)),
                 ("Lower", "arrow-down", partial(editor.move, self, 1)),
@@ -39,7 +40,7 @@ class _Row(w.VBox):
         }
         self.inputs: dict[tuple[str, ...], Any] = {("enabled",): self.switch, **_controls_for(step)}
         for names, control in self.inputs.items():
-            editor.panel._on_change(partial(self._read, names), control)
+            editor.ui.on_change(partial(self._read, names), control)
         header = w.HBox(
             [self.switch, self.cost, *self.buttons.values()], layout={"align_items": "center", "grid_gap": "2px"}
         )
@@ -62,16 +63,20 @@ class _Row(w.VBox):
 class RecipeEditor(w.VBox):
     children: Sequence[_Row]
 
-    def __init__(self, panel: Panel, on_edit: Callable[[], None]) -> None:
+    def __init__(self, ui: Controller, on_edit: Callable[[], None]) -> None:
         super().__init__()
-        self.panel, self.on_edit, self._loaded = panel, on_edit, Recipe()
+        self.ui, self.on_edit, self._loaded = ui, on_edit, Recipe()
 
     @property
     def recipe(self) -> Recipe:
         edited = Recipe(row.step for row in self.children)
         # A recipe's own list for evaluation holds only until an edit changes what evaluation would do.
-        twins = [[step for step in one.for_evaluation() if step != aug.Clip()] for one in (edited, self._loaded[:])]
-        return Recipe(edited.steps, evaluation=self._loaded.evaluation if twins[0] == twins[1] else None)
+        if self._loaded.evaluation is None:
+            return edited
+        now, before = (
+            [step for step in one.for_evaluation() if step != aug.Clip()] for one in (edited, self._loaded[:])
+        )
+        return Recipe(edited.steps, evaluation=self._loaded.evaluation if now == before else None)
 
     def load(self, recipe: Recipe) -> None:
         self._loaded = recipe
@@ -129,7 +134,7 @@ def _controls_for(step: Step) -> dict[tuple[str, ...], w.Widget]:
 
 def _control(one: Field[Any], values: list[Any]) -> w.Widget:
     value, unit = values[0], one.metadata.get("unit")
-    label = "chance" if one.name == "p" else "range" if len(values) > 1 else one.name.replace("_", " ")
+    label = "range" if len(values) > 1 else {"p": "chance"}.get(one.name, one.name.replace("_", " "))
     common: dict[str, Any] = {"description": f"{label} ({unit})" if unit else label, "style": _STYLE, "layout": _LAYOUT}
     if choices := one.metadata.get("choices"):
         return w.Dropdown(options=choices, value=value, **common)

@@ -1,19 +1,13 @@
 """What all panels share: an error area, background lanes, and the Python for their present state."""
 
-import threading
 import time
-import traceback
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import ipywidgets as w
 
-from workbench import markup
-from workbench.errors import WorkbenchError
-from workbench.progress import Progress
 from workbench.widgets import controls
-from workbench.widgets.jobs import Lane
+from workbench.widgets.controller import LOCK, Controller
 
 _STYLE = """<style>
 .wb-panel { gap: 6px; color: var(--jp-ui-font-color1); background: var(--jp-layout-color1); padding: 4px }
@@ -37,30 +31,35 @@ _STYLE = """<style>
 
 class Panel(w.VBox):
     children: tuple[w.Widget, ...]
-    # How the options that an error names are called in this panel.
-    _WORDING: ClassVar[Mapping[str, str]] = {}
+    _CONTROLS: ClassVar[Mapping[str, str]] = {}  # what this panel calls the settings that an error may name
 
     def __init__(self) -> None:
         super().__init__()
         self.add_class("wb-panel")
-        self.error: Exception | None = None  # the latest failure, until the next action
-        self._lock, self._is_quiet = threading.RLock(), False
-        self._lanes: list[Lane] = []
-        self._error_area, self._code_area = w.HTML(), w.HTML()
-        self._code_fold = controls.fold("Python for this", self._code_area)
+        self._ui = Controller(lambda: self.code, self._CONTROLS)
+        self._code_fold = controls.fold("Python for this", self._ui.code_area)
+
+    @property
+    def error(self) -> Exception | None:
+        """The latest failure, until the next action."""
+        return self._ui.error
+
+    @error.setter
+    def error(self, error: Exception | None) -> None:
+        self._ui.error = error
 
     @property
     def code(self) -> str:
         """A script that repeats the panel's present state."""
-        with self._lock:
+        with LOCK:
             return script(self._lines())
 
     def wait(self, timeout: float | None = None) -> None:
         """Block until the background work is done, and raise its error if it failed."""
         end = None if timeout is None else time.monotonic() + timeout
         while True:
-            with self._lock:  # a finishing job may start another, but only while it holds this
-                busy = [lane for lane in self._lanes if lane.is_busy]
+            with LOCK:  # a finishing job may start another, but only while it holds this
+                busy = [lane for lane in self._ui.lanes if lane.is_busy]
             if not busy:
                 break
             if not busy[0].wait(None if end is None else max(0, end - time.monotonic())):
@@ -70,7 +69,7 @@ class Panel(w.VBox):
 
     def close(self) -> None:
         """Stop the background work, and release every widget."""
-        for lane in getattr(self, "_lanes", ()):
+        for lane in self._ui.lanes if hasattr(self, "_ui") else ():
             lane.cancel()
         children, self.children = self.children, ()
         for child in children:
@@ -86,66 +85,11 @@ class Panel(w.VBox):
     def _arrange(self, *children: w.Widget) -> None:
         self.children = (w.HTML(_STYLE, layout={"display": "none"}), *children)
 
-    def _lane(
-        self, on_progress: Callable[[Progress], None] = lambda _: None, on_idle: Callable[[], None] = lambda: None
-    ) -> Lane:
-        self._lanes.append(Lane(self._guard, on_progress, on_idle))
-        return self._lanes[-1]
-
-    def _button(self, text: str, action: Callable[[], object], **options: Any) -> w.Button:
-        button = w.Button(description=text, layout={"width": "auto", "flex": "none"}, **options)
-        # `click()` from Python fires even when a button is disabled.
-        button.on_click(lambda _: None if button.disabled else self._act(action))
-        return button
-
-    def _on_change(self, action: Callable[[], object], *widgets: w.Widget) -> None:
-        def changed(_: object) -> None:
-            with self._lock:
-                if not self._is_quiet:
-                    self._act(action)
-
-        for widget in widgets:
-            widget.observe(changed, "value")
-
-    def _act(self, action: Callable[[], object]) -> None:
-        """Do what the user asked for."""
-        with self._lock:
-            self.error, self._error_area.value = None, ""
-            self._guard(action)
-
-    def _guard(self, action: Callable[[], object]) -> None:
-        """Errors in handlers and threads would vanish, so they are kept and shown."""
-        with self._lock, self._quietly():
-            try:
-                action()
-                self._code_area.value = markup.code(self.code)
-            except Exception as error:
-                self.error = error
-                self._error_area.value = self._error_html(error)
-
-    @contextmanager
-    def _quietly(self) -> Iterator[None]:
-        """Controls that the panel sets itself do not count as the user's changes."""
-        before, self._is_quiet = self._is_quiet, True
-        try:
-            yield
-        finally:
-            self._is_quiet = before
-
-    def _error_html(self, error: Exception) -> str:
-        if not isinstance(error, WorkbenchError):
-            details = markup.folded("Details", markup.code("".join(traceback.format_exception(error))))
-            return markup.notice(f"{type(error).__name__}: {error}", "error") + details
-        message = str(error)
-        for option, control in self._WORDING.items():
-            message = message.replace(option, control)
-        return markup.notice(message, "error")
-
 
 def script(lines: list[str]) -> str:
-    imports = ["import workbench as wb"] + ["from workbench import augment as aug"] * any(
-        "aug." in line for line in lines
-    )
+    imports = ["import workbench as wb"]
+    if any("aug." in line for line in lines):
+        imports.append("from workbench import augment as aug")
     return "\n".join([*imports, "", *lines, ""])
 
 

@@ -4,33 +4,33 @@ from collections.abc import Callable
 
 import ipywidgets as w
 
-from workbench import markup
-from workbench.progress import Watcher
-from workbench.records.reader import Records
+from workbench._util.progress import Watcher
+from workbench.data.dataset import Dataset
 from workbench.training.evaluation import Evaluation
-from workbench.training.runs import Run
+from workbench.training.run import Run
+from workbench.viz import markup
 from workbench.widgets import controls
 from workbench.widgets.browser import BrowserPanel
+from workbench.widgets.controller import Controller
 from workbench.widgets.controls import row
-from workbench.widgets.panel import Panel
 
 
 class Results(w.VBox):
-    def __init__(self, panel: Panel) -> None:
-        self.on_mistakes: Callable[[Records], None] = self._browse_below
+    def __init__(self, ui: Controller) -> None:
+        self.on_mistakes: Callable[[Dataset], None] = self._browse_below
         self.lines: dict[str, str] = {}  # the Python for what was done here
         self._run: Run | None = None
         self._scores, self._made, self._below, meter = w.HTML(), w.HTML(), w.VBox(), controls.Meter()
-        self._lane = panel._lane(meter.report, meter.end)
-        self.review = panel._button("Review the mistakes", lambda: self.on_mistakes(self._worst))
+        self._lane = ui.lane(meter.report, meter.end)
+        self.review = ui.button("Review the mistakes", lambda: self.on_mistakes(self._worst))
         self.model_path, self.export = (
             controls.text("Model file", 300, "model.keras"),
-            panel._button("Export", self._export),
+            ui.button("Export", self._export),
         )
         self.photos = controls.PathPicker("New photos", "a folder of images to label", lambda path: False)
         self.csv_path, self.label = (
             controls.text("Labels file", 300, "labels.csv"),
-            panel._button("Label the photos", self._label),
+            ui.button("Label the photos", self._label),
         )
         use = controls.fold(
             "Use the model",
@@ -53,11 +53,10 @@ class Results(w.VBox):
         self.review.disabled = not evaluation.mistakes
         controls.show(self, True)
 
-    def _browse_below(self, mistakes: Records) -> None:
-        if not self._below.children:
-            self._below.children = [BrowserPanel()]
-        browser = self._below.children[0]
-        browser._act(lambda: browser._open(mistakes))
+    def _browse_below(self, mistakes: Dataset) -> None:
+        earlier, self._below.children = self._below.children, [BrowserPanel(mistakes)]
+        for browser in earlier:
+            browser.close()
 
     def _export(self) -> None:
         run, path = self._run, self.model_path.value

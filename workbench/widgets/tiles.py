@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import ipywidgets as w
 
-from workbench import markup, pictures
-from workbench.parallel import ordered_map
-from workbench.pictures import Pixels
+from workbench._util.threads import ordered_map
+from workbench.image import codec
+from workbench.image.pixels import Pixels
+from workbench.image.stored import StoredImage
+from workbench.viz import markup
 from workbench.widgets.controls import show
 
 
@@ -21,8 +23,8 @@ def encoded(tiles: Iterable[tuple[Pixels, str]], side: int = 256) -> list[Tile]:
     """PNG, because JPEG would add artefacts to images that are there to be judged."""
 
     def encode(tile: tuple[Pixels, str]) -> Tile:
-        pixels = pictures.thumbnail(tile[0], side)
-        return Tile(pictures.encode(pixels, "png"), tile[1], ("tiny",) * (max(pixels.shape) < 100))
+        pixels = StoredImage(tile[0]).thumbnail(side)
+        return Tile(codec.encode(pixels, "png"), tile[1], ("tiny",) if max(pixels.shape) < 100 else ())
 
     with ordered_map(encode, tiles) as results:
         return list(results)
@@ -42,11 +44,12 @@ class TileGrid(w.GridBox):
                 png, caption, styles = tiles[position]
                 cell.children[0].value = png
                 cell.children[1].value = markup.caption(caption)
-                cell._dom_classes = ("wb-tile", *(f"wb-{style}" for style in styles))
+                for style in ("tiny", "chosen", "dropped"):
+                    (cell.add_class if style in styles else cell.remove_class)(f"wb-{style}")
 
     def _cell(self, position: int) -> w.VBox:
         parts = [w.Image(format="png"), w.HTML()]
         if on_click := self._on_click:
             parts.append(w.Button(description=f"Select image {position + 1}"))  # lies over the tile, unseen
             parts[-1].on_click(lambda _: on_click(position))
-        return w.VBox(parts)
+        return w.VBox(parts).add_class("wb-tile")

@@ -2,22 +2,26 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import ipywidgets as w
 
-from workbench import files, markup, plots
+from workbench._util import files
+from workbench._util.progress import Progress, Watcher
 from workbench.augment.recipe import PRESETS, Recipe, check_recipe
+from workbench.data.dataset import Dataset, origin_of, summary
 from workbench.errors import WorkbenchError, check_choice, counted
-from workbench.progress import Progress, Watcher
-from workbench.records.opening import RecordsLike, as_records
-from workbench.records.reader import Records
+from workbench.sources.detect import DatasetLike, open_dataset
 from workbench.training import options as defaults
-from workbench.training.comparing import compare
+from workbench.training.comparison import compare
+from workbench.training.data import training_data
 from workbench.training.evaluation import Evaluation
-from workbench.training.runs import STATE, Run, open_run
+from workbench.training.run import Run, open_run
+from workbench.training.state import STATE
+from workbench.viz import markup, plots
 from workbench.widgets import controls
 from workbench.widgets.controls import field, number_in, row
 from workbench.widgets.panel import Panel, call
@@ -29,16 +33,18 @@ _INPUT_BOUND = 0.2  # the share of time spent waiting for batches
 
 
 class TrainingPanel(Panel):
-    """Trains on `records` into the folder `out`. The results are `.run` and `.evaluation`."""
+    """Trains on any dataset into the folder `out`. The results are `.run` and `.evaluation`."""
 
-    _WORDING: ClassVar[Mapping[str, str]] = {
-        "Pass resume=True": "Press Resume",
-        "overwrite=True": "tick “Replace an older run”",
+    _CONTROLS: ClassVar[Mapping[str, str]] = {
+        "resume": "the Resume button",
+        "overwrite": "the box “Replace an older run”",
+        "learning_rate": "“Learning rate”",
+        "batch_size": "a smaller “Batch size”",
     }
 
     def __init__(
         self,
-        records: RecordsLike | None = None,
+        records: DatasetLike | None = None,
         out: files.PathLike | None = None,
         *,
         recipe: Recipe | None = None,
@@ -49,8 +55,9 @@ class TrainingPanel(Panel):
         check_choice("model", model, defaults.DEFAULTS)
         self.run: Run | None = None
         self.evaluation: Evaluation | None = None
-        self._records: Records | None = None
+        self._records: Dataset | None = None
         self._own_recipe: Recipe | None = None
+        self._replaced: dict[str, list[float]] | None = None  # the history of the run that is being replaced
         self._mode, self._history, self._drawn_at = "start", dict[str, list[float]](), 0.0
 
         self._out = controls.text("Run folder", 260, out or controls.free_name("runs/run"))
@@ -69,17 +76,17 @@ class TrainingPanel(Panel):
             "tensorboard": controls.tick("TensorBoard logs"),
             "overwrite": controls.tick("Replace an older run"),
         }
-        self._start = self._button("Start", partial(self._train, "start"), button_style="primary")
+        self._start = self._ui.button("Start", partial(self._train, "start"), button_style="primary")
         self._stop, self._resume = (
-            self._button("Stop", self.stop),
-            self._button("Resume", partial(self._train, "resume")),
+            self._ui.button("Stop", self.stop),
+            self._ui.button("Resume", partial(self._train, "resume")),
         )
-        self._both = self._button("Train with and without augmentation", partial(self._train, "compare"))
+        self._both = self._ui.button("Train with and without augmentation", partial(self._train, "compare"))
         self._summary, self._live, self._pace, self._outcome = w.HTML(), w.HTML(), w.HTML(), w.HTML()
         self._curves = w.Image(format="png", layout={"display": "none", "max_width": "900px", "width": "100%"})
         self._overlay = w.SelectMultiple(rows=4, layout={"width": "330px"})
-        self._meter, self._results = controls.Meter(), Results(self)
-        self._training, self._drawing = self._lane(self._report, self._show_state), self._lane()
+        self._meter, self._results = controls.Meter(), Results(self._ui)
+        self._training, self._drawing = self._ui.lane(self._report, self._show_state), self._ui.lane()
         epochs_field, *other_numbers = self._numbers.values()
         *other_ticks, overwrite = self._ticks.values()
         self._arrange(
@@ -87,7 +94,7 @@ class TrainingPanel(Panel):
             row(self._out, self._model, self._recipe, epochs_field),
             row(self._start, self._stop, self._resume, self._both, overwrite),
             self._meter,
-            self._error_area,
+            self._ui.error_area,
             self._live,
             self._pace,
             self._outcome,
@@ -97,11 +104,11 @@ class TrainingPanel(Panel):
             controls.fold("More settings", row(*other_numbers), row(*other_ticks)),
             self._code_fold,
         )
-        self._on_change(
+        self._ui.on_change(
             self._show_state, self._out, self._model, self._recipe, *self._numbers.values(), *self._ticks.values()
         )
-        self._on_change(self._draw, self._overlay)
-        self._act(lambda: self._use(None if records is None else as_records(records)))
+        self._ui.on_change(self._draw, self._overlay)
+        self._ui.act(lambda: self._use(None if records is None else open_dataset(records)))
         if recipe is not None:
             self.recipe = recipe
 
@@ -119,20 +126,20 @@ class TrainingPanel(Panel):
             self._recipe.value = _YOURS
 
         check_recipe(recipe)
-        self._act(choose)
+        self._ui.act(choose)
 
     def start(self) -> None:
         """Train, as the button does."""
-        self._act(partial(self._train, "start"))
+        self._ui.act(partial(self._train, "start"))
 
     def stop(self) -> None:
         """Stop within a batch. Whole epochs are kept."""
         self._training.cancel()
 
-    def _use(self, records: Records | None) -> None:
+    def _use(self, records: Dataset | None) -> None:
         self._records = records
         self._summary.value = markup.paragraph(
-            records or "Convert or open some records first.", bold=bool(records), muted=True
+            "Convert or open a dataset first." if records is None else summary(records), bold=bool(records), muted=True
         )
         self._show_state()
 
@@ -151,27 +158,30 @@ class TrainingPanel(Panel):
         if self._training.is_busy:
             return
         if (records := self._records) is None:
-            raise WorkbenchError("There are no records to train on. Convert or open some first.")
+            raise WorkbenchError("There is no dataset to train on. Convert or open one first.")
         self._mode = mode
         out, recipe, options = self._out.value.rstrip("/\\"), self.recipe, self._options()
 
         def work(progress: Watcher) -> tuple[list[Run], Evaluation, str]:
-            from workbench.training.fitting import train  # TensorFlow starts here, in the background
+            from workbench.training.train import train  # Keras starts here, in the background
 
             runs = [train(records, out, recipe=recipe, progress=progress, **options)]
             if mode == "compare":
                 runs.append(
                     train(records, f"{out}-plain", recipe=runs[0].recipe.for_evaluation(), progress=progress, **options)
                 )
-            validation = defaults.training_parts(records, runs[0].settings["seed"])[1]
+            validation = training_data(records, runs[0].settings["seed"]).validation
             evaluation = runs[0].evaluate(validation, progress=progress)
             return runs, evaluation, evaluation._repr_html_()
 
         self._results.clear()
+        self._replaced = None
+        with suppress(WorkbenchError):
+            self._replaced = open_run(out).history if options.get("overwrite") else None
         self.run = self.evaluation = None
         self._live.value = self._pace.value = self._outcome.value = ""
         self._history = {}
-        self._meter.begin("Starting TensorFlow and building the model…")
+        self._meter.begin("Starting Keras and building the model…")
         self._training.submit(work, lambda result: self._show_result(*result))
         self._show_state()
 
@@ -187,7 +197,7 @@ class TrainingPanel(Panel):
             f"training accuracy {detail['accuracy']:.3f}"
         )
         self._pace.value = markup.paragraph(
-            f"{detail['pictures_per_second']:,.0f} images a second on {detail['device']}. "
+            f"{detail['images_per_second']:,.0f} images a second on {detail['device']}. "
             f"The bottleneck is {limit}: {share:.0%} of the time goes on waiting for batches."
         )
         history = {name: list(values) for name, values in detail["history"].items()}
@@ -214,8 +224,8 @@ class TrainingPanel(Panel):
         self.run, self.evaluation, self._history = runs[0], evaluation, runs[0].history
         self._live.value = ""
         verdict = [f"Did the augmentation help? {compare(runs).verdict}"] if len(runs) > 1 else []
-        self._outcome.value = "".join(markup.notice(line, "success") for line in (*runs, *verdict))
-        self._outcome.value += "".join(markup.notice(note, "info") for note in runs[0].notes)
+        self._outcome.value = markup.notices((*runs, *verdict), "success")
+        self._outcome.value += markup.notices(runs[0].notes, "info")
         self._list_runs()
         self._overlay.value = (
             *self._overlay.value,
@@ -244,6 +254,12 @@ class TrainingPanel(Panel):
         if self._training.was_cancelled:
             self._training.was_cancelled = False
             self.run = open_run(self._out.value) if has_run else None
+            if self.run and self.run.history == self._replaced:
+                self.run, self._outcome.value = (
+                    None,
+                    markup.notice("Stopped in the first epoch. The older run is kept.", "info"),
+                )
+                return
             self._history = self.run.history if self.run else {}
             kept = counted(len(self._history.get("loss", ())), "whole epoch")
             said = f"Stopped after {kept}. Resume goes on from there." if has_run else "Stopped before the first epoch."
@@ -252,13 +268,16 @@ class TrainingPanel(Panel):
 
     def _lines(self) -> list[str]:
         if self._records is None:
-            return ["# Choose some records first."]
-        return [f"records = {self._records._code()}", *self._training_lines()]
+            return ["# Choose a dataset first."]
+        return [f"records = {origin_of(self._records)!r}", *self._training_lines()]
 
     def _training_lines(self) -> list[str]:
         out, recipe, options = self._out.value.rstrip("/\\"), self.recipe, self._options()
-        lines = [f"recipe = {recipe!r}"] if recipe is not None else []
-        lines.append("run = " + call("wb.train", "records", repr(out), *["recipe=recipe"] * len(lines), **options))
+        lines, arguments = [], ["records", repr(out)]
+        if recipe is not None:
+            lines.append(f"recipe = {recipe!r}")
+            arguments.append("recipe=recipe")
+        lines.append("run = " + call("wb.train", *arguments, **options))
         if self._mode == "compare":
             lines.append(
                 "plain = "

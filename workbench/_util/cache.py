@@ -1,0 +1,101 @@
+"""The disk cache: what was worked out about a file, kept until the file changes or the room is needed."""
+
+import atexit
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+import xxhash
+
+from workbench._util import files
+from workbench.errors import WorkbenchError
+
+MAX_BYTES = 2 << 30  # beside what the dataset that is being opened needs
+MAX_IDLE = 30 * 24 * 3600  # seconds
+_VERSION = 2
+_ORIGIN = "origin"  # the file in each entry that says what it is about
+
+_next_pruning = 0.0
+
+
+class Entry:
+    """The cache's folder for one file, as it is now. Writing to it only saves time, so it may fail."""
+
+    def __init__(self, path: Path) -> None:
+        self._origin, status = path.resolve(), path.stat()
+        self.folder = folder().absolute() / "index" / digest(str(self._origin))
+        # Any change to the file changes its names here. A change time cannot be set back.
+        self._state = digest((_VERSION, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
+
+    def path(self, name: str) -> Path:
+        return self.folder / f"{self._state}.{name}"
+
+    def read(self, name: str) -> bytes:
+        """Empty if it is not there."""
+        try:
+            os.utime(self.folder)
+            return self.path(name).read_bytes()
+        except OSError:
+            return b""
+
+    def write(self, name: str, data: bytes) -> None:
+        with suppress(WorkbenchError):
+            files.write_bytes(self.path(name), data)
+
+    def renew(self) -> None:
+        """Drop what is known of the file's earlier states."""
+        with suppress(OSError):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            (self.folder / _ORIGIN).write_bytes(os.fsencode(self._origin))
+            for path in self.folder.iterdir():
+                if not path.name.startswith((".", _ORIGIN, self._state)):
+                    path.unlink()
+
+
+def folder() -> Path:
+    return Path(os.environ.get("WORKBENCH_CACHE") or platformdirs.user_cache_dir("tfrecord-workbench"))
+
+
+@cache
+def scratch_folder() -> Path:
+    """For this process alone, where the cache cannot take what must be on a disk."""
+    made = tempfile.mkdtemp(prefix="workbench-")
+    atexit.register(shutil.rmtree, made, ignore_errors=True)
+    return Path(made)
+
+
+def prune(needed: Collection[Path]) -> None:
+    """Remove entries whose file is gone or long unused, and then the least recently used past `MAX_BYTES`."""
+    global _next_pruning
+    if (began := time.monotonic()) < _next_pruning:
+        return
+    kept = 0
+    with suppress(OSError):
+        for entry in sorted((folder().absolute() / "index").iterdir(), key=os.path.getmtime, reverse=True):
+            if entry.is_file():  # of the cache's first layout
+                entry.unlink()
+            elif entry not in needed:
+                size = sum(path.stat().st_size for path in entry.iterdir())
+                if kept + size > MAX_BYTES or _is_abandoned(entry):
+                    shutil.rmtree(entry, ignore_errors=True)
+                else:
+                    kept += size
+    # A large cache is looked through less often, or opening many files in a row would take quadratic time.
+    spent = time.monotonic() - began
+    _next_pruning = began + 20 * spent if spent > 0.05 else 0
+
+
+def digest(value: object) -> str:
+    return xxhash.xxh3_64_hexdigest(ascii(value).encode())
+
+
+def _is_abandoned(entry: Path) -> bool:
+    origin = entry / _ORIGIN
+    is_gone = origin.exists() and not os.path.exists(origin.read_bytes())
+    return is_gone or time.time() - entry.stat().st_mtime > MAX_IDLE

@@ -1,0 +1,80 @@
+"""Stored JSON documents. Each is a dataclass, whose field names are the file format."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from workbench._util import files
+from workbench.errors import WorkbenchError, brief, listed
+
+Body = TypeVar("Body")
+
+
+def invalid(path: object, cause: object) -> WorkbenchError:
+    """The error for a document that is cut, edited or at odds with the files beside it."""
+    return WorkbenchError(f"{path} is not a valid file: {cause!s:.400}. Restore it from a copy, or make it again.")
+
+
+@dataclass(frozen=True)
+class Format(Generic[Body]):
+    """`body` states each field's type, and checks them against each other in `__post_init__`."""
+
+    kind: str
+    version: int
+    body: type[Body]
+    upgrades: Mapping[int, Callable[[dict[str, Any]], None]] = field(default_factory=dict)  # from that version
+
+    def save(self, path: files.PathLike, body: Body, *, durable: bool = True) -> None:
+        document = {"format": f"tfrecord-workbench {self.kind}", "version": self.version, **_as_json(body)}
+        text = json.dumps(document, indent=1, ensure_ascii=False)
+        files.write_bytes(path, f"{text}\n".encode(), durable=durable)
+
+    def load(self, path: Path) -> Body:
+        with files.explained(f"read {path}"):
+            data = path.read_bytes()
+        try:
+            document = json.loads(data)
+            require(isinstance(document, dict), "it holds no JSON object")
+            name, version = document.pop("format"), document.pop("version")
+            require(name == f"tfrecord-workbench {self.kind}", f"its format is {brief(name)}")
+            require(type(version) is int and version >= 1, f"its version is {brief(version)}")
+            if version <= self.version:
+                for older in range(version, self.version):
+                    self.upgrades[older](document)
+                body = msgspec.convert(document, self.body, strict=False)
+                _require_same_fields(document, _as_json(body))
+                return body
+        except KeyError as error:
+            raise invalid(path, f"it lacks {error}") from error
+        except (ValueError, RecursionError, WorkbenchError) as error:
+            raise invalid(path, str(error).rstrip(".")) from error
+        raise WorkbenchError(
+            f"{path} has format version {version}, and this workbench reads up to version {self.version}. "
+            "Upgrade TFRecord Workbench to open it."
+        )
+
+
+def require(condition: object, otherwise: str) -> None:
+    """A cross-check, for a document's `__post_init__`."""
+    if not condition:
+        raise ValueError(otherwise)
+
+
+def _as_json(body: object) -> Any:
+    return msgspec.to_builtins(body, enc_hook=lambda number: number.item())  # NumPy's numbers
+
+
+def _require_same_fields(stored: Any, read: Any) -> None:
+    """msgspec skips a dataclass's unknown fields and fills in missing ones, which would hide a misspelling."""
+    if isinstance(stored, dict) and isinstance(read, dict):
+        require(read.keys() <= stored.keys(), f"it lacks {listed(sorted(read.keys() - stored.keys()))}")
+        require(stored.keys() <= read.keys(), f"it has the unknown {listed(sorted(stored.keys() - read.keys()))}")
+        for key, value in stored.items():
+            _require_same_fields(value, read[key])
+    elif isinstance(stored, list) and stored and isinstance(stored[0], dict):
+        for pair in zip(stored, read, strict=True):
+            _require_same_fields(*pair)

@@ -1,0 +1,1 @@
+"""Checking datasets and recipes, by eye and by rule. No framework is needed."""

@@ -1,0 +1,186 @@
+"""`audit`: one pass over the images, then each kind of finding."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench._util.progress import Watcher, stage
+from workbench._util.threads import chunks, ordered_map
+from workbench.analysis import fingerprints
+from workbench.data.class_map import NO_CLASS
+from workbench.data.dataset import Dataset, class_indices, faults_of, has_images, source_of
+from workbench.data.example import tiles
+from workbench.data.splits import copies
+from workbench.errors import CorruptImage, counted, listed
+from workbench.sources.detect import DatasetLike, open_dataset
+from workbench.tfrecord.records import Records
+from workbench.viz.findings import Finding, Findings
+
+IMBALANCE = 3  # the largest class over the smallest
+BLANK = 2  # standard deviation, in 8-bit levels
+DARK = 32  # the level of the brightest hundredth
+BLURRED = 0.35  # the strongest edge, as a share of the range of levels; sharp photos have about 1.5
+TINY = 0.25  # of the typical image's shorter side
+
+
+def audit(records: DatasetLike, *, progress: Watcher = None) -> Findings:
+    """Findings of the kinds undecodable, label-conflict, split-leak, duplicate, near-duplicate,
+    low-quality, imbalance and class-order. Each lists its examples by `index`."""
+    data = open_dataset(records, progress=progress)
+    prints, faults = _fingerprints(data, progress)
+    checks = _Checks(data, data.indices, class_indices(data), prints)
+    damage = [
+        Finding("undecodable", f"{name}: {reason}. Save the rest with wb.convert(…, skip_bad=True).")
+        for name, reason in faults_of(data)
+    ]
+    return Findings(
+        [
+            *damage,
+            *checks.undecodable(faults),
+            *checks.copies(),
+            *checks.low_quality(),
+            *checks.imbalance(),
+            *checks.class_order(),
+        ]
+    )
+
+
+def _fingerprints(data: Dataset, progress: Watcher) -> tuple[NDArray[np.void], dict[int, str]]:
+    source, indices = source_of(data), data.indices
+    prints, faults = np.zeros(len(data), fingerprints.PRINT), dict[int, str]()
+    if not has_images(data):
+        return prints, faults
+
+    def take(positions: range) -> int:
+        for position in positions:
+            try:
+                prints[position] = fingerprints.fingerprint(source.image(int(indices[position])))
+            except CorruptImage as error:
+                faults[position] = str(error)
+        return len(positions)
+
+    with stage(progress, "Auditing", len(data)) as advance, ordered_map(take, chunks(len(data), 32)) as counts:
+        for count in counts:
+            advance(count)
+    return prints, dict(sorted(faults.items()))
+
+
+@dataclass
+class _Checks:
+    """All arrays go by position in `data`."""
+
+    data: Dataset
+    indices: NDArray[np.int64]
+    classes: NDArray[np.int32]
+    prints: NDArray[np.void]
+
+    def undecodable(self, faults: dict[int, str]) -> Iterator[Finding]:
+        for position, reason in faults.items():
+            yield self._finding(
+                "undecodable", f"Example {self._names([position])} has no image: {reason}. Drop it.", [position]
+            )
+
+    def copies(self) -> Iterator[Finding]:
+        split_of = source_of(self.data).splits[self.indices]
+        for group in self._groups():
+            is_exact = len(set(self.prints["digest"][group])) == 1
+            same = f"Examples {self._names(group)} are the same image" + (
+                "" if is_exact else ", resized or saved again"
+            )
+            yield self._finding(
+                "duplicate" if is_exact else "near-duplicate", f"{same}. Keep one, and drop the rest.", group
+            )
+            if len(labels := sorted(set(self.classes[group]) - {NO_CLASS})) > 1:
+                names = listed(self.data.class_names[label] for label in labels)
+                yield self._finding("label-conflict", f"{same}, labelled {names}. Drop the wrong one.", group)
+            if len(set(split_of[group])) > 1:
+                advice = "That inflates accuracy. Drop the copy that is not for training."
+                yield self._finding("split-leak", f"{same}, in different splits. {advice}", group)
+
+    def low_quality(self) -> Iterator[Finding]:
+        prints = self.prints
+        left = prints["side"] > 0
+        if not left.any():
+            return
+        typical = {name: np.median(prints[name][left]) for name in ("side", "brightest", "sharpness")}
+        # Beside the fixed limits, an image must stand out: in night-sky photos, dark is normal.
+        for word, is_poor in (
+            ("blank", prints["deviation"] < np.minimum(BLANK, prints["brightest"] / 10 + 0.1)),
+            ("dark", prints["brightest"] < min(DARK, typical["brightest"] / 3)),
+            ("tiny", prints["side"] < min(64, TINY * typical["side"])),
+            ("blurred", prints["sharpness"] < min(BLURRED, typical["sharpness"] / 3)),
+        ):
+            if len(found := np.flatnonzero(is_poor & left)):
+                which = f"{counted(len(found), f'{word} image')}: {self._names(found)}"
+                message = f"{which}. Drop what shows nothing of its class."
+                yield self._finding("low-quality", message, found)
+            left &= ~is_poor
+
+    def imbalance(self) -> Iterator[Finding]:
+        counts = {name: count for name, count in self.data.class_counts.items() if count}
+        if len(counts) < 2:
+            return
+        rare, common = min(counts, key=counts.__getitem__), max(counts, key=counts.__getitem__)
+        if counts[common] >= IMBALANCE * counts[rare]:
+            message = (
+                f"{common!r} has {counts[common]:,} examples and {rare!r} only {counts[rare]:,}. Add images, "
+                "or train with balance_classes=True and go by balanced accuracy."
+            )
+            yield self._finding("imbalance", message, np.flatnonzero(self.classes == self.data.class_names.index(rare)))
+
+    def class_order(self) -> Iterator[Finding]:
+        if not isinstance(self.data, Records):  # other readers take only records in their stored order
+            return
+        for name, part in (self.data.splits or {"data set": self.data}).items():
+            classes = class_indices(part)
+            shares = np.unique(classes, return_counts=True)[1] / max(1, len(classes))
+            # How often the class changes from one record to the next, against a fair shuffle.
+            expected, changes = (1 - (shares**2).sum()) * (len(classes) - 1), np.count_nonzero(np.diff(classes))
+            if changes < min(expected / 2, expected - 3 * np.sqrt(max(0, expected))):
+                message = (
+                    f"The {name} records are grouped by class, which a shuffle buffer cannot fix. The workbench's "
+                    "own batches are not affected; for other readers, wb.convert(records, out) shuffles them."
+                )
+                yield self._finding("class-order", message, np.flatnonzero(np.isin(self.indices, part.indices[:8])))
+
+    def _groups(self) -> list[list[int]]:
+        """Copies, exact or near."""
+        valid = np.flatnonzero(self.prints["side"] > 0)
+        parent: dict[int, int] = {}
+
+        def root(position: int) -> int:
+            while parent.setdefault(position, position) != position:
+                parent[position] = parent[parent[position]]
+                position = parent[position]
+            return position
+
+        for group in copies(self.prints["digest"][valid]):
+            parent.update(dict.fromkeys(valid[group].tolist(), int(valid[group[0]])))
+        distinct = valid[np.unique(self.prints["digest"][valid], return_index=True)[1]]
+        distinct = distinct[self.prints["deviation"][distinct] >= BLANK]
+        for pair in fingerprints.look_alikes(self.prints["terms"][distinct]):
+            first, second = distinct[list(pair)].tolist()
+            both = (source_of(self.data).image(int(self.indices[position])) for position in (first, second))
+            if root(first) != root(second) and fingerprints.is_same_photo(*both):
+                parent[root(second)] = root(first)
+        groups = defaultdict(list)
+        for position in sorted(parent):
+            groups[root(position)].append(position)
+        return [group for group in groups.values() if len(group) > 1]
+
+    def _names(self, positions: Sequence[int] | NDArray) -> str:
+        filenames = source_of(self.data).filenames
+        names = [
+            f"{index} ({filenames[index]})" if filenames[index] else str(index) for index in self.indices[positions[:4]]
+        ]
+        rest = f" and {len(positions) - 4:,} more" if len(positions) > 4 else ""
+        return ", ".join(names) + rest
+
+    def _finding(self, kind: str, message: str, positions: Sequence[int] | NDArray) -> Finding:
+        indices = self.indices[positions].tolist()
+        shown = partial(tiles, source_of(self.data), indices[:8], 112) if has_images(self.data) else None
+        return Finding(kind, message, indices, shown)

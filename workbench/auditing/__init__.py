@@ -1,1 +1,0 @@
-"""Find what is wrong in a dataset: copies, leaks, corrupt images and lopsided classes."""

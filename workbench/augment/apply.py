@@ -1,0 +1,126 @@
+"""Apply: other people's code as a step."""
+
+import inspect
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from workbench.augment.step import Params, Step
+from workbench.augment.trial import traits_of
+from workbench.errors import WorkbenchError, brief
+from workbench.image.pixels import Image, Shape
+
+_LAYER_LOCK = threading.Lock()  # a layer's random state is shared between threads
+
+
+@dataclass(frozen=True, repr=False)
+class Apply(Step):
+    """A function of `image` or of `image, seed`, or a Keras layer, as a step.
+
+    Whether it is random is found by trying it. Evaluation leaves out a random function, and
+    calls a random layer with `training=False`.
+    """
+
+    function: Callable[..., Any]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not callable(self.function):
+            raise WorkbenchError(f"Apply needs a function or a Keras layer, not {brief(self.function)}.")
+
+    @property
+    def name(self) -> str:
+        return name_of(self.function)
+
+    def draw(self, seed: int, shape: Shape) -> Params:
+        return {"seed": seed % 2**31} if self._takes_seed else {}
+
+    def apply(self, image: Image, params: Params) -> Image:
+        if not is_layer(self.function):
+            return np.asarray(self.function(image.copy(), *params.values()), np.float32)
+        with _LAYER_LOCK:
+            for number, state in enumerate(self._random_states):
+                state.assign([params["seed"], number << 16])
+            return _through_layer(self.function, image, training=True)
+
+    def describe(self, params: Params) -> str:
+        return self.name
+
+    def for_evaluation(self) -> tuple[Step, ...]:
+        if self.p != 1:
+            return ()
+        traits = traits_of(self)
+        if not (self._takes_seed or traits.has_state):
+            return (self,)
+        if not is_layer(self.function) and (traits.output_varies or traits.has_state):
+            return ()
+        fixed = traits_of(self._fixed, traits.shape)
+        return () if fixed.has_state or fixed.is_identity else (self._fixed,)
+
+    def __repr__(self) -> str:
+        return super().__repr__().replace(f"function={self.function!r}", self.name)
+
+    @cached_property
+    def _fixed(self) -> "Apply":
+        return Apply(Inference(self.function))
+
+    @cached_property
+    def _random_states(self) -> list[Any]:
+        return [one for one in getattr(self.function, "variables", ()) if "seed_generator" in one.path]
+
+    @cached_property
+    def _takes_seed(self) -> bool:
+        """Only how to call it. What it does with the seed is for a trial to show."""
+        if is_layer(self.function):
+            return bool(self._random_states)
+        try:
+            parameters = list(inspect.signature(self.function).parameters.values())
+        except ValueError:
+            return False
+        positional = [one for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
+        return len(positional) > 1 and (positional[1].name == "seed" or positional[1].default is positional[1].empty)
+
+
+@dataclass(frozen=True)
+class Inference:
+    """What is left of code that could be random: a layer with `training=False`, or a function with one seed."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, image: Image) -> Any:
+        if not is_layer(self.function):
+            return self.function(image, 0)
+        with _LAYER_LOCK:
+            return _through_layer(self.function, image, training=False)
+
+
+def name_of(code: object) -> str:
+    if isinstance(code, Inference):
+        return f"inference({name_of(code.function)})"
+    return getattr(code, "__name__", type(code).__name__)
+
+
+def is_layer(code: object) -> bool:
+    return isinstance(code, getattr(sys.modules.get("keras"), "Layer", ()))
+
+
+def layers_of(layer: Any) -> list[Any]:
+    """A Sequential's layers one by one, since as a whole it insists on the first image size that it meets."""
+    if type(layer) is not sys.modules["keras"].Sequential:
+        return [layer]
+    return [inner for part in layer.layers for inner in layers_of(part)]
+
+
+def _through_layer(layer: Any, image: Image, *, training: bool) -> Image:
+    keras, batch = sys.modules["keras"], image[None]
+    # PyTorch would find the layer's variables on one device and the image on another.
+    with nullcontext() if keras.backend.backend() == "torch" else keras.device("cpu:0"):
+        for one in layers_of(layer):
+            batch = one(batch, training=training)
+        return np.asarray(keras.ops.convert_to_numpy(batch), np.float32)[0]

@@ -1,0 +1,167 @@
+"""A recipe as JSON. A file holds only names and settings, so the user's own code is supplied on loading."""
+
+import json
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from functools import partial
+from pathlib import Path
+from types import CodeType
+from typing import Annotated, Any
+
+from msgspec import UNSET, Meta, UnsetType
+
+from workbench._util import cache, documents, files
+from workbench.augment import color, geometry
+from workbench.augment.apply import Apply, Inference, is_layer, layers_of, name_of
+from workbench.augment.step import Step
+from workbench.errors import WorkbenchError, counted, listed, warn
+
+BUILT_IN: dict[str, type[Step]] = {
+    kind.__name__: kind
+    for kind in (
+        geometry.Resize, geometry.CenterCrop, geometry.RandomCrop, geometry.RandomResizedCrop, geometry.Pad,
+        geometry.Flip, geometry.QuarterTurns, geometry.Rotate, geometry.Zoom, geometry.Shift, geometry.Shear,
+        color.Brightness, color.Contrast, color.Saturation, color.Hue, color.Greyscale, color.Blur,
+        color.Noise, color.JpegQuality, color.Cutout, color.Clip, color.Standardize, color.Normalize,
+    )
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class SavedStep:
+    step: str
+    settings: dict[str, Any]
+    custom: bool | UnsetType = UNSET
+    # Lambdas, and layers of one class, share a name. These two tell them apart.
+    namesake: Annotated[int, Meta(ge=0)] | UnsetType = UNSET  # which of them, in order of first use
+    fingerprint: str | UnsetType = UNSET
+
+    def __post_init__(self) -> None:
+        if self.step == "Apply":
+            documents.require(isinstance(self.settings.get("function"), str), "an Apply names no function")
+        if not self.custom and (kind := Apply if self.step == "Apply" else BUILT_IN.get(self.step)):
+            names = [field.name for field in fields(kind)]
+            documents.require(self.settings.keys() == set(names), f"{self.step} needs the settings {listed(names)}")
+
+    @property
+    def needs(self) -> str | None:
+        """The name of the user's code that it uses, if any."""
+        if self.step == "Apply" and not self.custom:
+            return str(self.settings["function"]).removeprefix("inference(").removesuffix(")")
+        return self.step if self.custom or self.step not in BUILT_IN else None
+
+
+@dataclass(frozen=True)
+class SavedRecipe:
+    steps: list[SavedStep]
+    evaluation: list[SavedStep] | None
+
+    def outline(self) -> list[Any]:
+        """Equal for one recipe, whichever release or Python saved it."""
+        return [part and [(one.step, one.settings) for one in part] for part in (self.steps, self.evaluation)]
+
+
+FORMAT = documents.Format("recipe", 1, SavedRecipe)
+
+
+def is_custom(step: Step) -> bool:
+    return type(step) not in (Apply, *BUILT_IN.values())
+
+
+def saved(steps: Sequence[Step], evaluation: Sequence[Step] | None) -> SavedRecipe:
+    seen: dict[str, list[Any]] = {}
+
+    def one(step: Step) -> SavedStep:
+        settings = {field.name: getattr(step, field.name) for field in fields(step)}
+        code: Any = type(step)
+        if isinstance(step, Apply):
+            settings["function"] = step.name
+            code = step.function.function if isinstance(step.function, Inference) else step.function
+        try:
+            settings = json.loads(json.dumps(settings))
+        except TypeError as error:
+            raise WorkbenchError(f"{step!r:.200} cannot be saved: {error}. Give it numbers, text or tuples.") from error
+        if code in BUILT_IN.values():
+            return SavedStep(code.__name__, settings)
+        namesakes = seen.setdefault(name_of(code), [])
+        if code not in namesakes:
+            namesakes.append(code)
+        return SavedStep(
+            type(step).__name__, settings, is_custom(step) or UNSET, namesakes.index(code), _fingerprint(code)
+        )
+
+    return SavedRecipe([one(step) for step in steps], None if evaluation is None else [one(s) for s in evaluation])
+
+
+def load(path: files.PathLike, custom: Iterable[Any]) -> tuple[list[Step], list[Step] | None]:
+    path, custom = files.existing_path(path), list(custom)
+    recipe = FORMAT.load(path)
+    everything = [*recipe.steps, *(recipe.evaluation or ())]
+    code: dict[int, Any] = {}
+    for name in dict.fromkeys(filter(None, (one.needs for one in everything))):
+        users = [one for one in everything if one.needs == name]
+        code |= zip(
+            map(id, users), _matched(path, name, users, [one for one in custom if name_of(one) == name]), strict=True
+        )
+
+    def build(one: SavedStep) -> Step:
+        try:
+            if one.step != "Apply" or one.custom:
+                return (code.get(id(one)) or BUILT_IN[one.step])(**one.settings)
+            function = code[id(one)] if one.settings["function"] == one.needs else Inference(code[id(one)])
+            return Apply(function, p=one.settings["p"], enabled=one.settings["enabled"])
+        except (TypeError, ValueError, WorkbenchError) as error:
+            raise documents.invalid(path, str(error).rstrip(".")) from error
+
+    return [build(one) for one in recipe.steps], None if recipe.evaluation is None else list(
+        map(build, recipe.evaluation)
+    )
+
+
+def _matched(path: Path, name: str, users: list[SavedStep], supplied: list[Any]) -> list[Any]:
+    """For each step that uses code of this name, the one of the supplied that it means."""
+    if not supplied:
+        raise WorkbenchError(f"{path} uses {name:.100}, which is not built in. Pass it along: custom=[{name:.100}].")
+    numbers = [one.namesake for one in users if one.namesake is not UNSET]
+    if len(numbers) < len(users):  # an older file, which does not say whether they were one or several
+        numbers = [0] * len(users) if len(set(map(id, supplied))) == 1 else list(range(len(users)))
+    count, prints = len(set(numbers)), [_fingerprint(one) for one in supplied]
+    distinct = list({id(one): one for one in supplied}.values())
+    if len(distinct) == count == 1:
+        return distinct * len(users)
+    if all(prints.count(one.fingerprint) == 1 for one in users) and len({one.fingerprint for one in users}) == count:  # type: ignore[arg-type]
+        return [supplied[prints.index(one.fingerprint)] for one in users]  # type: ignore[arg-type]
+    if len(supplied) != count or max(numbers) >= count:
+        raise WorkbenchError(
+            f"{path} uses {counted(count, 'thing')} named {name:.100}, and custom= has {len(supplied)}. "
+            "Give each of them once, in the order of the recipe."
+        )
+    if any(one.fingerprint not in (UNSET, prints[number]) for one, number in zip(users, numbers, strict=True)):
+        warn(f"The {count} things named {name} are not as {path} saved them, so they are taken in the order given.")
+    return [supplied[number] for number in numbers]
+
+
+def _fingerprint(code: Any) -> str:
+    return cache.digest(_essence(code))
+
+
+def _essence(thing: Any, depth: int = 4) -> Any:
+    """What decides how code behaves, as far as that is the same in another process."""
+    if isinstance(thing, int | float | str | bytes | None):
+        return thing
+    if isinstance(thing, dict):
+        return [(key, _essence(value, depth)) for key, value in thing.items() if key != "name"]
+    if isinstance(thing, tuple | list):
+        return [_essence(one, depth - 1) for one in thing] if depth else None
+    if isinstance(thing, CodeType):
+        return thing.co_code, thing.co_names, _essence(thing.co_consts, depth)
+    if isinstance(thing, partial):
+        return _essence((thing.func, thing.args, thing.keywords), depth)
+    if hasattr(thing, "__code__"):
+        captured = [cell.cell_contents for cell in thing.__closure__ or ()]
+        return _essence((thing.__code__, thing.__defaults__, captured), depth)
+    if is_layer(thing):
+        with suppress(NotImplementedError):
+            return [(name_of(layer), _essence(layer.get_config(), depth)) for layer in layers_of(thing)]
+    return name_of(thing)

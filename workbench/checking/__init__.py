@@ -1,1 +1,0 @@
-"""Checking augmentations by eye and by rule. No TensorFlow is needed."""

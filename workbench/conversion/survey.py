@@ -1,0 +1,131 @@
+"""`survey`: a conversion's whole work, but for the writing."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from workbench._util import files
+from workbench._util.progress import Watcher
+from workbench.conversion.plan import ShardPlan
+from workbench.conversion.settings import Settings, open_sources
+from workbench.conversion.task import Prepared, Task
+from workbench.conversion.writer import prepare_all
+from workbench.data.example import tiles
+from workbench.data.source import Skipped
+from workbench.data.splits import copies
+from workbench.errors import counted, listed
+from workbench.sources.detect import DatasetLike
+from workbench.tfrecord.manifest import NO_SPLIT
+from workbench.viz import markup
+from workbench.viz.findings import Finding, Findings
+
+
+@dataclass(frozen=True, repr=False)
+class Survey:
+    """What a conversion would find and write."""
+
+    class_names: list[str]
+    counts: dict[str, dict[str, int]]  # by split, then by class
+    sizes: Counter[tuple[int, int]]  # stored images by (height, width)
+    expected_bytes: int  # of all shards
+    bad: list[Skipped]
+    ignored: list[Skipped]
+    duplicates: list[list[str]]  # groups of identical images
+    label_conflicts: list[list[str]]  # those groups that span classes
+    findings: Findings
+    notes: list[str]
+
+    @property
+    def written(self) -> int:
+        return sum(self.sizes.values())
+
+    @property
+    def found(self) -> int:
+        return self.written + len(self.bad) + len(self.ignored)
+
+    def __repr__(self) -> str:
+        return (
+            f"Found {self.found:,}: {self.written:,} to write ({files.byte_size(self.expected_bytes)}), "
+            f"{len(self.bad):,} corrupt, {len(self.ignored):,} ignored"
+        )
+
+    def _repr_html_(self) -> str:
+        rows = [[name, *(counts[name] for counts in self.counts.values())] for name in self.class_names]
+        return (
+            markup.paragraph(self, bold=True)
+            + markup.notices(self.notes, "info")
+            + markup.table(["Class", *self.counts], rows)
+            + problems_html(self)
+        )
+
+
+def problems_html(found: Survey) -> str:
+    parts = []
+    if found.sizes.keys() - {(0, 0)}:  # copied records are not decoded
+        low, high = (" × ".join(map(str, pick(found.sizes, key=lambda size: size[0] * size[1]))) for pick in (min, max))
+        spread = f"all {low}" if len(found.sizes) == 1 else f"from {low} to {high}"
+        parts.append(markup.paragraph(f"Image sizes (height × width): {spread}", muted=True))
+    if found.bad:
+        parts.append(markup.notice(counted(len(found.bad), "corrupt file"), "error"))
+        parts.append(markup.table(("File", "Reason"), found.bad))
+    if found.findings:
+        kinds = Counter(finding.kind for finding in found.findings)
+        title = "Copies: " + ", ".join(counted(count, kind) for kind, count in kinds.items())
+        parts.append(markup.folded(title, found.findings._repr_html_()))
+    if found.ignored:
+        table = markup.table(("File", "Reason"), found.ignored)
+        parts.append(markup.folded(counted(len(found.ignored), "ignored file"), table))
+    return "".join(parts)
+
+
+def survey(source: DatasetLike, *, progress: Watcher = None, **settings: Any) -> Survey:
+    """Check every image, and tell what `convert` would do with these settings. Writes nothing."""
+    for only_for_writing in ("skip_bad", "overwrite", "beam_options"):
+        settings.pop(only_for_writing, None)
+    checked = Settings(**settings)
+    task = checked.task(open_sources(source, progress))
+    prepared = prepare_all(task, None, checked.threads, progress)
+    return summarize(task, prepared, checked.plan(task, prepared))
+
+
+def summarize(task: Task, prepared: Prepared, plans: list[ShardPlan]) -> Survey:
+    source, rows = task.source, prepared.rows
+    class_names, splits = list(source.classes.names), dict.fromkeys(plan.split for plan in plans)
+    members = {split: np.concatenate([plan.items for plan in plans if plan.split == split]) for split in splits}
+    counts, split_of = {}, np.zeros(len(rows), np.int8)
+    for number, (split, items) in enumerate(members.items()):
+        tally = np.bincount(source.class_indices[items] + 1, minlength=len(class_names) + 1)[1:]
+        counts[split or NO_SPLIT] = dict(zip(class_names, tally.tolist(), strict=True))
+        split_of[items] = number
+
+    valid = np.flatnonzero(rows["length"])
+    duplicates, conflicts, findings = [], [], Findings()
+    for group in (valid[places].tolist() for places in copies(rows["digest"][valid])):
+        names = [source.name(position) for position in group]
+        duplicates.append(names)
+        kind, advice = "duplicate", "They stay in one split. Keep one of them."
+        if len(set(split_of[group])) > 1:
+            kind, advice = "split-leak", "They lie in different splits, which inflates accuracy. Keep one of them."
+        if len(set(source.class_indices[group])) > 1:
+            kind, advice = "label-conflict", "They have different labels. Keep the right one."
+            conflicts.append(names)
+        message = f"{listed(names, 4)} are the same image. {advice}"
+        findings.append(Finding(kind, message, group, partial(tiles, source, group[:6], 112)))
+
+    packed, tally = np.unique(rows["height"][valid].astype(np.int64) << 32 | rows["width"][valid], return_counts=True)
+    sizes = Counter({divmod(size, 1 << 32): count for size, count in zip(packed.tolist(), tally.tolist(), strict=True)})
+    return Survey(
+        class_names=class_names,
+        counts=counts,
+        sizes=sizes,
+        expected_bytes=int(rows["length"].sum()),
+        bad=task.faults(prepared),
+        ignored=source.ignored,
+        duplicates=duplicates,
+        label_conflicts=conflicts,
+        findings=findings,
+        notes=source.notes,
+    )

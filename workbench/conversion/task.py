@@ -1,0 +1,153 @@
+"""Task: what to make of each example of a source. Its two steps run alike in threads and on Beam.
+
+`prepare` turns examples into finished records, which wait in a spool file while the splits are
+planned. `framed` then fetches them in shuffled order. So each image is read and decoded once, and
+the plan knows which are corrupt or copies. A binary whose bytes are kept needs no decoding, and so
+serves as its own spool.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from workbench._util import files
+from workbench._util.threads import chunks
+from workbench.conversion.blocks import BLOCK, Blocks, gathered
+from workbench.data.class_map import NO_CLASS
+from workbench.data.combined import Combined
+from workbench.data.features import Features
+from workbench.data.schema import IMAGENET, IMAGENET_SIZE_KEYS, RAW_SIZE_KEYS, SIMPLE, Schema
+from workbench.data.source import Skipped
+from workbench.errors import CorruptImage
+from workbench.image.preparation import Preparation
+from workbench.sources.binary import BinSource
+from workbench.tfrecord import framing, proto
+from workbench.tfrecord.source import RecordSource
+
+# What is remembered of each example: 37 bytes. A length of 0 marks a corrupt one.
+ROW = np.dtype(
+    [
+        ("position", "u4"),
+        ("digest", "u8"),
+        ("offset", "i8"),
+        ("length", "u4"),
+        ("spool", "u4"),
+        ("height", "u4"),
+        ("width", "u4"),
+        ("channels", "u1"),
+    ]
+)
+
+
+class Prepared(NamedTuple):
+    rows: NDArray[np.void]
+    faults: dict[int, str]  # the reason for each corrupt example
+
+
+@dataclass(frozen=True)
+class Task:
+    source: Combined
+    preparation: Preparation
+    layout: str  # imagenet, simple, or copied for records that stay as they are
+    edits: Mapping[int, Features] = field(default_factory=dict)  # to copied records, by position
+
+    @cached_property
+    def kept_binary(self) -> BinSource | None:
+        """The source, if it is a whole binary whose pixel bytes are stored as they lie."""
+        (part, *others), pick = self.source.parts, self.source.picks[0]
+        if self.layout != "simple" or self.preparation.changes_images or others or not isinstance(part, BinSource):
+            return None
+        return part if np.array_equal(pick, np.arange(len(part))) else None
+
+    def chunks(self, workers: int) -> list[range]:
+        count = len(self.source)
+        if self.kept_binary is not None:
+            return chunks(count, self.kept_binary.rows.count_in(BLOCK))
+        return chunks(count, max(1, min(32, count // (8 * workers))))
+
+    def prepare(self, positions: range) -> tuple[Prepared, bytes]:
+        """What to remember of some examples, and what to spool: their framed records, end to end."""
+        if self.kept_binary is not None:
+            return Prepared(self._binary_rows(self.kept_binary, positions), {}), b""
+        rows, faults, frames = np.zeros(len(positions), ROW), {}, []
+        for row, position in enumerate(positions):
+            try:
+                record, content, shape = self._copy(position) if self.layout == "copied" else self._record(position)
+                if len(record) > framing.MAX_RECORD:
+                    raise CorruptImage(f"it takes over {files.byte_size(framing.MAX_RECORD)}; give a size")
+            except CorruptImage as error:
+                faults[position] = str(error)
+                continue
+            frames.append(framing.frame(record))
+            rows[row] = (position, xxhash.xxh3_64_intdigest(content), 0, len(frames[-1]), 0, *shape)
+        rows["offset"] = rows["length"].cumsum() - rows["length"]
+        return Prepared(rows, faults), b"".join(frames)
+
+    def framed(self, spools: Path, rows: NDArray[np.void]) -> Blocks:
+        """The records of prepared examples."""
+        if self.kept_binary is None:
+            yield from gathered(partial(spool_name, spools), rows["spool"], rows["offset"], rows["length"])
+            return
+        binary, classes = self.kept_binary.rows, self.source.class_indices[rows["position"]]
+        around = map(self._around.__getitem__, classes.data)
+        for block in gathered(binary.paths.__getitem__, *binary.locate(rows["position"])):
+            yield framing.frames(list(map(bytes.join, block, around)))
+
+    def faults(self, prepared: Prepared) -> list[Skipped]:
+        found = [Skipped(self.source.name(position), reason) for position, reason in sorted(prepared.faults.items())]
+        return self.source.faults + found
+
+    @property
+    def schema(self) -> Schema:
+        """Of the records that it writes, as far as that is known before any image is read."""
+        return {"imagenet": IMAGENET, "simple": SIMPLE}.get(self.layout, self.source.schema)
+
+    def _record(self, position: int) -> tuple[bytes, bytes, Sequence[int]]:
+        """A serialized Example, the part of it that makes it a copy of another, and its image's shape."""
+        source, schema = self.source, self.schema
+        data, shape = self.preparation.encode(source.image(position))
+        place = source.class_indices[position]
+        label, name = (-1, "") if place == NO_CLASS else (source.classes.labels[place], source.classes.names[place])
+        values: dict[str | None, bytes | str | int]
+        values = {schema.image_key: data, schema.label_key: label, schema.text_key: name}
+        if self.layout == "imagenet":
+            values[schema.filename_key] = source.name(position)
+            values.update(zip(IMAGENET_SIZE_KEYS, shape, strict=False))
+        elif self.preparation.encoding == "raw":
+            values.update(zip(RAW_SIZE_KEYS, shape, strict=False))
+        return proto.serialize({key: value for key, value in values.items() if key}), data, shape
+
+    def _copy(self, position: int) -> tuple[bytes, bytes, Sequence[int]]:
+        part, index = self.source.locate(position)
+        assert isinstance(part, RecordSource)
+        record = part.record(index)
+        return proto.changed(record, self.edits[position]) if position in self.edits else record, record, (0, 0, 0)
+
+    def _binary_rows(self, binary: BinSource, positions: range) -> NDArray[np.void]:
+        reading = binary.rows.reading
+        pixels = binary.rows.read(positions)[:, reading.label_bytes :]
+        lengths = [framing.HEADER + sum(map(len, pair)) + pixels.shape[1] + framing.FOOTER for pair in self._around]
+        rows = np.zeros(len(positions), ROW)
+        rows["position"] = np.arange(positions.start, positions.stop)
+        rows["digest"] = np.fromiter(map(xxhash.xxh3_64_intdigest, pixels), np.uint64, len(rows))
+        rows["length"] = np.take(lengths, self.source.class_indices[positions.start : positions.stop])
+        rows["height"], rows["width"], rows["channels"] = reading.shape
+        return rows
+
+    @cached_property
+    def _around(self) -> list[list[bytes]]:
+        """For each class, the bytes before and after a binary's pixels. They are the same in all its records."""
+        assert self.kept_binary is not None
+        size = math.prod(self.kept_binary.rows.reading.shape)
+        return [proto.around({"label": label}, "image", size) for label in self.source.classes.labels]
+
+
+def spool_name(folder: Path, number: int) -> Path:
+    return folder / f"spool-{number}"

@@ -1,0 +1,67 @@
+"""A task's two steps in threads: records into a spool, and from there into shards."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from workbench._util import files
+from workbench._util.progress import Watcher, stage
+from workbench._util.threads import ordered_map
+from workbench.conversion.task import ROW, Prepared, Task, spool_name
+from workbench.data.source import Skipped
+from workbench.errors import WorkbenchError, counted, itemized
+
+
+def prepare_all(task: Task, spools: Path | None, workers: int, progress: Watcher) -> Prepared:
+    """Without a folder of spools, the records are thrown away."""
+    parts, size = [], 0
+    with ExitStack() as stack:
+        spool = stack.enter_context(files.writing(spool_name(spools, 0), spools.parent)) if spools else len
+        advance = stack.enter_context(stage(progress, "Reading images", len(task.source)))
+        for prepared, frames in stack.enter_context(ordered_map(task.prepare, task.chunks(workers), workers)):
+            parts.append(placed(prepared, 0, size))
+            size += spool(frames)
+            advance(len(prepared.rows))
+    return joined(parts)
+
+
+def write_shard(task: Task, spools: Path, rows: NDArray[np.void], path: Path, advance: Callable[[int], None]) -> str:
+    """Copy these rows' records into one file, which appears whole or not at all. Returns its checksum."""
+    digest = xxhash.xxh3_128()
+
+    def write(frames: list[bytes]) -> int:
+        digest.update(block := b"".join(frames))
+        append(block)
+        return len(frames)
+
+    # One thread writes a block while this one gathers the next.
+    with (
+        files.replacing(path) as draft,
+        files.writing(draft, path) as append,
+        closing(task.framed(spools, rows)) as blocks,
+        ordered_map(write, blocks, 1) as counts,
+    ):
+        for count in counts:
+            advance(count)
+    return digest.hexdigest()
+
+
+def placed(prepared: Prepared, spool: int, start: int) -> Prepared:
+    """Note where the records were written."""
+    prepared.rows["offset"] += start
+    prepared.rows["spool"] = spool
+    return prepared
+
+
+def joined(parts: Sequence[Prepared]) -> Prepared:
+    faults = {position: reason for part in parts for position, reason in part.faults.items()}
+    return Prepared(np.concatenate([np.zeros(0, ROW), *(part.rows for part in parts)]), faults)
+
+
+def refusal(faults: list[Skipped], advice: str) -> WorkbenchError:
+    message = f"Nothing was written, because of {counted(len(faults), 'corrupt file')}:{itemized(faults)}"
+    return WorkbenchError(message, advice=advice)

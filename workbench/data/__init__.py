@@ -1,0 +1,1 @@
+"""The data model: Example, Dataset, Schema, ClassMap and Decisions."""

@@ -1,0 +1,96 @@
+"""Combined: examples of several sources as one, with their classes matched by name."""
+
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate
+
+import numpy as np
+import xxhash
+
+from workbench.data.class_map import ClassMap
+from workbench.data.dataset import Dataset, faults_of, origin_of, source_of
+from workbench.data.features import Features
+from workbench.data.origin import Call
+from workbench.data.source import Source
+from workbench.image.preparation import sizings
+from workbench.image.stored import StoredImage
+
+
+class Combined(Source):
+    """The first dataset's classes keep their places. `schema` is the first one's, but for what the others deny."""
+
+    def __init__(self, datasets: Sequence[Dataset]) -> None:
+        self._datasets = datasets
+        self.parts = [source_of(data) for data in datasets]
+        self.picks = [data.indices for data in datasets]
+        self._starts = [0, *accumulate(map(len, self.picks))]
+        first = self.parts[0]
+        histories = {tuple(sizings(part.schema.history)) for part in self.parts}
+        super().__init__(
+            first.path,
+            Call("open_dataset", [origin_of(data) for data in datasets], {}),
+            first.schema if len(histories) == 1 else replace(first.schema, history=()),
+            ClassMap.of(list(dict.fromkeys(name for part in self.parts for name in part.classes.names))),
+        )
+        self.class_indices = np.concatenate(
+            [self.classes.places_of(part.classes)[part.class_indices[pick]] for part, pick in self._pairs()]
+        )
+        self.splits = np.concatenate([part.splits[pick] for part, pick in self._pairs()])
+        for data, part in zip(datasets, self.parts, strict=True):
+            self.guesses += part.guesses
+            self.notes += part.notes
+            self.faults += faults_of(data)
+            self.skipped += part.skipped
+            self.ignored += part.ignored
+
+    def locate(self, index: int) -> tuple[Source, int]:
+        number = bisect_right(self._starts, index) - 1
+        return self.parts[number].locate(int(self.picks[number][index - self._starts[number]]))
+
+    def taken_apart(self, indices: np.ndarray) -> list[Dataset]:
+        """Some of these examples, as selections from the datasets that they came from."""
+        is_wanted = np.isin(np.arange(len(self)), indices)
+        masks = np.split(is_wanted, self._starts[1:-1])
+        return [data if mask.all() else data.select(mask) for data, mask in zip(self._datasets, masks, strict=True)]
+
+    def features(self, index: int) -> Features:
+        part, at = self.locate(index)
+        return part.features(at)
+
+    def image(self, index: int) -> StoredImage:
+        part, at = self.locate(index)
+        return part.image(at)
+
+    def name(self, index: int) -> str:
+        part, at = self.locate(index)
+        return part.name(at)
+
+    def digest(self, index: int) -> str:
+        part, at = self.locate(index)
+        return part.digest(at)
+
+    def checksum(self) -> str:
+        sums = (part.checksum().encode() + pick.astype("<i8").tobytes() for part, pick in self._pairs())
+        return xxhash.xxh3_128_hexdigest(b"".join(sums))
+
+    @cached_property
+    def filenames(self) -> list[str | None]:  # type: ignore[override]
+        return [part.filenames[index] for part, pick in self._pairs() for index in pick.tolist()]
+
+    @cached_property
+    def several(self) -> Mapping[int, list[int]]:
+        found = {}
+        for (part, pick), start in zip(self._pairs(), self._starts, strict=False):
+            places = self.classes.places_of(part.classes)
+            for position in np.flatnonzero(np.isin(pick, list(part.several))).tolist():
+                found[start + position] = places[part.several[int(pick[position])]].tolist()
+        return found
+
+    @property
+    def channels(self) -> int:
+        return max(part.channels for part in self.parts)
+
+    def _pairs(self) -> list[tuple[Source, np.ndarray]]:
+        return list(zip(self.parts, self.picks, strict=True))

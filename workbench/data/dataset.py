@@ -1,0 +1,287 @@
+"""Dataset: a sequence of examples, whatever they come from."""
+
+import copy
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.data.example import Example, tiles
+from workbench.data.features import describe
+from workbench.data.origin import Call, Origin, Selection
+from workbench.data.schema import Schema
+from workbench.data.source import Skipped, Source
+from workbench.data.splits import SPLITS, UNSPLIT
+from workbench.errors import CorruptImage, WorkbenchError, brief, check_choice, counted, listed, warn
+from workbench.viz import markup
+
+
+class _NoSuchExample(WorkbenchError, IndexError):
+    pass
+
+
+class _NoSuchSplit(WorkbenchError, KeyError):
+    pass
+
+
+class _Splits(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise _NoSuchSplit(f"This dataset has no split {brief(name)}. It has: {listed(self) or 'none'}.")
+
+
+class Dataset:
+    """Examples by position, with one list of classes. `wb.open_dataset` gives one.
+
+    Splits, slices, filters and selections are datasets too, and copy nothing.
+    """
+
+    _call: Call
+    _picked: NDArray[np.int64] | None = None  # None for all of the source
+    _selections: tuple[Selection, ...] = ()
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._call = source, source.call
+
+    def __len__(self) -> int:
+        return len(self._source if self._picked is None else self._picked)
+
+    @overload
+    def __getitem__(self, position: int) -> Example: ...
+    @overload
+    def __getitem__(self, position: slice) -> Self: ...
+    def __getitem__(self, position: int | slice) -> Example | Self:
+        if isinstance(position, slice):
+            return self._narrowed(self.indices[position], Selection("slice", position))
+        indices = range(len(self._source)) if self._picked is None else self._picked
+        if not -len(indices) <= operator.index(position) < len(indices):
+            noun = self._source.NOUN
+            raise _NoSuchExample(f"There is no {noun} {position}: these are {len(indices):,}, counted from 0.")
+        return Example(self._source, int(indices[position]))
+
+    def __iter__(self) -> Iterator[Example]:
+        source = self._source
+        for index in self.indices:
+            try:
+                yield Example(source, int(index))
+            except CorruptImage as error:
+                warn(f"Example {index} of {source.path} is left out: {error}.")
+
+    @property
+    def path(self) -> Path:
+        return self._source.path
+
+    @property
+    def layout(self) -> Schema:
+        """How the features are read: `image_key`, `label_key`, `shape`, `dtype` and `channels_first`."""
+        return replace(self._source.schema, channels=self._source.channels)
+
+    @property
+    def guesses(self) -> list[str]:
+        """What was guessed on opening, in words."""
+        return list(self._source.guesses)
+
+    @property
+    def notes(self) -> list[str]:
+        """All there is to say about how the dataset was read or made, the guesses included."""
+        source = self._source
+        notes = [*(f"Guess: {guess}" for guess in source.guesses), *source.notes]
+        notes += [f"Left out {name}: {reason}" for name, reason in source.faults[:5]]
+        if len(source.faults) > 5:
+            notes.append(f"Left out {len(source.faults) - 5:,} more. `.skipped` lists them all.")
+        if source.skipped:
+            notes.append(f"Conversion skipped {counted(len(source.skipped), 'corrupt file')}.")
+        return notes
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        """The corrupt files, rows and records that were left out, each with `.name` and `.reason`."""
+        return self._source.skipped + self._source.faults
+
+    @property
+    def ignored(self) -> list[Skipped]:
+        """The files that were not taken for labelled images."""
+        return list(self._source.ignored)
+
+    @property
+    def class_names(self) -> list[str]:
+        return list(self._source.classes.names)
+
+    @property
+    def class_counts(self) -> dict[str, int]:
+        """An example with several labels counts under each."""
+        return dict(zip(self._source.classes.names, self._source.class_counts(self.indices).tolist(), strict=True))
+
+    @property
+    def splits(self) -> dict[str, Self]:
+        """Those of train, validation and test that have examples here."""
+        found, indices = _Splits(), self.indices
+        splits = self._source.splits[indices]
+        for number, name in enumerate(SPLITS):
+            if len(members := indices[splits == number]):
+                found[name] = self._narrowed(members, Selection("split", name))
+        return found
+
+    @property
+    def indices(self) -> NDArray[np.int64]:
+        """Each example's `index`."""
+        return np.arange(len(self._source), dtype=np.int64) if self._picked is None else self._picked.copy()
+
+    def filter(self, class_name: str | None = None, *, filename: str | None = None) -> Self:
+        """The examples of one class, or whose file name contains some text in any letter case."""
+        source = self._source
+        if class_name is not None:
+            check_choice("class_name", class_name, source.classes.names)
+            wanted, indices = source.classes.names.index(class_name), self.indices
+            among_others = [index for index, classes in source.several.items() if wanted in classes]
+            has_it = (source.class_indices[indices] == wanted) | np.isin(indices, among_others)
+            return self._narrowed(indices[has_it], Selection("class", class_name)).filter(filename=filename)
+        if filename is None:
+            return self
+        text = filename.casefold()
+        matches = [index for index in self.indices.tolist() if text in (source.filenames[index] or "").casefold()]
+        return self._narrowed(np.array(matches, np.int64), Selection("filename", filename))
+
+    def select(self, indices: Iterable[int] | Iterable[bool]) -> Self:
+        """Those of these examples whose `index` is listed, in the list's order. Or give True or False for each."""
+        is_plain = hasattr(indices, "__array__") or not isinstance(indices, Iterable)
+        own, given = self.indices, np.asarray(indices if is_plain else list(indices))
+        if given.dtype == bool and given.shape == own.shape:
+            wanted = own[given]
+        elif given.ndim == 1 and given.dtype.kind in "iuf" and not (given % 1).any():
+            wanted = given.astype(np.int64)
+        else:
+            raise WorkbenchError(
+                f"select takes a list of indices, or True or False for each of the {len(own):,} examples, "
+                f"and not {brief(given)} of {given.dtype}."
+            )
+        return self._narrowed(wanted[np.isin(wanted, own)], Selection("indices", wanted))
+
+    def __repr__(self) -> str:
+        return summary(self)
+
+    def _repr_html_(self) -> str:
+        parts = [markup.paragraph(summary(self), bold=True), markup.notices(self.notes)]
+        if self._source.classes.names:
+            parts.append(markup.table(*count_table(self)))
+        if has_images(self):
+            parts.append(markup.tiles(tiles(self._source, spread(self, 6), 120), 120))
+        else:
+            parts.append(feature_table(self[:8]))
+        if self.skipped:
+            parts.append(markup.folded("Skipped files", markup.table(("File", "Reason"), self.skipped)))
+        return "".join(parts)
+
+    def _narrowed(self, indices: NDArray[np.int64], selection: Selection) -> Self:
+        part = copy.copy(self)
+        part._picked, part._selections = indices, (*self._selections, selection)  # noqa: SLF001
+        return part
+
+
+class ListedDataset(Dataset, ABC):
+    """Files as they are now. They are listed on first use, and anew by `len`, `class_names` and each job."""
+
+    @abstractmethod
+    def _list(self) -> Source: ...
+
+    @cached_property
+    def _source(self) -> Source:  # type: ignore[override]
+        return self._list()
+
+    def __len__(self) -> int:
+        self._refresh()
+        return super().__len__()
+
+    @property
+    def class_names(self) -> list[str]:
+        self._refresh()
+        return super().class_names
+
+    def __repr__(self) -> str:
+        return f"{self._call}{''.join(map(str, self._selections))}"
+
+    def _repr_html_(self) -> str:
+        return Dataset._repr_html_(snapshot(self))
+
+    def _refresh(self) -> None:
+        if self._picked is None:
+            self._source = self._list()
+
+
+# The rest of the package reaches behind a Dataset through these four alone.
+
+
+def source_of(data: Dataset) -> Source:
+    return data._source  # noqa: SLF001
+
+
+def origin_of(data: Dataset) -> Origin:
+    return Origin(data._call, data._selections)  # noqa: SLF001
+
+
+def snapshot(data: Dataset) -> Dataset:
+    """The dataset as it is now, for a job during which its indices must not change."""
+    if not isinstance(data, ListedDataset):
+        return data
+    data._refresh()  # noqa: SLF001
+    fixed = copy.copy(data)
+    fixed._picked = data.indices  # noqa: SLF001
+    return fixed
+
+
+def whole(data: Dataset) -> Dataset:
+    """The dataset that a selection was made from."""
+    everything = copy.copy(data)
+    everything._picked, everything._selections = np.arange(len(source_of(data))), ()  # noqa: SLF001
+    return everything
+
+
+def summary(data: Dataset) -> str:
+    source, indices = source_of(data), data.indices
+    splits = ", ".join(f"{name} {len(part):,}" for name, part in data.splits.items())
+    count = counted(len(indices), source.NOUN) + (f" ({splits})" if splits else "")
+    return f"{data.path.name or data.path}: {count}, {counted(len(source.classes), 'class')}"
+
+
+def class_indices(data: Dataset) -> NDArray[np.int32]:
+    return source_of(data).class_indices[data.indices]
+
+
+def faults_of(data: Dataset) -> list[Skipped]:
+    source = source_of(data)
+    return source.faults_near(data.indices) if origin_of(data).selections else source.faults
+
+
+def unsplit(data: Dataset) -> Dataset:
+    return data.select(source_of(data).splits[data.indices] == UNSPLIT)
+
+
+def has_images(data: Dataset) -> bool:
+    return source_of(data).schema.image_key is not None
+
+
+def spread(data: Dataset, count: int) -> list[int]:
+    """The indices of up to `count` examples, from the first to the last."""
+    indices = data.indices
+    return indices[np.linspace(0, len(indices) - 1, min(count, len(indices))).astype(int)].tolist()
+
+
+def count_table(data: Dataset) -> tuple[list[str], list[list[object]]]:
+    """A header, and a row for each class."""
+    parts = dict(data.splits)
+    if not parts or sum(map(len, parts.values())) < len(data):
+        parts["no split" if parts else "all"] = unsplit(data) if parts else data
+    counts = [part.class_counts for part in parts.values()]
+    return ["Class", *parts], [[name, *(column[name] for column in counts)] for name in data.class_names]
+
+
+def feature_table(data: Dataset) -> str:
+    rows = {example.index: example.features for example in data}
+    keys = sorted({key for features in rows.values() for key in features})
+    cells = ([index, *(describe(features.get(key, []), 3) for key in keys)] for index, features in rows.items())
+    return markup.table(["Record", *keys], cells)

@@ -1,0 +1,111 @@
+"""Example: one image with its label, boxes, mask, file name and other features."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.data.class_map import NO_CLASS
+from workbench.data.features import Features, as_text, describe
+from workbench.data.schema import Box
+from workbench.data.source import Source
+from workbench.errors import CorruptImage
+from workbench.image.pixels import Pixels, with_channels
+from workbench.viz import markup
+from workbench.viz.grid import Tile, overlaid
+
+_NO_IMAGE = np.full((8, 8, 3), 128, np.uint8)
+
+
+class Example:
+    """Its features are read at once, and each part is decoded when it is first asked for."""
+
+    def __init__(self, source: Source, index: int) -> None:
+        self.index = index  # in the whole dataset, the same through every split or filter
+        self._source, (self._part, self._at) = source, source.locate(index)
+        self._schema = self._part.schema
+        self.features: Features = self._part.features(self._at)  # each a list of bytes, floats or ints
+
+    @cached_property
+    def image(self) -> Pixels | None:
+        """uint8, height × width × 1 or 3. Gray images among color ones have three channels."""
+        if self._schema.image_key is None:
+            return None
+        try:
+            pixels = self._schema.image(self.features).decode()
+        except CorruptImage as error:
+            name = self._source.name(self.index)
+            raise CorruptImage(
+                f"Example {self.index} ({name}) is corrupt: {error}. wb.audit lists all such."
+            ) from error
+        if pixels.shape[2] == 1:
+            pixels = with_channels(pixels, self._source.channels)
+        return pixels if pixels.flags.writeable else pixels.copy()
+
+    @property
+    def label(self) -> Any:
+        """As stored, or None. Several labels come as a list."""
+        return self._schema.label(self.features)
+
+    @cached_property
+    def class_index(self) -> int | None:
+        """The class's place in `class_names`. None if there is no label, or more than one."""
+        index = self._source.class_index(self.index, self.features)
+        return None if index == NO_CLASS else index
+
+    @property
+    def class_name(self) -> str | None:
+        return None if self.class_index is None else self._source.classes.names[self.class_index]
+
+    @property
+    def filename(self) -> str | None:
+        return self._schema.filename(self.features)
+
+    @property
+    def boxes(self) -> list[Box]:
+        labels = self.label if isinstance(self.label, list) else [self.label]
+        texts = [as_text(text) for text in self.features.get(self._schema.text_key or "", [])]
+        names = [self._part.classes.name_of(label) for label in labels if isinstance(label, int | str)]
+        return self._schema.boxes(self.features, texts or names)
+
+    @cached_property
+    def mask(self) -> NDArray | None:
+        return self._schema.mask(self.features)
+
+    @property
+    def digest(self) -> str:
+        """A checksum, by which a decision knows the example that it was made on."""
+        return self._part.digest(self._at)
+
+    def __repr__(self) -> str:
+        return f"Example(index={self.index}, class_name={self.class_name!r}, filename={self.filename!r})"
+
+    def _repr_html_(self) -> str:
+        image = markup.tiles(tiles(self._source, [self.index], 320), 320) if self._schema.image_key else ""
+        rows = ((key, describe(values)) for key, values in self.features.items())
+        return image + markup.table(("Feature", "Value"), rows)
+
+
+def labels_in_words(source: Source, example: Example) -> str:
+    if example.class_name is not None:
+        return example.class_name
+    part = source.locate(example.index)[0]
+    return ", ".join(map(part.classes.name_of, part.schema.labels(example.features))) or "no label"
+
+
+def tiles(source: Source, indices: Iterable[int], side: int) -> list[Tile]:
+    return [_tile(source, int(index), side) for index in indices]
+
+
+def _tile(source: Source, index: int, side: int) -> Tile:
+    """A small image with its boxes and mask drawn, and a caption. A corrupt one is gray, and says why."""
+    caption = f"{index}:"
+    try:
+        example = Example(source, index)
+        caption = f"{index}: {labels_in_words(source, example)}\n{example.filename or ''}".strip()
+        pixels = source.locate(index)[0].schema.image(example.features).thumbnail(side)
+        return overlaid(pixels, example.boxes, example.mask, with_names=side > 200), caption
+    except CorruptImage as error:
+        return _NO_IMAGE, f"{caption}\n{error}"

@@ -1,0 +1,39 @@
+"""How a dataset came about, as data: the call that opened it, and the selections made since."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+
+class Call(NamedTuple):
+    function: str  # a name in `wb`
+    argument: Any  # a path as text, a list of those, or a list of Origins
+    options: Mapping[str, Any]  # None stands for one that was left out
+
+    def __str__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self.options.items() if value is not None)
+        return f"{self.function}({self.argument!r}{options})"
+
+
+class Selection(NamedTuple):
+    kind: str  # split, slice, class, filename or indices
+    value: Any
+
+    def __str__(self) -> str:
+        if self.kind == "slice":
+            bounds = (
+                "" if bound is None else str(bound) for bound in (self.value.start, self.value.stop, self.value.step)
+            )
+            return f"[{':'.join(bounds).removesuffix(':')}]"
+        if self.kind == "indices":
+            return f".select({self.value.tolist()})"
+        python = {"split": ".splits[{!r}]", "class": ".filter({!r})", "filename": ".filter(filename={!r})"}
+        return python[self.kind].format(self.value)
+
+
+class Origin(NamedTuple):
+    call: Call
+    selections: tuple[Selection, ...]
+
+    def __repr__(self) -> str:
+        """Python that gives the dataset again."""
+        return f"wb.{self.call}{''.join(map(str, self.selections))}"

@@ -1,0 +1,79 @@
+"""Which part of a dataset trains and which is scored, with a note on whatever that leaves out."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.data.dataset import Dataset, faults_of, has_images, origin_of, source_of, unsplit
+from workbench.data.splits import UNSPLIT, split_number
+from workbench.errors import WorkbenchError, counted, listed
+
+
+class Part(NamedTuple):
+    data: Dataset
+    notes: list[str]
+
+
+def training_part(data: Dataset) -> Part:
+    """The train split, or else what has no split. A held-out split serves only if there is nothing else."""
+    check_images(data)
+    splits = data.splits
+    if not splits.keys() - {"train"}:
+        return _part(data, data)
+    if "train" in splits:
+        return _part(data, splits["train"])
+    return _part(data, unsplit(data) or next(iter(splits.values())))
+
+
+def evaluation_part(data: Dataset) -> Part:
+    """The validation split, else the test split, else everything."""
+    check_images(data)
+    splits = data.splits
+    return _part(data, splits.get("validation") or splits.get("test") or data)
+
+
+def left_out(data: Dataset, *used: Dataset) -> list[str]:
+    """What a job passes over that the user would not expect it to. The other splits of a whole dataset are expected."""
+    source, indices, notes = source_of(data), data.indices, []
+    unused = indices[~np.isin(indices, np.concatenate([part.indices for part in used]))]
+    names = " and ".join(dict.fromkeys(name for part in used for name in part.splits or ["unsplit"]))
+    if origin_of(data).selections and len(unused):
+        notes.append(
+            f"Left out {len(unused):,} of the {len(indices):,} selected examples, to use only the {names} ones."
+        )
+    elif "train" in names and (loose := int((source.splits[unused] == UNSPLIT).sum())):
+        notes.append(f"Left out {counted(loose, 'example')} of no split. wb.convert shares them out.")
+    if faults := faults_of(data):
+        name, reason = faults[0]
+        notes.append(f"Left out {len(faults):,} that cannot be used, such as {name}: {reason}.")
+    return notes
+
+
+def is_held_out(data: Dataset) -> np.ndarray:
+    """For each example, whether it is in a validation or test split."""
+    return source_of(data).splits[data.indices] > split_number("train")
+
+
+def check_images(data: Dataset) -> None:
+    if not len(data):
+        where = "this selection from " if origin_of(data).selections else ""
+        raise WorkbenchError(f"There are no examples in {where}{data.path}. Choose others.")
+    if not has_images(data):
+        raise WorkbenchError(
+            f"No images were found in {data.path}.", advice="If it has some, open it with {image_key=} and {shape=}."
+        )
+
+
+def check_one_label_each(data: Dataset) -> None:
+    source, indices = source_of(data), data.indices
+    if len(found := indices[np.isin(indices, list(source.several))]):
+        names = listed(source.classes.names[place] for place in source.several[int(found[0])])
+        raise WorkbenchError(
+            f"{data.path} has {counted(len(found), 'example')} with several labels, such as {source.name(found[0])} "
+            f"({names}), and a classifier takes one label an image. To go on with the others, use "
+            "data.select(example.index for example in data if example.class_name)."
+        )
+
+
+def _part(data: Dataset, used: Dataset) -> Part:
+    return Part(used, left_out(data, used))

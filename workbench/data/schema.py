@@ -1,0 +1,196 @@
+"""Schema: which feature holds what, how to take it out, and how the images were prepared."""
+
+import base64
+import binascii
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench._util.documents import require
+from workbench.data.class_map import Label
+from workbench.data.features import Features, as_text
+from workbench.errors import CorruptImage
+from workbench.image import codec
+from workbench.image.pixels import to_pixels
+from workbench.image.preparation import Preparation
+from workbench.image.raw import Reading, Shape
+from workbench.image.stored import StoredImage
+
+DTYPES = ("uint8", "uint16", "int32", "int64", "float16", "float32", "float64")
+MAX_FRACTION = 2  # a box with a larger coordinate is in pixels
+
+
+class Box(NamedTuple):
+    """An object's box, in fractions of the image's width and height."""
+
+    xmin: float
+    ymin: float
+    xmax: float
+    ymax: float
+    name: str | None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Which feature holds what. A manifest stores these fields."""
+
+    image_key: str | None = None
+    dtype: str | None = None  # of bare pixel values; None for JPEG, PNG and the like
+    is_base64: bool = False
+    shape: Shape | None = None  # of bare pixels, unless size_keys hold it
+    size_keys: tuple[str, ...] = ()  # features that give height and width, in that order
+    channels_first: bool = False
+    value_range: tuple[float, float] = (0, 255)
+    channels: int = 3  # 1 if all images are gray
+    label_key: str | None = None
+    is_one_hot: bool = False
+    text_key: str | None = None
+    filename_key: str | None = None
+    box_keys: tuple[str, ...] = ()  # xmin, ymin, xmax, ymax
+    mask_key: str | None = None
+
+    def __post_init__(self) -> None:
+        require(self.dtype in (None, *DTYPES), "its dtype is unknown")
+        require(self.channels in (1, 3), "its images have neither 1 channel nor 3")
+        require(self.value_range[0] < self.value_range[1], "its range of values is empty")
+        require(self.shape is None or (min(self.shape) > 0 and self.shape[2] <= 4), "its shape is no image's")
+        require(len(self.box_keys) in (0, 1, 4), "its boxes do not have four corners")
+
+
+@dataclass(frozen=True)
+class Schema(Layout):
+    """How to read one dataset's features."""
+
+    history: tuple[Preparation, ...] = ()  # what each conversion did to the images, and so must be done to new ones
+    holds_photos: bool = False  # files as a camera wrote them, yet to be turned upright
+
+    @property
+    def stored(self) -> Layout:
+        return Layout(**{field.name: getattr(self, field.name) for field in fields(Layout)})
+
+    def image(self, features: Features) -> StoredImage:
+        values = self.values(features)
+        if isinstance(values, bytes):
+            return StoredImage(values, self.holds_photos)
+        reading = Reading(self.shape_of(features, len(values)), self.channels_first)
+        return StoredImage(to_pixels(reading.arrange(values), *self.value_range))
+
+    def values(self, features: Features) -> bytes | NDArray:
+        """The image's file content, or its bare values in one row."""
+        stored = features.get(self.image_key or "")
+        if not stored or isinstance(stored[0], list):
+            raise CorruptImage(f"the record has no image in {self.image_key!r}")
+        if not isinstance(stored[0], bytes):
+            return np.array(stored, np.float32)
+        data = from_base64(stored[0]) if self.is_base64 else stored[0]
+        if data is None:
+            raise CorruptImage(f"{self.image_key!r} is not base64")
+        if self.dtype is None:
+            return data
+        if len(data) % np.dtype(self.dtype).itemsize:
+            raise CorruptImage(f"its {len(data):,} bytes are not {self.dtype} values")
+        return np.frombuffer(data, self.dtype)
+
+    def shape_of(self, features: Features, count: int) -> Shape:
+        if shape := stated_shape(features, self.size_keys, count):
+            return shape
+        if self.shape and math.prod(self.shape) == count:
+            return self.shape
+        raise CorruptImage(f"its {count:,} values do not fit the image size. Give shape= or dtype=")
+
+    def label(self, features: Features) -> Any:
+        """The label as stored: a number, a text, or a list for objects, one-hot and several labels."""
+        stored = features.get(self.label_key or "", [])
+        values = [value.decode(errors="replace") if isinstance(value, bytes) else value for value in stored]
+        if not values:
+            return None
+        return values if len(values) > 1 or self._labels_objects else values[0]
+
+    def labels(self, features: Features) -> dict[Label, str | None]:
+        """Each distinct label of an example, with the name that the example gives it."""
+        values = features.get(self.label_key or "", [])
+        texts = features.get(self.text_key or "", [])
+        if self.is_one_hot:
+            values = [place for place, value in enumerate(values) if isinstance(value, int | float) and value > 0]
+        found: dict[Label, str | None] = {}
+        for place, value in enumerate(values):
+            if isinstance(value, bytes):
+                value = value.decode(errors="replace")
+            elif isinstance(value, float) and not math.isnan(value):
+                value = int(value) if value.is_integer() else str(value)
+            if isinstance(value, int | str) and value not in (-1, ""):  # the usual marks of no label
+                text = as_text(texts[place]) if place < len(texts) else None
+                found.setdefault(value, text or None)
+        return found
+
+    def filename(self, features: Features) -> str | None:
+        stored = features.get(self.filename_key or "")
+        return stored[0].decode(errors="replace") if stored and isinstance(stored[0], bytes) else None
+
+    def boxes(self, features: Features, names: Sequence[str | None]) -> list[Box]:
+        columns = [features.get(key, []) for key in self.box_keys]
+        if not columns or not all(isinstance(value, int | float) for column in columns for value in column):
+            return []
+        if len(columns) == 1:  # TensorFlow Datasets: ymin, xmin, ymax, xmax, box after box
+            columns = [columns[0][start::4] for start in (1, 0, 3, 2)]
+        corners = np.nan_to_num(np.array(list(zip(*columns, strict=False)), float).reshape(-1, 4))
+        if corners.size and corners.max() > MAX_FRACTION:
+            corners /= self.image(features).shape[1::-1] * 2
+        names = names if len(names) == len(corners) else [None] * len(corners)
+        return [Box._make([*box, name]) for box, name in zip(corners.tolist(), names, strict=True)]
+
+    def mask(self, features: Features) -> NDArray | None:
+        """Height × width class numbers. Several masks, one for each object, count from 1."""
+        stored = [data for data in features.get(self.mask_key or "", []) if isinstance(data, bytes) and data]
+        masks = [self._one_mask(data, features) for data in stored]
+        if len(masks) > 1 and len({mask.shape for mask in masks}) == 1:
+            return np.max([(mask > 0) * number for number, mask in enumerate(masks, 1)], axis=0)
+        return masks[0] if masks else None
+
+    def _one_mask(self, data: bytes, features: Features) -> NDArray:
+        if not codec.is_image(data):
+            height, width, _ = self.image(features).shape
+            if len(data) != height * width:
+                raise CorruptImage(f"the mask in {self.mask_key!r} does not fit the image")
+            return np.frombuffer(data, np.uint8).reshape(height, width)
+        if (indices := codec.decode_indices(data)) is not None:
+            return indices
+        colors = codec.decode(data)
+        if (colors == colors[..., :1]).all():
+            return colors[..., 0]
+        return colors.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
+
+    @property
+    def _labels_objects(self) -> bool:
+        return bool(self.box_keys) and "object" in (self.label_key or "")
+
+
+SIMPLE = Schema(image_key="image", label_key="label")
+IMAGENET = Schema(
+    image_key="image/encoded", label_key="image/class/label", text_key="image/class/text", filename_key="image/filename"
+)
+IMAGENET_SIZE_KEYS, RAW_SIZE_KEYS = ("image/height", "image/width"), ("height", "width")
+
+
+def stated_shape(features: Features, keys: Sequence[str], count: int) -> Shape | None:
+    """The shape that size features state, if the image's `count` values bear it out."""
+    sizes = [size for key in keys for size in features.get(key, [])]
+    if len(sizes) == 3 and sizes[0] in (1, 3) and sizes[2] not in (1, 3, 4):
+        sizes = sizes[1:]  # channels, height, width
+    if len(sizes) < 2 or not all(isinstance(size, int) and size > 0 for size in sizes):
+        return None
+    channels, rest = divmod(count, sizes[0] * sizes[1])
+    return (sizes[0], sizes[1], channels) if channels in (1, 3, 4) and not rest else None
+
+
+def from_base64(text: bytes) -> bytes | None:
+    """Decode either alphabet, with or without padding and line breaks."""
+    bare = text.translate(None, b"\r\n").rstrip(b"=")
+    try:
+        return base64.b64decode(bare + b"=" * (-len(bare) % 4), altchars=b"-_", validate=True)
+    except binascii.Error:
+        return None

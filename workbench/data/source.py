@@ -1,0 +1,90 @@
+"""Source: what lies behind a Dataset. A new format is a subclass of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from workbench.data.class_map import NO_CLASS, ClassMap
+from workbench.data.features import Features
+from workbench.data.origin import Call
+from workbench.data.schema import Schema
+from workbench.image.stored import StoredImage
+
+
+class Skipped(NamedTuple):
+    """A file, row or record that was left out, and why."""
+
+    name: str
+    reason: str
+
+
+class Source(ABC):
+    """Examples numbered from 0, each as features that `schema` explains. Threads and processes can share it.
+
+    Whatever reads one example may raise CorruptImage.
+    """
+
+    NOUN = "image"  # what messages call its examples
+    class_indices: NDArray[np.int32]  # NO_CLASS for an example with no label, or with several
+    splits: NDArray[np.int8]  # places in SPLITS, or UNSPLIT
+    filenames: list[str | None]
+
+    def __init__(self, path: Path, call: Call, schema: Schema, classes: ClassMap) -> None:
+        self.path, self.call, self.schema, self.classes = path, call, schema, classes
+        self.guesses: list[str] = []
+        self.notes: list[str] = []
+        self.faults: list[Skipped] = []  # what should have been an example, and is known not to be one
+        self.skipped: list[Skipped] = []  # the faults that an earlier conversion was told to pass over
+        self.ignored: list[Skipped] = []  # what was never meant as an example
+
+    def __len__(self) -> int:
+        return len(self.splits)
+
+    @abstractmethod
+    def features(self, index: int) -> Features: ...
+
+    @abstractmethod
+    def checksum(self) -> str:
+        """Of the content, wherever it lies."""
+
+    def image(self, index: int) -> StoredImage:
+        return self.schema.image(self.features(index))
+
+    def name(self, index: int) -> str:
+        return self.filenames[index] or f"{self.path.name}#{index}"
+
+    def digest(self, index: int) -> str:
+        """Tells this example from any other that may take its place."""
+        return xxhash.xxh3_64_hexdigest(f"{self.name(index)}/{self.image(index).digest}".encode())
+
+    def locate(self, index: int) -> tuple["Source", int]:
+        """The source whose schema explains this example's features, and its index there."""
+        return self, index
+
+    def faults_near(self, indices: NDArray[np.int64]) -> list[Skipped]:
+        """Those that could have been among a selection."""
+        return self.faults
+
+    def class_index(self, index: int, features: Features) -> int:
+        return int(self.class_indices[index])
+
+    @property
+    def several(self) -> Mapping[int, list[int]]:
+        """The class indices of each example that has more than one."""
+        return {}
+
+    @property
+    def channels(self) -> int:
+        """1 only if every image is gray."""
+        return self.schema.channels
+
+    def class_counts(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+        """An example with several classes counts under each."""
+        classes = self.class_indices[indices]
+        others = [one for index in indices[classes == NO_CLASS].tolist() for one in self.several.get(index, ())]
+        return np.bincount(np.append(classes[classes != NO_CLASS], others).astype(int), minlength=len(self.classes))

@@ -1,0 +1,1 @@
+"""Pixels: one decoder, one encoder and one resizer."""

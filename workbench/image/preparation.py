@@ -1,0 +1,78 @@
+"""How a conversion sizes and encodes an image. Prediction takes new photos the same way."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.errors import check_choice, check_size
+from workbench.image import codec, warp
+from workbench.image.pixels import with_channels
+from workbench.image.stored import StoredImage
+
+FITS = ("crop", "pad", "stretch")
+ENCODINGS = ("keep", "jpeg", "png", "raw")
+
+
+class Encoded(NamedTuple):
+    data: bytes
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Preparation:
+    size: tuple[int, int] | None = None
+    fit: str = "crop"
+    encoding: str = "keep"
+    antialias: bool = True
+
+    def __post_init__(self) -> None:
+        check_choice("fit", self.fit, FITS)
+        check_choice("encoding", self.encoding, ENCODINGS)
+        if self.size is not None:
+            object.__setattr__(self, "size", check_size(self.size))
+
+    @property
+    def changes_images(self) -> bool:
+        return self.size is not None or self.encoding != "keep"
+
+    def encode(self, image: StoredImage) -> Encoded:
+        """Raises CorruptImage unless the image decodes to its end."""
+        content = image.content
+        shape = None if self.size is None else image.shape
+        if isinstance(content, bytes) and self.encoding != "raw" and (shape is None or shape[:2] == self.size):
+            header = codec.storable(content, upright=image.is_photo)
+            if header and self.encoding in ("keep", header.format):
+                return Encoded(content, header[1:])
+        if shape is None or self.size is None:
+            pixels = image.decode()
+        else:
+            placement = warp.fitted(shape, self.size, self.fit)._replace(antialias=self.antialias)
+            pixels = warp.warp(image.decode, shape, [placement], as_bytes=True)
+        if self.encoding == "raw":
+            # Photos come gray and in color in one folder, and raw records do not say which they are.
+            pixels = with_channels(pixels, 3) if image.is_photo else pixels
+            return Encoded(pixels.tobytes(), pixels.shape)
+        format = self.encoding
+        if format == "keep":
+            format = "jpeg" if isinstance(content, bytes) and codec.is_lossy(content) else "png"
+        return Encoded(codec.encode(pixels, format), pixels.shape)
+
+    def apply(self, image: StoredImage) -> StoredImage:
+        """The image as it would be read back from records."""
+        data, shape = self.encode(image)
+        return StoredImage(np.frombuffer(data, np.uint8).reshape(shape) if self.encoding == "raw" else data)
+
+    def __str__(self) -> str:
+        size = "at their own size" if self.size is None else f"at {self.size[0]} × {self.size[1]} by {self.fit}"
+        return size if self.encoding == "keep" else f"{size}, as {self.encoding}"
+
+
+def sizings(history: Iterable[Preparation]) -> list[tuple[tuple[int, int], str]]:
+    """The (size, fit) pairs that changed what an image shows. Fitting to the size that it has changes nothing."""
+    found: list[tuple[tuple[int, int], str]] = []
+    for one in history:
+        if one.size is not None and (not found or found[-1][0] != one.size):
+            found.append((one.size, one.fit))
+    return found

@@ -1,0 +1,184 @@
+"""The one resizer. Placements say where pixels go, and a run of them is resampled once.
+
+An image is halved for as long as bilinear sampling would skip pixels, and then sampled bilinearly.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.image.pixels import Pixels, Shape, as_floats
+
+# (a, b, c, d, e, f) takes the point (x, y) to (a x + b y + c, d x + e y + f). The image's corner
+# is (0, 0), and the first pixel's centre (0.5, 0.5). Plain floats multiply faster than small arrays.
+Matrix = tuple[float, float, float, float, float, float]
+IDENTITY: Matrix = (1, 0, 0, 0, 1, 0)
+
+# One axis is halved by itself only this much past the point at which both would be. So the slight
+# stretch of a random crop does not cost a second pass over the image.
+SLACK = 1.25
+EDGE = 1e-3  # pixels. A center this near to an edge counts as on it, so that rounding does not decide
+
+
+class Placement(NamedTuple):
+    """Where a step puts its input, and the (height, width) of its output."""
+
+    matrix: Matrix
+    size: tuple[int, int]
+    uncovers: bool = True  # whether the output may reach past the input; there it is black
+    antialias: bool = True
+
+
+def about_center(a: float, b: float, d: float, e: float, shape: Shape, size: Sequence[int] | None = None) -> Matrix:
+    """A linear map that takes the input's centre to the output's."""
+    x, y = shape[1] / 2, shape[0] / 2
+    height, width = size or shape[:2]
+    return a, b, width / 2 - a * x - b * y, d, e, height / 2 - d * x - e * y
+
+
+def combined(placements: Sequence[Placement]) -> Matrix:
+    matrix = IDENTITY
+    for placement in placements:
+        matrix = _product(placement.matrix, matrix)
+    return matrix
+
+
+def scale_of(matrix: Matrix) -> float:
+    return math.sqrt(abs(matrix[0] * matrix[4] - matrix[1] * matrix[3]))
+
+
+def fitted(shape: Shape, size: tuple[int, int], fit: str) -> Placement:
+    """Scale a whole image to `size`: "stretch" it, "crop" what is over, or "pad" with black."""
+    down, across = size[0] / shape[0], size[1] / shape[1]
+    if fit != "stretch":
+        down = across = max(down, across) if fit == "crop" else min(down, across)
+    return Placement(about_center(across, 0, 0, down, shape, size), size, uncovers=fit == "pad")
+
+
+def shrink_for(scale: float) -> int:
+    """The power of two to reduce by before scaling by `scale`, so that bilinear skips no pixel."""
+    return 1 if scale > 0.6 else 1 << math.floor(1e-6 - math.log2(scale))
+
+
+def reduce(image: NDArray, down: int, across: int | None = None) -> NDArray:
+    """Average blocks of pixels, whose sides are powers of two. Sizes round up, as libjpeg's do."""
+    across = across or down
+    while down > 1 or across > 1:
+        (height, width, channels), rows, columns = image.shape, min(down, 2), min(across, 2)
+        if height % rows or width % columns:
+            image = cv2.copyMakeBorder(image, 0, height % rows, 0, width % columns, cv2.BORDER_REPLICATE)
+        image = cv2.resize(image, None, fx=1 / columns, fy=1 / rows, interpolation=cv2.INTER_AREA)
+        image, down, across = image.reshape(*image.shape[:2], channels), down // rows, across // columns
+    return image
+
+
+def resize(pixels: Pixels, size: tuple[int, int]) -> Pixels:
+    return warp(partial(reduce, pixels), pixels.shape, [fitted(pixels.shape, size, "stretch")], as_bytes=True)
+
+
+def nearest(values: NDArray, size: tuple[int, int]) -> NDArray:
+    """Resize without mixing values, as a mask needs."""
+    rows, columns = ((2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(values.shape, size, strict=False))
+    return values[rows][:, columns]
+
+
+def warp(
+    reduced: Callable[[int], NDArray], shape: Shape, placements: Sequence[Placement], *, as_bytes: bool = False
+) -> NDArray:
+    """Resample an image of `shape` through all placements at once, into floats or else `as_bytes`.
+
+    `reduced(n)` gives the image reduced n times. Asking for no more than is needed is both the
+    antialiasing and what lets large photos decode and cache small.
+    """
+    size = placements[-1].size if placements else shape[:2]
+    a, b, c, d, e, f = combined(placements)
+    shrink = down = across = 1
+    if all(placement.antialias for placement in placements):
+        scale_across, scale_down = math.hypot(a, d), math.hypot(b, e)
+        shrink = shrink_for(max(scale_across, scale_down))
+        down, across = max(shrink, shrink_for(SLACK * scale_down)), max(shrink, shrink_for(SLACK * scale_across))
+    image = reduce(reduced(shrink), down // shrink, across // shrink)
+    matrix = (a * across, b * down, c, d * across, e * down, f)
+
+    convert = np.ascontiguousarray if as_bytes else as_floats
+    if (window := _sliced(image, matrix, size)) is not None:
+        result = convert(window)
+    elif as_bytes and _fills(image.shape, matrix, size):
+        result = cv2.resize(image, size[::-1])  # the same sampling, only quicker
+    else:
+        result = _resampled(image, matrix, size, convert)
+
+    for number, placement in enumerate(placements):
+        if placement.uncovers:  # what an earlier step cut away must not come back
+            frame = placements[number - 1].size if number else shape[:2]
+            if (inside := _inside(frame, combined(placements[number:]), size)) is not None:
+                result = np.asarray(cv2.copyTo(result, inside))
+    return result.reshape(*size, -1)
+
+
+def _sliced(image: NDArray, matrix: Matrix, size: Sequence[int]) -> NDArray | None:
+    """Crops and flips need no resampling."""
+    a, b, c, d, e, f = matrix
+    if b or d or abs(a) != 1 or abs(e) != 1 or c % 1 or f % 1:
+        return None
+    left, top = int(-c if a > 0 else c - size[1]), int(-f if e > 0 else f - size[0])
+    if min(left, top) < 0 or top + size[0] > image.shape[0] or left + size[1] > image.shape[1]:
+        return None
+    window = image[top : top + size[0], left : left + size[1]]
+    return (cv2.flip(window, 1) if a < 0 else window)[:: int(e)]
+
+
+def _fills(shape: Shape, matrix: Matrix, size: Sequence[int]) -> bool:
+    """Whether the image's corners land on the output's."""
+    return math.dist(matrix, (size[1] / shape[1], 0, 0, 0, size[0] / shape[0], 0)) < 1e-9
+
+
+def _resampled(image: NDArray, matrix: Matrix, size: Sequence[int], convert: Callable[[NDArray], NDArray]) -> NDArray:
+    a, b, c, d, e, f = back = _inverse(matrix)
+    # Only the window that is sampled is converted.
+    xs, ys = zip(*_corners(back, size), strict=True)
+    left, top = (min(max(0, int(min(v)) - 1), side - 1) for v, side in ((xs, image.shape[1]), (ys, image.shape[0])))
+    window = convert(image[top : max(top + 1, int(max(ys)) + 2), left : max(left + 1, int(max(xs)) + 2)])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    centered = _for_opencv((a, b, c - left, d, e, f - top))
+    return np.asarray(cv2.warpAffine(window, centered, size[::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE))
+
+
+def _inside(frame: Sequence[int], matrix: Matrix, size: Sequence[int]) -> NDArray[np.uint8] | None:
+    """Which output pixels come from within a frame, or None if all do."""
+    back = _inverse(matrix)
+    if all(-1e-6 <= x <= frame[1] + 1e-6 and -1e-6 <= y <= frame[0] + 1e-6 for x, y in _corners(back, size)):
+        return None
+    a, b, c, d, e, f = matrix
+    if not (b or d) and a > 0 and e > 0:  # padding often puts an edge right on a row of centers
+        rows, columns = np.arange(size[0]) + 0.5 - f + EDGE, np.arange(size[1]) + 0.5 - c + EDGE
+        return np.outer((rows >= 0) & (rows < e * frame[0]), (columns >= 0) & (columns < a * frame[1])).view(np.uint8)
+    flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
+    return np.asarray(cv2.warpAffine(np.ones(frame, np.uint8), _for_opencv(back), size[::-1], flags=flags))
+
+
+def _for_opencv(matrix: Matrix) -> NDArray[np.float64]:
+    """OpenCV puts the first pixel's centre at (0, 0)."""
+    a, b, c, d, e, f = matrix
+    return np.array(((a, b, c + (a + b - 1) / 2), (d, e, f + (d + e - 1) / 2)))
+
+
+def _corners(matrix: Matrix, size: Sequence[int]) -> list[tuple[float, float]]:
+    a, b, c, d, e, f = matrix
+    return [(a * x + b * y + c, d * x + e * y + f) for x in (0, size[1]) for y in (0, size[0])]
+
+
+def _product(second: Matrix, first: Matrix) -> Matrix:
+    (a, b, c, d, e, f), (g, h, i, j, k, m) = second, first
+    return a * g + b * j, a * h + b * k, a * i + b * m + c, d * g + e * j, d * h + e * k, d * i + e * m + f
+
+
+def _inverse(matrix: Matrix) -> Matrix:
+    a, b, c, d, e, f = matrix
+    det = a * e - b * d
+    return e / det, -b / det, (b * f - c * e) / det, -d / det, a / det, (c * d - a * f) / det

@@ -1,0 +1,1 @@
+"""Devices, and the Keras models that are built in."""

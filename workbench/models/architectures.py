@@ -1,0 +1,142 @@
+"""The built-in models. Each takes values from 0 to 1, and gives float32 probabilities."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from workbench.augment.trial import seeded
+from workbench.backend import keras
+from workbench.errors import WorkbenchError, brief
+from workbench.image.pixels import Shape
+from workbench.samples.weights import PRESET, local_preset
+
+layers = keras.layers
+ModelFunction = Callable[[Shape, int], Any]  # (input shape, number of classes) to a Keras model
+
+
+def build(
+    model: str | ModelFunction, shape: Shape, classes: int, *, steps: int, preset: str | None = None, seed: int = 0
+) -> keras.Model:
+    """A fresh model whose weights follow from the seed. `steps` is the batches in an epoch."""
+    # Keras's momentum of 0.99 takes hundreds of batches to settle, and until then evaluation is at chance.
+    momentum = float(np.clip(1 - 2 / steps, 0.5, 0.9))
+    with seeded(int(seed)):  # initializers take their seeds from Python's generator
+        images = keras.Input(shape, name="images")
+        if callable(model):
+            return _own(model, images, classes)
+        if model == "pretrained":
+            features = _pretrained(images, preset or PRESET)
+        else:
+            features = (_small if model == "small" else _resnet)(layers.Rescaling(2, -1)(images), momentum)
+            features = layers.Dropout(0.2)(features)
+        head = layers.Dense(classes, kernel_initializer="zeros", dtype="float32", name="scores")
+        return keras.Model(images, _softmax(head(features)), name=model)
+
+
+def all_layers(model: keras.Model) -> list[Any]:
+    """Nested ones too, even inside a layer that is no model. Keras has no public way to list those."""
+    return list(model._flatten_layers())  # noqa: SLF001
+
+
+def unfreeze(model: keras.Model) -> None:
+    """Let pretrained weights learn. Their batch statistics stay: small batches would spoil them."""
+    backbone = model.get_layer("backbone")
+    backbone.trainable = True
+    for layer in all_layers(backbone):
+        if isinstance(layer, layers.BatchNormalization):
+            layer.trainable = False
+
+
+def _softmax(logits: Any) -> Any:
+    return layers.Activation("softmax", dtype="float32", name="probabilities")(logits)
+
+
+def _conv(x: Any, filters: int, momentum: float, *, size: int = 3, strides: int = 1, relu: bool = True) -> Any:
+    x = layers.Conv2D(filters, size, strides, "same", use_bias=False)(x)
+    x = layers.BatchNormalization(momentum=momentum)(x)
+    return layers.ReLU()(x) if relu else x
+
+
+def _small(x: Any, momentum: float) -> Any:
+    """Five convolutions. Halving stops at 4 to 7 pixels, so tiny images keep something to look at."""
+    x = _conv(x, 32, momentum, strides=2 if min(x.shape[1:3]) > 40 else 1)
+    for filters in (48, 96, 128, 128):
+        x = layers.MaxPooling2D()(x) if min(x.shape[1:3]) >= 8 else x
+        x = _conv(x, filters, momentum)
+    return layers.GlobalAveragePooling2D()(x)
+
+
+def _resnet(x: Any, momentum: float) -> Any:
+    """ResNet-18, whose stem halves an image only while it is larger than CIFAR's."""
+    x = _conv(x, 64, momentum, strides=2 if min(x.shape[1:3]) > 48 else 1)
+    x = layers.MaxPooling2D(3, 2, "same")(x) if min(x.shape[1:3]) > 48 else x
+    for filters in (64, 64, 128, 128, 256, 256, 512, 512):
+        strides = 1 if filters == x.shape[-1] else 2
+        shortcut = x if strides == 1 else _conv(x, filters, momentum, size=1, strides=2, relu=False)
+        x = _conv(_conv(x, filters, momentum, strides=strides), filters, momentum, relu=False)
+        x = layers.ReLU()(layers.Add()([x, shortcut]))
+    return layers.GlobalAveragePooling2D()(x)
+
+
+def _pretrained(images: Any, preset: str) -> Any:
+    try:
+        import keras_hub
+    except ImportError as error:
+        raise WorkbenchError(
+            f'Pretrained models need the pretrained extra ({error}). Run pip install ".[pretrained]" '
+            'in the workbench folder, or use model="small".'
+        ) from error
+    try:
+        source = str(local_preset(preset) or preset)
+        loaded = keras_hub.models.Backbone.from_preset(source)
+        converter = keras_hub.layers.ImageConverter.from_preset(source)
+    except Exception as error:  # each hub and file format has errors of its own
+        raise WorkbenchError(
+            f"Could not load the pretrained weights {preset!r}: {str(error).strip()[:300]}\n",
+            advice="Without a network, copy the weights to this machine and give their folder as {preset=}, "
+            'or use {model="small"}.',
+        ) from error
+    needed = loaded.inputs[0].shape[1:3]
+    if None not in needed and tuple(needed) != tuple(images.shape[1:3]):
+        raise WorkbenchError(f"{preset} takes images of {needed[0]} × {needed[1]}. Give a recipe of that size.")
+    # Rewrapped as a plain model, so that loading it needs keras-hub only if its layers do.
+    stages = list(getattr(loaded, "pyramid_outputs", {}).values())[-3:] or loaded.outputs[:1]
+    backbone = keras.Model(loaded.inputs[0], stages, name="backbone")
+    backbone.trainable = False
+    x = layers.Concatenate()([images] * 3) if images.shape[-1] == 1 else images
+    scale, offset = (1.0 if converter.scale is None else converter.scale), converter.offset
+    # The converter's scale is for values up to 255.
+    x = layers.Rescaling(
+        (255 * np.array(scale)).tolist(), 0.0 if offset is None else np.array(offset).tolist(), name="scaling"
+    )(x)
+    # The last stage knows ImageNet's classes, and the earlier ones the colours and textures that tell others apart.
+    pooled = [summary for stage in keras.tree.flatten(backbone(x)) for summary in _pooled(stage)]
+    standardized = layers.BatchNormalization(center=False, scale=False, trainable=False, name="standardized")
+    return standardized(layers.Concatenate()(pooled))
+
+
+def _pooled(stage: Any) -> list[Any]:
+    """How much of each feature there is, and its strongest sighting, which is what a small subject leaves."""
+    if len(stage.shape) == 4:
+        return [layers.GlobalAveragePooling2D()(stage), layers.GlobalMaxPooling2D()(stage)]
+    return [layers.GlobalAveragePooling1D()(stage) if len(stage.shape) == 3 else stage]
+
+
+def _own(function: ModelFunction, images: Any, classes: int) -> keras.Model:
+    shape = tuple(images.shape[1:])
+    model = function(shape, classes)
+    wanted = f"function(input_shape, num_classes) must return a Keras model from {shape} to {classes} logits."
+    if not isinstance(model, keras.Model):
+        raise WorkbenchError(f"Your model function returned {brief(model)}. {wanted}")
+    try:
+        logits = model(images)
+    except ValueError as error:
+        raise WorkbenchError(f"Your model does not take the recipe's images ({error}). {wanted}") from error
+    if tuple(getattr(logits, "shape", ()))[1:] != (classes,):
+        raise WorkbenchError(f"Your model gives {getattr(logits, 'shape', brief(logits))}. {wanted}")
+    noise = np.random.default_rng(0).random((4, *shape), np.float32)
+    trial = keras.ops.convert_to_numpy(model(noise)).astype(np.float32)
+    if (trial >= 0).all() and np.allclose(trial.sum(axis=1), 1, atol=5e-3):
+        return keras.Model(images, layers.Identity(dtype="float32", name="probabilities")(logits))
+    return keras.Model(images, _softmax(logits))

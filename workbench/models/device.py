@@ -1,0 +1,114 @@
+"""Where and in what precision a model trains, under any Keras backend."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from typing import Any
+
+from workbench._util.limits import cores
+from workbench.backend import keras
+from workbench.errors import WorkbenchError, check_choice, counted
+
+BACKEND: str = keras.backend.backend()
+_BACKEND_NAMES = {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX"}
+_APPLE = "Apple silicon"
+
+
+class Device:
+    """The first GPU if there is one, else the CPU. Options left as None are on where they pay."""
+
+    def __init__(
+        self, devices: Sequence[str] | None = None, mixed_precision: bool | None = None, xla: bool | None = None
+    ) -> None:
+        self._present = present()
+        default = "GPU:0" if "GPU:0" in self._present else "CPU:0"
+        self.names = [devices] if isinstance(devices, str) else list(devices or [default])
+        for name in self.names:
+            check_choice("A device", name, self._present)
+        if len(self.names) > 1 and BACKEND != "tensorflow":
+            raise WorkbenchError("Training on several devices needs TensorFlow. Name one, or unset KERAS_BACKEND.")
+        self.is_gpu = self.names[0].startswith("GPU")
+        self._is_default = self.names == [default]
+        is_cuda = self.is_gpu and self._present[self.names[0]] != _APPLE
+        self.mixed_precision = is_cuda if mixed_precision is None else mixed_precision
+        self.scales_loss = self.mixed_precision  # or small gradients vanish in float16
+        # JAX is slow unless it compiles. PyTorch's compiler takes longer than most runs here, and needs a C compiler.
+        pays = BACKEND == "jax" or (BACKEND == "tensorflow" and self.is_gpu)
+        # XLA cannot compile the exchange of gradients between devices.
+        self.compiles = (pays if xla is None else xla) and len(self.names) == 1
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Build and fit inside this, in the thread that trains: Keras keeps its precision by thread."""
+        before = keras.config.dtype_policy()
+        keras.config.set_dtype_policy("mixed_float16" if self.mixed_precision else "float32")
+        try:
+            with self._placed():
+                yield
+        finally:
+            keras.config.set_dtype_policy(before)
+
+    def __str__(self) -> str:
+        where = f"the GPU ({self._present[self.names[0]]})" if self.is_gpu else f"the CPU ({counted(cores(), 'core')})"
+        extras = (
+            (_BACKEND_NAMES.get(BACKEND, BACKEND), BACKEND != "tensorflow"),
+            (f"mirrored over {len(self.names)} devices", len(self.names) > 1),
+            ("mixed precision", self.mixed_precision),
+            ("torch.compile" if BACKEND == "torch" else "XLA", self.compiles),
+        )
+        return ", ".join([where, *(text for text, is_on in extras if is_on)])
+
+    def _placed(self) -> AbstractContextManager[Any]:
+        if len(self.names) > 1:
+            return _mirrored(tuple(self.names)).scope()
+        # Naming the GPU that is the default anyway would drag tf.data's pipeline there too.
+        return nullcontext() if self._is_default else on(self.names[0])
+
+
+def on(name: str) -> AbstractContextManager[Any]:
+    # To PyTorch "cpu:0" is another place than "cpu", and the copies that it makes lose their gradients' flags.
+    return keras.device("cpu" if BACKEND == "torch" and name == "CPU:0" else name.lower())
+
+
+@contextmanager
+def seeded_dropout(model: keras.Model, seed: int, epoch: int) -> Iterator[list[Any]]:
+    """A model's random state is not saved with it, so each epoch sets it afresh. Yields callbacks for `fit`."""
+    for number, variable in enumerate(one for one in model.variables if "seed_generator" in one.path):
+        variable.assign([(seed * 1009 + number) % 2**31, (epoch * 100_003) % 2**31])
+    if BACKEND != "torch":
+        yield []
+        return
+    torch = sys.modules["torch"]  # whose Dropout takes from the global generator
+    with torch.random.fork_rng(range(torch.cuda.device_count())):
+        # Not before, as a model's first `fit` takes numbers from it while it gets ready.
+        yield [keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: torch.manual_seed(seed * 100_003 + epoch))]
+
+
+def present() -> dict[str, str]:
+    """The devices that the backend reaches, by names such as "GPU:0", with the product name of each GPU."""
+    framework, cpus = sys.modules[BACKEND], 1
+    if BACKEND == "torch":
+        gpus = [framework.cuda.get_device_name(number) for number in range(framework.cuda.device_count())]
+        if framework.backends.mps.is_available():
+            gpus = [_APPLE]
+    elif BACKEND == "jax":
+        gpus = [device.device_kind for device in framework.devices() if device.platform == "gpu"]
+    else:
+        config = framework.config
+        cards = [config.experimental.get_device_details(card) for card in config.get_visible_devices("GPU")]
+        names = [card.get("device_name", "of unknown make") for card in cards]
+        gpus = [names[min(n, len(names) - 1)] for n in range(len(config.list_logical_devices("GPU")))]
+        cpus = len(config.list_logical_devices("CPU"))
+    return {f"GPU:{n}": name for n, name in enumerate(gpus)} | {f"CPU:{n}": "" for n in range(cpus)}
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    kinds = ("ResourceExhaustedError", "OutOfMemoryError")  # TensorFlow's and PyTorch's
+    return type(error).__name__ in kinds or str(error).startswith(("RESOURCE_EXHAUSTED", "MPS backend out of memory"))
+
+
+@cache
+def _mirrored(names: tuple[str, ...]) -> Any:
+    """One for the process: the collective operations of a second would clash with the first one's."""
+    return sys.modules["tensorflow"].distribute.MirroredStrategy(list(names))

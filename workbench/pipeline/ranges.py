@@ -1,0 +1,44 @@
+"""Whether a recipe gives the model values of one range in training and in evaluation."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from workbench.augment.chain import Chain, Key
+from workbench.augment.recipe import Recipe
+from workbench.data.dataset import Dataset, spread
+from workbench.errors import CorruptImage, warn
+from workbench.pipeline.loader import Loader
+
+COUNT = 12  # images
+GAP = 0.45  # of the wider range: 0 to 1 against -1 to 1 is 0.5
+
+
+def evaluation_recipe(recipe: Recipe, data: Dataset, loader: Loader) -> Recipe:
+    """`recipe.for_evaluation()`, with a warning if a model would meet other values there."""
+    if message := range_mismatch(recipe, data, loader):
+        warn(message)
+    return recipe.for_evaluation()
+
+
+def range_mismatch(recipe: Recipe, data: Dataset, loader: Loader) -> str | None:
+    if recipe.evaluation is None and all(step.is_random is not None for step in recipe):
+        return None  # a built-in step that sets the range is never left out
+    # Training first, so that the steps are tried on this dataset's shapes.
+    training = _typical_range(recipe, data, loader)
+    evaluation = _typical_range(recipe.for_evaluation(), data, loader)
+    if not np.abs(training - evaluation).max() > GAP * max(np.ptp(training), np.ptp(evaluation), 1):
+        return None
+    return (
+        "The recipe gives values from about {:.3g} to {:.3g} in training, but from {:.3g} to {:.3g} in evaluation. "
+        "Scale in a step of its own that is not random, or list the evaluation steps with Recipe(steps, evaluation=…)."
+    ).format(*training, *evaluation)
+
+
+def _typical_range(recipe: Recipe, data: Dataset, loader: Loader) -> np.ndarray:
+    chain, ranges = Chain(recipe), []
+    for index in spread(data, COUNT):
+        with suppress(CorruptImage):  # the job itself names it
+            image = loader.run(chain, Key(example=index)).image
+            ranges.append((image.min(), image.max()))
+    return np.median(ranges or [(0, 1)], axis=0)

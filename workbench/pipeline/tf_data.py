@@ -1,0 +1,100 @@
+"""The loader's batches as a tf.data dataset. Only step numbers flow through tf.data until its last map."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench import backend
+from workbench.augment.recipe import Recipe, check_recipe
+from workbench.data import parts
+from workbench.data.class_map import NO_CLASS
+from workbench.data.dataset import Dataset, class_indices
+from workbench.errors import check_number, check_seed, counted, warn
+from workbench.pipeline.loader import Batch, Batches, Loader
+from workbench.pipeline.ranges import evaluation_recipe
+from workbench.sources.detect import DatasetLike, open_dataset
+
+if TYPE_CHECKING:
+    from tensorflow.data import Dataset as TfDataset
+
+Columns = Callable[[Batch], Sequence[NDArray[Any]]]  # what to give beside the images
+
+
+def train_batches(
+    records: DatasetLike,
+    recipe: Recipe,
+    *,
+    batch_size: int = 32,
+    seed: int = 0,
+    epoch: int = 0,
+    with_filenames: bool = False,
+) -> "TfDataset":
+    """Shuffled and augmented (images, class indices[, file names]) from the training split.
+
+    The first pass is `epoch`, and every further one, even a peek, is the next: each example once,
+    in a new order and with newly sampled parameters.
+    """
+    check_seed(seed)
+    check_number("epoch", epoch, 0, 2**31, whole=True)
+    data = _checked(parts.training_part(open_dataset(records)))
+    batches = Batches(data, recipe, batch_size=batch_size, seed=seed)
+    return as_tf_data(batches, _labels(batches, with_filenames), count(epoch).__next__)
+
+
+def eval_batches(
+    records: DatasetLike, recipe: Recipe, *, batch_size: int = 32, with_filenames: bool = False
+) -> "TfDataset":
+    """The validation split, else the test split, in stored order through `recipe.for_evaluation()`."""
+    check_recipe(recipe)
+    data = _checked(parts.evaluation_part(open_dataset(records)))
+    loader = Loader(data)
+    batches = Batches(data, evaluation_recipe(recipe, data, loader), batch_size=batch_size, seed=None, loader=loader)
+    return as_tf_data(batches, _labels(batches, with_filenames))
+
+
+def as_tf_data(batches: Batches, columns: Columns, next_epoch: Callable[[], int] = int) -> "TfDataset":
+    """`next_epoch` is asked once as each pass begins."""
+    tf = backend.tf
+    empty = Batch(np.zeros(0, np.float32), np.zeros(0, np.int32), np.zeros(0, np.int64), {})
+    dtypes = [tf.float32, *(tf.as_dtype(column.dtype) for column in columns(empty))]
+
+    def one_pass(_: Any) -> Any:
+        epoch = tf.numpy_function(lambda: np.int64(next_epoch()), [], tf.int64)
+        return tf.data.Dataset.range(batches.steps).map(lambda step: (epoch, step))
+
+    def arrays(epoch: NDArray, step: NDArray) -> list[NDArray[Any]]:
+        batch = batches.load(int(epoch), int(step))
+        return [batch.images, *columns(batch)]
+
+    def load(epoch: Any, step: Any) -> tuple[Any, ...]:
+        images, *others = tf.numpy_function(arrays, [epoch, step], dtypes)
+        return tf.ensure_shape(images, (None, *batches.shape)), *(tf.ensure_shape(other, [None]) for other in others)
+
+    with tf.device("/CPU:0"):
+        steps = tf.data.Dataset.range(1).flat_map(one_pass)
+        loaded = steps.map(load, num_parallel_calls=batches.threads, deterministic=True)
+        options = tf.data.Options()
+        options.threading.private_threadpool_size = batches.threads  # so that the model keeps its threads
+        return loaded.apply(tf.data.experimental.assert_cardinality(batches.steps)).prefetch(2).with_options(options)
+
+
+def filenames_of(batches: Batches, batch: Batch) -> NDArray[np.object_]:
+    names = batches.loader.source.filenames
+    return np.array([(names[index] or "").encode() for index in batch.indices.tolist()], object)
+
+
+def _labels(batches: Batches, with_filenames: bool) -> Columns:
+    return lambda batch: [batch.labels, filenames_of(batches, batch)] if with_filenames else [batch.labels]
+
+
+def _checked(part: parts.Part) -> Dataset:
+    """A tf.data dataset has no place for notes, so they become warnings."""
+    parts.check_one_label_each(part.data)
+    for note in part.notes:
+        warn(note)
+    if part.data.class_names and (unlabelled := int((class_indices(part.data) == NO_CLASS).sum())):
+        warn(f"The batches give -1 for {counted(unlabelled, 'example')} with no label. Select the others to train on.")
+    return part.data

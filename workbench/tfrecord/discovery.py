@@ -1,0 +1,147 @@
+"""Which record files a path holds, which split each belongs to, and whether they bear out their manifest."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from workbench._util import documents, files
+from workbench._util.progress import Watcher
+from workbench.data.origin import Call
+from workbench.data.splits import SPLITS, split_names
+from workbench.errors import CorruptImage, WorkbenchError, counted
+from workbench.image.preparation import sizings
+from workbench.tfrecord import compression, framing, manifest, proto, tfds
+from workbench.tfrecord.framing import Damage
+from workbench.tfrecord.shard import Shard, against_manifest
+from workbench.tfrecord.source import RecordSource
+
+
+def converted(folder: Path, call: Call, progress: Watcher) -> RecordSource:
+    listed, written = manifest.FORMAT.load(folder / manifest.NAME), files.stamp(folder / manifest.NAME)[1]
+    names, shards = listed.file_names(), []
+    damage = [
+        Damage(path.absolute(), None, None, "the manifest does not list this file")
+        for path in files.children(folder)
+        if manifest.SHARD_NAME.fullmatch(path.name) and path.name not in names
+    ]
+    for entry in listed.shards:
+        path, index = folder / entry.name, folder / entry.index_name
+        if not os.path.isfile(path):
+            damage.append(Damage(path.absolute(), None, None, "the manifest lists this file, but it is missing"))
+            continue
+        shard = Shard(path, entry.split)
+        # A shard that nothing has touched since the manifest was written need not be read to open it.
+        if shard.size == entry.size and files.stamp(path)[1] <= written and os.path.isfile(index):
+            shard.trust(index, entry.count)
+        else:
+            shard.build_index(progress)
+            damage += shard.damage + against_manifest(shard.path, entry, shard.count, shard.damage)
+        shards.append(shard)
+    source = RecordSource(folder, call, shards, damage, listed)
+    if source.is_as_converted and (conflict := tfds.conflict(folder, listed) or _conflict(source)):
+        raise documents.invalid(folder / manifest.NAME, conflict)
+    return source
+
+
+def foreign(paths: list[Path], call: Call, progress: Watcher) -> RecordSource:
+    found: dict[Path, bool] = {}
+    damage = []
+    for path in paths:
+        inside, faults = _record_files(path) if path.is_dir() else ({path: compression.is_compressed(path)}, [])
+        found |= inside
+        damage += faults
+    given = set(paths)
+    by_file = split_names(path.name for path in found)
+    by_folder = split_names(path.parent.name for path in found if not given & {path, path.parent})
+    shards = [
+        Shard(path, by_file[path.name] or by_folder.get(path.parent.name), is_compressed=is_compressed)
+        for path, is_compressed in found.items()
+    ]
+    shards.sort(key=lambda shard: (*SPLITS, None).index(shard.split))
+    for shard in shards:
+        shard.build_index(progress)
+        damage += shard.damage
+    guesses = _place_unnamed(shards)
+    source = RecordSource(paths[0] if len(paths) == 1 else paths[0].parent, call, shards, damage)
+    source.guesses += guesses
+    return source
+
+
+def _place_unnamed(shards: list[Shard]) -> list[str]:
+    """`data.tfrecord` beside `test.tfrecord` is what there is to train on."""
+    loose = [shard for shard in shards if shard.split is None]
+    if not loose or len(loose) == len(shards):
+        return []
+    which = f"No split is named by {counted(len(loose), 'file')}, such as {loose[0].path.name}"
+    if any(shard.split == "train" for shard in shards):
+        return [f"{which}, so they belong to none."]
+    for shard in loose:
+        shard.split = "train"
+    return [f"{which}, so they are taken for the train split."]
+
+
+def _record_files(folder: Path) -> tuple[dict[Path, bool], list[Damage]]:
+    """The record files in a folder, or else under it, with whether each is compressed."""
+    found: dict[Path, bool] = {}
+    others: dict[Path, compression.NotRecords] = {}
+    damage = []
+
+    def look_at(path: Path) -> None:
+        try:
+            if os.path.isfile(path) and (os.path.getsize(path) or is_named_like_records(path)):
+                found[path] = compression.is_compressed(path)
+        except compression.NotRecords as error:
+            others[path] = error
+
+    if manifest.is_converted(folder):
+        raise WorkbenchError(f"{folder} holds a dataset of its own. Open that folder by itself.")
+    for path in files.children(folder):
+        look_at(path)
+    entries = [] if found else [entry for entry in files.walk(folder) if "/" in entry.name and not entry.ignored]
+    for entry in sorted(entries, key=lambda entry: (entry.name.split("/")[:-1], files.natural(entry.name))):
+        path = Path(entry.path)
+        if entry.unreadable:
+            damage.append(Damage(path.absolute(), None, None, entry.unreadable))
+        elif path.name == manifest.NAME:
+            raise WorkbenchError(f"{folder} holds a dataset of its own in {path.parent}. Open that folder by itself.")
+        else:
+            look_at(path)
+    misnamed = [path for path, error in others.items() if is_named_like_records(path) or error.is_damaged]
+    damage += [Damage(path.absolute(), None, None, f"it is {others[path].what}") for path in misnamed]
+    if not found:
+        hints = [*(others[path] for path in misnamed), *damage, *others.values(), "Choose a folder that holds some."]
+        raise WorkbenchError(f"There are no TFRecord files in {folder}. {hints[0]}")
+    return found, damage
+
+
+def is_named_like_records(path: Path) -> bool:
+    is_sidecar = path.suffix in (".idx", ".index", ".tfindex", ".json", ".txt", ".crc", ".md5", ".py")
+    return not is_sidecar and any(mark in path.name.lower() for mark in (".tfrec", ".record", "-of-0"))
+
+
+def _conflict(source: RecordSource) -> str | None:
+    """What the first record says against the manifest. Reading more would make opening slow."""
+    if source.damage or source.manifest is None:
+        return None
+    schema = source.schema
+    if source.manifest.is_copy:  # no class counts vouch for its shards' counts, and any one record may lack a feature
+        count = sum(len(shard.frames) for shard in source.shards)
+        with suppress(CorruptImage):
+            if schema.image_key and not any(schema.image_key in source.features(index) for index in range(count)):
+                return f"no record has the feature {schema.image_key!r}"
+        return None
+    with suppress(CorruptImage), files.explained(f"read {source.path}"), source.shards[0].path.open("rb") as file:
+        features = proto.parse(framing.first_record(file))
+        if schema.image_key not in features:
+            return f"the first record has no feature {schema.image_key!r}"
+        for label, text in schema.labels(features).items():
+            if text not in (None, source.classes.name_of(label)):
+                return f"the first record calls label {label} {text!r}"
+        try:
+            height, width, channels = schema.image(features).shape
+        except CorruptImage as error:
+            return f"by its layout, the first record is corrupt ({error})"
+        sizes = [size for size, _ in sizings(schema.history)]
+        if channels > schema.channels or (sizes and sizes[-1] != (height, width)):
+            return f"the first image is {height} × {width} × {channels}"
+    return None

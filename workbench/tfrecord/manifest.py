@@ -1,0 +1,128 @@
+"""workbench.json: what a converted dataset holds, and how it was made."""
+
+import os
+import re
+from collections import Counter
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+import xxhash
+from msgspec import UNSET, Meta, UnsetType
+
+from workbench._util import files
+from workbench._util.documents import Format, require
+from workbench.data.class_map import ClassMap, Label
+from workbench.data.schema import IMAGENET, SIMPLE, Layout, Schema
+from workbench.data.source import Skipped
+from workbench.data.splits import SPLITS
+from workbench.image.preparation import Preparation
+
+NAME = "workbench.json"
+TFDS_FILES = ("dataset_info.json", "features.json", "image.class.label.labels.txt", "label.labels.txt")
+NO_SPLIT = "data"  # in the place of a split's name, for records that are kept as they were and have none
+SHARD_NAME = re.compile(rf"({'|'.join((*SPLITS, NO_SPLIT))})-\d{{5,}}-of-\d{{5,}}")
+
+_Share = Annotated[float, Meta(ge=0, le=1)]
+
+
+@dataclass(frozen=True)
+class ShardEntry:
+    name: str
+    split: Literal["train", "validation", "test"] | None
+    count: Annotated[int, Meta(ge=1)]
+    size: Annotated[int, Meta(ge=1)]
+    xxh128: Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
+
+    @property
+    def index_name(self) -> str:
+        return f"index/{self.name}.idx"
+
+
+@dataclass(frozen=True)
+class StoredSettings:
+    train_size: _Share
+    size: tuple[int, int] | None
+    test_size: _Share
+    seed: int
+    fit: str
+    encoding: str
+    layout: Literal["imagenet", "simple", "copied"]
+    shards: int | None
+    # Every conversion that changed the images, if size, fit and encoding do not tell it all.
+    history: tuple[Preparation, ...] | UnsetType = UNSET
+    unlabelled: int | UnsetType = UNSET  # records that no class counts
+
+    def __post_init__(self) -> None:
+        Preparation(self.size, self.fit, self.encoding)  # which checks them
+
+
+@dataclass(frozen=True)
+class Manifest:
+    class_names: list[str]
+    labels: list[Label]  # as stored, for each class
+    class_counts: dict[str, list[Annotated[int, Meta(ge=0)]]]  # for each split
+    layout: Layout
+    settings: StoredSettings
+    shards: list[ShardEntry]
+    skipped: list[Skipped]
+    ignored: list[Skipped]
+    notes: list[str]
+
+    def __post_init__(self) -> None:
+        self.classes.check()
+        numbers = Counter(shard.split or NO_SPLIT for shard in self.shards)
+        in_order = [split for split in (*SPLITS, NO_SPLIT) if split in numbers]
+        series = [(shard_name(split, n, numbers[split]), split) for split in in_order for n in range(numbers[split])]
+        listed = [(shard.name, shard.split or NO_SPLIT) for shard in self.shards]
+        require(listed and listed == series, "its shards are not a whole series for each split")
+        require(self.class_counts.keys() == numbers.keys(), "its class counts and its shards have different splits")
+        require({len(counts) for counts in self.class_counts.values()} == {len(self.labels)}, "it counts other classes")
+        if not self.is_copy:
+            counted = sum(map(sum, self.class_counts.values())) + (self.settings.unlabelled or 0)
+            require(counted == sum(shard.count for shard in self.shards), "its class counts and shards do not add up")
+            known = IMAGENET if self.settings.layout == "imagenet" else SIMPLE
+            pixels = {name: getattr(self.layout, name) for name in ("dtype", "shape", "size_keys", "channels_first")}
+            own = replace(known, channels=self.layout.channels, **({} if known is IMAGENET else pixels))
+            is_known = own.stored == self.layout and self.layout.dtype in (None, "uint8")
+            require(is_known, f"its layout is not the {self.settings.layout} one")
+            require(self.labels == list(range(len(self.labels))), "its labels do not count from 0")
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether the records are as somebody else wrote them."""
+        return self.settings.layout == "copied"
+
+    @property
+    def classes(self) -> ClassMap:
+        return ClassMap(tuple(self.labels), tuple(self.class_names), self.class_names != list(map(str, self.labels)))
+
+    @property
+    def schema(self) -> Schema:
+        settings, history = self.settings, self.settings.history
+        if history is UNSET:
+            history = (Preparation(settings.size, settings.fit, settings.encoding),)
+        return Schema(**asdict(self.layout), history=history)
+
+    def file_names(self) -> set[str]:
+        """Everything that a conversion writes into the folder."""
+        return {NAME, "index", *TFDS_FILES, *(name for s in self.shards for name in (s.name, s.index_name))}
+
+
+FORMAT = Format("data set", 1, Manifest)
+
+
+def is_converted(folder: Path) -> bool:
+    return os.path.isfile(folder / NAME)
+
+
+def shard_name(split: str, number: int, count: int) -> str:
+    return f"{split}-{number:05d}-of-{count:05d}"
+
+
+def checksum(path: Path) -> str:
+    digest = xxhash.xxh3_128()
+    with files.explained(f"read {path}"), path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

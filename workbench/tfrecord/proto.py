@@ -1,0 +1,91 @@
+"""`tf.train.Example` to and from plain Python values."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+from google.protobuf.message import DecodeError
+
+from workbench.data.features import Features
+from workbench.errors import CorruptImage
+
+# TensorFlow's example.proto. Example and SequenceExample share field 1, so one message reads both.
+_SCHEMA = """
+name: "example.proto" syntax: "proto3"
+message_type { name: "Bytes" field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_BYTES } }
+message_type { name: "Floats" field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_FLOAT } }
+message_type { name: "Ints" field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_INT64 } }
+message_type { name: "Feature" oneof_decl { name: "kind" }
+  field { name: "bytes_list" number: 1 type_name: "Bytes" oneof_index: 0 }
+  field { name: "float_list" number: 2 type_name: "Floats" oneof_index: 0 }
+  field { name: "int64_list" number: 3 type_name: "Ints" oneof_index: 0 } }
+message_type { name: "Steps" field { name: "feature" number: 1 label: LABEL_REPEATED type_name: "Feature" } }
+message_type { name: "Features"
+  field { name: "feature" number: 1 label: LABEL_REPEATED type_name: "FeatureEntry" }
+  nested_type { name: "FeatureEntry" options { map_entry: true }
+    field { name: "key" number: 1 type: TYPE_STRING }
+    field { name: "value" number: 2 type_name: "Feature" } } }
+message_type { name: "Lists"
+  field { name: "steps" number: 1 label: LABEL_REPEATED type_name: "StepsEntry" }
+  nested_type { name: "StepsEntry" options { map_entry: true }
+    field { name: "key" number: 1 type: TYPE_STRING }
+    field { name: "value" number: 2 type_name: "Steps" } } }
+message_type { name: "Example"
+  field { name: "features" number: 1 type_name: "Features" }
+  field { name: "lists" number: 2 type_name: "Lists" } }
+"""
+_POOL = descriptor_pool.DescriptorPool()  # private, so that it can live beside TensorFlow's
+_POOL.Add(text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto()))
+_Example: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Example"))
+
+
+def serialize(features: Mapping[str, bytes | str | int]) -> bytes:
+    example = _Example()
+    for key, value in features.items():
+        feature = example.features.feature[key]
+        if isinstance(value, int):
+            feature.int64_list.value.append(value)
+        else:
+            feature.bytes_list.value.append(value.encode() if isinstance(value, str) else value)
+    return bytes(example.SerializeToString(deterministic=True))
+
+
+def around(features: Mapping[str, bytes | str | int], key: str, size: int) -> list[bytes]:
+    """The bytes before and after the value of one more feature, whatever its `size` bytes are."""
+    black, white = (serialize({**features, key: shade * size}) for shade in (b"\0", b"\xff"))
+    start = next(at for at, byte in enumerate(black) if byte != white[at])
+    return [black[:start], black[start + size :]]
+
+
+def parse(record: bytes, keys: Sequence[str | None] | None = None) -> Features:
+    """All features of a record, or only those of `keys` that it has."""
+    example = _message(record)
+    stored = example.features.feature
+    if keys is not None:
+        return {key: _values(stored[key]) for key in keys if key is not None and key in stored}
+    features = {key: _values(stored[key]) for key in sorted(stored)}
+    for key in sorted(example.lists.steps):
+        steps = [_values(step) for step in example.lists.steps[key].feature]
+        features[f"{key} (steps)" if key in features else key] = steps
+    return features
+
+
+def changed(record: bytes, features: Features) -> bytes:
+    """The record with these features in the place of its own, and all else as it was."""
+    example = _message(record)
+    for key, values in features.items():
+        kind = {bytes: "bytes_list", float: "float_list", int: "int64_list"}[type(values[0])]
+        getattr(example.features.feature[key], kind).value[:] = values
+    return bytes(example.SerializeToString(deterministic=True))
+
+
+def _message(record: bytes) -> Any:
+    try:
+        return _Example.FromString(record)
+    except DecodeError as error:
+        raise CorruptImage("the record is not a tf.train.Example") from error
+
+
+def _values(feature: Any) -> list[Any]:
+    kind = feature.WhichOneof("kind")
+    return getattr(feature, kind).value[:] if kind else []

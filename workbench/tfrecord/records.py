@@ -1,0 +1,130 @@
+"""Records and `open_records`: TFRecord files as a Dataset, whoever wrote them."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench._util import cache, files
+from workbench._util.progress import Watcher
+from workbench.data.class_files import ClassNames
+from workbench.data.dataset import Dataset
+from workbench.data.origin import Call
+from workbench.data.schema import Schema
+from workbench.errors import CorruptImage, WorkbenchError, counted, warn
+from workbench.image import raw
+from workbench.tfrecord import discovery, manifest, proto, schema_guess
+from workbench.tfrecord.framing import Damage
+from workbench.tfrecord.source import RecordSource
+
+SAMPLES = 64  # records that the schema is guessed from, spread over the dataset
+SAMPLE_BYTES = 64 << 20
+
+
+class Records(Dataset):
+    """A dataset in TFRecord files. Its splits, slices, filters and selections are Records too."""
+
+    _source: RecordSource
+
+    def verify(self, *, progress: Watcher = None) -> list[Damage]:
+        """Check every checksum, and the manifest, of the files that these records lie in."""
+        source = self._source
+        return source.verify(source.shards_of(self.indices) if self._selections else source.shards, progress)
+
+    def __repr__(self) -> str:
+        size = files.byte_size(sum(shard.size for shard in self._source.shards))
+        return super().__repr__() if self._selections else f"{super().__repr__()}, {size}"
+
+
+def open_records(
+    path: files.PathLike | Iterable[files.PathLike],
+    *,
+    class_names: ClassNames | None = None,
+    image_key: str | None = None,
+    label_key: str | None = None,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    channels_first: bool | None = None,
+    progress: Watcher = None,
+) -> Records:
+    """Open a record file, several, or a folder of them, whoever wrote them.
+
+    Whatever is left as None is detected from the content, and `records.guesses` says what was
+    uncertain. Damaged files open with a warning, and give their valid records.
+    """
+    paths = files.existing_paths(during_swap(path) if isinstance(path, str | os.PathLike) else path)
+    hints = schema_guess.Hints(
+        image_key=image_key,
+        label_key=label_key,
+        shape=None if shape is None else raw.check_shape(shape),
+        dtype=None if dtype is None else getattr(dtype, "name", getattr(dtype, "__name__", str(dtype))),
+        channels_first=channels_first,
+    )
+    if class_names is not None:
+        class_names = str(class_names) if isinstance(class_names, str | os.PathLike) else list(map(str, class_names))
+    given = str(paths[0]) if isinstance(path, str | os.PathLike) else list(map(str, paths))
+    call = Call("open_records", given, {**asdict(hints), "class_names": class_names})
+
+    if len(paths) == 1 and manifest.is_converted(paths[0]):
+        source = discovery.converted(paths[0], call, progress)
+    else:
+        source = discovery.foreign(paths, call, progress)
+    if source.manifest is None or hints != schema_guess.Hints():
+        _guess_schema(source, hints, progress)
+    if source.manifest is None or class_names is not None or label_key is not None:
+        source.find_classes(class_names, progress)
+    return _finished(source)
+
+
+def open_known(paths: list[str], schema: Schema) -> Records:
+    """Open files whose schema is given, so that nothing else in them is taken for a label."""
+    source = discovery.foreign(files.existing_paths(paths), Call("open_records", paths, {}), None)
+    source.schema = schema
+    source.find_classes(None, None)
+    return _finished(source)
+
+
+def during_swap(path: files.PathLike) -> Path:
+    """The older dataset, if a conversion was killed between moving it aside and replacing it."""
+    folder = files.local_path(path)
+    if folder.name.endswith(".workbench-partial"):
+        raise WorkbenchError(f"{folder} is an unfinished conversion. Run the conversion again.")
+    if not os.path.exists(folder) and os.path.exists(previous := files.sibling(folder.resolve(), "previous")):
+        return previous
+    return folder
+
+
+def _finished(source: RecordSource) -> Records:
+    if any(shard.was_scanned for shard in source.shards):
+        cache.prune({shard.cache.folder for shard in source.shards})
+    if source.damage:
+        warn(
+            f"{source.damage[0]} ({counted(len(source.damage), 'fault')} in all; see records.verify()). "
+            "Only valid records are shown, and wb.convert(records, out, skip_bad=True) saves them."
+        )
+    return Records(source)
+
+
+def _guess_schema(source: RecordSource, hints: schema_guess.Hints, progress: Watcher) -> None:
+    count, samples, size, known = len(source), [], 0, source.schema
+    # Random places, because even steps can fall in with a repeating pattern of labels.
+    places = np.arange(count) if count <= SAMPLES else np.random.default_rng(0).choice(count, SAMPLES, replace=False)
+    for index in places.tolist():
+        with suppress(CorruptImage):
+            record = source.record(index)
+            size += len(record)
+            samples.append(proto.parse(record))
+        if size > SAMPLE_BYTES:
+            break
+    # Of a converted dataset, what the user leaves open is known, and needs no guess.
+    hints = replace(hints, image_key=hints.image_key or known.image_key, label_key=hints.label_key or known.label_key)
+    found = schema_guess.guess(samples, hints)
+    source.schema, source.image_keys = replace(found.schema, history=known.history), found.image_keys
+    source.guesses += found.guesses
+    is_fixed = found.schema.shape is not None and not found.schema.size_keys
+    if found.schema.channels == 1 and len(samples) < count and not is_fixed:
+        source.find_channels(progress)

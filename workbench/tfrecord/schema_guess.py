@@ -1,0 +1,303 @@
+"""Guess a Schema from a few records."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from workbench.data.features import Features, as_text
+from workbench.data.schema import DTYPES, MAX_FRACTION, Schema, from_base64, stated_shape
+from workbench.errors import CorruptImage, WorkbenchError, check_choice, listed
+from workbench.image import codec, raw
+from workbench.image.pixels import to_pixels, usual_range
+from workbench.image.raw import Reading, Shape
+
+_IMAGE_WORDS = {"image", "img", "images", "picture", "photo", "pixels", "encoded", "raw", "jpeg", "png", "x"}
+_MASK_WORDS = {"mask", "masks", "segmentation", "seg", "annotation", "label", "labels"}
+_LABEL_WORDS = {"label": 4, "labels": 4, "class": 2, "classes": 2, "target": 2, "category": 2, "y": 1}
+_SIZE_WORDS = ({"height", "rows", "h"}, {"width", "cols", "columns", "w"})
+_NO_LABEL_WORDS = {"channels", "depth", "format", "colorspace", "split", "size", "shape", "index", "id", "idx"}
+_FILE_WORDS = {"filename", "file", "path", "filepath", "fname"}
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user has said. None means detect."""
+
+    image_key: str | None = None
+    label_key: str | None = None
+    shape: Shape | None = None
+    dtype: str | None = None
+    channels_first: bool | None = None
+
+
+@dataclass
+class Guessed:
+    schema: Schema
+    image_keys: list[str] = field(default_factory=list)  # every feature that holds an image
+    guesses: list[str] = field(default_factory=list)
+
+
+def guess(samples: Sequence[Features], hints: Hints) -> Guessed:
+    keys = sorted({key for sample in samples for key in sample})
+    for name, key in (("image_key", hints.image_key), ("label_key", hints.label_key)):
+        if key is not None and samples:
+            check_choice(name, key, keys)
+    if hints.dtype is not None:
+        check_choice("dtype", hints.dtype, DTYPES)
+    # The steps of a SequenceExample are only ever shown as a table.
+    flat = [{k: v for k, v in sample.items() if v and not isinstance(v[0], list)} for sample in samples]
+    columns = {key: column for key in keys if (column := [sample[key] for sample in flat if key in sample])}
+
+    found = _find_image(flat, columns, hints)
+    schema = replace(found.schema, box_keys=_box_keys(keys))
+    masks = [key for key in found.image_keys if key != schema.image_key and _words(key) & _MASK_WORDS]
+    others = {key: column for key, column in columns.items() if key not in found.image_keys}
+    schema = replace(schema, mask_key=next(iter(masks), None), filename_key=_filename_key(others))
+    others.pop(schema.filename_key or "", None)
+    found.schema = _with_label(schema, others, hints.label_key, found.guesses)
+    found.guesses += _box_guesses(schema.box_keys, columns)
+    return found
+
+
+def _words(key: str) -> set[str]:
+    return set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", key).lower()))
+
+
+def _find_image(samples: list[Features], columns: dict[str, list[list[Any]]], hints: Hints) -> Guessed:
+    def preference(key: str) -> tuple[bool, bool, bool]:
+        words = _words(key)
+        return bool(words & _MASK_WORDS), not words & _IMAGE_WORDS, readings[key].schema.dtype is not None
+
+    readings: dict[str, Guessed] = {}
+    for key in columns:
+        having = [sample for sample in samples if key in sample]
+        insisted = key == hints.image_key
+        own_hints = hints if insisted or hints.image_key is None else Hints()
+        if one := _as_encoded(key, having) or _as_bare(key, having, own_hints, insisted):
+            readings[key] = one
+    ranked = sorted(readings, key=preference)
+    chosen = hints.image_key or next(iter(ranked), None)
+    if chosen not in readings:
+        if columns and (hints.image_key or hints.shape or hints.dtype):
+            where = repr(hints.image_key) if hints.image_key else f"any of {listed(columns)}"
+            raise WorkbenchError(
+                f"There is no image in {where} with shape={hints.shape} and dtype={hints.dtype}.",
+                advice="Put {image_key=}, {shape=(height, width, channels)} and {dtype=} right, or leave them out.",
+            )
+        return Guessed(Schema())
+    found = readings[chosen]
+    found.image_keys = ranked
+    rivals = [key for key in ranked if key != chosen and not _words(key) & _MASK_WORDS]
+    if rivals and not hints.image_key:
+        found.guesses.append(f"The image is {chosen!r}. image_key= picks another: {listed(rivals)}.")
+    is_gray = all(_channels(found.schema, sample) != 3 for sample in samples)
+    found.schema = replace(found.schema, channels=1 if is_gray else 3)
+    return found
+
+
+def _channels(schema: Schema, sample: Features) -> int | None:
+    try:
+        return schema.image(sample).shape[2]
+    except CorruptImage:
+        return None
+
+
+def _as_encoded(key: str, samples: list[Features]) -> Guessed | None:
+    heads = [sample[key][0][:64] for sample in samples if isinstance(sample[key][0], bytes)]
+    for is_base64 in (False, True):
+        starts = [(from_base64(head) or b"") if is_base64 else head for head in heads]
+        if 4 * sum(map(codec.is_image, starts)) >= len(samples):
+            return Guessed(Schema(key, is_base64=is_base64))
+    return None
+
+
+def _as_bare(key: str, samples: list[Features], hints: Hints, insisted: bool) -> Guessed | None:
+    """Read a feature as bare pixel values, if some reading looks like an image."""
+    named = insisted or bool(_words(key) & (_IMAGE_WORDS - {"x"} | {"mask"}))
+    stored = [sample[key][0] for sample in samples if isinstance(sample[key][0], bytes)]
+    is_base64 = bool(stored) and all(len(set(data[:4096])) > 1 and from_base64(data) for data in stored[:4])
+    if not is_base64 and not insisted and any(as_text(data) and len(set(data)) > 1 for data in stored[:1]):
+        return None
+    schema = Schema(key, "uint8", is_base64)
+    try:
+        dtype = hints.dtype or (_dtype_of([schema.values(s) for s in samples[:8]]) if stored else "float32")
+        schema = replace(schema, dtype=dtype)
+        rows = [np.asarray(schema.values(sample)) for sample in samples[:16]]
+    except CorruptImage:
+        return None
+    count = Counter(map(len, rows)).most_common(1)[0][0]
+    first = next(sample for sample, row in zip(samples, rows, strict=False) if len(row) == count)
+    size_keys = () if hints.shape else _size_keys(first, key, count)
+    stated = stated_shape(first, size_keys, count)
+    alike = [
+        row
+        for sample, row in zip(samples, rows, strict=False)
+        if len(row) == count and stated_shape(sample, size_keys, count) == stated
+    ]
+    if dtype != "uint8":
+        values = np.concatenate([row[np.isfinite(row)] for row in rows])
+        if not values.size:
+            return None
+        schema = replace(schema, value_range=usual_range(float(values.min()), float(values.max())))
+    block = to_pixels(np.stack(alike)[..., None], *schema.value_range)[..., 0]
+
+    if hints.shape:
+        shapes = [hints.shape] if np.prod(hints.shape) == count else []
+    elif stated:
+        shapes = [stated, (stated[1], stated[0], stated[2])][: len(size_keys)]
+    else:
+        # Tables are full of short or smooth lists, so a guess needs a telling name or a fair size.
+        shapes = list(raw.shapes_of(count)) if count >= (64 if named else 256) else []
+        if not named and not stored:
+            shapes = [shape for shape in shapes if shape[0] == shape[1]]
+    readings = [Reading(shape, order) for shape in shapes for order in raw.orders_of(shape, hints.channels_first)]
+    judged = {reading: raw.likeness(reading, block) for reading in readings}
+    ranked = raw.rank(judged)
+    if stated and ranked:
+        # Height and width are often swapped, but only a plainly smoother image overrules them.
+        as_stated = min(like.roughness for reading, like in judged.items() if reading.shape == stated)
+        if judged[ranked[0]].roughness > 0.6 * as_stated:
+            ranked = [reading for reading in ranked if reading.shape == stated]
+    if not ranked and readings and (hints.shape or stated or insisted):
+        ranked = readings[:1]
+    if not ranked:
+        return None
+
+    best, guesses = ranked[0], []
+    if stated and best.shape != stated:
+        size_keys = size_keys[::-1]
+        guesses.append(f"The features {listed(size_keys)} seem swapped, and are read the other way round.")
+    if not (hints.shape or stated):
+        others = f" Runners-up: {'; '.join(map(str, ranked[1:4]))}." if ranked[1:] else ""
+        guesses.append(f"Nothing states the image size, so {best} of {dtype} is a guess.{others}")
+    elif best.shape[2] > 1 and hints.channels_first is None:
+        guesses.append(f"The colours are read as {'planes' if best.channels_first else 'rows'}, by their look.")
+    if schema.value_range != (0, 255):
+        guesses.append("Values from {:g} to {:g} are shown as black to white.".format(*schema.value_range))
+    schema = replace(schema, shape=best.shape, size_keys=size_keys, channels_first=best.channels_first)
+    return Guessed(schema, guesses=guesses)
+
+
+def _dtype_of(rows: Iterable[Any]) -> str:
+    """Tell wide numbers from bytes: pixel bytes read as floats are absurdly large or small."""
+    rows = list(rows)
+    for dtype in ("int64", "int32", "float32", "float64"):
+        with suppress(ValueError), np.errstate(invalid="ignore"):
+            values = np.concatenate([np.frombuffer(row, dtype) for row in rows])
+            sizes = np.abs(values[values != 0].astype(np.float64))
+            if dtype == "float32" and not values[::2].any():
+                continue  # the empty halves of whole float64 numbers
+            is_varied = len(np.unique(sizes[:100_000])) > 2 or (sizes.size and (sizes == 1).all())
+            if is_varied and sizes.max() < 65_536 and np.median(sizes) > 1e-4 and sizes.min() > 1e-20:
+                return dtype
+    return "uint8"
+
+
+def _size_keys(sample: Features, image_key: str, count: int) -> tuple[str, ...]:
+    """The features that state this image's size. Names that resemble its own are tried first."""
+    keys = sorted(sample, key=lambda key: -len(_words(key) & _words(image_key)))
+    heights, widths = ([key for key in keys if _words(key) & words] for words in _SIZE_WORDS)
+    options: list[tuple[str, ...]] = [(height, width) for height in heights for width in widths]
+    options += [(key,) for key in keys if _words(key) & {"shape", "size", "dims"}]
+    return next((option for option in options if stated_shape(sample, option, count)), ())
+
+
+def _box_keys(keys: list[str]) -> tuple[str, ...]:
+    for key in keys:
+        for corners in (("xmin", "ymin", "xmax", "ymax"), ("x_min", "y_min", "x_max", "y_max")):
+            found = tuple(key.replace(corners[0], corner) for corner in corners)
+            if corners[0] in key and set(found) <= set(keys):
+                return found
+    return tuple(key for key in keys if re.search(r"(^|/)(bbox|bboxes)$", key))[:1]
+
+
+def _box_guesses(keys: tuple[str, ...], columns: dict[str, list[list[Any]]]) -> list[str]:
+    values = [value for key in keys for row in columns.get(key, []) for value in row if isinstance(value, int | float)]
+    guesses = []
+    if values and len(keys) == 1:
+        guesses.append(
+            f"Nothing states the order of the coordinates in {keys[0]!r}. They are read as ymin, xmin, ymax, xmax, "
+            "as TensorFlow Datasets stores them: check the boxes by eye."
+        )
+    if values and max(values) > MAX_FRACTION:
+        guesses.append("The boxes' coordinates are read as pixels, since they are too large for fractions.")
+    return guesses
+
+
+def _is_text(column: list[list[Any]]) -> bool:
+    return all(as_text(value) is not None for values in column for value in values)
+
+
+def _filename_key(columns: dict[str, list[list[Any]]]) -> str | None:
+    def score(key: str) -> int:
+        has_suffix = all(re.search(rb"\.[A-Za-z]{3,4}$", values[0]) for values in columns[key])
+        signs = (2, _words(key) & _FILE_WORDS), (2, has_suffix), (1, key in ("id", "image_id", "image/id"))
+        return sum(points for points, is_there in signs if is_there)
+
+    texts = [
+        key
+        for key, column in columns.items()
+        if isinstance(column[0][0], bytes)
+        and all(isinstance(values[0], bytes) and len(values[0]) <= 4096 for values in column)
+    ]
+    return max(filter(score, texts), key=score, default=None)
+
+
+def _is_one_hot(column: list[list[Any]]) -> bool:
+    """Or multi-hot: a 0 or a 1 for every class."""
+    same_length = len({len(values) for values in column}) == 1 and len(column[0]) > 1
+    return same_length and all(set(values) <= {0, 1} for values in column)
+
+
+def _with_label(schema: Schema, columns: dict[str, list[list[Any]]], given: str | None, guesses: list[str]) -> Schema:
+    def weight(key: str) -> int:
+        return sum(_LABEL_WORDS.get(word, 0) for word in _words(key))
+
+    def can_be_label(key: str) -> bool:
+        column = columns[key]
+        if has_several(key) and schema.image_key is None:
+            return False  # without an image, a list of numbers is more likely tokens or a series
+        if weight(key):
+            numbers = [value for values in column for value in values]
+            is_whole = all(isinstance(value, int | float) and float(value).is_integer() for value in numbers)
+            return (is_whole or _is_text(column)) and not _words(key) & {"format", "count", "num"}
+        if any(len(values) > 1 for values in column):
+            return False
+        firsts = [values[0] for values in column]
+        # With no telling name, a label is a number or text that repeats.
+        is_plain = all(isinstance(value, int) for value in firsts) or _is_text(column)
+        is_other = _words(key) & _NO_LABEL_WORDS.union(*_SIZE_WORDS) or key in schema.box_keys
+        return is_plain and not is_other and 1 < len(set(firsts)) <= len(firsts) / 2
+
+    def has_several(key: str) -> bool:
+        is_list = any(len(values) > 1 for values in columns[key]) and not schema.box_keys
+        return is_list and not (_is_one_hot(columns[key]) and all(sum(values) == 1 for values in columns[key]))
+
+    def preference(key: str) -> tuple[int, ...]:
+        return not weight(key), has_several(key), _is_text(columns[key]), -weight(key), "object" in key, "coarse" in key
+
+    ranked = sorted(filter(can_be_label, columns), key=preference)
+    key = given or next(iter(ranked), None)
+    if key is None and (unfit := [other for other in columns if weight(other)]):
+        guesses.append(
+            f"There is no label: {listed(unfit)} holds no whole numbers or text. label_key= takes it anyway."
+        )
+    if key is None or key not in columns:
+        return replace(schema, label_key=key)
+    texts = [other for other in ranked if other != key and weight(other) and _is_text(columns[other])]
+    texts = [other for other in texts if ("object" in other) == ("object" in key)]
+    text_key = min(texts, key=lambda other: not _words(other) & {"text", "name"}, default=None)
+    rivals = [other for other in ranked if other != key and other not in texts]
+    if not given and (not weight(key) or any(weight(other) >= weight(key) for other in rivals)):
+        others = f": {listed(rivals)}" if rivals else ""
+        guesses.append(f"The label is {key!r}, a guess. label_key= picks another{others}.")
+    if _is_text(columns[key]) or any(weight(other) >= weight(key) for other in rivals):
+        text_key = None  # it might name another label's classes
+    if has_several(key) and _is_one_hot(columns[key]):
+        guesses.append(f"{key!r} is read as a 0 or a 1 for each class, and not as a list of labels.")
+    return replace(schema, label_key=key, text_key=text_key, is_one_hot=_is_one_hot(columns[key]))

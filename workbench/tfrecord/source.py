@@ -1,0 +1,207 @@
+"""RecordSource: the shards of one dataset, read through its schema."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from workbench._util import documents
+from workbench._util.progress import PATIENCE, Watcher, stage
+from workbench.data import class_files
+from workbench.data.class_map import NO_CLASS, ClassMap, Label, in_order, numbered
+from workbench.data.features import Features
+from workbench.data.origin import Call
+from workbench.data.schema import Schema
+from workbench.data.source import Skipped, Source
+from workbench.data.splits import SPLITS, split_number
+from workbench.errors import CorruptImage, WorkbenchError, listed
+from workbench.tfrecord import proto
+from workbench.tfrecord.framing import Damage
+from workbench.tfrecord.manifest import NAME, Manifest, checksum
+from workbench.tfrecord.shard import Shard
+
+
+class RecordSource(Source):
+    """Indices count through all shards. The manifest, if there is one, speaks for the schema and the classes."""
+
+    NOUN = "record"
+
+    def __init__(
+        self, path: Path, call: Call, shards: list[Shard], damage: list[Damage], manifest: Manifest | None = None
+    ) -> None:
+        super().__init__(path, call, manifest.schema if manifest else Schema(), ClassMap.of([]))
+        self.shards, self.damage, self.manifest = shards, damage, manifest
+        self.image_keys: list[str] = []  # every feature that holds an image
+        self.faults = list(map(_as_skipped, damage))
+        self._starts = [0, *accumulate(shard.count for shard in shards)]
+        self.splits = np.repeat([split_number(shard.split) for shard in shards], np.diff(self._starts)).astype(np.int8)
+        self._listed_counts: dict[str, list[int]] = {}
+        if manifest:
+            self.classes = manifest.classes
+            self.notes, self.skipped, self.ignored = manifest.notes, manifest.skipped, manifest.ignored
+            if not damage and not manifest.is_copy:
+                self._listed_counts = manifest.class_counts
+
+    @property
+    def is_as_converted(self) -> bool:
+        """Whether it is read as its manifest says, and no argument overrules that."""
+        return self.manifest is not None and all(value is None for value in self.call.options.values())
+
+    def record(self, index: int) -> bytes:
+        number = bisect_right(self._starts, index) - 1
+        return self.shards[number].read(index - self._starts[number])
+
+    def shards_of(self, indices: NDArray[np.int64]) -> list[Shard]:
+        return [self.shards[number] for number in np.unique(np.searchsorted(self._starts, indices, "right") - 1)]
+
+    def faults_near(self, indices: NDArray[np.int64]) -> list[Skipped]:
+        paths = {shard.path for shard in self.shards_of(indices)}
+        return [_as_skipped(fault) for fault in self.damage if fault.path in paths]
+
+    def features(self, index: int) -> Features:
+        record = self.record(index)
+        try:
+            return proto.parse(record)
+        except CorruptImage:
+            return {"(not an Example)": [record]}
+
+    def digest(self, index: int) -> str:
+        return xxhash.xxh3_64_hexdigest(self.record(index))
+
+    def checksum(self) -> str:
+        known = (
+            {entry.name: entry.xxh128 for entry in self.manifest.shards} if self.manifest and not self.damage else {}
+        )
+        sums = [known.get(shard.path.name) or checksum(shard.path) for shard in self.shards]
+        return xxhash.xxh3_128_hexdigest(" ".join(sums).encode())
+
+    def class_index(self, index: int, features: Features) -> int:
+        return self._only_class(list(self.schema.labels(features)))
+
+    @cached_property
+    def class_indices(self) -> NDArray[np.int32]:  # type: ignore[override]
+        found = [self._only_class([label for label, _ in labels]) for labels in self._labels(False)]
+        return np.array(found, np.int32)
+
+    @cached_property
+    def several(self) -> Mapping[int, list[int]]:
+        if not (self.class_indices == NO_CLASS).any():
+            return {}
+        return {
+            index: [self.classes.places[label] for label, _ in labels if label in self.classes.places]
+            for index, labels in enumerate(self._labels(False))
+            if len(labels) > 1
+        }
+
+    @cached_property
+    def filenames(self) -> list[str | None]:  # type: ignore[override]
+        return self._column("file names", [self.schema.filename_key], self.schema.filename, False)
+
+    def class_counts(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Whole splits of a converted dataset are counted without reading a record."""
+        numbers = np.flatnonzero(np.bincount(self.splits[indices] + 1)) - 1
+        if self._listed_counts and len(indices) and np.array_equal(indices, np.isin(self.splits, numbers).nonzero()[0]):
+            return np.sum([self._listed_counts[SPLITS[number]] for number in numbers], axis=0)
+        return super().class_counts(indices)
+
+    def find_channels(self, progress: Watcher) -> None:
+        """Look at every image's header: one color image among thousands of gray ones must stay in color."""
+        schema = self.schema
+        found = self._column("image headers", [schema.image_key, *schema.size_keys], self._channels_of, progress)
+        self.schema = replace(schema, channels=3 if 3 in found else 1)
+
+    def find_classes(self, class_names: class_files.ClassNames | None, progress: Watcher) -> None:
+        """Name the labels that occur: as the user says, else as the records do, else from a file beside them."""
+        texts: dict[Label, Counter[str]] = defaultdict(Counter)
+        for named_labels in self._labels(progress):
+            for label, text in named_labels:
+                texts[label].update([text] if text else [])
+        labels = in_order(texts)
+        is_named = any(isinstance(label, str) for label in labels) or any(texts.values())
+        names: Mapping[Any, str] | None = None
+        if class_names is not None:
+            names = self._fitted(class_files.given_names(class_names), labels)
+        elif labels and not is_named:
+            names = self._names_from_files(labels)
+        own = {label: max(texts[label], key=texts[label].__getitem__, default=str(label)) for label in labels}
+        self.classes, self._listed_counts = ClassMap.by_label(names or own, has_names=is_named or bool(names)), {}
+
+    def verify(self, shards: list[Shard], progress: Watcher) -> list[Damage]:
+        entries = {entry.name: entry for entry in self.manifest.shards} if self.manifest else {}
+        paths = {shard.path for shard in self.shards}
+        found = [fault for fault in self.damage if fault.path not in paths]
+        for shard in shards:
+            found += shard.verify(entries.get(shard.path.name), progress)
+        if found or len(shards) < len(self.shards) or not all(shard.is_unchanged for shard in shards):
+            return found
+        for split, counts in self._listed_counts.items():
+            if super().class_counts(np.flatnonzero(self.splits == split_number(split))).tolist() != counts:
+                found.append(Damage(self.path / NAME, None, None, f"its class counts are not the {split} records'"))
+        return found
+
+    def _only_class(self, labels: list[Label]) -> int:
+        if len(labels) != 1:
+            return NO_CLASS
+        if labels[0] not in self.classes.places:  # which only a manifest can bring about
+            raise documents.invalid(self.path / NAME, f"it has no class for the label {listed(labels)}")
+        return self.classes.places[labels[0]]
+
+    def _channels_of(self, features: Features) -> int:
+        return self.schema.image(features).shape[2]
+
+    def _fitted(self, names: class_files.Names, labels: list[Label]) -> Mapping[Any, str]:
+        listing, is_text = class_files.as_list(names), any(isinstance(label, str) for label in labels)
+        if is_text and set(labels) <= set(listing):
+            return {name: name for name in listing}
+        if fitted := numbered(names, labels):
+            return fitted
+        if len(names) == len(labels) and not is_text:
+            return dict(zip(labels, listing, strict=True))
+        raise WorkbenchError(
+            f"The {len(names):,} class names do not cover the labels in {self.path}: {listed(labels)}.",
+            advice="Give a name for each label, in order, as {class_names=}.",
+        )
+
+    def _names_from_files(self, labels: list[Label]) -> dict[int, str] | None:
+        for folder in dict.fromkeys([self.shards[0].path.parent, self.path]):
+            for file_name, names in class_files.names_beside(folder, self.schema.label_key or ""):
+                if fitted := numbered(names, labels):
+                    if isinstance(names, list) and 0 not in labels:
+                        self.guesses.append(f"The first name in {file_name} is taken as label {min(fitted)}.")
+                    return fitted
+        return None
+
+    def _labels(self, progress: Watcher) -> list[list[tuple[Label, str | None]]]:
+        """For each record, its labels with the names that it gives them."""
+        schema = self.schema
+        keys = [schema.label_key, schema.text_key]
+        column = self._column("labels", keys, lambda features: tuple(schema.labels(features).items()), progress)
+        return [labels or [] for labels in column]
+
+    def _column(self, what: str, keys: list[str | None], take: Callable[[Features], Any], progress: Watcher) -> list:
+        """`take` of each record's features, or None. It is cached on disk, and must suit JSON."""
+
+        def pick(record: bytes) -> Any:
+            with suppress(CorruptImage):
+                return take(proto.parse(record, keys))
+
+        if keys[0] is None:
+            return [None] * len(self)
+        key = what, replace(self.schema, channels=3)
+        with stage(progress, f"Reading {what}", len(self), delay=PATIENCE) as advance:
+            return [value for shard in self.shards for value in shard.column(key, pick, advance)]
+
+
+def _as_skipped(fault: Damage) -> Skipped:
+    return Skipped(
+        fault.path.name if fault.record is None else f"{fault.path.name}, record {fault.record}", fault.reason
+    )

@@ -1,0 +1,73 @@
+"""The examples that a run trains and validates on, and the checksum by which it knows them again."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from workbench._util.progress import PATIENCE, Watcher, stage
+from workbench.data import parts
+from workbench.data.class_map import NO_CLASS
+from workbench.data.dataset import Dataset, class_indices, source_of
+from workbench.data.splits import UNSPLIT, assign_splits, split_number
+from workbench.errors import CorruptImage, WorkbenchError, counted
+
+HELD_OUT = 0.2
+
+
+class TrainingData(NamedTuple):
+    train: Dataset
+    validation: Dataset
+    notes: list[str]
+    warnings: list[str]  # those of the notes that are likely to be a mistake
+
+    def checksum(self, content: str) -> str:
+        """Of the dataset's content, how it is read, and which examples are used."""
+        digest, schema = xxhash.xxh3_128(content.encode()), source_of(self.train).schema
+        reading = schema.image_key, schema.dtype, schema.shape, schema.channels_first, self.train.class_names
+        digest.update(repr(reading).encode())
+        for part in (self.train, self.validation):
+            digest.update(part.indices.astype("<i8").tobytes() + class_indices(part).astype("<i4").tobytes())
+        return digest.hexdigest()
+
+
+def training_data(data: Dataset, seed: int, progress: Watcher = False) -> TrainingData:
+    used = [parts.training_part(data).data]
+    if "validation" in data.splits and "validation" not in used[0].splits:
+        used.append(data.splits["validation"])
+    for part in used:
+        parts.check_one_label_each(part)
+    train, *validation = labelled = [part.select(class_indices(part) != NO_CLASS) for part in used]
+    if len(np.unique(class_indices(train))) < 2:
+        raise WorkbenchError(
+            f"A classifier needs images of at least two classes, and {data.path} has fewer to train on.",
+            advice="Sort photos into a folder for each class. If records have their labels in another feature, "
+            "name it as {label_key=}.",
+        )
+    notes, warnings = parts.left_out(data, *used), []
+    if unlabelled := sum(map(len, used)) - sum(map(len, labelled)):
+        warnings.append(f"Left out {counted(unlabelled, 'example')} without a label.")
+    if "test" in train.splits:
+        warnings.append("There is only a test split, so that is trained on. It can no longer give a final score.")
+    if not any(validation):
+        count, is_held = len(train), _held_out(train, seed, progress)
+        train, validation = train.select(~is_held), [train.select(is_held)]
+        held = f"{is_held.sum():,} of the {count:,} images are held out (seed {seed})"
+        notes.insert(0, f"There is no validation split, so {held}.")
+    return TrainingData(train, validation[0], [*notes, *warnings, *(f"Guess: {one}" for one in data.guesses)], warnings)
+
+
+def _held_out(data: Dataset, seed: int, progress: Watcher) -> np.ndarray:
+    """A share of each class. Copies of one image stay together."""
+    source, digests = source_of(data), np.arange(len(data), dtype=np.uint64)
+    with stage(progress, "Looking for copies", len(data), delay=PATIENCE) as advance:
+        for position, index in enumerate(data.indices.tolist()):
+            with suppress(CorruptImage):  # training names it
+                digests[position] = source.image(index).digest
+            advance()
+    unsplit = np.full(len(data), UNSPLIT, np.int8)
+    splits = assign_splits(class_indices(data), unsplit, digests, (1 - HELD_OUT, HELD_OUT, 0), seed)
+    if not (is_held := splits == split_number("validation")).any():
+        raise WorkbenchError(f"{data.path} has too few images to hold any out for validation. Add more to each class.")
+    return is_held

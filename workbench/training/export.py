@@ -1,0 +1,86 @@
+"""A model with its preprocessing and class names, made of stock Keras layers and operations."""
+
+from itertools import count, groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench import augment as aug
+from workbench._util import files
+from workbench.augment.apply import Inference, is_layer, layers_of
+from workbench.backend import keras
+from workbench.errors import WorkbenchError
+from workbench.image.pixels import LUMA
+from workbench.image.preparation import sizings
+from workbench.models.device import BACKEND
+from workbench.models.resizer import resampled
+from workbench.training.classifier import Classifier
+
+layers = keras.layers
+
+
+def export(classifier: Classifier, path: Path) -> Path:
+    """The model takes RGB or gray images from 0 to 255, and gives `probabilities` and `class_name`."""
+    if path.suffix != ".keras":
+        raise WorkbenchError(f"Keras loads only files that end in .keras. Export to {path.name}.keras instead.")
+    if BACKEND != "tensorflow":
+        raise WorkbenchError(
+            "An exported model gives its class names as text, which only TensorFlow has tensors for. "
+            "Open the run with KERAS_BACKEND=tensorflow, and export it there."
+        )
+    images = keras.Input((None, None, classifier.channels), name="images")
+    x = layers.Rescaling(1 / 255)(images)
+    for size, fit in sizings(classifier.preparations):
+        x = resampled(x, [aug.Resize(size, fit)])
+    steps = [step for step in classifier.recipe if step.enabled]
+    for moves, neighbours in groupby(steps, lambda step: type(step) in (aug.Resize, aug.CenterCrop, aug.Pad)):
+        if moves:
+            x = resampled(x, list(neighbours))
+        else:
+            for step in neighbours:
+                x = _applied(step, x)
+    # Keras's image layers default to training=True, and that would spread to BatchNormalization and Dropout.
+    probabilities = classifier.model(x, training=False)
+    names = list(classifier.classes.names)
+    unused = next(token for number in count() if (token := f"[UNK{number}]") not in names)
+    lookup = layers.StringLookup(vocabulary=names, num_oov_indices=0, oov_token=unused, invert=True, name="class_name")
+    outputs = {"probabilities": probabilities, "class_name": lookup(keras.ops.argmax(probabilities, axis=-1))}
+    with files.replacing(path) as draft, files.explained(f"write {path}"):
+        keras.Model(images, outputs, name="classifier").save(draft)
+    return path
+
+
+def _applied(step: aug.Step, x: Any) -> Any:
+    kind = type(step)  # a subclass may do anything
+    if kind is aug.Clip:
+        return layers.ReLU(max_value=1)(x)
+    if kind is aug.Standardize:
+        centered = x - keras.ops.mean(x, axis=(1, 2, 3), keepdims=True)
+        size = keras.ops.sum(keras.ops.ones_like(x), axis=(1, 2, 3), keepdims=True)
+        norm = keras.ops.sqrt(keras.ops.sum(keras.ops.square(centered), axis=(1, 2, 3), keepdims=True))
+        return centered * keras.ops.sqrt(size) / keras.ops.maximum(norm, 1.0)
+    if kind is aug.Normalize and isinstance(step, aug.Normalize):
+        mean, std = map(np.array, step.for_channels(x.shape[-1]))
+        return layers.Rescaling((1 / std).tolist(), (-mean / std).tolist())(x)
+    if kind is aug.Greyscale:
+        return _gray(x)
+    if isinstance(step, aug.Apply):
+        code = step.function.function if isinstance(step.function, Inference) else step.function
+        if is_layer(code):
+            for layer in layers_of(code):
+                x = layer(x, training=False)
+            return x
+    raise WorkbenchError(
+        f"Stock Keras has no layer for {step!r:.200}, which is in the evaluation recipe. "
+        "Save run.model instead, and apply run.recipe.for_evaluation() yourself."
+    )
+
+
+def _gray(x: Any) -> Any:
+    if x.shape[-1] == 1:
+        return x
+    mixer = layers.Dense(3, use_bias=False)
+    gray = mixer(x)
+    mixer.set_weights([np.outer(LUMA, np.ones(3))])
+    return gray

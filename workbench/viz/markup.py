@@ -1,0 +1,101 @@
+"""HTML for results and panels. Everything that comes in as text is escaped here."""
+
+import base64
+import html
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from workbench.image.codec import encode
+from workbench.image.pixels import Pixels
+
+_MUTED = "color:var(--jp-ui-font-color2,#666)"
+# JupyterLab would typeset what stands between two dollar signs in a file name.
+_NO_MATH = "tex2jax_ignore mathjax_ignore"
+
+
+def text(value: object) -> str:
+    return html.escape(str(value)).replace("$", "<span>$</span>")
+
+
+def paragraph(value: object, *, bold: bool = False, muted: bool = False) -> str:
+    style = "margin:.3em 0;line-height:1.4;white-space:pre-wrap;overflow-wrap:anywhere;"
+    style += "font-weight:600" if bold else _MUTED if muted else ""
+    return f'<div class="{_NO_MATH}" style="{style}">{text(value)}</div>'
+
+
+def notice(value: object, level: str = "warn") -> str:
+    """A remark with a coloured edge. `level` is info, warn, error or success."""
+    edge = f"border-left:4px solid var(--jp-{level}-color1,#888);padding:.1em .7em;margin:.4em 0"
+    return f'<div style="{edge};max-height:18em;overflow:auto">{paragraph(value)}</div>'
+
+
+def notices(values: Iterable[object], level: str = "warn") -> str:
+    return "".join(notice(value, level) for value in values)
+
+
+def code(source: str) -> str:
+    style = "white-space:pre-wrap;line-height:1.4;margin:0;user-select:all"
+    return f'<pre class="{_NO_MATH}" style="{style}">{text(source)}</pre>'
+
+
+def table(header: Sequence[object], rows: Iterable[Sequence[object]], most: int = 200) -> str:
+    def cell(tag: str, value: object) -> str:
+        words = f"{value:,}" if type(value) is int else str(value)
+        style = "padding:.15em 1.2em .15em 0;text-align:left;line-height:1.4;"
+        style += "overflow-wrap:anywhere;min-width:9em" if len(words) > 20 else "white-space:nowrap"
+        return f'<{tag} style="{style}">{text(words)}</{tag}>'
+
+    def line(tag: str, values: Sequence[object]) -> str:
+        return f"<tr>{''.join(cell(tag, value) for value in values)}</tr>"
+
+    rows = list(rows)
+    body = line("th", header) + "".join(line("td", row) for row in rows[:most])
+    rest = paragraph(f"and {len(rows) - most:,} more", muted=True) if len(rows) > most else ""
+    return (
+        f'<div class="{_NO_MATH}" style="max-height:34em;overflow:auto">'
+        f'<table style="margin:0;table-layout:auto">{body}</table>{rest}</div>'
+    )
+
+
+def bars(counts: Mapping[str, int], most: int = 100) -> str:
+    """A bar chart that follows the notebook's theme."""
+    top = max(counts.values(), default=0) or 1
+    fill = "display:inline-block;height:.8em;margin-right:.4em;background:var(--jp-brand-color1,#1976d2)"
+    cells = "".join(
+        f'<span style="overflow-wrap:anywhere">{text(name)}</span>'
+        f'<span><span style="{fill};width:{160 * count / top:.0f}px"></span>{count:,}</span>'
+        for name, count in list(counts.items())[:most]
+    )
+    rest = paragraph(f"and {len(counts) - most:,} more", muted=True) if len(counts) > most else ""
+    grid = "display:grid;grid-template-columns:fit-content(14em) 230px;gap:0 .8em;line-height:1.5"
+    return f'<div class="{_NO_MATH}" style="{grid};max-height:15em;overflow:auto">{cells}</div>{rest}'
+
+
+def image(png: bytes, style: str = "max-width:100%") -> str:
+    return f'<img alt="" style="{style}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
+
+
+def tiles(captioned: Iterable[tuple[Pixels, str]], side: int = 112) -> str:
+    captioned = list(captioned)
+    box = f"width:{side}px;{'max-height' if len(captioned) == 1 else 'height'}:{side}px;object-fit:contain;margin:0;"
+    box += "filter:drop-shadow(0 0 1px #888);"  # or a blank image would not show
+    cells = "".join(
+        f'<div style="width:{side}px;font-size:11px">'
+        + image(encode(pixels, "png"), f"{box}image-rendering:pixelated" if max(pixels.shape) < side else box)
+        + caption(words)
+        + "</div>"
+        for pixels, words in captioned
+    )
+    return f'<div style="display:flex;flex-wrap:wrap;gap:6px;margin:.4em 0">{cells}</div>'
+
+
+def caption(words: str) -> str:
+    """A first line in bold, and the rest, which breaks at its commas where it can."""
+    title, _, rest = words.partition("\n")
+    phrases = " ".join(f'<span style="display:inline-block">{text(part)}</span>' for part in re.split("(?<=,) ", rest))
+    style = "line-height:1.3;white-space:pre-wrap;overflow-wrap:anywhere;max-height:20em;overflow-y:auto"
+    return f'<div class="{_NO_MATH}" style="{style}"><b>{text(title)}</b>\n{phrases if rest else ""}</div>'
+
+
+def folded(title: str, content: str) -> str:
+    return f'<details><summary style="cursor:pointer">{text(title)}</summary>{content}</details>'

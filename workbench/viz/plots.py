@@ -1,0 +1,99 @@
+"""Curves, histograms and the confusion matrix, as PNG. Safe in threads: no pyplot."""
+
+import io
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench._util import files
+from workbench.viz import markup
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_DRAWING = threading.Lock()  # matplotlib's settings and font cache are shared
+
+
+@dataclass(frozen=True, repr=False)
+class Plot:
+    """A PNG that shows itself in a notebook."""
+
+    png: bytes
+
+    def save(self, path: files.PathLike) -> None:
+        files.write_bytes(path, self.png)
+
+    def _repr_png_(self) -> bytes:
+        return self.png
+
+    def _repr_html_(self) -> str:
+        return markup.image(self.png)
+
+
+def curves(histories: Mapping[str, Mapping[str, Sequence[float]]]) -> Plot:
+    """Loss and accuracy by epoch, in one color for each run."""
+
+    def draw(figure: "Figure") -> None:
+        for axes, metric in zip(figure.subplots(1, 2), ("loss", "accuracy"), strict=True):
+            lines = []
+            for i, history in enumerate(histories.values()):
+                epochs = range(1, len(history.get(metric, [])) + 1)
+                axes.plot(epochs, history.get(metric, []), ".--", color=f"C{i}", linewidth=1, markersize=3)
+                lines += axes.plot(epochs, history.get(f"val_{metric}", []), ".-", color=f"C{i}")
+            axes.set(xlabel="epoch", title=f"{metric.capitalize()} (dashed: training, solid: validation)")
+            axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+            axes.grid(alpha=0.3)
+        if len(histories) > 1:
+            axes.legend(lines, list(histories))
+
+    return _plot(draw, 9, 3)
+
+
+def histograms(values: Mapping[str, NDArray]) -> Plot:
+    """For each title, the spread of values in an array whose last axis is the channel."""
+
+    def draw(figure: "Figure") -> None:
+        for axes, (title, array) in zip(figure.subplots(1, len(values)), values.items(), strict=True):
+            array = np.nan_to_num(array, posinf=0, neginf=0).reshape(-1, array.shape[-1])
+            colors = ["tab:red", "tab:green", "tab:blue"] if array.shape[1] == 3 else ["gray"]
+            for channel, color in zip(array.T, colors, strict=False):
+                counts, edges = np.histogram(channel, 51, (min(0, array.min()), max(1, array.max())))
+                axes.stairs(counts, edges, color=color)
+            axes.set(title=f"{title}: {array.min():.2f} to {array.max():.2f}", yticks=[])
+
+    return _plot(draw, 6, 1.7)
+
+
+def confusion(matrix: NDArray, class_names: Sequence[str]) -> Plot:
+    def draw(figure: "Figure") -> None:
+        axes = figure.subplots()
+        shares = matrix / np.maximum(1, matrix.sum(axis=1, keepdims=True))
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        axes.set(xlabel="predicted", ylabel="true")
+        if len(class_names) <= 30:
+            names = [name if len(name) <= 24 else f"{name[:23]}…" for name in class_names]
+            axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
+            axes.set_yticks(range(len(names)), names)
+            for (y, x), count in np.ndenumerate(matrix):
+                color = "white" if shares[y, x] > 0.5 else "black"
+                axes.text(x, y, str(count or ""), ha="center", va="center", color=color)
+
+    side = min(9, 2.4 + 0.3 * len(class_names))
+    return _plot(draw, side, side)
+
+
+def _plot(draw: Callable[["Figure"], None], width: float, height: float) -> Plot:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    png = io.BytesIO()
+    # Without parse_math, a class named "$5" is text and not a formula.
+    with _DRAWING, matplotlib.rc_context({"text.parse_math": False, "font.size": 9, "axes.titlesize": 9}):
+        figure = Figure((width, height), dpi=100, layout="constrained")
+        draw(figure)
+        figure.savefig(png, format="png")
+    return Plot(png.getvalue())
