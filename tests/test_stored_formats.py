@@ -1,19 +1,23 @@
 """What a release stored must open, whole, in every later one. Never rewrite the fixtures: add new ones."""
 
 import json
+import random
 import shutil
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 import workbench as wb
-from tests.helpers import ROOT, keras
+from tests.helpers import ROOT, class_tree, keras, shards
 from workbench import augment as aug
 
 
 @pytest.fixture(autouse=True)
-def version_1(in_own_folder):
+def stored(in_own_folder):
     shutil.copytree(ROOT / "tests/fixtures/version-1", ".", dirs_exist_ok=True)
+    shutil.copytree(ROOT / "tests/fixtures/version-2/run", "run-2")
 
 
 def test_the_dataset():
@@ -43,10 +47,11 @@ def linear(shape, classes):
 
 
 @pytest.mark.framework
-def test_the_run_evaluates_and_resumes():
-    run = wb.open_run("run")
+@pytest.mark.parametrize("folder", ["run", "run-2"])
+def test_the_run_evaluates_and_resumes(folder):
+    run = wb.open_run(folder)
     assert run.evaluate("records").accuracy == pytest.approx(run.accuracy)
-    resumed = wb.train("records", "run", model=linear, resume=True, epochs=3)
+    resumed = wb.train("records", folder, model=linear, resume=True, epochs=3)
     assert resumed.history["loss"][:2] == run.history["loss"] and len(resumed.history["loss"]) == 3
 
 
@@ -69,3 +74,106 @@ def test_newer_and_broken_files_are_refused_clearly(path, opener):
         Path(path).write_text(content)
         with pytest.raises(wb.WorkbenchError, match=message):
             opener()
+
+
+def edits(node):
+    """Every document that is one small slip away from this one."""
+    if isinstance(node, dict):
+        for key, value in node.items():
+            yield {other: node[other] for other in node if other != key}
+            yield {f"{other}s" if other == key else other: node[other] for other in node}
+            yield from (node | {key: edited} for edited in edits(value))
+    elif isinstance(node, list):
+        for at, value in enumerate(node):
+            yield node[:at] + node[at + 1 :]
+            yield node[: at + 1] + node[at:]
+            yield from ([*node[:at], edited, *node[at + 1 :]] for edited in edits(value))
+            yield [*node[:at], node[0], *node[at + 1 :]]
+    elif isinstance(node, bool):
+        yield json.dumps(node)
+    elif isinstance(node, int | float):
+        yield from (str(node), -1 - node)
+    elif isinstance(node, str):
+        yield from (node[:3], "")
+    yield from ([node], "x" if node is None else None)
+
+
+def outcomes(path, read, most=400):
+    """What `read` gives after each of a seeded sample of slips. It may refuse, but only with a WorkbenchError."""
+    slips = list(edits(json.loads(Path(path).read_text())))
+    for slip in random.Random(0).sample(slips, min(most, len(slips))):
+        Path(path).write_text(json.dumps(slip))
+        with suppress(wb.WorkbenchError):
+            yield slip, read()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [None, {"size": 8, "fit": "pad"}, {"layout": "keep"}], ids=str)
+def test_no_slip_in_a_manifest_gives_another_dataset(options):
+    def read():
+        records = wb.open_records(folder)
+        examples = [(e.class_name, e.filename, e.image.tobytes()) for e in records]
+        counts = {name: part.class_counts for name, part in records.splits.items()}
+        # Without a seal, nothing can gainsay how the images are said to have been sized.
+        return (examples, counts, options and records.layout) if not records.verify() else expected
+
+    theirs = [*map(str, shards("records"))]
+    folder = wb.convert(wb.open_records(theirs), "new", **options).path if options else "records"
+    expected = read()
+    assert [slip for slip, result in outcomes(f"{folder}/workbench.json", read) if result != expected] == []
+
+
+def test_a_recipe_with_a_slip_is_refused_or_read_as_it_is_written():
+    def as_written(steps):
+        def value(stored):
+            return json.loads(stored) if isinstance(stored, str) and not stored.startswith(("tf", "hor")) else stored
+
+        return [getattr(aug, one["step"])(**{k: value(v) for k, v in one["settings"].items()}) for one in steps]
+
+    found = list(outcomes("recipe.json", lambda: wb.Recipe.load("recipe.json")))
+    assert found
+    for slip, recipe in found:
+        assert (list(recipe), list(recipe.evaluation or ())) == (
+            as_written(slip["steps"]),
+            as_written(slip["evaluation"] or ()),
+        )
+
+
+def test_decisions_with_a_slip_are_refused_or_applied_as_they_are_written():
+    records = wb.open_records("records")
+    found = list(outcomes("decisions.json", lambda: wb.survey(records, decisions="decisions.json")))
+    assert found
+    for slip, survey in found:
+        names = {example.index: example.class_name for example in records}
+        names |= {int(decision["record"]): decision["class_name"] for decision in slip["decisions"]}
+        assert sum(map(Counter, survey.counts.values()), Counter()) == Counter(filter(None, names.values()))
+
+
+@pytest.mark.parametrize("folder", ["run", "run-2"])
+def test_a_run_with_a_slip_is_refused_or_keeps_its_classes_and_epochs(folder):
+    def read():
+        run = wb.open_run(folder)
+        assert run.path.name in repr(run) and 0 <= run.accuracy <= 1
+        return len(set(run.class_names)), {name: len(column) for name, column in run.history.items()}
+
+    expected = read()
+    assert [slip for slip, result in outcomes(f"{folder}/run.json", read) if result != expected] == []
+
+
+def test_overwrite_gets_past_a_broken_manifest():
+    Path("records/workbench.json").write_text("{")
+    assert len(wb.convert(class_tree("in", a=2), "records", overwrite=True)) == 2
+
+
+@pytest.mark.framework
+def test_overwrite_gets_past_a_broken_run():
+    Path("run/run.json").write_text("{")
+    assert wb.train("records", "run", model=linear, epochs=1, overwrite=True, progress=False).finished
+
+
+def test_a_missing_field_is_not_filled_in_with_its_default():
+    stored = json.loads(Path("run-2/run.json").read_text())
+    del stored["preparations"][0]["fit"]
+    Path("run-2/run.json").write_text(json.dumps(stored))
+    with pytest.raises(wb.WorkbenchError, match="lacks 'fit'"):
+        wb.open_run("run-2")

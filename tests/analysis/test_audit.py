@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from PIL import Image, ImageFilter
 
 import workbench as wb
@@ -6,6 +7,7 @@ from tests.helpers import encoded, photo, write_records
 from workbench import samples
 
 
+@pytest.mark.slow
 def test_every_planted_fault_is_found_and_nothing_else():
     records = wb.open_records(samples.faulty_flowers("faulty"))
     findings = wb.audit(records)
@@ -40,6 +42,7 @@ def test_dark_and_tiny_are_normal_where_all_images_are():
     assert wb.audit(write_records("night", rows)) == []
 
 
+@pytest.mark.slow
 def test_the_real_flowers_have_their_one_known_copy(real_data):
     records = wb.convert(real_data / "flower_photos", "out")
     (duplicate,) = [finding for finding in wb.audit(records) if finding.kind == "duplicate"]

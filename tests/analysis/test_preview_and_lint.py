@@ -84,6 +84,7 @@ def test_lint_finds_the_classic_faults_and_passes_the_light_preset(records):
     assert wb.lint(records, wb.Recipe.light()) == []
 
 
+@pytest.mark.slow
 def test_lint_on_the_real_flowers(real_data):
     records = wb.convert(real_data / "flower_photos", "out")
     for seed in range(3):

@@ -30,6 +30,7 @@ Task.prepare, Task.framed = noted, failing_once
 """
 
 
+@pytest.mark.slow
 def test_two_worker_processes_and_a_failing_shard_give_the_local_bytes(tmp_path):
     make_tree(class_tree("in", a=60, b=40), {"a/bad.jpg": b""})
     make_tree("spy", {"sitecustomize.py": SPY.encode()})
@@ -43,6 +44,7 @@ def test_two_worker_processes_and_a_failing_shard_give_the_local_bytes(tmp_path)
     assert len(list(Path("spy").glob("worker-*"))) == 2 and Path("spy/failed").exists()
 
 
+@pytest.mark.slow
 def test_a_binary_on_beam_gives_the_local_bytes():
     make_tree("bins", {f"{name}.bin": random.Random(name).randbytes(40 * 13) for name in ("a", "b")})
     source = wb.CifarBin("bins", shape=(2, 2, 3), label_bytes=1, channels_first=True)

@@ -143,6 +143,7 @@ def test_a_spoilt_index_is_not_believed(records):
 
 
 @pytest.mark.parametrize("compress", [bytes, gzip.compress])
+@pytest.mark.slow
 def test_a_huge_length_is_refused_before_it_is_read(compress):
     length = struct.pack("<Q", 1 << 40)
     Path("data").write_bytes(
@@ -183,6 +184,7 @@ def use_everything(path):
 
 @settings(max_examples=120)
 @given(EDITS, st.sampled_from(["", "GZIP", "ZLIB"]))
+@pytest.mark.slow
 def test_fuzzed_files_give_true_records_or_a_clear_error(edits, compression):
     path = write_records("data", ROWS[:6], compression)
     path.write_bytes(edited(path.read_bytes(), edits))
@@ -202,5 +204,6 @@ VALUES = st.one_of(
 
 @settings(max_examples=200)
 @given(st.lists(st.dictionaries(KEYS, VALUES), min_size=1, max_size=4))
+@pytest.mark.slow
 def test_fuzzed_features_raise_nothing_but_a_clear_error(rows):
     assert len(use_everything(write_records("data", rows))) in (0, len(rows))

@@ -27,7 +27,8 @@ except KeyError:
 run = train("run", resume=True, tensorboard=True)
 assert run.history == train("unbroken").history and run.history["loss"][1] < run.history["loss"][0]
 assert abs(run.evaluate({records!r}).accuracy - run.accuracy) < 1e-6
-answers = [[list(one.probabilities.values()) for one in each.predict({photos!r})] for each in (run, wb.open_run({other!r}))]
+runs = run, wb.open_run({other!r})
+answers = [[list(one.probabilities.values()) for one in each.predict({photos!r})] for each in runs]
 assert "tensorflow" not in sys.modules
 print(json.dumps([run.device, *answers]))
 """

@@ -108,7 +108,7 @@ answers = [model(np.asarray(Image.open(path), "float32")[None]) for path in {pat
 print(json.dumps([(a["class_name"][0].numpy().decode(), a["probabilities"][0].numpy().tolist()) for a in answers]))""")
     for (name, probabilities), prediction in zip(json.loads(result.stdout), run.predict(paths), strict=True):
         assert name == run.class_names[np.argmax(probabilities)]
-        assert distance(probabilities, list(prediction.probabilities.values())).max() < 0.15
+        assert distance(probabilities, list(prediction.probabilities.values())).max() < 0.03
 
 
 @pytest.mark.parametrize(

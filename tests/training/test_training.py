@@ -244,9 +244,13 @@ def test_a_gpu_is_used_when_there_is_one(records):
     assert tf.config.experimental.get_memory_growth(tf.config.list_physical_devices("GPU")[0])
 
 
-def test_resnet_trains(records):
-    run = train(records[40:], model="resnet", recipe=wb.Recipe.light(8), epochs=1)
-    assert run.model.count_params() == pytest.approx(11.2e6, rel=0.02) and np.isfinite(run.history["loss"]).all()
+def test_the_resnet_is_resnet_18_and_learns(records):
+    run = train(records.splits["train"][:24], model="resnet", recipe=wb.Recipe.resize_only(8), epochs=3)
+    # torchvision's has 11,176,512 weights below its head, with a 7 × 7 stem where this has 3 × 3.
+    learned = sum(np.prod(variable.shape) for variable in run.model.trainable_variables)
+    assert learned == 11_176_512 - 64 * 3 * (49 - 9) + 513 * 5
+    assert sum(isinstance(layer, keras.layers.Add) for layer in run.model.layers) == 8
+    assert run.history["loss"][-1] < 0.8 * run.history["loss"][0]
 
 
 def test_tensorboard_logs_hold_the_curves_and_twenty_images(records):

@@ -217,6 +217,7 @@ def test_the_lab_edits_a_recipe_and_shows_its_tensors(records):
     assert use(panel, "Train with this recipe")._trainer.recipe == expected
 
 
+@pytest.mark.slow
 def test_an_own_step_gets_its_controls(records):
     @dataclass(frozen=True)
     class Levels(aug.Step):
@@ -231,6 +232,7 @@ def test_an_own_step_gets_its_controls(records):
     assert set(np.unique(panel.shown.images)) <= {0, 0.5, 1} and panel.recipe[1] == Levels(2, True)
 
 
+@pytest.mark.slow
 def test_every_preset_view_and_step_draws_and_leaves_no_widgets_behind(records):
     panel = use(wb.AugmentPanel(records, wb.Recipe.light(16)))
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -46,7 +46,7 @@ class Format(Generic[Body]):
                 for older in range(version, self.version):
                     self.upgrades[older](document)
                 body = msgspec.convert(document, self.body, strict=False)
-                _require_same_fields(document, _as_json(body))
+                _require_same_fields(document, body)
                 return body
         except KeyError as error:
             raise invalid(path, f"it lacks {error}") from error
@@ -70,11 +70,13 @@ def _as_json(body: object) -> Any:
 
 def _require_same_fields(stored: Any, read: Any) -> None:
     """msgspec skips a dataclass's unknown fields and fills in missing ones, which would hide a misspelling."""
-    if isinstance(stored, dict) and isinstance(read, dict):
-        require(read.keys() <= stored.keys(), f"it lacks {listed(sorted(read.keys() - stored.keys()))}")
-        require(stored.keys() <= read.keys(), f"it has the unknown {listed(sorted(stored.keys() - read.keys()))}")
-        for key, value in stored.items():
-            _require_same_fields(value, read[key])
-    elif isinstance(stored, list) and stored and isinstance(stored[0], dict):
+    if is_dataclass(read):
+        values = {one.name: getattr(read, one.name) for one in fields(read)}
+        names = {name for name, value in values.items() if value is not msgspec.UNSET}
+        require(names <= stored.keys(), f"it lacks {listed(sorted(names - stored.keys()))}")
+        require(stored.keys() <= names, f"it has the unknown {listed(sorted(stored.keys() - names))}")
+        for name in names:
+            _require_same_fields(stored[name], values[name])
+    elif isinstance(read, list | tuple) and read and is_dataclass(read[0]):
         for pair in zip(stored, read, strict=True):
             _require_same_fields(*pair)

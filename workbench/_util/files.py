@@ -238,6 +238,9 @@ def sole_writer(target: Path, *, wait: float = 0) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     path = sibling(target.resolve(), "lock")
+    if not os.access(path, os.W_OK):
+        with suppress(OSError):  # another user's, which an earlier release left behind
+            path.unlink()
     opened: list[int] = []
     lock = FileLock(path, timeout=wait, mode=0o666, on_acquired=opened.append)
     with explained(f"write {path}"):

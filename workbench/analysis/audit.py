@@ -135,7 +135,7 @@ class _Checks:
     def class_order(self) -> Iterator[Finding]:
         if not isinstance(self.data, Records):  # other readers take only records in their stored order
             return
-        for name, part in (self.data.splits or {"data set": self.data}).items():
+        for name, part in (self.data.splits or {"unsplit": self.data}).items():
             classes = class_indices(part)
             shares = np.unique(classes, return_counts=True)[1] / max(1, len(classes))
             # How often the class changes from one record to the next, against a fair shuffle.

@@ -31,6 +31,8 @@ class Apply(Step):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if isinstance(self.function, type) and hasattr(self.function, "call"):
+            raise WorkbenchError(f"Apply needs a layer, and not its class. Call it: {self.name}().")
         if not callable(self.function):
             raise WorkbenchError(f"Apply needs a function or a Keras layer, not {brief(self.function)}.")
 
@@ -43,7 +45,7 @@ class Apply(Step):
 
     def apply(self, image: Image, params: Params) -> Image:
         if not is_layer(self.function):
-            return np.asarray(self.function(image.copy(), *params.values()), np.float32)
+            return _as_image(_called(self.function, image.copy(), *params.values()), self.name)
         with _LAYER_LOCK:
             for number, state in enumerate(self._random_states):
                 state.assign([params["seed"], number << 16])
@@ -84,6 +86,8 @@ class Apply(Step):
         except ValueError:
             return False
         positional = [one for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
+        if _names_seed(self.function):
+            return True
         return len(positional) > 1 and (positional[1].name == "seed" or positional[1].default is positional[1].empty)
 
 
@@ -95,7 +99,7 @@ class Inference:
 
     def __call__(self, image: Image) -> Any:
         if not is_layer(self.function):
-            return self.function(image, 0)
+            return _called(self.function, image, 0)
         with _LAYER_LOCK:
             return _through_layer(self.function, image, training=False)
 
@@ -115,6 +119,23 @@ def layers_of(layer: Any) -> list[Any]:
     if type(layer) is not sys.modules["keras"].Sequential:
         return [layer]
     return [inner for part in layer.layers for inner in layers_of(part)]
+
+
+def _names_seed(function: Callable[..., Any]) -> bool:
+    seed = inspect.signature(function).parameters.get("seed")
+    return seed is not None and seed.kind == seed.KEYWORD_ONLY
+
+
+def _called(function: Callable[..., Any], image: Image, seed: int | None = None) -> Any:
+    if seed is None:
+        return function(image)
+    return function(image, seed=seed) if _names_seed(function) else function(image, seed)
+
+
+def _as_image(result: Any, name: str) -> Image:
+    if result is None or isinstance(result, dict):
+        raise WorkbenchError(f"{name} returned {brief(result)}. Have it return the image.")
+    return np.asarray(result, np.float32)
 
 
 def _through_layer(layer: Any, image: Image, *, training: bool) -> Image:

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self, overload
 
+import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from workbench._util import files
 from workbench.augment import color, geometry, recipe_file, trial
 from workbench.augment.chain import Chain, Key
-from workbench.augment.step import Step, varies
-from workbench.errors import WorkbenchError, brief, warn
+from workbench.augment.step import GeometricStep, Step, varies
+from workbench.errors import WorkbenchError, brief, check_number, warn
 from workbench.image.pixels import Image
 
 MAX_FLOAT = 8  # an image whose values reach further is not from 0 to 1, nor standardized
@@ -93,7 +94,15 @@ class Recipe:
 
         The sampled parameters follow from `seed`, `epoch` and `index`, each 0 unless given.
         """
-        result = self._chain.on_array(_as_image(image), Key(seed or 0, epoch or 0, index or 0)).image
+        key, given = Key(seed or 0, epoch or 0, index or 0), _as_image(image)
+        for name, number in zip(("seed", "epoch", "index"), key, strict=True):
+            check_number(name, number)
+        try:
+            result = self._chain.on_array(_from_0_to_1(given) if _needs_0_to_1(self.steps) else given, key).image
+        except cv2.error as error:
+            if given.shape[2] in (1, 3):
+                raise
+            raise WorkbenchError(f"This recipe takes 1 or 3 channels, and not {given.shape[2]}. Pick some.") from error
         is_bare = seed is None and epoch is None and index is None
         if is_bare:
             vars(self)["_bare_calls"] = vars(self).get("_bare_calls", 0) + 1
@@ -168,29 +177,35 @@ def _try_out(steps: Sequence[Step]) -> None:
 
 
 def _as_image(given: ArrayLike) -> NDArray:
-    """Bytes or floats from 0 to 1, whichever way the caller's values run."""
-    image = np.asarray(given)
-    if (
-        image.dtype.kind not in "biuf"
-        or image.ndim not in (2, 3)
-        or not image.size
-        or np.atleast_3d(image).shape[2] > 4
-    ):
-        raise WorkbenchError(f"A recipe takes one image of height × width × channels, and not {brief(given)}.")
-    image = np.atleast_3d(image)
+    with suppress(ValueError):  # rows of different lengths
+        image = np.asarray(given)
+        if image.dtype.kind in "biuf" and image.ndim in (2, 3) and image.size:
+            return np.atleast_3d(image if image.dtype == np.uint8 else image.astype(np.float32, copy=False))
+    raise WorkbenchError(f"A recipe takes one image of height × width × channels, and not {brief(given)}.")
+
+
+def _needs_0_to_1(steps: Sequence[Step]) -> bool:
+    """Moving pixels and standardizing work in any range, and a step of the user's own may be there to set it."""
+    first = next((step for step in steps if step.enabled and not isinstance(step, GeometricStep)), None)
+    if isinstance(first, color.Normalize):
+        return bool(np.max(first.mean) <= 1 and np.max(first.std) <= 1)
+    return first is not None and first.is_random is not None and not first.rescales
+
+
+def _from_0_to_1(image: NDArray) -> NDArray:
     if image.dtype == np.uint8:
         return image
     finite = image[np.isfinite(image)]
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0, 0)
-    if max(-low, high) <= (1 if image.dtype.kind != "f" else MAX_FLOAT):
-        return image.astype(np.float32)
+    if max(-low, high) <= MAX_FLOAT:
+        return image
     if low < -MAX_FLOAT or high > 255 + MAX_FLOAT:
         raise WorkbenchError(
             f"A recipe takes bytes, or floats from 0 to 1, and this image runs from {low:g} to {high:g}. "
             "Scale it first."
         )
-    warn(f"This {image.dtype} image reaches {high:g}, so it is taken to run from 0 to 255. The result is from 0 to 1.")
-    return image.astype(np.float32) / 255
+    warn(f"This image reaches {high:g}, so it is taken to run from 0 to 255. The result is from 0 to 1.")
+    return image / 255
 
 
 def _checked(steps: Iterable[Step]) -> tuple[Step, ...]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Annotated, Any
 
+import numpy as np
 from msgspec import UNSET, Meta, UnsetType
 
 from workbench._util import cache, documents, files
@@ -30,7 +31,7 @@ BUILT_IN: dict[str, type[Step]] = {
 
 @dataclass(frozen=True)
 class SavedStep:
-    step: str
+    step: Annotated[str, Meta(min_length=1)]
     settings: dict[str, Any]
     custom: bool | UnsetType = UNSET
     # Lambdas, and layers of one class, share a name. These two tell them apart.
@@ -95,7 +96,7 @@ def saved(steps: Sequence[Step], evaluation: Sequence[Step] | None) -> SavedReci
 
 
 def load(path: files.PathLike, custom: Iterable[Any]) -> tuple[list[Step], list[Step] | None]:
-    path, custom = files.existing_path(path), list(custom)
+    path, custom = files.existing_path(path), list(custom) if isinstance(custom, Iterable) else [custom]
     recipe = FORMAT.load(path)
     everything = [*recipe.steps, *(recipe.evaluation or ())]
     code: dict[int, Any] = {}
@@ -129,6 +130,7 @@ def _matched(path: Path, name: str, users: list[SavedStep], supplied: list[Any])
     count, prints = len(set(numbers)), [_fingerprint(one) for one in supplied]
     distinct = list({id(one): one for one in supplied}.values())
     if len(distinct) == count == 1:
+        warn_if_changed(path, users[0], prints[0])
         return distinct * len(users)
     if all(prints.count(one.fingerprint) == 1 for one in users) and len({one.fingerprint for one in users}) == count:  # type: ignore[arg-type]
         return [supplied[prints.index(one.fingerprint)] for one in users]  # type: ignore[arg-type]
@@ -142,6 +144,12 @@ def _matched(path: Path, name: str, users: list[SavedStep], supplied: list[Any])
     return [supplied[number] for number in numbers]
 
 
+def warn_if_changed(path: Path, step: SavedStep, fingerprint: str | UnsetType) -> None:
+    """No error, since an edit that changes nothing, or another Python, gives another fingerprint too."""
+    if step.fingerprint not in (UNSET, fingerprint):
+        warn(f"{step.needs!s:.100} is not as it was when {path} was saved. Check that it does the same.")
+
+
 def _fingerprint(code: Any) -> str:
     return cache.digest(_essence(code))
 
@@ -150,6 +158,8 @@ def _essence(thing: Any, depth: int = 4) -> Any:
     """What decides how code behaves, as far as that is the same in another process."""
     if isinstance(thing, int | float | str | bytes | None):
         return thing
+    if isinstance(thing, np.ndarray | np.generic):
+        return cache.digest(thing.tolist())
     if isinstance(thing, dict):
         return [(key, _essence(value, depth)) for key, value in thing.items() if key != "name"]
     if isinstance(thing, tuple | list):

@@ -92,15 +92,17 @@ class Step(ABC):
 
     def extremes(self, shape: Shape) -> list[Params]:
         """The outermost parameters that the settings allow: by default, among many samples."""
-        draws = [self.draw(seed, shape) for seed in range(200)]
-        numbers = [key for key, value in draws[0].items() if isinstance(value, int | float | np.number)]
-        return [pick(draws, key=lambda params: params[key]) for key in numbers[:2] for pick in (min, max)] or draws[:1]
+        sampled = [self.draw(seed, shape) for seed in range(200)]
+        numbers = [key for key, value in sampled[0].items() if isinstance(value, int | float | np.number)]
+        return [pick(sampled, key=lambda params: params[key]) for key in numbers[:2] for pick in (min, max)] or sampled[
+            :1
+        ]
 
     def for_evaluation(self) -> tuple["Step", ...]:
         """What stands in for this step in evaluation: itself if it treats every image alike, else nothing."""
         if self.p != 1 or self.is_random:
             return ()
-        if self.is_random is None and (traits_of(self).draws_vary or traits_of(self).has_state):
+        if self.is_random is None and (traits_of(self).params_vary or traits_of(self).has_state):
             return ()
         return (self,)
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from workbench.augment.step import Step
 
 TRIALS = 64  # a step that acts on one image in ten slips through once in a thousand
-DRAWS = 1000
+SAMPLES = 1000
 PROBE_SHAPES = ((300, 400, 3), (300, 400, 1))
 
 _GLOBAL_GENERATORS = threading.RLock()
@@ -23,7 +23,7 @@ _GLOBAL_GENERATORS = threading.RLock()
 
 class Traits(NamedTuple):
     shape: Shape  # that it was tried on
-    draws_vary: bool = False  # its parameters depend on the seed
+    params_vary: bool = False  # its parameters depend on the seed
     output_varies: bool = False  # and so does its image
     has_state: bool = False  # it has random numbers of its own, beside the seed
     is_repeatable: bool = True  # which `seeded` gets hold of
@@ -37,7 +37,7 @@ def traits_of(step: "Step", shape: Shape | None = None) -> Traits:
         for one in shapes:
             with suppress(Exception), _GLOBAL_GENERATORS, np.errstate(all="ignore"):  # its real use will raise again
                 vars(step)["_traits"] = vars(step).get("_traits") or _tried(step, one)
-    return vars(step).get("_traits") or Traits(shape or PROBE_SHAPES[0], draws_vary=bool(step.draw(0, (32, 32, 3))))
+    return vars(step).get("_traits") or Traits(shape or PROBE_SHAPES[0], params_vary=bool(step.draw(0, (32, 32, 3))))
 
 
 @contextmanager
@@ -59,10 +59,12 @@ def noise(shape: Shape) -> Image:
 
 
 def _tried(step: "Step", shape: Shape) -> Traits:
-    found = _tried_on(step, noise(shape))
+    image = noise(shape)
+    image[: shape[0] // 8], image[:, : shape[1] // 8] = 0, 1  # as padding and highlights are
+    found = _tried_on(step, image)
     if not found.has_state and not found.output_varies:
         with suppress(Exception):  # after a step that scales to 255, one may round to whole numbers
-            return _tried_on(step, 255 * noise(shape))._replace(is_identity=found.is_identity)
+            return _tried_on(step, 255 * image)._replace(is_identity=found.is_identity)
     return found
 
 
@@ -76,10 +78,10 @@ def _tried_on(step: "Step", image: Image) -> Traits:
 
     with seeded(0):
         first = repr(step.draw(0, image.shape))
-        draws_vary = any(repr(step.draw(seed, image.shape)) != first for seed in range(1, DRAWS))
+        params_vary = any(repr(step.draw(seed, image.shape)) != first for seed in range(1, SAMPLES))
     expected, always_takes = act(0, 0)
     has_state = False
-    for number in range(1, 8 if draws_vary else TRIALS):
+    for number in range(1, 8 if params_vary else TRIALS):
         result, takes = act(0, number)
         always_takes &= takes  # not just once, which may have been another thread
         if has_state := not _same(result, expected):
@@ -87,8 +89,8 @@ def _tried_on(step: "Step", image: Image) -> Traits:
     has_state |= always_takes
     return Traits(
         image.shape,
-        draws_vary=draws_vary,
-        output_varies=draws_vary and any(not _same(act(seed, 0)[0], expected) for seed in range(1, TRIALS)),
+        params_vary=params_vary,
+        output_varies=params_vary and any(not _same(act(seed, 0)[0], expected) for seed in range(1, TRIALS)),
         has_state=has_state,
         is_repeatable=not has_state or all(_same(act(n, n)[0], act(n, n)[0]) for n in range(TRIALS)),
         is_identity=_same(expected, image),

@@ -152,7 +152,7 @@ def _describe(
     if not listed.is_copy:
         for name, content in tfds.metadata(listed).items():
             (folder / name).write_bytes(content)
-    manifest.FORMAT.save(folder / manifest.NAME, listed, durable=False)
+    manifest.FORMAT.save(folder / manifest.NAME, listed.sealed(), durable=False)
 
 
 def _schema_of(task: Task, prepared: Prepared) -> Schema:

@@ -1,7 +1,6 @@
 """The changes that a conversion makes to classes: decisions, a given numbering, and labels in copied records."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
@@ -9,23 +8,23 @@ from workbench.data import class_files
 from workbench.data.class_map import NO_CLASS, ClassMap, numbered
 from workbench.data.combined import Combined
 from workbench.data.dataset import Dataset, source_of
-from workbench.data.decisions import Decision, Decisions
+from workbench.data.decisions import Decision, Decisions, located
 from workbench.data.features import Features
-from workbench.data.source import Skipped, Source
-from workbench.errors import CorruptImage, WorkbenchError, listed
+from workbench.data.source import Skipped
+from workbench.errors import WorkbenchError, listed
 
 
 def share_out(decisions: Decisions, datasets: Sequence[Dataset]) -> list[list[Decision]]:
     """For each of the datasets, the decisions that were made on it."""
-
-    def fits(decision: Decision, source: Source) -> bool:
-        with suppress(CorruptImage):
-            return decision.record < len(source) and source.digest(decision.record) == decision.digest
-        return False
-
-    made = list(decisions)
-    shares = [[decision for decision in made if fits(decision, source_of(data))] for data in datasets]
-    if strays := set(made).difference(*shares):
+    made, start, shares = list(decisions), 0, []
+    strays = set(made)
+    for data in datasets:
+        # One that was made on their merger counts through all of them.
+        found = located(made, source_of(data), dict(enumerate(data.indices.tolist(), start)) if start else {})
+        shares.append([decision._replace(record=index) for decision, index in found.items()])
+        strays -= found.keys()
+        start += len(data)
+    if strays:
         raise WorkbenchError(
             f"{decisions.path} has decisions on examples that are not in this source, such as number "
             f"{min(stray.record for stray in strays)}. Convert the dataset on which they were made."

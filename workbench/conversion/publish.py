@@ -21,8 +21,8 @@ def publishing(out: Path, overwrite: bool) -> Iterator[Path]:
     partial, previous = sibling(out, "partial"), sibling(out, "previous")
     with files.sole_writer(out):
         try:
+            _recover(out, partial, previous)
             with files.explained(f"write {out}"):
-                _recover(out, partial, previous)
                 _check_replaceable(out, overwrite)
                 partial.mkdir()
             yield partial
@@ -37,17 +37,18 @@ def publishing(out: Path, overwrite: bool) -> Iterator[Path]:
                     out.rename(previous)
                 partial.rename(out)
         finally:
-            with files.explained(f"tidy up beside {out}"):
-                _recover(out, partial, previous)
+            _recover(out, partial, previous)
 
 
 def _recover(out: Path, partial: Path, previous: Path) -> None:
     """Tidy up after a swap, wherever it stopped."""
     if previous.exists() and not out.exists():
-        previous.rename(out)
+        with files.explained(f"move {previous} back to {out}"):
+            previous.rename(out)
     for leftover in (previous, partial):
         if leftover.exists():
-            shutil.rmtree(leftover)
+            with files.explained(f"remove {leftover}"):
+                shutil.rmtree(leftover)
 
 
 def _check_replaceable(out: Path, overwrite: bool) -> list[str]:

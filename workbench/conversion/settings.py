@@ -15,11 +15,11 @@ from workbench.conversion import edits, plan
 from workbench.conversion.task import Prepared, Task
 from workbench.data import class_files
 from workbench.data.class_map import NO_CLASS, ClassMap
-from workbench.data.combined import Combined
+from workbench.data.combined import Combined, sized_differently
 from workbench.data.dataset import Dataset, class_indices, faults_of, snapshot, source_of, spread
 from workbench.data.decisions import Decision, Decisions
 from workbench.data.schema import IMAGENET, IMAGENET_SIZE_KEYS
-from workbench.data.splits import UNSPLIT, assign_splits
+from workbench.data.splits import UNSPLIT, assign_splits, split_number
 from workbench.errors import (
     CorruptImage,
     WorkbenchError,
@@ -96,6 +96,8 @@ class Settings:
         kept, dropped = zip(*map(edits.without_dropped, datasets, decisions), strict=True)
         source, is_copy = Combined(kept), self._is_copy(datasets)
         source.faults = [fault for data in datasets for fault in faults_of(data)]
+        if not self.asks_for_split:
+            source.split_by_names()
         # What an earlier conversion had to say of its own source is not said again.
         source.notes, source.ignored = [f"Guess: {guess}" for guess in source.guesses], []
         start = 0
@@ -110,6 +112,8 @@ class Settings:
                 source.notes += part.notes + self._note_on_splits(splits)
                 source.ignored += part.ignored
             source.ignored += left_out
+        if source.is_train_guessed and self.layout != "keep" and split_number("validation") not in source.splits:
+            source.splits[source.splits == split_number("train")] = UNSPLIT
         source.schema = replace(source.schema, history=self._history(source))
 
         if is_copy:
@@ -153,11 +157,7 @@ class Settings:
         """What has been done to the images since they were photos, this conversion included."""
         histories = [(*part.schema.history, self.preparation) for part in source.parts]
         if len({tuple(sizings(history)) for history in histories}) > 1:
-            ways = listed(", then ".join(map(str, part.schema.history)) or "as they are" for part in source.parts)
-            source.notes.append(
-                f"The sources' images were sized in different ways ({ways}), so new photos cannot be prepared as all "
-                "of them were. Merge the original photos instead, with one size and fit."
-            )
+            source.notes.append(sized_differently(source.parts))
             warn(source.notes[-1])
             return (self.preparation,)
         changes = [one for one in histories[0] if one.changes_images]
@@ -208,7 +208,9 @@ def open_sources(source: DatasetLike, progress: Watcher) -> list[Dataset]:
 def _parts(data: Dataset) -> list[Dataset]:
     """A merged dataset as those that it was made of, since each has its own features to account for."""
     source = source_of(data)
-    return source.taken_apart(data.indices) if isinstance(source, Combined) else [data]
+    if not isinstance(source, Combined):
+        return [data]
+    return [inner for part in source.taken_apart(data.indices) for inner in _parts(part)]
 
 
 def _beyond_image_and_label(data: Dataset) -> str | None:

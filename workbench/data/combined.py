@@ -14,6 +14,8 @@ from workbench.data.dataset import Dataset, faults_of, origin_of, source_of
 from workbench.data.features import Features
 from workbench.data.origin import Call
 from workbench.data.source import Source
+from workbench.data.splits import UNSPLIT, split_names, split_number
+from workbench.errors import listed
 from workbench.image.preparation import sizings
 from workbench.image.stored import StoredImage
 
@@ -38,6 +40,9 @@ class Combined(Source):
             [self.classes.places_of(part.classes)[part.class_indices[pick]] for part, pick in self._pairs()]
         )
         self.splits = np.concatenate([part.splits[pick] for part, pick in self._pairs()])
+        self.is_train_guessed = any(part.is_train_guessed for part in self.parts)
+        if len(histories) > 1:
+            self.notes.append(sized_differently(self.parts))
         for data, part in zip(datasets, self.parts, strict=True):
             self.guesses += part.guesses
             self.notes += part.notes
@@ -45,15 +50,26 @@ class Combined(Source):
             self.skipped += part.skipped
             self.ignored += part.ignored
 
+    def split_by_names(self) -> None:
+        """Datasets with no splits that are named like `d/train` and `d/test` are those splits."""
+        by_name = split_names(part.path.name for part in self.parts)
+        named = [by_name[part.path.name] or "train" for part in self.parts]
+        if len(set(named)) > 1 and (self.splits == UNSPLIT).all():
+            self.splits[:] = np.repeat(list(map(split_number, named)), np.diff(self._starts))
+            self.is_train_guessed = True
+            self.guesses.append(f"By their names, {listed(by_name, 3)} are taken for splits.")
+
     def locate(self, index: int) -> tuple[Source, int]:
         number = bisect_right(self._starts, index) - 1
         return self.parts[number].locate(int(self.picks[number][index - self._starts[number]]))
 
     def taken_apart(self, indices: np.ndarray) -> list[Dataset]:
         """Some of these examples, as selections from the datasets that they came from."""
-        is_wanted = np.isin(np.arange(len(self)), indices)
-        masks = np.split(is_wanted, self._starts[1:-1])
-        return [data if mask.all() else data.select(mask) for data, mask in zip(self._datasets, masks, strict=True)]
+        numbers, found = np.searchsorted(self._starts, indices, "right") - 1, []
+        for number, (data, pick) in enumerate(zip(self._datasets, self.picks, strict=True)):
+            wanted = pick[indices[numbers == number] - self._starts[number]]
+            found.append(data if np.array_equal(wanted, pick) else data.select(wanted))
+        return found
 
     def features(self, index: int) -> Features:
         part, at = self.locate(index)
@@ -94,3 +110,11 @@ class Combined(Source):
 
     def _pairs(self) -> list[tuple[Source, np.ndarray]]:
         return list(zip(self.parts, self.picks, strict=True))
+
+
+def sized_differently(parts: Sequence[Source]) -> str:
+    ways = listed(", then ".join(map(str, part.schema.history)) or "as they are" for part in parts)
+    return (
+        f"The sources' images were sized in different ways ({ways}), so new photos cannot be prepared as all "
+        "of them were. Merge the original photos instead, with one size and fit."
+    )

@@ -4,10 +4,11 @@ import copy
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, overload
+from typing import Any, Self, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,10 @@ from workbench.viz import markup
 
 
 class _NoSuchExample(WorkbenchError, IndexError):
+    pass
+
+
+class _NoPosition(WorkbenchError, TypeError):
     pass
 
 
@@ -58,6 +63,8 @@ class Dataset:
     def __getitem__(self, position: int | slice) -> Example | Self:
         if isinstance(position, slice):
             return self._narrowed(self.indices[position], Selection("slice", position))
+        if not isinstance(position, SupportsIndex) or np.ndim(position):
+            raise _NoPosition(f"{brief(position)} is not a position. Use .select for several, or .splits for a split.")
         indices = range(len(self._source)) if self._picked is None else self._picked
         if not -len(indices) <= operator.index(position) < len(indices):
             noun = self._source.NOUN
@@ -143,18 +150,19 @@ class Dataset:
             return self._narrowed(indices[has_it], Selection("class", class_name)).filter(filename=filename)
         if filename is None:
             return self
-        text = filename.casefold()
+        text = str(filename).casefold()
         matches = [index for index in self.indices.tolist() if text in (source.filenames[index] or "").casefold()]
-        return self._narrowed(np.array(matches, np.int64), Selection("filename", filename))
+        return self._narrowed(np.array(matches, np.int64), Selection("filename", str(filename)))
 
     def select(self, indices: Iterable[int] | Iterable[bool]) -> Self:
         """Those of these examples whose `index` is listed, in the list's order. Or give True or False for each."""
-        is_plain = hasattr(indices, "__array__") or not isinstance(indices, Iterable)
-        own, given = self.indices, np.asarray(indices if is_plain else list(indices))
+        own, given = self.indices, _as_array(indices)
         if given.dtype == bool and given.shape == own.shape:
             wanted = own[given]
         elif given.ndim == 1 and given.dtype.kind in "iuf" and not (given % 1).any():
             wanted = given.astype(np.int64)
+            if len(wanted) == len(own) > 2 and set(wanted.tolist()) <= {0, 1}:
+                warn("These zeros and ones are taken for indices. If they are a mask, give them as True and False.")
         else:
             raise WorkbenchError(
                 f"select takes a list of indices, or True or False for each of the {len(own):,} examples, "
@@ -285,3 +293,11 @@ def feature_table(data: Dataset) -> str:
     keys = sorted({key for features in rows.values() for key in features})
     cells = ([index, *(describe(features.get(key, []), 3) for key in keys)] for index, features in rows.items())
     return markup.table(["Record", *keys], cells)
+
+
+def _as_array(values: Any) -> NDArray:
+    if not (isinstance(values, np.ndarray) and values.dtype != object) and isinstance(values, Iterable):
+        values = list(values)
+    with suppress(ValueError):  # rows of different lengths
+        return np.asarray(values)
+    return np.asarray(values, object)

@@ -1,9 +1,10 @@
 """Marks that drop or relabel examples, kept in a file until a conversion applies them."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -12,7 +13,8 @@ from msgspec import Meta
 from workbench._util import files
 from workbench._util.documents import Format
 from workbench.data.example import Example
-from workbench.errors import WorkbenchError, brief, counted
+from workbench.data.source import Source
+from workbench.errors import CorruptImage, WorkbenchError, brief, counted
 from workbench.viz import markup
 
 
@@ -59,7 +61,7 @@ class Decisions:
         """Move a record to another class, which may be a new one."""
         if not isinstance(class_name, str) or not class_name.strip():
             raise WorkbenchError(f"class_name is {brief(class_name)}. Give the name of a class, as text.")
-        self._add(example, class_name)
+        self._add(example, files.printable(class_name))
 
     def undo(self) -> None:
         """Take back the latest decision."""
@@ -101,3 +103,20 @@ class Decisions:
             history = self._history()
             yield history
             _FORMAT.save(self.path, _File([_Entry(*decision) for decision in history]))
+
+
+def located(decisions: Iterable[Decision], source: Source, moved: Mapping[int, int]) -> dict[Decision, int]:
+    """The index of each decision's example in a source: where it was, where that `moved`, or under its name."""
+    by_name = cache(lambda: {name: index for index, name in enumerate(source.filenames) if name})
+
+    def places(decision: Decision) -> Iterator[int]:
+        yield from (decision.record, moved.get(decision.record, -1))
+        yield by_name().get(decision.filename or "", -1)
+
+    def fits(index: int, digest: str) -> bool:
+        with suppress(CorruptImage):
+            return 0 <= index < len(source) and source.digest(index) == digest
+        return False
+
+    found = {one: next((index for index in places(one) if fits(index, one.digest)), None) for one in decisions}
+    return {decision: index for decision, index in found.items() if index is not None}

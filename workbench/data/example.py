@@ -22,11 +22,13 @@ _NO_IMAGE = np.full((8, 8, 3), 128, np.uint8)
 class Example:
     """Its features are read at once, and each part is decoded when it is first asked for."""
 
+    features: Features
+
     def __init__(self, source: Source, index: int) -> None:
         self.index = index  # in the whole dataset, the same through every split or filter
         self._source, (self._part, self._at) = source, source.locate(index)
         self._schema = self._part.schema
-        self.features: Features = self._part.features(self._at)  # each a list of bytes, floats or ints
+        self.features = self._part.features(self._at)  # each a list of bytes, floats or ints
 
     @cached_property
     def image(self) -> Pixels | None:

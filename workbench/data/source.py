@@ -33,6 +33,7 @@ class Source(ABC):
     class_indices: NDArray[np.int32]  # NO_CLASS for an example with no label, or with several
     splits: NDArray[np.int8]  # places in SPLITS, or UNSPLIT
     filenames: list[str | None]
+    is_train_guessed = False  # the train split is only what was not held out, and may be split further
 
     def __init__(self, path: Path, call: Call, schema: Schema, classes: ClassMap) -> None:
         self.path, self.call, self.schema, self.classes = path, call, schema, classes

@@ -25,7 +25,9 @@ def split_names(names: Iterable[str]) -> dict[str, str | None]:
     """The split that each name stands for, if any. Beside a validation split, `eval` means test."""
     found: dict[str, str | None] = {}
     for name in names:
-        words = [_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in _WORDS]
+        spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
+        stems = (re.sub("(?<=.)(data|dataset|set|images|imgs)$", "", word) for word in re.findall("[a-z]+", spaced))
+        words = [_WORDS[stem] for stem in stems if stem in _WORDS]
         found[name] = words[-1] if words else None
     eval_means = "test" if "validation" in found.values() else "validation"
     return {name: eval_means if split == "eval" else split for name, split in found.items()}

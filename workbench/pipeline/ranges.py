@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from workbench.augment import trial
 from workbench.augment.chain import Chain, Key
 from workbench.augment.recipe import Recipe
 from workbench.data.dataset import Dataset, spread
@@ -12,6 +13,7 @@ from workbench.pipeline.loader import Loader
 
 COUNT = 12  # images
 GAP = 0.45  # of the wider range: 0 to 1 against -1 to 1 is 0.5
+SHIFT = 0.15  # of the range, in a channel's mean
 
 
 def evaluation_recipe(recipe: Recipe, data: Dataset, loader: Loader) -> Recipe:
@@ -28,7 +30,7 @@ def range_mismatch(recipe: Recipe, data: Dataset, loader: Loader) -> str | None:
     training = _typical_range(recipe, data, loader)
     evaluation = _typical_range(recipe.for_evaluation(), data, loader)
     if not np.abs(training - evaluation).max() > GAP * max(np.ptp(training), np.ptp(evaluation), 1):
-        return None
+        return _one_sided_step(recipe, loader.channels) if recipe.evaluation is None else None
     return (
         "The recipe gives values from about {:.3g} to {:.3g} in training, but from {:.3g} to {:.3g} in evaluation. "
         "Scale in a step of its own that is not random, or list the evaluation steps with Recipe(steps, evaluation=…)."
@@ -42,3 +44,23 @@ def _typical_range(recipe: Recipe, data: Dataset, loader: Loader) -> np.ndarray:
             image = loader.run(chain, Key(example=index)).image
             ranges.append((image.min(), image.max()))
     return np.median(ranges or [(0, 1)], axis=0)
+
+
+def _one_sided_step(recipe: Recipe, channels: int) -> str | None:
+    """Evaluation leaves a random step out whole, though it may also change every image in the same way."""
+    tinted = np.array([0.8, 0.5, 0.2], np.float32)[:channels] + (trial.noise((300, 400, channels)) - 0.5) / 4
+    for number, step in enumerate(recipe):
+        if step.is_random is None and step.enabled and not step.for_evaluation():
+            with suppress(Exception):  # it needs other images
+                before, after = (_means(Chain(recipe[:end]), tinted) for end in (number, number + 1))
+                shifts = (after - before) / max(1, np.abs(before).max())
+                if (shifts.min(axis=0) > SHIFT).any() or (shifts.max(axis=0) < -SHIFT).any():
+                    return (
+                        f"{step!r:.200} shifts every image's colors the same way, but it is random, so evaluation "
+                        "leaves it out. Move its fixed part into a step of its own."
+                    )
+    return None
+
+
+def _means(chain: Chain, image: np.ndarray) -> np.ndarray:
+    return np.array([chain.on_array(image, Key(example=n)).image.mean(axis=(0, 1)) for n in range(COUNT)])

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from workbench._util import files
 from workbench._util.progress import Watcher
-from workbench.data.combined import Combined
+from workbench.data.combined import Combined, sized_differently
 from workbench.data.dataset import Dataset, snapshot, source_of
-from workbench.errors import WorkbenchError, brief
+from workbench.errors import WorkbenchError, brief, warn
 from workbench.sources import binary, folder, image_files, record_files, table
 from workbench.tfrecord import manifest
 from workbench.tfrecord.records import during_swap, open_records
@@ -62,7 +62,13 @@ def open_dataset(source: DatasetLike, *, progress: Watcher = None) -> Dataset:
         if len(formats) == 1 and (format := formats.pop()).takes_lists:
             return snapshot(open_as(format, given, progress))
     parts = [open_dataset(one, progress=progress) for one in given]
-    return parts[0] if len(parts) == 1 else Dataset(Combined(parts))
+    if len(parts) == 1:
+        return parts[0]
+    merged = Combined(parts)
+    merged.split_by_names()
+    if (note := sized_differently(merged.parts)) in merged.notes:
+        warn(note)
+    return Dataset(merged)
 
 
 def format_of(path: files.PathLike) -> Format:

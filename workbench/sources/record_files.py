@@ -1,7 +1,6 @@
 """How to tell that a path holds TFRecord files. `workbench.tfrecord` reads them."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from workbench.errors import WorkbenchError
@@ -16,7 +15,8 @@ def fits(path: Path) -> bool:
 
 def _holds_records(path: Path) -> bool:
     """One that is only named so counts too: the reader of records can say what it is instead."""
-    with suppress(WorkbenchError):
+    try:
         compression.is_compressed(path)
         return os.path.getsize(path) > 0
-    return discovery.is_named_like_records(path)
+    except WorkbenchError as error:
+        return discovery.is_named_like_records(path) or getattr(error, "is_damaged", False)

@@ -1,7 +1,9 @@
 """Which record files a path holds, which split each belongs to, and whether they bear out their manifest."""
 
 import os
+from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from workbench._util import documents, files
@@ -45,11 +47,12 @@ def converted(folder: Path, call: Call, progress: Watcher) -> RecordSource:
 
 def foreign(paths: list[Path], call: Call, progress: Watcher) -> RecordSource:
     found: dict[Path, bool] = {}
-    damage = []
+    damage, notes = [], []
     for path in paths:
         inside, faults = _record_files(path) if path.is_dir() else ({path: compression.is_compressed(path)}, [])
         found |= inside
         damage += faults
+        notes += _left_below(path, inside) if path.is_dir() else []
     given = set(paths)
     by_file = split_names(path.name for path in found)
     by_folder = split_names(path.parent.name for path in found if not given & {path, path.parent})
@@ -61,10 +64,22 @@ def foreign(paths: list[Path], call: Call, progress: Watcher) -> RecordSource:
     for shard in shards:
         shard.build_index(progress)
         damage += shard.damage
+    named = {shard.split for shard in shards}
     guesses = _place_unnamed(shards)
     source = RecordSource(paths[0] if len(paths) == 1 else paths[0].parent, call, shards, damage)
-    source.guesses += guesses
+    source.guesses += guesses + notes
+    source.is_train_guessed = bool(guesses) and "train" not in named
+    if len(folders := {path.parent for path in found}) == 1 and manifest.is_converted(folder := folders.pop()):
+        with suppress(WorkbenchError):  # shards of a converted dataset, opened without their manifest
+            source.schema = replace(source.schema, history=manifest.FORMAT.load(folder / manifest.NAME).schema.history)
     return source
+
+
+def _left_below(folder: Path, found: Collection[Path]) -> list[str]:
+    """Record files directly in a folder hide those in its subfolders, unless these are named for splits."""
+    inner = (path for sub in files.children(folder) if sub.is_dir() for path in sub.glob("*"))
+    left = [path for path in inner if path not in found and is_named_like_records(path)]
+    return [f"Record files in subfolders, such as {left[0]}, are left out. List them to read them too."] if left else []
 
 
 def _place_unnamed(shards: list[Shard]) -> list[str]:
@@ -97,7 +112,10 @@ def _record_files(folder: Path) -> tuple[dict[Path, bool], list[Damage]]:
         raise WorkbenchError(f"{folder} holds a dataset of its own. Open that folder by itself.")
     for path in files.children(folder):
         look_at(path)
-    entries = [] if found else [entry for entry in files.walk(folder) if "/" in entry.name and not entry.ignored]
+    splits = [folder / name for name, split in split_names(p.name for p in files.children(folder)).items() if split]
+    # With records at the top, only the subfolders that are named for splits are searched.
+    below = files.walk(folder, lambda sub: not found or any(sub.is_relative_to(one.resolve()) for one in splits))
+    entries = [entry for entry in below if "/" in entry.name and not entry.ignored]
     for entry in sorted(entries, key=lambda entry: (entry.name.split("/")[:-1], files.natural(entry.name))):
         path = Path(entry.path)
         if entry.unreadable:

@@ -1,5 +1,6 @@
 """workbench.json: what a converted dataset holds, and how it was made."""
 
+import json
 import os
 import re
 from collections import Counter
@@ -30,7 +31,7 @@ _Share = Annotated[float, Meta(ge=0, le=1)]
 class ShardEntry:
     name: str
     split: Literal["train", "validation", "test"] | None
-    count: Annotated[int, Meta(ge=1)]
+    count: Annotated[int, Meta(ge=1, le=2**32)]
     size: Annotated[int, Meta(ge=1)]
     xxh128: Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
 
@@ -52,6 +53,7 @@ class StoredSettings:
     # Every conversion that changed the images, if size, fit and encoding do not tell it all.
     history: tuple[Preparation, ...] | UnsetType = UNSET
     unlabelled: int | UnsetType = UNSET  # records that no class counts
+    seal: str | UnsetType = UNSET  # a checksum of the rest of the manifest
 
     def __post_init__(self) -> None:
         Preparation(self.size, self.fit, self.encoding)  # which checks them
@@ -71,6 +73,7 @@ class Manifest:
 
     def __post_init__(self) -> None:
         self.classes.check()
+        require(self.settings.seal in (UNSET, self._seal), "it has been edited since it was written")
         numbers = Counter(shard.split or NO_SPLIT for shard in self.shards)
         in_order = [split for split in (*SPLITS, NO_SPLIT) if split in numbers]
         series = [(shard_name(split, n, numbers[split]), split) for split in in_order for n in range(numbers[split])]
@@ -87,6 +90,28 @@ class Manifest:
             is_known = own.stored == self.layout and self.layout.dtype in (None, "uint8")
             require(is_known, f"its layout is not the {self.settings.layout} one")
             require(self.labels == list(range(len(self.labels))), "its labels do not count from 0")
+
+    def sealed(self) -> "Manifest":
+        return replace(self, settings=replace(self.settings, seal=self._seal))
+
+    @property
+    def _seal(self) -> str:
+        """Of all that decides what is read. A later release may add fields, so these are named one by one."""
+        settings, layout = self.settings, self.layout
+        reading = layout.image_key, layout.dtype, layout.is_base64, layout.shape, layout.size_keys, layout.channels
+        pixels = layout.channels_first, list(map(float, layout.value_range))
+        keys = (
+            layout.label_key,
+            layout.is_one_hot,
+            layout.text_key,
+            layout.filename_key,
+            layout.box_keys,
+            layout.mask_key,
+        )
+        history = [(one.size, one.fit, one.encoding) for one in self.schema.history]
+        counts = self.class_counts, [shard.count for shard in self.shards]
+        sealed = self.class_names, self.labels, reading, pixels, keys, settings.layout, history, counts
+        return xxhash.xxh3_64_hexdigest(json.dumps(sealed).encode())
 
     @property
     def is_copy(self) -> bool:

@@ -33,6 +33,9 @@ class Records(Dataset):
     def verify(self, *, progress: Watcher = None) -> list[Damage]:
         """Check every checksum, and the manifest, of the files that these records lie in."""
         source = self._source
+        listing = source.shards[0].path.with_name(manifest.NAME) if source.manifest and source.shards else None
+        if listing and listing.is_file() and manifest.FORMAT.load(listing) != source.manifest:
+            raise WorkbenchError(f"{self.path} has been replaced, so this dataset is stale. Open it again.")
         return source.verify(source.shards_of(self.indices) if self._selections else source.shards, progress)
 
     def __repr__(self) -> str:

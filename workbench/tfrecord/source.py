@@ -126,6 +126,15 @@ class RecordSource(Source):
             for label, text in named_labels:
                 texts[label].update([text] if text else [])
         labels = in_order(texts)
+        unsure = [label for label in labels if len(texts[label]) > 1]
+        if unsure and class_names is None and self.call.options.get("label_key") is None:
+            self.guesses.append(
+                f"The records call label {unsure[0]!r} {listed(texts[unsure[0]], 3)}, so the classes go by "
+                f"{self.schema.text_key!r}. label_key={self.schema.label_key!r} takes the labels instead."
+            )
+            self.schema = replace(self.schema, label_key=self.schema.text_key, text_key=None, is_one_hot=False)
+            self.find_classes(None, progress)
+            return
         is_named = any(isinstance(label, str) for label in labels) or any(texts.values())
         names: Mapping[Any, str] | None = None
         if class_names is not None:
@@ -172,13 +181,25 @@ class RecordSource(Source):
         )
 
     def _names_from_files(self, labels: list[Label]) -> dict[int, str] | None:
-        for folder in dict.fromkeys([self.shards[0].path.parent, self.path]):
-            for file_name, names in class_files.names_beside(folder, self.schema.label_key or ""):
-                if fitted := numbered(names, labels):
-                    if isinstance(names, list) and 0 not in labels:
-                        self.guesses.append(f"The first name in {file_name} is taken as label {min(fitted)}.")
-                    return fitted
-        return None
+        """The names in the files beside the shards, or else above them."""
+        key, found = self.schema.label_key or "", dict[Path, class_files.Names]()
+        for folder in dict.fromkeys([*(shard.path.parent for shard in self.shards), self.path]):
+            fitting = (pair for pair in class_files.names_beside(folder, key) if numbered(pair[1], labels))
+            if (folder != self.path or not found) and (first := next(fitting, None)):
+                found[folder / first[0]] = first[1]
+        if not found:
+            return None
+        (path, names), *others = found.items()
+        fitted = numbered(names, labels) or {}
+        if different := [other for other, theirs in others if numbered(theirs, labels) != fitted]:
+            raise WorkbenchError(
+                f"{path} and {different[0]} name the labels differently. Merge their folders by class name with "
+                "wb.open_dataset([first, second]).",
+                advice="Or give one list for all as {class_names=}.",
+            )
+        if isinstance(names, list) and 0 not in labels:
+            self.guesses.append(f"The first name in {path.name} is taken as label {min(fitted)}.")
+        return fitted
 
     def _labels(self, progress: Watcher) -> list[list[tuple[Label, str | None]]]:
         """For each record, its labels with the names that it gives them."""

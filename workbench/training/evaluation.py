@@ -156,11 +156,15 @@ def _flattery(data: Dataset, trained_on: TrainedOn | None) -> list[str]:
     if trained_on and trained_on.count == len(source):
         overlap = int(trained_on.mask[data.indices].sum())
         if (overlap or unsure) and source.checksum() == trained_on.checksum:  # which may read the whole dataset
-            seen, unsure = overlap, 0
+            seen, unsure, trained_on = overlap, 0, None
     if seen:
         return [
             f"The model trained on {seen:,} of these {len(data):,} images, so the score flatters it. "
             "run.accuracy is on images that it did not train on."
+        ]
+    if trained_on and (known := trained_on.known(source.filenames[index] for index in data.indices.tolist())):
+        return [
+            f"The model trained on files named like some of these, such as {known[0]}, so the score may flatter it."
         ]
     doubt = f"{unsure:,} of these {len(data):,} images are in no validation or test split"
     return [f"{doubt}. If the model trained on them, the score flatters it."] if unsure else []

@@ -4,18 +4,21 @@ import re
 import shutil
 import zipfile
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+import xxhash
 from msgspec import Meta
 from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.documents import Format, require
 from workbench.data.class_map import ClassMap, Label
+from workbench.data.source import Source
 from workbench.errors import WorkbenchError, warn
 from workbench.image.preparation import Preparation
 from workbench.training.options import Options
@@ -23,6 +26,7 @@ from workbench.training.options import Options
 STATE, RECIPE, LOGS = "run.json", "recipe.json", "tensorboard"
 METRICS = ("loss", "accuracy", "val_loss", "val_accuracy")
 _SUCCESSOR = ".next"  # holds a run that replaces another, until its first epoch is whole
+_KEPT_NAMES = 1000
 _OWN_FILE = re.compile(r"epoch-\d+\.keras|\.\w+\.draft\.\w+")
 _Checksum = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
 
@@ -34,10 +38,17 @@ class TrainedOn:
     checksum: _Checksum  # of the whole dataset
     count: Annotated[int, Meta(ge=1, le=2**32)]  # of its examples
     bits: bytes  # one for each of them, compressed
+    names: bytes  # the lowest hashes of their file names, by which some are known again in another dataset
 
     @classmethod
-    def of(cls, checksum: str, count: int, indices: NDArray[np.int64]) -> Self:
-        return cls(checksum, count, zlib.compress(np.packbits(np.bincount(indices, minlength=count) > 0).tobytes()))
+    def of(cls, checksum: str, source: Source, indices: NDArray[np.int64]) -> Self:
+        bits = np.packbits(np.bincount(indices, minlength=len(source)) > 0).tobytes()
+        hashes = {_hashed(name) for index in indices.tolist() if (name := source.filenames[index])}
+        return cls(checksum, len(source), zlib.compress(bits), b"".join(sorted(hashes)[:_KEPT_NAMES]))
+
+    def known(self, filenames: Iterable[str | None]) -> list[str]:
+        kept = {self.names[at : at + 8] for at in range(0, len(self.names), 8)}
+        return [name for name in filenames if name and _hashed(name) in kept]
 
     def __post_init__(self) -> None:
         require(len(self.mask) >= self.count, "its list of the examples that it trained on is cut short")
@@ -106,6 +117,10 @@ class State:
         return {self.epochs_done, self.best_epoch} - {0}
 
 
+def _hashed(filename: str) -> bytes:
+    return xxhash.xxh3_64_digest(filename.encode())
+
+
 def _from_version_1(body: dict[str, Any]) -> None:
     body["preparations"], body["trained_on"] = [body.pop("storage")], None
 
@@ -170,9 +185,11 @@ def current_folder(folder: Path) -> Path:
 def take_over(folder: Path) -> None:
     """Put a successor that has a whole epoch in the older run's place, and drop one that has none."""
     successor = successor_folder(folder)
+    state = None
+    with suppress(WorkbenchError):
+        state = FORMAT.load(successor / STATE)
     with files.explained(f"write {folder}"):
-        if current_folder(folder) == successor:
-            state = FORMAT.load(successor / STATE)
+        if state:
             for path in (successor / RECIPE, checkpoint_path(successor, state.epochs_done)):
                 with files.replacing(folder / path.name, durable=True) as draft:
                     shutil.copyfile(path, draft)

@@ -160,7 +160,7 @@ def _new_state(options: Options, parts: TrainingData) -> State:
         channels=3 if source.channels == 3 else 1,
         preparations=source.schema.history,
         data_checksum=parts.checksum(content),
-        trained_on=TrainedOn.of(content, len(source), parts.train.indices),
+        trained_on=TrainedOn.of(content, source, parts.train.indices),
         validation_count=len(parts.validation),
         device="",
         notes=parts.notes,
@@ -195,11 +195,12 @@ def _resumed(
             raise refuse(f"with {name}={stored[name]!r}, not {value!r}")
     if recipe is None:
         recipe = Recipe.load(folder / RECIPE)
-    elif (
-        recipe_file.saved(recipe.steps, recipe.evaluation).outline()
-        != recipe_file.FORMAT.load(folder / RECIPE).outline()
-    ):
-        raise refuse("with another recipe")
+    else:
+        given, saved = recipe_file.saved(recipe.steps, recipe.evaluation), recipe_file.FORMAT.load(folder / RECIPE)
+        if given.outline() != saved.outline():
+            raise refuse("with another recipe")
+        for own, earlier in zip(given.steps, saved.steps, strict=True):
+            recipe_file.warn_if_changed(folder / RECIPE, earlier, own.fingerprint)
     return folders.last_whole(folder, replace(state, options=Options(**stored | said))), recipe
 
 

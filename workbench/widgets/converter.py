@@ -19,6 +19,7 @@ from workbench.data.splits import SPLITS, UNSPLIT, quotas
 from workbench.errors import WorkbenchError, counted
 from workbench.image.codec import SUFFIXES
 from workbench.image.preparation import ENCODINGS, FITS
+from workbench.sources.detect import DatasetLike, open_dataset
 from workbench.tfrecord.records import Records
 from workbench.viz import markup
 from workbench.widgets import controls, tiles
@@ -43,7 +44,7 @@ class ConverterPanel(Panel):
         "size": "“Size in pixels”",
     }
 
-    def __init__(self, source: Dataset | files.PathLike | None = None, out: files.PathLike | None = None) -> None:
+    def __init__(self, source: DatasetLike | None = None, out: files.PathLike | None = None) -> None:
         super().__init__()
         self.records: Records | None = None
         self._source: Dataset | None = None
@@ -107,7 +108,9 @@ class ConverterPanel(Panel):
         """Cancel the conversion. Nothing is published."""
         self._converting.cancel()
 
-    def _begin_with(self, source: Dataset | files.PathLike | None) -> None:
+    def _begin_with(self, source: DatasetLike | None) -> None:
+        if isinstance(source, list | tuple):
+            source = open_dataset(source)
         if isinstance(source, Dataset):
             self._picker.path.value = self._reading.adopt(source)
             self._look_at(lambda progress: source)

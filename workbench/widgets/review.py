@@ -8,7 +8,7 @@ import xxhash
 
 from workbench._util import files
 from workbench.data.dataset import Dataset, source_of, whole
-from workbench.data.decisions import Decision, Decisions
+from workbench.data.decisions import Decision, Decisions, located
 from workbench.data.example import Example
 from workbench.errors import counted
 from workbench.tfrecord.source import RecordSource
@@ -41,6 +41,7 @@ class Review(w.VBox):
 
     def use(self, data: Dataset, decisions: Decisions | files.PathLike | None) -> None:
         self.decisions = decisions if isinstance(decisions, Decisions) else Decisions(decisions or decisions_file(data))
+        self._source = source_of(data)
         self.new_class.options = data.class_names
         self.select(None, "")
 
@@ -71,8 +72,8 @@ class Review(w.VBox):
         self._on_decision()
 
     def _refresh(self) -> None:
-        self.made = {decision.record: decision for decision in self.decisions or ()}
+        self.made = {index: one for one, index in located(self.decisions or (), self._source, {}).items()}
         self.drop.disabled = self.relabel.disabled = self.example is None
-        self.undo.disabled = not self.made
+        self.undo.disabled = not self.decisions
         kept = f"{counted(len(self.made), 'decision')}, kept in {self.decisions.path}" if self.decisions else ""
         self._status.value = markup.paragraph(kept, muted=True) if kept else ""

@@ -7,6 +7,7 @@ import ipywidgets as w
 from workbench._util import files
 from workbench.augment.recipe import Recipe
 from workbench.data.dataset import Dataset, origin_of, source_of
+from workbench.sources.detect import DatasetLike
 from workbench.viz import markup
 from workbench.widgets import controls
 from workbench.widgets.augmenter import AugmentPanel
@@ -19,7 +20,7 @@ HandOn = Callable[[Dataset, list[str]], None]  # a dataset, and the Python that 
 
 
 class _ConvertTab(ConverterPanel):
-    def __init__(self, source: Dataset | files.PathLike | None, hand_on: HandOn) -> None:
+    def __init__(self, source: DatasetLike | None, hand_on: HandOn) -> None:
         self._hand_on = hand_on
         super().__init__(source)
 
@@ -32,7 +33,7 @@ class _BrowseTab(BrowserPanel):
         self._hand_on = hand_on
         super().__init__()
 
-    def take(self, data: Dataset) -> None:
+    def take(self, data: DatasetLike) -> None:
         self._ui.act(lambda: self._open(data))
 
     def _on_dataset(self, data: Dataset, lines: list[str]) -> None:
@@ -66,7 +67,7 @@ class _TrainTab(TrainingPanel):
 class Workbench(Panel):
     """From a folder to a trained model without typing code. `.code` is one script that repeats it all."""
 
-    def __init__(self, source: Dataset | files.PathLike | None = None) -> None:
+    def __init__(self, source: DatasetLike | None = None) -> None:
         super().__init__()
         self._data: Dataset | None = None
         self._making: list[str] = []  # the Python that gives that dataset
@@ -81,6 +82,8 @@ class Workbench(Panel):
         self._arrange(self._tabs, controls.row(self._path, save), self._ui.error_area, self._saved, self._code_fold)
         self._code_fold.observe(lambda _: self._ui.act(lambda: None), "selected_index")
         self._ui.act(lambda: None)
+        if source is not None:
+            self.browser.take(source)
 
     def wait(self, timeout: float | None = None) -> None:
         for panel in self._panels:  # in the order in which they start each other's work
