@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any, ClassVar
 
 import numpy as np
@@ -94,9 +95,8 @@ class Step(ABC):
         """The outermost parameters that the settings allow: by default, among many samples."""
         sampled = [self.draw(seed, shape) for seed in range(200)]
         numbers = [key for key, value in sampled[0].items() if isinstance(value, int | float | np.number)]
-        return [pick(sampled, key=lambda params: params[key]) for key in numbers[:2] for pick in (min, max)] or sampled[
-            :1
-        ]
+        outermost = [pick(sampled, key=itemgetter(key)) for key in numbers[:2] for pick in (min, max)]
+        return outermost or sampled[:1]
 
     def for_evaluation(self) -> tuple["Step", ...]:
         """What stands in for this step in evaluation: itself if it treats every image alike, else nothing."""
