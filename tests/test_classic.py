@@ -138,7 +138,7 @@ def test_batches_from_the_scripts_files():
     [
         (".", "test", "subset is 'test'"),
         (".", "train", r"no train-\* files"),
-        ("gs://bucket/x", "train", "local paths only"),
+        ("memory://bucket/x", "train", "no file or folder"),
     ],
 )
 def test_data_files_explains_mistakes(folder, subset, message):

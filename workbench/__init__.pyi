@@ -13,14 +13,16 @@ from .conversion.survey import survey as survey
 from .data.dataset import Dataset as Dataset
 from .data.decisions import Decisions as Decisions
 from .data.example import Example as Example
+from .data.schema import Box as Box
 from .errors import WorkbenchError as WorkbenchError
 from .errors import WorkbenchWarning as WorkbenchWarning
 from .pipeline.tf_data import eval_batches as eval_batches
 from .pipeline.tf_data import train_batches as train_batches
+from .sources.arrays import Arrays as Arrays
 from .sources.binary import CifarBin as CifarBin
 from .sources.detect import open_dataset as open_dataset
 from .sources.folder import ImageFolder as ImageFolder
-from .sources.table import ImageList as ImageList
+from .sources.tables.image_list import ImageList as ImageList
 from .tfrecord.framing import Damage as Damage
 from .tfrecord.records import Records as Records
 from .tfrecord.records import open_records as open_records

@@ -4,7 +4,6 @@ Each writes just the files it names, and replaces an older one only once the new
 """
 
 import re
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -79,7 +78,7 @@ def convert_folders(
     names = ClassMap.of([*SPECIES, *sorted(set(source.classes.names) - set(SPECIES))])
     source.classes, source.class_indices = names, names.places_of(source.classes)[source.class_indices]
     task = Task(source, _JPEG, "simple")
-    outputs = files.local_path(train_output), files.local_path(eval_output)
+    outputs = files.any_path(train_output), files.any_path(eval_output)
     if outputs[0].resolve() == outputs[1].resolve():
         raise WorkbenchError(f"Both outputs are {train_output}. Give each a name of its own.")
 
@@ -103,7 +102,7 @@ def write_tfrecord(data_dir: files.PathLike, path: files.PathLike, *, progress: 
     source.classes = replace(source.classes, labels=tuple(map(int, source.classes.names)))
     # OpenCV's plain bilinear, which models trained on the script's output have learned.
     task = Task(source, Preparation((224, 224), "stretch", "raw", antialias=False), "simple")
-    return _write(task, [files.local_path(path)], lambda _: [plan.shuffled(len(source), 0)], progress)[0]
+    return _write(task, [files.any_path(path)], lambda _: [plan.shuffled(len(source), 0)], progress)[0]
 
 
 def read_tfrecord(path: files.PathLike, nums: int | None = None) -> tuple[list[Pixels], list[int]]:
@@ -124,7 +123,7 @@ def convert_to_tfrecord(
     """CIFAR-style binaries to one file, with records and pixel bytes in their order. Returns the count."""
     source = Combined([CifarBin(input_files, shape=shape, label_bytes=1, channels_first=True)])
     task = Task(source, Preparation(), "simple")
-    return _write(task, [files.local_path(output_file)], lambda _: [np.arange(len(source))], progress)[0]
+    return _write(task, [files.any_path(output_file)], lambda _: [np.arange(len(source))], progress)[0]
 
 
 def convert_bins(data_dir: files.PathLike, *, size: int = 256, progress: Watcher = None) -> dict[Path, int]:
@@ -206,14 +205,13 @@ def _write(
     progress: Watcher,
 ) -> list[int]:
     with ExitStack() as stack:
-        drafts = [stack.enter_context(files.replacing(path)) for path in outputs]
-        with files.explained(f"write {outputs[0]}"):
-            spools = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=outputs[0].parent)))
+        appends = [stack.enter_context(files.writing(path, path)) for path in outputs]
+        spools = stack.enter_context(writer.spool_folder(outputs[0].parent))
         prepared = writer.prepare_all(task, spools, cores(), progress)
         if faults := task.faults(prepared):
             raise writer.refusal(faults, "Fix or remove them, or use wb.convert with skip_bad=True.")
         shares = share_out(prepared)
         with stage(progress, "Writing records", len(task.source)) as advance:
-            for draft, items in zip(drafts, shares, strict=True):
-                writer.write_shard(task, spools, prepared.rows[items], draft, advance)
+            for append, items in zip(appends, shares, strict=True):
+                writer.copy_records(task, spools, prepared.rows[items], append, advance)
     return list(map(len, shares))

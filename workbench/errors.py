@@ -115,5 +115,5 @@ def itemized(problems: Sequence[tuple[object, str]], most: int = 20) -> str:
 
 def counted(count: int, noun: str) -> str:
     """`1 file`, `2,000 files`, `3 classes`."""
-    ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
+    ending = "" if count == 1 else "es" if noun.endswith(("s", "x")) else "s"
     return f"{count:,} {noun}{ending}"

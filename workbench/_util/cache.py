@@ -8,6 +8,7 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 
 import platformdirs
@@ -28,10 +29,11 @@ class Entry:
     """The cache's folder for one file, as it is now. Writing to it only saves time, so it may fail."""
 
     def __init__(self, path: Path) -> None:
-        self._origin, status = path.resolve(), path.stat()
-        self.folder = folder().absolute() / "index" / digest(str(self._origin))
+        self._origin = str(path.resolve())
+        self.folder = folder().absolute() / "index" / digest(self._origin)
         # Any change to the file changes its names here. A change time cannot be set back.
-        self._state = digest((_VERSION, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
+        local = () if files.is_remote(path) else attrgetter("st_ctime_ns", "st_ino")(path.stat())
+        self._state = digest((_VERSION, *files.stamp(path), *local))
 
     def path(self, name: str) -> Path:
         return self.folder / f"{self._state}.{name}"
@@ -97,5 +99,5 @@ def digest(value: object) -> str:
 
 def _is_abandoned(entry: Path) -> bool:
     origin = entry / _ORIGIN
-    is_gone = origin.exists() and not os.path.exists(origin.read_bytes())
+    is_gone = origin.exists() and b"://" not in (name := origin.read_bytes()) and not os.path.exists(name)
     return is_gone or time.time() - entry.stat().st_mtime > MAX_IDLE

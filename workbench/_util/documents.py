@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -12,6 +13,7 @@ from workbench._util import files
 from workbench.errors import WorkbenchError, brief, listed
 
 Body = TypeVar("Body")
+MAX_YAML = 2_000_000  # characters
 
 
 def invalid(path: object, cause: object) -> WorkbenchError:
@@ -34,8 +36,7 @@ class Format(Generic[Body]):
         files.write_bytes(path, f"{text}\n".encode(), durable=durable)
 
     def load(self, path: Path) -> Body:
-        with files.explained(f"read {path}"):
-            data = path.read_bytes()
+        data = files.read_bytes(path)
         try:
             document = json.loads(data)
             require(isinstance(document, dict), "it holds no JSON object")
@@ -56,6 +57,20 @@ class Format(Generic[Body]):
             f"{path} has format version {version}, and this workbench reads up to version {self.version}. "
             "Upgrade TFRecord Workbench to open it."
         )
+
+
+def parse_data(text: str, path: object) -> Any:
+    """Somebody else's small JSON or YAML file, as plain values."""
+    import yaml
+
+    if len(text) > MAX_YAML:
+        raise WorkbenchError(f"{path} is past the limit of {files.byte_size(MAX_YAML)} for settings and names.")
+    try:
+        with suppress(ValueError):  # YAML reads nearly all JSON, but not its tabs
+            return json.loads(text)
+        return yaml.load(text, yaml.BaseLoader)  # all as text, so that a class `no` stays one
+    except (yaml.YAMLError, RecursionError) as error:
+        raise WorkbenchError(f"{path} cannot be read: {' '.join(str(error).split()):.300}. Fix that line.") from error
 
 
 def require(condition: object, otherwise: str) -> None:

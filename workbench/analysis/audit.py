@@ -14,8 +14,9 @@ from workbench.analysis import fingerprints
 from workbench.data.class_map import NO_CLASS
 from workbench.data.dataset import Dataset, class_indices, faults_of, has_images, source_of
 from workbench.data.example import tiles
+from workbench.data.groups import in_several_splits
 from workbench.data.splits import copies
-from workbench.errors import CorruptImage, counted, listed
+from workbench.errors import CorruptImage, brief, counted, listed
 from workbench.sources.detect import DatasetLike, open_dataset
 from workbench.tfrecord.records import Records
 from workbench.viz.findings import Finding, Findings
@@ -29,7 +30,7 @@ TINY = 0.25  # of the typical image's shorter side
 
 def audit(records: DatasetLike, *, progress: Watcher = None) -> Findings:
     """Findings of the kinds undecodable, label-conflict, split-leak, duplicate, near-duplicate,
-    low-quality, imbalance and class-order. Each lists its examples by `index`."""
+    group-leak, low-quality, imbalance and class-order. Each lists its examples by `index`."""
     data = open_dataset(records, progress=progress)
     prints, faults = _fingerprints(data, progress)
     checks = _Checks(data, data.indices, class_indices(data), prints)
@@ -42,6 +43,7 @@ def audit(records: DatasetLike, *, progress: Watcher = None) -> Findings:
             *damage,
             *checks.undecodable(faults),
             *checks.copies(),
+            *checks.group_leaks(),
             *checks.low_quality(),
             *checks.imbalance(),
             *checks.class_order(),
@@ -100,6 +102,16 @@ class _Checks:
             if len(set(split_of[group])) > 1:
                 advice = "That inflates accuracy. Drop the copy that is not for training."
                 yield self._finding("split-leak", f"{same}, in different splits. {advice}", group)
+
+    def group_leaks(self) -> Iterator[Finding]:
+        source = source_of(self.data)
+        groups = np.array(source.groups, object)[self.indices].tolist()
+        for group, positions in in_several_splits(groups, source.splits[self.indices]).items():
+            message = (
+                f"The group {brief(group)} lies in different splits: examples {self._names(positions)}. That inflates "
+                "accuracy. wb.convert(records, out, train_size=0.8) splits records anew, and keeps each group whole."
+            )
+            yield self._finding("group-leak", message, positions)
 
     def low_quality(self) -> Iterator[Finding]:
         prints = self.prints

@@ -54,13 +54,16 @@ def lab(*words: Words, copy_only: bool = False, port: Whole = None) -> int:
 def convert(
     *paths: Words, survey: bool = False, beam: bool = False, writing: Writing = _WRITING, reading: Reading = _READING
 ) -> None:
-    """Make TFRecords from class folders, a table, .bin files or records.
+    """Make TFRecords from a folder, an archive, a table, arrays, .bin files or records.
 
     Args:
         paths: The sources, which are merged, and then the folder to write.
         survey: Tell what would happen, and write nothing.
         beam: Run on Apache Beam, which gets all other flags.
     """
+    from workbench.conversion.survey import read_as
+    from workbench.data.dataset import source_of
+
     places, passed_on = _apart(paths, 2)
     if passed_on and not beam:
         raise _usage(f"Unknown option: {passed_on[0]}")
@@ -76,7 +79,11 @@ def convert(
         _print(*(f"Corrupt: {name}: {reason}" for name, reason in found.bad))
         return
     records = wb.convert(sources, places[-1], beam_options=passed_on if beam else None, **options)
-    _print(records, *records.notes, *(f"Skipped {name}: {reason}" for name, reason in records.skipped))
+    _print(records, read_as(" and ".join(dict.fromkeys(source_of(one).format for one in sources)), records.class_names))
+    _print(
+        *(note for note in records.notes if not note.startswith("Read as")),
+        *(f"Skipped {name}: {reason}" for name, reason in records.skipped),
+    )
 
 
 @app.command
@@ -114,6 +121,7 @@ def inspect(
         Grid(example.tiles(source, data.indices[:16], 200), dataset.summary(data)).plot().save(grid)
     if as_json:
         summary = {
+            "format": source.format,
             "records": len(data),
             "splits": {name: len(part) for name, part in data.splits.items()},
             "class_counts": data.class_counts,
@@ -129,6 +137,7 @@ def inspect(
         print(json.dumps(summary, indent=1, default=str))
     else:
         _print(data if is_records else dataset.summary(data))
+        _print("" if is_records else f"Read as {source.format}.")
         _print(f"Image: {source.schema.image_key or 'none'}. Label: {source.schema.label_key or 'none'}.", *data.notes)
         _print(_table(*dataset.count_table(data)), _table(["Feature", "First example"], map(list, first.items())))
         _print(*(f"Damage: {fault}" for fault in damage))
@@ -224,20 +233,20 @@ def binaries(*, data_dir: str, size: Whole = None) -> None:
 
 
 def _dataset(path: str | list[str], reading: Reading) -> "wb.Dataset":
-    from workbench.sources.detect import RECORDS, format_of, open_as
+    from workbench.sources.detect import RECORDS, format_of, open_as, suited
 
     if not given(reading):
         return wb.open_dataset(path)
-    format = format_of(path) if isinstance(path, str) else RECORDS
+    format = suited(format_of(path), given(reading)) if isinstance(path, str) else RECORDS
     _refuse_others(given(reading), {*format.options, *(["class_names"] if format is RECORDS else [])})
     return wb.open_dataset(open_as(format, path, None, **given(reading)))
 
 
 def _sources(paths: list[str], how: dict[str, Any]) -> "list[wb.Dataset]":
     """Each source with those of the flags that are about its kind."""
-    from workbench.sources.detect import format_to_convert, open_as
+    from workbench.sources.detect import format_to_convert, open_as, suited
 
-    formats = list(map(format_to_convert, paths))
+    formats = [suited(format_to_convert(path), how) for path in paths]
     _refuse_others(how, {name for format in formats for name in format.options})
     return [
         open_as(format, path, None, **{name: how[name] for name in format.options if name in how})

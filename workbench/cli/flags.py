@@ -24,6 +24,14 @@ def _column(_: type, tokens: Sequence[Token]) -> int | str:
     return int(tokens[-1].value) if tokens[-1].value.isdecimal() else tokens[-1].value
 
 
+def _columns(_: type, tokens: Sequence[Token]) -> list[int | str]:
+    return [int(part) if part.isdecimal() else part for token in tokens for part in token.value.split(",")]
+
+
+def _range(_: type, tokens: Sequence[Token]) -> tuple[float, ...]:
+    return tuple(map(float, re.split("[,:]", tokens[-1].value)))
+
+
 def _names(_: type, tokens: Sequence[Token]) -> list[str] | str:
     text = tokens[-1].value
     return text.split(",") if "," in text and not os.path.exists(text) else text
@@ -41,6 +49,7 @@ Words = Annotated[str, Parameter(allow_leading_hyphen=True)]  # with the flags t
 class Reading:
     """
     Args:
+        format: For a folder: folders, filenames, tables, coco, voc, yolo, masks, webdataset or unlabelled.
         class_names: A file of names, or names with commas between them.
         image_key: For records: the image's feature.
         label_key: For records: the label's feature.
@@ -51,10 +60,13 @@ class Reading:
         path_column: For a table: a header, or a number from 0.
         label_column: For a table: a header, or a number from 0.
         split_column: For a table: a header, or a number from 0.
+        group_column: For a table: examples that agree in it stay in one split.
+        keep_columns: For a table: headers, with commas between them.
         label_bytes: For .bin files: 0, 1 or 2.
         label_index: For .bin files: 0 is CIFAR-100's coarse label.
     """
 
+    format: str | None = None
     class_names: Annotated[str | None, Parameter(converter=_names)] = None
     image_key: str | None = None
     label_key: str | None = None
@@ -65,6 +77,8 @@ class Reading:
     path_column: Column = None
     label_column: Column = None
     split_column: Column = None
+    group_column: Column = None
+    keep_columns: Annotated[str | None, Parameter(converter=_columns)] = None
     label_bytes: Whole = None
     label_index: Whole = None
 
@@ -81,6 +95,7 @@ class Writing:
         fit: crop (default), pad or stretch.
         encoding: keep (default), jpeg, png or raw.
         layout: imagenet (default), simple, or keep for records as they are.
+        value_range: Black and white in deep pixels, as LOW,HIGH.
         shards: Files for the largest split.
         decisions: A file of examples to drop or relabel.
         skip_bad: Leave corrupt files out instead of stopping.
@@ -95,6 +110,7 @@ class Writing:
     fit: str | None = None
     encoding: str | None = None
     layout: str | None = None
+    value_range: Annotated[str | None, Parameter(converter=_range, allow_leading_hyphen=True)] = None
     shards: Whole = None
     decisions: str | None = None
     skip_bad: bool = False

@@ -1,15 +1,19 @@
-"""A conversion's two heavy steps on Apache Beam, over a file system that the workers share.
+"""A conversion's two heavy steps on Apache Beam, over a disk or a bucket that the workers share.
 
-Every piece of work ends by renaming a whole file into place, and gives the same bytes each time,
-so a retried or doubled bundle does no harm.
+Every piece of work ends with a file that appears whole, and gives the same bytes each time, so a retried or
+doubled bundle does no harm.
 """
 
 import io
 import json
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,12 +22,16 @@ from workbench._util import files
 from workbench._util.progress import Watcher, stage
 from workbench._util.threads import chunks
 from workbench.conversion import writer
-from workbench.conversion.task import Prepared, Task, spool_name
+from workbench.conversion.task import ROW, Prepared, Task, spool_name
 from workbench.errors import WorkbenchError
 
 try:
     import apache_beam as beam
+    import grpc
     from apache_beam.options.pipeline_options import PipelineOptions
+    from apache_beam.runners.portability import local_job_service
+    from apache_beam.runners.portability.fn_api_runner import worker_handlers
+    from apache_beam.transforms.environments import SubprocessSDKEnvironment
 except ImportError as error:
     raise WorkbenchError(
         f'Converting on Beam needs the beam extra ({error}). Run pip install ".[beam]" in the workbench folder.'
@@ -31,18 +39,20 @@ except ImportError as error:
 
 ATTEMPTS = 3  # local runners do not retry a failed bundle themselves
 _PIECES = 1000
+_MARK = "here"  # a file by which workers know that they see the spools
 
 
 def prepare_all(task: Task, spools: Path, options: Sequence[str], progress: Watcher) -> Prepared:
     count = len(task.source)
     pieces = chunks(count, min(1000, max(16, count // _PIECES)))
     work = [(number, piece.start, piece.stop) for number, piece in enumerate(pieces)]
+    files.write_bytes(spools / _MARK, b"")
     with stage(progress, "Reading images on Beam", count) as advance:
         _run(_prepare_piece, work, (task, spools), options)
         advance(count)
     parts = []
     for number in range(len(pieces)):
-        with np.load(spools / f"{number}.npz") as stored:
+        with np.load(io.BytesIO(files.read_bytes(spools / f"{number}.npz"))) as stored:
             parts.append(Prepared(stored["rows"], dict(json.loads(str(stored["faults"])))))
     return writer.joined(parts)
 
@@ -51,23 +61,24 @@ def write_shards(
     task: Task, spools: Path, shard_rows: dict[Path, NDArray[np.void]], options: Sequence[str], progress: Watcher
 ) -> list[str]:
     for path, rows in shard_rows.items():
-        np.save(spools / f"{path.name}.npy", rows)
+        files.write_bytes(spools / f"{path.name}.rows", rows.tobytes())
     with stage(progress, "Writing records on Beam", len(shard_rows)) as advance:
         _run(_write_shard, [path.name for path in shard_rows], (task, spools), options)
         advance(len(shard_rows))
     for path in shard_rows:  # workers write among the spools, where a killed one's draft does no harm
-        (spools / path.name).rename(path)
-    return [(spools / f"{path.name}.sum").read_text() for path in shard_rows]
+        with files.explained(f"write {path}"):
+            (files.copy if files.is_remote(path) else Path.rename)(spools / path.name, path)
+    return [files.read_bytes(spools / f"{path.name}.sum").decode() for path in shard_rows]
 
 
 def _prepare_piece(piece: tuple[int, int, int], task: Task, spools: Path) -> None:
     number, start, stop = piece
-    parts = []
-    with files.replacing(spool_name(spools, number)) as draft, draft.open("wb") as spool:
+    parts, size = [], 0
+    with files.writing(spool_name(spools, number), spools) as spool:
         for first in range(start, stop, 16):
             prepared, frames = task.prepare(range(first, min(first + 16, stop)))
-            parts.append(writer.placed(prepared, number, spool.tell()))
-            spool.write(frames)
+            parts.append(writer.placed(prepared, number, size))
+            size += spool(frames)
     rows, faults = writer.joined(parts)
     result = io.BytesIO()
     np.savez(result, rows=rows, faults=json.dumps(list(faults.items())))
@@ -75,13 +86,16 @@ def _prepare_piece(piece: tuple[int, int, int], task: Task, spools: Path) -> Non
 
 
 def _write_shard(name: str, task: Task, spools: Path) -> None:
-    checksum = writer.write_shard(task, spools, np.load(spools / f"{name}.npy"), spools / name, lambda count: None)
+    rows = np.frombuffer(files.read_bytes(spools / f"{name}.rows"), ROW)
+    checksum = writer.write_shard(task, spools, rows, spools / name, lambda count: None)
     files.write_bytes(spools / f"{name}.sum", checksum.encode())
 
 
 def _attempt(item: object, function: Callable[..., None], *shared: Any) -> None:
-    if not shared[-1].is_dir():
-        raise WorkbenchError(f"This worker cannot see {shared[-1]}. Mount the output at the same path on every worker.")
+    if not files.is_file(shared[-1] / _MARK):
+        raise WorkbenchError(
+            f"This worker cannot see {shared[-1]}. Write to a bucket, or mount the output at one path on every worker."
+        )
     for _ in range(ATTEMPTS - 1):
         with suppress(OSError, WorkbenchError):
             return function(item, *shared)
@@ -94,8 +108,36 @@ def _run(function: Callable[..., None], work: list[Any], shared: tuple[Any, ...]
     # Beam's default local runner downloads a program; this one is built in. A later --runner wins.
     flags = ["--runner=FnApiRunner", *options]
     try:
-        with beam.Pipeline(options=PipelineOptions(flags)) as pipeline:
+        with _safe_local_runner(), beam.Pipeline(options=PipelineOptions(flags)) as pipeline:
             _ = pipeline | beam.Create(work) | beam.Map(_attempt, function, *shared)
     except Exception as error:
         cause = str(error).strip().splitlines()[-1:] or [repr(error)]
         raise WorkbenchError(f"The Beam job failed, and nothing was written: {cause[0]} Check {flags}.") from error
+
+
+@contextmanager
+def _safe_local_runner() -> Iterator[None]:
+    """Beam's built-in runner has no option for either of these.
+
+    It listens on all interfaces, with no authentication. And it hands the path of Python to a shell unquoted, and
+    then waits for ever for a worker whose path has a space.
+    """
+
+    def on_loopback(*arguments: Any, **options: Any) -> Any:
+        server = grpc.server(*arguments, **options)
+        listen = server.add_insecure_port
+        server.add_insecure_port = lambda address: listen(address.replace("[::]", "localhost"))
+        return server
+
+    def quoted(command_string: str) -> Any:
+        python = f'"{sys.executable}"' if sys.platform == "win32" else shlex.quote(sys.executable)
+        return from_command(command_string.replace(sys.executable, python, 1))
+
+    from_command = SubprocessSDKEnvironment.from_command_string
+    local_grpc = SimpleNamespace(**{**vars(grpc), "server": on_loopback})
+    with (
+        mock.patch.object(worker_handlers, "grpc", local_grpc),
+        mock.patch.object(local_job_service, "grpc", local_grpc),
+        mock.patch.object(SubprocessSDKEnvironment, "from_command_string", quoted),
+    ):
+        yield

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from numpy.typing import NDArray
 
-from workbench._util import files
+from workbench._util import buckets, files
 from workbench._util.threads import chunks
 from workbench.errors import WorkbenchError
 
@@ -31,7 +31,10 @@ def gathered(path_of: Callable[[int], Path], numbers: NDArray, offsets: NDArray,
         for part in chunks(len(lengths), max(1, BLOCK // int(lengths.mean())) if len(lengths) else 1):
             which, where, wanted = (column[part.start : part.stop].tolist() for column in (numbers, offsets, lengths))
             with files.explained(f"read {path_of(which[0])}"):
-                block = list(map(_read_at, map(descriptor, which), wanted, where))
+                if files.is_remote(path_of(which[0])):
+                    block = buckets.read_ranges(list(map(path_of, which)), where, wanted)
+                else:
+                    block = list(map(_read_at, map(descriptor, which), wanted, where))
             if (got := list(map(len, block))) != wanted:
                 short = next(number for number, a, b in zip(which, got, wanted, strict=True) if a != b)
                 raise WorkbenchError(f"{path_of(short)} grew shorter while it was read. Try again when it is complete.")

@@ -1,8 +1,8 @@
 """`convert`: labelled images to a folder of sharded TFRecords."""
 
-import shutil
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,12 +16,16 @@ from workbench.conversion.publish import publishing
 from workbench.conversion.settings import Settings, open_sources
 from workbench.conversion.survey import summarize
 from workbench.conversion.task import Prepared, Task
+from workbench.data import label_map
 from workbench.data.class_files import ClassNames
 from workbench.data.dataset import source_of
 from workbench.data.decisions import Decisions
 from workbench.data.schema import RAW_SIZE_KEYS, Schema
-from workbench.errors import WorkbenchError, counted
+from workbench.data.splits import UNSPLIT
+from workbench.errors import WorkbenchError, counted, warn
 from workbench.sources.detect import DatasetLike
+from workbench.sources.folder import CLASS_FOLDERS
+from workbench.sources.image_files import FileSource
 from workbench.tfrecord import manifest, tfds
 from workbench.tfrecord.manifest import Manifest, ShardEntry
 from workbench.tfrecord.records import Records, open_records
@@ -40,6 +44,7 @@ def convert(
     fit: str = "crop",
     encoding: str = "keep",
     layout: str = "imagenet",
+    value_range: Sequence[float] | None = None,
     shards: int | None = None,
     decisions: Decisions | files.PathLike | None = None,
     skip_bad: bool = False,
@@ -51,7 +56,7 @@ def convert(
     """Check every image, split each class, shuffle, and write the folder `out`.
 
     Args:
-        source: A dataset with labels, the path of one, or a list of them to merge.
+        source: Whatever `open_dataset` takes, or a list of them to merge.
         train_size: Each class's share for training, 0.8 unless given. What it and `test_size`
             leave is for validation. Records keep their splits unless a share is given; the
             ready-made splits of other sources are always kept.
@@ -60,6 +65,7 @@ def convert(
         encoding: "keep" (a valid JPEG or PNG stays as it is), "jpeg", "png" or "raw".
         layout: "imagenet" (with file and class names), "simple" (`image` and `label`), or "keep":
             records as they are, with their features, labels, splits and order, but for the decisions.
+        value_range: (low, high): what becomes black and white in deep pixels. By default found for the whole set.
         shards: Files for the largest split. By default each holds about 128 MB.
         decisions: Examples to drop or relabel.
         skip_bad: Leave corrupt files out and list them, rather than stop.
@@ -76,24 +82,25 @@ def convert(
         fit=fit,
         encoding=encoding,
         layout=layout,
+        value_range=value_range,
         shards=shards,
         decisions=decisions,
         workers=workers,
     )
-    folder, datasets = files.local_path(out), open_sources(source, progress)
+    folder, datasets = files.any_path(out), open_sources(source, progress)
     for part in map(source_of, datasets):
         if isinstance(part, RecordSource) and any(folder.resolve() == s.path.resolve().parent for s in part.shards):
             raise WorkbenchError(
                 f"{folder} is the source itself, and records are never changed in place. Choose another folder."
             )
     task = settings.task(datasets)
+    for doubt in task.source.doubts if (task.source.splits == UNSPLIT).any() else ():
+        warn(doubt)
     if beam_options is not None:
         from workbench.conversion import beam
 
-    with publishing(folder, overwrite) as partial:
-        spools = partial / "spools"
-        with files.explained(f"write {folder}"):
-            spools.mkdir()
+    with publishing(folder, overwrite) as partial, ExitStack() as stack:
+        spools = stack.enter_context(writer.spool_folder(partial)) if beam_options is None else partial / "spools"
         if beam_options is None:
             prepared = writer.prepare_all(task, spools, settings.threads, progress)
         else:
@@ -112,8 +119,9 @@ def convert(
         else:
             sums = beam.write_shards(task, spools, shard_rows, beam_options, progress)
         with files.explained(f"write {folder}"):
-            shutil.rmtree(spools)
-            _describe(partial, settings, task, prepared, plans, sums)
+            stack.close()
+            files.remove(spools)
+        _describe(partial, settings, task, prepared, plans, sums)
     return open_records(folder, progress=progress)
 
 
@@ -121,19 +129,20 @@ def _describe(
     folder: Path, settings: Settings, task: Task, prepared: Prepared, plans: list[ShardPlan], sums: list[str]
 ) -> None:
     """Write the indexes, the metadata for TensorFlow Datasets, and last of all the manifest."""
-    (folder / "index").mkdir()
     entries = []
     for plan, checksum in zip(plans, sums, strict=True):
         lengths = prepared.rows["length"][plan.items].astype(np.int64)
         entries.append(ShardEntry(plan.name, plan.split, len(lengths), int(lengths.sum()), checksum))  # type: ignore[arg-type]
         lines = map("{} {}\n".format, (lengths.cumsum() - lengths).tolist(), lengths.tolist())
-        (folder / entries[-1].index_name).write_bytes("".join(lines).encode())
+        files.write_bytes(folder / entries[-1].index_name, "".join(lines).encode())
 
     found = summarize(task, prepared, plans)
     notes, layout = list(found.notes), task.layout
     if kinds := Counter(finding.kind for finding in found.findings):
         tally = ", ".join(counted(count, kind) for kind, count in kinds.items())
         notes.append(f"Some images are copies of others ({tally}). wb.audit shows them.")
+    if any(isinstance(one, FileSource) and one.format != CLASS_FOLDERS for one in task.source.parts):
+        notes.insert(0, f"Read as {found.layout}.")
     part = task.source.parts[0]
     if layout == "copied" and isinstance(part, RecordSource) and part.is_as_converted and part.manifest:
         layout = part.manifest.settings.layout  # a copy of our own records is ours too
@@ -151,7 +160,9 @@ def _describe(
     )
     if not listed.is_copy:
         for name, content in tfds.metadata(listed).items():
-            (folder / name).write_bytes(content)
+            files.write_bytes(folder / name, content)
+        if listed.layout.box_keys:
+            files.write_bytes(folder / manifest.LABEL_MAP, label_map.text_of(listed.class_names).encode())
     manifest.FORMAT.save(folder / manifest.NAME, listed.sealed(), durable=False)
 
 

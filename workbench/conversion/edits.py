@@ -1,17 +1,19 @@
 """The changes that a conversion makes to classes: decisions, a given numbering, and labels in copied records."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from workbench.data import class_files
+from workbench.data import annotations, class_files
 from workbench.data.class_map import NO_CLASS, ClassMap, numbered
 from workbench.data.combined import Combined
 from workbench.data.dataset import Dataset, source_of
 from workbench.data.decisions import Decision, Decisions, located
+from workbench.data.example import Example
 from workbench.data.features import Features
-from workbench.data.source import Skipped
-from workbench.errors import WorkbenchError, listed
+from workbench.data.source import Skipped, Source
+from workbench.errors import CorruptImage, WorkbenchError, listed
 
 
 def share_out(decisions: Decisions, datasets: Sequence[Dataset]) -> list[list[Decision]]:
@@ -45,6 +47,7 @@ def relabel(source: Combined, shares: list[list[Decision]]) -> list[int]:
         names = {decision.record: decision.class_name for decision in decisions if decision.class_name is not None}
         for position in np.flatnonzero(np.isin(pick, list(names))).tolist():
             name = names[int(pick[position])]
+            _check_one_class(*source.locate(start + position))
             source.classes = source.classes.including(name)
             source.class_indices[start + position] = source.classes.names.index(name)
             changed.append(start + position)
@@ -52,8 +55,8 @@ def relabel(source: Combined, shares: list[list[Decision]]) -> list[int]:
     return changed
 
 
-def renumber(source: Combined, names: class_files.Names) -> None:
-    """Number the classes as given. Classes that are bare numbers take the names at those numbers."""
+def renumber(source: Combined, names: class_files.Names) -> dict[str, str]:
+    """Number the classes as given. Bare numbers take the names at those numbers. Returns each class's new name."""
     own, wanted = source.classes, ClassMap.of(class_files.as_list(names))
     if all(name.isdecimal() for name in own.names) and not set(own.names) & set(wanted.names):
         numbers = [int(name) for name in own.names]
@@ -66,7 +69,9 @@ def renumber(source: Combined, names: class_files.Names) -> None:
             f"The class names lack {listed(missing)}, which the source has.",
             advice="Add them to {class_names=}, or leave it out.",
         )
+    renamed = dict(zip(source.classes.names, own.names, strict=True))
     source.classes, source.class_indices = wanted, places[source.class_indices]
+    return renamed
 
 
 def label_features(source: Combined, position: int) -> Features:
@@ -77,11 +82,6 @@ def label_features(source: Combined, position: int) -> Features:
     labelled = np.flatnonzero(part.class_indices != NO_CLASS)
     pattern = own.get(key) or (part.features(int(labelled[0]))[key] if len(labelled) else [0])
     has_boxes = any(own.get(box_key) for box_key in schema.box_keys)
-    if has_boxes and len(schema.labels(own)) > 1:
-        raise WorkbenchError(
-            f"{part.name(index)} has boxes of several classes, so one new label does not say which is wrong. "
-            "Undo that decision, or drop the record."
-        )
     count = len(own.get(key) or [0]) if has_boxes else 1  # all its boxes take the new class
     values: list = [label] * count
     if schema.is_one_hot:
@@ -98,4 +98,18 @@ def label_features(source: Combined, position: int) -> Features:
         raise WorkbenchError(
             f"The labels in {part.path} are fractions, so {name!r} cannot be one. Relabel to a number."
         ) from None
+    if has_boxes and schema.carried is not None:
+        count = len(own[annotations.BOX_NAMES])
+        boxes = {annotations.BOX_NAMES: [name.encode()] * count, annotations.BOX_LABELS: [int(place) + 1] * count}
+        return {key: features[key], str(schema.text_key): [name.encode()], **boxes}
     return features | ({schema.text_key: [name.encode()] * count} if schema.text_key else {})
+
+
+def _check_one_class(part: Source, index: int) -> None:
+    with suppress(CorruptImage):  # the conversion names it
+        if not part.schema.box_keys or len({box.name for box in Example(part, index).boxes}) < 2:
+            return
+        raise WorkbenchError(
+            f"{part.name(index)} has boxes of several classes, so one new label does not say which is wrong. "
+            "Undo that decision, or drop the record."
+        )

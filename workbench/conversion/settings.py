@@ -13,13 +13,15 @@ from workbench._util.limits import cores
 from workbench._util.progress import Watcher
 from workbench.conversion import edits, plan
 from workbench.conversion.task import Prepared, Task
-from workbench.data import class_files
+from workbench.data import annotations, class_files
 from workbench.data.class_map import NO_CLASS, ClassMap
 from workbench.data.combined import Combined, sized_differently
 from workbench.data.dataset import Dataset, class_indices, faults_of, snapshot, source_of, spread
 from workbench.data.decisions import Decision, Decisions
+from workbench.data.groups import in_several_splits, split_groups
 from workbench.data.schema import IMAGENET, IMAGENET_SIZE_KEYS
-from workbench.data.splits import UNSPLIT, assign_splits, split_number
+from workbench.data.source import Source
+from workbench.data.splits import UNSPLIT, split_number
 from workbench.errors import (
     CorruptImage,
     WorkbenchError,
@@ -27,13 +29,16 @@ from workbench.errors import (
     check_number,
     check_seed,
     check_size,
+    counted,
     listed,
     warn,
 )
-from workbench.image.preparation import Preparation, sizings
+from workbench.image.deep import check_range, in_words
+from workbench.image.preparation import Preparation, range_in, sizings
 from workbench.sources import folder
 from workbench.sources.detect import DatasetLike, as_list, format_to_convert, open_as
 from workbench.sources.image_files import ImageFiles
+from workbench.sources.layouts import Detected
 from workbench.tfrecord.manifest import StoredSettings
 from workbench.tfrecord.records import Records
 from workbench.tfrecord.source import RecordSource
@@ -52,6 +57,7 @@ class Settings:
     fit: str = "crop"
     encoding: str = "keep"
     layout: str = "imagenet"
+    value_range: Sequence[float] | None = None
     shards: int | None = None
     decisions: Decisions | files.PathLike | None = None
     workers: int | None = None
@@ -76,7 +82,9 @@ class Settings:
 
     @property
     def preparation(self) -> Preparation:
-        return Preparation(None if self.size is None else check_size(self.size), self.fit, self.encoding)
+        size = None if self.size is None else check_size(self.size)
+        value_range = UNSET if self.value_range is None else check_range(self.value_range)
+        return Preparation(size, self.fit, self.encoding, value_range=value_range)
 
     @property
     def shares(self) -> tuple[float, float, float]:
@@ -114,19 +122,29 @@ class Settings:
             source.ignored += left_out
         if source.is_train_guessed and self.layout != "keep" and split_number("validation") not in source.splits:
             source.splits[source.splits == split_number("train")] = UNSPLIT
-        source.schema = replace(source.schema, history=self._history(source))
+        preparation = self._with_range(source, is_copy)
+        source.schema = replace(source.schema, history=self._history(source, preparation))
+        groups = source.groups if any(source.groups) else ()
+        if leaks := in_several_splits(groups, source.splits):
+            source.notes.append(f"The ready-made splits share {counted(len(leaks), 'group')}: {listed(leaks, 3)}.")
+        if self.layout == "simple" and any(
+            part.schema.carried is not None and _has_annotations(part) for part in source.parts
+        ):
+            raise WorkbenchError(
+                "The simple layout has no place for boxes or masks.", advice='Use {layout="imagenet"}.'
+            )
 
         if is_copy:
             source.classes = source.parts[0].classes
         relabelled = edits.relabel(source, decisions)
-        if self.class_names is not None:
-            edits.renumber(source, class_files.given_names(self.class_names))
+        renamed = {} if self.class_names is None else edits.renumber(source, class_files.given_names(self.class_names))
         if not is_copy:
             source.classes = ClassMap.of(source.classes.names)
-            return Task(source, self.preparation, self.layout)
+            return Task(source, preparation, self.layout, groups=groups, renamed=renamed)
         if relabelled and source.schema.label_key is None:
             source.schema = replace(source.schema, label_key=IMAGENET.label_key)
-        return Task(source, self.preparation, "copied", {at: edits.label_features(source, at) for at in relabelled})
+        changed = {at: edits.label_features(source, at) for at in relabelled}
+        return Task(source, preparation, "copied", changed, groups)
 
     def plan(self, task: Task, prepared: Prepared) -> list[plan.ShardPlan]:
         valid: NDArray[np.int64] = np.flatnonzero(prepared.rows["length"])
@@ -134,7 +152,8 @@ class Settings:
         lengths = rows["length"].astype(np.int64)
         if self.layout == "keep" and not self.asks_for_split:
             return plan.plan_shards(valid, splits, lengths, self.shards, None)
-        splits = assign_splits(task.source.class_indices[valid], splits, rows["digest"], self.shares, self.seed)
+        groups = [task.groups[position] for position in valid.tolist()] if task.groups else None
+        splits = split_groups(task.source.class_indices[valid], splits, rows["digest"], groups, self.shares, self.seed)
         return plan.plan_shards(valid, splits, lengths, self.shards, self.seed)
 
     def stored(self, task: Task, layout: str, unlabelled: int) -> StoredSettings:
@@ -151,17 +170,37 @@ class Settings:
             shards=self.shards,
             history=UNSET if history == (Preparation(size, fit, self.encoding),) else history,
             unlabelled=unlabelled or UNSET,
+            columns=tuple(dict.fromkeys(key for part in task.source.parts for key in part.schema.carried or ()))
+            or UNSET,
         )
 
-    def _history(self, source: Combined) -> tuple[Preparation, ...]:
+    def _with_range(self, source: Combined, is_copy: bool) -> Preparation:
+        """With one range of values for all the deep pixels in the sources."""
+        if self.value_range is not None and all(map(_is_eight_bit, source.parts)):
+            raise WorkbenchError(
+                f"The records in {source.path} have 8 bits already. Convert the original images.",
+                advice="Or leave out {value_range=}.",
+            )
+        own = [found for part in source.parts if not _is_eight_bit(part) and (found := range_in(part.schema.history))]
+        if is_copy or not (own or self.value_range):
+            return self.preparation
+        value_range = range_in([self.preparation]) or (min(low for low, _ in own), max(high for _, high in own))
+        if set(own) != {value_range}:
+            source.notes = [note for note in source.notes if not any(in_words(one) in note for one in own)]
+            source.notes.append(in_words(value_range))
+        return replace(self.preparation, value_range=value_range)
+
+    def _history(self, source: Combined, preparation: Preparation) -> tuple[Preparation, ...]:
         """What has been done to the images since they were photos, this conversion included."""
-        histories = [(*part.schema.history, self.preparation) for part in source.parts]
+        is_ranged = preparation.value_range is not UNSET  # which then stands for the range that a source guessed
+        pasts = [part.schema.history if _is_eight_bit(part) or not is_ranged else () for part in source.parts]
+        histories = [(*past, preparation) for past in pasts]
         if len({tuple(sizings(history)) for history in histories}) > 1:
             source.notes.append(sized_differently(source.parts))
             warn(source.notes[-1])
-            return (self.preparation,)
+            return (preparation,)
         changes = [one for one in histories[0] if one.changes_images]
-        return tuple(one for n, one in enumerate(changes) if changes[n - 1 : n] != [one]) or (self.preparation,)
+        return tuple(one for n, one in enumerate(changes) if changes[n - 1 : n] != [one]) or (preparation,)
 
     def _note_on_splits(self, splits: NDArray[np.int8]) -> list[str]:
         if not len(splits) or (splits == UNSPLIT).any():
@@ -191,7 +230,7 @@ class Settings:
                 "files).",
                 advice='Leave out {size=}, {encoding=}, {class_names=} and {layout="simple"}.',
             )
-        return bool(reason) or (can_copy and _has_unlabelled(first))
+        return bool(reason) or (can_copy and source_of(first).schema.carried is None and _has_unlabelled(first))
 
 
 def open_sources(source: DatasetLike, progress: Watcher) -> list[Dataset]:
@@ -199,10 +238,12 @@ def open_sources(source: DatasetLike, progress: Watcher) -> list[Dataset]:
         snapshot(one if isinstance(one, Dataset) else open_as(format_to_convert(one), one, progress))
         for one in as_list(source)
     ]
-    for data in datasets:
-        if isinstance(data, ImageFiles):
+    parts = [part for data in datasets for part in _parts(data)]
+    for data in parts:
+        is_unasked = isinstance(data, Detected) and data.format is None and source_of(data).format == folder.UNLABELLED
+        if is_unasked or isinstance(data, ImageFiles):
             raise folder.no_classes(data.path)
-    return [part for data in datasets for part in _parts(data)]
+    return parts
 
 
 def _parts(data: Dataset) -> list[Dataset]:
@@ -213,9 +254,18 @@ def _parts(data: Dataset) -> list[Dataset]:
     return [inner for part in source.taken_apart(data.indices) for inner in _parts(part)]
 
 
+def _is_eight_bit(source: Source) -> bool:
+    """Whether a conversion has made it so."""
+    return isinstance(source, RecordSource) and source.manifest is not None and not source.manifest.is_copy
+
+
+def _has_annotations(source: Source) -> bool:
+    return bool(source.schema.box_keys or source.schema.mask_key)
+
+
 def _beyond_image_and_label(data: Dataset) -> str | None:
     source = source_of(data)
-    if not isinstance(source, RecordSource):
+    if not isinstance(source, RecordSource) or source.schema.carried is not None:
         return None
     schema = source.schema
     if schema.image_key is None:
@@ -240,7 +290,9 @@ def _changes(records: Records) -> list[str]:
     """Notes on what writing records in one of our layouts does not carry over."""
     source, notes = source_of(records), []
     schema = source.schema
-    used = {schema.image_key, schema.label_key, schema.text_key, schema.filename_key}
+    if schema.carried is not None:
+        return []
+    used = {annotations.GROUP, schema.image_key, schema.label_key, schema.text_key, schema.filename_key}
     present: dict[str, None] = {}
     for index in spread(records, 64):
         with suppress(CorruptImage):  # the conversion names it

@@ -37,6 +37,7 @@ class Survey:
     label_conflicts: list[list[str]]  # those groups that span classes
     findings: Findings
     notes: list[str]
+    layout: str = ""  # what the source was read as, such as COCO
 
     @property
     def written(self) -> int:
@@ -49,7 +50,7 @@ class Survey:
     def __repr__(self) -> str:
         return (
             f"Found {self.found:,}: {self.written:,} to write ({files.byte_size(self.expected_bytes)}), "
-            f"{len(self.bad):,} corrupt, {len(self.ignored):,} ignored"
+            f"{len(self.bad):,} corrupt, {len(self.ignored):,} ignored. {read_as(self.layout, self.class_names)}"
         )
 
     def _repr_html_(self) -> str:
@@ -60,6 +61,10 @@ class Survey:
             + markup.table(["Class", *self.counts], rows)
             + problems_html(self)
         )
+
+
+def read_as(layout: str, class_names: list[str]) -> str:
+    return f"Read as {layout}, with {f'the classes {listed(class_names)}' if class_names else 'no classes'}."
 
 
 def problems_html(found: Survey) -> str:
@@ -117,6 +122,9 @@ def summarize(task: Task, prepared: Prepared, plans: list[ShardPlan]) -> Survey:
 
     packed, tally = np.unique(rows["height"][valid].astype(np.int64) << 32 | rows["width"][valid], return_counts=True)
     sizes = Counter({divmod(size, 1 << 32): count for size, count in zip(packed.tolist(), tally.tolist(), strict=True)})
+    notes = list(source.notes)
+    if lost := int(rows["lost_boxes"].sum()):
+        notes.append(f'The crop leaves out {counted(lost, "box")}. fit="pad" keeps them all.')
     return Survey(
         class_names=class_names,
         counts=counts,
@@ -127,5 +135,6 @@ def summarize(task: Task, prepared: Prepared, plans: list[ShardPlan]) -> Survey:
         duplicates=duplicates,
         label_conflicts=conflicts,
         findings=findings,
-        notes=source.notes,
+        notes=notes,
+        layout=source.format,
     )

@@ -7,8 +7,9 @@ serves as its own spool.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +20,9 @@ from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.threads import chunks
+from workbench.conversion import carried
 from workbench.conversion.blocks import BLOCK, Blocks, gathered
+from workbench.data import annotations
 from workbench.data.class_map import NO_CLASS
 from workbench.data.combined import Combined
 from workbench.data.features import Features
@@ -31,7 +34,7 @@ from workbench.sources.binary import BinSource
 from workbench.tfrecord import framing, proto
 from workbench.tfrecord.source import RecordSource
 
-# What is remembered of each example: 37 bytes. A length of 0 marks a corrupt one.
+# What is remembered of each example: 39 bytes. A length of 0 marks a corrupt one.
 ROW = np.dtype(
     [
         ("position", "u4"),
@@ -42,6 +45,7 @@ ROW = np.dtype(
         ("height", "u4"),
         ("width", "u4"),
         ("channels", "u1"),
+        ("lost_boxes", "u2"),
     ]
 )
 
@@ -51,12 +55,21 @@ class Prepared(NamedTuple):
     faults: dict[int, str]  # the reason for each corrupt example
 
 
+class _Record(NamedTuple):
+    serialized: bytes
+    content: bytes  # the part that makes it a copy of another
+    shape: Sequence[int] = (0, 0, 0)
+    lost_boxes: int = 0
+
+
 @dataclass(frozen=True)
 class Task:
     source: Combined
     preparation: Preparation
     layout: str  # imagenet, simple, or copied for records that stay as they are
     edits: Mapping[int, Features] = field(default_factory=dict)  # to copied records, by position
+    groups: Sequence[str | None] = ()  # by position, if there are any
+    renamed: Mapping[str, str] = field(default_factory=dict)  # classes that were bare numbers
 
     @cached_property
     def kept_binary(self) -> BinSource | None:
@@ -79,14 +92,16 @@ class Task:
         rows, faults, frames = np.zeros(len(positions), ROW), {}, []
         for row, position in enumerate(positions):
             try:
-                record, content, shape = self._copy(position) if self.layout == "copied" else self._record(position)
+                record, content, shape, lost = (
+                    self._copy(position) if self.layout == "copied" else self._record(position)
+                )
                 if len(record) > framing.MAX_RECORD:
                     raise CorruptImage(f"it takes over {files.byte_size(framing.MAX_RECORD)}; give a size")
             except CorruptImage as error:
                 faults[position] = str(error)
                 continue
             frames.append(framing.frame(record))
-            rows[row] = (position, xxhash.xxh3_64_intdigest(content), 0, len(frames[-1]), 0, *shape)
+            rows[row] = (position, xxhash.xxh3_64_intdigest(content), 0, len(frames[-1]), 0, *shape, min(lost, 65_535))
         rows["offset"] = rows["length"].cumsum() - rows["length"]
         return Prepared(rows, faults), b"".join(frames)
 
@@ -104,31 +119,52 @@ class Task:
         found = [Skipped(self.source.name(position), reason) for position, reason in sorted(prepared.faults.items())]
         return self.source.faults + found
 
-    @property
+    @cached_property
     def schema(self) -> Schema:
         """Of the records that it writes, as far as that is known before any image is read."""
-        return {"imagenet": IMAGENET, "simple": SIMPLE}.get(self.layout, self.source.schema)
+        own = self.source.schema
+        if self.layout == "imagenet" and any(carried.has_any(part.schema) for part in self.source.parts):
+            return replace(IMAGENET, box_keys=own.box_keys and annotations.BOX_KEYS, mask_key=own.mask_key)
+        return {"imagenet": IMAGENET, "simple": SIMPLE}.get(self.layout, own)
 
-    def _record(self, position: int) -> tuple[bytes, bytes, Sequence[int]]:
-        """A serialized Example, the part of it that makes it a copy of another, and its image's shape."""
-        source, schema = self.source, self.schema
-        data, shape = self.preparation.encode(source.image(position))
-        place = source.class_indices[position]
+    def _record(self, position: int) -> _Record:
+        source, schema, (part, index) = self.source, self.schema, self.source.locate(position)
+        features = part.features(index) if carried.has_any(part.schema) else None
+        image = part.image(index) if features is None else part.schema.image(features)
+        data, shape = self.preparation.encode(image)
+        place = int(source.class_indices[position])
         label, name = (-1, "") if place == NO_CLASS else (source.classes.labels[place], source.classes.names[place])
-        values: dict[str | None, bytes | str | int]
-        values = {schema.image_key: data, schema.label_key: label, schema.text_key: name}
+        values: dict[str | None, bytes | str | int | list]
+        values, lost = {schema.image_key: data, schema.label_key: label, schema.text_key: name}, 0
         if self.layout == "imagenet":
             values[schema.filename_key] = source.name(position)
             values.update(zip(IMAGENET_SIZE_KEYS, shape, strict=False))
         elif self.preparation.encoding == "raw":
             values.update(zip(RAW_SIZE_KEYS, shape, strict=False))
-        return proto.serialize({key: value for key, value in values.items() if key}), data, shape
+        if self.groups and (group := self.groups[position]):
+            values[annotations.GROUP] = group
+        if features is not None:
+            # An image has a class only if all its boxes have that one, so they follow a decision on it.
+            classes = self._box_classes if place == NO_CLASS else defaultdict(lambda: (place, name))
+            more, lost = carried.take(
+                part.schema, features, image.shape, self.preparation.placement(image.shape), classes
+            )
+            values.update(more.items())
+        if schema.box_keys or schema.mask_key:
+            format = "png" if data.startswith(b"\x89PNG") else "jpeg"
+            values |= {"image/format": format, "image/channels": shape[2], "image/source_id": str(position)}
+        return _Record(proto.serialize({key: value for key, value in values.items() if key}), data, shape, lost)
 
-    def _copy(self, position: int) -> tuple[bytes, bytes, Sequence[int]]:
+    def _copy(self, position: int) -> _Record:
         part, index = self.source.locate(position)
         assert isinstance(part, RecordSource)
         record = part.record(index)
-        return proto.changed(record, self.edits[position]) if position in self.edits else record, record, (0, 0, 0)
+        return _Record(proto.changed(record, self.edits[position]) if position in self.edits else record, record)
+
+    @cached_property
+    def _box_classes(self) -> dict[str, tuple[int, str]]:
+        own = {name: (place, name) for place, name in enumerate(self.source.classes.names)}
+        return own | {old: own[new] for old, new in self.renamed.items() if new in own}
 
     def _binary_rows(self, binary: BinSource, positions: range) -> NDArray[np.void]:
         reading = binary.rows.reading

@@ -1,7 +1,8 @@
 """A task's two steps in threads: records into a spool, and from there into shards."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,16 @@ from workbench._util.threads import ordered_map
 from workbench.conversion.task import ROW, Prepared, Task, spool_name
 from workbench.data.source import Skipped
 from workbench.errors import WorkbenchError, counted, itemized
+
+
+@contextmanager
+def spool_folder(beside: Path) -> Iterator[Path]:
+    """On the disk that the output goes to, or for a bucket in the system's folder for temporary files."""
+    with files.explained(f"write {beside}"):
+        files.make_folder(beside)
+        folder = tempfile.TemporaryDirectory(prefix=".spools-", dir=None if files.is_remote(beside) else beside)
+    with folder as name:
+        yield Path(name)
 
 
 def prepare_all(task: Task, spools: Path | None, workers: int, progress: Watcher) -> Prepared:
@@ -31,6 +42,13 @@ def prepare_all(task: Task, spools: Path | None, workers: int, progress: Watcher
 
 def write_shard(task: Task, spools: Path, rows: NDArray[np.void], path: Path, advance: Callable[[int], None]) -> str:
     """Copy these rows' records into one file, which appears whole or not at all. Returns its checksum."""
+    with files.writing(path, path) as append:
+        return copy_records(task, spools, rows, append, advance)
+
+
+def copy_records(
+    task: Task, spools: Path, rows: NDArray[np.void], append: Callable[[bytes], int], advance: Callable[[int], None]
+) -> str:
     digest = xxhash.xxh3_128()
 
     def write(frames: list[bytes]) -> int:
@@ -40,8 +58,6 @@ def write_shard(task: Task, spools: Path, rows: NDArray[np.void], path: Path, ad
 
     # One thread writes a block while this one gathers the next.
     with (
-        files.replacing(path) as draft,
-        files.writing(draft, path) as append,
         closing(task.framed(spools, rows)) as blocks,
         ordered_map(write, blocks, 1) as counts,
     ):

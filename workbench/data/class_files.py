@@ -5,25 +5,33 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from workbench._util import files
+from workbench._util import documents, files
+from workbench.data import label_map
 from workbench.errors import WorkbenchError, brief, listed
 
 Names = list[str] | dict[int, str]  # with their labels, if a file gives both
 ClassNames = Sequence[str] | files.PathLike  # the names, or a file that holds them
 
 _NAMES_FILE = re.compile(r"(.*(labels?|classes|names|meta)\.txt|.*\.names|.*\.pbtxt)", re.IGNORECASE)
+_NAMES_KEYS = ("names", "class_names", "classes", "labels", "id2label")
+_COMMENT = re.compile(r"(#+|//+)(\s|$|[^\W\d])")
+_TITLE = r'"?((class|label|category)(es|s)?([ _-]?(name|id|index)s?)?|categories|names?|id|index)"?'
+_HEADER = re.compile(rf"[,;]?{_TITLE}(\s*[,;\t ]\s*{_TITLE})?|.*:", re.IGNORECASE)
+_NUMBERED = (
+    re.compile(r'"?(?P<label>[0-9]{1,9})"?(?P<mark> *[:,;\t ]\s*)(?P<name>\S.*)'),
+    re.compile(r'(?P<name>.*\S)(?P<mark> *[:,;\t]\s*)"?(?P<label>[0-9]{1,9})"?'),
+)
 
 
 def given_names(class_names: ClassNames) -> Names:
     """The user's `class_names`: a list, or numbers with names if a file gives both."""
-    if isinstance(class_names, str | PathLike):
+    if files.is_path(class_names):
         names = read_names(files.existing_path(class_names))
     else:
-        names = [str(name) for name in class_names]
+        names = [str(name) for name in class_names]  # type: ignore[union-attr]
     counts = Counter(names.values() if isinstance(names, dict) else names)
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise WorkbenchError(f"class_names has {listed(repeated)} more than once. Name each class once.")
@@ -33,49 +41,82 @@ def given_names(class_names: ClassNames) -> Names:
 
 
 def read_names(path: Path) -> Names:
-    """Read a name to a line, `3:name` lines, or a .pbtxt label map."""
-    text = files.read_text(path)
-    if re.search(r"^\s*item\s*:?\s*\{", text, re.MULTILINE):
-        return _label_map(text)
-    lines = [line.strip() for line in text.split("\n") if line.strip()]
-    pairs = [match for line in lines if (match := re.fullmatch(r"([0-9]{1,9})\s*[:,;\t ]\s*(\S.*)", line))]
-    numbered = {int(match[1]): match[2] for match in pairs}
-    # "10 cents" and "20 cents" are names; with a mere space, the numbers must count from 0 or 1.
-    counts_up = numbered and max(numbered) - min(numbered) == len(lines) - 1 and min(numbered) <= 1
-    is_marked = all(re.match(r"\d+\s*[:\t]", line) for line in lines)
-    return numbered if len(numbered) == len(lines) and (counts_up or is_marked) else lines
+    return parse_names(files.read_text(path), path)
+
+
+def parse_names(text: str, path: object) -> Names:
+    """A name to a line, with or without its number; a JSON list or object; or a .pbtxt label map."""
+    if str(path).lower().endswith(".pbtxt") or re.search(r"^\s*item\s*:?\s*[{<\[]", text, re.MULTILINE):
+        return label_map.parse(text, path)
+    if re.match(r"""\s*(\{|\[\s*["'\d\]])""", text) and text.rstrip().endswith(("]", "}")):
+        return names_in(documents.parse_data(text, path), path)
+    lines = [" ".join(line.split()) if "\t" not in line else line.strip() for line in text.split("\n")]
+    lines = [line.rstrip(",;") for line in lines if line.strip(",;\t")]
+    lines = [line for line in lines if not _COMMENT.match(line)] or lines
+    if len(lines) > 1 and (_HEADER.fullmatch(lines[0]) or (not _numbered(lines) and _numbered(lines[1:], 2))):
+        lines = lines[1:]
+    return _numbered(lines) or list(map(_unquoted, lines))
+
+
+def names_in(data: object, path: object) -> Names:
+    """The names in parsed JSON or YAML: a list, numbers with names either way round, or one of these under a key."""
+    if isinstance(data, dict) and (keys := [key for key in _NAMES_KEYS if isinstance(data.get(key), list | dict)]):
+        data = data[keys[0]]
+    if isinstance(data, list) and all(isinstance(name, str | int | float) for name in data):
+        return list(map(str, data))
+    if isinstance(data, dict):
+        # Keras's ImageNet index gives an ID and then a name.
+        pairs = [(key, name[-1] if isinstance(name, list) and name else name) for key, name in data.items()]
+        for options in (pairs, [pair[::-1] for pair in pairs]):
+            is_plain = all(isinstance(one, str | int) for pair in options for one in pair)
+            is_numbered = is_plain and all(re.fullmatch("[0-9]{1,9}", str(label)) for label, _ in options)
+            if is_numbered and len(names := {int(label): str(name) for label, name in options}) == len(options):
+                return names
+    raise WorkbenchError(f"{path} holds no list of class names. Write one name on each line.")
 
 
 def as_list(names: Names) -> list[str]:
     return [names[label] for label in sorted(names)] if isinstance(names, dict) else names
 
 
-def names_beside(folder: Path, label_key: str) -> list[tuple[str, Names]]:
+def is_names_file(name: str) -> bool:
+    return _NAMES_FILE.fullmatch(name) is not None and not files.is_litter(name)
+
+
+def names_beside(folder: Path, label_key: str, problems: list[str]) -> list[tuple[str, Names]]:
     """Class names in the files of a folder, each with its file's name, likeliest first."""
     found: list[tuple[str, Names]] = []
     with suppress(OSError, WorkbenchError, ValueError, RecursionError):
         if names := _tfds_names(json.loads(files.read_text(folder / "features.json")), label_key.split("/")[-1]):
             found.append(("features.json", names))
-    own = re.sub("[/.]", "-", label_key) + "-labels-txt"
-    with suppress(OSError):
-        for path in sorted(folder.iterdir(), key=lambda path: (path.name.replace(".", "-") != own, path.name)):
-            # TensorFlow Datasets writes one such file for each label feature.
-            of_another = path.name.endswith(".labels.txt") and path.name.replace(".", "-") != own
-            if _NAMES_FILE.fullmatch(path.name) and not files.is_litter(path.name) and not of_another:
-                with suppress(WorkbenchError):
-                    found.append((path.name, read_names(path)))
+    own, present = re.sub("[/.]", "-", label_key) + "-labels-txt", []
+    with suppress(WorkbenchError):
+        present = files.names_in(folder)
+    for name in sorted(filter(is_names_file, present), key=lambda name: (name.replace(".", "-") != own, name)):
+        # TensorFlow Datasets writes one such file for each label feature.
+        if not name.endswith(".labels.txt") or name.replace(".", "-") == own:
+            try:
+                found.append((name, read_names(folder / name)))
+            except WorkbenchError as error:
+                problems.append(f"No class names are taken from {name}. {error}")
     return found
 
 
-def _label_map(text: str) -> dict[int, str]:
-    names = {}
-    text = re.sub(r"^\s*#.*", "", text, flags=re.MULTILINE)
-    for item in re.split(r"\bitem\s*:?\s*\{", text)[1:]:
-        number = re.search(r"\bid\s*:\s*([0-9]{1,9})", item)
-        quoted = (re.search(rf"""\b{key}\s*:\s*(["'])((?:\\.|.)*?)\1""", item) for key in ("display_name", "name"))
-        if number and (name := next(filter(None, quoted), None)):
-            names[int(number[1])] = re.sub(r"""\\(["'\\])""", r"\1", name[2])
-    return names
+def _numbered(lines: list[str], least: int = 1) -> dict[int, str]:
+    """Empty unless every line gives a number and a name."""
+    for pattern in _NUMBERED:
+        matches = [match for line in lines if (match := pattern.fullmatch(line))]
+        names = {int(match["label"]): _unquoted(match["name"]) for match in matches}
+        if len(names) == len(lines) >= least:
+            # "10 cents" and "20 cents" are names; with a mere space, the numbers must count from 0 or 1.
+            counts_up = max(names) - min(names) == len(lines) - 1 and min(names) <= 1
+            if counts_up or all(match["mark"].strip(" ") for match in matches):
+                return names
+    return {}
+
+
+def _unquoted(name: str) -> str:
+    return name[1:-1].replace('""', '"') if len(name) > 2 and name[0] == name[-1] == '"' else name
 
 
 def _tfds_names(node: Any, key: str) -> list[str]:

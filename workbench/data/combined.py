@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
+from typing import Self
 
 import numpy as np
 import xxhash
 
 from workbench.data.class_map import ClassMap
-from workbench.data.dataset import Dataset, faults_of, origin_of, source_of
+from workbench.data.dataset import Dataset, faults_of, origin_of, resplit, source_of
 from workbench.data.features import Features
 from workbench.data.origin import Call
 from workbench.data.source import Source
@@ -33,19 +34,26 @@ class Combined(Source):
         super().__init__(
             first.path,
             Call("open_dataset", [origin_of(data) for data in datasets], {}),
-            first.schema if len(histories) == 1 else replace(first.schema, history=()),
+            replace(
+                first.schema,
+                history=first.schema.history if len(histories) == 1 else (),
+                box_keys=next(filter(None, (part.schema.box_keys for part in self.parts)), ()),
+                mask_key=next(filter(None, (part.schema.mask_key for part in self.parts)), None),
+            ),
             ClassMap.of(list(dict.fromkeys(name for part in self.parts for name in part.classes.names))),
         )
         self.class_indices = np.concatenate(
             [self.classes.places_of(part.classes)[part.class_indices[pick]] for part, pick in self._pairs()]
         )
         self.splits = np.concatenate([part.splits[pick] for part, pick in self._pairs()])
+        self.format = " and ".join(dict.fromkeys(part.format for part in self.parts))
         self.is_train_guessed = any(part.is_train_guessed for part in self.parts)
         if len(histories) > 1:
             self.notes.append(sized_differently(self.parts))
         for data, part in zip(datasets, self.parts, strict=True):
             self.guesses += part.guesses
             self.notes += part.notes
+            self.doubts += part.doubts
             self.faults += faults_of(data)
             self.skipped += part.skipped
             self.ignored += part.ignored
@@ -75,6 +83,10 @@ class Combined(Source):
         part, at = self.locate(index)
         return part.features(at)
 
+    def details(self, index: int) -> Features:
+        part, at = self.locate(index)
+        return part.details(at)
+
     def image(self, index: int) -> StoredImage:
         part, at = self.locate(index)
         return part.image(at)
@@ -94,6 +106,17 @@ class Combined(Source):
     @cached_property
     def filenames(self) -> list[str | None]:  # type: ignore[override]
         return [part.filenames[index] for part, pick in self._pairs() for index in pick.tolist()]
+
+    @cached_property
+    def groups(self) -> list[str | None]:
+        own = [part.groups for part in self.parts]
+        return [groups[index] for groups, pick in zip(own, self.picks, strict=True) for index in pick.tolist()]
+
+    def with_splits(self, splits: np.ndarray) -> Self:
+        other = super().with_splits(splits)
+        pieces = np.split(splits, self._starts[1:-1])
+        other._datasets = list(map(resplit, self._datasets, pieces))  # noqa: SLF001
+        return other
 
     @cached_property
     def several(self) -> Mapping[int, list[int]]:

@@ -8,19 +8,34 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, SupportsIndex, overload
+from typing import Any, Self, SupportsIndex, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench._util import files
+from workbench._util.progress import Watcher
+from workbench.data import groups, tabular
 from workbench.data.example import Example, tiles
 from workbench.data.features import describe
 from workbench.data.origin import Call, Origin, Selection
 from workbench.data.schema import Schema
 from workbench.data.source import Skipped, Source
 from workbench.data.splits import SPLITS, UNSPLIT
-from workbench.errors import CorruptImage, WorkbenchError, brief, check_choice, counted, listed, warn
+from workbench.errors import (
+    CorruptImage,
+    WorkbenchError,
+    brief,
+    check_choice,
+    check_number,
+    check_seed,
+    counted,
+    listed,
+    warn,
+)
 from workbench.viz import markup
+
+Some = TypeVar("Some", bound="Dataset")
 
 
 class _NoSuchExample(WorkbenchError, IndexError):
@@ -170,6 +185,46 @@ class Dataset:
             )
         return self._narrowed(wanted[np.isin(wanted, own)], Selection("indices", wanted))
 
+    def folds(self, count: int = 5, *, seed: int = 0, progress: Watcher = None) -> list[Self]:
+        """For cross-validation: datasets with a train and a validation split, in which each example validates once.
+
+        Each class is shared out evenly, and groups and copies of one image stay together. A test split stays as it is.
+        """
+        check_number("count", count, 2, 1000, whole=True)
+        check_seed(seed)
+        source, indices = self._source, self.indices
+        is_free = source.splits[indices] != SPLITS.index("test")
+        free, all_groups = indices[is_free], source.groups
+        families = groups.families(source.image_digests(free, progress), [all_groups[index] for index in free.tolist()])
+        if len(families) < count:
+            raise WorkbenchError(
+                f"{self.path} has {counted(len(families), 'group')} or distinct images outside its test split, which "
+                f"are too few for {count} folds. Ask for fewer."
+            )
+        for doubt in source.doubts:
+            warn(doubt)
+        fold_of, found = np.zeros(len(free), int), []
+        for family, fold in zip(
+            families, groups.deal(families, source.class_indices[free], [1] * count, seed), strict=True
+        ):
+            fold_of[family] = fold
+        for number in range(count):
+            splits = source.splits[indices]
+            splits[is_free] = np.where(fold_of == number, SPLITS.index("validation"), SPLITS.index("train"))
+            found.append(resplit(self._narrowed(indices, Selection("fold", (count, seed, number))), splits))
+        return found
+
+    def table(self) -> dict[str, list[Any]]:
+        """Columns for `pandas.DataFrame`: index, filename, class_name, class_index, split, group and other features."""
+        return tabular.columns(self._source, self.indices)
+
+    def export(self, folder: files.PathLike, *, progress: Watcher = None) -> Path:
+        """Write the images, any masks, and a labels.csv with splits, groups and boxes, which `convert` reads back."""
+        if not len(self) or not has_images(self):
+            raise WorkbenchError(f"There are no images to export from {self.path}. .table() gives its other features.")
+        tabular.export(self._source, self.indices, target := files.any_path(folder), progress)
+        return target
+
     def __repr__(self) -> str:
         return summary(self)
 
@@ -221,7 +276,7 @@ class ListedDataset(Dataset, ABC):
             self._source = self._list()
 
 
-# The rest of the package reaches behind a Dataset through these four alone.
+# The rest of the package reaches behind a Dataset through these alone.
 
 
 def source_of(data: Dataset) -> Source:
@@ -240,6 +295,14 @@ def snapshot(data: Dataset) -> Dataset:
     fixed = copy.copy(data)
     fixed._picked = data.indices  # noqa: SLF001
     return fixed
+
+
+def resplit(data: Some, splits: NDArray[np.int8]) -> Some:
+    """The same examples in these splits, one for each."""
+    everything, other = source_of(data).splits.copy(), copy.copy(data)
+    everything[data.indices] = splits
+    other._source, other._picked = source_of(data).with_splits(everything), data.indices  # noqa: SLF001
+    return other
 
 
 def whole(data: Dataset) -> Dataset:

@@ -1,4 +1,4 @@
-"""Example: one image with its label, boxes, mask, file name and other features."""
+"""Example: one image with its label, boxes, mask, group, file name and other features."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -66,6 +66,11 @@ class Example:
         return self._schema.filename(self.features)
 
     @property
+    def group(self) -> str | None:
+        """What it shares with examples that belong in its split: a patient, say, or the photo that it is a copy of."""
+        return self._schema.group(self.features)
+
+    @property
     def boxes(self) -> list[Box]:
         labels = self.label if isinstance(self.label, list) else [self.label]
         texts = [as_text(text) for text in self.features.get(self._schema.text_key or "", [])]
@@ -94,7 +99,8 @@ def labels_in_words(source: Source, example: Example) -> str:
     if example.class_name is not None:
         return example.class_name
     part = source.locate(example.index)[0]
-    return ", ".join(map(part.classes.name_of, part.schema.labels(example.features))) or "no label"
+    names = [*map(part.classes.name_of, part.schema.labels(example.features))]
+    return ", ".join(filter(None, dict.fromkeys(names or (box.name for box in example.boxes)))) or "no label"
 
 
 def tiles(source: Source, indices: Iterable[int], side: int) -> list[Tile]:

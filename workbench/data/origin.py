@@ -4,6 +4,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 
+class Variable(str):
+    """Stands in a call for something in memory, which code can only name."""
+
+    __repr__ = str.__str__
+
+
 class Call(NamedTuple):
     function: str  # a name in `wb`
     argument: Any  # a path as text, a list of those, or a list of Origins
@@ -15,7 +21,7 @@ class Call(NamedTuple):
 
 
 class Selection(NamedTuple):
-    kind: str  # split, slice, class, filename or indices
+    kind: str  # split, slice, class, filename, indices or fold
     value: Any
 
     def __str__(self) -> str:
@@ -26,6 +32,8 @@ class Selection(NamedTuple):
             return f"[{':'.join(bounds).removesuffix(':')}]"
         if self.kind == "indices":
             return f".select({self.value.tolist()})"
+        if self.kind == "fold":
+            return ".folds({}, seed={})[{}]".format(*self.value)
         python = {"split": ".splits[{!r}]", "class": ".filter({!r})", "filename": ".filter(filename={!r})"}
         return python[self.kind].format(self.value)
 

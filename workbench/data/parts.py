@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.data.class_map import NO_CLASS
 from workbench.data.dataset import Dataset, faults_of, has_images, origin_of, source_of, unsplit
 from workbench.data.splits import UNSPLIT, split_number
 from workbench.errors import WorkbenchError, counted, listed
@@ -66,6 +67,14 @@ def check_images(data: Dataset) -> None:
 
 def check_one_label_each(data: Dataset) -> None:
     source, indices = source_of(data), data.indices
+    if source.schema.box_keys and source.schema.carried is not None:
+        for example in data.select(source.class_indices[indices] == NO_CLASS):
+            if example.boxes:
+                raise WorkbenchError(
+                    f"{data.path} has images with boxes of several classes, such as {source.name(example.index)}, and "
+                    "a classifier takes one label an image. To go on with the others, use "
+                    "data.select(example.index for example in data if example.class_name)."
+                )
     if len(found := indices[np.isin(indices, list(source.several))]):
         names = listed(source.classes.names[place] for place in source.several[int(found[0])])
         raise WorkbenchError(

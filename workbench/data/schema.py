@@ -3,6 +3,7 @@
 import base64
 import binascii
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
@@ -11,16 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench._util.documents import require
+from workbench.data import annotations, tensors
 from workbench.data.class_map import Label
 from workbench.data.features import Features, as_text
+from workbench.data.groups import group_of_file
 from workbench.errors import CorruptImage
-from workbench.image import codec
-from workbench.image.pixels import to_pixels
-from workbench.image.preparation import Preparation
-from workbench.image.raw import Reading, Shape
+from workbench.image import codec, masks
+from workbench.image.preparation import Preparation, range_in
+from workbench.image.raw import MAX_BANDS, Reading, Shape
 from workbench.image.stored import StoredImage
 
-DTYPES = ("uint8", "uint16", "int32", "int64", "float16", "float32", "float64")
+DTYPES = ("uint8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64")
+_BANDS = re.compile("channel|depth|band", re.IGNORECASE)
 MAX_FRACTION = 2  # a box with a larger coordinate is in pixels
 
 
@@ -57,7 +60,7 @@ class Layout:
         require(self.dtype in (None, *DTYPES), "its dtype is unknown")
         require(self.channels in (1, 3), "its images have neither 1 channel nor 3")
         require(self.value_range[0] < self.value_range[1], "its range of values is empty")
-        require(self.shape is None or (min(self.shape) > 0 and self.shape[2] <= 4), "its shape is no image's")
+        require(self.shape is None or (min(self.shape) > 0 and self.shape[2] <= MAX_BANDS), "its shape is no image's")
         require(len(self.box_keys) in (0, 1, 4), "its boxes do not have four corners")
 
 
@@ -67,6 +70,7 @@ class Schema(Layout):
 
     history: tuple[Preparation, ...] = ()  # what each conversion did to the images, and so must be done to new ones
     holds_photos: bool = False  # files as a camera wrote them, yet to be turned upright
+    carried: tuple[str, ...] | None = None  # the other features that a conversion keeps, if it knows them all
 
     @property
     def stored(self) -> Layout:
@@ -75,12 +79,13 @@ class Schema(Layout):
     def image(self, features: Features) -> StoredImage:
         values = self.values(features)
         if isinstance(values, bytes):
-            return StoredImage(values, self.holds_photos)
-        reading = Reading(self.shape_of(features, len(values)), self.channels_first)
-        return StoredImage(to_pixels(reading.arrange(values), *self.value_range))
+            return StoredImage(values, self.holds_photos, range_in(self.history))
+        if values.ndim == 1:
+            values = Reading(self.shape_of(features, len(values)), self.channels_first).arrange(values)
+        return StoredImage(values, value_range=range_in(self.history) or self.value_range)
 
     def values(self, features: Features) -> bytes | NDArray:
-        """The image's file content, or its bare values in one row."""
+        """The image's file content, or its bare values: in one row, unless a serialized tensor has their shape."""
         stored = features.get(self.image_key or "")
         if not stored or isinstance(stored[0], list):
             raise CorruptImage(f"the record has no image in {self.image_key!r}")
@@ -89,6 +94,8 @@ class Schema(Layout):
         data = from_base64(stored[0]) if self.is_base64 else stored[0]
         if data is None:
             raise CorruptImage(f"{self.image_key!r} is not base64")
+        if (tensor := tensors.parse(data)) is not None and tensor.size:
+            return bytes(tensor.flat[0]) if tensor.dtype == object else as_image(tensor)
         if self.dtype is None:
             return data
         if len(data) % np.dtype(self.dtype).itemsize:
@@ -104,7 +111,7 @@ class Schema(Layout):
 
     def label(self, features: Features) -> Any:
         """The label as stored: a number, a text, or a list for objects, one-hot and several labels."""
-        stored = features.get(self.label_key or "", [])
+        stored = tensors.unpacked(features.get(self.label_key or "", []))
         values = [value.decode(errors="replace") if isinstance(value, bytes) else value for value in stored]
         if not values:
             return None
@@ -112,8 +119,8 @@ class Schema(Layout):
 
     def labels(self, features: Features) -> dict[Label, str | None]:
         """Each distinct label of an example, with the name that the example gives it."""
-        values = features.get(self.label_key or "", [])
-        texts = features.get(self.text_key or "", [])
+        values = tensors.unpacked(features.get(self.label_key or "", []))
+        texts = tensors.unpacked(features.get(self.text_key or "", []))
         if self.is_one_hot:
             values = [place for place, value in enumerate(values) if isinstance(value, int | float) and value > 0]
         found: dict[Label, str | None] = {}
@@ -128,8 +135,12 @@ class Schema(Layout):
         return found
 
     def filename(self, features: Features) -> str | None:
-        stored = features.get(self.filename_key or "")
+        stored = tensors.unpacked(features.get(self.filename_key or "", []))
         return stored[0].decode(errors="replace") if stored and isinstance(stored[0], bytes) else None
+
+    def group(self, features: Features) -> str | None:
+        stored = features.get(annotations.GROUP)
+        return (stored and as_text(stored[0])) or group_of_file(self.filename(features))
 
     def boxes(self, features: Features, names: Sequence[str | None]) -> list[Box]:
         columns = [features.get(key, []) for key in self.box_keys]
@@ -140,29 +151,32 @@ class Schema(Layout):
         corners = np.nan_to_num(np.array(list(zip(*columns, strict=False)), float).reshape(-1, 4))
         if corners.size and corners.max() > MAX_FRACTION:
             corners /= self.image(features).shape[1::-1] * 2
+        if self.box_keys == annotations.BOX_KEYS and not self._labels_objects and annotations.BOX_NAMES in features:
+            names = list(map(as_text, features[annotations.BOX_NAMES]))
         names = names if len(names) == len(corners) else [None] * len(corners)
         return [Box._make([*box, name]) for box, name in zip(corners.tolist(), names, strict=True)]
 
     def mask(self, features: Features) -> NDArray | None:
         """Height × width class numbers. Several masks, one for each object, count from 1."""
         stored = [data for data in features.get(self.mask_key or "", []) if isinstance(data, bytes) and data]
-        masks = [self._one_mask(data, features) for data in stored]
-        if len(masks) > 1 and len({mask.shape for mask in masks}) == 1:
-            return np.max([(mask > 0) * number for number, mask in enumerate(masks, 1)], axis=0)
-        return masks[0] if masks else None
+        found = [self._one_mask(data, features) for data in stored]
+        if len(found) > 1 and len({mask.shape for mask in found}) == 1:
+            return np.max([(mask > 0) * number for number, mask in enumerate(found, 1)], axis=0)
+        return found[0] if found else None
 
     def _one_mask(self, data: bytes, features: Features) -> NDArray:
+        if (
+            (tensor := tensors.parse(data)) is not None
+            and tensor.dtype != object
+            and (tensor := as_image(tensor)).ndim > 1
+        ):
+            return tensor[..., 0].astype(np.int32) if tensor.shape[2] == 1 else tensor.argmax(axis=2)
         if not codec.is_image(data):
             height, width, _ = self.image(features).shape
             if len(data) != height * width:
                 raise CorruptImage(f"the mask in {self.mask_key!r} does not fit the image")
             return np.frombuffer(data, np.uint8).reshape(height, width)
-        if (indices := codec.decode_indices(data)) is not None:
-            return indices
-        colors = codec.decode(data)
-        if (colors == colors[..., :1]).all():
-            return colors[..., 0]
-        return colors.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
+        return masks.decode(data)
 
     @property
     def _labels_objects(self) -> bool:
@@ -184,7 +198,23 @@ def stated_shape(features: Features, keys: Sequence[str], count: int) -> Shape |
     if len(sizes) < 2 or not all(isinstance(size, int) and size > 0 for size in sizes):
         return None
     channels, rest = divmod(count, sizes[0] * sizes[1])
-    return (sizes[0], sizes[1], channels) if channels in (1, 3, 4) and not rest else None
+    bands = (values for key, values in features.items() if _BANDS.search(key))
+    is_stated = 0 < channels <= MAX_BANDS and (sizes[2:] == [channels] or [channels] in bands)
+    return (sizes[0], sizes[1], channels) if (channels in (1, 3, 4) or is_stated) and not rest else None
+
+
+def as_image(array: NDArray) -> NDArray:
+    """Height × width × bands, if the array has such sides in any usual order; else its values in one row."""
+    while array.ndim > 3 and len(array) == 1:
+        array = array[0]
+    if array.dtype == bool:
+        array = array * np.uint8(255)
+    if array.ndim == 2 and min(array.shape) > 1:
+        return array[..., None]
+    if array.ndim != 3:
+        return array.ravel()
+    has_planes = array.shape[2] not in (1, 3, 4) and len(array) < min(array.shape[1:]) and len(array) <= 16
+    return np.moveaxis(array, 0, 2) if has_planes else array
 
 
 def from_base64(text: bytes) -> bytes | None:

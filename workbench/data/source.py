@@ -1,18 +1,22 @@
 """Source: what lies behind a Dataset. A new format is a subclass of it."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from workbench._util.progress import PATIENCE, Watcher, stage
 from workbench.data.class_map import NO_CLASS, ClassMap
 from workbench.data.features import Features
 from workbench.data.origin import Call
 from workbench.data.schema import Schema
+from workbench.errors import CorruptImage
 from workbench.image.stored import StoredImage
 
 
@@ -30,6 +34,7 @@ class Source(ABC):
     """
 
     NOUN = "image"  # what messages call its examples
+    format = "TFRecords"  # what it was read as
     class_indices: NDArray[np.int32]  # NO_CLASS for an example with no label, or with several
     splits: NDArray[np.int8]  # places in SPLITS, or UNSPLIT
     filenames: list[str | None]
@@ -39,6 +44,7 @@ class Source(ABC):
         self.path, self.call, self.schema, self.classes = path, call, schema, classes
         self.guesses: list[str] = []
         self.notes: list[str] = []
+        self.doubts: list[str] = []  # those of the notes that a job warns of before it splits the examples
         self.faults: list[Skipped] = []  # what should have been an example, and is known not to be one
         self.skipped: list[Skipped] = []  # the faults that an earlier conversion was told to pass over
         self.ignored: list[Skipped] = []  # what was never meant as an example
@@ -49,9 +55,17 @@ class Source(ABC):
     @abstractmethod
     def features(self, index: int) -> Features: ...
 
-    @abstractmethod
     def checksum(self) -> str:
         """Of the content, wherever it lies."""
+        digest = xxhash.xxh3_128()
+        for index in range(len(self)):
+            with suppress(CorruptImage):
+                digest.update(self.digest(index).encode())
+        return digest.hexdigest()
+
+    def details(self, index: int) -> Features:
+        """Its features, or if that is quicker, those but the image."""
+        return self.features(index)
 
     def image(self, index: int) -> StoredImage:
         return self.schema.image(self.features(index))
@@ -74,6 +88,16 @@ class Source(ABC):
     def class_index(self, index: int, features: Features) -> int:
         return int(self.class_indices[index])
 
+    def with_splits(self, splits: NDArray[np.int8]) -> Self:
+        other = copy.copy(self)
+        other.splits, other.is_train_guessed = splits, False
+        return other
+
+    @property
+    def groups(self) -> list[str | None]:
+        """Examples of one group share a split."""
+        return [None] * len(self)
+
     @property
     def several(self) -> Mapping[int, list[int]]:
         """The class indices of each example that has more than one."""
@@ -83,6 +107,24 @@ class Source(ABC):
     def channels(self) -> int:
         """1 only if every image is gray."""
         return self.schema.channels
+
+    def look_for_color(self) -> int:
+        """`channels`, from the images' headers."""
+        for index in range(len(self)):
+            with suppress(CorruptImage):
+                if self.image(index).shape[2] == 3:
+                    return 3
+        return 1
+
+    def image_digests(self, indices: NDArray[np.int64], progress: Watcher) -> NDArray[np.uint64]:
+        """Equal for copies of one image."""
+        digests = np.arange(len(indices), dtype=np.uint64)
+        with stage(progress, "Looking for copies", len(indices), delay=PATIENCE) as advance:
+            for position, index in enumerate(indices.tolist()):
+                with suppress(CorruptImage):  # the job that needs it names it
+                    digests[position] = self.image(index).digest
+                advance()
+        return digests
 
     def class_counts(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
         """An example with several classes counts under each."""

@@ -13,8 +13,9 @@ _WORDS = {
     **dict.fromkeys(("train", "training", "trainset", "trainval"), "train"),
     **dict.fromkeys(("validation", "val", "valid", "validate", "valdation", "dev"), "validation"),
     **dict.fromkeys(("eval", "evaluation"), "eval"),
-    **dict.fromkeys(("test", "testing", "testset"), "test"),
+    **dict.fromkeys(("test", "testing", "testset", "holdout"), "test"),
 }
+_ONLY_SPLIT = re.compile(rf"({'|'.join(_WORDS)})[\W_]*(data|dataset|set|split|images|imgs)?[\W_\d]*", re.IGNORECASE)
 
 
 def split_number(name: str | None) -> int:
@@ -26,11 +27,19 @@ def split_names(names: Iterable[str]) -> dict[str, str | None]:
     found: dict[str, str | None] = {}
     for name in names:
         spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
-        stems = (re.sub("(?<=.)(data|dataset|set|images|imgs)$", "", word) for word in re.findall("[a-z]+", spaced))
+        stems = (
+            re.sub("(?<=.)(data|dataset|set|images|imgs|list|annot)$", "", word)
+            for word in re.findall("[a-z]+", spaced)
+        )
         words = [_WORDS[stem] for stem in stems if stem in _WORDS]
         found[name] = words[-1] if words else None
     eval_means = "test" if "validation" in found.values() else "validation"
     return {name: eval_means if split == "eval" else split for name, split in found.items()}
+
+
+def is_split_name(name: str) -> bool:
+    """Whether the name says nothing else, as `val2017` and `test_set` do and `steam train` does not."""
+    return _ONLY_SPLIT.fullmatch(name) is not None
 
 
 def without_split(name: str) -> str:

@@ -4,6 +4,7 @@ import io
 import math
 import re
 import struct
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from workbench.errors import CorruptImage
+from workbench.image import deep, tiff
 from workbench.image.pixels import Pixels, on_white
 from workbench.image.warp import reduce
 
@@ -33,6 +35,7 @@ _SIGNATURES = re.compile(
     rb"|(?P<AVIF>.{4}ftyp(?:m[is]f1.{,24})?avi[fs])|(?P<HEIF>.{4}ftyp(?:hei[cxms]|hev[cx]|mif1|msf1))",
     re.DOTALL,
 )
+_SCAN = re.compile(rb"\xff\xda\0.([\1-\4])", re.DOTALL)  # with the number of its components
 _PNG_MAY_TURN = re.compile(rb"eXIf|Raw profile type|Orientation")
 # libjpeg only warns of these, and fills the rest of the image with gray or noise.
 _LOST_DATA = re.compile("premature end of data|bad Huffman|bad arithmetic|instead of RST")
@@ -58,6 +61,10 @@ def shape_of(data: bytes, *, upright: bool) -> tuple[int, int, int]:
     """Of what `decode` gives, from the header alone."""
     if (header := _jpeg_header(data)) and (not upright or _jpeg_orientation(data) < 5):
         return header.height, header.width, header.channels
+    if bands := tiff.bands(data):
+        _check_size(bands.height, bands.width)
+        height, width = bands[1::-1] if bands.orientation >= 5 else bands[:2]
+        return height, width, 3 if bands.number > 2 else 1
     with _opened(data) as image:
         channels = 1 if image.mode.startswith(("1", "L", "I", "F")) and image.mode != "LAB" else 3
         # Pillow gives a TIFF's size upright already, and decodes a PNG to look for its EXIF.
@@ -67,8 +74,11 @@ def shape_of(data: bytes, *, upright: bool) -> tuple[int, int, int]:
         return image.height, image.width, channels
 
 
-def decode(data: bytes, *, shrink: int = 1, upright: bool = False) -> Pixels:
-    """The first frame, laid on white, with each `shrink` × `shrink` block as one pixel."""
+def decode(data: bytes, *, shrink: int = 1, upright: bool = False, value_range: deep.Range | None = None) -> Pixels:
+    """The first frame, laid on white, with each `shrink` × `shrink` block as one pixel.
+
+    `value_range` is what becomes black and white, if the pixels are deep.
+    """
     if header := _jpeg_header(data):
         orientation = _jpeg_orientation(data) if upright else 1
         quick = min(shrink, 8)  # as far as libjpeg can shrink while it decodes
@@ -77,18 +87,39 @@ def decode(data: bytes, *, shrink: int = 1, upright: bool = False) -> Pixels:
         if orientation != 1:
             quick = math.gcd(quick, header.height, header.width)  # or a part block would end up on the wrong side
         if (pixels := _decode_jpeg(data, header, quick)) is not None:
-            return reduce(_turned(pixels, orientation), shrink // quick)
+            return reduce(turned(pixels, orientation), shrink // quick)
+    if bands := tiff.bands(data):
+        _check_size(bands.height, bands.width)
+        return reduce(turned(deep.scaled(tiff.values(data), value_range), bands.orientation), shrink)
     with _opened(data) as image:
-        if image.format == "PNG":
-            _restore_key(image, data)
-        image.load()
-        return reduce(_turned(_eight_bit(image), _orientation(image) if upright else 1), shrink)
+        pixels = _eight_bit(image, data, value_range)
+        return reduce(turned(pixels, _orientation(image) if upright else 1), shrink)
+
+
+def deep_values(data: bytes) -> NDArray | None:
+    """Height × width × bands as they are stored, or None for an ordinary 8-bit image."""
+    if data.startswith(_JPEG) or (data.startswith(_PNG) and data[24:25] != b"\x10"):
+        return None
+    if tiff.bands(data):
+        return tiff.values(data)
+    with _opened(data) as image:
+        return _deep_values(image, data)
 
 
 def decode_indices(data: bytes) -> NDArray[np.int32] | None:
     """The numbers in a gray or palette image, as a mask holds its classes. None for one in color."""
+    if bands := tiff.bands(data):
+        return np.nan_to_num(tiff.values(data)[..., 0]).astype(np.int32) if bands.number == 1 else None
     with _opened(data) as image:
         return np.array(image, np.int32) if len(image.getbands()) == 1 else None
+
+
+def orientation_of(data: bytes) -> int:
+    """EXIF's number, from 1 to 8, for how `decode` turns a photo."""
+    if bands := tiff.bands(data):
+        return bands.orientation
+    with _opened(data) as image:
+        return _orientation(image)
 
 
 def storable(data: bytes, *, upright: bool) -> Header | None:
@@ -109,10 +140,7 @@ def storable(data: bytes, *, upright: bool) -> Header | None:
         if not plain or getattr(image, "is_animated", False) or (upright and _orientation(image) != 1):
             return None
         header = Header("png", image.height, image.width, 1 if image.mode == "L" else 3)
-    try:
-        with _opened(data) as image:
-            image.verify()  # chunk checksums, which loading skips and TensorFlow does not
-    except CorruptImage:
+    if any(not is_valid for _, is_valid in _png_chunks(data)):  # Pillow skips these checksums, and TensorFlow does not
         return None
     return header if data.endswith(b"IEND\xaeB`\x82") else None
 
@@ -164,7 +192,41 @@ def _decode_jpeg(data: bytes, header: Header, shrink: int) -> Pixels | None:
             raise CorruptImage(f"it is cut short or corrupt ({error})") from error
         if "Premature end of JPEG file" in str(error) and not data.endswith(_JPEG_END):
             _decode_jpeg(data + _JPEG_END, header, 8)  # raises if more than the end mark is missing
+            if _lacks_scans(data, header):
+                raise CorruptImage("it is cut short, between two passes of a progressive JPEG") from error
         return None
+
+
+def _lacks_scans(jpeg: bytes, header: Header) -> bool:
+    """Whether some coefficient has yet to get its last bit. libjpeg shows such a file, blurred, and says nothing."""
+    segments, finished = list(_jpeg_segments(jpeg)), set()
+    if all(marker != 0xC2 for marker, _ in segments):
+        return False
+    for scan in _SCAN.finditer(jpeg, segments[-1][1]):
+        count = scan[1][0]
+        fields = jpeg[scan.end() : scan.end() + 2 * count + 3]
+        if len(fields) == 2 * count + 3 and fields[-1] & 15 == 0:
+            finished |= {(one, at) for one in fields[: 2 * count : 2] for at in range(fields[-3], fields[-2] + 1)}
+    return len(finished) < 64 * header.channels
+
+
+def _png_chunks(png: bytes) -> Iterator[tuple[memoryview, bool]]:
+    """Each chunk, and whether its checksum is right."""
+    at, view = len(_PNG), memoryview(png)
+    while at + 12 <= len(png):
+        chunk = view[at : at + 12 + int.from_bytes(view[at : at + 4])]
+        yield chunk, zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:])
+        at += len(chunk)
+
+
+def _without_bad_remarks(png: bytes) -> bytes:
+    """libpng drops an optional chunk, such as a text, whose checksum is wrong. Pillow would refuse the file."""
+    kept, end = [], len(_PNG)
+    for chunk, is_valid in _png_chunks(png[: png.find(b"IDAT") + 4]):
+        end += len(chunk)
+        if is_valid or not chunk[4] & 32:  # a capital letter marks one that is needed
+            kept.append(chunk)
+    return png if len(_PNG) + sum(map(len, kept)) == end else b"".join([_PNG, *kept, png[end:]])
 
 
 def _jpeg_orientation(jpeg: bytes) -> int:
@@ -175,14 +237,14 @@ def _jpeg_orientation(jpeg: bytes) -> int:
     return 1
 
 
-def _turned(pixels: Pixels, orientation: int) -> Pixels:
+def turned(pixels: NDArray, orientation: int) -> NDArray:
     """Upright, from each of EXIF's eight orientations."""
-    if orientation == 1:
+    if orientation not in range(2, 9):
         return pixels
-    turned = cv2.transpose(pixels) if orientation >= 5 else pixels
+    upright = cv2.transpose(pixels) if orientation >= 5 else pixels
     if orientation != 5:
-        turned = cv2.flip(turned, {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}[orientation])
-    return np.asarray(turned, np.uint8).reshape(*turned.shape[:2], -1)
+        upright = cv2.flip(upright, {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}[orientation])
+    return np.asarray(upright).reshape(*upright.shape[:2], *pixels.shape[2:])
 
 
 def _orientation(image: Image.Image) -> int:
@@ -200,6 +262,8 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
         raise CorruptImage("its content is not an image" if data else "the file is empty")
     if data.startswith(_JPEG) and not data.endswith(_JPEG_END) and _jpeg_header(data):
         data += _JPEG_END
+    elif data.startswith(_PNG):
+        data = _without_bad_remarks(data)
     try:
         with _reader(str(signature.lastgroup))(io.BytesIO(data), "") as image:
             _check_size(image.height, image.width)
@@ -225,29 +289,28 @@ def _reader(format: str) -> Callable[..., Any]:
     return Image.OPEN[format][0]
 
 
-def _restore_key(png: Image.Image, data: bytes) -> None:
-    """Turn a transparency key into alpha where Pillow would compare it at the wrong bit depth."""
-    key, bits = png.info.get("transparency"), data[24]
-    if key is not None and png.mode == "L" and bits < 8 and key < 2**bits:
-        png.info["transparency"] = key * 255 // (2**bits - 1)
-    elif key is not None and png.mode == "RGB" and bits == 16:
-        flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-        deep = np.asarray(cv2.imdecode(np.frombuffer(data, np.uint8), flags))
-        png.putalpha(Image.fromarray((deep != key).any(axis=2)))
-        del png.info["transparency"]
-
-
-def _eight_bit(image: Image.Image) -> Pixels:
+def _deep_values(image: Image.Image, data: bytes) -> NDArray | None:
     if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255
-        deep = np.nan_to_num(np.asarray(image))
-        low, high = float(deep.min()), float(deep.max())
-        top = 65_536 if image.mode != "F" else 1 if high <= 1 else 256
-        if low >= 0 and high <= top:
-            low, high = 0, top
-        gray = np.minimum((deep - low) * (256 / (high - low or 1)), 255).astype(np.uint8)
-        if "transparency" in image.info:
-            gray[deep == image.info["transparency"]] = 255
-        return gray[..., None]
+        values = np.atleast_3d(np.asarray(image))
+        return values if image.mode == "F" else values.astype(np.uint16)
+    if image.format != "PNG" or data[24] != 16:
+        return None
+    image.load()  # which keeps the high bytes alone, but explains a corrupt file
+    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+    if (decoded := cv2.imdecode(np.frombuffer(data, np.uint8), flags)) is None:
+        raise CorruptImage("it does not decode")
+    return np.asarray(decoded)
+
+
+def _eight_bit(image: Image.Image, data: bytes, value_range: deep.Range | None) -> Pixels:
+    key = image.info.get("transparency")
+    if (values := _deep_values(image, data)) is not None:
+        pixels = deep.scaled(values, value_range)
+        if key is not None:
+            pixels[(values == key).all(axis=2)] = 255
+        return on_white(np.dstack([pixels, np.asarray(image.getchannel("A"))])) if "A" in image.mode else pixels
+    if key is not None and image.format == "PNG" and image.mode == "L" and key < 2 ** data[24]:
+        image.info["transparency"] = key * 255 // (2 ** data[24] - 1)  # Pillow would compare it at the wrong depth
     mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
     if image.has_transparency_data:
         return on_white(np.asarray(image.convert(mode + "A")))

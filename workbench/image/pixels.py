@@ -17,11 +17,19 @@ def as_floats(image: NDArray) -> Image:
 
 
 def to_pixels(values: NDArray, low: float = 0, high: float = 255) -> Pixels:
-    """Height × width × channels values from `low` to `high`, as 8-bit pixels."""
+    """Height × width × channels values from `low` to `high`, as 8-bit pixels. Of many bands, the first three."""
+    if values.shape[2] in (2, 4) and values.dtype == np.uint8 and is_alpha(values[..., -1]):
+        return on_white(values)
+    values = values[..., : 3 if values.shape[2] > 2 else 1]
     if values.dtype != np.uint8 or (low, high) != (0, 255):
         finite = np.clip(np.nan_to_num(values.astype(np.float64)), low, high)
         values = np.rint((finite - low) * (255 / (high - low))).astype(np.uint8)
-    return on_white(values) if values.shape[2] in (2, 4) else np.ascontiguousarray(values)
+    return np.ascontiguousarray(values)
+
+
+def is_alpha(band: Pixels) -> bool:
+    """Transparency is mostly all or nothing. A measured band, such as infrared, is not."""
+    return bool(np.mean((band == 0) | (band == 255)) > 0.5)
 
 
 def usual_range(low: float, high: float) -> tuple[float, float]:

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import UNSET, UnsetType
 
-from workbench.errors import check_choice, check_size
-from workbench.image import codec, warp
+from workbench.errors import CorruptImage, check_choice, check_size
+from workbench.image import codec, deep, warp
 from workbench.image.pixels import with_channels
 from workbench.image.stored import StoredImage
 
 FITS = ("crop", "pad", "stretch")
 ENCODINGS = ("keep", "jpeg", "png", "raw")
+_TENSORFLOW_LIMIT = 1 << 29  # bytes of a decoded image
 
 
 class Encoded(NamedTuple):
@@ -26,19 +28,34 @@ class Preparation:
     fit: str = "crop"
     encoding: str = "keep"
     antialias: bool = True
+    value_range: deep.Range | UnsetType = UNSET  # black and white, for deep pixels
 
     def __post_init__(self) -> None:
         check_choice("fit", self.fit, FITS)
         check_choice("encoding", self.encoding, ENCODINGS)
         if self.size is not None:
             object.__setattr__(self, "size", check_size(self.size))
+        if self.value_range is not UNSET:
+            object.__setattr__(self, "value_range", deep.check_range(self.value_range))
 
     @property
     def changes_images(self) -> bool:
-        return self.size is not None or self.encoding != "keep"
+        return self.size is not None or self.encoding != "keep" or self.value_range is not UNSET
+
+    def placement(self, shape: tuple[int, ...]) -> warp.Placement:
+        return warp.fitted(shape, self.size or (shape[0], shape[1]), self.fit)._replace(antialias=self.antialias)
 
     def encode(self, image: StoredImage) -> Encoded:
-        """Raises CorruptImage unless the image decodes to its end."""
+        """Raises CorruptImage unless the image decodes to its end, here and in TensorFlow."""
+        encoded = self._encode(self._ranged(image))
+        if self.encoding != "raw" and 3 * encoded.shape[0] * encoded.shape[1] >= _TENSORFLOW_LIMIT:
+            raise CorruptImage(f"TensorFlow decodes no image over {_TENSORFLOW_LIMIT // 3:,} pixels; give a size")
+        return encoded
+
+    def _ranged(self, image: StoredImage) -> StoredImage:
+        return image if self.value_range is UNSET else image._replace(value_range=self.value_range)
+
+    def _encode(self, image: StoredImage) -> Encoded:
         content = image.content
         shape = None if self.size is None else image.shape
         if isinstance(content, bytes) and self.encoding != "raw" and (shape is None or shape[:2] == self.size):
@@ -48,8 +65,7 @@ class Preparation:
         if shape is None or self.size is None:
             pixels = image.decode()
         else:
-            placement = warp.fitted(shape, self.size, self.fit)._replace(antialias=self.antialias)
-            pixels = warp.warp(image.decode, shape, [placement], as_bytes=True)
+            pixels = warp.warp(image.decode, shape, [self.placement(shape)], as_bytes=True)
         if self.encoding == "raw":
             # Photos come gray and in color in one folder, and raw records do not say which they are.
             pixels = with_channels(pixels, 3) if image.is_photo else pixels
@@ -61,7 +77,9 @@ class Preparation:
 
     def apply(self, image: StoredImage) -> StoredImage:
         """The image as it would be read back from records."""
-        data, shape = self.encode(image)
+        if self.size is None and self.encoding == "keep":
+            return self._ranged(image)
+        data, shape = self._encode(self._ranged(image))
         return StoredImage(np.frombuffer(data, np.uint8).reshape(shape) if self.encoding == "raw" else data)
 
     def __str__(self) -> str:
@@ -76,3 +94,8 @@ def sizings(history: Iterable[Preparation]) -> list[tuple[tuple[int, int], str]]
         if one.size is not None and (not found or found[-1][0] != one.size):
             found.append((one.size, one.fit))
     return found
+
+
+def range_in(history: Iterable[Preparation]) -> deep.Range | None:
+    """That by which deep pixels became 8 bits."""
+    return next((one.value_range for one in history if one.value_range is not UNSET), None)

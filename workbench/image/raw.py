@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.errors import WorkbenchError, brief, check_choice, check_number
+from workbench.errors import WorkbenchError, brief, check_number
 
 Shape = tuple[int, int, int]
 
 MIN_SIDE = 8
+MAX_BANDS = 512  # hyperspectral cameras have a few hundred
 MAX_ASPECT = 4
 # Neighbouring rows differ by under half as much as far-apart pixels in photos, and by as much in noise.
 MAX_ROUGHNESS = 0.8
@@ -60,7 +61,7 @@ def check_shape(shape: Sequence[int]) -> Shape:
     height, width, channels = (*shape, 1)[:3]
     check_number("The height in shape", height, 1, 65_500, whole=True)
     check_number("The width in shape", width, 1, 65_500, whole=True)
-    check_choice("The number of channels in shape", channels, (1, 3, 4))
+    check_number("The number of channels in shape", channels, 1, MAX_BANDS, whole=True)
     return int(height), int(width), int(channels)
 
 
@@ -96,7 +97,7 @@ def likeness(reading: Reading, samples: NDArray) -> Likeness:
     has_seam = len(samples) > 1 and by_row.max() > max(0.75 * far, 2.5 * np.median(by_row))
     is_misaligned = has_seam or (len(samples) > 3 and np.mean(across < 2 * np.median(by_row)) > 1 / 3)
     color = 0
-    if reading.shape[2] > 1 and reading.shape[1] > 2:
+    if reading.shape[2] > 2 and reading.shape[1] > 2:
         edges = np.diff(batch[:, :: max(1, batch.shape[1] // 32)].astype(np.float32), axis=2)
         red, blue = edges[..., 0], edges[..., 2]
         # In gray pixels misread as rows of color, blue is nearer to the next red than to its own.
@@ -120,4 +121,7 @@ def rank(judged: dict[Reading, Likeness]) -> list[Reading]:
 
 
 def _correlation(first: NDArray, second: NDArray) -> float:
-    return float((first * second).sum() / (np.sqrt((first**2).sum()) * np.sqrt((second**2).sum()) or 1))
+    """Image by image, and of either sign: at the edge of an orange on a blue ground, red rises as blue falls."""
+    across = (1, 2)
+    norms = np.sqrt((first**2).sum(across)) * np.sqrt((second**2).sum(across))
+    return float(np.abs((first * second).sum(across)).sum() / (norms.sum() or 1))

@@ -2,18 +2,21 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
-from workbench.image import codec, warp
-from workbench.image.pixels import Pixels
+from workbench.image import codec, deep, warp
+from workbench.image.pixels import Pixels, to_pixels
 
 
 class StoredImage(NamedTuple):
     """An image file's content, or bare pixels. Whatever looks inside may raise CorruptImage."""
 
-    content: bytes | Pixels
+    content: bytes | NDArray  # height × width × bands
     # A photo is turned as its EXIF says. An image in a record is not, so that it looks as it does to TensorFlow.
     is_photo: bool = False
+    value_range: deep.Range | None = None  # black and white, if the pixels are deep
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -21,7 +24,7 @@ class StoredImage(NamedTuple):
         if isinstance(self.content, bytes):
             return codec.shape_of(self.content, upright=self.is_photo)
         height, width, channels = self.content.shape
-        return height, width, channels
+        return height, width, 3 if channels > 2 else 1
 
     @property
     def digest(self) -> int:
@@ -31,8 +34,16 @@ class StoredImage(NamedTuple):
     def decode(self, shrink: int = 1) -> Pixels:
         """With each `shrink` × `shrink` block as one pixel. `shrink` is a power of two."""
         if isinstance(self.content, bytes):
-            return codec.decode(self.content, shrink=shrink, upright=self.is_photo)
-        return warp.reduce(self.content, shrink)
+            return codec.decode(self.content, shrink=shrink, upright=self.is_photo, value_range=self.value_range)
+        if self.content.dtype == np.uint8:
+            return warp.reduce(to_pixels(self.content), shrink)
+        return warp.reduce(to_pixels(self.content, *(self.value_range or deep.common_range([self.content]))), shrink)
+
+    def deep_values(self) -> NDArray | None:
+        """None for ordinary 8-bit pixels."""
+        if isinstance(self.content, bytes):
+            return codec.deep_values(self.content)
+        return None if self.content.dtype == np.uint8 and self.content.shape[2] < 5 else self.content
 
     def thumbnail(self, side: int) -> Pixels:
         """With no side over `side`."""

@@ -4,7 +4,7 @@ An image is halved for as long as bilinear sampling would skip pixels, and then 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -113,12 +113,43 @@ def warp(
     else:
         result = _resampled(image, matrix, size, convert)
 
-    for number, placement in enumerate(placements):
-        if placement.uncovers:  # what an earlier step cut away must not come back
-            frame = placements[number - 1].size if number else shape[:2]
-            if (inside := _inside(frame, combined(placements[number:]), size)) is not None:
-                result = np.asarray(cv2.copyTo(result, inside))
+    for inside in _covered(shape, placements):
+        result = np.asarray(cv2.copyTo(result, inside))
     return result.reshape(*size, -1)
+
+
+def moved_boxes(corners: NDArray, shape: Shape, placement: Placement) -> NDArray[np.float64]:
+    """Rows of xmin, ymin, xmax, ymax, from fractions of the input to fractions of the output, and cut to that."""
+    a, b, c, d, e, f = placement.matrix
+    xs, ys = corners[:, [0, 2, 0, 2]] * shape[1], corners[:, [1, 1, 3, 3]] * shape[0]
+    across, down = (a * xs + b * ys + c) / placement.size[1], (d * xs + e * ys + f) / placement.size[0]
+    return np.clip(np.stack([across.min(axis=1), down.min(axis=1), across.max(axis=1), down.max(axis=1)], axis=1), 0, 1)
+
+
+def moved_mask(mask: NDArray, shape: Shape, placements: Sequence[Placement]) -> NDArray:
+    """By nearest neighbor, so that it gains no value but the 0 of what is uncovered. `shape` is its image's."""
+    size = placements[-1].size if placements else shape[:2]
+    a, b, c, d, e, f = _inverse(combined(placements))
+    ys, xs = np.arange(size[0])[:, None] + 0.5, np.arange(size[1]) + 0.5
+    rows, columns = (
+        (d * xs + e * ys + f) * (mask.shape[0] / shape[0]),
+        (a * xs + b * ys + c) * (mask.shape[1] / shape[1]),
+    )
+    moved = mask[np.clip(rows.astype(int), 0, mask.shape[0] - 1), np.clip(columns.astype(int), 0, mask.shape[1] - 1)]
+    for inside in _covered(shape, placements):
+        moved = np.where(inside, moved, 0)
+    return moved
+
+
+def _covered(shape: Shape, placements: Sequence[Placement]) -> Iterator[NDArray[np.uint8]]:
+    """For each step that uncovers something, where the output is not that. What a step cut away must not come back."""
+    for number, placement in enumerate(placements):
+        frame = placements[number - 1].size if number else shape[:2]
+        if (
+            placement.uncovers
+            and (inside := _inside(frame, combined(placements[number:]), placements[-1].size)) is not None
+        ):
+            yield inside
 
 
 def _sliced(image: NDArray, matrix: Matrix, size: Sequence[int]) -> NDArray | None:

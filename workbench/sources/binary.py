@@ -25,7 +25,7 @@ from workbench.data.splits import UNSPLIT, split_names, split_number, without_sp
 from workbench.errors import WorkbenchError, check_choice, check_number
 from workbench.image import raw
 from workbench.image.raw import Reading
-from workbench.sources.image_files import walk_sources
+from workbench.sources.tree import walk_sources
 from workbench.tfrecord.manifest import checksum
 
 MAX_GUESSED_RECORD = 1024 * 1024 * 3 + 2  # bytes
@@ -52,7 +52,7 @@ class CifarBin(ListedDataset):
         channels_first: bool | None = None,
     ) -> None:
         given = files.existing_paths(path)
-        self.paths = [file for one in given for file in (_bins_in(one) if one.is_dir() else [one])]
+        self.paths = [file for one in given for file in (_bins_in(one) if files.is_folder(one) else [one])]
         self._shape = None if shape is None else raw.check_shape(shape)
         if self._shape:
             check_choice("The number of channels in shape", self._shape[2], (1, 3))
@@ -123,7 +123,7 @@ class CifarBin(ListedDataset):
     def _names(self, reading: Reading, highest: int) -> list[str]:
         """A name for every label up to the highest, so that labels keep their numbers."""
         unwanted = "coarse" if self.label_index % reading.label_bytes == reading.label_bytes - 1 else "fine"
-        for source, names in class_files.names_beside(self.paths[0].parent, ""):
+        for source, names in class_files.names_beside(self.paths[0].parent, "", []):
             by_label = names if isinstance(names, dict) else dict(enumerate(names))
             if unwanted not in source.lower() and highest <= max(by_label, default=-1) < 256:
                 filled = {label: by_label.get(label, str(label)) for label in range(max(by_label) + 1)}
@@ -204,7 +204,7 @@ class BinRows:
                 part = rows[first - positions.start : last - positions.start]
                 with files.unchanged(path, stamp) as file:
                     file.seek((first - start) * self.reading.length)
-                    if file.readinto(part.data) != part.size:
+                    if file.readinto(part.data.cast("B")) != part.size:  # type: ignore[attr-defined]
                         raise WorkbenchError(f"{path} grew shorter while it was read. Try again when it is complete.")
         return rows
 
@@ -220,6 +220,8 @@ class BinRows:
 
 
 class BinSource(Source):
+    format = "CIFAR-style binaries"
+
     def __init__(self, path: Path, call: Call, rows: BinRows, classes: ClassMap) -> None:
         shape, channels_first = rows.reading.shape, rows.reading.channels_first
         schema = Schema(
@@ -245,15 +247,15 @@ class BinSource(Source):
 
 
 def fits(path: Path) -> bool:
-    names = (entry.name for entry in walk_sources(path) if entry.is_file) if path.is_dir() else [path.name]
+    names = (entry.name for entry in walk_sources(path) if entry.is_file) if files.is_folder(path) else [path.name]
     return any(name.lower().endswith(".bin") for name in names)
 
 
 def _bins_in(folder: Path) -> list[Path]:
     """The .bin files in a folder, or in the one folder that an archive unpacked into."""
     entries = files.children(folder)
-    if bins := [path for path in entries if path.suffix.lower() == ".bin" and path.is_file()]:
+    if bins := [path for path in entries if path.suffix.lower() == ".bin" and files.is_file(path)]:
         return bins
-    if len(inner := [path for path in entries if path.is_dir() and not path.is_symlink()]) == 1:
+    if len(inner := [path for path in entries if files.is_folder(path) and not path.is_symlink()]) == 1:
         return _bins_in(inner[0])
     raise WorkbenchError(f"There are no .bin files in {folder}. Give the folder that holds them, or the files.")

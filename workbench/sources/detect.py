@@ -1,20 +1,22 @@
 """`open_dataset`: tell from a path what kind of dataset it is."""
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.progress import Watcher
 from workbench.data.combined import Combined, sized_differently
 from workbench.data.dataset import Dataset, snapshot, source_of
 from workbench.errors import WorkbenchError, brief, warn
-from workbench.sources import binary, folder, image_files, record_files, table
+from workbench.sources import arrays, binary, folder, image_files, layouts, record_files
+from workbench.sources.tables import image_list
 from workbench.tfrecord import manifest
 from workbench.tfrecord.records import during_swap, open_records
 
-DatasetLike = Dataset | files.PathLike | Sequence[Dataset | files.PathLike]
+DatasetLike = Dataset | files.PathLike | Sequence[Any] | NDArray
 
 
 class Format(NamedTuple):
@@ -24,43 +26,49 @@ class Format(NamedTuple):
 
 
 RECORDS = Format(open_records, ("image_key", "label_key", "shape", "dtype", "channels_first"), takes_lists=True)
-FOLDER = Format(folder.ImageFolder)
-TABLE = Format(table.ImageList, ("root", "path_column", "label_column", "split_column"))
+FOLDER = Format(layouts.Detected, ("format",))
+TABLE = Format(
+    image_list.ImageList, ("root", "path_column", "label_column", "split_column", "group_column", "keep_columns")
+)
 BINARY = Format(binary.CifarBin, ("shape", "label_bytes", "label_index", "channels_first"), takes_lists=True)
 IMAGES = Format(image_files.ImageFiles, takes_lists=True)
 
 # The surest signs come first. The last two readers take whatever is left, to say what is wrong with it.
 _SIGNS: list[tuple[Callable[[Path], bool], Format]] = [
     (manifest.is_converted, RECORDS),
-    (table.fits, TABLE),
+    (layouts.fits, FOLDER),
+    (image_list.fits, TABLE),
     (record_files.fits, RECORDS),
     (folder.fits, FOLDER),
     (binary.fits, BINARY),
     (image_files.fits, IMAGES),
-    (Path.is_dir, FOLDER),
-    (Path.exists, RECORDS),
+    (files.is_folder, FOLDER),
+    (lambda path: True, RECORDS),
 ]
 
 
-def open_dataset(source: DatasetLike, *, progress: Watcher = None) -> Dataset:
-    """Open class folders, a table of labels, .bin files, TFRecords, or images with no labels. Nothing is written.
+def open_dataset(source: DatasetLike, *, format: str | None = None, progress: Watcher = None) -> Dataset:
+    """Open whatever holds images: a folder or archive of any known layout, a table, records, arrays, or one photo.
 
-    A list is merged, with classes matched by name. To say how something is read, use
-    `ImageList`, `CifarBin` or `open_records` instead.
+    Nothing is written. A list is merged, with classes matched by name. Where a folder leaves a doubt, the error
+    names it, and `format` settles it: "folders", "filenames", "tables", "coco", "voc", "yolo", "masks",
+    "webdataset" or "unlabelled". `ImageList`, `CifarBin` and `open_records` take more options.
     """
+    if format is not None:
+        return snapshot(layouts.Detected(source, format=format))  # type: ignore[arg-type]
     if isinstance(source, Dataset):
         return snapshot(source)
-    if isinstance(source, str | os.PathLike):
-        format = format_of(source)
-        data = snapshot(open_as(format, source, progress))
-        if format is RECORDS and format_to_convert(source) is FOLDER:
+    if files.is_path(source):
+        kind = format_of(source)
+        data = snapshot(open_as(kind, source, progress))
+        if kind is RECORDS and format_to_convert(source) is FOLDER:
             source_of(data).guesses.append("The record files are read. wb.ImageFolder reads the images beside them.")
         return data
     given = as_list(source)
-    if not any(isinstance(one, Dataset) or os.path.isdir(one) for one in given):
+    if not any(isinstance(one, Dataset) or files.is_folder(files.any_path(one)) for one in given):
         formats = {format_of(one) for one in given}  # type: ignore[arg-type]
-        if len(formats) == 1 and (format := formats.pop()).takes_lists:
-            return snapshot(open_as(format, given, progress))
+        if len(formats) == 1 and (kind := formats.pop()).takes_lists:
+            return snapshot(open_as(kind, given, progress))
     parts = [open_dataset(one, progress=progress) for one in given]
     if len(parts) == 1:
         return parts[0]
@@ -82,18 +90,40 @@ def format_to_convert(path: files.PathLike) -> Format:
     return FOLDER if not manifest.is_converted(found) and folder.fits(found) else format_of(found)
 
 
-def open_as(format: Format, path: Any, progress: Watcher, **options: Any) -> Dataset:
+def suited(format: Format, options: Iterable[str]) -> Format:
+    """A folder is read by its tables once something is said about their columns."""
+    return TABLE if format is FOLDER and set(options) & set(TABLE.options) else format
+
+
+def open_as(format: Format, path: Any, progress: Watcher, /, **options: Any) -> Dataset:
     """Only records do slow work on opening."""
     return format.open(path, **options, progress=progress) if format is RECORDS else format.open(path, **options)
 
 
 def as_list(source: DatasetLike) -> list[Dataset | files.PathLike]:
+    """Datasets and paths. What is in memory becomes a dataset."""
+    if image_list.is_frame(source):
+        return [image_list.ImageList(source)]
+    if isinstance(source, tuple) and len(source) == 2 and _are_arrays(source[0]) and _are_labels(source[1]):
+        return [arrays.Arrays(*source)]
+    if _are_arrays(source):
+        return [arrays.Arrays(source)]
     given = list(source) if isinstance(source, list | tuple) else [source]
     if not given:
         raise WorkbenchError("The list of datasets is empty. Give a folder, a table, a .bin file, records or an image.")
     for one in given:
-        if not isinstance(one, Dataset | str | os.PathLike):
+        if not isinstance(one, Dataset) and not files.is_path(one):
             raise WorkbenchError(
-                f"{brief(one)} is not a dataset. Give the path of a folder, a table, a .bin file, records or an image."
+                f"{brief(one)} is not a dataset. Give the path of a folder, a table, records or an image, or arrays."
             )
     return given  # type: ignore[return-value]
+
+
+def _are_arrays(thing: Any) -> bool:
+    is_list = isinstance(thing, list | tuple) and len(thing) > 0
+    return arrays.is_image(thing[0]) if is_list else hasattr(thing, "__array__") or arrays.is_image(thing)
+
+
+def _are_labels(thing: Any) -> bool:
+    """A tuple may be images with their labels, or two images."""
+    return len(getattr(thing, "shape", ())) in (1, 2) or (isinstance(thing, list) and not _are_arrays(thing))

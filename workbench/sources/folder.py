@@ -1,77 +1,124 @@
-"""Images in a folder for each class."""
+"""Images in a folder for each class, with the class in their names, or with no labels."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from workbench._util import files
 from workbench.data.dataset import ListedDataset
 from workbench.data.origin import Call
-from workbench.data.source import Skipped
-from workbench.data.splits import split_names
-from workbench.errors import WorkbenchError, counted
-from workbench.sources.image_files import FileSource, Item, find_images, is_image_file, no_images, walk_sources
+from workbench.data.splits import is_split_name, split_names
+from workbench.errors import WorkbenchError, brief
+from workbench.sources import archives, filenames, names, split_lists
+from workbench.sources.finder import Finder
+from workbench.sources.image_files import FileSource
+from workbench.sources.listing import Item, Listing
+from workbench.sources.tree import Tree, is_image_file, walk_sources
 
-_NO_CLASS = "an image outside any class folder"
+CLASS_FOLDERS, UNLABELLED = "class folders", "images with no labels"
 
 
 class ImageFolder(ListedDataset):
-    """`path/class/…` or `path/split/class/…`, with any folders inside a class."""
+    """A folder or an archive, read just as `labels` says, whatever else lies in it.
 
-    def __init__(self, path: files.PathLike) -> None:
-        self._path = files.existing_path(path)
-        self._call = Call("ImageFolder", str(self._path), {})
-        if not self._path.is_dir():
-            raise WorkbenchError(
-                f"{self._path} is a file. Give the folder that holds one folder for each class, "
-                "and unpack it first if it is an archive."
-            )
+    "folders" is `path/class/…` or `path/split/class/…`, with any folders inside a class. "filenames" takes the
+    class from before or after the number in each name, as in `cat.12.jpg`. None is for images with no labels.
+    """
+
+    def __init__(self, path: files.PathLike, *, labels: str | None = "folders") -> None:
+        self._path, self._labels = files.existing_path(path), labels
+        self._call = Call("ImageFolder", str(self._path), {} if labels == "folders" else {"labels": labels})
+        if labels is None:
+            self._call = Call("open_dataset", str(self._path), {"format": "unlabelled"})
+        if labels not in ("folders", "filenames", None):
+            raise WorkbenchError(f"labels is {brief(labels)}, but it must be 'folders', 'filenames' or None.")
+        if not files.is_folder(self._path) and not archives.fits(self._path):
+            raise WorkbenchError(f"{self._path} is a file. Give the folder that holds one folder for each class.")
 
     @property
     def path(self) -> Path:
         return self._path
 
     def _list(self) -> FileSource:
-        found, ignored, unreadable = find_images(self.path)
-        if not found:
-            raise no_images(self.path, ignored, unreadable)
-        paths = [path.split("/") for path in found]
-        top, notes = _depth_of_classes(paths), []
-        if top:
-            notes.append(f"The classes were found inside {files.printable('/'.join(paths[0][:top]))}.")
-        splits = _ready_made_splits([parts[top:] for parts in paths])
-        items = []
-        for path, parts in zip(found, paths, strict=True):
-            rest, split = parts[top:], splits.get(parts[top])
-            if split:  # an archive often repeats the split's name: train/train/roses
-                rest = rest[2:] if len(rest) > 3 and rest[0] == rest[1] else rest[1:]
-            if len(rest) > 1 and (split or not splits):
-                items.append(Item(path, files.printable(rest[0]), split))
-            else:
-                ignored.append(Skipped(files.printable(path), _NO_CLASS))
-        if not items:
-            raise no_classes(self.path)
-        if loose := [name for name, reason in ignored if reason == _NO_CLASS]:
-            notes.append(f"Ignored {counted(len(loose), 'image')} outside the class folders, such as {loose[0]}.")
-        source = FileSource(self.path, self._call, self.path, items)
-        source.ignored, source.faults, source.notes = ignored, unreadable, notes
-        return source
+        if not (tree := Tree(self.path)).images:
+            raise tree.no_images()
+        if self._labels == "filenames":
+            return FileSource(tree, filenames.insist(tree))
+        return FileSource(tree, _as_folders(tree) if self._labels else unlabelled(tree))
+
+
+def read(tree: Tree) -> Listing | None:
+    """Class folders, with the splits of any lists beside them. None if the folders only hold the images."""
+    classes = {str(item.class_name) for item in by_folders(tree.images)[0]}
+    if all(names.is_structural(name) or split for name, split in split_names(classes).items()):
+        return None
+    return insist(tree)
+
+
+def insist(tree: Tree) -> Listing:
+    listing = _as_folders(tree)
+    if not any(item.split for item in listing.items) and any(split_names(map(names.stem, tree.others)).values()):
+        split_lists.apply(listing, Finder(tree))
+    return listing
+
+
+def unlabelled(tree: Tree) -> Listing:
+    listing = Listing(UNLABELLED, [Item(path) for path in tree.images])
+    listing.split_as({})
+    return listing
+
+
+def class_folders(images: Sequence[str]) -> dict[str, str]:
+    """The class of each image that lies in what looks like a class folder. Empty unless there are several."""
+    items = by_folders(images)[0]
+    classes = split_names({str(item.class_name) for item in items})
+    is_all_splits = all(classes.values())
+    wanted = {name for name in classes if not (names.is_structural(name) or is_split_name(name) or is_all_splits)}
+    return {item.path: str(item.class_name) for item in items if item.class_name in wanted} if len(wanted) > 1 else {}
+
+
+def by_folders(images: Sequence[str]) -> tuple[list[Item], str]:
+    """The images that lie in a class's folder, and the lone folders above the classes."""
+    nested = [path for path in images if "/" in path]
+    paths = [path.split("/") for path in nested]
+    top = _depth_of_classes(paths)
+    splits = _ready_made_splits([parts[top:] for parts in paths])
+    inner = {} if splits else _splits_in_classes([parts[top:] for parts in paths])
+    items = []
+    for path, parts in zip(nested, paths, strict=True):
+        rest, split = parts[top:], splits.get(parts[top])
+        if split:  # an archive often repeats the split's name: train/train/roses
+            rest = rest[2:] if len(rest) > 3 and (rest[0] == rest[1] or rest[1] in names.IMAGE_WORDS) else rest[1:]
+        if len(rest) > 1 and (split or not splits):
+            items.append(Item(path, files.printable(rest[0]), split or inner.get(rest[1])))
+    return items, "/".join(paths[0][:top]) if paths else ""
 
 
 def fits(path: Path) -> bool:
-    entries = walk_sources(path) if path.is_dir() else ()
-    return any(entry.is_file and "/" in entry.name and is_image_file(entry.path) for entry in entries)
+    entries = walk_sources(path) if files.is_folder(path) else ()
+    return any(entry.is_file and "/" in entry.name and is_image_file(path / entry.name) for entry in entries)
 
 
 def no_classes(path: Path) -> WorkbenchError:
     return WorkbenchError(
-        f"The images at {path} are not in class folders. Choose the folder above, "
-        "sort them into one folder for each class, or give their labels in a table with wb.ImageList."
+        f"The images at {path} are not in class folders, and nothing else labels them. Choose the folder above, or "
+        "give their labels in a table with wb.ImageList. wb.ImageFolder(path, labels='filenames') takes classes from "
+        "their names, and labels=None does without.",
+        advice='Or open them with {format="filenames"} or {format="unlabelled"}.',
     )
+
+
+def _as_folders(tree: Tree) -> Listing:
+    items, above = by_folders(tree.images)
+    if not items:
+        raise no_classes(tree.path)
+    notes = [f"The classes were found inside {files.printable(above)}."] if above else []
+    return Listing(CLASS_FOLDERS, items, unlisted="an image outside any class folder", notes=notes)
 
 
 def _depth_of_classes(paths: list[list[str]]) -> int:
     """How many lone folders, such as a zip's top folder, lie above the classes or splits."""
     depth = 0
-    while all(len(parts) > depth + 2 and parts[depth] == paths[0][depth] for parts in paths):
+    while paths and all(len(parts) > depth + 2 and parts[depth] == paths[0][depth] for parts in paths):
         depth += 1
     return depth
 
@@ -84,3 +131,9 @@ def _ready_made_splits(paths: list[list[str]]) -> dict[str, str]:
     others = tops.keys() - splits.keys()
     is_split = nested & splits.keys() and (not others or len(set(splits.values())) > 1)
     return splits if is_split else {}
+
+
+def _splits_in_classes(paths: list[list[str]]) -> dict[str, str | None]:
+    """As in `chair/train` and `chair/test`."""
+    inner = {parts[1] if len(parts) > 2 else "" for parts in paths}
+    return split_names(inner) if len(inner) > 1 and all(map(is_split_name, inner)) else {}

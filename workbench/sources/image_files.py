@@ -1,89 +1,184 @@
-"""Images that are files: what folders and tables boil down to, and a few photos with no labels."""
+"""Images that are files: what every layout of folders boils down to, and a few photos with no labels."""
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import xxhash
+from numpy.typing import NDArray
 
 from workbench._util import files
+from workbench._util.threads import ordered_map
+from workbench.data import annotations
 from workbench.data.class_map import NO_CLASS, ClassMap
 from workbench.data.dataset import ListedDataset
 from workbench.data.features import Features
+from workbench.data.groups import group_of_file
 from workbench.data.origin import Call
-from workbench.data.schema import Schema
+from workbench.data.schema import IMAGENET
 from workbench.data.source import Skipped, Source
 from workbench.data.splits import UNSPLIT, split_number
 from workbench.errors import CorruptImage, WorkbenchError, counted, listed
-from workbench.image import codec
+from workbench.image import codec, masks
+from workbench.image.preparation import range_in
 from workbench.image.stored import StoredImage
-from workbench.tfrecord import manifest
+from workbench.sources import depth
+from workbench.sources.listing import FRACTIONS, Item, Listing, Objects
+from workbench.sources.tree import Tree, is_image_file, read_file
 
-MAX_FILE = 1 << 30  # bytes
-
-_NOT_AN_IMAGE = "not an image"
-_SCHEMA = Schema(image_key="image", label_key="label", filename_key="filename", holds_photos=True)
-
-
-class Item(NamedTuple):
-    path: str  # from the root
-    class_name: str | None = None
-    split: str | None = None
-
-
-class Found(NamedTuple):
-    """What lies under a folder."""
-
-    images: list[str]  # from the folder, with forward slashes
-    ignored: list[Skipped]
-    unreadable: list[Skipped]
+NOT_AN_IMAGE = "not an image"
+_SHALLOW = (".jpg", ".jpeg", ".jfif", ".gif", ".bmp", ".webp")
+_STRETCH = 1.05  # how far a stated size's proportions may be from the image's, as after resizing to whole pixels
 
 
 class FileSource(Source):
-    def __init__(self, path: Path, call: Call, root: Path, items: Sequence[Item]) -> None:
-        names = sorted({item.class_name for item in items if item.class_name is not None}, key=files.natural)
-        super().__init__(path, call, _SCHEMA, ClassMap.of(names))
-        self._root, self.paths = str(root.absolute()), [item.path for item in items]
-        places: dict[str | None, int] = {name: place for place, name in enumerate(names)}
+    def __init__(self, tree: Tree, listing: Listing) -> None:
+        self.tree, self.items, self.format = tree, listing.items, listing.format
+        items, boxed = self.items, [item.objects for item in self.items if item.objects is not None]
+        present = {item.class_name for item in items} | {name for objects in boxed for name in objects.names}
+        unordered = sorted(filter(None, present - set(listing.class_names)), key=files.natural)
+        schema = replace(
+            IMAGENET,
+            holds_photos=True,
+            box_keys=annotations.BOX_KEYS if boxed else (),
+            mask_key=annotations.MASK if any(item.mask for item in items) else None,
+            carried=tuple(dict.fromkeys(key for item in items for key in item.columns or ())),
+        )
+        classes = ClassMap.of([*dict.fromkeys(listing.class_names), *unordered])
+        super().__init__(tree.path, Call("open_dataset", str(tree.path), {}), schema, classes)
+        places: dict[str | None, int] = {name: place for place, name in enumerate(classes.names)}
         self.class_indices = np.array([places.get(item.class_name, NO_CLASS) for item in items], np.int32)
         self.splits = np.array([split_number(item.split) for item in items], np.int8)
         if not self.splits.any():
             self.splits[:] = UNSPLIT  # `train` alone is not yet a split
+        self.faults, self.guesses, self.notes = list(listing.faults), list(listing.guesses), list(listing.notes)
+        self.notes += listing.doubts
+        self.doubts = list(listing.doubts)
+        if flat := sum(objects.flat for objects in boxed):
+            self.notes.append(f"Left out {counted(flat, 'box')} with no area.")
+        if listing.unlisted is not None:
+            self._account_for_the_rest(listing, listing.unlisted)
+        self._mask_values = self._colors_of_masks()
+        depth.settle(self, [index for index, item in enumerate(items) if not item.path.lower().endswith(_SHALLOW)])
 
     def image(self, index: int) -> StoredImage:
-        return read_photo(os.path.join(self._root, self.paths[index]))
+        return StoredImage(self.tree.read(self.items[index].path), True, range_in(self.schema.history))
 
     def name(self, index: int) -> str:
-        return files.printable(self.paths[index])
+        return files.printable(self.items[index].path)
 
-    def features(self, index: int) -> Features:
-        features: Features = {"image": [self.image(index).content], "filename": [self.name(index).encode()]}
-        if self.class_indices[index] != NO_CLASS:
-            features["label"] = [int(self.class_indices[index])]
+    def details(self, index: int) -> Features:
+        item, schema = self.items[index], self.schema
+        features: Features = {str(schema.filename_key): [self.name(index).encode()]}
+        if item.class_name is not None:
+            features[str(schema.label_key)] = [int(self.class_indices[index])]
+        if item.group is not None:
+            features[annotations.GROUP] = [item.group.encode()]
+        for key, value in (item.columns or {}).items():
+            features[key] = [value.encode() if isinstance(value, str) else value]
         return features
 
-    def checksum(self) -> str:
-        digest = xxhash.xxh3_128()
-        for index in range(len(self)):
-            with suppress(CorruptImage):
-                digest.update(self.digest(index).encode())
-        return digest.hexdigest()
+    def features(self, index: int) -> Features:
+        item, image = self.items[index], self.image(index)
+        features = {str(self.schema.image_key): [image.content], **self.details(index)}
+        if item.objects is not None:
+            features |= annotations.box_features(_fractions(item.objects, image), item.objects.names)
+            features |= item.objects.flags
+        if item.mask is not None:
+            features[annotations.MASK] = [masks.encode(self._mask(item.mask, image))]
+        return features
 
     @cached_property
     def filenames(self) -> list[str | None]:  # type: ignore[override]
         return [self.name(index) for index in range(len(self))]
 
     @cached_property
+    def groups(self) -> list[str | None]:
+        return [item.group or group_of_file(name) for item, name in zip(self.items, self.filenames, strict=True)]
+
+    @cached_property
     def channels(self) -> int:
-        for index in range(len(self)):
+        return self.look_for_color()
+
+    def _account_for_the_rest(self, listing: Listing, reason: str) -> None:
+        tree, taken = self.tree, listing.used | {path for item in self.items for path in (item.path, item.mask)}
+        images, others = ([files.printable(n) for n in names if n not in taken] for names in (tree.images, tree.others))
+        self.faults += tree.faults
+        self.ignored += tree.ignored + [Skipped(name, NOT_AN_IMAGE) for name in others]
+        self.ignored += [Skipped(name, reason) for name in images]
+        if images:
+            self.notes.append(f"Ignored {counted(len(images), 'image')}, such as {images[0]}: {reason}.")
+        if others:
+            self.notes.append(f"Did not read {counted(len(others), 'other file')}: {listed(others, 3)}.")
+
+    def _mask(self, name: str, image: StoredImage) -> NDArray:
+        try:
+            mask = masks.of_file(self.tree.read(name))
+        except CorruptImage as error:
+            raise CorruptImage(f"its mask {files.printable(name)} is corrupt: {error}") from error
+        if mask.shape != (size := image.shape[:2]):
+            mask = codec.turned(mask, _orientation(image))
+        if mask.shape != size:
+            raise CorruptImage("it is {} × {}, and its mask {} × {}".format(*size, *mask.shape))
+        return np.searchsorted(self._mask_values, mask) if self._mask_values else mask
+
+    def _colors_of_masks(self) -> list[int]:
+        """All the values in masks that are in color, or past a byte. They are numbered anew, the same way in all."""
+
+        def values_in(name: str) -> list[int]:
             with suppress(CorruptImage):
-                if self.image(index).shape[2] == 3:
-                    return 3
-        return 1
+                return np.unique(masks.of_file(self.tree.read(name))).tolist()
+            return []
+
+        def needs_numbers(name: str) -> bool:
+            with suppress(CorruptImage):
+                numbers = codec.decode_indices(data := self.tree.read(name))
+                return not codec.is_lossy(data) and (numbers is None or numbers.max() >= masks.MAX_CLASSES)
+            return False
+
+        paths, found = [item.mask for item in self.items if item.mask], {0}
+        if not any(map(needs_numbers, paths[:: len(paths) // 32 + 1])):
+            return []
+        with ordered_map(values_in, paths) as each:
+            for name, values in zip(paths, each, strict=True):
+                found.update(values)
+                if len(found) > masks.MAX_CLASSES:
+                    raise WorkbenchError(
+                        f"With {name}, the masks in {self.path} have over {masks.MAX_CLASSES} colors, so these are no "
+                        "classes. Were they resized with smoothing? Save them with one color for each class."
+                    )
+        if max(found) < masks.MAX_CLASSES:
+            return []
+        key = ", ".join(f"#{value:06x} is {number}" for number, value in enumerate(sorted(found)))
+        self.notes.append(f"The masks' colors become class numbers: {key}.")
+        return sorted(found)
+
+
+def _orientation(image: StoredImage) -> int:
+    return codec.orientation_of(image.content) if isinstance(image.content, bytes) else 1
+
+
+def _fractions(objects: Objects, image: StoredImage) -> NDArray[np.float64]:
+    """Some tools measure a photo as it is stored, and not as its EXIF turns it."""
+    size = image.shape[:2]
+    height, width = objects.frame or size
+    corners = np.array(objects.corners, float).reshape(-1, 4) / (width, height, width, height)
+    if objects.corners and objects.frame != FRACTIONS and not _is_alike((height, width), size):
+        if not _is_alike((width, height), size) or (orientation := _orientation(image)) < 5:
+            raise CorruptImage(f"it is {size[0]} × {size[1]}, and its boxes are for {height:g} × {width:g}")
+        corners = corners[:, [1, 0, 3, 2]]
+        for axis, mirrors in enumerate(((6, 7), (7, 8))):
+            if orientation in mirrors:
+                corners[:, axis::2] = 1 - corners[:, axis::2][:, ::-1]
+    if (corners[:, :2] >= 1).any() or (corners[:, 2:] <= 0).any():
+        raise CorruptImage("one of its boxes lies outside it")
+    return np.clip(corners, 0, 1)
+
+
+def _is_alike(size: Sequence[float], other: Sequence[float]) -> bool:
+    return 1 / _STRETCH < size[0] * other[1] / (size[1] * other[0]) < _STRETCH
 
 
 class ImageFiles(ListedDataset):
@@ -95,72 +190,36 @@ class ImageFiles(ListedDataset):
         self._call = Call("open_dataset", given if len(given) > 1 else given[0], {})
 
     def _list(self) -> FileSource:
-        found = {path: find_images(path) for path in self._paths if path.is_dir()}
-        items = [
-            Item(str(file))
+        trees = {path: Tree(path) for path in self._paths if files.is_folder(path)}
+        paths = [
+            file
             for path in self._paths
-            for file in ([path / name for name in found[path].images] if path in found else [path])
+            for file in (map(path.joinpath, trees[path].images) if path in trees else [path])
         ]
-        source = FileSource(self._paths[0], self._call, Path(), items)
-        for folder, (_, ignored, unreadable) in found.items():
-            source.ignored += ignored
-            source.faults += [Skipped(str(folder / name), reason) for name, reason in unreadable]
-        if others := [name for name, reason in source.ignored if reason == _NOT_AN_IMAGE]:
-            source.guesses.append(
-                f"The images have no labels. If {listed(others, 3)} holds them, give wb.ImageList that."
-            )
-        if not items:
-            raise no_images(self._paths[0], source.ignored, source.faults)
+        if not paths:
+            raise next(iter(trees.values())).no_images()
+        source = FileSource(_Scattered(paths), Listing("images", [Item(str(path)) for path in paths], unlisted=None))
+        source.path = self._paths[0]
+        for folder, tree in trees.items():
+            source.ignored += tree.ignored + [Skipped(files.printable(name), NOT_AN_IMAGE) for name in tree.others]
+            source.faults += [Skipped(str(folder / name), reason) for name, reason in tree.faults]
         return source
 
 
+class _Scattered(Tree):
+    """Files from anywhere, by their whole paths."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        super().__init__(Path(), only=())
+        self._paths = {str(path): path.absolute() for path in paths}
+
+    def read(self, name: str, most: int | None = None) -> bytes:
+        return read_file(self._paths[name], most)
+
+
 def fits(path: Path) -> bool:
-    return any(map(is_image_file, map(str, files.children(path) if path.is_dir() else [path])))
+    return files.is_file(path) and is_image_file(path)
 
 
-def read_photo(path: files.PathLike) -> StoredImage:
-    try:
-        if (size := os.path.getsize(path)) > MAX_FILE:
-            raise CorruptImage(f"its {files.byte_size(size)} are past the limit of {files.byte_size(MAX_FILE)}")
-        with open(path, "rb", buffering=0) as file:
-            return StoredImage(file.read(), is_photo=True)
-    except OSError as error:
-        raise CorruptImage(f"it cannot be read ({error.strerror})") from error
-
-
-def is_image_file(path: str) -> bool:
-    """By content, unless the name promises an image: then anything else counts as a corrupt one."""
-    if os.path.splitext(path)[1].lower() in codec.SUFFIXES:
-        return os.path.isfile(path) or not os.path.exists(path)  # a broken link, but no pipe
-    with suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return codec.is_image(file.read(32))
-    return False
-
-
-def walk_sources(root: Path) -> Iterator[files.Entry]:
-    """An earlier output is no part of the source."""
-    return files.walk(root, lambda folder: not manifest.is_converted(folder))
-
-
-def find_images(root: Path) -> Found:
-    found = Found([], [], [])
-    for entry in walk_sources(root):
-        if entry.unreadable:
-            found.unreadable.append(Skipped(files.printable(entry.name), entry.unreadable))
-        elif entry.is_file and is_image_file(entry.path):
-            found.images.append(entry.name)
-        else:
-            found.ignored.append(Skipped(files.printable(entry.name), entry.ignored or _NOT_AN_IMAGE))
-    return found
-
-
-def no_images(folder: Path, ignored: list[Skipped], unreadable: list[Skipped]) -> WorkbenchError:
-    if unreadable:
-        name, reason = unreadable[0]
-        return WorkbenchError(f"No images were found in {folder}, as {name}: {reason}. Check its permissions.")
-    return WorkbenchError(
-        f"There are no images in {folder} ({counted(len(ignored), 'other file')}). "
-        "Put them in one folder for each class, such as roses/1.jpg."
-    )
+def read_photo(path: Path) -> StoredImage:
+    return StoredImage(read_file(path), is_photo=True)

@@ -16,12 +16,12 @@ _SEARCHED = 16 << 20  # bytes searched for a valid record when the first header 
 _OTHERS = {
     b"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull` in its repository",
     b"/annex/objects": "a git-annex pointer, not the data. Run `git annex get` in its repository",
-    b"PK\3\4": "a zip archive. Unpack it first",
+    b"PK\3\4": "a zip archive. Open it with wb.open_dataset, or unpack the records in it",
     b"BZh": "a bzip2 archive. Unpack it first",
     b"\xfd7zXZ": "an xz archive. Unpack it first",
     b"\x28\xb5\x2f\xfd": "a Zstandard archive. Unpack it first",
-    b"PAR1": "a Parquet table. Export its images to class folders and convert those",
-    b"\x93NUMPY": "a NumPy array. Load it with NumPy, and show it with wb.show_batch",
+    b"PAR1": "a Parquet table. Open it with wb.open_dataset",
+    b"\x93NUMPY": "a NumPy array. Open it with wb.open_dataset",
     b"\x89HDF": "an HDF5 file. Export its images to class folders and convert those",
     b"<!DOCTYPE": "a web page, perhaps saved in place of a download. Download the raw file",
 }
@@ -36,12 +36,13 @@ class NotRecords(WorkbenchError):
 
 def is_compressed(path: Path) -> bool:
     """Whether a record file is in gzip or zlib. Any other file raises NotRecords."""
-    with files.explained(f"read {path}"), path.open("rb") as file:
+    with files.explained(f"read {path}"), files.reader(path, ahead=False) as file:
         head = file.read(512)
         # The header's checksum comes first: a record's length can spell gzip's signature.
         if not head or framing.data_length(head) is not None:
             _check_no_log(path, head)
             return False
+    with files.explained(f"read {path}"), files.reader(path) as file:
         unpacked, is_broken = _unpacked_start(file) if _has_signature(head) else (b"", path.suffix == ".gz")
         if _has_signature(head) and not (unpacked or is_broken):
             return True
@@ -135,7 +136,7 @@ def _name_other(head: bytes) -> str | None:
         if head.lstrip()[: len(signature)].lower() == signature.lower():
             return name
     if head[257:262] == b"ustar":
-        return "a tar archive. Unpack it first"
+        return "a tar archive. Open it with wb.open_dataset, or unpack the records in it"
     if is_image(head):
         return "an image. Open it, or a folder of images, with wb.open_dataset"
     if min(head) >= ord("\t"):

@@ -1,6 +1,5 @@
 """Which record files a path holds, which split each belongs to, and whether they bear out their manifest."""
 
-import os
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -19,21 +18,23 @@ from workbench.tfrecord.source import RecordSource
 
 
 def converted(folder: Path, call: Call, progress: Watcher) -> RecordSource:
-    listed, written = manifest.FORMAT.load(folder / manifest.NAME), files.stamp(folder / manifest.NAME)[1]
-    names, shards = listed.file_names(), []
+    listed, shards = manifest.FORMAT.load(folder / manifest.NAME), []
+    names, written = listed.file_names(), files.stamp(folder / manifest.NAME)[1]
+    present = {entry.name for entry in files.walk(folder, lambda inner: inner.name == "index")}
     damage = [
-        Damage(path.absolute(), None, None, "the manifest does not list this file")
-        for path in files.children(folder)
-        if manifest.SHARD_NAME.fullmatch(path.name) and path.name not in names
+        Damage((folder / name).absolute(), None, None, "the manifest does not list this file")
+        for name in sorted(present - names)
+        if manifest.SHARD_NAME.fullmatch(name)
     ]
     for entry in listed.shards:
         path, index = folder / entry.name, folder / entry.index_name
-        if not os.path.isfile(path):
+        if entry.name not in present:
             damage.append(Damage(path.absolute(), None, None, "the manifest lists this file, but it is missing"))
             continue
         shard = Shard(path, entry.split)
         # A shard that nothing has touched since the manifest was written need not be read to open it.
-        if shard.size == entry.size and files.stamp(path)[1] <= written and os.path.isfile(index):
+        is_untouched = files.is_remote(path) or files.stamp(path)[1] <= written
+        if shard.size == entry.size and is_untouched and entry.index_name in present:
             shard.trust(index, entry.count)
         else:
             shard.build_index(progress)
@@ -49,10 +50,10 @@ def foreign(paths: list[Path], call: Call, progress: Watcher) -> RecordSource:
     found: dict[Path, bool] = {}
     damage, notes = [], []
     for path in paths:
-        inside, faults = _record_files(path) if path.is_dir() else ({path: compression.is_compressed(path)}, [])
+        inside, faults = _record_files(path) if files.is_folder(path) else ({path: compression.is_compressed(path)}, [])
         found |= inside
         damage += faults
-        notes += _left_below(path, inside) if path.is_dir() else []
+        notes += _left_below(path, inside) if files.is_folder(path) else []
     given = set(paths)
     by_file = split_names(path.name for path in found)
     by_folder = split_names(path.parent.name for path in found if not given & {path, path.parent})
@@ -77,9 +78,15 @@ def foreign(paths: list[Path], call: Call, progress: Watcher) -> RecordSource:
 
 def _left_below(folder: Path, found: Collection[Path]) -> list[str]:
     """Record files directly in a folder hide those in its subfolders, unless these are named for splits."""
-    inner = (path for sub in files.children(folder) if sub.is_dir() for path in sub.glob("*"))
+    inner = (path for sub in files.children(folder) if files.is_folder(sub) for path in _listed_in(sub))
     left = [path for path in inner if path not in found and is_named_like_records(path)]
     return [f"Record files in subfolders, such as {left[0]}, are left out. List them to read them too."] if left else []
+
+
+def _listed_in(folder: Path) -> list[Path]:
+    with suppress(WorkbenchError):
+        return files.children(folder)
+    return []
 
 
 def _place_unnamed(shards: list[Shard]) -> list[str]:
@@ -103,7 +110,7 @@ def _record_files(folder: Path) -> tuple[dict[Path, bool], list[Damage]]:
 
     def look_at(path: Path) -> None:
         try:
-            if os.path.isfile(path) and (os.path.getsize(path) or is_named_like_records(path)):
+            if files.is_file(path) and (files.stamp(path)[0] or is_named_like_records(path)):
                 found[path] = compression.is_compressed(path)
         except compression.NotRecords as error:
             others[path] = error
@@ -117,7 +124,7 @@ def _record_files(folder: Path) -> tuple[dict[Path, bool], list[Damage]]:
     below = files.walk(folder, lambda sub: not found or any(sub.is_relative_to(one.resolve()) for one in splits))
     entries = [entry for entry in below if "/" in entry.name and not entry.ignored]
     for entry in sorted(entries, key=lambda entry: (entry.name.split("/")[:-1], files.natural(entry.name))):
-        path = Path(entry.path)
+        path = folder / entry.name
         if entry.unreadable:
             damage.append(Damage(path.absolute(), None, None, entry.unreadable))
         elif path.name == manifest.NAME:
@@ -148,8 +155,9 @@ def _conflict(source: RecordSource) -> str | None:
             if schema.image_key and not any(schema.image_key in source.features(index) for index in range(count)):
                 return f"no record has the feature {schema.image_key!r}"
         return None
-    with suppress(CorruptImage), files.explained(f"read {source.path}"), source.shards[0].path.open("rb") as file:
-        features = proto.parse(framing.first_record(file))
+    with suppress(CorruptImage), files.explained(f"read {source.path}"):
+        with files.reader(source.shards[0].path, ahead=False) as file:
+            features = proto.parse(framing.first_record(file))
         if schema.image_key not in features:
             return f"the first record has no feature {schema.image_key!r}"
         for label, text in schema.labels(features).items():

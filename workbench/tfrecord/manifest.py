@@ -1,7 +1,6 @@
 """workbench.json: what a converted dataset holds, and how it was made."""
 
 import json
-import os
 import re
 from collections import Counter
 from dataclasses import asdict, dataclass, replace
@@ -13,6 +12,7 @@ from msgspec import UNSET, Meta, UnsetType
 
 from workbench._util import files
 from workbench._util.documents import Format, require
+from workbench.data.annotations import BOX_KEYS, MASK
 from workbench.data.class_map import ClassMap, Label
 from workbench.data.schema import IMAGENET, SIMPLE, Layout, Schema
 from workbench.data.source import Skipped
@@ -20,7 +20,9 @@ from workbench.data.splits import SPLITS
 from workbench.image.preparation import Preparation
 
 NAME = "workbench.json"
-TFDS_FILES = ("dataset_info.json", "features.json", "image.class.label.labels.txt", "label.labels.txt")
+LABEL_MAP = "label_map.pbtxt"  # for the TensorFlow Object Detection API
+METADATA = ("dataset_info.json", "features.json", "image.class.label.labels.txt", "label.labels.txt", LABEL_MAP)
+STAGING = ".workbench-partial-"  # begins the name of a hidden folder in a bucket, where a conversion is made
 NO_SPLIT = "data"  # in the place of a split's name, for records that are kept as they were and have none
 SHARD_NAME = re.compile(rf"({'|'.join((*SPLITS, NO_SPLIT))})-\d{{5,}}-of-\d{{5,}}")
 
@@ -53,6 +55,7 @@ class StoredSettings:
     # Every conversion that changed the images, if size, fit and encoding do not tell it all.
     history: tuple[Preparation, ...] | UnsetType = UNSET
     unlabelled: int | UnsetType = UNSET  # records that no class counts
+    columns: tuple[str, ...] | UnsetType = UNSET  # the features that were kept from a table
     seal: str | UnsetType = UNSET  # a checksum of the rest of the manifest
 
     def __post_init__(self) -> None:
@@ -87,6 +90,8 @@ class Manifest:
             known = IMAGENET if self.settings.layout == "imagenet" else SIMPLE
             pixels = {name: getattr(self.layout, name) for name in ("dtype", "shape", "size_keys", "channels_first")}
             own = replace(known, channels=self.layout.channels, **({} if known is IMAGENET else pixels))
+            if known is IMAGENET:
+                own = replace(own, box_keys=self.layout.box_keys and BOX_KEYS, mask_key=self.layout.mask_key and MASK)
             is_known = own.stored == self.layout and self.layout.dtype in (None, "uint8")
             require(is_known, f"its layout is not the {self.settings.layout} one")
             require(self.labels == list(range(len(self.labels))), "its labels do not count from 0")
@@ -108,7 +113,7 @@ class Manifest:
             layout.box_keys,
             layout.mask_key,
         )
-        history = [(one.size, one.fit, one.encoding) for one in self.schema.history]
+        history = [(one.size, one.fit, one.encoding, *(one.value_range or ())) for one in self.schema.history]
         counts = self.class_counts, [shard.count for shard in self.shards]
         sealed = self.class_names, self.labels, reading, pixels, keys, settings.layout, history, counts
         return xxhash.xxh3_64_hexdigest(json.dumps(sealed).encode())
@@ -127,18 +132,36 @@ class Manifest:
         settings, history = self.settings, self.settings.history
         if history is UNSET:
             history = (Preparation(settings.size, settings.fit, settings.encoding),)
-        return Schema(**asdict(self.layout), history=history)
+        return Schema(**asdict(self.layout), history=history, carried=None if self.is_copy else settings.columns or ())
 
     def file_names(self) -> set[str]:
         """Everything that a conversion writes into the folder."""
-        return {NAME, "index", *TFDS_FILES, *(name for s in self.shards for name in (s.name, s.index_name))}
+        return {NAME, *METADATA, *(name for s in self.shards for name in (s.name, s.index_name))}
 
 
 FORMAT = Format("data set", 1, Manifest)
 
 
 def is_converted(folder: Path) -> bool:
-    return os.path.isfile(folder / NAME)
+    return files.is_file(folder / NAME)
+
+
+def staging_folders(folder: Path) -> list[Path]:
+    """Where conversions into this folder are being made, or were when they were killed."""
+    if not files.is_remote(folder):
+        return [files.sibling(folder.resolve(), "partial")]
+    names = files.names_in(folder) if files.is_folder(folder) else []
+    return [folder / name for name in sorted(names) if name.startswith(STAGING)]
+
+
+def current_folder(folder: Path) -> Path:
+    """Where a dataset's files are: in a hidden folder, if a conversion was killed just as it was taking over."""
+    if is_converted(folder) or files.is_file(folder):
+        return folder
+    previous = (
+        [] if files.is_remote(folder) or files.is_folder(folder) else [files.sibling(folder.resolve(), "previous")]
+    )
+    return next(filter(is_converted, previous + staging_folders(folder)), folder)
 
 
 def shard_name(split: str, number: int, count: int) -> str:
@@ -147,7 +170,7 @@ def shard_name(split: str, number: int, count: int) -> str:
 
 def checksum(path: Path) -> str:
     digest = xxhash.xxh3_128()
-    with files.explained(f"read {path}"), path.open("rb") as file:
+    with files.explained(f"read {path}"), files.reader(path) as file:
         while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()

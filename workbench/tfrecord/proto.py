@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 from google.protobuf.message import DecodeError
 
+from workbench._util.protos import message_class
+from workbench.data import tensors
 from workbench.data.features import Features
 from workbench.errors import CorruptImage
+from workbench.image.codec import is_image
 
 # TensorFlow's example.proto. Example and SequenceExample share field 1, so one message reads both.
 _SCHEMA = """
@@ -34,19 +36,21 @@ message_type { name: "Example"
   field { name: "features" number: 1 type_name: "Features" }
   field { name: "lists" number: 2 type_name: "Lists" } }
 """
-_POOL = descriptor_pool.DescriptorPool()  # private, so that it can live beside TensorFlow's
-_POOL.Add(text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto()))
-_Example: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Example"))
+_Example = message_class(_SCHEMA, "Example")
+_KINDS = {bytes: "bytes_list", float: "float_list", int: "int64_list"}
+BARE = "(the whole record)"  # stands for the feature of a record that is an image file or a tensor, and no Example
 
 
-def serialize(features: Mapping[str, bytes | str | int]) -> bytes:
+def serialize(features: Mapping[str, bytes | str | int | list]) -> bytes:
     example = _Example()
     for key, value in features.items():
         feature = example.features.feature[key]
         if isinstance(value, int):
             feature.int64_list.value.append(value)
-        else:
+        elif not isinstance(value, list):
             feature.bytes_list.value.append(value.encode() if isinstance(value, str) else value)
+        elif value:
+            getattr(feature, _KINDS[type(value[0])]).value.extend(value)
     return bytes(example.SerializeToString(deterministic=True))
 
 
@@ -74,12 +78,13 @@ def changed(record: bytes, features: Features) -> bytes:
     """The record with these features in the place of its own, and all else as it was."""
     example = _message(record)
     for key, values in features.items():
-        kind = {bytes: "bytes_list", float: "float_list", int: "int64_list"}[type(values[0])]
-        getattr(example.features.feature[key], kind).value[:] = values
+        getattr(example.features.feature[key], _KINDS[type(values[0])]).value[:] = values
     return bytes(example.SerializeToString(deterministic=True))
 
 
 def _message(record: bytes) -> Any:
+    if record[:1] != b"\n" and (is_image(record) or tensors.parse(record) is not None):
+        record = serialize({BARE: record})
     try:
         return _Example.FromString(record)
     except DecodeError as error:

@@ -1,6 +1,5 @@
 """Records and `open_records`: TFRecord files as a Dataset, whoever wrote them."""
 
-import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -19,6 +18,7 @@ from workbench.errors import CorruptImage, WorkbenchError, counted, warn
 from workbench.image import raw
 from workbench.tfrecord import discovery, manifest, proto, schema_guess
 from workbench.tfrecord.framing import Damage
+from workbench.tfrecord.parser_code import parser_code
 from workbench.tfrecord.source import RecordSource
 
 SAMPLES = 64  # records that the schema is guessed from, spread over the dataset
@@ -34,9 +34,13 @@ class Records(Dataset):
         """Check every checksum, and the manifest, of the files that these records lie in."""
         source = self._source
         listing = source.shards[0].path.with_name(manifest.NAME) if source.manifest and source.shards else None
-        if listing and listing.is_file() and manifest.FORMAT.load(listing) != source.manifest:
+        if listing and files.is_file(listing) and manifest.FORMAT.load(listing) != source.manifest:
             raise WorkbenchError(f"{self.path} has been replaced, so this dataset is stale. Open it again.")
         return source.verify(source.shards_of(self.indices) if self._selections else source.shards, progress)
+
+    def parser_code(self) -> str:
+        """Plain TensorFlow that reads these records. It defines `parse(record)`, `dataset` and `splits`."""
+        return parser_code(self._source, self.indices)
 
     def __repr__(self) -> str:
         size = files.byte_size(sum(shard.size for shard in self._source.shards))
@@ -59,7 +63,7 @@ def open_records(
     Whatever is left as None is detected from the content, and `records.guesses` says what was
     uncertain. Damaged files open with a warning, and give their valid records.
     """
-    paths = files.existing_paths(during_swap(path) if isinstance(path, str | os.PathLike) else path)
+    paths = files.existing_paths(during_swap(path) if files.is_path(path) else path)
     hints = schema_guess.Hints(
         image_key=image_key,
         label_key=label_key,
@@ -68,8 +72,8 @@ def open_records(
         channels_first=channels_first,
     )
     if class_names is not None:
-        class_names = str(class_names) if isinstance(class_names, str | os.PathLike) else list(map(str, class_names))
-    given = str(paths[0]) if isinstance(path, str | os.PathLike) else list(map(str, paths))
+        class_names = str(class_names) if files.is_path(class_names) else list(map(str, class_names))
+    given = str(paths[0]) if files.is_path(path) else list(map(str, paths))
     call = Call("open_records", given, {**asdict(hints), "class_names": class_names})
 
     if len(paths) == 1 and manifest.is_converted(paths[0]):
@@ -92,13 +96,10 @@ def open_known(paths: list[str], schema: Schema) -> Records:
 
 
 def during_swap(path: files.PathLike) -> Path:
-    """The older dataset, if a conversion was killed between moving it aside and replacing it."""
-    folder = files.local_path(path)
-    if folder.name.endswith(".workbench-partial"):
+    folder = files.any_path(path)
+    if ".workbench-partial" in folder.name and not manifest.is_converted(folder):
         raise WorkbenchError(f"{folder} is an unfinished conversion. Run the conversion again.")
-    if not os.path.exists(folder) and os.path.exists(previous := files.sibling(folder.resolve(), "previous")):
-        return previous
-    return folder
+    return manifest.current_folder(folder)
 
 
 def _finished(source: RecordSource) -> Records:
@@ -126,7 +127,10 @@ def _guess_schema(source: RecordSource, hints: schema_guess.Hints, progress: Wat
     # Of a converted dataset, what the user leaves open is known, and needs no guess.
     hints = replace(hints, image_key=hints.image_key or known.image_key, label_key=hints.label_key or known.label_key)
     found = schema_guess.guess(samples, hints)
-    source.schema, source.image_keys = replace(found.schema, history=known.history), found.image_keys
+    source.schema, source.image_keys = (
+        replace(found.schema, history=known.history or found.schema.history),
+        found.image_keys,
+    )
     source.guesses += found.guesses
     is_fixed = found.schema.shape is not None and not found.schema.size_keys
     if found.schema.channels == 1 and len(samples) < count and not is_fixed:

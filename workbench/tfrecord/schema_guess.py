@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from workbench.data import tensors
 from workbench.data.features import Features, as_text
-from workbench.data.schema import DTYPES, MAX_FRACTION, Schema, from_base64, stated_shape
+from workbench.data.schema import DTYPES, MAX_FRACTION, Schema, as_image, from_base64, stated_shape
 from workbench.errors import CorruptImage, WorkbenchError, check_choice, listed
-from workbench.image import codec, raw
-from workbench.image.pixels import to_pixels, usual_range
+from workbench.image import codec, deep, raw
+from workbench.image.pixels import is_alpha, to_pixels, usual_range
+from workbench.image.preparation import Preparation
 from workbench.image.raw import Reading, Shape
 
 _IMAGE_WORDS = {"image", "img", "images", "picture", "photo", "pixels", "encoded", "raw", "jpeg", "png", "x"}
@@ -21,6 +23,7 @@ _MASK_WORDS = {"mask", "masks", "segmentation", "seg", "annotation", "label", "l
 _LABEL_WORDS = {"label": 4, "labels": 4, "class": 2, "classes": 2, "target": 2, "category": 2, "y": 1}
 _SIZE_WORDS = ({"height", "rows", "h"}, {"width", "cols", "columns", "w"})
 _NO_LABEL_WORDS = {"channels", "depth", "format", "colorspace", "split", "size", "shape", "index", "id", "idx"}
+_NAME_KEY = re.compile(r"id|(image|img|photo|picture)[_/-]?(id|name|key)|(image/)?source_id", re.IGNORECASE)
 _FILE_WORDS = {"filename", "file", "path", "filepath", "fname"}
 
 
@@ -56,7 +59,10 @@ def guess(samples: Sequence[Features], hints: Hints) -> Guessed:
     found = _find_image(flat, columns, hints)
     schema = replace(found.schema, box_keys=_box_keys(keys))
     masks = [key for key in found.image_keys if key != schema.image_key and _words(key) & _MASK_WORDS]
-    others = {key: column for key, column in columns.items() if key not in found.image_keys}
+    others = {
+        key: list(map(tensors.unpacked, column)) for key, column in columns.items() if key not in found.image_keys
+    }
+    others = {key: column for key, column in others.items() if all(column)}
     schema = replace(schema, mask_key=next(iter(masks), None), filename_key=_filename_key(others))
     others.pop(schema.filename_key or "", None)
     found.schema = _with_label(schema, others, hints.label_key, found.guesses)
@@ -78,7 +84,7 @@ def _find_image(samples: list[Features], columns: dict[str, list[list[Any]]], hi
         having = [sample for sample in samples if key in sample]
         insisted = key == hints.image_key
         own_hints = hints if insisted or hints.image_key is None else Hints()
-        if one := _as_encoded(key, having) or _as_bare(key, having, own_hints, insisted):
+        if one := _as_encoded(key, having) or _as_tensor(key, having) or _as_bare(key, having, own_hints, insisted):
             readings[key] = one
     ranked = sorted(readings, key=preference)
     chosen = hints.image_key or next(iter(ranked), None)
@@ -97,7 +103,25 @@ def _find_image(samples: list[Features], columns: dict[str, list[list[Any]]], hi
         found.guesses.append(f"The image is {chosen!r}. image_key= picks another: {listed(rivals)}.")
     is_gray = all(_channels(found.schema, sample) != 3 for sample in samples)
     found.schema = replace(found.schema, channels=1 if is_gray else 3)
+    _look_at_depth(found, samples)
     return found
+
+
+def _look_at_depth(found: Guessed, samples: list[Features]) -> None:
+    images, bands = [], 0
+    for sample in samples[:16]:
+        with suppress(CorruptImage):
+            image = found.schema.image(sample)
+            if (values := image.deep_values()) is not None:
+                bands = max(bands, values.shape[2])
+                images += [values] if isinstance(image.content, bytes) else []
+            elif not isinstance(image.content, bytes) and image.content.shape[2] in (2, 4):
+                bands = max(bands, 0 if is_alpha(image.content[..., -1]) else image.content.shape[2])
+    if images:
+        value_range = deep.common_range(images)
+        found.schema = replace(found.schema, history=(Preparation(value_range=value_range),))
+        found.guesses.append(deep.in_words(value_range))
+    found.guesses += deep.bands_in_words(bands)
 
 
 def _channels(schema: Schema, sample: Features) -> int | None:
@@ -108,12 +132,29 @@ def _channels(schema: Schema, sample: Features) -> int | None:
 
 
 def _as_encoded(key: str, samples: list[Features]) -> Guessed | None:
-    heads = [sample[key][0][:64] for sample in samples if isinstance(sample[key][0], bytes)]
+    stored = [sample[key][0] for sample in samples if isinstance(sample[key][0], bytes)]
+    strings = map(tensors.parse, stored)
+    heads = [
+        data[:64] if tensor is None or tensor.dtype != object or not tensor.size else tensor.flat[0][:64]
+        for data, tensor in zip(stored, strings, strict=True)
+    ]
     for is_base64 in (False, True):
         starts = [(from_base64(head) or b"") if is_base64 else head for head in heads]
         if 4 * sum(map(codec.is_image, starts)) >= len(samples):
             return Guessed(Schema(key, is_base64=is_base64))
     return None
+
+
+def _as_tensor(key: str, samples: list[Features]) -> Guessed | None:
+    """What `tf.io.serialize_tensor` wrote states its own type and shape."""
+    parsed = (tensors.parse(sample[key][0]) for sample in samples[:16])
+    images = [as_image(tensor) for tensor in parsed if tensor is not None and tensor.dtype != object]
+    images = [image for image in images if image.ndim == 3 and min(image.shape[:2]) >= raw.MIN_SIDE]
+    if not images or (dtype := images[0].dtype.name) not in DTYPES:
+        return None
+    value_range = (0, 255) if dtype == "uint8" else deep.common_range(images)
+    guesses = [] if value_range == (0, 255) else [deep.in_words(value_range)]
+    return Guessed(Schema(key, dtype, value_range=value_range), guesses=guesses)
 
 
 def _as_bare(key: str, samples: list[Features], hints: Hints, insisted: bool) -> Guessed | None:
@@ -125,9 +166,13 @@ def _as_bare(key: str, samples: list[Features], hints: Hints, insisted: bool) ->
         return None
     schema = Schema(key, "uint8", is_base64)
     try:
+        if (tensor := tensors.parse(samples[0][key][0])) is not None:
+            if tensor.dtype.name not in DTYPES or as_image(tensor).ndim > 1:
+                return None
+            hints = replace(hints, dtype=tensor.dtype.name)
         dtype = hints.dtype or (_dtype_of([schema.values(s) for s in samples[:8]]) if stored else "float32")
         schema = replace(schema, dtype=dtype)
-        rows = [np.asarray(schema.values(sample)) for sample in samples[:16]]
+        rows = [np.asarray(schema.values(sample)).ravel() for sample in samples[:16]]
     except CorruptImage:
         return None
     count = Counter(map(len, rows)).most_common(1)[0][0]
@@ -178,7 +223,7 @@ def _as_bare(key: str, samples: list[Features], hints: Hints, insisted: bool) ->
     elif best.shape[2] > 1 and hints.channels_first is None:
         guesses.append(f"The colours are read as {'planes' if best.channels_first else 'rows'}, by their look.")
     if schema.value_range != (0, 255):
-        guesses.append("Values from {:g} to {:g} are shown as black to white.".format(*schema.value_range))
+        guesses.append(deep.in_words(schema.value_range))
     schema = replace(schema, shape=best.shape, size_keys=size_keys, channels_first=best.channels_first)
     return Guessed(schema, guesses=guesses)
 
@@ -236,7 +281,7 @@ def _is_text(column: list[list[Any]]) -> bool:
 def _filename_key(columns: dict[str, list[list[Any]]]) -> str | None:
     def score(key: str) -> int:
         has_suffix = all(re.search(rb"\.[A-Za-z]{3,4}$", values[0]) for values in columns[key])
-        signs = (2, _words(key) & _FILE_WORDS), (2, has_suffix), (1, key in ("id", "image_id", "image/id"))
+        signs = (2, _words(key) & _FILE_WORDS), (2, has_suffix), (1, _NAME_KEY.fullmatch(key))
         return sum(points for points, is_there in signs if is_there)
 
     texts = [

@@ -1,7 +1,7 @@
 """Random access to one record file, through an index that is stored, cached or built."""
 
+import io
 import json
-import os
 import threading
 from array import array
 from collections.abc import Callable, Iterator
@@ -27,7 +27,7 @@ class Shard:
     """The valid records of one file, as it was on opening. No handle is kept, so threads and processes can share it."""
 
     def __init__(self, path: Path, split: str | None, *, is_compressed: bool = False) -> None:
-        self.path, self.split, self._is_compressed = path.absolute(), split, is_compressed
+        self.path, self.split, self.is_compressed = path.absolute(), split, is_compressed
         self.damage: list[Damage] = []
         self.count = 0
         self.was_scanned = False
@@ -39,7 +39,7 @@ class Shard:
 
     @property
     def is_unchanged(self) -> bool:
-        return os.path.exists(self.path) and files.stamp(self.path) == self._stamp
+        return files.is_file(self.path) and files.stamp(self.path) == self._stamp
 
     def trust(self, index_file: Path, count: int) -> None:
         """Take an index that was written with the file. It is read on first use."""
@@ -61,7 +61,7 @@ class Shard:
 
     def verify(self, entry: ShardEntry | None, progress: Watcher) -> list[Damage]:
         """The faults of the file as it is now."""
-        if not os.path.exists(self.path):
+        if not files.is_file(self.path):
             return [Damage(self.path, None, None, "the file is missing")]
         frames, faults = self._scan(progress)
         if entry:
@@ -90,7 +90,7 @@ class Shard:
         values = []
         for start in range(0, self.count, 1000):
             frames = self.frames[start : start + 1000].tolist()
-            with self._opened() as file:
+            with self._opened(ahead=True) as file:
                 for offset, length in frames:
                     file.seek(offset)
                     record = framing.unframe(file.read(length))
@@ -103,8 +103,8 @@ class Shard:
     @cached_property
     def frames(self) -> NDArray[np.int64]:
         """Offset and length of each valid record."""
-        with suppress(OSError, ValueError):  # an index only saves time
-            frames = np.loadtxt(self._index_file or "", np.int64, ndmin=2)
+        with suppress(WorkbenchError, ValueError):  # an index only saves time
+            frames = np.loadtxt(io.BytesIO(files.read_bytes(self._index_file or Path())), np.int64, ndmin=2)
             if _lie_end_to_end(frames, self.count, self.size):
                 return frames
         with self._opened():  # which a stale dataset does not get past
@@ -117,9 +117,9 @@ class Shard:
         return frames
 
     @contextmanager
-    def _opened(self) -> Iterator[BinaryIO]:
-        with files.unchanged(self.path, self._stamp) as file:
-            if not self._is_compressed:
+    def _opened(self, *, ahead: bool = False) -> Iterator[BinaryIO]:
+        with files.unchanged(self.path, self._stamp, ahead=ahead) as file:
+            if not self.is_compressed:
                 yield file
                 return
             with _UNPACKING:
@@ -135,7 +135,7 @@ class Shard:
                 stage(progress, f"Unpacking {self.path.name}", self.size, delay=PATIENCE) as advance,
                 files.replacing(self._unpacked) as draft,
                 files.explained(f"write an unpacked copy of {self.path} to {draft.parent}"),
-                self.path.open("rb") as packed,
+                files.reader(self.path) as packed,
                 draft.open("w+b") as target,
             ):
                 return compression.inflate(packed, target, advance)
@@ -147,13 +147,13 @@ class Shard:
 
     def _scan(self, progress: Watcher) -> tuple[NDArray[np.int64], list[Damage]]:
         """Offset and length of each valid record, and the faults between them."""
-        stopped = self._unpack(progress) if self._is_compressed else None
+        stopped = self._unpack(progress) if self.is_compressed else None
         frames, damage, told = array("q"), [], 0
         with (
             files.explained(f"read {self.path}"),
-            open(self._unpacked if self._is_compressed else self.path, "rb") as file,
+            files.reader(self._unpacked if self.is_compressed else self.path) as file,
         ):
-            size = files.stamp(file.fileno())[0]
+            size = file.seek(0, io.SEEK_END)
             with stage(progress, f"Checking {self.path.name}", size, delay=PATIENCE) as advance:
                 for number, (offset, length, fault) in enumerate(framing.scan(file)):
                     if fault:

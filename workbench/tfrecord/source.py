@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xxhash
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from workbench._util import documents
 from workbench._util.progress import PATIENCE, Watcher, stage
-from workbench.data import class_files
+from workbench.data import annotations, class_files
 from workbench.data.class_map import NO_CLASS, ClassMap, Label, in_order, numbered
 from workbench.data.features import Features
 from workbench.data.origin import Call
@@ -106,6 +106,15 @@ class RecordSource(Source):
     def filenames(self) -> list[str | None]:  # type: ignore[override]
         return self._column("file names", [self.schema.filename_key], self.schema.filename, False)
 
+    @cached_property
+    def groups(self) -> list[str | None]:
+        return self._column("groups", [annotations.GROUP, self.schema.filename_key], self.schema.group, False)
+
+    def with_splits(self, splits: NDArray[np.int8]) -> Self:
+        other = super().with_splits(splits)
+        other._listed_counts = {}  # noqa: SLF001
+        return other
+
     def class_counts(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
         """Whole splits of a converted dataset are counted without reading a record."""
         numbers = np.flatnonzero(np.bincount(self.splits[indices] + 1)) - 1
@@ -173,7 +182,7 @@ class RecordSource(Source):
             return {name: name for name in listing}
         if fitted := numbered(names, labels):
             return fitted
-        if len(names) == len(labels) and not is_text:
+        if isinstance(names, list) and len(names) == len(labels) and not is_text:
             return dict(zip(labels, listing, strict=True))
         raise WorkbenchError(
             f"The {len(names):,} class names do not cover the labels in {self.path}: {listed(labels)}.",
@@ -183,11 +192,15 @@ class RecordSource(Source):
     def _names_from_files(self, labels: list[Label]) -> dict[int, str] | None:
         """The names in the files beside the shards, or else above them."""
         key, found = self.schema.label_key or "", dict[Path, class_files.Names]()
+        problems: list[str] = []
         for folder in dict.fromkeys([*(shard.path.parent for shard in self.shards), self.path]):
-            fitting = (pair for pair in class_files.names_beside(folder, key) if numbered(pair[1], labels))
+            beside = class_files.names_beside(folder, key, problems)
+            fitting = (pair for pair in beside if numbered(pair[1], labels))
             if (folder != self.path or not found) and (first := next(fitting, None)):
                 found[folder / first[0]] = first[1]
+            problems += [f"The names in {name} do not cover the labels {listed(labels)}." for name, _ in beside]
         if not found:
+            self.guesses += problems[:1]
             return None
         (path, names), *others = found.items()
         fitted = numbered(names, labels) or {}
@@ -199,6 +212,8 @@ class RecordSource(Source):
             )
         if isinstance(names, list) and 0 not in labels:
             self.guesses.append(f"The first name in {path.name} is taken as label {min(fitted)}.")
+        elif isinstance(names, list) and len(names) == len(labels) + 1 and self.manifest is None:
+            self.guesses.append(f"{path.name} has one name more than there are labels. Is {names[0]!r} a heading?")
         return fitted
 
     def _labels(self, progress: Watcher) -> list[list[tuple[Label, str | None]]]:

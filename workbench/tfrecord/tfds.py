@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from workbench.data.annotations import BOX_LABELS
 from workbench.data.schema import IMAGENET_SIZE_KEYS
 from workbench.tfrecord.manifest import Manifest
 
@@ -21,6 +22,9 @@ def metadata(listed: Manifest) -> dict[str, bytes]:
         **{key: _feature("text_feature.Text", text={}) for key in (layout.text_key, layout.filename_key) if key},
         **{key: _tensor("int64", []) for key in (IMAGENET_SIZE_KEYS if layout.text_key else layout.size_keys)},
     }
+    if layout.box_keys:
+        features |= {key: _list_of(_tensor("float32", [])) for key in layout.box_keys}
+        features[BOX_LABELS] = _list_of(_tensor("int64", []))
     splits = [
         {
             "name": split,
@@ -32,6 +36,8 @@ def metadata(listed: Manifest) -> dict[str, bytes]:
     ]
     # A fixed name, so that the folder's bytes do not depend on where it lies.
     info = {"name": "workbench_pictures", "version": "1.0.0", "fileFormat": "tfrecord", "splits": splits}
+    keys = [{"featureKey": key} for key in (layout.image_key, layout.label_key)]
+    info["supervisedKeys"] = {"tuple": {"items": keys}}  # type: ignore[assignment]
     described = _feature("features_dict.FeaturesDict", featuresDict={"features": features})
     return {
         "dataset_info.json": json.dumps(info, indent=1).encode(),
@@ -77,6 +83,10 @@ def _tensor(dtype: str, dimensions: list[int], encoding: str = "none") -> dict[s
     return _feature(
         "tensor_feature.Tensor", tensor={"shape": {"dimensions": dimensions}, "dtype": dtype, "encoding": encoding}
     )
+
+
+def _list_of(feature: dict[str, Any]) -> dict[str, Any]:
+    return _feature("sequence_feature.Sequence", sequence={"feature": feature, "length": -1})
 
 
 def _feature(python_class: str, **content: Any) -> dict[str, Any]:

@@ -1,17 +1,17 @@
 """The examples that a run trains and validates on, and the checksum by which it knows them again."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
-from workbench._util.progress import PATIENCE, Watcher, stage
+from workbench._util.progress import Watcher
 from workbench.data import parts
 from workbench.data.class_map import NO_CLASS
 from workbench.data.dataset import Dataset, class_indices, source_of
-from workbench.data.splits import UNSPLIT, assign_splits, split_number
-from workbench.errors import CorruptImage, WorkbenchError, counted
+from workbench.data.groups import split_groups
+from workbench.data.splits import UNSPLIT, split_number
+from workbench.errors import WorkbenchError, counted
 
 HELD_OUT = 0.2
 
@@ -39,6 +39,11 @@ def training_data(data: Dataset, seed: int, progress: Watcher = False) -> Traini
     for part in used:
         parts.check_one_label_each(part)
     train, *validation = labelled = [part.select(class_indices(part) != NO_CLASS) for part in used]
+    if not len(train) and source_of(data).schema.mask_key:
+        raise WorkbenchError(
+            f"{data.path} has masks and no labels, and the workbench trains only classifiers, with one label an image. "
+            "Its records suit DeepLab."
+        )
     if len(np.unique(class_indices(train))) < 2:
         raise WorkbenchError(
             f"A classifier needs images of at least two classes, and {data.path} has fewer to train on.",
@@ -54,20 +59,19 @@ def training_data(data: Dataset, seed: int, progress: Watcher = False) -> Traini
         count, is_held = len(train), _held_out(train, seed, progress)
         train, validation = train.select(~is_held), [train.select(is_held)]
         held = f"{is_held.sum():,} of the {count:,} images are held out (seed {seed})"
+        warnings += source_of(data).doubts
         notes.insert(0, f"There is no validation split, so {held}.")
     return TrainingData(train, validation[0], [*notes, *warnings, *(f"Guess: {one}" for one in data.guesses)], warnings)
 
 
 def _held_out(data: Dataset, seed: int, progress: Watcher) -> np.ndarray:
-    """A share of each class. Copies of one image stay together."""
-    source, digests = source_of(data), np.arange(len(data), dtype=np.uint64)
-    with stage(progress, "Looking for copies", len(data), delay=PATIENCE) as advance:
-        for position, index in enumerate(data.indices.tolist()):
-            with suppress(CorruptImage):  # training names it
-                digests[position] = source.image(index).digest
-            advance()
-    unsplit = np.full(len(data), UNSPLIT, np.int8)
-    splits = assign_splits(class_indices(data), unsplit, digests, (1 - HELD_OUT, HELD_OUT, 0), seed)
+    """A share of each class. Groups, and copies of one image, stay together."""
+    source, unsplit = source_of(data), np.full(len(data), UNSPLIT, np.int8)
+    digests, groups = (
+        source.image_digests(data.indices, progress),
+        np.array(source.groups, object)[data.indices].tolist(),
+    )
+    splits = split_groups(class_indices(data), unsplit, digests, groups, (1 - HELD_OUT, HELD_OUT, 0), seed)
     if not (is_held := splits == split_number("validation")).any():
         raise WorkbenchError(f"{data.path} has too few images to hold any out for validation. Add more to each class.")
     return is_held

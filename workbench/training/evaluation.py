@@ -1,9 +1,10 @@
 """How good a model is, class by class, and where it is most wrong."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import UNSET
 from numpy.typing import NDArray
 
 from workbench._util.progress import Watcher
@@ -12,7 +13,7 @@ from workbench.data.class_map import NO_CLASS
 from workbench.data.dataset import Dataset, class_indices, source_of, whole
 from workbench.data.example import tiles
 from workbench.errors import WorkbenchError, counted, listed
-from workbench.image.preparation import Preparation, sizings
+from workbench.image.preparation import Preparation, range_in, sizings
 from workbench.training.classifier import Classifier
 from workbench.training.state import TrainedOn
 from workbench.viz import markup, plots
@@ -122,6 +123,8 @@ def evaluate(classifier: Classifier, data: Dataset, trained_on: TrainedOn | None
         notes.append("The model takes gray images, so the color in these was taken out.")
 
     confusion, wrong = np.zeros((len(names), len(names)), np.int64), []
+    if value_range := range_in(classifier.preparations):
+        pending = [Preparation(value_range=value_range), *pending]
     for batch, rows in classifier._replace(preparations=pending).answers(part, "Evaluating", progress):
         for index, true, row in zip(batch.indices.tolist(), places[batch.labels], rows, strict=True):
             given = row.argmax()
@@ -136,7 +139,7 @@ def evaluate(classifier: Classifier, data: Dataset, trained_on: TrainedOn | None
 def _pending(classifier: Classifier, data: Dataset) -> tuple[list[Preparation], list[str]]:
     """What was done to the training images and has yet to be done to these, with a note if that cannot match."""
     done, wanted = (
-        [one for one in history if one.changes_images]
+        [replace(one, value_range=UNSET) for one in history if one.size or one.encoding != "keep"]
         for history in (source_of(data).schema.history, classifier.preparations)
     )
     if sizings(done) == sizings(wanted):

@@ -1,13 +1,11 @@
 """Labels for new photos, prepared as conversion and evaluation prepared the dataset's."""
 
-import csv
-import io
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from workbench._util import files
+from workbench._util.csv_text import csv_text
 from workbench._util.progress import Watcher
 from workbench.data.dataset import snapshot, source_of
 from workbench.errors import WorkbenchError, counted, itemized
@@ -38,7 +36,7 @@ class Predictions(list[Prediction]):
             )
             for one in self
         )
-        return _csv_text([("path", "class_name", "probability", "problem"), *rows])
+        return csv_text([("path", "class_name", "probability", "problem"), *rows])
 
     def save(self, path: files.PathLike) -> None:
         """As CSV, marked as UTF-8 so that spreadsheets show accents."""
@@ -67,7 +65,7 @@ def predict(
     predictions = Predictions()
     for batch, rows in classifier.answers(data, "Predicting", progress, skip_corrupt=True):
         for index, row in zip(batch.indices.tolist(), rows.tolist(), strict=True):
-            path, by_name = Path(source.paths[index]), dict(zip(names, row, strict=True))
+            path, by_name = files.any_path(source.items[index].path), dict(zip(names, row, strict=True))
             if index in batch.faults:
                 predictions.append(Prediction(path, None, 0.0, {}, batch.faults[index]))
             else:
@@ -81,16 +79,3 @@ def predict(
             advice="Remove them, or list them with {skip_bad=True}.",
         )
     return predictions
-
-
-def _csv_text(rows: Iterable[Iterable[object]]) -> str:
-    """CSV in which no cell turns into a spreadsheet formula, or into the start of another row."""
-    lines = []
-    for row in rows:
-        line = io.StringIO()
-        # The writer quotes just those line breaks that its own line end holds, so that has both.
-        csv.writer(line, lineterminator="\r\n").writerow(
-            f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell) else cell for cell in row
-        )
-        lines.append(line.getvalue().removesuffix("\r\n"))
-    return "\n".join([*lines, ""])

@@ -1,6 +1,7 @@
 """Trainer: a Keras model on the loader's batches, one epoch at a time, under any backend."""
 
 import json
+import re
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -178,7 +179,9 @@ def compile_model(model: keras.Model, peak_rate: float, steps: int, compiles: bo
         peak_rate / 10, steps - warm, warmup_target=float(peak_rate), warmup_steps=warm
     )
     optimizer = keras.optimizers.AdamW(schedule, weight_decay=0.05)
-    optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
+    # Keras would match names by a pattern at each step, which torch.compile cannot follow.
+    offsets_and_scales = [one for one in model.trainable_variables if re.search("bias|beta|gamma", one.name)]
+    optimizer.exclude_from_weight_decay(offsets_and_scales)
     if scales_loss:
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer, name="loss_scale_optimizer")
     model.compile(

@@ -12,7 +12,7 @@ from workbench._util import files
 from workbench._util.progress import Watcher
 from workbench.conversion.convert import convert
 from workbench.conversion.settings import LAYOUTS, TRAIN_SIZE, Settings, open_sources
-from workbench.conversion.survey import Survey, problems_html, survey
+from workbench.conversion.survey import Survey, problems_html, read_as, survey
 from workbench.data import example
 from workbench.data.dataset import Dataset, origin_of, source_of, spread, unsplit
 from workbench.data.splits import SPLITS, UNSPLIT, quotas
@@ -36,6 +36,7 @@ class ConverterPanel(Panel):
     _CONTROLS: ClassVar[Mapping[str, str]] = {
         "overwrite": "the box “Replace an older dataset”",
         "skip_bad": "the box “Skip corrupt files”",
+        "format": "“Read as”",
         "shape": "“Height × width × channels”",
         "label_bytes": "“Label bytes”",
         "root": "“Images are under”",
@@ -52,7 +53,7 @@ class ConverterPanel(Panel):
 
         self._picker = controls.PathPicker(
             "Source",
-            "class folders, a CSV of labels, .bin files or records",
+            "a folder, an archive, a table, arrays, .bin files or records",
             lambda path: path.suffix.lower() not in SUFFIXES,
         )
         self._reading = SourceOptions()
@@ -151,7 +152,11 @@ class ConverterPanel(Panel):
         def show(source: Dataset, listed: list[Dataset], merged: Dataset, shown: list[tiles.Tile]) -> None:
             self._source, self._listed = source, listed
             title = f"{counted(len(merged), 'image')} in {counted(len(merged.class_names), 'class')}"
-            self._summary.value = markup.paragraph(title, bold=True) + markup.notices(source_of(merged).notes, "info")
+            self._summary.value = (
+                markup.paragraph(title, bold=True)
+                + markup.paragraph(read_as(source_of(merged).format, merged.class_names))
+                + markup.notices(source_of(merged).notes, "info")
+            )
             self._balance.value = markup.bars(merged.class_counts)
             self._grid.show(shown)
             self._train.disabled = self._test.disabled = not isinstance(source, Records) and not unsplit(merged)

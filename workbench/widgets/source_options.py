@@ -1,4 +1,4 @@
-"""The converter's controls for how a table or a binary is read."""
+"""The converter's controls for how a folder, a table or a binary is read."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,8 @@ import ipywidgets as w
 
 from workbench._util.progress import Watcher
 from workbench.data.dataset import Dataset, origin_of
-from workbench.sources.detect import BINARY, TABLE, Format, format_to_convert, open_as
+from workbench.sources.detect import BINARY, FOLDER, TABLE, Format, format_to_convert, open_as, suited
+from workbench.sources.layouts import LAYOUTS
 from workbench.widgets import controls
 from workbench.widgets.controls import field, row
 
@@ -24,11 +25,14 @@ class SourceOptions(w.VBox):
         self.root = controls.text("Images are under", 400, placeholder="the table's folder")
         self.columns = {
             f"{kind}_column": controls.text(f"{kind.capitalize()} column", 220, placeholder="find it")
-            for kind in ("path", "label", "split")
+            for kind in ("path", "label", "split", "group")
         }
+        self.kept = controls.text("Keep columns", 300, placeholder="none, or names with commas")
+        self.format = field(w.Dropdown, "Read as", 220, options=[("detect", None), *((name, name) for name in LAYOUTS)])
         self._rows = {
+            FOLDER: row(self.format),
             BINARY: row(self.shape, self.label_bytes, self.order, self.label_index),
-            TABLE: row(*self.columns.values(), self.root),
+            TABLE: row(*self.columns.values(), self.kept, self.root),
         }
         self.inputs = [control for one in self._rows.values() for control in one.children]
         super().__init__(list(self._rows.values()))
@@ -40,7 +44,7 @@ class SourceOptions(w.VBox):
 
     def show_for(self, format: Format | None) -> None:
         for own, one in self._rows.items():
-            controls.show(one, own is format)
+            controls.show(one, own is format or (own is TABLE and format is FOLDER and self.format.value == "tables"))
 
     def opener(self, typed: str) -> Callable[[Watcher], Dataset]:
         """Reads the controls now, and opens the source when it is called."""
@@ -54,17 +58,24 @@ class SourceOptions(w.VBox):
         table: dict[str, Any] = {
             name: int(text) if text.isdecimal() and name != "root" else text or None for name, text in texts.items()
         }
+        table["keep_columns"] = [name.strip() for name in self.kept.value.split(",") if name.strip()]
+        layout = self.format.value
 
         def open_source(progress: Watcher) -> Dataset:
             self.show_for(format := format_to_convert(typed))
-            return open_as(format, typed, progress, **{BINARY: binary, TABLE: table}.get(format, {}))
+            if layout == "tables":
+                format = suited(format, [name for name, value in table.items() if value not in (None, [])])
+            options = {BINARY: binary, TABLE: table, FOLDER: {"format": layout}}
+            return open_as(format, typed, progress, **options.get(format, {}))
 
         return open_source
 
     def adopt(self, source: Dataset) -> str:
         """Show how a source made in Python is read. Returns its path, if it has just one."""
         function, path, options = origin_of(source).call
-        self.show_for({"CifarBin": BINARY, "ImageList": TABLE}.get(function))
+        by_labels = options.get("labels", "folders") if function == "ImageFolder" else None
+        self.format.value = options.get("format", by_labels)
+        self.show_for({"CifarBin": BINARY, "ImageList": TABLE}.get(function, FOLDER if self.format.value else None))
         if function == "CifarBin":
             self.shape.value = " x ".join(map(str, options["shape"] or ()))
             self.label_bytes.value, self.order.value = options["label_bytes"], options["channels_first"]
@@ -72,4 +83,5 @@ class SourceOptions(w.VBox):
         elif function == "ImageList":
             for name, control in (*self.columns.items(), ("root", self.root)):
                 control.value = "" if options[name] is None else str(options[name])
-        return path if isinstance(path, str) else ""
+            self.kept.value = ", ".join(map(str, options["keep_columns"] or ()))
+        return path if type(path) is str else ""

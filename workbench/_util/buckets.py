@@ -1,0 +1,135 @@
+"""Addresses such as `s3://` and `gs://`, through fsspec. `files` comes here for whatever is not on a disk.
+
+A bucket has no folders, renames or locks, and an object appears only once it is whole.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
+
+import xxhash
+
+from workbench.errors import WorkbenchError
+
+BLOCK = 8 << 20  # bytes that are read ahead, or sent as one part
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+_CLIENTS = ("aiobotocore", "aiohttp", "azure", "botocore", "fsspec", "gcsfs", "google", "requests", "s3fs")
+_VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "updated", "created")
+
+Address = Any  # a upath.UPath, which has the methods of a pathlib.Path but is none
+
+
+def address(given: object) -> Address:
+    from upath import UPath
+
+    protocol = str(given).partition("://")[0]
+    try:
+        found = UPath(given, use_listings_cache=False)  # type: ignore[call-overload]
+        _ = found.fs
+    except ImportError as error:
+        way = f'Run pip install ".[{_EXTRAS[protocol]}]" in the workbench folder' if protocol in _EXTRAS else error
+        raise WorkbenchError(f"{protocol}:// needs a library that is not installed. {way}.") from error
+    except ValueError as error:
+        raise WorkbenchError(f"{given} is no address that fsspec knows: {error}. Check its spelling.") from error
+    return found
+
+
+def is_failure(error: BaseException) -> bool:
+    """Storage clients raise errors of their own for a lost connection or missing credentials."""
+    return type(error).__module__.partition(".")[0] in _CLIENTS
+
+
+def kind(path: Address) -> str | None:
+    """A file, a directory or None. fsspec's own `exists` takes every failure for a no."""
+    try:
+        return str(path.fs.info(path.path)["type"])
+    except FileNotFoundError:
+        return None
+
+
+def stamp(path: Address) -> tuple[int, int]:
+    return _stamp_of(path.fs.info(path.path))
+
+
+def names_in(folder: Address) -> list[str]:
+    own = folder.path.rstrip("/")
+    found = (name.rstrip("/") for name in folder.fs.ls(folder.path, detail=False))
+    return [name.rpartition("/")[2] for name in found if name != own]
+
+
+def sizes_under(folder: Address) -> dict[str, int]:
+    """Of all objects, by their names from the folder."""
+    prefix, found = folder.path.rstrip("/") + "/", {}
+    with suppress(FileNotFoundError):
+        found = folder.fs.find(folder.path, detail=True)
+    return {
+        name.removeprefix(prefix): info["size"] or 0
+        for name, info in found.items()
+        if name.startswith(prefix) and not name.endswith("/")
+    }
+
+
+def reader(path: Address, *, ahead: bool) -> BinaryIO:
+    """Each read is a request for that range alone, or with `ahead` for a block from there."""
+    file: BinaryIO = path.fs.open(path.path, "rb", block_size=BLOCK, cache_type="readahead" if ahead else "none")
+    return file
+
+
+def stamp_of_open(path: Address, file: BinaryIO) -> tuple[int, int]:
+    details = getattr(file, "details", None)  # which opening has fetched
+    return _stamp_of(details) if details and any(map(details.get, _VERSION_FIELDS)) else stamp(path)
+
+
+def read_ranges(paths: Sequence[Address], offsets: list[int], lengths: list[int]) -> list[bytes]:
+    """All at once, since each costs a round trip."""
+    ends = [offset + length for offset, length in zip(offsets, lengths, strict=True)]
+    parts = paths[0].fs.cat_ranges([path.path for path in paths], offsets, ends)
+    if errors := [part for part in parts if isinstance(part, BaseException)]:
+        raise errors[0]
+    return list(parts)
+
+
+@contextmanager
+def uploading(path: Address) -> Iterator[BinaryIO]:
+    """The object appears, or replaces an older one, only if the block ends well."""
+    _make_parent(path)
+    file = path.fs.open(path.path, "wb", block_size=BLOCK, autocommit=False)
+    try:
+        yield file
+        file.close()
+        file.commit()
+    except BaseException:
+        with suppress(Exception):
+            file.close()
+        with suppress(Exception):
+            file.discard()
+        raise
+
+
+def write(path: Address, data: bytes) -> None:
+    _make_parent(path)
+    path.fs.pipe_file(path.path, data)
+
+
+def copy(source: Address, target: Address) -> None:
+    """Within the storage, so that the bytes do not travel."""
+    _make_parent(target)
+    source.fs.cp_file(source.path, target.path)
+
+
+def remove(path: Address) -> None:
+    """An object, or all under a folder. fsspec's own `rm` would take brackets in a name for a pattern."""
+    for one in [path] if kind(path) == "file" else [path / name for name in sizes_under(path)]:
+        with suppress(FileNotFoundError):
+            one.fs.rm_file(one.path)
+
+
+def _make_parent(path: Address) -> None:
+    """SFTP and the like have real folders. On an object store, the same call could create a bucket."""
+    if not path.drive:
+        path.fs.makedirs(path.parent.path, exist_ok=True)
+
+
+def _stamp_of(info: dict[str, Any]) -> tuple[int, int]:
+    version = next((info[name] for name in _VERSION_FIELDS if info.get(name)), "")
+    return info["size"] or 0, xxhash.xxh32_intdigest(str(version).encode())

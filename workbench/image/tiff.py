@@ -1,0 +1,67 @@
+"""TIFFs that are measurements more than photos: deep, signed, float, or with bands beyond red, green and blue."""
+
+import io
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.errors import CorruptImage
+
+MAX_BYTES = 4 << 30  # of the decoded values
+_SIGNATURES = (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+")
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2  # the tag PhotometricInterpretation
+
+
+class Bands(NamedTuple):
+    height: int
+    width: int
+    number: int
+    orientation: int
+
+
+def bands(data: bytes) -> Bands | None:
+    """From the header. None for any other file, ordinary TIFFs included."""
+    if not data.startswith(_SIGNATURES):
+        return None
+    try:
+        with _first_page(data) as page:
+            is_plain = page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB)
+            colors = 3 if page.photometric == _RGB else 1
+            has_alpha = page.samplesperpixel == colors + 1 and any(page.extrasamples)
+            if not is_plain or (page.dtype.char in "B?" and (page.samplesperpixel == colors or has_alpha)):
+                return None
+            orientation = int(page.tags.valueof("Orientation", 1))
+            return Bands(page.imagelength, page.imagewidth, page.samplesperpixel, orientation)
+    except CorruptImage:
+        return None  # Pillow says what is wrong with it
+
+
+def values(data: bytes) -> NDArray:
+    """Height × width × bands."""
+    with _first_page(data) as page:
+        if math.prod(page.shaped) * page.dtype.itemsize > MAX_BYTES:
+            raise CorruptImage(f"its values take more than the limit of {MAX_BYTES:,} bytes")
+        if any(at + size > len(data) for at, size in zip(page.dataoffsets, page.databytecounts, strict=True)):
+            raise CorruptImage("it is cut short")
+        planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # planes × height × width × samples
+        found = np.moveaxis(planes, 0, 2).reshape(page.imagelength, page.imagewidth, -1)
+        if page.photometric == _WHITE_IS_ZERO and found.dtype.kind == "u":
+            return np.asarray(2**page.bitspersample - 1 - found)
+        return np.asarray(found)
+
+
+@contextmanager
+def _first_page(data: bytes) -> Iterator[Any]:
+    import tifffile
+
+    try:
+        with tifffile.TiffFile(io.BytesIO(data)) as file:
+            yield file.pages.first
+    except CorruptImage:
+        raise
+    except Exception as error:  # the reader and its codecs raise all kinds on corrupt files
+        raise CorruptImage(f"it does not decode ({error})") from error

@@ -1,0 +1,154 @@
+"""A folder with tables in it: Kaggle's train.csv, Roboflow's one in each split, Hugging Face's Parquet files."""
+
+from contextlib import suppress
+
+from workbench.data.splits import split_names
+from workbench.errors import WorkbenchError, listed
+from workbench.sources import folder, names, split_lists
+from workbench.sources.finder import Finder
+from workbench.sources.listing import Item, Listing
+from workbench.sources.tables import cells, parquet, reading
+from workbench.sources.tables.cells import Table
+from workbench.sources.tables.labels import NoLabels
+from workbench.sources.tables.reading import Choices, Reading
+from workbench.sources.tree import Tree
+
+MAX_TABLES = 2000
+
+
+def read(tree: Tree, choices: Choices | None = None) -> Listing | None:
+    """None if no table gives labels, splits or groups. With `choices`, the tables overrule the folders."""
+    in_folders = folder.class_folders(tree.images)
+    finder = Finder(tree)
+    if not (tables := _tables(tree, finder, choices or Choices(), bool(in_folders))):
+        return None
+    parts, doubt = _readings(tables, finder, choices or Choices(), in_folders)
+    merged = _merged(tree, parts)
+    if not any(item.class_name or item.objects or item.mask for item in merged.items):
+        if doubt and not in_folders and not all(name.endswith(".parquet") for name in parts):
+            raise doubt
+        says_more = merged.doubts or any(item.split or item.group or item.columns for item in merged.items)
+        if not says_more and not tree.with_suffix(".parquet"):
+            return None
+    _join_folders(tree, merged, in_folders, is_asked=choices is not None)
+    by_name = split_names(part for name in parts for part in name.split("/"))
+    splits: dict[str, str] = {}
+    for name in sorted(parts, key=lambda name: "trainval" not in name.lower()):
+        if split := next(filter(None, map(by_name.get, reversed(name.split("/")))), None):
+            splits |= dict.fromkeys((item.path for item in parts[name].items), split)
+    merged.split_as(splits)
+    split_lists.apply(merged, finder)
+    return merged
+
+
+def _tables(tree: Tree, finder: Finder, choices: Choices, has_classes: bool) -> list[Table]:
+    found = [name for name in tree.with_suffix(*cells.SUFFIXES, ".json") if not names.is_prose(name)]
+    image_stems = set(map(names.stem, tree.images)) if found else set()
+    tables = []
+    for name in [name for name in found if names.stem(name) not in image_stems][:MAX_TABLES]:
+        try:
+            if name.lower().endswith(".parquet"):
+                tables.append(parquet.read(tree, name, finder, choices.path_column))
+            elif name.lower().endswith(".xlsx") or cells.names_images(tree.start_of(name), finder):
+                tables.append(cells.from_file(name, tree.content(name), finder, choices.path_column))
+        except WorkbenchError:
+            if not has_classes or "label" in name.lower():  # beside class folders, it is a stray file
+                raise
+    return list(filter(None, tables))
+
+
+def _readings(
+    tables: list[Table], finder: Finder, choices: Choices, in_folders: dict[str, str]
+) -> tuple[dict[str, Listing], WorkbenchError | None]:
+    """Each table's listing, with labels if it has them, and why the first one without has none."""
+    parts, doubts, labelled = {}, [], list[set[str]]()
+    for table in sorted(tables, key=lambda table: (-len(table.header), -len(table.rows))):
+        own = {title.casefold() for title in table.header}
+        found: Reading | None = None
+        # Kaggle's test.csv is its train.csv without the labels.
+        if not (any(table.header) and any(own < header for header in labelled) and not _has_label(table, choices)):
+            try:
+                found = Reading(table, choices)
+            except NoLabels as error:
+                doubts.append(error)
+        listing = found.listing(finder) if found else None
+        if found and listing and in_folders and not _bears_on(found, listing, in_folders):
+            listing = None
+        if listing:
+            if choices.label_column is None:
+                reading.check_one_label_each(listing, table.name)
+            labelled.append(own)
+        else:
+            with suppress(WorkbenchError):
+                listing = Reading(table, choices, labelled=False).listing(finder)
+                listing.faults = []  # a row that gives no label loses none
+                listing.used = {table.name}
+        if listing:
+            parts[table.name] = listing
+    return parts, next(iter(doubts), None)
+
+
+def _has_label(table: Table, choices: Choices) -> bool:
+    wanted = str(choices.label_column).casefold()
+    return any(title.casefold() == wanted or cells.LABEL_HEADER.fullmatch(title) for title in table.header)
+
+
+def _bears_on(found: Reading, listing: Listing, in_folders: dict[str, str]) -> bool:
+    """Beside class folders, a column that is not called a label is one only if it has to do with theirs."""
+    inside = [item for item in listing.items if item.path in in_folders]
+    if found.boxes or (found.labels and found.labels.is_stated) or (listing.items and not inside):
+        return True
+    return bool({item.class_name for item in inside} & set(in_folders.values()))
+
+
+def _merged(tree: Tree, parts: dict[str, Listing]) -> Listing:
+    merged = Listing(reading.FORMAT, [], unlisted="no table gives it a label")
+    items: dict[str, tuple[Item, str]] = {}
+    for name, part in parts.items():
+        for item in part.items:
+            earlier, origin = items.get(item.path, (item, name))
+            if item.class_name and earlier.class_name not in (None, item.class_name):
+                raise WorkbenchError(
+                    f"In {tree.path}, {item.path} is {earlier.class_name!r} in {origin} and "
+                    f"{item.class_name!r} in {name}. Fix that, or give the table that is meant in the place of the folder."
+                )
+            items[item.path] = Item._make(old or new for old, new in zip(earlier, item, strict=True)), origin
+        merged.used |= part.used
+        merged.class_names = [*merged.class_names, *part.class_names]
+        merged.faults += part.faults
+        for own, theirs in ((merged.guesses, part.guesses), (merged.doubts, part.doubts), (merged.notes, part.notes)):
+            own += theirs[: max(0, 6 - len(own))]
+    merged.items = [item for item, _ in items.values()]
+    return merged
+
+
+def _join_folders(tree: Tree, merged: Listing, in_folders: dict[str, str], *, is_asked: bool) -> None:
+    """Class folders label what the tables do not. Where both do, they must agree."""
+    pairs = {
+        (in_folders[one.path], one.class_name): one.path
+        for one in merged.items
+        if one.class_name and one.path in in_folders
+    }
+    folders, labels = {pair[0] for pair in pairs}, {pair[1] for pair in pairs}
+    is_renaming = len(pairs) == len(folders) == len(labels) and all(a == b or b not in folders for a, b in pairs)
+    has_boxes = any(item.objects for item in merged.items)
+    if pairs and not is_renaming and not is_asked and not has_boxes:
+        (folder_name, label), path = min(pairs.items(), key=lambda pair: pair[0][0] == pair[0][1])
+        raise WorkbenchError(
+            f"In {tree.path}, the folders and {listed(sorted(merged.used), 2)} give different classes: {path} lies in "
+            f"{folder_name!r} and is labelled {label!r}. Say which is meant: wb.ImageFolder({str(tree.path)!r}) takes "
+            f"the folders, and wb.ImageList({str(tree.path)!r}) the labels.",
+            advice='Or open it with {format="folders"} or {format="tables"}.',
+        )
+    if pairs and (is_asked or has_boxes):
+        in_folders = {}
+    elif pairs:
+        merged.items = [item._replace(class_name=in_folders.get(item.path, item.class_name)) for item in merged.items]
+    known = {item.class_name for item in merged.items} - {None}
+    if known and not known & set(in_folders.values()):
+        in_folders = {}
+    listed_paths = {item.path for item in merged.items} | merged.used
+    merged.items = [item._replace(class_name=item.class_name or in_folders.get(item.path)) for item in merged.items]
+    merged.items += [Item(path, name) for path, name in in_folders.items() if path not in listed_paths]
+    if any(item.class_name for item in merged.items):
+        merged.items = [item for item in merged.items if item.class_name or item.objects or item.mask]
