@@ -1,8 +1,10 @@
-"""Time and peak memory as the data grows, each job in a new process: python -m benchmarks.growth
+"""Time and peak memory as the data grows, each job in a new process: python -m benchmarks.growth [GROUP …]
 
 It needs Linux, and about 7 GB of free disk.
 """
 
+import itertools
+import json
 import shutil
 import subprocess
 import sys
@@ -53,6 +55,39 @@ def many_images(work: Path, photos: list[np.ndarray]) -> None:
         measure(f"one epoch of {count:,}", epoch, work, f"{_OPEN}; wb.train_batches")
 
 
+def annotations(work: Path, photos: list[np.ndarray]) -> None:
+    """Ten boxes an image, in each layout. The images are links to one file."""
+    (work / "one.jpg").write_bytes(codec.encode(photos[0][:48, :48], "jpeg", 80))
+    lefts = range(0, 40, 4)
+    box = (
+        "<object><name>bee</name><bndbox><xmin>{0}</xmin><ymin>1</ymin><xmax>44</xmax><ymax>9</ymax></bndbox></object>"
+    )
+    beside = {
+        "VOC": (".xml", f"<annotation>{''.join(box.format(left + 1) for left in lefts)}</annotation>"),
+        "YOLO": (".txt", "".join(f"0 {(left + 4) / 48} 0.5 0.1 0.1\n" for left in lefts)),
+    }
+    for count, layout in itertools.product((10_000, 100_000), ("COCO", "a table", *beside)):
+        (folder := work / "set").mkdir()
+        for number in range(count):
+            (folder / f"{number}.jpg").symlink_to(work / "one.jpg")
+            if layout in beside:
+                (folder / f"{number}{beside[layout][0]}").write_text(beside[layout][1])
+        boxes = itertools.product(range(count), lefts)
+        if layout == "COCO":
+            document = {
+                "images": [{"id": number, "file_name": f"{number}.jpg"} for number in range(count)],
+                "categories": [{"id": 1, "name": "bee"}],
+                "annotations": [{"image_id": n, "category_id": 1, "bbox": [left, 0, 8, 8]} for n, left in boxes],
+            }
+            (folder / "all.json").write_text(json.dumps(document))
+        elif layout == "a table":
+            rows = "".join(f"{number}.jpg,bee,{left},0,44,8\n" for number, left in boxes)
+            (folder / "all.csv").write_text(f"file,class,xmin,ymin,xmax,ymax\n{rows}")
+        job = "assert len(wb.convert('set', 'records', overwrite=True)[0].boxes) == 10"
+        measure(f"convert {10 * count:,} boxes from {layout}", job, work, "wb.convert")
+        shutil.rmtree(folder)
+
+
 def binaries(work: Path, photos: list[np.ndarray]) -> None:
     for name, side, count in (
         ("0.2 GB .bin", 32, 65_000),
@@ -90,7 +125,9 @@ def main() -> None:
         with_channels(codec.decode(path.read_bytes()), 3) for path in sorted(samples.flowers().path.glob("*/*.jpg"))
     ]
     print("| Job | Seconds | Peak memory, MB |\n|---|---|---|")
-    for group in (many_images, binaries, large_photos):
+    for group in (many_images, annotations, binaries, large_photos):
+        if sys.argv[1:] and group.__name__ not in sys.argv[1:]:
+            continue
         with tempfile.TemporaryDirectory() as work:
             group(Path(work), photos)
 

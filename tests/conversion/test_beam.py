@@ -1,5 +1,6 @@
 import os
 import random
+import sys
 from pathlib import Path
 
 import pytest
@@ -70,3 +71,27 @@ def test_a_failed_job_publishes_nothing(flowers):
     with pytest.raises(wb.WorkbenchError, match="The Beam job failed"):
         wb.convert(flowers, "out", beam_options=["--runner=NoSuchRunner"])
     assert not Path("out").exists()
+
+
+LISTENING = """
+import grpc, workbench as wb
+addresses, server = [], grpc.server
+def noting(*arguments, **options):
+    made = server(*arguments, **options)
+    listen = made.add_insecure_port
+    made.add_insecure_port = lambda address: addresses.append(address) or listen(address)
+    return made
+grpc.server = noting
+wb.convert("in", "out", beam_options=["--direct_running_mode=multi_processing"], progress=False)
+assert addresses and all(address.startswith("localhost:") for address in addresses), addresses
+"""
+
+
+def test_workers_start_from_a_path_with_a_space_and_talk_over_loopback(monkeypatch):
+    class_tree("in", a=4, b=4)
+    Path("my python").symlink_to(sys.prefix)
+    monkeypatch.setattr(
+        sys, "executable", str(Path("my python").absolute() / os.path.relpath(sys.executable, sys.prefix))
+    )
+    python(LISTENING)
+    assert len(wb.open_records("out")) == 8

@@ -128,3 +128,18 @@ def test_an_output_inside_the_source_is_not_read_back():
     first = contents("in/records")
     assert wb.convert("in", "in/records", overwrite=True).class_names == ["a", "b"]
     assert contents("in/records") == first
+
+
+@pytest.mark.parametrize("refused", ["out", "partial"])
+def test_a_refused_rename_does_not_discard_the_finished_work(older, monkeypatch, refused):
+    wb.convert("new", "expected")
+    rename = Path.rename
+
+    def refusing(self, target):
+        if self.is_dir() and self.name.endswith(refused):
+            raise PermissionError(13, "A virus scanner has it open")
+        return rename(self, target)
+
+    monkeypatch.setattr(Path, "rename", refusing)
+    wb.convert("new", "out", overwrite=True)
+    assert contents("out") == contents("expected") and not list(Path().glob(".out*"))

@@ -34,7 +34,7 @@ def test_scoring_many_runs_in_a_row_brings_no_warning(records, run):
     code = f"""
 import workbench as wb
 for _ in range(6):
-    print(len(wb.open_run({str(run.path)!r}).predict({str(make_tree("new", ["a.jpg"]))!r})))
+    print(len(wb.open_run({str(run.path)!r}).predict({str(make_tree("new", ["a.jpg"]))!r}, progress=False)))
 """
     result = python(code)
     assert (result.stdout.split(), result.stderr) == (["1"] * 6, "")

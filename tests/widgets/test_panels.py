@@ -130,7 +130,7 @@ def test_a_source_can_be_browsed_to():
     panel = use(wb.ConverterPanel(), ("Browse", True))
     for folder in ("photos/", "pets/"):
         panel._picker._entries.label = folder
-    assert "wb.ImageFolder('photos/pets')" in use(panel, "Use this folder").code
+    assert "wb.open_dataset('photos/pets')" in use(panel, "Use this folder").code
 
 
 def test_thumbnails_follow_how_a_binary_is_read():

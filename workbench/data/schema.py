@@ -198,9 +198,9 @@ def stated_shape(features: Features, keys: Sequence[str], count: int) -> Shape |
     if len(sizes) < 2 or not all(isinstance(size, int) and size > 0 for size in sizes):
         return None
     channels, rest = divmod(count, sizes[0] * sizes[1])
-    bands = (values for key, values in features.items() if _BANDS.search(key))
-    is_stated = 0 < channels <= MAX_BANDS and (sizes[2:] == [channels] or [channels] in bands)
-    return (sizes[0], sizes[1], channels) if (channels in (1, 3, 4) or is_stated) and not rest else None
+    bands = sizes[2:] or [size for key, values in features.items() if _BANDS.search(key) for size in values]
+    fits = channels in (1, 3, 4) or (0 < channels <= MAX_BANDS and (channels in bands or not bands))
+    return (sizes[0], sizes[1], channels) if fits and not rest else None
 
 
 def as_image(array: NDArray) -> NDArray:

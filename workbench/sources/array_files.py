@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections import defaultdict
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,9 +35,8 @@ def tree_of(path: Path) -> Tree:
     """A file of images, and the file beside it that is named alike and holds their labels."""
 
     def subject(name: str) -> list[str]:
-        return [
-            word for word in re.findall("[a-z]+", name.lower()) if word not in {"x", "images", "data", *_LABEL_WORDS}
-        ]
+        words = re.findall("[a-z]+", name.lower().removesuffix(".gz"))
+        return [word for word in words if word not in {"x", "images", "data", *_LABEL_WORDS}]
 
     beside = [] if path.suffix == ".npz" else [one.name for one in files.children(path.parent) if one.name != path.name]
     return Tree(path.parent, [path.name, *(name for name in beside if subject(name) == subject(path.name))])

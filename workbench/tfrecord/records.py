@@ -73,7 +73,7 @@ def open_records(
     )
     if class_names is not None:
         class_names = str(class_names) if files.is_path(class_names) else list(map(str, class_names))
-    given = str(paths[0]) if files.is_path(path) else list(map(str, paths))
+    given = str(paths[0]) if files.is_path(path) else [str(one) for one in paths]
     call = Call("open_records", given, {**asdict(hints), "class_names": class_names})
 
     if len(paths) == 1 and manifest.is_converted(paths[0]):

@@ -240,6 +240,11 @@ def _dtype_of(rows: Iterable[Any]) -> str:
             is_varied = len(np.unique(sizes[:100_000])) > 2 or (sizes.size and (sizes == 1).all())
             if is_varied and sizes.max() < 65_536 and np.median(sizes) > 1e-4 and sizes.min() > 1e-20:
                 return dtype
+    with suppress(ValueError):
+        low, high = np.frombuffer(rows[0], np.uint8).reshape(-1, 2).T.astype(np.int16)
+        low_step, high_step = (np.abs(np.diff(half)).mean() if len(half) > 1 else 0 for half in (low, high))
+        if low_step > max(40, 3 * high_step):  # the low bytes of 16-bit numbers are like noise
+            return "int16" if np.mean(np.abs(np.diff(high)) > 200) > 0.002 else "uint16"  # -1 lies beside 0
     return "uint8"
 
 

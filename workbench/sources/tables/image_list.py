@@ -57,7 +57,7 @@ class ImageList(ListedDataset):
         self._call = Call("ImageList", str(self._path) if self._columns is None else Variable("table"), options)
 
     @property
-    def table(self) -> _PathAndMethod:  # type: ignore[override]
+    def table(self) -> _PathAndMethod:
         both = _PathAndMethod(str(self._path))
         both.method = super().table
         return both

@@ -22,7 +22,12 @@ def read(tree: Tree, choices: Choices | None = None) -> Listing | None:
     finder = Finder(tree)
     if not (tables := _tables(tree, finder, choices or Choices(), bool(in_folders))):
         return None
-    parts, doubt = _readings(tables, finder, choices or Choices(), in_folders)
+    try:
+        parts, doubt = _readings(tables, finder, choices or Choices(), in_folders)
+    except WorkbenchError as error:
+        if choices or not in_folders:
+            raise
+        raise WorkbenchError(f"{error} Or take the folders for classes: wb.ImageFolder({str(tree.path)!r}).") from error
     merged = _merged(tree, parts)
     if not any(item.class_name or item.objects or item.mask for item in merged.items):
         if doubt and not in_folders and not all(name.endswith(".parquet") for name in parts):
@@ -110,7 +115,7 @@ def _merged(tree: Tree, parts: dict[str, Listing]) -> Listing:
             if item.class_name and earlier.class_name not in (None, item.class_name):
                 raise WorkbenchError(
                     f"In {tree.path}, {item.path} is {earlier.class_name!r} in {origin} and "
-                    f"{item.class_name!r} in {name}. Fix that, or give the table that is meant in the place of the folder."
+                    f"{item.class_name!r} in {name}. Fix that, or give the right table in the place of the folder."
                 )
             items[item.path] = Item._make(old or new for old, new in zip(earlier, item, strict=True)), origin
         merged.used |= part.used
