@@ -144,7 +144,8 @@ def test_boxes_are_read_to_the_pixel_and_survive_each_link(layout):
 def test_masks_keep_their_numbers_through_each_link(layout):
     records = wb.convert(make_tree("hive", WITH_MASKS[layout]), "records")
     for link in ("hive", records, wb.convert(records, "again"), records.export("files")):
-        assert len(data := wb.open_dataset(link)) == 8
+        data = wb.open_dataset(link)
+        assert len(data) == 8
         for example in data:
             np.testing.assert_array_equal(example.mask, mask_of(number_of(example)))
 

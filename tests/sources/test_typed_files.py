@@ -26,7 +26,8 @@ def table(header, row, labels=LABELS):
 
 
 def edited(path, old, new):
-    assert old in (text := Path(path).read_text())
+    text = Path(path).read_text()
+    assert old in text
     Path(path).write_text(text.replace(old, new, 1))
     return path
 
