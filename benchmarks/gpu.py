@@ -192,10 +192,10 @@ def main() -> int:
                 failures += 1
                 print(f"FAILED  {name.replace('_', ' ')}\n{traceback.format_exc()[-1500:]}", flush=True)
         if "speed" not in skipped:
-            flowers = samples.drawn_flowers(work / "many", per_class=400 if HAS_GPU else 80, progress=False)
+            flowers = samples.drawn_flowers(work / "many", per_class=80, progress=False)
             # Copies cost the loader as much as new images would, and are far quicker to make.
             once = wb.convert(flowers, work / "once", size=256, train_size=0.95, progress=False)
-            records = wb.convert([once] * (4 if HAS_GPU else 1), work / "256", progress=False)
+            records = wb.convert([once] * (16 if HAS_GPU else 1), work / "256", progress=False)
             print("\n| Model, side, batch | Images a second | Fed from memory | Ratio | The loader alone |")
             print("|---|---|---|---|---|")
             for job in (
