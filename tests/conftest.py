@@ -66,3 +66,16 @@ def records(flowers, tmp_path_factory):
 def run(records, tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "run"
     return wb.train(records, out, recipe=wb.Recipe.light(32), epochs=12, progress=False)
+
+
+@pytest.fixture(scope="session")
+def weights(tmp_path_factory):
+    """The default pretrained model, downloaded into a data folder of its own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WORKBENCH_DATA", str(tmp_path_factory.getbasetemp() / "stick"))
+        try:
+            return samples.download_weights()
+        except wb.WorkbenchError as error:
+            if os.environ.get("CI"):
+                raise
+            pytest.skip(str(error))

@@ -8,13 +8,17 @@ import subprocess
 import sys
 import zlib
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 import google_crc32c
 import numpy as np
+import pytest
 from PIL import Image
 
 from workbench import backend
+
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or its import goes to the network
 
 ROOT = Path(__file__).parent.parent
 REAL_DATA = Path(os.environ.get("WORKBENCH_TEST_DATA", ROOT.parent / "shared" / "data")).absolute()
@@ -163,3 +167,9 @@ def python(code, check=True, **options):
 
 def distance(first, second):
     return np.abs(np.asarray(first, float) - np.asarray(second, float))
+
+
+def needs(library):
+    """CI has them all."""
+    if not find_spec(library) and not os.environ.get("CI"):
+        pytest.skip(f"needs {library}: make .venv/has-backends")

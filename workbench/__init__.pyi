@@ -3,6 +3,7 @@ from . import classic as classic
 from . import course as course
 from . import samples as samples
 from ._util.progress import Progress as Progress
+from .analysis.affinity import affinity as affinity
 from .analysis.audit import audit as audit
 from .analysis.lint import lint as lint
 from .analysis.preview import preview as preview
@@ -16,6 +17,7 @@ from .data.example import Example as Example
 from .data.schema import Box as Box
 from .errors import WorkbenchError as WorkbenchError
 from .errors import WorkbenchWarning as WorkbenchWarning
+from .pipeline.augmented import Augmented as Augmented
 from .pipeline.tf_data import eval_batches as eval_batches
 from .pipeline.tf_data import train_batches as train_batches
 from .sources.arrays import Arrays as Arrays

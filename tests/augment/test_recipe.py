@@ -70,7 +70,7 @@ def test_a_seed_gives_the_same_draws_in_every_version(records):
     "recipe",
     [
         *(preset(48) for preset in PRESETS.values()),
-        wb.Recipe(kind(enabled=False) for kind in BUILT_IN.values()),
+        wb.Recipe(kind(enabled=False) for kind in BUILT_IN.values() if kind is not aug.OneOf),
         wb.Recipe([aug.Resize((np.int64(3), 4)), aug.Hue(np.float32(2))]),
     ],
 )

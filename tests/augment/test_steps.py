@@ -131,7 +131,7 @@ def test_blur_noise_jpeg_and_cutout():
     assert holed.mean() == 0.75
 
 
-@pytest.mark.parametrize("kind", BUILT_IN.values())
+@pytest.mark.parametrize("kind", [kind for kind in BUILT_IN.values() if kind not in (aug.OneOf, aug.MixUp, aug.CutMix)])
 def test_every_slider_position_works_and_leaves_the_input_alone(kind, image):
     variants, before = [kind()], image.copy()
     for field in fields(kind):

@@ -2,12 +2,11 @@
 
 import json
 import os
-from importlib.util import find_spec
 
 import pytest
 
 import workbench as wb
-from tests.helpers import WITHOUT_TENSORFLOW, distance, python
+from tests.helpers import WITHOUT_TENSORFLOW, distance, needs, python
 
 pytestmark = pytest.mark.framework
 
@@ -36,8 +35,7 @@ print(json.dumps([run.device, *answers]))
 
 @pytest.mark.parametrize(("backend", "name"), [("torch", "PyTorch"), ("jax", "JAX")])
 def test_a_backend_trains_stops_and_resumes_and_runs_open_under_any(backend, name, records, flowers, run):
-    if not find_spec(backend) and not os.environ.get("CI"):
-        pytest.skip(f"needs {backend}: make .venv/has-backends")
+    needs(backend)
     photos = str(flowers / "roses")
     code = WITHOUT_TENSORFLOW + CHAIN.format(records=str(records.path), photos=photos, other=str(run.path))
     device, *answers = json.loads(python(code, env=os.environ | {"KERAS_BACKEND": backend}).stdout)

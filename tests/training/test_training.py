@@ -1,4 +1,3 @@
-import os
 import shutil
 import subprocess
 import sys
@@ -10,7 +9,6 @@ import pytest
 import workbench as wb
 from tests.helpers import class_tree, contents, encoded, keras, photo, tf, write_records
 from workbench import augment as aug
-from workbench import samples
 from workbench.training import doctor
 
 pytestmark = pytest.mark.framework
@@ -265,14 +263,10 @@ def test_tensorboard_logs_hold_the_curves_and_twenty_images(records):
     assert len(values["distorted"][2:]) == 20  # after the width and the height
 
 
-def test_pretrained_weights_learn_quickly_get_their_scaling_and_fine_tune(records, monkeypatch):
-    monkeypatch.setenv("WORKBENCH_DATA", "stick")
-    try:
-        weights = samples.download_weights()
-    except wb.WorkbenchError as error:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(str(error))
+def test_pretrained_weights_learn_quickly_get_their_scaling_and_fine_tune(
+    records, weights, tmp_path_factory, monkeypatch
+):
+    monkeypatch.setenv("WORKBENCH_DATA", str(tmp_path_factory.getbasetemp() / "stick"))
     assert f"is in {weights}" in doctor._weights().detail
     options = {"model": "pretrained", "recipe": wb.Recipe.resize_only(64), "epochs": 4, "fine_tune": True}
     with pytest.raises(Stop):

@@ -1,18 +1,26 @@
 """`lint`: run a recipe on the user's own images, and say where it does not do what it seems to."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from workbench import augment as aug
+from workbench._util import files
 from workbench._util.progress import Watcher, stage
+from workbench.analysis import annotation_lint, pipeline_lint
 from workbench.augment.chain import Applied, Chain, Forced, Key, Result, step_name
+from workbench.augment.choice import acting, enabled_steps
+from workbench.augment.following import is_followed
+from workbench.augment.imported import Imported
+from workbench.augment.mixing import Mix
 from workbench.augment.recipe import Recipe, check_recipe
 from workbench.data.dataset import Dataset
 from workbench.data.parts import training_part
-from workbench.errors import check_number, check_seed, warn
+from workbench.errors import WorkbenchError, check_number, check_seed, warn
+from workbench.image import deep
 from workbench.image.pixels import Image, with_channels
 from workbench.image.warp import combined, scale_of
 from workbench.pipeline.loader import Loader, epoch_order
@@ -41,12 +49,32 @@ class _Trial:
         return self.key.example
 
 
-def lint(records: DatasetLike, recipe: Recipe, *, count: int = COUNT, seed: int = 0) -> Findings:
-    """Findings of the kinds no-effect, out-of-range, washed-out, crop-too-large, zoom-mismatch and range-mismatch."""
-    data, notes = training_part(open_dataset(records))
+def lint(
+    records: DatasetLike | Iterable[Any],
+    recipe: Recipe | None = None,
+    *,
+    count: int | None = None,
+    seed: int = 0,
+    value_range: Sequence[float] | None = None,
+) -> Findings:
+    """Check a recipe on 48 images of a dataset. Or, with no recipe, two passes of a finished pipeline.
+
+    That may be a tf.data dataset, a DataLoader or any iterable of batches, of which up to 2,048 images are read.
+    `value_range` is what its model takes for black and white.
+    """
+    if count is not None:
+        check_number("count", count, 1, whole=True)
+    if recipe is None:
+        if isinstance(records, Dataset | Recipe) or files.is_path(records):
+            raise WorkbenchError("lint takes a dataset with its recipe, or else a finished pipeline. Give both.")
+        expected = None if value_range is None else deep.check_range(value_range)
+        return Findings(pipeline_lint.findings(records, count or pipeline_lint.COUNT, expected))
+    if value_range is not None:
+        raise WorkbenchError("value_range is for a finished pipeline. For a recipe, give it to wb.Recipe.of.")
+    data, notes = training_part(open_dataset(records))  # type: ignore[arg-type]
     for note in notes:
         warn(note)
-    return Findings(findings(data, Loader(data), recipe, count=count, seed=seed))
+    return Findings(findings(data, Loader(data), recipe, count=count or COUNT, seed=seed))
 
 
 def findings(
@@ -74,6 +102,10 @@ def findings(
             linter.washed_out(end),
             linter.crop_too_large(),
             linter.zoom_mismatch(),
+            linter.crop_cannot_move(),
+            linter.no_fixed_size(),
+            linter.label_share(),
+            annotation_lint.findings(loader, recipe, keys),
         ]
         for check in checks:
             advance(0)
@@ -89,9 +121,15 @@ def costs(loader: Loader, recipe: Recipe, indices: list[int], progress: Watcher)
         for n, step in enumerate(recipe):
             times = []
             for index in indices if step.enabled else []:
+                made = time.perf_counter()
                 image = loader.run(Chain(recipe[:n]), Key(example=index)).image
                 params, began = step.draw(index, image.shape), time.perf_counter()
-                step.apply(image, params)
+                for part, own in acting(step, params):
+                    if isinstance(part, Mix):
+                        part.mixed(image, image, own)
+                        began -= time.perf_counter() - made  # its partner is made too
+                    else:
+                        part.apply(image, own)
                 times.append(1000 * (time.perf_counter() - began))
             found.append(float(np.median(times)) if times else None)
             advance()
@@ -110,7 +148,8 @@ class _Linter:
     def no_effect(self) -> Iterator[Finding]:
         for n, step in enumerate(self.recipe):
             # A step that only sets the size or the range is a safeguard, even when it has nothing to do.
-            if not step.enabled or step.is_certain:
+            is_safeguard = step.is_certain or (isinstance(step, Imported) and step.for_evaluation())
+            if not step.enabled or is_safeguard:
                 continue
             always = Recipe([*self.recipe[:n], replace(step, p=1), *self.recipe[n + 1 :]])
             if step.p and any(self._changes(always, n, trial.key) for trial in self.trials[:FEW]):
@@ -142,12 +181,12 @@ class _Linter:
 
     def washed_out(self, end: int) -> Iterator[Finding]:
         if any(step.enabled and isinstance(step, aug.Clip) for step in self.recipe[end:]):
-            name = type(self.recipe[end]).__name__
+            name = step_name(self.recipe[end])
             yield Finding(
                 "washed-out", f"A Clip after {name} turns all below the mean to black. Move it ahead of {name}."
             )
         recipe = self.recipe[:end]
-        plain = {n: None for n, step in enumerate(recipe) if not isinstance(step, aug.GeometricStep | aug.Cutout)}
+        plain = {n: None for n, step in enumerate(recipe) if not self._shapes_the_image(n)}
         # Values out of range lose nothing if they are rescaled unclipped.
         is_clipped = end == len(self.recipe) or any(step.enabled and isinstance(step, aug.Clip) for step in recipe)
         washed = []
@@ -175,6 +214,8 @@ class _Linter:
                 yield Finding("crop-too-large", message, small)
 
     def zoom_mismatch(self) -> Iterator[Finding]:
+        if any(isinstance(step, Imported) for step in self.recipe):
+            return  # their scale is unknown
         fixed, ratios = self.recipe.for_evaluation(), []
         for trial in self.trials:
             training, evaluation = (self.run(one, trial.key).applied for one in (self.recipe, fixed))
@@ -189,6 +230,48 @@ class _Linter:
             furthest = np.argsort(-np.abs(ratios), kind="stable")[:8]
             yield Finding("zoom-mismatch", message, [self.trials[place].index for place in furthest])
 
+    def crop_cannot_move(self) -> Iterator[Finding]:
+        for n, step in enumerate(self.recipe[: len(self.trials[0].applied)]):
+            if not (step.enabled and step_name(step) == "RandomCrop"):
+                continue
+            stuck = [trial.index for trial in self.trials if not self._can_move(n, trial)]
+            if len(stuck) > len(self.trials) / 2:
+                message = (
+                    f"RandomCrop (step {n + 1}) has no room to move in {self._some(stuck)}, so it cuts the same part "
+                    "each time. Pad first, or resize to more than the crop."
+                )
+                yield Finding("crop-cannot-move", message, stuck)
+
+    def no_fixed_size(self) -> Iterator[Finding]:
+        chain = Chain(self.recipe)
+        try:
+            shape = self.loader.output_shape(chain)
+        except WorkbenchError as error:
+            yield Finding("no-fixed-size", str(error))
+            return
+        if odd := [one.index for one in self.trials if self.run(self.recipe, one.key).image.shape != shape]:
+            message = f"{self._some(odd)} come out in another size, and cannot be batched. End with a resize or a crop."
+            yield Finding("no-fixed-size", message, odd)
+
+    def label_share(self) -> Iterator[Finding]:
+        first = next((n for n, step in enumerate(self.recipe) if _has(step, aug.CutMix)), len(self.recipe))
+        cutting = aug.CenterCrop | aug.RandomResizedCrop | aug.Zoom | aug.Shift
+        if later := [step for step in self.recipe[first + 1 :] if _has(step, cutting)]:
+            message = f"{step_name(later[0])} comes after CutMix, so the label's shares are not the image's. Swap them."
+            yield Finding("label-share", message)
+
+    def _can_move(self, n: int, trial: _Trial) -> bool:
+        step, shape = self.recipe[n], trial.applied[n].shape
+        if isinstance(step, aug.RandomCrop):
+            is_too_large = step.enlargement(shape) > 1  # which has its own finding
+            return is_too_large or len({repr(params) for params in step.extremes(shape)}) > 1
+        return self.run(self.recipe[: n + 1], trial.key).image.shape != shape
+
+    def _shapes_the_image(self, n: int) -> bool:
+        step = self.recipe[n]
+        resizes = isinstance(step, Imported) and bool(step.for_evaluation()) and is_followed(step)
+        return resizes or _has(step, aug.GeometricStep | aug.Cutout | Mix)
+
     def _changes(self, recipe: Recipe, n: int, key: Key) -> bool:
         with_it, without = self.run(recipe, key).image, self.run(recipe, key, {n: None}).image
         return with_it.shape != without.shape or not np.abs(with_it - without).max() < INVISIBLE
@@ -197,12 +280,16 @@ class _Linter:
         return f"{len(indices)} of {len(self.trials)} images"
 
 
+def _has(step: aug.Step, kind: Any) -> bool:
+    return any(isinstance(one, kind) for one in enabled_steps([step]))
+
+
 def _contrast(image: Image) -> float:
     return float(with_channels(np.ascontiguousarray(image), 1).std())
 
 
 def _scale(applied: list[Applied]) -> float:
-    moves = [(step, params, shape) for step, params, shape in applied if params is not None]
+    moves = [(*part, one.shape) for one in applied for part in one.parts]
     return scale_of(
         combined([step.place(params, shape) for step, params, shape in moves if isinstance(step, aug.GeometricStep)])
     )

@@ -1,49 +1,56 @@
 """`preview`: the very tensors that training gets, as a labelled grid."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench import augment as aug
 from workbench._util import files
 from workbench._util.threads import ordered_map
-from workbench.augment.chain import Applied, Chain, Forced, Key, Result, step_name
+from workbench.analysis import display
+from workbench.augment.annotations import BOX_METHODS
+from workbench.augment.chain import Chain, Forced, Key, Result, step_name
+from workbench.augment.choice import enabled_steps
+from workbench.augment.following import is_followed
 from workbench.augment.recipe import Recipe, check_recipe
 from workbench.augment.step import Params, varies
 from workbench.data.dataset import Dataset
 from workbench.data.example import Example, labels_in_words
 from workbench.data.parts import training_part
+from workbench.data.schema import Box
+from workbench.data.source import Source
 from workbench.errors import check_choice, check_number, check_seed, counted
-from workbench.image.pixels import Image, Pixels, with_channels
+from workbench.image.pixels import Image, Pixels
 from workbench.pipeline.loader import Loader, epoch_order
 from workbench.pipeline.ranges import range_mismatch
 from workbench.sources.detect import DatasetLike, open_dataset
 from workbench.viz import markup
-from workbench.viz.grid import Grid
+from workbench.viz.grid import Grid, overlaid, scaled
 
 VIEWS = ("batch", "draws", "steps", "extremes", "evaluation")
-_ABOVE, _BELOW = (255, 0, 255), (0, 255, 255)  # marks for values out of range
+_SHARP = 160  # pixels. A smaller tile is enlarged before boxes are drawn on it
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Preview:
-    """A tile at each position of `images`, `labels`, `indices`, `filenames`, `params` and `captions`."""
+    """Each list and array but `notes` has an entry for each tile."""
 
     images: NDArray[np.float32] | list[Image]  # a list only if their sizes differ
-    labels: NDArray[np.int32]  # class indices
+    labels: NDArray[Any]  # class indices, or probabilities if the recipe mixes examples
     indices: NDArray[np.int64]
     filenames: list[str | None]
     params: list[list[Params | None]]  # for each step; None if it did not act
     captions: list[str]
     notes: list[str]  # what was guessed or left out
+    boxes: list[list[Box]]  # those still in view, cut to the tile
+    masks: list[NDArray | None]
     _grid: Grid
+    _steps: list[list[str]]  # the names that go with `params`
 
     def save(self, path: files.PathLike) -> None:
-        """Write the grid as a PNG."""
+        """Write the grid, in the format that the name says."""
         self._grid.plot().save(path)
 
     def __repr__(self) -> str:
@@ -63,18 +70,35 @@ def preview(
     view: str = "batch",
     position: int = 0,
     mark_range: bool = False,
+    draw_boxes: bool = True,
+    draw_masks: bool = True,
+    box_method: str = "corners",
 ) -> Preview:
     """The first `count` examples that `train_batches(records, recipe, seed=seed)` yields on pass `epoch`.
 
     `records` is any dataset or its path, even one photo. Other views show the example at `position`
     in that pass: its "draws" in the next epochs, its "steps" from the original on, and the "extremes"
     of each setting. "evaluation" sets examples beside what the evaluation recipe makes of them.
-    `mark_range` colors values outside 0 to 1.
+    `mark_range` colors values outside 0 to 1. A turned box is the one around its "corners", or around the
+    "ellipse" inside it, which is tighter.
     """
+    style = Style(mark_range, draw_boxes, draw_masks, box_method)
     previewer = Previewer(open_dataset(records))
-    return previewer.show(recipe, count=count, seed=seed, epoch=epoch, view=view, position=position, marks=mark_range)[
-        0
-    ]
+    return previewer.show(recipe, style, count=count, seed=seed, epoch=epoch, view=view, position=position)[0]
+
+
+class Style(NamedTuple):
+    mark_range: bool = False
+    draw_boxes: bool = True
+    draw_masks: bool = True
+    box_method: str = "corners"
+
+
+class _Made(NamedTuple):
+    result: Result
+    boxes: list[Box]
+    mask: NDArray | None
+    pixels: Pixels
 
 
 class _Request(NamedTuple):
@@ -94,52 +118,86 @@ class Previewer:
         self.data, left_out = training_part(data)
         self.notes = [*left_out, *(f"Guess: {guess}" for guess in data.guesses)]
         self.loader = Loader(self.data, cache_bytes=cache_bytes)
+        schema = self.loader.source.schema
+        self.has_boxes, self.has_masks = bool(schema.box_keys), schema.mask_key is not None
+        self._about = lru_cache(256)(partial(_about, self.loader.source))
 
     def show(
         self,
         recipe: Recipe,
+        style: Style = Style(),  # noqa: B008
         *,
         count: int = 16,
         seed: int = 0,
         epoch: int = 0,
         view: str = "batch",
         position: int = 0,
-        marks: bool = False,
     ) -> tuple[Preview, Grid]:
         check_recipe(recipe)
         check_seed(seed)
         check_choice("view", view, VIEWS)
+        check_choice("box_method", style.box_method, BOX_METHODS)
         check_number("count", count, 1, whole=True)
         check_number("epoch", epoch, 0, 2**31, whole=True)
         check_number("position", position, 0, len(self.data) - 1, whole=True)
         order = self.data.indices[epoch_order(len(self.data), seed, epoch)[position : position + count]]
-        mismatch = range_mismatch(recipe, self.data, self.loader) if view == "evaluation" else None
         requests = self._requests(view, recipe, [Key(seed, epoch, index) for index in order.tolist()], count)
-        with ordered_map(lambda request: self._make(request, marks), requests) as made:
-            results, pixels = zip(*made, strict=True)
+        with ordered_map(partial(self._make, style), requests) as each:
+            made = list(each)
 
-        images, source = [result.image for result in results], self.loader.source
-        examples = [Example(source, request.key.example) for request in requests]
+        indices, results = [request.key.example for request in requests], [one.result for one in made]
+        images = [result.image for result in results]
         captions = [
-            f"{request.title or labels_in_words(source, example)}\n{_words(request, result, view)}".strip()
-            for request, example, result in zip(requests, examples, results, strict=True)
+            f"{request.title or self._about(request.key.example)[0]}\n{_words(request, result, view)}".strip()
+            for request, result in zip(requests, results, strict=True)
         ]
-        grid = Grid(list(zip(pixels, captions, strict=True)), _legend(results, marks))
+        tiles = [(one.pixels, caption) for one, caption in zip(made, captions, strict=True)]
+        grid = Grid(tiles, display.legend(results, style.mark_range))
+        if Chain(recipe).mixes:
+            labels = np.stack(list(map(self.loader.probabilities, indices, results)))
+        else:
+            labels = np.array(list(map(self.loader.label, indices)), np.int32)
         shown = Preview(
             images=np.stack(images) if len({image.shape for image in images}) == 1 else images,
-            labels=np.array([-1 if one.class_index is None else one.class_index for one in examples], np.int32),
-            indices=np.array([example.index for example in examples]),
-            filenames=[example.filename for example in examples],
+            labels=labels,
+            indices=np.array(indices),
+            filenames=[self._about(index)[1] for index in indices],
             params=[[one.params for one in result.applied] for result in results],
             captions=captions,
-            notes=[*self.notes, mismatch] if mismatch else list(self.notes),
+            notes=self._notes(recipe, view),
+            boxes=[one.boxes for one in made],
+            masks=[one.mask for one in made],
             _grid=grid,
+            _steps=[[step_name(one.step) for one in result.applied] for result in results],
         )
         return shown, grid
 
-    def _make(self, request: _Request, marks: bool) -> tuple[Result, Pixels]:
+    def original(self, index: int, style: Style) -> Pixels:
+        return self._make(style, _Request(Recipe(), Key(example=index))).pixels
+
+    def _make(self, style: Style, request: _Request) -> _Made:
         result = self.loader.run(Chain(request.recipe), request.key, request.forced)
-        return result, _as_shown(result, marks)
+        pixels = display.as_pixels(result, style.mark_range)
+        if not (self.has_boxes or self.has_masks):
+            return _Made(result, [], None, pixels)
+        moved = self.loader.annotations(request.key.example, result.applied, style.box_method)
+        corners, mask = moved.corners.tolist(), moved.mask_for(pixels.shape)
+        boxes = [Box._make([*corners[row], moved.names[row]]) for row in moved.in_view]
+        if (drawn := boxes if style.draw_boxes else []) and max(pixels.shape) < _SHARP:
+            pixels = scaled(pixels, 2 * _SHARP)
+        pixels = overlaid(pixels, drawn, mask if style.draw_masks else None, with_names=len(set(moved.names)) > 1)
+        return _Made(result, boxes, mask, pixels)
+
+    def _notes(self, recipe: Recipe, view: str) -> list[str]:
+        notes = list(self.notes)
+        if view == "evaluation" and (mismatch := range_mismatch(recipe, self.data, self.loader)):
+            notes.append(mismatch)
+        if self.has_boxes or self.has_masks:
+            unknown = (step_name(step) for step in enabled_steps(recipe) if not is_followed(step))
+            notes += (
+                f"{name} does not tell where it takes pixels, so boxes and masks stay in place." for name in unknown
+            )
+        return notes
 
     def _requests(self, view: str, recipe: Recipe, keys: list[Key], count: int) -> list[_Request]:
         first = keys[0]
@@ -163,12 +221,30 @@ class Previewer:
     def _extremes(self, recipe: Recipe, key: Key) -> list[_Request]:
         """Each random step at its limits, while the others rest or keep their parameters."""
         self.loader.run(Chain(recipe), key)  # so that steps are tried on this image's shapes
-        resting: Forced = {n: None for n, step in enumerate(recipe) if varies(step) and not step.is_certain}
+        resting: Forced = {n: None for n, step in enumerate(recipe) if varies(step) and not step.for_evaluation()}
         requests = [_Request(recipe, key, "at rest", resting, told=slice(0))]
-        for n, (step, _, shape) in enumerate(self.loader.run(Chain(recipe), key, resting).applied):
+        for n, (step, _, shape, _) in enumerate(self.loader.run(Chain(recipe), key, resting).applied):
             for params in step.extremes(shape) if varies(step) else []:
                 requests.append(_Request(recipe, key, step_name(step), {**resting, n: params}, told=slice(n, n + 1)))
         return requests
+
+
+def parameter_rows(shown: Preview, position: int) -> list[tuple[str, str]]:
+    def words(value: Any) -> str:
+        if isinstance(value, dict):
+            return ", ".join(f"{name} {words(one)}" for name, one in value.items())
+        if isinstance(value, list | tuple):
+            return f"({', '.join(map(words, value))})"
+        return f"{value:.4g}" if isinstance(value, float) else f"{value!s:.60}"
+
+    steps = zip(shown._steps[position], shown.params[position], strict=True)  # noqa: SLF001
+    return [(name, "did not act" if params is None else words(params) or "acted") for name, params in steps]
+
+
+def _about(source: Source, index: int) -> tuple[str, str | None]:
+    """An example's labels in words, and its file name."""
+    example = Example(source, index)
+    return labels_in_words(source, example), example.filename
 
 
 def _words(request: _Request, result: Result, view: str) -> str:
@@ -176,38 +252,3 @@ def _words(request: _Request, result: Result, view: str) -> str:
     if view == "steps" and told and told[0].params is None:
         return "not this time"
     return ", ".join(filter(None, map(str, told)))
-
-
-def _legend(results: Sequence[Result], marks: bool) -> str:
-    low, high = min(result.image.min() for result in results), max(result.image.max() for result in results)
-    legend = f"Values run from {low:.2f} to {high:.2f}."
-    if any(_shown_range(result.applied, result.image.shape[2]) for result in results):
-        legend += " Rescaled images share one scale: Normalize is undone, and Standardize is shown from -2.5 to 2.5."
-    return f"{legend} Magenta marks values above 1, and cyan those below 0." if marks else legend
-
-
-def _as_shown(result: Result, marks: bool) -> Pixels:
-    image = result.image
-    if bounds := _shown_range(result.applied, image.shape[2]):
-        black, white = bounds
-        matrix = np.column_stack([np.diag(1 / (white - black)), -black / (white - black)])
-        image = np.asarray(cv2.transform(image, matrix), np.float32).reshape(image.shape)
-    pixels = np.asarray(cv2.convertScaleAbs(np.maximum(image, 0), alpha=255), np.uint8).reshape(image.shape)
-    if marks and not bounds:
-        pixels = with_channels(pixels, 3)
-        pixels[(image > 1 + 1e-4).any(axis=2)], pixels[(image < -1e-4).any(axis=2)] = _ABOVE, _BELOW
-    return pixels
-
-
-def _shown_range(applied: Sequence[Applied], channels: int) -> tuple[NDArray, NDArray] | None:
-    """One scale for all tiles. Stretching each to its own range would hide what the steps did."""
-    bounds = None
-    for step, params, _ in applied:
-        if params is not None and isinstance(step, aug.Standardize):
-            bounds = np.full(channels, -2.5), np.full(channels, 2.5)
-        elif params is not None and isinstance(step, aug.Normalize):
-            (mean, std), (black, white) = map(np.array, step.for_channels(channels)), bounds or (0, 1)
-            bounds = (black - mean) / std, (white - mean) / std
-        elif params is not None and isinstance(step, aug.Clip):
-            bounds = None
-    return bounds

@@ -1,8 +1,6 @@
 """`show_batch`: a grid from anybody's pipeline."""
 
-import math
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -11,11 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench._util import files
-from workbench.errors import WorkbenchError, check_number, counted
+from workbench.analysis.batches import Found, batches_of
+from workbench.data.schema import MAX_FRACTION, Box
+from workbench.errors import WorkbenchError, check_choice, check_number, counted
 from workbench.image.pixels import to_pixels, usual_range
-from workbench.viz.grid import Grid
+from workbench.viz.grid import Grid, overlaid, scaled
 
-_CHANNELS = (1, 3, 4)
+BOX_FORMATS = {
+    "xyxy": lambda boxes: boxes,
+    "yxyx": lambda boxes: boxes[:, [1, 0, 3, 2]],
+    "xywh": lambda boxes: np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]),
+    "center_xywh": lambda boxes: np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2]),
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -23,6 +28,9 @@ class ShownBatch:
     images: list[NDArray]  # height × width × channels, with the values as found
     labels: list[str]
     range: tuple[float, float]  # the lowest and highest value found
+    boxes: list[list[Box]]  # in fractions of each image
+    masks: list[NDArray | None]
+    _note: str
 
     def save(self, path: files.PathLike) -> None:
         self._grid().plot().save(path)
@@ -33,7 +41,7 @@ class ShownBatch:
         return (
             f"{counted(len(self.images), 'image')} of {' × '.join(map(str, first.shape))}, {first.dtype}. "
             f"Values run from {self.range[0]:.4g} to {self.range[1]:.4g}; "
-            f"{black:.4g} is shown as black and {white:.4g} as white.{broken}"
+            f"{black:.4g} is shown as black and {white:.4g} as white.{broken}{self._note}"
         )
 
     def _repr_html_(self) -> str:
@@ -41,75 +49,60 @@ class ShownBatch:
 
     def _grid(self) -> Grid:
         pixels = [to_pixels(image, *usual_range(*self.range)) for image in self.images]
+        for row, (boxes, mask) in enumerate(zip(self.boxes, self.masks, strict=True)):
+            pixels[row] = overlaid(scaled(pixels[row], 240) if boxes else pixels[row], boxes, mask, with_names=True)
         return Grid(list(zip(pixels, self.labels, strict=True)), repr(self))
 
 
-def show_batch(dataset: Any, *, count: int = 16, class_names: Sequence[str] | None = None) -> ShownBatch:
+def show_batch(
+    dataset: Any, *, count: int = 16, class_names: Sequence[str] | None = None, box_format: str | None = None
+) -> ShownBatch:
     """Show the first images of a tf.data dataset, an iterator, an array, or a tuple or dict of arrays.
 
     Batched or not, with channels first or last, in any range. Labels may be numbers, one-hot rows
-    or text. `class_names` is by default the dataset's own attribute of that name.
+    or text. `class_names` is by default the dataset's own attribute of that name. Boxes and masks are drawn.
+    `box_format` is "xyxy", "yxyx", "xywh" or "center_xywh", in pixels or in fractions.
     """
     check_number("count", count, 1, whole=True)
     names = getattr(dataset, "class_names", None) if class_names is None else class_names
-    is_one_batch = (
-        isinstance(dataset, tuple | Mapping) or hasattr(dataset, "shape") or not isinstance(dataset, Iterable)
-    )
-    if isinstance(dataset, list) and len(dataset) == 2 and np.ndim(_leaves(dataset[1])[0][1]) < 2:
-        is_one_batch = True  # [images, labels], as PyTorch's loader gives
-    pairs = (pair for batch in ([dataset] if is_one_batch else dataset) for pair in _examples(batch))
-    shown = list(islice(pairs, count))
+    if box_format is not None:
+        check_choice("box_format", box_format, BOX_FORMATS)
+    batches = batches_of(dataset, has_boxes=box_format is not None)
+    shown = list(islice((found for batch in batches for found in batch), count))
     if not shown:
         raise WorkbenchError("The dataset is empty. Check its files and filters, and whether it drops short batches.")
-    values = np.concatenate([image[np.isfinite(image)] for image, _ in shown])
-    found = (float(values.min()), float(values.max())) if values.size else (0.0, 1.0)
-    return ShownBatch([image for image, _ in shown], [_spelled(label, names) for _, label in shown], found)
-
-
-def _leaves(batch: Any, key: str = "") -> list[tuple[str, NDArray]]:
-    if isinstance(batch, Mapping):
-        return [leaf for name, part in batch.items() for leaf in _leaves(part, f"{key}/{name}".lower())]
-    if isinstance(batch, tuple) or (isinstance(batch, list) and batch and np.ndim(batch[0]) > 1):
-        return [leaf for part in batch for leaf in _leaves(part, key)]
-    return [(key, np.asarray(batch.numpy() if hasattr(batch, "numpy") else batch))]
-
-
-def _examples(batch: Any) -> Iterator[tuple[NDArray, Any]]:
-    leaves = _leaves(batch)
-    sized = [(key, array) for key, array in leaves if array.dtype.kind in "biufV" and array.ndim in (2, 3, 4)]
-    if not sized:
-        found = ", ".join(f"{key.lstrip('/')} {array.dtype}{list(array.shape)}".strip() for key, array in leaves)
-        raise WorkbenchError(f"There is no image in this batch, only {found}. Decode the images first.")
-    _, images = max(sized, key=lambda leaf: (leaf[1].ndim > 2, not re.search("mask|label|seg", leaf[0]), leaf[1].size))
-    others = [(key, array) for key, array in leaves if array is not images and array.ndim <= 2]
-    labels = max(
-        others,
-        key=lambda leaf: (bool(re.search(r"label|class|target|/y$", leaf[0])), "text" not in leaf[0]),
-        default=("", None),
-    )[1]
-    if images.dtype.kind in "bV":  # truth values, or bfloat16
-        images = images.astype(np.float32)
-
-    has_row_each = (
-        labels is not None and labels.shape[:1] == images.shape[:1] and (labels.ndim == 2 or not _is_one_hot(labels))
+    values = np.concatenate([one.image[np.isfinite(one.image)] for one in shown])
+    boxes, note = _boxes(shown, box_format, names)
+    return ShownBatch(
+        images=[one.image for one in shown],
+        labels=[_of_boxes(own) or _spelled(one.label, names) for one, own in zip(shown, boxes, strict=True)],
+        range=(float(values.min()), float(values.max())) if values.size else (0.0, 1.0),
+        boxes=boxes,
+        masks=[one.mask for one in shown],
+        _note=note,
     )
-    if images.ndim == 2 and (side := math.isqrt(images.shape[1])) ** 2 == images.shape[1] != images.shape[0]:
-        images = images.reshape(-1, side, side, 1)  # flattened, as MNIST often is
-    if images.ndim == 2 or (
-        images.ndim == 3 and (images.shape[2] in _CHANNELS or (images.shape[0] in _CHANNELS and not has_row_each))
-    ):
-        images, labels = images[None], None if labels is None else labels[None]
-    for number, image in enumerate(images):
-        image = np.atleast_3d(image)
-        if image.shape[2] not in _CHANNELS and image.shape[0] in _CHANNELS:
-            image = np.moveaxis(image, 0, 2)
-        if image.shape[2] not in _CHANNELS:
-            raise WorkbenchError(f"These images have the shape {image.shape}. Pick 1, 3 or 4 channels to show.")
-        yield image, labels[number] if labels is not None and labels.shape[:1] == images.shape[:1] else None
 
 
-def _is_one_hot(values: NDArray) -> bool:
-    return values.dtype.kind == "f" and values.size > 1 and bool(np.isclose(values.sum(), 1))
+def _boxes(shown: list[Found], box_format: str | None, names: Sequence[str] | None) -> tuple[list[list[Box]], str]:
+    """And how they were read, in words. Rows of zeros or of -1 are padding."""
+    given = [np.zeros((0, 4)) if one.boxes is None else one.boxes for one in shown]
+    real = [np.flatnonzero((rows > 0).any(axis=1) & np.isfinite(rows).all(axis=1)) for rows in given]
+    if not len(everything := np.concatenate([rows[kept] for rows, kept in zip(given, real, strict=True)])):
+        return [[] for _ in shown], ""
+    in_pixels, are_corners = everything.max() > MAX_FRACTION, (everything[:, 2:] >= everything[:, :2]).all()
+    chosen = box_format or ("xyxy" if are_corners else "xywh" if in_pixels else "center_xywh")
+    found = []
+    for one, rows, kept in zip(shown, given, real, strict=True):
+        corners = BOX_FORMATS[chosen](rows) / (one.image.shape[1::-1] * 2 if in_pixels else 1)
+        labels = np.ravel([] if one.label is None else one.label)
+        words = [_spelled(label, names) for label in labels] if len(labels) == len(rows) else [None] * len(rows)
+        found.append([Box._make([*corners[row].tolist(), words[row]]) for row in kept])
+    guess = "" if box_format else ' That is a guess, which box_format= overrules: TensorFlow mostly has "yxyx".'
+    return found, f' Boxes are read as "{chosen}", in {"pixels" if in_pixels else "fractions"}.{guess}'
+
+
+def _of_boxes(boxes: list[Box]) -> str:
+    return ", ".join(dict.fromkeys(box.name for box in boxes if box.name))
 
 
 def _spelled(label: Any, names: Sequence[str] | None) -> str:

@@ -1,6 +1,7 @@
-"""Augmentation steps and recipes. Steps work on floats from 0 to 1, and only `Clip` clips."""
+"""Augmentation steps and recipes. Steps work on floats from 0 to 1, and few but `Clip` clip."""
 
 from workbench.augment.apply import Apply
+from workbench.augment.choice import OneOf, RandAugment, TrivialAugment
 from workbench.augment.color import (
     Blur,
     Brightness,
@@ -28,6 +29,8 @@ from workbench.augment.geometry import (
     Shift,
     Zoom,
 )
+from workbench.augment.imported import Imported as Imported
+from workbench.augment.mixing import CutMix, MixUp
 from workbench.augment.recipe import Recipe
 from workbench.augment.step import GeometricStep, Step, setting
 from workbench.image.warp import Placement
@@ -39,17 +42,21 @@ __all__ = [
     "CenterCrop",
     "Clip",
     "Contrast",
+    "CutMix",
     "Cutout",
     "Flip",
     "GeometricStep",
     "Greyscale",
     "Hue",
     "JpegQuality",
+    "MixUp",
     "Noise",
     "Normalize",
+    "OneOf",
     "Pad",
     "Placement",
     "QuarterTurns",
+    "RandAugment",
     "RandomCrop",
     "RandomResizedCrop",
     "Recipe",
@@ -60,6 +67,7 @@ __all__ = [
     "Shift",
     "Standardize",
     "Step",
+    "TrivialAugment",
     "Zoom",
     "setting",
 ]

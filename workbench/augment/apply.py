@@ -1,22 +1,19 @@
 """Apply: other people's code as a step."""
 
 import inspect
-import sys
-import threading
 from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from workbench.augment.libraries import albumentations, keras_layers
+from workbench.augment.libraries.keras_layers import is_layer
 from workbench.augment.step import Params, Step
 from workbench.augment.trial import traits_of
 from workbench.errors import WorkbenchError, brief
 from workbench.image.pixels import Image, Shape
-
-_LAYER_LOCK = threading.Lock()  # a layer's random state is shared between threads
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,6 +32,8 @@ class Apply(Step):
             raise WorkbenchError(f"Apply needs a layer, and not its class. Call it: {self.name}().")
         if not callable(self.function):
             raise WorkbenchError(f"Apply needs a function or a Keras layer, not {brief(self.function)}.")
+        if type(self) is Apply and albumentations.is_transform(self.function):
+            raise WorkbenchError("Apply takes no transform of Albumentations. Use wb.Recipe.of(transform).")
 
     @property
     def name(self) -> str:
@@ -46,10 +45,7 @@ class Apply(Step):
     def apply(self, image: Image, params: Params) -> Image:
         if not is_layer(self.function):
             return _as_image(_called(self.function, image.copy(), *params.values()), self.name)
-        with _LAYER_LOCK:
-            for number, state in enumerate(self._random_states):
-                state.assign([params["seed"], number << 16])
-            return _through_layer(self.function, image, training=True)
+        return keras_layers.run(self.function, image, params.get("seed"))
 
     def describe(self, params: Params) -> str:
         return self.name
@@ -70,17 +66,13 @@ class Apply(Step):
 
     @cached_property
     def _fixed(self) -> "Apply":
-        return Apply(Inference(self.function))
-
-    @cached_property
-    def _random_states(self) -> list[Any]:
-        return [one for one in getattr(self.function, "variables", ()) if "seed_generator" in one.path]
+        return replace(self, function=Inference(self.function))
 
     @cached_property
     def _takes_seed(self) -> bool:
         """Only how to call it. What it does with the seed is for a trial to show."""
         if is_layer(self.function):
-            return bool(self._random_states)
+            return bool(keras_layers.random_states(self.function))
         try:
             parameters = list(inspect.signature(self.function).parameters.values())
         except ValueError:
@@ -100,25 +92,13 @@ class Inference:
     def __call__(self, image: Image) -> Any:
         if not is_layer(self.function):
             return _called(self.function, image, 0)
-        with _LAYER_LOCK:
-            return _through_layer(self.function, image, training=False)
+        return keras_layers.run(self.function, image, None, training=False)
 
 
 def name_of(code: object) -> str:
     if isinstance(code, Inference):
         return f"inference({name_of(code.function)})"
     return getattr(code, "__name__", type(code).__name__)
-
-
-def is_layer(code: object) -> bool:
-    return isinstance(code, getattr(sys.modules.get("keras"), "Layer", ()))
-
-
-def layers_of(layer: Any) -> list[Any]:
-    """A Sequential's layers one by one, since as a whole it insists on the first image size that it meets."""
-    if type(layer) is not sys.modules["keras"].Sequential:
-        return [layer]
-    return [inner for part in layer.layers for inner in layers_of(part)]
 
 
 def _names_seed(function: Callable[..., Any]) -> bool:
@@ -136,12 +116,3 @@ def _as_image(result: Any, name: str) -> Image:
     if result is None or isinstance(result, dict):
         raise WorkbenchError(f"{name} returned {brief(result)}. Have it return the image.")
     return np.asarray(result, np.float32)
-
-
-def _through_layer(layer: Any, image: Image, *, training: bool) -> Image:
-    keras, batch = sys.modules["keras"], image[None]
-    # PyTorch would find the layer's variables on one device and the image on another.
-    with nullcontext() if keras.backend.backend() == "torch" else keras.device("cpu:0"):
-        for one in layers_of(layer):
-            batch = one(batch, training=training)
-        return np.asarray(keras.ops.convert_to_numpy(batch), np.float32)[0]

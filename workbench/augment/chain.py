@@ -1,25 +1,27 @@
 """Chain: steps, ready to run. It is the one function behind preview, training, evaluation and prediction."""
 
+import copy
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
 from workbench.augment import trial
+from workbench.augment.annotations import Annotations
 from workbench.augment.apply import Apply
-from workbench.augment.step import GeometricStep, Params, Step
+from workbench.augment.choice import acting, enabled_steps
+from workbench.augment.imported import Imported
+from workbench.augment.mixing import Mix
+from workbench.augment.step import GeometricStep, Params, Step, fractions
 from workbench.errors import WorkbenchError
 from workbench.image.pixels import Image, Shape
 from workbench.image.warp import Placement, reduce, warp
 
 Forced = Mapping[int, Params | None]  # parameters in place of those that the steps at some positions would sample
-
-_UNGUARDED = nullcontext()
 
 
 class Key(NamedTuple):
@@ -36,6 +38,12 @@ class Applied(NamedTuple):
     step: Step
     params: Params | None
     shape: Shape  # of its input
+    partner: "Partner | None" = None
+
+    @property
+    def parts(self) -> Iterable[tuple[Step, Params]]:
+        """The plain steps that acted."""
+        return () if self.params is None else acting(self.step, self.params)
 
     def __str__(self) -> str:
         return "" if self.params is None else self.step.describe(self.params)
@@ -46,9 +54,28 @@ class Result(NamedTuple):
     applied: list[Applied]
 
 
+class Partner(NamedTuple):
+    """The example that a step mixed in."""
+
+    index: int  # type: ignore[assignment]
+    class_name: str
+    result: Result
+
+
+class Examples(Protocol):
+    """What a few steps need to know of the dataset."""
+
+    def label(self, index: int) -> int: ...
+
+    def annotations(self, index: int, applied: Sequence[Applied]) -> Annotations: ...
+
+    def partner(self, chain: "Chain", key: Key, fraction: float) -> Partner: ...
+
+
 class Chain:
     def __init__(self, steps: Iterable[Step]) -> None:
         self.steps = tuple(steps)
+        self.mixes = any(isinstance(step, Mix) for step in enabled_steps(self.steps))
         # By name and occurrence, so that a step's parameters stay the same while other steps come and go.
         seen: Counter[str] = Counter()
         self._names = []
@@ -56,8 +83,15 @@ class Chain:
             self._names.append(f"{name}/{seen[name]}".encode())
             seen[name] += 1
 
-    def run(self, reduced: Callable[[int], NDArray], shape: Shape, key: Key, forced: Forced | None = None) -> Result:
-        """`reduced(n)` gives the image, which has `shape`, reduced n times."""
+    def run(
+        self,
+        reduced: Callable[[int], NDArray],
+        shape: Shape,
+        key: Key,
+        forced: Forced | None = None,
+        examples: Examples | None = None,
+    ) -> Result:
+        """`reduced(n)` gives the image, which has `shape`, reduced n times. With no `examples`, nothing is mixed in."""
         prefix = b"%d/%d/%d/" % key
         image: Image | None = None
         applied: list[Applied] = []
@@ -73,22 +107,27 @@ class Chain:
             gate, seed = divmod(xxhash.xxh3_128_intdigest(prefix + name), 1 << 64)
             params = None
             if forced and position in forced:
-                params = forced[position]
+                params = copy.deepcopy(forced[position])
             elif step.enabled and gate < step.p * 2.0**64:
-                with _guard(step, shape, seed):
+                with trial.guarded(step, shape, seed):
                     params = step.draw(seed >> 1, shape)
             applied.append(Applied(step, params, shape))
-            if params is None:
-                continue
-            if isinstance(step, GeometricStep):
-                with _guard(step, shape, gate):
-                    waiting.append(step.place(params, shape))
-                shape = (*waiting[-1].size, shape[2])
-            else:
-                image = resampled()
-                with _guard(step, shape, gate):
-                    image = np.atleast_3d(np.asarray(step.apply(image, params), np.float32))
-                shape, waiting = image.shape, []
+            for part, own in applied[-1].parts:
+                if isinstance(part, GeometricStep):
+                    with trial.guarded(part, shape, gate):
+                        waiting.append(part.place(own, shape))
+                    shape = (*waiting[-1].size, shape[2])
+                    continue
+                image, waiting = resampled(), []
+                if not isinstance(part, Mix):
+                    if examples is not None and isinstance(part, Imported):
+                        own |= _wanted_by(part, key.example, applied[:-1], examples)
+                    with trial.guarded(part, shape, gate):
+                        image = np.atleast_3d(np.asarray(part.apply(image, own), np.float32))
+                elif examples is not None:
+                    partner = examples.partner(Chain(self.steps[:position]), key, fractions(gate, 1)[0])
+                    image, applied[-1] = _mixed(part, image, partner, own), applied[-1]._replace(partner=partner)
+                shape = image.shape
         return Result(resampled(), applied)
 
     def on_array(self, image: NDArray, key: Key) -> Result:
@@ -110,7 +149,7 @@ class Chain:
 
     def unrepeatable(self) -> list[Step]:
         """The steps whose random numbers no seed reaches."""
-        untried = [step for step in self.steps if step.enabled and step.is_random is None]
+        untried = [step for step in enabled_steps(self.steps) if step.is_random is None]
         return [step for step in untried if not trial.traits_of(step).is_repeatable]
 
 
@@ -118,6 +157,26 @@ def step_name(step: Step) -> str:
     return step.name if isinstance(step, Apply) else type(step).__name__
 
 
-def _guard(step: Step, shape: Shape, seed: int) -> AbstractContextManager[None]:
-    """A step with random numbers of its own gets one image at a time, and the global generators seeded for it."""
-    return trial.seeded(seed) if step.is_random is None and trial.traits_of(step, shape).has_state else _UNGUARDED
+def shares(index: int, applied: Sequence[Applied]) -> dict[int, float]:
+    """How much of an image is of each example."""
+    found = {index: 1.0}
+    for one in applied:
+        if partner := one.partner:
+            share = next(own["share"] for part, own in one.parts if isinstance(part, Mix))
+            found = {example: (1 - share) * before for example, before in found.items()}
+            for example, theirs in shares(partner.index, partner.result.applied).items():
+                found[example] = found.get(example, 0) + share * theirs
+    return found
+
+
+def _mixed(step: Mix, image: Image, partner: Partner, params: Params) -> Image:
+    if partner.result.image.shape != image.shape:
+        raise WorkbenchError(f"{step!r} needs images of one size. Move it behind the step that sets their size.")
+    params |= {"partner": partner.index, "partner_class": partner.class_name}
+    return step.mixed(image, partner.result.image, params)
+
+
+def _wanted_by(step: Imported, index: int, applied: list[Applied], examples: Examples) -> Params:
+    if step.wants_annotations:
+        return {"annotations": examples.annotations(index, applied)}
+    return {"label": examples.label(index)} if step.wants_label else {}

@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from workbench._util import files
-from workbench.augment import color, geometry, recipe_file, trial
+from workbench.augment import color, geometry, imported, recipe_file, trial
 from workbench.augment.chain import Chain, Key
-from workbench.augment.step import GeometricStep, Step, varies
+from workbench.augment.choice import OneOf, enabled_steps
+from workbench.augment.step import GeometricStep, Step, checked_steps, varies
 from workbench.errors import WorkbenchError, brief, check_number, warn
 from workbench.image.pixels import Image
 
@@ -28,12 +29,23 @@ class Recipe:
     evaluation: tuple[Step, ...] | None
 
     def __init__(self, steps: Iterable[Step] = (), *, evaluation: Iterable[Step] | None = None) -> None:
-        object.__setattr__(self, "steps", _checked(steps))
-        object.__setattr__(self, "evaluation", None if evaluation is None else _checked(evaluation))
+        object.__setattr__(self, "steps", checked_steps(steps))
+        object.__setattr__(self, "evaluation", None if evaluation is None else checked_steps(evaluation))
         _try_out(self.evaluation or ())
         for step in self.evaluation or ():
             if varies(step):
                 raise WorkbenchError(f"{step!r} is random, and evaluation must be fixed. Take it out of evaluation=.")
+
+    @classmethod
+    def of(cls, pipeline: Any, *, value_range: Sequence[float] = (0, 255)) -> Self:
+        """Keras layers, an `albumentations.Compose` or a tf.data map function, with a step for each transform.
+
+        `value_range` is what the pipeline takes for black and white. A map function takes `(image)`,
+        `(image, label)` or `(image, seed)`. A list may mix all these with the workbench's steps.
+        """
+        if isinstance(pipeline, Recipe):
+            return cls(pipeline.steps, evaluation=pipeline.evaluation)
+        return cls(imported.steps_of(pipeline, value_range))
 
     @classmethod
     def resize_only(cls, size: int = 224) -> Self:
@@ -97,6 +109,8 @@ class Recipe:
         key, given = Key(seed or 0, epoch or 0, index or 0), _as_image(image)
         for name, number in zip(("seed", "epoch", "index"), key, strict=True):
             check_number(name, number)
+        if self._chain.mixes:
+            raise WorkbenchError("MixUp and CutMix need a second example. Use wb.Augmented(data, recipe)[position].")
         try:
             result = self._chain.on_array(_from_0_to_1(given) if _needs_0_to_1(self.steps) else given, key).image
         except cv2.error as error:
@@ -130,8 +144,7 @@ class Recipe:
         """Python that runs after `import workbench as wb` and `from workbench import augment as aug`."""
 
         def chain(steps: Sequence[Step]) -> str:
-            lines = (f"    {step!r},\n" if recipe_file.is_custom(step) else f"    aug.{step!r},\n" for step in steps)
-            return f"[\n{''.join(lines)}]"
+            return "[\n{}]".format("".join(f"    {_as_python(step)},\n" for step in steps))
 
         evaluation = "" if self.evaluation is None else f", evaluation={chain(self.evaluation)}"
         return f"wb.Recipe({chain(self.steps)}{evaluation})"
@@ -141,7 +154,7 @@ class Recipe:
 
     @classmethod
     def load(cls, path: files.PathLike, *, custom: Iterable[Any] = ()) -> Self:
-        """`custom` supplies the classes of your own steps, and the functions and layers that `Apply` wraps."""
+        """`custom` supplies your own code: step classes, what `Apply` wraps, and what `Recipe.of` was given."""
         steps, evaluation = recipe_file.load(path, custom)
         return cls(steps, evaluation=evaluation)
 
@@ -167,9 +180,15 @@ def check_recipe(recipe: object) -> None:
         )
 
 
+def _as_python(step: Step) -> str:
+    if isinstance(step, OneOf):
+        return f"aug.{step!r}".replace(f"steps={step.steps!r}", f"[{', '.join(map(_as_python, step.steps))}]", 1)
+    return repr(step) if recipe_file.is_custom(step) else f"aug.{step!r}"
+
+
 def _try_out(steps: Sequence[Step]) -> None:
     """Let steps that do not declare their traits be tried on the shape that the steps before them give."""
-    if any(step.is_random is None for step in steps):
+    if any(step.is_random is None for step in enabled_steps(steps)):
         for shape in trial.PROBE_SHAPES:
             with suppress(Exception):  # it needs other images, and is then tried by itself
                 Chain(steps).on_array(trial.noise(shape), Key())
@@ -189,6 +208,8 @@ def _needs_0_to_1(steps: Sequence[Step]) -> bool:
     first = next((step for step in steps if step.enabled and not isinstance(step, GeometricStep)), None)
     if isinstance(first, color.Normalize):
         return bool(np.max(first.mean) <= 1 and np.max(first.std) <= 1)
+    if isinstance(first, imported.Imported):
+        return True
     return first is not None and first.is_random is not None and not first.rescales
 
 
@@ -206,16 +227,3 @@ def _from_0_to_1(image: NDArray) -> NDArray:
         )
     warn(f"This image reaches {high:g}, so it is taken to run from 0 to 255. The result is from 0 to 1.")
     return image / 255
-
-
-def _checked(steps: Iterable[Step]) -> tuple[Step, ...]:
-    checked = tuple(steps) if isinstance(steps, Iterable) else None
-    if checked is None:
-        raise WorkbenchError(f"A recipe takes a list of steps, not {brief(steps)}. Put it in brackets.")
-    for step in checked:
-        if not isinstance(step, Step):
-            way_out = (
-                f"Call it: {step.__name__}()" if isinstance(step, type) else "Wrap a function or layer in aug.Apply"
-            )
-            raise WorkbenchError(f"{brief(step)} is not a step. {way_out}.")
-    return checked

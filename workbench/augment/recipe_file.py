@@ -1,7 +1,8 @@
 """A recipe as JSON. A file holds only names and settings, so the user's own code is supplied on loading."""
 
 import json
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import partial
@@ -9,12 +10,16 @@ from pathlib import Path
 from types import CodeType
 from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 from msgspec import UNSET, Meta, UnsetType
 
 from workbench._util import cache, documents, files
-from workbench.augment import color, geometry
-from workbench.augment.apply import Apply, Inference, is_layer, layers_of, name_of
+from workbench.augment import choice, color, geometry, mixing
+from workbench.augment.apply import Apply, Inference, name_of
+from workbench.augment.imported import Imported, transforms_of
+from workbench.augment.libraries import albumentations, map_function
+from workbench.augment.libraries.keras_layers import is_layer, layers_of
 from workbench.augment.step import Step
 from workbench.errors import WorkbenchError, counted, listed, warn
 
@@ -25,8 +30,10 @@ BUILT_IN: dict[str, type[Step]] = {
         geometry.Flip, geometry.QuarterTurns, geometry.Rotate, geometry.Zoom, geometry.Shift, geometry.Shear,
         color.Brightness, color.Contrast, color.Saturation, color.Hue, color.Greyscale, color.Blur,
         color.Noise, color.JpegQuality, color.Cutout, color.Clip, color.Standardize, color.Normalize,
+        choice.OneOf, choice.RandAugment, choice.TrivialAugment, mixing.MixUp, mixing.CutMix,
     )
 }  # fmt: skip
+_WRAPPERS: dict[str, type[Apply]] = {"Apply": Apply, "Imported": Imported}
 
 
 @dataclass(frozen=True)
@@ -39,16 +46,27 @@ class SavedStep:
     fingerprint: str | UnsetType = UNSET
 
     def __post_init__(self) -> None:
-        if self.step == "Apply":
-            documents.require(isinstance(self.settings.get("function"), str), "an Apply names no function")
-        if not self.custom and (kind := Apply if self.step == "Apply" else BUILT_IN.get(self.step)):
+        if self.wraps:
+            documents.require(isinstance(self.settings.get("function"), str), f"an {self.step} names no function")
+        if not self.custom and (kind := (_WRAPPERS | BUILT_IN).get(self.step)):
             names = [field.name for field in fields(kind)]
             documents.require(self.settings.keys() == set(names), f"{self.step} needs the settings {listed(names)}")
+        self.inner()
+
+    @property
+    def wraps(self) -> bool:
+        return self.step in _WRAPPERS and not self.custom
+
+    def inner(self) -> "list[SavedStep]":
+        """A OneOf's steps."""
+        return (
+            msgspec.convert(self.settings["steps"], list[SavedStep]) if self.step == "OneOf" and not self.custom else []
+        )
 
     @property
     def needs(self) -> str | None:
         """The name of the user's code that it uses, if any."""
-        if self.step == "Apply" and not self.custom:
+        if self.wraps:
             return str(self.settings["function"]).removeprefix("inference(").removesuffix(")")
         return self.step if self.custom or self.step not in BUILT_IN else None
 
@@ -67,7 +85,7 @@ FORMAT = documents.Format("recipe", 1, SavedRecipe)
 
 
 def is_custom(step: Step) -> bool:
-    return type(step) not in (Apply, *BUILT_IN.values())
+    return type(step) not in (*_WRAPPERS.values(), *BUILT_IN.values())
 
 
 def saved(steps: Sequence[Step], evaluation: Sequence[Step] | None) -> SavedRecipe:
@@ -79,6 +97,8 @@ def saved(steps: Sequence[Step], evaluation: Sequence[Step] | None) -> SavedReci
         if isinstance(step, Apply):
             settings["function"] = step.name
             code = step.function.function if isinstance(step.function, Inference) else step.function
+        if type(step) is choice.OneOf:
+            settings["steps"] = msgspec.to_builtins([one(inner) for inner in step.steps])
         try:
             settings = json.loads(json.dumps(settings))
         except TypeError as error:
@@ -96,33 +116,54 @@ def saved(steps: Sequence[Step], evaluation: Sequence[Step] | None) -> SavedReci
 
 
 def load(path: files.PathLike, custom: Iterable[Any]) -> tuple[list[Step], list[Step] | None]:
-    path, custom = files.existing_path(path), list(custom) if isinstance(custom, Iterable) else [custom]
+    path, supplied = files.existing_path(path), _code_in(custom)
     recipe = FORMAT.load(path)
-    everything = [*recipe.steps, *(recipe.evaluation or ())]
-    code: dict[int, Any] = {}
-    for name in dict.fromkeys(filter(None, (one.needs for one in everything))):
-        users = [one for one in everything if one.needs == name]
-        code |= zip(
-            map(id, users), _matched(path, name, users, [one for one in custom if name_of(one) == name]), strict=True
-        )
+    everything = list(_with_inner([*recipe.steps, *(recipe.evaluation or ())]))
+    # For each name, its code in the order of use, which is the order of building too.
+    code = {
+        name: iter(_matched(path, name, [one for one in everything if one.needs == name], supplied))
+        for name in dict.fromkeys(filter(None, (one.needs for one in everything)))
+    }
 
     def build(one: SavedStep) -> Step:
+        own, settings = next(code[one.needs]) if one.needs else BUILT_IN[one.step], dict(one.settings)
+        if one.wraps:
+            own, settings["function"] = (
+                _WRAPPERS[one.step],
+                own if settings["function"] == one.needs else Inference(own),
+            )
+        elif inner := one.inner():
+            settings["steps"] = list(map(build, inner))
         try:
-            if one.step != "Apply" or one.custom:
-                return (code.get(id(one)) or BUILT_IN[one.step])(**one.settings)
-            function = code[id(one)] if one.settings["function"] == one.needs else Inference(code[id(one)])
-            return Apply(function, p=one.settings["p"], enabled=one.settings["enabled"])
+            return own(**settings)
         except (TypeError, ValueError, WorkbenchError) as error:
             raise documents.invalid(path, str(error).rstrip(".")) from error
 
-    return [build(one) for one in recipe.steps], None if recipe.evaluation is None else list(
-        map(build, recipe.evaluation)
-    )
+    steps = list(map(build, recipe.steps))
+    return steps, None if recipe.evaluation is None else list(map(build, recipe.evaluation))
+
+
+def _with_inner(steps: list[SavedStep]) -> Iterator[SavedStep]:
+    for one in steps:
+        yield one
+        yield from _with_inner(one.inner())
+
+
+def _code_in(custom: Any) -> list[Any]:
+    """A step stands for its code, and a pipeline for itself and for each of its transforms."""
+    if isinstance(custom, choice.OneOf):
+        return _code_in(custom.steps)
+    if isinstance(custom, Step):
+        return [custom.function if isinstance(custom, Apply) else type(custom)]
+    if is_layer(custom) or albumentations.is_transform(custom):
+        return [custom, *(one for one in transforms_of(custom) if one is not custom)]
+    is_list = isinstance(custom, Iterable) and not isinstance(custom, str)
+    return [code for one in custom for code in _code_in(one)] if is_list else [custom]
 
 
 def _matched(path: Path, name: str, users: list[SavedStep], supplied: list[Any]) -> list[Any]:
     """For each step that uses code of this name, the one of the supplied that it means."""
-    if not supplied:
+    if not (supplied := [one for one in supplied if name_of(one) == name]):
         raise WorkbenchError(f"{path} uses {name:.100}, which is not built in. Pass it along: custom=[{name:.100}].")
     numbers = [one.namesake for one in users if one.namesake is not UNSET]
     if len(numbers) < len(users):  # an older file, which does not say whether they were one or several
@@ -168,7 +209,9 @@ def _essence(thing: Any, depth: int = 4) -> Any:
         return thing.co_code, thing.co_names, _essence(thing.co_consts, depth)
     if isinstance(thing, partial):
         return _essence((thing.func, thing.args, thing.keywords), depth)
-    if hasattr(thing, "__code__"):
+    if albumentations.is_transform(thing):
+        return re.sub(" at 0x[0-9a-f]+", "", repr(thing))
+    if hasattr(thing := map_function.plain(thing), "__code__"):
         captured = [cell.cell_contents for cell in thing.__closure__ or ()]
         return _essence((thing.__code__, thing.__defaults__, captured), depth)
     if is_layer(thing):

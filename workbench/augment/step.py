@@ -1,7 +1,7 @@
 """The contract that every step keeps, built in or the user's own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields
 from functools import cached_property, partial
 from operator import itemgetter
@@ -126,6 +126,20 @@ class GeometricStep(Step):
 def varies(step: Step) -> bool:
     """Whether it acts in training as it would not in evaluation."""
     return step.enabled and step.for_evaluation() != (step,)
+
+
+def checked_steps(steps: Iterable[Step], owner: str = "A recipe") -> tuple[Step, ...]:
+    if not isinstance(steps, Iterable):
+        raise WorkbenchError(f"{owner} takes a list of steps, not {brief(steps)}. Put it in brackets.")
+    checked = tuple(steps)
+    for step in checked:
+        if isinstance(step, type):
+            raise WorkbenchError(f"{brief(step)} is not a step. Call it: {step.__name__}().")
+        if not isinstance(step, Step):
+            raise WorkbenchError(
+                f"{brief(step)} is not a step. Wrap a function or layer in aug.Apply, or use wb.Recipe.of(pipeline)."
+            )
+    return checked
 
 
 def _plain(value: Any) -> Any:

@@ -4,7 +4,7 @@ import pickle
 import random
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ SAMPLES = 1000
 PROBE_SHAPES = ((300, 400, 3), (300, 400, 1))
 
 _GLOBAL_GENERATORS = threading.RLock()
+_UNGUARDED = nullcontext()
 
 
 class Traits(NamedTuple):
@@ -38,6 +39,11 @@ def traits_of(step: "Step", shape: Shape | None = None) -> Traits:
             with suppress(Exception), _GLOBAL_GENERATORS, np.errstate(all="ignore"):  # its real use will raise again
                 vars(step)["_traits"] = vars(step).get("_traits") or _tried(step, one)
     return vars(step).get("_traits") or Traits(shape or PROBE_SHAPES[0], params_vary=bool(step.draw(0, (32, 32, 3))))
+
+
+def guarded(step: "Step", shape: Shape, seed: int) -> AbstractContextManager[None]:
+    """A step with random numbers of its own gets one image at a time, and the global generators seeded for it."""
+    return seeded(seed) if step.is_random is None and traits_of(step, shape).has_state else _UNGUARDED
 
 
 @contextmanager

@@ -39,6 +39,11 @@ def all_layers(model: keras.Model) -> list[Any]:
     return list(model._flatten_layers())  # noqa: SLF001
 
 
+def extractor(model: keras.Model) -> keras.Model:
+    """A pretrained model, up to the features that its head reads."""
+    return keras.Model(model.input, model.get_layer("standardized").input)
+
+
 def unfreeze(model: keras.Model) -> None:
     """Let pretrained weights learn. Their batch statistics stay: small batches would spoil them."""
     backbone = model.get_layer("backbone")

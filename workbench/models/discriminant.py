@@ -9,20 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench import backend
-
 MAX_IMAGES = 2_000
 SOFTENING = 4  # a discriminant takes classes for Gaussians, and so is far too sure of itself
 
 
-def sample(labels: NDArray[np.int32], seed: int) -> NDArray[np.intp]:
+def sample(labels: NDArray[np.int32], seed: int, count: int = MAX_IMAGES) -> NDArray[np.intp]:
     """The positions of the images to solve on."""
-    return np.sort(_in_turns(labels, seed)[:MAX_IMAGES])
-
-
-def extractor(model: Any) -> Any:
-    """The model up to the features that its head reads."""
-    return backend.keras.Model(model.input, model.get_layer("standardized").input)
+    return np.sort(_in_turns(labels, seed)[:count])
 
 
 def set_head(model: Any, features: NDArray, labels: NDArray[np.int32], prior: NDArray) -> None:

@@ -5,17 +5,24 @@ epoch is a perfect shuffle with no buffer.
 """
 
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench._util.limits import cores
 from workbench._util.threads import ordered_map
-from workbench.augment.chain import Chain, Forced, Key, Result
+from workbench.augment.annotations import Annotations
+from workbench.augment.chain import Applied, Chain, Forced, Key, Partner, Result, shares
+from workbench.augment.choice import enabled_steps
+from workbench.augment.following import follow
+from workbench.augment.imported import Imported
 from workbench.augment.recipe import Recipe, check_recipe
+from workbench.data.class_map import NO_CLASS
 from workbench.data.dataset import Dataset, class_indices, source_of
+from workbench.data.example import Example
 from workbench.errors import CorruptImage, WorkbenchError, check_number, warn
 from workbench.image.pixels import Pixels, with_channels
 from workbench.image.preparation import Preparation
@@ -36,7 +43,7 @@ class Loader:
         preparations: Sequence[Preparation] = (),
         cache_bytes: int | None = None,
     ) -> None:
-        self.source = source_of(data)
+        self.source, self._partners = source_of(data), data.indices
         self.channels, self._preparations = channels or self.source.channels, preparations
         # Ahead of every step, or each epoch would see the first epoch's random numbers.
         self.cache = PixelCache(cache_bytes)
@@ -64,7 +71,42 @@ class Loader:
         if not shape:
             stored = self._stored(index)
             shape = (*stored.shape[:2], self.channels)
-        return chain.run(reduced, shape, key, forced)
+        return chain.run(reduced, shape, key, forced, self)
+
+    def label(self, index: int) -> int:
+        return int(self.source.class_indices[index])
+
+    def probabilities(self, index: int, result: Result) -> NDArray[np.float32]:
+        """Each class's share of an image."""
+        found = np.zeros(len(self.source.classes), np.float32)
+        for example, share in shares(index, result.applied).items():
+            if self.label(example) != NO_CLASS:
+                found[self.label(example)] += share
+        return found
+
+    def annotations(self, index: int, applied: Sequence[Applied], box_method: str = "corners") -> Annotations:
+        """An example's boxes and mask, after these steps."""
+
+        def stored(index: int) -> Annotations:
+            example = Example(self.source, index)
+            return Annotations.of(example.boxes, example.mask, box_method)
+
+        return follow(stored, index, applied)
+
+    def partner(self, chain: Chain, key: Key, fraction: float) -> Partner:
+        """Any other example of this loader's dataset, and so never a held-out one."""
+        index = int(self._partners[int(fraction * (len(self._partners) - 1))])
+        index = int(self._partners[-1]) if index == key.example else index
+        name = "no label" if self.label(index) == NO_CLASS else self.source.classes.names[self.label(index)]
+        return Partner(index, name, self.run(chain, key._replace(example=index)))
+
+    def output_shape(self, chain: Chain) -> tuple[int, ...]:
+        """Another library's pipeline may count on the size that this dataset's images have."""
+        if any(isinstance(step, Imported) for step in enabled_steps(chain.steps)):
+            for index in self._partners.tolist():
+                with suppress(CorruptImage):
+                    return self.attempt(chain, Key(example=index)).image.shape
+        return chain.output_shape(self.channels)
 
     def _stored(self, index: int) -> StoredImage:
         image = self.source.image(index)
@@ -75,13 +117,16 @@ class Loader:
 
 class Batch(NamedTuple):
     images: NDArray[np.float32]
-    labels: NDArray[np.int32]  # class indices
+    labels: NDArray[Any]  # class indices, or a row of probabilities each
     indices: NDArray[np.int64]
     faults: dict[int, str]  # by index: why its image is black, if corrupt ones are passed over
 
 
 class Batches:
-    """The batches of a dataset. A seed of None keeps its order."""
+    """The batches of a dataset. A seed of None keeps its order.
+
+    Labels are probabilities if the recipe mixes examples, or `as_probabilities`, as its evaluation needs them.
+    """
 
     def __init__(
         self,
@@ -93,11 +138,13 @@ class Batches:
         loader: Loader | None = None,
         threads: int | None = None,
         skip_corrupt: bool = False,
+        as_probabilities: bool = False,
     ) -> None:
         check_recipe(recipe)
         check_number("batch_size", batch_size, 1, 1 << 20, whole=True)
         self.loader, self._chain = loader or Loader(data), Chain(recipe)
-        self.shape = self._chain.output_shape(self.loader.channels)
+        self.shape = self.loader.output_shape(self._chain)
+        self.has_probabilities = as_probabilities or self._chain.mixes
         self.steps = -(-len(data) // batch_size)
         self.threads = threads or min(cores(), MAX_THREADS)
         self.error: Exception | None = None  # kept, since a framework may pass on only its text
@@ -117,10 +164,14 @@ class Batches:
         window = slice(step * self._batch_size, (step + 1) * self._batch_size)
         places = window if self._seed is None else self._order(epoch)[window]
         indices = self._indices[places]
-        batch = Batch(self._buffers.take((len(indices), *self.shape)), self._labels[places], indices, {})
+        labels = self.no_labels(len(indices)) if self.has_probabilities else self._labels[places]
+        batch = Batch(self._buffers.take((len(indices), *self.shape)), labels, indices, {})
         try:
             for row, index in enumerate(indices.tolist()):
-                batch.images[row] = self._image(Key(self._seed or 0, epoch, index), batch.faults)
+                result = self._result(Key(self._seed or 0, epoch, index), batch.faults)
+                batch.images[row] = 0 if result is None else result.image
+                if self.has_probabilities and result is not None:
+                    labels[row] = self.loader.probabilities(index, result)
         except Exception as error:
             self.error = error
             raise
@@ -132,20 +183,26 @@ class Batches:
         with ordered_map(partial(self.load, number), range(self.steps), self.threads) as batches:
             yield from batches
 
-    def _image(self, key: Key, faults: dict[int, str]) -> NDArray[np.float32] | float:
+    def no_labels(self, count: int) -> NDArray[Any]:
+        """Zeros, of the labels' type and shape."""
+        if self.has_probabilities:
+            return np.zeros((count, len(self.loader.source.classes)), np.float32)
+        return np.zeros(count, np.int32)
+
+    def _result(self, key: Key, faults: dict[int, str]) -> Result | None:
         try:
-            image = (self.loader.attempt if self._skip_corrupt else self.loader.run)(self._chain, key).image
+            result = (self.loader.attempt if self._skip_corrupt else self.loader.run)(self._chain, key)
         except CorruptImage as error:
             if not self._skip_corrupt:
                 raise
             faults[key.example] = str(error)
-            return 0
-        if image.shape != self.shape:
+            return None
+        if result.image.shape != self.shape:
             raise WorkbenchError(
-                f"The recipe gave example {key.example} the shape {image.shape} and others {self.shape}. "
+                f"The recipe gave example {key.example} the shape {result.image.shape} and others {self.shape}. "
                 "End it with a Resize or a crop."
             )
-        return image
+        return result
 
 
 def epoch_order(count: int, seed: int, epoch: int) -> NDArray[np.int64]:

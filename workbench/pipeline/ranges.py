@@ -6,6 +6,7 @@ import numpy as np
 
 from workbench.augment import trial
 from workbench.augment.chain import Chain, Key
+from workbench.augment.choice import enabled_steps
 from workbench.augment.recipe import Recipe
 from workbench.data.dataset import Dataset, spread
 from workbench.errors import CorruptImage, warn
@@ -24,7 +25,7 @@ def evaluation_recipe(recipe: Recipe, data: Dataset, loader: Loader) -> Recipe:
 
 
 def range_mismatch(recipe: Recipe, data: Dataset, loader: Loader) -> str | None:
-    if recipe.evaluation is None and all(step.is_random is not None for step in recipe):
+    if recipe.evaluation is None and all(step.is_random is not None for step in enabled_steps(recipe)):
         return None  # a built-in step that sets the range is never left out
     # Training first, so that the steps are tried on this dataset's shapes.
     training = _typical_range(recipe, data, loader)

@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench import backend
+from workbench.augment.chain import Chain
 from workbench.augment.recipe import Recipe, check_recipe
 from workbench.data import parts
-from workbench.data.class_map import NO_CLASS
-from workbench.data.dataset import Dataset, class_indices
-from workbench.errors import check_number, check_seed, counted, warn
+from workbench.errors import check_number, check_seed
 from workbench.pipeline.loader import Batch, Batches, Loader
 from workbench.pipeline.ranges import evaluation_recipe
 from workbench.sources.detect import DatasetLike, open_dataset
@@ -35,11 +34,11 @@ def train_batches(
     """Shuffled and augmented (images, class indices[, file names]) from the training split.
 
     The first pass is `epoch`, and every further one, even a peek, is the next: each example once,
-    in a new order and with newly sampled parameters.
+    in a new order and with newly sampled parameters. With MixUp or CutMix, labels are class probabilities.
     """
     check_seed(seed)
     check_number("epoch", epoch, 0, 2**31, whole=True)
-    data = _checked(parts.training_part(open_dataset(records)))
+    data = parts.for_batches(parts.training_part(open_dataset(records)))
     batches = Batches(data, recipe, batch_size=batch_size, seed=seed)
     return as_tf_data(batches, _labels(batches, with_filenames), count(epoch).__next__)
 
@@ -49,17 +48,19 @@ def eval_batches(
 ) -> "TfDataset":
     """The validation split, else the test split, in stored order through `recipe.for_evaluation()`."""
     check_recipe(recipe)
-    data = _checked(parts.evaluation_part(open_dataset(records)))
+    data = parts.for_batches(parts.evaluation_part(open_dataset(records)))
     loader = Loader(data)
-    batches = Batches(data, evaluation_recipe(recipe, data, loader), batch_size=batch_size, seed=None, loader=loader)
+    fixed, mixes = evaluation_recipe(recipe, data, loader), Chain(recipe).mixes
+    batches = Batches(data, fixed, batch_size=batch_size, seed=None, loader=loader, as_probabilities=mixes)
     return as_tf_data(batches, _labels(batches, with_filenames))
 
 
 def as_tf_data(batches: Batches, columns: Columns, next_epoch: Callable[[], int] = int) -> "TfDataset":
     """`next_epoch` is asked once as each pass begins."""
     tf = backend.tf
-    empty = Batch(np.zeros(0, np.float32), np.zeros(0, np.int32), np.zeros(0, np.int64), {})
-    dtypes = [tf.float32, *(tf.as_dtype(column.dtype) for column in columns(empty))]
+    empty = columns(Batch(np.zeros(0, np.float32), batches.no_labels(0), np.zeros(0, np.int64), {}))
+    dtypes = [tf.float32, *(tf.as_dtype(column.dtype) for column in empty)]
+    shapes = [(None, *batches.shape), *((None, *column.shape[1:]) for column in empty)]
 
     def one_pass(_: Any) -> Any:
         epoch = tf.numpy_function(lambda: np.int64(next_epoch()), [], tf.int64)
@@ -70,8 +71,7 @@ def as_tf_data(batches: Batches, columns: Columns, next_epoch: Callable[[], int]
         return [batch.images, *columns(batch)]
 
     def load(epoch: Any, step: Any) -> tuple[Any, ...]:
-        images, *others = tf.numpy_function(arrays, [epoch, step], dtypes)
-        return tf.ensure_shape(images, (None, *batches.shape)), *(tf.ensure_shape(other, [None]) for other in others)
+        return tuple(map(tf.ensure_shape, tf.numpy_function(arrays, [epoch, step], dtypes), shapes))
 
     with tf.device("/CPU:0"):
         steps = tf.data.Dataset.range(1).flat_map(one_pass)
@@ -88,13 +88,3 @@ def filenames_of(batches: Batches, batch: Batch) -> NDArray[np.object_]:
 
 def _labels(batches: Batches, with_filenames: bool) -> Columns:
     return lambda batch: [batch.labels, filenames_of(batches, batch)] if with_filenames else [batch.labels]
-
-
-def _checked(part: parts.Part) -> Dataset:
-    """A tf.data dataset has no place for notes, so they become warnings."""
-    parts.check_one_label_each(part.data)
-    for note in part.notes:
-        warn(note)
-    if part.data.class_names and (unlabelled := int((class_indices(part.data) == NO_CLASS).sum())):
-        warn(f"The batches give -1 for {counted(unlabelled, 'example')} with no label. Select the others to train on.")
-    return part.data

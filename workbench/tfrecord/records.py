@@ -72,7 +72,7 @@ def open_records(
         channels_first=channels_first,
     )
     if class_names is not None:
-        class_names = str(class_names) if files.is_path(class_names) else list(map(str, class_names))
+        class_names = str(class_names) if files.is_path(class_names) else list(map(str, class_names))  # type: ignore[arg-type]
     given = str(paths[0]) if files.is_path(path) else [str(one) for one in paths]
     call = Call("open_records", given, {**asdict(hints), "class_names": class_names})
 

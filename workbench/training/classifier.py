@@ -1,6 +1,5 @@
 """Classifier: a trained model, with all that it takes to feed it and to read its answers."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from workbench.augment.recipe import Recipe
 from workbench.data.class_map import ClassMap
 from workbench.data.dataset import Dataset
 from workbench.image.preparation import Preparation
+from workbench.models.inference import outputs
 from workbench.pipeline.loader import Batch, Batches, Loader
 
 BATCH_SIZE = 32
@@ -34,17 +34,3 @@ class Classifier(NamedTuple):
             for batch in batches.epoch():
                 yield batch, outputs(self.model, batch.images)
                 advance(len(batch.images))
-
-
-def outputs(model: Any, batch: Any) -> NDArray[np.float32]:
-    """TensorFlow counts the first calls of all models together, and warns of retracing from the fifth model on."""
-
-    def is_news(record: logging.LogRecord) -> bool:
-        return "tf.function retracing" not in record.getMessage()
-
-    logger = logging.getLogger("tensorflow")
-    logger.addFilter(is_news)
-    try:
-        return np.asarray(model.predict_on_batch(batch), np.float32)
-    finally:
-        logger.removeFilter(is_news)

@@ -8,7 +8,9 @@ import numpy as np
 
 from workbench import augment as aug
 from workbench._util import files
-from workbench.augment.apply import Inference, is_layer, layers_of
+from workbench.augment.apply import Inference
+from workbench.augment.imported import UNIT, Imported
+from workbench.augment.libraries.keras_layers import is_layer, layers_of
 from workbench.backend import keras
 from workbench.errors import WorkbenchError
 from workbench.image.pixels import LUMA
@@ -68,13 +70,20 @@ def _applied(step: aug.Step, x: Any) -> Any:
     if isinstance(step, aug.Apply):
         code = step.function.function if isinstance(step.function, Inference) else step.function
         if is_layer(code):
+            takes, gives = (step.takes, step.gives or UNIT) if isinstance(step, Imported) else (UNIT, UNIT)
+            x = _rescaled(x, UNIT, takes)
             for layer in layers_of(code):
                 x = layer(x, training=False)
-            return x
+            return _rescaled(x, gives, UNIT)
     raise WorkbenchError(
         f"Stock Keras has no layer for {step!r:.200}, which is in the evaluation recipe. "
         "Save run.model instead, and apply run.recipe.for_evaluation() yourself."
     )
+
+
+def _rescaled(x: Any, old: tuple[float, float], new: tuple[float, float]) -> Any:
+    scale = (new[1] - new[0]) / (old[1] - old[0])
+    return x if old == new else layers.Rescaling(scale, new[0] - old[0] * scale)(x)
 
 
 def _gray(x: Any) -> Any:

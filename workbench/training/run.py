@@ -25,7 +25,11 @@ class Run:
     """What `train` and `open_run` return. It evaluates, predicts and exports with its best model."""
 
     def __init__(self, path: Path, recipe: Recipe | None = None, custom: Iterable[Any] = ()) -> None:
-        self.path, self._folder, self._custom = path, path.absolute(), list(custom)
+        self.path, self._folder, self._custom = (
+            path,
+            path.absolute(),
+            list(custom) if isinstance(custom, Iterable) else [custom],
+        )
         self._state = FORMAT.load(current_folder(path) / STATE)
         if recipe is not None:
             self.recipe = recipe

@@ -15,13 +15,13 @@ from workbench.analysis.preview import Previewer
 from workbench.augment import recipe_file
 from workbench.augment.recipe import Recipe, check_recipe
 from workbench.data.dataset import source_of
+from workbench.data.learning import TrainingData, training_data
 from workbench.errors import WorkbenchError, check_choice, check_seed, listed, warn
 from workbench.models.architectures import ModelFunction, all_layers
 from workbench.models.device import Device
 from workbench.sources.detect import DatasetLike, open_dataset
 from workbench.training import options as defaults
 from workbench.training import state as folders
-from workbench.training.data import TrainingData, training_data
 from workbench.training.monitor import Monitor
 from workbench.training.options import Options
 from workbench.training.run import Run

@@ -17,15 +17,15 @@ from workbench._util.progress import Watcher, stage
 from workbench.augment.recipe import Recipe
 from workbench.backend import keras
 from workbench.data.dataset import class_indices
+from workbench.data.learning import TrainingData
 from workbench.errors import WorkbenchError
 from workbench.models import architectures, discriminant
 from workbench.models.architectures import ModelFunction
 from workbench.models.device import BACKEND, Device, is_out_of_memory, seeded_dropout
+from workbench.models.inference import outputs
 from workbench.pipeline.loader import Batch, Batches, Loader
 from workbench.pipeline.ranges import evaluation_recipe
 from workbench.pipeline.tf_data import as_tf_data
-from workbench.training.classifier import outputs
-from workbench.training.data import TrainingData
 from workbench.training.monitor import Monitor
 from workbench.training.state import State
 
@@ -44,7 +44,9 @@ class Trainer:
         self._batches = partial(Batches, batch_size=options.batch_size, loader=loader)
         self.train = self._batches(data.train, recipe, seed=options.seed)
         self._fixed = evaluation_recipe(recipe, data.train, loader)
-        self.validation = self._batches(data.validation, self._fixed, seed=None)
+        self.validation = self._batches(
+            data.validation, self._fixed, seed=None, as_probabilities=self.train.has_probabilities
+        )
         if self.train.shape != self.validation.shape:
             raise WorkbenchError(
                 f"The recipe gives {self.train.shape} in training but {self.validation.shape} in evaluation. "
@@ -66,7 +68,7 @@ class Trainer:
         train = self.data.train
         sample = train.select(train.indices[discriminant.sample(class_indices(train), self._options.seed)])
         batches, features = self._batches(sample, self._fixed, seed=None), []
-        extractor = discriminant.extractor(self.model)
+        extractor = architectures.extractor(self.model)
         with stage(progress, "Fitting the last layer", len(sample)) as advance, self._explained():
             for batch in batches.epoch():
                 features.append(outputs(extractor, batch.images))
@@ -127,7 +129,8 @@ class Trainer:
             architectures.unfreeze(self.model)
             epochs = options.epochs - options.unfreeze_epoch
         scales_loss = self._device.scales_loss if scales_loss is None else scales_loss
-        compile_model(self.model, options.learning_rate, epochs * self.train.steps, self._device.compiles, scales_loss)
+        steps, mixes = epochs * self.train.steps, self.train.has_probabilities
+        compile_model(self.model, options.learning_rate, steps, self._device.compiles, scales_loss, mixes=mixes)
 
     @contextmanager
     def _inputs(self, epoch: int) -> Iterator[list[Any]]:
@@ -138,7 +141,7 @@ class Trainer:
             return [batch.labels]
 
         def weighted(batch: Batch) -> list[NDArray[Any]]:
-            return [batch.labels, weights[batch.labels]]
+            return [batch.labels, batch.labels @ weights if self.train.has_probabilities else weights[batch.labels]]
 
         def tuples(batches: Batches, columns: Callable[[Batch], list[NDArray[Any]]]) -> Any:
             with closing(batches.epoch(epoch)) as loaded:
@@ -172,7 +175,9 @@ class Trainer:
             raise
 
 
-def compile_model(model: keras.Model, peak_rate: float, steps: int, compiles: bool, scales_loss: bool) -> None:
+def compile_model(
+    model: keras.Model, peak_rate: float, steps: int, compiles: bool, scales_loss: bool, *, mixes: bool = False
+) -> None:
     """AdamW, with a rate that warms up and then follows a cosine down to zero."""
     warm = int(WARM_UP * steps)
     schedule = keras.optimizers.schedules.CosineDecay(
@@ -184,9 +189,8 @@ def compile_model(model: keras.Model, peak_rate: float, steps: int, compiles: bo
     optimizer.exclude_from_weight_decay(offsets_and_scales)
     if scales_loss:
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer, name="loss_scale_optimizer")
-    model.compile(
-        optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"], jit_compile=compiles, auto_scale_loss=False
-    )
+    loss = "categorical_crossentropy" if mixes else "sparse_categorical_crossentropy"
+    model.compile(optimizer, loss, metrics=["accuracy"], jit_compile=compiles, auto_scale_loss=False)
     optimizer.build(model.trainable_variables)
 
 

@@ -44,7 +44,7 @@ class Grid(NamedTuple):
         pen.text((gap, gap), "\n".join(heading), "black", font, spacing=3)
         for i, ((pixels, _), caption) in enumerate(zip(self.tiles, captions, strict=True)):
             x, y = gap + i % columns * (side + gap), top + i // columns * row
-            tile = Image.fromarray(with_channels(_scaled(pixels, side), 3))
+            tile = Image.fromarray(with_channels(scaled(pixels, side), 3))
             sheet.paste(tile, (x + (side - tile.width) // 2, y + (side - tile.height) // 2))
             pen.text((x, y + side + 2), "\n".join(caption), "black", font, spacing=3)
         png = io.BytesIO()
@@ -72,7 +72,7 @@ def overlaid(pixels: Pixels, boxes: Sequence[Any], mask: NDArray | None, *, with
     return pixels
 
 
-def _scaled(pixels: Pixels, side: int) -> Pixels:
+def scaled(pixels: Pixels, side: int) -> Pixels:
     """A small image shows its pixels as blocks."""
     scale = side / max(pixels.shape[:2])
     size = max(1, round(pixels.shape[0] * scale)), max(1, round(pixels.shape[1] * scale))

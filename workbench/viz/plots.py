@@ -4,17 +4,24 @@ import io
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from workbench._util import files
+from workbench.errors import WorkbenchError, listed
 from workbench.viz import markup
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_FORMATS = {
+    ".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP", ".pdf": "PDF", ".bmp": "BMP", ".gif": "GIF",
+    ".tif": "TIFF", ".tiff": "TIFF",
+}  # fmt: skip
+_OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95, "subsampling": 0}, "WEBP": {"lossless": True}}
 _DRAWING = threading.Lock()  # matplotlib's settings and font cache are shared
 
 
@@ -25,7 +32,15 @@ class Plot:
     png: bytes
 
     def save(self, path: files.PathLike) -> None:
-        files.write_bytes(path, self.png)
+        """In the format that the name says. With no suffix, as PNG."""
+        suffix = files.any_path(path).suffix.lower() or ".png"
+        if suffix not in _FORMATS:
+            raise WorkbenchError(f"An image cannot be saved as {path}. End its name in one of {listed(_FORMATS, 9)}.")
+        saved = io.BytesIO()
+        Image.open(io.BytesIO(self.png)).convert("RGB").save(
+            saved, _FORMATS[suffix], **_OPTIONS.get(_FORMATS[suffix], {})
+        )
+        files.write_bytes(path, self.png if suffix == ".png" else saved.getvalue())
 
     def _repr_png_(self) -> bytes:
         return self.png

@@ -1,6 +1,6 @@
 """AugmentPanel: edit a recipe, and watch what the model would get."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,21 +9,22 @@ import numpy as np
 
 from workbench._util.progress import Progress
 from workbench.analysis import lint
-from workbench.analysis.preview import Preview, Previewer
+from workbench.analysis.preview import Preview, Previewer, Style, parameter_rows
+from workbench.augment.annotations import BOX_METHODS
 from workbench.augment.geometry import Resize, Sized
 from workbench.augment.recipe import PRESETS, Recipe, check_recipe
-from workbench.augment.recipe_file import BUILT_IN, is_custom
-from workbench.augment.step import Step
 from workbench.data.dataset import Dataset, origin_of
 from workbench.errors import WorkbenchError
 from workbench.sources.detect import DatasetLike, open_dataset
 from workbench.training.options import typical_side
 from workbench.viz import markup, plots
 from workbench.viz.findings import Findings
-from workbench.widgets import controls, tiles
+from workbench.viz.grid import Grid, Tile, scaled
+from workbench.widgets import controls, menu, tiles
 from workbench.widgets.controls import field, row
 from workbench.widgets.editor import RecipeEditor
 from workbench.widgets.panel import Panel, call, changed_from
+from workbench.widgets.saver import Saver
 from workbench.widgets.trainer import TrainingPanel
 
 _VIEWS = {
@@ -34,6 +35,7 @@ _VIEWS = {
     "Training beside evaluation": "evaluation",
 }
 _COUNT = 16
+_LARGE = 300  # pixels
 _CACHE_BYTES = 512 << 20
 _SETTLE = 0.3  # seconds that the sliders must rest before the slower checks start
 
@@ -41,31 +43,39 @@ _SETTLE = 0.3  # seconds that the sliders must rest before the slower checks sta
 class AugmentPanel(Panel):
     """`records` is any dataset, or its path. `recipe` is the one to start from.
 
-    `custom` adds your own step classes to the menu. The edited recipe is `.recipe`, and `.shown` is
-    the preview on the screen.
+    `custom` adds your own code to the menu, and lets a file that uses it load: step classes, steps, functions and
+    layers. The edited recipe is `.recipe`, and `.shown` is the preview on the screen.
     """
 
     def __init__(
-        self, records: DatasetLike | None = None, recipe: Recipe | None = None, *, custom: Iterable[type[Step]] = ()
+        self, records: DatasetLike | None = None, recipe: Recipe | None = None, *, custom: Iterable[Any] = ()
     ) -> None:
         super().__init__()
         check_recipe(Recipe() if recipe is None else recipe)
         self.shown: Preview | None = None
         self._records: Dataset | None = None
         self._trainer: TrainingPanel | None = None
-        kinds = [*BUILT_IN.values(), *custom, *(type(step) for step in recipe or () if is_custom(step))]
-        self._kinds = {kind.__name__: kind for kind in kinds}
+        self._custom = [*(custom if isinstance(custom, Iterable) else [custom]), *(recipe or ())]
+        self._tiles: Sequence[Tile] = ()
+        self._chosen: int | None = None  # the tile that is shown large
 
-        self._editor = RecipeEditor(self._ui, self._redraw)
+        self._editor = RecipeEditor(self._ui, menu.of(self._custom, self._size), self._redraw)
         self._preset = field(w.Dropdown, "", 165, options=["Load a preset…", *PRESETS])
-        self._add = field(w.Dropdown, "", 165, options=["Add a step…", *self._kinds])
+        self._add = self._editor.adder
         self._view = field(w.Dropdown, "View", 250, options=list(_VIEWS.items()))
         self._seed = field(w.BoundedIntText, "Seed", 110, max=2**32 - 1)
         self._epoch = field(w.BoundedIntText, "Epoch", 115, max=2**31)
         self._position = field(w.BoundedIntText, "Image", 125)
         self._marks = controls.tick("Mark values out of range")
-        self._grid = tiles.TileGrid(4)
-        self._legend, self._findings, self._histogram, self._saved = (w.HTML() for _ in range(4))
+        self._boxes, self._masks = controls.tick("Boxes", True), controls.tick("Masks", True)
+        self._box_method = field(w.Dropdown, "A turned box follows its", 250, options=BOX_METHODS)
+        self._styling = (self._marks, self._boxes, self._masks, self._box_method)
+        self._grid = tiles.TileGrid(4, lambda position: self._ui.act(partial(self._choose, position)))
+        self._large = w.HTML()
+        self._close_large = self._ui.button("Close", partial(self._choose, None), icon="times")
+        self._detail = w.VBox([self._large, row(self._close_large)], layout={"display": "none"})
+        self._saver = Saver(self._ui)
+        self._legend, self._findings, self._histogram, self._hint = (w.HTML() for _ in range(4))
         self._recipe_path, self._grid_path = controls.text("", 160, "recipe.json"), controls.text("", 160, "grid.png")
         self._below = w.VBox()
         self._drawing, self._checking = self._ui.lane(), self._ui.lane()
@@ -75,7 +85,8 @@ class AugmentPanel(Panel):
             layout={"flex": "0 0 350px", "grid_gap": "4px"},
         )
         right = w.VBox(
-            [self._grid, self._legend, self._marks, self._histogram], layout={"flex": "1 1 380px", "min_width": "0"}
+            [row(*self._styling), self._detail, self._grid, self._legend, self._histogram],
+            layout={"flex": "1 1 380px", "min_width": "0"},
         )
         self._body = w.VBox(
             [
@@ -83,6 +94,7 @@ class AugmentPanel(Panel):
                 row(left, right, align_items="flex-start"),
                 row(
                     self._recipe_path,
+                    self._ui.button("Load recipe", self._load_recipe),
                     self._ui.button("Save recipe", self._save_recipe),
                     self._grid_path,
                     self._ui.button("Save grid", self._save_grid),
@@ -91,10 +103,9 @@ class AugmentPanel(Panel):
             ],
             layout={"grid_gap": "6px"},
         )
-        self._arrange(self._ui.error_area, self._body, self._saved, self._code_fold, self._below)
-        self._ui.on_change(self._redraw, self._view, self._seed, self._epoch, self._position, self._marks)
+        self._arrange(self._ui.error_area, self._body, self._hint, self._saver, self._code_fold, self._below)
+        self._ui.on_change(self._redraw, self._view, self._seed, self._epoch, self._position, *self._styling)
         self._ui.on_change(self._load_preset, self._preset)
-        self._ui.on_change(self._add_step, self._add)
         self._ui.act(lambda: self._use(None if records is None else open_dataset(records), recipe))
 
     @property
@@ -109,55 +120,71 @@ class AugmentPanel(Panel):
     def _use(self, records: Dataset | None, recipe: Recipe | None = None) -> None:
         self._records = None
         controls.show(self._body, False)
-        self._saved.value = markup.paragraph("Convert or open a dataset first.", muted=True) if records is None else ""
+        self._hint.value = markup.paragraph("Convert or open a dataset first.", muted=True) if records is None else ""
         if records is not None:
             self._previewer = Previewer(records, cache_bytes=_CACHE_BYTES)
             self._records = records
             self._position.max = len(self._previewer.data) - 1
+            self._choose(None)
+            for control in (self._boxes, self._box_method):
+                controls.show(control, self._previewer.has_boxes)
+            controls.show(self._masks, self._previewer.has_masks)
             controls.show(self._body, True)
             self._editor.load(Recipe.light(min(224, typical_side(self._previewer.data))) if recipe is None else recipe)
 
     def _size(self) -> int:
-        return next((step.sides[0] for step in self.recipe[::-1] if isinstance(step, Sized)), 224)
+        return next((step.sides[0] for step in self._editor.steps[::-1] if isinstance(step, Sized)), 224)
 
     def _load_preset(self) -> None:
         name, self._preset.index = self._preset.value, 0
         self._editor.load(PRESETS[name](self._size()))
-
-    def _add_step(self) -> None:
-        kind, self._add.index = self._kinds[self._add.value], 0
-        self._editor.add(kind(size=self._size()) if issubclass(kind, Sized) else kind())
 
     def _reroll(self) -> None:
         self._seed.value += 1
         self._redraw()
 
     def _options(self) -> dict[str, Any]:
-        names = ("seed", "epoch", "view", "position", "marks")
-        inputs = (self._seed, self._epoch, self._view, self._position, self._marks)
-        return {name: control.value for name, control in zip(names, inputs, strict=True)}
+        inputs = {"seed": self._seed, "epoch": self._epoch, "view": self._view, "position": self._position}
+        return {name: control.value for name, control in inputs.items()}
+
+    def _style(self) -> Style:
+        return Style(*(control.value for control in self._styling))
 
     def _redraw(self) -> None:
         if self._records is None:
             return
-        previewer, recipe, options = self._previewer, self.recipe, self._options()
+        previewer, recipe, style, options = self._previewer, self.recipe, self._style(), self._options()
 
-        def draw(_: object) -> tuple[Preview, list[tiles.Tile], str]:
-            shown, grid = previewer.show(recipe, count=_COUNT, **options)
-            return (
-                shown,
-                tiles.encoded(grid.tiles),
-                markup.paragraph(grid.legend, muted=True) + markup.notices(shown.notes),
-            )
+        def draw(_: object) -> tuple[Preview, Grid, list[tiles.Tile]]:
+            shown, grid = previewer.show(recipe, style, count=_COUNT, **options)
+            return shown, grid, tiles.encoded(grid.tiles)
 
-        def show(drawn: tuple[Preview, list[tiles.Tile], str]) -> None:
-            self.shown, encoded, self._legend.value = drawn
+        def show(drawn: tuple[Preview, Grid, list[tiles.Tile]]) -> None:
+            self.shown, grid, encoded = drawn
+            self._tiles = grid.tiles
+            self._legend.value = markup.paragraph(grid.legend, muted=True) + markup.notices(self.shown.notes)
             self._grid.show(encoded)
+            self._choose(self._chosen)
             work = partial(_examined, previewer, recipe, options["seed"], options["epoch"])
             self._checking.submit(work, self._show_checks, interrupt=True, delay=_SETTLE)
 
         self._checking.cancel()
+        self._saver.clear()
         self._drawing.submit(draw, show)
+
+    def _choose(self, position: int | None) -> None:
+        """Show a tile large, beside its original. It follows the sliders until it is closed."""
+        self._chosen = position if position is not None and position < len(self._tiles) else None
+        self._grid.mark(self._chosen)
+        controls.show(self._detail, self._chosen is not None)
+        if self._chosen is None or self.shown is None:
+            self._large.value = ""
+            return
+        index, (pixels, caption) = int(self.shown.indices[self._chosen]), self._tiles[self._chosen]
+        title = f"Example {index}\n{self.shown.filenames[self._chosen] or ''}".strip()
+        pair = [(self._previewer.original(index, self._style()), title), (pixels, caption)]
+        self._large.value = markup.tiles([(scaled(one, _LARGE), words) for one, words in pair], _LARGE)
+        self._large.value += markup.table(("Step", "Parameters"), parameter_rows(self.shown, self._chosen))
 
     def _show_checks(self, checks: tuple[Findings, list[float | None], plots.Plot]) -> None:
         findings, costs, histograms = checks
@@ -167,15 +194,17 @@ class AugmentPanel(Panel):
         self._editor.show_costs(costs)
         self._histogram.value = histograms._repr_html_()
 
+    def _load_recipe(self) -> None:
+        self._editor.load(Recipe.load(self._recipe_path.value, custom=self._custom))
+        self._saver.say(f"Loaded {self._recipe_path.value}.")
+
     def _save_recipe(self) -> None:
-        self.recipe.save(self._recipe_path.value)
-        self._saved.value = markup.notice(f"Saved the recipe to {self._recipe_path.value}.", "success")
+        self._saver.save("the recipe", self._recipe_path.value, self.recipe.save)
 
     def _save_grid(self) -> None:
         if self.shown is None:
             raise WorkbenchError("There is no grid yet. Wait for the images, then save again.")
-        self.shown.save(self._grid_path.value)
-        self._saved.value = markup.notice(f"Saved the grid to {self._grid_path.value}.", "success")
+        self._saver.save("the grid", self._grid_path.value, self.shown.save)
 
     def _train_with(self, recipe: Recipe) -> None:
         if self._trainer is None:
@@ -186,9 +215,8 @@ class AugmentPanel(Panel):
     def _lines(self) -> list[str]:
         if self._records is None:
             return ["# Choose a dataset first."]
-        options = changed_from({"seed": 0, "epoch": 0, "view": "batch", "position": 0, "marks": False}, self._options())
-        if options.pop("marks", False):
-            options["mark_range"] = True
+        defaults = {"seed": 0, "epoch": 0, "view": "batch", "position": 0} | Style()._asdict()
+        options = changed_from(defaults, self._options() | self._style()._asdict())
         return [
             f"records = {origin_of(self._records)!r}",
             f"recipe = {self.recipe!r}",

@@ -1,7 +1,7 @@
 """A recipe as a column of steps, each with controls that come from its fields."""
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import Field, fields, replace
 from functools import partial
 from typing import Any
@@ -11,12 +11,16 @@ import ipywidgets as w
 from workbench import augment as aug
 from workbench.augment.chain import step_name
 from workbench.augment.color import Fixed
+from workbench.augment.imported import Imported
+from workbench.augment.mixing import Mix
 from workbench.augment.recipe import Recipe
 from workbench.augment.step import Step, is_whole
 from workbench.errors import WorkbenchError
 from workbench.viz import markup
 from workbench.widgets import controls
 from workbench.widgets.controller import Controller
+
+Menu = Mapping[str, Callable[[], Step]]
 
 _STYLE = {"description_width": "130px"}
 _LAYOUT = {"width": "auto", "height": "24px"}
@@ -45,6 +49,14 @@ class _Row(w.VBox):
             [self.switch, self.cost, *self.buttons.values()], layout={"align_items": "center", "grid_gap": "2px"}
         )
         self.children = (header, *list(self.inputs.values())[1:])
+        if isinstance(step, aug.OneOf):
+            self.options = RecipeEditor(editor.ui, editor.menu, self._read_options, "Add an option…")
+            self.options.fill(step.steps)
+            self.children += (w.VBox([self.options, self.options.adder]).add_class("wb-options"),)
+
+    def _read_options(self) -> None:
+        self.step = replace(self.step, steps=self.options.steps)  # type: ignore[call-arg]
+        self._editor.on_edit()
 
     def _read(self, names: tuple[str, ...]) -> None:
         control = self.inputs[names]
@@ -55,21 +67,27 @@ class _Row(w.VBox):
             except (ValueError, SyntaxError):
                 raise WorkbenchError(f"{names[0]} is {value!r}. Type a number, or several with commas.") from None
         values = value if len(names) > 1 else [value]
-        tidy: list[Any] = [round(one, 6) if isinstance(one, float) else one for one in values]
-        self.step = replace(self.step, **dict(zip(names, tidy, strict=True)))
+        edits = {name: _tidy(new, getattr(self.step, name), control) for name, new in zip(names, values, strict=True)}
+        self.step = replace(self.step, **edits)
         self._editor.on_edit()
 
 
 class RecipeEditor(w.VBox):
     children: Sequence[_Row]
 
-    def __init__(self, ui: Controller, on_edit: Callable[[], None]) -> None:
+    def __init__(self, ui: Controller, menu: Menu, on_edit: Callable[[], None], prompt: str = "Add a step…") -> None:
         super().__init__()
-        self.ui, self.on_edit, self._loaded = ui, on_edit, Recipe()
+        self.ui, self.menu, self.on_edit, self._loaded = ui, menu, on_edit, Recipe()
+        self.adder = controls.field(w.Dropdown, "", 165, options=[prompt, *menu])
+        ui.on_change(self._add_chosen, self.adder)
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return tuple(row.step for row in self.children)
 
     @property
     def recipe(self) -> Recipe:
-        edited = Recipe(row.step for row in self.children)
+        edited = Recipe(self.steps)
         # A recipe's own list for evaluation holds only until an edit changes what evaluation would do.
         if self._loaded.evaluation is None:
             return edited
@@ -80,14 +98,18 @@ class RecipeEditor(w.VBox):
 
     def load(self, recipe: Recipe) -> None:
         self._loaded = recipe
-        self._set([_Row(self, step) for step in recipe])
+        self.fill(recipe.steps)
+        self.on_edit()
+
+    def fill(self, steps: Sequence[Step]) -> None:
+        self._arrange([_Row(self, step) for step in steps])
 
     def add(self, step: Step) -> None:
-        """Put a step where it usually goes: sizes and moves first, then colours, then ranges."""
+        """Put a step where it usually goes: sizes and moves first, then colours, then ranges, and mixing last."""
 
         def stage(one: Step) -> int:
-            kinds = (aug.Resize, aug.GeometricStep, aug.Clip, Fixed)
-            return next((rank for rank, kind in zip((0, 1, 3, 4), kinds, strict=True) if isinstance(one, kind)), 2)
+            kinds = (aug.Resize, aug.GeometricStep, aug.Clip, Fixed, Mix)
+            return next((rank for rank, kind in zip((0, 1, 3, 4, 5), kinds, strict=True) if isinstance(one, kind)), 2)
 
         rows = list(self.children)
         rows.insert(
@@ -107,17 +129,35 @@ class RecipeEditor(w.VBox):
         for row, cost in zip(self.children, milliseconds, strict=False):
             row.cost.value = "" if cost is None else markup.paragraph(f"{cost:.2f} ms ", muted=True)
 
+    def _add_chosen(self) -> None:
+        make, self.adder.index = self.menu[self.adder.value], 0
+        self.add(make())
+
     def _set(self, rows: list[_Row]) -> None:
+        self._arrange(rows)
+        self.on_edit()
+
+    def _arrange(self, rows: list[_Row]) -> None:
         gone, self.children = [row for row in self.children if row not in rows], rows
         for row in gone:
             controls.dispose(row)
         for row in rows:
             row.buttons["Raise"].disabled, row.buttons["Lower"].disabled = row is rows[0], row is rows[-1]
-        self.on_edit()
+
+
+def _tidy(new: Any, old: Any, control: w.Widget) -> Any:
+    """A browser moves a slider's handles to its nearest stops by itself. That is no edit."""
+    if not isinstance(new, float) or not isinstance(old, int | float):
+        return new
+    stop, start = getattr(control, "step", 0), getattr(control, "min", 0)
+    is_snap = stop and abs(new - (start + stop * round((old - start) / stop))) < 1e-9
+    return old if new == old or is_snap else round(new, 6)
 
 
 def _controls_for(step: Step) -> dict[tuple[str, ...], w.Widget]:
     own = {one.name: one for one in sorted(fields(step), key=lambda one: bool(one.kw_only)) if one.init}
+    if isinstance(step, aug.OneOf | Imported):
+        own = {"p": own["p"]}
     made: dict[tuple[str, ...], w.Widget] = {}
     for name, one in own.items():
         names = ("low", "high") if name in ("low", "high") and {"low", "high"} <= own.keys() else (name,)
@@ -148,5 +188,5 @@ def _control(one: Field[Any], values: list[Any]) -> w.Widget:
     common |= {"min": min(low, *values), "max": max(high, *values), "value": values if len(values) > 1 else value}
     if is_whole(one):
         return (w.IntRangeSlider if len(values) > 1 else w.IntSlider)(**common)
-    fine = {"step": 0.01, "readout_format": ".2f"} if high - low < 20 else {"step": 1, "readout_format": ".0f"}
+    fine = {"step": 0.01 if high - low < 20 else 1, "readout_format": ".4"}
     return (w.FloatRangeSlider if len(values) > 1 else w.FloatSlider)(**common, **fine)

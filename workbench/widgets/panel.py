@@ -25,6 +25,7 @@ _STYLE = """<style>
 .wb-tile.wb-dropped img { opacity: .25 }
 .wb-tile button { position: absolute; inset: 0; width: 100%; height: 100%; margin: 0; opacity: 0 }
 .wb-step { border-top: 1px solid var(--jp-border-color2); padding: 2px 0 }
+.wb-panel .wb-options { margin-left: 14px; max-width: calc(100% - 14px) }
 .wb-step .widget-readout { min-width: 76px; font-size: 12px }
 </style>"""
 

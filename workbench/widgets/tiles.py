@@ -47,6 +47,10 @@ class TileGrid(w.GridBox):
                 for style in ("tiny", "chosen", "dropped"):
                     (cell.add_class if style in styles else cell.remove_class)(f"wb-{style}")
 
+    def mark(self, chosen: int | None) -> None:
+        for position, cell in enumerate(self.children):
+            (cell.add_class if position == chosen else cell.remove_class)("wb-chosen")
+
     def _cell(self, position: int) -> w.VBox:
         parts = [w.Image(format="png"), w.HTML()]
         if on_click := self._on_click:

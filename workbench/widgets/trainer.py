@@ -13,11 +13,11 @@ from workbench._util import files
 from workbench._util.progress import Progress, Watcher
 from workbench.augment.recipe import PRESETS, Recipe, check_recipe
 from workbench.data.dataset import Dataset, origin_of, summary
+from workbench.data.learning import training_data
 from workbench.errors import WorkbenchError, check_choice, counted
 from workbench.sources.detect import DatasetLike, open_dataset
 from workbench.training import options as defaults
 from workbench.training.comparison import compare
-from workbench.training.data import training_data
 from workbench.training.evaluation import Evaluation
 from workbench.training.run import Run, open_run
 from workbench.training.state import STATE

@@ -1,0 +1,88 @@
+"""One image's boxes and mask, on their way through a recipe."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.image import warp
+from workbench.image.pixels import Shape
+
+BOX_METHODS = ("corners", "ellipse")
+
+_ANGLES = np.linspace(0, 2 * np.pi, 256, endpoint=False)
+_CIRCLE = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1)
+_OUTLINES = {"ellipse": _CIRCLE, "corners": _CIRCLE / np.abs(_CIRCLE).max(axis=1, keepdims=True)}
+_NOTHING = 1e-6  # of a box
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """A box travels as points on its outline, so that two turns loosen it no more than one does."""
+
+    outlines: NDArray[np.float64]  # boxes × points × (x, y), in fractions of the image
+    names: tuple[str | None, ...]
+    visible: NDArray[np.float64]  # the share of each box that is still in view
+    mask: NDArray | None
+
+    @classmethod
+    def of(cls, boxes: Sequence[Any], mask: NDArray | None, method: str = "corners") -> Self:
+        """With "ellipse", the object is taken to be the largest ellipse inside its box."""
+        corners = np.array([box[:4] for box in boxes], float).reshape(-1, 4)
+        return cls(outlines_of(corners, method), tuple(box[4] for box in boxes), np.ones(len(boxes)), mask)
+
+    @property
+    def corners(self) -> NDArray[np.float64]:
+        return np.concatenate([self.outlines.min(axis=1), self.outlines.max(axis=1)], axis=1)
+
+    @property
+    def in_view(self) -> NDArray[np.intp]:
+        return np.flatnonzero(self.visible > _NOTHING)
+
+    def moved_to(self, outlines: NDArray[np.float64], frame: Sequence[float] = (0, 0, 1, 1)) -> Self:
+        """What lies outside the frame is cut off for good."""
+        inside = np.clip(outlines, frame[:2], frame[2:])
+        return replace(self, outlines=inside, visible=self.visible * _share(inside, outlines))
+
+    def covered_by(self, frame: Sequence[float]) -> Self:
+        hidden = _share(np.clip(self.outlines, frame[:2], frame[2:]), self.outlines)
+        return replace(self, visible=self.visible * (1 - hidden))
+
+    def placed(self, shape: Shape, placements: Sequence[warp.Placement]) -> Self:
+        if not placements:
+            return self
+        moved = replace(self, mask=None if self.mask is None else warp.moved_mask(self.mask, shape, placements))
+        for placement in placements:
+            matrix = np.reshape(placement.matrix, (2, 3))
+            points = (moved.outlines * shape[1::-1]) @ matrix[:, :2].T + matrix[:, 2]
+            moved, shape = moved.moved_to(points / placement.size[::-1]), (*placement.size, shape[2])
+        return moved
+
+    def joined(self, other: "Annotations") -> Self:
+        """With the other's boxes too."""
+        return replace(
+            self,
+            outlines=np.concatenate([self.outlines, other.outlines]),
+            names=self.names + other.names,
+            visible=np.concatenate([self.visible, other.visible]),
+        )
+
+    def mask_for(self, shape: Shape) -> NDArray | None:
+        """A stored mask may have another size than its image."""
+        return None if self.mask is None else warp.nearest(self.mask, (shape[0], shape[1]))
+
+
+def outlines_of(corners: NDArray, method: str = "corners") -> NDArray[np.float64]:
+    starts, ends = corners[:, None, :2], corners[:, None, 2:]
+    return np.asarray((starts + ends + (ends - starts) * _OUTLINES[method]) / 2, float)
+
+
+def _share(part: NDArray, whole: NDArray) -> NDArray:
+    return np.minimum(_area(part) / np.maximum(_area(whole), 1e-12), 1)
+
+
+def _area(outlines: NDArray) -> NDArray:
+    x, y = np.moveaxis(outlines, 2, 0)
+    return np.abs((x * np.roll(y, 1, axis=1) - y * np.roll(x, 1, axis=1)).sum(axis=1)) / 2
