@@ -60,7 +60,7 @@ def findings(pipeline: Any, count: int, value_range: Sequence[float] | None) -> 
     elif what := shared_draws.find((first.thumbnails, first.batches), (second.thumbnails, second.batches)):
         yield Finding(
             "one-draw-a-batch",
-            f"The images of a batch all get the same {what}: one draw serves the whole batch. Augment before batching.",
+            f"One draw serves a whole batch: its images all change alike ({what}). Augment before batching.",
         )
 
 

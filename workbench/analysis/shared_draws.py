@@ -23,7 +23,7 @@ _FEWEST_PAIRS = 12
 # The parts of a change, each with the difference up to which two changes agree in it.
 _PARTS = (
     ("flip", 1), ("flip", 1), ("brightness", 0.03), ("contrast", 0.02),
-    ("rotation", 0.02), ("zoom or crop", 0.02), ("shift or crop", 0.4), ("shift or crop", 0.4),
+    ("rotation", 0.02), ("zoom", 0.02), ("shift", 0.4), ("shift", 0.4),
 )  # fmt: skip
 
 
@@ -48,9 +48,7 @@ def find(first: Pass, second: Pass) -> str | None:
     near, far = np.mean(within, axis=0), np.mean(across, axis=0)
     # Some matches are wrong and some fits fail, so the agreement is never whole.
     is_shared = near - far > np.maximum(0.3, 4 * np.sqrt(far * (1 - far) / len(within)))
-    return (
-        " and ".join(dict.fromkeys(name for (name, _), is_so in zip(_PARTS, is_shared, strict=True) if is_so)) or None
-    )
+    return ", ".join(dict.fromkeys(name for (name, _), is_so in zip(_PARTS, is_shared, strict=True) if is_so)) or None
 
 
 def _agreement(one: NDArray, other: NDArray) -> NDArray[np.bool_]:

@@ -35,7 +35,7 @@ _VIEWS = {
     "Training beside evaluation": "evaluation",
 }
 _COUNT = 16
-_LARGE = 300  # pixels
+_LARGE = 232  # pixels
 _CACHE_BYTES = 512 << 20
 _SETTLE = 0.3  # seconds that the sliders must rest before the slower checks start
 
@@ -70,10 +70,10 @@ class AugmentPanel(Panel):
         self._boxes, self._masks = controls.tick("Boxes", True), controls.tick("Masks", True)
         self._box_method = field(w.Dropdown, "A turned box follows its", 250, options=BOX_METHODS)
         self._styling = (self._marks, self._boxes, self._masks, self._box_method)
-        self._grid = tiles.TileGrid(4, lambda position: self._ui.act(partial(self._choose, position)))
         self._large = w.HTML()
-        self._close_large = self._ui.button("Close", partial(self._choose, None), icon="times")
-        self._detail = w.VBox([self._large, row(self._close_large)], layout={"display": "none"})
+        close = self._ui.button("Close", partial(self._choose, None), icon="times")
+        detail = w.VBox([self._large, row(close)], layout={"display": "none"})
+        self._grid = tiles.TileGrid(4, lambda position: self._ui.act(partial(self._choose, position)), detail)
         self._saver = Saver(self._ui)
         self._legend, self._findings, self._histogram, self._hint = (w.HTML() for _ in range(4))
         self._recipe_path, self._grid_path = controls.text("", 160, "recipe.json"), controls.text("", 160, "grid.png")
@@ -85,7 +85,7 @@ class AugmentPanel(Panel):
             layout={"flex": "0 0 350px", "grid_gap": "4px"},
         )
         right = w.VBox(
-            [row(*self._styling), self._detail, self._grid, self._legend, self._histogram],
+            [row(*self._styling), self._grid, self._legend, self._histogram],
             layout={"flex": "1 1 380px", "min_width": "0"},
         )
         self._body = w.VBox(
@@ -175,8 +175,7 @@ class AugmentPanel(Panel):
     def _choose(self, position: int | None) -> None:
         """Show a tile large, beside its original. It follows the sliders until it is closed."""
         self._chosen = position if position is not None and position < len(self._tiles) else None
-        self._grid.mark(self._chosen)
-        controls.show(self._detail, self._chosen is not None)
+        self._grid.choose(self._chosen)
         if self._chosen is None or self.shown is None:
             self._large.value = ""
             return

@@ -29,6 +29,7 @@ class SourceOptions(w.VBox):
         }
         self.kept = controls.text("Keep columns", 300, placeholder="none, or names with commas")
         self.format = field(w.Dropdown, "Read as", 220, options=[("detect", None), *((name, name) for name in LAYOUTS)])
+        self.format.index = 0  # ipywidgets takes a value of None for no choice
         self._rows = {
             FOLDER: row(self.format),
             BINARY: row(self.shape, self.label_bytes, self.order, self.label_index),

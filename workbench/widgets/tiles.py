@@ -31,14 +31,19 @@ def encoded(tiles: Iterable[tuple[Pixels, str]], side: int = 256) -> list[Tile]:
 
 
 class TileGrid(w.GridBox):
-    def __init__(self, columns: int, on_click: Callable[[int], object] | None = None) -> None:
+    """`detail` opens across the grid, right below the tile that is chosen."""
+
+    def __init__(
+        self, columns: int, on_click: Callable[[int], object] | None = None, detail: w.Box | None = None
+    ) -> None:
         super().__init__(layout={"grid_template_columns": f"repeat({columns}, minmax(0, 1fr))", "grid_gap": "4px 6px"})
-        self._on_click = on_click
+        self._on_click, self._columns, self._details = on_click, columns, [detail] if detail else []
+        self._cells: list[w.VBox] = []
 
     def show(self, tiles: Sequence[Tile]) -> None:
-        if len(tiles) > len(self.children):
-            self.children += tuple(self._cell(position) for position in range(len(self.children), len(tiles)))
-        for position, cell in enumerate(self.children):
+        self._cells += map(self._cell, range(len(self._cells), len(tiles)))
+        self.children = (*self._cells, *self._details)
+        for position, cell in enumerate(self._cells):
             show(cell, position < len(tiles))
             if position < len(tiles):
                 png, caption, styles = tiles[position]
@@ -47,9 +52,12 @@ class TileGrid(w.GridBox):
                 for style in ("tiny", "chosen", "dropped"):
                     (cell.add_class if style in styles else cell.remove_class)(f"wb-{style}")
 
-    def mark(self, chosen: int | None) -> None:
-        for position, cell in enumerate(self.children):
+    def choose(self, chosen: int | None) -> None:
+        for position, cell in enumerate(self._cells):
             (cell.add_class if position == chosen else cell.remove_class)("wb-chosen")
+        for detail in self._details:
+            detail.layout.grid_area = f"{(chosen or 0) // self._columns + 2} / 1 / auto / -1"
+            show(detail, chosen is not None)
 
     def _cell(self, position: int) -> w.VBox:
         parts = [w.Image(format="png"), w.HTML()]
