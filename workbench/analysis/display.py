@@ -19,8 +19,9 @@ _ABOVE, _BELOW = (255, 0, 255), (0, 255, 255)  # marks for values out of range
 _DEVIATIONS = 2.5
 
 
-def legend(results: Sequence[Result], marks: bool) -> str:
-    low, high = min(result.image.min() for result in results), max(result.image.max() for result in results)
+def legend(results: Sequence[Result], ends: Sequence[tuple[float, float]], marks: bool) -> str:
+    """`ends` has each image's lowest and highest value."""
+    low, high = np.min(ends), np.max(ends)
     words = f"Values run from {low:.2f} to {high:.2f}."
     if any(one.params is not None and one.step.rescales for result in results for one in result.applied):
         words += " Rescaled images share one scale: Normalize is undone, and Standardize is shown from -2.5 to 2.5."
@@ -28,10 +29,13 @@ def legend(results: Sequence[Result], marks: bool) -> str:
 
 
 def as_pixels(result: Result, marks: bool = False) -> Pixels:
-    image = result.image
-    if bounds := _bounds(result.applied, image.shape[2]):
-        image = _stretched(image, *bounds)
-    pixels = np.asarray(cv2.convertScaleAbs(np.maximum(image, 0), alpha=255), np.uint8).reshape(image.shape)
+    image, bounds = result.image, _bounds(result.applied, result.image.shape[2])
+    black, white = bounds or (np.zeros(1), np.ones(1))
+    if np.ptp(black) or np.ptp(white):
+        image, black, white = _stretched(image, black, white), np.zeros(1), np.ones(1)
+    # One pass scales, rounds and clips.
+    rows, scale = image.reshape(len(image), -1), 255 / (white[0] - black[0])
+    pixels = np.asarray(cv2.addWeighted(rows, scale, rows, 0, -scale * black[0], dtype=cv2.CV_8U)).reshape(image.shape)
     if marks and not bounds:
         pixels = with_channels(pixels, 3)
         pixels[(image > 1 + 1e-4).any(axis=2)], pixels[(image < -1e-4).any(axis=2)] = _ABOVE, _BELOW

@@ -14,7 +14,7 @@ from workbench.augment.annotations import BOX_METHODS
 from workbench.augment.chain import Chain, Forced, Key, Result, step_name
 from workbench.augment.choice import enabled_steps
 from workbench.augment.following import is_followed
-from workbench.augment.recipe import Recipe, check_recipe
+from workbench.augment.recipe import Recipe, chain_of, check_recipe
 from workbench.augment.step import Params, varies
 from workbench.data.dataset import Dataset
 from workbench.data.example import Example, labels_in_words
@@ -99,6 +99,7 @@ class _Made(NamedTuple):
     boxes: list[Box]
     mask: NDArray | None
     pixels: Pixels
+    ends: tuple[float, float]
 
 
 class _Request(NamedTuple):
@@ -152,8 +153,8 @@ class Previewer:
             for request, result in zip(requests, results, strict=True)
         ]
         tiles = [(one.pixels, caption) for one, caption in zip(made, captions, strict=True)]
-        grid = Grid(tiles, display.legend(results, style.mark_range))
-        if Chain(recipe).mixes:
+        grid = Grid(tiles, display.legend(results, [one.ends for one in made], style.mark_range))
+        if chain_of(recipe).mixes:
             labels = np.stack(list(map(self.loader.probabilities, indices, results)))
         else:
             labels = np.array(list(map(self.loader.label, indices)), np.int32)
@@ -176,17 +177,17 @@ class Previewer:
         return self._make(style, _Request(Recipe(), Key(example=index))).pixels
 
     def _make(self, style: Style, request: _Request) -> _Made:
-        result = self.loader.run(Chain(request.recipe), request.key, request.forced)
-        pixels = display.as_pixels(result, style.mark_range)
+        result = self.loader.run(chain_of(request.recipe), request.key, request.forced)
+        pixels, ends = display.as_pixels(result, style.mark_range), (result.image.min(), result.image.max())
         if not (self.has_boxes or self.has_masks):
-            return _Made(result, [], None, pixels)
+            return _Made(result, [], None, pixels, ends)
         moved = self.loader.annotations(request.key.example, result.applied, style.box_method)
         corners, mask = moved.corners.tolist(), moved.mask_for(pixels.shape)
         boxes = [Box._make([*corners[row], moved.names[row]]) for row in moved.in_view]
         if (drawn := boxes if style.draw_boxes else []) and max(pixels.shape) < _SHARP:
             pixels = scaled(pixels, 2 * _SHARP)
         pixels = overlaid(pixels, drawn, mask if style.draw_masks else None, with_names=len(set(moved.names)) > 1)
-        return _Made(result, boxes, mask, pixels)
+        return _Made(result, boxes, mask, pixels, ends)
 
     def _notes(self, recipe: Recipe, view: str) -> list[str]:
         notes = list(self.notes)

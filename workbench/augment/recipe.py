@@ -173,6 +173,10 @@ PRESETS: dict[str, Callable[..., Recipe]] = {
 }
 
 
+def chain_of(recipe: Recipe) -> Chain:
+    return recipe._chain  # noqa: SLF001
+
+
 def check_recipe(recipe: object) -> None:
     if not isinstance(recipe, Recipe):
         raise WorkbenchError(

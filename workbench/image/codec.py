@@ -155,6 +155,13 @@ def encode(pixels: Pixels, format: str, quality: int = JPEG_QUALITY) -> bytes:
     return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, space, "444", False))
 
 
+def stored_png(pixels: Pixels) -> bytes:
+    """Not compressed: ten times as quick to make, for an image that is shown once."""
+    bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if pixels.shape[2] == 3 else pixels
+    options = cv2.IMWRITE_PNG_COMPRESSION, 0, cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_NONE
+    return cv2.imencode(".png", bgr, options)[1].tobytes()
+
+
 def _check_size(height: int, width: int) -> None:
     if height * width > MAX_PIXELS:
         raise CorruptImage(f"{width:,} × {height:,} pixels is past the limit of {MAX_PIXELS:,}")

@@ -157,7 +157,7 @@ class AugmentPanel(Panel):
 
         def draw(_: object) -> tuple[Preview, Grid, list[tiles.Tile]]:
             shown, grid = previewer.show(recipe, style, count=_COUNT, **options)
-            return shown, grid, tiles.encoded(grid.tiles)
+            return shown, grid, tiles.encoded(grid.tiles, in_a_hurry=True)
 
         def show(drawn: tuple[Preview, Grid, list[tiles.Tile]]) -> None:
             self.shown, grid, encoded = drawn

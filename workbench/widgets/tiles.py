@@ -19,12 +19,13 @@ class Tile(NamedTuple):
     styles: tuple[str, ...] = ()  # of tiny, chosen and dropped
 
 
-def encoded(tiles: Iterable[tuple[Pixels, str]], side: int = 256) -> list[Tile]:
+def encoded(tiles: Iterable[tuple[Pixels, str]], side: int = 256, *, in_a_hurry: bool = False) -> list[Tile]:
     """PNG, because JPEG would add artefacts to images that are there to be judged."""
 
     def encode(tile: tuple[Pixels, str]) -> Tile:
         pixels = StoredImage(tile[0]).thumbnail(side)
-        return Tile(codec.encode(pixels, "png"), tile[1], ("tiny",) if max(pixels.shape) < 100 else ())
+        png = codec.stored_png(pixels) if in_a_hurry else codec.encode(pixels, "png")
+        return Tile(png, tile[1], ("tiny",) if max(pixels.shape) < 100 else ())
 
     with ordered_map(encode, tiles) as results:
         return list(results)
@@ -47,7 +48,8 @@ class TileGrid(w.GridBox):
             show(cell, position < len(tiles))
             if position < len(tiles):
                 png, caption, styles = tiles[position]
-                cell.children[0].value = png
+                if png != bytes(cell.children[0].value):  # traitlets would compare equal ones byte by byte
+                    cell.children[0].value = png
                 cell.children[1].value = markup.caption(caption)
                 for style in ("tiny", "chosen", "dropped"):
                     (cell.add_class if style in styles else cell.remove_class)(f"wb-{style}")
