@@ -125,11 +125,11 @@ def batching(bench: Bench, folder: Path, work: Path) -> None:
     )
 
     panel = wb.AugmentPanel(records, classic)
-    slider = panel._editor.children[2].inputs["delta",]
+    slider = panel._editor.children[0].inputs["size",]  # which changes every tile
 
     def slide() -> bytes:
         panel._checking.cancel()  # a moving slider keeps the slower checks from starting
-        slider.value = 0.3 if slider.value != 0.3 else 0.2
+        slider.value = 228 if slider.value != 228 else 227
         panel._drawing.wait(None)
         panel._checking.cancel()
         return bytes(panel._grid.children[15].children[0].value)

@@ -35,7 +35,8 @@ def as_pixels(result: Result, marks: bool = False) -> Pixels:
         image, black, white = _stretched(image, black, white), np.zeros(1), np.ones(1)
     # One pass scales, rounds and clips.
     rows, scale = image.reshape(len(image), -1), 255 / (white[0] - black[0])
-    pixels = np.asarray(cv2.addWeighted(rows, scale, rows, 0, -scale * black[0], dtype=cv2.CV_8U)).reshape(image.shape)
+    pixels = np.asarray(cv2.addWeighted(rows, scale, rows, 0, -scale * black[0], dtype=cv2.CV_8U), np.uint8)
+    pixels = pixels.reshape(image.shape)
     if marks and not bounds:
         pixels = with_channels(pixels, 3)
         pixels[(image > 1 + 1e-4).any(axis=2)], pixels[(image < -1e-4).any(axis=2)] = _ABOVE, _BELOW
