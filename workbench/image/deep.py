@@ -14,6 +14,7 @@ Range = tuple[float, float]
 _TAIL = 0.1  # percent of an image's values, at either end, that may be glints or dead pixels
 _STRAY = 4  # an image that reaches this many times as far as nine in ten do is an outlier
 _NO_DATA = (-9999, -32768, -32767)  # as maps and scans mark what was not measured
+_FULL = 65_535
 _MOST_VALUES = 250_000  # that are looked at in each image
 
 
@@ -46,19 +47,28 @@ def common_range(images: Iterable[NDArray]) -> Range:
     """What is black and white in all of them. It ends on a round number, so that parts of one dataset agree."""
     ends, is_whole = [], True
     for image in images:
-        step = math.ceil(math.sqrt(image.shape[0] * image.shape[1] / _MOST_VALUES)) or 1
-        values = shown_bands(image[::step, ::step]).astype(np.float64).ravel()
-        values = values[(np.abs(values) < 1e30) & ~np.isin(values, _NO_DATA)]
         is_whole = is_whole and image.dtype.kind in "biu"
-        if values.size:
-            low = np.percentile(values, _TAIL, method="higher")
-            ends.append((low, np.percentile(values, 100 - _TAIL, method="lower")))
+        if own := ends_of(image):
+            ends.append(own)
     if not ends:
         return 0.0, 1.0
     lows, highs = np.array(ends).T
     usual_low, usual_high = np.percentile(lows, 10, method="higher"), np.percentile(highs, 90, method="lower")
     reach = (_STRAY - 1) * (usual_high - usual_low) or math.inf
     return _rounded(lows[lows >= usual_low - reach].min(), highs[highs <= usual_high + reach].max(), is_whole)
+
+
+def ends_of(image: NDArray) -> Range | None:
+    """Its lowest and highest values, but for a few strays and the marks for no data. None if it has no others."""
+    step = math.ceil(math.sqrt(image.shape[0] * image.shape[1] / _MOST_VALUES)) or 1
+    values = shown_bands(image[::step, ::step]).astype(np.float64).ravel()
+    values = values[(np.abs(values) < 1e30) & ~np.isin(values, _NO_DATA)]
+    # The highest 16-bit value marks no data too, unless the other values lead up to it, as in a bright photo.
+    if image.dtype == np.uint16 and not ((values > _FULL / _STRAY) & (values < _FULL)).any():
+        values = values[values < _FULL]
+    if not values.size:
+        return None
+    return np.percentile(values, _TAIL, method="higher"), np.percentile(values, 100 - _TAIL, method="lower")
 
 
 def in_words(value_range: Range) -> str:
