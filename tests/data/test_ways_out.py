@@ -31,6 +31,14 @@ def test_an_export_reads_back(records):
         records.export("files")
 
 
+def test_an_export_keeps_its_classes_to_the_letter_and_in_order():
+    names = ["owl", "1.0", "-1", "1", "a  b", "=c"]
+    data = wb.Arrays([photo(n) for n in range(6)], list(range(6)), names)
+    for source in (data.export("files"), "files/labels.csv"):
+        back = wb.open_dataset(source)
+        assert back.class_names == [one.class_name for one in back] == names
+
+
 def test_names_in_records_stay_text_and_stay_inside_the_export(tmp_path):
     names = ["../../up.png", "=1+1", "same.png", "a/SAME.png"]
     rows = [{"image": encoded(photo(n), "PNG"), "filename": name, "label": name} for n, name in enumerate(names)]

@@ -10,7 +10,7 @@ from typing import Any
 
 from workbench._util import documents, files
 from workbench.data import label_map
-from workbench.errors import WorkbenchError, brief, listed
+from workbench.errors import WorkbenchError, brief, listed, warn
 
 Names = list[str] | dict[int, str]  # with their labels, if a file gives both
 ClassNames = Sequence[str] | files.PathLike  # the names, or a file that holds them
@@ -20,6 +20,7 @@ _NAMES_KEYS = ("names", "class_names", "classes", "labels", "id2label")
 _COMMENT = re.compile(r"(#+|//+)(\s|$|[^\W\d])")
 _TITLE = r'"?((class|label|category)(es|s)?([ _-]?(name|id|index)s?)?|categories|names?|id|index)"?'
 _HEADER = re.compile(rf"[,;]?{_TITLE}(\s*[,;\t ]\s*{_TITLE})?|.*:", re.IGNORECASE)
+_LONE_WORD = re.compile(r'"?[a-z]+"?', re.IGNORECASE)  # `label` may be a header or a class; `class_name` is no class
 _NUMBERED = (
     re.compile(r'"?(?P<label>[0-9]{1,9})"?(?P<mark> *[:,;\t ]\s*)(?P<name>\S.*)'),
     re.compile(r'(?P<name>.*\S)(?P<mark> *[:,;\t]\s*)"?(?P<label>[0-9]{1,9})"?'),
@@ -41,11 +42,18 @@ def given_names(class_names: ClassNames) -> Names:
 
 
 def read_names(path: Path) -> Names:
-    return parse_names(files.read_text(path), path)
+    doubts: list[str] = []
+    names = parse_names(files.read_text(path), path, doubts)
+    for doubt in doubts:
+        warn(doubt)
+    return names
 
 
-def parse_names(text: str, path: object) -> Names:
-    """A name to a line, with or without its number; a JSON list or object; or a .pbtxt label map."""
+def parse_names(text: str, path: object, doubts: list[str], *, is_bare: bool = False) -> Names:
+    """A name to a line, with or without its number; a JSON list or object; or a .pbtxt label map.
+
+    A header that could as well be a class is told in `doubts`. A file that `is_bare` has no header and no numbers.
+    """
     if str(path).lower().endswith(".pbtxt") or re.search(r"^\s*item\s*:?\s*[{<\[]", text, re.MULTILINE):
         return label_map.parse(text, path)
     if re.match(r"""\s*(\{|\[\s*["'\d\]])""", text) and text.rstrip().endswith(("]", "}")):
@@ -53,7 +61,14 @@ def parse_names(text: str, path: object) -> Names:
     lines = [" ".join(line.split()) if "\t" not in line else line.strip() for line in text.split("\n")]
     lines = [line.rstrip(",;") for line in lines if line.strip(",;\t")]
     lines = [line for line in lines if not _COMMENT.match(line)] or lines
+    if is_bare:
+        return list(map(_unquoted, lines))
     if len(lines) > 1 and (_HEADER.fullmatch(lines[0]) or (not _numbered(lines) and _numbered(lines[1:], 2))):
+        if _LONE_WORD.fullmatch(lines[0]) and not _numbered(lines[1:]):
+            doubts.append(
+                f"The first line of {path}, {brief(lines[0])}, is taken for a header. If it is a class, every name is "
+                "one place off: put each class's number before its name. If not, remove it."
+            )
         lines = lines[1:]
     return _numbered(lines) or list(map(_unquoted, lines))
 

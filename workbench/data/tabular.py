@@ -1,5 +1,6 @@
 """A dataset as columns, and as image files with a table beside them."""
 
+import json
 import re
 from collections import Counter
 from contextlib import suppress
@@ -23,6 +24,7 @@ from workbench.errors import CorruptImage, WorkbenchError
 from workbench.image import codec, masks
 
 LABELS = "labels.csv"
+CLASSES = "classes.json"  # a table alone keeps neither their order nor a name such as 1.0
 _OWN = ("index", "filename", "class_name", "class_index", "split", "group")
 
 
@@ -76,6 +78,8 @@ def export(source: Source, indices: NDArray[np.int64], folder: Path, progress: W
             advance()
     header = list(dict.fromkeys(key for row in rows for key, value in row.items() if value is not None))
     text = csv_text([header, *([row.get(key) for key in header] for row in rows)])
+    if source.classes.names:
+        files.write_bytes(folder / CLASSES, json.dumps(source.classes.names, indent=1).encode())
     files.write_bytes(folder / LABELS, text.encode("utf-8-sig"))
 
 

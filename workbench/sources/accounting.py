@@ -1,31 +1,39 @@
 """A reading must account for what it was handed. Where it cannot, it stops and asks."""
 
-import re
 from collections import Counter
 from itertools import combinations
 
 import numpy as np
 
-from workbench._util import files
 from workbench.data.class_map import NO_CLASS
 from workbench.data.splits import SPLITS, is_split_name
 from workbench.errors import WorkbenchError, counted, listed
-from workbench.sources import filenames, folder, masks, names
-from workbench.sources.image_files import NOT_AN_IMAGE, FileSource
-from workbench.sources.tables import cells
-from workbench.sources.tree import TEXT_SUFFIXES
+from workbench.sources import filenames, folder, levels, mask_files, masks, names
+from workbench.sources.image_files import FileSource
+from workbench.sources.unread import Unread
 
 NEARLY_ALL = 0.95
 _ENOUGH = 20  # images, for one class to be a sign of anything
-_BINARY_SUFFIXES = (".mat", ".npy", ".npz", ".pkl", ".pickle", ".h5", ".hdf5", ".xls", ".xlsx", ".parquet", ".geojson")
-_LABEL_WORDS = re.compile(r"label|annot|ground.?truth|(?<![a-z])gt(?![a-z])|bbox|boxes|polygon|regions|categor", re.I)
-_MOST_READ = 100  # files that are searched for the names of images
+_MOST_FOLDERS = 20  # that are searched for a second set of masks
 
 
 def check(source: FileSource) -> None:
-    for finding in (_unused_labels, _unused_masks, _odd_classes, _few_annotated, unshared_classes, _one_class):
-        if seen := finding(source):
-            raise question(source.path, f"Read as {source.format}, {seen}")
+    """Raises where the reading may be wrong, and adds a doubt where it may only be incomplete."""
+    unread = Unread(source)
+    if found := unread.labels():
+        seen = f"it leaves out what look like labels or annotations: {listed(found, 3)}"
+        raise question(source.path, f"Read as {source.format}, {seen}")
+    for finding in (_unused_masks, _odd_classes, _few_annotated, unshared_classes, _one_class):
+        if wrong := finding(source):
+            raise question(source.path, f"Read as {source.format}, {wrong}")
+    if source.format == folder.CLASS_FOLDERS:
+        _check_unnamed_masks(source)
+        levels.check(source)
+    elif source.format == masks.FORMAT:
+        _check_second_masks(source)
+    doubts = [*unread.doubts(), *_many_left_out(source)]
+    source.notes += doubts
+    source.doubts += doubts
 
 
 def question(path: object, seen: str) -> WorkbenchError:
@@ -49,46 +57,58 @@ def unshared_classes(source: FileSource) -> str | None:
     return None
 
 
-def _unused_labels(source: FileSource) -> str | None:
-    tree, ignored = source.tree, {name for name, reason in source.ignored if reason == NOT_AN_IMAGE}
-    # Food-101 has each of its lists a second time, as JSON.
-    read = {name.rpartition(".")[0] for name in tree.others if files.printable(name) not in ignored}
-    unused = [name for name in tree.with_suffix(*TEXT_SUFFIXES, *_BINARY_SUFFIXES) if not names.is_prose(name)]
-    if not (unused := [name for name in unused if name.rpartition(".")[0] not in read]):
-        return None
-    stems = set(map(names.stem, tree.images))
-    found = [name for name in unused if names.stem(name) in stems]  # a file for each image
-    if len(found) < len(tree.images) / 4 and not any(name.lower().endswith((".xml", ".json")) for name in found):
-        image_names = {path.rpartition("/")[2] for path in tree.images} | {one for one in stems if not one.isdecimal()}
-        found = [name for name in unused[:_MOST_READ] if _may_label_all(source, name, image_names)]
-    return f"it leaves out what look like labels or annotations: {listed(found, 3)}" if found else None
+def _left_out(source: FileSource) -> list[str]:
+    """The images that the reading says nothing of."""
+    taken = source.used | {path for item in source.items for path in (item.path, item.mask)}
+    return [path for path in source.tree.images if path not in taken]
 
 
-def _may_label_all(source: FileSource, name: str, image_names: set[str]) -> bool:
-    """A table has been looked at already. If it says nothing of classes, it may lie beside class folders."""
-    is_named = bool(_LABEL_WORDS.search(name) or is_split_name(names.stem(name)))
-    is_stray_table = source.format == folder.CLASS_FOLDERS and name.lower().endswith(cells.SUFFIXES)
-    if not name.lower().endswith(TEXT_SUFFIXES):
-        return is_named and not is_stray_table
-    text, count = source.tree.start_of(name), len(source.tree.images)
-    has_rows = name.lower().endswith((".csv", ".tsv")) and text.count("\n") >= min(100, count / 2)
-    if source.format == folder.UNLABELLED and (is_named or has_rows):
-        return True
-    mentions = len(image_names.intersection(re.split(r"""[\s,;:|"'<>\[\]{}/\\]+""", text)))
-    if is_named:
-        return mentions > 0
-    is_telling = source.format != folder.CLASS_FOLDERS or (not is_stray_table and bool(_LABEL_WORDS.search(text)))
-    return is_telling and mentions >= max(2, min(100, count / 4))
+def _check_second_masks(source: FileSource) -> None:
+    """A set that no name gives away may be the one that is wanted."""
+    left, path = _left_out(source), str(source.path)
+    folders = sorted(set(map(names.folder_of, left))) if len(left) >= len(source) / 2 else []
+    for folder_name in folders[:_MOST_FOLDERS]:
+        own = [one for one in left if names.folder_of(one) == folder_name]
+        if mask_files.look_like_masks(source.tree, own):
+            raise WorkbenchError(
+                f"{path} seems to have two sets of masks, such as {source.items[0].mask} and {own[0]}. Say which is "
+                f"meant: wb.open_dataset({path!r}, format='masks') takes the first, and wb.ImageList(table) those "
+                "that a table names in a column 'mask'.",
+                advice='Or open it with {format="masks"}.',
+            )
+
+
+def _check_unnamed_masks(source: FileSource) -> None:
+    tree, path = source.tree, str(source.path)
+    if not mask_files.candidates(tree.images) and (found := mask_files.unnamed(tree)):
+        raise WorkbenchError(
+            f"In {path}, {listed(found, 2)} look like the masks of the images with the same names. Say which is "
+            f"meant: wb.open_dataset({path!r}, format='masks') takes them for masks, and wb.ImageFolder({path!r}) "
+            "for a class.",
+            advice='Or open it with {format="masks"} or {format="folders"}.',
+        )
 
 
 def _unused_masks(source: FileSource) -> str | None:
     """Masks that were left out, or were taken for images."""
     taken = {item.mask for item in source.items}
-    if len(taken) > 1 or not (found := masks.candidates(source.tree.images)):
+    if len(taken) > 1 or not (found := mask_files.candidates(source.tree.images)):
         return None
     if len(found) < len(source.tree.images) and masks.are_masks(source.tree, found):
         return f"it does not use what look like masks: {listed(found, 3)}"
     return None
+
+
+def _many_left_out(source: FileSource) -> list[str]:
+    """Unlike a test set in a folder of its own, images among the labelled ones were likely meant to be labelled."""
+    folders = {names.folder_of(item.path) for item in source.items}
+    left = [path for path in _left_out(source) if names.folder_of(path) in folders]
+    if not left or len(left) < len(source):
+        return []
+    return [
+        f"Read as {source.format}, only {len(source):,} of the {len(source) + len(left):,} images in their folders are "
+        f"taken, and not {left[0]}, for one. Check that no labels are missing."
+    ]
 
 
 def _odd_classes(source: FileSource) -> str | None:
@@ -96,6 +116,8 @@ def _odd_classes(source: FileSource) -> str | None:
         return None
     classes, counts = source.classes.names, Counter(item.class_name for item in source.items)
     odd = [name for name in classes if name.lower() in names.IMAGE_WORDS | {"annotations"}]
+    if [name.lower() for name in odd] == ["image"] and sum(not names.is_role(name) for name in classes) > 1:
+        source.guesses.append(f"The folder {odd.pop()!r} is taken for a class like the others.")
     if len(splits := [name for name in classes if is_split_name(name)]) > 1:
         odd += splits
     for name in splits:  # a lone `train` may be one of several vehicles, but then it holds no classes of its own
@@ -107,8 +129,13 @@ def _odd_classes(source: FileSource) -> str | None:
 def _few_annotated(source: FileSource) -> str | None:
     if source.format in (folder.CLASS_FOLDERS, folder.UNLABELLED):
         return None
-    used = {path for item in source.items for path in (item.path, item.mask)}
-    left = [path for path in folder.class_folders(source.tree.images) if path not in used]
+    taken_masks = {item.mask for item in source.items}
+    in_folders = folder.class_folders([path for path in source.tree.images if path not in taken_masks])
+    left = [path for path in _left_out(source) if path in in_folders]
+    kept = {item.class_name for item in source.items}
+    dropped = {in_folders[path] for path in left} - kept
+    if dropped and source.format == masks.FORMAT and kept != {None}:  # as when the healthy have no masks
+        return f"it leaves out the class {min(dropped)!r}, whose images have no masks"
     if len(left) > len(source) + len(source.faults):
         return f"it leaves out {counted(len(left), 'image')} in what look like class folders, such as {left[0]}"
     return None

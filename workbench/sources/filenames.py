@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 
 from workbench._util import files
 from workbench.data.splits import split_names
-from workbench.errors import WorkbenchError, listed
-from workbench.sources import names, split_lists
+from workbench.errors import WorkbenchError, counted, listed
+from workbench.sources import mask_files, names, split_lists
 from workbench.sources.finder import Finder
 from workbench.sources.listing import Item, Listing
 from workbench.sources.tree import Tree
@@ -45,12 +45,17 @@ def read(tree: Tree) -> Listing | None:
 
 
 def insist(tree: Tree) -> Listing:
-    if not (found := _best(tree.images, _WORDS + _ANYTHING)):
+    masks = mask_files.of_other_images(tree)
+    if not (found := _best([path for path in tree.images if path not in masks], _WORDS + _ANYTHING)):
         raise WorkbenchError(
             f"No name in {tree.path}, such as {tree.images[0]}, has a class before or after a number. "
             "Name the files like cat_12.jpg, or give their labels in a table with wb.ImageList."
         )
-    return _listing(tree, found)
+    listing = _listing(tree, found)
+    if masks:
+        listing.notes.append(f"Left out {counted(len(masks), 'mask')}, such as {min(masks)}.")
+        listing.used |= masks
+    return listing
 
 
 def _best(images: list[str], patterns: tuple[re.Pattern[str], ...]) -> dict[str, str]:

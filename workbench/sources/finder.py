@@ -33,7 +33,7 @@ class Finder:
         if self._may_leave and (found := self._on_disk(path)):
             return [found]
         key = _folded(path)
-        found_all = self._by_end.get(key) or self._by_longer(key)
+        found_all = self._by_end.get(key) or self._by_end.get(key.lstrip("/")) or self._by_longer(key)
         if not found_all and (number := _NUMBER.fullmatch(key.rpartition("/")[2])):
             # A spreadsheet drops the zeros of 000007, and pandas makes 7.0 of it.
             found_all = self._by_end.get(f"{key[: -len(number[0])]}#{number[1]}", [])

@@ -1,13 +1,15 @@
 """Images in a folder for each class, with the class in their names, or with no labels."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from workbench._util import files
 from workbench.data.dataset import ListedDataset
 from workbench.data.origin import Call
 from workbench.data.splits import is_split_name, split_names
-from workbench.errors import WorkbenchError, brief
+from workbench.errors import WorkbenchError, brief, listed
 from workbench.sources import archives, filenames, names, split_lists
 from workbench.sources.finder import Finder
 from workbench.sources.image_files import FileSource
@@ -15,6 +17,14 @@ from workbench.sources.listing import Item, Listing
 from workbench.sources.tree import Tree, is_image_file, walk_sources
 
 CLASS_FOLDERS, UNLABELLED = "class folders", "images with no labels"
+
+
+class Place(NamedTuple):
+    """Where an image lies among class folders."""
+
+    item: Item
+    folder: str  # that of its class, from the top
+    inside: list[str]  # the folders between that and the image
 
 
 class ImageFolder(ListedDataset):
@@ -51,7 +61,22 @@ def read(tree: Tree) -> Listing | None:
     classes = {str(item.class_name) for item in by_folders(tree.images)[0]}
     if all(names.is_structural(name) or split for name, split in split_names(classes).items()):
         return None
-    return insist(tree)
+    listing = insist(tree)
+    _join_spellings(listing)
+    return listing
+
+
+def last_resort(tree: Tree) -> Listing:
+    """Where nothing else labels the images, even folders such as `part_1` and `part_2` are classes."""
+    classes = split_names(sorted({str(item.class_name) for item in by_folders(tree.images)[0]}))
+    if len(classes) < 2 or any(split or set(names.words(name)) & names.IMAGE_WORDS for name, split in classes.items()):
+        return unlabelled(tree)
+    listing = insist(tree)
+    listing.guesses.append(
+        f"The folders {listed(classes, 4)} are taken for classes, though they may only hold parts of the images. "
+        "wb.ImageFolder(path, labels=None) does without classes."
+    )
+    return listing
 
 
 def insist(tree: Tree) -> Listing:
@@ -78,19 +103,27 @@ def class_folders(images: Sequence[str]) -> dict[str, str]:
 
 def by_folders(images: Sequence[str]) -> tuple[list[Item], str]:
     """The images that lie in a class's folder, and the lone folders above the classes."""
+    paths = [path.split("/") for path in images if "/" in path]
+    return [place.item for place in places(images)], "/".join(paths[0][: _depth_of_classes(paths)]) if paths else ""
+
+
+def places(images: Sequence[str]) -> list[Place]:
     nested = [path for path in images if "/" in path]
     paths = [path.split("/") for path in nested]
     top = _depth_of_classes(paths)
     splits = _ready_made_splits([parts[top:] for parts in paths])
     inner = {} if splits else _splits_in_classes([parts[top:] for parts in paths])
-    items = []
+    has_others = {parts[top] for parts in paths if parts[top + 1] != parts[top]}
+    found = []
     for path, parts in zip(nested, paths, strict=True):
         rest, split = parts[top:], splits.get(parts[top])
         if split:  # an archive often repeats the split's name: train/train/roses
-            rest = rest[2:] if len(rest) > 3 and (rest[0] == rest[1] or rest[1] in names.IMAGE_WORDS) else rest[1:]
+            is_wrapped = len(rest) > 3 and (rest[0] == rest[1] or rest[1] in names.IMAGE_WORDS)
+            rest = rest[2:] if is_wrapped or rest[0] not in has_others else rest[1:]
         if len(rest) > 1 and (split or not splits):
-            items.append(Item(path, files.printable(rest[0]), split or inner.get(rest[1])))
-    return items, "/".join(paths[0][:top]) if paths else ""
+            item = Item(path, files.printable(rest[0]), split or inner.get(rest[1]))
+            found.append(Place(item, "/".join(parts[: 1 - len(rest)]), rest[1:-1]))
+    return found
 
 
 def fits(path: Path) -> bool:
@@ -113,6 +146,25 @@ def _as_folders(tree: Tree) -> Listing:
         raise no_classes(tree.path)
     notes = [f"The classes were found inside {files.printable(above)}."] if above else []
     return Listing(CLASS_FOLDERS, items, unlisted="an image outside any class folder", notes=notes)
+
+
+def _join_spellings(listing: Listing) -> None:
+    """`train/cat` and `test/Cat` are one class. `a` and `A`, side by side in one split, are two."""
+    spellings: dict[str, dict[str, set[str | None]]] = defaultdict(lambda: defaultdict(set))
+    for item in sorted(listing.items, key=lambda item: item.split != "train"):
+        spellings[str(item.class_name).casefold()][str(item.class_name)].add(item.split)
+    joined: dict[str | None, str] = {}
+    for splits in spellings.values():
+        first, *others = splits
+        is_apart = sum(map(len, splits.values())) == len(set().union(*splits.values()))
+        if others and is_apart and len(first) > 1:
+            joined |= dict.fromkeys(others, first)
+    if joined:
+        listing.items = [one._replace(class_name=joined.get(one.class_name, one.class_name)) for one in listing.items]
+        listing.guesses.append(
+            f"The folders {listed(joined, 3)} are taken for {listed(joined.values(), 3)}, as another split spells "
+            "them. wb.ImageFolder keeps them apart."
+        )
 
 
 def _depth_of_classes(paths: list[list[str]]) -> int:

@@ -1,7 +1,6 @@
 """Images that are files: what every layout of folders boils down to, and a few photos with no labels."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench._util import files
-from workbench._util.threads import ordered_map
 from workbench.data import annotations
 from workbench.data.class_map import NO_CLASS, ClassMap
 from workbench.data.dataset import ListedDataset
@@ -20,11 +18,11 @@ from workbench.data.origin import Call
 from workbench.data.schema import IMAGENET
 from workbench.data.source import Skipped, Source
 from workbench.data.splits import UNSPLIT, split_number
-from workbench.errors import CorruptImage, WorkbenchError, counted, listed
+from workbench.errors import CorruptImage, counted, listed
 from workbench.image import codec, masks
 from workbench.image.preparation import range_in
 from workbench.image.stored import StoredImage
-from workbench.sources import depth
+from workbench.sources import depth, mask_values
 from workbench.sources.listing import FRACTIONS, Item, Listing, Objects
 from workbench.sources.tree import Tree, is_image_file, read_file
 
@@ -36,6 +34,7 @@ _STRETCH = 1.05  # how far a stated size's proportions may be from the image's, 
 class FileSource(Source):
     def __init__(self, tree: Tree, listing: Listing) -> None:
         self.tree, self.items, self.format = tree, listing.items, listing.format
+        self.used = listing.used
         items, boxed = self.items, [item.objects for item in self.items if item.objects is not None]
         present = {item.class_name for item in items} | {name for objects in boxed for name in objects.names}
         unordered = sorted(filter(None, present - set(listing.class_names)), key=files.natural)
@@ -60,7 +59,8 @@ class FileSource(Source):
             self.notes.append(f"Left out {counted(flat, 'box')} with no area.")
         if listing.unlisted is not None:
             self._account_for_the_rest(listing, listing.unlisted)
-        self._mask_values = self._colors_of_masks()
+        self._mask_values = mask_values.find(tree, [item.mask for item in items if item.mask])
+        self.notes += self._mask_values.notes()
         depth.settle(self, [index for index, item in enumerate(items) if not item.path.lower().endswith(_SHALLOW)])
 
     def image(self, index: int) -> StoredImage:
@@ -122,38 +122,7 @@ class FileSource(Source):
             mask = codec.turned(mask, _orientation(image))
         if mask.shape != size:
             raise CorruptImage("it is {} × {}, and its mask {} × {}".format(*size, *mask.shape))
-        return np.searchsorted(self._mask_values, mask) if self._mask_values else mask
-
-    def _colors_of_masks(self) -> list[int]:
-        """All the values in masks that are in color, or past a byte. They are numbered anew, the same way in all."""
-
-        def values_in(name: str) -> list[int]:
-            with suppress(CorruptImage):
-                return np.unique(masks.of_file(self.tree.read(name))).tolist()
-            return []
-
-        def needs_numbers(name: str) -> bool:
-            with suppress(CorruptImage):
-                numbers = codec.decode_indices(data := self.tree.read(name))
-                return not codec.is_lossy(data) and (numbers is None or numbers.max() >= masks.MAX_CLASSES)
-            return False
-
-        paths, found = [item.mask for item in self.items if item.mask], {0}
-        if not any(map(needs_numbers, paths[:: len(paths) // 32 + 1])):
-            return []
-        with ordered_map(values_in, paths) as each:
-            for name, values in zip(paths, each, strict=True):
-                found.update(values)
-                if len(found) > masks.MAX_CLASSES:
-                    raise WorkbenchError(
-                        f"With {name}, the masks in {self.path} have over {masks.MAX_CLASSES} colors, so these are no "
-                        "classes. Were they resized with smoothing? Save them with one color for each class."
-                    )
-        if max(found) < masks.MAX_CLASSES:
-            return []
-        key = ", ".join(f"#{value:06x} is {number}" for number, value in enumerate(sorted(found)))
-        self.notes.append(f"The masks' colors become class numbers: {key}.")
-        return sorted(found)
+        return self._mask_values.numbers(mask)
 
 
 def _orientation(image: StoredImage) -> int:

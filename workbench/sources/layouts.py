@@ -9,27 +9,59 @@ from workbench.data.dataset import ListedDataset
 from workbench.data.origin import Call
 from workbench.data.source import Source
 from workbench.errors import WorkbenchError, check_choice, listed
-from workbench.sources import accounting, archives, array_files, coco, filenames, folder, masks, voc, webdataset, yolo
+from workbench.sources import (
+    accounting,
+    archives,
+    array_files,
+    boxed_folders,
+    coco,
+    filenames,
+    folder,
+    masks,
+    voc,
+    webdataset,
+    yolo,
+)
 from workbench.sources.image_files import FileSource
 from workbench.sources.listing import Listing
 from workbench.sources.tables import in_folder
+from workbench.sources.tables.labels import NoLabels
 from workbench.sources.tables.reading import Choices
 from workbench.sources.tree import Tree
 from workbench.tfrecord.discovery import is_named_like_records
 
 Reader = Callable[[Tree], Listing | None]
 
+
+def _beside_folders(format: str, read: Reader, tree: Tree) -> Listing | None:
+    if (listing := read(tree)) is not None:
+        boxed_folders.reconcile(tree, listing, format)
+    return listing
+
+
+def _tables_or_masks(tree: Tree) -> Listing | None:
+    """A table that gives no classes does not stand in the way of masks."""
+    try:
+        return in_folder.read(tree)
+    except NoLabels as error:
+        if (listing := masks.read(tree)) is None:
+            raise
+        listing.used.update(error.tables)
+        listing.doubts.append(f"The masks are read, and not {listed(error.tables, 3)}. {error.args[0]}")
+        return listing
+
+
 # Each with how it is tried, and how it is read when it is asked for. What says the most of the images comes first.
 LAYOUTS: dict[str, tuple[Reader, Reader]] = {
     "coco": (coco.read, coco.read),
-    "voc": (voc.read, voc.read),
-    "yolo": (yolo.read, yolo.read),
+    "voc": (partial(_beside_folders, "voc", voc.read), voc.read),
+    "yolo": (partial(_beside_folders, "yolo", yolo.read), yolo.read),
     "webdataset": (webdataset.read, webdataset.read),
-    "tables": (in_folder.read, partial(in_folder.read, choices=Choices())),
+    "tables": (_tables_or_masks, partial(in_folder.read, choices=Choices())),
     "masks": (masks.read, partial(masks.read, insists=True)),
     "folders": (folder.read, folder.insist),
     "filenames": (filenames.read, filenames.insist),
-    "unlabelled": (folder.unlabelled, folder.unlabelled),
+    "unlabelled": (folder.last_resort, folder.unlabelled),
 }
 _BY_SUFFIX = {".json": coco.read, ".yaml": yolo.read, ".yml": yolo.read}
 

@@ -20,6 +20,11 @@ _PLAIN_WORDS = {
     "ground", "bit", "obj",
 }  # fmt: skip
 _PART = re.compile(r"(^|[\W_])(part|batch|fold|chunk|shard)[\W_]*\d+$", re.IGNORECASE)
+_BATCH = re.compile(
+    r"(part|batch|fold|chunk|shard|set|run|session|day|week|take|round|cam|camera|vid|video|clip|seq|sequence|scene"
+    r"|task|job|patient|subject|case|study|slide)[\W_]*\d[\W\d_]*|(19|20)\d\d([\W_]?\d\d){0,5}",
+    re.IGNORECASE,
+)
 _PROSE = re.compile(
     r"licen[cs]e|read[\W_]?me|credit|attribution|copyright|citation|notice|checksum|md5|sha\d|submission|changelog",
     re.I,
@@ -46,6 +51,17 @@ def is_structural(folder: str) -> bool:
     return bool(own and own <= IMAGE_WORDS | _PLAIN_WORDS) or _PART.search(folder) is not None
 
 
+def is_role(folder: str) -> bool:
+    """Whether a folder is named for images, masks or annotations, and for nothing else."""
+    own = set(words(folder))
+    return is_structural(folder) or bool(own and own <= IMAGE_WORDS | MASK_WORDS | _PLAIN_WORDS)
+
+
+def is_batch(folder: str) -> bool:
+    """As `session_2`, `patient07` and `2024-05-01` are, which say when or of whom images were taken."""
+    return _BATCH.fullmatch(folder) is not None
+
+
 def is_prose(name: str) -> bool:
     """A licence may name every image, and a sample submission has labels that mean nothing."""
     return _PROSE.search(name.rpartition("/")[2]) is not None
@@ -67,14 +83,20 @@ class Partners:
     def __init__(self, images: Iterable[str]) -> None:
         self._by_place: dict[tuple[str, ...], list[str]] = defaultdict(list)
         self._by_stem: dict[str, list[str]] = defaultdict(list)
+        self._by_folder: dict[tuple[str, str], list[str]] = defaultdict(list)
         for image in images:
+            self._by_folder[folder_of(image).rpartition("/")[2], stem(image).casefold()].append(image)
             self._by_place[_place(folder_of(image), stem(image))].append(image)
             self._by_stem[stem(image).casefold()].append(image)
 
     def of(self, name: str, own_stem: str | None = None) -> list[str]:
-        """Those in the matching folder, as `images/train` is to `labels/train`, or else anywhere."""
+        """Those in the matching folder, as `images/train` is to `labels/train`, else in its namesake, else anywhere."""
         own_stem = stem(name) if own_stem is None else own_stem
-        found = self._by_place.get(_place(folder_of(name), own_stem)) or self._by_stem.get(own_stem.casefold(), [])
+        found = (
+            self._by_place.get(_place(folder_of(name), own_stem))
+            or self._by_folder.get((folder_of(name).rpartition("/")[2], own_stem.casefold()))
+            or self._by_stem.get(own_stem.casefold(), [])
+        )
         return found[:3]
 
 

@@ -1,12 +1,15 @@
 """Text files such as train.txt and test.txt, with an image on each line."""
 
 from collections.abc import Iterable
+from itertools import chain
 
 from workbench.data.splits import split_names
 from workbench.errors import counted
 from workbench.sources import names
 from workbench.sources.finder import Finder
 from workbench.sources.listing import Listing
+
+_MOST_LISTS = 20  # that are searched for the images' IDs
 
 
 def apply(listing: Listing, finder: Finder, candidates: Iterable[str] | None = None) -> None:
@@ -17,6 +20,12 @@ def apply(listing: Listing, finder: Finder, candidates: Iterable[str] | None = N
     stems = {name: names.stem(name) for name in candidates if not names.is_prose(name)}
     image_stems = set(map(names.stem, tree.images)) if stems else set()
     by_stem = split_names(set(stems.values()) - image_stems)
+    flagged = next(((name, flags) for name in stems if (flags := _flagged(finder, name))), None)
+    if flagged:
+        listing.split_as(flagged[1])
+        listing.used.add(flagged[0])
+        listing.guesses.append(f"The splits are those of {flagged[0]}, with 1 taken for train and 0 for test.")
+        return
     splits: dict[str, str] = {}
     read, missing, clashes = [], [], set()
     # trainval.txt stands only for what train.txt and val.txt leave open.
@@ -46,6 +55,35 @@ def apply(listing: Listing, finder: Finder, candidates: Iterable[str] | None = N
         listing.guesses.append(f"{counted(len(clashes), 'image')} in two lists, such as {min(clashes)}, are held out.")
     if read and (loose := own - splits.keys()):
         listing.notes.append(f"No list names {counted(len(loose), 'image')}, such as {min(loose)}.")
+
+
+def _flagged(finder: Finder, name: str) -> dict[str, str]:
+    """A file such as train_test_split.txt has a 1 or a 0 for each image, or for its ID in a list beside it."""
+    if [word for word in names.words(names.stem(name)) if word in ("train", "test")] != ["train", "test"]:
+        return {}
+    tree = finder.tree
+    flags = _pairs(tree.text(name))
+    if set(flags.values()) != {"0", "1"}:
+        return {}
+    beside = [one for one in tree.with_suffix(".txt") if names.folder_of(one) == names.folder_of(name) and one != name]
+    lists = (_pairs(tree.text(one)) for one in beside[:_MOST_LISTS] if not names.is_prose(one))
+    with_paths = (one for one in lists if one.keys() == flags.keys() and len(set(one.values())) == len(one))
+    for cells in chain(with_paths, [{key: key for key in flags}]):
+        paths = finder.choose([cells[key] for key in flags], name)
+        found = {
+            path: "train" if flag == "1" else "test"
+            for path, flag in zip(paths, flags.values(), strict=True)
+            if isinstance(path, str)
+        }
+        if len(found) > 0.9 * len(flags):
+            return found
+    return {}
+
+
+def _pairs(text: str) -> dict[str, str]:
+    """The first word of each line, with the rest."""
+    rows = (line.split(None, 1) for line in text.split("\n"))
+    return {row[0]: row[1].strip() for row in rows if len(row) == 2}
 
 
 def _is_union(name: str) -> bool:

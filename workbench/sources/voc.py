@@ -9,7 +9,7 @@ from defusedxml import DefusedXmlException, ElementTree
 from workbench.data import annotations
 from workbench.data.splits import is_split_name
 from workbench.errors import CorruptImage, WorkbenchError, listed
-from workbench.sources import names, split_lists
+from workbench.sources import mask_files, names, split_lists
 from workbench.sources.finder import Finder
 from workbench.sources.listing import Item, Listing, Objects, frame_of
 from workbench.sources.tree import Tree
@@ -25,7 +25,8 @@ def read(tree: Tree) -> Listing | None:
         return None
     masks = [path for path in tree.images if "/SegmentationClass/" in f"/{path}"]
     photos = [path for path in tree.images if not set(names.words(names.folder_of(path))) & {"segmentation"}]
-    partners, finder = names.Partners(photos), Finder(tree)
+    other_masks = mask_files.of_other_images(tree)
+    partners, finder = names.Partners(path for path in photos if path not in other_masks), Finder(tree)
     mask_of = {image: mask for mask in masks for image in partners.of(mask)[:1]}
     listing, origins = Listing("Pascal VOC", [], unlisted="it has no XML file"), dict[str, str]()
     for name in found:

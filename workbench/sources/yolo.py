@@ -39,6 +39,13 @@ def read(tree: Tree, only: str | None = None) -> Listing | None:
             found[images[0]] = _objects(tree.text(name), classes, "kpt_shape" in settings, notes)
         except (ValueError, WorkbenchError) as error:
             listing.refuse(name, error, images[0])
+    if len(listing.faults) > 1 and not any(objects.names for objects in found.values()):
+        name, reason = listing.faults[0]
+        raise WorkbenchError(
+            f"The text files in {tree.path} are named for its images, but none is in YOLO's format ({name}: {reason}). "
+            f"Convert them to YOLO, COCO or Pascal VOC, or do without them: wb.ImageFolder({str(tree.path)!r}) takes "
+            "the folders for classes, or with labels=None none."
+        )
     label_folders = set(map(names.folder_of, paired))
     for name in texts:
         if name not in paired and names.folder_of(name) in label_folders and _LINE.match(tree.start_of(name, 256)):
@@ -81,7 +88,7 @@ def _settings(tree: Tree, listing: Listing, only: str | None) -> dict[str, Any]:
 def _class_names(tree: Tree, listing: Listing, settings: dict[str, Any]) -> dict[int, str]:
     beside = [name for name in tree.others if class_files.is_names_file(name.rpartition("/")[2])]
     beside = [name for name in beside if not name.endswith(".pbtxt")] + tree.with_suffix(".labels")
-    lists = [class_files.parse_names(tree.text(name), tree.path / name) for name in beside]
+    lists = [class_files.parse_names(tree.text(name), tree.path / name, [], is_bare=True) for name in beside]
     if settings:
         lists = [class_files.names_in(settings, tree.path)]
     elif any(one != lists[0] for one in lists):
@@ -100,7 +107,10 @@ def _objects(text: str, classes: dict[int, str], has_keypoints: bool, notes: dic
     for number, line in enumerate(text.replace(",", " ").split("\n"), 1):
         if not line.strip():
             continue
-        label, *values = map(float, line.split())
+        try:
+            label, *values = map(float, line.split())
+        except ValueError:
+            raise ValueError(f"line {number} holds more than numbers") from None
         if len(values) == 5 or (len(values) > 4 and has_keypoints):
             notes["The numbers after each box are left out."], values = None, values[:4]
         if len(values) < 4 or len(values) % 2:

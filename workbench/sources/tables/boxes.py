@@ -87,10 +87,31 @@ def _cells(row: list[str], columns: list[int]) -> list[str]:
     return [row[at] for at in columns] if len(columns) == 4 else re.findall(r"[^\s,;\[\]()]+", row[columns[0]])
 
 
+def passed_over(table: Table, left_out: list[int]) -> list[int]:
+    """Four columns side by side, in a table with no header, that could be a box."""
+    numeric = set() if any(table.header) else set(_numeric(table)) & set(left_out)
+    runs = (list(range(at, at + 4)) for at in sorted(numeric))
+    return next((run for run in runs if numeric.issuperset(run)), [])
+
+
 def _unnamed(table: Table) -> list[int]:
-    """Four columns of numbers in a row, where images come more than once, as RetinaNet's CSV has them."""
+    """As RetinaNet's CSV has them: between the image and its class, or the only numbers where images recur."""
+    numeric, after = _numeric(table), table.path_at + 1
+    between, last = list(range(after, after + 4)), list(range(after + 1, after + 5))
+    fitting = [run for run in (between, last) if set(run) <= set(numeric) and _are_corners(table, run)]
+    if len(table.header) == after + 5 and fitting == [between]:
+        return between
     if len(set(table.column(table.path_at))) == len(table.rows):
         return []
-    numeric = [at for at in range(len(table.header)) if all(is_number(cell) or not cell for cell in table.column(at))]
-    numeric = [at for at in numeric if at != table.path_at]
     return numeric if len(numeric) == 4 and numeric[3] - numeric[0] == 3 else []
+
+
+def _numeric(table: Table) -> list[int]:
+    columns = (at for at in range(len(table.header)) if at != table.path_at)
+    return [at for at in columns if all(is_number(cell) or not cell for cell in table.column(at))]
+
+
+def _are_corners(table: Table, columns: list[int]) -> bool:
+    rows = (_cells(row, columns) for _, row in table.rows)
+    boxes = [[float(cell.replace(",", ".")) for cell in cells] for cells in rows if all(cells)]
+    return bool(boxes) and all(left < right and top < bottom for left, top, right, bottom in boxes)

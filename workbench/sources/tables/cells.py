@@ -19,7 +19,7 @@ from workbench.sources.tables.formats import LABEL_HEADER, PATH_HEADER, Row, as_
 Column = str | int | None  # a header's text, or a number counted from 0
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".jsonl", ".xlsx", ".parquet")
-_INDEX_HEADER = re.compile(r"|unnamed: ?\d+(\.\d)?|index|idx|level_0|row|no\.?|#|x|\.\.\.1", re.IGNORECASE)
+INDEX_HEADER = re.compile(r"|unnamed: ?\d+(\.\d)?|index|idx|level_0|row|no\.?|#|x|\.\.\.1", re.IGNORECASE)
 _PROBE = 300  # rows that the delimiter and the path column are judged on, if any of them names an image
 
 
@@ -136,6 +136,9 @@ def _table(name: str, rows: list[Row], finder: Finder, path_column: Column) -> T
     at = max(hits, key=hits.__getitem__)
     first = next(n for n, (_, row) in enumerate(rows) if at < len(row) and finder.candidates(row[at]))
     width = max(at + 1, Counter(len(row) for _, row in rows[first:]).most_common(1)[0][0])
+    # NumPy writes a header as a comment, but that has a cell for each column.
+    top = [(line, row) for line, row in rows[:first] if not formats.is_comment(row[0]) or len(row) >= width]
+    rows, first = top + rows[first:], len(top)
     rows = [(line, row + [""] * (width - len(row))) for line, row in rows]
     above = [n for n in range(first) if sum(map(bool, rows[n][1])) > 1]
     values = [{row[column] for _, row in rows[first:]} - {""} for column in range(width)] if above else []
@@ -172,7 +175,7 @@ def _path_column(table: Table, hits: dict[int, int], finder: Finder, given: Colu
     def is_index(at: int) -> bool:
         cells = [row[at] for row in rows]
         is_counted = all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
-        return is_counted and any(header) and _INDEX_HEADER.fullmatch(header[at]) is not None
+        return is_counted and any(header) and INDEX_HEADER.fullmatch(header[at]) is not None
 
     # Row numbers and labels may be the names of images too, by chance.
     hits = {

@@ -41,6 +41,11 @@ def is_number(cell: str) -> bool:
     return re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", cell) is not None
 
 
+def is_comment(line: str) -> bool:
+    """A file's name may begin with # too."""
+    return line.lstrip().startswith("#") and not any(suffix in line.lower() for suffix in codec.SUFFIXES)
+
+
 def delimited(text: str, delimiter: str) -> Iterator[Row]:
     reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 1
     try:
@@ -53,17 +58,21 @@ def delimited(text: str, delimiter: str) -> Iterator[Row]:
 
 
 def by_spaces(text: str) -> Iterator[Row]:
-    return ((line, content.split()) for line, content in enumerate(text.split("\n"), 1) if content.strip())
+    return ((line, content.split()) for line, content in _lines(text))
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    lines = enumerate(text.split("\n"), 1)
+    return ((line, content) for line, content in lines if content.strip() and not is_comment(content))
 
 
 def path_first(text: str) -> Iterator[Row]:
     """Spaces part the columns. But paths and labels may hold spaces too, so the image's suffix ends the path."""
     rows = []
-    for line, content in enumerate(text.split("\n"), 1):
-        if content.strip():
-            match = _IMAGE_FIRST.fullmatch(content) if len(content) < 5000 else None
-            path, *rest = match.groups() if match else content.split(None, 1)
-            rows.append((line, path, " ".join(rest).split()))
+    for line, content in _lines(text):
+        match = _IMAGE_FIRST.fullmatch(content) if len(content) < 5000 else None
+        path, *rest = match.groups() if match else content.split(None, 1)
+        rows.append((line, path, " ".join(rest).split()))
     if not rows:
         return
     titles = rows[0][2] if PATH_HEADER.fullmatch(rows[0][1]) and rows[0][2][:1] != ["name"] else None
@@ -111,7 +120,8 @@ def json_columns(name: str, text: str) -> dict[str, list]:
     except (ValueError, RecursionError) as error:
         raise WorkbenchError(f"{name} is not valid JSON: {error}. Fix it, or save it as CSV.") from error
     if isinstance(found, dict):
-        return {"file": list(found), "label": list(found.values())}
+        title = "details" if any(isinstance(value, dict) for value in found.values()) else "label"
+        return {"file": list(found), title: list(found.values())}
     objects = [one for one in found if isinstance(one, dict)] if isinstance(found, list) else []
     keys = list(dict.fromkeys(key for one in objects for key in one))[:200]
     return {key: [one.get(key) for one in objects] for key in keys}

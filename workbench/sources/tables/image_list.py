@@ -13,7 +13,7 @@ from workbench.sources import accounting, archives, names
 from workbench.sources.finder import Finder
 from workbench.sources.image_files import FileSource
 from workbench.sources.listing import Listing
-from workbench.sources.tables import cells, in_folder, parquet, reading
+from workbench.sources.tables import cells, class_names, in_folder, parquet, reading
 from workbench.sources.tables.cells import Column, Table
 from workbench.sources.tables.labels import NoLabels
 from workbench.sources.tables.reading import Choices, Reading
@@ -82,6 +82,8 @@ class ImageList(ListedDataset):
                 f"No row of {self._path} labels an image that lies in or under {finder.tree.path.absolute()}.",
                 advice="Write a path and a label on each line, or give the images' folder as {root=}.",
             )
+        if self._columns is None:
+            class_names.take_exported(Tree(self._path.parent, ()), table)
         try:
             listing = Reading(table, self._choices).listing(finder)
         except NoLabels:

@@ -1,5 +1,6 @@
 """A folder with tables in it: Kaggle's train.csv, Roboflow's one in each split, Hugging Face's Parquet files."""
 
+import re
 from contextlib import suppress
 
 from workbench.data.splits import split_names
@@ -7,7 +8,7 @@ from workbench.errors import WorkbenchError, listed
 from workbench.sources import folder, names, split_lists
 from workbench.sources.finder import Finder
 from workbench.sources.listing import Item, Listing
-from workbench.sources.tables import cells, parquet, reading
+from workbench.sources.tables import cells, class_names, parquet, reading
 from workbench.sources.tables.cells import Table
 from workbench.sources.tables.labels import NoLabels
 from workbench.sources.tables.reading import Choices, Reading
@@ -22,6 +23,7 @@ def read(tree: Tree, choices: Choices | None = None) -> Listing | None:
     finder = Finder(tree)
     if not (tables := _tables(tree, finder, choices or Choices(), bool(in_folders))):
         return None
+    exported = [name for table in tables for name in class_names.take_exported(tree, table)]
     try:
         parts, doubt = _readings(tables, finder, choices or Choices(), in_folders)
     except WorkbenchError as error:
@@ -31,11 +33,15 @@ def read(tree: Tree, choices: Choices | None = None) -> Listing | None:
     merged = _merged(tree, parts)
     if not any(item.class_name or item.objects or item.mask for item in merged.items):
         if doubt and not in_folders and not all(name.endswith(".parquet") for name in parts):
+            doubt.tables = [table.name for table in tables]
             raise doubt
         says_more = merged.doubts or any(item.split or item.group or item.columns for item in merged.items)
         if not says_more and not tree.with_suffix(".parquet"):
             return None
     _join_folders(tree, merged, in_folders, is_asked=choices is not None)
+    merged.used.update(exported)
+    if not {item.class_name for item in merged.items} & set(in_folders.values()):
+        class_names.name_the_numbers(tree, merged)
     by_name = split_names(part for name in parts for part in name.split("/"))
     splits: dict[str, str] = {}
     for name in sorted(parts, key=lambda name: "trainval" not in name.lower()):
@@ -59,12 +65,12 @@ def _tables(tree: Tree, finder: Finder, choices: Choices, has_classes: bool) -> 
         except WorkbenchError:
             if not has_classes or "label" in name.lower():  # beside class folders, it is a stray file
                 raise
-    return list(filter(None, tables))
+    return [table for table in tables if table and not class_names.is_list_of_classes(table, len(tree.images))]
 
 
 def _readings(
     tables: list[Table], finder: Finder, choices: Choices, in_folders: dict[str, str]
-) -> tuple[dict[str, Listing], WorkbenchError | None]:
+) -> tuple[dict[str, Listing], NoLabels | None]:
     """Each table's listing, with labels if it has them, and why the first one without has none."""
     parts, doubts, labelled = {}, [], list[set[str]]()
     for table in sorted(tables, key=lambda table: (-len(table.header), -len(table.rows))):
@@ -103,7 +109,16 @@ def _bears_on(found: Reading, listing: Listing, in_folders: dict[str, str]) -> b
     inside = [item for item in listing.items if item.path in in_folders]
     if found.boxes or (found.labels and found.labels.is_stated) or (listing.items and not inside):
         return True
+    if _only_adds_labels(inside, in_folders):
+        return False
     return bool({item.class_name for item in inside} & set(in_folders.values()))
+
+
+def _only_adds_labels(items: list[Item], in_folders: dict[str, str]) -> bool:
+    """Whether each image has its folder's class, and some have further ones. `oak leaf` in `oak` would be finer."""
+    pairs = {(in_folders[item.path], str(item.class_name)) for item in items}
+    alone = {name for name, label in pairs if name == label}
+    return len(alone) < len(pairs) and all(name in alone and name in re.split(r"[\s,;|]+", one) for name, one in pairs)
 
 
 def _merged(tree: Tree, parts: dict[str, Listing]) -> Listing:
@@ -117,6 +132,7 @@ def _merged(tree: Tree, parts: dict[str, Listing]) -> Listing:
                     f"In {tree.path}, {item.path} is {earlier.class_name!r} in {origin} and "
                     f"{item.class_name!r} in {name}. Fix that, or give the right table in the place of the folder."
                 )
+            origin = origin if earlier.class_name else name
             items[item.path] = Item._make(old or new for old, new in zip(earlier, item, strict=True)), origin
         merged.used |= part.used
         merged.class_names = [*merged.class_names, *part.class_names]

@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from workbench._util import files
 from workbench.errors import WorkbenchError, brief, listed
-from workbench.sources.tables.cells import Table
+from workbench.sources.tables.cells import INDEX_HEADER, Table
 from workbench.sources.tables.formats import LABEL_HEADER, is_number
 
 STATED = "class_name"  # the header that `export` writes, which leaves no doubt
@@ -16,14 +17,24 @@ GROUP_HEADER = re.compile(
     re.IGNORECASE,
 )
 ID_HEADER = re.compile(r"(.*[ _.-])?(id|uid|uuid|url|hash|index|date|time)|.*[a-z](?-i:I[dD])", re.IGNORECASE)
+# These describe the file, and not what it shows.
+FILE_HEADER = re.compile(
+    r"((image|img|original|orig|file)[ _.-]?)?(width|height|w|h|channels|depth|bytes|resolution)"
+    r"|(image|img|file)[ _.-]?size|source|licen[cs]e|author|photographer|annotator",
+    re.IGNORECASE,
+)
+_MOST_NUMBERS = 20  # that are classes under a header that does not say so
 _YES, _NO = {"1", "true", "yes"}, {"0", "false", "no", ""}
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff\xad"))
 _COMMAS, _SIGNS = r"\s*[,;]\s*", r"\s*[+/&]\s*"
+_NESTED = re.compile(r"\[?\{.*\}\]?|(-?[\d.]+[ ,;]+){3,}-?[\d.]+")  # an object, or four numbers or more
 _SAY_SO = "If each value is a class all the same, say so with {label_column=}."
 
 
 class NoLabels(WorkbenchError):
     """A table that lists images and says nothing clear of their classes."""
+
+    tables: Sequence[str] = ()  # all those in its folder, if none of them has labels
 
 
 class Labels(NamedTuple):
@@ -39,10 +50,20 @@ def read(table: Table, options: list[int], given: int | None) -> Labels:
         return _of_column(table, given, [], True)
     values = {at: [cell for cell in table.column(at) if cell] for at in options}
     options = [at for at in options if values[at]]
+    about_files = [at for at in options if FILE_HEADER.fullmatch(table.header[at])]
     named = [at for at in options if LABEL_HEADER.fullmatch(table.header[at])]
     if len(named) != 1 and (one_hot := _one_hot(table, options, named)):
         return one_hot
-    chosen = _one_for_each_class(values, named) if named else _likeliest(table, values, options)
+    others = [at for at in options if at not in about_files]
+    chosen = _one_for_each_class(values, named) if named else _likeliest(table, values, others)
+    if not chosen and about_files:
+        raise NoLabels(
+            f"{table.name} has no column of labels, only of facts about the files: "
+            f"{listed(map(table.title, about_files))}.",
+            advice="Add one beside the paths, or name one of those as {label_column=}.",
+        )
+    if len(chosen) == 1 and not named:
+        chosen = sorted({*chosen, *(at for at in others if _may_be_target(table.header[at], values[at]))})
     if not chosen:
         raise NoLabels(f"{table.name} has no column of labels.", advice="Add one beside the paths.")
     if len(chosen) > 1:
@@ -50,7 +71,9 @@ def read(table: Table, options: list[int], given: int | None) -> Labels:
         raise error if named else NoLabels(*error.args, advice="Choose one with {label_column=}.")
     at = chosen[0]
     guesses = [f"The labels are in column {table.title(at)!r}. label_column= picks another."]
-    labels = _of_column(table, at, guesses if len(options) > 1 and not named else [], bool(named))
+    has_many_numbers = len(set(values[at])) > _MOST_NUMBERS and all(map(is_number, values[at]))
+    is_guess = not named and (len(options) > 1 or has_many_numbers)
+    labels = _of_column(table, at, guesses if is_guess else [], bool(named))
     if table.header[at] != STATED and at not in table.orders and (why := _why_no_classes(table, at, labels)):
         raise (WorkbenchError if named else NoLabels)(
             f"Column {table.title(at)!r} of {table.name} {why}.", advice=_SAY_SO
@@ -78,6 +101,13 @@ def _likeliest(table: Table, values: dict[int, list[str]], columns: list[int]) -
     return columns
 
 
+def _may_be_target(title: str, cells: list[str]) -> bool:
+    """A measurement beside the only column of classes may be what the table is about, as an age beside a sex."""
+    if not title or INDEX_HEADER.fullmatch(title) or ID_HEADER.fullmatch(title) or GROUP_HEADER.fullmatch(title):
+        return False
+    return len(set(cells)) > 1 and all(map(is_number, cells))
+
+
 def tidy(cell: str) -> str:
     """Without what makes one label look like two: odd spaces, `1.0` beside `1`, a spreadsheet's guard quote."""
     cell = " ".join(files.printable(cell).translate(_INVISIBLE).split())
@@ -87,6 +117,11 @@ def tidy(cell: str) -> str:
 def _of_column(table: Table, at: int, guesses: list[str], is_stated: bool) -> Labels:
     column = table.column(at)
     tidied: dict[str, str | None] = {cell: tidy(cell) for cell in set(column)}
+    if table.header[at] == STATED and at in table.orders:
+        # An export names its classes to the letter. It guards the class -1 with a quote, so a bare one is no label.
+        exact = {re.sub(r"^(?=\s*[=+@-])", "'", name).strip(): name for name in table.orders[at]}
+        tidied |= {"-1": None} | exact
+        return Labels([at], [tidied[cell] for cell in column], guesses, is_stated)
     classes = set(filter(None, tidied.values()))
     if ("-1" in classes and classes - {"+1", "1"} != {"-1"}) or classes == {"-1"}:
         tidied = {cell: None if label == "-1" else label for cell, label in tidied.items()}
@@ -121,11 +156,22 @@ def _why_no_classes(table: Table, at: int, labels: Labels) -> str | None:
     title, rows = table.header[at], sum(counts.values())
     if fraction := next((cell for cell in counts if is_number(cell) and re.search(r"[.,eE]", cell)), None):
         return f"holds numbers such as {fraction}, which are a measurement and no classes"
+    if nested := next(filter(_NESTED.fullmatch, counts), None):
+        return (
+            f"holds {brief(nested)}, which may be boxes, outlines or several labels, and is no class. Boxes are read "
+            "from COCO, Pascal VOC, YOLO, or the columns xmin, ymin, xmax and ymax with a row for each"
+        )
     if several := _several_in(list(counts)):
         return f"holds several labels in a cell, such as {brief(several)}, and a classifier takes one label an image"
     is_id = (GROUP_HEADER.fullmatch(title) or ID_HEADER.fullmatch(title)) and not labels.is_stated
-    if is_id or (len(counts) > 0.9 * rows and rows >= 8) or (len(counts) > max(20, rows / 2) and not labels.is_stated):
+    if is_id:
+        return f"is named like IDs and not like classes, and has {len(counts):,} different values in {rows:,} rows"
+    if (len(counts) > 0.9 * rows and rows >= 8) or (len(counts) > max(20, rows / 2) and not labels.is_stated):
         return f"has {len(counts):,} different values in {rows:,} rows, and looks like IDs and not like classes"
+    if title and not labels.is_stated and len(counts) > _MOST_NUMBERS and all(map(str.isdecimal, counts)):
+        low, high = min(map(int, counts)), max(map(int, counts))
+        if low > 1 or high - low >= len(counts):  # classes would be numbered through, from 0 or 1
+            return f"holds {len(counts):,} different numbers from {low} to {high}, which look like a measurement"
     return None
 
 

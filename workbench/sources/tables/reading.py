@@ -17,7 +17,10 @@ from workbench.sources.tables.formats import LABEL_HEADER, is_number
 
 FORMAT = "a table of labels"
 _SPLIT_HEADER = re.compile(r"(.*[ _-])?(split|subset|partition|usage|phase)|(data[ _]?)?set", re.IGNORECASE)
-_SWITCH_HEADER = re.compile(r"is[ _]?(train|training|val|valid|validation|test)", re.IGNORECASE)
+_SWITCH_HEADER = re.compile(
+    r"(?:is|in|for)[ _-]?(train|training|val|valid|validation|test|testing)([ _-]?(image|img|set|sample|data|split))?",
+    re.IGNORECASE,
+)
 _MASK_HEADER = re.compile(r"(mask|segmentation)([ _-]?(path|file|filename|name))?s?", re.IGNORECASE)
 _RESERVED = re.compile(r"image|label|height|width|image/.*")  # the features of converted records
 
@@ -115,7 +118,8 @@ class Reading:
             raise labels.NoLabels(*error.args, advice=advice) from None
 
     def _is_worded(self, at: int) -> bool:
-        return not all(is_number(cell) or not cell for cell in self.table.column(at))
+        is_about_files = labels.FILE_HEADER.fullmatch(self.table.header[at])
+        return not is_about_files and not all(is_number(cell) or not cell for cell in self.table.column(at))
 
     def _has_files(self, at: int) -> bool:
         return any(re.search(r"\.[A-Za-z]{3,4}$", cell) for cell in self.table.column(at)[:100])
@@ -126,8 +130,8 @@ class Reading:
         cells, title = set(self.table.column(self.split_at)), self.table.header[self.split_at]
         if switch := _SWITCH_HEADER.fullmatch(title):
             named = split_names([switch[1]])[switch[1]]
-            sides = {"1": named, "true": named, "0": "train", "false": "train"}
-            sides |= {"0": "test", "false": "test"} if named == "train" else {}
+            sides = {"1": named, "true": named, "yes": named}
+            sides |= dict.fromkeys(("0", "false", "no"), "test" if named == "train" else "train")
             return {cell: sides.get(labels.tidy(cell).lower()) for cell in cells}
         return split_names(cells)
 
@@ -149,6 +153,13 @@ class Reading:
         if self.left_out:
             titles = listed(map(table.title, self.left_out))
             listing.notes.append(f"Left out these columns of {table.name}: {titles}. keep_columns= keeps them.")
+        if self.labels and (corners := boxes.passed_over(table, self.left_out)):
+            # After a class in words they are an aside, as in Tiny ImageNet.
+            is_aside = self.labels.columns[0] < corners[0] and self._is_worded(self.labels.columns[0])
+            (listing.notes if is_aside else listing.doubts).append(
+                f"Columns {corners} of {table.name} may be boxes. To read them, add a header with xmin, ymin, xmax "
+                "and ymax."
+            )
         images = table.column(table.path_at)
         for at in self.left_out + self.kept if self.group_at is None else ():
             title = table.header[at]
