@@ -103,7 +103,7 @@ BATCHES = {
     "standardized, one-hot": lambda: (IMAGES / 50 - 2, np.eye(2)[LABELS]),
     "text labels": lambda: tf.data.Dataset.from_tensor_slices((IMAGES, ["a", "b"] * 3)).batch(4),
     "unbatched dicts": lambda: tf.data.Dataset.from_tensor_slices(
-        {"id": range(6), "mask": IMAGES[..., :1], "photo": IMAGES, "label": LABELS}
+        {"id": range(6), "mask": 0 * IMAGES[..., :1], "photo": IMAGES, "label": LABELS}
     ),
     "nested": lambda: (
         tf.data.Dataset.from_tensor_slices(({"x": IMAGES.astype("f4")}, LABELS, ["f"] * 6)).batch(2).repeat()

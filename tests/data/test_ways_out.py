@@ -118,6 +118,14 @@ def test_raw_16_bit_values_are_not_taken_for_bytes(dtype, offset, bands):
         assert np.ptp(example.image) > 80
 
 
+def test_a_stated_depth_tells_16_bits_from_twice_the_bands():
+    rows = [
+        {"image": (photo(n).astype("uint16") * 257).tobytes(), "height": 24, "width": 32, "depth": 3} for n in (0, 1)
+    ]
+    example = wb.open_records(write_records("a.tfrecord", rows))[0]
+    assert np.corrcoef(example.image.ravel(), photo(0).ravel())[0, 1] > 0.999
+
+
 @pytest.mark.framework
 @pytest.mark.parametrize("layout", ["imagenet", "simple"])
 def test_tensorflow_datasets_gives_supervised_pairs(layout):

@@ -129,10 +129,12 @@ class Imported(Apply):
                 sizes.add(self.apply(image, self.draw(seed, image.shape)).shape[:2])
         if len(sizes) != 1:
             return ()
+        height, width = sizes.pop()
+        size = height if height == width else (height, width)
         if "Crop" not in self.name:
-            return (geometry.Resize(sizes.pop()),)
+            return (geometry.Resize(size),)
         is_scaled = "sized" in self.name.lower()
-        return (geometry.Resize(sizes.pop(), "crop") if is_scaled else geometry.CenterCrop(sizes.pop()),)
+        return (geometry.Resize(size, "crop") if is_scaled else geometry.CenterCrop(size),)
 
 
 def transforms_of(pipeline: Any) -> list[Any]:

@@ -21,7 +21,6 @@ from workbench.data.class_files import ClassNames
 from workbench.data.dataset import source_of
 from workbench.data.decisions import Decisions
 from workbench.data.schema import RAW_SIZE_KEYS, Schema
-from workbench.data.splits import UNSPLIT
 from workbench.errors import WorkbenchError, counted, warn
 from workbench.sources.detect import DatasetLike
 from workbench.sources.folder import CLASS_FOLDERS
@@ -94,7 +93,7 @@ def convert(
                 f"{folder} is the source itself, and records are never changed in place. Choose another folder."
             )
     task = settings.task(datasets)
-    for doubt in task.source.doubts if (task.source.splits == UNSPLIT).any() else ():
+    for doubt in task.source.doubts:
         warn(doubt)
     if beam_options is not None:
         from workbench.conversion import beam

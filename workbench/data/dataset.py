@@ -219,7 +219,7 @@ class Dataset:
         return tabular.columns(self._source, self.indices)
 
     def export(self, folder: files.PathLike, *, progress: Watcher = None) -> Path:
-        """Write the images, any masks, and a labels.csv with splits, groups and boxes, which `convert` reads back."""
+        """Write the images, any masks, the class names and a labels.csv, which `convert` reads back."""
         if not len(self) or not has_images(self):
             raise WorkbenchError(f"There are no images to export from {self.path}. .table() gives its other features.")
         tabular.export(self._source, self.indices, target := files.any_path(folder), progress)

@@ -50,7 +50,7 @@ def training_data(data: Dataset, seed: int, progress: Watcher = False) -> Traini
             advice="Sort photos into a folder for each class. If records have their labels in another feature, "
             "name it as {label_key=}.",
         )
-    notes, warnings = parts.left_out(data, *used), []
+    notes, warnings = parts.left_out(data, *used), list(source_of(data).doubts)
     if unlabelled := sum(map(len, used)) - sum(map(len, labelled)):
         warnings.append(f"Left out {counted(unlabelled, 'example')} without a label.")
     if "test" in train.splits:
@@ -59,7 +59,6 @@ def training_data(data: Dataset, seed: int, progress: Watcher = False) -> Traini
         count, is_held = len(train), _held_out(train, seed, progress)
         train, validation = train.select(~is_held), [train.select(is_held)]
         held = f"{is_held.sum():,} of the {count:,} images are held out (seed {seed})"
-        warnings += source_of(data).doubts
         notes.insert(0, f"There is no validation split, so {held}.")
     return TrainingData(train, validation[0], [*notes, *warnings, *(f"Guess: {one}" for one in data.guesses)], warnings)
 

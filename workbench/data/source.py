@@ -44,7 +44,7 @@ class Source(ABC):
         self.path, self.call, self.schema, self.classes = path, call, schema, classes
         self.guesses: list[str] = []
         self.notes: list[str] = []
-        self.doubts: list[str] = []  # those of the notes that a job warns of before it splits the examples
+        self.doubts: list[str] = []  # those of the notes that conversion and training warn of
         self.faults: list[Skipped] = []  # what should have been an example, and is known not to be one
         self.skipped: list[Skipped] = []  # the faults that an earlier conversion was told to pass over
         self.ignored: list[Skipped] = []  # what was never meant as an example

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workbench.data import tensors
 from workbench.data.features import Features, as_text
@@ -171,6 +172,8 @@ def _as_bare(key: str, samples: list[Features], hints: Hints, insisted: bool) ->
                 return None
             hints = replace(hints, dtype=tensor.dtype.name)
         dtype = hints.dtype or (_dtype_of([schema.values(s) for s in samples[:8]]) if stored else "float32")
+        if not hints.dtype and not hints.shape and dtype == "uint8" and _states_half(samples[0], key, schema):
+            dtype = "uint16"
         schema = replace(schema, dtype=dtype)
         rows = [np.asarray(schema.values(sample)).ravel() for sample in samples[:16]]
     except CorruptImage:
@@ -241,11 +244,21 @@ def _dtype_of(rows: Iterable[Any]) -> str:
             if is_varied and sizes.max() < 65_536 and np.median(sizes) > 1e-4 and sizes.min() > 1e-20:
                 return dtype
     with suppress(ValueError):
-        low, high = np.frombuffer(rows[0], np.uint8).reshape(-1, 2).T.astype(np.int16)
-        low_step, high_step = (np.abs(np.diff(half)).mean() if len(half) > 1 else 0 for half in (low, high))
-        if low_step > max(40, 3 * high_step):  # the low bytes of 16-bit numbers are like noise
+        low, high = np.frombuffer(rows[0], np.uint8).reshape(-1, 2)[:50_000].T.astype(np.int16)
+        if _least_step(low) > max(40, 3 * _least_step(high)):  # the low bytes of 16-bit numbers are like noise
             return "int16" if np.mean(np.abs(np.diff(high)) > 200) > 0.002 else "uint16"  # -1 lies beside 0
     return "uint8"
+
+
+def _states_half(sample: Features, key: str, schema: Schema) -> bool:
+    """Whether the stated size is that of half as many values as there are bytes."""
+    count = len(schema.values(sample))
+    return not _size_keys(sample, key, count) and not count % 2 and bool(_size_keys(sample, key, count // 2))
+
+
+def _least_step(values: NDArray) -> float:
+    """Between neighbours in one band, however many bands there are."""
+    return min((np.abs(values[lag:] - values[:-lag]).mean() for lag in range(1, min(17, len(values)))), default=0)
 
 
 def _size_keys(sample: Features, image_key: str, count: int) -> tuple[str, ...]:
