@@ -55,6 +55,7 @@ def test_one_draw_for_a_batch_is_told_from_one_for_each_image(change):
         (lambda images: images / 255, "twice"),
         (lambda images: images * 255, "value_range"),
         (lambda images: (images * 255 - 0.45) / 0.22, "normalized"),
+        (lambda images: images - 116, "mean"),
         (lambda images: images * 1.6 - 0.2, "Clip"),
         (lambda images: np.where(images > 0.85, np.nan, images), "NaN"),
     ],
@@ -65,7 +66,13 @@ def test_wrong_values(then, words):
 
 
 def test_usual_and_stated_ranges_pass():
-    for then in (lambda x: 2 * x - 1, lambda x: (x - 0.45) / 0.22, lambda x: (255 * x).astype(np.uint8)):
+    for then in (
+        lambda x: 2 * x - 1,
+        lambda x: x - 0.5,
+        lambda x: (x**4 - 0.13) / 0.2,
+        lambda x: (x - 0.45) / 0.22,
+        lambda x: (255 * x).astype(np.uint8),
+    ):
         assert kinds(Pipeline(then=then)) == []
     assert kinds(Pipeline(then=lambda images: 255 * images), value_range=(0, 255)) == []
     assert kinds(Pipeline(), value_range=(0, 255)) == kinds(Pipeline(), value_range=(-1, 1)) == ["out-of-range"]
@@ -73,6 +80,7 @@ def test_usual_and_stated_ranges_pass():
 
 def test_identical_epochs_and_class_order():
     assert kinds(Pipeline(reseeds=True)) == kinds(Pipeline(reseeds=True), count=40) == ["identical-epochs"]
+    assert kinds(Pipeline(), count=140) == []
     assert kinds(Pipeline(shuffles=False)) == kinds(iter(Pipeline(shuffles=False))) == ["class-order"]
     assert kinds(Pipeline(shuffles=False), count=32) == ["class-order"]
 
@@ -80,6 +88,10 @@ def test_identical_epochs_and_class_order():
 def test_a_dataset_needs_its_recipe(records):
     with pytest.raises(wb.WorkbenchError, match="recipe"):
         wb.lint(records)
+
+
+def test_rand_augment_behind_normalize(records):
+    assert "range-mismatch" in kinds(records, recipe=wb.Recipe([aug.Resize(8), aug.Normalize(), aug.RandAugment()]))
 
 
 def test_a_crop_with_no_room_and_a_recipe_with_no_size(records):
@@ -98,5 +110,7 @@ def test_tf_data():
     data = tf.data.Dataset.from_tensor_slices((IMAGES, LABELS))
     assert kinds(data.shuffle(160, seed=0).map(flip).batch(16)) == []
     assert kinds(data.map(flip).cache().shuffle(160, seed=0).batch(16)) == ["identical-epochs"]
+    assert kinds(data.shuffle(160, seed=0).batch(48, drop_remainder=True)) == ["identical-epochs"]
+    assert kinds(data.shuffle(160, seed=0).map(flip).repeat().batch(16)) == []
     assert kinds(data.shuffle(16, seed=0).map(flip).batch(16).repeat(), count=160) == ["class-order"]
     assert kinds(data.shuffle(160, seed=0).batch(16).map(flip_all)) == ["one-draw-a-batch"]

@@ -164,3 +164,22 @@ def test_from_keras_layers_to_an_exported_model(records):
     exported = keras.saving.load_model(run.export("model.keras"))(records[0].image[None].astype("float32"))
     expected = run.model(run.recipe.for_evaluation()(records[0].image)[None])
     assert distance(exported["probabilities"], expected).max() < 1e-4
+
+
+def test_functions_pass_on_the_values_and_the_type_that_they_give():
+    def resize(data):
+        return tf.image.resize(data["image"], (24, 32))
+
+    recipe = wb.Recipe.of([resize, lambda image: tf.image.adjust_brightness(image, 20.0), lambda image: image - 128])
+    assert distance(recipe(photo()), photo() + 20.0 - 128).max() < 1e-3
+
+
+@pytest.mark.parametrize("fixed", [lambda image: 255 - image, lambda image: tf.image.rgb_to_grayscale(image)])
+def test_lint_finds_what_evaluation_would_lack(records, fixed):
+    recipe = wb.Recipe.of(lambda image: fixed(tf.image.random_flip_left_right(tf.image.resize(image, (16, 16)))))
+    assert "range-mismatch" in {finding.kind for finding in wb.lint(records, recipe, count=12)}
+
+
+def test_a_lambda_that_moves_only_the_image_is_found(albu):
+    recipe = wb.Recipe.of(albu.Lambda(image=lambda image, **_: image[::-1].copy()))
+    assert "boxes-not-moved" in {finding.kind for finding in wb.lint(scenes(), recipe)}

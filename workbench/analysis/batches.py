@@ -27,7 +27,7 @@ class Found(NamedTuple):
 
 def batches_of(pipeline: Any, *, has_boxes: bool = False) -> Iterator[list[Found]]:
     """One pass. An example that comes by itself is a batch of one."""
-    if hasattr(pipeline, "set_epoch") and not isinstance(pipeline, Iterable):
+    if _is_map_style(pipeline):
         pipeline = map(pipeline.__getitem__, range(len(pipeline)))
     for batch in [pipeline] if is_one_batch(pipeline) else pipeline:
         yield list(_examples(batch, has_boxes))
@@ -40,14 +40,19 @@ def is_one_batch(thing: Any) -> bool:
             not isinstance(thing[0], tuple | list | Mapping)
             and np.shape(_leaves(thing[1])[0][1])[1:] != first.shape[1:]
         )
-    if isinstance(thing, list) and len(thing) == 2 and np.ndim(_leaves(thing[1])[0][1]) < 2:
-        return True
-    is_map_style = hasattr(thing, "set_epoch")
+    if isinstance(thing, list) and len(thing) == 2:
+        are_targets = isinstance(thing[1], list) and all(isinstance(one, Mapping) for one in thing[1])
+        if are_targets or np.ndim(_leaves(thing[1])[0][1]) < 2:
+            return True
     return (
         isinstance(thing, tuple | Mapping)
         or hasattr(thing, "shape")
-        or not (isinstance(thing, Iterable) or is_map_style)
+        or not (isinstance(thing, Iterable) or _is_map_style(thing))
     )
+
+
+def _is_map_style(thing: Any) -> bool:
+    return hasattr(thing, "__getitem__") and hasattr(thing, "__len__") and not isinstance(thing, Iterable)
 
 
 def _leaves(batch: Any, key: str = "") -> list[Leaf]:
@@ -60,21 +65,32 @@ def _leaves(batch: Any, key: str = "") -> list[Leaf]:
         return [(column[0][0], _stacked([array for _, array in column])) for column in columns]
     if isinstance(batch, list | tuple) and key and batch and _is_row_each(batch):
         return [(key, _stacked([_array(one) for one in batch]))]
-    if isinstance(batch, tuple) or (isinstance(batch, list) and batch and len(getattr(batch[0], "shape", ())) > 1):
+    if isinstance(batch, tuple) or (isinstance(batch, list) and batch and _is_part(batch[0])):
         return [leaf for part in batch for leaf in _leaves(part, key or "/")]
     return [(key, _array(batch))]
 
 
+def _is_part(thing: Any) -> bool:
+    """An array of images, or a list of such."""
+    if isinstance(thing, list | tuple):
+        return bool(thing) and _is_part(thing[0])
+    return len(getattr(thing, "shape", ())) > 1
+
+
 def _is_row_each(parts: Any) -> bool:
     """Images of several sizes, or each image's own boxes, and not the parts of one target."""
-    if all(isinstance(one, list) for one in parts):
+    if all(isinstance(one, list) and not _is_part(one) for one in parts):
         return True
     kinds = {(len(one.shape), str(one.dtype)) if hasattr(one, "shape") else None for one in parts}
-    return len(kinds) == 1 and None not in kinds and len(parts[0].shape) < 4
+    if len(kinds) > 1 or None in kinds or not 0 < len(parts[0].shape) < 4:
+        return False
+    sides = (-1, 0) if len(parts[0].shape) == 3 else (-1,) if len(parts[0].shape) == 2 else ()
+    return any(len({one.shape[side] for one in parts}) == 1 for side in sides) or len({len(one) for one in parts}) > 1
 
 
 def _array(thing: Any) -> NDArray:
-    thing = thing.detach().cpu() if hasattr(thing, "detach") else thing
+    if hasattr(thing, "detach"):  # PyTorch's, whose bfloat16 NumPy lacks
+        thing = (thing.float() if "bfloat" in str(thing.dtype) else thing).detach().cpu()
     return np.asarray(thing.numpy() if hasattr(thing, "numpy") else thing)
 
 
@@ -106,7 +122,7 @@ def _examples(batch: Any, has_boxes: bool) -> Iterator[Found]:
     if _is_one_image(images, others):
         images, others = images[None], [(key, array[None]) for key, array in others]
     images = [_channels_last(image) for image in images]
-    others = [(key, array) for key, array in others if array.shape[:1] == (len(images),)]
+    others = [(key, array) for key, array in _by_image(others, len(images)) if array.shape[:1] == (len(images),)]
 
     masks = next((array for key, array in others if _is_mask(key, array, images)), None)
     others = [(key, array) for key, array in others if array is not masks]
@@ -123,9 +139,23 @@ def _examples(batch: Any, has_boxes: bool) -> Iterator[Found]:
         yield Found(
             image,
             None if labels is None else np.asarray(labels[row]),
-            None if boxes is None else np.asarray(boxes[row], float).reshape(-1, _shape(boxes)[-1])[:, :4],
+            None if boxes is None else _four_numbers(np.asarray(boxes[row], float).reshape(-1, _shape(boxes)[-1])),
             None if masks is None else _as_mask(masks[row], image.shape),
         )
+
+
+def _by_image(leaves: list[Leaf], count: int) -> list[Leaf]:
+    """Ultralytics gives all of a batch's boxes in one list, with the number of each one's image."""
+    if (owners := next((array.ravel() for key, array in leaves if key.endswith("batch_idx")), None)) is None:
+        return leaves
+    of_boxes = [(key, array) for key, array in leaves if len(array) == len(owners) and re.search("box|cls", key)]
+    return [(key, _stacked([array[owners == row] for row in range(count)])) for key, array in of_boxes]
+
+
+def _four_numbers(rows: NDArray) -> NDArray:
+    """YOLO puts the class first, and others last."""
+    has_class_first = rows.shape[1] == 5 and not (rows[:, 0] % 1).any() and rows[:, 1:].max(initial=0) <= 1
+    return rows[:, 1:] if has_class_first else rows[:, :4]
 
 
 def _images_in(leaves: list[Leaf]) -> Any:
@@ -146,7 +176,8 @@ def _is_one_image(images: NDArray, others: list[Leaf]) -> bool:
         return images.ndim == 2
     labels = (array for _, array in others if array.ndim in (1, 2) and len(array) == len(images))
     has_row_each = any(array.ndim == 2 or not _is_one_hot(array) for array in labels)
-    return images.shape[2] in _CHANNELS or (images.shape[0] in _CHANNELS and not has_row_each)
+    has_boxes = any(_BOX_WORDS.search(key) and array.ndim == 2 for key, array in others)
+    return images.shape[2] in _CHANNELS or (images.shape[0] in _CHANNELS and (has_boxes or not has_row_each))
 
 
 def _channels_last(image: NDArray) -> NDArray:
@@ -166,16 +197,24 @@ def _is_mask(key: str, array: NDArray, images: list[NDArray]) -> bool:
         return True
     fits = images[0].shape[:2] in (first.shape[:2], first.shape[-2:])
     is_flat = first.size == images[0][..., 0].size
-    return fits and not (first % 1).any() and len(np.unique(first)) <= (64 if is_flat else 2)
+    whole = first[first % 1 == 0]  # a resized mask has soft edges
+    return fits and whole.size > 0.7 * first.size and len(np.unique(whole)) <= (64 if is_flat else 8)
 
 
 def _as_mask(mask: NDArray, shape: tuple[int, ...]) -> NDArray:
-    """Planes for each object count from 1, and a one-hot row for each pixel from 0."""
-    if mask.ndim == 2 or 1 in (mask.shape[0], mask.shape[2]):
-        return np.rint(mask.squeeze().astype(float)).astype(int)
-    if mask.shape[1:] == shape[:2] and mask.shape[:2] != shape[:2]:
-        return np.asarray(mask.argmax(axis=0) + mask.any(axis=0) * (not mask.any(axis=0).all()))
-    return np.asarray(mask.argmax(axis=2))
+    """One-hot rows count from 0, planes for each object from 1, and colours in their order, with black as 0."""
+    if mask.ndim == 3 and mask.shape[1:] == shape[:2] != mask.shape[:2]:
+        mask = np.moveaxis(mask, 0, 2)
+    mask = np.atleast_3d(mask).astype(float)
+    if mask.shape[2] == 1:
+        is_scaled = 0 < mask.max() < 0.5 and np.allclose(255 * mask, np.rint(255 * mask), atol=1e-3)
+        return np.rint(mask[..., 0] * (255 if is_scaled else 1)).astype(int)
+    if np.allclose(mask.sum(axis=2), 1, atol=1e-3):
+        return np.asarray(mask.argmax(axis=2))
+    if mask.max() <= 1 and (mask.sum(axis=2) <= 1).all():
+        return np.asarray(mask.argmax(axis=2) + mask.any(axis=2))
+    colors = np.vstack([np.zeros(mask.shape[2]), mask.reshape(-1, mask.shape[2])])
+    return np.unique(colors, axis=0, return_inverse=True)[1].ravel()[1:].reshape(mask.shape[:2])
 
 
 def _boxes_in(leaves: list[Leaf], is_known: bool) -> Any:
@@ -185,16 +224,21 @@ def _boxes_in(leaves: list[Leaf], is_known: bool) -> Any:
     for key, array in sorted(leaves, key=lambda leaf: not re.search("box(es)?$", leaf[0])):
         shape = _shape(array)
         if _is_numeric(array) and len(shape) > 1 and not re.search("label|class", key.rpartition("/")[2]):
-            if len(shape) == 3 and shape[2] in (4, 5):
+            is_named = is_known or _BOX_WORDS.search(key)
+            if (
+                len(shape) == 3
+                and shape[2] in (4, 5)
+                and (is_named or array.dtype == object or not _are_classes(array))
+            ):
                 return array
-            # Four probabilities add up to 1, and four marks of several labels are 0 or 1.
-            if shape[1:] == (4,) and (is_known or _BOX_WORDS.search(key) or not _are_four_classes(array)):
+            if shape[1:] == (4,) and (is_named or (not _are_classes(array) and (array[:, 2:] > array[:, :2]).all())):
                 return array
     return None
 
 
-def _are_four_classes(rows: NDArray) -> bool:
-    return bool(np.isin(rows, (0, 1)).all() or np.allclose(rows.sum(axis=1), 1, atol=1e-3))
+def _are_classes(rows: NDArray) -> bool:
+    """Probabilities add up to 1, and marks of several labels are 0 or 1."""
+    return bool(np.isin(rows, (0, 1)).all() or np.allclose(rows.sum(axis=-1), 1, atol=1e-3))
 
 
 def _is_one_hot(values: NDArray) -> bool:

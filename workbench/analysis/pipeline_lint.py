@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,7 +50,7 @@ def findings(pipeline: Any, count: int, value_range: Sequence[float] | None) -> 
     if isinstance(pipeline, Iterator) or is_one_batch(pipeline):
         return  # it has no second pass
     second = _next_epoch(pipeline, count)
-    if _are_identical(first, second, _length(pipeline, first)):
+    if _are_identical(first, second):
         yield Finding(
             "identical-epochs",
             "Two passes give the very same images. That is right for evaluation. For training, put the augmentation "
@@ -84,7 +83,9 @@ def _read(pipeline: Any, count: int) -> _Pass:
 
 def _next_epoch(pipeline: Any, count: int) -> _Pass:
     """As a training loop would: whatever has `set_epoch` is told, and then set back."""
-    parts = (pipeline, getattr(pipeline, "dataset", None), getattr(pipeline, "sampler", None))
+    parts = [getattr(pipeline, "sampler", None), pipeline]
+    while (inner := getattr(parts[-1], "dataset", None)) is not None:
+        parts.append(inner)
     epochs = [(part, getattr(part, "epoch", 0)) for part in parts if hasattr(part, "set_epoch")]
     try:
         for part, epoch in epochs:
@@ -120,7 +121,10 @@ def _wrong_range(rows: list[NDArray], expected: Sequence[float] | None) -> str |
         return f"{seen}, and the images are nearly flat. Were they divided by 255 twice?"
     if high > 400 or low < -400:
         return f"{seen}. Were they normalized, or multiplied by 255, before they were scaled to 0 to 1?"
-    if values.dtype == np.uint8 or (np.mean(values < 0) > 0.15 and low < -1.1):  # bytes, or normalized
+    if high - low < abs(high + low) / 20:
+        return f"{seen}, far from 0. Was a mean for 0 to 255 taken off values from 0 to 1?"
+    is_centered = np.mean(values < 0) > 0.15 and (low < -1.1 or 2 < high < 40 or not outside(-0.5, 0.5))
+    if values.dtype == np.uint8 or is_centered:
         return None
     bottom, top = _USUAL[2] if high > 8 else _USUAL[int(np.mean(values < 0) > 0.15 and low < -0.6)]
     if outside(bottom, top) > _STRAYS:
@@ -150,15 +154,17 @@ def _agreement(labels: list[Any]) -> float:
     return sum(count * (count - 1) for count in Counter(labels).values()) / (len(labels) * (len(labels) - 1))
 
 
-def _length(pipeline: Any, seen: _Pass) -> int | None:
-    """In images."""
-    with suppress(TypeError):
-        return len(seen.digests) if seen.is_whole else len(pipeline) * seen.batches.count(0)
-    return None
-
-
-def _are_identical(first: _Pass, second: _Pass, length: int | None) -> bool:
-    """Two samples of a shuffled dataset share only some of their images. With just a flip they share half as many."""
+def _are_identical(first: _Pass, second: _Pass) -> bool:
+    """Two whole passes may each drop a short batch. Two samples of longer ones share only some of their images."""
     shared = (Counter(first.digests) & Counter(second.digests)).total()
-    expected = len(first.digests) * len(second.digests) / (length or len(first.digests))
-    return shared == len(first.digests) or (not first.is_whole and expected >= 50 and shared > 0.85 * expected)
+    if first.is_whole:
+        sizes = set(Counter(first.batches).values())
+        dropped = min(max(sizes) - 1, len(first.digests) // 2) if len(sizes) == 1 else 0
+        if shared < len(first.digests) - dropped:
+            return False
+    elif shared < min(50, len(first.digests)):
+        return False
+    distinct = dict(zip(first.digests + second.digests, first.thumbnails + second.thumbnails, strict=True))
+    return (first.is_whole and shared == len(first.digests)) or shared_draws.twins(
+        list(distinct.values())
+    ) <= shared / 10

@@ -55,12 +55,26 @@ def _agreement(one: NDArray, other: NDArray) -> NDArray[np.bool_]:
     return np.asarray(np.abs(one - other) < [least for _, least in _PARTS])
 
 
+def twins(images: list[NDArray]) -> int:
+    """How many of these are far more like one other than like the rest, as two versions of one image are."""
+    if len(images) < 3:
+        return 0
+    distances = _distances(images, images)
+    np.fill_diagonal(distances, np.inf)
+    nearest, following = np.partition(distances, 1, axis=1)[:, :2].T
+    return int((nearest < following / 20).sum())
+
+
+def _distances(first: list[NDArray], second: list[NDArray]) -> NDArray:
+    ones, others = (np.array([_colors(image) for image in images], float) for images in (first, second))
+    return np.asarray((ones**2).sum(axis=1)[:, None] + (others**2).sum(axis=1) - 2 * ones @ others.T)
+
+
 def _matches(first: list[NDArray], second: list[NDArray]) -> list[tuple[int, int]]:
     """Mutual nearest neighbours, by the spread of their colours, which moves and brightness change little."""
     if not first or not second:
         return []
-    ones, others = (np.array([_colors(image) for image in images]) for images in (first, second))
-    distances = (ones**2).sum(axis=1)[:, None] + (others**2).sum(axis=1) - 2 * ones @ others.T
+    distances = _distances(first, second)
     back = distances.argmin(axis=0)
     return [(one, other) for one, other in enumerate(distances.argmin(axis=1).tolist()) if back[other] == one]
 

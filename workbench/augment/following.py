@@ -34,15 +34,21 @@ def is_followed(step: Step) -> bool:
     """Whether it is known where this step takes pixels. Boxes and masks stay in place under any other."""
     if isinstance(step, Apply):
         code = step.function.function if isinstance(step.function, Inference) else step.function
-        return albumentations.is_transform(code) or keras_layers.is_geometric(code)
+        return (
+            not albumentations.hides_moves(code)
+            if albumentations.is_transform(code)
+            else keras_layers.is_geometric(code)
+        )
     return isinstance(step, GeometricStep) or type(step).__module__.startswith("workbench.")
 
 
 def _through_code(step: Apply, annotations: Annotations, params: Params, shape: Shape) -> Annotations:
-    if not is_followed(step) or not (annotations.names or annotations.mask is not None):
+    if not (annotations.names or annotations.mask is not None):
         return annotations
     if albumentations.is_transform(step.function):
         return albumentations.moved(step.function, annotations, params, shape)
+    if not is_followed(step):
+        return annotations
     if isinstance(step.function, Inference):
         return keras_layers.moved(step.function.function, annotations, None, shape, training=False)
     return keras_layers.moved(step.function, annotations, params.get("seed"), shape, training=True)

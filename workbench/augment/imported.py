@@ -34,6 +34,7 @@ class Imported(Apply):
     takes: tuple[float, float] = field(default=UNIT, kw_only=True)
     gives: tuple[float, float] | None = field(default=UNIT, kw_only=True)
     feed: str = field(default="float32", kw_only=True, metadata={"choices": FEEDS})
+    form: str = field(default="image", kw_only=True, metadata={"choices": map_function.FORMS})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -51,7 +52,7 @@ class Imported(Apply):
     def apply(self, image: Image, params: Params) -> Image:
         """Adds to `params` what the library tells of its draw."""
         try:
-            values = self.raw(image, params)
+            values = self.raw(image, params).astype(np.float32)
         except Exception as error:
             raise WorkbenchError(
                 f"{self.name} failed on an image of {' × '.join(map(str, image.shape))}: {error!s:.300} "
@@ -60,8 +61,8 @@ class Imported(Apply):
         black, white = self.gives or UNIT
         return (values - np.float32(black)) / np.float32(white - black)
 
-    def raw(self, image: Image, params: Params) -> Image:
-        """Its output, in its own values."""
+    def raw(self, image: Image, params: Params) -> NDArray:
+        """Its output, in its own values and type."""
         values: NDArray = image * np.float32(self.takes[1] - self.takes[0]) + np.float32(self.takes[0])
         if self.feed.startswith("uint8"):
             values = np.rint(np.clip(values, 0, 255)).astype(np.uint8)
@@ -71,19 +72,22 @@ class Imported(Apply):
             params |= keras_layers.drawn(self.function, values, params["seed"]) if "seed" in params else {}
             values = super().apply(values, {"seed": params["seed"]} if "seed" in params else {})
         else:
-            values = map_function.run(self.function, values, params, as_tensor=self.feed.endswith("tensor"))
+            values = map_function.run(self.function, values, params, self.form, as_tensor=self.feed.endswith("tensor"))
         if values.ndim not in (2, 3) or (values.ndim == 3 and values.shape[2] not in (1, 3)):
             raise ValueError(f"it gave the shape {values.shape}, and not height × width × 1 or 3.")
-        return np.atleast_3d(values).astype(np.float32)
+        return np.atleast_3d(values)
 
     @property
     def is_keras(self) -> bool:
         return keras_layers.is_layer(self.function) or isinstance(self.function, Inference)
 
     @property
+    def is_function(self) -> bool:
+        return not self.is_keras and not albumentations.is_transform(self.function)
+
+    @property
     def wants_label(self) -> bool:
-        is_function = not self.is_keras and not albumentations.is_transform(self.function)
-        return is_function and map_function.takes_label(self.function)
+        return self.is_function and map_function.takes_label(self.function, self.form)
 
     @property
     def wants_annotations(self) -> bool:
@@ -149,20 +153,21 @@ def steps_of(pipeline: Any, value_range: Sequence[float]) -> list[Step]:
     """Each transform is tried, to see in which values it leaves the image for the next."""
     takes: tuple[float, float] | None = deep.check_range(value_range)
     steps: list[Step] = []
+    are_bytes = True
     for transform in transforms_of(pipeline):
         if isinstance(transform, Step):
             steps.append(transform)
         elif keras_layers.is_layer(transform) and name_of(transform) in ("MixUp", "CutMix"):  # they need a batch
             steps.append(mixing.MixUp(transform.alpha) if name_of(transform) == "MixUp" else mixing.CutMix())
         else:
-            step = _tried(transform, takes)
+            step, are_bytes = _tried(transform, takes, are_bytes)
             takes = takes and step.gives
             steps.append(step)
     return steps
 
 
-def _tried(transform: Any, takes: tuple[float, float] | None) -> Imported:
-    """`takes` is None after a step that normalizes."""
+def _tried(transform: Any, takes: tuple[float, float] | None, are_bytes: bool) -> tuple[Imported, bool]:
+    """The step, and whether it gives uint8. `takes` is None after a step that normalizes."""
     library = type(transform).__module__.partition(".")[0]
     if not callable(transform) or isinstance(transform, type) or library in ("torchvision", "torch"):
         raise WorkbenchError(
@@ -170,7 +175,8 @@ def _tried(transform: Any, takes: tuple[float, float] | None) -> Imported:
             "wb.lint and wb.show_batch take a finished dataset or DataLoader."
         )
     is_transform = albumentations.is_transform(transform)
-    feeds = [feed for feed in FEEDS if takes == BYTES or "float" in feed]
+    feeds = [feed for feed in FEEDS if (takes == BYTES and (are_bytes or is_transform)) or "float" in feed]
+    forms = ["image"] if is_transform or keras_layers.is_layer(transform) else map_function.forms(transform)
     if keras_layers.is_layer(transform):
         feeds = ["float32"]
     elif is_transform or "tensorflow" not in sys.modules:
@@ -178,8 +184,8 @@ def _tried(transform: Any, takes: tuple[float, float] | None) -> Imported:
     else:
         feeds.sort(key=lambda feed: "tensor" not in feed)
     errors = []
-    for shape, feed in product(_SHAPES, feeds):
-        step = Imported(transform, takes=takes or UNIT, feed=feed, p=transform.p if is_transform else 1.0)
+    for shape, form, feed in product(_SHAPES, forms, feeds):
+        step = Imported(transform, takes=takes or UNIT, feed=feed, form=form, p=transform.p if is_transform else 1.0)
         try:
             image = trial.noise(shape)
             with trial.seeded(0):
@@ -189,7 +195,7 @@ def _tried(transform: Any, takes: tuple[float, float] | None) -> Imported:
             continue
         step = replace(step, gives=_range_of(outputs, takes) if takes else UNIT)
         trial.traits_of(step, shape)
-        return step
+        return step, all(output.dtype == np.uint8 for output in outputs)
     raise WorkbenchError(
         f"{name_of(transform)} fails on one decoded image: {errors[0]!s:.300} A map function takes (image), "
         "(image, label) or (image, seed), and returns the image first."
@@ -198,8 +204,10 @@ def _tried(transform: Any, takes: tuple[float, float] | None) -> Imported:
 
 def _range_of(outputs: list[Image], takes: tuple[float, float]) -> tuple[float, float] | None:
     """Only what holds for every draw is a change of range. Anything else is a fault for lint to find."""
-    are_large = [np.abs(output).max() > _LARGE for output in outputs]
+    are_large = [np.abs(output.astype(float)).max() > _LARGE for output in outputs]
     was_large = max(map(abs, takes)) > _LARGE
+    if all(are_large) and takes[0] == 0 and all(output.min() < -64 for output in outputs):
+        return None  # a mean was taken off
     if all(are_large):
         return takes if was_large else BYTES
     if any(are_large) or not any(output.any() for output in outputs):

@@ -116,7 +116,7 @@ def saved(steps: Sequence[Step], evaluation: Sequence[Step] | None) -> SavedReci
 
 
 def load(path: files.PathLike, custom: Iterable[Any]) -> tuple[list[Step], list[Step] | None]:
-    path, supplied = files.existing_path(path), _code_in(custom)
+    path, supplied = files.existing_path(path), code_in(custom)
     recipe = FORMAT.load(path)
     everything = list(_with_inner([*recipe.steps, *(recipe.evaluation or ())]))
     # For each name, its code in the order of use, which is the order of building too.
@@ -149,16 +149,16 @@ def _with_inner(steps: list[SavedStep]) -> Iterator[SavedStep]:
         yield from _with_inner(one.inner())
 
 
-def _code_in(custom: Any) -> list[Any]:
+def code_in(custom: Any) -> list[Any]:
     """A step stands for its code, and a pipeline for itself and for each of its transforms."""
     if isinstance(custom, choice.OneOf):
-        return _code_in(custom.steps)
+        return code_in(custom.steps)
     if isinstance(custom, Step):
         return [custom.function if isinstance(custom, Apply) else type(custom)]
     if is_layer(custom) or albumentations.is_transform(custom):
         return [custom, *(one for one in transforms_of(custom) if one is not custom)]
     is_list = isinstance(custom, Iterable) and not isinstance(custom, str)
-    return [code for one in custom for code in _code_in(one)] if is_list else [custom]
+    return [code for one in custom for code in code_in(one)] if is_list else [custom]
 
 
 def _matched(path: Path, name: str, users: list[SavedStep], supplied: list[Any]) -> list[Any]:
@@ -202,7 +202,7 @@ def _essence(thing: Any, depth: int = 4) -> Any:
     if isinstance(thing, np.ndarray | np.generic):
         return cache.digest(thing.tolist())
     if isinstance(thing, dict):
-        return [(key, _essence(value, depth)) for key, value in thing.items() if key != "name"]
+        return [(key, _essence(value, depth)) for key, value in thing.items() if key not in ("name", "seed")]
     if isinstance(thing, tuple | list):
         return [_essence(one, depth - 1) for one in thing] if depth else None
     if isinstance(thing, CodeType):

@@ -5,9 +5,10 @@ from contextlib import suppress
 import numpy as np
 
 from workbench.augment import trial
-from workbench.augment.chain import Chain, Key
-from workbench.augment.choice import enabled_steps
+from workbench.augment.chain import Chain, Key, step_name
+from workbench.augment.choice import RandAugment, TrivialAugment, enabled_steps
 from workbench.augment.recipe import Recipe
+from workbench.augment.step import varies
 from workbench.data.dataset import Dataset, spread
 from workbench.errors import CorruptImage, warn
 from workbench.pipeline.loader import Loader
@@ -25,7 +26,13 @@ def evaluation_recipe(recipe: Recipe, data: Dataset, loader: Loader) -> Recipe:
 
 
 def range_mismatch(recipe: Recipe, data: Dataset, loader: Loader) -> str | None:
-    if recipe.evaluation is None and all(step.is_random is not None for step in enabled_steps(recipe)):
+    steps = list(enabled_steps(recipe))
+    end = next((n for n, step in enumerate(steps) if step.rescales), len(steps))
+    if late := [step for step in steps[end:] if isinstance(step, RandAugment | TrivialAugment)]:
+        return (
+            f"{step_name(late[0])} clips values to 0 to 1, in training only. Move it ahead of {step_name(steps[end])}."
+        )
+    if recipe.evaluation is None and all(step.is_random is not None for step in steps):
         return None  # a built-in step that sets the range is never left out
     # Training first, so that the steps are tried on this dataset's shapes.
     training = _typical_range(recipe, data, loader)
@@ -51,11 +58,16 @@ def _one_sided_step(recipe: Recipe, channels: int) -> str | None:
     """Evaluation leaves a random step out whole, though it may also change every image in the same way."""
     tinted = np.array([0.8, 0.5, 0.2], np.float32)[:channels] + (trial.noise((300, 400, channels)) - 0.5) / 4
     for number, step in enumerate(recipe):
-        if step.is_random is None and step.enabled and not step.for_evaluation():
+        if step.is_random is None and varies(step):
             with suppress(Exception):  # it needs other images
-                before, after = (_means(Chain(recipe[:end]), tinted) for end in (number, number + 1))
+                stand_in = [*recipe[:number], *step.for_evaluation()]
+                before, after = (_means(Chain(steps), tinted) for steps in (stand_in, recipe[: number + 1]))
                 shifts = (after - before) / max(1, np.abs(before).max())
-                if (shifts.min(axis=0) > SHIFT).any() or (shifts.max(axis=0) < -SHIFT).any():
+                if (
+                    before.shape != after.shape
+                    or (shifts.min(axis=0) > SHIFT).any()
+                    or (shifts.max(axis=0) < -SHIFT).any()
+                ):
                     return (
                         f"{step!r:.200} shifts every image's colors the same way, but it is random, so evaluation "
                         "leaves it out. Move its fixed part into a step of its own."

@@ -13,6 +13,7 @@ from workbench.analysis.preview import Preview, Previewer, Style, parameter_rows
 from workbench.augment.annotations import BOX_METHODS
 from workbench.augment.geometry import Resize, Sized
 from workbench.augment.recipe import PRESETS, Recipe, check_recipe
+from workbench.augment.recipe_file import code_in
 from workbench.data.dataset import Dataset, origin_of
 from workbench.errors import WorkbenchError
 from workbench.sources.detect import DatasetLike, open_dataset
@@ -194,7 +195,8 @@ class AugmentPanel(Panel):
         self._histogram.value = histograms._repr_html_()
 
     def _load_recipe(self) -> None:
-        self._editor.load(Recipe.load(self._recipe_path.value, custom=self._custom))
+        known = {id(code): code for code in code_in([self._custom, self.recipe])}
+        self._editor.load(Recipe.load(self._recipe_path.value, custom=known.values()))
         self._saver.say(f"Loaded {self._recipe_path.value}.")
 
     def _save_recipe(self) -> None:

@@ -37,6 +37,12 @@ def wants_annotations(transform: Any) -> bool:
     return any("BBox" in type(leaf).__name__ or "Mask" in type(leaf).__name__ for leaf in _leaves(transform))
 
 
+def hides_moves(transform: Any) -> bool:
+    """A Lambda with a function for the image alone may do anything to it."""
+    functions = (getattr(leaf, "custom_apply_fns", None) for leaf in _leaves(transform))
+    return any(own and own["bboxes"] is own["mask"] is not own["image"] for own in functions)
+
+
 def run(transform: Any, image: NDArray, params: Params) -> NDArray:
     """Adds what was drawn to `params`."""
     given = params.pop("annotations", None)

@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 
 from workbench.augment.libraries import keras_layers
 from workbench.augment.step import Params
+from workbench.errors import WorkbenchError
 
+FORMS = ("image", "pair", "dict")
 _LOCK = threading.RLock()
 
 
@@ -25,11 +27,21 @@ def plain(function: Any) -> Any:
     return getattr(function, "python_function", function)
 
 
-def takes_label(function: Any) -> bool:
-    return any(role != "seed" for role in _roles(function)[1:]) or _roles(function)[0] != "image"
+def forms(function: Any) -> list[str]:
+    """What its first argument may be, with the likeliest by its name first."""
+    first, *others = _names(function)
+    if any("mask" in name for name in others):
+        raise WorkbenchError(
+            "A map function gets no mask. Give one of the image alone, or the finished dataset to wb.show_batch."
+        )
+    return ["pair", "image", "dict"] if re.search("label|pair", first) and not others[1:] else list(FORMS)
 
 
-def run(function: Any, image: NDArray, params: Params, *, as_tensor: bool) -> NDArray:
+def takes_label(function: Any, form: str) -> bool:
+    return form != "image" or "label" in _further(function)
+
+
+def run(function: Any, image: NDArray, params: Params, form: str, *, as_tensor: bool) -> NDArray:
     values: dict[str, Any] = {
         "image": image,
         "label": np.int64(params.get("label", 0)),
@@ -43,7 +55,7 @@ def run(function: Any, image: NDArray, params: Params, *, as_tensor: bool) -> ND
         else:
             values["seed"] = params["seed"]
         values |= {"pair": (values["image"], values["label"]), "dict": {key: values[key] for key in ("image", "label")}}
-        result = plain(function)(*(values[role] for role in _roles(function)))
+        result = plain(function)(*(values[role] for role in (form, *_further(function))))
     while isinstance(result, tuple | list | Mapping):
         result = result.get("image", result.get("images")) if isinstance(result, Mapping) else result[0]
     if result is None:
@@ -51,16 +63,14 @@ def run(function: Any, image: NDArray, params: Params, *, as_tensor: bool) -> ND
     return np.asarray(result)
 
 
-def _roles(function: Any) -> list[str]:
-    """What each argument is, by its name and place."""
+def _names(function: Any) -> list[str]:
     parameters = inspect.signature(plain(function)).parameters.values()
     positional = [one for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
-    first, *others = [one.name.lower() for one in positional if one.default is one.empty or one.name == "seed"] or [""]
-    if re.search("label|pair", first):
-        role = "pair"
-    else:
-        role = "dict" if re.fullmatch("ex|example|features?|sample|record|element|item|row", first) else "image"
-    return [role, *("seed" if re.search("seed|rng|key", name) else "label" for name in others)]
+    return [one.name.lower() for one in positional if one.default is one.empty or one.name == "seed"] or [""]
+
+
+def _further(function: Any) -> list[str]:
+    return ["seed" if re.search("seed|rng|key", name) else "label" for name in _names(function)[1:]]
 
 
 @contextmanager
