@@ -115,6 +115,7 @@ MASKS = np.stack([mask_of(n) for n in range(3)])
         ((tuple(IMAGES.transpose(0, 3, 1, 2)), tuple({"boxes": one, "labels": np.ones(1)} for one in PIXELS)), None),
         (list(zip(IMAGES, PIXELS, strict=True)), None),
         ((IMAGES, (np.eye(3), FRACTIONS[:, 0])), None),
+        ((IMAGES, (np.eye(4)[:3], FRACTIONS[:, 0])), None),
         ((IMAGES, np.pad(FRACTIONS, ((0, 0), (0, 0), (1, 0)), constant_values=2)), None),
         ({"img": IMAGES, "bboxes": FRACTIONS[::-1, 0], "batch_idx": np.array([2, 1, 0])}, None),
         ([list(IMAGES), [{"boxes": one} for one in PIXELS]], None),
@@ -137,6 +138,11 @@ def test_show_batch_draws_masks(masks):
 @pytest.mark.parametrize("masks", [MASKS / 255, np.stack([MASKS > 0] * 3, axis=3) * 255])
 def test_show_batch_keeps_scaled_and_coloured_masks(masks):
     np.testing.assert_array_equal(np.greater(wb.show_batch({"image": IMAGES, "mask": masks}).masks, 0), MASKS > 0)
+
+
+def test_of_two_views_the_first_is_shown():
+    shown = wb.show_batch([[IMAGES, IMAGES[::-1]], np.arange(3)])
+    assert np.array_equal(shown.images, IMAGES) and shown.labels == ["0", "1", "2"]
 
 
 def test_four_probabilities_are_no_box():

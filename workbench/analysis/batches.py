@@ -34,12 +34,9 @@ def batches_of(pipeline: Any, *, has_boxes: bool = False) -> Iterator[list[Found
 
 
 def is_one_batch(thing: Any) -> bool:
-    if isinstance(thing, list) and len(thing) in (2, 3) and np.ndim(first := _leaves(thing[0])[0][1]) == 4:
-        # [images, labels], as PyTorch's loader gives, and not a list of batches.
-        return (
-            not isinstance(thing[0], tuple | list | Mapping)
-            and np.shape(_leaves(thing[1])[0][1])[1:] != first.shape[1:]
-        )
+    # [images, labels], as PyTorch's loader gives, and not a list of batches.
+    if isinstance(thing, list) and len(thing) in (2, 3) and len(shape := getattr(thing[0], "shape", ())) == 4:
+        return np.shape(_leaves(thing[1])[0][1])[1:] != tuple(shape[1:])
     if isinstance(thing, list) and len(thing) == 2:
         are_targets = isinstance(thing[1], list) and all(isinstance(one, Mapping) for one in thing[1])
         if are_targets or np.ndim(_leaves(thing[1])[0][1]) < 2:
@@ -83,6 +80,8 @@ def _is_row_each(parts: Any) -> bool:
         return True
     kinds = {(len(one.shape), str(one.dtype)) if hasattr(one, "shape") else None for one in parts}
     if len(kinds) > 1 or None in kinds or not 0 < len(parts[0].shape) < 4:
+        return False
+    if len(parts[0].shape) == 2 and len(parts[0]) > 1 and _are_classes(_array(parts[0])):
         return False
     sides = (-1, 0) if len(parts[0].shape) == 3 else (-1,) if len(parts[0].shape) == 2 else ()
     return any(len({one.shape[side] for one in parts}) == 1 for side in sides) or len({len(one) for one in parts}) > 1
