@@ -6,6 +6,7 @@ PYTHON ?= python3
 GPU ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo 1 || echo 0)
 BIN := .venv/bin
 PIP := -m pip install --quiet -c constraints.txt
+WORKERS := -n 2 --dist worksteal
 NBVAL := -m pytest -v --nbval-lax --nbval-current-env --nbval-cell-timeout=600
 
 EXTRAS_lab := pretrained,tensorboard
@@ -21,10 +22,10 @@ lab: .venv/has-lab $(CUDA)
 	$(BIN)/workbench lab notebooks $(FLAGS)
 
 quick: .venv/has-test
-	$(BIN)/python -m pytest --quick
+	$(BIN)/python -m pytest $(WORKERS) --quick
 
 test: .venv/has-test $(CUDA)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest $(WORKERS)
 	$(BIN)/python $(NBVAL) notebooks/*.ipynb
 
 lint: .venv/has-dev
