@@ -40,6 +40,7 @@ class TileGrid(w.GridBox):
         super().__init__(layout={"grid_template_columns": f"repeat({columns}, minmax(0, 1fr))", "grid_gap": "4px 6px"})
         self._on_click, self._columns, self._details = on_click, columns, [detail] if detail else []
         self._cells: list[w.VBox] = []
+        self.children = tuple(self._details)
 
     def show(self, tiles: Sequence[Tile]) -> None:
         self._cells += map(self._cell, range(len(self._cells), len(tiles)))
