@@ -18,6 +18,7 @@ from workbench import augment as aug
 def stored(in_own_folder):
     shutil.copytree(ROOT / "tests/fixtures/version-1", ".", dirs_exist_ok=True)
     shutil.copytree(ROOT / "tests/fixtures/version-2/run", "run-2")
+    shutil.copy(ROOT / "tests/fixtures/version-2/decisions.json", "decisions-2.json")
 
 
 def test_the_dataset():
@@ -40,6 +41,16 @@ def test_the_recipe():
 def test_the_decisions():
     clean = wb.convert("records", "clean", decisions="decisions.json")
     assert (len(clean), clean.class_counts["weeds"]) == (19, 1)
+
+
+def test_the_decisions_of_version_2_and_those_of_version_1_go_on():
+    records, newer, older = wb.open_records("records"), wb.Decisions("decisions-2.json"), wb.Decisions("decisions.json")
+    assert newer.kept == [1] and [(one.record, one.class_name) for one in newer] == [(0, None), (2, "weeds")]
+    assert len(wb.convert(records, "clean", decisions=newer)) == 19
+    before = list(older)
+    older.drop(records[10:15])
+    older.undo()
+    assert list(older) == before
 
 
 def linear(shape, classes):

@@ -6,7 +6,7 @@ import reprlib
 import string
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from numbers import Integral, Real
 
 MAX_SIDE = 16_384  # pixels
@@ -21,11 +21,12 @@ class WorkbenchError(Exception):
 
     `advice` is a way out that names settings in braces, as in "Replace it with {overwrite=True}.",
     so that a panel can speak of its controls and the shell of its flags. It holds no text of the user's.
+    `setting` is the one whose name begins the message, if any does.
     """
 
-    def __init__(self, *message: object, advice: str = "") -> None:
+    def __init__(self, *message: object, advice: str = "", setting: str = "") -> None:
         super().__init__(*message)
-        self._advice = advice
+        self._advice, self._setting = advice, setting
 
     def __str__(self) -> str:
         return worded(self, lambda name, value: f"{name}={value}")
@@ -50,6 +51,12 @@ def worded(error: WorkbenchError, spell: Callable[[str, str], str]) -> str:
     return f"{message} {advice}" if advice and not message.endswith("\n") else message + advice
 
 
+def in_a_panel(error: WorkbenchError, controls: Mapping[str, str]) -> str:
+    """The error's message, with the names that `controls` has for settings."""
+    message, setting = worded(error, lambda name, value: controls.get(name, f"{name}={value}")), error._setting  # noqa: SLF001
+    return controls.get(setting, setting) + message.removeprefix(setting)
+
+
 def warn(message: str) -> None:
     """Warn, and point at the user's line, however deep in the package this is called."""
     frame, level = sys._getframe(), 1  # noqa: SLF001
@@ -69,12 +76,12 @@ def check_number(
         kind += f" from {low:,} to {high:,}"
     elif low > -math.inf:
         kind += f" of at least {low:,}"
-    raise WorkbenchError(f"{name} is {brief(value)}, but it must be {kind}.")
+    raise WorkbenchError(f"{name} is {brief(value)}, but it must be {kind}.", setting=name)
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     if not isinstance(value, str | Real) or value not in choices:
-        raise WorkbenchError(f"{name} is {brief(value)}, but it must be one of {listed(choices)}.")
+        raise WorkbenchError(f"{name} is {brief(value)}, but it must be one of {listed(choices)}.", setting=name)
 
 
 def check_seed(seed: object) -> None:
@@ -85,7 +92,7 @@ def check_size(size: int | Sequence[int]) -> tuple[int, int]:
     """One side or two, as (height, width)."""
     sides = tuple(size) if isinstance(size, tuple | list) else (size, size)
     if len(sides) != 2:
-        raise WorkbenchError(f"size is {brief(size)}, but it must be one number or (height, width).")
+        raise WorkbenchError(f"size is {brief(size)}, but it must be one number or (height, width).", setting="size")
     for side in sides:
         check_number("size", side, 1, MAX_SIDE, whole=True)
     return int(sides[0]), int(sides[1])

@@ -1,7 +1,6 @@
 """The changes that a conversion makes to classes: decisions, a given numbering, and labels in copied records."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
@@ -9,11 +8,10 @@ from workbench.data import annotations, class_files
 from workbench.data.class_map import NO_CLASS, ClassMap, numbered
 from workbench.data.combined import Combined
 from workbench.data.dataset import Dataset, source_of
-from workbench.data.decisions import Decision, Decisions, located
-from workbench.data.example import Example
+from workbench.data.decisions import Decision, Decisions, check_one_class, located
 from workbench.data.features import Features
-from workbench.data.source import Skipped, Source
-from workbench.errors import CorruptImage, WorkbenchError, listed
+from workbench.data.source import Skipped
+from workbench.errors import WorkbenchError, listed
 
 
 def share_out(decisions: Decisions, datasets: Sequence[Dataset]) -> list[list[Decision]]:
@@ -47,7 +45,7 @@ def relabel(source: Combined, shares: list[list[Decision]]) -> list[int]:
         names = {decision.record: decision.class_name for decision in decisions if decision.class_name is not None}
         for position in np.flatnonzero(np.isin(pick, list(names))).tolist():
             name = names[int(pick[position])]
-            _check_one_class(*source.locate(start + position))
+            check_one_class(*source.locate(start + position))
             source.classes = source.classes.including(name)
             source.class_indices[start + position] = source.classes.names.index(name)
             changed.append(start + position)
@@ -103,13 +101,3 @@ def label_features(source: Combined, position: int) -> Features:
         boxes = {annotations.BOX_NAMES: [name.encode()] * count, annotations.BOX_LABELS: [int(place) + 1] * count}
         return {key: features[key], str(schema.text_key): [name.encode()], **boxes}
     return features | ({schema.text_key: [name.encode()] * count} if schema.text_key else {})
-
-
-def _check_one_class(part: Source, index: int) -> None:
-    with suppress(CorruptImage):  # the conversion names it
-        if not part.schema.box_keys or len({box.name for box in Example(part, index).boxes}) < 2:
-            return
-        raise WorkbenchError(
-            f"{part.name(index)} has boxes of several classes, so one new label does not say which is wrong. "
-            "Undo that decision, or drop the record."
-        )

@@ -3,12 +3,12 @@
 import copy
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, SupportsIndex, TypeVar, overload
+from typing import Any, NamedTuple, Self, SupportsIndex, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +55,13 @@ class _Splits(dict[str, Any]):
         raise _NoSuchSplit(f"This dataset has no split {brief(name)}. It has: {listed(self) or 'none'}.")
 
 
+class Remark(NamedTuple):
+    """Why an example is in a selection."""
+
+    words: str
+    suggestion: str | None = None  # the class that it should have
+
+
 class Dataset:
     """Examples by position, with one list of classes. `wb.open_dataset` gives one.
 
@@ -64,6 +71,7 @@ class Dataset:
     _call: Call
     _picked: NDArray[np.int64] | None = None  # None for all of the source
     _selections: tuple[Selection, ...] = ()
+    _remarks: Mapping[int, Remark] = {}
 
     def __init__(self, source: Source) -> None:
         self._source, self._call = source, source.call
@@ -154,6 +162,11 @@ class Dataset:
         """Each example's `index`."""
         return np.arange(len(self._source), dtype=np.int64) if self._picked is None else self._picked.copy()
 
+    @property
+    def suggestions(self) -> list[str | None]:
+        """The class that each example should have, for suspect labels and a model's mistakes. Otherwise None."""
+        return [self._remarks[index].suggestion if index in self._remarks else None for index in self.indices.tolist()]
+
     def filter(self, class_name: str | None = None, *, filename: str | None = None) -> Self:
         """The examples of one class, or whose file name contains some text in any letter case."""
         source = self._source
@@ -184,6 +197,11 @@ class Dataset:
                 f"and not {brief(given)} of {given.dtype}."
             )
         return self._narrowed(wanted[np.isin(wanted, own)], Selection("indices", wanted))
+
+    def sorted_by(self, column: str, *, descending: bool = False) -> Self:
+        """In the order of a column of `table()`. Examples with no value come last."""
+        order = tabular.order(self._source, self.indices, column, descending)
+        return self._narrowed(self.indices[order], Selection("sorted", (column, descending)))
 
     def folds(self, count: int = 5, *, seed: int = 0, progress: Watcher = None) -> list[Self]:
         """For cross-validation: datasets with a train and a validation split, in which each example validates once.
@@ -230,9 +248,11 @@ class Dataset:
 
     def _repr_html_(self) -> str:
         parts = [markup.paragraph(summary(self), bold=True), markup.notices(self.notes)]
-        if self._source.classes.names:
+        if self._source.classes.names and not self._remarks:
             parts.append(markup.table(*count_table(self)))
-        if has_images(self):
+        if self._remarks:  # their order means something
+            parts.append(markup.tiles(tiles(self._source, self.indices[:12], 120, words_of(self._remarks)), 120))
+        elif has_images(self):
             parts.append(markup.tiles(tiles(self._source, spread(self, 6), 120), 120))
         else:
             parts.append(feature_table(self[:8]))
@@ -287,6 +307,21 @@ def origin_of(data: Dataset) -> Origin:
     return Origin(data._call, data._selections)  # noqa: SLF001
 
 
+def remarks_of(data: Dataset) -> Mapping[int, Remark]:
+    return data._remarks  # noqa: SLF001
+
+
+def remarked(data: Some, remarks: Mapping[int, Remark]) -> Some:
+    """The examples that there are remarks on, in the order of those."""
+    chosen = data.select(list(remarks))
+    chosen._remarks = remarks  # noqa: SLF001
+    return chosen
+
+
+def words_of(remarks: Mapping[int, Remark]) -> dict[int, str]:
+    return {index: remark.words for index, remark in remarks.items()}
+
+
 def snapshot(data: Dataset) -> Dataset:
     """The dataset as it is now, for a job during which its indices must not change."""
     if not isinstance(data, ListedDataset):
@@ -309,6 +344,7 @@ def whole(data: Dataset) -> Dataset:
     """The dataset that a selection was made from."""
     everything = copy.copy(data)
     everything._picked, everything._selections = np.arange(len(source_of(data))), ()  # noqa: SLF001
+    everything._remarks = {}  # noqa: SLF001
     return everything
 
 
@@ -340,6 +376,15 @@ def spread(data: Dataset, count: int) -> list[int]:
     """The indices of up to `count` examples, from the first to the last."""
     indices = data.indices
     return indices[np.linspace(0, len(indices) - 1, min(count, len(indices))).astype(int)].tolist()
+
+
+def typical_side(data: Dataset) -> int:
+    """The median shorter side of some of the images."""
+    sides = []
+    for index in data.indices[:: max(1, len(data) // 32)].tolist():
+        with suppress(CorruptImage):
+            sides.append(min(source_of(data).image(index).shape[:2]))
+    return int(np.median(sides)) if sides else 32
 
 
 def count_table(data: Dataset) -> tuple[list[str], list[list[object]]]:

@@ -1,6 +1,6 @@
 """Example: one image with its label, boxes, mask, group, file name and other features."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -103,17 +103,27 @@ def labels_in_words(source: Source, example: Example) -> str:
     return ", ".join(filter(None, dict.fromkeys(names or (box.name for box in example.boxes)))) or "no label"
 
 
-def tiles(source: Source, indices: Iterable[int], side: int) -> list[Tile]:
-    return [_tile(source, int(index), side) for index in indices]
+def tiles(
+    source: Source,
+    indices: Iterable[int],
+    side: int,
+    remarks: Mapping[int, str] | None = None,
+    *,
+    draw_boxes: bool = True,
+    draw_masks: bool = True,
+) -> list[Tile]:
+    """Small images with their boxes and masks drawn, and captions. A corrupt one is gray, and says why."""
 
+    def tile(index: int) -> Tile:
+        caption = f"{index}:"
+        try:
+            example = Example(source, index)
+            lines = f"{index}: {labels_in_words(source, example)}", (remarks or {}).get(index), example.filename
+            caption = "\n".join(filter(None, lines))
+            pixels = source.locate(index)[0].schema.image(example.features).thumbnail(side)
+            boxes, mask = example.boxes if draw_boxes else [], example.mask if draw_masks else None
+            return overlaid(pixels, boxes, mask, with_names=side > 200), caption
+        except CorruptImage as error:
+            return _NO_IMAGE, f"{caption}\n{error}"
 
-def _tile(source: Source, index: int, side: int) -> Tile:
-    """A small image with its boxes and mask drawn, and a caption. A corrupt one is gray, and says why."""
-    caption = f"{index}:"
-    try:
-        example = Example(source, index)
-        caption = f"{index}: {labels_in_words(source, example)}\n{example.filename or ''}".strip()
-        pixels = source.locate(index)[0].schema.image(example.features).thumbnail(side)
-        return overlaid(pixels, example.boxes, example.mask, with_names=side > 200), caption
-    except CorruptImage as error:
-        return _NO_IMAGE, f"{caption}\n{error}"
+    return [tile(int(index)) for index in indices]

@@ -1,5 +1,6 @@
 """How a dataset came about, as data: the call that opened it, and the selections made since."""
 
+import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ class Call(NamedTuple):
 
 
 class Selection(NamedTuple):
-    kind: str  # split, slice, class, filename, indices or fold
+    kind: str  # split, slice, class, filename, indices, sorted or fold
     value: Any
 
     def __str__(self) -> str:
@@ -32,6 +33,9 @@ class Selection(NamedTuple):
             return f"[{':'.join(bounds).removesuffix(':')}]"
         if self.kind == "indices":
             return f".select({self.value.tolist()})"
+        if self.kind == "sorted":
+            column, is_descending = self.value
+            return f".sorted_by({column!r}{', descending=True' if is_descending else ''})"
         if self.kind == "fold":
             return ".folds({}, seed={})[{}]".format(*self.value)
         python = {"split": ".splits[{!r}]", "class": ".filter({!r})", "filename": ".filter(filename={!r})"}
@@ -45,3 +49,18 @@ class Origin(NamedTuple):
     def __repr__(self) -> str:
         """Python that gives the dataset again."""
         return f"wb.{self.call}{''.join(map(str, self.selections))}"
+
+    def absolute(self) -> "Origin":
+        """The same, for a script that runs in any folder."""
+        function, argument, options = self.call
+        paths = {name: _absolute(options[name]) for name in ("root", "class_names") if type(options.get(name)) is str}
+        return self._replace(call=Call(function, _absolute(argument), {**options, **paths}))
+
+
+def _absolute(argument: Any) -> Any:
+    if isinstance(argument, Origin):
+        return argument.absolute()
+    if isinstance(argument, list):
+        return list(map(_absolute, argument))
+    is_local_path = type(argument) is str and "://" not in argument
+    return os.path.abspath(os.path.expanduser(argument)) if is_local_path else argument

@@ -20,7 +20,7 @@ from workbench.data.example import Example
 from workbench.data.features import as_text
 from workbench.data.source import Source
 from workbench.data.splits import SPLITS
-from workbench.errors import CorruptImage, WorkbenchError
+from workbench.errors import CorruptImage, WorkbenchError, check_choice
 from workbench.image import codec, masks
 
 LABELS = "labels.csv"
@@ -28,7 +28,7 @@ CLASSES = "classes.json"  # a table alone keeps neither their order nor a name s
 _OWN = ("index", "filename", "class_name", "class_index", "split", "group")
 
 
-def columns(source: Source, indices: NDArray[np.int64]) -> dict[str, list[Any]]:
+def columns(source: Source, indices: NDArray[np.int64], *, with_features: bool = True) -> dict[str, list[Any]]:
     own, names, groups = indices.tolist(), [*source.classes.names, None], source.groups
     classes = source.class_indices[indices].tolist()
     found: dict[str, list[Any]] = {
@@ -45,10 +45,33 @@ def columns(source: Source, indices: NDArray[np.int64]) -> dict[str, list[Any]]:
             for index, place in zip(own, classes, strict=True)
         )
         found["class_names"] = [list(filter(None, each)) for each in several]
-    rows = [_others(source, index) for index in own]
+    rows = [_others(source, index) for index in own] if with_features else []
     for key in dict.fromkeys(key for row in rows for key in row):
         found[f"column/{key}" if key in found else key] = [row.get(key) for row in rows]
     return found
+
+
+def column_names(source: Source, sample: list[int]) -> list[str]:
+    """Without reading more than a sample."""
+    keys = dict.fromkeys(key for index in sample for key in _others(source, index))
+    return [*_OWN, *(f"column/{key}" if key in _OWN else key for key in keys)]
+
+
+def order(source: Source, indices: NDArray[np.int64], column: str, descending: bool) -> list[int]:
+    """Positions, with numbers before text, `2.jpg` before `10.jpg`, and equal ones as they were."""
+
+    def key(position: int) -> tuple[bool, Any]:
+        value = values[position]
+        return (False, value) if isinstance(value, int | float) else (True, files.natural(str(value).casefold()))
+
+    if not len(indices):
+        return []
+    table = columns(source, indices, with_features=column not in _OWN)
+    check_choice("column", column, table)
+    values = table[column]
+    is_missing = [value is None or value != value for value in values]
+    present = [position for position, missing in enumerate(is_missing) if not missing]
+    return [*sorted(present, key=key, reverse=descending), *np.flatnonzero(is_missing).tolist()]
 
 
 def export(source: Source, indices: NDArray[np.int64], folder: Path, progress: Watcher) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from workbench._util.progress import Watcher
 from workbench.data import parts
 from workbench.data.class_map import NO_CLASS
-from workbench.data.dataset import Dataset, class_indices, source_of, whole
+from workbench.data.dataset import Dataset, Remark, class_indices, remarked, source_of, whole
 from workbench.data.example import tiles
 from workbench.errors import WorkbenchError, counted, listed
 from workbench.image.preparation import Preparation, range_in, sizings
@@ -82,15 +82,18 @@ class Evaluation:
         worst = markup.paragraph("The worst mistakes", bold=True) + markup.tiles(
             zip(images, map(str, shown), strict=True), 120
         )
-        return (
-            markup.paragraph(self, bold=True)
-            + markup.notices(self.notes)
-            + '<div style="display:flex;flex-wrap:wrap;gap:2em;align-items:flex-start">'
-            + markup.table(*score_table(self))
-            + plots.confusion(self.confusion, self.class_names)._repr_html_()
-            + "</div>"
-            + (worst if shown else "")
-        )
+        return scores_html(self) + (worst if shown else "")
+
+
+def scores_html(evaluation: Evaluation) -> str:
+    return (
+        markup.paragraph(evaluation, bold=True)
+        + markup.notices(evaluation.notes)
+        + '<div style="display:flex;flex-wrap:wrap;gap:2em;align-items:flex-start">'
+        + markup.table(*score_table(evaluation))
+        + plots.confusion(evaluation.confusion, evaluation.class_names)._repr_html_()
+        + "</div>"
+    )
 
 
 def score_table(evaluation: Evaluation) -> tuple[list[str], list[list[object]]]:
@@ -133,7 +136,10 @@ def evaluate(classifier: Classifier, data: Dataset, trained_on: TrainedOn | None
                 mistake = Mistake(index, source.filenames[index], names[true], names[given], float(row[given]))
                 wrong.append((float(row[true]), mistake))
     mistakes = [mistake for _, mistake in sorted(wrong, key=lambda pair: pair[0])]
-    return Evaluation(names, confusion, mistakes, whole(part).select([one.index for one in mistakes]), notes)
+    answers = {
+        one.index: Remark(f"taken for {one.predicted} ({one.probability:.0%})", one.predicted) for one in mistakes
+    }
+    return Evaluation(names, confusion, mistakes, remarked(whole(part), answers), notes)
 
 
 def _pending(classifier: Classifier, data: Dataset) -> tuple[list[Preparation], list[str]]:

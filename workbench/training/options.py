@@ -1,6 +1,5 @@
 """`train`'s options, and the defaults that follow from the data."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,8 +7,8 @@ import numpy as np
 
 from workbench import augment as aug
 from workbench.augment.recipe import Recipe
-from workbench.data.dataset import Dataset, source_of
-from workbench.errors import CorruptImage, WorkbenchError, check_choice, check_number, check_seed
+from workbench.data.dataset import Dataset, typical_side
+from workbench.errors import WorkbenchError, check_choice, check_number, check_seed
 
 
 class Defaults(NamedTuple):
@@ -74,15 +73,6 @@ def default_epochs(model: str, count: int) -> int:
 def default_batch_size(model: str, count: int) -> int:
     """Small enough for ten steps in an epoch."""
     return max(8, min(defaults_for(model).batch_size, count // 80 * 8))
-
-
-def typical_side(data: Dataset) -> int:
-    """The median shorter side of some of the images."""
-    sides = []
-    for index in data.indices[:: max(1, len(data) // 32)].tolist():
-        with suppress(CorruptImage):
-            sides.append(min(source_of(data).image(index).shape[:2]))
-    return int(np.median(sides)) if sides else 32
 
 
 def default_size(data: Dataset, model: str) -> int:
