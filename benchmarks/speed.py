@@ -132,7 +132,7 @@ def batching(bench: Bench, folder: Path, work: Path) -> None:
         slider.value = 228 if slider.value != 228 else 227
         panel._drawing.wait(None)
         panel._checking.cancel()
-        return bytes(panel._grid.children[15].children[0].value)
+        return panel._grid.visible[15].png
 
     def is_png(data: object) -> None:
         assert data.startswith(b"\x89PNG")

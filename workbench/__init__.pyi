@@ -5,6 +5,7 @@ from . import samples as samples
 from ._util.progress import Progress as Progress
 from .analysis.affinity import affinity as affinity
 from .analysis.audit import audit as audit
+from .analysis.embedding import embed as embed
 from .analysis.lint import lint as lint
 from .analysis.preview import preview as preview
 from .analysis.show_batch import show_batch as show_batch

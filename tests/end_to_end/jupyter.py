@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -80,3 +81,16 @@ def press(page, name):
 
 def sees(page, text):
     expect(page.locator(".wb-panel").get_by_text(text).locator("visible=true").first).to_be_visible()
+
+
+def tile(page, index):
+    """By its accessible name."""
+    return page.get_by_role("option", name=re.compile(f"^{index}: "))
+
+
+def restart_and_run(page):
+    old = page.locator(".wb-panel").first.element_handle()
+    page.get_by_role("menuitem", name="Run", exact=True).click()
+    page.locator('.lm-Menu [data-command="runmenu:restart-and-run-all"]').click()
+    page.locator(".jp-Dialog .jp-mod-accept").click()
+    old.wait_for_element_state("hidden")

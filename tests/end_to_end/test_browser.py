@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import workbench as wb
-from tests.end_to_end.jupyter import CHROMIUM, enter, press, running_lab, sees
+from tests.end_to_end.jupyter import CHROMIUM, enter, press, restart_and_run, running_lab, sees, tile
 
 pytestmark = [
     pytest.mark.slow,
@@ -37,23 +37,25 @@ def test_from_a_folder_to_a_model_by_clicking(lab, flowers):
     sees(page, "Every image decodes")
     press(page, "Convert")
     sees(page, "Written to records")
+    press(page, "Convert")
+    sees(page, "with the box “Replace an older dataset”")
     records = wb.open_records(lab.folder / "records")
 
     page.get_by_role("tab", name="2. Browse").click()
     sees(page, records[0].filename)
-    press(page, "Next")
-    sees(page, records[16].filename)
-    press(page, "Select image 2")
+    tile(page, 1).click()
     sees(page, "image/class/label")
 
     page.get_by_role("tab", name="3. Augment").click()
     sees(page, "No warnings for this recipe")
-    tile = page.locator(".wb-tile img").locator("visible=true").first
-    before = tile.screenshot()
+    first = page.locator(".wb-tile img").locator("visible=true").first
+    before = first.screenshot()
     slider = page.locator(".wb-step", has_text="Brightness").locator(".noUi-base").first
     slider.click(position={"x": slider.bounding_box()["width"] - 2, "y": 1})
     sees(page, "washed-out")
-    assert tile.screenshot() != before
+    assert first.screenshot() != before
+    first.click()
+    expect(page.get_by_role("dialog", name="Large view")).to_contain_text("Parameters")
     press(page, "Train with this recipe")
 
     page.get_by_label("Recipe", exact=True).select_option(label="mild, without flips")
@@ -64,3 +66,18 @@ def test_from_a_folder_to_a_model_by_clicking(lab, flowers):
     sees(page, "Resume goes on from there")
     assert 2 <= len(wb.open_run(lab.folder / "runs/run").history["loss"]) < 500
     expect(page.locator('[data-mime-type="application/vnd.jupyter.stderr"]')).to_have_count(0)
+    assert page.locator(".wb-panel .wb-panel").locator("visible=true").bounding_box()["height"] < 600
+
+    restart_and_run(page)
+    enter(page, "Source", flowers)
+    sees(page, "Every image decodes")
+    press(page, "Convert")
+    sees(page, "Written to records-2")
+    page.get_by_role("tab", name="3. Augment").click()
+    sees(page, "No warnings for this recipe")
+    page.get_by_role("tab", name="4. Train").click()
+    page.get_by_role("tab", name="Earlier runs").click()
+    page.get_by_label("Open an earlier run").select_option(label="runs/run")
+    sees(page, "of 500 epochs")
+    page.get_by_role("tab", name="Scores").click()
+    sees(page, "Recall")

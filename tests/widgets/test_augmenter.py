@@ -3,11 +3,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ipywidgets.widgets.widget import _instances
 from PIL import Image
 
 import workbench as wb
 from tests.augment.scenes import scenes
-from tests.widgets.test_panels import control, images_in, text_of, use
+from tests.widgets.driving import control, grid_of, images_in, repeat, select, text_of, use
 from workbench import augment as aug
 
 
@@ -66,12 +67,11 @@ def test_the_options_of_a_one_of_have_their_own_controls(records):
 
 
 def test_a_clicked_tile_is_shown_large_and_follows_the_sliders(records):
-    panel = use(wb.AugmentPanel(records, wb.Recipe([aug.Resize(16), aug.Rotate(10)])), "Select image 3")
+    panel = use(wb.AugmentPanel(records, wb.Recipe([aug.Resize(16), aug.Rotate(10)])), select(2, large=True))
     for degrees in (10, 90):
-        use(panel, ("degrees", degrees))
-        assert f"degrees {panel.shown.params[2][1]['degrees']:.4g}" in text_of(panel)
-    assert panel.shown.filenames[2] in text_of(panel) and panel._large.value.count("<img") == 2
-    assert panel.shown.filenames[2] not in text_of(use(panel, "Close"))
+        large = grid_of(use(panel, ("degrees", degrees))).large["html"]
+        assert f"degrees {panel.shown.params[2][1]['degrees']:.4g}" in large
+    assert panel.shown.filenames[2] in large and large.count("<img") == 2
 
 
 def test_boxes_and_masks_have_switches():
@@ -79,3 +79,63 @@ def test_boxes_and_masks_have_switches():
     for change in (("A turned box follows its", "ellipse"), ("Boxes", False), ("Masks", False), ("Boxes", True)):
         seen.add(images_in(use(panel, change))[0].tobytes())
     assert len(seen) == 4 and "draw_masks=False, box_method='ellipse'" in panel.code
+
+
+@pytest.mark.framework
+def test_the_lab_edits_a_recipe_and_shows_its_tensors(records):
+    panel = use(wb.AugmentPanel(records, wb.Recipe.classic(48)))
+    assert "Brightness (step 3) has no effect" in text_of(panel) and " ms" in text_of(panel)
+    use(panel, (panel._add, "Clip"))
+    assert "has no effect" not in text_of(panel) and panel.recipe.evaluation is not None
+    use(
+        panel,
+        "Remove Standardize",
+        "Raise Contrast",
+        ("Flip", False),
+        ("delta (of the range)", 0.5),
+        "Re-roll",
+        "Save recipe",
+        "Save grid",
+    )
+    expected = wb.Recipe(
+        [aug.RandomCrop(48), aug.Flip(enabled=False), aug.Contrast(0.2, 1.8), aug.Brightness(0.5), aug.Clip()]
+    )
+    assert panel.recipe == expected == wb.Recipe.load("recipe.json") and Path("grid.png").exists()
+    images = next(iter(wb.train_batches(records, expected, batch_size=16, seed=1)))[0].numpy()
+    np.testing.assert_array_equal(repeat(panel)["shown"].images, images)
+    assert np.abs(np.array(images_in(panel)) - 255 * images).max() <= 0.501
+    assert use(panel, "Train with this recipe")._trainer.recipe == expected
+
+
+@pytest.mark.slow
+def test_an_own_step_gets_its_controls(records):
+    @dataclass(frozen=True)
+    class Levels(aug.Step):
+        count: int = 4
+        upwards: bool = False
+
+        def apply(self, image, params):
+            return (np.ceil if self.upwards else np.floor)(image * self.count) / self.count
+
+    panel = wb.AugmentPanel(records, wb.Recipe.resize_only(16), custom=[Levels])
+    use(panel, (panel._add, "Levels"), ("count", 2), ("upwards", True))
+    assert set(np.unique(panel.shown.images)) <= {0, 0.5, 1} and panel.recipe[1] == Levels(2, True)
+
+
+@pytest.mark.slow
+def test_every_preset_view_and_step_draws_and_leaves_no_widgets_behind(records):
+    panel = use(wb.AugmentPanel(records, wb.Recipe.light(16)))
+
+    def tour():
+        for options, menu in ((panel._preset.options[1:], panel._preset), (panel._add.options[1:], panel._add)):
+            for option in options:
+                menu.value = option
+                assert panel.error is None, option
+        for _, view in control(panel, "View").options:
+            use(panel, ("View", view))
+        return len(_instances)
+
+    assert tour() == tour()
+    before = len(_instances)
+    use(wb.Workbench()).close()
+    assert len(_instances) - before < 3

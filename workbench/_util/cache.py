@@ -30,7 +30,7 @@ class Entry:
 
     def __init__(self, path: Path) -> None:
         self._origin = str(path.resolve())
-        self.folder = folder().absolute() / "index" / digest(self._origin)
+        self.folder = entries() / digest(self._origin)
         # Any change to the file changes its names here. A change time cannot be set back.
         local = () if files.is_remote(path) else attrgetter("st_ctime_ns", "st_ino")(path.stat())
         self._state = digest((_VERSION, *files.stamp(path), *local))
@@ -64,6 +64,11 @@ def folder() -> Path:
     return Path(os.environ.get("WORKBENCH_CACHE") or platformdirs.user_cache_dir("tfrecord-workbench"))
 
 
+def entries() -> Path:
+    """Holds a folder for each thing that is remembered. `prune` removes them whole."""
+    return folder().absolute() / "index"
+
+
 @cache
 def scratch_folder() -> Path:
     """For this process alone, where the cache cannot take what must be on a disk."""
@@ -79,7 +84,7 @@ def prune(needed: Collection[Path]) -> None:
         return
     kept = 0
     with suppress(OSError):
-        for entry in sorted((folder().absolute() / "index").iterdir(), key=os.path.getmtime, reverse=True):
+        for entry in sorted(entries().iterdir(), key=os.path.getmtime, reverse=True):
             if entry.is_file():  # of the cache's first layout
                 entry.unlink()
             elif entry not in needed:

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from workbench._util.progress import Watcher, stage
 from workbench._util.threads import chunks, ordered_map
 from workbench.analysis import fingerprints
+from workbench.analysis.embedding import Embeddings, check_embeddings, checkable_classes
 from workbench.data.class_map import NO_CLASS
-from workbench.data.dataset import Dataset, class_indices, faults_of, has_images, source_of
+from workbench.data.dataset import Dataset, class_indices, faults_of, has_images, remarks_of, source_of, words_of
 from workbench.data.example import tiles
 from workbench.data.groups import in_several_splits
 from workbench.data.splits import copies
@@ -28,10 +29,15 @@ BLURRED = 0.35  # the strongest edge, as a share of the range of levels; sharp p
 TINY = 0.25  # of the typical image's shorter side
 
 
-def audit(records: DatasetLike, *, progress: Watcher = None) -> Findings:
+def audit(records: DatasetLike, *, embeddings: Embeddings | None = None, progress: Watcher = None) -> Findings:
     """Findings of the kinds undecodable, label-conflict, split-leak, duplicate, near-duplicate,
-    group-leak, low-quality, imbalance and class-order. Each lists its examples by `index`."""
+    group-leak, low-quality, imbalance and class-order. Each lists its examples by `index`.
+
+    With `embeddings` from `wb.embed`, near-duplicates may be mirrored, cropped or recoloured, and there are two more
+    kinds: suspect-label and outlier.
+    """
     data = open_dataset(records, progress=progress)
+    space = None if embeddings is None else check_embeddings(embeddings, data)
     prints, faults = _fingerprints(data, progress)
     checks = _Checks(data, data.indices, class_indices(data), prints)
     damage = [
@@ -42,13 +48,29 @@ def audit(records: DatasetLike, *, progress: Watcher = None) -> Findings:
         [
             *damage,
             *checks.undecodable(faults),
-            *checks.copies(),
+            *checks.copies(space.copies(progress=progress) if space else []),
+            *(_by_embeddings(space, progress) if space else []),
             *checks.group_leaks(),
             *checks.low_quality(),
             *checks.imbalance(),
             *checks.class_order(),
         ]
     )
+
+
+def _by_embeddings(space: Embeddings, progress: Watcher) -> Iterator[Finding]:
+    def finding(kind: str, found: Dataset, message: str) -> Finding:
+        indices = found.indices.tolist()
+        return Finding(
+            kind, message, indices, partial(tiles, source_of(found), indices[:8], 112, words_of(remarks_of(found)))
+        )
+
+    if len(checkable_classes(space.data)) > 1 and len(suspects := space.suspect_labels(progress=progress)):
+        message = f"{counted(len(suspects), 'image')} may be in the wrong class. Look at each, and relabel or keep it."
+        yield finding("suspect-label", suspects, message)
+    if len(outliers := space.outliers(progress=progress)):
+        message = f"{counted(len(outliers), 'image')} unlike all others. Drop what does not belong in the dataset."
+        yield finding("outlier", outliers, message)
 
 
 def _fingerprints(data: Dataset, progress: Watcher) -> tuple[NDArray[np.void], dict[int, str]]:
@@ -86,13 +108,21 @@ class _Checks:
                 "undecodable", f"Example {self._names([position])} has no image: {reason}. Drop it.", [position]
             )
 
-    def copies(self) -> Iterator[Finding]:
+    def copies(self, altered: list[tuple[int, int, str]]) -> Iterator[Finding]:
+        """`altered` are pairs of indices that are known to be copies, and how they differ."""
         split_of = source_of(self.data).splits[self.indices]
-        for group in self._groups():
+        position_of = {index: position for position, index in enumerate(self.indices.tolist())} if altered else {}
+        pairs = [(position_of[first], position_of[second]) for first, second, _ in altered]
+        changes = {
+            position: words
+            for pair, (*_, words) in zip(pairs, altered, strict=True)
+            for position in pair
+            if words != "unchanged"
+        }
+        for group in self._groups(pairs):
             is_exact = len(set(self.prints["digest"][group])) == 1
-            same = f"Examples {self._names(group)} are the same image" + (
-                "" if is_exact else ", resized or saved again"
-            )
+            how = next((changes[position] for position in group if position in changes), "resized or saved again")
+            same = f"Examples {self._names(group)} are the same image" + ("" if is_exact else f", {how}")
             yield self._finding(
                 "duplicate" if is_exact else "near-duplicate", f"{same}. Keep one, and drop the rest.", group
             )
@@ -159,7 +189,7 @@ class _Checks:
                 )
                 yield self._finding("class-order", message, np.flatnonzero(np.isin(self.indices, part.indices[:8])))
 
-    def _groups(self) -> list[list[int]]:
+    def _groups(self, known: list[tuple[int, int]]) -> list[list[int]]:
         """Copies, exact or near."""
         valid = np.flatnonzero(self.prints["side"] > 0)
         parent: dict[int, int] = {}
@@ -179,6 +209,8 @@ class _Checks:
             both = (source_of(self.data).image(int(self.indices[position])) for position in (first, second))
             if root(first) != root(second) and fingerprints.is_same_photo(*both):
                 parent[root(second)] = root(first)
+        for first, second in known:
+            parent[root(second)] = root(first)
         groups = defaultdict(list)
         for position in sorted(parent):
             groups[root(position)].append(position)

@@ -89,6 +89,13 @@ def tiles(captioned: Iterable[tuple[Pixels, str]], side: int = 112) -> str:
     return f'<div style="display:flex;flex-wrap:wrap;gap:6px;margin:.4em 0">{cells}</div>'
 
 
+def large_image(pixels: Pixels, words: str, height: int) -> str:
+    """As wide as there is room, below its caption."""
+    blocks = ";image-rendering:pixelated" if max(pixels.shape) < height / 2 else ""
+    style = f"display:block;width:100%;height:{height}px;object-fit:contain{blocks}"
+    return caption(words) + image(encode(pixels, "png"), style)
+
+
 def caption(words: str) -> str:
     """A first line in bold, and the rest, which breaks at its commas where it can."""
     title, _, rest = words.partition("\n")

@@ -1,4 +1,7 @@
-"""Curves, histograms and the confusion matrix, as PNG. Safe in threads: no pyplot."""
+"""Curves, histograms and the confusion matrix, as PNG. Safe in threads: no pyplot.
+
+They have no background, and gray ink, so one image suits a light and a dark page.
+"""
 
 import io
 import threading
@@ -22,6 +25,11 @@ _FORMATS = {
     ".tif": "TIFF", ".tiff": "TIFF",
 }  # fmt: skip
 _OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95, "subsampling": 0}, "WEBP": {"lossless": True}}
+COLORS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#a8705f", "#e377c2", "#bcbd22", "#17becf", "#5c9e8f")
+_INK = "#7a7a7a"  # as far from white as from JupyterLab's black
+_INKED = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color", "grid.color")
+# Without parse_math, a class named "$5" is text and not a formula.
+_STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9, "legend.framealpha": 0}
 _DRAWING = threading.Lock()  # matplotlib's settings and font cache are shared
 
 
@@ -32,15 +40,14 @@ class Plot:
     png: bytes
 
     def save(self, path: files.PathLike) -> None:
-        """In the format that the name says. With no suffix, as PNG."""
+        """In the format that the name says. With no suffix, as PNG. The background is white."""
         suffix = files.any_path(path).suffix.lower() or ".png"
         if suffix not in _FORMATS:
             raise WorkbenchError(f"An image cannot be saved as {path}. End its name in one of {listed(_FORMATS, 9)}.")
-        saved = io.BytesIO()
-        Image.open(io.BytesIO(self.png)).convert("RGB").save(
-            saved, _FORMATS[suffix], **_OPTIONS.get(_FORMATS[suffix], {})
-        )
-        files.write_bytes(path, self.png if suffix == ".png" else saved.getvalue())
+        drawn, saved = Image.open(io.BytesIO(self.png)).convert("RGBA"), io.BytesIO()
+        on_white = Image.alpha_composite(Image.new("RGBA", drawn.size, "white"), drawn).convert("RGB")
+        on_white.save(saved, _FORMATS[suffix], **_OPTIONS.get(_FORMATS[suffix], {}))
+        files.write_bytes(path, saved.getvalue())
 
     def _repr_png_(self) -> bytes:
         return self.png
@@ -62,8 +69,7 @@ def curves(histories: Mapping[str, Mapping[str, Sequence[float]]]) -> Plot:
             axes.set(xlabel="epoch", title=f"{metric.capitalize()} (dashed: training, solid: validation)")
             axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
             axes.grid(alpha=0.3)
-        if len(histories) > 1:
-            axes.legend(lines, list(histories))
+        axes.legend(lines, list(histories))
 
     return _plot(draw, 9, 3)
 
@@ -87,18 +93,31 @@ def confusion(matrix: NDArray, class_names: Sequence[str]) -> Plot:
     def draw(figure: "Figure") -> None:
         axes = figure.subplots()
         shares = matrix / np.maximum(1, matrix.sum(axis=1, keepdims=True))
-        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        axes.imshow(np.dstack([np.full((*shares.shape, 3), (0.1, 0.4, 0.75)), shares]))
         axes.set(xlabel="predicted", ylabel="true")
         if len(class_names) <= 30:
             names = [name if len(name) <= 24 else f"{name[:23]}…" for name in class_names]
             axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
             axes.set_yticks(range(len(names)), names)
             for (y, x), count in np.ndenumerate(matrix):
-                color = "white" if shares[y, x] > 0.5 else "black"
-                axes.text(x, y, str(count or ""), ha="center", va="center", color=color)
+                color = "white" if shares[y, x] > 0.6 else _INK
+                axes.text(x, y, str(count or ""), ha="center", va="center", color=color, weight="bold")
 
     side = min(9, 2.4 + 0.3 * len(class_names))
     return _plot(draw, side, side)
+
+
+def scatter(points: NDArray, groups: NDArray, names: Sequence[str]) -> Plot:
+    """`groups` has a place in `names` for each point."""
+
+    def draw(figure: "Figure") -> None:
+        axes, size = figure.subplots(), float(np.clip(12_000 / len(points), 1, 30))
+        axes.scatter(points[:, 0], points[:, 1], s=size, c=np.take(COLORS, groups, mode="wrap"), linewidths=0)
+        marks = [axes.scatter([], [], color=color) for color in COLORS[: len(names)]]
+        figure.legend(marks, [name[:24] for name in names[: len(marks)]], loc="outside right upper")
+        axes.set_axis_off()
+
+    return _plot(draw, 7, 5)
 
 
 def _plot(draw: Callable[["Figure"], None], width: float, height: float) -> Plot:
@@ -106,9 +125,8 @@ def _plot(draw: Callable[["Figure"], None], width: float, height: float) -> Plot
     from matplotlib.figure import Figure
 
     png = io.BytesIO()
-    # Without parse_math, a class named "$5" is text and not a formula.
-    with _DRAWING, matplotlib.rc_context({"text.parse_math": False, "font.size": 9, "axes.titlesize": 9}):
+    with _DRAWING, matplotlib.rc_context(_STYLE | dict.fromkeys(_INKED, _INK)):
         figure = Figure((width, height), dpi=100, layout="constrained")
         draw(figure)
-        figure.savefig(png, format="png")
+        figure.savefig(png, format="png", transparent=True)
     return Plot(png.getvalue())

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -33,25 +33,42 @@ def tick(description: str, value: bool = False) -> w.Checkbox:
     return w.Checkbox(value, description=description, indent=False, layout={"width": "auto"})
 
 
-def number_in(control: w.Text, kind: type = int) -> Any:
+def tile_size() -> w.SelectionSlider:
+    """Its value is the number of columns. Even numbers keep pairs of tiles side by side."""
+    return field(w.SelectionSlider, "Tile size", 170, options=[12, 8, 6, 4, 2], value=4, readout=False)
+
+
+def number_in(typed: str, setting: str, kind: type = int) -> Any:
     """The number in a field, or None if it is empty."""
     try:
-        return kind(control.value) if control.value.strip() else None
+        return kind(typed) if typed.strip() else None
     except ValueError:
         wanted = "a whole number" if kind is int else "a number"
-        raise WorkbenchError(f"{control.description} is {control.value!r}. Type {wanted}, or leave it empty.") from None
+        raise WorkbenchError(f"{setting} is {typed!r}. Type {wanted}, or leave it empty.", setting=setting) from None
 
 
-def sides_in(control: w.Text) -> Any:
+def sides_in(typed: str, setting: str) -> Any:
     """`224` or `32 x 32 x 3` in a field, or None if it is empty."""
-    parts = re.split(r"\s*[x×, ]\s*", control.value.strip().lower())
+    parts = re.split(r"\s*[x×, ]\s*", typed.strip().lower())
     if parts == [""]:
         return None
     if not all(part.isdecimal() for part in parts):
         raise WorkbenchError(
-            f"{control.description} is {control.value!r}. Type numbers with x between them, or leave it empty."
+            f"{setting} is {typed!r}. Type numbers with x between them, or leave it empty.", setting=setting
         )
     return tuple(map(int, parts)) if len(parts) > 1 else int(parts[0])
+
+
+def column(*children: w.Widget, **layout: str) -> w.VBox:
+    return w.VBox(children, layout={"grid_gap": "6px", **layout})
+
+
+def pane(pages: Mapping[str, Sequence[w.Widget]], height: int, **layout: str) -> w.Tab:
+    """Tabs of a fixed height, whose pages scroll by themselves."""
+    tabs = w.Tab(
+        [column(*page) for page in pages.values()], titles=list(pages), layout={"height": f"{height}px", **layout}
+    )
+    return tabs.add_class("wb-pane")
 
 
 def row(*children: w.Widget, **layout: str) -> w.HBox:
@@ -90,7 +107,7 @@ def free_name(stem: str) -> str:
 
 
 class Meter(w.HBox):
-    """A progress bar with its stage and the time left. Hidden while nothing runs."""
+    """A progress bar with its stage and the time left. Its panel shows it while a job runs."""
 
     def __init__(self) -> None:
         self._bar, self._text = w.FloatProgress(max=1, layout={"width": "220px", "flex": "none"}), w.HTML()
@@ -101,7 +118,6 @@ class Meter(w.HBox):
 
     def begin(self, text: str) -> None:
         self._bar.value, self._text.value, self._since = 0, markup.paragraph(text), ("", 0, 0)
-        show(self, True)
 
     def report(self, progress: Progress) -> None:
         stage, done, began = self._since
@@ -112,10 +128,6 @@ class Meter(w.HBox):
             left = (time.monotonic() - began) / (progress.done - done) * (progress.total - progress.done)
             words += f", {tqdm.format_interval(left)} left"
         self._bar.value, self._text.value = progress.done / (progress.total or 1), markup.paragraph(words)
-        show(self, True)
-
-    def end(self) -> None:
-        show(self, False)
 
 
 class PathPicker(w.VBox):

@@ -1,44 +1,48 @@
-"""What all panels share: an error area, background lanes, and the Python for their present state."""
+"""What all panels share. Each has one state, which actions replace, the widgets follow and `.code` is made from."""
 
 import time
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from importlib.resources import files
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import ipywidgets as w
+from IPython.display import display
 
+from workbench.errors import WorkbenchError
+from workbench.viz import markup
 from workbench.widgets import controls
 from workbench.widgets.controller import LOCK, Controller
+from workbench.widgets.python import script
+from workbench.widgets.still import Sketch, Still
 
-_STYLE = """<style>
-.wb-panel { gap: 6px; color: var(--jp-ui-font-color1); background: var(--jp-layout-color1); padding: 4px }
-.wb-panel .widget-html-content { line-height: 1.4; min-width: 0 }
-.wb-panel .widget-box, .wb-panel .widget-html { flex-shrink: 0; max-width: 100%; margin: 0 }
-.wb-panel .widget-html:has(> .widget-html-content:empty) { display: none }
-.wb-panel .jupyter-widget-Collapse-contents, .wb-panel .widget-tab > .widget-tab-contents { padding: 6px }
-.wb-panel .jupyter-widget-Collapse-header { padding: 3px 8px; font-weight: normal }
-.wb-panel input:disabled, .wb-panel select:disabled { opacity: .5 }
-.wb-tile { position: relative; overflow: hidden; font-size: 11px; outline-offset: -3px }
-.wb-tile .widget-html-content { font-size: 11px }
-.wb-tile img { object-fit: contain; margin: 0; width: 100%; aspect-ratio: 1; background: var(--jp-layout-color2) }
-.wb-tile.wb-tiny img { image-rendering: pixelated }
-.wb-tile.wb-chosen img { outline: 3px solid var(--jp-brand-color1); outline-offset: -3px }
-.wb-tile.wb-dropped img { opacity: .25 }
-.wb-tile button { position: absolute; inset: 0; width: 100%; height: 100%; margin: 0; opacity: 0 }
-.wb-step { border-top: 1px solid var(--jp-border-color2); padding: 2px 0 }
-.wb-panel .wb-options { margin-left: 14px; max-width: calc(100% - 14px) }
-.wb-step .widget-readout { min-width: 76px; font-size: 12px }
-</style>"""
+STATIC = files(__package__) / "static"
+_PATIENCE = 3  # seconds that showing a panel waits for something to make a still image of
 
 
-class Panel(w.VBox):
+class State(Protocol):
+    """A frozen dataclass."""
+
+    def lines(self) -> list[str]:
+        """Python that repeats it."""
+
+
+Own = TypeVar("Own", bound=State)
+
+
+class Panel(w.VBox, Generic[Own]):
     children: tuple[w.Widget, ...]
-    _CONTROLS: ClassVar[Mapping[str, str]] = {}  # what this panel calls the settings that an error may name
+    _NAMES: ClassVar[Mapping[str, str]] = {}  # for the settings that an error may name, beside the bound controls
 
-    def __init__(self) -> None:
+    def __init__(self, state: Own) -> None:
         super().__init__()
         self.add_class("wb-panel")
-        self._ui = Controller(lambda: self.code, self._CONTROLS)
-        self._code_fold = controls.fold("Python for this", self._ui.code_area)
+        self._state, self._followed = state, state
+        self._bound: dict[str, w.Widget] = {}
+        self._ui = Controller(self._redraw, self._NAMES)
+        self._still, self._code_area = Still(self._ui), w.HTML().add_class("wb-code")
+        self._code_fold = controls.fold("Python for this", self._code_area)
 
     @property
     def error(self) -> Exception | None:
@@ -52,8 +56,7 @@ class Panel(w.VBox):
     @property
     def code(self) -> str:
         """A script that repeats the panel's present state."""
-        with LOCK:
-            return script(self._lines())
+        return script(self._state.lines())
 
     def wait(self, timeout: float | None = None) -> None:
         """Block until the background work is done, and raise its error if it failed."""
@@ -70,8 +73,10 @@ class Panel(w.VBox):
 
     def close(self) -> None:
         """Stop the background work, and release every widget."""
-        for lane in self._ui.lanes if hasattr(self, "_ui") else ():
-            lane.cancel()
+        if hasattr(self, "_ui"):
+            self._ui.is_closed = True
+            for lane in self._ui.lanes:
+                lane.cancel()
         children, self.children = self.children, ()
         for child in children:
             controls.dispose(child)
@@ -80,25 +85,54 @@ class Panel(w.VBox):
     def __repr__(self) -> str:
         return f"{type(self).__name__} (run this cell in JupyterLab to use it)"
 
-    def _lines(self) -> list[str]:
+    def _ipython_display_(self) -> None:
+        display(self._repr_mimebundle_(), raw=True)
+        end = time.monotonic() + _PATIENCE
+        while self._sketch() is None and time.monotonic() < end:
+            with suppress(TimeoutError):
+                with suppress(WorkbenchError):
+                    self.wait(0.05)
+                break
+        self._still.display(self._sketch())
+
+    def _sketch(self) -> Sketch | None:
+        """What the still image shows."""
         raise NotImplementedError
 
+    def _show(self, state: Own) -> None:
+        """Make the widgets say what the state says."""
+        raise NotImplementedError
+
+    def _set(self, **changes: Any) -> None:
+        self._state = replace(self._state, **changes)  # type: ignore[type-var]
+
+    def _bind(
+        self, name: str, control: Any, then: Callable[[], object] = lambda: None, at: w.HTML | None = None
+    ) -> Any:
+        """Tie a control to a field of the state. `then` follows each change by the user."""
+
+        def changed() -> None:
+            self._set(**{name: control.value})
+            then()
+
+        control.value, self._bound[name] = getattr(self._state, name), control
+        self._ui.names.setdefault(name, f"“{control.description}”")
+        self._ui.on_change(changed, control, at=at)
+        return control
+
+    def _redraw(self) -> None:
+        state, earlier, self._followed = self._state, self._followed, self._state
+        self._show(state)
+        for name, control in self._bound.items():
+            # Only what has changed: the user may be changing another control at this moment.
+            if getattr(state, name) != getattr(earlier, name):
+                control.value = getattr(state, name)
+        try:
+            self._code_area.value = markup.code(self.code)
+        except WorkbenchError:
+            self._code_area.value = markup.code("# Fix the setting first.")
+        self._still.follow(self._sketch())
+
     def _arrange(self, *children: w.Widget) -> None:
-        self.children = (w.HTML(_STYLE, layout={"display": "none"}), *children)
-
-
-def script(lines: list[str]) -> str:
-    imports = ["import workbench as wb"]
-    if any("aug." in line for line in lines):
-        imports.append("from workbench import augment as aug")
-    return "\n".join([*imports, "", *lines, ""])
-
-
-def call(function: str, *arguments: str, **options: object) -> str:
-    """Python for a call. `arguments` are source already; `options` are values."""
-    return f"{function}({', '.join([*arguments, *(f'{name}={value!r}' for name, value in options.items())])})"
-
-
-def changed_from(defaults: Mapping[str, object], options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that are worth spelling out."""
-    return {name: value for name, value in options.items() if value != defaults.get(name)}
+        style = f"<style>{(STATIC / 'panel.css').read_text()}</style>"
+        self.children = (w.HTML(style, layout={"display": "none"}), *children)

@@ -30,7 +30,7 @@ class ReadingOptions(w.VBox):
 
     def arguments(self) -> dict[str, Any]:
         return {name: control.value for name, control in self._choices.items()} | {
-            "shape": controls.sides_in(self.shape)
+            "shape": controls.sides_in(self.shape.value, "shape")
         }
 
     def adopt(self, records: Records | None) -> None:

@@ -1,6 +1,7 @@
-"""The browser's side for one record: all of it, and the decisions to drop or relabel it."""
+"""The browser's buttons and keys for deciding on the selected examples, and its list of decisions."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import ipywidgets as w
@@ -8,13 +9,15 @@ import xxhash
 
 from workbench._util import files
 from workbench.data.dataset import Dataset, source_of, whole
-from workbench.data.decisions import Decision, Decisions, located
-from workbench.data.example import Example
-from workbench.errors import counted
+from workbench.data.decisions import Decision, Decisions, check_one_class, in_words, located
+from workbench.errors import WorkbenchError, counted
 from workbench.tfrecord.source import RecordSource
 from workbench.viz import markup
+from workbench.widgets import controls
 from workbench.widgets.controller import Controller
 from workbench.widgets.controls import field, row
+
+_SUGGESTED, _NEW = object(), object()  # choices beside the classes
 
 
 def decisions_file(data: Dataset) -> Path:
@@ -26,54 +29,105 @@ def decisions_file(data: Dataset) -> Path:
 
 
 class Review(w.VBox):
-    def __init__(self, ui: Controller, on_decision: Callable[[], None]) -> None:
-        self.example: Example | None = None
+    """Its state is the file of decisions. `made` has them in words, by index, and is a new object after each change."""
+
+    def __init__(
+        self,
+        ui: Controller,
+        selected: Callable[[], Dataset],
+        suggestion: Callable[[int], str | None],
+        on_decision: Callable[[], None],
+    ) -> None:
         self.decisions: Decisions | None = None
-        self.made: dict[int, Decision] = {}
-        self._on_decision = on_decision
-        self._details, self._status = w.HTML(), w.HTML()
-        self.new_class = field(w.Combobox, "", 120, placeholder="class", continuous_update=True)
-        self.drop = ui.button("Drop", self._drop)
-        self.relabel = ui.button("Relabel as", self._relabel)
-        self.undo = ui.button("Undo", self._undo)
-        actions = row(self.drop, self.relabel, self.new_class, self.undo, grid_gap="2px")
-        super().__init__([actions, self._status, self._details], layout={"flex": "0 0 340px"})
+        self.made: Mapping[int, str] = {}
+        self.has_changes = False
+        self._selected, self._suggestion, self._on_decision = selected, suggestion, on_decision
+        self._places: dict[Decision, int | None] = {}  # finding a decision's example reads it, so that is done once
+        self.list, self.error_area = w.HTML(), ui.area()
+        self.actions = {
+            "k": ("Keep", self._keep),
+            "d": ("Drop", self._drop),
+            "r": ("Relabel as", self._relabel),
+            "u": ("Undecide", self._undecide),
+        }
+        self._buttons = [
+            ui.button(words, action, at=self.error_area, tooltip=f"{words} ({key.upper()})")
+            for key, (words, action) in self.actions.items()
+        ]
+        self._class = field(w.Dropdown, "class", 200)
+        self._new_class = field(w.Text, "named", 170)
+        self._undo = ui.button("Undo", self._undo_latest, at=self.error_area, tooltip="Take back the latest decision")
+        ui.on_change(lambda: None, self._class, self._new_class)
+        *deciding, undecide = self._buttons
+        super().__init__([row(*deciding, self._class, self._new_class, undecide, self._undo), self.error_area])
 
     def use(self, data: Dataset, decisions: Decisions | files.PathLike | None) -> None:
         self.decisions = decisions if isinstance(decisions, Decisions) else Decisions(decisions or decisions_file(data))
-        self._source = source_of(data)
-        self.new_class.options = data.class_names
-        self.select(None, "")
+        self._source, self._places = source_of(data), {}
+        self._read()
+        self._class.index = 0
 
-    def select(self, example: Example | None, details: str) -> None:
-        self.example = example
-        self._details.value = details or markup.paragraph(
-            "Select an image, or go to a record, to see all of it.", muted=True
-        )
-        self._refresh()
+    def refresh(self, *, has_selection: bool) -> None:
+        for button in self._buttons:
+            button.disabled = not has_selection
+        self._undo.disabled = not self.made
+        controls.show(self._new_class, self._class.value is _NEW)
+
+    def _keep(self) -> None:
+        self._decide(Decisions.keep, self._selected())
 
     def _drop(self) -> None:
-        assert self.decisions is not None and self.example is not None
-        self.decisions.drop(self.example)
-        self._decided()
+        self._decide(Decisions.drop, self._selected())
+
+    def _undecide(self) -> None:
+        selected = self._selected()
+        if not len(decided := selected.select(list(self.made))):
+            raise WorkbenchError("Nothing has been decided on the selected images.")
+        self._decide(Decisions.undo, decided)
+
+    def _undo_latest(self) -> None:
+        self._decide(Decisions.undo)
 
     def _relabel(self) -> None:
-        assert self.decisions is not None and self.example is not None
-        self.decisions.relabel(self.example, self.new_class.value.strip())
-        self._decided()
+        selected, chosen = self._selected(), self._typed_class() if self._class.value is _NEW else self._class.value
+        by_class = defaultdict(list)
+        for index in selected.indices.tolist():
+            check_one_class(*self._source.locate(index))
+            if (name := self._suggestion(index) if chosen is _SUGGESTED else chosen) is None:
+                raise WorkbenchError(f"No class is suggested for example {index}. Choose one beside “Relabel as”.")
+            by_class[name].append(index)
+        for name, indices in by_class.items():
+            self._decide(Decisions.relabel, selected.select(indices), name)
+        if self._class.value is _NEW:
+            self._class.value, self._new_class.value = chosen, ""
 
-    def _undo(self) -> None:
-        assert self.decisions is not None
-        self.decisions.undo()
-        self._decided()
+    def _typed_class(self) -> str:
+        if not (name := files.printable(self._new_class.value.strip())):
+            raise WorkbenchError("Type the new class's name beside “named”.")
+        if same := [other for other in self._names if other.casefold() == name.casefold()]:
+            raise WorkbenchError(f"There is a class {same[0]!r} already. Choose it from the list.")
+        return name
 
-    def _decided(self) -> None:
-        self._refresh()
+    def _decide(self, method: Callable[..., None], *arguments: object) -> None:
+        method(self.decisions, *arguments)
+        self._read()
         self._on_decision()
 
-    def _refresh(self) -> None:
-        self.made = {index: one for one, index in located(self.decisions or (), self._source, {}).items()}
-        self.drop.disabled = self.relabel.disabled = self.example is None
-        self.undo.disabled = not self.decisions
-        kept = f"{counted(len(self.made), 'decision')}, kept in {self.decisions.path}" if self.decisions else ""
-        self._status.value = markup.paragraph(kept, muted=True) if kept else ""
+    def _read(self) -> None:
+        assert self.decisions is not None
+        words = in_words(self.decisions)
+        new = [one for one in words if one not in self._places]
+        self._places |= dict.fromkeys(new) | located(new, self._source, {})
+        here = {one: index for one in words if (index := self._places[one]) is not None}
+        self.made = {index: words[one] for one, index in here.items()}
+        self.has_changes = any(one != "kept" for one in self.made.values())
+
+        self._names = list(
+            dict.fromkeys([*self._source.classes.names, *filter(None, (one.class_name for one in here))])
+        )
+        choices = [("as suggested", _SUGGESTED), *((name, name) for name in self._names), ("a new one…", _NEW)]
+        controls.set_options(self._class, choices)
+        rows = [(index, words[one], one.filename or "") for one, index in reversed(here.items())]
+        title = f"{counted(len(rows), 'decision')}, saved in {self.decisions.path}. Show has them as “decided”."
+        self.list.value = markup.paragraph(title if rows else "No decisions yet.", muted=True)
+        self.list.value += markup.table(("Record", "Decision", "File"), rows) if rows else ""

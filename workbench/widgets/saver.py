@@ -11,18 +11,28 @@ from workbench.widgets import controls
 from workbench.widgets.controller import Controller
 
 
-class Saver(w.HBox):
+class Saver(w.VBox):
+    """Goes below the buttons that it serves, and shows their errors too."""
+
     def __init__(self, ui: Controller) -> None:
-        self._message, self._waiting = w.HTML(), lambda: None
-        self._replace = ui.button("Replace it", lambda: self._waiting(), button_style="warning")
-        super().__init__([self._message, self._replace], layout={"align_items": "center", "grid_gap": "8px"})
+        self._message, self.error_area, self._waiting = w.HTML(), ui.area(), lambda: None
+        self._replace = ui.button("Replace it", lambda: self._waiting(), at=self.error_area, button_style="warning")
+        super().__init__([controls.row(self._message, self._replace), self.error_area])
         self.clear()
 
-    def save(self, what: str, path: str, write: Callable[[str], None]) -> None:
+    def save(self, what: str, path: str, write: Callable[[str], object]) -> None:
         def do() -> None:
-            self.clear()
             write(path)
             self.say(f"Saved {what} to {path}.")
+
+        self.ask(what, path, do)
+
+    def ask(self, what: str, path: str, then: Callable[[], None]) -> None:
+        """Call `then` as soon as `path` may be written."""
+
+        def do() -> None:
+            self.clear()
+            then()
 
         self.clear()
         if not path.strip():
@@ -34,8 +44,8 @@ class Saver(w.HBox):
         self._waiting, self._replace.disabled = do, False
         controls.show(self._replace, True)
 
-    def say(self, message: str) -> None:
-        self._message.value = markup.notice(message, "success")
+    def say(self, message: str, level: str = "success") -> None:
+        self._message.value = markup.notice(message, level)
 
     def clear(self) -> None:
         self._message.value, self._replace.disabled = "", True

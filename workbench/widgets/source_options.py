@@ -50,7 +50,7 @@ class SourceOptions(w.VBox):
     def opener(self, typed: str) -> Callable[[Watcher], Dataset]:
         """Reads the controls now, and opens the source when it is called."""
         binary: dict[str, Any] = {
-            "shape": controls.sides_in(self.shape),
+            "shape": controls.sides_in(self.shape.value, "shape"),
             "label_bytes": self.label_bytes.value,
             "label_index": self.label_index.value,
             "channels_first": self.order.value,

@@ -1,87 +1,80 @@
 """Workbench: the four panels in tabs, each handing its result to the next."""
 
-from collections.abc import Callable
+# ruff: noqa: SLF001  (the bench and its tabs are one mechanism)
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import ipywidgets as w
 
+from workbench import augment as aug
 from workbench._util import files
 from workbench.augment.recipe import Recipe
 from workbench.data.dataset import Dataset, origin_of, source_of
 from workbench.sources.detect import DatasetLike
-from workbench.viz import markup
+from workbench.training.options import default_recipe
 from workbench.widgets import controls
 from workbench.widgets.augmenter import AugmentPanel
 from workbench.widgets.browser import BrowserPanel
+from workbench.widgets.browser_state import MISTAKES
 from workbench.widgets.converter import ConverterPanel
 from workbench.widgets.panel import Panel
+from workbench.widgets.saver import Saver
+from workbench.widgets.still import Sketch
 from workbench.widgets.trainer import TrainingPanel
+from workbench.widgets.training_state import TrainingState
 
-HandOn = Callable[[Dataset, list[str]], None]  # a dataset, and the Python that made it
-
-
-class _ConvertTab(ConverterPanel):
-    def __init__(self, source: DatasetLike | None, hand_on: HandOn) -> None:
-        self._hand_on = hand_on
-        super().__init__(source)
-
-    def _on_converted(self, records: Dataset, lines: list[str]) -> None:
-        self._hand_on(records, lines)
+_FROM_AUGMENT = "from the Augment tab"
+_HEADER = "# Each time this runs, it replaces the datasets, runs and files that it writes."
 
 
-class _BrowseTab(BrowserPanel):
-    def __init__(self, hand_on: HandOn) -> None:
-        self._hand_on = hand_on
-        super().__init__()
+@dataclass(frozen=True)
+class WorkbenchState:
+    data: Dataset | None = None  # that the last two tabs work on
+    made: Mapping[Path, list[str]] = field(default_factory=dict)  # the Python for each dataset that was written here
+    training: TrainingState = field(default_factory=TrainingState)
+    first_recipe: Recipe | None = None  # that the Augment tab was given, before any edit
+    path: str = "workbench_script.py"
 
-    def take(self, data: DatasetLike) -> None:
-        self._ui.act(lambda: self._open(data))
-
-    def _on_dataset(self, data: Dataset, lines: list[str]) -> None:
-        self._hand_on(data, lines)
-
-
-class _AugmentTab(AugmentPanel):
-    def __init__(self, hand_on: Callable[[Recipe], None]) -> None:
-        self._hand_on = hand_on
-        super().__init__()
-
-    def take(self, data: Dataset, recipe: Recipe | None) -> None:
-        self._ui.act(lambda: self._use(data, recipe))
-
-    def _train_with(self, recipe: Recipe) -> None:
-        self._hand_on(recipe)
-
-
-class _TrainTab(TrainingPanel):
-    def __init__(self, on_mistakes: Callable[[Dataset], None]) -> None:
-        super().__init__()
-        self._results.on_mistakes = on_mistakes
-
-    def take(self, data: Dataset) -> None:
-        self._ui.act(lambda: self._use(data))
+    def making(self, data: Dataset) -> list[str]:
+        """Python that gives a dataset as `records`, in any folder."""
+        origin = origin_of(data)
+        if (made := self.made.get(data.path.resolve())) is None:
+            return [f"records = {origin.absolute()!r}"]
+        is_as_written = not origin.selections and not any(value is not None for value in origin.call.options.values())
+        return made if is_as_written else [*made, f"records = {origin!r}"]
 
     def lines(self) -> list[str]:
-        return self._training_lines()
+        ran = self.training.ran
+        if ran is None and self.training.records is None:
+            return ["# Convert or open a dataset first."]
+        request = ran or self.training.request("train")
+        options = {name: value for name, value in request.options.items() if name != "resume"} | {"overwrite": True}
+        request = replace(request, options=options, mode="train" if request.mode == "open" else request.mode)
+        return [_HEADER, *self.making(request.records), *request.lines(), *self.training.uses.values()]
 
 
-class Workbench(Panel):
+class Workbench(Panel[WorkbenchState]):
     """From a folder to a trained model without typing code. `.code` is one script that repeats it all."""
 
     def __init__(self, source: DatasetLike | None = None) -> None:
-        super().__init__()
-        self._data: Dataset | None = None
-        self._making: list[str] = []  # the Python that gives that dataset
-        self.converter, self.browser = _ConvertTab(source, self._converted), _BrowseTab(self._browsed)
-        self.augmenter, self.trainer = _AugmentTab(self._train_with), _TrainTab(self._review)
+        super().__init__(WorkbenchState())
+        self.converter, self.browser = _ConvertTab(self, source), _BrowseTab(self)
+        self.augmenter, self.trainer = _AugmentTab(self), _TrainTab(self)
         self._panels = (self.converter, self.browser, self.augmenter, self.trainer)
-
         self._tabs = w.Tab(self._panels, titles=("1. Convert", "2. Browse", "3. Augment", "4. Train"))
-        self._path, self._saved = controls.text("Script", 300, "workbench_script.py"), w.HTML()
-        save = self._ui.button("Save the script", self._save)
+        self._saver = Saver(self._ui)
+        path = self._bind("path", controls.text("Script", 300), self._saver.clear)
+        save = self._ui.button("Save the script", self._save, at=self._saver.error_area)
         self._code_fold.titles = ["Python for all of it"]
-        self._arrange(self._tabs, controls.row(self._path, save), self._ui.error_area, self._saved, self._code_fold)
-        self._code_fold.observe(lambda _: self._ui.act(lambda: None), "selected_index")
-        self._ui.act(lambda: None)
+        self._arrange(self._tabs, controls.row(path, save), self._saver, self._ui.error_area, self._code_fold)
+        self._tabs.observe(lambda _: self._ui.guard(lambda: None), "selected_index")
+        for panel in self._panels:
+            panel._ui.listeners.append(self._follow_tabs)
+        self._follow_tabs()
+        if self.trainer.is_following():
+            self._turn_to(self.trainer)
         if source is not None:
             self.browser.take(source)
 
@@ -90,34 +83,114 @@ class Workbench(Panel):
             panel.wait(timeout)
         super().wait(timeout)
 
-    def _converted(self, records: Dataset, lines: list[str]) -> None:
-        self._use(records, lines)
-        self.browser.take(records)
+    def _follow_tabs(self) -> None:
+        self._ui.guard(lambda: self._set(training=self.trainer.state))
 
-    def _browsed(self, data: Dataset, lines: list[str]) -> None:
-        if lines:  # decisions were applied
-            self._use(data, self._making + lines, self.augmenter.recipe)
-        elif self._data is None or source_of(data) is not source_of(self._data):
-            self._use(data, [f"records = {origin_of(data)!r}"])
+    def _turn_to(self, panel: Panel) -> None:
+        self._tabs.selected_index = self._panels.index(panel)
 
-    def _use(self, data: Dataset, making: list[str], recipe: Recipe | None = None) -> None:
-        self._data, self._making = data, making
-        self.augmenter.take(data, recipe)
+    def _wrote(self, data: Dataset, lines: list[str]) -> None:
+        self._set(made={**self._state.made, data.path.resolve(): lines})
+        self._use(data)
+
+    def _opened(self, data: Dataset) -> None:
+        if self._state.data is None or source_of(data) is not source_of(self._state.data):
+            self._use(data)
+
+    def _use(self, data: Dataset) -> None:
+        self._set(data=data)
         self.trainer.take(data)
+        self._start_augmenting()
 
-    def _train_with(self, recipe: Recipe) -> None:
-        self.trainer.recipe = recipe
-        self._tabs.selected_index = self._panels.index(self.trainer)
-
-    def _review(self, mistakes: Dataset) -> None:
-        self._tabs.selected_index = self._panels.index(self.browser)
-        self.browser.take(mistakes)
+    def _start_augmenting(self) -> None:
+        """With the recipe that suits the data and the model, unless the user has made their own."""
+        state, recipe = self._state, self.augmenter.recipe
+        if state.data is None:
+            return
+        if state.first_recipe is None or recipe == state.first_recipe:
+            sizing, *rest = default_recipe(state.data, self.trainer.state.model)
+            recipe = Recipe([sizing, aug.Flip(enabled=False), *rest])
+            self._set(first_recipe=recipe)
+        self.augmenter.take(state.data, recipe)
 
     def _save(self) -> None:
-        files.write_bytes(self._path.value, self.code.encode())
-        self._saved.value = markup.notice(
-            f"Saved {self._path.value}. To run it here again, give it new folders or overwrite=True.", "success"
-        )
+        self._saver.save("the script", self._state.path, lambda path: files.write_bytes(path, self.code.encode()))
 
-    def _lines(self) -> list[str]:
-        return [*self._making, *self.trainer.lines()] if self._making else ["# Convert or open a dataset first."]
+    def _show(self, state: WorkbenchState) -> None:
+        """The tabs show themselves."""
+
+    def _sketch(self) -> Sketch | None:
+        return self._panels[self._tabs.selected_index or 0]._sketch()
+
+
+class _ConvertTab(ConverterPanel):
+    def __init__(self, bench: Workbench, source: DatasetLike | None) -> None:
+        self._bench = bench
+        super().__init__(source)
+
+    def _on_converted(self, source: Dataset, records: Dataset, line: str) -> None:
+        self._bench._wrote(records, [*self._bench._state.making(source), line])
+        self._bench.browser.take(records)
+
+
+class _BrowseTab(BrowserPanel):
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+        super().__init__()
+
+    def take(self, data: DatasetLike) -> None:
+        self._ui.act(lambda: self._open(data))
+
+    def take_mistakes(self, data: Dataset, mistakes: Dataset) -> None:
+        self._ui.act(lambda: self._show_mistakes(data, mistakes))
+
+    def _on_opened(self, data: Dataset) -> None:
+        if MISTAKES not in self._state.subsets:  # looking at an earlier run's mistakes chooses no dataset
+            self._bench._opened(data)
+
+    def _on_applied(self, data: Dataset, clean: Dataset, lines: list[str]) -> None:
+        self._bench._wrote(clean, [*self._bench._state.making(data), *lines])
+
+
+class _AugmentTab(AugmentPanel):
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+        super().__init__()
+
+    def take(self, data: Dataset, recipe: Recipe) -> None:
+        self._ui.act(lambda: self._use(data, recipe))
+
+    def _on_recipe(self, recipe: Recipe) -> None:
+        self._bench.trainer.take_recipe(recipe)
+
+    def _train_with(self, recipe: Recipe) -> None:
+        self._on_recipe(recipe)
+        self._bench._turn_to(self._bench.trainer)
+
+
+class _TrainTab(TrainingPanel):
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+        super().__init__()
+
+    @property
+    def state(self) -> TrainingState:
+        return self._state
+
+    def is_following(self) -> bool:
+        return self._training.is_busy
+
+    def take(self, data: Dataset) -> None:
+        self._ui.act(lambda: self._use(data))
+
+    def take_recipe(self, recipe: Recipe) -> None:
+        self._ui.guard(lambda: self._choose_recipe(_FROM_AUGMENT, recipe))
+
+    def _on_model(self) -> None:
+        if self._state.recipe_name == _FROM_AUGMENT:
+            self._bench._start_augmenting()
+
+    def _review(self, state: TrainingState) -> None:
+        assert state.ran is not None and state.outcome is not None
+        self._bench._turn_to(self._bench.browser)
+        self._bench.browser.take_mistakes(state.ran.records, state.outcome.evaluation.worst)

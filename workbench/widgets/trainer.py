@@ -1,46 +1,50 @@
 """TrainingPanel: start, watch, stop, resume and compare runs."""
 
-import time
+import os
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import ipywidgets as w
 
 from workbench._util import files
-from workbench._util.progress import Progress, Watcher
+from workbench._util.progress import Progress
 from workbench.augment.recipe import PRESETS, Recipe, check_recipe
 from workbench.data.dataset import Dataset, origin_of, summary
-from workbench.data.learning import training_data
 from workbench.errors import WorkbenchError, check_choice, counted
 from workbench.sources.detect import DatasetLike, open_dataset
-from workbench.training import options as defaults
 from workbench.training.comparison import compare
 from workbench.training.evaluation import Evaluation
+from workbench.training.options import DEFAULTS
 from workbench.training.run import Run, open_run
 from workbench.training.state import STATE
 from workbench.viz import markup, plots
 from workbench.widgets import controls
-from workbench.widgets.controls import field, number_in, row
-from workbench.widgets.panel import Panel, call
+from workbench.widgets.browser import BrowserPanel
+from workbench.widgets.controls import field, row
+from workbench.widgets.lane import Cancelled
+from workbench.widgets.panel import Panel
 from workbench.widgets.results import Results
+from workbench.widgets.still import Sketch
+from workbench.widgets.training_job import Job, Mode, Outcome, Request
+from workbench.widgets.training_state import EARLIER, MILD, NUMBERS, YOURS, History, TrainingState
 
-_MILD, _YOURS = "mild, without flips", "your own"
-_REDRAW_EVERY = 2  # seconds; drawing curves takes time from training
+_REDRAW_AFTER = 1  # seconds; drawing curves takes time from training
 _INPUT_BOUND = 0.2  # the share of time spent waiting for batches
+_HEIGHT = 390  # pixels, of the results, so that the panel fits a laptop's window
+_PICK = ("choose one…", None)
 
 
-class TrainingPanel(Panel):
-    """Trains on any dataset into the folder `out`. The results are `.run` and `.evaluation`."""
+class TrainingPanel(Panel[TrainingState]):
+    """Trains on any dataset into the folder `out`. The results are `.run` and `.evaluation`.
 
-    _CONTROLS: ClassVar[Mapping[str, str]] = {
-        "resume": "the Resume button",
-        "overwrite": "the box “Replace an older run”",
-        "learning_rate": "“Learning rate”",
-        "batch_size": "a smaller “Batch size”",
-    }
+    If an earlier panel is still training that run, this one follows it.
+    """
+
+    _NAMES: ClassVar[Mapping[str, str]] = {"resume": "the Resume button", "preset": "wb.train's preset="}
 
     def __init__(
         self,
@@ -51,239 +55,294 @@ class TrainingPanel(Panel):
         model: str = "small",
         epochs: int | None = None,
     ) -> None:
-        super().__init__()
-        check_choice("model", model, defaults.DEFAULTS)
-        self.run: Run | None = None
-        self.evaluation: Evaluation | None = None
-        self._records: Dataset | None = None
-        self._own_recipe: Recipe | None = None
-        self._replaced: dict[str, list[float]] | None = None  # the history of the run that is being replaced
-        self._mode, self._history, self._drawn_at = "start", dict[str, list[float]](), 0.0
-
-        self._out = controls.text("Run folder", 260, out or controls.free_name("runs/run"))
-        self._model = field(w.Dropdown, "Model", 160, options=list(defaults.DEFAULTS), value=model)
-        self._recipe = field(w.Dropdown, "Recipe", 210, options=[_MILD, *PRESETS])
-        self._numbers = {
-            "epochs": controls.text("Epochs", 130, epochs or "", "auto"),
-            "batch_size": controls.text("Batch size", 150, placeholder="auto"),
-            "learning_rate": controls.text("Learning rate", 180, placeholder="auto"),
-            "patience": controls.text("Stop after epochs without gain", 270, placeholder="never"),
-            "seed": controls.text("Seed", 110, placeholder="0"),
-        }
-        self._ticks = {
-            "balance_classes": controls.tick("Balance the classes"),
-            "fine_tune": controls.tick("Fine-tune pretrained weights"),
-            "tensorboard": controls.tick("TensorBoard logs"),
-            "overwrite": controls.tick("Replace an older run"),
-        }
-        self._start = self._ui.button("Start", partial(self._train, "start"), button_style="primary")
-        self._stop, self._resume = (
-            self._ui.button("Stop", self.stop),
-            self._ui.button("Resume", partial(self._train, "resume")),
+        check_choice("model", model, DEFAULTS)
+        super().__init__(
+            TrainingState(out=str(out or controls.free_name("runs/run")), model=model, epochs=str(epochs or ""))
         )
-        self._both = self._ui.button("Train with and without augmentation", partial(self._train, "compare"))
-        self._summary, self._live, self._pace, self._outcome = w.HTML(), w.HTML(), w.HTML(), w.HTML()
-        self._curves = w.Image(format="png", layout={"display": "none", "max_width": "900px", "width": "100%"})
-        self._overlay = w.SelectMultiple(rows=4, layout={"width": "330px"})
-        self._meter, self._results = controls.Meter(), Results(self._ui)
-        self._training, self._drawing = self._ui.lane(self._report, self._show_state), self._ui.lane()
-        epochs_field, *other_numbers = self._numbers.values()
-        *other_ticks, overwrite = self._ticks.values()
+        ui, self._png, self._pace = self._ui, b"", ""
+        self._job: Job | None = None
+        self._drawn: tuple[Mapping[str, History], tuple[str, ...]] | None = None  # what the curves are of
+        self._summary, self._status, self._meter, self._below = w.HTML(), w.HTML(), controls.Meter(), w.VBox()
+        self._training, self._drawing = ui.lane(self._report), ui.lane()
+        main = [
+            self._bind("out", controls.text("Run folder", 260), self._aim),
+            self._bind("model", field(w.Dropdown, "Model", 160, options=list(DEFAULTS)), self._on_model),
+            self._bind("recipe_name", field(w.Dropdown, "Recipe", 210, options=[MILD, *PRESETS])),
+        ]
+        epochs_field, *numbers = (
+            self._bind(name, controls.text(description, width, placeholder=placeholder), self._check)
+            for name, description, width, placeholder in (
+                ("epochs", "Epochs", 130, "auto"),
+                ("batch_size", "Batch size", 150, "auto"),
+                ("learning_rate", "Learning rate", 180, "auto"),
+                ("patience", "Stop after epochs without gain", 270, "never"),
+                ("seed", "Seed", 110, "0"),
+            )
+        )
+        *ticks, overwrite = (
+            self._bind(name, controls.tick(description))
+            for name, description in (
+                ("balance_classes", "Balance the classes"),
+                ("fine_tune", "Fine-tune pretrained weights"),
+                ("tensorboard", "TensorBoard logs"),
+                ("overwrite", "Replace an older run"),
+            )
+        )
+        self._start = ui.button("Start", partial(self._train, "train"), button_style="primary")
+        self._stop, self._resume = ui.button("Stop", self.stop), ui.button("Resume", self._go_on)
+        self._both = ui.button("Train with and without augmentation", partial(self._train, "compare"))
+        self._earlier = field(w.Dropdown, "Open an earlier run", 340, options=[_PICK])
+        self._overlay = self._bind("overlay", field(w.SelectMultiple, "Overlay their curves", 340, rows=8))
+        self._curves = w.Image(format="png", layout={"max_width": "900px", "width": "100%"})
+        self._results = Results(ui, lambda: self._review(self._state), self._used)
+        pages = {
+            "Curves": [self._curves],
+            **self._results.pages,
+            "Earlier runs": [self._earlier, self._overlay],
+            "More settings": [row(*numbers), row(*ticks)],
+        }
+        self._pane = controls.pane(pages, _HEIGHT)
         self._arrange(
             self._summary,
-            row(self._out, self._model, self._recipe, epochs_field),
+            row(*main, epochs_field),
             row(self._start, self._stop, self._resume, self._both, overwrite),
             self._meter,
-            self._ui.error_area,
-            self._live,
-            self._pace,
-            self._outcome,
-            self._curves,
-            self._results,
-            controls.fold("Overlay earlier runs", self._overlay),
-            controls.fold("More settings", row(*other_numbers), row(*other_ticks)),
+            ui.error_area,
+            self._status,
+            self._pane,
             self._code_fold,
+            self._below,
         )
-        self._ui.on_change(
-            self._show_state, self._out, self._model, self._recipe, *self._numbers.values(), *self._ticks.values()
-        )
-        self._ui.on_change(self._draw, self._overlay)
-        self._ui.act(lambda: self._use(None if records is None else open_dataset(records)))
+        ui.on_change(self._open_earlier, self._earlier)
+        ui.act(lambda: self._use(None if records is None else open_dataset(records)))
         if recipe is not None:
             self.recipe = recipe
+        ui.guard(lambda: self._adopt(is_any_folder=out is None))
+
+    @property
+    def run(self) -> Run | None:
+        return self._state.run
+
+    @property
+    def evaluation(self) -> Evaluation | None:
+        return self._state.outcome.evaluation if self._state.outcome else None
 
     @property
     def recipe(self) -> Recipe | None:
         """The chosen recipe. None leaves the choice to `wb.train`."""
-        if self._recipe.value in PRESETS and self._records is not None:
-            return PRESETS[self._recipe.value](defaults.default_size(self._records, self._model.value))
-        return self._own_recipe if self._recipe.value == _YOURS else None
+        return self._state.recipe
 
     @recipe.setter
     def recipe(self, recipe: Recipe) -> None:
-        def choose() -> None:
-            self._own_recipe, self._recipe.options = recipe, [_MILD, *PRESETS, _YOURS]
-            self._recipe.value = _YOURS
-
         check_recipe(recipe)
-        self._ui.act(choose)
+        self._ui.act(lambda: self._choose_recipe(YOURS, recipe))
 
     def start(self) -> None:
         """Train, as the button does."""
-        self._ui.act(partial(self._train, "start"))
+        self._ui.act(partial(self._train, "train"))
 
     def stop(self) -> None:
         """Stop within a batch. Whole epochs are kept."""
-        self._training.cancel()
+        if self._job:
+            self._job.stop()
+
+    def close(self) -> None:
+        if hasattr(self, "_job"):
+            self.stop()
+        super().close()
+
+    # Settings
 
     def _use(self, records: Dataset | None) -> None:
-        self._records = records
-        self._summary.value = markup.paragraph(
-            "Convert or open a dataset first." if records is None else summary(records), bold=bool(records), muted=True
-        )
-        self._show_state()
+        self._set(records=records)
+        self._list_runs()
 
-    def _options(self) -> dict[str, Any]:
-        numbers = {
-            name: number_in(control, float if name == "learning_rate" else int)
-            for name, control in self._numbers.items()
-        }
-        options = {name: value for name, value in numbers.items() if value is not None}
-        options |= {name: True for name, tick in self._ticks.items() if tick.value and not tick.disabled}
-        if self._mode == "resume":
-            options = {name: value for name, value in options.items() if name != "overwrite"} | {"resume": True}
-        return options if self._model.value == "small" else {"model": self._model.value} | options
+    def _choose_recipe(self, name: str, recipe: Recipe) -> None:
+        self._set(recipes={**self._state.recipes, name: recipe}, recipe_name=name)
 
-    def _train(self, mode: str) -> None:
-        if self._training.is_busy:
+    def _check(self) -> None:
+        self._state.options()
+
+    def _aim(self) -> None:
+        """Leave to replace one run is not leave to replace another."""
+        self._set(overwrite=False)
+        self._list_runs()
+
+    def _on_model(self) -> None:
+        """For the Workbench."""
+
+    def _list_runs(self) -> None:
+        beside = Path(self._state.folder).parent
+        names = [path.parent.name for path in beside.expanduser().glob(f"*/{STATE}")]
+        earlier = tuple(str(beside / name) for name in sorted(names, key=files.natural))
+        self._set(earlier=earlier, overlay=tuple(one for one in self._state.overlay if one in earlier))
+
+    # Jobs
+
+    def _train(self, mode: Mode, *, resume: bool = False) -> None:
+        if not self._training.is_busy:
+            self._follow(Job(self._state.request(mode, resume=resume)))
+
+    def _go_on(self) -> None:
+        ran = self._state.ran
+        is_comparison = ran is not None and ran.mode == "compare" and ran.out == self._state.folder
+        self._train("compare" if is_comparison else "train", resume=True)
+
+    def _adopt(self, *, is_any_folder: bool) -> None:
+        data, folder = self._state.records, os.path.abspath(os.path.expanduser(self._state.folder))
+        for job in Job.running[::-1]:
+            is_same_data = data is None or repr(origin_of(data)) == repr(origin_of(job.request.records))
+            if job.folder == folder or (is_any_folder and is_same_data):
+                self._set(records=job.request.records if data is None or is_same_data else data)
+                self._take_settings(job.request.out, job.request.options, job.request.recipe)
+                self._follow(job)
+                return
+
+    def _open_earlier(self) -> None:
+        folder, self._earlier.index = self._earlier.value, 0
+        if folder is None or self._state.records is None or self._training.is_busy:
             return
-        if (records := self._records) is None:
-            raise WorkbenchError("There is no dataset to train on. Convert or open one first.")
-        self._mode = mode
-        out, recipe, options = self._out.value.rstrip("/\\"), self.recipe, self._options()
+        run = open_run(folder)
+        self._take_settings(folder, run.settings, run.recipe)
+        if run.best_epoch:
+            self._follow(Job(replace(self._state.request("open"), options=self._state.options())))
+        self._pane.selected_index = 0
 
-        def work(progress: Watcher) -> tuple[list[Run], Evaluation, str]:
-            from workbench.training.train import train  # Keras starts here, in the background
+    def _take_settings(self, out: str, settings: Mapping[str, object], recipe: Recipe | None) -> None:
+        numbers = {name: "" if settings.get(name) is None else str(settings[name]) for name in NUMBERS}
+        switches = {name: bool(settings.get(name)) for name in ("balance_classes", "fine_tune", "tensorboard")}
+        model = settings.get("model") if settings.get("model") in DEFAULTS else "small"
+        self._set(out=out, model=model, overwrite=False, **numbers, **switches)
+        if recipe is None:
+            self._set(recipe_name=MILD)
+        elif recipe != self._state.recipe:
+            self._choose_recipe(EARLIER, recipe)
 
-            runs = [train(records, out, recipe=recipe, progress=progress, **options)]
-            if mode == "compare":
-                runs.append(
-                    train(records, f"{out}-plain", recipe=runs[0].recipe.for_evaluation(), progress=progress, **options)
-                )
-            validation = training_data(records, runs[0].settings["seed"]).validation
-            evaluation = runs[0].evaluate(validation, progress=progress)
-            return runs, evaluation, evaluation._repr_html_()
+    def _follow(self, job: Job) -> None:
+        request, before = job.request, self._state
+        older = _run_in(request.out) if request.options.get("overwrite") else None
 
-        self._results.clear()
-        self._replaced = None
-        with suppress(WorkbenchError):
-            self._replaced = open_run(out).history if options.get("overwrite") else None
-        self.run = self.evaluation = None
-        self._live.value = self._pace.value = self._outcome.value = ""
-        self._history = {}
-        self._meter.begin("Starting Keras and building the model…")
-        self._training.submit(work, lambda result: self._show_result(*result))
-        self._show_state()
+        def stopped(error: Exception) -> None:
+            run = _run_in(request.out)
+            is_older_kept = run is not None and older is not None and run.history == older.history
+            if not isinstance(error, Cancelled):
+                if not self._state.histories:  # it was refused, so what ran before is still the latest
+                    self._set(
+                        ran=before.ran,
+                        histories=before.histories,
+                        run=before.run,
+                        outcome=before.outcome,
+                        uses=before.uses,
+                    )
+                self._set(status="")
+            elif run is None or is_older_kept:
+                kept = " The older run is kept." if is_older_kept else ""
+                self._set(status=markup.notice(f"Stopped in the first epoch.{kept}", "info"))
+            else:
+                runs = [run, *filter(None, [_run_in(request.plain)] if len(self._state.histories) > 1 else [])]
+                kept = counted(len(runs[-1].history["loss"]), "whole epoch")
+                said = f"Stopped after {kept} of {runs[-1].path.name}. Resume goes on from there."
+                self._set(run=run, histories=_histories(request, runs), status=markup.notice(said, "info"))
+            self._set(overwrite=before.overwrite and not self._state.histories and not isinstance(error, Cancelled))
+            self._list_runs()
+
+        self._job, self._state = job, replace(before.cleared(), ran=request, overwrite=False)
+        self._meter.begin("Starting Keras…")
+        self._pane.selected_index = 0
+        self._training.submit(job.follow, partial(self._finish, request), otherwise=stopped)
 
     def _report(self, progress: Progress) -> None:
         self._meter.report(progress)
-        detail = progress.detail
-        if "loss" not in detail:
+        detail, ran = progress.detail, self._state.ran
+        if "loss" not in detail or ran is None:
             return
         share = detail["input_share"]
-        limit = "the input pipeline" if share > _INPUT_BOUND else "the model"
-        self._live.value = markup.paragraph(
+        status = markup.paragraph(
             f"{detail['run']}: {detail['text']}, training loss {detail['loss']:.3f}, "
             f"training accuracy {detail['accuracy']:.3f}"
         )
-        self._pace.value = markup.paragraph(
-            f"{detail['images_per_second']:,.0f} images a second on {detail['device']}. "
-            f"The bottleneck is {limit}: {share:.0%} of the time goes on waiting for batches."
+        self._pace = markup.paragraph(
+            f"{detail['images_per_second']:,.0f} images a second on {detail['device']}. The bottleneck is "
+            f"{'the input pipeline' if share > _INPUT_BOUND else 'the model'}: {share:.0%} of the time goes on waiting "
+            "for batches.",
+            muted=True,
         )
-        history = {name: list(values) for name, values in detail["history"].items()}
-        if history != self._history and time.monotonic() - self._drawn_at > _REDRAW_EVERY:
-            self._history = history
-            self._draw(detail["run"])
+        # The trainer adds to its lists one after the other.
+        epochs = min(map(len, detail["history"].values()))
+        history = {name: values[:epochs] for name, values in detail["history"].items()}
+        self._set(status=status + self._pace)
+        if self._state.histories.get(folder := str(Path(ran.out).with_name(detail["run"]))) != history:
+            self._set(histories={**self._state.histories, folder: history})
 
-    def _draw(self, name: str | None = None) -> None:
-        self._drawn_at = time.monotonic()
-        own = {name or Path(self._out.value).name: self._history} if self._history.get("loss") else {}
-        earlier = self._overlay.value
+    def _finish(self, request: Request, outcome: Outcome) -> None:
+        runs = outcome.runs
+        verdict = [f"Did the augmentation help? {compare(runs).verdict}"] if len(runs) > 1 else []
+        status = markup.notices((*runs, *verdict), "success") + markup.notices(runs[0].notes, "info")
+        pace = self._pace if self._state.histories else ""
+        self._set(run=runs[0], outcome=outcome, histories=_histories(request, runs), status=status + pace)
+        self._list_runs()
 
+    # Results
+
+    def _review(self, state: TrainingState) -> None:
+        assert state.ran is not None and state.outcome is not None
+        browser = BrowserPanel(state.ran.records, mistakes=state.outcome.evaluation.worst)
+        earlier, self._below.children = self._below.children, [browser]
+        for one in earlier:
+            one.close()
+
+    def _used(self, outcome: Outcome, name: str, line: str) -> None:
+        if outcome is self._state.outcome:
+            self._set(uses={**self._state.uses, name: line})
+
+    # The view
+
+    def _show(self, state: TrainingState) -> None:
+        is_busy, has_data = self._training.is_busy, state.records is not None
+        words = "Convert or open a dataset first." if state.records is None else summary(state.records)
+        self._summary.value, self._status.value = markup.paragraph(words, bold=has_data, muted=True), state.status
+        self._start.disabled = self._both.disabled = self._earlier.disabled = is_busy or not has_data
+        self._stop.disabled = not is_busy
+        self._resume.disabled = self._start.disabled or not os.path.isfile(
+            os.path.expanduser(f"{state.folder}/{STATE}")
+        )
+        self._bound["fine_tune"].disabled = state.model != "pretrained"
+        controls.show(self._meter, is_busy)
+        controls.set_options(self._bound["recipe_name"], [MILD, *PRESETS, *state.recipes])
+        controls.set_options(self._earlier, [_PICK, *((one, one) for one in state.earlier)])
+        if self._overlay.options != state.earlier:
+            self._overlay.options, self._overlay.value = state.earlier, state.overlay
+        self._results.show(state.outcome)
+        self._show_curves(state, delay=_REDRAW_AFTER if is_busy else 0)
+
+    def _show_curves(self, state: TrainingState, delay: float) -> None:
         def draw(_: object) -> bytes:
-            histories = own | {path.name: open_run(path).history for path in earlier if path.name not in own}
+            histories = {**{one: open_run(one).history for one in state.overlay}, **state.histories}
+            histories = {name: history for name, history in histories.items() if history["loss"]}
             return plots.curves(histories).png if histories else b""
 
         def show(png: bytes) -> None:
-            self._curves.value = png
+            self._curves.value = self._png = png
             controls.show(self._curves, png)
 
-        self._drawing.submit(draw, show)
-
-    def _show_result(self, runs: list[Run], evaluation: Evaluation, html: str) -> None:
-        self.run, self.evaluation, self._history = runs[0], evaluation, runs[0].history
-        self._live.value = ""
-        verdict = [f"Did the augmentation help? {compare(runs).verdict}"] if len(runs) > 1 else []
-        self._outcome.value = markup.notices((*runs, *verdict), "success")
-        self._outcome.value += markup.notices(runs[0].notes, "info")
-        self._list_runs()
-        self._overlay.value = (
-            *self._overlay.value,
-            *(run.path for run in runs[1:] if run.path not in self._overlay.value),
-        )
-        self._results.show(runs[0], evaluation, html)
-        self._draw()
-
-    def _list_runs(self) -> None:
-        found = sorted(
-            (path.parent for path in Path(self._out.value).expanduser().parent.glob(f"*/{STATE}")),
-            key=lambda p: files.natural(p.name),
-        )
-        chosen, self._overlay.options = self._overlay.value, [(path.name, path) for path in found]
-        self._overlay.value = [path for path in chosen if path in found]
-
-    def _show_state(self) -> None:
-        is_busy, has_run = self._training.is_busy, (Path(self._out.value).expanduser() / STATE).is_file()
-        self._start.disabled = self._both.disabled = is_busy or self._records is None
-        self._stop.disabled, self._resume.disabled = not is_busy, self._start.disabled or not has_run
-        self._ticks["fine_tune"].disabled = self._model.value != "pretrained"
-        if is_busy:
+        if (subject := (state.histories, state.overlay)) == self._drawn:
             return
-        self._meter.end()
-        self._list_runs()
-        if self._training.was_cancelled:
-            self._training.was_cancelled = False
-            self.run = open_run(self._out.value) if has_run else None
-            if self.run and self.run.history == self._replaced:
-                self.run, self._outcome.value = (
-                    None,
-                    markup.notice("Stopped in the first epoch. The older run is kept.", "info"),
-                )
-                return
-            self._history = self.run.history if self.run else {}
-            kept = counted(len(self._history.get("loss", ())), "whole epoch")
-            said = f"Stopped after {kept}. Resume goes on from there." if has_run else "Stopped before the first epoch."
-            self._outcome.value = markup.notice(said, "info")
-            self._draw()
+        if self._drawn is None or not state.histories or self._drawn[0].keys() - state.histories.keys():
+            self._drawing.cancel()  # an earlier run's curves go at once
+            show(b"")
+        self._drawn = subject
+        if state.histories or state.overlay:
+            self._drawing.submit(draw, show, delay=delay)
 
-    def _lines(self) -> list[str]:
-        if self._records is None:
-            return ["# Choose a dataset first."]
-        return [f"records = {origin_of(self._records)!r}", *self._training_lines()]
+    def _sketch(self) -> Sketch | None:
+        return Sketch(self._png, plots.Plot) if self._png else None
 
-    def _training_lines(self) -> list[str]:
-        out, recipe, options = self._out.value.rstrip("/\\"), self.recipe, self._options()
-        lines, arguments = [], ["records", repr(out)]
-        if recipe is not None:
-            lines.append(f"recipe = {recipe!r}")
-            arguments.append("recipe=recipe")
-        lines.append("run = " + call("wb.train", *arguments, **options))
-        if self._mode == "compare":
-            lines.append(
-                "plain = "
-                + call("wb.train", "records", repr(f"{out}-plain"), "recipe=run.recipe.for_evaluation()", **options)
-            )
-            lines.append("print(wb.compare([run, plain]))")
-        if self._records is not None and {"train", "validation"} <= self._records.splits.keys():
-            lines.append("evaluation = run.evaluate(records)")
-        return [*lines, *self._results.lines.values()]
+
+def _run_in(folder: str) -> Run | None:
+    with suppress(WorkbenchError):
+        return open_run(folder)
+    return None
+
+
+def _histories(request: Request, runs: list[Run]) -> dict[str, dict[str, list[float]]]:
+    return {str(Path(folder)): run.history for folder, run in zip((request.out, request.plain), runs, strict=False)}

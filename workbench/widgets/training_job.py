@@ -1,0 +1,119 @@
+"""What a press of the training panel's buttons asks for, and the thread that does it, which outlives the panel."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from workbench._util.progress import Progress, Watcher
+from workbench.augment.recipe import Recipe
+from workbench.data.dataset import Dataset
+from workbench.data.learning import training_data
+from workbench.errors import WorkbenchError
+from workbench.training.evaluation import Evaluation, scores_html
+from workbench.training.run import Run, open_run
+from workbench.widgets.lane import REPORT_EVERY, Cancelled
+from workbench.widgets.python import call
+
+Mode = Literal["train", "compare", "open"]
+
+
+class Outcome(NamedTuple):
+    runs: list[Run]  # that with augmentation first
+    evaluation: Evaluation
+    scores: str  # as HTML
+
+
+@dataclass(frozen=True)
+class Request:
+    records: Dataset
+    out: str
+    recipe: Recipe | None
+    options: Mapping[str, Any]  # of `train`
+    mode: Mode
+
+    def perform(self, progress: Watcher) -> Outcome:
+        from workbench.training.train import train  # Keras starts here, in the background
+
+        if self.mode == "open":
+            runs = [open_run(self.out)]
+        else:
+            runs = [train(self.records, self.out, recipe=self.recipe, progress=progress, **self.options)]
+        if self.mode == "compare":
+            settings: dict[str, Any] = runs[0].settings | self._going_on()
+            runs.append(
+                train(self.records, self.plain, recipe=runs[0].recipe.for_evaluation(), progress=progress, **settings)
+            )
+            if runs[0].settings != runs[1].settings:
+                raise WorkbenchError(
+                    f"{self.plain} holds an older run with other settings.",
+                    advice="Replace both with {overwrite=True}.",
+                )
+        evaluation = runs[0].evaluate(
+            training_data(self.records, runs[0].settings["seed"]).validation, progress=progress
+        )
+        return Outcome(runs, evaluation, scores_html(evaluation))
+
+    @property
+    def plain(self) -> str:
+        """The folder of the run without augmentation."""
+        return f"{self.out}-plain"
+
+    def lines(self) -> list[str]:
+        """They take the dataset from a variable `records`."""
+        if self.mode == "open":
+            lines = [f"run = wb.open_run({self.out!r})"]
+        elif self.recipe is None:
+            lines = ["run = " + call("wb.train", "records", repr(self.out), **self.options)]
+        else:
+            training = call("wb.train", "records", repr(self.out), "recipe=recipe", **self.options)
+            lines = [f"recipe = {self.recipe!r}", f"run = {training}"]
+        lines.append("print(run)")
+        if self.mode == "compare":
+            arguments = "records", repr(self.plain), "recipe=run.recipe.for_evaluation()", "**run.settings"
+            lines += ["plain = " + call("wb.train", *arguments, **self._going_on()), "print(wb.compare([run, plain]))"]
+        if {"train", "validation"} <= self.records.splits.keys():
+            lines += ["evaluation = run.evaluate(records)", "print(evaluation)"]
+        return lines
+
+    def _going_on(self) -> dict[str, bool]:
+        return {"overwrite" if self.options.get("overwrite") else "resume": True}
+
+
+class Job:
+    """Running a cell again makes a new panel, which finds the job in `running` and follows it."""
+
+    running: ClassVar[list["Job"]] = []
+
+    def __init__(self, request: Request) -> None:
+        self.request, self.folder = request, os.path.abspath(os.path.expanduser(request.out))
+        self._result, self._stop, self._latest = Future[Outcome](), threading.Event(), Progress("Starting", 0, 1)
+        self.running.append(self)
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def follow(self, progress: Callable[[Progress], None]) -> Outcome:
+        """Raises Cancelled if the job was stopped."""
+        while not wait([self._result], REPORT_EVERY / 2).done:
+            progress(self._latest)
+        progress(self._latest)
+        return self._result.result()
+
+    def _run(self) -> None:
+        try:
+            outcome = self.request.perform(self._watch)
+        except Exception as error:
+            self.running.remove(self)
+            self._result.set_exception(error)
+        else:
+            self.running.remove(self)
+            self._result.set_result(outcome)
+
+    def _watch(self, progress: Progress) -> None:
+        if self._stop.is_set():
+            raise Cancelled
+        self._latest = progress
