@@ -94,7 +94,9 @@ def test_boxes_and_masks_have_switches():
 def test_the_map_its_lasso_and_its_lists():
     space, wrong = separate_classes()
     panel = use(wb.BrowserPanel(space.data, embeddings=space), ("Show", "suspect labels"))
-    assert sorted(panel.shown.indices) == sorted(wrong) and "looks like" in tiles_in(panel)[0].caption
+    assert (
+        sorted(panel.shown.indices) == sorted(wrong) and f"{panel.shown.suggestions[0]}?" in tiles_in(panel)[0].caption
+    )
     use(panel, select(*range(len(wrong)), key="r"), select(0), "Find similar")
     assert {one.record: one.class_name for one in panel.decisions} == wrong and len(panel.shown) == 48
 

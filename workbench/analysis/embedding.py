@@ -122,7 +122,7 @@ class Embeddings:
         remarks, indices = {}, self.data.indices[positions]
         for at in np.argsort(own, kind="stable")[: np.count_nonzero(own < 0.5)]:
             name = names[classes[believed[at].argmax()]]
-            remarks[int(indices[at])] = Remark(f"looks like {name} ({believed[at].max():.0%})", name)
+            remarks[int(indices[at])] = Remark(f"{name}? {believed[at].max():.0%}", name)
         return remarked(self.data, remarks)
 
     def _copies(self, progress: Watcher) -> list[tuple[int, int, str]]:

@@ -26,7 +26,7 @@ _FORMATS = {
 }  # fmt: skip
 _OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95, "subsampling": 0}, "WEBP": {"lossless": True}}
 COLORS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#a8705f", "#e377c2", "#bcbd22", "#17becf", "#5c9e8f")
-_INK = "#7a7a7a"  # as far from white as from JupyterLab's black
+_INK = "#808080"  # as far from white as from JupyterLab's black
 _INKED = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color", "grid.color")
 # Without parse_math, a class named "$5" is text and not a formula.
 _STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9, "legend.framealpha": 0}
@@ -103,7 +103,7 @@ def confusion(matrix: NDArray, class_names: Sequence[str]) -> Plot:
                 color = "white" if shares[y, x] > 0.6 else _INK
                 axes.text(x, y, str(count or ""), ha="center", va="center", color=color, weight="bold")
 
-    side = min(9, 2.4 + 0.3 * len(class_names))
+    side = min(9, 2 + 0.26 * len(class_names))
     return _plot(draw, side, side)
 
 

@@ -121,7 +121,7 @@ def scan_of(source: Dataset, progress: Watcher) -> Scan:
         + markup.notices(whole.notes, "info")
     )
     tiles = Content.of(
-        encoded(example.tiles(whole, some, 128)),
+        encoded((pixels, caption.partition("\n")[0]) for pixels, caption in example.tiles(whole, some, 128)),
         lambda position: markup.large_image(*example.tiles(whole, [some[position]], 512)[0], 260),
     )
     return Scan(source, listed, summary, markup.bars(merged.class_counts), tiles, has_unsplit=bool(unsplit(merged)))
