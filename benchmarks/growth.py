@@ -120,12 +120,27 @@ def large_photos(work: Path, photos: list[np.ndarray]) -> None:
     measure("preview 16 of them", "wb.preview(records, wb.Recipe.light())", work, f"{_OPEN}; wb.preview")
 
 
+def embeddings(work: Path, photos: list[np.ndarray]) -> None:
+    """Made-up vectors of the default model's size, in ten classes."""
+    setup = """
+import numpy as np
+from workbench.analysis.embedding import Embeddings
+random, labels = np.random.default_rng(0), np.arange({count}) % 10
+vectors = random.random(({count}, 1792), np.float32)
+vectors[:, :10] += 5 * np.eye(10)[labels]
+data = wb.open_dataset(wb.Arrays(np.zeros(({count}, 2, 2, 1), np.uint8), labels))
+space = Embeddings(data, vectors, np.arange({count}), [])
+"""
+    for job, count in itertools.product(("suspect_labels", "outliers", "map"), (5_000, 50_000)):
+        measure(f"{job} of {count:,}", f"space.{job}(progress=False)", work, setup.format(count=count))
+
+
 def main() -> None:
     photos = [
         with_channels(codec.decode(path.read_bytes()), 3) for path in sorted(samples.flowers().path.glob("*/*.jpg"))
     ]
     print("| Job | Seconds | Peak memory, MB |\n|---|---|---|")
-    for group in (many_images, annotations, binaries, large_photos):
+    for group in (many_images, annotations, binaries, large_photos, embeddings):
         if sys.argv[1:] and group.__name__ not in sys.argv[1:]:
             continue
         with tempfile.TemporaryDirectory() as work:
