@@ -36,6 +36,33 @@ def test_wrong_labels_are_found_with_their_true_class(errors, landmarks, monkeyp
     assert suspects[::-1].suggestions == suspects.suggestions[::-1]
 
 
+def with_copies(space, positions, change):
+    """Some of its examples once more, identical or with their vectors moved a little."""
+    rows = np.concatenate([np.arange(len(space)), positions])
+    moves = change * np.random.default_rng(2).normal(size=(len(rows), 64)).astype(np.float32)
+    data = wb.open_dataset(wb.Arrays([photo(0, 8, 8)] * len(rows), [space.data[int(row)].class_name for row in rows]))
+    return Embeddings(
+        data, space.vectors[rows] + moves, (np.arange(len(rows)) if change else rows).astype(np.uint64), []
+    ), rows
+
+
+@pytest.mark.parametrize(("times", "change"), [(1, 0), (15, 0), (1, 0.2), (3, 0.2)])
+def test_copies_do_not_confirm_each_others_labels(times, change):
+    space, wrong = separate_classes()
+    for copied in (range(150), list(wrong)):
+        larger, rows = with_copies(space, np.tile(copied, times), change)
+        assert (
+            sorted(larger.suspect_labels(progress=False).indices) == np.flatnonzero(np.isin(rows, list(wrong))).tolist()
+        )
+
+
+def test_many_copies_of_one_image_neither_make_outliers_nor_hide_one():
+    space, _ = separate_classes(errors=0)
+    space.vectors[7] = np.random.default_rng(5).normal(size=64)
+    larger, rows = with_copies(space, [3] * 200 + [7] * 20, 0)
+    assert set(rows[larger.outliers(progress=False).indices]) == set(space.outliers(progress=False).indices) >= {7}
+
+
 def test_labels_that_say_nothing_of_the_images_accuse_nobody():
     space, _ = separate_classes()
     space.vectors = np.random.default_rng(1).normal(size=space.vectors.shape).astype(np.float32)
@@ -120,9 +147,9 @@ def test_vectors_are_cached_by_content_and_a_cancelled_job_goes_on(flowers, weig
 
 @pytest.mark.framework
 def test_wrong_labels_are_found_among_real_photos(real_data, weights):
-    eggs = wb.open_dataset(real_data / "eggs").splits["validation"]
+    eggs = wb.open_dataset(real_data / "eggs")
     labels, wrong = [example.class_index for example in eggs], set(range(0, len(eggs), 11))
     given = [(label + (at in wrong)) % 4 for at, label in enumerate(labels)]
     space = wb.embed(wb.Arrays([example.image for example in eggs], given), weights, progress=False)
     found = set(space.suspect_labels(progress=False).indices.tolist())
-    assert 2 * len(found & wrong) / (len(found) + len(wrong)) > 0.8
+    assert 2 * len(found & wrong) / (len(found) + len(wrong)) > 0.85

@@ -52,6 +52,23 @@ def test_selecting_and_deciding_by_mouse_and_keys_and_after_a_restart(lab, recor
     assert np.median(Image.open(io.BytesIO(page.locator(".wb-panel").screenshot())).convert("L")) < 90
 
 
+def test_no_key_harms_the_cell_and_a_refused_key_stays_on_its_image(lab, records):
+    page = lab.run(f"wb.BrowserPanel({str(records.path)!r}, decisions='keys.json')")
+    tile(page, 1).click()
+    for key in ("x", "Escape", "d", "d"):
+        page.keyboard.press(key)
+    tile(page, 2).click()
+    page.keyboard.press("r")
+    sees(page, "No class is suggested for example 2")
+    expect(tile(page, 2)).to_have_attribute("aria-selected", "true")
+    press(page, "Keep")
+    expect(tile(page, 2)).to_contain_text("kept")
+    expect(page.get_by_role("listbox", name="Examples")).to_be_focused()
+    for key in ("ArrowRight", "d", "d"):
+        page.keyboard.press(key)
+    expect(tile(page, 4)).to_contain_text("dropped")
+
+
 def test_a_saved_notebook_keeps_a_still_image(lab, records):
     page = lab.run(f"wb.BrowserPanel({str(records.path)!r}, decisions='still.json')")
     tile(page, 0).click()

@@ -1,4 +1,6 @@
+import shutil
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,6 +63,29 @@ def test_decisions_survive_a_restart_and_make_a_new_dataset():
     assert not control(again, "Replace an older dataset").value
 
 
+@pytest.mark.parametrize("key", ["k", "u"])
+def test_decisions_follow_their_images_when_files_go(flowers, key):
+    shutil.copytree(flowers, "photos")
+    panel = use(wb.BrowserPanel("photos"), select(0, 8, 9, key="d"))
+    first, spared, dropped = (panel.shown[at].filename for at in (0, 8, 9))
+    Path("photos", first).unlink()
+    again = use(wb.BrowserPanel("photos"), select(7, key=key), "Apply decisions")
+    names = {example.filename for example in wb.open_records("photos-clean")}
+    assert spared in names and dropped not in names and len(names) == 58
+    assert "1 decision on examples that are not in this dataset" in text_of(again)
+
+
+@pytest.mark.parametrize(("button", "left"), [("Undo", 1), ("Apply decisions", 2)])
+def test_decisions_made_elsewhere_are_shown_before_they_are_acted_on(records, button, left):
+    panel = use(wb.BrowserPanel(records), select(0, key="d"))
+    panel.decisions.drop(records[1])
+    with pytest.raises(wb.WorkbenchError, match="changed outside"):
+        use(panel, button)
+    panel.error = None
+    assert tiles_in(use(panel))[1].mark == "dropped"
+    assert len(use(panel, button).decisions) == left
+
+
 def test_a_new_class_is_made_only_on_purpose(records):
     panel = use(wb.BrowserPanel(records), select(0))
     with pytest.raises(wb.WorkbenchError, match="No class is suggested"):
@@ -97,6 +122,7 @@ def test_the_map_its_lasso_and_its_lists():
     assert (
         sorted(panel.shown.indices) == sorted(wrong) and f"{panel.shown.suggestions[0]}?" in tiles_in(panel)[0].caption
     )
+    assert not len(use(panel, select(*range(len(wrong)), key="r"), "Undo").decisions)
     use(panel, select(*range(len(wrong)), key="r"), select(0), "Find similar")
     assert {one.record: one.class_name for one in panel.decisions} == wrong and len(panel.shown) == 48
 

@@ -59,6 +59,7 @@ def test_a_cell_that_is_run_again_finds_its_training_and_later_its_run(records):
     first = wb.TrainingPanel(records, recipe=wb.Recipe.light(8), epochs=500)
     first.start()
     second = wb.TrainingPanel(records)
+    assert control(wb.TrainingPanel(records, epochs=9), "Epochs").value == "9"
     stop_once(second, "runs/run/run.json")
     assert "Stopped" in text_of(use(first)) and "Stopped" in text_of(use(second)) and "epochs=500" in second.code
 
@@ -92,3 +93,15 @@ def test_the_workbench_is_one_flow_and_its_script_runs_twice_anywhere(flowers, c
         assert len(again["records"]) == 59 and again["run"].history == bench.trainer.run.history
         assert repr(bench.trainer.evaluation) in capsys.readouterr().out
     assert Path("again/labels.csv").read_text().count("\n") == 13 and Path("again/model.keras").exists()
+
+
+@pytest.mark.framework
+def test_results_say_when_they_are_of_other_data_and_an_opened_run_is_never_replaced(records, flowers):
+    history = wb.train(records, "runs/old", recipe=wb.Recipe.light(8), epochs=1, progress=False).history
+    bench = use(wb.Workbench(records), ("Open an earlier run", "runs/old"))
+    assert "another dataset" not in text_of(bench.trainer) and "All below" not in text_of(bench.trainer)
+    use(bench, ("Records", str(flowers)))
+    assert "All below is of runs/old" in text_of(bench.trainer)
+    use(bench, ("Open an earlier run", "runs/old"))
+    assert "another dataset" in text_of(bench.trainer) and "wb.train" not in bench.code
+    assert repeat(bench)["run"].history == history

@@ -56,9 +56,14 @@ class Embeddings:
 
     def outliers(self, *, progress: Watcher = None) -> Dataset:
         """The examples that look like no others, the farthest first."""
-        if len(self.data) < 3 * neighbors.NEIGHBORS:
+        _, distinct, as_which = np.unique(self._keys, return_index=True, return_inverse=True)
+        if len(distinct) < 3 * neighbors.NEIGHBORS:
             return self.data[:0]
-        scores, indices = neighbors.isolation(self._neighbors(progress)), self.data.indices
+        if len(distinct) == len(self):
+            scores = neighbors.isolation(self._neighbors(progress))
+        else:
+            scores = neighbors.isolation(_nearest(self.vectors[distinct], progress))[as_which]
+        indices = self.data.indices
         far = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > neighbors.OUTLYING)]
         return remarked(self.data, {int(indices[at]): Remark("unlike the others") for at in far})
 
@@ -90,9 +95,7 @@ class Embeddings:
         return self._found[name]
 
     def _neighbors(self, progress: Watcher) -> Neighbors:
-        return self._once(
-            "near", lambda: neighbors.nearest(neighbors.directions(self.vectors, centered=False), progress)
-        )
+        return self._once("near", lambda: _nearest(self.vectors, progress))
 
     def _position_of(self, example: object) -> int:
         index = example.index if isinstance(example, Example) else example
@@ -115,8 +118,13 @@ class Embeddings:
             warn(f"The labels of {listed(rare)} are not checked: each has fewer than {LEAST_IN_A_CLASS} images.")
         positions = np.flatnonzero(np.isin(given, classes))
         labels = np.searchsorted(classes, given[positions])
+        # An image that is there many times under one label counts once.
+        pairs = np.column_stack([self._keys[positions], labels.astype(np.uint64)])
+        _, distinct, as_which = np.unique(pairs, axis=0, return_index=True, return_inverse=True)
+        points = self._points[positions[distinct]]
+        near = neighbors.nearest(points, progress)
         with stage(progress, "Checking the labels", label_noise.ROUNDS, delay=PATIENCE) as advance:
-            believed = label_noise.beliefs(self._points[positions], labels, advance)
+            believed = label_noise.beliefs(points, labels[distinct], near, advance)[as_which.ravel()]
         own = believed[range(len(labels)), labels]
         believed[range(len(labels)), labels] = 0
         remarks, indices = {}, self.data.indices[positions]
@@ -226,6 +234,10 @@ def check_embeddings(space: object, data: Dataset) -> Embeddings:
 def checkable_classes(data: Dataset) -> NDArray[np.intp]:
     given = class_indices(data)
     return np.flatnonzero(np.bincount(given[given != NO_CLASS]) >= LEAST_IN_A_CLASS)
+
+
+def _nearest(vectors: Rows, progress: Watcher) -> Neighbors:
+    return neighbors.nearest(neighbors.directions(vectors, centered=False), progress)
 
 
 def _is_same(one: Source, other: Source) -> bool:

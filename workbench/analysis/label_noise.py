@@ -1,7 +1,8 @@
 """Which labels are wrong: what the other images say of each one, weighed against how often labels err.
 
-A kernel ridge classifier scores each image without having seen it. Expectation maximization then finds how sure those
-scores are, and how often each class is given for each other. So a clean dataset needs more evidence than a noisy one.
+A kernel ridge classifier scores each image without having seen it or its copies. Expectation maximization then finds
+how sure those scores are, and how often each class is given for each other. So a clean dataset needs more evidence than
+a noisy one.
 """
 
 from collections.abc import Callable
@@ -9,19 +10,22 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.analysis.neighbors import Rows, landmarks
+from workbench._util.threads import chunks
+from workbench.analysis.neighbors import Neighbors, Rows, landmarks, twins
 
 ROUNDS = 4  # each fits the classifier again, on the labels as they are then believed to be
 _SHARPNESS, _RIDGE = 2.0, 0.15  # of the kernel and of the fit
 _STEPS = 8  # of expectation maximization, in each round
 _LEAST_NOISE = 0.01
 _PRIOR = 100  # images in each class that are taken to err evenly, so that a few do not make a pattern
+_INDEPENDENT = 0.05  # if more twins than this differ in label, each was labelled by itself
 _TEMPERATURES = np.geomspace(1, 60, 24)
 
 
-def beliefs(points: Rows, labels: NDArray[np.intp], advance: Callable[[], None]) -> Rows:
+def beliefs(points: Rows, labels: NDArray[np.intp], near: Neighbors, advance: Callable[[], None]) -> Rows:
     """The probability of each class being an image's true one. `labels` count from 0, with none missing."""
-    held_out, given = _HeldOut(points), np.eye(labels.max() + 1, dtype=np.float32)[labels]
+    held_out = _HeldOut(points, near.positions, _echoes(near, labels))
+    given = np.eye(labels.max() + 1, dtype=np.float32)[labels]
     believed, errors = given, _even_errors(given.shape[1], 0.1)
     sample = landmarks(len(labels))
     for _ in range(ROUNDS):
@@ -30,6 +34,15 @@ def beliefs(points: Rows, labels: NDArray[np.intp], advance: Callable[[], None])
         believed = _posterior(scores * temperature, errors.T[labels])
         advance()
     return believed
+
+
+def _echoes(near: Neighbors, labels: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """Which neighbours only repeat an image's label, as its copies do, and so cannot confirm it."""
+    is_twin, agrees = twins(near), labels[near.positions] == labels[:, None]
+    if (is_twin & ~agrees).sum() > _INDEPENDENT * is_twin.sum():
+        return np.zeros_like(is_twin)
+    # A small class of look-alikes has nobody else to speak for it.
+    return is_twin & (2 * (is_twin & agrees).sum(axis=1) < np.bincount(labels)[labels])[:, None]
 
 
 def _fitted(scores: Rows, given: Rows, errors: Rows) -> tuple[float, Rows]:
@@ -49,9 +62,9 @@ def _posterior(logits: Rows, chances: Rows) -> Rows:
 
 
 class _HeldOut:
-    """Ridge regression on a Gaussian kernel's features (Nyström's), with each row left out of its own score."""
+    """Ridge regression on a Gaussian kernel's features (Nyström's), with each row and its echoes held out."""
 
-    def __init__(self, points: Rows) -> None:
+    def __init__(self, points: Rows, neighbors: NDArray[np.intp], is_echo: NDArray[np.bool_]) -> None:
         chosen = points[landmarks(len(points))]
 
         def kernel(rows: Rows) -> Rows:
@@ -69,12 +82,20 @@ class _HeldOut:
         turn = (axes / np.sqrt(np.maximum(values, 0) + _RIDGE)).astype(np.float32)
         for block in blocks:
             self._features[block] = self._features[block] @ turn
-        self._leverage = np.einsum("ij,ij->i", self._features, self._features)[:, None]
+        # Leaving a set of rows out turns their residuals r into (I - H)⁻¹ r, where H is their block of the hat matrix.
+        self._sets = np.column_stack([np.arange(len(points)), neighbors])
+        self._weights = np.zeros(self._sets.shape, np.float32)
+        is_out = np.column_stack([np.ones(len(points), bool), is_echo])
+        for rows in chunks(len(points), 256):
+            own = self._features[self._sets[rows]] * is_out[rows, :, None]
+            self._weights[rows] = np.linalg.inv(np.eye(own.shape[1]) - own @ own.swapaxes(1, 2))[:, 0]
 
     def scores(self, targets: Rows) -> Rows:
-        mean = targets.mean(axis=0)
-        fitted = self._features @ (self._features.T @ (targets - mean))
-        return (fitted - self._leverage * (targets - mean)) / (1 - self._leverage) + mean
+        centered = targets - targets.mean(axis=0)
+        residuals = centered - self._features @ (self._features.T @ centered)
+        return targets - sum(
+            weights[:, None] * residuals[rows] for rows, weights in zip(self._sets.T, self._weights.T, strict=True)
+        )
 
 
 def _even_errors(classes: int, rate: float) -> Rows:

@@ -14,6 +14,7 @@ DIMENSIONS = 256
 NEIGHBORS = 10
 LANDMARKS = 2_500  # that a model is fitted on, where there are more rows
 OUTLYING = 3  # deviations past the typical distance
+_TWIN = 0.8  # of the distance to the last neighbour
 _BLOCK = 2_000  # rows
 
 
@@ -56,9 +57,15 @@ def nearest(points: Rows, progress: Watcher) -> Neighbors:
     return found
 
 
+def twins(near: Neighbors) -> NDArray[np.bool_]:
+    """Which neighbours are far closer than the last one, as a copy or another shot of the same subject is."""
+    distances = _distances(near)
+    return distances < _TWIN * distances[:, -1:]
+
+
 def isolation(near: Neighbors) -> Rows:
     """How far each point is from its farthest neighbour, in deviations past the typical point's distance."""
-    distances = np.sqrt(np.maximum(0, 2 - 2 * near.similarities[:, -1]))
+    distances = _distances(near)[:, -1]
     typical = np.median(distances)
     return (distances - typical) / max(1.48 * float(np.median(np.abs(distances - typical))), 0.01)
 
@@ -85,6 +92,10 @@ def layout(points: Rows, progress: Watcher) -> Rows:
             advance(len(block))
     places[chosen] = fixed
     return (places - places.min(axis=0)) / np.maximum(np.ptp(places, axis=0), 1e-6)
+
+
+def _distances(near: Neighbors) -> Rows:
+    return np.sqrt(np.maximum(0, 2 - 2 * near.similarities))
 
 
 def _best(similarities: Rows, count: int) -> tuple[NDArray[np.intp], Rows]:

@@ -1,9 +1,9 @@
 """Marks that keep, drop or relabel examples, saved in a file until a conversion applies them."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
@@ -87,28 +87,29 @@ class Decisions:
         return _Unsaved(entries)  # type: ignore[return-value]
 
     def drop(self, example: Examples) -> None:
-        self._add(example, None)
+        self._add([(example, None)])
 
     def relabel(self, example: Examples, class_name: str) -> None:
         """Move a record to another class, which may be a new one."""
         if not isinstance(class_name, str) or not class_name.strip():
             raise WorkbenchError(f"class_name is {brief(class_name)}. Give the name of a class, as text.")
-        self._add(example, files.printable(class_name))
+        self._add([(example, files.printable(class_name))])
 
     def keep(self, example: Examples) -> None:
         """Note that a record was looked at and is right as it is. This overrules earlier decisions on it."""
-        self._add(example, None, is_kept=True)
+        self._add([(example, None)], is_kept=True)
 
     def undo(self, example: Examples | None = None) -> None:
         """Take back the latest call, or else every decision on some examples."""
-        wanted = None if example is None else {one[:2] for one in _undecided(example)}
+        wanted = set() if example is None else {one[:2] for one in _undecided(example)}
         with self._changing() as history:
-            if wanted is None:
+            if example is None:
                 left = [entry for entry in history if entry.call != history[-1].call]
             else:
+                _renumber(history, example, wanted)
                 left = [entry for entry in history if (entry.record, entry.digest) not in wanted]
             if len(left) == len(history):
-                raise WorkbenchError(f"{self.path} has no decision to undo{'' if wanted is None else ' on that'}.")
+                raise WorkbenchError(f"{self.path} has no decision to undo{'' if example is None else ' on that'}.")
             history[:] = left
 
     @property
@@ -131,11 +132,13 @@ class Decisions:
         title = markup.paragraph(f"{self.path}: {counted(len(rows), 'decision')}", bold=True)
         return title + markup.table(("Record", "File", "Decision"), rows)
 
-    def _add(self, examples: Examples, class_name: str | None, *, is_kept: bool = False) -> None:
-        subjects = _undecided(examples)
+    def _add(self, choices: Sequence[tuple[Examples, str | None]], *, is_kept: bool = False) -> None:
+        subjects = [_undecided(examples) for examples, _ in choices]
         with self._changing() as history:
             call = history[-1].call + 1 if history else 0
-            history += [_Entry(*one[:3], class_name, is_kept, call) for one in subjects]
+            for (examples, class_name), some in zip(choices, subjects, strict=True):
+                _renumber(history, examples, {one[:2] for one in some})
+                history += [_Entry(*one[:3], class_name, is_kept, call) for one in some]
 
     def _latest(self) -> Iterable[_Entry]:
         return {(entry.record, entry.digest): entry for entry in self._history()}.values()
@@ -178,6 +181,11 @@ def in_words(decisions: Decisions) -> dict[Decision, str]:
     return {entry.decision: "kept" if entry.is_kept else str(entry.decision) for entry in latest}
 
 
+def relabel_each(decisions: Decisions, by_class: Mapping[str, Dataset]) -> None:
+    """As one call, which one `undo` takes back."""
+    decisions._add([(examples, name) for name, examples in by_class.items()])  # noqa: SLF001
+
+
 def located(decisions: Iterable[Decision], source: Source, moved: Mapping[int, int]) -> dict[Decision, int]:
     """The index of each decision's example in a source: where it was, where that `moved`, or under its name."""
     by_name = cache(lambda: {name: index for index, name in enumerate(source.filenames) if name})
@@ -204,6 +212,15 @@ def check_one_class(source: Source, index: int) -> None:
             f"{source.name(index)} has boxes of several classes, so one new label does not say which is wrong. "
             "Keep the record, or drop it."
         )
+
+
+def _renumber(history: list[_Entry], examples: Examples, subjects: set[tuple[int, str]]) -> None:
+    """Files come and go in a folder, so earlier decisions may know these examples by other indices."""
+    source = examples._source if isinstance(examples, Example) else source_of(examples)  # noqa: SLF001
+    digests = {digest for _, digest in subjects}
+    others = [one.decision for one in history if one.digest in digests and (one.record, one.digest) not in subjects]
+    if places := located(others, source, {}):
+        history[:] = [replace(entry, record=places.get(entry.decision, entry.record)) for entry in history]
 
 
 def _as_entry(row: Any, call: int) -> _Entry:

@@ -116,6 +116,7 @@ def scatter(points: NDArray, groups: NDArray, names: Sequence[str]) -> Plot:
         marks = [axes.scatter([], [], color=color) for color in COLORS[: len(names)]]
         figure.legend(marks, [name[:24] for name in names[: len(marks)]], loc="outside right upper")
         axes.set_axis_off()
+        axes.invert_yaxis()  # as on the browser's map
 
     return _plot(draw, 7, 5)
 

@@ -117,6 +117,7 @@ class BrowserPanel(Panel[BrowserState]):
             actions=self._review.actions,
             errors_at=self._review.error_area,
         )
+        self._review.on_click(self._grid.focus)  # or the next keys would be JupyterLab's
         self._grid.layout = {"flex": "3 1 360px", "min_width": "0"}
         self._scatter = Scatter(ui, self._tile_on_map, self._lasso)
         self._map_hint = w.HTML(markup.paragraph("Press Explore to draw the map.", muted=True))
@@ -323,9 +324,8 @@ class BrowserPanel(Panel[BrowserState]):
         self._run(jobs.verified, lambda changes: self._set(**changes))
 
     def _write(self) -> None:
-        assert self.decisions is not None and self.records is not None
-        everything, out, decisions = whole(self.records), self._state.out, Decisions.of(self.decisions)
-        decisions.path = self.decisions.path
+        assert self.records is not None
+        everything, out, decisions = whole(self.records), self._state.out, self._review.to_apply()
         options: dict[str, Any] = {"skip_bad": True} | ({"layout": "keep"} if isinstance(everything, Records) else {})
         replacing: dict[str, Any] = {"overwrite": True} if self._state.overwrite else {}
 

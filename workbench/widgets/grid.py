@@ -11,6 +11,7 @@ import traitlets as t
 from numpy.typing import NDArray
 
 from workbench._util.threads import ordered_map
+from workbench.errors import WorkbenchError
 from workbench.image import codec
 from workbench.image.pixels import Pixels
 from workbench.image.stored import StoredImage
@@ -125,12 +126,20 @@ class TileGrid(anywidget.AnyWidget):
                 return
             self._select(message)
             if message["type"] == "key":
-                self._actions[message["key"]][1]()
+                self._press(message["key"])
 
         (self._ui.act if message["type"] == "key" else self._ui.guard)(handle, at=self._errors_at)
 
     def sketch(self) -> Sketch | None:
         return Sketch(self.visible, _sheet) if any(tile.png for tile in self.visible.values()) else None
+
+    def _press(self, key: str) -> None:
+        try:
+            self._actions[key][1]()
+        except WorkbenchError:
+            if len(self.selected) == 1:  # the page has moved on already
+                self.go_to(int(self.selected[0]))
+            raise
 
     def _select(self, message: Mapping[str, Any]) -> None:
         self._ranges, self.cursor, self._is_large = message["ranges"], message["cursor"], message["isLarge"]

@@ -1,5 +1,6 @@
 """The browser's buttons and keys for deciding on the selected examples, and its list of decisions."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -9,7 +10,7 @@ import xxhash
 
 from workbench._util import files
 from workbench.data.dataset import Dataset, source_of, whole
-from workbench.data.decisions import Decision, Decisions, check_one_class, in_words, located
+from workbench.data.decisions import Decision, Decisions, check_one_class, in_words, located, relabel_each
 from workbench.errors import WorkbenchError, counted
 from workbench.tfrecord.source import RecordSource
 from workbench.viz import markup
@@ -21,10 +22,16 @@ _SUGGESTED, _NEW = object(), object()  # choices beside the classes
 
 
 def decisions_file(data: Dataset) -> Path:
-    """In the working folder, since the dataset's own may be read-only. The same data finds it again."""
+    """In the working folder, since the dataset's own may be read-only. The same data finds it again.
+
+    Records are known by their content, and a folder or table by its place, since people edit those.
+    """
     source = source_of(data)
     sizes = [(shard.path.name, shard.size) for shard in source.shards] if isinstance(source, RecordSource) else []
-    identity = [*sizes, *(example.digest for example in whole(data)[:3])]
+    is_editable = not sizes and data.path.exists()
+    identity = (
+        [os.path.relpath(data.path.resolve())] if is_editable else [*sizes, *(one.digest for one in whole(data)[:3])]
+    )
     return Path(f"{data.path.resolve().name}-{xxhash.xxh32_hexdigest(ascii(identity).encode())[:6]}.decisions.json")
 
 
@@ -40,7 +47,8 @@ class Review(w.VBox):
     ) -> None:
         self.decisions: Decisions | None = None
         self.made: Mapping[int, str] = {}
-        self.has_changes = False
+        self._words: Mapping[Decision, str] = {}  # the whole file, as it was last read
+        self._here: list[Decision] = []  # the changes to this dataset
         self._selected, self._suggestion, self._on_decision = selected, suggestion, on_decision
         self._places: dict[Decision, int | None] = {}  # finding a decision's example reads it, so that is done once
         self.list, self.error_area = w.HTML(), ui.area()
@@ -67,6 +75,19 @@ class Review(w.VBox):
         self._read()
         self._class.index = 0
 
+    def on_click(self, then: Callable[[], None]) -> None:
+        for button in (*self._buttons, self._undo):
+            button.on_click(lambda _: then())
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._here)
+
+    def to_apply(self) -> Decisions:
+        """Just those that are shown."""
+        self._check_current()
+        return Decisions.of(self._here)
+
     def refresh(self, *, has_selection: bool) -> None:
         for button in self._buttons:
             button.disabled = not has_selection
@@ -86,6 +107,7 @@ class Review(w.VBox):
         self._decide(Decisions.undo, decided)
 
     def _undo_latest(self) -> None:
+        self._check_current()
         self._decide(Decisions.undo)
 
     def _relabel(self) -> None:
@@ -96,8 +118,7 @@ class Review(w.VBox):
             if (name := self._suggestion(index) if chosen is _SUGGESTED else chosen) is None:
                 raise WorkbenchError(f"No class is suggested for example {index}. Choose one beside “Relabel as”.")
             by_class[name].append(index)
-        for name, indices in by_class.items():
-            self._decide(Decisions.relabel, selected.select(indices), name)
+        self._decide(relabel_each, {name: selected.select(indices) for name, indices in by_class.items()})
         if self._class.value is _NEW:
             self._class.value, self._new_class.value = chosen, ""
 
@@ -113,14 +134,23 @@ class Review(w.VBox):
         self._read()
         self._on_decision()
 
+    def _check_current(self) -> None:
+        assert self.decisions is not None
+        if in_words(self.decisions) != self._words:
+            self._read()
+            self._on_decision()
+            raise WorkbenchError(
+                f"{self.decisions.path} was changed outside this panel. Look under Decisions, and press again."
+            )
+
     def _read(self) -> None:
         assert self.decisions is not None
-        words = in_words(self.decisions)
+        words = self._words = in_words(self.decisions)
         new = [one for one in words if one not in self._places]
         self._places |= dict.fromkeys(new) | located(new, self._source, {})
         here = {one: index for one in words if (index := self._places[one]) is not None}
         self.made = {index: words[one] for one, index in here.items()}
-        self.has_changes = any(one != "kept" for one in self.made.values())
+        self._here = [one for one in here if words[one] != "kept"]
 
         self._names = list(
             dict.fromkeys([*self._source.classes.names, *filter(None, (one.class_name for one in here))])
@@ -130,4 +160,7 @@ class Review(w.VBox):
         rows = [(index, words[one], one.filename or "") for one, index in reversed(here.items())]
         title = f"{counted(len(rows), 'decision')}, saved in {self.decisions.path}. Show has them as “decided”."
         self.list.value = markup.paragraph(title if rows else "No decisions yet.", muted=True)
+        if strays := len(words) - len(here):
+            others = f"{counted(strays, 'decision')} on examples that are not in this dataset"
+            self.list.value += markup.notice(f"The file also has {others}. Apply passes over those.", "info")
         self.list.value += markup.table(("Record", "Decision", "File"), rows) if rows else ""

@@ -194,7 +194,11 @@ class TrainingPanel(Panel[TrainingState]):
             is_same_data = data is None or repr(origin_of(data)) == repr(origin_of(job.request.records))
             if job.folder == folder or (is_any_folder and is_same_data):
                 self._set(records=job.request.records if data is None or is_same_data else data)
+                asked, blank = self._state, TrainingState()
                 self._take_settings(job.request.out, job.request.options, job.request.recipe)
+                for name in ("model", "epochs", "recipe_name"):  # what this cell asks for waits for the next start
+                    if getattr(asked, name) != getattr(blank, name):
+                        self._set(**{name: getattr(asked, name)})
                 self._follow(job)
                 return
 
@@ -277,7 +281,7 @@ class TrainingPanel(Panel[TrainingState]):
     def _finish(self, request: Request, outcome: Outcome) -> None:
         runs = outcome.runs
         verdict = [f"Did the augmentation help? {compare(runs).verdict}"] if len(runs) > 1 else []
-        status = markup.notices((*runs, *verdict), "success") + markup.notices(runs[0].notes, "info")
+        status = markup.notices((*runs, *verdict), "success") + markup.notices(outcome.notes, "info")
         pace = self._pace if self._state.histories else ""
         self._set(run=runs[0], outcome=outcome, histories=_histories(request, runs), status=status + pace)
         self._list_runs()
@@ -301,6 +305,9 @@ class TrainingPanel(Panel[TrainingState]):
         is_busy, has_data = self._training.is_busy, state.records is not None
         words = "Convert or open a dataset first." if state.records is None else summary(state.records)
         self._summary.value, self._status.value = markup.paragraph(words, bold=has_data, muted=True), state.status
+        if state.ran is not None and state.ran.records is not state.records:
+            whose = f"All below is of {state.ran.out} on {state.ran.records.path}, not on the dataset above."
+            self._status.value = markup.notice(whose) + state.status
         self._start.disabled = self._both.disabled = self._earlier.disabled = is_busy or not has_data
         self._stop.disabled = not is_busy
         self._resume.disabled = self._start.disabled or not os.path.isfile(

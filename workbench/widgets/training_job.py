@@ -9,11 +9,11 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from workbench._util.progress import Progress, Watcher
 from workbench.augment.recipe import Recipe
-from workbench.data.dataset import Dataset
+from workbench.data.dataset import Dataset, source_of
 from workbench.data.learning import training_data
 from workbench.errors import WorkbenchError
 from workbench.training.evaluation import Evaluation, scores_html
-from workbench.training.run import Run, open_run
+from workbench.training.run import Run, open_run, state_of
 from workbench.widgets.lane import REPORT_EVERY, Cancelled
 from workbench.widgets.python import call
 
@@ -24,6 +24,7 @@ class Outcome(NamedTuple):
     runs: list[Run]  # that with augmentation first
     evaluation: Evaluation
     scores: str  # as HTML
+    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,15 @@ class Request:
         evaluation = runs[0].evaluate(
             training_data(self.records, runs[0].settings["seed"]).validation, progress=progress
         )
-        return Outcome(runs, evaluation, scores_html(evaluation))
+        return Outcome(runs, evaluation, scores_html(evaluation), [*runs[0].notes, *self._about_the_data(runs[0])])
+
+    def _about_the_data(self, run: Run) -> list[str]:
+        trained_on = state_of(run).trained_on
+        if self.mode != "open" or trained_on is None or trained_on.checksum == source_of(self.records).checksum():
+            return []
+        return [
+            f"It was trained and scored on another dataset. The scores and mistakes below are on {self.records.path}."
+        ]
 
     @property
     def plain(self) -> str:

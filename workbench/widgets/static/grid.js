@@ -49,6 +49,7 @@ class Grid {
     model.on("change:columns", () => this.reveal(this.cursor ?? this.range[0]));
     model.on("change:large", () => this.draw());
     model.on("change:jump", () => this.jump());
+    model.on("msg:custom", (message) => message.do === "focus" && this.scroller.focus({ preventScroll: true }));
     this.reset();
     this.receive();
     this.jump();
@@ -196,6 +197,7 @@ class Grid {
     if (position === undefined) return;
     Object.assign(this, { ranges: [[position, position + 1]], cursor: position, anchor: position, isLarge: false });
     this.reveal(position);
+    this.report("select");
   }
 
   reveal(position) {
@@ -223,7 +225,9 @@ class Grid {
       ArrowLeft: -1, ArrowRight: 1, ArrowUp: -this.columns, ArrowDown: this.columns,
       PageUp: -page, PageDown: page, Home: -Infinity, End: Infinity,
     };
-    if (!this.count || altKey || event.target.tagName === "BUTTON") return;
+    if (altKey) return;
+    if (/^\S$/.test(key) && !withControl) event.stopPropagation(); // X would cut the cell
+    if (!this.count || event.target.tagName === "BUTTON") return;
     if (key in steps) {
       this.move(this.cursor === null && Number.isFinite(steps[key]) ? this.range[0] : this.cursor + steps[key], shiftKey);
     } else if (withControl && key === "a" && this.scrolls) {
