@@ -20,6 +20,7 @@ class Gain(aug.Step):
         return image * self.factor
 
 
+@pytest.mark.slow
 def test_a_file_is_replaced_only_when_asked_and_loads_again(records):
     first = wb.Recipe.classic(16)
     panel = use(wb.AugmentPanel(records, first), "Save recipe")
@@ -49,6 +50,7 @@ def test_moving_one_handle_leaves_the_other_exact(records):
     assert use(panel, ("range (times)", (0.33, 1.5))).recipe[1] == aug.Contrast(1 / 3, 1.5)
 
 
+@pytest.mark.slow
 def test_custom_steps_and_functions_are_added_saved_and_loaded(records):
     panel = wb.AugmentPanel(records, wb.Recipe([aug.Resize(16)]), custom=[Gain(0.5), np.sqrt])
     use(
@@ -57,6 +59,7 @@ def test_custom_steps_and_functions_are_added_saved_and_loaded(records):
     assert panel.recipe == wb.Recipe([aug.Resize(16), Gain(0.25), aug.Apply(np.sqrt)])
 
 
+@pytest.mark.slow
 def test_the_options_of_a_one_of_have_their_own_controls(records):
     panel = wb.AugmentPanel(records, wb.Recipe([aug.Resize(16)]))
     use(panel, (panel._add, "OneOf"), "Remove Noise", ("sigma (pixels)", 3.0))

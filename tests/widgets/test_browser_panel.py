@@ -44,6 +44,7 @@ def test_a_quick_change_of_filter_never_shows_the_earlier_tiles(records):
     assert seen and all(name in tile["caption"] for name, tile in seen)
 
 
+@pytest.mark.slow
 def test_decisions_survive_a_restart_and_make_a_new_dataset():
     samples.faulty_flowers("faulty")
     panel = use(wb.BrowserPanel("faulty"), "Audit", ("Show", "label-conflict"))
