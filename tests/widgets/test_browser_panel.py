@@ -2,6 +2,7 @@ import shutil
 import time
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 
@@ -85,6 +86,12 @@ def test_decisions_made_elsewhere_are_shown_before_they_are_acted_on(records, bu
     panel.error = None
     assert tiles_in(use(panel))[1].mark == "dropped"
     assert len(use(panel, button).decisions) == left
+
+
+def test_decisions_on_a_folder_in_a_bucket_are_found_again(flowers, tmp_path):
+    fsspec.filesystem("memory").put(str(flowers), address := f"memory://{tmp_path.name}", recursive=True)
+    use(wb.BrowserPanel(address), select(1, key="d"))
+    assert tiles_in(use(wb.BrowserPanel(address)))[1].mark == "dropped"
 
 
 def test_a_new_class_is_made_only_on_purpose(records):

@@ -28,11 +28,12 @@ def decisions_file(data: Dataset) -> Path:
     """
     source = source_of(data)
     sizes = [(shard.path.name, shard.size) for shard in source.shards] if isinstance(source, RecordSource) else []
-    is_editable = not sizes and data.path.exists()
-    identity = (
-        [os.path.relpath(data.path.resolve())] if is_editable else [*sizes, *(one.digest for one in whole(data)[:3])]
-    )
-    return Path(f"{data.path.resolve().name}-{xxhash.xxh32_hexdigest(ascii(identity).encode())[:6]}.decisions.json")
+    place = data.path.resolve()
+    if sizes or not place.exists():
+        identity = [*sizes, *(example.digest for example in whole(data)[:3])]
+    else:
+        identity = [str(place).removeprefix(f"{Path.cwd()}{os.sep}")]  # so that a project can be moved whole
+    return Path(f"{place.name}-{xxhash.xxh32_hexdigest(ascii(identity).encode())[:6]}.decisions.json")
 
 
 class Review(w.VBox):
