@@ -11,11 +11,18 @@ from contextlib import contextmanager
 from itertools import count
 
 import nbformat
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = os.environ.get("WORKBENCH_CHROMIUM") or next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
 )
+IN_A_BROWSER = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on the PATH, or WORKBENCH_CHROMIUM"
+    ),
+]
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 _SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},

@@ -1,4 +1,3 @@
-import os
 import re
 import urllib.error
 import urllib.request
@@ -7,14 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 import workbench as wb
-from tests.end_to_end.jupyter import CHROMIUM, enter, press, restart_and_run, running_lab, sees, tile
+from tests.end_to_end.jupyter import IN_A_BROWSER, enter, press, restart_and_run, running_lab, sees, tile
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(
-        not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on the PATH, or WORKBENCH_CHROMIUM"
-    ),
-]
+pytestmark = IN_A_BROWSER
 
 
 @pytest.fixture(scope="module")

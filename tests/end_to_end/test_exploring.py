@@ -12,15 +12,10 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import workbench as wb
-from tests.end_to_end.jupyter import CHROMIUM, enter, press, restart_and_run, running_lab, sees, tile
+from tests.end_to_end.jupyter import IN_A_BROWSER, enter, press, restart_and_run, running_lab, sees, tile
 from tests.helpers import ROOT
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(
-        not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on the PATH, or WORKBENCH_CHROMIUM"
-    ),
-]
+pytestmark = IN_A_BROWSER
 
 
 @pytest.fixture(scope="module")

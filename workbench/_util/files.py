@@ -63,6 +63,11 @@ def local_path(path: PathLike) -> Path:
     return any_path(path)
 
 
+def absolute(text: str) -> str:
+    """A path or address that means the same in any working folder."""
+    return text if "://" in text else os.path.abspath(os.path.expanduser(text))
+
+
 def existing_path(path: PathLike) -> Path:
     found = any_path(path)
     with explained(f"read {found!s:.300}"):

@@ -56,14 +56,7 @@ class Embeddings:
 
     def outliers(self, *, progress: Watcher = None) -> Dataset:
         """The examples that look like no others, the farthest first."""
-        _, distinct, as_which = np.unique(self._keys, return_index=True, return_inverse=True)
-        if len(distinct) < 3 * neighbors.NEIGHBORS:
-            return self.data[:0]
-        if len(distinct) == len(self):
-            scores = neighbors.isolation(self._neighbors(progress))
-        else:
-            scores = neighbors.isolation(_nearest(self.vectors[distinct], progress))[as_which]
-        indices = self.data.indices
+        scores, indices = self._once("isolation", lambda: self._isolation(progress)), self.data.indices
         far = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > neighbors.OUTLYING)]
         return remarked(self.data, {int(indices[at]): Remark("unlike the others") for at in far})
 
@@ -96,6 +89,15 @@ class Embeddings:
 
     def _neighbors(self, progress: Watcher) -> Neighbors:
         return self._once("near", lambda: _nearest(self.vectors, progress))
+
+    def _isolation(self, progress: Watcher) -> Rows:
+        """Identical images count once."""
+        _, distinct, as_which = np.unique(self._keys, return_index=True, return_inverse=True)
+        if len(distinct) < 3 * neighbors.NEIGHBORS:
+            return np.zeros(len(self), np.float32)
+        if len(distinct) == len(self):
+            return neighbors.isolation(self._neighbors(progress))
+        return neighbors.isolation(_nearest(self.vectors[distinct], progress))[as_which]
 
     def _position_of(self, example: object) -> int:
         index = example.index if isinstance(example, Example) else example

@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench._util.threads import chunks
-from workbench.analysis.neighbors import Neighbors, Rows, landmarks, twins
+from workbench.analysis.neighbors import Neighbors, Rows, landmarks, near_copies
 
 ROUNDS = 4  # each fits the classifier again, on the labels as they are then believed to be
 _SHARPNESS, _RIDGE = 2.0, 0.15  # of the kernel and of the fit
 _STEPS = 8  # of expectation maximization, in each round
 _LEAST_NOISE = 0.01
 _PRIOR = 100  # images in each class that are taken to err evenly, so that a few do not make a pattern
-_INDEPENDENT = 0.05  # if more twins than this differ in label, each was labelled by itself
+_INDEPENDENT = 0.05  # if more near copies than this differ in label, each was labelled by itself
 _TEMPERATURES = np.geomspace(1, 60, 24)
 
 
@@ -38,11 +38,11 @@ def beliefs(points: Rows, labels: NDArray[np.intp], near: Neighbors, advance: Ca
 
 def _echoes(near: Neighbors, labels: NDArray[np.intp]) -> NDArray[np.bool_]:
     """Which neighbours only repeat an image's label, as its copies do, and so cannot confirm it."""
-    is_twin, agrees = twins(near), labels[near.positions] == labels[:, None]
-    if (is_twin & ~agrees).sum() > _INDEPENDENT * is_twin.sum():
-        return np.zeros_like(is_twin)
+    is_copy, agrees = near_copies(near), labels[near.positions] == labels[:, None]
+    if (is_copy & ~agrees).sum() > _INDEPENDENT * is_copy.sum():
+        return np.zeros_like(is_copy)
     # A small class of look-alikes has nobody else to speak for it.
-    return is_twin & (2 * (is_twin & agrees).sum(axis=1) < np.bincount(labels)[labels])[:, None]
+    return is_copy & (2 * (is_copy & agrees).sum(axis=1) < np.bincount(labels)[labels])[:, None]
 
 
 def _fitted(scores: Rows, given: Rows, errors: Rows) -> tuple[float, Rows]:

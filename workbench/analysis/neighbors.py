@@ -14,7 +14,7 @@ DIMENSIONS = 256
 NEIGHBORS = 10
 LANDMARKS = 2_500  # that a model is fitted on, where there are more rows
 OUTLYING = 3  # deviations past the typical distance
-_TWIN = 0.8  # of the distance to the last neighbour
+_NEAR_COPY = 0.8  # of the distance to the last neighbour
 _BLOCK = 2_000  # rows
 
 
@@ -57,10 +57,10 @@ def nearest(points: Rows, progress: Watcher) -> Neighbors:
     return found
 
 
-def twins(near: Neighbors) -> NDArray[np.bool_]:
+def near_copies(near: Neighbors) -> NDArray[np.bool_]:
     """Which neighbours are far closer than the last one, as a copy or another shot of the same subject is."""
     distances = _distances(near)
-    return distances < _TWIN * distances[:, -1:]
+    return distances < _NEAR_COPY * distances[:, -1:]
 
 
 def isolation(near: Neighbors) -> Rows:

@@ -1,8 +1,9 @@
 """How a dataset came about, as data: the call that opened it, and the selections made since."""
 
-import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
+
+from workbench._util import files
 
 
 class Variable(str):
@@ -62,5 +63,4 @@ def _absolute(argument: Any) -> Any:
         return argument.absolute()
     if isinstance(argument, list):
         return list(map(_absolute, argument))
-    is_local_path = type(argument) is str and "://" not in argument
-    return os.path.abspath(os.path.expanduser(argument)) if is_local_path else argument
+    return files.absolute(argument) if type(argument) is str else argument

@@ -1,10 +1,10 @@
 """The training panel's pages for a finished run: its scores, its mistakes, export, and labels for new photos."""
 
-import os
 from collections.abc import Callable
 
 import ipywidgets as w
 
+from workbench._util import files
 from workbench._util.progress import Watcher
 from workbench.data.dataset import remarks_of
 from workbench.viz import markup
@@ -78,8 +78,7 @@ class Results:
             predictions.save(path)
             return markup.notice(f"Wrote {path}.", "success") + predictions._repr_html_()
 
-        anywhere = folder if "://" in folder else os.path.abspath(os.path.expanduser(folder))
-        self._write("the labels", path, f"run.predict({anywhere!r}, skip_bad=True).save({path!r})", label)
+        self._write("the labels", path, f"run.predict({files.absolute(folder)!r}, skip_bad=True).save({path!r})", label)
 
     def _write(self, what: str, path: str, line: str, work: Callable[[Watcher], str]) -> None:
         outcome = self._outcome

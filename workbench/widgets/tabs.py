@@ -2,7 +2,6 @@
 
 # ruff: noqa: SLF001  (the bench and its tabs are one mechanism)
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -53,7 +52,7 @@ class WorkbenchState:
         request = ran or self.training.request("train")
         options = {name: value for name, value in request.options.items() if name != "resume"} | {"overwrite": True}
         # A run that was only opened is an input, and the script must not replace it.
-        out = os.path.abspath(os.path.expanduser(request.out)) if request.mode == "open" else request.out
+        out = files.absolute(request.out) if request.mode == "open" else request.out
         request = replace(request, options=options, out=out)
         return [_HEADER, *self.making(request.records), *request.lines(), *self.training.uses.values()]
 

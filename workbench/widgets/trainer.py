@@ -189,7 +189,7 @@ class TrainingPanel(Panel[TrainingState]):
         self._train("compare" if is_comparison else "train", resume=True)
 
     def _adopt(self, *, is_any_folder: bool) -> None:
-        data, folder = self._state.records, os.path.abspath(os.path.expanduser(self._state.folder))
+        data, folder = self._state.records, files.absolute(self._state.folder)
         for job in Job.running[::-1]:
             is_same_data = data is None or repr(origin_of(data)) == repr(origin_of(job.request.records))
             if job.folder == folder or (is_any_folder and is_same_data):
@@ -304,10 +304,8 @@ class TrainingPanel(Panel[TrainingState]):
     def _show(self, state: TrainingState) -> None:
         is_busy, has_data = self._training.is_busy, state.records is not None
         words = "Convert or open a dataset first." if state.records is None else summary(state.records)
-        self._summary.value, self._status.value = markup.paragraph(words, bold=has_data, muted=True), state.status
-        if state.ran is not None and state.ran.records is not state.records:
-            whose = f"All below is of {state.ran.out} on {state.ran.records.path}, not on the dataset above."
-            self._status.value = markup.notice(whose) + state.status
+        self._summary.value = markup.paragraph(words, bold=has_data, muted=True)
+        self._status.value = _if_of_other_data(state) + state.status
         self._start.disabled = self._both.disabled = self._earlier.disabled = is_busy or not has_data
         self._stop.disabled = not is_busy
         self._resume.disabled = self._start.disabled or not os.path.isfile(
@@ -343,6 +341,12 @@ class TrainingPanel(Panel[TrainingState]):
 
     def _sketch(self) -> Sketch | None:
         return Sketch(self._png, plots.Plot) if self._png else None
+
+
+def _if_of_other_data(state: TrainingState) -> str:
+    if state.ran is None or state.ran.records is state.records:
+        return ""
+    return markup.notice(f"All below is of {state.ran.out} on {state.ran.records.path}, not on the dataset above.")
 
 
 def _run_in(folder: str) -> Run | None:

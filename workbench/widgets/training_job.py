@@ -1,12 +1,12 @@
 """What a press of the training panel's buttons asks for, and the thread that does it, which outlives the panel."""
 
-import os
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from workbench._util import files
 from workbench._util.progress import Progress, Watcher
 from workbench.augment.recipe import Recipe
 from workbench.data.dataset import Dataset, source_of
@@ -97,7 +97,7 @@ class Job:
     running: ClassVar[list["Job"]] = []
 
     def __init__(self, request: Request) -> None:
-        self.request, self.folder = request, os.path.abspath(os.path.expanduser(request.out))
+        self.request, self.folder = request, files.absolute(request.out)
         self._result, self._stop, self._latest = Future[Outcome](), threading.Event(), Progress("Starting", 0, 1)
         self.running.append(self)
         threading.Thread(target=self._run, daemon=True).start()
