@@ -112,13 +112,16 @@ class Chain:
                 with trial.guarded(step, shape, seed):
                     params = step.draw(seed >> 1, shape)
             applied.append(Applied(step, params, shape))
-            for part, own in applied[-1].parts:
+            if params is None:
+                continue
+            for part, own in acting(step, params):
                 if isinstance(part, GeometricStep):
                     with trial.guarded(part, shape, gate):
                         waiting.append(part.place(own, shape))
                     shape = (*waiting[-1].size, shape[2])
                     continue
-                image, waiting = resampled(), []
+                if image is None or waiting:
+                    image, waiting = resampled(), []
                 if not isinstance(part, Mix):
                     if examples is not None and isinstance(part, Imported):
                         own |= _wanted_by(part, key.example, applied[:-1], examples)

@@ -220,7 +220,8 @@ class Normalize(Fixed):
 def _scaled(image: Image, factors: Sequence[float], offsets: Sequence[float]) -> Image:
     """Channel by channel, in one pass. NumPy is many times slower over a last axis of three."""
     matrix = np.zeros((len(factors), len(factors) + 1), np.float32)
-    matrix.flat[:: len(factors) + 2], matrix[:, -1] = factors, offsets
+    for channel, factor in enumerate(factors):
+        matrix[channel, channel], matrix[channel, -1] = factor, offsets[channel]
     return np.asarray(cv2.transform(image, matrix), np.float32).reshape(image.shape)
 
 

@@ -153,12 +153,16 @@ def is_whole(one: Field[Any]) -> bool:
 
 
 def uniform(seed: int, low: float, high: float) -> float:
-    return low + (high - low) * fractions(seed, 1)[0]
+    return low + (high - low) * _fraction(seed, 0)
 
 
 def fractions(seed: int, count: int) -> list[float]:
+    return [_fraction(seed, number) for number in range(count)]
+
+
+def _fraction(seed: int, number: int) -> float:
     """From 0 up to 1. A hash is the same in every version, and far quicker to seed than a generator."""
-    return [(xxhash.xxh3_64_intdigest(b"%d/%d" % (seed, number)) >> 11) / 2**53 for number in range(count)]
+    return (xxhash.xxh3_64_intdigest(b"%d/%d" % (seed, number)) >> 11) / 2**53
 
 
 @dataclass(frozen=True, repr=False)
