@@ -42,7 +42,7 @@ def is_path(thing: object) -> TypeGuard[PathLike]:
 
 
 def is_remote(path: object) -> bool:
-    return not isinstance(path, str | Path | int)
+    return not isinstance(path, (str, Path, int))
 
 
 def any_path(path: PathLike) -> Path:
@@ -113,6 +113,8 @@ def natural(name: str) -> tuple[list[str | int], str]:
 
 def printable(name: str) -> str:
     """A file name as valid text, with accents spelled alike on macOS and elsewhere."""
+    if name.isascii():
+        return name
     return unicodedata.normalize("NFC", os.fsencode(name).decode("utf-8", "backslashreplace"))
 
 

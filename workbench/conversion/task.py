@@ -137,7 +137,7 @@ class Task:
         values: dict[str | None, bytes | str | int | list]
         values, lost = {schema.image_key: data, schema.label_key: label, schema.text_key: name}, 0
         if self.layout == "imagenet":
-            values[schema.filename_key] = source.name(position)
+            values[schema.filename_key] = part.name(index)
             values.update(zip(IMAGENET_SIZE_KEYS, shape, strict=False))
         elif self.preparation.encoding == "raw":
             values.update(zip(RAW_SIZE_KEYS, shape, strict=False))

@@ -22,7 +22,8 @@ CLASS_FOLDERS, UNLABELLED = "class folders", "images with no labels"
 class Place(NamedTuple):
     """Where an image lies among class folders."""
 
-    item: Item
+    class_name: str
+    split: str | None
     folder: str  # that of its class, from the top
     inside: list[str]  # the folders between that and the image
 
@@ -58,8 +59,7 @@ class ImageFolder(ListedDataset):
 
 def read(tree: Tree) -> Listing | None:
     """Class folders, with the splits of any lists beside them. None if the folders only hold the images."""
-    classes = {str(item.class_name) for item in by_folders(tree.images)[0]}
-    if all(names.is_structural(name) or split for name, split in split_names(classes).items()):
+    if all(names.is_structural(name) or split for name, split in split_names(_classes(tree)).items()):
         return None
     listing = insist(tree)
     _join_spellings(listing)
@@ -68,7 +68,7 @@ def read(tree: Tree) -> Listing | None:
 
 def last_resort(tree: Tree) -> Listing:
     """Where nothing else labels the images, even folders such as `part_1` and `part_2` are classes."""
-    classes = split_names(sorted({str(item.class_name) for item in by_folders(tree.images)[0]}))
+    classes = split_names(_classes(tree))
     if len(classes) < 2 or any(split or set(names.words(name)) & names.IMAGE_WORDS for name, split in classes.items()):
         return unlabelled(tree)
     listing = insist(tree)
@@ -94,36 +94,19 @@ def unlabelled(tree: Tree) -> Listing:
 
 def class_folders(images: Sequence[str]) -> dict[str, str]:
     """The class of each image that lies in what looks like a class folder. Empty unless there are several."""
-    items = by_folders(images)[0]
-    classes = split_names({str(item.class_name) for item in items})
+    by_folder = _places_of_folders(images)
+    classes = split_names({place.class_name for place in by_folder.values()})
     is_all_splits = all(classes.values())
     wanted = {name for name in classes if not (names.is_structural(name) or is_split_name(name) or is_all_splits)}
-    return {item.path: str(item.class_name) for item in items if item.class_name in wanted} if len(wanted) > 1 else {}
+    if len(wanted) < 2:
+        return {}
+    return {path: place.class_name for path, place in places(images).items() if place.class_name in wanted}
 
 
-def by_folders(images: Sequence[str]) -> tuple[list[Item], str]:
-    """The images that lie in a class's folder, and the lone folders above the classes."""
-    paths = [path.split("/") for path in images if "/" in path]
-    return [place.item for place in places(images)], "/".join(paths[0][: _depth_of_classes(paths)]) if paths else ""
-
-
-def places(images: Sequence[str]) -> list[Place]:
-    nested = [path for path in images if "/" in path]
-    paths = [path.split("/") for path in nested]
-    top = _depth_of_classes(paths)
-    splits = _ready_made_splits([parts[top:] for parts in paths])
-    inner = {} if splits else _splits_in_classes([parts[top:] for parts in paths])
-    has_others = {parts[top] for parts in paths if parts[top + 1] != parts[top]}
-    found = []
-    for path, parts in zip(nested, paths, strict=True):
-        rest, split = parts[top:], splits.get(parts[top])
-        if split:  # an archive often repeats the split's name: train/train/roses
-            is_wrapped = len(rest) > 3 and (rest[0] == rest[1] or rest[1] in names.IMAGE_WORDS)
-            rest = rest[2:] if is_wrapped or rest[0] not in has_others else rest[1:]
-        if len(rest) > 1 and (split or not splits):
-            item = Item(path, files.printable(rest[0]), split or inner.get(rest[1]))
-            found.append(Place(item, "/".join(parts[: 1 - len(rest)]), rest[1:-1]))
-    return found
+def places(images: Sequence[str]) -> dict[str, Place]:
+    """Those of the images that lie in a class's folder."""
+    by_folder = _places_of_folders(images)
+    return {path: place for path in images if (place := by_folder.get(names.folder_of(path)))}
 
 
 def fits(path: Path) -> bool:
@@ -140,10 +123,16 @@ def no_classes(path: Path) -> WorkbenchError:
     )
 
 
+def _classes(tree: Tree) -> list[str]:
+    return sorted({place.class_name for place in _places_of_folders(tree.images).values()})
+
+
 def _as_folders(tree: Tree) -> Listing:
-    items, above = by_folders(tree.images)
+    items = [Item(path, place.class_name, place.split) for path, place in places(tree.images).items()]
     if not items:
         raise no_classes(tree.path)
+    paths = _folders(tree.images)
+    above = "/".join(paths[0][: _depth_of_classes(paths)])
     notes = [f"The classes were found inside {files.printable(above)}."] if above else []
     return Listing(CLASS_FOLDERS, items, unlisted="an image outside any class folder", notes=notes)
 
@@ -167,18 +156,42 @@ def _join_spellings(listing: Listing) -> None:
         )
 
 
+def _folders(images: Sequence[str]) -> list[list[str]]:
+    """Each folder that holds images, as its parts. They are few, so the rules below are quick on any dataset."""
+    return [folder.split("/") for folder in dict.fromkeys(map(names.folder_of, images)) if folder]
+
+
+def _places_of_folders(images: Sequence[str]) -> dict[str, Place]:
+    paths = _folders(images)
+    top = _depth_of_classes(paths)
+    splits = _ready_made_splits([parts[top:] for parts in paths])
+    inner = {} if splits else _splits_in_classes([parts[top:] for parts in paths])
+    has_others = {parts[top] for parts in paths if parts[top + 1 : top + 2] != [parts[top]]}
+    found = {}
+    for parts in paths:
+        at, split = top, splits.get(parts[top])
+        if split:  # an archive often repeats the split's name: train/train/roses
+            is_wrapped = len(parts) > top + 2 and (parts[top + 1] == parts[top] or parts[top + 1] in names.IMAGE_WORDS)
+            at += 2 if is_wrapped or parts[top] not in has_others else 1
+        if at < len(parts) and (split or not splits):
+            name, *inside = parts[at:]
+            split = inner[inside[0]] if inner else split
+            found["/".join(parts)] = Place(files.printable(name), split, "/".join(parts[: at + 1]), inside)
+    return found
+
+
 def _depth_of_classes(paths: list[list[str]]) -> int:
     """How many lone folders, such as a zip's top folder, lie above the classes or splits."""
     depth = 0
-    while paths and all(len(parts) > depth + 2 and parts[depth] == paths[0][depth] for parts in paths):
+    while paths and all(len(parts) > depth + 1 and parts[depth] == paths[0][depth] for parts in paths):
         depth += 1
     return depth
 
 
 def _ready_made_splits(paths: list[list[str]]) -> dict[str, str]:
     """The split of each top folder that is one. A lone `train` among other names is a class."""
-    tops = split_names({parts[0] for parts in paths if len(parts) > 1})
-    nested = {parts[0] for parts in paths if len(parts) > 2}
+    tops = split_names({parts[0] for parts in paths})
+    nested = {parts[0] for parts in paths if len(parts) > 1}
     splits = {name: split for name, split in tops.items() if split}
     others = tops.keys() - splits.keys()
     is_split = nested & splits.keys() and (not others or len(set(splits.values())) > 1)
@@ -187,5 +200,5 @@ def _ready_made_splits(paths: list[list[str]]) -> dict[str, str]:
 
 def _splits_in_classes(paths: list[list[str]]) -> dict[str, str | None]:
     """As in `chair/train` and `chair/test`."""
-    inner = {parts[1] if len(parts) > 2 else "" for parts in paths}
+    inner = {parts[1] if len(parts) > 1 else "" for parts in paths}
     return split_names(inner) if len(inner) > 1 and all(map(is_split_name, inner)) else {}

@@ -16,16 +16,16 @@ _MOST_SHOWN = 4  # folders in a call that a message spells out
 
 def check(source: FileSource) -> None:
     """Raises where another level may hold the classes, and else tells of the folders that were passed over."""
-    tree, places = source.tree, folder.places(source.tree.images)
-    places = [place._replace(inside=_telling(place.inside)) for place in places]
+    tree, by_image = source.tree, folder.places(source.tree.images)
+    places = [place._replace(inside=_telling(place.inside)) if place.inside else place for place in by_image.values()]
     inner: dict[str, set[str]] = defaultdict(set)
     for place in places:
-        inner[str(place.item.class_name)].update(place.inside[:1])
+        inner[place.class_name].update(place.inside[:1])
     _check_nested_copy(tree, places, inner)
     _check_shared_names(tree, places, inner)
-    _check_beside_splits(tree, places)
+    _check_beside_splits(tree, by_image)
     deeper = [place for place in places if place.inside and not _is_plain(place.inside[0])]
-    passed_over = sorted({f"{place.item.class_name}/{place.inside[0]}" for place in deeper})
+    passed_over = sorted({f"{place.class_name}/{place.inside[0]}" for place in deeper})
     if len(deeper) > len(places) / 2 and len(passed_over) > len(inner):
         source.guesses.append(
             f"The outer folders are taken for the classes, and not those inside them: {listed(passed_over, 4)}. "
@@ -48,7 +48,7 @@ def _check_nested_copy(tree: Tree, places: list[Place], inner: dict[str, set[str
     for name, own in inner.items():
         repeated = (own & flat) - {name}
         if len(repeated) > 1 and len(repeated) > len(own) / 2:
-            where = tree.path / next(place.folder for place in places if place.item.class_name == name)
+            where = tree.path / next(place.folder for place in places if place.class_name == name)
             raise _question(
                 tree,
                 f"{name!r} would be a class, but it holds folders named like the others: "
@@ -74,10 +74,10 @@ def _check_shared_names(tree: Tree, places: list[Place], inner: dict[str, set[st
         )
 
 
-def _check_beside_splits(tree: Tree, places: list[Place]) -> None:
+def _check_beside_splits(tree: Tree, taken: dict[str, Place]) -> None:
     """As `extra/cat` lies beside `train/cat` and `test/cat`."""
-    taken, classes = {place.item.path for place in places}, {place.item.class_name for place in places}
-    splits = {names.folder_of(place.folder) for place in places}
+    classes = {place.class_name for place in taken.values()}
+    splits = {names.folder_of(place.folder) for place in taken.values()}
     above = set(map(names.folder_of, splits))
     homes = (names.folder_of(path).rpartition("/") for path in tree.images if path not in taken)
     extra = Counter(top for top, _, name in homes if top and name in classes and names.folder_of(top) in above)

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from contextlib import suppress
+from functools import reduce
 from itertools import permutations
 
 import numpy as np
@@ -71,7 +72,7 @@ def look_like_masks(tree: Tree, paths: list[str]) -> bool:
         with suppress(CorruptImage):
             data = tree.read(path)
             if codec.is_lossy(data):
-                gray = codec.decode(data).max(axis=2)
+                gray = reduce(np.maximum, codec.decode(data).T)  # many times quicker than max(axis=2)
                 votes.append(np.mean((gray < 24) | (gray > 231)) > 0.9)
             else:
                 mask = masks.decode(data)

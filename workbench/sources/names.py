@@ -32,7 +32,8 @@ _PROSE = re.compile(
 
 
 def stem(name: str) -> str:
-    return posixpath.splitext(name.rpartition("/")[2])[0]
+    last = name.rpartition("/")[2]
+    return last.rpartition(".")[0] or last
 
 
 def folder_of(name: str) -> str:
@@ -85,9 +86,10 @@ class Partners:
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         self._by_folder: dict[tuple[str, str], list[str]] = defaultdict(list)
         for image in images:
-            self._by_folder[folder_of(image).rpartition("/")[2], stem(image).casefold()].append(image)
-            self._by_place[_place(folder_of(image), stem(image))].append(image)
-            self._by_stem[stem(image).casefold()].append(image)
+            folder, own_stem = folder_of(image), stem(image)
+            self._by_folder[folder.rpartition("/")[2], own_stem.casefold()].append(image)
+            self._by_place[_place(folder, own_stem)].append(image)
+            self._by_stem[own_stem.casefold()].append(image)
 
     def of(self, name: str, own_stem: str | None = None) -> list[str]:
         """Those in the matching folder, as `images/train` is to `labels/train`, else in its namesake, else anywhere."""

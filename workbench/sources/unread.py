@@ -91,7 +91,7 @@ class Unread:
         """With those of the folders inside a class, as a study's folder may be labelled for all its images."""
         found = _names_of(self._tree.images)
         if self._is_folders:
-            inside = {name for place in folder.places(self._tree.images) for name in place.inside}
+            inside = {name for place in folder.places(self._tree.images).values() for name in place.inside}
             found |= {name for name in inside if not (name.isdecimal() or names.is_role(name) or is_split_name(name))}
             found -= set(self._source.classes.names) & inside
         return found
@@ -152,7 +152,7 @@ class Unread:
         """Archives beside the class folders, but for those that have been unpacked there."""
         if not (packed := [name for name in self._tree.others if archives.SUFFIX.search(name)]):
             return []
-        homes = {place.folder for place in folder.places(self._tree.images)}
+        homes = {place.folder for place in folder.places(self._tree.images).values()}
         beside = set(map(names.folder_of, homes))
         packed = [one for one in packed if names.folder_of(one) in beside and archives.SUFFIX.sub("", one) not in homes]
         present = {tuple(path.split("/")[-2:]) for path in self._tree.images}

@@ -20,7 +20,8 @@ _LINE = re.compile(r"\s*\d+(\.0*)?([ \t,]+[-+.\deE]+){4}")
 
 def read(tree: Tree, only: str | None = None) -> Listing | None:
     texts = [name for name in tree.with_suffix(".txt") if not class_files.is_names_file(name.rpartition("/")[2])]
-    partners = names.Partners(tree.images if texts else ())
+    stems = {names.stem(name).casefold() for name in texts}
+    partners = names.Partners(path for path in tree.images if stems and names.stem(path).casefold() in stems)
     paired = {name: images for name in texts if (images := partners.of(name))}
     starts = (start for name in list(paired)[:2000] if (start := tree.start_of(name, 256).strip()))
     if not any(_LINE.match(start) for start, _ in zip(starts, range(20), strict=False)):
