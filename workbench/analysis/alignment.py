@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.image import warp
-from workbench.image.pixels import Pixels, with_channels
+from workbench.image.pixels import Pixels, brightest, with_channels
 from workbench.image.stored import StoredImage
 
 _SIDE = 256  # pixels, at which corners are matched
@@ -22,13 +22,13 @@ class Marked(NamedTuple):
 
     pixels: Pixels
     places: NDArray[np.float32]
-    descriptors: NDArray[np.uint8] | None
+    descriptors: cv2.typing.MatLike | None
 
     @classmethod
     def of(cls, pixels: Pixels) -> "Marked":
         detector = cv2.ORB.create(300, edgeThreshold=15, fastThreshold=8)
         # The brightest channel is the same whatever the hue.
-        corners, descriptors = detector.detectAndCompute(cv2.equalizeHist(pixels.max(axis=2)), None)
+        corners, descriptors = detector.detectAndCompute(cv2.equalizeHist(brightest(pixels)), None)
         return cls(pixels, np.array([corner.pt for corner in corners], np.float32), descriptors)
 
 
@@ -73,7 +73,7 @@ def _moves(first: Marked, second: Marked) -> list[NDArray]:
 
 def _refined(first: Pixels, second: Pixels, move: NDArray) -> NDArray:
     """Corners are placed only to a pixel or two, which is too rough for comparing detail."""
-    one, two = (image.max(axis=2) for image in (first, second))
+    one, two = brightest(first), brightest(second)
     try:
         return cv2.findTransformECC(
             one, two, move.astype(np.float32), cv2.MOTION_AFFINE, (cv2.TERM_CRITERIA_COUNT, 4, 0)
@@ -103,7 +103,7 @@ def _agree(one: NDArray, two: NDArray) -> bool:
     """Cell by cell, so that another subject before the same background does not pass."""
     best, has_detail = np.zeros(_CELLS**2), np.zeros(_CELLS**2, bool)
     # A change of hue leaves the brightest channel alone, and one of saturation leaves the luma.
-    for gray in (lambda image: image.max(axis=2), lambda image: cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)):
+    for gray in (brightest, lambda image: cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)):
         first, second = (_detail(gray(image)) for image in (one, two))
         strengths = np.linalg.norm(first, axis=1), np.linalg.norm(second, axis=1)
         best = np.maximum(best, (first * second).sum(axis=1) / (strengths[0] * strengths[1] + 1e-6))

@@ -165,6 +165,5 @@ def _are_identical(first: _Pass, second: _Pass) -> bool:
     elif shared < min(50, len(first.digests)):
         return False
     distinct = dict(zip(first.digests + second.digests, first.thumbnails + second.thumbnails, strict=True))
-    return (first.is_whole and shared == len(first.digests)) or shared_draws.twins(
-        list(distinct.values())
-    ) <= shared / 10
+    is_all_shared = first.is_whole and shared == len(first.digests)
+    return is_all_shared or shared_draws.count_versions(list(distinct.values())) <= shared / 10

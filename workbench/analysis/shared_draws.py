@@ -55,7 +55,7 @@ def _agreement(one: NDArray, other: NDArray) -> NDArray[np.bool_]:
     return np.asarray(np.abs(one - other) < [least for _, least in _PARTS])
 
 
-def twins(images: list[NDArray]) -> int:
+def count_versions(images: list[NDArray]) -> int:
     """How many of these are far more like one other than like the rest, as two versions of one image are."""
     if len(images) < 3:
         return 0

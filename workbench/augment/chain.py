@@ -120,8 +120,7 @@ class Chain:
                         waiting.append(part.place(own, shape))
                     shape = (*waiting[-1].size, shape[2])
                     continue
-                if image is None or waiting:
-                    image, waiting = resampled(), []
+                image, waiting = resampled(), []
                 if not isinstance(part, Mix):
                     if examples is not None and isinstance(part, Imported):
                         own |= _wanted_by(part, key.example, applied[:-1], examples)

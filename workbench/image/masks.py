@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from workbench.errors import CorruptImage
 from workbench.image import codec
+from workbench.image.pixels import brightest
 
 MAX_CLASSES = 256  # DeepLab reads 8-bit gray
 _BLUR = 64  # how far from black or white JPEG's noise takes a mask of the two
@@ -23,7 +24,7 @@ def of_file(data: bytes) -> NDArray[np.int32]:
     """As `decode`, but without the noise of a mask that was saved as JPEG."""
     if not codec.is_lossy(data):
         return decode(data)
-    gray = codec.decode(data).max(axis=2)
+    gray = brightest(codec.decode(data))
     if np.mean((gray > _BLUR) & (gray < 255 - _BLUR)) > 0.05 or 0 < gray.max() < 128:
         raise CorruptImage("it is a JPEG in more than black and white, which blurs the classes; save masks as PNG")
     return np.where(gray > 127, 255, 0).astype(np.int32)

@@ -1,5 +1,7 @@
 """The two forms of an image in memory, and changes of range and channels."""
 
+from functools import reduce
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +47,11 @@ def with_channels(pixels: NDArray, channels: int) -> NDArray:
         return pixels
     code = cv2.COLOR_GRAY2RGB if channels == 3 else cv2.COLOR_RGB2GRAY
     return cv2.cvtColor(pixels, code).reshape(*pixels.shape[:2], channels)
+
+
+def brightest(pixels: Pixels) -> Pixels:
+    """Height × width: each pixel's largest channel. `max` is many times slower over a last axis of three."""
+    return np.asarray(reduce(np.maximum, pixels.transpose(2, 0, 1)))
 
 
 def on_white(pixels: Pixels) -> Pixels:

@@ -76,7 +76,7 @@ class Finder:
         by_end = defaultdict(list)
         for path in self.tree.images:
             *folders, name = _folded(path).split("/")
-            bare = posixpath.splitext(name)[0]
+            bare = names.stem(name)
             ends = {name, bare, f"#{bare.lstrip('0') or 0}"} if bare.isdecimal() else {name, bare}
             for start in range(len(folders) + 1):
                 above = "".join(f"{folder}/" for folder in folders[start:])
@@ -105,4 +105,4 @@ def _nearness(folder: str, document: str, has_all: bool) -> tuple[bool, ...]:
 
 
 def _folded(path: str) -> str:
-    return path.lower() if path.isascii() else files.printable(path).casefold()
+    return files.printable(path).casefold()

@@ -94,13 +94,11 @@ def unlabelled(tree: Tree) -> Listing:
 
 def class_folders(images: Sequence[str]) -> dict[str, str]:
     """The class of each image that lies in what looks like a class folder. Empty unless there are several."""
-    by_folder = _places_of_folders(images)
-    classes = split_names({place.class_name for place in by_folder.values()})
+    class_of = {path: place.class_name for path, place in places(images).items()}
+    classes = split_names(set(class_of.values()))
     is_all_splits = all(classes.values())
     wanted = {name for name in classes if not (names.is_structural(name) or is_split_name(name) or is_all_splits)}
-    if len(wanted) < 2:
-        return {}
-    return {path: place.class_name for path, place in places(images).items() if place.class_name in wanted}
+    return {path: name for path, name in class_of.items() if name in wanted} if len(wanted) > 1 else {}
 
 
 def places(images: Sequence[str]) -> dict[str, Place]:

@@ -3,13 +3,13 @@
 import re
 from collections import defaultdict
 from contextlib import suppress
-from functools import reduce
 from itertools import permutations
 
 import numpy as np
 
 from workbench.errors import CorruptImage
 from workbench.image import codec, masks
+from workbench.image.pixels import brightest
 from workbench.sources import names
 from workbench.sources.tree import Tree
 
@@ -72,12 +72,12 @@ def look_like_masks(tree: Tree, paths: list[str]) -> bool:
         with suppress(CorruptImage):
             data = tree.read(path)
             if codec.is_lossy(data):
-                gray = reduce(np.maximum, codec.decode(data).T)  # many times quicker than max(axis=2)
+                gray = brightest(codec.decode(data))
                 votes.append(np.mean((gray < 24) | (gray > 231)) > 0.9)
             else:
                 mask = masks.decode(data)
                 votes.append(np.mean(mask[:, 1:] != mask[:, :-1]) < _MOST_EDGES)
-    return sum(votes) > len(votes) / 2
+    return bool(sum(votes) > len(votes) / 2)
 
 
 def _are_pairs(tree: Tree, pairs: list[tuple[str, str]]) -> bool:
