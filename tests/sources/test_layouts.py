@@ -99,6 +99,19 @@ def test_a_table_that_contradicts_the_folders_stops_the_reading():
         wb.open_dataset("insects")
 
 
+def test_a_table_that_moves_a_few_images_to_another_folders_class_stops_the_reading():
+    make_tree("insects", images("{kind}/x{n}.jpg") | {"labels.csv": b"file,label\nx0.jpg,moth\n"})
+    with pytest.raises(wb.WorkbenchError, match="lies in 'ant' and is labelled 'moth'"):
+        wb.open_dataset("insects")
+
+
+def test_a_tables_own_names_for_the_folders_are_not_dropped_silently():
+    make_tree("insects", images("{kind}/x{n}.jpg") | {"labels.csv": b"file,label\nx0.jpg,emmet\n"})
+    data = wb.open_dataset("insects")
+    assert data.class_names == wb.ImageFolder("insects").class_names
+    assert any("'ant' where the table has 'emmet'" in guess for guess in data.guesses)
+
+
 def test_the_survey_tells_the_layout_and_the_classes():
     survey = wb.survey(make_tree("insects", LAYOUTS["class first"]))
     assert all(

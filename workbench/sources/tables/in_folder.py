@@ -151,7 +151,9 @@ def _join_folders(tree: Tree, merged: Listing, in_folders: dict[str, str], *, is
         if one.class_name and one.path in in_folders
     }
     folders, labels = {pair[0] for pair in pairs}, {pair[1] for pair in pairs}
-    is_renaming = len(pairs) == len(folders) == len(labels) and all(a == b or b not in folders for a, b in pairs)
+    renamed = sorted((name, label) for name, label in pairs if name != label)
+    is_renaming = len(pairs) == len(folders) == len(labels)
+    is_renaming &= set(in_folders.values()).isdisjoint(label for _, label in renamed)
     has_boxes = any(item.objects for item in merged.items)
     if pairs and not is_renaming and not is_asked and not has_boxes:
         (folder_name, label), path = min(pairs.items(), key=lambda pair: pair[0][0] == pair[0][1])
@@ -165,6 +167,11 @@ def _join_folders(tree: Tree, merged: Listing, in_folders: dict[str, str], *, is
         in_folders = {}
     elif pairs:
         merged.items = [item._replace(class_name=in_folders.get(item.path, item.class_name)) for item in merged.items]
+        for name, label in renamed[:1]:
+            merged.guesses.append(
+                f"The classes are named as their folders are, such as {name!r} where the table has {label!r}. "
+                "wb.ImageList takes the table's labels."
+            )
     known = {item.class_name for item in merged.items} - {None}
     if known and not known & set(in_folders.values()):
         in_folders = {}
