@@ -12,7 +12,7 @@ from workbench.augment.apply import Inference
 from workbench.augment.imported import UNIT, Imported
 from workbench.augment.libraries.keras_layers import is_layer, layers_of
 from workbench.backend import keras
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, check_size
 from workbench.image.pixels import LUMA
 from workbench.image.preparation import sizings
 from workbench.models.device import BACKEND
@@ -22,8 +22,9 @@ from workbench.training.classifier import Classifier
 layers = keras.layers
 
 
-def export(classifier: Classifier, path: Path) -> Path:
+def export(classifier: Classifier, path: files.PathLike, size: int | tuple[int, int] | None = None) -> Path:
     """The model takes RGB or gray images from 0 to 255, and gives `probabilities` and `class_name`."""
+    path = files.local_path(path)
     if path.suffix != ".keras":
         raise WorkbenchError(f"Keras loads only files that end in .keras. Export to {path.name}.keras instead.")
     if BACKEND != "tensorflow":
@@ -31,10 +32,11 @@ def export(classifier: Classifier, path: Path) -> Path:
             "An exported model gives its class names as text, which only TensorFlow has tensors for. "
             "Open the run with KERAS_BACKEND=tensorflow, and export it there."
         )
-    images = keras.Input((None, None, classifier.channels), name="images")
+    sides = (None, None) if size is None else check_size(size)
+    images = keras.Input((*sides, classifier.channels), name="images")
     x = layers.Rescaling(1 / 255)(images)
-    for size, fit in sizings(classifier.preparations):
-        x = resampled(x, [aug.Resize(size, fit)])
+    for stored, fit in sizings(classifier.preparations):
+        x = resampled(x, [aug.Resize(stored, fit)])
     steps = [step for step in classifier.recipe if step.enabled]
     for moves, neighbours in groupby(steps, lambda step: type(step) in (aug.Resize, aug.CenterCrop, aug.Pad)):
         if moves:
