@@ -56,7 +56,7 @@ constraints: .venv/has-dev
 		--no-header --no-annotate --output-file constraints.txt
 
 $(BIN)/python:
-	$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or newer is needed. Try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 14) else "Python 3.11, 3.12 or 3.13 is needed. Try make PYTHON=python3.13")'
 	$(PYTHON) -m venv .venv
 
 # With these, the tests also train under PyTorch and JAX. Their builds differ by platform, so they are no extra.

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 import workbench as wb
@@ -20,7 +21,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def test_the_conda_environment_is_the_one_that_make_lab_installs():
     python, _, through_pip = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
     extras = re.search(r"EXTRAS_lab := (.*)", (ROOT / "Makefile").read_text())[1]
-    assert python.replace("python=", ">=") == PROJECT["requires-python"]
+    assert python.removeprefix("python=") in SpecifierSet(PROJECT["requires-python"])
     assert through_pip == {"pip": ["-c constraints.txt", f"-e .[{extras}]"]}
     assert set(extras.split(",")) <= PROJECT["optional-dependencies"].keys()
     assert f'pip install -c constraints.txt -e ".[{extras}]"' in (ROOT / "README.md").read_text()
