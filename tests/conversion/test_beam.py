@@ -10,7 +10,7 @@ from tests.helpers import class_tree, contents, make_tree, python
 
 pytestmark = pytest.mark.slow
 
-# Workers import this at start-up: each notes its process, and the first shard to be written fails halfway.
+# Workers import this at start-up: each notes its process, and the first shard to be written fails once.
 SPY = """
 import os, pathlib
 from workbench.conversion.task import Task
@@ -21,11 +21,10 @@ def noted(self, positions):
     return prepare(self, positions)
 
 def failing_once(self, spools, rows):
-    yield from framed(self, spools, rows[:1])
     if not (notes / "failed").exists():
         (notes / "failed").touch()
         raise OSError("the network share went away")
-    yield from framed(self, spools, rows[1:])
+    return framed(self, spools, rows)
 
 Task.prepare, Task.framed = noted, failing_once
 """

@@ -93,6 +93,20 @@ def test_one_seed_gives_the_same_bytes_for_any_number_of_workers(flowers):
     assert names[0] != names[1]
 
 
+@pytest.mark.parametrize("shard_count", [1, 7])
+def test_converting_takes_little_more_disk_than_its_output(shard_count):
+    images = {f"{n % 3}/{n}.png": encoded(photo(n), "PNG") for n in range(300)}
+    source, used = make_tree("in", images | {"0/cut.png": b"\x89PNG"}), []
+
+    def weigh(progress):
+        used.append(sum(path.stat().st_size for path in Path(".out.workbench-partial").rglob("*") if path.is_file()))
+
+    records = wb.convert(source, "out", shards=shard_count, skip_bad=True, progress=weigh)
+    written = sum(path.stat().st_size for path in shards("out"))
+    assert written <= max(used) < 1.1 * written
+    assert {example.filename: example.features["image/encoded"][0] for example in records} == images
+
+
 @given(
     st.lists(st.integers(1, 60), min_size=1, max_size=6), st.integers(0, 100), st.integers(0, 100), st.integers(0, 99)
 )

@@ -43,7 +43,7 @@ def assert_a_rerun_works():
     assert not [name for name in os.listdir() if name.endswith(("partial", "previous"))]
 
 
-@pytest.mark.parametrize("stage", ["Reading images", "Writing records"])
+@pytest.mark.parametrize("stage", ["Reading images", "Shuffling records", "Writing records"])
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
 def test_a_killed_conversion_leaves_the_older_one(older, stage, name):
     with paused_in(stage) as process:

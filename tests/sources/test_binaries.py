@@ -44,6 +44,21 @@ def test_lossless_encodings_give_the_pixels_back(layout, encoding):
         assert {tuple(row[key] for key in sorted(row)) for row in tf_read(*shards("out"))} == expected
 
 
+@pytest.mark.parametrize(("count", "message"), [(2, "grew shorter"), (7, "has changed")])
+def test_a_file_that_is_replaced_meanwhile_is_refused(count, message):
+    def write(count):
+        make_tree(".", {"a.bin": binary([photo(count + n, 8, 8) for n in range(count)], [[0]] * count)})
+
+    def replace(progress):
+        if progress.stage == "Writing records" and not progress.done:
+            write(count)
+
+    write(6)
+    source = wb.CifarBin("a.bin", shape=(8, 8, 3), label_bytes=1, channels_first=True)
+    with pytest.raises(wb.WorkbenchError, match=message):
+        wb.convert(source, "out", layout="simple", progress=replace)
+
+
 def test_cifar_10_as_published():
     names = ["data_batch_1.bin", "data_batch_2.bin", "test_batch.bin"]
     tree = {

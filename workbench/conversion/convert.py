@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench._util import files
 from workbench._util.progress import Watcher, stage
-from workbench.conversion import writer
+from workbench.conversion import piles, writer
 from workbench.conversion.plan import ShardPlan
 from workbench.conversion.publish import publishing
 from workbench.conversion.settings import Settings, open_sources
@@ -111,12 +111,16 @@ def convert(
             raise writer.refusal(faults, "No valid image is left.")
         if faults and not skip_bad:
             raise writer.refusal(faults, "Fix or remove them, or leave them out with {skip_bad=True}.")
-        shard_rows = {partial / plan.name: prepared.rows[plan.items] for plan in plans}
+        if beam_options is None and task.kept_binary is None and not files.is_remote(folder):
+            piles.deal(spools, prepared.rows, np.concatenate([plan.items for plan in plans]), progress)
+        shard_rows = {partial / plan.name: prepared.rows.take(plan.items) for plan in plans}
         if beam_options is None:
             with stage(progress, "Writing records", sum(len(plan.items) for plan in plans)) as advance:
                 sums = [writer.write_shard(task, spools, rows, path, advance) for path, rows in shard_rows.items()]
         else:
             sums = beam.write_shards(task, spools, shard_rows, beam_options, progress)
+        if task.kept_binary is not None:  # its labels and its pixels were read at different times
+            task.kept_binary.rows.check_unchanged()
         with files.explained(f"write {folder}"):
             stack.close()
             files.remove(spools)
@@ -132,8 +136,8 @@ def _describe(
     for plan, checksum in zip(plans, sums, strict=True):
         lengths = prepared.rows["length"][plan.items].astype(np.int64)
         entries.append(ShardEntry(plan.name, plan.split, len(lengths), int(lengths.sum()), checksum))  # type: ignore[arg-type]
-        lines = map("{} {}\n".format, (lengths.cumsum() - lengths).tolist(), lengths.tolist())
-        files.write_bytes(folder / entries[-1].index_name, "".join(lines).encode())
+        numbers = np.column_stack([lengths.cumsum() - lengths, lengths]).ravel().tolist()
+        files.write_bytes(folder / entries[-1].index_name, b"%d %d\n" * len(lengths) % tuple(numbers))
 
     found = summarize(task, prepared, plans)
     notes, layout = list(found.notes), task.layout

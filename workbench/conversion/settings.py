@@ -148,7 +148,7 @@ class Settings:
 
     def plan(self, task: Task, prepared: Prepared) -> list[plan.ShardPlan]:
         valid: NDArray[np.int64] = np.flatnonzero(prepared.rows["length"])
-        rows, splits = prepared.rows[valid], task.source.splits[valid]
+        rows, splits = prepared.rows.take(valid), task.source.splits[valid]
         lengths = rows["length"].astype(np.int64)
         if self.layout == "keep" and not self.asks_for_split:
             return plan.plan_shards(valid, splits, lengths, self.shards, None)

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from workbench._util import files
 from workbench._util.threads import chunks
 from workbench.conversion import carried
-from workbench.conversion.blocks import BLOCK, Blocks, gathered
+from workbench.conversion.blocks import BLOCK, gathered
 from workbench.data import annotations
 from workbench.data.class_map import NO_CLASS
 from workbench.data.combined import Combined
@@ -34,7 +34,7 @@ from workbench.sources.binary import BinSource
 from workbench.tfrecord import framing, proto
 from workbench.tfrecord.source import RecordSource
 
-# What is remembered of each example: 39 bytes. A length of 0 marks a corrupt one.
+# What is remembered of each example: 40 bytes. A length of 0 marks a corrupt one.
 ROW = np.dtype(
     [
         ("position", "u4"),
@@ -42,6 +42,7 @@ ROW = np.dtype(
         ("offset", "i8"),
         ("length", "u4"),
         ("spool", "u4"),
+        ("is_last", "?"),  # whether its spool can go once it is written
         ("height", "u4"),
         ("width", "u4"),
         ("channels", "u1"),
@@ -101,19 +102,18 @@ class Task:
                 faults[position] = str(error)
                 continue
             frames.append(framing.frame(record))
-            rows[row] = (position, xxhash.xxh3_64_intdigest(content), 0, len(frames[-1]), 0, *shape, min(lost, 65_535))
+            digest = xxhash.xxh3_64_intdigest(content)
+            rows[row] = (position, digest, 0, len(frames[-1]), 0, False, *shape, min(lost, 65_535))
         rows["offset"] = rows["length"].cumsum() - rows["length"]
         return Prepared(rows, faults), b"".join(frames)
 
-    def framed(self, spools: Path, rows: NDArray[np.void]) -> Blocks:
-        """The records of prepared examples."""
+    def framed(self, spools: Path, rows: NDArray[np.void]) -> bytes:
+        """The records of a block of prepared examples, end to end."""
         if self.kept_binary is None:
-            yield from gathered(partial(spool_name, spools), rows["spool"], rows["offset"], rows["length"])
-            return
-        binary, classes = self.kept_binary.rows, self.source.class_indices[rows["position"]]
-        around = map(self._around.__getitem__, classes.data)
-        for block in gathered(binary.paths.__getitem__, *binary.locate(rows["position"])):
-            yield framing.frames(list(map(bytes.join, block, around)))
+            return b"".join(gathered(partial(spool_name, spools), rows["spool"], rows["offset"], rows["length"]))
+        binary = self.kept_binary.rows
+        pixels = gathered(binary.paths.__getitem__, *binary.locate(rows["position"]))
+        return self._templates.filled(self.source.class_indices[rows["position"]], pixels)
 
     def faults(self, prepared: Prepared) -> list[Skipped]:
         found = [Skipped(self.source.name(position), reason) for position, reason in sorted(prepared.faults.items())]
@@ -169,20 +169,20 @@ class Task:
     def _binary_rows(self, binary: BinSource, positions: range) -> NDArray[np.void]:
         reading = binary.rows.reading
         pixels = binary.rows.read(positions)[:, reading.label_bytes :]
-        lengths = [framing.HEADER + sum(map(len, pair)) + pixels.shape[1] + framing.FOOTER for pair in self._around]
         rows = np.zeros(len(positions), ROW)
         rows["position"] = np.arange(positions.start, positions.stop)
         rows["digest"] = np.fromiter(map(xxhash.xxh3_64_intdigest, pixels), np.uint64, len(rows))
-        rows["length"] = np.take(lengths, self.source.class_indices[positions.start : positions.stop])
+        rows["length"] = self._templates.lengths[self.source.class_indices[positions.start : positions.stop]]
         rows["height"], rows["width"], rows["channels"] = reading.shape
         return rows
 
     @cached_property
-    def _around(self) -> list[list[bytes]]:
-        """For each class, the bytes before and after a binary's pixels. They are the same in all its records."""
+    def _templates(self) -> framing.Templates:
+        """One for each class, whose records differ only in a binary's pixels."""
         assert self.kept_binary is not None
         size = math.prod(self.kept_binary.rows.reading.shape)
-        return [proto.around({"label": label}, "image", size) for label in self.source.classes.labels]
+        around = [proto.around({"label": label}, "image", size) for label in self.source.classes.labels]
+        return framing.Templates(around, size)
 
 
 def spool_name(folder: Path, number: int) -> Path:

@@ -2,7 +2,8 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,12 @@ from numpy.typing import NDArray
 from workbench._util import files
 from workbench._util.progress import Watcher, stage
 from workbench._util.threads import ordered_map
+from workbench.conversion.blocks import BLOCK, runs_of
 from workbench.conversion.task import ROW, Prepared, Task, spool_name
 from workbench.data.source import Skipped
 from workbench.errors import WorkbenchError, counted, itemized
+
+_GATHERERS = 2  # threads that read while one writes. More would only wait for the GIL
 
 
 @contextmanager
@@ -49,21 +53,22 @@ def write_shard(task: Task, spools: Path, rows: NDArray[np.void], path: Path, ad
 def copy_records(
     task: Task, spools: Path, rows: NDArray[np.void], append: Callable[[bytes], int], advance: Callable[[int], None]
 ) -> str:
-    digest = xxhash.xxh3_128()
-
-    def write(frames: list[bytes]) -> int:
-        digest.update(block := b"".join(frames))
-        append(block)
-        return len(frames)
-
-    # One thread writes a block while this one gathers the next.
-    with (
-        closing(task.framed(spools, rows)) as blocks,
-        ordered_map(write, blocks, 1) as counts,
-    ):
-        for count in counts:
-            advance(count)
+    digest, blocks = xxhash.xxh3_128(), [rows[block] for block in _blocks(rows)]
+    with ordered_map(partial(task.framed, spools), blocks, _GATHERERS) as contents:
+        for block, content in zip(blocks, contents, strict=True):
+            digest.update(content)
+            append(content)
+            if block[-1]["is_last"]:
+                with suppress(OSError):  # it goes with its folder at the latest
+                    spool_name(spools, int(block[-1]["spool"])).unlink()
+            advance(len(block))
     return digest.hexdigest()
+
+
+def _blocks(rows: NDArray[np.void]) -> list[slice]:
+    """A block ends where a pile does, so that the pile can go at once."""
+    lengths, is_last = rows["length"].astype(np.int64), rows["is_last"]
+    return runs_of((lengths.cumsum() - lengths) // BLOCK + is_last.cumsum() - is_last)
 
 
 def placed(prepared: Prepared, spool: int, start: int) -> Prepared:
@@ -75,7 +80,8 @@ def placed(prepared: Prepared, spool: int, start: int) -> Prepared:
 
 def joined(parts: Sequence[Prepared]) -> Prepared:
     faults = {position: reason for part in parts for position, reason in part.faults.items()}
-    return Prepared(np.concatenate([np.zeros(0, ROW), *(part.rows for part in parts)]), faults)
+    # As bytes, since NumPy would copy them field by field.
+    return Prepared(np.frombuffer(bytearray().join(part.rows.data for part in parts), ROW), faults)
 
 
 def refusal(faults: list[Skipped], advice: str) -> WorkbenchError:

@@ -215,6 +215,11 @@ class BinRows:
         offsets = (positions - np.take(self.starts, numbers)) * length + label_bytes
         return numbers, offsets, np.broadcast_to(length - label_bytes, len(positions))
 
+    def check_unchanged(self) -> None:
+        for path, stamp in zip(self.paths, self.stamps, strict=True):
+            if not files.is_file(path) or files.stamp(path) != stamp:
+                raise files.stale(path)
+
     def count_in(self, size: int) -> int:
         return max(1, size // self.reading.length)
 

@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import google_crc32c
 import numpy as np
+from numpy.typing import NDArray
 
 from workbench.errors import CorruptImage
 
@@ -48,11 +49,24 @@ def frame(data: bytes) -> bytes:
     return b"".join((_header(len(data)), data, _checksum(data)))
 
 
-def frames(records: list[bytes]) -> list[bytes]:
-    """As `frame` for each, with no Python between them."""
-    sums = _masked(np.fromiter(map(google_crc32c.value, records), np.uint32, len(records)))
-    footers = sums.astype("<u4").view("V4").tolist()
-    return list(map(b"".join, zip(map(_header, map(len, records)), records, footers, strict=True)))
+class Templates:
+    """Frames many records with no Python between them. Each is `size` bytes of its own, inside one pair of `around`."""
+
+    def __init__(self, around: Sequence[Sequence[bytes]], size: int) -> None:
+        heads = [_header(len(before) + size + len(after)) + before for before, after in around]
+        self._heads = np.array(heads, object)
+        self._tails = np.array([after for _, after in around], object)
+        self._head_sums = np.array([google_crc32c.value(before) for before, _ in around], object)
+        self.lengths = np.array([HEADER + len(before) + size + len(after) + FOOTER for before, after in around])
+
+    def filled(self, numbers: NDArray, contents: list[bytes]) -> bytes:
+        """The frames, end to end. `numbers` picks a template for each content."""
+        tails = self._tails[numbers].tolist()
+        sums = map(google_crc32c.extend, map(google_crc32c.extend, self._head_sums[numbers].tolist(), contents), tails)
+        pieces = [b""] * (4 * len(contents))
+        pieces[0::4], pieces[1::4], pieces[2::4] = self._heads[numbers].tolist(), contents, tails
+        pieces[3::4] = _masked(np.fromiter(sums, np.uint32, len(contents))).astype("<u4").view("V4").tolist()
+        return b"".join(pieces)
 
 
 def data_length(header: bytes) -> int | None:
