@@ -3,9 +3,11 @@
 Keras's own Resizing filters differently, by up to a fifth of the range. A resampling that neither
 turns nor shears is one matrix for the rows and one for the columns, which the graph works out from
 the image's size.
+
+Graph optimizers and runtimes divide inexactly: 32 / 2 may come out as 15.999999. So nothing here is rounded
+at a whole number.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -27,7 +29,7 @@ class _Move(NamedTuple):
     length: Any  # of the output
 
 
-def resampled(x: Any, steps: Sequence[aug.Step]) -> Any:
+def resampled(x: Any, steps: Sequence[aug.Step], *, antialias: bool = True) -> Any:
     """A batch of images through neighbouring Resize, CenterCrop and Pad steps."""
     ones = [ops.ones_like(ops.max(x, axis=others)) for others in ((0, 2, 3), (0, 1, 3))]
     static = x.shape[1:3]
@@ -42,7 +44,7 @@ def resampled(x: Any, steps: Sequence[aug.Step]) -> Any:
 
     axes = list(zip(*moves, strict=True))
     scales = [_combined(axis).scale + 0 * one[0] for axis, one in zip(axes, ones, strict=True)]
-    is_plain = any(getattr(step, "fit", "") == "tf1" for step in steps)
+    is_plain = not antialias or any(getattr(step, "fit", "") == "tf1" for step in steps)
     shared = _shrink_for(ops.maximum(*scales))
     matrices = []
     for axis, one, scale, length in zip(axes, ones, scales, lengths, strict=True):
@@ -86,19 +88,21 @@ def _combined(moves: Sequence[_Move]) -> _Move:
 
 
 def _shrink_for(scale: Any) -> Any:
-    return ops.round(ops.exp(math.log(2) * ops.maximum(ops.floor(1e-6 - ops.log2(scale)), 0.0)))
+    fits = ops.cast(scale * _LEVELS < 1 + 2e-6, "float32")
+    return ops.maximum(ops.max(fits * _LEVELS), 1.0)
 
 
 def _weights(move: _Move, ones: Any, shrink: Any) -> Any:
     """Output pixels × input pixels: blocks of `shrink` are averaged, and the blocks are sampled bilinearly."""
-    length, sources = ops.sum(ones), ops.cumsum(ones, axis=0) - 1
+    centers, last_center = ops.cumsum(ones, axis=0) - 0.5, ops.sum(ones) - 0.5
     wanted = (ones[0] * _centers(move) - move.offset) / (move.scale * shrink) - 0.5
-    wanted = ops.minimum(ops.maximum(wanted, 0.0), ops.ceil(length / shrink) - 1)
-    bilinear = ops.maximum(1 - ops.abs(wanted - ops.floor(sources / shrink)), 0.0)
+    wanted = ops.minimum(ops.maximum(wanted, 0.0), ops.floor(last_center / shrink))
+    bilinear = ops.maximum(1 - ops.abs(wanted - ops.floor(centers / shrink)), 0.0)
     # Each halving of an odd length counts the last pixel twice.
-    lengths = ops.ceil(length / _LEVELS)
-    is_last = ops.cast(ops.floor(ops.expand_dims(sources, 1) / _LEVELS) >= lengths - 1, "float32")
-    doubled = is_last * ops.mod(lengths, 2.0) * ops.cast(shrink > _LEVELS, "float32")
+    last_blocks = ops.floor(last_center / _LEVELS)
+    is_last = ops.cast(ops.floor(ops.expand_dims(centers, 1) / _LEVELS) >= last_blocks, "float32")
+    is_odd = 1 - (last_blocks - 2 * ops.floor(last_center / (2 * _LEVELS)))
+    doubled = is_last * is_odd * ops.cast(shrink > _LEVELS, "float32")
     return bilinear * ops.prod(1 + doubled, axis=1) / shrink
 
 

@@ -1,42 +1,30 @@
-"""A model with its preprocessing and class names, made of stock Keras layers and operations."""
+"""A model with its preprocessing ahead of it, made of stock Keras layers and operations."""
 
-from itertools import count, groupby
-from pathlib import Path
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from workbench import augment as aug
-from workbench._util import files
 from workbench.augment.apply import Inference
 from workbench.augment.imported import UNIT, Imported
 from workbench.augment.libraries.keras_layers import is_layer, layers_of
 from workbench.backend import keras
-from workbench.errors import WorkbenchError, check_size
+from workbench.errors import WorkbenchError
 from workbench.image.pixels import LUMA
-from workbench.image.preparation import sizings
-from workbench.models.device import BACKEND
 from workbench.models.resizer import resampled
 from workbench.training.classifier import Classifier
 
 layers = keras.layers
 
 
-def export(classifier: Classifier, path: files.PathLike, size: int | tuple[int, int] | None = None) -> Path:
-    """The model takes RGB or gray images from 0 to 255, and gives `probabilities` and `class_name`."""
-    path = files.local_path(path)
-    if path.suffix != ".keras":
-        raise WorkbenchError(f"Keras loads only files that end in .keras. Export to {path.name}.keras instead.")
-    if BACKEND != "tensorflow":
-        raise WorkbenchError(
-            "An exported model gives its class names as text, which only TensorFlow has tensors for. "
-            "Open the run with KERAS_BACKEND=tensorflow, and export it there."
-        )
-    sides = (None, None) if size is None else check_size(size)
-    images = keras.Input((*sides, classifier.channels), name="images")
+def with_preprocessing(classifier: Classifier, size: tuple[int, int] | None) -> Any:
+    """A Keras model from images of that size, or of any, with values from 0 to 255, to their probabilities."""
+    images = keras.Input((*(size or (None, None)), classifier.channels), name="images")
     x = layers.Rescaling(1 / 255)(images)
-    for stored, fit in sizings(classifier.preparations):
-        x = resampled(x, [aug.Resize(stored, fit)])
+    for preparation in classifier.preparations:
+        if preparation.size is not None and preparation.size != tuple(x.shape[1:3]):
+            x = resampled(x, [aug.Resize(preparation.size, preparation.fit)], antialias=preparation.antialias)
     steps = [step for step in classifier.recipe if step.enabled]
     for moves, neighbours in groupby(steps, lambda step: type(step) in (aug.Resize, aug.CenterCrop, aug.Pad)):
         if moves:
@@ -45,14 +33,7 @@ def export(classifier: Classifier, path: files.PathLike, size: int | tuple[int, 
             for step in neighbours:
                 x = _applied(step, x)
     # Keras's image layers default to training=True, and that would spread to BatchNormalization and Dropout.
-    probabilities = classifier.model(x, training=False)
-    names = list(classifier.classes.names)
-    unused = next(token for number in count() if (token := f"[UNK{number}]") not in names)
-    lookup = layers.StringLookup(vocabulary=names, num_oov_indices=0, oov_token=unused, invert=True, name="class_name")
-    outputs = {"probabilities": probabilities, "class_name": lookup(keras.ops.argmax(probabilities, axis=-1))}
-    with files.replacing(path) as draft, files.explained(f"write {path}"):
-        keras.Model(images, outputs, name="classifier").save(draft)
-    return path
+    return keras.Model(images, classifier.model(x, training=False), name="classifier")
 
 
 def _applied(step: aug.Step, x: Any) -> Any:
