@@ -7,6 +7,7 @@ from PIL import Image
 
 import workbench as wb
 from tests.helpers import distance, encoded, make_tree, photo, shards, tf, tf_decode, tf_read
+from workbench.image import codec
 
 PHOTO = photo(1, 40, 64)
 JPEG = encoded(PHOTO, quality=95)
@@ -126,6 +127,18 @@ def test_transparent_pixels_are_laid_on_white(data, expected):
 
 
 @pytest.mark.framework
+@pytest.mark.parametrize("shrink", [1, 4])
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "L", "1", "I;16"])
+def test_strips_give_the_pixels_that_the_whole_image_does(monkeypatch, mode, shrink):
+    pixels = photo(2, 37, 30, 4)
+    image = (
+        Image.fromarray(pixels[..., 0] * np.uint16(257)) if mode == "I;16" else Image.fromarray(pixels).convert(mode)
+    )
+    whole = codec.decode(encoded(image, "PNG"), shrink=shrink)
+    monkeypatch.setattr(codec, "_STRIP", 100)
+    np.testing.assert_array_equal(codec.decode(encoded(image, "PNG"), shrink=shrink), whole)
+
+
 def test_cmyk_and_animations_become_one_rgb_image():
     assert distance(tf_decode(stored(encoded(Image.fromarray(PHOTO).convert("CMYK"), quality=95))), PHOTO).mean() < 3
     for format in ("GIF", "PNG", "MPO"):

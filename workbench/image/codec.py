@@ -7,6 +7,7 @@ import struct
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import cv2
@@ -15,6 +16,7 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
+from workbench._util.threads import chunks
 from workbench.errors import CorruptImage
 from workbench.image import deep, tiff
 from workbench.image.pixels import Pixels, on_white
@@ -27,6 +29,7 @@ SUFFIXES = (
     ".heif", ".psd", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2",
 )  # fmt: skip
 
+_STRIP = 1 << 20  # pixels
 _JPEG, _JPEG_END, _PNG = b"\xff\xd8\xff", b"\xff\xd9", b"\x89PNG\r\n\x1a\n"
 # By Pillow's name for each. Knowing no others also keeps its exotic readers away from strangers' files.
 _SIGNATURES = re.compile(
@@ -90,10 +93,14 @@ def decode(data: bytes, *, shrink: int = 1, upright: bool = False, value_range: 
             return reduce(turned(pixels, orientation), shrink // quick)
     if bands := tiff.bands(data):
         _check_size(bands.height, bands.width)
-        return reduce(turned(deep.scaled(tiff.values(data), value_range), bands.orientation), shrink)
+        return reduce(turned(_scaled(tiff.values(data), value_range), bands.orientation), shrink)
     with _opened(data) as image:
-        pixels = _eight_bit(image, data, value_range)
-        return reduce(turned(pixels, _orientation(image) if upright else 1), shrink)
+        image.load()
+        orientation = _orientation(image) if upright else 1
+        early = shrink if orientation == 1 else math.gcd(shrink, image.height, image.width)
+        pixels = _eight_bit(image, data, value_range, early)
+        image.close()
+    return reduce(turned(pixels, orientation), shrink // early)
 
 
 def deep_values(data: bytes) -> NDArray | None:
@@ -309,16 +316,37 @@ def _deep_values(image: Image.Image, data: bytes) -> NDArray | None:
     return np.asarray(decoded)
 
 
-def _eight_bit(image: Image.Image, data: bytes, value_range: deep.Range | None) -> Pixels:
+def _eight_bit(image: Image.Image, data: bytes, value_range: deep.Range | None, shrink: int) -> Pixels:
     key = image.info.get("transparency")
     if (values := _deep_values(image, data)) is not None:
-        pixels = deep.scaled(values, value_range)
+        pixels = _scaled(values, value_range)
         if key is not None:
             pixels[(values == key).all(axis=2)] = 255
-        return on_white(np.dstack([pixels, np.asarray(image.getchannel("A"))])) if "A" in image.mode else pixels
+        if "A" in image.mode:
+            pixels = on_white(np.dstack([pixels, np.asarray(image.getchannel("A"))]))
+        return reduce(pixels, shrink)
     if key is not None and image.format == "PNG" and image.mode == "L" and key < 2 ** data[24]:
         image.info["transparency"] = key * 255 // (2 ** data[24] - 1)  # Pillow would compare it at the wrong depth
+    return _in_strips(partial(_flattened, image), image.height, image.width, shrink)
+
+
+def _flattened(image: Image.Image, rows: slice) -> Pixels:
+    if (height := rows.stop - rows.start) < image.height:  # as `crop`, which would ask Pillow's guard
+        image = image.transform((image.width, height), Image.Transform.AFFINE, (1, 0, 0, 0, 1, rows.start))
     mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
     if image.has_transparency_data:
         return on_white(np.asarray(image.convert(mode + "A")))
     return np.atleast_3d(np.array(image.convert(mode)))
+
+
+def _scaled(values: NDArray, value_range: deep.Range | None) -> Pixels:
+    if value_range is None and values.dtype != np.uint16:  # then it goes by the whole image
+        return deep.scaled(values, None)
+    return _in_strips(lambda rows: deep.scaled(values[rows], value_range), len(values), values.shape[1], 1)
+
+
+def _in_strips(strip: Callable[[slice], Pixels], height: int, width: int, shrink: int) -> Pixels:
+    """Each step on the way to 8 bits copies the pixels, so a large image takes them a few rows at a time."""
+    step = shrink * max(1, _STRIP // (shrink * width))
+    strips = [reduce(strip(slice(rows.start, rows.stop)), shrink) for rows in chunks(height, step)]
+    return strips[0] if len(strips) == 1 else np.concatenate(strips)
