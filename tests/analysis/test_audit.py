@@ -5,6 +5,8 @@ from PIL import Image, ImageFilter
 import workbench as wb
 from tests.helpers import encoded, photo, write_records
 from workbench import samples
+from workbench.analysis import close_ups
+from workbench.image.stored import StoredImage
 
 
 @pytest.mark.slow
@@ -35,6 +37,23 @@ def test_every_planted_fault_is_found_and_nothing_else():
 
 def test_a_valid_dataset_raises_nothing(records):
     assert wb.audit(records) == []
+
+
+@pytest.mark.parametrize("in_memory", [1, 1 << 30])
+def test_frames_of_a_fixed_camera_are_decoded_twice_and_their_one_copy_is_found(monkeypatch, in_memory):
+    scene = np.asarray(Image.fromarray(photo()).resize((128, 96), Image.Resampling.BICUBIC))
+    frames = [scene.copy() for _ in range(48)]
+    for frame, (row, column) in zip(frames, np.ndindex(6, 8), strict=True):
+        patch = frame[16 * row : 16 * row + 16, 16 * column : 16 * column + 16]
+        patch[:] = np.clip(patch + np.array([100, -50, 0]), 0, 255)  # which leaves it about as bright
+    images = [encoded(frame, "PNG") for frame in frames]
+    images.insert(21, encoded(frames[20], quality=95))
+    data, decodings, stages, decode = wb.Arrays(images), [], {}, StoredImage.decode
+    monkeypatch.setattr(close_ups, "_IN_MEMORY", in_memory)
+    monkeypatch.setattr(StoredImage, "decode", lambda *arguments: decodings.append(1) or decode(*arguments))
+    findings = wb.audit(data, progress=lambda progress: stages.update({progress.stage: progress}))
+    assert [list(finding.records) for finding in findings] == [[20, 21]]
+    assert stages["Comparing similar images"].done > 4 * len(images) and len(decodings) <= 2 * len(images)
 
 
 def test_dark_and_tiny_are_normal_where_all_images_are():

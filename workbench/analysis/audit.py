@@ -8,9 +8,10 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench._util.progress import Watcher, stage
+from workbench._util.progress import PATIENCE, Watcher, stage
 from workbench._util.threads import chunks, ordered_map
 from workbench.analysis import fingerprints
+from workbench.analysis.close_ups import close_ups
 from workbench.analysis.embedding import Embeddings, check_embeddings, checkable_classes
 from workbench.data.class_map import NO_CLASS
 from workbench.data.dataset import Dataset, class_indices, faults_of, has_images, remarks_of, source_of, words_of
@@ -18,6 +19,7 @@ from workbench.data.example import tiles
 from workbench.data.groups import in_several_splits
 from workbench.data.splits import copies
 from workbench.errors import CorruptImage, brief, counted, listed
+from workbench.image.stored import StoredImage
 from workbench.sources.detect import DatasetLike, open_dataset
 from workbench.tfrecord.records import Records
 from workbench.viz.findings import Finding, Findings
@@ -39,7 +41,7 @@ def audit(records: DatasetLike, *, embeddings: Embeddings | None = None, progres
     data = open_dataset(records, progress=progress)
     space = None if embeddings is None else check_embeddings(embeddings, data)
     prints, faults = _fingerprints(data, progress)
-    checks = _Checks(data, data.indices, class_indices(data), prints)
+    checks = _Checks(data, data.indices, class_indices(data), prints, progress)
     damage = [
         Finding("undecodable", f"{name}: {reason}. Save the rest with wb.convert(…, skip_bad=True).")
         for name, reason in faults_of(data)
@@ -101,6 +103,7 @@ class _Checks:
     indices: NDArray[np.int64]
     classes: NDArray[np.int32]
     prints: NDArray[np.void]
+    progress: Watcher
 
     def undecodable(self, faults: dict[int, str]) -> Iterator[Finding]:
         for position, reason in faults.items():
@@ -204,17 +207,25 @@ class _Checks:
             parent.update(dict.fromkeys(valid[group].tolist(), int(valid[group[0]])))
         distinct = valid[np.unique(self.prints["digest"][valid], return_index=True)[1]]
         distinct = distinct[self.prints["deviation"][distinct] >= BLANK]
-        for pair in fingerprints.look_alikes(self.prints["terms"][distinct]):
-            first, second = distinct[list(pair)].tolist()
-            both = (source_of(self.data).image(int(self.indices[position])) for position in (first, second))
-            if root(first) != root(second) and fingerprints.is_same_photo(*both):
-                parent[root(second)] = root(first)
+        alike = distinct[fingerprints.look_alikes(self.prints["terms"][distinct], self.progress)]
+        with (
+            close_ups(self._image, np.unique(alike).tolist(), self.progress) as closer,
+            stage(self.progress, "Comparing similar images", len(alike), delay=PATIENCE) as advance,
+        ):
+            for part in chunks(len(alike), 1000):
+                for first, second in alike[part].tolist():
+                    if root(first) != root(second) and closer.is_same_photo(first, second):
+                        parent[root(second)] = root(first)
+                advance(len(part))
         for first, second in known:
             parent[root(second)] = root(first)
         groups = defaultdict(list)
         for position in sorted(parent):
             groups[root(position)].append(position)
         return [group for group in groups.values() if len(group) > 1]
+
+    def _image(self, position: int) -> StoredImage:
+        return source_of(self.data).image(int(self.indices[position]))
 
     def _names(self, positions: Sequence[int] | NDArray) -> str:
         filenames = source_of(self.data).filenames

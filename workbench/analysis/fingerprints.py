@@ -1,11 +1,10 @@
 """A few numbers for each image, and a search for look-alikes that does not compare all pairs."""
 
-from collections.abc import Iterator
-
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench._util.progress import PATIENCE, Watcher, stage
 from workbench.image.pixels import with_channels
 from workbench.image.stored import StoredImage
 
@@ -49,41 +48,27 @@ def fingerprint(image: StoredImage) -> tuple[object, ...]:
     )
 
 
-def look_alikes(terms: NDArray[np.int8]) -> Iterator[tuple[int, int]]:
-    """Pairs of rows that point the same way.
+def look_alikes(terms: NDArray[np.int8], progress: Watcher) -> NDArray[np.int64]:
+    """Pairs of rows that point the same way, the earlier row first.
 
     Each table sorts the rows by which side of some random planes they lie on, and compares
     neighbours only. Near rows meet in at least one table, at a cost of n log n.
     """
-    random, seen = np.random.RandomState(0), set()
+    random, found = np.random.RandomState(0), []
     lengths = np.sqrt(np.einsum("ij,ij->i", terms, terms, dtype=np.float32))
-    for _ in range(_TABLES):
-        planes = random.standard_normal((_TERMS, _BITS)).astype(np.float32)
-        blocks = np.array_split(terms, len(terms) // 10_000 + 1)
-        order = np.argsort(
-            np.concatenate([(block @ planes > 0) @ (1 << np.arange(_BITS)) for block in blocks]), kind="stable"
-        )
-        ordered, norms = terms[order], lengths[order]
-        for gap in range(1, _NEIGHBOURS + 1):
-            products = np.einsum("ij,ij->i", ordered[gap:], ordered[:-gap], dtype=np.float32)
-            for at in np.flatnonzero(products > ALIKE * norms[gap:] * norms[:-gap]).tolist():
-                first, second = sorted((int(order[at]), int(order[at + gap])))
-                if (first, second) not in seen:
-                    seen.add((first, second))
-                    yield first, second
-
-
-def is_same_photo(first: StoredImage, second: StoredImage) -> bool:
-    """The closer look: at the smaller one's size, hardly any detail differs."""
-    side = min(48, *first.shape[:2], *second.shape[:2])
-    one, other = (
-        cv2.resize(
-            with_channels(image.thumbnail(4 * side), 3).astype(np.float32),
-            (side, side),
-            interpolation=cv2.INTER_AREA,
-        )
-        for image in (first, second)
-    )
-    difference, spread = np.abs(one - other).mean(axis=2), float(one.std())
-    # Two handwritten ones agree on average, but not along their strokes.
-    return bool(difference.mean() < 0.12 * spread and np.quantile(difference, 0.99) < 0.5 * spread)
+    with stage(progress, "Looking for copies", _TABLES, delay=PATIENCE) as advance:
+        for _ in range(_TABLES):
+            planes = random.standard_normal((_TERMS, _BITS)).astype(np.float32)
+            blocks = np.array_split(terms, len(terms) // 10_000 + 1)
+            order = np.argsort(
+                np.concatenate([(block @ planes > 0) @ (1 << np.arange(_BITS)) for block in blocks]), kind="stable"
+            )
+            ordered, norms = terms[order], lengths[order]
+            for gap in range(1, _NEIGHBOURS + 1):
+                products = np.einsum("ij,ij->i", ordered[gap:], ordered[:-gap], dtype=np.float32)
+                at = np.flatnonzero(products > ALIKE * norms[gap:] * norms[:-gap])
+                one, other = order[at], order[at + gap]
+                found.append(np.minimum(one, other) * len(terms) + np.maximum(one, other))
+            found = [np.unique(np.concatenate(found))]
+            advance()
+    return np.column_stack(np.divmod(found[0], max(1, len(terms))))
