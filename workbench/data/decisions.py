@@ -1,17 +1,20 @@
 """Marks that keep, drop or relabel examples, saved in a file until a conversion applies them."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import repeat
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
 import msgspec
+import numpy as np
 from msgspec import Meta
 
-from workbench._util import files
+from workbench._util import appending, files
 from workbench._util.documents import Format, require
 from workbench.data.dataset import Dataset, source_of
 from workbench.data.example import Example
@@ -64,12 +67,35 @@ def _from_version_1(document: dict[str, Any]) -> None:
 _FORMAT = Format("decisions", 2, _File, {1: _from_version_1})
 
 
+class _Summary:
+    """Enough of a file's decisions to add more without reading it. It holds for as long as the file has this state."""
+
+    def __init__(self) -> None:
+        self.state: tuple[int, ...] | None = None
+        self.next_call = 0
+        self._records: dict[tuple[str, str], set[int]] = defaultdict(set)
+
+    def add(self, entries: list[_Entry], path: Path) -> None:
+        for entry in entries:
+            self.next_call = entry.call + 1
+            if entry.filename:
+                self._records[entry.digest, entry.filename].add(entry.record)
+        self.state = _state_of(path)
+
+    def has_moved(self, subject: Decision) -> bool:
+        """Whether earlier decisions know this file by another index."""
+        records = self._records.get((subject.digest, subject.filename or ""), ())
+        return any(record != subject.record for record in records)
+
+
 class Decisions:
     """What to drop and relabel. Each change is saved at once, and no record is ever changed.
 
     Each method takes one example, or a dataset of them. `wb.convert(records, out, decisions=decisions)` applies
     the decisions to a new dataset.
     """
+
+    _summary: _Summary | None = None  # of the file as this object last wrote it
 
     def __init__(self, path: files.PathLike) -> None:
         self.path: Path = files.local_path(path)
@@ -87,17 +113,24 @@ class Decisions:
         return _Unsaved(entries)  # type: ignore[return-value]
 
     def drop(self, example: Examples) -> None:
-        self._add([(example, None)])
+        self._add(example, _undecided(example))
 
-    def relabel(self, example: Examples, class_name: str) -> None:
-        """Move a record to another class, which may be a new one."""
-        if not isinstance(class_name, str) or not class_name.strip():
-            raise WorkbenchError(f"class_name is {brief(class_name)}. Give the name of a class, as text.")
-        self._add([(example, files.printable(class_name))])
+    def relabel(self, example: Examples, class_name: str | Sequence[str]) -> None:
+        """Move a record to another class, which may be a new one. A dataset takes one name, or one for each example."""
+        if not isinstance(example, Dataset) or not isinstance(class_name, list | tuple | np.ndarray):
+            names: Iterable[str] = repeat(_checked_name(class_name))
+        elif len(class_name) == len(example):
+            names = list(map(_checked_name, class_name))
+        else:
+            raise WorkbenchError(
+                f"There are {counted(len(class_name), 'class name')} for {counted(len(example), 'example')}. Give one "
+                "name for all, or one for each."
+            )
+        self._add(example, _relabelled(example, names))
 
     def keep(self, example: Examples) -> None:
         """Note that a record was looked at and is right as it is. This overrules earlier decisions on it."""
-        self._add([(example, None)], is_kept=True)
+        self._add(example, _undecided(example), is_kept=True)
 
     def undo(self, example: Examples | None = None) -> None:
         """Take back the latest call, or else every decision on some examples."""
@@ -132,27 +165,52 @@ class Decisions:
         title = markup.paragraph(f"{self.path}: {counted(len(rows), 'decision')}", bold=True)
         return title + markup.table(("Record", "File", "Decision"), rows)
 
-    def _add(self, choices: Sequence[tuple[Examples, str | None]], *, is_kept: bool = False) -> None:
-        subjects = [_undecided(examples) for examples, _ in choices]
+    def _add(self, examples: Examples, made: list[Decision], *, is_kept: bool = False) -> None:
+        """One call's decisions, on the source of these examples."""
+        if self._appended(made, is_kept):
+            return
         with self._changing() as history:
             call = history[-1].call + 1 if history else 0
-            for (examples, class_name), some in zip(choices, subjects, strict=True):
-                _renumber(history, examples, {one[:2] for one in some})
-                history += [_Entry(*one[:3], class_name, is_kept, call) for one in some]
+            _renumber(history, examples, {one[:2] for one in made})
+            history += [_Entry(*one, is_kept, call) for one in made]
+
+    def _appended(self, made: list[Decision], is_kept: bool) -> bool:
+        """Whether they could go at the end of the file, so that a call takes no longer as the file grows."""
+        if self._summary is None:
+            return False
+        with files.sole_writer(self.path, wait=60):
+            summary = self._summary
+            if summary is None or summary.state != _state_of(self.path) or any(map(summary.has_moved, made)):
+                return False
+            entries = [_Entry(*one, is_kept, summary.next_call) for one in made]
+            appending.append(self.path, entries)
+            summary.add(entries, self.path)
+        return True
 
     def _latest(self) -> Iterable[_Entry]:
         return {(entry.record, entry.digest): entry for entry in self._history()}.values()
 
     def _history(self) -> list[_Entry]:
-        return _FORMAT.load(self.path).decisions if os.path.exists(self.path) else []
+        try:
+            return _load(self.path)
+        except WorkbenchError:
+            if not os.access(self.path.parent, os.W_OK):
+                raise
+        with files.sole_writer(self.path, wait=60):  # another writer may be in the middle of a call
+            return _load_or_repair(self.path)
 
     @contextmanager
     def _changing(self) -> Iterator[list[_Entry]]:
         # Read afresh under a lock, so that two panels on one file keep each other's decisions.
         with files.sole_writer(self.path, wait=60):
-            history = self._history()
+            history = _load_or_repair(self.path)
+            appending.forget(self.path)
             yield history
+            self._summary = None
             _FORMAT.save(self.path, _File(history))
+            if history:
+                self._summary = _Summary()
+                self._summary.add(history, self.path)
 
 
 class _Unsaved(Decisions):
@@ -182,8 +240,9 @@ def in_words(decisions: Decisions) -> dict[Decision, str]:
 
 
 def relabel_each(decisions: Decisions, by_class: Mapping[str, Dataset]) -> None:
-    """As one call, which one `undo` takes back."""
-    decisions._add([(examples, name) for name, examples in by_class.items()])  # noqa: SLF001
+    """Parts of one dataset, in one call that one `undo` takes back."""
+    if made := [one for name, examples in by_class.items() for one in _relabelled(examples, repeat(name))]:
+        decisions._add(next(iter(by_class.values())), made)  # noqa: SLF001
 
 
 def located(decisions: Iterable[Decision], source: Source, moved: Mapping[int, int]) -> dict[Decision, int]:
@@ -212,6 +271,35 @@ def check_one_class(source: Source, index: int) -> None:
             f"{source.name(index)} has boxes of several classes, so one new label does not say which is wrong. "
             "Keep the record, or drop it."
         )
+
+
+def _load(path: Path) -> list[_Entry]:
+    return _FORMAT.load(path).decisions if os.path.exists(path) else []
+
+
+def _load_or_repair(path: Path) -> list[_Entry]:
+    """For the holder of the lock."""
+    with suppress(WorkbenchError):
+        return _load(path)
+    appending.undo_unfinished(path)
+    return _load(path)
+
+
+def _state_of(path: Path) -> tuple[int, ...] | None:
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return None
+
+
+def _checked_name(class_name: object) -> str:
+    if not isinstance(class_name, str) or not class_name.strip():
+        raise WorkbenchError(f"class_name is {brief(class_name)}. Give the name of a class, as text.")
+    return files.printable(str(class_name))
+
+
+def _relabelled(examples: Examples, names: Iterable[str]) -> list[Decision]:
+    return [one._replace(class_name=name) for one, name in zip(_undecided(examples), names, strict=False)]
 
 
 def _renumber(history: list[_Entry], examples: Examples, subjects: set[tuple[int, str]]) -> None:
