@@ -4,6 +4,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import make_tree
+from workbench.sources import names
 
 LABELS = {"p1": "007", "p2": "NA", "p3": "a", "p4": "A", "p 5": "café au lait", "p6": "007"}
 EXPECTED = {f"images/{name}.jpg": label for name, label in LABELS.items()}
@@ -121,3 +122,14 @@ def test_namesakes_are_told_apart_by_the_tables_name_or_refused():
 def test_mistakes_are_explained(content, options, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         labelled(content, **options)
+
+
+@pytest.mark.parametrize(("folder", "found"), [("c", 1), ("elsewhere", 0)])
+def test_the_work_on_namesakes_grows_as_the_rows_do(monkeypatch, folder, found):
+    calls, folder_of = [], names.folder_of
+    monkeypatch.setattr(names, "folder_of", lambda name: calls.append(name) or folder_of(name))
+    rows = "".join(f"data/{folder}{n}/0.jpg,{n % 2}\n" for n in range(200))
+    make_tree("set", [f"c{n}/0.jpg" for n in range(200)])
+    Path("set/labels.csv").write_text(f"file,label\n{rows}")
+    assert len(wb.ImageList("set/labels.csv")) == 200 * found
+    assert len(calls) < 200 * 20

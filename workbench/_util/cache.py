@@ -19,6 +19,7 @@ from workbench.errors import WorkbenchError
 
 MAX_BYTES = 2 << 30  # beside what the dataset that is being opened needs
 MAX_IDLE = 30 * 24 * 3600  # seconds
+_FEW = 16  # entries, which are looked through after every addition
 _VERSION = 2
 _ORIGIN = "origin"  # the file in each entry that says what it is about
 
@@ -82,9 +83,10 @@ def prune(needed: Collection[Path]) -> None:
     global _next_pruning
     if (began := time.monotonic()) < _next_pruning:
         return
-    kept = 0
+    kept = count = 0
     with suppress(OSError):
         for entry in sorted(entries().iterdir(), key=os.path.getmtime, reverse=True):
+            count += 1
             if entry.is_file():  # of the cache's first layout
                 entry.unlink()
             elif entry not in needed:
@@ -94,8 +96,7 @@ def prune(needed: Collection[Path]) -> None:
                 else:
                     kept += size
     # A large cache is looked through less often, or opening many files in a row would take quadratic time.
-    spent = time.monotonic() - began
-    _next_pruning = began + 20 * spent if spent > 0.05 else 0
+    _next_pruning = began + 20 * (time.monotonic() - began) if count > _FEW else 0
 
 
 def digest(value: object) -> str:

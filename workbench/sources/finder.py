@@ -45,16 +45,21 @@ class Finder:
     def choose(self, cells: Sequence[str], document: str) -> list[str | CorruptImage]:
         """One image for each cell. Of namesakes, take the one that the `document` with these cells is about."""
         options = {cell: self.candidates(cell) for cell in dict.fromkeys(cells)}
-        hits = Counter(names.folder_of(found) for some in options.values() for found in some)
+        # Thousands of cells may get one and the same list of namesakes, which is then gone through once.
+        lists, uses = {id(some): some for some in options.values()}, Counter(map(id, options.values()))
+        hits: Counter[str] = Counter()
+        for key, some in lists.items():
+            for found in some:
+                hits[names.folder_of(found)] += uses[key]
         scores = {folder: _nearness(folder, document, count >= len(options)) for folder, count in hits.items()}
-        chosen: dict[str, str | CorruptImage] = {}
-        for cell, some in options.items():
+        chosen: dict[int, str | CorruptImage] = {}
+        for key, some in lists.items():
             if len(some) > 1:
                 best = max(scores[names.folder_of(found)] for found in some)
                 some = [found for found in some if scores[names.folder_of(found)] == best]
             reason = f"it could be {listed(some, 3)}; give root=" if some else "there is no such image"
-            chosen[cell] = some[0] if len(some) == 1 else CorruptImage(reason)
-        return [chosen[cell] for cell in cells]
+            chosen[key] = some[0] if len(some) == 1 else CorruptImage(reason)
+        return [chosen[id(options[cell])] for cell in cells]
 
     def _on_disk(self, path: str) -> str | None:
         whole = os.path.join(self._root, path)
