@@ -7,6 +7,7 @@ and is cut short as the piles grow.
 
 from collections.abc import Generator
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.progress import PATIENCE, Watcher, stage
+from workbench._util.threads import ordered_map
 from workbench.conversion.blocks import BLOCK, blocks_of
 from workbench.conversion.task import spool_name
 
@@ -30,7 +32,7 @@ def deal(spools: Path, rows: NDArray[np.void], order: NDArray[np.int64], progres
     blocks = [items[block] for block in blocks_of(rows["length"][items], min(pile_size, BLOCK))]
     with (
         stage(progress, "Shuffling records", len(items), delay=PATIENCE) as advance,
-        closing(_moved(spools, rows, blocks)) as counts,
+        closing(_moved(spools, rows, blocks[::-1])) as counts,
     ):
         for count in counts:
             advance(count)
@@ -39,16 +41,23 @@ def deal(spools: Path, rows: NDArray[np.void], order: NDArray[np.int64], progres
 def _moved(spools: Path, rows: NDArray[np.void], blocks: list[NDArray[np.int64]]) -> Generator[int, None, None]:
     """Yields after each block, so that what a progress callback raises is not put down to the disk."""
     with files.explained(f"write {spools.parent}"), ExitStack() as stack:
-        spool = stack.enter_context(spool_name(spools, 0).open("r+b"))
         numbers = range(1, int(rows["spool"].max()) + 1)
         piles = {number: stack.enter_context(spool_name(spools, number).open("wb")) for number in numbers}
         sizes = dict.fromkeys(numbers, 0)
-        for items in reversed(blocks):
-            start, offsets = spool.seek(int(rows["offset"][items[0]])), []
-            content = memoryview(spool.read())
-            spool.truncate(start)
+        starts = [int(rows["offset"][items[0]]) for items in blocks]
+        contents = stack.enter_context(ordered_map(partial(_cut_off, spool_name(spools, 0)), starts, 1))
+        for items, start, content in zip(blocks, starts, contents, strict=True):
+            offsets = []
             for number, offset, length in rows.take(items)[["spool", "offset", "length"]].tolist():
                 offsets.append(sizes[number])
                 sizes[number] += piles[number].write(content[offset - start : offset - start + length])
             rows["offset"][items] = offsets
             yield len(items)
+
+
+def _cut_off(spool: Path, start: int) -> memoryview:
+    with spool.open("r+b", buffering=0) as file:
+        file.seek(start)
+        end = file.readall()
+        file.truncate(start)
+    return memoryview(end)

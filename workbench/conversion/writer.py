@@ -18,8 +18,6 @@ from workbench.conversion.task import ROW, Prepared, Task, spool_name
 from workbench.data.source import Skipped
 from workbench.errors import WorkbenchError, counted, itemized
 
-_GATHERERS = 2  # threads that read while one writes. More would only wait for the GIL
-
 
 @contextmanager
 def spool_folder(beside: Path) -> Iterator[Path]:
@@ -54,7 +52,8 @@ def copy_records(
     task: Task, spools: Path, rows: NDArray[np.void], append: Callable[[bytes], int], advance: Callable[[int], None]
 ) -> str:
     digest, blocks = xxhash.xxh3_128(), [rows[block] for block in _blocks(rows)]
-    with ordered_map(partial(task.framed, spools), blocks, _GATHERERS) as contents:
+    # One thread gathers the next block while this one writes. A second would take the GIL from it at every read.
+    with ordered_map(partial(task.framed, spools), blocks, 1) as contents:
         for block, content in zip(blocks, contents, strict=True):
             digest.update(content)
             append(content)
