@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import UNSET
 from numpy.typing import NDArray
 
-from workbench._util import files
+from workbench._util import capacity, files
 from workbench._util.limits import cores
 from workbench._util.progress import Watcher
 from workbench.conversion import edits, plan
@@ -76,9 +76,10 @@ class Settings:
             raise WorkbenchError(
                 "The imagenet layout holds JPEG or PNG.", advice='{encoding="raw"} needs {layout="simple"}.'
             )
-        for name, count in (("shards", self.shards), ("workers", self.workers)):
-            if count is not None:
-                check_number(name, count, 1, 99_999, whole=True)
+        if self.shards is not None:
+            check_number("shards", self.shards, 1, capacity.MAX_SHARDS, whole=True)
+        if self.workers is not None:
+            check_number("workers", self.workers, 1, 99_999, whole=True)
 
     @property
     def preparation(self) -> Preparation:
@@ -100,9 +101,11 @@ class Settings:
         return self.workers or cores()
 
     def task(self, datasets: Sequence[Dataset]) -> Task:
+        capacity.check_examples(sum(map(len, datasets)), "the source")
         decisions = self._decisions_for(datasets)
         kept, dropped = zip(*map(edits.without_dropped, datasets, decisions), strict=True)
         source, is_copy = Combined(kept), self._is_copy(datasets)
+        capacity.check_classes(len(source.classes), "the source")
         source.faults = [fault for data in datasets for fault in faults_of(data)]
         if not self.asks_for_split:
             source.split_by_names()
@@ -138,6 +141,7 @@ class Settings:
             source.classes = source.parts[0].classes
         relabelled = edits.relabel(source, decisions)
         renamed = {} if self.class_names is None else edits.renumber(source, class_files.given_names(self.class_names))
+        capacity.check_classes(len(source.classes), "the class names")
         if not is_copy:
             source.classes = ClassMap.of(source.classes.names)
             return Task(source, preparation, self.layout, groups=groups, renamed=renamed)

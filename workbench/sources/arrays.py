@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from workbench._util import files
+from workbench._util import capacity, files
 from workbench.data import class_files, tensors
 from workbench.data.class_map import NO_CLASS, ClassMap, numbered
 from workbench.data.dataset import Dataset
@@ -46,6 +46,7 @@ class ArraySource(Source):
 
     def __init__(self, path: Path, parts: list[Sequence[Any]], labels: Any, names: class_files.Names | None) -> None:
         self._parts, self._starts = parts, np.cumsum([0, *map(len, parts)])
+        capacity.check_examples(int(self._starts[-1]), path)
         classes, self.class_indices = _classes(labels, names, int(self._starts[-1]))
         super().__init__(path, Call("open_dataset", str(path), {}), replace(SIMPLE, carried=()), classes)
         self.splits = np.full(self._starts[-1], UNSPLIT, np.int8)

@@ -12,8 +12,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from workbench._util import files
-from workbench._util.threads import chunks
+from workbench._util import capacity, files
+from workbench._util.threads import chunks, ordered_map
 from workbench.data import class_files
 from workbench.data.class_map import ClassMap
 from workbench.data.dataset import ListedDataset
@@ -91,6 +91,7 @@ class CifarBin(ListedDataset):
         if stray := self._stray_bytes(reading):
             raise WorkbenchError(stray, advice=_SAY_HOW)
         rows = self._rows(reading)
+        capacity.check_examples(rows.starts[-1], f"{self.paths[0]}, read as {reading}")
         counts = np.diff(rows.starts)
         found = split_names(path.stem for path in self.paths)
         # CIFAR-10's training files do not say so in their names.
@@ -118,7 +119,8 @@ class CifarBin(ListedDataset):
         count = rows.reading.label_bytes
         check_number(f"With {count} label byte, label_index", self.label_index, -count, count - 1, whole=True)
         parts = chunks(rows.starts[-1], rows.count_in(4 << 20))
-        return np.concatenate([rows.read(part)[:, self.label_index % count].copy() for part in parts])
+        with ordered_map(lambda part: rows.read(part)[:, self.label_index % count].copy(), parts) as labels:
+            return np.concatenate(list(labels))
 
     def _names(self, reading: Reading, highest: int) -> list[str]:
         """A name for every label up to the highest, so that labels keep their numbers."""

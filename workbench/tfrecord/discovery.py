@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from workbench._util import documents, files
+from workbench._util import capacity, documents, files
 from workbench._util.progress import Watcher
 from workbench.data.origin import Call
 from workbench.data.splits import SPLITS, split_names
@@ -49,11 +49,13 @@ def converted(folder: Path, call: Call, progress: Watcher) -> RecordSource:
 def foreign(paths: list[Path], call: Call, progress: Watcher) -> RecordSource:
     found: dict[Path, bool] = {}
     damage, notes = [], []
+    capacity.check_record_files(len(paths), "the list")
     for path in paths:
         inside, faults = _record_files(path) if files.is_folder(path) else ({path: compression.is_compressed(path)}, [])
         found |= inside
         damage += faults
         notes += _left_below(path, inside) if files.is_folder(path) else []
+    capacity.check_record_files(len(found), paths[0])
     given = set(paths)
     by_file = split_names(path.name for path in found)
     by_folder = split_names(path.parent.name for path in found if not given & {path, path.parent})
@@ -117,9 +119,11 @@ def _record_files(folder: Path) -> tuple[dict[Path, bool], list[Damage]]:
 
     if manifest.is_converted(folder):
         raise WorkbenchError(f"{folder} holds a dataset of its own. Open that folder by itself.")
-    for path in files.children(folder):
+    children = files.children(folder)
+    capacity.check_record_files(sum(map(is_named_like_records, children)), folder)
+    for path in children:
         look_at(path)
-    splits = [folder / name for name, split in split_names(p.name for p in files.children(folder)).items() if split]
+    splits = [folder / name for name, split in split_names(path.name for path in children).items() if split]
     # With records at the top, only the subfolders that are named for splits are searched.
     below = files.walk(folder, lambda sub: not found or any(sub.is_relative_to(one.resolve()) for one in splits))
     entries = [entry for entry in below if "/" in entry.name and not entry.ignored]

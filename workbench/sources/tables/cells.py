@@ -9,7 +9,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from workbench._util import files
+from workbench._util import capacity, files
 from workbench.errors import WorkbenchError, brief, listed
 from workbench.image import codec
 from workbench.sources.finder import Finder
@@ -68,6 +68,8 @@ def from_file(name: str, data: bytes, finder: Finder, path_column: Column = None
                 "wb.ImageList(pandas.read_excel(path, sheet_name=…), root=…)."
             )
         return _table(name, sheets[0][1], finder, path_column) if sheets else None
+    if not name.lower().endswith(".json"):
+        capacity.check_rows(max(data.count(b"\n"), data.count(b"\r")) - 1, name)  # but for a header
     text = files.decoded(data, name)
     if name.lower().endswith((".json", ".jsonl")):
         return from_columns(name, formats.json_columns(name, text), finder, path_column)
@@ -89,6 +91,7 @@ def names_images(text: str, finder: Finder) -> bool:
 def from_columns(
     name: str, columns: Mapping[Any, Sequence], finder: Finder, path_column: Column = None
 ) -> Table | None:
+    capacity.check_rows(max(map(len, columns.values()), default=0), name)
     header = [str(title) if not isinstance(title, int) else "" for title in columns]
     rows = [(line, list(map(as_cell, row))) for line, row in enumerate(zip(*columns.values(), strict=True), 1)]
     if not (hits := _path_columns(iter(rows), finder)):

@@ -1,11 +1,11 @@
 """ImageList: a table that the user names, or all those in a folder."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from workbench._util import files
+from workbench._util import capacity, files
 from workbench.data.dataset import ListedDataset
 from workbench.data.origin import Call, Variable
 from workbench.errors import WorkbenchError, counted
@@ -126,6 +126,8 @@ def fits(path: Path) -> bool:
 
 
 def _columns_of(frame: Any) -> dict[Any, list]:
+    if isinstance(frame, Sized) and not isinstance(frame, dict):
+        capacity.check_rows(len(frame), "the table")
     if hasattr(frame, "to_pydict"):
         return dict(frame.to_pydict())
     if hasattr(frame, "iloc"):

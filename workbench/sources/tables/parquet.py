@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from itertools import accumulate
 from typing import Any
 
-from workbench._util import files
+from workbench._util import capacity, files
 from workbench.errors import CorruptImage, WorkbenchError
 from workbench.image import codec
 from workbench.sources.archives import Archive
@@ -54,6 +54,7 @@ def read(tree: Tree, name: str, finder: Finder, path_column: Column) -> Table | 
     """Images that lie in the file are added to the tree."""
     with _opened(tree, name) as file:
         schema, groups = file.schema_arrow, [file.metadata.row_group(n) for n in range(file.num_row_groups)]
+        capacity.check_rows(file.metadata.num_rows, name)
         if any(group.total_byte_size > MAX_ROW_GROUP for group in groups):
             raise WorkbenchError(
                 f"{name} has a group of rows past the limit of {files.byte_size(MAX_ROW_GROUP)}. "
