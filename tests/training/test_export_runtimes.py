@@ -97,7 +97,7 @@ def test_a_gray_resnet_on_padded_records_exports_for_one_size_under_another_back
 
 def test_a_pretrained_model_brings_its_scaling(records, weights):
     run = train(records, model="pretrained", preset=str(weights), recipe=wb.Recipe.light(32), epochs=1)
-    check_agreement(run, run.export("m.onnx"), [(32, 32), (25, 40)])
+    check_agreement(run, run.export("m.tflite"), [(32, 32), (25, 40)])
 
 
 def test_onnx_gets_the_erfc_that_a_transformer_needs():

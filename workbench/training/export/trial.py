@@ -38,7 +38,7 @@ class Trial:
 
     def _prepared(self, image: NDArray[np.float32]) -> NDArray[np.float32]:
         """As `predict` does, less the rounding to bytes and the JPEG compression."""
-        image = image / 255
+        image = image / np.float32(255)
         for preparation in self._classifier.preparations:
             image = warp.warp(partial(warp.reduce, image), image.shape, [preparation.placement(image.shape)])
         return self._classifier.recipe(image)
