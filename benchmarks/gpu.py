@@ -22,7 +22,7 @@ from workbench import samples
 from workbench._util.limits import cores
 from workbench.backend import keras
 from workbench.models import architectures
-from workbench.models.device import BACKEND, Device, on, present
+from workbench.models.device import BACKEND, Device, present
 from workbench.pipeline.loader import Batches
 from workbench.training.trainer import compile_model
 
@@ -87,8 +87,9 @@ class Checks:
 
     def mixed_precision(self) -> str:
         half, full = (self.train(f"mixed-{is_on}", mixed_precision=is_on, epochs=2) for is_on in (True, False))
-        assert [run.model.layers[2].compute_dtype for run in (half, full)] == ["float16", "float32"]
-        assert half.model.output.dtype == "float32" and gap(half, full) < 0.15, gap(half, full)
+        saved = [keras.saving.load_model(run.path / "epoch-002.keras", compile=False) for run in (half, full)]
+        assert [model.layers[2].compute_dtype for model in saved] == ["float16", "float32"]
+        assert saved[0].output.dtype == "float32" and gap(half, full) < 0.15, gap(half, full)
         return f"loss within {gap(half, full):.3f} of float32's"
 
     def compilation(self) -> str:
@@ -121,10 +122,9 @@ class Checks:
             self.train(f"on-{number}", devices=devices, epochs=1, mixed_precision=False)
             for number, devices in enumerate((None, "CPU:0"))
         )
-        images = wb.preview(self.records, RECIPE, count=64).images
-        answers = [here.model.predict_on_batch(images)]
-        with on("CPU:0"):
-            answers.append(wb.open_run(here.path).model.predict_on_batch(images))
+        answers = [
+            here.evaluate(self.records, devices=devices, progress=False).probabilities for devices in (None, "CPU:0")
+        ]
         apart = float(np.abs(answers[0] - answers[1]).max())
         assert gap(here, on_cpu) < 0.1 and apart < 0.01, (gap(here, on_cpu), apart)
         return f"loss within {gap(here, on_cpu):.3f}, and one model's probabilities within {apart:.1e}"

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import reprlib
 import string
 import sys
@@ -43,10 +44,10 @@ class WorkbenchWarning(UserWarning):
 def worded(error: WorkbenchError, spell: Callable[[str, str], str]) -> str:
     """The error's message, with `spell(name, value)` for each setting in its advice."""
     message, advice = Exception.__str__(error), ""
-    for words, setting, _, _ in string.Formatter().parse(error._advice):  # noqa: SLF001
+    for words, setting, after_colon, _ in string.Formatter().parse(error._advice):  # noqa: SLF001
         advice += words
         if setting:
-            name, _, value = setting.partition("=")
+            name, _, value = (f"{setting}:{after_colon}" if after_colon else setting).partition("=")
             advice += spell(name, value)
     return f"{message} {advice}" if advice and not message.endswith("\n") else message + advice
 
@@ -124,3 +125,10 @@ def counted(count: int, noun: str) -> str:
     """`1 file`, `2,000 files`, `3 classes`."""
     ending = "" if count == 1 else "es" if noun.endswith(("s", "x")) else "s"
     return f"{count:,} {noun}{ending}"
+
+
+def cause_of(error: Exception) -> str:
+    """The frameworks wrap a cause in a traceback above it and the names of graph nodes below."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip() and not re.match(r"\s", line)]
+    wrapping = re.compile(r"Graph execution error|Detected at node|Exception encountered|Arguments received|\[+[{O]")
+    return next((line for line in lines if not wrapping.match(line)), str(error).strip())[:600]

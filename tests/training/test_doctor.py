@@ -1,7 +1,8 @@
 import pytest
 
 import workbench as wb
-from workbench.training.doctor import Machine, cause_of, explain_no_gpu
+from workbench.errors import cause_of
+from workbench.training.doctor import Machine, explain_no_gpu
 
 LINUX = Machine("tensorflow", "Linux x86_64", "Tesla T4", None, True, ["hello", "failed call to cuInit: too old"])
 

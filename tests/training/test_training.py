@@ -229,8 +229,10 @@ def test_the_gpus_code_paths_run_on_the_cpu(records, options, said):
         train(records, model="small", epochs=3, progress=stop_at(12), batch_size=8, **{"devices": ["CPU:0"]} | options)
     run = train(records, model="small", epochs=3, resume=True, **{"devices": ["CPU:0"]} | options)
     assert said in run.device and run.history["loss"][2] < run.history["loss"][0]
-    assert run.model.layers[2].compute_dtype == ("float16" if "mixed_precision" in options else "float32")
-    assert run.model.output.dtype == keras.config.dtype_policy().name == "float32"
+    trained = keras.saving.load_model("run/epoch-003.keras", compile=False)
+    assert trained.layers[2].compute_dtype == ("float16" if "mixed_precision" in options else "float32")
+    assert trained.output.dtype == keras.config.dtype_policy().name == "float32"
+    assert {layer.compute_dtype for layer in run.model.layers} == {"float32"}
 
 
 def test_a_gpu_is_used_when_there_is_one(records):

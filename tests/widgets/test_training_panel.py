@@ -105,3 +105,15 @@ def test_results_say_when_they_are_of_other_data_and_an_opened_run_is_never_repl
     use(bench, ("Open an earlier run", "runs/old"))
     assert "another dataset" in text_of(bench.trainer) and "wb.train" not in bench.code
     assert repeat(bench)["run"].history == history
+
+
+@pytest.mark.framework
+def test_the_mistakes_get_heat_maps_and_the_way_back_to_the_cpu_is_a_tick(records):
+    panel = wb.TrainingPanel(records, "runs/a", recipe=wb.Recipe.light(16), epochs=1)
+    use(panel, ("Use only the CPU", True), ("Turn XLA off", True), "Start")
+    assert "devices='CPU:0'" in panel.code and "xla=False" in panel.code
+    plain, worst = tiles_in(panel)[0], panel.evaluation.mistakes[0]
+    heated = tiles_in(use(panel, ("Heat maps", True)))[0]
+    assert heated.caption.startswith(worst.predicted) and f"labelled {worst.class_name}" in heated.caption
+    assert heated.png != plain.png
+    assert repeat(panel)["heat_maps"].indices[0] == worst.index

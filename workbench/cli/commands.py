@@ -14,7 +14,7 @@ from cyclopts import App, Parameter
 import workbench as wb
 from workbench import lab as lessons
 from workbench._util import files
-from workbench.cli.flags import Reading, Training, Whole, Words, Writing, as_flag, given
+from workbench.cli.flags import Answering, Reading, Training, Whole, Words, Writing, as_flag, given
 from workbench.errors import WorkbenchError, check_choice, counted
 
 app = App(
@@ -26,7 +26,7 @@ app = App(
 )
 classic = app.command(App(name="classic", help="The TensorFlow 1 scripts, with their flags."))
 
-_READING, _WRITING, _TRAINING = Reading(), Writing(), Training()
+_READING, _WRITING, _TRAINING, _ANSWERING = Reading(), Writing(), Training(), Answering()
 
 
 @app.default
@@ -151,6 +151,7 @@ def train(
     out: str,
     /,
     *,
+    validation: str | None = None,
     recipe: str | None = None,
     export: str | None = None,
     training: Training = _TRAINING,
@@ -159,8 +160,9 @@ def train(
     """Train a classifier on any dataset, on the GPU if there is one.
 
     Args:
+        validation: Another dataset to choose the best epoch by.
         recipe: A saved recipe, or a preset and a size such as light:64.
-        export: Also write this .keras file, which needs only Keras.
+        export: Also write the model as this .keras, .tflite or .onnx file, or SavedModel folder.
     """
     from workbench.augment.recipe import PRESETS
 
@@ -171,32 +173,52 @@ def train(
         chosen = PRESETS[name](int(size)) if size else PRESETS[name]()
     elif recipe:
         chosen = wb.Recipe.load(recipe)
-    run = wb.train(opened, out, recipe=chosen, **given(training))
+    run = wb.train(opened, out, validation=validation, recipe=chosen, **given(training))
     _print(run, f"Exported {run.export(export)}" if export else "")
 
 
 @app.command
-def evaluate(run: str, data: str, /, *, reading: Reading = _READING) -> None:
-    """Score a run on any dataset."""
+def evaluate(
+    run: str, data: str, /, *, split: str | None = None, answering: Answering = _ANSWERING, reading: Reading = _READING
+) -> None:
+    """Score a run on any dataset.
+
+    Args:
+        split: train, validation, test or all. By default validation, else test, else all.
+    """
     from workbench.training.evaluation import score_table
 
-    result = wb.open_run(run).evaluate(_dataset(data, reading))
+    result = wb.open_run(run).evaluate(_dataset(data, reading), split=split, **given(answering))
     worst = ([one.filename or f"example {one.index}", one.class_name, one.predicted] for one in result.mistakes[:10])
     _print(result, *result.notes, _table(*score_table(result)), _table(["Worst mistakes", "True", "Predicted"], worst))
 
 
 @app.command
-def predict(run: str, path: str, /, *more: str, csv: str | None = None, skip_bad: bool = False) -> None:
-    """Label image files, or all images under folders, as CSV.
+def predict(
+    run: str,
+    path: str,
+    /,
+    *more: str,
+    csv: str | None = None,
+    all_classes: bool = False,
+    skip_bad: bool = False,
+    answering: Answering = _ANSWERING,
+) -> None:
+    """Label image files, all images under folders, or a dataset, as CSV.
 
     Args:
         csv: A file to save to instead of printing.
+        all_classes: Add a column for the probability of each class.
         skip_bad: List corrupt files instead of stopping.
     """
-    predictions = wb.open_run(run).predict([path, *more], skip_bad=skip_bad)
+    predictions = wb.open_run(run).predict([path, *more], skip_bad=skip_bad, **given(answering))
+    for note in predictions.notes:
+        print(note, file=sys.stderr)
     if csv:
-        predictions.save(csv)
-    _print(f"Wrote {counted(len(predictions), 'row')} to {csv}." if csv else predictions.csv().rstrip("\n"))
+        predictions.save(csv, all_classes=all_classes)
+        _print(f"Wrote {counted(len(predictions), 'row')} to {csv}.")
+    else:
+        _print(predictions.csv(all_classes=all_classes).rstrip("\n"))
 
 
 @app.command

@@ -148,6 +148,21 @@ class Training:
     xla: Switch = None
 
 
+@Parameter(name="*", group="Running the model")
+@dataclass(frozen=True, kw_only=True)
+class Answering:
+    """
+    Args:
+        tta: Test-time augmentation: average over the image and so many views from the training recipe.
+        devices: Such as GPU:1, or CPU:0 to do without a GPU.
+        xla: Compile the model. By default on where that pays.
+    """
+
+    tta: Whole = None
+    devices: str | None = None
+    xla: Switch = None
+
+
 def given(flags: object) -> dict[str, Any]:
     """A flag that is left out is not passed on, so the function's default holds."""
     return {name: value for name, value in vars(flags).items() if value is not None}

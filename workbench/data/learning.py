@@ -4,14 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
 from workbench._util.progress import Watcher
-from workbench.data import parts
+from workbench.data import matching, parts
 from workbench.data.class_map import NO_CLASS
 from workbench.data.dataset import Dataset, class_indices, source_of
 from workbench.data.groups import split_groups
 from workbench.data.splits import UNSPLIT, split_number
 from workbench.errors import WorkbenchError, counted
+from workbench.image.preparation import Preparation
 
 HELD_OUT = 0.2
 
@@ -19,6 +21,8 @@ HELD_OUT = 0.2
 class TrainingData(NamedTuple):
     train: Dataset
     validation: Dataset
+    labels: NDArray[np.int32]  # of the validation examples, as places among the training classes
+    preparations: list[Preparation]  # that the validation images have yet to go through
     notes: list[str]
     warnings: list[str]  # those of the notes that are likely to be a mistake
 
@@ -27,14 +31,18 @@ class TrainingData(NamedTuple):
         digest, schema = xxhash.xxh3_128(content.encode()), source_of(self.train).schema
         reading = schema.image_key, schema.dtype, schema.shape, schema.channels_first, self.train.class_names
         digest.update(repr(reading).encode())
-        for part in (self.train, self.validation):
-            digest.update(part.indices.astype("<i8").tobytes() + class_indices(part).astype("<i4").tobytes())
+        for part, labels in ((self.train, class_indices(self.train)), (self.validation, self.labels)):
+            digest.update(part.indices.astype("<i8").tobytes() + labels.astype("<i4").tobytes())
+        other = source_of(self.validation)
+        if other is not source_of(self.train) and (own := other.checksum()) != content:
+            digest.update(own.encode())
         return digest.hexdigest()
 
 
-def training_data(data: Dataset, seed: int, progress: Watcher = False) -> TrainingData:
+def training_data(data: Dataset, seed: int, progress: Watcher = False, given: Dataset | None = None) -> TrainingData:
+    """A `given` dataset validates in place of the data's own split."""
     used = [parts.training_part(data).data]
-    if "validation" in data.splits and "validation" not in used[0].splits:
+    if given is None and "validation" in data.splits and "validation" not in used[0].splits:
         used.append(data.splits["validation"])
     for part in used:
         parts.check_one_label_each(part)
@@ -55,12 +63,37 @@ def training_data(data: Dataset, seed: int, progress: Watcher = False) -> Traini
         warnings.append(f"Left out {counted(unlabelled, 'example')} without a label.")
     if "test" in train.splits:
         warnings.append("There is only a test split, so that is trained on. It can no longer give a final score.")
+    guesses = [f"Guess: {one}" for one in data.guesses]
+    if given is not None:
+        if "validation" in data.splits and "validation" not in train.splits:
+            notes.append(f"The validation split of {data.path} is not used, as other images are given for that.")
+        found = _validated_by(given, train, progress)
+        return found._replace(notes=[*notes, *warnings, *guesses, *found.notes], warnings=warnings + found.warnings)
     if not any(validation):
         count, is_held = len(train), _held_out(train, seed, progress)
         train, validation = train.select(~is_held), [train.select(is_held)]
         held = f"{is_held.sum():,} of the {count:,} images are held out (seed {seed})"
         notes.insert(0, f"There is no validation split, so {held}.")
-    return TrainingData(train, validation[0], [*notes, *warnings, *(f"Guess: {one}" for one in data.guesses)], warnings)
+    return TrainingData(train, validation[0], class_indices(validation[0]), [], [*notes, *warnings, *guesses], warnings)
+
+
+def _validated_by(given: Dataset, train: Dataset, progress: Watcher) -> TrainingData:
+    parts.check_images(given)
+    source, part = source_of(train), given.splits.get("validation") or given
+    notes = [f"Guess: {one}" for one in given.guesses] + parts.left_out(part, part)
+    if len(part) < len(given):
+        notes.append(
+            f"Only the validation split of {given.path} is used: {len(part):,} of its {len(given):,} images."
+        )
+    part, labels, warnings = matching.labelled(part, source.classes)
+    preparations, mismatches = matching.pending(part, source.schema.history, source.channels)
+    warnings += [*source_of(part).doubts, *mismatches]
+    if "test" in part.splits:
+        warnings.append("A test split chooses the best epoch, so it can no longer give a final score.")
+    seen, digests = (source_of(one).image_digests(one.indices, progress) for one in (train, part))
+    if shared := int(np.isin(digests, seen).sum()):
+        warnings.append(f"{shared:,} of the {len(part):,} validation images are trained on too, so the score flatters.")
+    return TrainingData(train, part, labels, preparations, [*notes, *warnings], warnings)
 
 
 def _held_out(data: Dataset, seed: int, progress: Watcher) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from workbench.data.class_map import NO_CLASS
 from workbench.data.dataset import Dataset, class_indices, faults_of, has_images, origin_of, source_of, unsplit
 from workbench.data.splits import UNSPLIT, split_number
-from workbench.errors import WorkbenchError, counted, listed, warn
+from workbench.errors import WorkbenchError, check_choice, counted, listed, warn
 
 
 class Part(NamedTuple):
@@ -26,10 +26,13 @@ def training_part(data: Dataset) -> Part:
     return _part(data, unsplit(data) or next(iter(splits.values())))
 
 
-def evaluation_part(data: Dataset) -> Part:
-    """The validation split, else the test split, else everything."""
+def evaluation_part(data: Dataset, split: str | None = None) -> Part:
+    """The split of that name, or "all". By default the validation split, else the test split, else everything."""
     check_images(data)
     splits = data.splits
+    if split is not None:
+        check_choice("split", split, [*splits, "all"])
+        return _part(data, splits.get(split, data))
     return _part(data, splits.get("validation") or splits.get("test") or data)
 
 

@@ -9,7 +9,8 @@ from workbench.augment.trial import seeded
 from workbench.backend import keras
 from workbench.errors import WorkbenchError, brief
 from workbench.image.pixels import Shape
-from workbench.samples.weights import PRESET, local_preset
+from workbench.models import backbones
+from workbench.samples.weights import PRESET
 
 layers = keras.layers
 ModelFunction = Callable[[Shape, int], Any]  # (input shape, number of classes) to a Keras model
@@ -51,6 +52,16 @@ def unfreeze(model: keras.Model) -> None:
     for layer in all_layers(backbone):
         if isinstance(layer, layers.BatchNormalization):
             layer.trainable = False
+    for variable in backbone.trainable_variables:
+        if variable.name == "interpolated_position_embeddings":  # DINOv2 does not save what these learn
+            variable.trainable = False
+
+
+def set_precision(model: keras.Model, policy: str) -> None:
+    """Of a loaded model. Its weights are float32 in any precision, and its head always is."""
+    for layer in all_layers(model):
+        if layer.name not in ("scores", "probabilities") and layer.variable_dtype == "float32":
+            layer.dtype_policy = policy
 
 
 def _softmax(logits: Any) -> Any:
@@ -85,47 +96,22 @@ def _resnet(x: Any, momentum: float) -> Any:
 
 
 def _pretrained(images: Any, preset: str) -> Any:
-    try:
-        import keras_hub
-    except ImportError as error:
-        raise WorkbenchError(
-            f'Pretrained models need the pretrained extra ({error}). Run pip install ".[pretrained]" '
-            'in the workbench folder, or use model="small".'
-        ) from error
-    try:
-        source = str(local_preset(preset) or preset)
-        loaded = keras_hub.models.Backbone.from_preset(source)
-        converter = keras_hub.layers.ImageConverter.from_preset(source)
-    except Exception as error:  # each hub and file format has errors of its own
-        raise WorkbenchError(
-            f"Could not load the pretrained weights {preset!r}: {str(error).strip()[:300]}\n",
-            advice="Without a network, copy the weights to this machine and give their folder as {preset=}, "
-            'or use {model="small"}.',
-        ) from error
-    needed = loaded.inputs[0].shape[1:3]
-    if None not in needed and tuple(needed) != tuple(images.shape[1:3]):
-        raise WorkbenchError(f"{preset} takes images of {needed[0]} × {needed[1]}. Give a recipe of that size.")
-    # Rewrapped as a plain model, so that loading it needs keras-hub only if its layers do.
-    stages = list(getattr(loaded, "pyramid_outputs", {}).values())[-3:] or loaded.outputs[:1]
-    backbone = keras.Model(loaded.inputs[0], stages, name="backbone")
-    backbone.trainable = False
+    intake = backbones.intake_of(preset)
+    backbone = backbones.load(preset, images.shape[1:3], intake)
     x = layers.Concatenate()([images] * 3) if images.shape[-1] == 1 else images
-    scale, offset = (1.0 if converter.scale is None else converter.scale), converter.offset
-    # The converter's scale is for values up to 255.
-    x = layers.Rescaling(
-        (255 * np.array(scale)).tolist(), 0.0 if offset is None else np.array(offset).tolist(), name="scaling"
-    )(x)
-    # The last stage knows ImageNet's classes, and the earlier ones the colours and textures that tell others apart.
+    x = layers.Rescaling(intake.scale, intake.offset, name="scaling")(x)
     pooled = [summary for stage in keras.tree.flatten(backbone(x)) for summary in _pooled(stage)]
     standardized = layers.BatchNormalization(center=False, scale=False, trainable=False, name="standardized")
     return standardized(layers.Concatenate()(pooled))
 
 
 def _pooled(stage: Any) -> list[Any]:
-    """How much of each feature there is, and its strongest sighting, which is what a small subject leaves."""
-    if len(stage.shape) == 4:
+    if len(stage.shape) == 4:  # how much there is of each feature, and its peak, which is what a small subject leaves
         return [layers.GlobalAveragePooling2D()(stage), layers.GlobalMaxPooling2D()(stage)]
-    return [layers.GlobalAveragePooling1D()(stage) if len(stage.shape) == 3 else stage]
+    if len(stage.shape) == 3:  # a transformer's class token, and the mean of its tokens
+        first = layers.Cropping1D((0, stage.shape[1] - 1))(stage)
+        return [layers.Flatten()(first), layers.GlobalAveragePooling1D()(stage)]
+    return [stage]
 
 
 def _own(function: ModelFunction, images: Any, classes: int) -> keras.Model:

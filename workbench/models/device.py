@@ -1,5 +1,6 @@
 """Where and in what precision a model trains, under any Keras backend."""
 
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -8,11 +9,12 @@ from typing import Any
 
 from workbench._util.limits import cores
 from workbench.backend import keras
-from workbench.errors import WorkbenchError, check_choice, counted
+from workbench.errors import WorkbenchError, cause_of, check_choice, counted
 
 BACKEND: str = keras.backend.backend()
 _BACKEND_NAMES = {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX"}
 _APPLE = "Apple silicon"
+_FROM_THE_GPU = re.compile(r"(?i)cuda|cu?dnn|\bdnn\b|cublas|nccl|libdevice|ptx|triton|\bmps\b|\bxla\b|jit compilation")
 
 
 class Device:
@@ -23,7 +25,8 @@ class Device:
     ) -> None:
         self._present = present()
         default = "GPU:0" if "GPU:0" in self._present else "CPU:0"
-        self.names = [devices] if isinstance(devices, str) else list(devices or [default])
+        self.names = list(map(_spelled, devices if isinstance(devices, list | tuple) else [devices or default]))
+        self.names = list(dict.fromkeys(self.names or [default]))
         for name in self.names:
             check_choice("A device", name, self._present)
         if len(self.names) > 1 and BACKEND != "tensorflow":
@@ -42,12 +45,47 @@ class Device:
     def scope(self) -> Iterator[None]:
         """Build and fit inside this, in the thread that trains: Keras keeps its precision by thread."""
         before = keras.config.dtype_policy()
-        keras.config.set_dtype_policy("mixed_float16" if self.mixed_precision else "float32")
+        keras.config.set_dtype_policy(self.policy)
         try:
-            with self._placed():
+            with self.placed(), self.explained():
                 yield
         finally:
             keras.config.set_dtype_policy(before)
+
+    @property
+    def policy(self) -> str:
+        return "mixed_float16" if self.mixed_precision else "float32"
+
+    @property
+    def warning(self) -> str | None:
+        """That TensorFlow has no code for this card. It says so only in a log that is turned off."""
+        if not self.is_gpu or BACKEND != "tensorflow":
+            return None
+        tf = sys.modules[BACKEND]
+        built = tf.sysconfig.get_build_info().get("cuda_compute_capabilities", [])
+        cards = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+        if all(has_kernels(built, card["compute_capability"]) for card in cards if "compute_capability" in card):
+            return None
+        return "TensorFlow has no ready code for this GPU and compiles some first, which can take 30 minutes"
+
+    def placed(self) -> AbstractContextManager[Any]:
+        if len(self.names) > 1:
+            return _mirrored(tuple(self.names)).scope()
+        # Naming the GPU that is the default anyway would drag tf.data's pipeline there too.
+        return nullcontext() if self._is_default else on(self.names[0])
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Give a GPU's failure a way out."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, WorkbenchError) or not self.is_gpu or not _FROM_THE_GPU.search(cause_of(error)):
+                raise
+            first = "Try {xla=False}, or do" if self.compiles else "Do"
+            raise WorkbenchError(
+                f"The GPU failed: {cause_of(error)}\n", advice=f'{first} without the GPU, with {{devices="CPU:0"}}.'
+            ) from error
 
     def __str__(self) -> str:
         where = f"the GPU ({self._present[self.names[0]]})" if self.is_gpu else f"the CPU ({counted(cores(), 'core')})"
@@ -58,12 +96,6 @@ class Device:
             ("torch.compile" if BACKEND == "torch" else "XLA", self.compiles),
         )
         return ", ".join([where, *(text for text, is_on in extras if is_on)])
-
-    def _placed(self) -> AbstractContextManager[Any]:
-        if len(self.names) > 1:
-            return _mirrored(tuple(self.names)).scope()
-        # Naming the GPU that is the default anyway would drag tf.data's pipeline there too.
-        return nullcontext() if self._is_default else on(self.names[0])
 
 
 def on(name: str) -> AbstractContextManager[Any]:
@@ -106,6 +138,30 @@ def present() -> dict[str, str]:
 def is_out_of_memory(error: Exception) -> bool:
     kinds = ("ResourceExhaustedError", "OutOfMemoryError")  # TensorFlow's and PyTorch's
     return type(error).__name__ in kinds or str(error).startswith(("RESOURCE_EXHAUSTED", "MPS backend out of memory"))
+
+
+def has_kernels(built: Sequence[str], capability: tuple[int, int]) -> bool:
+    """Code for "sm_80" runs on 8.0 to 8.9, and on no later generation."""
+    versions = [divmod(int(re.sub(r"\D", "", name)), 10) for name in built]
+    return any(major == capability[0] and minor <= capability[1] for major, minor in versions)
+
+
+def skip_steps_together(optimizer: Any) -> None:
+    """Keras's loss scaling asks only the first device whether its gradients overflowed, and then sums them all."""
+    tf, check_own = sys.modules["tensorflow"], optimizer.check_finite
+
+    def check_all(gradients: Any) -> Any:
+        overflows = 1 - tf.cast(check_own(gradients), "float32")
+        return tf.equal(tf.distribute.get_replica_context().all_reduce("sum", overflows), 0)
+
+    optimizer.check_finite = check_all
+
+
+def _spelled(name: Any) -> Any:
+    """A device as the frameworks name it, such as "cpu", "/gpu:1" or "cuda:0", as "CPU:0", "GPU:1" or "GPU:0"."""
+    if match := re.fullmatch(r"/?(?:device:)?(cpu|gpu|cuda|mps)(?::(\d+))?", str(name).strip().lower()):
+        return f"{'CPU' if match[1] == 'cpu' else 'GPU'}:{match[2] or 0}"
+    return name
 
 
 @cache

@@ -126,6 +126,7 @@ class Batches:
     """The batches of a dataset. A seed of None keeps its order.
 
     Labels are probabilities if the recipe mixes examples, or `as_probabilities`, as its evaluation needs them.
+    A batch repeats its first examples to reach a `multiple_of` some number.
     """
 
     def __init__(
@@ -139,17 +140,20 @@ class Batches:
         threads: int | None = None,
         skip_corrupt: bool = False,
         as_probabilities: bool = False,
+        multiple_of: int = 1,
+        chain_type: type[Chain] = Chain,
     ) -> None:
         check_recipe(recipe)
         check_number("batch_size", batch_size, 1, 1 << 20, whole=True)
-        self.loader, self._chain = loader or Loader(data), Chain(recipe)
+        self.loader, self._chain = loader or Loader(data), chain_type(recipe)
         self.shape = self.loader.output_shape(self._chain)
         self.has_probabilities = as_probabilities or self._chain.mixes
         self.steps = -(-len(data) // batch_size)
         self.threads = threads or min(cores(), MAX_THREADS)
         self.error: Exception | None = None  # kept, since a framework may pass on only its text
         self.on_batch: Callable[[int], None] = lambda step: None
-        self._batch_size, self._seed, self._skip_corrupt = batch_size, seed, skip_corrupt
+        self._batch_size, self._multiple_of = batch_size, multiple_of
+        self._seed, self._skip_corrupt = seed, skip_corrupt
         self._indices, self._labels, self._buffers = data.indices, class_indices(data), Buffers()
         self._order = lru_cache(2)(partial(epoch_order, len(data), seed or 0))
         for step in self._chain.unrepeatable():
@@ -162,7 +166,8 @@ class Batches:
     def load(self, epoch: int, step: int) -> Batch:
         """The same batch in any thread, and in any order."""
         window = slice(step * self._batch_size, (step + 1) * self._batch_size)
-        places = window if self._seed is None else self._order(epoch)[window]
+        places = np.arange(*window.indices(len(self._indices))) if self._seed is None else self._order(epoch)[window]
+        places = np.resize(places, len(places) + -len(places) % self._multiple_of)
         indices = self._indices[places]
         labels = self.no_labels(len(indices)) if self.has_probabilities else self._labels[places]
         batch = Batch(self._buffers.take((len(indices), *self.shape)), labels, indices, {})

@@ -69,6 +69,13 @@ class FileSource(Source):
     def name(self, index: int) -> str:
         return files.printable(self.items[index].path)
 
+    def file(self, index: int) -> Path | None:
+        """Where the image is, unless it lies inside another file."""
+        name = self.items[index].path
+        if self.tree.is_packed(name):
+            return None
+        return files.any_path(name) if isinstance(self.tree, _Scattered) else self.tree.path / name
+
     def details(self, index: int) -> Features:
         item, schema = self.items[index], self.schema
         features: Features = {str(schema.filename_key): [self.name(index).encode()]}

@@ -14,6 +14,7 @@ import numpy as np
 
 from workbench import __version__
 from workbench._util import cache, files
+from workbench.errors import cause_of, warn
 from workbench.samples import photos
 from workbench.samples.weights import PRESET, local_preset
 from workbench.viz import markup
@@ -89,6 +90,8 @@ def _training() -> list[Check]:
         from workbench.models.device import BACKEND, Device
 
         device = Device()
+        if device.warning:
+            warn(f"{device.warning}.")
         with device.scope():
             losses = _losses(device)
     except Exception as error:  # whatever stops a training step is the diagnosis
@@ -118,13 +121,6 @@ def _losses(device: "Device") -> list[float]:
     model = build("small", images.shape[1:], 2, steps=1)
     compile_model(model, 4e-3, steps, device.compiles, device.scales_loss)
     return list(model.fit(images, labels, epochs=steps, verbose=0).history["loss"])
-
-
-def cause_of(error: Exception) -> str:
-    """The frameworks wrap a cause in a traceback above it and the names of graph nodes below."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip() and not re.match(r"\s", line)]
-    wrapping = re.compile(r"Graph execution error|Detected at node|Exception encountered|Arguments received|\[+[{O]")
-    return next((line for line in lines if not wrapping.match(line)), str(error).strip())[:600]
 
 
 def _nvidia_card() -> str | None:

@@ -1,19 +1,17 @@
 """How good a model is, class by class, and where it is most wrong."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import UNSET
 from numpy.typing import NDArray
 
 from workbench._util.progress import Watcher
-from workbench.data import parts
-from workbench.data.class_map import NO_CLASS
-from workbench.data.dataset import Dataset, Remark, class_indices, remarked, source_of, whole
+from workbench.data import matching, parts
+from workbench.data.dataset import Dataset, Remark, remarked, source_of, whole
 from workbench.data.example import tiles
-from workbench.errors import WorkbenchError, counted, listed
-from workbench.image.preparation import Preparation, range_in, sizings
+from workbench.errors import counted
+from workbench.models import calibration
 from workbench.training.classifier import Classifier
 from workbench.training.state import TrainedOn
 from workbench.viz import markup, plots
@@ -45,6 +43,10 @@ class Evaluation:
     mistakes: list[Mistake]  # the worst first
     worst: Dataset  # the mistakes' examples, for wb.BrowserPanel
     notes: list[str]
+    # A row for each image that was scored:
+    probabilities: NDArray[np.float32] = field(default_factory=lambda: np.zeros((0, 1), np.float32))
+    labels: NDArray[np.int32] = field(default_factory=lambda: np.zeros(0, np.int32))  # places in class_names
+    indices: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))  # as in Example.index
 
     @property
     def count(self) -> int:
@@ -70,6 +72,16 @@ class Evaluation:
         columns = (true.tolist(), (right / np.maximum(1, true)).tolist(), (right / np.maximum(1, given)).tolist())
         return dict(zip(self.class_names, map(ClassScore, *columns), strict=True))
 
+    @property
+    def calibration_error(self) -> float:
+        """How far confidence is from accuracy, as the mean over ten bins of confidence, weighted by their images."""
+        return calibration.calibration_error(calibration.reliability(self.probabilities, self.labels))
+
+    def reliability(self) -> plots.Plot:
+        """Accuracy against confidence. A calibrated model lies on the diagonal, and an overconfident one below it."""
+        bins = calibration.reliability(self.probabilities, self.labels)
+        return plots.reliability(bins, f"Reliability: calibration error {self.calibration_error:.3f}")
+
     def __repr__(self) -> str:
         return (
             f"Accuracy {self.accuracy:.3f} (balanced {self.balanced_accuracy:.3f}) on "
@@ -92,6 +104,7 @@ def scores_html(evaluation: Evaluation) -> str:
         + '<div style="display:flex;flex-wrap:wrap;gap:2em;align-items:flex-start">'
         + markup.table(*score_table(evaluation))
         + plots.confusion(evaluation.confusion, evaluation.class_names)._repr_html_()
+        + (evaluation.reliability()._repr_html_() if len(evaluation.labels) else "")
         + "</div>"
     )
 
@@ -104,58 +117,29 @@ def score_table(evaluation: Evaluation) -> tuple[list[str], list[list[object]]]:
     return ["Class", "Images", "Recall", "Precision"], rows
 
 
-def evaluate(classifier: Classifier, data: Dataset, trained_on: TrainedOn | None, progress: Watcher) -> Evaluation:
-    part, notes = parts.evaluation_part(data)
-    parts.check_one_label_each(part)
-    source, classes, names = source_of(part), classifier.classes, list(classifier.classes.names)
-    # By name, or by stored label where names are missing.
-    by_name = (classes.has_names and source.classes.has_names) or set(source.classes.names) <= set(names)
-    places = classes.places_of(source.classes, by_label=not by_name)
-    is_known = places[class_indices(part)] != NO_CLASS
-    if not is_known.any():
-        raise WorkbenchError(
-            f"The model knows {listed(names)}, and this dataset has {listed(part.class_names) or 'no labels'}.",
-            advice="Make the names match with {class_names=}, or predict for image files instead.",
-        )
-    if unknown := int((~is_known).sum()):
-        notes.append(f"Left out {counted(unknown, 'image')} with no label, or one that the model does not know.")
-    part = part.select(is_known)
-    pending, sizing_notes = _pending(classifier, part)
-    notes += [*_flattery(part, trained_on), *sizing_notes, *(f"Guess: {guess}" for guess in data.guesses)]
-    if source.channels > classifier.channels:
-        notes.append("The model takes gray images, so the color in these was taken out.")
+def evaluate(
+    classifier: Classifier, data: Dataset, split: str | None, tta: int, trained_on: TrainedOn | None, progress: Watcher
+) -> Evaluation:
+    part, notes = parts.evaluation_part(data, split)
+    part, labels, unknown = matching.labelled(part, classifier.classes)
+    notes += [*unknown, *_flattery(part, trained_on)]
+    probabilities, _, mismatches = classifier.answers(part, "Evaluating", progress, tta=tta)
+    notes += [*mismatches, *(f"Guess: {guess}" for guess in data.guesses)]
 
-    confusion, wrong = np.zeros((len(names), len(names)), np.int64), []
-    if value_range := range_in(classifier.preparations):
-        pending = [Preparation(value_range=value_range), *pending]
-    for batch, rows in classifier._replace(preparations=pending).answers(part, "Evaluating", progress):
-        for index, true, row in zip(batch.indices.tolist(), places[batch.labels], rows, strict=True):
-            given = row.argmax()
-            confusion[true, given] += 1
-            if true != given:
-                mistake = Mistake(index, source.filenames[index], names[true], names[given], float(row[given]))
-                wrong.append((float(row[true]), mistake))
-    mistakes = [mistake for _, mistake in sorted(wrong, key=lambda pair: pair[0])]
+    names, filenames, indices = list(classifier.classes.names), source_of(part).filenames, part.indices
+    given, confusion = probabilities.argmax(axis=1), np.zeros((len(names), len(names)), np.int64)
+    np.add.at(confusion, (labels, given), 1)
+    wrong = np.flatnonzero(given != labels)
+    wrong = wrong[np.argsort(probabilities[wrong, labels[wrong]], kind="stable")]
+    mistakes = [
+        Mistake(index, filenames[index], names[labels[row]], names[given[row]], float(probabilities[row, given[row]]))
+        for row, index in zip(wrong, indices[wrong].tolist(), strict=True)
+    ]
     answers = {
         one.index: Remark(f"taken for {one.predicted} ({one.probability:.0%})", one.predicted) for one in mistakes
     }
-    return Evaluation(names, confusion, mistakes, remarked(whole(part), answers), notes)
-
-
-def _pending(classifier: Classifier, data: Dataset) -> tuple[list[Preparation], list[str]]:
-    """What was done to the training images and has yet to be done to these, with a note if that cannot match."""
-    done, wanted = (
-        [replace(one, value_range=UNSET) for one in history if one.size or one.encoding != "keep"]
-        for history in (source_of(data).schema.history, classifier.preparations)
-    )
-    if sizings(done) == sizings(wanted):
-        return [], []
-    if not sizings(done):
-        return wanted, []
-    if wanted[: len(done)] == done:
-        return wanted[len(done) :], []
-    theirs, ours = (", then ".join(map(str, history or [Preparation()])) for history in (done, wanted))
-    return wanted, [f"These images were stored {theirs}, and the training images {ours}, which may cost accuracy."]
+    worst = remarked(whole(part), answers)
+    return Evaluation(names, confusion, mistakes, worst, notes, probabilities, labels, indices)
 
 
 def _flattery(data: Dataset, trained_on: TrainedOn | None) -> list[str]:

@@ -12,7 +12,7 @@ from workbench.training.options import Options
 
 
 class Monitor(keras.callbacks.Callback):
-    """Reports every batch, of validation too, so that a raising callback stops the run within one."""
+    """Reports every batch, so that a raising callback stops the run within one."""
 
     def __init__(
         self, train: Batches, options: Options, history: dict[str, list[float]], advance: Callable[..., None]
@@ -34,9 +34,6 @@ class Monitor(keras.callbacks.Callback):
             self._spent += self._ended - began
             self._waited += max(0.0, self._ready.pop(batch, 0.0) - began)
             self._batches += 1
-        self.report(1)
-
-    def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
         self.report(1)
 
     def check_finite(self, loss: float) -> None:

@@ -9,6 +9,7 @@ from workbench import augment as aug
 from workbench.augment.recipe import Recipe
 from workbench.data.dataset import Dataset, typical_side
 from workbench.errors import WorkbenchError, check_choice, check_number, check_seed
+from workbench.samples.weights import PRESET
 
 
 class Defaults(NamedTuple):
@@ -75,14 +76,18 @@ def default_batch_size(model: str, count: int) -> int:
     return max(8, min(defaults_for(model).batch_size, count // 80 * 8))
 
 
-def default_size(data: Dataset, model: str) -> int:
+def default_size(data: Dataset, model: str, preset: str | None = None) -> int:
     side = defaults_for(model).side
+    if preset and preset != PRESET:
+        from workbench.models.backbones import intake_of  # this starts Keras
+
+        return intake_of(preset).side or side
     return side if model == "pretrained" else max(8, min(side, typical_side(data)))
 
 
-def default_recipe(data: Dataset, model: str) -> Recipe:
-    """Mild, sized from the data, and with no flips: b is not d."""
-    size = default_size(data, model)
+def default_recipe(data: Dataset, model: str, preset: str | None = None) -> Recipe:
+    """Mild, sized from the data or by the preset, and with no flips: b is not d."""
+    size = default_size(data, model, preset)
     moves: list[aug.Step]
     if model == "pretrained":  # frozen weights do best when they see the whole image
         moves = [aug.Resize(size), aug.Zoom(1.0, 1.15)]

@@ -1,81 +1,130 @@
-"""Labels for new photos, prepared as conversion and evaluation prepared the dataset's."""
+"""Labels for new images, prepared as conversion and evaluation prepared the dataset's."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.csv_text import csv_text
 from workbench._util.progress import Watcher
-from workbench.data.dataset import snapshot, source_of
+from workbench.data import parts
+from workbench.data.dataset import Dataset, faults_of, source_of
+from workbench.data.source import Source
 from workbench.errors import WorkbenchError, counted, itemized
-from workbench.sources.image_files import FileSource, ImageFiles, read_photo
+from workbench.image.pixels import Pixels
+from workbench.sources.image_files import FileSource, read_photo
 from workbench.training.classifier import Classifier
 from workbench.viz import markup
 
 
+class _Row(NamedTuple):
+    names: Sequence[str]
+    values: NDArray[np.float32]
+
+
+class _ByName:
+    """A field that reads as a dict. It keeps a row of an array, which with many classes takes a tenth of the memory."""
+
+    def __get__(self, prediction: Any, owner: Any = None) -> dict[str, float]:
+        if prediction is None:
+            raise AttributeError  # which tells the dataclass that there is no default
+        kept = vars(prediction)["_probabilities"]
+        return dict(zip(kept.names, kept.values.tolist(), strict=True)) if isinstance(kept, _Row) else kept
+
+    def __set__(self, prediction: Any, value: dict[str, float] | _Row) -> None:
+        vars(prediction)["_probabilities"] = value
+
+
 @dataclass(frozen=True)
 class Prediction:
-    """`class_name` is None, and `problem` says why, for a corrupt file that was skipped."""
+    """`class_name` is None, and `problem` says why, for a corrupt image that was skipped."""
 
-    path: Path
+    path: Path | None  # None for an image that is no file of its own
     class_name: str | None
     probability: float
-    probabilities: dict[str, float]
+    probabilities: _ByName = _ByName()
     problem: str | None = None
+    index: int | None = None  # as in Example.index
+    filename: str | None = None
 
 
 class Predictions(list[Prediction]):
-    def csv(self) -> str:
-        rows = (
-            (
-                files.printable(str(one.path)),
-                one.class_name or "",
-                "" if one.problem else round(one.probability, 4),
-                one.problem or "",
-            )
-            for one in self
-        )
-        return csv_text([("path", "class_name", "probability", "problem"), *rows])
+    notes: Sequence[str] = ()
+    _source: Source
 
-    def save(self, path: files.PathLike) -> None:
+    def csv(self, *, all_classes: bool = False) -> str:
+        """With `all_classes`, each class has a column for its probability."""
+        are_files = all(one.path for one in self)
+        header = [*(["path"] if are_files else ["index", "filename"]), "class_name", "probability", "problem"]
+        names = next((list(one.probabilities) for one in self if not one.problem), []) if all_classes else []
+
+        def rows() -> Iterator[list[object]]:
+            yield [*header, *([f"p({name})" for name in names] if set(names) & set(header) else names)]
+            for one in self:
+                which = [files.printable(str(one.path))] if are_files else [one.index, one.filename]
+                if one.problem:
+                    yield [*which, "", "", one.problem, *[""] * len(names)]
+                else:
+                    others = [round(value, 6) for value in one.probabilities.values()] if all_classes else []
+                    yield [*which, one.class_name, round(one.probability, 4), "", *others]
+
+        return csv_text(rows())
+
+    def save(self, path: files.PathLike, *, all_classes: bool = False) -> None:
         """As CSV, marked as UTF-8 so that spreadsheets show accents."""
-        files.write_bytes(path, self.csv().encode("utf-8-sig"))
+        files.write_bytes(path, self.csv(all_classes=all_classes).encode("utf-8-sig"))
 
     def _repr_html_(self) -> str:
         tiles = [
-            (
-                read_photo(one.path).thumbnail(112),
-                f"{one.class_name} {one.probability:.0%}\n{one.path.name}",
-            )
+            (self._thumbnail(one), f"{one.class_name} {one.probability:.0%}\n{Path(_name(one)).name}")
             for one in self[:16]
             if not one.problem
         ]
-        faults = [(one.path, one.problem) for one in self if one.problem]
+        faults = [(_name(one), one.problem) for one in self if one.problem]
         problems = markup.table(("Skipped", "Reason"), faults) if faults else ""
-        return markup.paragraph(counted(len(self), "image"), bold=True) + problems + markup.tiles(tiles)
+        heading = markup.paragraph(counted(len(self), "image"), bold=True)
+        return heading + markup.notices(self.notes) + problems + markup.tiles(tiles)
+
+    def _thumbnail(self, one: Prediction) -> Pixels:
+        return (read_photo(one.path) if one.path else self._source.image(one.index or 0)).thumbnail(112)
 
 
-def predict(
-    classifier: Classifier, paths: files.PathLike | Iterable[files.PathLike], skip_bad: bool, progress: Watcher
-) -> Predictions:
-    data, names = snapshot(ImageFiles(paths)), classifier.classes.names
-    source = source_of(data)
-    assert isinstance(source, FileSource)
+def predict(classifier: Classifier, data: Dataset, tta: int, skip_bad: bool, progress: Watcher) -> Predictions:
+    parts.check_images(data)
+    source, names = source_of(data), classifier.classes.names
+    answers = classifier.answers(data, "Predicting", progress, tta=tta, skip_corrupt=True)
     predictions = Predictions()
-    for batch, rows in classifier.answers(data, "Predicting", progress, skip_corrupt=True):
-        for index, row in zip(batch.indices.tolist(), rows.tolist(), strict=True):
-            path, by_name = files.any_path(source.items[index].path), dict(zip(names, row, strict=True))
-            if index in batch.faults:
-                predictions.append(Prediction(path, None, 0.0, {}, batch.faults[index]))
-            else:
-                best = max(by_name, key=by_name.__getitem__)
-                predictions.append(Prediction(path, best, by_name[best], by_name))
-    predictions += [Prediction(Path(name), None, 0.0, {}, reason) for name, reason in source.faults]
-    faults = [(one.path, one.problem) for one in predictions if one.problem]
+    for index, row in zip(data.indices.tolist(), answers.probabilities, strict=True):
+        path, filename = _path(source, index), source.filenames[index]
+        if index in answers.faults:
+            predictions.append(Prediction(path, None, 0.0, {}, answers.faults[index], index, filename))
+        else:
+            best = names[int(row.argmax())]
+            predictions.append(Prediction(path, best, float(row.max()), _Row(names, row), None, index, filename))
+    for name, reason in faults_of(data):
+        path = source.tree.path / name if isinstance(source, FileSource) else None
+        predictions.append(Prediction(path, None, 0.0, {}, reason, None, name))
+    faults = [(_name(one), one.problem) for one in predictions if one.problem]
     if faults and not skip_bad:
         raise WorkbenchError(
             f"Some files are not usable images:{itemized(faults)}",
             advice="Remove them, or list them with {skip_bad=True}.",
         )
+    notes = [*answers.notes, *(f"Guess: {guess}" for guess in data.guesses)]
+    if ignored := source.ignored:
+        notes.append(f"Passed over {counted(len(ignored), 'file')}, such as {ignored[0].name}: {ignored[0].reason}.")
+    predictions.notes, predictions._source = notes, source  # noqa: SLF001
     return predictions
+
+
+def _path(source: Source, index: int) -> Path | None:
+    inner, place = source.locate(index)
+    return inner.file(place) if isinstance(inner, FileSource) else None
+
+
+def _name(one: Prediction) -> str:
+    return str(one.path or one.filename or f"example {one.index}")

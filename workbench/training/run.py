@@ -1,35 +1,38 @@
 """A training run: a folder with its settings, recipe, history and models."""
 
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from workbench import backend
 from workbench._util import documents, files
 from workbench._util.progress import Watcher
 from workbench.augment.chain import Chain
 from workbench.augment.recipe import Recipe
 from workbench.errors import WorkbenchError, counted
 from workbench.sources.detect import DatasetLike, open_dataset
-from workbench.training import evaluation, prediction
+from workbench.sources.unlabelled import open_images
 from workbench.training.classifier import Classifier
+from workbench.training.evaluation import Evaluation, evaluate
+from workbench.training.prediction import Predictions, predict
 from workbench.training.state import FORMAT, RECIPE, STATE, State, checkpoint_path, current_folder, is_whole
 from workbench.viz import markup, plots
+
+if TYPE_CHECKING:  # these start Keras
+    from workbench.models.device import Device
+    from workbench.training.explanation import Explanation
 
 
 class Run:
     """What `train` and `open_run` return. It evaluates, predicts and exports with its best model."""
 
     def __init__(self, path: Path, recipe: Recipe | None = None, custom: Iterable[Any] = ()) -> None:
-        self.path, self._folder, self._custom = (
-            path,
-            path.absolute(),
-            list(custom) if isinstance(custom, Iterable) else [custom],
-        )
+        self.path, self._folder = path, path.absolute()
+        self._custom = list(custom) if isinstance(custom, Iterable) else [custom]
+        self._devices: Sequence[str] | None = None
+        self._xla: bool | None = None
         self._state = FORMAT.load(current_folder(path) / STATE)
         if recipe is not None:
             self.recipe = recipe
@@ -74,45 +77,71 @@ class Run:
 
     @cached_property
     def model(self) -> Any:
-        """The best epoch's Keras model. It takes what `recipe` gives."""
-        state, path = self._state, checkpoint_path(self._files(), self._finished_best())
-        if not is_whole(path):
-            raise WorkbenchError(
-                f"{path} is cut short or gone. If the run has been trained on since, open it again.",
-                advice="Otherwise restore it from a copy, or go on from an earlier checkpoint with {resume=True}.",
-            )
-        keras = backend.keras
-        if state.options.model == "pretrained":
-            with suppress(ImportError):
-                import keras_hub  # noqa: F401  (registers its layers)
-        try:
-            own = {getattr(one, "__name__", ""): one for one in self._custom}
-            model = keras.saving.load_model(path, custom_objects=own, compile=False)
-        except (TypeError, ValueError, OSError, KeyError) as error:
-            raise WorkbenchError(
-                f"Could not load {path}: {str(error)[-300:]}\nIf the model has layers of your own, "
-                "pass their classes along: wb.open_run(path, custom=[MyLayer])."
-            ) from error
-        if model.output_shape[-1] != len(state.labels):
-            raise documents.invalid(self.path / STATE, f"its model has {model.output_shape[-1]} classes")
-        return model
+        """The best epoch's Keras model, in float32 and calibrated. It takes what `recipe` gives."""
+        return self._load(self._device())
 
-    def evaluate(self, records: DatasetLike, *, progress: Watcher = None) -> evaluation.Evaluation:
-        """Score any dataset's validation split, else its test split, else all. Classes are matched by name."""
+    def evaluate(
+        self,
+        records: DatasetLike,
+        *,
+        split: str | None = None,
+        tta: int = 0,
+        devices: Sequence[str] | None = None,
+        xla: bool | None = None,
+        progress: Watcher = None,
+    ) -> Evaluation:
+        """Score any dataset. Classes are matched by name.
+
+        Args:
+            split: A split's name, or "all". By default the validation split, else the test split, else all.
+            tta: Test-time augmentation: average over the image and this many views from the training recipe.
+            devices: Such as "CPU:0". By default the first GPU, or what `train` was told.
+            xla: Compile the model, as for `train`.
+        """
         data = open_dataset(records, progress=progress)
-        return evaluation.evaluate(self._classifier(), data, self._state.trained_on, progress)
+        return evaluate(self._classifier(devices, xla), data, split, tta, self._state.trained_on, progress)
 
     def predict(
-        self, paths: files.PathLike | Iterable[files.PathLike], *, skip_bad: bool = False, progress: Watcher = None
-    ) -> prediction.Predictions:
-        """Label image files, or all images under a folder."""
-        return prediction.predict(self._classifier(), paths, skip_bad, progress)
+        self,
+        paths: DatasetLike | Iterable[Any],
+        *,
+        skip_bad: bool = False,
+        tta: int = 0,
+        devices: Sequence[str] | None = None,
+        xla: bool | None = None,
+        progress: Watcher = None,
+    ) -> Predictions:
+        """Label image files, all images under folders, a whole dataset or arrays. The options are `evaluate`'s.
 
-    def export(self, path: files.PathLike) -> Path:
-        """Write a .keras model, with its preprocessing and class names, that needs only Keras."""
+        Args:
+            skip_bad: List corrupt images with their `problem` instead of stopping.
+        """
+        data = open_images(paths, progress)
+        return predict(self._classifier(devices, xla), data, tta, skip_bad, progress)
+
+    def explain(
+        self,
+        data: DatasetLike | Iterable[Any],
+        *,
+        count: int = 16,
+        class_name: str | None = None,
+        progress: Watcher = None,
+    ) -> "Explanation":
+        """Heat maps of the first `count` images: where the model finds the class that it answers, or `class_name`."""
+        from workbench.training.explanation import explain
+
+        opened, is_pretrained = open_images(data, progress), self._state.options.model == "pretrained"
+        return explain(self._classifier(), opened, count, class_name, progress, is_pretrained=is_pretrained)
+
+    def export(self, path: files.PathLike, *, size: int | tuple[int, int] | None = None) -> Path:
+        """Write the model with its preprocessing and class names, as .keras, .tflite, .onnx or a SavedModel folder.
+
+        Args:
+            size: Fix the input's side, or its (height, width).
+        """
         from workbench.training.export import export
 
-        return export(self._classifier(), files.local_path(path))
+        return export(self._classifier(), path, size)
 
     def curves(self) -> plots.Plot:
         return plots.curves({self.path.name: self.history})
@@ -142,14 +171,45 @@ class Run:
             )
         return folder
 
-    def _classifier(self) -> Classifier:
-        state, model = self._state, self.model
+    def _device(self, devices: Sequence[str] | None = None, xla: bool | None = None) -> "Device":
+        """One device answers, however many trained."""
+        from workbench.models.device import Device
+
+        first = Device(devices or self._devices).names[0]
+        return Device([first], mixed_precision=False, xla=self._xla if xla is None else xla)
+
+    def _load(self, device: "Device") -> Any:
+        from workbench.models import calibration, checkpoints
+
+        state, path = self._state, checkpoint_path(self._files(), self._finished_best())
+        if not is_whole(path):
+            raise WorkbenchError(
+                f"{path} is cut short or gone. If the run has been trained on since, open it again.",
+                advice="Otherwise restore it from a copy, or go on from an earlier checkpoint with {resume=True}.",
+            )
+        with device.scope():
+            model = checkpoints.load(path, device.policy, self._custom)
+        if model.output_shape[-1] != len(state.labels):
+            raise documents.invalid(self.path / STATE, f"its model has {model.output_shape[-1]} classes")
+        calibration.set_temperature(model, state.temperatures[self.best_epoch - 1])
+        return model
+
+    def _classifier(self, devices: Sequence[str] | None = None, xla: bool | None = None) -> Classifier:
+        state, device = self._state, self._device(devices, xla)
+        model = self.model if device.names == self._device().names else self._load(device)
         # This also has steps of the user's own tried on images with the run's channels.
         shape = Chain(self.recipe).output_shape(state.channels)
         if shape != tuple(model.input_shape[1:]):
             cause = f"its model takes {model.input_shape[1:]}, and its recipe and channels give {shape}"
             raise documents.invalid(self.path / STATE, cause)
-        return Classifier(model, self.recipe.for_evaluation(), state.classes, state.channels, state.preparations)
+        fixed = self.recipe.for_evaluation()
+        return Classifier(model, fixed, state.classes, state.channels, state.preparations, self.recipe, device)
+
+
+def kept_on(run: Run, devices: Sequence[str] | None = None, xla: bool | None = None) -> Run:
+    """Whoever had to train without the GPU or without XLA has to evaluate so too."""
+    run._devices, run._xla = devices, xla  # noqa: SLF001
+    return run
 
 
 def state_of(run: Run) -> State:

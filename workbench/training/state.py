@@ -77,12 +77,15 @@ class State:
     device: str
     notes: list[str]
     history: dict[str, list[float]] = field(default_factory=lambda: {name: [] for name in METRICS})
+    temperatures: list[float] = field(default_factory=list)  # for each epoch, the divisor that calibrates its logits
 
     def __post_init__(self) -> None:
         self.classes.check()
         require(len(self.labels) > 1, "it has fewer than two classes")
         require(self.history.keys() == set(METRICS), f"its history does not hold just {', '.join(METRICS)}")
         require(len(set(map(len, self.history.values()))) == 1, "the columns of its history differ in length")
+        require(len(self.temperatures) == self.epochs_done, "it does not have one temperature for each epoch")
+        require(all(0 < value < np.inf for value in self.temperatures), "a temperature is not above 0")
         require(self.epochs_done <= self.options.epochs, "its history has more epochs than its settings")
         require(all(0 <= value < np.inf for column in self.history.values() for value in column), "a score is negative")
         require(max([0, *self.history["accuracy"], *self.history["val_accuracy"]]) < 1.001, "an accuracy is above 1")
@@ -110,7 +113,8 @@ class State:
 
     def after(self, epochs: int) -> "State":
         """As it was when that many were done."""
-        return replace(self, history={name: column[:epochs] for name, column in self.history.items()})
+        history = {name: column[:epochs] for name, column in self.history.items()}
+        return replace(self, history=history, temperatures=self.temperatures[:epochs])
 
     def needed_epochs(self) -> set[int]:
         """Those whose checkpoints it takes to go on, and to predict."""
@@ -125,7 +129,11 @@ def _from_version_1(body: dict[str, Any]) -> None:
     body["preparations"], body["trained_on"] = [body.pop("storage")], None
 
 
-FORMAT = Format("run", 2, State, {1: _from_version_1})
+def _from_version_2(body: dict[str, Any]) -> None:
+    body["temperatures"] = [1.0] * len(body["history"]["loss"])
+
+
+FORMAT = Format("run", 3, State, {1: _from_version_1, 2: _from_version_2})
 
 
 def checkpoint_path(folder: Path, epoch: int) -> Path:

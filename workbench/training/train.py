@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import asdict, replace
 from functools import partial
@@ -22,9 +22,10 @@ from workbench.models.device import Device
 from workbench.sources.detect import DatasetLike, open_dataset
 from workbench.training import options as defaults
 from workbench.training import state as folders
+from workbench.training.callbacks import checked
 from workbench.training.monitor import Monitor
 from workbench.training.options import Options
-from workbench.training.run import Run
+from workbench.training.run import Run, kept_on
 from workbench.training.state import METRICS, RECIPE, STATE, State, TrainedOn
 from workbench.training.trainer import Trainer
 
@@ -38,6 +39,7 @@ def train(
     records: DatasetLike,
     out: files.PathLike,
     *,
+    validation: DatasetLike | None = None,
     recipe: Recipe | None = None,
     model: str | ModelFunction = "small",
     preset: files.PathLike | None = None,
@@ -54,12 +56,14 @@ def train(
     mixed_precision: bool | None = None,
     xla: bool | None = None,
     tensorboard: bool = False,
+    callbacks: Iterable[Any] = (),
     progress: Watcher = None,
 ) -> Run:
     """Train a classifier into the folder `out`, on the GPU if there is one.
 
     Args:
         records: Any dataset with labels, or its path.
+        validation: Another dataset to choose the best epoch by, in place of a validation split.
         recipe: By default a mild one, sized from the data.
         model: "small", "resnet", "pretrained", or `function(input_shape, num_classes)`.
         preset: For "pretrained": a keras-hub preset or a folder. By default ResNet-18.
@@ -72,8 +76,11 @@ def train(
         mixed_precision: By default on for NVIDIA GPUs.
         xla: Compile the model. By default on under JAX, and for GPUs under TensorFlow.
         tensorboard: Log the curves and 20 augmented images into `out/tensorboard`.
+        callbacks: Keras callbacks. With one that sets the learning rate, the rate has no schedule of its own.
     """
     data, folder = open_dataset(records, progress=progress), files.local_path(out)
+    held_out = None if validation is None else open_dataset(validation, progress=progress)
+    callbacks = checked(callbacks)
     check_seed(seed)
     if not callable(model):
         check_choice("model", model, defaults.DEFAULTS)
@@ -97,7 +104,7 @@ def train(
 
     with files.sole_writer(folder):
         earlier, is_replacing = _earlier_run(folder, resume, overwrite)
-        parts = training_data(data, earlier.options.seed if earlier else seed, progress)
+        parts = training_data(data, earlier.options.seed if earlier else seed, progress, held_out)
         for message in parts.warnings:
             warn(message)
         if earlier:
@@ -107,19 +114,21 @@ def train(
         if state.options.model.startswith("function") and not callable(model):
             raise WorkbenchError(f"{folder} was trained with your {state.options.model}. Pass it again as model=.")
         if recipe is None:
-            recipe = defaults.default_recipe(parts.train, state.options.model)
+            recipe = defaults.default_recipe(parts.train, state.options.model, state.options.preset)
             say(progress, f"recipe = {recipe!r}")
         recipe_file.saved(recipe.steps, recipe.evaluation)  # one that cannot be saved is refused at once
         state.device = str(device)
         for line in (*state.notes, f"Training on {device}."):
             say(progress, line)
+        if device.warning:
+            warn(f"{device.warning}.")
         with device.scope(), closing(Log(folder / folders.LOGS)) if tensorboard else nullcontext() as log:
-            trainer = Trainer(state, parts, recipe, model if callable(model) else state.options.model, device)
+            trainer = Trainer(state, parts, recipe, model if callable(model) else None, device, callbacks)
             _fit(trainer, folder, log, is_replacing=is_replacing, progress=progress)
         custom = [type(layer) for layer in all_layers(trainer.model) if not type(layer).__module__.startswith("keras")]
     del trainer
     gc.collect()  # a model and its graphs refer to each other, and hold much memory
-    return Run(folder, recipe, custom)
+    return kept_on(Run(folder, recipe, custom), devices, xla)
 
 
 def _earlier_run(folder: Path, resume: bool, overwrite: bool) -> tuple[State | None, bool]:
@@ -186,7 +195,7 @@ def _resumed(
         return WorkbenchError(f"{folder} was trained {what}. Resume it as it was, or train into another folder.")
 
     if parts.checksum(source_of(parts.train).checksum()) != state.data_checksum:
-        raise refuse("on other data")
+        raise refuse("on other data, or with another validation=")
     stored = asdict(state.options)
     for name, value in said.items():
         # More epochs would move the point at which fine-tuning began.
@@ -210,8 +219,8 @@ def _fit(trainer: Trainer, folder: Path, log: "Log | None", *, is_replacing: boo
     home = folders.successor_folder(folder) if is_replacing else folder
     if state.epochs_done:
         trainer.restore(folders.checkpoint_path(folder, state.epochs_done))
-    elif options.model == "pretrained":
-        trainer.start_head(progress)
+    else:
+        trainer.start(progress)
     if not is_replacing:
         folders.commit(folder, state)
     if not state.epochs_done:
@@ -222,11 +231,17 @@ def _fit(trainer: Trainer, folder: Path, log: "Log | None", *, is_replacing: boo
         with stage(progress, "Training", options.epochs * steps, done=state.epochs_done * steps) as advance:
             report = partial(advance, device=state.device, run=folder.name)
             monitor = Monitor(trainer.train, options, state.history, report)
-            while not state.is_finished:
-                scores = trainer.run_epoch(monitor)
+            trainer.callbacks.on_train_begin()
+            scores: dict[str, float] = {}
+            is_stopped = False
+            while not state.is_finished and not is_stopped:
+                scores, temperature = trainer.run_epoch(monitor)
                 trainer.save(folders.checkpoint_path(home, state.epochs_done + 1))
                 for name in METRICS:
                     state.history[name].append(scores[name])
+                state.temperatures.append(temperature)
+                if is_stopped := trainer.model.stop_training:
+                    state.notes.append(f"A callback stopped training in epoch {state.epochs_done}.")
                 folders.commit(home, state)
                 if home != folder:
                     folders.take_over(folder)
@@ -236,5 +251,6 @@ def _fit(trainer: Trainer, folder: Path, log: "Log | None", *, is_replacing: boo
                     _, grid = previewer.show(trainer.recipe, count=20, seed=options.seed, epoch=state.epochs_done - 1)
                     log.add(state.epochs_done, scores, [pixels for pixels, _ in grid.tiles])
                 monitor.report(0)
+            trainer.callbacks.on_train_end(scores)
     finally:
         folders.take_over(folder)

@@ -1,11 +1,8 @@
 """Trainer: a Keras model on the loader's batches, one epoch at a time, under any backend."""
 
-import json
 import re
-import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from functools import partial
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,145 +13,177 @@ from workbench._util import files
 from workbench._util.progress import Watcher, stage
 from workbench.augment.recipe import Recipe
 from workbench.backend import keras
-from workbench.data.dataset import class_indices
+from workbench.data.dataset import class_indices, source_of
 from workbench.data.learning import TrainingData
 from workbench.errors import WorkbenchError
-from workbench.models import architectures, discriminant
+from workbench.models import architectures, checkpoints, discriminant
 from workbench.models.architectures import ModelFunction
-from workbench.models.device import BACKEND, Device, is_out_of_memory, seeded_dropout
-from workbench.models.inference import outputs
+from workbench.models.device import BACKEND, Device, is_out_of_memory, seeded_dropout, skip_steps_together
+from workbench.models.inference import Runner
 from workbench.pipeline.loader import Batch, Batches, Loader
 from workbench.pipeline.ranges import evaluation_recipe
 from workbench.pipeline.tf_data import as_tf_data
+from workbench.training.callbacks import batch_relay, set_the_rate
 from workbench.training.monitor import Monitor
 from workbench.training.state import State
+from workbench.training.validation import Scores, validate
 
 WARM_UP = 0.1  # of the steps
 
 
 class Trainer:
-    """Make and use it inside `device.scope()`."""
+    """Make and use it inside `device.scope()`, and call `start` or `restore` first."""
+
+    model: keras.Model
+    callbacks: keras.callbacks.CallbackList
 
     def __init__(
-        self, state: State, data: TrainingData, recipe: Recipe, model: str | ModelFunction, device: Device
+        self,
+        state: State,
+        data: TrainingData,
+        recipe: Recipe,
+        function: ModelFunction | None,
+        device: Device,
+        callbacks: list[Any],
     ) -> None:
-        self.state, self.data, self.recipe, self._device = state, data, recipe, device
+        self.state, self.data, self.recipe = state, data, recipe
+        self._function, self._device, self._callbacks = function, device, callbacks
         self._options = options = state.options
-        loader = Loader(data.train, channels=state.channels)
-        self._batches = partial(Batches, batch_size=options.batch_size, loader=loader)
-        self.train = self._batches(data.train, recipe, seed=options.seed)
-        self._fixed = evaluation_recipe(recipe, data.train, loader)
-        self.validation = self._batches(
-            data.validation, self._fixed, seed=None, as_probabilities=self.train.has_probabilities
+        size, loader = options.batch_size, Loader(data.train, channels=state.channels)
+        # A device that is left with no image gives a loss of NaN.
+        self.train = Batches(
+            data.train, recipe, batch_size=size, seed=options.seed, loader=loader, multiple_of=len(device.names)
         )
+        self._fixed = evaluation_recipe(recipe, data.train, loader)
+        if source_of(data.validation) is not loader.source:
+            loader = Loader(data.validation, channels=state.channels, preparations=data.preparations)
+        self.validation = Batches(data.validation, self._fixed, batch_size=size, seed=None, loader=loader)
         if self.train.shape != self.validation.shape:
             raise WorkbenchError(
                 f"The recipe gives {self.train.shape} in training but {self.validation.shape} in evaluation. "
                 "Make them agree."
             )
-        if model == "pretrained" and (rescaling := [step for step in recipe if step.enabled and step.rescales]):
+        rescaling = [step for step in recipe if step.enabled and step.rescales]
+        if options.model == "pretrained" and rescaling:
             raise WorkbenchError(
                 f"A pretrained model scales its input as it was trained to. Take {rescaling[0]!r} out of the recipe."
             )
         self._counts = np.bincount(class_indices(data.train), minlength=len(state.labels))
-        self.model = architectures.build(
-            model, self.train.shape, len(state.labels), steps=self.train.steps, preset=options.preset, seed=options.seed
-        )
-        self._tf_data: list[Any] = []
-        self._compile(max(0, state.epochs_done - 1))
+        self._tf_data: Any = None
 
-    def start_head(self, progress: Watcher) -> None:
-        """Solve for a pretrained model's last layer, on a sample in which every class has its turn."""
-        train = self.data.train
-        sample = train.select(train.indices[discriminant.sample(class_indices(train), self._options.seed)])
-        batches, features = self._batches(sample, self._fixed, seed=None), []
-        extractor = architectures.extractor(self.model)
-        with stage(progress, "Fitting the last layer", len(sample)) as advance, self._explained():
-            for batch in batches.epoch():
-                features.append(outputs(extractor, batch.images))
-                advance(len(batch.images))
-        prior = self._counts > 0 if self._options.balance_classes else self._counts
-        discriminant.set_head(self.model, np.concatenate(features), class_indices(sample), prior)
+    def start(self, progress: Watcher) -> None:
+        self._take(self._fresh_model())
+        self._compile(0, scales_loss=self._device.scales_loss)
+        if self._options.model == "pretrained":
+            self._solve_head(progress)
 
     def restore(self, checkpoint: Path) -> None:
         """The weights and the optimizer's state, in whichever precision they were saved."""
-        with zipfile.ZipFile(checkpoint) as archive:
-            scaled_loss = "LossScaleOptimizer" in json.dumps(json.loads(archive.read("config.json"))["compile_config"])
-        epoch, differs = self.state.epochs_done - 1, scaled_loss != self._device.scales_loss
-        if differs:
-            self._compile(epoch, scales_loss=scaled_loss)
+        saved, epoch = checkpoints.optimizer_in(checkpoint), self.state.epochs_done - 1
+        if saved.has_schedule == set_the_rate(self._callbacks):
+            raise WorkbenchError(
+                f"{checkpoint.parent} was trained with {'no' if saved.has_schedule else 'a'} callback that sets the "
+                "learning rate. Resume it as it was, or train into another folder."
+            )
+        # A built-in model goes on as the release that began it had built it.
+        self._take(self._fresh_model() if self._function else checkpoints.load(checkpoint, self._device.policy))
+        self._compile(epoch, scales_loss=saved.scales_loss)
         try:
             self.model.load_weights(checkpoint)
         except ValueError as error:
             raise WorkbenchError(
                 f"{checkpoint} does not fit this model: {error!s:.200} Resume with the model that it was trained with."
             ) from error
-        if differs:
-            saved = _unscaled(self.model.optimizer).variables
-            self._compile(epoch)
-            _unscaled(self.model.optimizer).set_weights([keras.ops.convert_to_numpy(one) for one in saved])
+        if saved.scales_loss != self._device.scales_loss:
+            variables = _unscaled(self.model.optimizer).variables
+            self._compile(epoch, scales_loss=self._device.scales_loss)
+            _unscaled(self.model.optimizer).set_weights([keras.ops.convert_to_numpy(one) for one in variables])
 
-    def run_epoch(self, monitor: Monitor) -> dict[str, float]:
-        epoch, options = self.state.epochs_done, self._options
+    def run_epoch(self, monitor: Monitor) -> Scores:
+        epoch, options, callbacks = self.state.epochs_done, self._options, self.callbacks
         if epoch and epoch == options.unfreeze_epoch:
-            self._compile(epoch)
-        with (
-            self._explained(),
-            seeded_dropout(self.model, options.seed, epoch) as seeding,
-            self._inputs(epoch) as inputs,
-        ):
-            # A generator cannot tell its length, and Keras warns when one ends unannounced.
-            lengths = {"steps_per_epoch": self.train.steps, "validation_steps": self.validation.steps}
-            fitted = self.model.fit(
-                inputs[0],
-                validation_data=inputs[1],
-                callbacks=[*seeding, monitor],
-                shuffle=False,
-                verbose=0,
-                **({} if BACKEND == "tensorflow" else lengths),
-            )
-        scores = {name: float(values[0]) for name, values in fitted.history.items()}
-        monitor.check_finite(scores["val_loss"])
-        return scores
+            self._compile(epoch, scales_loss=self._device.scales_loss)
+        callbacks.on_epoch_begin(epoch)
+        with self._explained():
+            with seeded_dropout(self.model, options.seed, epoch) as seeding, self._inputs(epoch) as inputs:
+                fitted = self.model.fit(
+                    inputs,
+                    callbacks=[*seeding, monitor, *([batch_relay(callbacks)] if self._callbacks else [])],
+                    # A generator cannot tell its length, and Keras warns when one ends unannounced.
+                    steps_per_epoch=None if BACKEND == "tensorflow" else self.train.steps,
+                    shuffle=False,
+                    verbose=0,
+                )
+            model = Runner(self.model, self._device)
+            scores = validate(model, self.validation, self.data.labels, callbacks, monitor.report)
+        monitor.check_finite(scores.logs["loss"])
+        logs = {name: float(values[0]) for name, values in fitted.history.items()}
+        logs |= {f"val_{name}": value for name, value in scores.logs.items()}
+        callbacks.on_epoch_end(epoch, dict(logs))
+        # The user's own model may have no linear layer at its end to take a temperature.
+        return Scores(logs, 1.0 if self._function else scores.temperature)
 
     def save(self, checkpoint: Path) -> None:
         with files.replacing(checkpoint, durable=True) as draft, files.explained(f"write {checkpoint}"):
             self.model.save(draft)
 
-    def _compile(self, epoch: int, *, scales_loss: bool | None = None) -> None:
+    def _fresh_model(self) -> keras.Model:
+        options, classes = self._options, len(self.state.labels)
+        model = self._function or options.model
+        return architectures.build(
+            model, self.train.shape, classes, steps=self.train.steps, preset=options.preset, seed=options.seed
+        )
+
+    def _take(self, model: keras.Model) -> None:
+        self.model = model
+        self.callbacks = keras.callbacks.CallbackList(
+            self._callbacks, model=model, epochs=self._options.epochs, steps=self.train.steps, verbose=0
+        )
+
+    def _solve_head(self, progress: Watcher) -> None:
+        """A pretrained model's last layer, on a sample in which every class has its turn."""
+        train, options, features = self.data.train, self._options, []
+        sample = train.select(train.indices[discriminant.sample(class_indices(train), options.seed)])
+        batches = Batches(sample, self._fixed, batch_size=options.batch_size, seed=None, loader=self.train.loader)
+        extractor = Runner(architectures.extractor(self.model), self._device)
+        with stage(progress, "Fitting the last layer", len(sample)) as advance, self._explained():
+            for batch in batches.epoch():
+                features.append(extractor(batch.images))
+                advance(len(batch.images))
+        prior = self._counts > 0 if options.balance_classes else self._counts
+        discriminant.set_head(self.model, np.concatenate(features), class_indices(sample), prior)
+
+    def _compile(self, epoch: int, *, scales_loss: bool) -> None:
         """For the phase that this epoch is in: frozen, or fine-tuning."""
         options = self._options
         epochs = options.unfreeze_epoch
         if options.fine_tune and epoch >= options.unfreeze_epoch:
             architectures.unfreeze(self.model)
             epochs = options.epochs - options.unfreeze_epoch
-        scales_loss = self._device.scales_loss if scales_loss is None else scales_loss
-        steps, mixes = epochs * self.train.steps, self.train.has_probabilities
+        steps = None if set_the_rate(self._callbacks) else epochs * self.train.steps
+        mixes = self.train.has_probabilities
         compile_model(self.model, options.learning_rate, steps, self._device.compiles, scales_loss, mixes=mixes)
+        if scales_loss and len(self._device.names) > 1:
+            skip_steps_together(self.model.optimizer)
 
     @contextmanager
-    def _inputs(self, epoch: int) -> Iterator[list[Any]]:
+    def _inputs(self, epoch: int) -> Iterator[Any]:
         """What `fit` takes. TensorFlow overlaps its steps with tf.data alone; the others take plain generators."""
         weights = (self._counts.sum() / np.count_nonzero(self._counts) / np.maximum(self._counts, 1)).astype(np.float32)
+        is_balanced, is_mixed, state = self._options.balance_classes, self.train.has_probabilities, self.state
 
-        def labels(batch: Batch) -> list[NDArray[Any]]:
-            return [batch.labels]
+        def columns(batch: Batch) -> list[NDArray[Any]]:
+            if not is_balanced:
+                return [batch.labels]
+            return [batch.labels, batch.labels @ weights if is_mixed else weights[batch.labels]]
 
-        def weighted(batch: Batch) -> list[NDArray[Any]]:
-            return [batch.labels, batch.labels @ weights if self.train.has_probabilities else weights[batch.labels]]
-
-        def tuples(batches: Batches, columns: Callable[[Batch], list[NDArray[Any]]]) -> Any:
-            with closing(batches.epoch(epoch)) as loaded:
-                yield from ((batch.images, *columns(batch)) for batch in loaded)
-
-        feeds = [(self.train, weighted if self._options.balance_classes else labels), (self.validation, labels)]
         if BACKEND != "tensorflow":
-            with ExitStack() as stack:
-                yield [stack.enter_context(closing(tuples(*feed))) for feed in feeds]
+            with closing(self.train.epoch(epoch)) as loaded:
+                yield ((batch.images, *columns(batch)) for batch in loaded)
             return
-        # `fit` may start a pass that it does not use, so the epoch is asked for and not counted by passes.
-        state = self.state
-        self._tf_data = self._tf_data or [as_tf_data(*feed, lambda: state.epochs_done) for feed in feeds]
+        if self._tf_data is None:
+            # `fit` may start a pass that it does not use, so the epoch is asked for and not counted by passes.
+            self._tf_data = as_tf_data(self.train, columns, lambda: state.epochs_done)
         yield self._tf_data
 
     @contextmanager
@@ -176,14 +205,14 @@ class Trainer:
 
 
 def compile_model(
-    model: keras.Model, peak_rate: float, steps: int, compiles: bool, scales_loss: bool, *, mixes: bool = False
+    model: keras.Model, peak_rate: float, steps: int | None, compiles: bool, scales_loss: bool, *, mixes: bool = False
 ) -> None:
-    """AdamW, with a rate that warms up and then follows a cosine down to zero."""
-    warm = int(WARM_UP * steps)
-    schedule = keras.optimizers.schedules.CosineDecay(
-        peak_rate / 10, steps - warm, warmup_target=float(peak_rate), warmup_steps=warm
-    )
-    optimizer = keras.optimizers.AdamW(schedule, weight_decay=0.05)
+    """AdamW, with a rate that warms up and then follows a cosine down to zero. With no `steps` it is constant."""
+    rate = float(peak_rate)
+    if steps is not None:
+        warm = int(WARM_UP * steps)
+        rate = keras.optimizers.schedules.CosineDecay(rate / 10, steps - warm, warmup_target=rate, warmup_steps=warm)
+    optimizer = keras.optimizers.AdamW(rate, weight_decay=0.05)
     # Keras would match names by a pattern at each step, which torch.compile cannot follow.
     offsets_and_scales = [one for one in model.trainable_variables if re.search("bias|beta|gamma", one.name)]
     optimizer.exclude_from_weight_decay(offsets_and_scales)

@@ -72,6 +72,12 @@ def overlaid(pixels: Pixels, boxes: Sequence[Any], mask: NDArray | None, *, with
     return pixels
 
 
+def heated(pixels: Pixels, heat: NDArray[np.float32]) -> Pixels:
+    """The image in gray, so that all color is the heat map's."""
+    colors = cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_INFERNO)[..., ::-1]
+    return (0.55 * colors + 0.45 * with_channels(pixels, 1)).astype(np.uint8)
+
+
 def scaled(pixels: Pixels, side: int) -> Pixels:
     """A small image shows its pixels as blocks."""
     scale = side / max(pixels.shape[:2])

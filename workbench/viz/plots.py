@@ -1,4 +1,4 @@
-"""Curves, histograms and the confusion matrix, as PNG. Safe in threads: no pyplot.
+"""Curves, histograms, the confusion matrix and the reliability plot, as PNG. Safe in threads: no pyplot.
 
 They have no background, and gray ink, so one image suits a light and a dark page.
 """
@@ -30,6 +30,7 @@ _INK = "#808080"  # as far from white as from JupyterLab's black
 _INKED = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color", "grid.color")
 # Without parse_math, a class named "$5" is text and not a formula.
 _STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9, "legend.framealpha": 0}
+_MOST_CELLS = 250  # along a side of the confusion matrix. Further classes share one with their neighbours
 _DRAWING = threading.Lock()  # matplotlib's settings and font cache are shared
 
 
@@ -92,8 +93,11 @@ def histograms(values: Mapping[str, NDArray]) -> Plot:
 def confusion(matrix: NDArray, class_names: Sequence[str]) -> Plot:
     def draw(figure: "Figure") -> None:
         axes = figure.subplots()
-        shares = matrix / np.maximum(1, matrix.sum(axis=1, keepdims=True))
-        axes.imshow(np.dstack([np.full((*shares.shape, 3), (0.1, 0.4, 0.75)), shares]))
+        starts, end = np.arange(0, len(matrix), -(-len(matrix) // _MOST_CELLS)), len(matrix) - 0.5
+        blocks = np.add.reduceat(np.add.reduceat(matrix, starts, axis=1), starts, axis=0)
+        shares = blocks / np.maximum(1, blocks.sum(axis=1, keepdims=True))
+        colors = np.dstack([np.full((*shares.shape, 3), (0.1, 0.4, 0.75)), shares])
+        axes.imshow(colors, extent=(-0.5, end, end, -0.5))
         axes.set(xlabel="predicted", ylabel="true")
         if len(class_names) <= 30:
             names = [name if len(name) <= 24 else f"{name[:23]}…" for name in class_names]
@@ -105,6 +109,21 @@ def confusion(matrix: NDArray, class_names: Sequence[str]) -> Plot:
 
     side = min(9, 2 + 0.26 * len(class_names))
     return _plot(draw, side, side)
+
+
+def reliability(bins: Sequence[tuple[int, float, float]], title: str) -> Plot:
+    """For each bin of answers: how many there are, their mean confidence, and their accuracy."""
+
+    def draw(figure: "Figure") -> None:
+        axes, (counts, confidence, accuracy) = figure.subplots(), np.transpose(bins)
+        axes.plot([0, 1], [0, 1], "--", color=_INK, linewidth=1)
+        axes.plot(confidence, accuracy, color="C0", linewidth=1)
+        axes.scatter(confidence, accuracy, 10 + 200 * counts / counts.sum(), color="C0", clip_on=False)
+        axes.set(xlabel="confidence (a larger dot is more images)", ylabel="accuracy", title=title)
+        axes.set(xlim=(0, 1.03), ylim=(0, 1.03))
+        axes.grid(alpha=0.3)
+
+    return _plot(draw, 3.3, 3.3)
 
 
 def scatter(points: NDArray, groups: NDArray, names: Sequence[str]) -> Plot:

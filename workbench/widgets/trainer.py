@@ -15,6 +15,7 @@ from workbench._util.progress import Progress
 from workbench.augment.recipe import PRESETS, Recipe, check_recipe
 from workbench.data.dataset import Dataset, origin_of, summary
 from workbench.errors import WorkbenchError, check_choice, counted
+from workbench.samples.weights import PRESET
 from workbench.sources.detect import DatasetLike, open_dataset
 from workbench.training.comparison import compare
 from workbench.training.evaluation import Evaluation
@@ -44,7 +45,11 @@ class TrainingPanel(Panel[TrainingState]):
     If an earlier panel is still training that run, this one follows it.
     """
 
-    _NAMES: ClassVar[Mapping[str, str]] = {"resume": "the Resume button", "preset": "wb.train's preset="}
+    _NAMES: ClassVar[Mapping[str, str]] = {
+        "resume": "the Resume button",
+        "devices": "“Use only the CPU” under More settings",
+        "xla": "“Turn XLA off” under More settings",
+    }
 
     def __init__(
         self,
@@ -85,9 +90,12 @@ class TrainingPanel(Panel[TrainingState]):
                 ("balance_classes", "Balance the classes"),
                 ("fine_tune", "Fine-tune pretrained weights"),
                 ("tensorboard", "TensorBoard logs"),
+                ("cpu_only", "Use only the CPU"),
+                ("xla_off", "Turn XLA off"),
                 ("overwrite", "Replace an older run"),
             )
         )
+        preset = self._bind("preset", controls.text("Pretrained weights", 480, placeholder=PRESET))
         self._start = ui.button("Start", partial(self._train, "train"), button_style="primary")
         self._stop, self._resume = ui.button("Stop", self.stop), ui.button("Resume", self._go_on)
         self._both = ui.button("Train with and without augmentation", partial(self._train, "compare"))
@@ -99,7 +107,7 @@ class TrainingPanel(Panel[TrainingState]):
             "Curves": [self._curves],
             **self._results.pages,
             "Earlier runs": [self._earlier, self._overlay],
-            "More settings": [row(*numbers), row(*ticks)],
+            "More settings": [row(*numbers), row(*ticks), preset],
         }
         self._pane = controls.pane(pages, _HEIGHT)
         self._arrange(
@@ -216,7 +224,7 @@ class TrainingPanel(Panel[TrainingState]):
         numbers = {name: "" if settings.get(name) is None else str(settings[name]) for name in NUMBERS}
         switches = {name: bool(settings.get(name)) for name in ("balance_classes", "fine_tune", "tensorboard")}
         model = settings.get("model") if settings.get("model") in DEFAULTS else "small"
-        self._set(out=out, model=model, overwrite=False, **numbers, **switches)
+        self._set(out=out, model=model, preset=settings.get("preset") or "", overwrite=False, **numbers, **switches)
         if recipe is None:
             self._set(recipe_name=MILD)
         elif recipe != self._state.recipe:
@@ -311,7 +319,7 @@ class TrainingPanel(Panel[TrainingState]):
         self._resume.disabled = self._start.disabled or not os.path.isfile(
             os.path.expanduser(f"{state.folder}/{STATE}")
         )
-        self._bound["fine_tune"].disabled = state.model != "pretrained"
+        self._bound["fine_tune"].disabled = self._bound["preset"].disabled = state.model != "pretrained"
         controls.show(self._meter, is_busy)
         controls.set_options(self._bound["recipe_name"], [MILD, *PRESETS, *state.recipes])
         controls.set_options(self._earlier, [_PICK, *((one, one) for one in state.earlier)])

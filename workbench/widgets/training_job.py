@@ -13,7 +13,7 @@ from workbench.data.dataset import Dataset, source_of
 from workbench.data.learning import training_data
 from workbench.errors import WorkbenchError
 from workbench.training.evaluation import Evaluation, scores_html
-from workbench.training.run import Run, open_run, state_of
+from workbench.training.run import Run, kept_on, open_run, state_of
 from workbench.widgets.lane import REPORT_EVERY, Cancelled
 from workbench.widgets.python import call
 
@@ -39,7 +39,7 @@ class Request:
         from workbench.training.train import train  # Keras starts here, in the background
 
         if self.mode == "open":
-            runs = [open_run(self.out)]
+            runs = [kept_on(open_run(self.out), **self._device)]
         else:
             runs = [train(self.records, self.out, recipe=self.recipe, progress=progress, **self.options)]
         if self.mode == "compare":
@@ -52,9 +52,8 @@ class Request:
                     f"{self.plain} holds an older run with other settings.",
                     advice="Replace both with {overwrite=True}.",
                 )
-        evaluation = runs[0].evaluate(
-            training_data(self.records, runs[0].settings["seed"]).validation, progress=progress
-        )
+        validation = training_data(self.records, runs[0].settings["seed"]).validation
+        evaluation = runs[0].evaluate(validation, progress=progress)
         return Outcome(runs, evaluation, scores_html(evaluation), [*runs[0].notes, *self._about_the_data(runs[0])])
 
     def _about_the_data(self, run: Run) -> list[str]:
@@ -87,8 +86,12 @@ class Request:
             lines += ["evaluation = run.evaluate(records)", "print(evaluation)"]
         return lines
 
-    def _going_on(self) -> dict[str, bool]:
-        return {"overwrite" if self.options.get("overwrite") else "resume": True}
+    @property
+    def _device(self) -> dict[str, Any]:
+        return {name: self.options[name] for name in ("devices", "xla") if name in self.options}
+
+    def _going_on(self) -> dict[str, Any]:
+        return {"overwrite" if self.options.get("overwrite") else "resume": True, **self._device}
 
 
 class Job:

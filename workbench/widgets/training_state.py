@@ -26,6 +26,7 @@ class TrainingState:
     records: Dataset | None = None
     out: str = ""
     model: str = "small"
+    preset: str = ""
     recipe_name: str = MILD
     recipes: Mapping[str, Recipe] = field(default_factory=dict)  # beside the mild one and the presets
     epochs: str = ""  # the numbers are as they were typed
@@ -36,6 +37,8 @@ class TrainingState:
     balance_classes: bool = False
     fine_tune: bool = False
     tensorboard: bool = False
+    cpu_only: bool = False
+    xla_off: bool = False
     overwrite: bool = False
 
     earlier: tuple[str, ...] = ()  # the runs beside `out`
@@ -55,7 +58,9 @@ class TrainingState:
     @property
     def recipe(self) -> Recipe | None:
         if self.recipe_name in PRESETS and self.records is not None:
-            return PRESETS[self.recipe_name](default_size(self.records, self.model))
+            # Asking a preset for its size may take a download. Most have the recipes' default size.
+            has_preset = self.model == "pretrained" and self.preset.strip()
+            return PRESETS[self.recipe_name](*([] if has_preset else [default_size(self.records, self.model)]))
         return self.recipes.get(self.recipe_name)
 
     def options(self) -> dict[str, Any]:
@@ -64,6 +69,12 @@ class TrainingState:
         options |= {name: True for name in SWITCHES if getattr(self, name)}
         if self.model != "pretrained":
             options.pop("fine_tune", None)
+        elif preset := self.preset.strip():
+            options["preset"] = preset
+        if self.cpu_only:
+            options["devices"] = "CPU:0"
+        if self.xla_off:
+            options["xla"] = False
         return options if self.model == "small" else {"model": self.model} | options
 
     def request(self, mode: Mode, *, resume: bool = False) -> Request:
