@@ -98,8 +98,14 @@ def test_a_gpu_that_fails_names_the_way_back_to_the_cpu():
         raise KeyError("the user's own")
 
 
-@pytest.mark.parametrize(("card", "is_ready"), [((8, 6), True), ((9, 0), True), ((12, 0), False), ((6, 1), False)])
-def test_a_card_with_no_ready_code_is_told_from_the_others(card, is_ready):
-    from workbench.models.device import has_kernels
+@pytest.mark.parametrize(("card", "is_ready"), [((6, 1), True), ((8, 6), True), ((9, 0), True), ((12, 0), False)])
+def test_a_card_that_tensorflow_has_no_code_for_is_warned_of(card, is_ready, monkeypatch):
+    from workbench.models.device import Device
 
-    assert has_kernels(["sm_70", "sm_80", "compute_90"], card) == is_ready
+    if not tf.test.is_built_with_cuda():
+        pytest.skip("needs a TensorFlow that is built for CUDA")
+    device = Device()
+    device.is_gpu = True
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["card"])
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda _: {"compute_capability": card})
+    assert (device.warning is None) == is_ready

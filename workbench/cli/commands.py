@@ -166,6 +166,10 @@ def train(
     """
     from workbench.augment.recipe import PRESETS
 
+    if export:
+        from workbench.training.export.destination import Destination
+
+        Destination(export)  # a wrong name is refused before training
     opened, chosen = _dataset(data, reading), None
     if recipe and not os.path.exists(recipe) and (match := re.fullmatch(r"([a-z_ -]+)(?::(\d+))?", recipe)):
         name, size = re.sub("[_-]", " ", match[1]), match[2]

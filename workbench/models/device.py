@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from workbench._util.limits import cores
@@ -62,9 +63,8 @@ class Device:
         if not self.is_gpu or BACKEND != "tensorflow":
             return None
         tf = sys.modules[BACKEND]
-        built = tf.sysconfig.get_build_info().get("cuda_compute_capabilities", [])
         cards = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
-        if all(has_kernels(built, card["compute_capability"]) for card in cards if "compute_capability" in card):
+        if all(has_kernels(card["compute_capability"]) for card in cards if "compute_capability" in card):
             return None
         return "TensorFlow has no ready code for this GPU and compiles some first, which can take 30 minutes"
 
@@ -140,9 +140,11 @@ def is_out_of_memory(error: Exception) -> bool:
     return type(error).__name__ in kinds or str(error).startswith(("RESOURCE_EXHAUSTED", "MPS backend out of memory"))
 
 
-def has_kernels(built: Sequence[str], capability: tuple[int, int]) -> bool:
-    """Code for "sm_80" runs on 8.0 to 8.9, and on no later generation."""
-    versions = [divmod(int(re.sub(r"\D", "", name)), 10) for name in built]
+def has_kernels(capability: tuple[int, int]) -> bool:
+    """TensorFlow's code for 8.0 runs on 8.0 to 8.9, and on no later generation. Only a header lists what it has."""
+    header = Path(sys.modules["tensorflow"].sysconfig.get_include(), "third_party/gpus/cuda/cuda_config.h")
+    built = re.search("TF_CUDA_COMPUTE_CAPABILITIES ([0-9, ]+)", header.read_text()) if header.is_file() else None
+    versions = [divmod(int(number), 10) for number in built[1].split(",")] if built else [capability]
     return any(major == capability[0] and minor <= capability[1] for major, minor in versions)
 
 

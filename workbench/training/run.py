@@ -141,6 +141,8 @@ class Run:
         """
         from workbench.training.export import export
 
+        if files.local_path(path).resolve() in self._folder.resolve().glob("epoch-*.keras"):
+            raise WorkbenchError(f"{path} is one of this run's checkpoints. Export under another name.")
         return export(self._classifier(), path, size)
 
     def curves(self) -> plots.Plot:

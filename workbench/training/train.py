@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workbench._util import files
-from workbench._util.progress import Watcher, say, stage
+from workbench._util.progress import Progress, Watcher, say, stage
 from workbench.analysis.preview import Previewer
 from workbench.augment import recipe_file
 from workbench.augment.recipe import Recipe, check_recipe
@@ -122,6 +122,8 @@ def train(
             say(progress, line)
         if device.warning:
             warn(f"{device.warning}.")
+            if callable(progress):  # a panel shows no warning of another thread's
+                progress(Progress(device.warning, 0, 1))
         with device.scope(), closing(Log(folder / folders.LOGS)) if tensorboard else nullcontext() as log:
             trainer = Trainer(state, parts, recipe, model if callable(model) else None, device, callbacks)
             _fit(trainer, folder, log, is_replacing=is_replacing, progress=progress)
