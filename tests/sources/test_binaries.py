@@ -44,6 +44,17 @@ def test_lossless_encodings_give_the_pixels_back(layout, encoding):
         assert {tuple(row[key] for key in sorted(row)) for row in tf_read(*shards("out"))} == expected
 
 
+@pytest.mark.parametrize("labels", [(0, 1, 2), (0, 127, 128, 255)])
+def test_kept_pixels_from_several_files_stay_with_their_labels(labels):
+    rows = np.random.default_rng(0).integers(0, 256, (1500, 3073), np.uint8)
+    rows[:, 0] = np.resize(labels, len(rows))
+    make_tree("in", {f"part_{n}.bin": part.tobytes() for n, part in enumerate(np.split(rows, [400, 1100]))})
+    source = wb.CifarBin("in", shape=(32, 32, 3), label_bytes=1, channels_first=True)
+    records = wb.convert(source, "out", layout="simple")
+    assert not records.verify()
+    assert sorted(bytes([one.label]) + one.features["image"][0] for one in records) == sorted(map(bytes, rows))
+
+
 @pytest.mark.parametrize(("count", "message"), [(2, "grew shorter"), (7, "has changed")])
 def test_a_file_that_is_replaced_meanwhile_is_refused(count, message):
     def write(count):

@@ -90,7 +90,7 @@ class Task:
         """What to remember of some examples, and what to spool: their framed records, end to end."""
         if self.kept_binary is not None:
             return Prepared(self._binary_rows(self.kept_binary, positions), {}), b""
-        rows, faults, frames = np.zeros(len(positions), ROW), {}, []
+        rows, faults, frames = np.zeros(len(positions), ROW), {}, list[bytes]()
         for row, position in enumerate(positions):
             try:
                 record, content, shape, lost = (
@@ -101,9 +101,9 @@ class Task:
             except CorruptImage as error:
                 faults[position] = str(error)
                 continue
-            frames.append(framing.frame(record))
-            digest = xxhash.xxh3_64_intdigest(content)
-            rows[row] = (position, digest, 0, len(frames[-1]), 0, False, *shape, min(lost, 65_535))
+            frames += framing.frame_parts(record)
+            digest, length = xxhash.xxh3_64_intdigest(content), framing.HEADER + len(record) + framing.FOOTER
+            rows[row] = (position, digest, 0, length, 0, False, *shape, min(lost, 65_535))
         rows["offset"] = rows["length"].cumsum() - rows["length"]
         return Prepared(rows, faults), b"".join(frames)
 

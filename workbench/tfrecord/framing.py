@@ -46,7 +46,12 @@ class Frame(NamedTuple):
 
 
 def frame(data: bytes) -> bytes:
-    return b"".join((_header(len(data)), data, _checksum(data)))
+    return b"".join(frame_parts(data))
+
+
+def frame_parts(data: bytes) -> tuple[bytes, bytes, bytes]:
+    """A frame that is yet to be joined, which saves a copy where many are."""
+    return _header(len(data)), data, _checksum(data)
 
 
 class Templates:
