@@ -17,9 +17,11 @@ import numpy as np
 from workbench import samples
 from workbench.image import codec, warp
 from workbench.image.pixels import with_channels
+from workbench.tfrecord import framing, proto
 
 _MEASURED = """
-import re, time, workbench as wb
+import os, re, shutil, time, workbench as wb
+os.environ["WORKBENCH_CACHE"] = "cache"
 {setup}
 began = time.perf_counter()
 {job}
@@ -88,6 +90,72 @@ def annotations(work: Path, photos: list[np.ndarray]) -> None:
         shutil.rmtree(folder)
 
 
+def namesakes(work: Path, photos: list[np.ndarray]) -> None:
+    """A table from another machine, whose images all have one name. They are links to one file."""
+    (work / "one.png").write_bytes(codec.encode(photos[0][:8, :8], "png"))
+    for count in (2_000, 20_000):
+        for number in range(count):
+            (work / f"set/c{number}").mkdir(parents=True)
+            (work / f"set/c{number}/0.png").symlink_to(work / "one.png")
+        for folder, found, which in (("c", count, "that are here"), ("x", 0, "that are not")):
+            rows = "".join(f"data/{folder}{number}/0.png,class {number % 10}\n" for number in range(count))
+            (work / "set/labels.csv").write_text(f"file,label\n{rows}")
+            job = f"assert len(wb.ImageList('set/labels.csv')) == {found}"
+            measure(f"a table of {count:,} namesakes in folders {which}", job, work, "wb.ImageList")
+        shutil.rmtree(work / "set")
+
+
+def foreign_shards(work: Path, photos: list[np.ndarray]) -> None:
+    """Four records in each, and an empty cache."""
+    image = codec.encode(photos[0][:8, :8], "png")
+    content = b"".join(framing.frame(proto.serialize({"image": image, "label": label})) for label in range(4))
+    for count in (250, 2_500):
+        (folder := work / str(count)).mkdir()
+        for number in range(count):
+            (folder / f"train-{number:05}-of-{count:05}").write_bytes(content)
+        one_by_one = f"for name in os.listdir('{count}'): wb.open_records('{count}/' + name, class_names=list('abcd'))"
+        for how, job in (("together", f"wb.open_records('{count}')"), ("one by one", one_by_one)):
+            measure(f"open {count:,} foreign shards {how}", job, work, "wb.open_records")
+            shutil.rmtree(work / "cache")
+
+
+def fixed_camera(work: Path, photos: list[np.ndarray]) -> None:
+    """One scene, with noise and a small thing that moves, beside as many unrelated images of that size."""
+    random, scene = np.random.default_rng(0), warp.resize(photos[0], (240, 320))
+
+    def frame(number: int) -> np.ndarray:
+        pixels, (top, left) = scene + random.normal(0, 2, scene.shape), random.integers((200, 280))
+        pixels[top : top + 40, left : left + 40] = random.integers(0, 256, 3)
+        return pixels.clip(0, 255).astype(np.uint8)
+
+    def crop(number: int) -> np.ndarray:
+        photo = photos[number % len(photos)]
+        top, left = (random.integers(side // 2) for side in photo.shape[:2])
+        return warp.resize(photo[top : top + photo.shape[0] // 2, left : left + photo.shape[1] // 2], (240, 320))
+
+    for count, (what, make) in itertools.product((1_000, 10_000), (("unrelated images", crop), ("frames", frame))):
+        (folder := work / "images").mkdir()
+        for number in range(count):
+            (folder / f"{number}.jpg").write_bytes(codec.encode(make(number), "jpeg", 85))
+        measure(f"audit {count:,} {what}", "wb.audit(wb.ImageFolder('images', labels=None))", work, "wb.audit")
+        shutil.rmtree(folder)
+
+
+def decisions(work: Path, photos: list[np.ndarray]) -> None:
+    setup = """
+import numpy as np
+data = wb.Arrays(np.random.default_rng(0).integers(0, 256, ({count}, 4, 4, 3), np.uint8), np.arange({count}) % 2)
+decisions = wb.Decisions('decisions.json')
+"""
+    for how, job, counts in (
+        ("one by one", "for example in data: decisions.relabel(example, 'new')", (500, 5_000)),
+        ("in one call", "decisions.relabel(data, ['new'] * len(data))", (10_000, 100_000)),
+    ):
+        for count in counts:
+            measure(f"{count:,} decisions {how}", job, work, setup.format(count=count))
+            (work / "decisions.json").unlink()
+
+
 def binaries(work: Path, photos: list[np.ndarray]) -> None:
     for name, side, count in (
         ("0.2 GB .bin", 32, 65_000),
@@ -99,6 +167,8 @@ def binaries(work: Path, photos: list[np.ndarray]) -> None:
                 file.write(np.random.default_rng(block).integers(0, 10, (5000, 1 + 3 * side * side), np.uint8).data)
         source = f"wb.CifarBin('data.bin', shape=({side}, {side}, 3), label_bytes=1, channels_first=True)"
         shutil.rmtree(work / "records", ignore_errors=True)
+        measure(f"only copy {name}", "shutil.copyfile('data.bin', 'copy.bin')", work, "")
+        (work / "copy.bin").unlink()
         measure(f"convert {name}", f"wb.convert({source}, 'records', layout='simple')", work, "wb.convert")
     measure("import and open a million", f"{_OPEN}; records._repr_html_()", work, "")
     for page, part in (("first", ":16"), ("last", "-16:")):
@@ -120,6 +190,14 @@ def large_photos(work: Path, photos: list[np.ndarray]) -> None:
     measure("preview 16 of them", "wb.preview(records, wb.Recipe.light())", work, f"{_OPEN}; wb.preview")
 
 
+def large_png(work: Path, photos: list[np.ndarray]) -> None:
+    (work / "images/a").mkdir(parents=True)
+    for side in (5_000, 10_000):
+        (work / "images/a/0.png").write_bytes(codec.encode(warp.resize(photos[0], (side, side)), "png"))
+        job = "wb.convert('images', 'records', size=224, overwrite=True)"
+        measure(f"shrink a PNG of {side * side // 10**6} MP", job, work, "wb.convert")
+
+
 def embeddings(work: Path, photos: list[np.ndarray]) -> None:
     """Made-up vectors of the default model's size, in ten classes."""
     setup = """
@@ -135,12 +213,18 @@ space = Embeddings(data, vectors, np.arange({count}), [])
         measure(f"{job} of {count:,}", f"space.{job}(progress=False)", work, setup.format(count=count))
 
 
+GROUPS = (
+    many_images, annotations, namesakes, foreign_shards, fixed_camera, decisions, binaries, large_photos, large_png,
+    embeddings,
+)  # fmt: skip
+
+
 def main() -> None:
     photos = [
         with_channels(codec.decode(path.read_bytes()), 3) for path in sorted(samples.flowers().path.glob("*/*.jpg"))
     ]
     print("| Job | Seconds | Peak memory, MB |\n|---|---|---|")
-    for group in (many_images, annotations, binaries, large_photos, embeddings):
+    for group in GROUPS:
         if sys.argv[1:] and group.__name__ not in sys.argv[1:]:
             continue
         with tempfile.TemporaryDirectory() as work:
