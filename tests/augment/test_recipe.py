@@ -124,3 +124,45 @@ def test_wrapped_code_draws_from_the_seed(records, function):
     np.testing.assert_array_equal(wb.preview(records, recipe, count=4).images, images)
     assert distance(recipe(IMAGE, seed=1), recipe(IMAGE, seed=2)).max() > 0.05
     assert len(recipe.for_evaluation()) == 1
+
+
+def in_numpy(step, image, params):
+    """Each step that folds with its neighbours, by its definition."""
+    gray = image @ np.array([0.299, 0.587, 0.114])[:, None] if image.shape[2] == 3 else image
+    if isinstance(step, aug.Brightness):
+        return image + params["delta"]
+    if isinstance(step, aug.Contrast):
+        return (image - image.mean(axis=(0, 1))) * params["factor"] + image.mean(axis=(0, 1))
+    if isinstance(step, aug.Saturation | aug.Greyscale):
+        return gray + (image - gray) * params.get("factor", 0)
+    if isinstance(step, aug.Standardize):
+        return (image - image.mean()) / max(image.std(), image.size**-0.5)
+    return np.clip(image, 0, 1) if isinstance(step, aug.Clip) else image[:, ::-1]
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_changes_of_color_that_are_made_in_one_pass_give_what_they_give_in_turn(channels):
+    kinds = [aug.Brightness(0.5), aug.Contrast(0.2, 1.8), aug.Saturation(0, 2), aug.Greyscale(), aug.Clip()]
+    kinds, rng = [*kinds, aug.Standardize(), aug.Flip(p=1)], np.random.default_rng(0)
+    flat = np.full((200, 300, channels), 200, np.uint8)
+    flat[::9] = 201
+    for number in range(150):
+        pixels = flat if number % 10 == 0 else photo(number, 9, 14, channels)
+        given = pixels if number % 4 < 2 else np.float32(pixels / 255)
+        before, steps = given.copy(), [kinds[at] for at in rng.integers(len(kinds), size=5)]
+        result, expected = Chain(steps).on_array(given, Key(number)), pixels / 255
+        for step, params, _, _ in result.applied:
+            expected = in_numpy(step, expected, params)
+        np.testing.assert_allclose(result.image, expected, atol=2e-3, err_msg=str(steps))
+        np.testing.assert_array_equal(given, before)
+
+
+def test_a_subclass_with_its_own_apply_is_not_folded_away():
+    @dataclass(frozen=True)
+    class Inverted(aug.Brightness):
+        is_random = True
+
+        def apply(self, image, params):
+            return 1 - super().apply(image, params)
+
+    np.testing.assert_allclose(wb.Recipe([Inverted(0), aug.Clip()])(IMAGE), 1 - IMAGE / 255, atol=1e-6)

@@ -16,12 +16,14 @@ from workbench.augment.apply import Apply
 from workbench.augment.choice import acting, enabled_steps
 from workbench.augment.imported import Imported
 from workbench.augment.mixing import Mix
-from workbench.augment.step import GeometricStep, Params, Step, fractions
+from workbench.augment.step import GeometricStep, Params, Step, ToneStep, fractions
 from workbench.errors import WorkbenchError
+from workbench.image.canvas import Canvas
 from workbench.image.pixels import Image, Shape
-from workbench.image.warp import Placement, reduce, warp
+from workbench.image.warp import reduce
 
 Forced = Mapping[int, Params | None]  # parameters in place of those that the steps at some positions would sample
+_MOVE, _TONE = "move", "tone"
 
 
 class Key(NamedTuple):
@@ -78,9 +80,11 @@ class Chain:
         self.mixes = any(isinstance(step, Mix) for step in enabled_steps(self.steps))
         # By name and occurrence, so that a step's parameters stay the same while other steps come and go.
         seen: Counter[str] = Counter()
-        self._names = []
-        for name in map(step_name, self.steps):
-            self._names.append(f"{name}/{seen[name]}".encode())
+        self._links = []
+        for position, step in enumerate(self.steps):
+            name = step_name(step)
+            chance = step.p * 2.0**64 if step.enabled else 0
+            self._links.append((position, step, f"{name}/{seen[name]}".encode(), chance, _kind_of(step)))
             seen[name] += 1
 
     def run(
@@ -90,47 +94,51 @@ class Chain:
         key: Key,
         forced: Forced | None = None,
         examples: Examples | None = None,
+        out: Image | None = None,
     ) -> Result:
-        """`reduced(n)` gives the image, which has `shape`, reduced n times. With no `examples`, nothing is mixed in."""
-        prefix = b"%d/%d/%d/" % key
-        image: Image | None = None
+        """`reduced(n)` gives the image, which has `shape`, reduced n times. With no `examples`, nothing is mixed in.
+
+        The image is written into `out` if it has that shape. All the Python here holds the GIL, so there is little.
+        """
+        prefix, canvas = b"%d/%d/%d/" % key, Canvas(reduced, shape)
         applied: list[Applied] = []
-        waiting: list[Placement] = []
-        start = shape
-
-        def resampled() -> Image:
-            if image is None:
-                return warp(reduced, start, waiting)
-            return warp(partial(reduce, image), image.shape, waiting) if waiting else image
-
-        for position, (step, name) in enumerate(zip(self.steps, self._names, strict=True)):
+        for position, step, name, chance, kind in self._links:
             gate, seed = divmod(xxhash.xxh3_128_intdigest(prefix + name), 1 << 64)
-            params = None
+            shape, params = canvas.shape, None
             if forced and position in forced:
                 params = copy.deepcopy(forced[position])
-            elif step.enabled and gate < step.p * 2.0**64:
+            elif gate < chance and step.is_random is not None:
+                params = step.draw(seed >> 1, shape)
+            elif gate < chance:
                 with trial.guarded(step, shape, seed):
                     params = step.draw(seed >> 1, shape)
             applied.append(Applied(step, params, shape))
             if params is None:
                 continue
-            for part, own in acting(step, params):
-                if isinstance(part, GeometricStep):
-                    with trial.guarded(part, shape, gate):
-                        waiting.append(part.place(own, shape))
-                    shape = (*waiting[-1].size, shape[2])
-                    continue
-                image, waiting = resampled(), []
-                if not isinstance(part, Mix):
-                    if examples is not None and isinstance(part, Imported):
-                        own |= _wanted_by(part, key.example, applied[:-1], examples)
-                    with trial.guarded(part, shape, gate):
-                        image = np.atleast_3d(np.asarray(part.apply(image, own), np.float32))
-                elif examples is not None:
-                    partner = examples.partner(Chain(self.steps[:position]), key, fractions(gate, 1)[0])
-                    image, applied[-1] = _mixed(part, image, partner, own), applied[-1]._replace(partner=partner)
-                shape = image.shape
-        return Result(resampled(), applied)
+            if kind is _MOVE:
+                canvas.move(step.place(params, shape))  # type: ignore[attr-defined]
+            elif kind is _TONE:
+                step.tone(canvas.tones(), params)  # type: ignore[attr-defined]
+            else:
+                self._act(canvas, applied, gate, key, examples)
+        return Result(canvas.floats(out), applied)
+
+    def _act(self, canvas: Canvas, applied: list[Applied], gate: int, key: Key, examples: Examples | None) -> None:
+        """The last of the `applied` steps, which may be of any kind, or have parts."""
+        for part, own in applied[-1].parts:
+            if isinstance(part, GeometricStep):
+                with trial.guarded(part, canvas.shape, gate):
+                    canvas.move(part.place(own, canvas.shape))
+            elif not isinstance(part, Mix):
+                if examples is not None and isinstance(part, Imported):
+                    own |= _wanted_by(part, key.example, applied[:-1], examples)
+                image = canvas.floats()
+                with trial.guarded(part, canvas.shape, gate):
+                    canvas.replace(np.atleast_3d(np.asarray(part.apply(image, own), np.float32)))
+            elif examples is not None:
+                partner = examples.partner(Chain(self.steps[: len(applied) - 1]), key, fractions(gate, 1)[0])
+                canvas.replace(_mixed(part, canvas.floats(), partner, own))
+                applied[-1] = applied[-1]._replace(partner=partner)
 
     def on_array(self, image: NDArray, key: Key) -> Result:
         return self.run(partial(reduce, image), image.shape, key)
@@ -153,6 +161,12 @@ class Chain:
         """The steps whose random numbers no seed reaches."""
         untried = [step for step in enabled_steps(self.steps) if step.is_random is None]
         return [step for step in untried if not trial.traits_of(step).is_repeatable]
+
+
+def _kind_of(step: Step) -> str | None:
+    """Steps that declare their traits and give no `apply` of their own need no guard, and fold with their like."""
+    kinds: dict[object, str] = {GeometricStep.apply: _MOVE, ToneStep.apply: _TONE}
+    return None if step.is_random is None else kinds.get(type(step).apply)
 
 
 def step_name(step: Step) -> str:

@@ -1,6 +1,5 @@
 """Steps that change pixel values. Each treats a gray image as sensibly as a colour one."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -8,46 +7,46 @@ from typing import ClassVar
 import cv2
 import numpy as np
 
-from workbench.augment.step import CHANCE, Params, Ranged, Step, fractions, setting, uniform
+from workbench.augment.step import CHANCE, Params, Ranged, Step, ToneStep, fractions, setting, uniform
 from workbench.errors import WorkbenchError
 from workbench.image import codec
-from workbench.image.pixels import LUMA, Image, Shape, to_pixels
+from workbench.image.pixels import Image, Shape, to_pixels
+from workbench.image.tones import Tones
 
 
 @dataclass(frozen=True, repr=False)
-class Brightness(Ranged):
+class Brightness(Ranged, ToneStep):
     """Add up to `delta` to every value, or take it away."""
 
     delta: float = setting(0.2, 0, 1, unit="of the range")
     _parameter: ClassVar = ("delta", "brightness {:+z.2f}")
 
-    def apply(self, image: Image, params: Params) -> Image:
-        return image + np.float32(params["delta"])
+    def tone(self, tones: Tones, params: Params) -> None:
+        tones.add(params["delta"])
 
 
 @dataclass(frozen=True, repr=False)
-class Contrast(Ranged):
+class Contrast(Ranged, ToneStep):
     """Scale each channel's distance from its mean by a factor from `low` to `high`."""
 
     low: float = setting(0.8, 0, 10, unit="times", slider=(0, 3))
     high: float = setting(1.2, 0, 10, unit="times", slider=(0, 3))
     _parameter: ClassVar = ("factor", "contrast ×{:.2f}")
 
-    def apply(self, image: Image, params: Params) -> Image:
-        factor, channels = params["factor"], image.shape[2]
-        return _scaled(image, [factor] * channels, [mean * (1 - factor) for mean in cv2.mean(image)[:channels]])
+    def tone(self, tones: Tones, params: Params) -> None:
+        tones.set_contrast(params["factor"])
 
 
 @dataclass(frozen=True, repr=False)
-class Saturation(Ranged):
+class Saturation(Ranged, ToneStep):
     """Scale each pixel's distance from its gray by a factor from `low` to `high`."""
 
     low: float = setting(0.8, 0, 10, unit="times", slider=(0, 3))
     high: float = setting(1.2, 0, 10, unit="times", slider=(0, 3))
     _parameter: ClassVar = ("factor", "saturation ×{:.2f}")
 
-    def apply(self, image: Image, params: Params) -> Image:
-        return _saturated(image, params["factor"])
+    def tone(self, tones: Tones, params: Params) -> None:
+        tones.saturate(params["factor"])
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,13 +70,13 @@ class Hue(Ranged):
 
 
 @dataclass(frozen=True, repr=False)
-class Greyscale(Step):
+class Greyscale(ToneStep):
     """Take the colour out. The number of channels stays."""
 
     is_random: ClassVar = False
 
-    def apply(self, image: Image, params: Params) -> Image:
-        return _saturated(image, 0)
+    def tone(self, tones: Tones, params: Params) -> None:
+        tones.saturate(0)
 
     def describe(self, params: Params) -> str:
         return "gray"
@@ -175,24 +174,21 @@ class Fixed(Step):
 
 
 @dataclass(frozen=True, repr=False)
-class Clip(Fixed):
+class Clip(Fixed, ToneStep):
     """Bring values back into 0 to 1."""
 
-    def apply(self, image: Image, params: Params) -> Image:
-        return np.clip(image, 0, 1)
+    def tone(self, tones: Tones, params: Params) -> None:
+        tones.clips = True
 
 
 @dataclass(frozen=True, repr=False)
-class Standardize(Fixed):
+class Standardize(Fixed, ToneStep):
     """Give each image mean 0 and deviation 1, as `tf.image.per_image_standardization` does."""
 
     rescales: ClassVar = True
 
-    def apply(self, image: Image, params: Params) -> Image:
-        flat = image.reshape(image.shape[0], -1)
-        centered = flat - np.float32(cv2.mean(flat)[0])
-        centered *= np.float32(math.sqrt(flat.size) / max(cv2.norm(centered), 1))
-        return centered.reshape(image.shape)
+    def tone(self, tones: Tones, params: Params) -> None:
+        tones.standardize()
 
 
 @dataclass(frozen=True, repr=False)
@@ -223,9 +219,3 @@ def _scaled(image: Image, factors: Sequence[float], offsets: Sequence[float]) ->
     for channel, factor in enumerate(factors):
         matrix[channel, channel], matrix[channel, -1] = factor, offsets[channel]
     return np.asarray(cv2.transform(image, matrix), np.float32).reshape(image.shape)
-
-
-def _saturated(image: Image, factor: float) -> Image:
-    if image.shape[2] == 1:
-        return image
-    return np.asarray(cv2.transform(image, factor * np.eye(3) + (1 - factor) * LUMA))

@@ -69,6 +69,8 @@ class CenterCrop(Sized):
         return max(1, self.sides[0] / shape[0], self.sides[1] / shape[1])
 
     def _cut(self, shape: Shape) -> tuple[float, float]:
+        if shape[0] >= self.sides[0] and shape[1] >= self.sides[1]:
+            return self.sides
         factor = self.enlargement(shape)
         return min(shape[0], self.sides[0] / factor), min(shape[1], self.sides[1] / factor)
 

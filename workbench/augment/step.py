@@ -13,6 +13,7 @@ import xxhash
 from workbench.augment.trial import traits_of
 from workbench.errors import WorkbenchError, brief, check_choice, check_number
 from workbench.image.pixels import Image, Shape
+from workbench.image.tones import Tones
 from workbench.image.warp import Placement, reduce, warp
 
 Params = dict[str, Any]
@@ -123,6 +124,18 @@ class GeometricStep(Step):
         return warp(partial(reduce, image), image.shape, [self.place(params, image.shape)])
 
 
+@dataclass(frozen=True, repr=False)
+class ToneStep(Step):
+    """A step that gives `tone` instead of `apply`. Neighbours then pass over the pixels once."""
+
+    @abstractmethod
+    def tone(self, tones: Tones, params: Params) -> None: ...
+
+    def apply(self, image: Image, params: Params) -> Image:
+        self.tone(tones := Tones(image), params)
+        return tones.floats()
+
+
 def varies(step: Step) -> bool:
     """Whether it acts in training as it would not in evaluation."""
     return step.enabled and step.for_evaluation() != (step,)
@@ -178,7 +191,8 @@ class Ranged(Step):
         return (-values[0], values[0]) if len(values) == 1 else (values[0], values[1])
 
     def draw(self, seed: int, shape: Shape) -> Params:
-        return {self._parameter[0]: uniform(seed, *self._range)}
+        low, high = self._range
+        return {self._parameter[0]: low + (high - low) * _fraction(seed, 0)}
 
     def describe(self, params: Params) -> str:
         return self._parameter[1].format(params[self._parameter[0]])

@@ -4,7 +4,7 @@ An image is halved for as long as bilinear sampling would skip pixels, and then 
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ IDENTITY: Matrix = (1, 0, 0, 0, 1, 0)
 # One axis is halved by itself only this much past the point at which both would be. So the slight
 # stretch of a random crop does not cost a second pass over the image.
 SLACK = 1.25
+_UNREDUCED = 0.6  # the scale above which bilinear sampling is smooth enough
 EDGE = 1e-3  # pixels. A center this near to an edge counts as on it, so that rounding does not decide
 
 
@@ -42,8 +43,8 @@ def about_center(a: float, b: float, d: float, e: float, shape: Shape, size: Seq
 
 
 def combined(placements: Sequence[Placement]) -> Matrix:
-    matrix = IDENTITY
-    for placement in placements:
+    matrix = placements[0].matrix if placements else IDENTITY
+    for placement in placements[1:]:
         matrix = _product(placement.matrix, matrix)
     return matrix
 
@@ -62,7 +63,7 @@ def fitted(shape: Shape, size: tuple[int, int], fit: str) -> Placement:
 
 def shrink_for(scale: float) -> int:
     """The power of two to reduce by before scaling by `scale`, so that bilinear skips no pixel."""
-    return 1 if scale > 0.6 else 1 << math.floor(1e-6 - math.log2(scale))
+    return 1 if scale > _UNREDUCED else 1 << math.floor(1e-6 - math.log2(scale))
 
 
 def reduce(image: NDArray, down: int, across: int | None = None) -> NDArray:
@@ -95,27 +96,37 @@ def warp(
     `reduced(n)` gives the image reduced n times. Asking for no more than is needed is both the
     antialiasing and what lets large photos decode and cache small.
     """
+    result = placed(reduced, shape, placements, as_bytes=as_bytes)
+    if as_bytes:
+        return np.ascontiguousarray(result)
+    return result if result.dtype == np.float32 and result.flags.c_contiguous else as_floats(result)
+
+
+def placed(
+    reduced: Callable[[int], NDArray], shape: Shape, placements: Sequence[Placement], *, as_bytes: bool = False
+) -> NDArray:
+    """As `warp`, but where bytes are only cropped and flipped, this may be a view of them."""
     size = placements[-1].size if placements else shape[:2]
-    a, b, c, d, e, f = combined(placements)
-    shrink = down = across = 1
-    if all(placement.antialias for placement in placements):
-        scale_across, scale_down = math.hypot(a, d), math.hypot(b, e)
+    a, b, c, d, e, f = matrix = combined(placements)
+    scale_across, scale_down = math.hypot(a, d), math.hypot(b, e)
+    if min(scale_across, scale_down) <= _UNREDUCED and all(placement.antialias for placement in placements):
         shrink = shrink_for(max(scale_across, scale_down))
         down, across = max(shrink, shrink_for(SLACK * scale_down)), max(shrink, shrink_for(SLACK * scale_across))
-    image = reduce(reduced(shrink), down // shrink, across // shrink)
-    matrix = (a * across, b * down, c, d * across, e * down, f)
+        image = reduce(reduced(shrink), down // shrink, across // shrink)
+        matrix = (a * across, b * down, c, d * across, e * down, f)
+    else:
+        image = reduced(1)
 
-    convert = np.ascontiguousarray if as_bytes else as_floats
     if (window := _sliced(image, matrix, size)) is not None:
-        result = convert(window)
+        result = window if window.dtype == np.uint8 else as_floats(window)
     elif as_bytes and _fills(image.shape, matrix, size):
         result = cv2.resize(image, size[::-1])  # the same sampling, only quicker
     else:
-        result = _resampled(image, matrix, size, convert)
+        result = _resampled(image, matrix, size, np.ascontiguousarray if as_bytes else as_floats)
 
-    for inside in _covered(shape, placements):
+    if (inside := _covered(shape, placements)) is not None:
         result = np.asarray(cv2.copyTo(result, inside))
-    return result.reshape(*size, -1)
+    return result if result.ndim == 3 else result[..., None]
 
 
 def moved_boxes(corners: NDArray, shape: Shape, placement: Placement) -> NDArray[np.float64]:
@@ -136,20 +147,19 @@ def moved_mask(mask: NDArray, shape: Shape, placements: Sequence[Placement]) -> 
         (a * xs + b * ys + c) * (mask.shape[1] / shape[1]),
     )
     moved = mask[np.clip(rows.astype(int), 0, mask.shape[0] - 1), np.clip(columns.astype(int), 0, mask.shape[1] - 1)]
-    for inside in _covered(shape, placements):
-        moved = np.where(inside, moved, 0)
-    return moved
+    inside = _covered(shape, placements)
+    return moved if inside is None else np.where(inside, moved, 0)
 
 
-def _covered(shape: Shape, placements: Sequence[Placement]) -> Iterator[NDArray[np.uint8]]:
-    """For each step that uncovers something, where the output is not that. What a step cut away must not come back."""
+def _covered(shape: Shape, placements: Sequence[Placement]) -> NDArray[np.uint8] | None:
+    """Where no step has uncovered the output, or None if that is everywhere. What one cut away must not come back."""
+    covered, frame = None, shape[:2]
     for number, placement in enumerate(placements):
-        frame = placements[number - 1].size if number else shape[:2]
-        if (
-            placement.uncovers
-            and (inside := _inside(frame, combined(placements[number:]), placements[-1].size)) is not None
-        ):
-            yield inside
+        inside = _inside(frame, combined(placements[number:]), placements[-1].size) if placement.uncovers else None
+        if inside is not None:
+            covered = inside if covered is None else covered & inside
+        frame = placement.size
+    return covered
 
 
 def _sliced(image: NDArray, matrix: Matrix, size: Sequence[int]) -> NDArray | None:
@@ -157,11 +167,13 @@ def _sliced(image: NDArray, matrix: Matrix, size: Sequence[int]) -> NDArray | No
     a, b, c, d, e, f = matrix
     if b or d or abs(a) != 1 or abs(e) != 1 or c % 1 or f % 1:
         return None
-    left, top = int(-c if a > 0 else c - size[1]), int(-f if e > 0 else f - size[0])
-    if min(left, top) < 0 or top + size[0] > image.shape[0] or left + size[1] > image.shape[1]:
+    height, width = size
+    left, top = int(-c if a > 0 else c - width), int(-f if e > 0 else f - height)
+    window = image[top : top + height, left : left + width]
+    if left < 0 or top < 0 or window.shape[:2] != (height, width):
         return None
-    window = image[top : top + size[0], left : left + size[1]]
-    return (cv2.flip(window, 1) if a < 0 else window)[:: int(e)]
+    window = cv2.flip(window, 1) if a < 0 else window
+    return window[::-1] if e < 0 else window
 
 
 def _fills(shape: Shape, matrix: Matrix, size: Sequence[int]) -> bool:

@@ -24,7 +24,7 @@ from workbench.data.class_map import NO_CLASS
 from workbench.data.dataset import Dataset, class_indices, source_of
 from workbench.data.example import Example
 from workbench.errors import CorruptImage, WorkbenchError, check_number, warn
-from workbench.image.pixels import Pixels, with_channels
+from workbench.image.pixels import Image, Pixels, with_channels
 from workbench.image.preparation import Preparation
 from workbench.image.stored import StoredImage
 from workbench.pipeline.memory import Buffers, PixelCache
@@ -48,16 +48,16 @@ class Loader:
         # Ahead of every step, or each epoch would see the first epoch's random numbers.
         self.cache = PixelCache(cache_bytes)
 
-    def run(self, chain: Chain, key: Key, forced: Forced | None = None) -> Result:
+    def run(self, chain: Chain, key: Key, forced: Forced | None = None, out: Image | None = None) -> Result:
         try:
-            return self.attempt(chain, key, forced)
+            return self.attempt(chain, key, forced, out)
         except CorruptImage as error:
             raise CorruptImage(
                 f"Example {key.example} ({self.source.name(key.example)}) of {self.source.path} is corrupt: {error}. "
                 "wb.convert(data, out, skip_bad=True) saves the valid ones."
             ) from error
 
-    def attempt(self, chain: Chain, key: Key, forced: Forced | None = None) -> Result:
+    def attempt(self, chain: Chain, key: Key, forced: Forced | None = None, out: Image | None = None) -> Result:
         """As `run`, but a CorruptImage holds the bare reason."""
         index, stored = key.example, None
 
@@ -71,7 +71,7 @@ class Loader:
         if not shape:
             stored = self._stored(index)
             shape = (*stored.shape[:2], self.channels)
-        return chain.run(reduced, shape, key, forced, self)
+        return chain.run(reduced, shape, key, forced, self, out)
 
     def label(self, index: int) -> int:
         return int(self.source.class_indices[index])
@@ -173,8 +173,7 @@ class Batches:
         batch = Batch(self._buffers.take((len(indices), *self.shape)), labels, indices, {})
         try:
             for row, index in enumerate(indices.tolist()):
-                result = self._result(Key(self._seed or 0, epoch, index), batch.faults)
-                batch.images[row] = 0 if result is None else result.image
+                result = self._result(Key(self._seed or 0, epoch, index), batch.images[row], batch.faults)
                 if self.has_probabilities and result is not None:
                     labels[row] = self.loader.probabilities(index, result)
         except Exception as error:
@@ -194,15 +193,15 @@ class Batches:
             return np.zeros((count, len(self.loader.source.classes)), np.float32)
         return np.zeros(count, np.int32)
 
-    def _result(self, key: Key, faults: dict[int, str]) -> Result | None:
+    def _result(self, key: Key, out: Image, faults: dict[int, str]) -> Result | None:
         try:
-            result = (self.loader.attempt if self._skip_corrupt else self.loader.run)(self._chain, key)
+            result = (self.loader.attempt if self._skip_corrupt else self.loader.run)(self._chain, key, None, out)
         except CorruptImage as error:
             if not self._skip_corrupt:
                 raise
-            faults[key.example] = str(error)
+            faults[key.example], out[:] = str(error), 0
             return None
-        if result.image.shape != self.shape:
+        if result.image is not out:
             raise WorkbenchError(
                 f"The recipe gave example {key.example} the shape {result.image.shape} and others {self.shape}. "
                 "End it with a Resize or a crop."

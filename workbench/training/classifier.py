@@ -14,7 +14,7 @@ from workbench.data import matching
 from workbench.data.class_map import ClassMap
 from workbench.data.dataset import Dataset
 from workbench.errors import WorkbenchError, check_number, counted
-from workbench.image.pixels import Shape
+from workbench.image.pixels import Image, Shape
 from workbench.image.preparation import Preparation
 from workbench.pipeline.loader import Batches, Loader
 
@@ -93,5 +93,6 @@ class _SharedViews(Chain):
         key: Key,
         forced: Forced | None = None,
         examples: Examples | None = None,
+        out: Image | None = None,
     ) -> Result:
-        return super().run(reduced, shape, key._replace(example=0))
+        return super().run(reduced, shape, key._replace(example=0), out=out)
