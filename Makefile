@@ -45,7 +45,7 @@ installed:
 	cd $$work; env/bin/workbench lab lessons --copy-only; diff -r from-git lessons; \
 	env/bin/python $(NBVAL) lessons/*.ipynb
 
-bench: .venv/has-bench
+bench: .venv/has-bench .venv/has-backends
 	$(BIN)/python -m benchmarks.speed $(FLAGS)
 
 screenshot: .venv/has-test

@@ -213,9 +213,25 @@ space = Embeddings(data, vectors, np.arange({count}), [])
         measure(f"{job} of {count:,}", f"space.{job}(progress=False)", work, setup.format(count=count))
 
 
+def many_classes(work: Path, photos: list[np.ndarray]) -> None:
+    """The peak of loading the model stands beside each, since most of the memory is TensorFlow's."""
+    data = """
+import numpy as np
+data = wb.Arrays(np.random.default_rng(0).integers(0, 256, (5000, 8, 8, 3), np.uint8), np.arange(5000) % {classes})
+"""
+    for classes in (500, 5_000):
+        made = data.format(classes=classes)
+        job = "wb.train(data, 'run', validation=data[:64], epochs=1, batch_size=500, overwrite=True)"
+        measure(f"train one epoch on {classes:,} classes", job, work, made)
+        setup = f"{made}run = wb.open_run('run'); run.predict(data[:64])"
+        measure(f"load a model of {classes:,} classes", "pass", work, setup)
+        measure("evaluate and show 5,000 images", "run.evaluate(data)._repr_html_()", work, setup)
+        measure("predict 5,000 images", "run.predict(data)", work, setup)
+
+
 GROUPS = (
     many_images, annotations, namesakes, foreign_shards, fixed_camera, decisions, binaries, large_photos, large_png,
-    embeddings,
+    many_classes, embeddings,
 )  # fmt: skip
 
 

@@ -1,19 +1,19 @@
 """What a competent user would write without the workbench."""
 
 import io
-import os
-import random
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from workbench._util.limits import cores
+from benchmarks.loaders import BATCH, SIDE, labelled
 from workbench.backend import keras, tf
 
-BATCH, SIDE = 32, 227
+_FEATURES = {
+    "image/encoded": tf.io.FixedLenFeature([], tf.string),
+    "image/class/label": tf.io.FixedLenFeature([], tf.int64),
+}
 
 PLAIN_SCRIPT = """
 import pathlib, random, sys
@@ -37,16 +37,9 @@ def _example(image: bytes, **numbers: int) -> bytes:
     return example.SerializeToString()
 
 
-def _labelled(folder: Path) -> list[tuple[Path, int]]:
-    paths = sorted(folder.glob("*/*.jpg"))
-    names = sorted({path.parent.name for path in paths})
-    random.shuffle(paths)
-    return [(path, names.index(path.parent.name)) for path in paths]
-
-
 def pillow_loop(folder: Path, out: Path) -> None:
     with tf.io.TFRecordWriter(str(out)) as writer:
-        for path, label in _labelled(folder):
+        for path, label in labelled(folder):
             data = path.read_bytes()
             with Image.open(io.BytesIO(data)) as image:
                 image.load()
@@ -55,7 +48,7 @@ def pillow_loop(folder: Path, out: Path) -> None:
 
 def opencv_loop(folder: Path, out: Path) -> None:
     with tf.io.TFRecordWriter(str(out)) as writer:
-        for path, label in _labelled(folder):
+        for path, label in labelled(folder):
             pixels = cv2.resize(cv2.imread(str(path), cv2.IMREAD_COLOR_RGB), (224, 224))
             writer.write(_example(pixels.tobytes(), label=label, height=224, width=224))
 
@@ -67,13 +60,8 @@ def example_for_each_record(binary: Path, out: Path) -> None:
 
 
 def classic_tf_data(shards: list[str]) -> tf.data.Dataset:
-    description = {
-        "image/encoded": tf.io.FixedLenFeature([], tf.string),
-        "image/class/label": tf.io.FixedLenFeature([], tf.int64),
-    }
-
     def load(record):
-        parsed = tf.io.parse_single_example(record, description)
+        parsed = tf.io.parse_single_example(record, _FEATURES)
         image = tf.image.random_crop(tf.io.decode_jpeg(parsed["image/encoded"], 3), (SIDE, SIDE, 3))
         image = tf.image.convert_image_dtype(tf.image.random_flip_left_right(image), tf.float32)
         image = tf.image.random_contrast(tf.image.random_brightness(image, 63 / 255), 0.2, 1.8)
@@ -101,31 +89,21 @@ def classic_keras_layers(folder: Path) -> tf.data.Dataset:
     return batches.map(distort, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
 
 
-def albumentations_epoch(folder: Path):
-    """Returns a function that yields one epoch's batches. It reads files, as its documentation does."""
-    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or it asks the network for news
-    import albumentations as alb
+def cropping_tf_data(shards: list[str]) -> tf.data.Dataset:
+    """As TensorFlow's own ImageNet pipeline: choose the crop first, and decode only that."""
 
-    steps = alb.Compose(
-        [
-            alb.Affine(scale=(0.9, 1.1), rotate=(-20, 20), keep_ratio=True, p=1),
-            alb.RandomCrop(SIDE, SIDE),
-            alb.HorizontalFlip(),
-            alb.ColorJitter(0.2, 0.2, 0.2, 0, p=1),
-            alb.ToFloat(),
-        ]
-    )
+    def load(record):
+        parsed = tf.io.parse_single_example(record, _FEATURES)
+        shape = tf.io.extract_jpeg_shape(parsed["image/encoded"])
+        size = tf.cast(tf.cast(tf.reduce_min(shape[:2]), tf.float32) * tf.sqrt(tf.random.uniform([], 0.5, 1)), tf.int32)
+        top, left = (tf.random.uniform([], 0, shape[axis] - size + 1, tf.int32) for axis in (0, 1))
+        image = tf.io.decode_and_crop_jpeg(parsed["image/encoded"], [top, left, size, size], channels=3)
+        image = tf.image.random_flip_left_right(tf.image.resize(image, (SIDE, SIDE)) / 255)
+        image = tf.image.random_contrast(tf.image.random_brightness(image, 0.1), 0.8, 1.2)
+        return tf.clip_by_value(image, 0, 1), parsed["image/class/label"]
 
-    def batch(items):
-        images = [steps(image=cv2.imread(str(path), cv2.IMREAD_COLOR_RGB))["image"] for path, _ in items]
-        return np.stack(images), np.array([label for _, label in items])
-
-    def epoch():
-        items = _labelled(folder)
-        with ThreadPoolExecutor(cores()) as pool:
-            yield from pool.map(batch, (items[start : start + BATCH] for start in range(0, len(items), BATCH)))
-
-    return epoch
+    records = tf.data.TFRecordDataset(shards, num_parallel_reads=tf.data.AUTOTUNE).shuffle(100)
+    return records.map(load, num_parallel_calls=tf.data.AUTOTUNE).batch(BATCH).prefetch(tf.data.AUTOTUNE)
 
 
 def matplotlib_grid(shards: list[str]) -> bytes:

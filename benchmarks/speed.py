@@ -1,6 +1,7 @@
 """The workbench and its peers in turn, on the same images and cores: python -m benchmarks.speed"""
 
 import argparse
+import itertools
 import shutil
 import statistics
 import subprocess
@@ -13,14 +14,15 @@ from pathlib import Path
 import numpy as np
 
 import workbench as wb
-from benchmarks import peers
+from benchmarks import loaders, peers
 from workbench import augment as aug
 from workbench import samples
 from workbench._util.limits import cores
 from workbench._util.threads import chunks, ordered_map
 from workbench.backend import tf
-from workbench.image import codec
-from workbench.pipeline.loader import Batches
+from workbench.image import codec, warp
+from workbench.pipeline.loader import Batches, Loader
+from workbench.pipeline.tf_data import as_tf_data
 
 Job = Callable[[], object]
 
@@ -29,9 +31,12 @@ class Bench:
     def __init__(self, work: Path, rounds: int, only: str) -> None:
         self.out, self._rounds, self._only = work / "out", rounds, only
 
+    def wants(self, name: str) -> bool:
+        return self._only in name
+
     def race(self, name: str, count: int, ours: Job, peer: Job, check: Callable[[object], None]) -> None:
         """Print the median speeds, and the median and range of the ratio within each round."""
-        if self._only not in name:
+        if not self.wants(name):
             return
         times: list[list[float]] = [[], []]
         for number in range(self._rounds + 1):
@@ -55,6 +60,33 @@ class Bench:
         return check
 
 
+def decoding(files: list[bytes]) -> Job:
+    def decode_all() -> None:
+        with ordered_map(lambda part: [codec.decode(files[n]).shape for n in part], chunks(len(files), 32)) as parts:
+            list(parts)
+
+    return decode_all
+
+
+def epoch(make: Callable[[], object]) -> Job:
+    return lambda: [(tuple(images.shape), images.dtype) for images, _ in make()]
+
+
+def gave(count: int) -> Callable[[object], None]:
+    def check(batches: object) -> None:
+        assert sum(shape[0] for shape, _ in batches) == count
+        assert all(shape[1:] == (227, 227, 3) and dtype == np.float32 for shape, dtype in batches)
+
+    return check
+
+
+def with_cache_of(size: int, records: wb.Records, recipe: wb.Recipe) -> Job:
+    """Epochs of `wb.train_batches`, on a machine with so many bytes of room for decoded pixels."""
+    batches = Batches(records, recipe, batch_size=32, seed=0, loader=Loader(records, cache_bytes=size))
+    dataset = as_tf_data(batches, lambda batch: [batch.labels], itertools.count().__next__)
+    return epoch(lambda: dataset)
+
+
 def converting(bench: Bench, folder: Path, work: Path) -> None:
     count, out = len(wb.ImageFolder(folder)), bench.out
     check = bench.wrote(count)
@@ -66,6 +98,8 @@ def converting(bench: Bench, folder: Path, work: Path) -> None:
         return lambda: subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
 
     bench.race("Folder to records / Pillow loop", count, convert(folder), lambda: peers.pillow_loop(folder, out), check)
+    photos = [path.read_bytes() for path, _ in loaders.labelled(folder)]
+    bench.race("Limit: folder / decoding alone", count, convert(folder), decoding(photos), lambda _: None)
     whole = command("-m", "workbench", "convert", folder, out), command("-c", peers.PLAIN_SCRIPT, folder, out)
     bench.race("Whole command / plain script", count, *whole, check)
     raw = convert(folder, size=224, fit="stretch", layout="simple", encoding="raw")
@@ -94,35 +128,23 @@ def batching(bench: Bench, folder: Path, work: Path) -> None:
         (work / "files" / example.class_name).mkdir(parents=True, exist_ok=True)
         (work / "files" / example.class_name / f"{example.index}.jpg").write_bytes(jpeg)
 
-    def epoch(make: Callable[[], object]) -> Job:
-        return lambda: [(tuple(images.shape), images.dtype) for images, _ in make()]
-
-    def check(batches: object) -> None:
-        assert sum(shape[0] for shape, _ in batches) == count
-        assert all(shape[1:] == (227, 227, 3) and dtype == np.float32 for shape, dtype in batches)
-
-    def decode_all() -> None:
-        with ordered_map(lambda part: [codec.decode(jpegs[n]).shape for n in part], chunks(count, 32)) as parts:
-            list(parts)
-
+    check = gave(count)
     classic, by_hand = wb.Recipe.classic(), peers.classic_tf_data(shards)
     first = epoch(lambda: wb.train_batches(records, classic))
     bench.race("Classic, first epoch / tf.data", count, first, epoch(lambda: peers.classic_tf_data(shards)), check)
-    bench.race("Limit: first epoch / decoding alone", count, first, decode_all, lambda _: None)
+    bench.race("Limit: first epoch / decoding alone", count, first, decoding(jpegs), lambda _: None)
     cached, with_layers = wb.train_batches(records, classic), peers.classic_keras_layers(work / "files")
     bench.race("Classic, later epochs / tf.data", count, epoch(lambda: cached), epoch(lambda: by_hand), check)
     bench.race("Classic, later epochs / Keras layers", count, epoch(lambda: cached), epoch(lambda: with_layers), check)
+    tenth = with_cache_of(count * 256 * 256 * 3 // 10, records, classic)
+    bench.race("Classic, ten times the cache / tf.data", count, tenth, epoch(lambda: by_hand), check)
     moves = [aug.Rotate(20), aug.Zoom(0.9, 1.1), aug.RandomCrop(227), aug.Flip()]
     warped = wb.train_batches(
         records, wb.Recipe([*moves, aug.Brightness(0.2), aug.Contrast(), aug.Saturation(), aug.Clip()])
     )
-    bench.race(
-        "Warps and colour / Albumentations",
-        count,
-        epoch(lambda: warped),
-        epoch(peers.albumentations_epoch(work / "files")),
-        check,
-    )
+    for name, loader in loaders.LOADERS.items():
+        if bench.wants(name := f"Warps and colour / Albumentations in {name}"):
+            bench.race(name, count, epoch(lambda: warped), epoch(loader(work / "files")), check)
 
     panel = wb.AugmentPanel(records, classic)
     slider = panel._editor.children[0].inputs["size",]  # which changes every tile
@@ -143,14 +165,31 @@ def batching(bench: Bench, folder: Path, work: Path) -> None:
     print(f"\nEach cached image of the classic recipe holds the GIL for {lock_time(records, classic):.0f} µs.")
 
 
+def large_photos(bench: Bench, folder: Path, work: Path) -> None:
+    """Flowers enlarged to six megapixels, with a camera's noise, which is what makes a JPEG slow to decode."""
+    name, count, random = "Six megapixels, no cache / tf.data", 128, np.random.default_rng(0)
+    if not bench.wants(name):
+        return
+    noise = random.normal(0, 4, (2000, 3000, 3)).astype(np.float32)
+    for number, (path, label) in enumerate(loaders.labelled(folder)[:count]):
+        pixels = (warp.resize(codec.decode(path.read_bytes()), (2000, 3000)) + noise).clip(0, 255).astype(np.uint8)
+        (work / "large" / str(label)).mkdir(parents=True, exist_ok=True)
+        (work / "large" / str(label) / f"{number}.jpg").write_bytes(codec.encode(pixels, "jpeg", 90))
+    records = wb.convert(work / "large", work / "6", train_size=1, shards=4, progress=False)
+    by_hand = peers.cropping_tf_data([str(path) for path in records.path.glob("train-*")])
+    bench.race(name, count, with_cache_of(0, records, wb.Recipe.light(227)), epoch(lambda: by_hand), gave(count))
+
+
 def lock_time(records: wb.Records, recipe: wb.Recipe) -> float:
     """At least: the time for images of 2 × 2 pixels, which is all Python and no arithmetic."""
     tiny = wb.Recipe([aug.RandomCrop(2), *recipe[1:]])
     batches = Batches(records, tiny, batch_size=len(records), seed=None)
-    batches.load(0, 0)
-    began = time.thread_time()
-    batches.load(1, 0)
-    return 1e6 * (time.thread_time() - began) / len(records)
+    times = []
+    for number in range(6):  # the first fills the cache
+        began = time.thread_time()
+        batches.load(number, 0)
+        times.append(time.thread_time() - began)
+    return 1e6 * statistics.median(times[1:]) / len(records)
 
 
 def main() -> None:
@@ -160,7 +199,7 @@ def main() -> None:
     arguments, folder = parser.parse_args(), samples.flowers().path
     print(f"{cores()} cores\n\n| Job / peer | Ours, images a second | Peer | Ratio (range) |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as work:
-        for group in (converting, batching):
+        for group in (converting, batching, large_photos):
             group(Bench(Path(work), arguments.rounds, arguments.only), folder, Path(work))
 
 

@@ -51,7 +51,7 @@ class Format(Generic[Body]):
                 return body
         except KeyError as error:
             raise invalid(path, f"it lacks {error}") from error
-        except (ValueError, RecursionError, WorkbenchError) as error:
+        except (ValueError, TypeError, RecursionError, WorkbenchError) as error:
             raise invalid(path, str(error).rstrip(".")) from error
         raise WorkbenchError(
             f"{path} has format version {version}, and this workbench reads up to version {self.version}. "
