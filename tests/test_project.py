@@ -37,6 +37,14 @@ def test_every_dependency_is_pinned_within_its_range():
 
 
 @pytest.mark.framework
+def test_the_reference_says_what_the_docstrings_say():
+    from docs.reference import page
+
+    assert (ROOT / "docs/reference.md").read_text("utf-8") == page(), "run python -m docs.reference"
+    assert all(f"### `wb.{name}`" in page() for name in wb.__all__)
+
+
+@pytest.mark.framework
 def test_no_module_takes_the_place_of_a_public_name():
     assert not {path.stem for path in (ROOT / "workbench").iterdir()} & set(wb.__all__)
     assert all(callable(getattr(wb, name)) for name in wb.__all__)

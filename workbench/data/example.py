@@ -14,13 +14,17 @@ from workbench.data.source import Source
 from workbench.errors import CorruptImage
 from workbench.image.pixels import Pixels, with_channels
 from workbench.viz import markup
-from workbench.viz.grid import Tile, overlaid
+from workbench.viz.display import Block, Displayed
+from workbench.viz.grid import Tile, Tiles, overlaid
 
 _NO_IMAGE = np.full((8, 8, 3), 128, np.uint8)
 
 
-class Example:
-    """Its features are read at once, and each part is decoded when it is first asked for."""
+class Example(Displayed):
+    """One image and what is known of it. `index` is its place in the whole dataset, and `features` all that is stored.
+
+    Its features are read at once, and each part is decoded when it is first asked for.
+    """
 
     features: Features
 
@@ -89,10 +93,10 @@ class Example:
     def __repr__(self) -> str:
         return f"Example(index={self.index}, class_name={self.class_name!r}, filename={self.filename!r})"
 
-    def _repr_html_(self) -> str:
-        image = markup.tiles(tiles(self._source, [self.index], 320), 320) if self._schema.image_key else ""
+    def _blocks(self) -> list[Block]:
+        image = Tiles(tiles(self._source, [self.index], 320), 320) if self._schema.image_key else ""
         rows = ((key, describe(values)) for key, values in self.features.items())
-        return image + markup.table(("Feature", "Value"), rows)
+        return [image, markup.table(("Feature", "Value"), rows)]
 
 
 def labels_in_words(source: Source, example: Example) -> str:
