@@ -23,17 +23,21 @@ def set_head(model: Any, features: NDArray, labels: NDArray[np.int32], prior: ND
     standardized, head, features = model.get_layer("standardized"), model.get_layer("scores"), features.astype(float)
     mean, variance = features.mean(axis=0), features.var(axis=0)
     standardized.set_weights([mean, variance])
-    kernel, bias = discriminant((features - mean) / np.sqrt(variance + standardized.epsilon), labels, head.units)
+    shrinkage = min(1, features.shape[1] / (2 * len(features)))  # the more images to a feature, the less is needed
+    scaled = (features - mean) / np.sqrt(variance + standardized.epsilon)
+    kernel, bias = discriminant(scaled, labels, head.units, shrinkage)
     head.set_weights([kernel / SOFTENING, bias / SOFTENING + np.log(np.maximum(prior, 1e-9))])
 
 
-def discriminant(features: NDArray[np.float64], labels: NDArray[np.int32], classes: int) -> tuple[NDArray, NDArray]:
-    """Kernel and bias for standardized features. Adding the identity keeps it stable with few images."""
+def discriminant(
+    features: NDArray[np.float64], labels: NDArray[np.int32], classes: int, shrinkage: float = 1
+) -> tuple[NDArray, NDArray]:
+    """Kernel and bias for standardized features. With few images, adding `shrinkage` to each variance steadies it."""
     means = np.zeros((classes, features.shape[1]))
     for label in np.unique(labels):
         means[label] = features[labels == label].mean(axis=0)
     spread = features - means[labels]
-    kernel = np.linalg.solve(spread.T @ spread / len(spread) + np.eye(features.shape[1]), means.T)
+    kernel = np.linalg.solve(spread.T @ spread / len(spread) + shrinkage * np.eye(features.shape[1]), means.T)
     return kernel, -0.5 * (means.T * kernel).sum(axis=0)
 
 
