@@ -26,7 +26,8 @@ from workbench.models import discriminant
 from workbench.pipeline.loader import Loader
 from workbench.sources.detect import DatasetLike, open_dataset
 from workbench.viz import markup
-from workbench.viz.grid import Tile
+from workbench.viz.display import Block, Displayed, Fold
+from workbench.viz.grid import Tile, Tiles
 
 FITTED = 500  # images
 SHOWN = 8  # tiles for a step
@@ -47,7 +48,7 @@ class Effect:
 
 
 @dataclass(frozen=True, repr=False)
-class Affinity:
+class Affinity(Displayed):
     """`baseline` is the accuracy on clean images. `steps` has a row for each step, and `whole` one for the recipe."""
 
     baseline: float
@@ -59,15 +60,15 @@ class Affinity:
         lines = ("{}: {}, {} ({})".format(*row).removesuffix(" ()") for row in self._rows())
         return "\n".join([self._headline(), *lines, *self.notes])
 
-    def _repr_html_(self) -> str:
+    def _blocks(self) -> list[Block]:
         table = markup.table(("Step", "Accuracy", "Change, in points", "Suffers most"), self._rows())
         folds = (
-            markup.folded(f"{name}: {counted(len(one.changed), 'answer')} changed", markup.tiles(one._tiles))  # noqa: SLF001
+            Fold(f"{name}: {counted(len(one.changed), 'answer')} changed", [Tiles(one._tiles)])  # noqa: SLF001
             for name, one in self._named()
             if one.changed
         )
         notes = (markup.paragraph(note, muted=True) for note in self.notes)
-        return "".join([markup.paragraph(self._headline(), bold=True), table, *folds, *notes])
+        return [markup.paragraph(self._headline(), bold=True), table, *folds, *notes]
 
     def _headline(self) -> str:
         return f"On clean images, the probe's accuracy is {self.baseline:.3f}."

@@ -28,6 +28,7 @@ from workbench.pipeline.loader import Loader, epoch_order
 from workbench.pipeline.ranges import range_mismatch
 from workbench.sources.detect import DatasetLike, open_dataset
 from workbench.viz import markup
+from workbench.viz.display import Block, Displayed
 from workbench.viz.grid import Grid, overlaid, scaled
 
 VIEWS = ("batch", "draws", "steps", "extremes", "evaluation")
@@ -35,7 +36,7 @@ _SHARP = 160  # pixels. A smaller tile is enlarged before boxes are drawn on it
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Preview:
+class Preview(Displayed):
     """Each list and array but `notes` has an entry for each tile."""
 
     images: NDArray[np.float32] | list[Image]  # a list only if their sizes differ
@@ -57,8 +58,8 @@ class Preview:
     def __repr__(self) -> str:
         return "\n".join([f"Preview of {counted(len(self.images), 'image')}", *self.notes])
 
-    def _repr_html_(self) -> str:
-        return markup.notices(self.notes) + self._grid.html()
+    def _blocks(self) -> list[Block]:
+        return [markup.notices(self.notes), *self._grid.blocks()]
 
 
 def preview(

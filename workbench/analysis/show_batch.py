@@ -13,6 +13,7 @@ from workbench.analysis.batches import Found, batches_of
 from workbench.data.schema import MAX_FRACTION, Box
 from workbench.errors import WorkbenchError, check_choice, check_number, counted
 from workbench.image.pixels import to_pixels, usual_range
+from workbench.viz.display import Block, Displayed
 from workbench.viz.grid import Grid, overlaid, scaled
 
 BOX_FORMATS = {
@@ -24,7 +25,7 @@ BOX_FORMATS = {
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ShownBatch:
+class ShownBatch(Displayed):
     images: list[NDArray]  # height × width × channels, with the values as found
     labels: list[str]
     range: tuple[float, float]  # the lowest and highest value found
@@ -44,8 +45,8 @@ class ShownBatch:
             f"{black:.4g} is shown as black and {white:.4g} as white.{broken}{self._note}"
         )
 
-    def _repr_html_(self) -> str:
-        return self._grid().html()
+    def _blocks(self) -> list[Block]:
+        return [*self._grid().blocks()]
 
     def _grid(self) -> Grid:
         pixels = [to_pixels(image, *usual_range(*self.range)) for image in self.images]

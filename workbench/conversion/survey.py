@@ -20,11 +20,12 @@ from workbench.errors import counted, listed
 from workbench.sources.detect import DatasetLike
 from workbench.tfrecord.manifest import NO_SPLIT
 from workbench.viz import markup
-from workbench.viz.findings import Finding, Findings
+from workbench.viz.display import Block, Displayed, Fold, html
+from workbench.viz.findings import Finding, Findings, blocks_of
 
 
 @dataclass(frozen=True, repr=False)
-class Survey:
+class Survey(Displayed):
     """What a conversion would find and write."""
 
     class_names: list[str]
@@ -53,14 +54,14 @@ class Survey:
             f"{len(self.bad):,} corrupt, {len(self.ignored):,} ignored. {read_as(self.layout, self.class_names)}"
         )
 
-    def _repr_html_(self) -> str:
+    def _blocks(self) -> list[Block]:
         rows = [[name, *(counts[name] for counts in self.counts.values())] for name in self.class_names]
-        return (
-            markup.paragraph(self, bold=True)
-            + markup.notices(self.notes, "info")
-            + markup.table(["Class", *self.counts], rows)
-            + problems_html(self)
-        )
+        return [
+            markup.paragraph(self, bold=True),
+            markup.notices(self.notes, "info"),
+            markup.table(["Class", *self.counts], rows),
+            *_problems(self),
+        ]
 
 
 def read_as(layout: str, class_names: list[str]) -> str:
@@ -68,7 +69,11 @@ def read_as(layout: str, class_names: list[str]) -> str:
 
 
 def problems_html(found: Survey) -> str:
-    parts = []
+    return html(_problems(found))
+
+
+def _problems(found: Survey) -> list[Block]:
+    parts: list[Block] = []
     if found.sizes.keys() - {(0, 0)}:  # copied records are not decoded
         low, high = (" × ".join(map(str, pick(found.sizes, key=lambda size: size[0] * size[1]))) for pick in (min, max))
         spread = f"all {low}" if len(found.sizes) == 1 else f"from {low} to {high}"
@@ -79,11 +84,11 @@ def problems_html(found: Survey) -> str:
     if found.findings:
         kinds = Counter(finding.kind for finding in found.findings)
         title = "Copies: " + ", ".join(counted(count, kind) for kind, count in kinds.items())
-        parts.append(markup.folded(title, found.findings._repr_html_()))
+        parts.append(Fold(title, blocks_of(found.findings)))
     if found.ignored:
         table = markup.table(("File", "Reason"), found.ignored)
-        parts.append(markup.folded(counted(len(found.ignored), "ignored file"), table))
-    return "".join(parts)
+        parts.append(Fold(counted(len(found.ignored), "ignored file"), [table]))
+    return parts
 
 
 def survey(source: DatasetLike, *, progress: Watcher = None, **settings: Any) -> Survey:

@@ -34,6 +34,8 @@ from workbench.errors import (
     warn,
 )
 from workbench.viz import markup
+from workbench.viz.display import Block, Displayed, Fold
+from workbench.viz.grid import Tiles
 
 Some = TypeVar("Some", bound="Dataset")
 
@@ -62,7 +64,7 @@ class Remark(NamedTuple):
     suggestion: str | None = None  # the class that it should have
 
 
-class Dataset:
+class Dataset(Displayed):
     """Examples by position, with one list of classes. `wb.open_dataset` gives one.
 
     Splits, slices, filters and selections are datasets too, and copy nothing.
@@ -246,19 +248,19 @@ class Dataset:
     def __repr__(self) -> str:
         return summary(self)
 
-    def _repr_html_(self) -> str:
-        parts = [markup.paragraph(summary(self), bold=True), markup.notices(self.notes)]
+    def _blocks(self) -> list[Block]:
+        parts: list[Block] = [markup.paragraph(summary(self), bold=True), markup.notices(self.notes)]
         if self._source.classes.names and not self._remarks:
             parts.append(markup.table(*count_table(self)))
         if self._remarks:  # their order means something
-            parts.append(markup.tiles(tiles(self._source, self.indices[:12], 120, words_of(self._remarks)), 120))
+            parts.append(Tiles(tiles(self._source, self.indices[:12], 120, words_of(self._remarks)), 120))
         elif has_images(self):
-            parts.append(markup.tiles(tiles(self._source, spread(self, 6), 120), 120))
+            parts.append(Tiles(tiles(self._source, spread(self, 6), 120), 120))
         else:
             parts.append(feature_table(self[:8]))
         if self.skipped:
-            parts.append(markup.folded("Skipped files", markup.table(("File", "Reason"), self.skipped)))
-        return "".join(parts)
+            parts.append(Fold("Skipped files", [markup.table(("File", "Reason"), self.skipped)]))
+        return parts
 
     def _narrowed(self, indices: NDArray[np.int64], selection: Selection) -> Self:
         part = copy.copy(self)
@@ -288,8 +290,8 @@ class ListedDataset(Dataset, ABC):
     def __repr__(self) -> str:
         return f"{self._call}{''.join(map(str, self._selections))}"
 
-    def _repr_html_(self) -> str:
-        return Dataset._repr_html_(snapshot(self))
+    def _blocks(self) -> list[Block]:
+        return Dataset._blocks(snapshot(self))  # noqa: SLF001
 
     def _refresh(self) -> None:
         if self._picked is None:

@@ -8,10 +8,11 @@ from workbench._util import files
 from workbench.errors import WorkbenchError
 from workbench.training.run import Run, open_run, state_of
 from workbench.viz import markup, plots
+from workbench.viz.display import Block, Displayed
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(Displayed):
     runs: list[Run]
 
     @property
@@ -47,13 +48,13 @@ class Comparison:
     def __repr__(self) -> str:
         return self.verdict
 
-    def _repr_html_(self) -> str:
+    def _blocks(self) -> list[Block]:
         rows = (
             (name, run.settings["model"], len(run.history["loss"]), run.best_epoch, f"{run.accuracy:.3f}")
             for name, run in zip(self._names, self.runs, strict=True)
         )
         table = markup.table(("Run", "Model", "Epochs", "Best epoch", "Validation accuracy"), rows)
-        return markup.paragraph(self.verdict, bold=True) + table + self.curves()._repr_html_()
+        return [markup.paragraph(self.verdict, bold=True), table, self.curves()]
 
     @property
     def _leaders(self) -> list[Run]:

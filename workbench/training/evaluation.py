@@ -15,6 +15,8 @@ from workbench.models import calibration
 from workbench.training.classifier import Classifier
 from workbench.training.state import TrainedOn
 from workbench.viz import markup, plots
+from workbench.viz.display import Block, Displayed, Row, html
+from workbench.viz.grid import Tiles
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class ClassScore(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Evaluation:
+class Evaluation(Displayed):
     class_names: list[str]
     confusion: NDArray[np.int64]  # rows are true classes, columns predicted ones
     mistakes: list[Mistake]  # the worst first
@@ -88,25 +90,26 @@ class Evaluation:
             f"{counted(self.count, 'image')}; always answering with the most common class gives {self.baseline:.3f}"
         )
 
-    def _repr_html_(self) -> str:
+    def _blocks(self) -> list[Block]:
         shown = self.mistakes[:12]
         images = [pixels for pixels, _ in tiles(source_of(self.worst), [one.index for one in shown], 120)]
-        worst = markup.paragraph("The worst mistakes", bold=True) + markup.tiles(
-            zip(images, map(str, shown), strict=True), 120
-        )
-        return scores_html(self) + (worst if shown else "")
+        worst = Tiles(list(zip(images, map(str, shown), strict=True)), 120)
+        if not shown:
+            return _scores(self)
+        return [*_scores(self), markup.paragraph("The worst mistakes", bold=True), worst]
 
 
 def scores_html(evaluation: Evaluation) -> str:
-    return (
-        markup.paragraph(evaluation, bold=True)
-        + markup.notices(evaluation.notes)
-        + '<div style="display:flex;flex-wrap:wrap;gap:2em;align-items:flex-start">'
-        + markup.table(*score_table(evaluation))
-        + plots.confusion(evaluation.confusion, evaluation.class_names)._repr_html_()
-        + (evaluation.reliability()._repr_html_() if len(evaluation.labels) else "")
-        + "</div>"
-    )
+    return html(_scores(evaluation))
+
+
+def _scores(evaluation: Evaluation) -> list[Block]:
+    figures: list[Block] = [
+        markup.table(*score_table(evaluation)),
+        plots.confusion(evaluation.confusion, evaluation.class_names),
+        evaluation.reliability() if len(evaluation.labels) else "",
+    ]
+    return [markup.paragraph(evaluation, bold=True), markup.notices(evaluation.notes), Row(figures)]
 
 
 def score_table(evaluation: Evaluation) -> tuple[list[str], list[list[object]]]:

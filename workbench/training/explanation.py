@@ -17,13 +17,14 @@ from workbench.errors import check_choice, check_number, counted
 from workbench.models import heatmaps
 from workbench.training.classifier import Classifier
 from workbench.viz import markup
+from workbench.viz.display import Block, Displayed
 from workbench.viz.grid import Grid, heated
 
 MAX_COUNT = 1000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Explanation:
+class Explanation(Displayed):
     heatmaps: NDArray[np.float32]  # one for each image, as high and wide as it, from 0 to 1
     images: NDArray[np.float32]  # as the model got them
     indices: NDArray[np.int64]  # as in Example.index
@@ -38,8 +39,8 @@ class Explanation:
     def __repr__(self) -> str:
         return f"Heat maps of {counted(len(self.indices), 'image')}"
 
-    def _repr_html_(self) -> str:
-        return markup.notices(self.notes, "info") + self._grid.html()
+    def _blocks(self) -> list[Block]:
+        return [markup.notices(self.notes, "info"), *self._grid.blocks()]
 
 
 def grid_of(explanation: Explanation) -> Grid:

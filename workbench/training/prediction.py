@@ -19,6 +19,8 @@ from workbench.image.pixels import Pixels
 from workbench.sources.image_files import FileSource, read_photo
 from workbench.training.classifier import Classifier
 from workbench.viz import markup
+from workbench.viz.display import Block, Displayed
+from workbench.viz.grid import Tiles
 
 
 class _Row(NamedTuple):
@@ -52,7 +54,7 @@ class Prediction:
     filename: str | None = None
 
 
-class Predictions(list[Prediction]):
+class Predictions(list[Prediction], Displayed):
     notes: Sequence[str] = ()
     _source: Source
 
@@ -78,7 +80,7 @@ class Predictions(list[Prediction]):
         """As CSV, marked as UTF-8 so that spreadsheets show accents."""
         files.write_bytes(path, self.csv(all_classes=all_classes).encode("utf-8-sig"))
 
-    def _repr_html_(self) -> str:
+    def _blocks(self) -> list[Block]:
         tiles = [
             (self._thumbnail(one), f"{one.class_name} {one.probability:.0%}\n{Path(_name(one)).name}")
             for one in self[:16]
@@ -87,7 +89,7 @@ class Predictions(list[Prediction]):
         faults = [(_name(one), one.problem) for one in self if one.problem]
         problems = markup.table(("Skipped", "Reason"), faults) if faults else ""
         heading = markup.paragraph(counted(len(self), "image"), bold=True)
-        return heading + markup.notices(self.notes) + problems + markup.tiles(tiles)
+        return [heading, markup.notices(self.notes), problems, Tiles(tiles)]
 
     def _thumbnail(self, one: Prediction) -> Pixels:
         return (read_photo(one.path) if one.path else self._source.image(one.index or 0)).thumbnail(112)

@@ -19,13 +19,14 @@ from workbench.training.evaluation import Evaluation, evaluate
 from workbench.training.prediction import Predictions, predict
 from workbench.training.state import FORMAT, RECIPE, STATE, State, checkpoint_path, current_folder, is_whole
 from workbench.viz import markup, plots
+from workbench.viz.display import Block, Displayed
 
 if TYPE_CHECKING:  # these start Keras
     from workbench.models.device import Device
     from workbench.training.explanation import Explanation
 
 
-class Run:
+class Run(Displayed):
     """What `train` and `open_run` return. It evaluates, predicts and exports with its best model."""
 
     def __init__(self, path: Path, recipe: Recipe | None = None, custom: Iterable[Any] = ()) -> None:
@@ -154,9 +155,8 @@ class Run:
         best = f", validation accuracy {self.accuracy:.3f} (epoch {self.best_epoch})" if done else ""
         return f"{self.path.name}: {options.model} model, {length} on {self.device}{best}"
 
-    def _repr_html_(self) -> str:
-        notes = markup.notices(self.notes, "info")
-        return markup.paragraph(self, bold=True) + notes + self.curves()._repr_html_()
+    def _blocks(self) -> list[Block]:
+        return [markup.paragraph(self, bold=True), markup.notices(self.notes, "info"), self.curves()]
 
     def _finished_best(self) -> int:
         if not self.best_epoch:

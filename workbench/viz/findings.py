@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from workbench.viz import markup
-from workbench.viz.grid import Tile
+from workbench.viz.display import Block, Displayed
+from workbench.viz.grid import Tile, Tiles
 
 SHOWN_OF_A_KIND = 8
 
 
 @dataclass(frozen=True)
-class Finding:
+class Finding(Displayed):
     """One problem: what it is and what to do about it, and the examples that show it."""
 
     kind: str
@@ -22,20 +23,25 @@ class Finding:
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"
 
-    def _repr_html_(self) -> str:
-        return markup.notice(self) + (markup.tiles(self._tiles()) if self._tiles else "")
+    def _blocks(self) -> list[Block]:
+        return [markup.notice(self), Tiles(self._tiles()) if self._tiles else ""]
 
 
-class Findings(list[Finding]):
+class Findings(list[Finding], Displayed):
     """A list of findings that shows itself with their images."""
 
     def __str__(self) -> str:
         return "\n".join(map(str, self)) or "Nothing found."
 
-    def _repr_html_(self) -> str:
-        parts = []
-        for kind, count in Counter(finding.kind for finding in self).items():
-            parts += [one._repr_html_() for one in [f for f in self if f.kind == kind][:SHOWN_OF_A_KIND]]
-            if count > SHOWN_OF_A_KIND:
-                parts.append(markup.paragraph(f"and {count - SHOWN_OF_A_KIND:,} more of this kind", muted=True))
-        return "".join(parts) or markup.notice("Nothing found.", "success")
+    def _blocks(self) -> list[Block]:
+        return blocks_of(self)
+
+
+def blocks_of(findings: Sequence[Finding]) -> list[Block]:
+    blocks: list[Block] = []
+    for kind, count in Counter(finding.kind for finding in findings).items():
+        for one in [finding for finding in findings if finding.kind == kind][:SHOWN_OF_A_KIND]:
+            blocks += one._blocks()  # noqa: SLF001
+        if count > SHOWN_OF_A_KIND:
+            blocks.append(markup.paragraph(f"and {count - SHOWN_OF_A_KIND:,} more of this kind", muted=True))
+    return blocks or [markup.notice("Nothing found.", "success")]

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,26 +14,63 @@ from PIL import Image, ImageDraw, ImageFont
 from workbench.image import warp
 from workbench.image.pixels import Pixels, with_channels
 from workbench.viz import markup
-from workbench.viz.plots import Plot
+from workbench.viz.plots import INK, Plot
 
 Tile = tuple[Pixels, str]
 
 _MARKS = np.array([(255, 64, 64), (64, 224, 64), (64, 128, 255), (255, 208, 0), (224, 64, 224), (0, 216, 216)])
 _FONT = (cv2.FONT_HERSHEY_SIMPLEX, 0.45)
+_PAGE_WIDTH = 840  # pixels below a cell, in a window of 1280
+_GAP, _LINE = 8, 15  # pixels between tiles, and from one line of text to the next
+_MOST_LINES = 16  # of a caption
+_BEYOND_THE_FONT = re.compile("[^\0-\u052f\u1e00-\u22ff]")  # which has Latin, Greek, Cyrillic and symbols
+
+
+class Tiles(NamedTuple):
+    """For a page whose color is unknown."""
+
+    captioned: Sequence[Tile]
+    side: int = 112
+
+    @property
+    def can_be_lettered(self) -> bool:
+        return not any(_BEYOND_THE_FONT.search(caption) for _, caption in self.captioned)
+
+    def plot(self) -> Plot:
+        """With no background, and gray ink. Numbers stand for captions that the font cannot spell."""
+        side, columns = self.side, min(len(self.captioned), _PAGE_WIDTH // (self.side + _GAP))
+        images = [Image.fromarray(with_channels(scaled(pixels, side), 3)) for pixels, _ in self.captioned]
+        words = [caption for _, caption in self.captioned]
+        if not self.can_be_lettered:
+            words = [f"Image {number}" for number in range(1, len(words) + 1)]
+        captions = [_caption_lines(caption, side) for caption in words]
+        rows = [slice(start, start + columns) for start in range(0, len(images), columns)]
+        heights = [max(image.height for image in images[row]) for row in rows]
+        texts = [_LINE * max(map(len, captions[row])) + _GAP for row in rows]
+        sheet = Image.new("RGBA", (columns * (side + _GAP), sum(heights) + sum(texts) + 1), f"{INK}00")
+        pen, top = ImageDraw.Draw(sheet), 1
+        for row, height, text in zip(rows, heights, texts, strict=True):
+            for column, (image, lines) in enumerate(zip(images[row], captions[row], strict=True)):
+                left = 1 + column * (side + _GAP)
+                x, y = left + (side - image.width) // 2, top + (height - image.height) // 2
+                pen.rectangle((x - 1, y - 1, x + image.width, y + image.height), INK)  # or a blank one would not show
+                sheet.paste(image, (x, y))
+                for number, (line, font) in enumerate(lines):
+                    pen.text((left, top + height + 3 + number * _LINE), line, INK, font)
+            top += height + text
+        return _as_plot(sheet)
 
 
 class Grid(NamedTuple):
     tiles: Sequence[Tile]
     legend: str
 
-    def html(self) -> str:
-        return markup.tiles(self.tiles, 160) + markup.paragraph(self.legend, muted=True)
+    def blocks(self) -> tuple[Tiles, str]:
+        return Tiles(self.tiles, 160), markup.paragraph(self.legend, muted=True)
 
     def plot(self) -> Plot:
-        import matplotlib
-
-        side, gap, line = 200, 8, 15
-        font = ImageFont.truetype(f"{matplotlib.get_data_path()}/fonts/ttf/DejaVuSans.ttf", 12)
+        """For a file: on white, and about square."""
+        side, gap, line, font = 200, _GAP, _LINE, _font("DejaVuSans")
         columns = max(1, math.ceil(math.sqrt(len(self.tiles))))
         width = columns * (side + gap) + gap
         heading = _wrapped(self.legend, font, width - 2 * gap)
@@ -47,9 +85,7 @@ class Grid(NamedTuple):
             tile = Image.fromarray(with_channels(scaled(pixels, side), 3))
             sheet.paste(tile, (x + (side - tile.width) // 2, y + (side - tile.height) // 2))
             pen.text((x, y + side + 2), "\n".join(caption), "black", font, spacing=3)
-        png = io.BytesIO()
-        sheet.save(png, "PNG", compress_level=3)
-        return Plot(png.getvalue())
+        return _as_plot(sheet)
 
 
 def overlaid(pixels: Pixels, boxes: Sequence[Any], mask: NDArray | None, *, with_names: bool) -> Pixels:
@@ -83,6 +119,25 @@ def scaled(pixels: Pixels, side: int) -> Pixels:
     scale = side / max(pixels.shape[:2])
     size = max(1, round(pixels.shape[0] * scale)), max(1, round(pixels.shape[1] * scale))
     return warp.nearest(pixels, size) if scale > 1.5 else warp.resize(pixels, size)
+
+
+def _as_plot(sheet: Image.Image) -> Plot:
+    png = io.BytesIO()
+    sheet.save(png, "PNG", compress_level=3)
+    return Plot(png.getvalue())
+
+
+def _font(name: str) -> ImageFont.FreeTypeFont:
+    import matplotlib
+
+    return ImageFont.truetype(f"{matplotlib.get_data_path()}/fonts/ttf/{name}.ttf", 12)
+
+
+def _caption_lines(caption: str, width: int) -> list[tuple[str, ImageFont.FreeTypeFont]]:
+    """Each with its font: the title is bold."""
+    title, _, rest = caption.partition("\n")
+    parts = (title, _font("DejaVuSans-Bold")), (rest, _font("DejaVuSans"))
+    return [(line, font) for text, font in parts for line in _wrapped(text, font, width)][:_MOST_LINES]
 
 
 def _wrapped(text: str, font: Any, width: int) -> list[str]:

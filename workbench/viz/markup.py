@@ -39,17 +39,19 @@ def code(source: str) -> str:
 
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]], most: int = 200) -> str:
-    def cell(tag: str, value: object) -> str:
+    def cell(value: object, is_header: bool) -> str:
         words = f"{value:,}" if type(value) is int else str(value)
         style = "padding:.15em 1.2em .15em 0;text-align:left;line-height:1.4;"
         style += "overflow-wrap:anywhere;min-width:9em" if len(words) > 20 else "white-space:nowrap"
-        return f'<{tag} style="{style}">{text(words)}</{tag}>'
+        if is_header:  # JupyterLab's HTML export would print a th tag as text
+            return f'<td role="columnheader" style="{style}"><b>{text(words)}</b></td>'
+        return f'<td style="{style}">{text(words)}</td>'
 
-    def line(tag: str, values: Sequence[object]) -> str:
-        return f"<tr>{''.join(cell(tag, value) for value in values)}</tr>"
+    def line(values: Sequence[object], *, is_header: bool = False) -> str:
+        return f"<tr>{''.join(cell(value, is_header) for value in values)}</tr>"
 
     rows = list(rows)
-    body = line("th", header) + "".join(line("td", row) for row in rows[:most])
+    body = line(header, is_header=True) + "".join(map(line, rows[:most]))
     rest = paragraph(f"and {len(rows) - most:,} more", muted=True) if len(rows) > most else ""
     return (
         f'<div class="{_NO_MATH}" style="max-height:34em;overflow:auto">'
@@ -102,6 +104,10 @@ def caption(words: str) -> str:
     phrases = " ".join(f'<span style="display:inline-block">{text(part)}</span>' for part in re.split("(?<=,) ", rest))
     style = "line-height:1.3;white-space:pre-wrap;overflow-wrap:anywhere;max-height:20em;overflow-y:auto"
     return f'<div class="{_NO_MATH}" style="{style}"><b>{text(title)}</b>\n{phrases if rest else ""}</div>'
+
+
+def row(content: str) -> str:
+    return f'<div style="display:flex;flex-wrap:wrap;gap:2em;align-items:flex-start">{content}</div>'
 
 
 def folded(title: str, content: str) -> str:

@@ -3,6 +3,7 @@
 They have no background, and gray ink, so one image suits a light and a dark page.
 """
 
+import base64
 import io
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -26,7 +27,7 @@ _FORMATS = {
 }  # fmt: skip
 _OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95, "subsampling": 0}, "WEBP": {"lossless": True}}
 COLORS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#a8705f", "#e377c2", "#bcbd22", "#17becf", "#5c9e8f")
-_INK = "#808080"  # as far from white as from JupyterLab's black
+INK = "#808080"  # as far from white as from JupyterLab's black
 _INKED = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color", "grid.color")
 # Without parse_math, a class named "$5" is text and not a formula.
 _STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9, "legend.framealpha": 0}
@@ -56,6 +57,25 @@ class Plot:
     def _repr_html_(self) -> str:
         return markup.image(self.png)
 
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        # Only the image: an export would prefer the HTML, and then escape it.
+        display({"image/png": base64.b64encode(self.png).decode()}, raw=True)
+
+
+def side_by_side(plots: Sequence[Plot]) -> Plot:
+    if len(plots) == 1:
+        return plots[0]
+    images, gap, png = [Image.open(io.BytesIO(plot.png)) for plot in plots], 24, io.BytesIO()
+    whole = Image.new("RGBA", (sum(one.width + gap for one in images) - gap, max(one.height for one in images)))
+    left = 0
+    for one in images:
+        whole.paste(one, (left, 0))
+        left += one.width + gap
+    whole.save(png, "PNG")
+    return Plot(png.getvalue())
+
 
 def curves(histories: Mapping[str, Mapping[str, Sequence[float]]]) -> Plot:
     """Loss and accuracy by epoch, in one color for each run."""
@@ -72,7 +92,7 @@ def curves(histories: Mapping[str, Mapping[str, Sequence[float]]]) -> Plot:
             axes.grid(alpha=0.3)
         axes.legend(lines, list(histories))
 
-    return _plot(draw, 9, 3)
+    return plotted(draw, 9, 3)
 
 
 def histograms(values: Mapping[str, NDArray]) -> Plot:
@@ -87,7 +107,7 @@ def histograms(values: Mapping[str, NDArray]) -> Plot:
                 axes.stairs(counts, edges, color=color)
             axes.set(title=f"{title}: {array.min():.2f} to {array.max():.2f}", yticks=[])
 
-    return _plot(draw, 6, 1.7)
+    return plotted(draw, 6, 1.7)
 
 
 def confusion(matrix: NDArray, class_names: Sequence[str]) -> Plot:
@@ -104,11 +124,11 @@ def confusion(matrix: NDArray, class_names: Sequence[str]) -> Plot:
             axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
             axes.set_yticks(range(len(names)), names)
             for (y, x), count in np.ndenumerate(matrix):
-                color = "white" if shares[y, x] > 0.6 else _INK
+                color = "white" if shares[y, x] > 0.6 else INK
                 axes.text(x, y, str(count or ""), ha="center", va="center", color=color, weight="bold")
 
     side = min(9, 2 + 0.26 * len(class_names))
-    return _plot(draw, side, side)
+    return plotted(draw, side, side)
 
 
 def reliability(bins: Sequence[tuple[int, float, float]], title: str) -> Plot:
@@ -116,14 +136,14 @@ def reliability(bins: Sequence[tuple[int, float, float]], title: str) -> Plot:
 
     def draw(figure: "Figure") -> None:
         axes, (counts, confidence, accuracy) = figure.subplots(), np.transpose(bins)
-        axes.plot([0, 1], [0, 1], "--", color=_INK, linewidth=1)
+        axes.plot([0, 1], [0, 1], "--", color=INK, linewidth=1)
         axes.plot(confidence, accuracy, color="C0", linewidth=1)
         axes.scatter(confidence, accuracy, 10 + 200 * counts / counts.sum(), color="C0", clip_on=False)
         axes.set(xlabel="confidence (a larger dot is more images)", ylabel="accuracy", title=title)
         axes.set(xlim=(0, 1.03), ylim=(0, 1.03))
         axes.grid(alpha=0.3)
 
-    return _plot(draw, 3.3, 3.3)
+    return plotted(draw, 3.3, 3.3)
 
 
 def scatter(points: NDArray, groups: NDArray, names: Sequence[str]) -> Plot:
@@ -137,15 +157,16 @@ def scatter(points: NDArray, groups: NDArray, names: Sequence[str]) -> Plot:
         axes.set_axis_off()
         axes.invert_yaxis()  # as on the browser's map
 
-    return _plot(draw, 7, 5)
+    return plotted(draw, 7, 5)
 
 
-def _plot(draw: Callable[["Figure"], None], width: float, height: float) -> Plot:
+def plotted(draw: Callable[["Figure"], None], width: float, height: float) -> Plot:
+    """What `draw` puts on a figure of that many inches."""
     import matplotlib
     from matplotlib.figure import Figure
 
     png = io.BytesIO()
-    with _DRAWING, matplotlib.rc_context(_STYLE | dict.fromkeys(_INKED, _INK)):
+    with _DRAWING, matplotlib.rc_context(_STYLE | dict.fromkeys(_INKED, INK)):
         figure = Figure((width, height), dpi=100, layout="constrained")
         draw(figure)
         figure.savefig(png, format="png", transparent=True)
