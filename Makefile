@@ -1,4 +1,4 @@
-# make lab    install, and open JupyterLab on the first lesson (GPU=0 declines the CUDA libraries)
+# make lab    install, and open JupyterLab on a copy of the lessons (GPU=0 declines the CUDA libraries)
 # make quick  install, and run the tests that need no TensorFlow, in under a minute
 # make test   install, and run the tests and the lessons
 
@@ -19,7 +19,7 @@ CUDA := $(if $(filter 1,$(GPU)),.venv/has-gpu)
 .PHONY: lab quick test installed lint bench constraints screenshot
 
 lab: .venv/has-lab $(CUDA)
-	$(BIN)/workbench lab notebooks $(FLAGS)
+	$(BIN)/workbench lab $(FLAGS)
 
 quick: .venv/has-test
 	$(BIN)/python -m pytest $(WORKERS) --quick
@@ -35,6 +35,7 @@ lint: .venv/has-dev
 	$(BIN)/lint-imports --no-logo
 
 # As a learner gets it: from a git URL and from a wheel, in a new environment outside the checkout.
+# A learner's copies leave out the tests and the solutions, so the package's own lessons are the ones that run.
 installed:
 	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
 	$(PYTHON) -m venv $$work/env; \
@@ -43,7 +44,8 @@ installed:
 	$$work/env/bin/python -m pip wheel --quiet --no-deps --wheel-dir $$work .; \
 	$$work/env/bin/python $(PIP) --no-deps --force-reinstall $$work/*.whl; \
 	cd $$work; env/bin/workbench lab lessons --copy-only; diff -r from-git lessons; \
-	env/bin/python $(NBVAL) lessons/*.ipynb
+	mkdir tested; cp env/lib/python*/site-packages/workbench/lessons/*.ipynb tested; \
+	env/bin/python $(NBVAL) tested/*.ipynb
 
 bench: .venv/has-bench .venv/has-backends
 	$(BIN)/python -m benchmarks.speed $(FLAGS)

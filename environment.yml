@@ -1,4 +1,4 @@
-# conda env create -f environment.yml && conda activate tfrecord-workbench && workbench lab notebooks
+# conda env create -f environment.yml && conda activate tfrecord-workbench && workbench lab
 # The packages come through pip, so that every platform gets the versions in constraints.txt.
 name: tfrecord-workbench
 channels:

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -90,3 +91,21 @@ def test_lab_never_overwrites_a_learners_work():
     make_tree("class", {"05_train.ipynb": b"mine"})
     assert main(["lab", "class", "--copy-only"]) == 0
     assert len(contents("class")) == 8 and Path("class/05_train.ipynb").read_bytes() == b"mine"
+
+
+@pytest.mark.parametrize(
+    ("words", "folder", "options"),
+    [
+        ("--port 8890", "workbench-lessons", ["--port=8890"]),
+        ("--ip localhost", "workbench-lessons", ["--ip", "localhost"]),
+        ("--ServerApp.port 8890 class", "class", ["--ServerApp.port", "8890"]),
+        ("--no-browser class --port 8890", "class", ["--no-browser", "--port=8890"]),
+        ("--ip=localhost class", "class", ["--ip=localhost"]),
+    ],
+)
+@pytest.mark.slow
+def test_lab_takes_no_flags_value_for_the_folder(words, folder, options, monkeypatch):
+    opened = []
+    monkeypatch.setattr("workbench.lab.open_lab", lambda path, given: opened.append((path.name, given)) or 0)
+    assert main(["lab", *words.split()]) == 0
+    assert opened == [(folder, options)] and os.listdir() == [folder]

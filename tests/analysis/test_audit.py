@@ -6,30 +6,34 @@ import workbench as wb
 from tests.helpers import encoded, photo, write_records
 from workbench import samples
 from workbench.analysis import close_ups
+from workbench.data.dataset import source_of
 from workbench.image.stored import StoredImage
+from workbench.samples.lesson_data import faulty_splits
 
 
 @pytest.mark.slow
 def test_every_planted_fault_is_found_and_nothing_else():
     records = wb.open_records(samples.faulty_flowers("faulty"))
     findings = wb.audit(records)
+    splits = faulty_splits(source_of(samples.flowers())).values()
+    origins = [photo.origin.split("/")[-1] for photos in splits for photo in photos]
     names = [
-        (f.kind, sorted(records[index].filename.split("/")[1] for index in f.records))
+        (f.kind, sorted(origins[index] for index in f.records))
         for f in findings
         if f.kind not in ("imbalance", "class-order")
     ]
     assert sorted(names) == [
-        ("duplicate", ["copy.jpg", "daisy_000.jpg"]),
-        ("duplicate", ["daisy_002.jpg", "misfiled.jpg"]),
-        ("duplicate", ["roses_003.jpg", "seen_before.jpg"]),
-        ("label-conflict", ["daisy_002.jpg", "misfiled.jpg"]),
-        ("low-quality", ["icon.jpg"]),
-        ("low-quality", ["night.jpg"]),
-        ("low-quality", ["placeholder.jpg"]),
-        ("low-quality", ["shaky.jpg"]),
-        ("near-duplicate", ["dandelion_001.jpg", "smaller.jpg"]),
-        ("split-leak", ["roses_003.jpg", "seen_before.jpg"]),
-        ("undecodable", ["half.jpg"]),
+        ("duplicate", ["copy", "daisy_000.jpg"]),
+        ("duplicate", ["daisy_002.jpg", "misfiled"]),
+        ("duplicate", ["roses_003.jpg", "seen before"]),
+        ("label-conflict", ["daisy_002.jpg", "misfiled"]),
+        ("low-quality", ["icon"]),
+        ("low-quality", ["night"]),
+        ("low-quality", ["placeholder"]),
+        ("low-quality", ["shaky"]),
+        ("near-duplicate", ["dandelion_001.jpg", "smaller"]),
+        ("split-leak", ["roses_003.jpg", "seen before"]),
+        ("undecodable", ["half"]),
     ]
     assert [finding.kind for finding in findings[-2:]] == ["imbalance", "class-order"]
     assert findings._repr_html_().count("<img") > 20

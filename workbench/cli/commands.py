@@ -43,11 +43,28 @@ def lab(*words: Words, copy_only: bool = False, port: Whole = None) -> int:
         copy_only: Do not start JupyterLab.
         port: That JupyterLab listens on.
     """
-    folders, passed_on = _apart(words, 1)
-    path = files.local_path(folders[0] if folders else "workbench-lessons")
+    folder, passed_on = lessons.folder_and_options(words)
+    path = files.local_path(folder or "workbench-lessons")
     print(f"Copied {counted(len(lessons.copy_lessons(path)), 'lesson')} into {path}.", flush=True)
-    passed_on += folders[1:] + ([] if port is None else [f"--port={port}"])
+    if port is not None:
+        passed_on.append(f"--port={port}")
     return 0 if copy_only else lessons.open_lab(path, passed_on)
+
+
+@app.command
+def handouts(
+    folder: str = "workbench-handouts", /, *, lesson: Annotated[list[int] | None, Parameter(negative=())] = None
+) -> None:
+    """Run the lessons, and write them as web pages with their images, with and without solutions.
+
+    Args:
+        folder: By default workbench-handouts. Pages that are there are replaced.
+        lesson: Only the lesson of this number. Give it again for each further one.
+    """
+    from workbench.handouts import write
+
+    for page in write(files.local_path(folder), lesson or ()):
+        print(f"Wrote {page}.", flush=True)
 
 
 @app.command(usage="workbench convert SOURCE... OUT [OPTIONS]")

@@ -33,6 +33,18 @@ def flower(species: str, seed: int, number: int) -> Pixels:
     return _lit(pen.canvas, random)
 
 
+def pair(seed: int, number: int) -> tuple[Pixels, list[tuple[str, NDArray]]]:
+    """Two flowers side by side, and for each its species and the box of its head: xmin, ymin, xmax, ymax in pixels."""
+    random, height, width = np.random.RandomState([seed, len(SPECIES), number]), 240, 320
+    pen, boxes = _Pen(_background(random, height, width), random), []
+    for species, across in zip(random.choice(SPECIES, 2, replace=False).tolist(), (0.27, 0.73), strict=True):
+        centre = np.array([across + random.uniform(-0.04, 0.04), random.uniform(0.3, 0.65)]) * (width, height)
+        pen.plant(species, random.rand(), centre, height * random.uniform(0.13, 0.24))
+        points = np.concatenate(pen.head) / 16
+        boxes.append((species, np.r_[points.min(axis=0), points.max(axis=0)]))
+    return _lit(pen.canvas, random), boxes
+
+
 def _background(random: np.random.RandomState, height: int, width: int) -> NDArray:
     sky, ground = (np.array(colors[random.randint(len(colors))]) for colors in (_SKIES, _GROUNDS))
     blend = np.clip((np.linspace(0, 1, 8) - random.uniform(0, 0.7)) * 4, 0, 1)[:, None, None]
@@ -57,6 +69,7 @@ class _Pen:
     def __init__(self, canvas: NDArray, random: np.random.RandomState) -> None:
         self.canvas, self.random = canvas, random
         self.centre, self.pose = np.zeros(2), np.eye(2)
+        self.head: list[NDArray] = []  # the points that the latest flower's head was drawn through
 
     def plant(self, species: str, look: float, centre: NDArray, radius: float) -> None:
         random, self.centre = self.random, centre
@@ -70,6 +83,7 @@ class _Pen:
             angle = -math.pi / 2 + side * random.uniform(0.3, 0.6 if slim else 1.5)
             self.petal(angle, 1.3 if slim else 0.9, 0.13 if slim else 0.26, _GREEN, origin=(bend * at**2, 9 * at))
         self.pose = np.diag([1, 1 if species == "tulips" else random.uniform(0.6, 1)]) @ turn  # seen at a slant
+        self.head = []
         getattr(self, species)(look)
 
     def daisy(self, look: float) -> None:
@@ -158,7 +172,9 @@ class _Pen:
 
     def _points(self, points: ArrayLike) -> NDArray[np.int32]:
         """On the canvas, in sixteenths of a pixel."""
-        return (16 * (np.asarray(points) @ self.pose + self.centre)).astype(np.int32)
+        placed = (16 * (np.asarray(points) @ self.pose + self.centre)).astype(np.int32)
+        self.head.append(placed.reshape(-1, 2))
+        return placed
 
 
 @cache

@@ -1,7 +1,8 @@
-"""The flowers in other forms, for lessons: as a CIFAR-style binary, and with planted faults."""
+"""The flowers in other forms, for lessons: as a CIFAR-style binary, with boxes, and with planted faults."""
 
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -15,6 +16,7 @@ from workbench.image import codec
 from workbench.image.pixels import Pixels
 from workbench.image.preparation import Preparation
 from workbench.image.stored import StoredImage
+from workbench.samples import drawn
 from workbench.samples.photos import flowers
 from workbench.tfrecord import framing, proto
 
@@ -30,42 +32,68 @@ def flowers_bin(out: files.PathLike, *, size: int = 32) -> Path:
     return files.write_bytes(folder / "flowers.bin", b"".join(records))
 
 
+def boxed_flowers(out: files.PathLike) -> Path:
+    """Draw twelve images of two flowers each into the folder `out`, with their boxes in `boxes.csv`."""
+    folder, rows = files.local_path(out), ["image,xmin,ymin,xmax,ymax,class"]
+    for number in range(12):
+        name, (pixels, boxes) = f"pair_{number:02d}.jpg", drawn.pair(0, number)
+        files.write_bytes(folder / name, codec.encode(pixels, "jpeg"))
+        rows += [",".join([name, *(f"{edge:.0f}" for edge in box), species]) for species, box in boxes]
+    files.write_bytes(folder / "boxes.csv", "".join(f"{row}\n" for row in rows).encode())
+    return folder
+
+
+class Photo(NamedTuple):
+    image: Pixels | bytes
+    class_name: str
+    origin: str  # its file, or the fault that it is
+
+
 def faulty_flowers(out: files.PathLike) -> Path:
     """Write records into the folder `out` as a careless script might, with a fault of every kind."""
     source, folder = source_of(flowers(progress=False)), files.local_path(out)
-    names = source.classes.names
-    # In class order, and with few of the last class.
-    counts = {name: 4 if name == names[-1] else 24 for name in names}
-    train = [_photo(source, name, number) for name in names for number in range(counts[name])]
-    validation = [_photo(source, name, 30 + number) for number in range(4) for name in names]
-
-    def plant(into: list[Any], pixels: Pixels | bytes, name: str, filename: str) -> None:
-        into.insert(max(n for n, one in enumerate(into) if one[1] == name), (pixels, name, f"{name}/{filename}"))
-
-    first, second, third = names[:3]
-    plant(train, _photo(source, first, 0)[0], first, "copy.jpg")
-    plant(train, StoredImage(_photo(source, second, 1)[0]).thumbnail(150), second, "smaller.jpg")
-    plant(train, _photo(source, first, 2)[0], third, "misfiled.jpg")
-    plant(validation, _photo(source, third, 3)[0], third, "seen_before.jpg")
-    plant(train, _photo(source, first, 40)[0] // 16, first, "night.jpg")
-    plant(train, np.asarray(cv2.GaussianBlur(_photo(source, second, 41)[0], (0, 0), 7)), second, "shaky.jpg")
-    plant(train, StoredImage(_photo(source, second, 43)[0]).thumbnail(24), second, "icon.jpg")
-    plant(train, np.full((200, 200, 3), 255, np.uint8), third, "placeholder.jpg")
-    plant(train, codec.encode(_photo(source, third, 42)[0], "jpeg")[:2000], third, "half.jpg")
-
-    for split, photos in (("train", train), ("validation", validation)):
+    names, numbers = source.classes.names, count(1001)
+    for split, photos in faulty_splits(source).items():
         frames = []
-        for image, name, filename in photos:
+        for image, name, _ in photos:
             data = image if isinstance(image, bytes) else codec.encode(image, "jpeg")
-            frames.append(
-                framing.frame(proto.serialize({"photo": data, "class_id": names.index(name), "file": filename}))
-            )
+            filename = f"{name}/IMG_{next(numbers)}.jpg"  # which gives no fault away
+            record = proto.serialize({"photo": data, "class_id": names.index(name), "file": filename})
+            frames.append(framing.frame(record))
         files.write_bytes(folder / f"{split}.tfrecord", b"".join(frames))
     files.write_bytes(folder / "labels.txt", "".join(f"{name}\n" for name in names).encode())
     return folder
 
 
-def _photo(source: Source, class_name: str, number: int) -> tuple[Pixels, str, str]:
+def faulty_splits(source: Source) -> dict[str, list[Photo]]:
+    """In class order, and with few of the last class."""
+    names, random = source.classes.names, np.random.RandomState(0)
+    counts = {name: 4 if name == names[-1] else 24 for name in names}
+    train = [_photo(source, name, number) for name in names for number in range(counts[name])]
+    validation = [_photo(source, name, 30 + number) for number in range(4) for name in names]
+
+    def pixels(name: str, number: int) -> Pixels:
+        return np.asarray(_photo(source, name, number).image)
+
+    def plant(into: list[Photo], image: Pixels | bytes, name: str, fault: str) -> None:
+        """Somewhere after the first four of its class, so that a copy follows its original."""
+        places = [place for place, one in enumerate(into) if one.class_name == name]
+        into.insert(random.choice(places[3:]) + 1, Photo(image, name, fault))
+
+    first, second, third = names[:3]
+    plant(train, pixels(first, 0), first, "copy")
+    plant(train, StoredImage(pixels(second, 1)).thumbnail(150), second, "smaller")
+    plant(train, pixels(first, 2), third, "misfiled")
+    plant(validation, pixels(third, 3), third, "seen before")
+    plant(train, pixels(first, 40) // 16, first, "night")
+    plant(train, np.asarray(cv2.GaussianBlur(pixels(second, 41), (0, 0), 7)), second, "shaky")
+    plant(train, StoredImage(pixels(second, 43)).thumbnail(24), second, "icon")
+    plant(train, np.full((200, 200, 3), 255, np.uint8), third, "placeholder")
+    plant(train, codec.encode(pixels(third, 42), "jpeg")[:2000], third, "half")
+    return {"train": train, "validation": validation}
+
+
+def _photo(source: Source, class_name: str, number: int) -> Photo:
     members = np.flatnonzero(source.class_indices == source.classes.names.index(class_name))
     position = int(members[number % len(members)])
-    return source.image(position).thumbnail(256), class_name, source.name(position)
+    return Photo(source.image(position).thumbnail(256), class_name, source.name(position))

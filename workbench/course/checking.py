@@ -1,0 +1,52 @@
+"""`check`: the verdict on an answer. A wrong or missing answer gets a reply, and never raises."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.course import data_exercises, model_exercises, recipe_exercises
+from workbench.course.judging import Blank, Slip, Wrong
+from workbench.errors import check_choice
+from workbench.image.pixels import Pixels
+from workbench.viz import markup
+from workbench.viz.display import Block, Displayed
+from workbench.viz.grid import Tiles
+
+EXERCISES = data_exercises.EXERCISES | recipe_exercises.EXERCISES | model_exercises.EXERCISES
+
+
+@dataclass(frozen=True, repr=False)
+class Verdict(Displayed):
+    passed: bool
+    text: str
+    _image: Pixels | None = None
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _blocks(self) -> list[Block]:
+        tiles = [] if self._image is None else [(self._image, "Your image")]
+        return [markup.notice(self.text, "success" if self.passed else "info"), Tiles(tiles) if tiles else ""]
+
+
+def check(exercise: str, answer: Any, *given: Any) -> Verdict:
+    """Judge an answer. `given` is what the exercise is about, such as the lesson's records."""
+    check_choice("exercise", exercise, EXERCISES)
+    judge, hint = EXERCISES[exercise]
+    unanswered = Verdict(False, f"Not answered yet: put your answer in place of the three dots. Hint: {hint}")
+    if answer is ...:
+        return unanswered
+    try:
+        return Verdict(True, "Right!", judge(answer, *given))
+    except Blank:
+        return unanswered
+    except Slip as slip:
+        return Verdict(False, f"Not yet: {slip}", slip.image)
+    except Wrong as wrong:
+        return Verdict(False, f"Not yet: {wrong} Hint: {hint}", wrong.image)
+    except Exception as error:  # a learner's function can fail in any way
+        if "ellipsis" in str(error).lower():
+            return unanswered
+        return Verdict(False, f"Not yet: trying your answer gave {type(error).__name__}: {error}\nHint: {hint}")
