@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.helpers import distance, encoded, photo, tf, write_records
+from tests.helpers import distance, encoded, photo, python, tf, write_records
 from workbench import augment as aug
 from workbench.augment.chain import Chain, Key
 from workbench.pipeline.loader import Batches, Loader
@@ -96,3 +96,26 @@ def test_gray_datasets_give_one_channel_and_mixed_ones_three():
 def test_a_recipe_must_fix_its_size(records, steps):
     with pytest.raises(wb.WorkbenchError, match="does not fix its output size"):
         wb.train_batches(records, wb.Recipe(steps))
+
+
+@pytest.mark.framework
+@pytest.mark.slow
+def test_a_script_ends_quietly_while_batches_are_still_being_made(records):
+    ended = python(f"""
+import time
+import workbench as wb
+
+def slow(image):
+    time.sleep(0.002)
+    return image
+
+recipe = wb.Recipe([wb.augment.Resize(8), wb.augment.Apply(slow)])
+batches = iter(wb.train_batches({str(records.path)!r}, recipe, batch_size=50).repeat().prefetch(1000))
+next(batches)
+""")
+    assert (ended.returncode, ended.stderr) == (0, "")
+
+
+@pytest.mark.framework
+def test_the_end_of_a_pass_has_no_tuner_to_wait_for(records):
+    assert wb.train_batches(records, RECIPE).prefetch(tf.data.AUTOTUNE).options().autotune.enabled is False

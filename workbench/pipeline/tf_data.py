@@ -1,6 +1,9 @@
 """The loader's batches as a tf.data dataset. Only step numbers flow through tf.data until its last map."""
 
-from collections.abc import Callable, Sequence
+import atexit
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +23,36 @@ if TYPE_CHECKING:
     from tensorflow.data import Dataset as TfDataset
 
 Columns = Callable[[Batch], Sequence[NDArray[Any]]]  # what to give beside the images
+
+
+class _Calls:
+    """tf.data's threads call Python ahead of need, and one that does so as Python exits aborts or hangs the process."""
+
+    def __init__(self) -> None:
+        self._running: list[None] = []
+        self._is_closed = self._is_recent = False
+
+    @contextmanager
+    def one(self) -> Iterator[None]:
+        self._running.append(None)
+        try:
+            if self._is_closed:
+                raise StopIteration  # which tf.data takes for the end
+            yield
+        finally:
+            self._is_recent = True
+            self._running.pop()
+
+    def close(self) -> None:
+        """Refuse further calls, and wait until none has come for a moment."""
+        self._is_closed = True
+        while self._running or self._is_recent:
+            self._is_recent = False
+            time.sleep(0.05)
+
+
+_CALLS = _Calls()
+atexit.register(_CALLS.close)
 
 
 def train_batches(
@@ -67,8 +100,9 @@ def as_tf_data(batches: Batches, columns: Columns, next_epoch: Callable[[], int]
         return tf.data.Dataset.range(batches.steps).map(lambda step: (epoch, step))
 
     def arrays(epoch: NDArray, step: NDArray) -> list[NDArray[Any]]:
-        batch = batches.load(int(epoch), int(step))
-        return [batch.images, *columns(batch)]
+        with _CALLS.one():
+            batch = batches.load(int(epoch), int(step))
+            return [batch.images, *columns(batch)]
 
     def load(epoch: Any, step: Any) -> tuple[Any, ...]:
         return tuple(map(tf.ensure_shape, tf.numpy_function(arrays, [epoch, step], dtypes), shapes))
@@ -78,6 +112,8 @@ def as_tf_data(batches: Batches, columns: Columns, next_epoch: Callable[[], int]
         loaded = steps.map(load, num_parallel_calls=batches.threads, deterministic=True)
         options = tf.data.Options()
         options.threading.private_threadpool_size = batches.threads  # so that the model keeps its threads
+        # There is nothing to tune, and the end of a pass may wait for the tuner's sleep, as long as the pass took.
+        options.autotune.enabled = False
         return loaded.apply(tf.data.experimental.assert_cardinality(batches.steps)).prefetch(2).with_options(options)
 
 
