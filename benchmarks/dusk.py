@@ -31,9 +31,7 @@ def scores(flowers, seed, work):
     options = {"seed": seed, "overwrite": True, "progress": False}
     records = wb.convert(flowers, work / "few", size=48, train_size=150 / len(flowers), **options)[:400]
     day = records.splits["validation"]
-    dusk = wb.Arrays(
-        [one.image // 3 for one in day], [one.class_index for one in day], class_names=records.class_names
-    )
+    dusk = wb.Arrays([one.image // 3 for one in day], [one.class_index for one in day], class_names=records.class_names)
     for steps in ([aug.Resize(48)], [aug.Resize(48), Dim()]):
         run = wb.train(records, work / "run", recipe=wb.Recipe(steps), epochs=40, batch_size=16, **options)
         yield from (run.history["accuracy"][-1], run.accuracy, run.evaluate(dusk, progress=False).accuracy)
