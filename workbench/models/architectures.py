@@ -75,11 +75,14 @@ def _conv(x: Any, filters: int, momentum: float, *, size: int = 3, strides: int 
 
 
 def _small(x: Any, momentum: float) -> Any:
-    """Five convolutions. Halving stops at 4 to 7 pixels, so tiny images keep something to look at."""
-    x = _conv(x, 32, momentum, strides=2 if min(x.shape[1:3]) > 40 else 1)
-    for filters in (48, 96, 128, 128):
-        x = layers.MaxPooling2D()(x) if min(x.shape[1:3]) >= 8 else x
-        x = _conv(x, filters, momentum)
+    """Four convolutions, or five on a large image. Halving stops at 4 to 7 pixels, to leave something to look at."""
+    side = min(x.shape[1:3])
+    widths = (32, 64, 96, 128, 128) if side >= 128 else (32, 64, 96, 128)
+    for place, filters in enumerate(widths):
+        x = layers.Conv2D(filters, 3, 2 if place == 0 and side > 40 else 1, "same", use_bias=False)(x)
+        if place < len(widths) - 1 and min(x.shape[1:3]) >= 8:
+            x = layers.MaxPooling2D()(x)  # first, which leaves a quarter as much to normalize
+        x = layers.ReLU()(layers.BatchNormalization(momentum=momentum)(x))
     return layers.GlobalAveragePooling2D()(x)
 
 

@@ -21,7 +21,7 @@ class Defaults(NamedTuple):
 
 
 DEFAULTS = {
-    "small": Defaults(64, 36_000, (6, 40), 4e-3, 32),
+    "small": Defaults(48, 80_000, (6, 80), 4e-3, 32),
     "resnet": Defaults(128, 200_000, (30, 100), 2e-3, 64),
     "pretrained": Defaults(288, 2_000, (2, 10), 3e-5, 8),
 }
@@ -91,6 +91,8 @@ def default_recipe(data: Dataset, model: str, preset: str | None = None) -> Reci
     moves: list[aug.Step]
     if model == "pretrained":  # frozen weights do best when they see the whole image
         moves = [aug.Resize(size), aug.Zoom(1.0, 1.15)]
+    elif typical_side(data) > 48:
+        moves = [aug.Rotate(20), aug.RandomResizedCrop(size, low=0.25)]
     else:  # a tiny image has no margin to cut away
-        moves = [aug.RandomResizedCrop(size, low=0.35 if typical_side(data) > 48 else 0.75)]
+        moves = [aug.RandomResizedCrop(size, low=0.75)]
     return Recipe([*moves, aug.Brightness(0.1), aug.Contrast(0.8, 1.2), aug.Clip()])

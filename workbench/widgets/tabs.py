@@ -110,8 +110,9 @@ class Workbench(Panel[WorkbenchState]):
         if state.data is None:
             return
         if state.first_recipe is None or recipe == state.first_recipe:
-            sizing, *rest = default_recipe(state.data, self.trainer.state.model)
-            recipe = Recipe([sizing, aug.Flip(enabled=False), *rest])
+            steps = list(default_recipe(state.data, self.trainer.state.model))
+            steps.insert(sum(isinstance(step, aug.GeometricStep) for step in steps), aug.Flip(enabled=False))
+            recipe = Recipe(steps)
             self._set(first_recipe=recipe)
         self.augmenter.take(state.data, recipe)
 
