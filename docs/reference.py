@@ -39,7 +39,7 @@ def signature(thing) -> str:
     except ValueError:  # a built-in's, as of an exception
         return "(…)"
     bare = [one.replace(annotation=one.empty) for one in given if one.name != "self" and one.name[0] != "_"]
-    return str(inspect.Signature(bare))
+    return str(inspect.Signature(bare)).replace(repr(dataclasses.MISSING), "…")
 
 
 def words(thing) -> str:

@@ -139,6 +139,7 @@ def test_strips_give_the_pixels_that_the_whole_image_does(monkeypatch, mode, shr
     np.testing.assert_array_equal(codec.decode(encoded(image, "PNG"), shrink=shrink), whole)
 
 
+@pytest.mark.framework
 def test_cmyk_and_animations_become_one_rgb_image():
     assert distance(tf_decode(stored(encoded(Image.fromarray(PHOTO).convert("CMYK"), quality=95))), PHOTO).mean() < 3
     for format in ("GIF", "PNG", "MPO"):

@@ -34,6 +34,7 @@ def test_size_and_scaling_are_those_that_the_model_was_published_with(preset, me
     np.testing.assert_allclose(np.multiply(std, found.scale), 1, atol=1e-6)
 
 
+@pytest.mark.filterwarnings("error:Skipping variable loading")  # as when resuming unfreezes the backbone
 def test_dinov2_trains_resumes_and_reopens_and_names_a_size_that_it_cannot_take(records):
     intake(DINO)
     options = {"model": "pretrained", "preset": DINO, "epochs": 2, "batch_size": 25, "progress": False}

@@ -16,7 +16,8 @@ pytestmark = pytest.mark.framework
 def test_another_dataset_validates_with_its_classes_matched_by_name(records):
     other = wb.convert(records.splits["validation"], "other", class_names=records.class_names[::-1])
     run = train(records, validation=other)
-    assert run.history == train(records, "plain").history
+    for name, values in train(records, "plain").history.items():  # another order adds up with other rounding
+        assert run.history[name] == pytest.approx(values, abs=1e-6)
     assert any("validation split" in note and "is not used" in note for note in run.notes)
     with pytest.raises(wb.WorkbenchError, match="another validation="):
         train(records, resume=True, epochs=3)
@@ -78,3 +79,41 @@ def test_what_is_no_callback_is_refused(records):
         train(records, callbacks=[keras.callbacks.EarlyStopping])
     with pytest.raises(wb.WorkbenchError, match="every epoch is saved"):
         train(records, callbacks=[keras.callbacks.BackupAndRestore("backup")])
+
+
+def test_a_class_that_training_lacks_shifts_no_other():
+    labels = np.arange(30) % 3
+    images = np.random.default_rng(0).integers(0, 256, (30, 16, 16, 3), np.uint8)
+    run = train(wb.Arrays(images[labels != 1], labels[labels != 1]), epochs=1)
+    scores = run.evaluate(wb.Arrays(images, labels))
+    assert [scores.class_names[place] for place in scores.labels] == list(map(str, labels[scores.indices]))
+    assert scores.count == 20
+    assert "'0 for 0', '1 for 2'" in " ".join(run.evaluate(wb.Arrays(images, labels % 2)).notes)
+
+
+def test_an_epoch_that_a_callback_cuts_short_is_not_kept(records):
+    class Stop(keras.callbacks.Callback):
+        def __init__(self, batches):
+            self.batches = batches
+
+        def on_train_batch_end(self, batch, logs=None):
+            self.batches -= 1
+            self.model.stop_training = self.batches <= 0
+
+    with pytest.raises(wb.WorkbenchError, match="within the first epoch"):
+        train(records, batch_size=10, callbacks=[Stop(1)])
+    saving = keras.callbacks.ModelCheckpoint("stopped/epoch-{epoch:02d}.keras")
+    run = train(records, "stopped", batch_size=10, callbacks=[Stop(7), saving])
+    assert len(run.history["loss"]) == 1 and "within epoch 2, which is not kept" in run.notes[0]
+    resumed = train(records, "stopped", batch_size=10, resume=True)
+    assert resumed.history == train(records, "plain", batch_size=10).history
+    assert Path("stopped/epoch-01.keras").exists()
+
+
+@pytest.mark.slow
+def test_a_callbacks_rate_lasts_past_unfreezing(records, weights):
+    seen = []
+    tenth = keras.callbacks.LearningRateScheduler(lambda epoch, rate: seen.append(rate) or rate / 10)
+    options = {"model": "pretrained", "fine_tune": True, "learning_rate": 1e-3, "callbacks": [tenth]}
+    train(records[:24], **options)
+    assert seen == pytest.approx([1e-3, 1e-4])

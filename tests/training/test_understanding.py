@@ -116,3 +116,21 @@ def test_heat_maps_find_the_patch_that_decides_the_class(model, side, epochs, re
     assert shown._repr_html_().count("<img") == 12 and "first 12 of 20" in shown.notes[0]
     other = run.explain(images[:1], class_name="red").heatmaps[0]
     assert other[tuple(peaks[0])] == 0
+
+
+def test_a_dim_image_gets_one_answer_in_every_usual_form(records, run):
+    dim = 20 + records[0].image // 5
+    expected = rows_of(run.predict(dim))
+    for given in (dim / 255, dim.astype(np.float32), dim.astype(np.int64), dim.transpose(2, 0, 1)):
+        np.testing.assert_allclose(rows_of(run.predict(given)), expected, atol=1e-5)
+    assert run.predict(records[0]) == run.predict(records[0].image)
+    assert "three gray images" in wb.Arrays(dim.transpose(2, 0, 1)).guesses[0]
+
+
+def test_arrays_on_two_scales_are_told_of(run):
+    bright = np.random.default_rng(0).uniform(130, 250, (16, 16, 3))
+    assert "run from 0 to 1 while others reach 255" in " ".join(run.predict([bright / 255, bright]).notes)
+
+
+def test_one_mistake_among_a_few_images_does_not_flatten_the_answers():
+    assert calibration.fit_temperature(np.float32([[0.99, 0.01]]), np.int32([1])) == 1

@@ -117,3 +117,10 @@ def test_the_mistakes_get_heat_maps_and_the_way_back_to_the_cpu_is_a_tick(record
     assert heated.caption.startswith(worst.predicted) and f"labelled {worst.class_name}" in heated.caption
     assert heated.png != plain.png
     assert repeat(panel)["heat_maps"].indices[0] == worst.index
+
+
+@pytest.mark.framework
+def test_the_code_for_heat_maps_takes_the_held_out_mistakes_of_a_folder(flowers):
+    panel = wb.TrainingPanel(flowers, "runs/a", recipe=wb.Recipe.light(16), epochs=1)
+    use(panel, "Start", ("Heat maps", True))
+    assert repeat(panel)["heat_maps"].indices.tolist() == panel.evaluation.worst.indices.tolist()

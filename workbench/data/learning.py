@@ -82,9 +82,7 @@ def _validated_by(given: Dataset, train: Dataset, progress: Watcher) -> Training
     source, part = source_of(train), given.splits.get("validation") or given
     notes = [f"Guess: {one}" for one in given.guesses] + parts.left_out(part, part)
     if len(part) < len(given):
-        notes.append(
-            f"Only the validation split of {given.path} is used: {len(part):,} of its {len(given):,} images."
-        )
+        notes.append(f"Only the validation split of {given.path} is used: {len(part):,} of its {len(given):,} images.")
     part, labels, warnings = matching.labelled(part, source.classes)
     preparations, mismatches = matching.pending(part, source.schema.history, source.channels)
     warnings += [*source_of(part).doubts, *mismatches]

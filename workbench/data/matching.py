@@ -12,6 +12,7 @@ from workbench.data import parts
 from workbench.data.class_map import NO_CLASS, ClassMap
 from workbench.data.dataset import Dataset, class_indices, source_of
 from workbench.errors import WorkbenchError, counted, listed
+from workbench.image import deep
 from workbench.image.preparation import Preparation, range_in, sizings
 
 _RANGES_APART = 8  # times. Scans differ in brightness, but not as 0 to 1 differs from 0 to 255
@@ -40,13 +41,23 @@ def labelled(data: Dataset, classes: ClassMap) -> Labelled:
     notes = []
     if unknown := int((~is_known).sum()):
         notes.append(f"Left out {counted(unknown, 'image')} with no label, or one that the model does not know.")
+    theirs = source_of(data).classes
+    if not _by_name(classes, theirs) and all(name.isdecimal() for name in (*classes.names, *theirs.names)):
+        pairs = zip(theirs.names, classes.places_of(theirs, by_label=True).tolist(), strict=False)
+        taken = [f"{name} for {classes.names[place]}" for name, place in pairs if place != NO_CLASS]
+        notes.append(f"The classes are other numbers than the model's, so they go by their order: {listed(taken)}.")
     return Labelled(data.select(is_known), labels[is_known], notes)
 
 
 def places_among(classes: ClassMap, data: Dataset) -> NDArray[np.int32]:
     theirs = source_of(data).classes
-    by_name = (classes.has_names and theirs.has_names) or set(theirs.names) <= set(classes.names)
-    return classes.places_of(theirs, by_label=not by_name)[class_indices(data)]
+    return classes.places_of(theirs, by_label=not _by_name(classes, theirs))[class_indices(data)]
+
+
+def _by_name(classes: ClassMap, theirs: ClassMap) -> bool:
+    """Numbers with a gap, as when a rare class is missing on one side, are names too."""
+    known, given = set(classes.names), set(theirs.names)
+    return classes.has_names == theirs.has_names or given <= known or known <= given
 
 
 def pending(data: Dataset, history: Sequence[Preparation], channels: int) -> Pending:
@@ -66,10 +77,11 @@ def pending(data: Dataset, history: Sequence[Preparation], channels: int) -> Pen
         notes.append(f"These images were stored {theirs}, and the training images {ours}, which may cost accuracy.")
     if source.channels > channels:
         notes.append("The model takes gray images, so the color in these was taken out.")
-    if value_range := range_in(history):
+    own = range_in(source.schema.history)
+    # A model of 8-bit images must see a dim image as dim, whatever else it is asked about.
+    if value_range := range_in(history) or (own and deep.usual_range_around(own)):
         wanted = [Preparation(value_range=value_range), *wanted]
-        own = range_in(source.schema.history) or value_range
-        if not 1 / _RANGES_APART < np.ptp(own) / np.ptp(value_range) < _RANGES_APART:
+        if range_in(history) and own and not 1 / _RANGES_APART < np.ptp(own) / np.ptp(value_range) < _RANGES_APART:
             notes.append(
                 "The training images had values from {:g} to {:g}, and these from {:g} to {:g}, so the model sees "
                 "them as blank. Scale them alike.".format(*value_range, *own)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 BINS = 10
 TINY = 1e-37  # about the least probability that float32 holds
 _TEMPERATURES = (0.25, 50.0)
+_FEWEST = 10  # images. With fewer, one mistake would flatten every answer
 _MOST_VALUES = 2_000_000  # one number is fitted, and more probabilities would not move it
 
 
@@ -38,6 +39,8 @@ def stride(images: int, classes: int) -> int:
 
 def fit_temperature(probabilities: NDArray[np.float32], labels: NDArray[np.int32]) -> float:
     """The divisor of the logits that gives the least cross-entropy."""
+    if len(labels) < _FEWEST:
+        return 1.0
     logits = np.log(np.maximum(probabilities, TINY))
     # As if one more image had been taken for the runner-up. A few right answers do not prove certainty.
     doubt, runner_up = 1 / (len(labels) + 2), np.partition(logits, -2, axis=1)[:, -2]

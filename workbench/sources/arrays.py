@@ -36,6 +36,8 @@ class Arrays(Dataset):
     def __init__(self, images: Any, labels: Any = None, class_names: class_files.ClassNames | None = None) -> None:
         names = None if class_names is None else class_files.given_names(class_names)
         source = ArraySource(Path("arrays"), [checked(images, "images")], labels, names)
+        if labels is None and may_be_planes(images):
+            source.guesses.append("These are three gray images. For one in color, give [images].")
         options = {"labels": None if labels is None else Variable("labels"), "class_names": class_names}
         source.call = Call("Arrays", Variable("images"), options)
         super().__init__(source)
@@ -77,6 +79,11 @@ class ArraySource(Source):
 
 def is_image(thing: object) -> bool:
     return isinstance(thing, bytes | Image.Image) or (hasattr(thing, "__array__") and len(np.shape(thing)) in (2, 3))
+
+
+def may_be_planes(images: object) -> bool:
+    shape = tuple(getattr(images, "shape", ()))
+    return len(shape) == 3 and shape[0] == 3 and shape[2] not in (1, 3, 4)
 
 
 def checked(images: Any, name: str) -> Sequence[Any]:

@@ -43,7 +43,9 @@ def settle(source: Source, candidates: Sequence[int]) -> None:
         if len(candidates) > SAMPLES or seen >= _MOST_VALUES:
             sampled = f" That is judged from {counted(len(ends), 'image')}; in others, values past it are clipped."
         source.guesses.append(deep.in_words(value_range) + mixed + sampled)
-        _tell_of_clipping(source, {index: own for index, own in ends.items() if own}, value_range)
+        known = {index: own for index, own in ends.items() if own}
+        _tell_of_clipping(source, known, value_range)
+        _tell_of_two_scales(source, known, value_range)
 
 
 def _tell_of_clipping(source: Source, ends: dict[int, deep.Range], value_range: deep.Range) -> None:
@@ -55,6 +57,17 @@ def _tell_of_clipping(source: Source, ends: dict[int, deep.Range], value_range: 
             f"{len(clipped):,} of the {len(ends):,} images that were looked at, such as {source.name(clipped[0])}, "
             f"reach far past the others and are clipped. value_range=({lowest:g}, {highest:g}) in wb.convert keeps "
             "their values."
+        )
+        source.notes.append(doubt)
+        source.doubts.append(doubt)
+
+
+def _tell_of_two_scales(source: Source, ends: dict[int, deep.Range], value_range: deep.Range) -> None:
+    fractions = [index for index, (low, high) in ends.items() if low >= 0 and 0 < high < 1]
+    if fractions and value_range[1] >= 100:
+        doubt = (
+            f"{len(fractions):,} of the {len(ends):,} images that were looked at, such as {source.name(fractions[0])}, "
+            f"run from 0 to 1 while others reach {value_range[1]:g}, so they come out blank. Scale them alike."
         )
         source.notes.append(doubt)
         source.doubts.append(doubt)

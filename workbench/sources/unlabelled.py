@@ -7,15 +7,23 @@ from typing import Any
 from workbench._util import files
 from workbench._util.progress import Watcher
 from workbench.data.dataset import Dataset, snapshot
-from workbench.sources import binary, image_files, layouts, record_files
+from workbench.data.example import Example
+from workbench.sources import arrays, binary, image_files, layouts, record_files
 from workbench.sources.detect import open_dataset
 from workbench.sources.tables import image_list
 from workbench.sources.tree import Tree
 from workbench.tfrecord import manifest
 
 
-def open_images(given: Any, progress: Watcher) -> Dataset:
-    """A folder stands for all images under it, whatever its layout. The rest is as for `open_dataset`."""
+def open_images(given: Any, channels: int, progress: Watcher) -> Dataset:
+    """A folder stands for all images under it, whatever its layout. The rest is as for `open_dataset`.
+
+    The model's `channels` tell one color image with its channels first from three gray ones.
+    """
+    if isinstance(given, Example):
+        given = [given.image]
+    elif channels == 3 and arrays.may_be_planes(given):
+        given = [given]
     things = list(given) if isinstance(given, Iterator | Set) or _is_column(given) else given
     paths = things if isinstance(things, list | tuple) else [things]
     if paths and all(map(files.is_path, paths)) and not all(map(_holds_a_dataset, files.existing_paths(paths))):

@@ -72,7 +72,7 @@ def explain(
             explained.append(names[wanted])
             lines = [f"{names[wanted]} {answer[wanted]:.0%}", loader.source.name(index)]
             if true not in (wanted, NO_CLASS):
-                lines[0] += f", labelled {names[true]}"
+                lines.insert(1, f"labelled {names[true]}")
             tiles.append((heated(as_pixels(result), maps[-1]), "\n".join(lines)))
             advance()
     return Explanation(np.stack(maps), np.stack(images), shown.indices, explained, notes, Grid(tiles, method.legend))

@@ -23,9 +23,11 @@ class Monitor(keras.callbacks.Callback):
         self._ended = self._waited = self._spent = 0.0
         self._batches = 0
         self._logs: dict[str, float] = {}
+        self.steps_done = 0  # in this epoch
         train.on_batch = lambda step: self._ready.__setitem__(step, time.perf_counter())
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self.steps_done = batch + 1
         self._logs = {name: float(logs[name]) for name in ("loss", "accuracy")}
         self.check_finite(self._logs["loss"])
         # From one batch's end to the next one's, since some backends fetch a batch before they say that it begins.

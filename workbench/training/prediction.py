@@ -116,7 +116,7 @@ def predict(classifier: Classifier, data: Dataset, tta: int, skip_bad: bool, pro
             f"Some files are not usable images:{itemized(faults)}",
             advice="Remove them, or list them with {skip_bad=True}.",
         )
-    notes = [*answers.notes, *(f"Guess: {guess}" for guess in data.guesses)]
+    notes = [*answers.notes, *source.doubts, *(f"Guess: {guess}" for guess in data.guesses)]
     if ignored := source.ignored:
         notes.append(f"Passed over {counted(len(ignored), 'file')}, such as {ignored[0].name}: {ignored[0].reason}.")
     predictions.notes, predictions._source = notes, source  # noqa: SLF001

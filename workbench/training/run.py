@@ -117,7 +117,7 @@ class Run(Displayed):
         Args:
             skip_bad: List corrupt images with their `problem` instead of stopping.
         """
-        data = open_images(paths, progress)
+        data = open_images(paths, self._state.channels, progress)
         return predict(self._classifier(devices, xla), data, tta, skip_bad, progress)
 
     def explain(
@@ -131,7 +131,8 @@ class Run(Displayed):
         """Heat maps of the first `count` images: where the model finds the class that it answers, or `class_name`."""
         from workbench.training.explanation import explain
 
-        opened, is_pretrained = open_images(data, progress), self._state.options.model == "pretrained"
+        opened = open_images(data, self._state.channels, progress)
+        is_pretrained = self._state.options.model == "pretrained"
         return explain(self._classifier(), opened, count, class_name, progress, is_pretrained=is_pretrained)
 
     def export(self, path: files.PathLike, *, size: int | tuple[int, int] | None = None) -> Path:

@@ -27,7 +27,7 @@ STATE, RECIPE, LOGS = "run.json", "recipe.json", "tensorboard"
 METRICS = ("loss", "accuracy", "val_loss", "val_accuracy")
 _SUCCESSOR = ".next"  # holds a run that replaces another, until its first epoch is whole
 _KEPT_NAMES = 1000
-_OWN_FILE = re.compile(r"epoch-\d+\.keras|\.\w+\.draft\.\w+")
+_OWN_FILE = re.compile(r"epoch-(\d{3}|[1-9]\d{3,})\.keras|\.\w+\.draft\.\w+")
 _Checksum = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
 
 

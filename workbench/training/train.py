@@ -237,7 +237,10 @@ def _fit(trainer: Trainer, folder: Path, log: "Log | None", *, is_replacing: boo
             scores: dict[str, float] = {}
             is_stopped = False
             while not state.is_finished and not is_stopped:
-                scores, temperature = trainer.run_epoch(monitor)
+                if (result := trainer.run_epoch(monitor)) is None:
+                    _drop_the_epoch(folder, state)
+                    break
+                scores, temperature = result
                 trainer.save(folders.checkpoint_path(home, state.epochs_done + 1))
                 for name in METRICS:
                     state.history[name].append(scores[name])
@@ -256,3 +259,10 @@ def _fit(trainer: Trainer, folder: Path, log: "Log | None", *, is_replacing: boo
             trainer.callbacks.on_train_end(scores)
     finally:
         folders.take_over(folder)
+
+
+def _drop_the_epoch(folder: Path, state: State) -> None:
+    if not state.epochs_done:
+        raise WorkbenchError("A callback stopped training within the first epoch, so there is no model. Let it finish.")
+    state.notes.append(f"A callback stopped training within epoch {state.epochs_done + 1}, which is not kept.")
+    folders.commit(folder, state)

@@ -87,6 +87,8 @@ class Trainer:
             )
         # A built-in model goes on as the release that began it had built it.
         self._take(self._fresh_model() if self._function else checkpoints.load(checkpoint, self._device.policy))
+        if self._options.model == "pretrained":  # some of keras-hub's layers do not save that they are frozen
+            self.model.get_layer("backbone").trainable = False
         self._compile(epoch, scales_loss=saved.scales_loss)
         try:
             self.model.load_weights(checkpoint)
@@ -99,10 +101,14 @@ class Trainer:
             self._compile(epoch, scales_loss=self._device.scales_loss)
             _unscaled(self.model.optimizer).set_weights([keras.ops.convert_to_numpy(one) for one in variables])
 
-    def run_epoch(self, monitor: Monitor) -> Scores:
+    def run_epoch(self, monitor: Monitor) -> Scores | None:
+        """None if a callback cut the epoch short."""
         epoch, options, callbacks = self.state.epochs_done, self._options, self.callbacks
         if epoch and epoch == options.unfreeze_epoch:
+            rate = float(keras.ops.convert_to_numpy(self.model.optimizer.learning_rate))
             self._compile(epoch, scales_loss=self._device.scales_loss)
+            if set_the_rate(self._callbacks):
+                self.model.optimizer.learning_rate = rate
         callbacks.on_epoch_begin(epoch)
         with self._explained():
             with seeded_dropout(self.model, options.seed, epoch) as seeding, self._inputs(epoch) as inputs:
@@ -114,6 +120,8 @@ class Trainer:
                     shuffle=False,
                     verbose=0,
                 )
+            if self.model.stop_training and monitor.steps_done < self.train.steps:
+                return None
             model = Runner(self.model, self._device)
             scores = validate(model, self.validation, self.data.labels, callbacks, monitor.report)
         monitor.check_finite(scores.logs["loss"])

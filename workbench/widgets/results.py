@@ -65,7 +65,7 @@ class Results:
     def _switch_heat(self) -> None:
         self._show_mistakes()
         if self._outcome and self._heat.value:
-            self._on_use(self._outcome, "the heat maps", "heat_maps = run.explain(run.evaluate(records).worst)")
+            self._on_use(self._outcome, "the heat maps", f"heat_maps = run.explain({self._outcome.worst})")
 
     def _show_mistakes(self) -> None:
         outcome = self._outcome

@@ -25,6 +25,7 @@ class Outcome(NamedTuple):
     evaluation: Evaluation
     scores: str  # as HTML
     notes: list[str]
+    worst: str  # Python for the worst mistakes
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,9 @@ class Request:
                 )
         validation = training_data(self.records, runs[0].settings["seed"]).validation
         evaluation = runs[0].evaluate(validation, progress=progress)
-        return Outcome(runs, evaluation, scores_html(evaluation), [*runs[0].notes, *self._about_the_data(runs[0])])
+        notes = [*runs[0].notes, *self._about_the_data(runs[0])]
+        worst = "evaluation.worst" if self._is_split else f"records.select({evaluation.worst.indices[:16].tolist()})"
+        return Outcome(runs, evaluation, scores_html(evaluation), notes, worst)
 
     def _about_the_data(self, run: Run) -> list[str]:
         trained_on = state_of(run).trained_on
@@ -82,9 +85,14 @@ class Request:
         if self.mode == "compare":
             arguments = "records", repr(self.plain), "recipe=run.recipe.for_evaluation()", "**run.settings"
             lines += ["plain = " + call("wb.train", *arguments, **self._going_on()), "print(wb.compare([run, plain]))"]
-        if {"train", "validation"} <= self.records.splits.keys():
+        if self._is_split:
             lines += ["evaluation = run.evaluate(records)", "print(evaluation)"]
         return lines
+
+    @property
+    def _is_split(self) -> bool:
+        """Or else training holds out images of its own choice, which `evaluate` would not pick."""
+        return {"train", "validation"} <= self.records.splits.keys()
 
     @property
     def _device(self) -> dict[str, Any]:
