@@ -1,5 +1,6 @@
 """Run the lessons, and write them as web pages with their images: one set with solutions and one without."""
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,7 @@ from nbconvert import HTMLExporter
 from workbench import lab
 from workbench._util import files
 from workbench.errors import WorkbenchError, check_choice, warn
+from workbench.samples.photos import data_folder
 
 _CELL_SECONDS = 1800  # a slow laptop, on all the real photos
 _WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -44,7 +46,7 @@ def _executed(lesson: Path) -> Any:
             notebook, timeout=_CELL_SECONDS, store_widget_state=False, resources={"metadata": {"path": scratch}}
         )
         try:
-            client.execute()
+            client.execute(env=os.environ | {"WORKBENCH_DATA": str(data_folder())})  # it may have been relative
         except CellExecutionError as error:
             raise WorkbenchError(f"{lesson.name} stopped with {error.ename}: {error.evalue}") from error
         except (CellTimeoutError, DeadKernelError) as error:

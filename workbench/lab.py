@@ -66,6 +66,8 @@ def open_lab(folder: Path, options: Sequence[str]) -> int:
         command.append("--allow-root")
     # So that `!workbench` and `!pip` in a cell mean this environment, even if it was not activated.
     environment = os.environ | {"PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ.get("PATH", "")}
+    if data := environment.get("WORKBENCH_DATA"):  # the lessons run in another folder
+        environment["WORKBENCH_DATA"] = os.path.abspath(os.path.expanduser(data))
     if os.name == "posix":  # become JupyterLab, so that Ctrl-C reaches it alone
         os.chdir(folder)
         os.execve(sys.executable, command, environment)

@@ -91,6 +91,7 @@ def test_baseline():
         (37.5, "percentage"),
         ("0.375", "is text"),
         (True, "is a number"),
+        (np.array(["daisy"]), "that is an array"),
         (float("nan"), "it is not"),
     ]
     assert_replies("baseline", replies, garden)
@@ -143,6 +144,8 @@ def test_read_label(records):
     assert_right("read_label", [with_no_description, lambda record: parsed(record)["image/class/label"]], records)
     replies = [
         (parsed, "whole parsed dictionary"),
+        (lambda record: parsed(record, "label")["label"], "no feature of that name"),
+        (lambda record: parsed(record, kind="string")["image/class/label"], "another type"),
         (lambda record: parsed(record, "image/class/text", "string")["image/class/text"], "holds text"),
         (lambda record: proto.parse(record)["image/height"][0], "your function gives"),
         (lambda record: ..., "Not answered yet"),
@@ -196,8 +199,9 @@ def test_to_planes():
     replies = [
         (lambda image, label: bytes([label]) + image.tobytes(), "rows of pixels"),
         (lambda image, label: planes(image), "label is missing"),
-        (lambda image, label: bytes(label) + planes(image).tobytes(), "67 bytes"),
+        (lambda image, label: bytes(label) + planes(image).tobytes(), "63 bytes"),
         (lambda image, label: bytes([label]) + image.T.tobytes(), "order is not"),
+        (lambda image, label: bytes([7]) + planes(image).tobytes(), "first byte is 7"),
     ]
     assert_replies("to_planes", replies)
 
@@ -282,6 +286,8 @@ def test_own_step():
         (WithItsOwnCoin(p=0.5), "about half"),
         (applying(lambda image: 255 - image)(p=0.5), "white is 1"),
         (applying(lambda image: -image)(p=0.5), "negative numbers"),
+        (applying(lambda image: image.max() - image)(p=0.5), "brightest value"),
+        (applying(np.flip)(p=0.5), "not negatives"),
         (applying(lambda image: image)(), "as it is"),
         (applying(lambda image: ...)(p=0.5), "Not answered yet"),
     ]
@@ -295,6 +301,7 @@ def test_flip_box():
         (lambda x0, y0, x1, y1: (x0, 1 - y1, x1, 1 - y0), "upside down"),
         (lambda x0, y0, x1, y1: (x1, y0, x0, y1), "same side"),
         (lambda x0, y0, x1, y1: (1 - x1, 1 - x0), "four numbers"),
+        (lambda x0, y0, x1, y1: (x0 + 0.5, y0, x1 + 0.5, y1), "came out as (1.0, 0.1, 1.45, 0.3)"),
     ]
     assert_replies("flip_box", replies)
 
@@ -310,6 +317,10 @@ def test_own_pipeline():
     replies = [
         (decoded.map(augment).cache().shuffle(60).batch(10), "identical-epochs"),
         (decoded.cache().shuffle(60).batch(10), "augment"),
+        (decoded.shuffle(60).cache().map(augment).batch(10), "Shuffle after the cache"),
+        (decoded.cache().map(augment).batch(10).shuffle(60), "before batching"),
+        (decoded.cache().map(augment).batch(10), "share a batch"),
+        (tf.data.Dataset.from_tensor_slices([b"a record"]).batch(10), "stage that decodes"),
         (decoded.map(augment), "Call batch"),
         ([], "tf.data dataset"),
     ]
@@ -320,6 +331,7 @@ def test_any_way_up():
     assert_right("any_way_up", [[aug.Resize(48), aug.Rotate(180)], [aug.QuarterTurns(), aug.RandomResizedCrop(48)]])
     replies = [
         ([aug.Resize(48), aug.Flip(), aug.Rotate(20)], "never ends up at the bottom"),
+        ([aug.Resize(128), aug.RandomCrop(48), aug.Noise()], "never ends up at the bottom"),
         ([aug.QuarterTurns()], "48 × 48"),
         (aug.QuarterTurns(), "list of steps"),
     ]
@@ -349,6 +361,8 @@ def test_recall(records):
     assert_right("recall", [3 / 8, 0.38, 0.37], evaluation)
     replies = [(3 / 4, "precision"), (37.5, "percentage"), (0.7, "accuracy"), (3, "how many"), (0.4, "not 0.4")]
     assert_replies("recall", replies, evaluation)
+    none_found = Evaluation(["roses", "tulips"], np.array([[11, 1], [5, 0]]), [], records, [])
+    assert_replies("recall", [(0.4, "not 0.4")], none_found)
 
 
 def test_gap():

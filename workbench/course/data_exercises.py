@@ -86,7 +86,14 @@ def _own_example(answer: Any, name: str) -> None:
 
 def _read_label(answer: Any, records: wb.Dataset) -> None:
     for example in records[:8]:
-        label = result_of(answer, proto.serialize(example.features))
+        try:
+            label = result_of(answer, proto.serialize(example.features))
+        except Exception as error:  # TensorFlow's own words for these two slips are buried in its internals
+            if "is required but could not be found" in str(error):
+                raise Slip("these records have no feature of that name. The table above has their names.") from error
+            if "Data types don't match" in str(error):
+                raise Slip("that feature has another type. A label is a whole number.") from error
+            raise
         if isinstance(label, dict):
             raise Slip("that is the whole parsed dictionary. Take the label out of it.")
         if isinstance(np.asarray(label).flat[0], bytes):
@@ -134,16 +141,18 @@ def _planes(answer: Any, values: NDArray) -> Pixels:
 
 def _to_planes(answer: Any) -> None:
     image = np.arange(4 * 5 * 3, dtype=np.uint8).reshape(4, 5, 3)
-    record, planes = result_of(answer, image, 7), image.transpose(2, 0, 1).tobytes()
+    record, planes = result_of(answer, image, 3), image.transpose(2, 0, 1).tobytes()
     record = record.tobytes() if isinstance(record, np.ndarray) else bytes(record)
-    if record == b"\7" + image.tobytes():
+    if record[1:] == image.tobytes():
         raise Slip("those are rows of pixels. CIFAR wants all the red first.")
     if record == planes:
         raise Slip("the planes are right, and the label is missing.")
     if len(record) != len(planes) + 1:
         raise Slip(f"an image of 4 × 5 gives {len(record)} bytes, not 61. The label and each value take one byte.")
-    if record != b"\7" + planes:
+    if record[1:] != planes:
         raise Wrong("the length is right, but the order is not.")
+    if record[0] != 3:
+        raise Slip(f"the planes are right, but for the label 3 the first byte is {record[0]}.")
 
 
 def _filter(answer: Any, records: wb.Dataset) -> None:
@@ -209,7 +218,7 @@ EXERCISES = {
     "own_example": Exercise(_own_example, "Of the three kinds of list, which can hold text?"),
     "read_label": Exercise(_read_label, "The table of the record above has each feature's name."),
     "count_records": Exercise(_count_records, "Once you know a record's length, where does the next one begin?"),
-    "record_bytes": Exercise(_record_bytes, "See how the cell above works out the length of one row."),
+    "record_bytes": Exercise(_record_bytes, "See how the cell above works out the length of a record of CIFAR-10."),
     "planes": Exercise(_planes, "In the file, which changes slowest: the row, the column or the channel?"),
     "to_planes": Exercise(_to_planes, "Undo your transpose, and think of what comes before the pixels."),
     "filter": Exercise(_filter, "A split is a dataset too, so one selection can follow another."),

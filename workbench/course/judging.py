@@ -34,7 +34,8 @@ class Slip(Wrong):
 
 
 def kind_of(answer: object) -> str:
-    return f"a {type(answer).__name__}"
+    name = "array" if isinstance(answer, np.ndarray) else type(answer).__name__
+    return f"an {name}" if name[0] in "aeioAEIO" else f"a {name}"
 
 
 def result_of(function: Any, *arguments: Any) -> Any:
@@ -82,6 +83,6 @@ def judge_share(answer: Any, right: float, slips: Mapping[float, str]) -> None:
     for wrong, reply in slips.items():
         if math.isclose(value, wrong, abs_tol=_ROUNDING):
             raise Slip(reply)
-    if math.isclose(value / 100, right, abs_tol=_ROUNDING):
+    if value > 1 and math.isclose(value / 100, right, abs_tol=_ROUNDING):
         raise Slip("that is a percentage. Give it as a share, where 1 is all.")
     raise Wrong(f"it is not {value:.3g}.")

@@ -48,7 +48,8 @@ def _own_step(answer: Any) -> None:
         raise Slip("that is the class. Make a step of it, with brackets.")
     if not isinstance(answer, aug.Step):
         raise Slip(f"that is {kind_of(answer)}, and a step is a subclass of aug.Step.")
-    image, recipe = np.linspace(0, 1, 8 * 8 * 3, dtype=np.float32).reshape(8, 8, 3), wb.Recipe([answer])
+    # With no symmetry and no white, so that neither a flip nor `image.max() - image` gives its negative.
+    image, recipe = np.random.default_rng(0).uniform(0.1, 0.8, (8, 8, 3)).astype(np.float32), wb.Recipe([answer])
     results = [recipe(image, index=index) for index in range(_TRIALS)]
     changed = [result for result in results if not np.allclose(result, image, atol=0.01)]
     if not changed:
@@ -57,6 +58,8 @@ def _own_step(answer: Any) -> None:
         raise Slip("that is the negative of bytes. Inside a recipe, white is 1 and not 255.")
     if np.allclose(changed[0], -image, atol=0.01):
         raise Slip("those are negative numbers. In a negative image, black becomes white and white black.")
+    if np.allclose(changed[0], image.max() - image, atol=0.01):
+        raise Slip("that takes the image's brightest value for white. White is the same in every image.")
     if not all(np.allclose(result, 1 - image, atol=0.01) for result in changed):
         raise Wrong("its images are not negatives.")
     if not 0.35 <= len(changed) / _TRIALS <= 0.65:
@@ -80,20 +83,31 @@ def _flip_box(answer: Any) -> None:
             raise Slip(reply)
     if not np.allclose(box, (0.6, 0.2, 0.9, 0.7)):
         raise Wrong(f"the box (0.1, 0.2, 0.4, 0.7) came out as {tuple(box.round(2).tolist())}.")
+    other = np.asarray(result_of(answer, 0.5, 0.1, 0.95, 0.3), float)
+    if not np.allclose(other, (0.05, 0.1, 0.5, 0.3)):
+        raise Wrong(f"the box (0.5, 0.1, 0.95, 0.3) came out as {tuple(other.round(2).tolist())}.")
 
 
 def _epoch(pipeline: Any) -> set[bytes]:
     return {image.tobytes() for image, _ in pipeline.unbatch().take(_TRIALS).as_numpy_iterator()}
 
 
+def _batches_of_labels(pipeline: Any) -> set[bytes]:
+    return {labels.tobytes() for _, labels in pipeline.take(_TRIALS).as_numpy_iterator()}
+
+
 def _own_pipeline(answer: Any) -> None:
     if not hasattr(answer, "element_spec"):
         raise Slip(f"that is {kind_of(answer)}, and the answer is a tf.data dataset.")
+    if not isinstance(answer.element_spec, tuple):
+        raise Slip("its elements are not images with their labels. Keep the stage that decodes.")
     if len(answer.element_spec[0].shape) != 4:
         raise Slip("its elements are not batches of images. Call batch, and only once.")
     _pass_lint(wb.lint(answer))
     if _epoch(answer) == _epoch(answer):
         raise Slip("every epoch has the same images. Keep the stage that augments.")
+    if _batches_of_labels(answer) == _batches_of_labels(answer):
+        raise Slip("the same examples share a batch in every epoch. Shuffle after the cache, and before batching.")
 
 
 def _any_way_up(answer: Any) -> None:
@@ -109,7 +123,9 @@ def _any_way_up(answer: Any) -> None:
     sides = set()
     for red in (result[..., 0] for result in results):
         halves = {"top": red[:24], "bottom": red[24:], "left": red[:, :24], "right": red[:, 24:]}
-        sides.add(max(halves, key=lambda side: halves[side].mean()))
+        reddest = max(halves, key=lambda side: halves[side].mean())
+        if halves[reddest].mean() > red.mean() + 0.02:  # a crop that is all of one color has no top
+            sides.add(reddest)
     if missing := [side for side in ("bottom", "left", "right") if side not in sides]:
         raise Slip(f"the top of an image never ends up at the {' or the '.join(missing)}.")
 
