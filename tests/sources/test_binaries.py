@@ -24,7 +24,7 @@ def test_the_shape_is_guessed_and_the_pixels_are_exact(shape, label_bytes, plane
     make_tree(".", {"a.bin": binary(pictures, [[9, n % 3][-label_bytes:] for n in range(24)], planes)})
     source = wb.CifarBin("a.bin")
     assert (source.shape, source.label_bytes) == (shape, label_bytes)
-    assert "guess" in source.guesses[0] and "Runners-up" in source.guesses[0]
+    assert "are read as" in source.guesses[0] and "Runners-up" in source.guesses[0]
     assert by_picture(wb.convert(source, "out")) == {p.tobytes(): n % 3 for n, p in enumerate(pictures)}
 
 

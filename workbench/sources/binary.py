@@ -83,7 +83,7 @@ class CifarBin(ListedDataset):
         if self._shape and not others:
             return []
         runners_up = f" Runners-up: {'; '.join(map(str, others[:3]))}." if others else ""
-        return [f"As a guess, the files are read as {best}.{runners_up}"]
+        return [f"The files are read as {best}.{runners_up}"]
 
     def _list(self) -> "BinSource":
         reading = self._readings[0]
