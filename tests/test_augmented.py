@@ -15,7 +15,9 @@ RECIPE = wb.Recipe.light(16)
 def test_its_items_are_the_tiles_of_the_preview_and_a_copy_keeps_its_epoch(records, recipe):
     data = wb.Augmented(records, recipe, seed=4, channels_first=True)
     data.set_epoch(3)
+    first = data[0][0]  # a copy of one that is in use carries its chain along
     copy = pickle.loads(pickle.dumps(data))
+    np.testing.assert_array_equal(copy[0][0], first)
     data.set_epoch(0)
     shown, positions = wb.preview(records, recipe, seed=4, epoch=3), list(records.splits["train"].indices)
     for image, label, index in zip(shown.images, shown.labels, shown.indices, strict=True):

@@ -5,8 +5,6 @@ import io
 import re
 from collections.abc import Iterable
 
-_FORMULA = re.compile(r"(?!-\d+\Z)(\s*[=+@-]|[\t\r])")  # a negative whole number is none
-
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
     """No cell turns into a formula, or into the start of another row."""
@@ -15,7 +13,7 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
         line = io.StringIO()
         # The writer quotes just those line breaks that its own line end holds, so that has both.
         csv.writer(line, lineterminator="\r\n").writerow(
-            f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row
+            f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell) else cell for cell in row
         )
         lines.append(line.getvalue().removesuffix("\r\n"))
     return "\n".join([*lines, ""])

@@ -115,9 +115,9 @@ class Chain:
             applied.append(Applied(step, params, shape))
             if params is None:
                 continue
-            if kind is _MOVE:
+            if kind == _MOVE:
                 canvas.move(step.place(params, shape))  # type: ignore[attr-defined]
-            elif kind is _TONE:
+            elif kind == _TONE:
                 step.tone(canvas.tones(), params)  # type: ignore[attr-defined]
             else:
                 self._act(canvas, applied, gate, key, examples)

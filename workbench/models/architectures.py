@@ -45,6 +45,12 @@ def extractor(model: keras.Model) -> keras.Model:
     return keras.Model(model.input, model.get_layer("standardized").input)
 
 
+def freeze(model: keras.Model) -> None:
+    """Layer by layer: DINOv2's inner layers load as trainable, inside outer ones that are frozen already."""
+    for layer in all_layers(model.get_layer("backbone")):
+        layer.trainable = False
+
+
 def unfreeze(model: keras.Model) -> None:
     """Let pretrained weights learn. Their batch statistics stay: small batches would spoil them."""
     backbone = model.get_layer("backbone")

@@ -87,8 +87,8 @@ class Trainer:
             )
         # A built-in model goes on as the release that began it had built it.
         self._take(self._fresh_model() if self._function else checkpoints.load(checkpoint, self._device.policy))
-        if self._options.model == "pretrained":  # some of keras-hub's layers do not save that they are frozen
-            self.model.get_layer("backbone").trainable = False
+        if self._options.model == "pretrained":
+            architectures.freeze(self.model)
         self._compile(epoch, scales_loss=saved.scales_loss)
         try:
             self.model.load_weights(checkpoint)
