@@ -114,3 +114,13 @@ def test_tf_data():
     assert kinds(data.shuffle(160, seed=0).map(flip).repeat().batch(16)) == []
     assert kinds(data.shuffle(16, seed=0).map(flip).batch(16).repeat(), count=160) == ["class-order"]
     assert kinds(data.shuffle(160, seed=0).batch(16).map(flip_all)) == ["one-draw-a-batch"]
+
+
+def test_a_small_shuffled_dataset_is_not_taken_for_one_in_class_order():
+    def kinds(labels):
+        images = np.random.default_rng(0).random((len(labels), 4, 4, 3), np.float32)
+        return {finding.kind for finding in wb.lint(iter([(images, labels)]))}
+
+    labels = np.arange(60) % 3
+    assert not any("class-order" in kinds(np.random.default_rng(seed).permutation(labels)) for seed in range(300))
+    assert "class-order" in kinds(np.sort(labels))

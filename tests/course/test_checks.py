@@ -313,12 +313,12 @@ def test_own_pipeline():
 
     images = np.stack([photo(seed) for seed in range(60)]).astype("float32") / 255
     decoded = tf.data.Dataset.from_tensor_slices((images, np.arange(60) % 3))
-    assert_right("own_pipeline", [decoded.map(augment).shuffle(60).batch(10).prefetch(1)])
+    assert_right("own_pipeline", [decoded.map(augment).shuffle(60, seed=0).batch(10).prefetch(1)])
     replies = [
-        (decoded.map(augment).cache().shuffle(60).batch(10), "identical-epochs"),
-        (decoded.cache().shuffle(60).batch(10), "augment"),
-        (decoded.shuffle(60).cache().map(augment).batch(10), "Shuffle after the cache"),
-        (decoded.cache().map(augment).batch(10).shuffle(60), "before batching"),
+        (decoded.map(augment).cache().shuffle(60, seed=0).batch(10), "identical-epochs"),
+        (decoded.cache().shuffle(60, seed=0).batch(10), "augment"),
+        (decoded.shuffle(60, seed=0).cache().map(augment).batch(10), "Shuffle after the cache"),
+        (decoded.cache().map(augment).batch(10).shuffle(60, seed=0), "before batching"),
         (decoded.cache().map(augment).batch(10), "share a batch"),
         (tf.data.Dataset.from_tensor_slices([b"a record"]).batch(10), "stage that decodes"),
         (decoded.map(augment), "Call batch"),

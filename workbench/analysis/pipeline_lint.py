@@ -145,7 +145,9 @@ def _class_order(seen: _Pass) -> str | None:
     length = min(RUN, len(labels) // 8)
     near = np.mean([_agreement(labels[at : at + length]) for at in range(0, len(labels) - length + 1, length)])
     chance = _agreement(labels)
-    if near - chance > max(0.1, 1 / np.sqrt(len(labels))) * (1 - chance):
+    pairs = len(labels) // length * length * (length - 1) / 2
+    luck = 5 * np.sqrt(chance * (1 - chance) / pairs)  # deviations of a true shuffle
+    if near - chance > max(luck, max(0.1, 1 / np.sqrt(len(labels))) * (1 - chance)):
         return f"Neighbours share their class {near:.0%} of the time, and would {chance:.0%} if shuffled. {advice}"
     return None
 
