@@ -66,8 +66,10 @@ def open_lab(folder: Path, options: Sequence[str]) -> int:
         command.append("--allow-root")
     # So that `!workbench` and `!pip` in a cell mean this environment, even if it was not activated.
     environment = os.environ | {"PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ.get("PATH", "")}
-    if data := environment.get("WORKBENCH_DATA"):  # the lessons run in another folder
-        environment["WORKBENCH_DATA"] = os.path.abspath(os.path.expanduser(data))
+    if environment.get("WORKBENCH_DATA"):  # the lessons run in another folder
+        from workbench.samples.photos import data_folder
+
+        environment["WORKBENCH_DATA"] = str(data_folder())
     if os.name == "posix":  # become JupyterLab, so that Ctrl-C reaches it alone
         os.chdir(folder)
         os.execve(sys.executable, command, environment)

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from workbench.analysis import shared_draws
 from workbench.analysis.batches import batches_of, is_one_batch
 from workbench.errors import WorkbenchError, counted
+from workbench.image.deep import USUAL_RANGES
 from workbench.viz.findings import Finding
 
 COUNT = 2048  # images of each pass
 RUN = 32  # neighbours, among which classes should be mixed
-_USUAL = ((0, 1), (-1, 1), (0, 255))
 _STRAYS = 0.01  # the share of values outside their range that is worth a word
 
 
@@ -126,9 +126,9 @@ def _wrong_range(rows: list[NDArray], expected: Sequence[float] | None) -> str |
     is_centered = np.mean(values < 0) > 0.15 and (low < -1.1 or 2 < high < 40 or not outside(-0.5, 0.5))
     if values.dtype == np.uint8 or is_centered:
         return None
-    bottom, top = _USUAL[2] if high > 8 else _USUAL[int(np.mean(values < 0) > 0.15 and low < -0.6)]
+    bottom, top = USUAL_RANGES[2] if high > 8 else USUAL_RANGES[int(np.mean(values < 0) > 0.15 and low < -0.6)]
     if outside(bottom, top) > _STRAYS:
-        return f"{seen}, and so leave {bottom} to {top}. A screen hides that. Clip after brightness and contrast."
+        return f"{seen}, and so leave {bottom:g} to {top:g}. A screen hides that. Clip after brightness and contrast."
     if top == 255:
         return f"{seen}. Most models expect 0 to 1. If yours scales its input itself, say value_range=(0, 255)."
     return None

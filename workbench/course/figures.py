@@ -30,6 +30,12 @@ class _Pen:
         xs, ys = [x, x + width, x + width, x], [y, y, y + height, y + height]
         self.axes.fill(xs, ys, fill=False, edgecolor=color, linewidth=weight, zorder=3)
 
+    def strip(self, y: float, parts: list[tuple[int, int, str, str, str]]) -> None:
+        """Boxes in a row, each with a note below it."""
+        for x, width, name, note, color in parts:
+            self.box(x, y, width, 40, name, color)
+            self.note(x + width / 2, y + 48, note)
+
     def note(self, x: float, y: float, words: str, align: str = "center") -> None:
         self.axes.text(x, y, words, ha=align, va="top", size=10)
 
@@ -78,9 +84,7 @@ def _record(pen: _Pen) -> None:
         (286, 421, "data", "as many bytes as the length says,\nusually a serialized Example", _BLUE),
         (710, 120, "checksum", "4 bytes, of\nthe data", _PURPLE),
     ]
-    for x, width, name, note, color in parts:
-        pen.box(x, 110, width, 40, name, color)
-        pen.note(x + width / 2, 158, note)
+    pen.strip(110, parts)
 
 
 def _example(pen: _Pen) -> None:
@@ -189,9 +193,7 @@ def _splits(pen: _Pen) -> None:
         (413, 207, "validation", "You choose by these: the\nepoch, model and recipe.", _GREEN),
         (623, 207, "test", "Nothing is chosen by these.\nScore once, at the end.", _ORANGE),
     ]
-    for x, width, name, note, color in parts:
-        pen.box(x, 8, width, 40, name, color)
-        pen.note(x + width / 2, 56, note)
+    pen.strip(8, parts)
 
 
 def _model(pen: _Pen) -> None:

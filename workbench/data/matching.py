@@ -78,12 +78,14 @@ def pending(data: Dataset, history: Sequence[Preparation], channels: int) -> Pen
     if source.channels > channels:
         notes.append("The model takes gray images, so the color in these was taken out.")
     own = range_in(source.schema.history)
-    # A model of 8-bit images must see a dim image as dim, whatever else it is asked about.
-    if value_range := range_in(history) or (own and deep.usual_range_around(own)):
+    if value_range := range_in(history):
         wanted = [Preparation(value_range=value_range), *wanted]
-        if range_in(history) and own and not 1 / _RANGES_APART < np.ptp(own) / np.ptp(value_range) < _RANGES_APART:
+        if own and not 1 / _RANGES_APART < np.ptp(own) / np.ptp(value_range) < _RANGES_APART:
             notes.append(
                 "The training images had values from {:g} to {:g}, and these from {:g} to {:g}, so the model sees "
                 "them as blank. Scale them alike.".format(*value_range, *own)
             )
+    elif own and (usual := deep.usual_range_around(own)):
+        # A model of 8-bit images must see a dim image as dim, whatever else it is asked about.
+        wanted = [Preparation(value_range=usual), *wanted]
     return Pending(wanted, notes)

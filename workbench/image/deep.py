@@ -15,7 +15,7 @@ _TAIL = 0.1  # percent of an image's values, at either end, that may be glints o
 _STRAY = 4  # an image that reaches this many times as far as nine in ten do is an outlier
 _NO_DATA = (-9999, -32768, -32767)  # as maps and scans mark what was not measured
 _FULL = 65_535
-_USUAL = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))  # how 8-bit images are held in floats
+USUAL_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))  # how 8-bit images are held in floats
 _MOST_VALUES = 250_000  # that are looked at in each image
 
 
@@ -73,7 +73,7 @@ def ends_of(image: NDArray) -> Range | None:
 
 
 def usual_range_around(value_range: Range) -> Range | None:
-    return next(((low, high) for low, high in _USUAL if low <= value_range[0] and value_range[1] <= high), None)
+    return next(((low, high) for low, high in USUAL_RANGES if low <= value_range[0] and value_range[1] <= high), None)
 
 
 def in_words(value_range: Range) -> str:
@@ -88,7 +88,7 @@ def bands_in_words(count: int) -> list[str]:
 def _rounded(low: float, high: float, is_whole: bool) -> Range:
     if is_whole and 0 <= low <= high / 2:  # as many bits as are in use
         return 0.0, float(2 ** max(1, int(high).bit_length()) - 1)
-    for bottom, top in _USUAL:
+    for bottom, top in USUAL_RANGES:
         if bottom <= low and high <= top and high - low > (top - bottom) / 4:
             return bottom, top
     unit = 10.0 ** math.floor(math.log10((high - low) or abs(high) or 1) - 1)

@@ -44,30 +44,27 @@ def settle(source: Source, candidates: Sequence[int]) -> None:
             sampled = f" That is judged from {counted(len(ends), 'image')}; in others, values past it are clipped."
         source.guesses.append(deep.in_words(value_range) + mixed + sampled)
         known = {index: own for index, own in ends.items() if own}
-        _tell_of_clipping(source, known, value_range)
-        _tell_of_two_scales(source, known, value_range)
+        doubts = [*_clipping(source, known, value_range), *_two_scales(source, known, value_range)]
+        source.notes += doubts
+        source.doubts += doubts
 
 
-def _tell_of_clipping(source: Source, ends: dict[int, deep.Range], value_range: deep.Range) -> None:
+def _clipping(source: Source, ends: dict[int, deep.Range], value_range: deep.Range) -> Iterator[str]:
     low, high = value_range
     slack = (high - low) / 256  # one level of gray
     if clipped := [index for index, own in ends.items() if own[0] < low - slack or own[1] > high + slack]:
         lowest, highest = min(low, *(ends[at][0] for at in clipped)), max(high, *(ends[at][1] for at in clipped))
-        doubt = (
+        yield (
             f"{len(clipped):,} of the {len(ends):,} images that were looked at, such as {source.name(clipped[0])}, "
             f"reach far past the others and are clipped. value_range=({lowest:g}, {highest:g}) in wb.convert keeps "
             "their values."
         )
-        source.notes.append(doubt)
-        source.doubts.append(doubt)
 
 
-def _tell_of_two_scales(source: Source, ends: dict[int, deep.Range], value_range: deep.Range) -> None:
+def _two_scales(source: Source, ends: dict[int, deep.Range], value_range: deep.Range) -> Iterator[str]:
     fractions = [index for index, (low, high) in ends.items() if low >= 0 and 0 < high < 1]
     if fractions and value_range[1] >= 100:
-        doubt = (
+        yield (
             f"{len(fractions):,} of the {len(ends):,} images that were looked at, such as {source.name(fractions[0])}, "
             f"run from 0 to 1 while others reach {value_range[1]:g}, so they come out blank. Scale them alike."
         )
-        source.notes.append(doubt)
-        source.doubts.append(doubt)

@@ -1,9 +1,9 @@
 """Captioned tiles: with boxes and masks drawn on them, as HTML, and as a PNG."""
 
-import io
 import math
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import cv2
@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 from workbench.image import warp
 from workbench.image.pixels import Pixels, with_channels
 from workbench.viz import markup
-from workbench.viz.plots import INK, Plot
+from workbench.viz.plots import INK, Plot, as_plot
 
 Tile = tuple[Pixels, str]
 
@@ -58,7 +58,7 @@ class Tiles(NamedTuple):
                 for number, (line, font) in enumerate(lines):
                     pen.text((left, top + height + 3 + number * _LINE), line, INK, font)
             top += height + text
-        return _as_plot(sheet)
+        return as_plot(sheet)
 
 
 class Grid(NamedTuple):
@@ -85,7 +85,7 @@ class Grid(NamedTuple):
             tile = Image.fromarray(with_channels(scaled(pixels, side), 3))
             sheet.paste(tile, (x + (side - tile.width) // 2, y + (side - tile.height) // 2))
             pen.text((x, y + side + 2), "\n".join(caption), "black", font, spacing=3)
-        return _as_plot(sheet)
+        return as_plot(sheet)
 
 
 def overlaid(pixels: Pixels, boxes: Sequence[Any], mask: NDArray | None, *, with_names: bool) -> Pixels:
@@ -121,12 +121,7 @@ def scaled(pixels: Pixels, side: int) -> Pixels:
     return warp.nearest(pixels, size) if scale > 1.5 else warp.resize(pixels, size)
 
 
-def _as_plot(sheet: Image.Image) -> Plot:
-    png = io.BytesIO()
-    sheet.save(png, "PNG", compress_level=3)
-    return Plot(png.getvalue())
-
-
+@cache
 def _font(name: str) -> ImageFont.FreeTypeFont:
     import matplotlib
 

@@ -67,13 +67,18 @@ class Plot:
 def side_by_side(plots: Sequence[Plot]) -> Plot:
     if len(plots) == 1:
         return plots[0]
-    images, gap, png = [Image.open(io.BytesIO(plot.png)) for plot in plots], 24, io.BytesIO()
+    images, gap = [Image.open(io.BytesIO(plot.png)) for plot in plots], 24
     whole = Image.new("RGBA", (sum(one.width + gap for one in images) - gap, max(one.height for one in images)))
     left = 0
     for one in images:
         whole.paste(one, (left, 0))
         left += one.width + gap
-    whole.save(png, "PNG")
+    return as_plot(whole)
+
+
+def as_plot(sheet: Image.Image) -> Plot:
+    png = io.BytesIO()
+    sheet.save(png, "PNG", compress_level=3)
     return Plot(png.getvalue())
 
 
