@@ -62,7 +62,7 @@ def _clipping(source: Source, ends: dict[int, deep.Range], value_range: deep.Ran
 
 
 def _two_scales(source: Source, ends: dict[int, deep.Range], value_range: deep.Range) -> Iterator[str]:
-    fractions = [index for index, (low, high) in ends.items() if low >= 0 and 0 < high < 1]
+    fractions = [index for index, (low, high) in ends.items() if low >= 0 and 0 < high <= 1]
     if fractions and value_range[1] >= 100:
         yield (
             f"{len(fractions):,} of the {len(ends):,} images that were looked at, such as {source.name(fractions[0])}, "
