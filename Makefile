@@ -1,5 +1,5 @@
 # make lab    install, and open JupyterLab on a copy of the lessons (GPU=0 declines the CUDA libraries)
-# make quick  install, and run the tests that need no TensorFlow, in under a minute
+# make quick  install, and run the tests that need no TensorFlow, in a minute or two
 # make test   install, and run the tests and the lessons
 
 PYTHON ?= python3
