@@ -85,6 +85,13 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
         raise WorkbenchError(f"{name} is {brief(value)}, but it must be one of {listed(choices)}.", setting=name)
 
 
+def check_flags(**flags: object) -> None:
+    """Refuse anything but True and False, since the text "False" would count as true."""
+    for name, value in flags.items():
+        if not isinstance(value, bool) and getattr(value, "dtype", None) != "bool":
+            raise WorkbenchError(f"{name} is {brief(value)}, but it must be True or False.", setting=name)
+
+
 def check_seed(seed: object) -> None:
     check_number("seed", seed, 0, 2**32 - 1, whole=True)
 

@@ -12,10 +12,11 @@ from workbench._util import capacity, files
 from workbench._util.limits import cores
 from workbench._util.progress import Watcher
 from workbench.conversion import edits, plan
+from workbench.conversion.history import history_after, with_range
 from workbench.conversion.task import Prepared, Task
 from workbench.data import annotations, class_files
 from workbench.data.class_map import NO_CLASS, ClassMap
-from workbench.data.combined import Combined, sized_differently
+from workbench.data.combined import Combined
 from workbench.data.dataset import Dataset, class_indices, faults_of, snapshot, source_of, spread
 from workbench.data.decisions import Decision, Decisions
 from workbench.data.groups import in_several_splits, split_groups
@@ -31,10 +32,9 @@ from workbench.errors import (
     check_size,
     counted,
     listed,
-    warn,
 )
-from workbench.image.deep import check_range, in_words
-from workbench.image.preparation import Preparation, range_in, sizings
+from workbench.image.deep import check_range
+from workbench.image.preparation import Preparation, sizings
 from workbench.sources import folder
 from workbench.sources.detect import DatasetLike, as_list, format_to_convert, open_as
 from workbench.sources.image_files import ImageFiles
@@ -125,8 +125,8 @@ class Settings:
             source.ignored += left_out
         if source.is_train_guessed and self.layout != "keep" and split_number("validation") not in source.splits:
             source.splits[source.splits == split_number("train")] = UNSPLIT
-        preparation = self._with_range(source, is_copy)
-        source.schema = replace(source.schema, history=self._history(source, preparation))
+        preparation = with_range(self.preparation, source, is_copy)
+        source.schema = replace(source.schema, history=history_after(source, preparation))
         groups = source.groups if any(source.groups) else ()
         if leaks := in_several_splits(groups, source.splits):
             source.notes.append(f"The ready-made splits share {counted(len(leaks), 'group')}: {listed(leaks, 3)}.")
@@ -178,34 +178,6 @@ class Settings:
             or UNSET,
         )
 
-    def _with_range(self, source: Combined, is_copy: bool) -> Preparation:
-        """With one range of values for all the deep pixels in the sources."""
-        if self.value_range is not None and all(map(_is_eight_bit, source.parts)):
-            raise WorkbenchError(
-                f"The records in {source.path} have 8 bits already. Convert the original images.",
-                advice="Or leave out {value_range=}.",
-            )
-        own = [found for part in source.parts if not _is_eight_bit(part) and (found := range_in(part.schema.history))]
-        if is_copy or not (own or self.value_range):
-            return self.preparation
-        value_range = range_in([self.preparation]) or (min(low for low, _ in own), max(high for _, high in own))
-        if set(own) != {value_range}:
-            source.notes = [note for note in source.notes if not any(in_words(one) in note for one in own)]
-            source.notes.append(in_words(value_range))
-        return replace(self.preparation, value_range=value_range)
-
-    def _history(self, source: Combined, preparation: Preparation) -> tuple[Preparation, ...]:
-        """What has been done to the images since they were photos, this conversion included."""
-        is_ranged = preparation.value_range is not UNSET  # which then stands for the range that a source guessed
-        pasts = [part.schema.history if _is_eight_bit(part) or not is_ranged else () for part in source.parts]
-        histories = [(*past, preparation) for past in pasts]
-        if len({tuple(sizings(history)) for history in histories}) > 1:
-            source.notes.append(sized_differently(source.parts))
-            warn(source.notes[-1])
-            return (preparation,)
-        changes = [one for one in histories[0] if one.changes_images]
-        return tuple(one for n, one in enumerate(changes) if changes[n - 1 : n] != [one]) or (preparation,)
-
     def _note_on_splits(self, splits: NDArray[np.int8]) -> list[str]:
         if not len(splits) or (splits == UNSPLIT).any():
             return []
@@ -256,11 +228,6 @@ def _parts(data: Dataset) -> list[Dataset]:
     if not isinstance(source, Combined):
         return [data]
     return [inner for part in source.taken_apart(data.indices) for inner in _parts(part)]
-
-
-def _is_eight_bit(source: Source) -> bool:
-    """Whether a conversion has made it so."""
-    return isinstance(source, RecordSource) and source.manifest is not None and not source.manifest.is_copy
 
 
 def _has_annotations(source: Source) -> bool:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.progress import Watcher
-from workbench.data import groups, tabular
+from workbench.data import planner, tabular
 from workbench.data.example import Example, tiles
 from workbench.data.features import describe
 from workbench.data.origin import Call, Origin, Selection
@@ -212,27 +212,12 @@ class Dataset(Displayed):
         """
         check_number("count", count, 2, 1000, whole=True)
         check_seed(seed)
-        source, indices = self._source, self.indices
-        is_free = source.splits[indices] != SPLITS.index("test")
-        free, all_groups = indices[is_free], source.groups
-        families = groups.families(source.image_digests(free, progress), [all_groups[index] for index in free.tolist()])
-        if len(families) < count:
-            raise WorkbenchError(
-                f"{self.path} has {counted(len(families), 'group')} or distinct images outside its test split, which "
-                f"are too few for {count} folds. Ask for fewer."
-            )
-        for doubt in source.doubts:
-            warn(doubt)
-        fold_of, found = np.zeros(len(free), int), []
-        for family, fold in zip(
-            families, groups.deal(families, source.class_indices[free], [1] * count, seed), strict=True
-        ):
-            fold_of[family] = fold
-        for number in range(count):
-            splits = source.splits[indices]
-            splits[is_free] = np.where(fold_of == number, SPLITS.index("validation"), SPLITS.index("train"))
-            found.append(resplit(self._narrowed(indices, Selection("fold", (count, seed, number))), splits))
-        return found
+        indices = self.indices
+        plans = planner.folds(self._source, indices, count, seed, progress)
+        return [
+            resplit(self._narrowed(indices, Selection("fold", (count, seed, number))), splits)
+            for number, splits in enumerate(plans)
+        ]
 
     def table(self) -> dict[str, list[Any]]:
         """Columns for `pandas.DataFrame`: index, filename, class_name, class_index, split, group and other features."""

@@ -11,6 +11,7 @@ from workbench.data import matching, parts
 from workbench.data.class_map import NO_CLASS
 from workbench.data.dataset import Dataset, class_indices, source_of
 from workbench.data.groups import split_groups
+from workbench.data.pending import pending
 from workbench.data.splits import UNSPLIT, split_number
 from workbench.errors import WorkbenchError, counted
 from workbench.image.preparation import Preparation
@@ -84,7 +85,7 @@ def _validated_by(given: Dataset, train: Dataset, progress: Watcher) -> Training
     if len(part) < len(given):
         notes.append(f"Only the validation split of {given.path} is used: {len(part):,} of its {len(given):,} images.")
     part, labels, warnings = matching.labelled(part, source.classes)
-    preparations, mismatches = matching.pending(part, source.schema.history, source.channels)
+    preparations, mismatches = pending(part, source.schema.history, source.channels)
     warnings += [*source_of(part).doubts, *mismatches]
     if "test" in part.splits:
         warnings.append("A test split chooses the best epoch, so it can no longer give a final score.")

@@ -10,9 +10,9 @@ from workbench._util.progress import PATIENCE, Watcher, stage
 from workbench.augment.chain import Chain, Examples, Forced, Key, Result
 from workbench.augment.recipe import Recipe
 from workbench.augment.step import varies
-from workbench.data import matching
 from workbench.data.class_map import ClassMap
 from workbench.data.dataset import Dataset
+from workbench.data.pending import pending
 from workbench.errors import WorkbenchError, check_number, counted
 from workbench.image.pixels import Image, Shape
 from workbench.image.preparation import Preparation
@@ -50,8 +50,9 @@ class Classifier(NamedTuple):
 
     def loader(self, data: Dataset, *, caches: bool = False) -> tuple[Loader, list[str]]:
         """It brings these images into the state that the training images were in. The notes say where it cannot."""
-        pending, notes = matching.pending(data, self.preparations, self.channels)
-        return Loader(data, channels=self.channels, preparations=pending, cache_bytes=None if caches else 0), notes
+        preparations, notes = pending(data, self.preparations, self.channels)
+        cache_bytes = None if caches else 0
+        return Loader(data, channels=self.channels, preparations=preparations, cache_bytes=cache_bytes), notes
 
     def answers(
         self, data: Dataset, name: str, progress: Watcher, *, tta: int = 0, skip_corrupt: bool = False
