@@ -131,7 +131,7 @@ class Task:
         source, schema, (part, index) = self.source, self.schema, self.source.locate(position)
         features = part.features(index) if carried.has_any(part.schema) else None
         image = part.image(index) if features is None else part.schema.image(features)
-        data, shape = self.preparation.encode(image)
+        data, shape, *_ = self.preparation.encode(image)
         place = int(source.class_indices[position])
         label, name = (-1, "") if place == NO_CLASS else (source.classes.labels[place], source.classes.names[place])
         values: dict[str | None, bytes | str | int | list]
