@@ -45,9 +45,12 @@ class _Entry:
     class_name: Annotated[str, Meta(pattern=r"\S")] | None
     is_kept: bool
     call: int  # the entries of one call are undone together
+    is_cleared: bool = False  # the earlier decisions on this record no longer count
 
     def __post_init__(self) -> None:
         require(not (self.is_kept and self.class_name), f"record {self.record} is both kept and relabelled")
+        is_decided = self.is_kept or self.class_name
+        require(not (self.is_cleared and is_decided), f"record {self.record} is both cleared and decided")
 
     @property
     def decision(self) -> Decision:
@@ -64,7 +67,12 @@ def _from_version_1(document: dict[str, Any]) -> None:
     document["decisions"] = [entry | {"is_kept": False, "call": number} for number, entry in enumerate(entries)]
 
 
-_FORMAT = Format("decisions", 2, _File, {1: _from_version_1})
+def _from_version_2(document: dict[str, Any]) -> None:
+    entries = msgspec.convert(document["decisions"], list[dict[str, Any]])
+    document["decisions"] = [entry | {"is_cleared": False} for entry in entries]
+
+
+_FORMAT = Format("decisions", 3, _File, {1: _from_version_1, 2: _from_version_2})
 
 
 class _Summary:
@@ -133,17 +141,17 @@ class Decisions:
         self._add(example, _undecided(example), is_kept=True)
 
     def undo(self, example: Examples | None = None) -> None:
-        """Take back the latest call, or else every decision on some examples."""
-        wanted = set() if example is None else {one[:2] for one in _undecided(example)}
+        """Take back the latest call, or clear the decisions on some examples.
+
+        Clearing is a call like any other, so `undo()` brings the cleared decisions back.
+        """
+        if example is not None:
+            self._clear(example)
+            return
         with self._changing() as history:
-            if example is None:
-                left = [entry for entry in history if entry.call != history[-1].call]
-            else:
-                _renumber(history, example, wanted)
-                left = [entry for entry in history if (entry.record, entry.digest) not in wanted]
-            if len(left) == len(history):
-                raise WorkbenchError(f"{self.path} has no decision to undo{'' if example is None else ' on that'}.")
-            history[:] = left
+            if not history:
+                raise WorkbenchError(f"{self.path} has no decision to undo.")
+            history[:] = [entry for entry in history if entry.call != history[-1].call]
 
     @property
     def kept(self) -> list[int]:
@@ -171,12 +179,26 @@ class Decisions:
             return
         with self._changing() as history:
             call = history[-1].call + 1 if history else 0
-            _renumber(history, examples, {one[:2] for one in made})
-            history += [_Entry(*one, is_kept, call) for one in made]
+            _renumber(history, examples, {decision[:2] for decision in made})
+            if made:
+                history += [_Entry(*decision, is_kept, call) for decision in made]
+            elif history:
+                # Repeating the last entry changes nothing, and gives `undo` this call to take back, not the one before.
+                history.append(replace(history[-1], call=call))
+
+    def _clear(self, examples: Examples) -> None:
+        subjects = {decision[:2] for decision in _undecided(examples)}
+        with self._changing() as history:
+            _renumber(history, examples, subjects)
+            decided = [entry for entry in _in_force(history) if (entry.record, entry.digest) in subjects]
+            if not decided:
+                raise WorkbenchError(f"{self.path} has no decision to undo on that.")
+            call = history[-1].call + 1
+            history += [replace(entry, class_name=None, is_kept=False, is_cleared=True, call=call) for entry in decided]
 
     def _appended(self, made: list[Decision], is_kept: bool) -> bool:
         """Whether they could go at the end of the file, so that a call takes no longer as the file grows."""
-        if self._summary is None:
+        if self._summary is None or not made:
             return False
         with files.sole_writer(self.path, wait=60):
             summary = self._summary
@@ -188,7 +210,7 @@ class Decisions:
         return True
 
     def _latest(self) -> Iterable[_Entry]:
-        return {(entry.record, entry.digest): entry for entry in self._history()}.values()
+        return _in_force(self._history())
 
     def _history(self) -> list[_Entry]:
         try:
@@ -239,6 +261,12 @@ def in_words(decisions: Decisions) -> dict[Decision, str]:
     return {entry.decision: "kept" if entry.is_kept else str(entry.decision) for entry in latest}
 
 
+def latest_call(decisions: Decisions) -> list[Decision]:
+    """List the examples of the call that `undo()` would take back."""
+    history = decisions._history()  # noqa: SLF001
+    return [entry.decision for entry in history if entry.call == history[-1].call]
+
+
 def relabel_each(decisions: Decisions, by_class: Mapping[str, Dataset]) -> None:
     """Parts of one dataset, in one call that one `undo` takes back."""
     if made := [one for name, examples in by_class.items() for one in _relabelled(examples, repeat(name))]:
@@ -271,6 +299,12 @@ def check_one_class(source: Source, index: int) -> None:
             f"{source.name(index)} has boxes of several classes, so one new label does not say which is wrong. "
             "Keep the record, or drop it."
         )
+
+
+def _in_force(history: list[_Entry]) -> list[_Entry]:
+    """Pick the latest entry on each record, unless that entry clears it."""
+    latest = {(entry.record, entry.digest): entry for entry in history}
+    return [entry for entry in latest.values() if not entry.is_cleared]
 
 
 def _load(path: Path) -> list[_Entry]:

@@ -233,11 +233,11 @@ class BrowserPanel(Panel[BrowserState]):
         index = controls.number_in(self._jump.value, "“Go to record”")
         if index is None or self.records is None:
             return
-        if not len(self.records.select([index])):
+        if index not in self.records.indices:
             raise WorkbenchError(
                 f"There is no record {index} here. They go up to {self.records.indices.max(initial=0):,}."
             )
-        if self.shown is None or not len(self.shown.select([index])):  # the filters hide it
+        if self.shown is None or index not in self.shown.indices:  # the filters hide it
             self._set(**_NO_FILTERS)
         self._jump.value = ""
         self._turn_to("Image")

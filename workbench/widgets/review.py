@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import ipywidgets as w
+import numpy as np
 import xxhash
 
 from workbench._util import files
 from workbench.data.dataset import Dataset, source_of, whole
-from workbench.data.decisions import Decision, Decisions, check_one_class, in_words, located, relabel_each
+from workbench.data.decisions import Decision, Decisions, check_one_class, in_words, latest_call, located, relabel_each
 from workbench.errors import WorkbenchError, counted
 from workbench.tfrecord.source import RecordSource
 from workbench.viz import markup
@@ -49,6 +50,7 @@ class Review(w.VBox):
         self.decisions: Decisions | None = None
         self.made: Mapping[int, str] = {}
         self._words: Mapping[Decision, str] = {}  # the whole file, as it was last read
+        self._latest_call: list[Decision] = []  # what Undo takes back
         self._here: list[Decision] = []  # the changes to this dataset
         self._selected, self._suggestion, self._on_decision = selected, suggestion, on_decision
         self._places: dict[Decision, int | None] = {}  # finding a decision's example reads it, so that is done once
@@ -65,7 +67,7 @@ class Review(w.VBox):
         ]
         self._class = field(w.Dropdown, "class", 200)
         self._new_class = field(w.Text, "named", 170)
-        self._undo = ui.button("Undo", self._undo_latest, at=self.error_area, tooltip="Take back the latest decision")
+        self._undo = ui.button("Undo", self._undo_latest, at=self.error_area, tooltip="Take back the latest action")
         ui.on_change(lambda: None, self._class, self._new_class)
         *deciding, undecide = self._buttons
         super().__init__([row(*deciding, self._class, self._new_class, undecide, self._undo), self.error_area])
@@ -92,7 +94,7 @@ class Review(w.VBox):
     def refresh(self, *, has_selection: bool) -> None:
         for button in self._buttons:
             button.disabled = not has_selection
-        self._undo.disabled = not self.made
+        self._undo.disabled = not self._latest_call
         controls.show(self._new_class, self._class.value is _NEW)
 
     def _keep(self) -> None:
@@ -103,12 +105,18 @@ class Review(w.VBox):
 
     def _undecide(self) -> None:
         selected = self._selected()
-        if not len(decided := selected.select(list(self.made))):
+        decided = selected.select(np.isin(selected.indices, list(self.made)))
+        if not len(decided):
             raise WorkbenchError("Nothing has been decided on the selected images.")
         self._decide(Decisions.undo, decided)
 
     def _undo_latest(self) -> None:
         self._check_current()
+        if all(self._places[decision] is None for decision in self._latest_call):
+            raise WorkbenchError(
+                "The latest action was on examples that are not in this dataset, so it is not undone from here. "
+                "To clear a decision, select its image and press Undecide."
+            )
         self._decide(Decisions.undo)
 
     def _relabel(self) -> None:
@@ -137,7 +145,7 @@ class Review(w.VBox):
 
     def _check_current(self) -> None:
         assert self.decisions is not None
-        if in_words(self.decisions) != self._words:
+        if in_words(self.decisions) != self._words or latest_call(self.decisions) != self._latest_call:
             self._read()
             self._on_decision()
             raise WorkbenchError(
@@ -147,7 +155,8 @@ class Review(w.VBox):
     def _read(self) -> None:
         assert self.decisions is not None
         words = self._words = in_words(self.decisions)
-        new = [one for one in words if one not in self._places]
+        self._latest_call = latest_call(self.decisions)
+        new = [decision for decision in (*words, *self._latest_call) if decision not in self._places]
         self._places |= dict.fromkeys(new) | located(new, self._source, {})
         here = {one: index for one in words if (index := self._places[one]) is not None}
         self.made = {index: words[one] for one, index in here.items()}
