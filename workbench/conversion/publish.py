@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from workbench._util import files
+from workbench._util import files, folders
 from workbench._util.files import sibling
 from workbench.errors import WorkbenchError, listed
 from workbench.tfrecord import manifest
@@ -90,8 +90,9 @@ def _recover(out: Path) -> None:
 
 def _tidy(out: Path, partials: list[Path]) -> None:
     for leftover in partials if files.is_remote(out) else [*partials, sibling(out, "previous")]:
-        files.remove(leftover / manifest.NAME)
-        files.remove(leftover)
+        with suppress(PermissionError):  # a read-only leftover is made writable next
+            files.remove(leftover / manifest.NAME)
+        folders.remove_leftover(leftover)
 
 
 def _check_whole(partial: Path, out: Path) -> None:
@@ -118,6 +119,7 @@ def _check_replaceable(out: Path, overwrite: bool) -> list[str]:
         raise WorkbenchError(
             f"{out} already holds a dataset.", advice="Choose another folder, or replace it with {overwrite=True}."
         )
+    folders.check_writable(out)
     return litter
 
 

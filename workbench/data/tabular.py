@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench._util import files
+from workbench._util import files, folders
 from workbench._util.csv_text import csv_text
 from workbench._util.progress import Watcher, stage
 from workbench._util.threads import ordered_map
@@ -20,7 +20,7 @@ from workbench.data.example import Example
 from workbench.data.features import as_text
 from workbench.data.source import Source
 from workbench.data.splits import SPLITS
-from workbench.errors import CorruptImage, WorkbenchError, check_choice
+from workbench.errors import CorruptImage, check_choice, check_flags
 from workbench.image import codec, masks
 
 LABELS = "labels.csv"
@@ -64,6 +64,7 @@ def order(source: Source, indices: NDArray[np.int64], column: str, descending: b
         value = values[position]
         return (False, value) if isinstance(value, int | float) else (True, files.natural(str(value).casefold()))
 
+    check_flags(descending=descending)
     if not len(indices):
         return []
     table = columns(source, indices, with_features=column not in _OWN)
@@ -75,9 +76,12 @@ def order(source: Source, indices: NDArray[np.int64], column: str, descending: b
 
 
 def export(source: Source, indices: NDArray[np.int64], folder: Path, progress: Watcher) -> None:
-    """The table is written last, so a folder without it is unfinished."""
-    if files.is_file(folder) or (files.is_folder(folder) and files.children(folder)):
-        raise WorkbenchError(f"{folder} is not empty. Export to a new folder.")
+    """Write the examples as files. An export that fails or is killed leaves nothing that opens as a dataset."""
+    with folders.creating(folder, ("images", "masks", CLASSES, LABELS)) as destination:
+        _write_all(source, indices, destination, progress)
+
+
+def _write_all(source: Source, indices: NDArray[np.int64], folder: Path, progress: Watcher) -> None:
     table = columns(source, indices)
     stems = _stems(table["filename"])
     others = [key for key in table if key not in (*_OWN, "class_names")]
@@ -149,6 +153,6 @@ def _write_files(source: Source, example: Example, folder: Path, stem: str) -> d
     except CorruptImage as error:
         raise CorruptImage(
             f"Example {example.index} ({source.name(example.index)}) is corrupt: {error}. Leave it out with .select, "
-            "and export to a new folder."
+            "and export again."
         ) from error
     return names
