@@ -27,7 +27,7 @@ from workbench.data.dataset import source_of
 from workbench.data.parts import check_images, check_one_label_each
 from workbench.data.schema import IMAGENET
 from workbench.data.splits import assign_splits
-from workbench.errors import CorruptImage, WorkbenchError, check_choice, check_number, listed
+from workbench.errors import CorruptImage, WorkbenchError, check_choice, check_flags, check_number, listed
 from workbench.image.pixels import Pixels
 from workbench.image.preparation import Preparation
 from workbench.pipeline.loader import Batches
@@ -174,6 +174,7 @@ def inputs(
 ) -> Any:
     """As `distorted_inputs` if `train`; else `validation-*` in file order, resized and standardized."""
     check_number("num_preprocess_threads", num_preprocess_threads, 1, whole=True)
+    check_flags(train=train)
     paths, recipe = data_files(data_dir, "train" if train else "validation"), Recipe.classic(image_size)
     records = open_known(paths, IMAGENET)
     check_images(records)

@@ -4,7 +4,9 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
+
+from workbench.errors import WorkbenchError, brief
 
 PATIENCE = 0.5  # seconds before work that is usually instant draws a bar
 
@@ -19,8 +21,8 @@ class Progress:
     detail: Mapping[str, Any] = field(default_factory=dict)
 
 
-# A callback, None for a progress bar, or False for silence.
-Watcher = Callable[[Progress], object] | Literal[False] | None
+# A callback, True or None for a progress bar, or False for silence.
+Watcher = Callable[[Progress], object] | bool | None
 
 
 @contextmanager
@@ -29,7 +31,7 @@ def stage(
 ) -> Iterator[Callable[..., None]]:
     """Yield `advance(count, **detail)`. The default bar appears only after `delay` seconds."""
     bar = None
-    if progress is None:
+    if _wants_bar(progress):
         from tqdm import tqdm
 
         bar = tqdm(
@@ -49,7 +51,7 @@ def stage(
         if bar is not None:
             bar.set_postfix_str(detail.get("text", ""), refresh=False)
             bar.update(count)
-        elif progress:
+        elif callable(progress):
             progress(Progress(name, done, total, detail))
 
     try:
@@ -62,8 +64,20 @@ def stage(
 
 def say(progress: Watcher, text: str) -> None:
     """Print a remark beside the default bar. Results keep their remarks for other callers."""
-    if progress is None:
+    if _wants_bar(progress):
         print(text, file=_stream(), flush=True)
+
+
+def _wants_bar(progress: Watcher) -> bool:
+    if progress is None or progress is True:
+        return True
+    if progress is False or callable(progress):
+        return False
+    raise WorkbenchError(
+        f"progress is {brief(progress)}, but it must be True for a bar, False for silence, or a function that takes "
+        "a Progress.",
+        setting="progress",
+    )
 
 
 def _stream() -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 from workbench._util.limits import cores
 from workbench.backend import keras
-from workbench.errors import WorkbenchError, cause_of, check_choice, counted
+from workbench.errors import WorkbenchError, cause_of, check_choice, check_flags, counted
 
 BACKEND: str = keras.backend.backend()
 _BACKEND_NAMES = {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX"}
@@ -24,6 +24,10 @@ class Device:
     def __init__(
         self, devices: Sequence[str] | None = None, mixed_precision: bool | None = None, xla: bool | None = None
     ) -> None:
+        if mixed_precision is not None:
+            check_flags(mixed_precision=mixed_precision)
+        if xla is not None:
+            check_flags(xla=xla)
         self._present = present()
         default = "GPU:0" if "GPU:0" in self._present else "CPU:0"
         self.names = list(map(_spelled, devices if isinstance(devices, list | tuple) else [devices or default]))
