@@ -25,7 +25,7 @@ def creating(folder: Path, names: Sequence[str]) -> Iterator[Path]:
     with nullcontext() if is_remote else files.sole_writer(locked):
         if _is_unfinished(folder):
             _discard_unfinished(folder, names)
-        if files.is_file(folder) or (files.is_folder(folder) and files.children(folder)):
+        if _holds_files(folder):
             raise WorkbenchError(f"{folder} is not empty. Export to a new folder.")
         with _marked_unfinished(folder, names) if is_in_place else _renamed_when_complete(folder) as destination:
             yield destination
@@ -88,6 +88,13 @@ def _marked_unfinished(folder: Path, names: Sequence[str]) -> Iterator[Path]:
         raise
     with files.explained(f"write {folder}"):
         files.remove(folder / _UNFINISHED)
+
+
+def _holds_files(path: Path) -> bool:
+    """Hidden files do not count. Nor do empty subfolders, which remote storage may keep after their files are gone."""
+    if files.is_folder(path):
+        return any(not entry.ignored for entry in files.walk(path))
+    return files.is_file(path)
 
 
 def _is_unfinished(folder: Path) -> bool:
