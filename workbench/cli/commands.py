@@ -278,11 +278,12 @@ def binaries(*, data_dir: str, size: Whole = None) -> None:
 def _dataset(path: str | list[str], reading: Reading) -> "wb.Dataset":
     from workbench.sources.detect import RECORDS, format_of, open_as, suited
 
-    if not given(reading):
-        return wb.open_dataset(path)
-    format = suited(format_of(path), given(reading)) if isinstance(path, str) else RECORDS
-    _refuse_others(given(reading), {*format.options, *(["class_names"] if format is RECORDS else [])})
-    return wb.open_dataset(open_as(format, path, None, **given(reading)))
+    options = given(reading)
+    if options.keys() <= {"group_column"}:
+        return wb.open_dataset(path, **options)
+    format = suited(format_of(path), options) if isinstance(path, str) else RECORDS
+    _refuse_others(options, {*format.options, *(["class_names"] if format is RECORDS else [])})
+    return wb.open_dataset(open_as(format, path, None, **options))
 
 
 def _sources(paths: list[str], how: dict[str, Any]) -> "list[wb.Dataset]":
@@ -292,13 +293,13 @@ def _sources(paths: list[str], how: dict[str, Any]) -> "list[wb.Dataset]":
     formats = [suited(format_to_convert(path), how) for path in paths]
     _refuse_others(how, {name for format in formats for name in format.options})
     return [
-        open_as(format, path, None, **{name: how[name] for name in format.options if name in how})
+        open_as(format, path, None, **{name: how[name] for name in (*format.options, "group_column") if name in how})
         for path, format in zip(paths, formats, strict=True)
     ]
 
 
 def _refuse_others(names: Iterable[str], known: set[str]) -> None:
-    if unused := set(names) - known:
+    if unused := set(names) - known - {"group_column"}:
         raise WorkbenchError(f"{as_flag(min(unused), '')} does not apply to this kind of source. Leave it out.")
 
 

@@ -24,6 +24,10 @@ def _column(_: type, tokens: Sequence[Token]) -> int | str:
     return int(tokens[-1].value) if tokens[-1].value.isdecimal() else tokens[-1].value
 
 
+def _group_column(type_: type, tokens: Sequence[Token]) -> int | str:
+    return False if tokens[-1].value.lower() == "false" else _column(type_, tokens)
+
+
 def _columns(_: type, tokens: Sequence[Token]) -> list[int | str]:
     return [int(part) if part.isdecimal() else part for token in tokens for part in token.value.split(",")]
 
@@ -60,7 +64,7 @@ class Reading:
         path_column: For a table: a header, or a number from 0.
         label_column: For a table: a header, or a number from 0.
         split_column: For a table: a header, or a number from 0.
-        group_column: For a table: examples that agree in it stay in one split.
+        group_column: Examples that agree in it stay in one split: a column, a feature, folder, or False for no groups.
         keep_columns: For a table: headers, with commas between them.
         label_bytes: For .bin files: 0, 1 or 2.
         label_index: For .bin files: 0 is CIFAR-100's coarse label.
@@ -77,7 +81,7 @@ class Reading:
     path_column: Column = None
     label_column: Column = None
     split_column: Column = None
-    group_column: Column = None
+    group_column: Annotated[str | None, Parameter(converter=_group_column)] = None
     keep_columns: Annotated[str | None, Parameter(converter=_columns)] = None
     label_bytes: Whole = None
     label_index: Whole = None

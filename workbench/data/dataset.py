@@ -18,6 +18,7 @@ from workbench._util.progress import Watcher
 from workbench.data import planner, tabular
 from workbench.data.example import Example, tiles
 from workbench.data.features import describe
+from workbench.data.group_finding import GroupColumn
 from workbench.data.origin import Call, Origin, Selection
 from workbench.data.schema import Schema
 from workbench.data.source import Skipped, Source
@@ -254,7 +255,7 @@ class Dataset(Displayed):
 
 
 class ListedDataset(Dataset, ABC):
-    """Files as they are now. They are listed on first use, and anew by `len`, `class_names` and each job."""
+    """A dataset of files. They are listed once, on first use, so an index always means the same example."""
 
     @abstractmethod
     def _list(self) -> Source: ...
@@ -263,24 +264,8 @@ class ListedDataset(Dataset, ABC):
     def _source(self) -> Source:  # type: ignore[override]
         return self._list()
 
-    def __len__(self) -> int:
-        self._refresh()
-        return super().__len__()
-
-    @property
-    def class_names(self) -> list[str]:
-        self._refresh()
-        return super().class_names
-
     def __repr__(self) -> str:
         return f"{self._call}{''.join(map(str, self._selections))}"
-
-    def _blocks(self) -> list[Block]:
-        return Dataset._blocks(snapshot(self))  # noqa: SLF001
-
-    def _refresh(self) -> None:
-        if self._picked is None:
-            self._source = self._list()
 
 
 # The rest of the package reaches behind a Dataset through these alone.
@@ -310,13 +295,22 @@ def words_of(remarks: Mapping[int, Remark]) -> dict[int, str]:
 
 
 def snapshot(data: Dataset) -> Dataset:
-    """The dataset as it is now, for a job during which its indices must not change."""
-    if not isinstance(data, ListedDataset):
+    """List the dataset's files now, unless that has been done, so that any error is raised here."""
+    source_of(data)
+    return data
+
+
+def regrouped(data: Some, group_column: GroupColumn) -> Some:
+    """Return the same examples with the groups that the user asks for."""
+    source = copy.copy(source_of(data))
+    source.choose_groups(group_column)
+    call = data._call  # noqa: SLF001
+    if call.function in ("Arrays", "CifarBin"):  # they have no groups to turn off
         return data
-    data._refresh()  # noqa: SLF001
-    fixed = copy.copy(data)
-    fixed._picked = data.indices  # noqa: SLF001
-    return fixed
+    other = copy.copy(data)
+    other._source = source  # noqa: SLF001
+    other._call = call._replace(options={**call.options, "group_column": group_column})  # noqa: SLF001
+    return other
 
 
 def resplit(data: Some, splits: NDArray[np.int8]) -> Some:

@@ -72,7 +72,7 @@ class Example(Displayed):
     @property
     def group(self) -> str | None:
         """What it shares with examples that belong in its split: a patient, say, or the photo that it is a copy of."""
-        return self._schema.group(self.features)
+        return self._source.group(self.index, self.features)
 
     @property
     def boxes(self) -> list[Box]:

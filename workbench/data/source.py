@@ -4,6 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -12,11 +13,14 @@ import xxhash
 from numpy.typing import NDArray
 
 from workbench._util.progress import PATIENCE, Watcher, stage
+from workbench.data import group_finding
 from workbench.data.class_map import NO_CLASS, ClassMap
 from workbench.data.features import Features
+from workbench.data.group_finding import FOLDER, GroupColumn, Groups
+from workbench.data.groups import group_of_file
 from workbench.data.origin import Call
 from workbench.data.schema import Schema
-from workbench.errors import CorruptImage
+from workbench.errors import CorruptImage, WorkbenchError, brief, listed
 from workbench.image.stored import StoredImage
 
 
@@ -39,6 +43,8 @@ class Source(ABC):
     splits: NDArray[np.int8]  # places in SPLITS, or UNSPLIT
     filenames: list[str | None]
     is_train_guessed = False  # the train split is only what was not held out, and may be split further
+    group_column: GroupColumn = None  # as the user gave it
+    are_groups_guessed = False  # they were neither stored nor asked for, and are not Roboflow's
 
     def __init__(self, path: Path, call: Call, schema: Schema, classes: ClassMap) -> None:
         self.path, self.call, self.schema, self.classes = path, call, schema, classes
@@ -48,6 +54,9 @@ class Source(ABC):
         self.faults: list[Skipped] = []  # what should have been an example, and is known not to be one
         self.skipped: list[Skipped] = []  # the faults that an earlier conversion was told to pass over
         self.ignored: list[Skipped] = []  # what was never meant as an example
+        self.group_columns: dict[str, Groups] = {}  # the columns, features and folders that may hold groups
+        self.group_choices: list[str] = []  # those of them that fit equally well, so that the user has to choose
+        self._group_guess = ""
 
     def __len__(self) -> int:
         return len(self.splits)
@@ -93,10 +102,56 @@ class Source(ABC):
         other.splits, other.is_train_guessed = splits, False
         return other
 
-    @property
-    def groups(self) -> list[str | None]:
-        """Examples of one group share a split."""
+    @cached_property
+    def groups(self) -> Groups:
+        """Examples of one group share a split. These are the stored groups, until others are guessed or chosen."""
         return [None] * len(self)
+
+    def group(self, index: int, features: Features) -> str | None:
+        return self.groups[index]
+
+    def groups_by(self, group_column: GroupColumn) -> Groups | None:
+        """Return the groups that a user's choice stands for, or None if this source has no such column."""
+        if group_column is False:
+            return [None] * len(self)
+        for title, groups in self.group_columns.items():
+            if title.casefold() == str(group_column).casefold():
+                return groups
+        if group_column == FOLDER:
+            groups = group_finding.folder_groups(self.filenames, self.classes.names, any_name=True)
+            return groups if any(groups) else None
+        return None
+
+    def guess_groups(self) -> None:
+        """Take the groups from the likeliest of `group_columns`. If several fit, list them in `group_choices`."""
+        if not self.group_columns:
+            return
+        titles = group_finding.best_columns(self.group_columns, self.class_indices.tolist())
+        if len(titles) == 1:
+            groups = self.group_columns[titles[0]]
+            self.groups = self._with_roboflow_groups(groups)
+            self.are_groups_guessed = True
+            origin = "folders" if titles[0] == FOLDER else f"values of {titles[0]!r}"
+            self._group_guess = (
+                f"The {origin}, such as {brief(next(filter(None, groups)))}, are taken for groups, which each stay "
+                "in one split. group_column=False turns this off."
+            )
+        elif titles:
+            self.group_choices = titles
+            self._group_guess = f"The groups could be those of {listed(titles)}. Choose one with group_column=."
+        if titles:
+            self.guesses.append(self._group_guess)
+
+    def choose_groups(self, group_column: GroupColumn) -> None:
+        """Take the groups that the user asks for, in the place of any others."""
+        groups = self.groups_by(group_column)
+        if groups is None:
+            raise self._no_groups(group_column)
+        self.groups = groups if group_column is False else self._with_roboflow_groups(groups)
+        self.group_column = group_column
+        self.group_choices = []
+        self.are_groups_guessed = False
+        self.guesses = [guess for guess in self.guesses if guess != self._group_guess]
 
     @property
     def several(self) -> Mapping[int, list[int]]:
@@ -131,3 +186,17 @@ class Source(ABC):
         classes = self.class_indices[indices]
         others = [one for index in indices[classes == NO_CLASS].tolist() for one in self.several.get(index, ())]
         return np.bincount(np.append(classes[classes != NO_CLASS], others).astype(int), minlength=len(self.classes))
+
+    def _with_roboflow_groups(self, groups: Groups) -> Groups:
+        if all(groups):
+            return groups
+        return [group or group_of_file(name) for group, name in zip(groups, self.filenames, strict=True)]
+
+    def _no_groups(self, group_column: GroupColumn) -> WorkbenchError:
+        lacking = "folders inside its classes" if group_column == FOLDER else "groups of that name"
+        known = f" It has {listed(self.group_columns)}." if self.group_columns else ""
+        return WorkbenchError(
+            f"group_column is {brief(group_column)}, but {self.path} has no {lacking}.{known}",
+            advice="Name a column or feature when you open the table or the records, or give {group_column=False}.",
+            setting="group_column",
+        )

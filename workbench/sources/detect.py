@@ -1,6 +1,7 @@
 """`open_dataset`: tell from a path what kind of dataset it is."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,8 +9,10 @@ from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.progress import Watcher
+from workbench.data import group_finding
 from workbench.data.combined import Combined, sized_differently
-from workbench.data.dataset import Dataset, snapshot, source_of
+from workbench.data.dataset import Dataset, regrouped, snapshot, source_of
+from workbench.data.group_finding import GroupColumn
 from workbench.errors import WorkbenchError, brief, warn
 from workbench.sources import arrays, binary, folder, image_files, layouts, record_files
 from workbench.sources.tables import image_list
@@ -27,9 +30,7 @@ class Format(NamedTuple):
 
 RECORDS = Format(open_records, ("image_key", "label_key", "shape", "dtype", "channels_first"), takes_lists=True)
 FOLDER = Format(layouts.Detected, ("format",))
-TABLE = Format(
-    image_list.ImageList, ("root", "path_column", "label_column", "split_column", "group_column", "keep_columns")
-)
+TABLE = Format(image_list.ImageList, ("root", "path_column", "label_column", "split_column", "keep_columns"))
 BINARY = Format(binary.CifarBin, ("shape", "label_bytes", "label_index", "channels_first"), takes_lists=True)
 IMAGES = Format(image_files.ImageFiles, takes_lists=True)
 
@@ -47,29 +48,39 @@ _SIGNS: list[tuple[Callable[[Path], bool], Format]] = [
 ]
 
 
-def open_dataset(source: DatasetLike, *, format: str | None = None, progress: Watcher = None) -> Dataset:
+def open_dataset(
+    source: DatasetLike, *, format: str | None = None, group_column: GroupColumn = None, progress: Watcher = None
+) -> Dataset:
     """Open whatever holds images: a folder or archive of any known layout, a table, records, arrays, or one photo.
 
-    Nothing is written. A list is merged, with classes matched by name. Where a folder leaves a doubt, the error
-    names it, and `format` settles it: "folders", "filenames", "tables", "coco", "voc", "yolo", "masks",
-    "webdataset" or "unlabelled". `ImageList`, `CifarBin` and `open_records` take more options.
+    Nothing is written. A list is merged, with classes matched by name. `ImageList`, `CifarBin` and `open_records`
+    take more options.
+
+    Args:
+        format: Where a folder leaves a doubt, the error names it, and this settles it: "folders", "filenames",
+            "tables", "coco", "voc", "yolo", "masks", "webdataset" or "unlabelled".
+        group_column: What says which examples must share a split, such as one patient's. It is the name of a
+            table's column or of a feature of records, "folder" for the folders inside the classes, or False for no
+            groups. By default a column such as `patient_id` or folders such as `patient_001` are found.
     """
     if format is not None:
-        return snapshot(layouts.Detected(source, format=format))  # type: ignore[arg-type]
+        return snapshot(open_as(FOLDER, source, progress, format=format, group_column=group_column))
     if isinstance(source, Dataset):
-        return snapshot(source)
+        return snapshot(source) if group_column is None else _with_groups(source, group_column)
     if files.is_path(source):
         kind = format_of(source)
-        data = snapshot(open_as(kind, source, progress))
+        data = snapshot(open_as(kind, source, progress, group_column=group_column))
         if kind is RECORDS and format_to_convert(source) is FOLDER:
             source_of(data).guesses.append("The record files are read. wb.ImageFolder reads the images beside them.")
         return data
+    if image_list.is_frame(source):
+        return snapshot(image_list.ImageList(source, group_column=group_column))
     given = as_list(source)
     if not any(isinstance(one, Dataset) or files.is_folder(files.any_path(one)) for one in given):
         formats = {format_of(one) for one in given}  # type: ignore[arg-type]
         if len(formats) == 1 and (kind := formats.pop()).takes_lists:
-            return snapshot(open_as(kind, given, progress))
-    parts = [open_dataset(one, progress=progress) for one in given]
+            return snapshot(open_as(kind, given, progress, group_column=group_column))
+    parts = _open_each(given, group_column, progress)
     if len(parts) == 1:
         return parts[0]
     merged = Combined(parts)
@@ -95,9 +106,46 @@ def suited(format: Format, options: Iterable[str]) -> Format:
     return TABLE if format is FOLDER and set(options) & set(TABLE.options) else format
 
 
-def open_as(format: Format, path: Any, progress: Watcher, /, **options: Any) -> Dataset:
-    """Only records do slow work on opening."""
-    return format.open(path, **options, progress=progress) if format is RECORDS else format.open(path, **options)
+def open_as(
+    format: Format, path: Any, progress: Watcher, /, *, group_column: GroupColumn = None, **options: Any
+) -> Dataset:
+    """Open a path with the options of its format. Every format takes `group_column`."""
+    if format is RECORDS:  # only records do slow work on opening
+        return format.open(path, **options, group_column=group_column, progress=progress)
+    if format is TABLE:
+        return format.open(path, **options, group_column=group_column)
+    data = format.open(path, **options)
+    if group_column is None:
+        return data
+    may_have_tables = format is FOLDER and options.get("format") in (None, "tables")
+    if may_have_tables and group_column is not False and group_column != group_finding.FOLDER:
+        # A folder that is read as usual keeps only the columns that look like groups.
+        with suppress(WorkbenchError):
+            return regrouped(data, group_column)
+        return image_list.ImageList(path, group_column=group_column)
+    return regrouped(data, group_column)
+
+
+def _open_each(sources: Sequence[DatasetLike], group_column: GroupColumn, progress: Watcher) -> list[Dataset]:
+    """Open the parts of a merged dataset. Those that lack `group_column` keep their own groups, unless all lack it."""
+    parts = []
+    errors = []
+    for source in sources:
+        try:
+            parts.append(open_dataset(source, group_column=group_column, progress=progress))
+        except WorkbenchError as error:
+            errors.append(error)
+            if group_column is None or len(errors) == len(sources):
+                raise errors[0] from None
+            parts.append(open_dataset(source, progress=progress))
+    return parts
+
+
+def _with_groups(data: Dataset, group_column: GroupColumn) -> Dataset:
+    source = source_of(data)
+    if isinstance(source, Combined):
+        return open_dataset(source.taken_apart(data.indices), group_column=group_column)
+    return regrouped(data, group_column)
 
 
 def as_list(source: DatasetLike) -> list[Dataset | files.PathLike]:

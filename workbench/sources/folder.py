@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from workbench._util import files
 from workbench.data.dataset import ListedDataset
+from workbench.data.group_finding import GroupColumn
 from workbench.data.origin import Call
 from workbench.data.splits import is_split_name, split_names
 from workbench.errors import WorkbenchError, brief, listed
 from workbench.sources import archives, filenames, names, split_lists
+from workbench.sources.file_groups import find_groups
 from workbench.sources.finder import Finder
 from workbench.sources.image_files import FileSource
 from workbench.sources.listing import Item, Listing
@@ -33,13 +35,21 @@ class ImageFolder(ListedDataset):
 
     "folders" is `path/class/…` or `path/split/class/…`, with any folders inside a class. "filenames" takes the
     class from before or after the number in each name, as in `cat.12.jpg`. None is for images with no labels.
+
+    Folders that are named like a subject, as in `benign/patient_001`, are groups, which each stay in one split.
+    `group_column="folder"` makes groups of the folders inside the classes whatever their names, and False of none.
     """
 
-    def __init__(self, path: files.PathLike, *, labels: str | None = "folders") -> None:
+    def __init__(
+        self, path: files.PathLike, *, labels: str | None = "folders", group_column: GroupColumn = None
+    ) -> None:
         self._path, self._labels = files.existing_path(path), labels
-        self._call = Call("ImageFolder", str(self._path), {} if labels == "folders" else {"labels": labels})
+        self._group_column = group_column
+        options: dict[str, object] = {} if labels == "folders" else {"labels": labels}
+        options["group_column"] = group_column
+        self._call = Call("ImageFolder", str(self._path), options)
         if labels is None:
-            self._call = Call("open_dataset", str(self._path), {"format": "unlabelled"})
+            self._call = Call("open_dataset", str(self._path), {"format": "unlabelled", "group_column": group_column})
         if labels not in ("folders", "filenames", None):
             raise WorkbenchError(f"labels is {brief(labels)}, but it must be 'folders', 'filenames' or None.")
         if not files.is_folder(self._path) and not archives.fits(self._path):
@@ -53,8 +63,10 @@ class ImageFolder(ListedDataset):
         if not (tree := Tree(self.path)).images:
             raise tree.no_images()
         if self._labels == "filenames":
-            return FileSource(tree, filenames.insist(tree))
-        return FileSource(tree, _as_folders(tree) if self._labels else unlabelled(tree))
+            listing = filenames.insist(tree)
+        else:
+            listing = _as_folders(tree) if self._labels else unlabelled(tree)
+        return find_groups(FileSource(tree, listing), self._group_column)
 
 
 def read(tree: Tree) -> Listing | None:

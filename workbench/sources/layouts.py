@@ -22,6 +22,7 @@ from workbench.sources import (
     webdataset,
     yolo,
 )
+from workbench.sources.file_groups import find_groups
 from workbench.sources.image_files import FileSource
 from workbench.sources.listing import Listing
 from workbench.sources.tables import in_folder
@@ -84,7 +85,7 @@ class Detected(ListedDataset):
         else:
             source = _of_arrays(array_files.tree_of(path))
         source.path = path
-        return source
+        return find_groups(source) if isinstance(source, FileSource) else source
 
     def _of_tree(self, tree: Tree) -> Source:
         if not tree.images and not tree.with_suffix(".parquet"):

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
+from workbench.data.group_finding import subject_names
 from workbench.data.splits import is_split_name
 from workbench.errors import WorkbenchError, counted, listed
 from workbench.sources import folder, names
@@ -17,7 +18,11 @@ _MOST_SHOWN = 4  # folders in a call that a message spells out
 def check(source: FileSource) -> None:
     """Raises where another level may hold the classes, and else tells of the folders that were passed over."""
     tree, by_image = source.tree, folder.places(source.tree.images)
-    places = [place._replace(inside=_telling(place.inside)) if place.inside else place for place in by_image.values()]
+    subjects = subject_names({name for place in by_image.values() for name in place.inside})
+    places = [
+        place._replace(inside=_telling(place.inside, subjects)) if place.inside else place
+        for place in by_image.values()
+    ]
     inner: dict[str, set[str]] = defaultdict(set)
     for place in places:
         inner[place.class_name].update(place.inside[:1])
@@ -29,7 +34,8 @@ def check(source: FileSource) -> None:
     if len(deeper) > len(places) / 2 and len(passed_over) > len(inner):
         source.guesses.append(
             f"The outer folders are taken for the classes, and not those inside them: {listed(passed_over, 4)}. "
-            "For the inner ones, give a list of the outer folders."
+            "For the inner ones, give a list of the outer folders. If each holds one subject's images, give "
+            'group_column="folder".'
         )
 
 
@@ -38,8 +44,9 @@ def _is_plain(name: str) -> bool:
     return names.is_role(name) or is_split_name(name) or names.is_batch(name)
 
 
-def _telling(inside: list[str]) -> list[str]:
+def _telling(inside: list[str], subjects: set[str]) -> list[str]:
     """From the first folder that could be a class, as `mug` is in `webcam/images/mug` and `webcam/train/mug`."""
+    inside = [name for name in inside if name not in subjects]
     return inside[next((at for at, name in enumerate(inside) if not _is_plain(name)), 0) :]
 
 

@@ -50,6 +50,7 @@ class Item(NamedTuple):
     mask: str | None = None
     group: str | None = None
     columns: Mapping[str, Any] | None = None  # kept from a table
+    group_cells: Mapping[str, str | None] | None = None  # from a table's columns that may hold groups
 
 
 @dataclass

@@ -12,6 +12,7 @@ from workbench._util import cache, files
 from workbench._util.progress import Watcher
 from workbench.data.class_files import ClassNames
 from workbench.data.dataset import Dataset
+from workbench.data.group_finding import GroupColumn
 from workbench.data.origin import Call
 from workbench.data.schema import Schema
 from workbench.errors import CorruptImage, WorkbenchError, counted, warn
@@ -56,12 +57,16 @@ def open_records(
     shape: Sequence[int] | None = None,
     dtype: Any = None,
     channels_first: bool | None = None,
+    group_column: GroupColumn = None,
     progress: Watcher = None,
 ) -> Records:
     """Open a record file, several, or a folder of them, whoever wrote them.
 
     Whatever is left as None is detected from the content, and `records.guesses` says what was
     uncertain. Damaged files open with a warning, and give their valid records.
+
+    Records that agree in the feature `group_column` stay in one split. By default that is the stored group, or a
+    feature such as `patient_id`. "folder" takes the folders in the records' file names, and False turns groups off.
     """
     paths = files.existing_paths(during_swap(path) if files.is_path(path) else path)
     hints = schema_guess.Hints(
@@ -74,7 +79,7 @@ def open_records(
     if class_names is not None:
         class_names = str(class_names) if files.is_path(class_names) else list(map(str, class_names))  # type: ignore[arg-type]
     given = str(paths[0]) if files.is_path(path) else [str(one) for one in paths]
-    call = Call("open_records", given, {**asdict(hints), "class_names": class_names})
+    call = Call("open_records", given, {**asdict(hints), "class_names": class_names, "group_column": group_column})
 
     if len(paths) == 1 and manifest.is_converted(paths[0]):
         source = discovery.converted(paths[0], call, progress)
@@ -84,6 +89,10 @@ def open_records(
         _guess_schema(source, hints, progress)
     if source.manifest is None or class_names is not None or label_key is not None:
         source.find_classes(class_names, progress)
+    if group_column is None:
+        source.find_groups(progress)
+    else:
+        source.choose_groups(group_column)
     return _finished(source)
 
 

@@ -16,9 +16,11 @@ from numpy.typing import NDArray
 
 from workbench._util import documents
 from workbench._util.progress import PATIENCE, Watcher, stage
-from workbench.data import annotations, class_files
+from workbench.data import annotations, class_files, group_finding, tensors
 from workbench.data.class_map import NO_CLASS, ClassMap, Label, in_order, numbered
-from workbench.data.features import Features
+from workbench.data.features import Features, as_text
+from workbench.data.group_finding import FOLDER, GroupColumn, Groups
+from workbench.data.groups import group_of_file
 from workbench.data.origin import Call
 from workbench.data.schema import Schema
 from workbench.data.source import Skipped, Source
@@ -28,6 +30,8 @@ from workbench.tfrecord import proto
 from workbench.tfrecord.framing import Damage
 from workbench.tfrecord.manifest import NAME, Manifest, checksum
 from workbench.tfrecord.shard import Shard
+
+_GROUP_SAMPLES = 16  # records whose features are searched for one that holds groups
 
 
 class RecordSource(Source):
@@ -54,7 +58,8 @@ class RecordSource(Source):
     @property
     def is_as_converted(self) -> bool:
         """Whether it is read as its manifest says, and no argument overrules that."""
-        return self.manifest is not None and all(value is None for value in self.call.options.values())
+        options = (value for name, value in self.call.options.items() if name != "group_column")
+        return self.manifest is not None and all(value is None for value in options)
 
     def record(self, index: int) -> bytes:
         number = bisect_right(self._starts, index) - 1
@@ -107,8 +112,41 @@ class RecordSource(Source):
         return self._column("file names", [self.schema.filename_key], self.schema.filename, False)
 
     @cached_property
-    def groups(self) -> list[str | None]:
-        return self._column("groups", [annotations.GROUP, self.schema.filename_key], self.schema.group, False)
+    def groups(self) -> Groups:
+        return self._column("groups", [annotations.GROUP, self.schema.filename_key], self._stored_group, False)
+
+    def group(self, index: int, features: Features) -> str | None:
+        if self.are_groups_guessed or self.group_column is not None:
+            return self.groups[index]
+        return self._stored_group(features)  # which needs no pass over all the records
+
+    def groups_by(self, group_column: GroupColumn) -> Groups | None:
+        if isinstance(group_column, str) and group_column not in self.group_columns:
+            groups = self._feature_groups(group_column, False)
+            if any(groups):
+                return groups
+        return super().groups_by(group_column)
+
+    def find_groups(self, progress: Watcher) -> None:
+        """Guess the groups of records that store none, from a feature such as `patient_id` or from their folders."""
+        is_foreign = self.manifest is None or self.manifest.is_copy
+        if not is_foreign and not any(map(group_finding.may_name_groups, self.schema.carried or ())):
+            return
+        samples = []
+        for index in np.unique(np.linspace(0, len(self) - 1, min(_GROUP_SAMPLES, len(self))).astype(int)).tolist():
+            with suppress(CorruptImage):
+                samples.append(self.features(index))
+        keys = dict.fromkeys(key for features in samples for key in features)
+        if annotations.GROUP in keys:
+            return
+        schema = self.schema
+        for key in keys:
+            is_free = key not in (schema.image_key, schema.label_key, schema.text_key)
+            if is_free and group_finding.may_name_groups(key) and not key.startswith(annotations.OBJECT):
+                self.group_columns[key] = self._feature_groups(key, progress)
+        if is_foreign and any(group_finding.folder_groups(list(map(schema.filename, samples)), self.classes.names)):
+            self.group_columns[FOLDER] = group_finding.folder_groups(self.filenames, self.classes.names)
+        self.guess_groups()
 
     def with_splits(self, splits: NDArray[np.int8]) -> Self:
         other = super().with_splits(splits)
@@ -165,6 +203,18 @@ class RecordSource(Source):
             if super().class_counts(np.flatnonzero(self.splits == split_number(split))).tolist() != counts:
                 found.append(Damage(self.path / NAME, None, None, f"its class counts are not the {split} records'"))
         return found
+
+    def _stored_group(self, features: Features) -> str | None:
+        """An empty group says that groups were turned off, so the file name is not consulted."""
+        if features.get(annotations.GROUP):
+            return _single_text(features[annotations.GROUP]) or None
+        return group_of_file(self.schema.filename(features))
+
+    def _feature_groups(self, key: str, progress: Watcher) -> Groups:
+        texts = self._column(
+            f"the feature {key}", [key], lambda features: _single_text(features.get(key, [])), progress
+        )
+        return list(map(group_finding.as_group, texts))
 
     def _only_class(self, labels: list[Label]) -> int:
         if len(labels) != 1:
@@ -235,6 +285,14 @@ class RecordSource(Source):
         key = what, replace(self.schema, channels=3)
         with stage(progress, f"Reading {what}", len(self), delay=PATIENCE) as advance:
             return [value for shard in self.shards for value in shard.column(key, pick, advance)]
+
+
+def _single_text(values: list[Any]) -> str | None:
+    """Return a feature that is one number or one short text as text."""
+    values = tensors.unpacked(values)
+    if len(values) != 1 or isinstance(values[0], list):
+        return None
+    return as_text(values[0]) if isinstance(values[0], bytes) else str(values[0]).removesuffix(".0")
 
 
 def _as_skipped(fault: Damage) -> Skipped:

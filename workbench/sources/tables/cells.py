@@ -41,7 +41,9 @@ class Table:
         return self.header[at] or at
 
     def find(self, option: str, column: Column) -> int | None:
-        if column is None or (isinstance(column, int) and 0 <= column < len(self.header)):
+        if column is None or (
+            isinstance(column, int) and not isinstance(column, bool) and 0 <= column < len(self.header)
+        ):
             return column
         for fold in (str, str.casefold):
             if isinstance(column, str) and fold(column.strip()) in (titles := list(map(fold, self.header))):

@@ -7,9 +7,11 @@ from typing import Any
 
 from workbench._util import capacity, files
 from workbench.data.dataset import ListedDataset
+from workbench.data.group_finding import FOLDER, GroupColumn
 from workbench.data.origin import Call, Variable
 from workbench.errors import WorkbenchError, counted
 from workbench.sources import accounting, archives, names
+from workbench.sources.file_groups import find_groups
 from workbench.sources.finder import Finder
 from workbench.sources.image_files import FileSource
 from workbench.sources.listing import Listing
@@ -33,7 +35,8 @@ class ImageList(ListedDataset):
     """A table of images and labels: CSV and other text, .xlsx, JSON, Parquet, a DataFrame, or a folder with such.
 
     Images lie in or under `root`, by default the table's folder. A column is a header's text or a number from 0,
-    and those left as None are found by their content. Examples that agree in `group_column` stay in one split.
+    and those left as None are found by their content. Examples that agree in `group_column` stay in one split:
+    by default a column such as `patient_id`, with "folder" the images' folders, and with False none.
     `keep_columns` become features.
     """
 
@@ -45,7 +48,7 @@ class ImageList(ListedDataset):
         path_column: Column = None,
         label_column: Column = None,
         split_column: Column = None,
-        group_column: Column = None,
+        group_column: GroupColumn = None,
         keep_columns: Sequence[str | int] = (),
     ) -> None:
         self._columns = _columns_of(table) if is_frame(table) else None
@@ -70,6 +73,9 @@ class ImageList(ListedDataset):
             tree, listing = self._one_table()
         source = FileSource(tree, listing)
         source.path = self._path
+        group_column = self._choices.group_column
+        is_from_table = group_column != FOLDER or any(item.group for item in source.items)
+        find_groups(source, None if is_from_table and group_column is not False else group_column)
         if seen := accounting.unshared_classes(source):
             source.guesses.append(f"As it is read, {seen}.")
         return source

@@ -35,8 +35,8 @@ def read(tree: Tree, choices: Choices | None = None) -> Listing | None:
         if doubt and not in_folders and not all(name.endswith(".parquet") for name in parts):
             doubt.tables = [table.name for table in tables]
             raise doubt
-        says_more = merged.doubts or any(item.split or item.group or item.columns for item in merged.items)
-        if not says_more and not tree.with_suffix(".parquet"):
+        says_more = any(item.split or item.group or item.group_cells or item.columns for item in merged.items)
+        if not says_more and not merged.doubts and not tree.with_suffix(".parquet"):
             return None
     _join_folders(tree, merged, in_folders, is_asked=choices is not None)
     merged.used.update(exported)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.data import annotations
+from workbench.data import annotations, group_finding
+from workbench.data.group_finding import FOLDER, GroupColumn, Groups
 from workbench.data.splits import is_split_name, split_names
 from workbench.errors import WorkbenchError, brief, counted, listed
 from workbench.sources.finder import Finder
@@ -32,7 +33,7 @@ class Choices:
     path_column: Column = None
     label_column: Column = None
     split_column: Column = None
-    group_column: Column = None
+    group_column: GroupColumn = None
     keep_columns: Sequence[str | int] = ()
 
 
@@ -43,9 +44,7 @@ class Reading:
         self.table, header = table, table.header
         label_at = table.find("label_column", choices.label_column) if labelled else None
         self.kept = [int(table.find("keep_columns", column) or 0) for column in choices.keep_columns]
-        self.group_at = table.find("group_column", choices.group_column)
-        if self.group_at is None and annotations.GROUP in header:
-            self.group_at = header.index(annotations.GROUP)
+        self.group_at = _group_column(table, choices.group_column)
         self.boxes = boxes.find(table) if labelled else None
         free = [at for at in range(len(header)) if at not in (table.path_at, label_at, self.group_at)]
         if self.boxes:
@@ -72,6 +71,7 @@ class Reading:
         paths = table.exact or finder.choose(table.column(table.path_at), table.name)
         masks = finder.choose(table.column(self.mask_at), table.name) if self.mask_at is not None else None
         by_image: dict[str, Item] = {}
+        group_columns = self._group_columns()
         for number, ((line, row), path) in enumerate(zip(table.rows, paths, strict=True)):
             label = self.labels.cells[number] if self.labels else None
             try:
@@ -87,7 +87,8 @@ class Reading:
                     raise ValueError(f"its mask is missing: {mask}" if isinstance(path, str) else path)
                 group = None if self.group_at is None else labels.tidy(row[self.group_at]) or None
                 columns = {key: values[number] for key, values in kept.items() if values[number] is not None}
-                item = Item(path, label or None, split, mask=mask, group=group, columns=columns or None)
+                group_cells = {title: groups[number] for title, groups in group_columns.items()} or None
+                item = Item(path, label or None, split, None, mask, group, columns or None, group_cells)
                 if not self.boxes:
                     listing.items.append(item)
                     continue
@@ -116,6 +117,24 @@ class Reading:
                 raise
             advice = f"Add one beside the paths, or give {{label_column={self.split_at}}} if its splits are the labels."
             raise labels.NoLabels(*error.args, advice=advice) from None
+
+    def _group_columns(self) -> dict[str, Groups]:
+        """Return the columns that may hold groups. One of them is chosen once all tables have been read."""
+        table = self.table
+        images = table.column(table.path_at)
+        classes = self.labels.cells if self.labels else [None] * len(images)
+        columns = {}
+        for index in self.left_out + self.kept:
+            title = table.header[index]
+            if not group_finding.may_name_groups(title):
+                continue
+            cells = table.column(index)
+            group_of = {cell: group_finding.as_group(labels.tidy(cell)) for cell in set(cells)}
+            groups = [group_of[cell] for cell in cells]
+            is_about_boxes = self.boxes and len(set(zip(images, groups, strict=True))) > len(set(images))
+            if not is_about_boxes and group_finding.evidence(title, groups, classes):
+                columns[title] = groups
+        return columns
 
     def _is_worded(self, at: int) -> bool:
         is_about_files = labels.FILE_HEADER.fullmatch(self.table.header[at])
@@ -160,20 +179,15 @@ class Reading:
                 f"Columns {corners} of {table.name} may be boxes. To read them, add a header with xmin, ymin, xmax "
                 "and ymax."
             )
-        images = table.column(table.path_at)
-        for at in self.left_out + self.kept if self.group_at is None else ():
-            title = table.header[at]
-            if labels.GROUP_HEADER.fullmatch(title) or re.fullmatch(r"(?i).+[ _.-]id", title):
-                sizes = Counter(cell for cell, _ in set(zip(table.column(at), images, strict=True)) if cell)
-                is_class = self.labels and len(set(zip(table.column(at), self.labels.cells, strict=True))) == len(
-                    set(self.labels.cells)
-                )
-                if len(sizes) > 1 and max(sizes.values()) > 1 and not is_class:
-                    listing.doubts.append(
-                        f"Column {title!r} of {table.name} looks like a group: {counted(sum(sizes.values()), 'image')} "
-                        f"share {len(sizes):,} values. A group that lies in two splits inflates the score. To keep "
-                        f"each whole, use wb.ImageList(…, group_column={title!r})."
-                    )
+
+
+def _group_column(table: Table, group_column: GroupColumn) -> int | None:
+    """Return the index of the column that the user names, or else of the one that `export` writes."""
+    if group_column is False or (group_column == FOLDER and FOLDER not in table.header):
+        return None
+    if group_column is None and annotations.GROUP in table.header:
+        return table.header.index(annotations.GROUP)
+    return table.find("group_column", group_column)
 
 
 def check_one_label_each(listing: Listing, name: str) -> None:
