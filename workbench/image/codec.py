@@ -30,6 +30,7 @@ SUFFIXES = (
 )  # fmt: skip
 
 _STRIP = 1 << 20  # pixels
+_GRAY_SIDE = 20  # pixels that a JPEG's gray copy keeps on its shorter side, which is enough for a fingerprint
 _JPEG, _JPEG_END, _PNG = b"\xff\xd8\xff", b"\xff\xd9", b"\x89PNG\r\n\x1a\n"
 # By Pillow's name for each. Knowing no others also keeps its exotic readers away from strangers' files.
 _SIGNATURES = re.compile(
@@ -49,6 +50,12 @@ class Header(NamedTuple):
     height: int
     width: int
     channels: int
+
+
+class Storable(NamedTuple):
+    format: str
+    shape: tuple[int, int, int]
+    gray: NDArray[np.uint8]  # height × width, decoded to check the file. A JPEG's is up to eight times smaller
 
 
 def is_image(data: bytes) -> bool:
@@ -129,16 +136,18 @@ def orientation_of(data: bytes) -> int:
         return _orientation(image)
 
 
-def storable(data: bytes, *, upright: bool) -> Header | None:
-    """The header of a file that can be stored unchanged, or None if it has to be encoded anew.
+def storable(data: bytes, *, upright: bool) -> Storable | None:
+    """Check a file that can be stored unchanged, or return None if it has to be encoded anew.
 
     That is a whole 8-bit JPEG or PNG, gray or RGB, which TensorFlow shows as `decode` does.
     """
     if header := _jpeg_header(data):
         if upright and _jpeg_orientation(data) != 1:
             return None
-        # The smallest gray decoding still reads every coefficient, so it meets every fault.
-        return header if _decode_jpeg(data, header._replace(channels=1), 8) is not None else None
+        # A small gray decoding still reads every coefficient, so it meets every fault.
+        shrink = next((factor for factor in (8, 4, 2) if min(header.height, header.width) >= factor * _GRAY_SIDE), 1)
+        gray = _decode_jpeg(data, header._replace(channels=1), shrink)
+        return None if gray is None else Storable("jpeg", header[1:], gray[..., 0])
     if not data.startswith(_PNG):
         return None
     with _opened(data) as image:
@@ -146,10 +155,11 @@ def storable(data: bytes, *, upright: bool) -> Header | None:
         plain = image.mode in ("L", "RGB", "P") and data[24] == 8 and not image.has_transparency_data
         if not plain or getattr(image, "is_animated", False) or (upright and _orientation(image) != 1):
             return None
-        header = Header("png", image.height, image.width, 1 if image.mode == "L" else 3)
+        shape = image.height, image.width, 1 if image.mode == "L" else 3
+        checked = Storable("png", shape, np.asarray(image.convert("L")))
     if any(not is_valid for _, is_valid in _png_chunks(data)):  # Pillow skips these checksums, and TensorFlow does not
         return None
-    return header if data.endswith(b"IEND\xaeB`\x82") else None
+    return checked if data.endswith(b"IEND\xaeB`\x82") else None
 
 
 def encode(pixels: Pixels, format: str, quality: int = JPEG_QUALITY) -> bytes:

@@ -9,7 +9,7 @@ from msgspec import UNSET, UnsetType
 
 from workbench.errors import CorruptImage, check_choice, check_size
 from workbench.image import codec, deep, warp
-from workbench.image.pixels import with_channels
+from workbench.image.pixels import Pixels, with_channels
 from workbench.image.stored import StoredImage
 
 FITS = ("crop", "pad", "stretch")
@@ -20,6 +20,7 @@ _TENSORFLOW_LIMIT = 1 << 29  # bytes of a decoded image
 class Encoded(NamedTuple):
     data: bytes
     shape: tuple[int, ...]
+    pixels: Pixels | None  # what `data` decodes to, or its gray copy of height × width, if that is at hand
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,9 @@ class Preparation:
         content = image.content
         shape = None if self.size is None else image.shape
         if isinstance(content, bytes) and self.encoding != "raw" and (shape is None or shape[:2] == self.size):
-            header = codec.storable(content, upright=image.is_photo)
-            if header and self.encoding in ("keep", header.format):
-                return Encoded(content, header[1:])
+            checked = codec.storable(content, upright=image.is_photo)
+            if checked and self.encoding in ("keep", checked.format):
+                return Encoded(content, checked.shape, checked.gray)
         if shape is None or self.size is None:
             pixels = image.decode()
         else:
@@ -69,17 +70,17 @@ class Preparation:
         if self.encoding == "raw":
             # Photos come gray and in color in one folder, and raw records do not say which they are.
             pixels = with_channels(pixels, 3) if image.is_photo else pixels
-            return Encoded(pixels.tobytes(), pixels.shape)
+            return Encoded(pixels.tobytes(), pixels.shape, pixels)
         format = self.encoding
         if format == "keep":
             format = "jpeg" if isinstance(content, bytes) and codec.is_lossy(content) else "png"
-        return Encoded(codec.encode(pixels, format), pixels.shape)
+        return Encoded(codec.encode(pixels, format), pixels.shape, pixels if format == "png" else None)
 
     def apply(self, image: StoredImage) -> StoredImage:
         """The image as it would be read back from records."""
         if self.size is None and self.encoding == "keep":
             return self._ranged(image)
-        data, shape = self._encode(self._ranged(image))
+        data, shape, _ = self._encode(self._ranged(image))
         return StoredImage(np.frombuffer(data, np.uint8).reshape(shape) if self.encoding == "raw" else data)
 
     def __str__(self) -> str:
