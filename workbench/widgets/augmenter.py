@@ -124,7 +124,8 @@ class AugmentPanel(Panel[AugmentState]):
         )
         self._grid, self._saver, self._below = TileGrid(ui, label="Augmented images"), Saver(ui), w.VBox()
         self._legend, self._findings, self._histogram, self._hint = (w.HTML() for _ in range(4))
-        self._recipe_path, self._grid_path = controls.text("", 160, "recipe.json"), controls.text("", 160, "grid.png")
+        self._recipe_path = self._saver.name_field("", 160, "recipe.json")
+        self._grid_path = self._saver.name_field("", 160, "grid.png")
         self._drawing, self._checking = ui.lane(), ui.lane()
         looks = row(self._bind("columns", controls.tile_size()), marks, boxes, masks, box_method)
         self._body = controls.column(

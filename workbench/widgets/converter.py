@@ -84,8 +84,7 @@ class ConverterPanel(Panel[ConverterState]):
             ),
             self._expected,
             row(
-                # Leave to replace one dataset is not leave to replace another.
-                self._bind("out", controls.text("Write to", 400), lambda: self._set(overwrite=False)),
+                self._bind("out", controls.text("Write to", 400)),
                 self._bind("skip_bad", controls.tick("Skip corrupt files")),
                 self._bind("overwrite", controls.tick("Replace an older dataset")),
             ),

@@ -104,6 +104,9 @@ class Panel(w.VBox, Generic[Own]):
         raise NotImplementedError
 
     def _set(self, **changes: Any) -> None:
+        # A ticked Replace is for one name, so it is unticked whenever the name changes.
+        if "out" in changes:
+            changes["overwrite"] = False
         self._state = replace(self._state, **changes)  # type: ignore[type-var]
 
     def _bind(

@@ -35,15 +35,16 @@ class Results:
         self._grid = TileGrid(ui, label="Mistakes, the worst first", height=300, columns=6)
         self._review = ui.button("Review the mistakes", review)
         self._heat, self._legend = controls.tick("Heat maps"), w.HTML()
-        self._model_path = controls.text("Model file", 300, "model.keras")
+        self._model_path = self._saver.name_field("Model file", 300, "model.keras")
         self._all_classes = controls.tick("A column for each class")
-        self._csv_path = controls.text("Labels file", 300, "labels.csv")
+        self._csv_path = self._saver.name_field("Labels file", 300, "labels.csv")
         self._photos = controls.PathPicker("New photos", "a folder of images to label", lambda path: False)
         self._export = ui.button("Export", self._export_model, at=self._saver.error_area)
         self._label = ui.button("Label the photos", self._label_photos, at=self._saver.error_area)
         exporting = row(self._model_path, self._export, w.HTML(markup.paragraph(_FORMATS, muted=True)))
         use = [exporting, self._photos, row(self._csv_path, self._label, self._all_classes)]
         ui.on_change(self._switch_heat, self._heat)
+        ui.on_change(self._saver.clear, self._photos.path, self._all_classes)
         self.pages: dict[str, list[w.Widget]] = {
             "Scores": [self._scores],
             "Mistakes": [row(self._review, self._heat, self._legend), self._grid],

@@ -26,13 +26,14 @@ from workbench.widgets.trainer import TrainingPanel
 from workbench.widgets.training_state import TrainingState
 
 _FROM_AUGMENT = "from the Augment tab"
-_HEADER = "# Each time this runs, it replaces the datasets, runs and files that it writes."
+_HEADER = "# Each time this runs, it replaces the datasets, runs and files that it writes, except runs that it resumes."
 
 
 @dataclass(frozen=True)
 class WorkbenchState:
     data: Dataset | None = None  # that the last two tabs work on
-    made: Mapping[Path, list[str]] = field(default_factory=dict)  # the Python for each dataset that was written here
+    # The Python for each dataset that was written here, by path and checksum: a path may be written more than once.
+    made: Mapping[Path, Mapping[str, list[str]]] = field(default_factory=dict)
     training: TrainingState = field(default_factory=TrainingState)
     first_recipe: Recipe | None = None  # that the Augment tab was given, before any edit
     path: str = "workbench_script.py"
@@ -40,7 +41,9 @@ class WorkbenchState:
     def making(self, data: Dataset) -> list[str]:
         """Python that gives a dataset as `records`, in any folder."""
         origin = origin_of(data)
-        if (made := self.made.get(data.path.resolve())) is None:
+        versions = self.made.get(data.path.resolve())
+        made = versions.get(source_of(data).checksum()) if versions else None
+        if made is None:
             return [f"records = {origin.absolute()!r}"]
         is_as_written = not origin.selections and not any(value is not None for value in origin.call.options.values())
         return made if is_as_written else [*made, f"records = {origin!r}"]
@@ -50,11 +53,16 @@ class WorkbenchState:
         if ran is None and self.training.records is None:
             return ["# Convert or open a dataset first."]
         request = ran or self.training.request("train")
-        options = {name: value for name, value in request.options.items() if name != "resume"} | {"overwrite": True}
-        # A run that was only opened is an input, and the script must not replace it.
-        out = files.absolute(request.out) if request.mode == "open" else request.out
-        request = replace(request, options=options, out=out)
-        return [_HEADER, *self.making(request.records), *request.lines(), *self.training.uses.values()]
+        if ran is not None and self._is_gone(ran.records):
+            # The script would find other data there, and must not replace the run with a model of that.
+            request = replace(ran, options=ran.settings, has_older_run=True)
+        training = request.repeatable().lines()
+        return [_HEADER, *self.making(request.records), *training, *self.training.uses.values()]
+
+    def _is_gone(self, data: Dataset) -> bool:
+        """Tell whether a dataset that was only opened here has since been replaced from here."""
+        versions = self.made.get(data.path.resolve())
+        return versions is not None and source_of(data).checksum() not in versions
 
 
 class Workbench(Panel[WorkbenchState]):
@@ -92,7 +100,10 @@ class Workbench(Panel[WorkbenchState]):
         self._tabs.selected_index = self._panels.index(panel)
 
     def _wrote(self, data: Dataset, lines: list[str]) -> None:
-        self._set(made={**self._state.made, data.path.resolve(): lines})
+        made = self._state.made
+        path = data.path.resolve()
+        versions = {**made.get(path, {}), source_of(data).checksum(): lines}
+        self._set(made={**made, path: versions})
         self._use(data)
 
     def _opened(self, data: Dataset) -> None:

@@ -1,6 +1,5 @@
 """TrainingPanel: start, watch, stop, resume and compare runs."""
 
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -21,7 +20,7 @@ from workbench.training.comparison import compare
 from workbench.training.evaluation import Evaluation
 from workbench.training.options import DEFAULTS
 from workbench.training.run import Run, open_run
-from workbench.training.state import STATE
+from workbench.training.state import RECIPE, STATE
 from workbench.viz import markup, plots
 from workbench.widgets import controls
 from workbench.widgets.browser import BrowserPanel
@@ -29,8 +28,9 @@ from workbench.widgets.controls import field, row
 from workbench.widgets.lane import Cancelled
 from workbench.widgets.panel import Panel
 from workbench.widgets.results import Results
+from workbench.widgets.saver import Saver
 from workbench.widgets.still import Sketch
-from workbench.widgets.training_job import Job, Mode, Outcome, Request
+from workbench.widgets.training_job import Job, Mode, Outcome, Request, holds_run, plain_folder
 from workbench.widgets.training_state import EARLIER, MILD, NUMBERS, YOURS, History, TrainingState
 
 _REDRAW_AFTER = 1  # seconds; drawing curves takes time from training
@@ -69,6 +69,7 @@ class TrainingPanel(Panel[TrainingState]):
         self._drawn: tuple[Mapping[str, History], tuple[str, ...]] | None = None  # what the curves are of
         self._summary, self._status, self._meter, self._below = w.HTML(), w.HTML(), controls.Meter(), w.VBox()
         self._training, self._drawing = ui.lane(self._report), ui.lane()
+        self._saver = Saver(ui)
         main = [
             self._bind("out", controls.text("Run folder", 260), self._aim),
             self._bind("model", field(w.Dropdown, "Model", 160, options=list(DEFAULTS)), self._on_model),
@@ -84,7 +85,8 @@ class TrainingPanel(Panel[TrainingState]):
                 ("seed", "Seed", 110, "0"),
             )
         )
-        *ticks, overwrite = (
+        overwrite = self._bind("overwrite", controls.tick("Replace an older run"), self._saver.clear)
+        ticks = (
             self._bind(name, controls.tick(description))
             for name, description in (
                 ("balance_classes", "Balance the classes"),
@@ -92,13 +94,12 @@ class TrainingPanel(Panel[TrainingState]):
                 ("tensorboard", "TensorBoard logs"),
                 ("cpu_only", "Use only the CPU"),
                 ("xla_off", "Turn XLA off"),
-                ("overwrite", "Replace an older run"),
             )
         )
         preset = self._bind("preset", controls.text("Pretrained weights", 480, placeholder=PRESET))
         self._start = ui.button("Start", partial(self._train, "train"), button_style="primary")
         self._stop, self._resume = ui.button("Stop", self.stop), ui.button("Resume", self._go_on)
-        self._both = ui.button("Train with and without augmentation", partial(self._train, "compare"))
+        self._both = ui.button("Train with and without augmentation", self._compare)
         self._earlier = field(w.Dropdown, "Open an earlier run", 340, options=[_PICK])
         self._overlay = self._bind("overlay", field(w.SelectMultiple, "Overlay their curves", 340, rows=8))
         self._curves = w.Image(format="png", layout={"max_width": "900px", "width": "100%"})
@@ -114,6 +115,7 @@ class TrainingPanel(Panel[TrainingState]):
             self._summary,
             row(*main, epochs_field),
             row(self._start, self._stop, self._resume, self._both, overwrite),
+            self._saver,
             self._meter,
             ui.error_area,
             self._status,
@@ -172,8 +174,7 @@ class TrainingPanel(Panel[TrainingState]):
         self._state.options()
 
     def _aim(self) -> None:
-        """Leave to replace one run is not leave to replace another."""
-        self._set(overwrite=False)
+        self._saver.clear()
         self._list_runs()
 
     def _on_model(self) -> None:
@@ -191,10 +192,28 @@ class TrainingPanel(Panel[TrainingState]):
         if not self._training.is_busy:
             self._follow(Job(self._state.request(mode, resume=resume)))
 
+    def _compare(self) -> None:
+        """The tick confirms the name in the field. The second run has another name, so it is confirmed by itself."""
+        start = partial(self._train, "compare")
+        if self._state.overwrite:
+            self._saver.ask("the run without augmentation", plain_folder(self._state.folder), start)
+        else:
+            start()
+
     def _go_on(self) -> None:
         ran = self._state.ran
         is_comparison = ran is not None and ran.mode == "compare" and ran.out == self._state.folder
+        self._fill_in_from(open_run(self._state.folder))
         self._train("compare" if is_comparison else "train", resume=True)
+
+    def _fill_in_from(self, run: Run) -> None:
+        """Put a run's stored settings into the controls that are at their defaults, so that the code has them too."""
+        if not (run.path / RECIPE).is_file():  # it stopped before it began, and starts anew
+            return
+        chosen = {name: value for name, value in self._state.options().items() if value}
+        self._take_settings(self._state.out, run.settings | chosen)
+        if self._state.recipe is None:
+            self._take_recipe(run.recipe)
 
     def _adopt(self, *, is_any_folder: bool) -> None:
         data, folder = self._state.records, files.absolute(self._state.folder)
@@ -203,7 +222,8 @@ class TrainingPanel(Panel[TrainingState]):
             if job.folder == folder or (is_any_folder and is_same_data):
                 self._set(records=job.request.records if data is None or is_same_data else data)
                 asked, blank = self._state, TrainingState()
-                self._take_settings(job.request.out, job.request.options, job.request.recipe)
+                self._take_settings(job.request.out, job.request.options)
+                self._take_recipe(job.request.recipe)
                 for name in ("model", "epochs", "recipe_name"):  # what this cell asks for waits for the next start
                     if getattr(asked, name) != getattr(blank, name):
                         self._set(**{name: getattr(asked, name)})
@@ -215,16 +235,21 @@ class TrainingPanel(Panel[TrainingState]):
         if folder is None or self._state.records is None or self._training.is_busy:
             return
         run = open_run(folder)
-        self._take_settings(folder, run.settings, run.recipe)
+        recipe = run.recipe  # if it does not load, the controls stay as they are
+        self._take_settings(folder, run.settings)
+        self._take_recipe(recipe)
         if run.best_epoch:
             self._follow(Job(replace(self._state.request("open"), options=self._state.options())))
         self._pane.selected_index = 0
 
-    def _take_settings(self, out: str, settings: Mapping[str, object], recipe: Recipe | None) -> None:
+    def _take_settings(self, out: str, settings: Mapping[str, object]) -> None:
         numbers = {name: "" if settings.get(name) is None else str(settings[name]) for name in NUMBERS}
         switches = {name: bool(settings.get(name)) for name in ("balance_classes", "fine_tune", "tensorboard")}
         model = settings.get("model") if settings.get("model") in DEFAULTS else "small"
-        self._set(out=out, model=model, preset=settings.get("preset") or "", overwrite=False, **numbers, **switches)
+        self._set(out=out, model=model, preset=settings.get("preset") or "", **numbers, **switches)
+        self._saver.clear()
+
+    def _take_recipe(self, recipe: Recipe | None) -> None:
         if recipe is None:
             self._set(recipe_name=MILD)
         elif recipe != self._state.recipe:
@@ -255,10 +280,13 @@ class TrainingPanel(Panel[TrainingState]):
                 kept = counted(len(runs[-1].history["loss"]), "whole epoch")
                 said = f"Stopped after {kept} of {runs[-1].path.name}. Resume goes on from there."
                 self._set(run=run, histories=_histories(request, runs), status=markup.notice(said, "info"))
-            self._set(overwrite=before.overwrite and not self._state.histories and not isinstance(error, Cancelled))
+            was_refused = not self._state.histories and not isinstance(error, Cancelled)
+            is_same_name = self._state.folder == request.out
+            self._set(overwrite=before.overwrite and was_refused and is_same_name)
             self._list_runs()
 
         self._job, self._state = job, replace(before.cleared(), ran=request, overwrite=False)
+        self._saver.clear()
         self._meter.begin("Starting Keras…")
         self._pane.selected_index = 0
         self._training.submit(job.follow, partial(self._finish, request), otherwise=stopped)
@@ -316,9 +344,7 @@ class TrainingPanel(Panel[TrainingState]):
         self._status.value = _if_of_other_data(state) + state.status
         self._start.disabled = self._both.disabled = self._earlier.disabled = is_busy or not has_data
         self._stop.disabled = not is_busy
-        self._resume.disabled = self._start.disabled or not os.path.isfile(
-            os.path.expanduser(f"{state.folder}/{STATE}")
-        )
+        self._resume.disabled = self._start.disabled or not holds_run(state.folder)
         self._bound["fine_tune"].disabled = self._bound["preset"].disabled = state.model != "pretrained"
         controls.show(self._meter, is_busy)
         controls.set_options(self._bound["recipe_name"], [MILD, *PRESETS, *state.recipes])

@@ -1,9 +1,10 @@
 """What a press of the training panel's buttons asks for, and the thread that does it, which outlives the panel."""
 
+import os
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from workbench._util import files
@@ -14,6 +15,7 @@ from workbench.data.learning import training_data
 from workbench.errors import WorkbenchError
 from workbench.training.evaluation import Evaluation, scores_html
 from workbench.training.run import Run, kept_on, open_run, state_of
+from workbench.training.state import STATE
 from workbench.widgets.lane import REPORT_EVERY, Cancelled
 from workbench.widgets.python import call
 
@@ -35,6 +37,7 @@ class Request:
     recipe: Recipe | None
     options: Mapping[str, Any]  # of `train`
     mode: Mode
+    has_older_run: bool = False  # whether one of its folders held a run when it was made
 
     def perform(self, progress: Watcher) -> Outcome:
         from workbench.training.train import train  # Keras starts here, in the background
@@ -69,8 +72,24 @@ class Request:
 
     @property
     def plain(self) -> str:
-        """The folder of the run without augmentation."""
-        return f"{self.out}-plain"
+        return plain_folder(self.out)
+
+    def repeatable(self) -> "Request":
+        """Adapt the request for a script that runs again and again, in any folder.
+
+        The script replaces only a run that it trains from the start, or one whose replacement the user confirmed.
+        It resumes any other, since training that anew could give another model.
+        """
+        if self.mode == "open":
+            return replace(self, out=files.absolute(self.out))
+        may_replace = self.options.get("overwrite") or not self.has_older_run
+        flag = "overwrite" if may_replace else "resume"
+        return replace(self, options=self.settings | {flag: True})
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The options, without those that say what becomes of an older run."""
+        return {name: value for name, value in self.options.items() if name not in ("resume", "overwrite")}
 
     def lines(self) -> list[str]:
         """They take the dataset from a variable `records`."""
@@ -100,6 +119,15 @@ class Request:
 
     def _going_on(self) -> dict[str, Any]:
         return {"overwrite" if self.options.get("overwrite") else "resume": True, **self._device}
+
+
+def plain_folder(out: str) -> str:
+    """Name the folder of a comparison's run without augmentation."""
+    return f"{out}-plain"
+
+
+def holds_run(folder: str) -> bool:
+    return os.path.isfile(os.path.expanduser(f"{folder}/{STATE}"))
 
 
 class Job:

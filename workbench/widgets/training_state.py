@@ -12,7 +12,7 @@ from workbench.training.options import default_size
 from workbench.training.run import Run
 from workbench.widgets.controls import number_in
 from workbench.widgets.python import not_yet_run
-from workbench.widgets.training_job import Mode, Outcome, Request
+from workbench.widgets.training_job import Mode, Outcome, Request, holds_run, plain_folder
 
 MILD, YOURS, EARLIER = "mild, without flips", "your own", "the earlier run's"
 NUMBERS = {"epochs": int, "batch_size": int, "learning_rate": float, "patience": int, "seed": int}
@@ -87,7 +87,8 @@ class TrainingState:
             options["overwrite"] = True
         elif resume or mode == "compare":  # a comparison goes on with whichever run it had reached
             options["resume"] = True
-        return Request(self.records, self.folder, self.recipe, options, mode)
+        has_older_run = holds_run(self.folder) or (mode == "compare" and holds_run(plain_folder(self.folder)))
+        return Request(self.records, self.folder, self.recipe, options, mode, has_older_run)
 
     def cleared(self) -> "TrainingState":
         return replace(self, ran=None, histories={}, status="", run=None, outcome=None, uses={})
@@ -96,8 +97,7 @@ class TrainingState:
         """Whether the controls still ask for what ran."""
         if self.ran is None or self.ran.records is not self.records or Path(self.ran.out) != Path(self.folder):
             return False
-        options = {name: value for name, value in self.ran.options.items() if name not in ("resume", "overwrite")}
-        return self.ran.mode == "open" or (options, self.ran.recipe) == (self.options(), self.recipe)
+        return self.ran.mode == "open" or (self.ran.settings, self.ran.recipe) == (self.options(), self.recipe)
 
     def lines(self) -> list[str]:
         if self.ran is None:
