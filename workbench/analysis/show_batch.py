@@ -12,7 +12,9 @@ from workbench._util import files
 from workbench.analysis.batches import Found, batches_of
 from workbench.data.schema import MAX_FRACTION, Box
 from workbench.errors import WorkbenchError, check_choice, check_number, counted
-from workbench.image.pixels import to_pixels, usual_range
+from workbench.image import deep, transparency
+from workbench.image.pixels import Pixels, to_pixels
+from workbench.image.stored import StoredImage
 from workbench.viz.display import Block, Displayed
 from workbench.viz.grid import Grid, overlaid, scaled
 
@@ -37,7 +39,8 @@ class ShownBatch(Displayed):
         self._grid().plot().save(path)
 
     def __repr__(self) -> str:
-        first, (black, white) = self.images[0], usual_range(*self.range)
+        first = self.images[0]
+        black, white = self._value_range()
         broken = "" if all(np.isfinite(image).all() for image in self.images) else " Some are NaN or infinite."
         return (
             f"{counted(len(self.images), 'image')} of {' × '.join(map(str, first.shape))}, {first.dtype}. "
@@ -48,8 +51,12 @@ class ShownBatch(Displayed):
     def _blocks(self) -> list[Block]:
         return [*self._grid().blocks()]
 
+    def _value_range(self) -> deep.Range:
+        return deep.find_range(deep.joined(map(deep.extent_of, self.images)), keep_dim=True)
+
     def _grid(self) -> Grid:
-        pixels = [to_pixels(image, *usual_range(*self.range)) for image in self.images]
+        value_range = self._value_range()
+        pixels = [_as_pixels(image, value_range) for image in self.images]
         for row, (boxes, mask) in enumerate(zip(self.boxes, self.masks, strict=True)):
             pixels[row] = overlaid(scaled(pixels[row], 240) if boxes else pixels[row], boxes, mask, with_names=True)
         return Grid(list(zip(pixels, self.labels, strict=True)), repr(self))
@@ -82,6 +89,13 @@ def show_batch(
         masks=[one.mask for one in shown],
         _note=note,
     )
+
+
+def _as_pixels(image: NDArray, value_range: deep.Range) -> Pixels:
+    transparent = StoredImage(image).with_alpha()
+    if transparent is None:
+        return to_pixels(image, *value_range)
+    return transparency.flattened(transparent, transparency.WHITE)
 
 
 def _boxes(shown: list[Found], box_format: str | None, names: Sequence[str] | None) -> tuple[list[list[Box]], str]:

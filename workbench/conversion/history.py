@@ -1,47 +1,44 @@
 """What a conversion does to the pixels, and what has been done to them since they were photos."""
 
 from dataclasses import replace
+from itertools import groupby
 
 from msgspec import UNSET
 
-from workbench.data.combined import Combined, sized_differently
-from workbench.data.source import Source
-from workbench.errors import WorkbenchError, warn
-from workbench.image.deep import in_words
-from workbench.image.preparation import Preparation, range_in, sizings
-from workbench.tfrecord.source import RecordSource
+from workbench.data.combined import Combined
+from workbench.errors import WorkbenchError
+from workbench.image import deep
+from workbench.image.preparation import Preparation, range_in, reading_in, sizings, with_reading, without_reading
 
 
 def with_range(asked: Preparation, source: Combined, is_copy: bool) -> Preparation:
-    """With one range of values for all the deep pixels in the sources."""
-    if asked.value_range is not UNSET and all(map(_is_eight_bit, source.parts)):
+    """Add the one range and the one background by which the sources' images become 8-bit."""
+    if asked.value_range is not UNSET and source.schema.is_converted:
         raise WorkbenchError(
             f"The records in {source.path} have 8 bits already. Convert the original images.",
             advice="Or leave out {value_range=}.",
         )
-    own = [found for part in source.parts if not _is_eight_bit(part) and (found := range_in(part.schema.history))]
-    if is_copy or not (own or asked.value_range):
+    source.check_ranges(range_in([asked]))
+    if is_copy or source.schema.is_converted:
         return asked
-    value_range = range_in([asked]) or (min(low for low, _ in own), max(high for _, high in own))
-    if set(own) != {value_range}:
-        source.notes = [note for note in source.notes if not any(in_words(one) in note for one in own)]
-        source.notes.append(in_words(value_range))
-    return replace(asked, value_range=value_range)
+    reading = reading_in(source.schema.history)
+    if asked.value_range is UNSET:
+        if source.schema.mixed_scales:
+            raise deep.scale_question(source.schema.mixed_scales)
+        return replace(asked, value_range=reading.value_range, background=reading.background)
+    source.notes = [note for note in source.notes if not deep.is_range_note(note)]
+    source.notes.append(deep.in_words(asked.value_range))
+    return replace(asked, background=reading.background)
 
 
 def history_after(source: Combined, preparation: Preparation) -> tuple[Preparation, ...]:
-    """What has been done to the images since they were photos, this conversion included."""
-    is_ranged = preparation.value_range is not UNSET  # which then stands for the range that a source guessed
-    pasts = [part.schema.history if _is_eight_bit(part) or not is_ranged else () for part in source.parts]
-    histories = [(*past, preparation) for past in pasts]
+    """Return what has been done to the images since they were photos, this conversion included."""
+    histories = [without_reading([*part.schema.history, preparation]) for part in source.parts]
+    steps = [step for step, _ in groupby(histories[0])]  # Drop consecutive repeats.
     if len({tuple(sizings(history)) for history in histories}) > 1:
-        source.notes.append(sized_differently(source.parts))
-        warn(source.notes[-1])
-        return (preparation,)
-    changes = [one for one in histories[0] if one.changes_images]
-    return tuple(one for n, one in enumerate(changes) if changes[n - 1 : n] != [one]) or (preparation,)
-
-
-def _is_eight_bit(source: Source) -> bool:
-    """Whether a conversion has made it so."""
-    return isinstance(source, RecordSource) and source.manifest is not None and not source.manifest.is_copy
+        if preparation.size is None:
+            source.check_sizes()
+        steps = without_reading([preparation])
+        source.notes.append(f"The sources had been sized in different ways. New images are prepared {steps[0]}.")
+    reading = reading_in([preparation, *source.schema.history])
+    return with_reading(steps or [preparation], value_range=reading.value_range, background=reading.background)

@@ -15,10 +15,9 @@ from workbench._util.documents import require
 from workbench.data import annotations, tensors
 from workbench.data.class_map import Label
 from workbench.data.features import Features, as_text
-from workbench.data.groups import group_of_file
 from workbench.errors import CorruptImage
 from workbench.image import codec, masks
-from workbench.image.preparation import Preparation, range_in
+from workbench.image.preparation import Preparation, background_in, range_in
 from workbench.image.raw import MAX_BANDS, Reading, Shape
 from workbench.image.stored import StoredImage
 
@@ -71,6 +70,8 @@ class Schema(Layout):
     history: tuple[Preparation, ...] = ()  # what each conversion did to the images, and so must be done to new ones
     holds_photos: bool = False  # files as a camera wrote them, yet to be turned upright
     carried: tuple[str, ...] | None = None  # the other features that a conversion keeps, if it knows them all
+    is_converted: bool = False  # whether the stored pixels have gone through `history` already
+    mixed_scales: str = ""  # why no one range suits the deep images, if none does
 
     @property
     def stored(self) -> Layout:
@@ -78,11 +79,19 @@ class Schema(Layout):
 
     def image(self, features: Features) -> StoredImage:
         values = self.values(features)
-        if isinstance(values, bytes):
-            return StoredImage(values, self.holds_photos, range_in(self.history))
-        if values.ndim == 1:
+        if not isinstance(values, bytes) and values.ndim == 1:
             values = Reading(self.shape_of(features, len(values)), self.channels_first).arrange(values)
-        return StoredImage(values, value_range=range_in(self.history) or self.value_range)
+        image = self.image_of(values)
+        if image.value_range is None and self.dtype is not None:
+            return image._replace(value_range=self.value_range)
+        return image
+
+    def image_of(self, content: bytes | NDArray) -> StoredImage:
+        """Wrap a file's content or bare values, to be decoded as all of the dataset's images are."""
+        is_photo = self.holds_photos and isinstance(content, bytes)
+        if not self.history:
+            return StoredImage(content, is_photo)
+        return StoredImage(content, is_photo, range_in(self.history), background_in(self.history), self.mixed_scales)
 
     def values(self, features: Features) -> bytes | NDArray:
         """The image's file content, or its bare values: in one row, unless a serialized tensor has their shape."""
@@ -137,10 +146,6 @@ class Schema(Layout):
     def filename(self, features: Features) -> str | None:
         stored = tensors.unpacked(features.get(self.filename_key or "", []))
         return stored[0].decode(errors="replace") if stored and isinstance(stored[0], bytes) else None
-
-    def group(self, features: Features) -> str | None:
-        stored = features.get(annotations.GROUP)
-        return (stored and as_text(stored[0])) or group_of_file(self.filename(features))
 
     def boxes(self, features: Features, names: Sequence[str | None]) -> list[Box]:
         columns = [features.get(key, []) for key in self.box_keys]

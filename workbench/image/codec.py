@@ -18,8 +18,9 @@ from PIL import ExifTags, Image
 
 from workbench._util.threads import chunks
 from workbench.errors import CorruptImage
-from workbench.image import deep, tiff
-from workbench.image.pixels import Pixels, on_white
+from workbench.image import deep, tiff, transparency
+from workbench.image.pixels import Pixels, to_pixels
+from workbench.image.transparency import WHITE
 from workbench.image.warp import reduce
 
 MAX_PIXELS = 500_000_000  # pixel-shift cameras reach 400 megapixels
@@ -84,8 +85,15 @@ def shape_of(data: bytes, *, upright: bool) -> tuple[int, int, int]:
         return image.height, image.width, channels
 
 
-def decode(data: bytes, *, shrink: int = 1, upright: bool = False, value_range: deep.Range | None = None) -> Pixels:
-    """The first frame, laid on white, with each `shrink` × `shrink` block as one pixel.
+def decode(
+    data: bytes,
+    *,
+    shrink: int = 1,
+    upright: bool = False,
+    value_range: deep.Range | None = None,
+    background: int = WHITE,
+) -> Pixels:
+    """The first frame, laid on the gray `background`, with each `shrink` × `shrink` block as one pixel.
 
     `value_range` is what becomes black and white, if the pixels are deep.
     """
@@ -98,14 +106,17 @@ def decode(data: bytes, *, shrink: int = 1, upright: bool = False, value_range: 
             quick = math.gcd(quick, header.height, header.width)  # or a part block would end up on the wrong side
         if (pixels := _decode_jpeg(data, header, quick)) is not None:
             return reduce(turned(pixels, orientation), shrink // quick)
+    tiff.check_one_image(data)
     if bands := tiff.bands(data):
         _check_size(bands.height, bands.width)
-        return reduce(turned(_scaled(tiff.values(data), value_range), bands.orientation), shrink)
+        return reduce(turned(scaled(tiff.values(data), value_range), bands.orientation), shrink)
     with _opened(data) as image:
         image.load()
         orientation = _orientation(image) if upright else 1
         early = shrink if orientation == 1 else math.gcd(shrink, image.height, image.width)
-        pixels = _eight_bit(image, data, value_range, early)
+        pixels = _eight_bit(image, data, value_range, background, early)
+        if image.has_transparency_data and pixels.min() == pixels.max():
+            transparency.check_visible(pixels, np.asarray(image.convert("RGBA"))[..., 3], background)
         image.close()
     return reduce(turned(pixels, orientation), shrink // early)
 
@@ -120,16 +131,50 @@ def deep_values(data: bytes) -> NDArray | None:
         return _deep_values(image, data)
 
 
+def with_alpha(data: bytes) -> Pixels | None:
+    """Decode to RGBA, or return None if the header shows that the image has no transparency."""
+    is_opaque_png = data.startswith(_PNG) and data[25:26] in b"\0\2\3" and b"tRNS" not in data[: data.find(b"IDAT")]
+    if data.startswith(_JPEG) or is_opaque_png or tiff.bands(data):
+        return None
+    with _opened(data) as image:
+        return np.asarray(image.convert("RGBA")) if image.has_transparency_data else None
+
+
+def of_pillow(image: Image.Image) -> bytes | NDArray:
+    """Return a PIL image's values, upright as its file would be read. One with transparency becomes a PNG."""
+    try:
+        image.load()  # which rotates a TIFF, and drops its tag
+    except (OSError, ValueError) as error:
+        raise CorruptImage(f"it does not decode ({error})") from error
+    orientation = _orientation(image)
+    if image.mode.startswith(("I", "F")):
+        values = np.asarray(image)
+        return turned(values.astype(values.dtype.newbyteorder("=")), orientation)
+    mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
+    if not image.has_transparency_data:
+        return turned(np.asarray(image if image.mode == mode else image.convert(mode)), orientation)
+    png = io.BytesIO()
+    Image.fromarray(turned(np.asarray(image.convert(mode + "A")), orientation)).save(png, "PNG", compress_level=0)
+    return png.getvalue()
+
+
 def decode_indices(data: bytes) -> NDArray[np.int32] | None:
     """The numbers in a gray or palette image, as a mask holds its classes. None for one in color."""
+    tiff.check_one_image(data)
     if bands := tiff.bands(data):
-        return np.nan_to_num(tiff.values(data)[..., 0]).astype(np.int32) if bands.number == 1 else None
+        if bands.number > 1:
+            return None
+        return turned(np.nan_to_num(tiff.values(data)[..., 0]).astype(np.int32), bands.orientation)  # as Pillow does
     with _opened(data) as image:
         return np.array(image, np.int32) if len(image.getbands()) == 1 else None
 
 
 def orientation_of(data: bytes) -> int:
     """EXIF's number, from 1 to 8, for how `decode` turns a photo."""
+    if _jpeg_header(data):
+        return _jpeg_orientation(data)
+    if data.startswith(_PNG) and not _PNG_MAY_TURN.search(data):
+        return 1
     if bands := tiff.bands(data):
         return bands.orientation
     with _opened(data) as image:
@@ -326,33 +371,36 @@ def _deep_values(image: Image.Image, data: bytes) -> NDArray | None:
     return np.asarray(decoded)
 
 
-def _eight_bit(image: Image.Image, data: bytes, value_range: deep.Range | None, shrink: int) -> Pixels:
+def _eight_bit(image: Image.Image, data: bytes, value_range: deep.Range | None, background: int, shrink: int) -> Pixels:
     key = image.info.get("transparency")
     if (values := _deep_values(image, data)) is not None:
-        pixels = _scaled(values, value_range)
+        pixels = scaled(values, value_range)
         if key is not None:
-            pixels[(values == key).all(axis=2)] = 255
+            pixels[(values == key).all(axis=2)] = background
         if "A" in image.mode:
-            pixels = on_white(np.dstack([pixels, np.asarray(image.getchannel("A"))]))
+            pixels = transparency.flattened(np.dstack([pixels, np.asarray(image.getchannel("A"))]), background)
         return reduce(pixels, shrink)
     if key is not None and image.format == "PNG" and image.mode == "L" and key < 2 ** data[24]:
         image.info["transparency"] = key * 255 // (2 ** data[24] - 1)  # Pillow would compare it at the wrong depth
-    return _in_strips(partial(_flattened, image), image.height, image.width, shrink)
+    return _in_strips(partial(_flattened, image, background), image.height, image.width, shrink)
 
 
-def _flattened(image: Image.Image, rows: slice) -> Pixels:
+def _flattened(image: Image.Image, background: int, rows: slice) -> Pixels:
     if (height := rows.stop - rows.start) < image.height:  # as `crop`, which would ask Pillow's guard
         image = image.transform((image.width, height), Image.Transform.AFFINE, (1, 0, 0, 0, 1, rows.start))
     mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
     if image.has_transparency_data:
-        return on_white(np.asarray(image.convert(mode + "A")))
+        return transparency.flattened(np.asarray(image.convert(mode + "A")), background)
     return np.atleast_3d(np.array(image.convert(mode)))
 
 
-def _scaled(values: NDArray, value_range: deep.Range | None) -> Pixels:
-    if value_range is None and values.dtype != np.uint16:  # then it goes by the whole image
-        return deep.scaled(values, None)
-    return _in_strips(lambda rows: deep.scaled(values[rows], value_range), len(values), values.shape[1], 1)
+def scaled(values: NDArray, value_range: deep.Range | None) -> Pixels:
+    """Make deep values 8-bit. With no range, the image's own values decide."""
+    if values.dtype == np.uint8:
+        return to_pixels(values)
+    deep.check_finite(values)
+    low, high = value_range or deep.find_range(deep.extent_of(deep.shown_bands(values)), keep_dim=True)
+    return _in_strips(lambda rows: to_pixels(values[rows], low, high), len(values), values.shape[1], 1)
 
 
 def _in_strips(strip: Callable[[slice], Pixels], height: int, width: int, shrink: int) -> Pixels:

@@ -1,22 +1,45 @@
-"""Deep pixels (16-bit, signed, float): one range of values for a whole dataset, and 8 bits from that."""
+"""Deep pixels (16-bit, signed, float): which values are black and white.
+
+`find_range` decides that for the whole package, from each image's `extent_of`.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.errors import WorkbenchError, brief, check_number
-from workbench.image.pixels import Pixels
+from workbench.errors import CorruptImage, WorkbenchError, brief, check_number
 
 Range = tuple[float, float]
 
-_TAIL = 0.1  # percent of an image's values, at either end, that may be glints or dead pixels
-_STRAY = 4  # an image that reaches this many times as far as nine in ten do is an outlier
+UNIT = (0.0, 1.0)
+SIGNED = (-1.0, 1.0)
+BYTES = (0.0, 255.0)
+SIXTEEN_BITS = (0.0, 65_535.0)
+USUAL_RANGES = (UNIT, SIGNED, BYTES)  # how 8-bit images are held in floats
+OVERSHOOT = 0.125  # of a range: how far resizing, sharpening or noise takes values past its ends
+
+_GLINTS = 0.001  # the share of a float image's values that may lie far above 1
 _NO_DATA = (-9999, -32768, -32767)  # as maps and scans mark what was not measured
-_FULL = 65_535
-USUAL_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))  # how 8-bit images are held in floats
-_MOST_VALUES = 250_000  # that are looked at in each image
+_HUGE = 1e30  # larger floats mark no data too
+_TWELVE_BITS = 4095
+_LEAST_BYTES = 8  # floats that stay under this may be standardized values
+_RANGE_NOTE = "are shown as black to white."
+
+
+class Extent(NamedTuple):
+    """The values in an image, or in several."""
+
+    low: float
+    high: float
+    mean: float
+    is_whole: bool
+
+    @property
+    def span(self) -> float:
+        return self.high - self.low
 
 
 def check_range(value_range: Sequence[float]) -> Range:
@@ -30,54 +53,133 @@ def check_range(value_range: Sequence[float]) -> Range:
 
 
 def shown_bands(values: NDArray) -> NDArray:
-    """The first three, or the first of two."""
+    """Return the first three bands, or the first of two."""
     return values[..., : 3 if values.shape[2] > 2 else 1]
 
 
-def scaled(values: NDArray, value_range: Range | None) -> Pixels:
-    """With no range, 16 bits use all of theirs, and anything else goes by the image itself."""
-    values = shown_bands(values)
-    low, high = value_range or ((0, 65_535) if values.dtype == np.uint16 else common_range([values]))
-    floats: NDArray = values.astype(np.float64 if values.itemsize > 2 else np.float32)
-    with np.errstate(over="ignore", invalid="ignore"):
-        levels = (floats - low) * (256 / (high - low))
-    return np.clip(np.nan_to_num(levels), 0, 255).astype(np.uint8)
+def check_finite(values: NDArray) -> None:
+    """Refuse an image that has a band with no number in it. A few NaNs mark missing data, and become black."""
+    if values.dtype.kind != "f":
+        return
+    is_finite = np.isfinite(shown_bands(values))
+    if not is_finite.all() and not is_finite.any(axis=(0, 1)).all():
+        raise CorruptImage("all values in one of its channels are NaN or infinite")
 
 
-def common_range(images: Iterable[NDArray]) -> Range:
-    """What is black and white in all of them. It ends on a round number, so that parts of one dataset agree."""
-    ends, is_whole = [], True
-    for image in images:
-        is_whole = is_whole and image.dtype.kind in "biu"
-        if own := ends_of(image):
-            ends.append(own)
-    if not ends:
-        return 0.0, 1.0
-    lows, highs = np.array(ends).T
-    usual_low, usual_high = np.percentile(lows, 10, method="higher"), np.percentile(highs, 90, method="lower")
-    reach = (_STRAY - 1) * max(0, usual_high - usual_low) or math.inf
-    return _rounded(lows[lows >= usual_low - reach].min(), highs[highs <= usual_high + reach].max(), is_whole)
-
-
-def ends_of(image: NDArray) -> Range | None:
-    """Its lowest and highest values, but for a few strays and the marks for no data. None if it has no others."""
-    step = math.ceil(math.sqrt(image.shape[0] * image.shape[1] / _MOST_VALUES)) or 1
-    values = shown_bands(image[::step, ::step]).astype(np.float64).ravel()
-    values = values[(np.abs(values) < 1e30) & ~np.isin(values, _NO_DATA)]
-    # The highest 16-bit value marks no data too, unless the other values lead up to it, as in a bright photo.
-    if image.dtype == np.uint16 and not ((values > _FULL / _STRAY) & (values < _FULL)).any():
-        values = values[values < _FULL]
+def extent_of(values: NDArray) -> Extent | None:
+    """Measure an array of any shape, without the marks for no data. Return None if it has no other values."""
     if not values.size:
         return None
-    return np.percentile(values, _TAIL, method="higher"), np.percentile(values, 100 - _TAIL, method="lower")
+    low = float(values.min())
+    high = float(values.max())
+    is_saturated = values.dtype == np.uint16 and high == SIXTEEN_BITS[1]
+    if is_saturated or not max(_NO_DATA) < low <= high < _HUGE:  # NaN fails the comparison too
+        values = _measured(values)
+        if not values.size:
+            return None
+        low = float(values.min())
+        high = float(values.max())
+    is_whole = values.dtype.kind in "biu"
+    if not is_whole and high > 1 + OVERSHOOT:
+        is_whole = high <= _LEAST_BYTES and bool((values == np.rint(values)).all())  # a very dark image of bytes
+        if not is_whole and _has_only_glints(values):
+            high = 1.0
+    mean = float(values.sum(dtype=np.float64)) / values.size
+    return Extent(low, high, min(mean, high), is_whole)
 
 
-def usual_range_around(value_range: Range) -> Range | None:
-    return next(((low, high) for low, high in USUAL_RANGES if low <= value_range[0] and value_range[1] <= high), None)
+def joined(extents: Iterable[Extent | None]) -> Extent | None:
+    """Return the extent of several images together."""
+    known = [extent for extent in extents if extent is not None]
+    if not known:
+        return None
+    lows, highs, means, are_whole = zip(*known, strict=True)
+    return Extent(min(lows), max(highs), sum(means) / len(means), all(are_whole))
+
+
+def find_range(extent: Extent | None, *, keep_dim: bool = False) -> Range:
+    """Decide which values are black and white. The ends are round numbers, so that parts of one dataset agree.
+
+    Integers get as many bits as their true maximum needs. Floats get the customary range that they fill, and
+    otherwise their own. With `keep_dim`, a customary range is taken however little of it is used.
+
+        uint16 from 3 to 3,900     0 to 4,095
+        float32 from 0 to 1.02     0 to 1
+        int16 from -990 to 1,940   -1,000 to 2,000
+    """
+    if extent is None:
+        return UNIT
+    usual = usual_range(extent)
+    if usual and keep_dim:
+        return usual
+    if extent.is_whole and 0 <= extent.low <= extent.high / 2:
+        return 0.0, float(2 ** max(1, int(extent.high).bit_length()) - 1)
+    if usual and extent.span > (usual[1] - usual[0]) / 4:
+        return usual
+    unit = 10.0 ** math.floor(math.log10(extent.span or abs(extent.high) or 1) - 1)
+    bottom = math.floor(extent.low / unit) * unit
+    top = math.ceil(extent.high / unit) * unit
+    if top > bottom:
+        return bottom, top
+    return min(0.0, 2 * bottom), max(0.0, 2 * top) or 1.0
+
+
+def usual_range(extent: Extent | None) -> Range | None:
+    """Return the customary range that these values are in, give or take an overshoot, or None if that is unclear."""
+    if extent is None:
+        return UNIT
+    low, high, _, is_whole = extent
+    if is_whole and low >= 0:
+        if high <= 1:
+            return UNIT
+        if high <= BYTES[1]:
+            return BYTES
+        return SIXTEEN_BITS if _TWELVE_BITS < high <= SIXTEEN_BITS[1] else None
+    if low >= -OVERSHOOT and high <= 1 + OVERSHOOT:
+        return UNIT
+    if 0.5 + OVERSHOOT < max(-low, high) <= 1 + OVERSHOOT:  # smaller values may run from -0.5 to 0.5
+        return SIGNED
+    if low >= -OVERSHOOT * high and _LEAST_BYTES < high <= BYTES[1] * (1 + OVERSHOOT):
+        return BYTES
+    return None
+
+
+def is_blank(extent: Extent, value_range: Range) -> bool:
+    """Tell whether an image shows something that this range would flatten to about one gray level."""
+    return 0 < extent.span < (value_range[1] - value_range[0]) / 200
+
+
+def fills_usual_range(extent: Extent) -> bool:
+    """Tell an image on a smaller scale, such as 0 to 1, from one that is merely dark."""
+    usual = usual_range(extent)
+    if usual is None or (extent.is_whole and usual == UNIT):
+        return False
+    least_share = 0.5 if extent.is_whole else 0.1  # a sensor's noise is in whole numbers
+    return extent.span > least_share * (usual[1] - usual[0])
+
+
+def are_alike(first: Range, second: Range) -> bool:
+    """Tell whether two ranges give nearly the same gray levels."""
+    return bool(np.allclose(first, second, rtol=0, atol=(first[1] - first[0]) / 50))
+
+
+def scale_question(mixed_scales: str) -> WorkbenchError:
+    return WorkbenchError(
+        f"{mixed_scales} With one range for all, some would be blank. Scale them alike.",
+        advice="Or convert them with {value_range=(low, high)}, which sets black and white for all.",
+    )
+
+
+def as_text(value_range: Range) -> str:
+    return f"{value_range[0]:g} to {value_range[1]:g}"
 
 
 def in_words(value_range: Range) -> str:
-    return "Values from {:g} to {:g} are shown as black to white.".format(*value_range)
+    return f"Values from {as_text(value_range)} {_RANGE_NOTE}"
+
+
+def is_range_note(note: str) -> bool:
+    return note.endswith(_RANGE_NOTE)
 
 
 def bands_in_words(count: int) -> list[str]:
@@ -85,12 +187,19 @@ def bands_in_words(count: int) -> list[str]:
     return [] if count in (0, 1, 3) else [f"The images have {count} bands, of which {shown} taken."]
 
 
-def _rounded(low: float, high: float, is_whole: bool) -> Range:
-    if is_whole and 0 <= low <= high / 2:  # as many bits as are in use
-        return 0.0, float(2 ** max(1, int(high).bit_length()) - 1)
-    for bottom, top in USUAL_RANGES:
-        if bottom <= low and high <= top and high - low > (top - bottom) / 4:
-            return bottom, top
-    unit = 10.0 ** math.floor(math.log10((high - low) or abs(high) or 1) - 1)
-    bottom, top = math.floor(low / unit) * unit, math.ceil(high / unit) * unit
-    return (bottom, top) if top > bottom else (min(0.0, 2 * bottom), max(0.0, 2 * top) or 1.0)
+def _measured(values: NDArray) -> NDArray:
+    """Return the values that do not mark missing data, in one row."""
+    if values.dtype == np.uint16:
+        # The highest value marks no data, unless the other values lead up to it, as in a bright photo.
+        others = values[values < SIXTEEN_BITS[1]]
+        return values if others.max(initial=0) > SIXTEEN_BITS[1] / 4 else others
+    floats = values.astype(np.float64)
+    return values[(np.abs(floats) < _HUGE) & ~np.isin(floats, _NO_DATA)]
+
+
+def _has_only_glints(values: NDArray) -> bool:
+    """Tell whether an image fills the range from 0 to 1, and only a few of its values lie above."""
+    is_above = values > 1 + OVERSHOOT
+    if np.count_nonzero(is_above) > _GLINTS * values.size:
+        return False
+    return bool(values.max(where=~is_above, initial=0) > 0.25)

@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.errors import CorruptImage
-from workbench.image import codec
+from workbench.image import codec, tiff
 from workbench.image.pixels import brightest
 
 MAX_CLASSES = 256  # DeepLab reads 8-bit gray
@@ -28,6 +28,11 @@ def of_file(data: bytes) -> NDArray[np.int32]:
     if np.mean((gray > _BLUR) & (gray < 255 - _BLUR)) > 0.05 or 0 < gray.max() < 128:
         raise CorruptImage("it is a JPEG in more than black and white, which blurs the classes; save masks as PNG")
     return np.where(gray > 127, 255, 0).astype(np.int32)
+
+
+def upright(mask: NDArray[np.int32], data: bytes) -> NDArray[np.int32]:
+    """Rotate the mask in a file as that file's own EXIF says. A TIFF is rotated as it is decoded."""
+    return mask if tiff.is_tiff(data) else codec.turned(mask, codec.orientation_of(data))
 
 
 def encode(mask: NDArray) -> bytes:

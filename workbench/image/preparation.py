@@ -1,14 +1,14 @@
 """How a conversion sizes and encodes an image. Prediction takes new photos the same way."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import UNSET, UnsetType
 
-from workbench.errors import CorruptImage, check_choice, check_size
-from workbench.image import codec, deep, warp
+from workbench.errors import CorruptImage, check_choice, check_number, check_size
+from workbench.image import codec, deep, transparency, warp
 from workbench.image.pixels import Pixels, with_channels
 from workbench.image.stored import StoredImage
 
@@ -30,6 +30,7 @@ class Preparation:
     encoding: str = "keep"
     antialias: bool = True
     value_range: deep.Range | UnsetType = UNSET  # black and white, for deep pixels
+    background: int | UnsetType = UNSET  # the gray behind transparent pixels, if not white
 
     def __post_init__(self) -> None:
         check_choice("fit", self.fit, FITS)
@@ -38,10 +39,13 @@ class Preparation:
             object.__setattr__(self, "size", check_size(self.size))
         if self.value_range is not UNSET:
             object.__setattr__(self, "value_range", deep.check_range(self.value_range))
+        if self.background is not UNSET:
+            check_number("background", self.background, 0, 255, whole=True)
 
     @property
     def changes_images(self) -> bool:
-        return self.size is not None or self.encoding != "keep" or self.value_range is not UNSET
+        is_read_as_usual = self.value_range is UNSET and self.background is UNSET
+        return self.size is not None or self.encoding != "keep" or not is_read_as_usual
 
     def placement(self, shape: tuple[int, ...]) -> warp.Placement:
         return warp.fitted(shape, self.size or (shape[0], shape[1]), self.fit)._replace(antialias=self.antialias)
@@ -54,7 +58,11 @@ class Preparation:
         return encoded
 
     def _ranged(self, image: StoredImage) -> StoredImage:
-        return image if self.value_range is UNSET else image._replace(value_range=self.value_range)
+        if self.value_range is not UNSET:
+            image = image._replace(value_range=self.value_range, mixed_scales="")
+        if self.background is not UNSET:
+            image = image._replace(background=self.background)
+        return image
 
     def _encode(self, image: StoredImage) -> Encoded:
         content = image.content
@@ -95,6 +103,31 @@ def sizings(history: Iterable[Preparation]) -> list[tuple[tuple[int, int], str]]
         if one.size is not None and (not found or found[-1][0] != one.size):
             found.append((one.size, one.fit))
     return found
+
+
+def with_reading(history: Sequence[Preparation], **reading: Any) -> tuple[Preparation, ...]:
+    """Set `value_range` or `background` in the first step, where the images become 8-bit."""
+    first, *rest = history or [Preparation()]
+    return (replace(first, **reading), *rest)
+
+
+def without_reading(history: Iterable[Preparation]) -> list[Preparation]:
+    """Return the steps that size or encode the images, with no range and no background."""
+    steps = (replace(step, value_range=UNSET, background=UNSET) for step in history)
+    return [step for step in steps if step.changes_images]
+
+
+def reading_in(history: Sequence[Preparation]) -> Preparation:
+    """Return a step that makes images 8-bit as this history did, and does nothing else."""
+    background = background_in(history)
+    return Preparation(
+        value_range=range_in(history) or UNSET, background=UNSET if background == transparency.WHITE else background
+    )
+
+
+def background_in(history: Iterable[Preparation]) -> int:
+    """Return the gray on which transparent pixels were laid."""
+    return next((step.background for step in history if step.background is not UNSET), transparency.WHITE)
 
 
 def range_in(history: Iterable[Preparation]) -> deep.Range | None:

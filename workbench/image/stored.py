@@ -6,8 +6,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from workbench.image import codec, deep, warp
-from workbench.image.pixels import Pixels, to_pixels
+from workbench.image import codec, deep, transparency, warp
+from workbench.image.pixels import Pixels
 
 
 class StoredImage(NamedTuple):
@@ -17,6 +17,8 @@ class StoredImage(NamedTuple):
     # A photo is turned as its EXIF says. An image in a record is not, so that it looks as it does to TensorFlow.
     is_photo: bool = False
     value_range: deep.Range | None = None  # black and white, if the pixels are deep
+    background: int = transparency.WHITE  # the gray behind transparent pixels
+    mixed_scales: str = ""  # why no one range suits its dataset
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -33,11 +35,36 @@ class StoredImage(NamedTuple):
 
     def decode(self, shrink: int = 1) -> Pixels:
         """With each `shrink` × `shrink` block as one pixel. `shrink` is a power of two."""
+        if self.mixed_scales:
+            raise deep.scale_question(self.mixed_scales)
         if isinstance(self.content, bytes):
-            return codec.decode(self.content, shrink=shrink, upright=self.is_photo, value_range=self.value_range)
-        if self.content.dtype == np.uint8:
-            return warp.reduce(to_pixels(self.content), shrink)
-        return warp.reduce(to_pixels(self.content, *(self.value_range or deep.common_range([self.content]))), shrink)
+            return codec.decode(
+                self.content,
+                shrink=shrink,
+                upright=self.is_photo,
+                value_range=self.value_range,
+                background=self.background,
+            )
+        transparent = self.with_alpha()
+        if transparent is None:
+            return warp.reduce(codec.scaled(self.content, self.value_range), shrink)
+        pixels = transparency.flattened(transparent, self.background)
+        transparency.check_visible(pixels, transparent[..., -1], self.background)
+        return warp.reduce(pixels, shrink)
+
+    def with_alpha(self) -> Pixels | None:
+        """Return the pixels with alpha as their last channel, or None if the image has no transparency."""
+        if isinstance(self.content, bytes):
+            return codec.with_alpha(self.content)
+        may_have_alpha = self.content.dtype == np.uint8 and self.content.shape[2] in (2, 4)
+        return self.content if may_have_alpha and transparency.is_alpha(self.content[..., -1]) else None
+
+    def extent(self) -> deep.Extent | None:
+        """Measure the values of a deep image. Return None for an 8-bit one."""
+        values = self.deep_values()
+        if values is None or values.dtype == np.uint8:
+            return None
+        return deep.extent_of(deep.shown_bands(values))
 
     def deep_values(self) -> NDArray | None:
         """None for ordinary 8-bit pixels."""

@@ -3,7 +3,8 @@
 import io
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from workbench.errors import CorruptImage
 
 MAX_BYTES = 4 << 30  # of the decoded values
 _SIGNATURES = (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+")
+_MOST_PAGES = 16  # that are looked through for a second image
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2  # the tag PhotometricInterpretation
 
 
@@ -23,9 +25,13 @@ class Bands(NamedTuple):
     orientation: int
 
 
+def is_tiff(data: bytes) -> bool:
+    return data.startswith(_SIGNATURES)
+
+
 def bands(data: bytes) -> Bands | None:
     """From the header. None for any other file, ordinary TIFFs included."""
-    if not data.startswith(_SIGNATURES):
+    if not is_tiff(data):
         return None
     try:
         with _first_page(data) as page:
@@ -38,6 +44,23 @@ def bands(data: bytes) -> Bands | None:
             return Bands(page.imagelength, page.imagewidth, page.samplesperpixel, orientation)
     except CorruptImage:
         return None  # Pillow says what is wrong with it
+
+
+def check_one_image(data: bytes) -> None:
+    """Refuse a TIFF with several pages. Thumbnails, overviews and transparency masks do not count."""
+    if not is_tiff(data):
+        return
+    has_more = False
+    with suppress(CorruptImage), _first_page(data) as first:  # decoding says what is wrong with a corrupt file
+        has_more = first.imagedepth > 1
+        for page in islice(first.parent.pages, 1, _MOST_PAGES):
+            is_overview = page.is_reduced or page.imagewidth <= (first.imagewidth + 1) // 2
+            has_more |= not is_overview and not page.is_mask
+    if has_more:
+        raise CorruptImage(
+            "it is a TIFF of several pages, and an example is one image; save the page that you want as a file of "
+            "its own, or three pages as the channels of one RGB image"
+        )
 
 
 def values(data: bytes) -> NDArray:

@@ -1,9 +1,11 @@
 """Images that are in memory already."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from workbench._util import capacity, files
-from workbench.data import class_files, tensors
+from workbench.data import class_files, depth, tensors
 from workbench.data.class_map import NO_CLASS, ClassMap, numbered
 from workbench.data.dataset import Dataset
 from workbench.data.features import Features
@@ -21,9 +23,8 @@ from workbench.data.schema import SIMPLE, as_image
 from workbench.data.source import Source
 from workbench.data.splits import UNSPLIT
 from workbench.errors import CorruptImage, WorkbenchError, brief, listed
-from workbench.image.preparation import range_in
+from workbench.image import codec
 from workbench.image.stored import StoredImage
-from workbench.sources import depth
 
 
 class Arrays(Dataset):
@@ -47,18 +48,18 @@ class ArraySource(Source):
     format = "arrays"
 
     def __init__(self, path: Path, parts: list[Sequence[Any]], labels: Any, names: class_files.Names | None) -> None:
-        self._parts, self._starts = parts, np.cumsum([0, *map(len, parts)])
-        capacity.check_examples(int(self._starts[-1]), path)
-        classes, self.class_indices = _classes(labels, names, int(self._starts[-1]))
-        super().__init__(path, Call("open_dataset", str(path), {}), replace(SIMPLE, carried=()), classes)
+        self._parts = parts
+        self._starts = [0, *accumulate(map(len, parts))]
+        capacity.check_examples(self._starts[-1], path)
+        classes, self.class_indices = _classes(labels, names, self._starts[-1])
+        schema = replace(SIMPLE, carried=(), holds_photos=True)
+        super().__init__(path, Call("open_dataset", str(path), {}), schema, classes)
         self.splits = np.full(self._starts[-1], UNSPLIT, np.int8)
         depth.settle(self, range(len(self)))
 
     def image(self, index: int) -> StoredImage:
-        number = int(np.searchsorted(self._starts, index, "right")) - 1
-        return StoredImage(
-            _content(self._parts[number][index - int(self._starts[number])]), False, range_in(self.schema.history)
-        )
+        number = bisect_right(self._starts, index) - 1
+        return self.schema.image_of(_content(self._parts[number][index - self._starts[number]]))
 
     def details(self, index: int) -> Features:
         place = self.class_indices[index]
@@ -109,10 +110,10 @@ def checked(images: Any, name: str) -> Sequence[Any]:
 
 
 def _content(image: Any) -> bytes | NDArray:
+    if isinstance(image, Image.Image):
+        image = codec.of_pillow(image)
     if isinstance(image, bytes):
         return image
-    if isinstance(image, Image.Image) and not image.mode.startswith(("I", "F", "L")):
-        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     values = as_image(np.asarray(image))
     if values.ndim != 3 or values.dtype.kind not in "iuf" or not values.size:
         raise CorruptImage(f"{brief(image)} is no image")

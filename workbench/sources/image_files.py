@@ -1,15 +1,14 @@
 """Images that are files: what every layout of folders boils down to, and a few photos with no labels."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from workbench._util import files
-from workbench.data import annotations
+from workbench.data import annotations, depth
 from workbench.data.class_map import NO_CLASS, ClassMap
 from workbench.data.dataset import ListedDataset
 from workbench.data.features import Features
@@ -18,17 +17,15 @@ from workbench.data.origin import Call
 from workbench.data.schema import IMAGENET
 from workbench.data.source import Skipped, Source
 from workbench.data.splits import UNSPLIT, split_number
-from workbench.errors import CorruptImage, counted, listed
-from workbench.image import codec, masks
-from workbench.image.preparation import range_in
+from workbench.errors import counted, listed
+from workbench.image import masks
 from workbench.image.stored import StoredImage
-from workbench.sources import depth, mask_values
-from workbench.sources.listing import FRACTIONS, Item, Listing, Objects
+from workbench.sources import mask_values, orientation
+from workbench.sources.listing import Item, Listing
 from workbench.sources.tree import Tree, is_image_file, read_file
 
 NOT_AN_IMAGE = "not an image"
-_SHALLOW = (".jpg", ".jpeg", ".jfif", ".gif", ".bmp", ".webp")
-_STRETCH = 1.05  # how far a stated size's proportions may be from the image's, as after resizing to whole pixels
+_JPEG = (".jpg", ".jpeg", ".jfif")  # which is neither deep nor transparent
 
 
 class FileSource(Source):
@@ -60,11 +57,12 @@ class FileSource(Source):
         if listing.unlisted is not None:
             self._account_for_the_rest(listing, listing.unlisted)
         self._mask_values = mask_values.find(tree, [item.mask for item in items if item.mask])
+        self._annotations = orientation.Annotations(items, tree.read)
         self.notes += self._mask_values.notes()
-        depth.settle(self, [index for index, item in enumerate(items) if not item.path.lower().endswith(_SHALLOW)])
+        depth.settle(self, [index for index, item in enumerate(items) if not item.path.lower().endswith(_JPEG)])
 
     def image(self, index: int) -> StoredImage:
-        return StoredImage(self.tree.read(self.items[index].path), True, range_in(self.schema.history))
+        return self.schema.image_of(self.tree.read(self.items[index].path))
 
     def name(self, index: int) -> str:
         return files.printable(self.items[index].path)
@@ -88,13 +86,15 @@ class FileSource(Source):
         return features
 
     def features(self, index: int) -> Features:
-        item, image = self.items[index], self.image(index)
-        features = {str(self.schema.image_key): [image.content], **self.details(index)}
+        item = self.items[index]
+        photo = self.tree.read(item.path)
+        features = {str(self.schema.image_key): [photo], **self.details(index)}
         if item.objects is not None:
-            features |= annotations.box_features(_fractions(item.objects, image), item.objects.names)
+            features |= annotations.box_features(self._annotations.boxes(item, photo), item.objects.names)
             features |= item.objects.flags
         if item.mask is not None:
-            features[annotations.MASK] = [masks.encode(self._mask(item.mask, image))]
+            mask = self._mask_values.numbers(self._annotations.mask(item, photo))
+            features[annotations.MASK] = [masks.encode(mask)]
         return features
 
     @cached_property
@@ -119,42 +119,6 @@ class FileSource(Source):
             self.notes.append(f"Ignored {counted(len(images), 'image')}, such as {images[0]}: {reason}.")
         if others:
             self.notes.append(f"Did not read {counted(len(others), 'other file')}: {listed(others, 3)}.")
-
-    def _mask(self, name: str, image: StoredImage) -> NDArray:
-        try:
-            mask = masks.of_file(self.tree.read(name))
-        except CorruptImage as error:
-            raise CorruptImage(f"its mask {files.printable(name)} is corrupt: {error}") from error
-        if mask.shape != (size := image.shape[:2]):
-            mask = codec.turned(mask, _orientation(image))
-        if mask.shape != size:
-            raise CorruptImage("it is {} × {}, and its mask {} × {}".format(*size, *mask.shape))
-        return self._mask_values.numbers(mask)
-
-
-def _orientation(image: StoredImage) -> int:
-    return codec.orientation_of(image.content) if isinstance(image.content, bytes) else 1
-
-
-def _fractions(objects: Objects, image: StoredImage) -> NDArray[np.float64]:
-    """Some tools measure a photo as it is stored, and not as its EXIF turns it."""
-    size = image.shape[:2]
-    height, width = objects.frame or size
-    corners = np.array(objects.corners, float).reshape(-1, 4) / (width, height, width, height)
-    if objects.corners and objects.frame != FRACTIONS and not _is_alike((height, width), size):
-        if not _is_alike((width, height), size) or (orientation := _orientation(image)) < 5:
-            raise CorruptImage(f"it is {size[0]} × {size[1]}, and its boxes are for {height:g} × {width:g}")
-        corners = corners[:, [1, 0, 3, 2]]
-        for axis, mirrors in enumerate(((6, 7), (7, 8))):
-            if orientation in mirrors:
-                corners[:, axis::2] = 1 - corners[:, axis::2][:, ::-1]
-    if (corners[:, :2] >= 1).any() or (corners[:, 2:] <= 0).any():
-        raise CorruptImage("one of its boxes lies outside it")
-    return np.clip(corners, 0, 1)
-
-
-def _is_alike(size: Sequence[float], other: Sequence[float]) -> bool:
-    return 1 / _STRETCH < size[0] * other[1] / (size[1] * other[0]) < _STRETCH
 
 
 class ImageFiles(ListedDataset):

@@ -17,7 +17,8 @@ from workbench.data.class_map import ClassMap, Label
 from workbench.data.schema import IMAGENET, SIMPLE, Layout, Schema
 from workbench.data.source import Skipped
 from workbench.data.splits import SPLITS
-from workbench.image.preparation import Preparation
+from workbench.image.preparation import Preparation, background_in
+from workbench.image.transparency import WHITE
 
 NAME = "workbench.json"
 LABEL_MAP = "label_map.pbtxt"  # for the TensorFlow Object Detection API
@@ -113,7 +114,10 @@ class Manifest:
             layout.box_keys,
             layout.mask_key,
         )
+        history: list[tuple[object, ...]]
         history = [(one.size, one.fit, one.encoding, *(one.value_range or ())) for one in self.schema.history]
+        if self.background != WHITE:
+            history.append((self.background,))
         counts = self.class_counts, [shard.count for shard in self.shards]
         sealed = self.class_names, self.labels, reading, pixels, keys, settings.layout, history, counts
         return xxhash.xxh3_64_hexdigest(json.dumps(sealed).encode())
@@ -124,6 +128,10 @@ class Manifest:
         return self.settings.layout == "copied"
 
     @property
+    def background(self) -> int:
+        return background_in(self.schema.history)
+
+    @property
     def classes(self) -> ClassMap:
         return ClassMap(tuple(self.labels), tuple(self.class_names), self.class_names != list(map(str, self.labels)))
 
@@ -132,14 +140,22 @@ class Manifest:
         settings, history = self.settings, self.settings.history
         if history is UNSET:
             history = (Preparation(settings.size, settings.fit, settings.encoding),)
-        return Schema(**asdict(self.layout), history=history, carried=None if self.is_copy else settings.columns or ())
+        carried = None if self.is_copy else settings.columns or ()
+        return Schema(**asdict(self.layout), history=history, carried=carried, is_converted=not self.is_copy)
 
     def file_names(self) -> set[str]:
         """Everything that a conversion writes into the folder."""
         return {NAME, *METADATA, *(name for s in self.shards for name in (s.name, s.index_name))}
 
 
-FORMAT = Format("data set", 1, Manifest)
+# Version 2 adds `background` to the history. A body of version 1 is valid as it is.
+FORMAT = Format("data set", 2, Manifest, {1: lambda body: None})
+
+
+def save(path: Path, manifest: Manifest) -> None:
+    """Seal and write a manifest, as version 1 unless it needs more, so that earlier releases can read it."""
+    version = 1 if manifest.background == WHITE else 2
+    replace(FORMAT, version=version).save(path, manifest.sealed(), durable=False)
 
 
 def is_converted(folder: Path) -> bool:

@@ -15,7 +15,6 @@ from workbench.data.schema import MAX_FRACTION, Schema, as_image
 from workbench.data.splits import split_number
 from workbench.errors import CorruptImage, WorkbenchError
 from workbench.image import codec
-from workbench.image.pixels import is_alpha
 from workbench.image.preparation import range_in
 from workbench.tfrecord import proto
 from workbench.tfrecord.shard import Shard
@@ -136,9 +135,9 @@ def _image(schema: Schema, sample: Features) -> Iterator[str]:
         else:
             yield "image = tf.reshape(pixels, [height, width, -1])"
     bands = image.content.shape[2]
-    if bands == 4 and image.content.dtype == np.uint8 and is_alpha(image.content[..., 3]):
+    if bands == 4 and image.with_alpha() is not None:
         yield "color, alpha = tf.cast(image[..., :3], tf.float32), tf.cast(image[..., 3:], tf.float32) / 255"
-        yield "image = tf.cast(tf.round(color * alpha + 255 * (1 - alpha)), tf.uint8)  # laid on white"
+        yield f"image = tf.cast(tf.round(color * alpha + {image.background} * (1 - alpha)), tf.uint8)  # flattened"
     elif bands not in (1, 3):
         yield f"image = image[..., :{3 if bands > 2 else 1}]  # of {bands} bands"
     if image.content.dtype != np.uint8:

@@ -15,8 +15,7 @@ from workbench.data.features import Features, as_text
 from workbench.data.schema import DTYPES, MAX_FRACTION, Schema, as_image, from_base64, stated_shape
 from workbench.errors import CorruptImage, WorkbenchError, check_choice, listed
 from workbench.image import codec, deep, raw
-from workbench.image.pixels import is_alpha, to_pixels, usual_range
-from workbench.image.preparation import Preparation
+from workbench.image.pixels import to_pixels
 from workbench.image.raw import Reading, Shape
 
 _IMAGE_WORDS = {"image", "img", "images", "picture", "photo", "pixels", "encoded", "raw", "jpeg", "png", "x"}
@@ -104,25 +103,21 @@ def _find_image(samples: list[Features], columns: dict[str, list[list[Any]]], hi
         found.guesses.append(f"The image is {chosen!r}. image_key= picks another: {listed(rivals)}.")
     is_gray = all(_channels(found.schema, sample) != 3 for sample in samples)
     found.schema = replace(found.schema, channels=1 if is_gray else 3)
-    _look_at_depth(found, samples)
+    _note_bands(found, samples)
     return found
 
 
-def _look_at_depth(found: Guessed, samples: list[Features]) -> None:
-    images, bands = [], 0
+def _note_bands(guessed: Guessed, samples: list[Features]) -> None:
+    """Say so if raw 8-bit images have a second or fourth band that is no alpha."""
+    bands = 0
     for sample in samples[:16]:
         with suppress(CorruptImage):
-            image = found.schema.image(sample)
-            if (values := image.deep_values()) is not None:
-                bands = max(bands, values.shape[2])
-                images += [values] if isinstance(image.content, bytes) else []
-            elif not isinstance(image.content, bytes) and image.content.shape[2] in (2, 4):
-                bands = max(bands, 0 if is_alpha(image.content[..., -1]) else image.content.shape[2])
-    if images:
-        value_range = deep.common_range(images)
-        found.schema = replace(found.schema, history=(Preparation(value_range=value_range),))
-        found.guesses.append(deep.in_words(value_range))
-    found.guesses += deep.bands_in_words(bands)
+            image = guessed.schema.image(sample)
+            if isinstance(image.content, bytes):
+                continue
+            if image.deep_values() is None and image.with_alpha() is None:
+                bands = max(bands, image.content.shape[2])
+    guessed.guesses += deep.bands_in_words(bands)
 
 
 def _channels(schema: Schema, sample: Features) -> int | None:
@@ -153,9 +148,7 @@ def _as_tensor(key: str, samples: list[Features]) -> Guessed | None:
     images = [image for image in images if image.ndim == 3 and min(image.shape[:2]) >= raw.MIN_SIDE]
     if not images or (dtype := images[0].dtype.name) not in DTYPES:
         return None
-    value_range = (0, 255) if dtype == "uint8" else deep.common_range(images)
-    guesses = [] if value_range == (0, 255) else [deep.in_words(value_range)]
-    return Guessed(Schema(key, dtype, value_range=value_range), guesses=guesses)
+    return Guessed(Schema(key, dtype))
 
 
 def _as_bare(key: str, samples: list[Features], hints: Hints, insisted: bool) -> Guessed | None:
@@ -187,12 +180,13 @@ def _as_bare(key: str, samples: list[Features], hints: Hints, insisted: bool) ->
         for sample, row in zip(samples, rows, strict=False)
         if len(row) == count and stated_shape(sample, size_keys, count) == stated
     ]
+    value_range = deep.BYTES
     if dtype != "uint8":
-        values = np.concatenate([row[np.isfinite(row)] for row in rows])
-        if not values.size:
+        extent = deep.joined(map(deep.extent_of, rows))
+        if extent is None:
             return None
-        schema = replace(schema, value_range=usual_range(float(values.min()), float(values.max())))
-    block = to_pixels(np.stack(alike)[..., None], *schema.value_range)[..., 0]
+        value_range = deep.find_range(extent, keep_dim=True)
+    block = to_pixels(np.stack(alike)[..., None], *value_range)[..., 0]
 
     if hints.shape:
         shapes = [hints.shape] if np.prod(hints.shape) == count else []
@@ -225,8 +219,6 @@ def _as_bare(key: str, samples: list[Features], hints: Hints, insisted: bool) ->
         guesses.append(f"Nothing states the image size, so {best} of {dtype} is a guess.{others}")
     elif best.shape[2] > 1 and hints.channels_first is None:
         guesses.append(f"The colours are read as {'planes' if best.channels_first else 'rows'}, by their look.")
-    if schema.value_range != (0, 255):
-        guesses.append(deep.in_words(schema.value_range))
     schema = replace(schema, shape=best.shape, size_keys=size_keys, channels_first=best.channels_first)
     return Guessed(schema, guesses=guesses)
 

@@ -13,9 +13,11 @@ from workbench._util.csv_text import csv_text
 from workbench._util.progress import Watcher
 from workbench.data import parts
 from workbench.data.dataset import Dataset, faults_of, source_of
+from workbench.data.pending import standing_guesses
 from workbench.data.source import Source
-from workbench.errors import WorkbenchError, counted, itemized
+from workbench.errors import WorkbenchError, check_flags, counted, itemized
 from workbench.image.pixels import Pixels
+from workbench.image.preparation import Preparation, reading_in
 from workbench.sources.image_files import FileSource, read_photo
 from workbench.training.classifier import Classifier
 from workbench.viz import markup
@@ -57,9 +59,11 @@ class Prediction:
 class Predictions(list[Prediction], Displayed):
     notes: Sequence[str] = ()
     _source: Source
+    _reading: Preparation  # how the model's images became 8-bit
 
     def csv(self, *, all_classes: bool = False) -> str:
         """With `all_classes`, each class has a column for its probability."""
+        check_flags(all_classes=all_classes)
         are_files = all(one.path for one in self)
         header = [*(["path"] if are_files else ["index", "filename"]), "class_name", "probability", "problem"]
         names = next((list(one.probabilities) for one in self if not one.problem), []) if all_classes else []
@@ -92,10 +96,12 @@ class Predictions(list[Prediction], Displayed):
         return [heading, markup.notices(self.notes), problems, Tiles(tiles)]
 
     def _thumbnail(self, one: Prediction) -> Pixels:
-        return (read_photo(one.path) if one.path else self._source.image(one.index or 0)).thumbnail(112)
+        image = read_photo(one.path) if one.path else self._source.image(one.index or 0)
+        return self._reading.apply(image._replace(value_range=None, mixed_scales="")).thumbnail(112)
 
 
 def predict(classifier: Classifier, data: Dataset, tta: int, skip_bad: bool, progress: Watcher) -> Predictions:
+    check_flags(skip_bad=skip_bad)
     parts.check_images(data)
     source, names = source_of(data), classifier.classes.names
     answers = classifier.answers(data, "Predicting", progress, tta=tta, skip_corrupt=True)
@@ -116,10 +122,11 @@ def predict(classifier: Classifier, data: Dataset, tta: int, skip_bad: bool, pro
             f"Some files are not usable images:{itemized(faults)}",
             advice="Remove them, or list them with {skip_bad=True}.",
         )
-    notes = [*answers.notes, *source.doubts, *(f"Guess: {guess}" for guess in data.guesses)]
+    notes = [*answers.notes, *source.doubts, *(f"Guess: {guess}" for guess in standing_guesses(data))]
     if ignored := source.ignored:
         notes.append(f"Passed over {counted(len(ignored), 'file')}, such as {ignored[0].name}: {ignored[0].reason}.")
     predictions.notes, predictions._source = notes, source  # noqa: SLF001
+    predictions._reading = reading_in(classifier.preparations)  # noqa: SLF001
     return predictions
 
 

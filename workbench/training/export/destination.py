@@ -5,7 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
-from workbench._util import files
+from workbench._util import files, folders
 from workbench.errors import WorkbenchError
 
 _FILE_SUFFIXES = (".keras", ".tflite", ".onnx")
@@ -62,7 +62,7 @@ class Destination:
                     files.flush(written)
                 self._check_replaceable()  # again: converting takes a while
                 if folder.exists():
-                    files.remove(previous)
+                    folders.remove_leftover(previous)
                     files.patiently(folder.rename, previous)
                 files.patiently(partial.rename, folder)
             finally:
@@ -88,3 +88,4 @@ class Destination:
             raise WorkbenchError(
                 f"{path} holds {foreign}, which a SavedModel would replace. Choose a new folder, or move that out."
             )
+        folders.check_writable(path)

@@ -11,7 +11,7 @@ from pathlib import Path
 from workbench._util import files
 from workbench.augment.geometry import Sized
 from workbench.errors import WorkbenchError, check_size, warn
-from workbench.image.preparation import range_in, sizings
+from workbench.image.preparation import sizings
 from workbench.models.device import BACKEND
 from workbench.training.classifier import Classifier
 from workbench.training.export.destination import Destination
@@ -22,7 +22,10 @@ from workbench.training.export.trial import Trial
 
 
 def export(classifier: Classifier, path: files.PathLike, size: int | tuple[int, int] | None = None) -> Path:
-    """The model takes RGB or gray images from 0 to 255, of `size` or else of any size, and gives `probabilities`."""
+    """Write a model that takes RGB or gray images, of `size` or else of any size, and gives `probabilities`.
+
+    It takes values from 0 to 255, or after training on deep images, values as those had them.
+    """
     destination, sides = Destination(path), None if size is None else check_size(size)
     _check_installed(destination)
     try:
@@ -35,11 +38,6 @@ def export(classifier: Classifier, path: files.PathLike, size: int | tuple[int, 
             f"Could not export {destination.path} as {FORMATS[destination.suffix].name}: {error}. "
             f"Nothing was written. {_way_out(destination)}"
         ) from error
-    if value_range := range_in(classifier.preparations):
-        warn(
-            f"This run's images have deep pixels, and {destination.path} takes values from 0 to 255. "
-            f"Scale each image first, so that {value_range[0]:g} becomes 0 and {value_range[1]:g} becomes 255."
-        )
     return destination.path
 
 

@@ -7,11 +7,14 @@ import numpy as np
 
 from workbench import augment as aug
 from workbench.augment.apply import Inference
-from workbench.augment.imported import UNIT, Imported
+from workbench.augment.imported import Imported
 from workbench.augment.libraries.keras_layers import is_layer, layers_of
 from workbench.backend import keras
 from workbench.errors import WorkbenchError
+from workbench.image import deep
+from workbench.image.deep import UNIT
 from workbench.image.pixels import LUMA
+from workbench.image.preparation import range_in
 from workbench.models.resizer import resampled
 from workbench.training.classifier import Classifier
 
@@ -19,9 +22,9 @@ layers = keras.layers
 
 
 def with_preprocessing(classifier: Classifier, size: tuple[int, int] | None) -> Any:
-    """A Keras model from images of that size, or of any, with values from 0 to 255, to their probabilities."""
+    """A Keras model from images of that size, or of any, with their values as stored, to their probabilities."""
     images = keras.Input((*(size or (None, None)), classifier.channels), name="images")
-    x = layers.Rescaling(1 / 255)(images)
+    x = _from_0_to_1(images, range_in(classifier.preparations))
     for preparation in classifier.preparations:
         if preparation.size is not None and preparation.size != tuple(x.shape[1:3]):
             x = resampled(x, [aug.Resize(preparation.size, preparation.fit)], antialias=preparation.antialias)
@@ -34,6 +37,15 @@ def with_preprocessing(classifier: Classifier, size: tuple[int, int] | None) -> 
                 x = _applied(step, x)
     # Keras's image layers default to training=True, and that would spread to BatchNormalization and Dropout.
     return keras.Model(images, classifier.model(x, training=False), name="classifier")
+
+
+def _from_0_to_1(images: Any, value_range: deep.Range | None) -> Any:
+    """Deep values become 256 gray levels first, as they did for training."""
+    if value_range is not None:
+        levels = _rescaled(images, value_range, deep.BYTES)
+        levels = keras.ops.where(keras.ops.greater(levels, 0.0), levels, 0.0)  # which makes NaN black too
+        images = keras.ops.round(keras.ops.minimum(levels, 255.0))
+    return layers.Rescaling(1 / 255)(images)
 
 
 def _applied(step: aug.Step, x: Any) -> Any:

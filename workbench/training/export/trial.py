@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.image import warp
+from workbench.image import deep, warp
+from workbench.image.preparation import range_in
 from workbench.training.classifier import Classifier
 
 # Probabilities are compared as logarithms, or a model that is sure of itself would hide any fault.
@@ -21,11 +22,13 @@ class Trial:
         height, width = classifier.model.input_shape[1:3]
         # One batch to shrink and one to enlarge, of odd sizes, and with more than one image in the first.
         sizes = [size] * 2 if size else [(2 * height + 19, 3 * width + 31), (height // 2 + 7, width // 3 + 4)]
-        self.batches = [_images(count, *one, classifier.channels) for count, one in zip((3, 1), sizes, strict=True)]
+        self._bytes = [_images(count, *size, classifier.channels) for count, size in zip((3, 1), sizes, strict=True)]
+        low, high = range_in(classifier.preparations) or deep.BYTES
+        self.batches = [low + batch * np.float32((high - low) / 255) for batch in self._bytes]
 
     def difference(self, answers: Sequence[NDArray[np.float32]]) -> str:
         """How the probabilities for `batches` differ from the run's own, or "" if they agree."""
-        prepared = np.stack([self._prepared(image) for batch in self.batches for image in batch])
+        prepared = np.stack([self._prepared(image) for batch in self._bytes for image in batch])
         expected, found = self._classifier.runner(prepared), np.concatenate(answers)
         if found.shape != expected.shape:
             return f"it gives probabilities of shape {found.shape} in place of {expected.shape}"

@@ -1,0 +1,133 @@
+"""How a source's images become 8-bit pixels: one range for all deep values, and one background for transparency."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from workbench._util.threads import chunks, ordered_map
+from workbench.data.source import Source
+from workbench.errors import CorruptImage
+from workbench.image import deep, transparency
+from workbench.image.pixels import Pixels
+from workbench.image.preparation import with_reading
+from workbench.image.stored import StoredImage
+
+SAMPLES = 200  # images that tell whether a source has deep or transparent ones
+_MOST_PIXELS = 4_000_000  # that are decoded to choose a background
+_LEAST_DECODED = 4  # images, however large they are
+_SCALES_APART = 16  # times
+_SMALL = 1 << 16  # values. With fewer, an array is measured faster without threads
+
+
+def settle(source: Source, candidates: Sequence[int]) -> None:
+    """Put the range and the background into the schema. Only `candidates` may be deep or transparent."""
+    if has_deep_images(source, candidates):
+        set_range(source, extents(source, candidates))
+    set_background(source, candidates)
+
+
+def has_deep_images(source: Source, candidates: Sequence[int]) -> bool:
+    """Look at a sample, and note any bands that are left out."""
+    bands = 0
+    for image in _sample(source, candidates):
+        with suppress(CorruptImage):
+            values = image.deep_values()
+            if values is None:
+                continue
+            bands = max(bands, values.shape[2])
+            if values.dtype != np.uint8:
+                source.notes += deep.bands_in_words(bands)
+                return True
+    source.notes += deep.bands_in_words(bands)
+    return False
+
+
+def extents(source: Source, indices: Sequence[int]) -> dict[int, deep.Extent]:
+    """Measure every deep image among these examples."""
+
+    def measure(positions: range) -> dict[int, deep.Extent]:
+        measured = {}
+        for position in positions:
+            with suppress(CorruptImage):
+                extent = source.image(indices[position]).extent()
+                if extent is not None:
+                    measured[indices[position]] = extent
+        return measured
+
+    first = next(_sample(source, indices[:1]), None)
+    if first is None or (not isinstance(first.content, bytes) and first.content.size < _SMALL):
+        return measure(range(len(indices)))
+    with ordered_map(measure, chunks(len(indices), 16)) as pieces:
+        return {index: extent for piece in pieces for index, extent in piece.items()}
+
+
+def set_range(source: Source, measured: Mapping[int, deep.Extent]) -> None:
+    """Give all deep images one range. If they are on two scales, decoding them asks for a range instead."""
+    if not measured:
+        return
+    value_range = deep.find_range(deep.joined(measured.values()))
+    question = ""
+    pair = _two_scales(measured, value_range)
+    if pair is None:
+        source.guesses.append(deep.in_words(value_range))
+    else:
+        dim, bright = (described(source, index, measured) for index in pair)
+        question = f"The images are on different scales: {dim}, and {bright}."
+        source.notes.append(question)
+    history = with_reading(source.schema.history, value_range=value_range)
+    source.schema = replace(source.schema, history=history, mixed_scales=question)
+
+
+def set_background(source: Source, candidates: Sequence[int]) -> None:
+    """Choose another background than white if some images of a sample would vanish on white."""
+    background = transparency.choose_background(_transparent(source, candidates))
+    if background != transparency.WHITE:
+        source.guesses.append(transparency.in_words(background))
+        source.schema = replace(source.schema, history=with_reading(source.schema.history, background=background))
+
+
+def described(source: Source, index: int, measured: Mapping[int, deep.Extent]) -> str:
+    return f"{source.name(index)} runs from {measured[index].low:g} to {measured[index].high:g}"
+
+
+def _sample(source: Source, candidates: Sequence[int]) -> Iterator[StoredImage]:
+    count = len(candidates)
+    for position in np.random.default_rng(0).choice(count, min(count, SAMPLES), replace=False).tolist():
+        with suppress(CorruptImage):
+            yield source.image(candidates[position])
+
+
+def _transparent(source: Source, candidates: Sequence[int]) -> Iterator[Pixels]:
+    pixel_count = 0
+    image_count = 0
+    for image in _sample(source, candidates):
+        with suppress(CorruptImage):
+            pixels = image.with_alpha()
+            if pixels is None:
+                continue
+            step = 1 + max(pixels.shape) // 256
+            yield pixels[::step, ::step]
+            pixel_count += pixels.shape[0] * pixels.shape[1]
+            image_count += 1
+        if pixel_count > _MOST_PIXELS and image_count >= _LEAST_DECODED:
+            return
+
+
+def _two_scales(measured: Mapping[int, deep.Extent], value_range: deep.Range) -> tuple[int, int] | None:
+    """Return an image that the range would leave blank and one on a much larger scale, if there are such."""
+    blank = [index for index, extent in measured.items() if deep.is_blank(extent, value_range)]
+    shown = [index for index, extent in measured.items() if extent.span and not deep.is_blank(extent, value_range)]
+    if not blank or not shown:
+        return None
+    dim = max(blank, key=lambda index: measured[index].span)
+    bright = max(shown, key=lambda index: measured[index].span)
+    if len(blank) > 9 * len(shown):  # a few outliers would darken all the rest
+        return dim, bright
+    # Dark frames beside frames with small bright spots differ in their peaks, but hardly in their means.
+    has_gap = min(measured[index].span for index in shown) > _SCALES_APART * measured[dim].span
+    is_brighter = abs(measured[bright].mean) > _SCALES_APART * abs(measured[dim].mean)
+    if has_gap and is_brighter and deep.fills_usual_range(measured[dim]):
+        return dim, bright
+    return None

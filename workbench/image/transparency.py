@@ -1,0 +1,58 @@
+"""Transparent pixels: the gray that they are laid on, so that what is drawn stays visible."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from workbench.errors import CorruptImage
+from workbench.image.pixels import Pixels
+
+WHITE = 255
+BACKGROUNDS = {WHITE: "white", 0: "black", 128: "gray"}  # in order of preference
+_NOTE = "Transparent pixels are laid on"
+_LEAST_CONTRAST = 32  # gray levels
+
+
+def is_alpha(band: Pixels) -> bool:
+    """Transparency is mostly all or nothing. A measured band, such as infrared, is not."""
+    return bool(np.mean((band == 0) | (band == 255)) > 0.5)
+
+
+def flattened(pixels: Pixels, background: int) -> Pixels:
+    """Lay pixels whose last channel is alpha on a gray."""
+    color = pixels[..., :-1].astype(np.uint16)
+    alpha = pixels[..., -1:].astype(np.uint16)
+    return ((color * alpha + background * (255 - alpha) + 127) // 255).astype(np.uint8)
+
+
+def check_visible(flat: Pixels, alpha: Pixels, background: int) -> None:
+    """Refuse an image whose shapes have all vanished in the background."""
+    if flat.min() == flat.max() == background and alpha.min() < 128 <= alpha.max():
+        color = BACKGROUNDS.get(background, "gray")
+        raise CorruptImage(
+            f"it is {color} on transparency, and so blank on the dataset's {color} background; "
+            "save it with a background of another color"
+        )
+
+
+def choose_background(images: Iterable[Pixels]) -> int:
+    """Return the first background on which the fewest of these images vanish. Their last channel is alpha."""
+    hidden = dict.fromkeys(BACKGROUNDS, 0)
+    for pixels in images:
+        alpha = pixels[..., -1]
+        is_drawn = alpha > alpha.max() // 2
+        if not 0 < is_drawn.mean() < 0.98:
+            continue
+        colors = pixels[is_drawn][:, :-1].astype(np.int16)
+        for background in BACKGROUNDS:
+            is_lost = (np.abs(colors - background) < _LEAST_CONTRAST).all(axis=1)
+            hidden[background] += int(is_lost.mean() > 0.9)
+    return min(hidden, key=hidden.__getitem__)
+
+
+def in_words(background: int) -> str:
+    return f"{_NOTE} {BACKGROUNDS[background]}, as some images would be blank on white."
+
+
+def is_note(note: str) -> bool:
+    return note.startswith(_NOTE)
