@@ -1,8 +1,9 @@
 """Bare pixel values: how to read them, and how to guess their shape."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ MAX_ASPECT = 4
 MAX_ROUGHNESS = 0.8
 # Reading at twice the true width skips every other row, which is about 1.4 times as rough.
 AS_SMOOTH = 1.2
+COMMON_EDGES = 0.4  # the correlation of red's edges with blue's. In photos it is near 1
+ALIKE = 0.5  # a correlation that noise does not reach
 
 
 @dataclass(frozen=True)
@@ -46,13 +49,22 @@ class Reading:
         return " × ".join(map(str, self.shape)) + order + label
 
 
+class Color(IntEnum):
+    """The evidence that a reading's channels are the colors of one scene."""
+
+    MISREAD = -1  # they are parts of a gray image
+    UNKNOWN = 0  # as for every gray reading
+    STACKED = 1  # planes that do not join into one gray image, though each may be a gray image of its own
+    CLEAR = 2
+
+
 class Likeness(NamedTuple):
     """How much like images some values look in one reading."""
 
     roughness: float  # the mean difference between neighbouring rows
     is_smooth: bool
     is_misaligned: bool  # two images read as one, or one as two
-    color: int  # 1: channels with common edges; 0: gray; -1: channels without
+    color: Color
 
 
 def check_shape(shape: Sequence[int]) -> Shape:
@@ -88,26 +100,25 @@ def orders_of(shape: Shape, channels_first: bool | None) -> list[bool]:
 def likeness(reading: Reading, samples: NDArray) -> Likeness:
     """Judge a reading on `samples`, which has a row of values for each image."""
     batch = reading.arrange(samples)[..., :3]
-    columns = batch[:, :, :: max(1, batch.shape[2] // 32)].astype(np.float32)  # a few tell as much as all
+    stride = max(1, batch.shape[2] // 32)  # a few columns tell as much as all
+    if stride % 3 == 0:
+        stride += 1  # or color that is misread as gray would be judged by one channel
+    columns = batch[:, :, ::stride].astype(np.float32)
     far = np.abs(columns - np.roll(columns, (columns.shape[1] // 2, columns.shape[2] // 3), (1, 2))).mean()
     if not far > 0 or min(reading.shape[:2]) < 2:
-        return Likeness(math.inf, False, False, 0)
+        return Likeness(math.inf, False, False, Color.UNKNOWN)
     by_row = np.abs(np.diff(columns, axis=1)).mean(axis=(0, 2, 3))
     across = np.abs(columns[1:, 0] - columns[:-1, -1]).mean(axis=(1, 2))  # from one image to the next
     has_seam = len(samples) > 1 and by_row.max() > max(0.75 * far, 2.5 * np.median(by_row))
     is_misaligned = has_seam or (len(samples) > 3 and np.mean(across < 2 * np.median(by_row)) > 1 / 3)
-    color = 0
+    color = Color.UNKNOWN
     if reading.shape[2] > 2 and reading.shape[1] > 2:
-        edges = np.diff(batch[:, :: max(1, batch.shape[1] // 32)].astype(np.float32), axis=2)
-        red, blue = edges[..., 0], edges[..., 2]
-        # In gray pixels misread as rows of color, blue is nearer to the next red than to its own.
-        next_door = _correlation(blue[:, :, :-1], red[:, :, 1:])
-        color = 1 if _correlation(red, blue) > max(0.4, next_door) else -1
+        color = _color_of_planes(batch) if reading.channels_first else _color_of_rows(batch)
     return Likeness(float(by_row.mean()), bool(by_row.mean() < MAX_ROUGHNESS * far), bool(is_misaligned), color)
 
 
-def rank(judged: dict[Reading, Likeness]) -> list[Reading]:
-    """The readings that look like images, best first."""
+def rank(judged: dict[Reading, Likeness], cut_short: Collection[Reading] = ()) -> list[Reading]:
+    """Return the readings that look like images, best first. Those in `cut_short` leave bytes over."""
     smooth = {reading: like for reading, like in judged.items() if like.is_smooth}
     best = min((like.roughness for like in smooth.values()), default=0)
 
@@ -115,9 +126,56 @@ def rank(judged: dict[Reading, Likeness]) -> list[Reading]:
         like, (height, width, _) = smooth[reading], reading.shape
         if like.roughness > AS_SMOOTH * best:
             return (1, like.roughness)
-        return (0, -like.color, like.is_misaligned, abs(math.log(height / width)), like.roughness)
+        color = like.color
+        one_plane = Reading((height, width, 1), label_bytes=reading.label_bytes)
+        may_be_gray = one_plane in smooth and one_plane not in cut_short
+        if color == Color.STACKED and (may_be_gray or reading in cut_short):
+            color = Color.MISREAD
+        return (0, -color, like.is_misaligned, abs(math.log(height / width)), like.roughness)
 
     return sorted(smooth, key=order)
+
+
+def _color_of_rows(batch: NDArray) -> Color:
+    """Tell interleaved channels from a gray image that is three times as wide."""
+    rows = _some_rows(batch)
+    edges = np.diff(rows, axis=2)
+    red = edges[..., 0]
+    blue = edges[..., 2]
+    # In gray pixels misread as rows of color, blue is nearer to the next red than to its own.
+    next_door = _correlation(blue[:, :, :-1], red[:, :, 1:])
+    if _correlation(red, blue) > max(COMMON_EDGES, next_door):
+        return Color.CLEAR
+    # Saturated colors share no edges, but a value is nearer to the next pixel's than to the next channel's.
+    return Color.CLEAR if np.abs(edges).mean() < 0.9 * np.abs(np.diff(rows, axis=3)).mean() else Color.MISREAD
+
+
+def _color_of_planes(batch: NDArray) -> Color:
+    """Tell three planes from a gray image that is three times as tall."""
+    edges = np.diff(_some_rows(batch), axis=2)
+    if _correlation(edges[..., 0], edges[..., 2]) > COMMON_EDGES:
+        return Color.CLEAR
+    # A gray image continues from the last row of one third into the first row of the next.
+    bottoms = batch[:, -1, :, :2].astype(np.float32)
+    tops = batch[:, 0, :, 1:].astype(np.float32)
+    if _covariation(bottoms, tops) > ALIKE:
+        return Color.MISREAD
+    if batch.shape[1] == batch.shape[2]:
+        return Color.STACKED  # three squares that do not join
+    # A saturated object shows in one plane only. Over many images, objects still lie in the same rows of each.
+    detail_by_row = np.abs(edges).mean(axis=(0, 2))[None]
+    return Color.STACKED if _covariation(detail_by_row, np.roll(detail_by_row, 1, axis=2)) > ALIKE else Color.UNKNOWN
+
+
+def _some_rows(batch: NDArray) -> NDArray[np.float32]:
+    return batch[:, :: max(1, batch.shape[1] // 32)].astype(np.float32)
+
+
+def _covariation(first: NDArray, second: NDArray) -> float:
+    """Return how alike two arrays vary along their second axis, from -1 to 1."""
+    first = first - first.mean(axis=1, keepdims=True)
+    second = second - second.mean(axis=1, keepdims=True)
+    return float((first * second).sum() / (np.linalg.norm(first) * np.linalg.norm(second) or 1))
 
 
 def _correlation(first: NDArray, second: NDArray) -> float:

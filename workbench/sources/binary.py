@@ -22,7 +22,7 @@ from workbench.data.origin import Call
 from workbench.data.schema import Schema
 from workbench.data.source import Source
 from workbench.data.splits import UNSPLIT, split_names, split_number, without_split
-from workbench.errors import WorkbenchError, check_choice, check_number
+from workbench.errors import WorkbenchError, check_choice, check_flags, check_number
 from workbench.image import raw
 from workbench.image.raw import Reading
 from workbench.sources.tree import walk_sources
@@ -58,6 +58,8 @@ class CifarBin(ListedDataset):
             check_choice("The number of channels in shape", self._shape[2], (1, 3))
         if label_bytes is not None:
             check_number("label_bytes", label_bytes, 0, 2, whole=True)
+        if channels_first is not None:
+            check_flags(channels_first=channels_first)
         check_number("label_index", label_index, -2, 1, whole=True)
         self._label_bytes, self.label_index, self._channels_first = label_bytes, label_index, channels_first
         options = {"shape": self._shape, "label_bytes": label_bytes, "channels_first": channels_first}
@@ -156,8 +158,9 @@ class CifarBin(ListedDataset):
         if len(readings) == 1:
             return readings
         judged = {reading: like for reading in readings if (like := self._judge(reading))}
-        if ranked := raw.rank(judged):
-            whole = [reading for reading in ranked if not self._stray_bytes(reading)]
+        cut_short = {reading for reading in judged if self._stray_bytes(reading)}
+        if ranked := raw.rank(judged, cut_short):
+            whole = [reading for reading in ranked if reading not in cut_short]
             return [ranked[0], *(reading for reading in whole if reading != ranked[0])]
         if self._shape:
             return sorted(readings, key=lambda reading: not reading.channels_first)  # as in CIFAR
