@@ -46,10 +46,10 @@ def assert_follow_the_pixels(shown):
     """Where a turned box is cut by the edge it may be looser than its pixels, but never tighter."""
     for image, boxes, mask in zip(shown.images, shown.boxes, shown.masks, strict=True):
         white = image[..., 0] > 0.53
-        assert mask.shape == white.shape and set(np.unique(mask)) <= {0, 7}
+        assert mask.shape == white.shape and set(np.unique(mask)) <= {0, 7, 255}
         if white.sum() < 30:
             continue
-        assert (white != (mask > 0)).sum() < 0.12 * white.sum()
+        assert (white != (mask == 7)).sum() < 0.12 * white.sum()
         (box,) = boxes
         slack = (in_pixels(box, image) - around(white)) * (-1, -1, 1, 1)
         is_cut = min(box[:2]) == 0 or max(box[2:4]) == 1

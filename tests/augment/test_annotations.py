@@ -26,7 +26,7 @@ def test_they_follow_the_moves_of_rand_augment():
     shown = wb.preview(scenes(), wb.Recipe([aug.RandAugment(2, 12)]), view="draws", count=60)
     moved = [(mask, boxes[0]) for mask, boxes in zip(shown.masks, shown.boxes, strict=True)]
     assert len({box for _, box in moved}) > 8
-    assert all(np.abs(in_pixels(box, mask) - around(mask)).max() < 1.6 for mask, box in moved)
+    assert all(np.abs(in_pixels(box, mask) - around(mask == 7)).max() < 1.6 for mask, box in moved)
 
 
 def test_the_ellipse_gives_the_tight_box_of_a_round_thing():
@@ -79,7 +79,7 @@ def test_albumentations_turns_them_the_same_way(ours, theirs):
 
     shown = wb.preview(scenes(), wb.Recipe([aug.Rotate(90)]), box_method=ours)
     for index, (params,), (box,), mask in zip(shown.indices, shown.params, shown.boxes, shown.masks, strict=True):
-        turn = library.Rotate([params["degrees"]] * 2, rotate_method=theirs, p=1)
+        turn = library.Rotate([params["degrees"]] * 2, rotate_method=theirs, fill_mask=255, p=1)
         pipeline = library.Compose([turn], bbox_params=library.BboxParams("pascal_voc"))
         result = pipeline(image=mask_of(index), mask=mask_of(index), bboxes=[(*corners_of(index), 0)])
         np.testing.assert_allclose(in_pixels(box, mask), result["bboxes"][0][:4], atol=0.05)

@@ -16,6 +16,7 @@ from workbench.augment.annotations import Annotations
 from workbench.augment.step import Params, Step, fractions, setting
 from workbench.errors import WorkbenchError
 from workbench.image.pixels import Image, Shape
+from workbench.image.warp import UNLABELLED
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,5 +93,6 @@ class CutMix(Mix):
         masks = [one.mask_for(shape) for one in (own, partner)]
         if all(mask is None for mask in masks):
             return both
-        below, above = (np.zeros(shape[:2], np.uint8) if mask is None else mask for mask in masks)
+        unlabelled = np.full(shape[:2], UNLABELLED, np.uint8)
+        below, above = (unlabelled if mask is None else mask for mask in masks)
         return replace(both, mask=self.mixed(below, above, params))

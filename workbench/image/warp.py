@@ -23,6 +23,7 @@ IDENTITY: Matrix = (1, 0, 0, 0, 1, 0)
 # stretch of a random crop does not cost a second pass over the image.
 SLACK = 1.25
 _UNREDUCED = 0.6  # the scale above which bilinear sampling is smooth enough
+UNLABELLED = 255  # in a mask, where no class is known. Segmentation trainers leave it out of the loss
 EDGE = 1e-3  # pixels. A center this near to an edge counts as on it, so that rounding does not decide
 
 
@@ -138,7 +139,7 @@ def moved_boxes(corners: NDArray, shape: Shape, placement: Placement) -> NDArray
 
 
 def moved_mask(mask: NDArray, shape: Shape, placements: Sequence[Placement]) -> NDArray:
-    """By nearest neighbor, so that it gains no value but the 0 of what is uncovered. `shape` is its image's."""
+    """Move a mask by nearest neighbor, and mark new area as unlabelled. `shape` is that of its image."""
     size = placements[-1].size if placements else shape[:2]
     a, b, c, d, e, f = _inverse(combined(placements))
     ys, xs = np.arange(size[0])[:, None] + 0.5, np.arange(size[1]) + 0.5
@@ -148,7 +149,7 @@ def moved_mask(mask: NDArray, shape: Shape, placements: Sequence[Placement]) -> 
     )
     moved = mask[np.clip(rows.astype(int), 0, mask.shape[0] - 1), np.clip(columns.astype(int), 0, mask.shape[1] - 1)]
     inside = _covered(shape, placements)
-    return moved if inside is None else np.where(inside, moved, 0)
+    return moved if inside is None else np.where(inside, moved, np.uint8(UNLABELLED))
 
 
 def _covered(shape: Shape, placements: Sequence[Placement]) -> NDArray[np.uint8] | None:

@@ -96,7 +96,12 @@ def overlaid(pixels: Pixels, boxes: Sequence[Any], mask: NDArray | None, *, with
     height, width = pixels.shape[:2]
     if mask is not None:
         small = warp.nearest(mask, (height, width)).astype(int)
-        pixels[small > 0] = ((pixels + _MARKS[small % len(_MARKS)]) // 2)[small > 0]
+        tints = _MARKS[small % len(_MARKS)]
+        # Unlabelled area is hatched in gray, so that it looks like no class.
+        is_light = np.add.outer(np.arange(height), np.arange(width)) % 8 < 4
+        is_unlabelled = small == warp.UNLABELLED
+        tints[is_unlabelled] = np.where(is_light[is_unlabelled, None], 224, 64)
+        pixels[small > 0] = ((pixels + tints) // 2)[small > 0]
     for number, box in enumerate(boxes):
         left, top, right, bottom = (np.clip(box[:4], 0, 1) * ((width - 1, height - 1) * 2)).astype(int).tolist()
         color = _MARKS[number % len(_MARKS)].tolist()

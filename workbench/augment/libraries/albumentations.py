@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from workbench.augment.annotations import Annotations, outlines_of
 from workbench.augment.step import Params
 from workbench.image.pixels import Shape
+from workbench.image.warp import UNLABELLED
 
 _SETTINGS = ("shape", "interpolation", "fill", "fill_mask", "seed", "x_min", "x_max", "y_min", "y_max")
 _THREAD = threading.local()
@@ -72,6 +73,8 @@ def _called(transform: Any, seed: int, image: NDArray, annotations: Annotations 
     if (own := copies.get(transform)) is None:
         own = copies[transform] = copy.deepcopy(transform)
         own.p = 1.0  # the step has taken the chance
+        for leaf in _leaves(own):
+            _leave_new_area_unlabelled(leaf)
     own.set_random_seed(seed)
     for leaf in _leaves(own):
         leaf.params = {}
@@ -84,6 +87,14 @@ def _called(transform: Any, seed: int, image: NDArray, annotations: Annotations 
         targets["mask"] = np.zeros(image.shape[:2], np.uint8) if mask is None else mask
     result = own(**{name: value.astype(np.int32) if value.dtype == int else value for name, value in targets.items()})
     return result, [leaf for leaf in _leaves(own) if leaf.params]
+
+
+def _leave_new_area_unlabelled(transform: Any) -> None:
+    """Replace the default `fill_mask` of 0, which is a class, and keep crops from taking new area for an object."""
+    if getattr(transform, "fill_mask", None) == 0:
+        transform.fill_mask = UNLABELLED
+    if hasattr(transform, "ignore_values"):
+        transform.ignore_values = [*(transform.ignore_values or ()), UNLABELLED]
 
 
 def _leaves(transform: Any) -> Iterator[Any]:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from workbench.augment.annotations import Annotations
 from workbench.augment.step import Params
 from workbench.image.pixels import Image, Shape
+from workbench.image.warp import UNLABELLED
 
 _GEOMETRIC = (
     "CenterCrop", "Cropping2D", "RandomCrop", "RandomElasticTransform", "RandomFlip", "RandomPerspective",
@@ -86,7 +87,7 @@ def moved(layer: Any, annotations: Annotations, seed: int | None, shape: Shape, 
             np.clip(along / np.where(is_inside, weight, 1), 0, side - 1).astype(int)
             for along, side in ((y, shape[0]), (x, shape[1]))
         )
-        annotations = replace(annotations, mask=np.where(is_inside, mask[rows, columns], 0))
+        annotations = replace(annotations, mask=np.where(is_inside, mask[rows, columns], np.uint8(UNLABELLED)))
     if not annotations.names:
         return annotations
     with _LOCK, mock.patch.dict(vars(layer), fill_mode="constant", fill_value=0.0):  # no mirrored copies

@@ -1,0 +1,65 @@
+"""Area that a step or a conversion adds to an image has no class, so it is 255 in the mask."""
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.augment.scenes import scenes
+from tests.helpers import keras
+from workbench import augment as aug
+from workbench.viz.grid import overlaid
+
+
+def assert_black_is_unlabelled(images, masks):
+    """The scenes have no black of their own. Along an edge, interpolation may differ by a pixel."""
+    is_black = np.concatenate([image[..., 0].ravel() == 0 for image in images])
+    is_unlabelled = np.concatenate([mask.ravel() == 255 for mask in masks])
+    assert is_black.any()
+    assert (is_black != is_unlabelled).sum() < 0.1 * is_black.sum()
+
+
+@pytest.mark.parametrize(
+    "step",
+    [aug.Pad(9), aug.Resize(64, "pad"), aug.Rotate(40), aug.Shear(40), aug.Shift(0.3), aug.Zoom(0.5, 0.7)],
+    ids=repr,
+)
+def test_what_a_step_uncovers_is_unlabelled(step):
+    shown = wb.preview(scenes(), wb.Recipe([step]))
+    assert_black_is_unlabelled(shown.images, shown.masks)
+
+
+@pytest.mark.framework
+def test_what_another_library_uncovers_is_unlabelled():
+    import albumentations
+
+    for transform in (
+        keras.layers.RandomRotation(0.2, fill_mode="constant"),
+        keras.layers.ZeroPadding2D(9),
+        albumentations.Rotate(40, p=1),
+        albumentations.PadIfNeeded(160, 160),
+        albumentations.CropAndPad(px=9),
+        albumentations.OneOf([albumentations.Affine(scale=0.6)], p=1),
+    ):
+        shown = wb.preview(scenes(), wb.Recipe.of(transform))
+        assert_black_is_unlabelled(shown.images, shown.masks)
+
+
+@pytest.mark.framework
+def test_a_crop_around_the_mask_does_not_take_padding_for_an_object():
+    import albumentations
+
+    shown = wb.preview(scenes(), wb.Recipe.of([aug.Pad(100), albumentations.CropNonEmptyMaskIfExists(16, 16)]))
+    assert all((mask == 7).any() for mask in shown.masks)
+
+
+def test_the_padding_of_a_conversion_is_unlabelled():
+    scenes().export("folder", progress=False)
+    records = wb.convert("folder", "padded", size=64, fit="pad", encoding="png", progress=False)
+    assert_black_is_unlabelled([example.image for example in records], [example.mask for example in records])
+
+
+def test_an_overlay_gives_unlabelled_area_no_class_color():
+    black = np.zeros((16, 16, 3), np.uint8)
+    drawn = overlaid(black, [], np.full((16, 16), 255), with_names=False)
+    assert drawn.any()
+    assert (drawn == drawn[..., :1]).all()
