@@ -143,13 +143,6 @@ def test_floats_up_to_255_are_scaled_with_a_warning():
         recipe(IMAGE * 100.0, seed=0)
 
 
-def test_a_loop_with_no_seed_repeats_itself_and_warns_once():
-    recipe = wb.Recipe.light(16)
-    with pytest.warns(wb.WorkbenchWarning, match="same parameters every time") as caught:
-        assert len({recipe(IMAGE).tobytes() for _ in range(5)}) == 1
-    assert len(caught) == 1
-
-
 @pytest.mark.parametrize("axis", [0, 1])
 def test_shrinking_one_axis_does_not_alias(axis):
     stripes = np.moveaxis(np.tile(np.uint8([0, 255]), (32, 500)), 1, axis)

@@ -38,7 +38,9 @@ def test_neighbouring_moves_resample_once():
 
 @pytest.mark.parametrize("later", [aug.Pad(5), aug.Shift(0.4), aug.Rotate(45), aug.Zoom(0.6, 0.7)], ids=repr)
 def test_what_a_crop_cut_away_does_not_come_back(later):
-    together, apart = (wb.Recipe([aug.RandomCrop(20), *between, later])(IMAGE) for between in ([], [aug.Clip()]))
+    together, apart = (
+        wb.Recipe([aug.RandomCrop(20), *between, later])(IMAGE, seed=0) for between in ([], [aug.Clip()])
+    )
     assert (apart == 0).mean() > 0.02
     np.testing.assert_array_equal(together == 0, apart == 0)
 

@@ -86,6 +86,8 @@ def _next_epoch(pipeline: Any, count: int) -> _Pass:
     parts = [getattr(pipeline, "sampler", None), pipeline]
     while (inner := getattr(parts[-1], "dataset", None)) is not None:
         parts.append(inner)
+    # Setting the epoch of an Augmented that has none would fix its parameters for good.
+    parts = [part for part in parts if getattr(part, "is_repeatable", True)]
     epochs = [(part, getattr(part, "epoch", 0)) for part in parts if hasattr(part, "set_epoch")]
     try:
         for part, epoch in epochs:

@@ -1,6 +1,7 @@
 """Chain: steps, ready to run. It is the one function behind preview, training, evaluation and prediction."""
 
 import copy
+import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -32,6 +33,11 @@ class Key(NamedTuple):
     seed: int = 0
     epoch: int = 0
     example: int = 0
+
+
+def fresh_seed() -> int:
+    """Return a seed from the operating system. A generator's state would be copied into every forked worker."""
+    return secrets.randbits(63)
 
 
 class Applied(NamedTuple):

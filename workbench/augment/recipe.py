@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from workbench._util import files
 from workbench.augment import color, geometry, imported, recipe_file, trial
-from workbench.augment.chain import Chain, Key
+from workbench.augment.chain import Chain, Key, fresh_seed
 from workbench.augment.choice import OneOf, enabled_steps
 from workbench.augment.step import GeometricStep, Step, checked_steps, varies
 from workbench.errors import WorkbenchError, brief, check_number, warn
@@ -104,8 +104,11 @@ class Recipe:
     ) -> Image:
         """Apply the recipe to one image: bytes, or floats from 0 to 1.
 
-        The sampled parameters follow from `seed`, `epoch` and `index`, each 0 unless given.
+        Each call samples new parameters. Give any of `seed`, `epoch` and `index` to make it repeatable: the
+        parameters then follow from these three, and those left out count as 0.
         """
+        if seed is None and epoch is None and index is None:
+            seed = fresh_seed()
         key, given = Key(seed or 0, epoch or 0, index or 0), _as_image(image)
         for name, number in zip(("seed", "epoch", "index"), key, strict=True):
             check_number(name, number)
@@ -117,14 +120,6 @@ class Recipe:
             if given.shape[2] in (1, 3):
                 raise
             raise WorkbenchError(f"This recipe takes 1 or 3 channels, and not {given.shape[2]}. Pick some.") from error
-        is_bare = seed is None and epoch is None and index is None
-        if is_bare:
-            vars(self)["_bare_calls"] = vars(self).get("_bare_calls", 0) + 1
-        if is_bare and vars(self)["_bare_calls"] == 2 and any(map(varies, self.steps)):
-            warn(
-                "Called with no seed, epoch or index, a recipe samples the same parameters every time. "
-                "In a loop, call recipe(image, index=n)."
-            )
         return result
 
     def __len__(self) -> int:

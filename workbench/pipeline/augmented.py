@@ -9,29 +9,39 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.augment.chain import Chain, Key
+from workbench.augment.chain import Chain, Key, fresh_seed
 from workbench.augment.recipe import Recipe, check_recipe
 from workbench.data import parts
 from workbench.data.dataset import class_indices, origin_of
-from workbench.errors import check_number, check_seed
+from workbench.errors import check_flags, check_number, check_seed
 from workbench.pipeline.loader import Loader
 from workbench.sources.detect import DatasetLike, open_dataset
+
+_NOT_SET = -1  # the epoch until `set_epoch` is called
 
 
 class Augmented:
     """(image, class index) by position, for PyTorch's DataLoader or for Grain. It needs no framework, and pickles.
 
-    It takes the training split, or else the one split that it is given. Call `set_epoch` before each epoch for new
-    draws: they are those of `train_batches`. With MixUp or CutMix, a label is a probability for each class.
+    It takes the training split, or else the one split that it is given. With MixUp or CutMix, a label is a
+    probability for each class.
+
+    Every read samples new parameters. For a repeatable run, call `set_epoch` before each epoch: the parameters are
+    then those of `train_batches` with this `seed`, or with 0. A `seed` alone gives the parameters of epoch 0.
     """
 
-    def __init__(self, data: DatasetLike, recipe: Recipe, *, seed: int = 0, channels_first: bool = False) -> None:
+    def __init__(
+        self, data: DatasetLike, recipe: Recipe, *, seed: int | None = None, channels_first: bool = False
+    ) -> None:
         check_recipe(recipe)
-        check_seed(seed)
+        check_flags(channels_first=channels_first)
+        if seed is not None:
+            check_seed(seed)
         self._data = parts.for_batches(parts.training_part(open_dataset(data)))
         self._recipe, self._seed, self._channels_first = recipe, seed, channels_first
         self._indices, self._labels = self._data.indices, class_indices(self._data)
-        self._epoch: Any = multiprocessing.RawValue("q")  # shared, so that it reaches workers that outlive an epoch
+        # Shared, so that it reaches workers that outlive an epoch.
+        self._epoch: Any = multiprocessing.RawValue("q", _NOT_SET)
 
     @property
     def class_names(self) -> list[str]:
@@ -39,7 +49,12 @@ class Augmented:
 
     @property
     def epoch(self) -> int:
-        return int(self._epoch.value)
+        return max(0, int(self._epoch.value))
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether a seed or `set_epoch` has fixed the sampled parameters."""
+        return self._seed is not None or self._epoch.value != _NOT_SET
 
     def set_epoch(self, epoch: int) -> None:
         check_number("epoch", epoch, 0, 2**31, whole=True)
@@ -50,7 +65,8 @@ class Augmented:
 
     def __getitem__(self, position: int) -> tuple[NDArray[np.float32], Any]:
         index = int(self._indices[operator.index(position)])
-        result = self._loader.run(self._chain, Key(self._seed, self.epoch, index))
+        seed = (self._seed or 0) if self.is_repeatable else fresh_seed()
+        result = self._loader.run(self._chain, Key(seed, self.epoch, index))
         image = np.array(np.moveaxis(result.image, 2, 0) if self._channels_first else result.image, order="C")
         return image, self._loader.probabilities(index, result) if self._chain.mixes else int(self._labels[position])
 
@@ -62,7 +78,7 @@ class Augmented:
     def __getstate__(self) -> dict[str, Any]:
         """Only a worker that is being started can be handed shared memory. Any other copy counts its own epochs."""
         state = {name: value for name, value in vars(self).items() if name != "_loader"}
-        return state if get_spawning_popen() else state | {"_epoch": self.epoch}
+        return state if get_spawning_popen() else state | {"_epoch": self._epoch.value}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
