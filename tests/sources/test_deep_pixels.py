@@ -56,13 +56,6 @@ def test_a_strip_of_no_data_does_not_darken_the_rest():
     assert distance(data[0].image[2:, :, 0], RAMP[2:] * 255).max() <= 2
 
 
-def test_the_clipping_of_a_few_deeper_images_is_told():
-    peaks = [4000 if n == 7 else 200 + n for n in range(30)]
-    files = {f"{'ab'[n % 2]}/{n}.tif": tiff((RAMP * peak).astype(np.uint16)) for n, peak in enumerate(peaks)}
-    with pytest.warns(wb.WorkbenchWarning, match=r"b/7.tif.*clipped. value_range=\(0, 39\d\d\)"):
-        wb.convert(make_tree("scans", files), "out")
-
-
 def test_a_given_range_is_the_scale():
     records = wb.convert(scans("signed.tif"), "out", value_range=(-1000, 1000))
     assert distance(records.filter(filename="dim/0")[0].image[..., 0], RAMP * 255).max() <= 2

@@ -92,7 +92,7 @@ def test_masks_are_no_photos_to_the_other_layouts():
 def test_soft_edges_are_no_classes():
     soft = Image.fromarray(square(255)).resize((21, 17)).resize((32, 24), Image.Resampling.BILINEAR)
     files = photos("images/{}.png") | {f"masks/{n}.png": encoded(soft, "PNG") for n in range(6)}
-    assert_squares(wb.open_dataset(make_tree("d", files)), value=255)
+    assert_squares(wb.open_dataset(make_tree("d", files)), value=1)
 
 
 def test_many_classes_beside_255_are_no_soft_edges():

@@ -80,9 +80,10 @@ def test_any_text_can_name_a_class():
         assert [name.decode() for name in answers["class_name"].numpy()] == names
 
 
-def test_deep_pixels_come_with_their_scale():
-    with pytest.warns(wb.WorkbenchWarning, match="100 becomes 0 and 4000 becomes 255"):
-        export("m.keras", preparations=[Preparation(value_range=(100, 4000))])
+def test_the_range_of_deep_pixels_is_in_the_graph():
+    model = exported([aug.Resize((2, 3))], (2, 3, 1), preparations=[Preparation(value_range=(-1000, 4100))])
+    values = np.float32([-1000, 20, 4100, -3000, 9000, np.nan]).reshape(1, 2, 3, 1)
+    np.testing.assert_allclose(model(values)["probabilities"][0], [0, 0.2, 1, 0, 1, 0], atol=1e-5)
 
 
 def test_a_step_that_keras_lacks_is_named():

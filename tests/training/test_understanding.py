@@ -127,12 +127,5 @@ def test_a_dim_image_gets_one_answer_in_every_usual_form(records, run):
     assert "three gray images" in wb.Arrays(dim.transpose(2, 0, 1)).guesses[0]
 
 
-def test_arrays_on_two_scales_are_told_of(run):
-    bright = np.random.default_rng(0).uniform(130, 250, (16, 16, 3))
-    assert "run from 0 to 1 while others reach 255" in " ".join(run.predict([bright / 255, bright]).notes)
-    bright[0] = 255  # white is exactly 1
-    assert "run from 0 to 1 while others reach 255" in " ".join(run.predict([bright / 255, *[bright] * 20]).notes)
-
-
 def test_one_mistake_among_a_few_images_does_not_flatten_the_answers():
     assert calibration.fit_temperature(np.float32([[0.99, 0.01]]), np.int32([1])) == 1

@@ -178,9 +178,7 @@ class Combined(Source):
         backgrounds = {background_in(schema.history) for schema in schemas} - {transparency.WHITE}
         if not ranges and not backgrounds:
             return
-        self.guesses = [
-            note for note in self.guesses if not deep.is_range_note(note) and not transparency.is_note(note)
-        ]
+        self.guesses = depth.other_guesses(self.guesses)
         history = with_reading(self.schema.history, background=min(backgrounds, default=UNSET))
         mixed_scales = next(filter(None, (schema.mixed_scales for schema in schemas)), "")
         if ranges:

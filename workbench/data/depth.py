@@ -1,6 +1,6 @@
 """How a source's images become 8-bit pixels: one range for all deep values, and one background for transparency."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -86,6 +86,11 @@ def set_background(source: Source, candidates: Sequence[int]) -> None:
     if background != transparency.WHITE:
         source.guesses.append(transparency.in_words(background))
         source.schema = replace(source.schema, history=with_reading(source.schema.history, background=background))
+
+
+def other_guesses(guesses: Iterable[str]) -> list[str]:
+    """Leave out the guesses of range and background, where a model or a merge has its own."""
+    return [guess for guess in guesses if not deep.is_range_note(guess) and not transparency.is_note(guess)]
 
 
 def described(source: Source, index: int, measured: Mapping[int, deep.Extent]) -> str:

@@ -44,11 +44,6 @@ def pending(data: Dataset, history: Sequence[Preparation], channels: int) -> Pen
     return Pending([Preparation(value_range=value_range or UNSET, background=background), *sizing], notes)
 
 
-def standing_guesses(data: Dataset) -> list[str]:
-    """Return the dataset's guesses, less those that a model's own range and background overrule."""
-    return [guess for guess in data.guesses if not deep.is_range_note(guess) and not transparency.is_note(guess)]
-
-
 def _sizing(source: Source, history: Sequence[Preparation]) -> Pending:
     done = without_reading(source.schema.history)
     wanted = without_reading(history)

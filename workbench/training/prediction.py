@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from workbench._util import files
 from workbench._util.csv_text import csv_text
 from workbench._util.progress import Watcher
-from workbench.data import parts
+from workbench.data import depth, parts
 from workbench.data.dataset import Dataset, faults_of, source_of
-from workbench.data.pending import standing_guesses
 from workbench.data.source import Source
 from workbench.errors import WorkbenchError, check_flags, counted, itemized
 from workbench.image.pixels import Pixels
@@ -122,7 +121,7 @@ def predict(classifier: Classifier, data: Dataset, tta: int, skip_bad: bool, pro
             f"Some files are not usable images:{itemized(faults)}",
             advice="Remove them, or list them with {skip_bad=True}.",
         )
-    notes = [*answers.notes, *source.doubts, *(f"Guess: {guess}" for guess in standing_guesses(data))]
+    notes = [*answers.notes, *source.doubts, *(f"Guess: {guess}" for guess in depth.other_guesses(data.guesses))]
     if ignored := source.ignored:
         notes.append(f"Passed over {counted(len(ignored), 'file')}, such as {ignored[0].name}: {ignored[0].reason}.")
     predictions.notes, predictions._source = notes, source  # noqa: SLF001
