@@ -44,6 +44,8 @@ def test_selecting_and_deciding_by_mouse_and_keys_and_after_a_restart(lab, recor
     tile(page, 1).click()
     page.keyboard.press("u")
     expect(tile(page, 1)).not_to_contain_text("dropped")
+    press(page, "Undo")
+    expect(tile(page, 1)).to_contain_text("dropped")
     assert np.median(Image.open(io.BytesIO(page.locator(".wb-panel").screenshot())).convert("L")) < 90
 
 

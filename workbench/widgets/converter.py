@@ -19,11 +19,11 @@ from workbench.tfrecord.records import Records
 from workbench.viz import markup
 from workbench.widgets import controls
 from workbench.widgets.controls import field, row
-from workbench.widgets.converter_state import ConverterState, Scan, expectation, scan_of
+from workbench.widgets.converter_state import AUTO, ConverterState, Scan, expectation, scan_of
 from workbench.widgets.grid import NOTHING, TileGrid
 from workbench.widgets.lane import Cancelled
 from workbench.widgets.panel import Panel
-from workbench.widgets.source_options import SourceOptions
+from workbench.widgets.source_options import NO_GROUPS, SourceOptions
 from workbench.widgets.still import Sketch
 
 
@@ -39,11 +39,14 @@ class ConverterPanel(Panel[ConverterState]):
         "root": "“Images are under”",
         "path_column": "“Path column”",
         "label_column": "“Label column”",
+        "group_column": "“Group by”",
+        "group_column=False": f"“{NO_GROUPS}” beside “Group by”",
     }
 
     def __init__(self, source: DatasetLike | None = None, out: files.PathLike | None = None) -> None:
         super().__init__(ConverterState(out=str(out or controls.free_name("records"))))
         ui, self._source_error = self._ui, self._ui.area()
+        self._dataset: Dataset | None = None  # a source that was made in Python, until another is chosen
         self._picker = controls.PathPicker(
             "Source",
             "a folder, an archive, a table, arrays, .bin files or records",
@@ -78,7 +81,7 @@ class ConverterPanel(Panel[ConverterState]):
             ),
             row(
                 setting("size", controls.text("Size in pixels", 220, placeholder="as they are")),
-                setting("fit", field(w.Dropdown, "Fit", 120, options=FITS)),
+                setting("fit", field(w.Dropdown, "Fit", 120, options=[AUTO, *FITS])),
                 setting("encoding", field(w.Dropdown, "Encoding", 150, options=ENCODINGS)),
                 setting("layout", field(w.Dropdown, "Layout", 160, options=LAYOUTS)),
             ),
@@ -95,6 +98,7 @@ class ConverterPanel(Panel[ConverterState]):
         )
         ui.on_change(self._choose, self._picker.path, at=self._source_error)
         ui.on_change(self._open, *self._reading.inputs, at=self._source_error)
+        ui.on_change(self._regroup, self._reading.group, at=self._source_error)
         ui.act(lambda: self._begin_with(source), at=self._source_error)
 
     @property
@@ -114,6 +118,7 @@ class ConverterPanel(Panel[ConverterState]):
         if isinstance(source, list | tuple):
             source = open_dataset(source)
         if isinstance(source, Dataset):
+            self._dataset = source
             self._picker.path.value = self._reading.adopt(source)
             self._opening.submit(lambda progress: scan_of(source, progress), self._use)
         else:
@@ -126,12 +131,29 @@ class ConverterPanel(Panel[ConverterState]):
         self._open()
 
     def _open(self) -> None:
-        for lane in (self._opening, self._checking, self._estimating):
-            lane.cancel()
-        self._set(scan=None, problems="", expected="", resplit=False, ran=None, result="")
+        self._dataset = None
+        self._forget()
         if typed := self._picker.path.value.strip():
             opener = self._reading.opener(typed)
             self._opening.submit(lambda progress: scan_of(opener(progress), progress), self._use)
+
+    def _regroup(self) -> None:
+        """A dataset from Python is not opened again: it may be a selection, or have no path."""
+        resplit = self._state.resplit
+        if self._dataset is None:
+            self._open()
+        else:
+            self._forget()
+            if self._reading.group_column is None:  # an empty field goes back to the dataset's own choice
+                self._reading.adopt(self._dataset)
+            regroup = partial(open_dataset, self._dataset, group_column=self._reading.group_column)
+            self._opening.submit(lambda progress: scan_of(regroup(), progress), self._use)
+        self._set(resplit=resplit)
+
+    def _forget(self) -> None:
+        for lane in (self._opening, self._checking, self._estimating):
+            lane.cancel()
+        self._set(scan=None, problems="", expected="", resplit=False, ran=None, result="")
 
     def _use(self, scan: Scan) -> None:
         def check(progress: Watcher) -> str:

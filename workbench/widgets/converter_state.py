@@ -13,13 +13,14 @@ from workbench.data import example
 from workbench.data.dataset import Dataset, origin_of, source_of, spread, unsplit
 from workbench.data.splits import SPLITS, UNSPLIT, quotas
 from workbench.errors import WorkbenchError, counted
-from workbench.image.preparation import ENCODINGS, FITS
+from workbench.image.preparation import ENCODINGS
 from workbench.tfrecord.records import Records
 from workbench.viz import markup
 from workbench.widgets import controls
 from workbench.widgets.grid import Content, encoded
 from workbench.widgets.python import call, changed_from, not_yet_run
 
+AUTO = "auto"  # the fit that `convert` chooses for the data
 _SAMPLED = 24  # images that the expected size is worked out from
 
 
@@ -61,7 +62,7 @@ class ConverterState:
     test_size: int = 0
     resplit: bool = False
     size: str = ""  # this and the other numbers as they were typed
-    fit: str = FITS[0]
+    fit: str = AUTO
     encoding: str = ENCODINGS[0]
     layout: str = LAYOUTS[0]
     shards: str = ""
@@ -84,11 +85,12 @@ class ConverterState:
         options = {
             "seed": controls.number_in(self.seed, "seed") or 0,
             "size": size,
-            "fit": self.fit if size else FITS[0],
             "encoding": self.encoding,
             "layout": self.layout,
             "shards": controls.number_in(self.shards, "shards"),
         }
+        if size and self.fit != AUTO:
+            options["fit"] = self.fit
         shares = {"train_size": self.train_size / 100, "test_size": self.test_size / 100} if self.splits else {}
         # Records are split only when a share is given, even if that is the usual one.
         is_records = self.scan is not None and any(isinstance(data, Records) for data in self.scan.listed)

@@ -1,7 +1,7 @@
 """The converter's controls for how a folder, a table or a binary is read."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import ipywidgets as w
 
@@ -11,6 +11,8 @@ from workbench.sources.detect import BINARY, FOLDER, TABLE, Format, format_to_co
 from workbench.sources.layouts import LAYOUTS
 from workbench.widgets import controls
 from workbench.widgets.controls import field, row
+
+NO_GROUPS = "none"
 
 
 class SourceOptions(w.VBox):
@@ -25,21 +27,33 @@ class SourceOptions(w.VBox):
         self.root = controls.text("Images are under", 400, placeholder="the table's folder")
         self.columns = {
             f"{kind}_column": controls.text(f"{kind.capitalize()} column", 220, placeholder="find it")
-            for kind in ("path", "label", "split", "group")
+            for kind in ("path", "label", "split")
         }
         self.kept = controls.text("Keep columns", 300, placeholder="none, or names with commas")
         self.format = field(w.Dropdown, "Read as", 220, options=[("detect", None), *((name, name) for name in LAYOUTS)])
         self.format.index = 0  # ipywidgets takes a value of None for no choice
+        self.group = controls.text("Group by", 400, placeholder=f"find it; or a column, folder or {NO_GROUPS}")
         self._rows = {
             FOLDER: row(self.format),
             BINARY: row(self.shape, self.label_bytes, self.order, self.label_index),
             TABLE: row(*self.columns.values(), self.kept, self.root),
         }
         self.inputs = [control for one in self._rows.values() for control in one.children]
-        super().__init__(list(self._rows.values()))
+        super().__init__([*self._rows.values(), row(self.group)])
         self.show_for(None)
 
+    @property
+    def group_column(self) -> str | int | Literal[False] | None:
+        """What “Group by” says, as `open_dataset` takes it. A number counts a table's columns."""
+        typed = self.group.value.strip()
+        if typed.casefold() in (NO_GROUPS, "false"):
+            return False
+        if typed.isdecimal():
+            return int(typed)
+        return typed or None
+
     def reset(self) -> None:
+        self.group.value = ""
         for control in self.inputs:
             control.value = "" if isinstance(control, w.Text) else control.options[0][1]
 
@@ -61,19 +75,23 @@ class SourceOptions(w.VBox):
         }
         table["keep_columns"] = [name.strip() for name in self.kept.value.split(",") if name.strip()]
         layout = self.format.value
+        group_column = self.group_column
 
         def open_source(progress: Watcher) -> Dataset:
             self.show_for(format := format_to_convert(typed))
             if layout == "tables":
                 format = suited(format, [name for name, value in table.items() if value not in (None, [])])
             options = {BINARY: binary, TABLE: table, FOLDER: {"format": layout}}
-            return open_as(format, typed, progress, **options.get(format, {}))
+            return open_as(format, typed, progress, group_column=group_column, **options.get(format, {}))
 
         return open_source
 
     def adopt(self, source: Dataset) -> str:
         """Show how a source made in Python is read. Returns its path, if it has just one."""
         function, path, options = origin_of(source).call
+        group_column = options.get("group_column")
+        if group_column is not None:
+            self.group.value = NO_GROUPS if group_column is False else str(group_column)
         by_labels = options.get("labels", "folders") if function == "ImageFolder" else None
         self.format.value = options.get("format", by_labels)
         self.show_for({"CifarBin": BINARY, "ImageList": TABLE}.get(function, FOLDER if self.format.value else None))
