@@ -91,7 +91,9 @@ class ConverterState:
         }
         if size and self.fit != AUTO:
             options["fit"] = self.fit
-        shares = {"train_size": self.train_size / 100, "test_size": self.test_size / 100} if self.splits else {}
+        shares = {"train_size": self.train_size / 100} if self.splits else {}
+        if self.splits and self.test_size:  # a share of 0 would dissolve the test split of records
+            shares["test_size"] = self.test_size / 100
         # Records are split only when a share is given, even if that is the usual one.
         is_records = self.scan is not None and any(isinstance(data, Records) for data in self.scan.listed)
         return changed_from(asdict(Settings(train_size=None if is_records else TRAIN_SIZE)), shares | options)
