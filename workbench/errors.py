@@ -54,7 +54,13 @@ def worded(error: WorkbenchError, spell: Callable[[str, str], str]) -> str:
 
 def in_a_panel(error: WorkbenchError, controls: Mapping[str, str]) -> str:
     """The error's message, with the names that `controls` has for settings."""
-    message, setting = worded(error, lambda name, value: controls.get(name, f"{name}={value}")), error._setting  # noqa: SLF001
+
+    def spell(name: str, value: str) -> str:
+        in_python = f"{name}={value}"
+        return controls.get(in_python) or controls.get(name, in_python)
+
+    message = worded(error, spell)
+    setting = error._setting  # noqa: SLF001
     return controls.get(setting, setting) + message.removeprefix(setting)
 
 
@@ -88,7 +94,7 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
 def check_flags(**flags: object) -> None:
     """Refuse anything but True and False, since the text "False" would count as true."""
     for name, value in flags.items():
-        if not isinstance(value, bool) and getattr(value, "dtype", None) != "bool":
+        if getattr(value, "ndim", 0) or value not in (False, True):
             raise WorkbenchError(f"{name} is {brief(value)}, but it must be True or False.", setting=name)
 
 

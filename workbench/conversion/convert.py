@@ -166,7 +166,7 @@ def _describe(
             files.write_bytes(folder / name, content)
         if listed.layout.box_keys:
             files.write_bytes(folder / manifest.LABEL_MAP, label_map.text_of(listed.class_names).encode())
-    manifest.FORMAT.save(folder / manifest.NAME, listed.sealed(), durable=False)
+    manifest.save(folder / manifest.NAME, listed)
 
 
 def _schema_of(task: Task, prepared: Prepared) -> Schema:
