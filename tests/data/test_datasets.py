@@ -141,7 +141,7 @@ def test_select_takes_a_mask_or_indices_and_nothing_in_between(records):
     for wrong in (roses[:-1], [0.5], [[1], [1, 2]], ["a"]):
         with pytest.raises(wb.WorkbenchError, match="True or False for each of the 60"):
             records.select(wrong)
-    with pytest.warns(wb.WorkbenchWarning, match="If they are a mask"):
+    with pytest.raises(wb.WorkbenchError, match="may be indices or a mask"):
         records.select(roses.astype(int))
     with pytest.raises(wb.WorkbenchError, match="not a position. Use .select"):
         records[roses]

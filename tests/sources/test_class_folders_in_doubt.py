@@ -105,23 +105,28 @@ def test_files_that_give_no_other_class_only_get_a_note(stray):
 WARNINGS = {
     "outlines": texts("Annotations/{kind}/annotation_{n}.mat", "MATLAB"),
     "ant0.json": {"ant/ant0.json": json.dumps({"shapes": []}).encode()},
-    "datasplits.mat": {"datasplits.mat": b"MATLAB"},
-    "test1.txt": {f"{name}.txt": "\n".join(PLAIN).encode() for name in ("train1", "test1", "train2", "test2")},
 }
 
 
 @pytest.mark.parametrize("seen", WARNINGS)
-def test_unread_outlines_and_splits_bring_a_warning(seen):
+def test_unread_outlines_bring_a_warning(seen):
     with pytest.warns(wb.WorkbenchWarning, match=seen):
         assert_kinds(wb.convert(make_tree("d", PLAIN | WARNINGS[seen]), "out"))
 
 
-def test_a_class_that_is_still_packed_brings_a_warning_and_an_unpacked_download_none():
-    shutil.move(shutil.make_archive("download", "zip", make_tree("d", PLAIN)), "d")
-    assert_kinds(wb.convert("d", "whole"))
-    shutil.make_archive("d/wasp", "zip", make_tree("more", ["wasp/1.jpg"]))
-    with pytest.warns(wb.WorkbenchWarning, match="'wasp.zip', beside"):
-        wb.convert("d", "out")
+@pytest.mark.parametrize("packing", ["zip", "gztar"])
+def test_the_download_beside_its_unpacked_classes_brings_no_question(packing):
+    shutil.move(shutil.make_archive("download", packing, make_tree("d", PLAIN)), "d")
+    assert_kinds(wb.convert("d", "out"))
+
+
+@pytest.mark.parametrize("packing", ["zip", "gztar"])
+def test_a_class_that_is_still_packed_asks(packing):
+    make_tree("d", PLAIN)
+    shutil.make_archive("d/wasp", packing, make_tree("more", ["wasp/1.jpg"]))
+    with pytest.raises(wb.WorkbenchError, match='\'wasp.*beside the class folders.*format="folders"'):
+        wb.open_dataset("d")
+    assert_kinds(wb.open_dataset("d", format="folders"))
 
 
 def test_labels_for_the_folders_inside_a_class_ask():

@@ -250,6 +250,8 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
 
     `durable` waits for the disk, so that a power cut leaves the older file or the whole new one.
     """
+    if os.path.exists(path) and not os.access(path, os.W_OK):
+        raise WorkbenchError(f"{path} is read-only, so it is not replaced. Make it writable, or choose another name.")
     draft = path.with_name(f".{uuid.uuid4().hex[:12]}.draft{path.suffix}")
     with explained(f"write {path}"):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -44,7 +44,7 @@ def relabel(source: Combined, shares: list[list[Decision]]) -> list[int]:
     for pick, decisions in zip(source.picks, shares, strict=True):
         names = {decision.record: decision.class_name for decision in decisions if decision.class_name is not None}
         for position in np.flatnonzero(np.isin(pick, list(names))).tolist():
-            name = names[int(pick[position])]
+            name = source.classes.spelling_of(names[int(pick[position])])
             check_one_class(*source.locate(start + position))
             source.classes = source.classes.including(name)
             source.class_indices[start + position] = source.classes.names.index(name)
@@ -60,6 +60,8 @@ def renumber(source: Combined, names: class_files.Names) -> dict[str, str]:
         numbers = [int(name) for name in own.names]
         if (by_number := numbered(names, numbers)) and len(set(numbers)) == len(numbers):
             own = ClassMap.of([by_number[number] for number in numbers])
+    if isinstance(names, class_files.NumberedByUser) and own is source.classes:
+        _check_counts_from_zero(names)
     places = wanted.places_of(own)
     present = np.unique(source.class_indices[source.class_indices != NO_CLASS])
     if missing := [own.names[place] for place in present if places[place] == NO_CLASS]:
@@ -67,9 +69,18 @@ def renumber(source: Combined, names: class_files.Names) -> dict[str, str]:
             f"The class names lack {listed(missing)}, which the source has.",
             advice="Add them to {class_names=}, or leave it out.",
         )
-    renamed = dict(zip(source.classes.names, own.names, strict=True))
+    renamed = dict(zip(source.classes.names, map(wanted.spelling_of, own.names), strict=True))
     source.classes, source.class_indices = wanted, places[source.class_indices]
     return renamed
+
+
+def _check_counts_from_zero(names: dict[int, str]) -> None:
+    if sorted(names) != list(range(len(names))):
+        raise WorkbenchError(
+            f"class_names gives the labels {listed(sorted(names))}, but a converted dataset's labels count from 0 with "
+            "no gaps. Number the classes that way, or add a name for each unused number.",
+            setting="class_names",
+        )
 
 
 def label_features(source: Combined, position: int) -> Features:

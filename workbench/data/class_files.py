@@ -3,17 +3,20 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from workbench._util import documents, files
 from workbench.data import label_map
+from workbench.data.class_map import normalized
 from workbench.errors import WorkbenchError, brief, listed, warn
 
 Names = list[str] | dict[int, str]  # with their labels, if a file gives both
-ClassNames = Sequence[str] | files.PathLike  # the names, or a file that holds them
+# The names in order, names with their labels either way round, or a file that holds them.
+ClassNames = Sequence[str] | Mapping[str, int] | Mapping[int, str] | files.PathLike
 
 _NAMES_FILE = re.compile(r"(.*(labels?|classes|names|meta)\.txt|.*\.names|.*\.pbtxt)", re.IGNORECASE)
 _NAMES_KEYS = ("names", "class_names", "classes", "labels", "id2label")
@@ -27,12 +30,36 @@ _NUMBERED = (
 )
 
 
+class NumberedByUser(dict[int, str]):
+    """Names from a mapping that the user wrote. Unlike a file's numbers, these are never shifted to count from 0."""
+
+
 def given_names(class_names: ClassNames) -> Names:
-    """The user's `class_names`: a list, or numbers with names if a file gives both."""
+    """Return the user's `class_names`, normalized: a list, or names by label if a mapping or a file gives both."""
+    names: Names
     if files.is_path(class_names):
         names = read_names(files.existing_path(class_names))
+    elif isinstance(class_names, Mapping):
+        names = NumberedByUser(_normalized(_by_label(class_names.items())))  # type: ignore[arg-type]
+        if len(names) != len(class_names):
+            raise WorkbenchError(
+                f"class_names is {brief(class_names)}, but a mapping must give each class a whole number of its own, "
+                'as {"cat": 0, "dog": 1} and {0: "cat", 1: "dog"} do.',
+                setting="class_names",
+            )
+    elif isinstance(class_names, set | frozenset):
+        raise WorkbenchError(
+            "class_names is a set, which has no order, so the labels would differ from run to run. Give a list, such "
+            "as sorted(names).",
+            setting="class_names",
+        )
+    elif isinstance(class_names, Iterable):
+        names = [normalized(_as_name(name)) for name in class_names]
     else:
-        names = [str(name) for name in class_names]  # type: ignore[union-attr]
+        raise WorkbenchError(
+            f"class_names is {brief(class_names)}, but it must be a list of names, a mapping or a file.",
+            setting="class_names",
+        )
     counts = Counter(names.values() if isinstance(names, dict) else names)
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise WorkbenchError(f"class_names has {listed(repeated)} more than once. Name each class once.")
@@ -54,6 +81,10 @@ def parse_names(text: str, path: object, doubts: list[str], *, is_bare: bool = F
 
     A header that could as well be a class is told in `doubts`. A file that `is_bare` has no header and no numbers.
     """
+    return _normalized(_parse(text, path, doubts, is_bare))
+
+
+def _parse(text: str, path: object, doubts: list[str], is_bare: bool) -> Names:
     if str(path).lower().endswith(".pbtxt") or re.search(r"^\s*item\s*:?\s*[{<\[]", text, re.MULTILINE):
         return label_map.parse(text, path)
     if re.match(r"""\s*(\{|\[\s*["'\d\]])""", text) and text.rstrip().endswith(("]", "}")):
@@ -78,15 +109,13 @@ def names_in(data: object, path: object) -> Names:
     if isinstance(data, dict) and (keys := [key for key in _NAMES_KEYS if isinstance(data.get(key), list | dict)]):
         data = data[keys[0]]
     if isinstance(data, list) and all(isinstance(name, str | int | float) for name in data):
-        return list(map(str, data))
+        return [normalized(str(name)) for name in data]
     if isinstance(data, dict):
         # Keras's ImageNet index gives an ID and then a name.
         pairs = [(key, name[-1] if isinstance(name, list) and name else name) for key, name in data.items()]
-        for options in (pairs, [pair[::-1] for pair in pairs]):
-            is_plain = all(isinstance(one, str | int) for pair in options for one in pair)
-            is_numbered = is_plain and all(re.fullmatch("[0-9]{1,9}", str(label)) for label, _ in options)
-            if is_numbered and len(names := {int(label): str(name) for label, name in options}) == len(options):
-                return names
+        names = _by_label(pairs)
+        if len(names) == len(pairs):
+            return _normalized(names)
     raise WorkbenchError(f"{path} holds no list of class names. Write one name on each line.")
 
 
@@ -115,6 +144,32 @@ def names_beside(folder: Path, label_key: str, problems: list[str]) -> list[tupl
             except WorkbenchError as error:
                 problems.append(f"No class names are taken from {name}. {error}")
     return found
+
+
+def _by_label(pairs: Iterable[tuple[Any, Any]]) -> dict[int, str]:
+    """Read pairs of a label and a name, in either order. The result is empty unless one side is all numbers.
+
+    A number is likelier to be the label than a text of digits is, so `{"10": 0, "20": 1}` has the classes 10 and 20.
+    """
+    pairs = list(pairs)
+    if not all(isinstance(side, str | bytes | Integral) for pair in pairs for side in pair):
+        return {}
+    readings = [pairs, [pair[::-1] for pair in pairs]]
+    readings.sort(key=lambda reading: not all(isinstance(label, Integral) for label, _ in reading))
+    for reading in readings:
+        if all(re.fullmatch("[0-9]{1,9}", str(label)) for label, _ in reading):
+            return {int(label): _as_name(name) for label, name in reading}
+    return {}
+
+
+def _as_name(name: object) -> str:
+    return name.decode(errors="replace") if isinstance(name, bytes) else str(name)
+
+
+def _normalized(names: Names) -> Names:
+    if isinstance(names, dict):
+        return {label: normalized(name) for label, name in names.items()}
+    return [normalized(name) for name in names]
 
 
 def _numbered(lines: list[str], least: int = 1) -> dict[int, str]:

@@ -21,7 +21,7 @@ from workbench.data.features import describe
 from workbench.data.group_finding import GroupColumn
 from workbench.data.origin import Call, Origin, Selection
 from workbench.data.schema import Schema
-from workbench.data.source import Skipped, Source
+from workbench.data.source import MissingFile, Skipped, Source
 from workbench.data.splits import SPLITS, UNSPLIT
 from workbench.errors import (
     CorruptImage,
@@ -174,6 +174,8 @@ class Dataset(Displayed):
         """The examples of one class, or whose file name contains some text in any letter case."""
         source = self._source
         if class_name is not None:
+            if isinstance(class_name, str):
+                class_name = source.classes.spelling_of(class_name)
             check_choice("class_name", class_name, source.classes.names)
             wanted, indices = source.classes.names.index(class_name), self.indices
             among_others = [index for index, classes in source.several.items() if wanted in classes]
@@ -186,14 +188,16 @@ class Dataset(Displayed):
         return self._narrowed(np.array(matches, np.int64), Selection("filename", str(filename)))
 
     def select(self, indices: Iterable[int] | Iterable[bool]) -> Self:
-        """Those of these examples whose `index` is listed, in the list's order. Or give True or False for each."""
+        """Pick those of these examples whose `index` is listed, in the list's order. Or give True or False for each.
+
+        An index is an example's position in the whole dataset, counted from 0. One that is outside it is an error.
+        """
         own, given = self.indices, _as_array(indices)
         if given.dtype == bool and given.shape == own.shape:
             wanted = own[given]
-        elif given.ndim == 1 and given.dtype.kind in "iuf" and not (given % 1).any():
+        elif given.ndim == 1 and given.dtype.kind in "iuf" and np.isfinite(given).all() and not (given % 1).any():
+            self._check_indices(given)
             wanted = given.astype(np.int64)
-            if len(wanted) == len(own) > 2 and set(wanted.tolist()) <= {0, 1}:
-                warn("These zeros and ones are taken for indices. If they are a mask, give them as True and False.")
         else:
             raise WorkbenchError(
                 f"select takes a list of indices, or True or False for each of the {len(own):,} examples, "
@@ -247,6 +251,20 @@ class Dataset(Displayed):
         if self.skipped:
             parts.append(Fold("Skipped files", [markup.table(("File", "Reason"), self.skipped)]))
         return parts
+
+    def _check_indices(self, indices: NDArray) -> None:
+        count = len(self._source)
+        outside = indices[(indices < 0) | (indices >= count)]
+        if len(outside):
+            raise _NoSuchExample(
+                f"select got the index {int(outside[0])}, but the whole dataset's indices go from 0 to {count - 1:,}. "
+                "To count from the end, use a slice such as data[-1:]."
+            )
+        if len(indices) == len(self) > 2 and indices.max() <= 1:
+            raise WorkbenchError(
+                "select got a 0 or a 1 for each example, which may be indices or a mask. Give a mask as True and "
+                "False, for example numpy.array(mask, bool)."
+            )
 
     def _narrowed(self, indices: NDArray[np.int64], selection: Selection) -> Self:
         part = copy.copy(self)
@@ -343,6 +361,17 @@ def class_indices(data: Dataset) -> NDArray[np.int32]:
 def faults_of(data: Dataset) -> list[Skipped]:
     source = source_of(data)
     return source.faults_near(data.indices) if origin_of(data).selections else source.faults
+
+
+def check_complete(data: Dataset) -> None:
+    """Refuse a dataset that lacks whole shards, since a model would silently learn from only a part."""
+    missing = [fault.name for fault in faults_of(data) if isinstance(fault, MissingFile)]
+    if missing:
+        raise WorkbenchError(
+            f"{data.path} lacks {counted(len(missing), 'shard')}: {listed(missing, 3)}. Copy or download the "
+            "dataset again.",
+            advice="To continue with the examples that are there, first convert them with {skip_bad=True}.",
+        )
 
 
 def unsplit(data: Dataset) -> Dataset:

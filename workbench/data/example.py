@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.data.class_map import NO_CLASS
+from workbench.data.class_map import NO_CLASS, normalized
 from workbench.data.features import Features, as_text, describe
 from workbench.data.schema import Box
 from workbench.data.source import Source
@@ -79,7 +79,8 @@ class Example(Displayed):
         labels = self.label if isinstance(self.label, list) else [self.label]
         texts = [as_text(text) for text in self.features.get(self._schema.text_key or "", [])]
         names = [self._part.classes.name_of(label) for label in labels if isinstance(label, int | str)]
-        return self._schema.boxes(self.features, texts or names)
+        boxes = self._schema.boxes(self.features, texts or names)
+        return [box._replace(name=normalized(box.name)) for box in boxes]
 
     @cached_property
     def mask(self) -> NDArray | None:

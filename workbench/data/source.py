@@ -31,6 +31,10 @@ class Skipped(NamedTuple):
     reason: str
 
 
+class MissingFile(Skipped):
+    """A file of an unknown number of examples that should be there, and is not."""
+
+
 class Source(ABC):
     """Examples numbered from 0, each as features that `schema` explains. Threads and processes can share it.
 

@@ -17,8 +17,11 @@ _ENOUGH = 20  # images, for one class to be a sign of anything
 _MOST_FOLDERS = 20  # that are searched for a second set of masks
 
 
-def check(source: FileSource) -> None:
-    """Raises where the reading may be wrong, and adds a doubt where it may only be incomplete."""
+def check(source: FileSource, format: str) -> None:
+    """Raise where the reading may be wrong, and add a doubt where it may only be incomplete.
+
+    `format` is the value of that option which reads the source in the same way, with no questions.
+    """
     unread = Unread(source)
     if found := unread.labels():
         seen = f"it leaves out what look like labels or annotations: {listed(found, 3)}"
@@ -31,6 +34,19 @@ def check(source: FileSource) -> None:
         levels.check(source)
     elif source.format == masks.FORMAT:
         _check_second_masks(source)
+    if lists := unread.split_files():
+        raise WorkbenchError(
+            f"In {source.path}, {listed(lists, 3)} may give the official splits, but it is not clear which image is in "
+            "which, so test images could be trained on. List each split's images in one train.txt, val.txt and "
+            "test.txt, or give wb.ImageList a table with a split_column.",
+            advice=f'To ignore those files and split anew, open it with {{format="{format}"}}.',
+        )
+    if packed := unread.packed_classes():
+        raise WorkbenchError(
+            f"In {source.path}, the images in {listed(packed, 3)}, beside the class folders, would be left out. Unpack "
+            "what is a class.",
+            advice='To leave them out, open it with {format="folders"}.',
+        )
     doubts = [*unread.doubts(), *_many_left_out(source)]
     source.notes += doubts
     source.doubts += doubts

@@ -11,10 +11,10 @@ import zipfile
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from workbench._util import cache, files
 from workbench.errors import CorruptImage, WorkbenchError
@@ -22,6 +22,7 @@ from workbench.errors import CorruptImage, WorkbenchError
 MAX_MEMBERS = 5_000_000
 MAX_GROWTH = 200  # times its own size that an archive may unpack to. Images hardly shrink
 _FREE_GROWTH = 64 << 20  # bytes that it may unpack to in any case
+_FIRST_MEMBERS = 100  # of a tar, that tell what it is about
 
 SUFFIX = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 _PACKERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
@@ -161,6 +162,16 @@ class Tar(Archive):
 
 def fits(path: Path) -> bool:
     return SUFFIX.search(path.name) is not None and files.is_file(path)
+
+
+def first_names(name: str, file: BinaryIO) -> list[str]:
+    """List a zip's files, or the first ones of a tar, which would have to be unpacked for more. Empty if corrupt."""
+    with suppress(*_BROKEN, OSError, NotImplementedError, UnicodeDecodeError):
+        if name.lower().endswith(".zip"):
+            return zipfile.ZipFile(file).namelist()
+        with tarfile.open(fileobj=file, mode="r|*") as tar:
+            return [member.name.removeprefix("./") for member in islice(tar, _FIRST_MEMBERS)]
+    return []
 
 
 def open_archive(path: Path) -> Archive:

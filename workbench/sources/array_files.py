@@ -6,6 +6,7 @@ import re
 import zipfile
 import zlib
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,6 +17,7 @@ from workbench._util import files, limits
 from workbench.data.source import Skipped
 from workbench.data.splits import split_names, split_number
 from workbench.errors import CorruptImage, WorkbenchError, listed
+from workbench.image.stored import StoredImage
 from workbench.sources import arrays, names
 from workbench.sources.image_files import NOT_AN_IMAGE
 from workbench.sources.tree import Tree
@@ -25,6 +27,33 @@ _IDX = re.compile(r"idx\d|ubyte|\.idx(\.gz)?$", re.IGNORECASE)
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _LABEL_WORDS = {"y", "label", "labels", "target", "targets", "class", "classes"}
 _PICKLED = re.compile(r"(data_batch_\d+|test_batch|batches\.meta|train|test|meta|.*\.(pkl|pickle|p))(\.gz)?")
+
+
+class _MappedArrays(arrays.ArraySource):
+    """Arrays whose .npy files are mapped into memory. Reading a file that has shrunk since would end the process."""
+
+    def __init__(self, stamps: dict[Path, files.Stamp], *arguments: Any) -> None:
+        self._stamps = stamps
+        super().__init__(*arguments)
+
+    def image(self, index: int) -> StoredImage:
+        for path, stamp in self._stamps.items():
+            if _stamp_or_none(path) != stamp:
+                raise files.stale(path)
+        image = super().image(index)
+        if self._stamps and isinstance(image.content, np.ndarray):
+            return image._replace(content=np.array(image.content))  # a view would change with the file
+        return image
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process gets a copy of the values, and does not need the files."""
+        return {**vars(self), "_stamps": {}}
+
+
+def _stamp_or_none(path: Path) -> files.Stamp | None:
+    with suppress(OSError):
+        return files.stamp(path)
+    return None
 
 
 def is_array_file(name: str) -> bool:
@@ -64,7 +93,9 @@ def read(tree: Tree) -> arrays.ArraySource | None:
     images = [arrays.checked(loaded[pair[0]], pair[0]) for pair in labelled.values()]
     labels = [loaded[pair[1]] for pair in labelled.values() if pair[1]]
     class_names = loaded[texts[0]].astype(str).tolist() if texts and labels else None
-    source = arrays.ArraySource(tree.path, images, np.concatenate(labels) if labels else None, class_names)
+    mapped = [(tree.path / key).absolute() for key, _ in labelled.values() if isinstance(loaded[key], np.memmap)]
+    stamps = {path: files.stamp(path) for path in mapped}
+    source = _MappedArrays(stamps, tree.path, images, np.concatenate(labels) if labels else None, class_names)
     if len(labelled) > 1:
         source.splits[:] = np.repeat([split_number(split or "train") for split in labelled], list(map(len, images)))
     source.ignored = tree.ignored + [Skipped(name, NOT_AN_IMAGE) for name in tree.others if name not in found]

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from workbench.data import annotations
-from workbench.data.class_map import ClassMap
+from workbench.data.class_map import normalized, told_apart
 from workbench.data.splits import split_names
 from workbench.errors import WorkbenchError, brief, counted, listed
 from workbench.sources import names
@@ -107,9 +107,10 @@ def _items(name: str, document: _File, finder: Finder, listing: Listing) -> list
     for kind, ids in (("image", document.images), ("category", categories)):
         if len({str(one.id) for one in ids}) < len(ids):
             raise WorkbenchError(f"{finder.tree.path / name} gives one id to more than one {kind}. Export it again.")
-    named = ClassMap.by_label({str(one.id): str(one.name).strip() for one in categories}, has_names=True)
-    classes = dict(zip(named.labels, named.names, strict=True))
-    listing.class_names = [*listing.class_names, *named.names]
+    # Two categories whose names differ only in how an accent is encoded were meant as one.
+    named = told_apart({str(category.id): str(category.name).strip() for category in categories})
+    classes = {category_id: normalized(name) for category_id, name in named.items()}
+    listing.class_names = [*listing.class_names, *classes.values()]
 
     items, seen = [], set()
     paths = finder.choose([image.file_name or image.coco_url or "" for image in document.images], name)

@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.progress import Watcher
-from workbench.data import group_finding
-from workbench.data.combined import Combined, sized_differently
+from workbench.data.combined import Combined
 from workbench.data.dataset import Dataset, regrouped, snapshot, source_of
 from workbench.data.group_finding import GroupColumn
-from workbench.errors import WorkbenchError, brief, warn
+from workbench.errors import WorkbenchError, brief
 from workbench.sources import arrays, binary, folder, image_files, layouts, record_files
 from workbench.sources.tables import image_list
 from workbench.tfrecord import manifest
@@ -85,8 +84,8 @@ def open_dataset(
         return parts[0]
     merged = Combined(parts)
     merged.split_by_names()
-    if (note := sized_differently(merged.parts)) in merged.notes:
-        warn(note)
+    merged.check_sizes()
+    merged.check_ranges()
     return Dataset(merged)
 
 
@@ -117,13 +116,15 @@ def open_as(
     data = format.open(path, **options)
     if group_column is None:
         return data
-    may_have_tables = format is FOLDER and options.get("format") in (None, "tables")
-    if may_have_tables and group_column is not False and group_column != group_finding.FOLDER:
-        # A folder that is read as usual keeps only the columns that look like groups.
+    try:
+        return regrouped(data, group_column)
+    except WorkbenchError as error:
+        if format is not FOLDER or options.get("format") not in (None, "tables") or group_column is False:
+            raise
+        # A folder that is read as usual keeps only those of its tables' columns that look like groups.
         with suppress(WorkbenchError):
-            return regrouped(data, group_column)
-        return image_list.ImageList(path, group_column=group_column)
-    return regrouped(data, group_column)
+            return snapshot(image_list.ImageList(path, group_column=group_column))
+        raise error from None
 
 
 def _open_each(sources: Sequence[DatasetLike], group_column: GroupColumn, progress: Watcher) -> list[Dataset]:

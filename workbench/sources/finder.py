@@ -65,7 +65,9 @@ class Finder:
         whole = os.path.join(self._root, path)
         if not (os.path.isfile(whole) and is_image_file(whole)):
             return None
-        return path.removeprefix(self._root.replace("\\", "/") + "/")
+        name = path.removeprefix(self._root.replace("\\", "/") + "/")
+        self.tree.remember(name)
+        return name
 
     def _by_longer(self, key: str) -> list[str]:
         """For a path from another machine, which has more folders than lie here, or other ones."""

@@ -12,10 +12,10 @@ from workbench.data.origin import Call
 from workbench.data.splits import is_split_name, split_names
 from workbench.errors import WorkbenchError, brief, listed
 from workbench.sources import archives, filenames, names, split_lists
-from workbench.sources.file_groups import find_groups
 from workbench.sources.finder import Finder
 from workbench.sources.image_files import FileSource
 from workbench.sources.listing import Item, Listing
+from workbench.sources.opening import open_listing
 from workbench.sources.tree import Tree, is_image_file, walk_sources
 
 CLASS_FOLDERS, UNLABELLED = "class folders", "images with no labels"
@@ -66,7 +66,7 @@ class ImageFolder(ListedDataset):
             listing = filenames.insist(tree)
         else:
             listing = _as_folders(tree) if self._labels else unlabelled(tree)
-        return find_groups(FileSource(tree, listing), self._group_column)
+        return open_listing(tree, listing, self._group_column)
 
 
 def read(tree: Tree) -> Listing | None:
@@ -93,7 +93,7 @@ def last_resort(tree: Tree) -> Listing:
 
 def insist(tree: Tree) -> Listing:
     listing = _as_folders(tree)
-    if not any(item.split for item in listing.items) and any(split_names(map(names.stem, tree.others)).values()):
+    if not any(item.split for item in listing.items) and split_lists.named_for_splits(tree.others):
         split_lists.apply(listing, Finder(tree))
     return listing
 

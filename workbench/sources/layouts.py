@@ -22,9 +22,8 @@ from workbench.sources import (
     webdataset,
     yolo,
 )
-from workbench.sources.file_groups import find_groups
-from workbench.sources.image_files import FileSource
 from workbench.sources.listing import Listing
+from workbench.sources.opening import open_listing
 from workbench.sources.tables import in_folder
 from workbench.sources.tables.labels import NoLabels
 from workbench.sources.tables.reading import Choices
@@ -85,7 +84,7 @@ class Detected(ListedDataset):
         else:
             source = _of_arrays(array_files.tree_of(path))
         source.path = path
-        return find_groups(source) if isinstance(source, FileSource) else source
+        return source
 
     def _of_tree(self, tree: Tree) -> Source:
         if not tree.images and not tree.with_suffix(".parquet"):
@@ -96,11 +95,13 @@ class Detected(ListedDataset):
                     f"{tree.path} does not have the layout {self.format!r}: none of its files pairs with an image so.",
                     advice="Choose another {format=}, or leave it out.",
                 )
-            return FileSource(tree, listing)
-        source = FileSource(tree, next(filter(None, (read(tree) for read, _ in LAYOUTS.values()))))
+            return open_listing(tree, listing)
+        listings = ((format, read(tree)) for format, (read, _) in LAYOUTS.items())
+        format, listing = next((format, listing) for format, listing in listings if listing is not None)
+        source = open_listing(tree, listing)
         if not tree.images:
             raise tree.no_images()
-        accounting.check(source)
+        accounting.check(source, format)
         return source
 
 
@@ -134,4 +135,4 @@ def _of_annotations(path: Path) -> Source:
             f"{path} describes none of the images under {tree.path}. Give COCO's JSON or YOLO's data.yaml."
         )
     listing.unlisted = None
-    return FileSource(tree, listing)
+    return open_listing(tree, listing)

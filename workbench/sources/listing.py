@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from workbench._util import files
+from workbench.data.class_map import normalized
 from workbench.data.source import Skipped
 from workbench.sources import names
 
@@ -32,7 +33,7 @@ class Objects:
             self.flat += 1
             return
         self.corners.append((left, top, right, bottom))
-        self.names.append(name)
+        self.names.append(normalized(name))
         for key, value in flags.items():
             self.flags.setdefault(key, []).append(value)
 
@@ -69,6 +70,12 @@ class Listing:
         """Something that should have been an example, and the `image` that it is about."""
         self.faults.append(Skipped(files.printable(name), str(reason)))
         self.used.update([image] if image else [])
+
+    def normalize_class_names(self) -> None:
+        """Make one class of names that differ only in how their accents are encoded. `Objects` does so for boxes."""
+        self.class_names = [normalized(name) for name in self.class_names]
+        if any(name != normalized(name) for name in {item.class_name for item in self.items}):
+            self.items = [item._replace(class_name=normalized(item.class_name)) for item in self.items]
 
     def split_as(self, splits: Mapping[str, str]) -> None:
         """Give the items that have no split these, by path, and else those that their folders are named for."""

@@ -2,6 +2,7 @@
 
 import io
 import os
+import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -29,6 +30,7 @@ class Tree:
     def __init__(self, path: Path, only: Sequence[str] | None = None) -> None:
         self.path, self._root, self._only = path, path.absolute(), only
         self._members: dict[str, tuple[Archive, str]] = {}
+        self._stamps: dict[str, files.Stamp] = {}  # of the images on a disk, from when they were listed
 
     @property
     def images(self) -> list[str]:
@@ -57,10 +59,22 @@ class Tree:
         self._members[name] = archive, member
         self.images.append(name)
 
+    def remember(self, name: str) -> bool:
+        """Note a local file's size and time, so that `read` can tell if it changes. False if it is no regular file."""
+        try:
+            status = os.stat(os.path.join(self._root, name))
+        except (OSError, ValueError):
+            return False
+        if not stat.S_ISREG(status.st_mode):
+            return False
+        self._stamps.setdefault(name, (status.st_size, status.st_mtime_ns))
+        return True
+
     def read(self, name: str, most: int | None = None) -> bytes:
         """A whole file, or its first `most` bytes. CorruptImage gives the bare reason why not."""
         if name not in self._members:
-            return read_file(self._root / name if files.is_remote(self._root) else os.path.join(self._root, name), most)
+            path = self._root / name if files.is_remote(self._root) else os.path.join(self._root, name)
+            return read_file(path, most, self._stamps.get(name))
         archive, member = self._members[name]
         if most is None:
             _check_size(archive.sizes[member])
@@ -131,7 +145,12 @@ class Tree:
     def _is_image(self, name: str) -> bool:
         """By content, unless the name promises an image: then anything else counts as a corrupt one."""
         if name not in self._members and not files.is_remote(self._root):
-            return is_image_file(os.path.join(self._root, name))
+            if name.lower().endswith(codec.SUFFIXES) and self.remember(name):
+                return True
+            is_image = is_image_file(os.path.join(self._root, name))
+            if is_image:
+                self.remember(name)
+            return is_image
         if name.lower().endswith((*codec.SUFFIXES, *TEXT_SUFFIXES)):
             return name.lower().endswith(codec.SUFFIXES)
         with suppress(CorruptImage):
@@ -153,8 +172,11 @@ def is_image_file(path: Path | str) -> bool:
     return False
 
 
-def read_file(path: Path | str, most: int | None = None) -> bytes:
-    """A lost connection is not the file's fault, so it stops the job whatever `skip_bad` says."""
+def read_file(path: Path | str, most: int | None = None, stamp: files.Stamp | None = None) -> bytes:
+    """Read a file, which must still have the `stamp` that it was listed with.
+
+    A lost connection or a stale dataset is not the file's fault, so it stops the job whatever `skip_bad` says.
+    """
     if files.is_remote(path):
         with files.explained(f"read {path}"), suppress(FileNotFoundError), files.reader(path, ahead=False) as file:  # type: ignore[arg-type]
             if most is None:
@@ -162,11 +184,16 @@ def read_file(path: Path | str, most: int | None = None) -> bytes:
             return file.read(most or -1)
         raise CorruptImage("it is gone")
     try:
+        current = files.stamp(path)
+        if stamp not in (None, current):
+            raise files.stale(Path(path))
         if most is None:
-            _check_size(os.path.getsize(path))
+            _check_size(current[0])
         with open(path, "rb", buffering=0) as file:
             return file.read(most or -1)
     except OSError as error:
+        if stamp is not None and isinstance(error, FileNotFoundError):
+            raise files.stale(Path(path)) from error
         raise CorruptImage(f"it cannot be read ({error.strerror})") from error
 
 

@@ -8,7 +8,7 @@ from workbench._util import files
 from workbench.data.splits import UNSPLIT, is_split_name, split_names
 from workbench.errors import WorkbenchError, counted, listed
 from workbench.image import codec
-from workbench.sources import archives, folder, names
+from workbench.sources import archives, folder, names, split_lists
 from workbench.sources.finder import Finder
 from workbench.sources.image_files import NOT_AN_IMAGE, FileSource
 from workbench.sources.tables import cells
@@ -17,7 +17,7 @@ from workbench.sources.tree import TEXT_SUFFIXES
 _BINARY_SUFFIXES = (".mat", ".npy", ".npz", ".pkl", ".pickle", ".h5", ".hdf5", ".xls", ".xlsx", ".parquet", ".geojson")
 _LABEL_WORDS = re.compile(r"label|annot|ground.?truth|(?<![a-z])gt(?![a-z])|bbox|boxes|polygon|regions|categor", re.I)
 _SIDECAR_WORDS = re.compile(rf"{_LABEL_WORDS.pattern}|shapes|class|object|tags|target|species|diagnos", re.IGNORECASE)
-_SPLIT_WORDS = re.compile(r"split|partition", re.IGNORECASE)
+_LIST_WORDS = {"list", "idx", "ids", "index", "indices", "files"}
 _MOST_READ = 100  # files that are looked into
 
 
@@ -55,15 +55,6 @@ class Unread:
             found.append(
                 f"The classes are the folders, and {counted(len(annotations), 'file')} of what may be boxes or "
                 f"outlines went unread: {listed(annotations, 2)}. Those are read from COCO, Pascal VOC and YOLO."
-            )
-        if (self._source.splits == UNSPLIT).all() and (lists := self._split_files()):
-            found.append(
-                f"The splits that may be in {listed(lists, 3)} are not used. To keep them, list each split's images "
-                "in one train.txt, val.txt and test.txt, or give wb.ImageList a table with a split_column."
-            )
-        if self._is_folders and (packed := self._packed_classes()):
-            found.append(
-                f"The images in {listed(packed, 3)}, beside the class folders, are left out. Unpack what is a class."
             )
         return found
 
@@ -127,45 +118,60 @@ class Unread:
     def _classes_and_finder(self) -> tuple[dict[str, str | None], Finder]:
         return {item.path: item.class_name for item in self._source.items}, Finder(self._tree)
 
-    def _split_files(self) -> list[str]:
-        """A list of other images, such as Kaggle's test.csv, splits none of these."""
-        by_name = split_names(map(names.stem, self._files))
+    def split_files(self) -> list[str]:
+        """Return the files that seem to give official splits, if the reading has found none."""
+        if (self._source.splits != UNSPLIT).any():
+            return []
         sidecars = set(self._of_single_images[0]) | self._filed_by_class
-        named = [
-            name
-            for name in self._files
-            if name not in sidecars and (by_name[names.stem(name)] or _SPLIT_WORDS.search(names.stem(name)))
-        ]
+        named = [name for name in split_lists.named_for_splits(self._files) if name not in sidecars]
         if not named:
             return []
         taken = {item.path for item in self._source.items}
         own = _names_of(list(taken)) - _names_of([path for path in self._tree.images if path not in taken])
-        return [
-            name
-            for name in named[:_MOST_READ]
-            if _SPLIT_WORDS.search(names.stem(name))
-            or not name.lower().endswith(TEXT_SUFFIXES)
-            or own & _words_in(self._tree.start_of(name))
-        ]
+        return [name for name in named[:_MOST_READ] if self._may_split(name, own)]
 
-    def _packed_classes(self) -> list[str]:
-        """Archives beside the class folders, but for those that have been unpacked there."""
-        if not (packed := [name for name in self._tree.others if archives.SUFFIX.search(name)]):
+    def packed_classes(self) -> list[str]:
+        """Return the archives beside the class folders that hold further images, other than a test set."""
+        packed = [name for name in self._tree.others if self._is_folders and archives.SUFFIX.search(name)]
+        if not packed:
             return []
         homes = {place.folder for place in folder.places(self._tree.images).values()}
         beside = set(map(names.folder_of, homes))
-        packed = [one for one in packed if names.folder_of(one) in beside and archives.SUFFIX.sub("", one) not in homes]
         present = {tuple(path.split("/")[-2:]) for path in self._tree.images}
-        return [name for name in packed[:_MOST_READ] if self._may_hold_others(name, present)]
+        classes = []
+        for name in packed[:_MOST_READ]:
+            unpacked = archives.SUFFIX.sub("", name)
+            title = unpacked.rpartition("/")[2]
+            is_class = not (split_names([title])[title] or names.is_role(title))
+            if (
+                is_class
+                and names.folder_of(name) in beside
+                and unpacked not in homes
+                and self._holds_others(name, present)
+            ):
+                classes.append(name)
+        return classes
 
-    def _may_hold_others(self, name: str, present: set[tuple[str, ...]]) -> bool:
-        """Only a zip lists its files without being read through."""
-        if name.lower().endswith(".zip") and not self._tree.is_packed(name):
-            with suppress(WorkbenchError):
-                members = files.entries_of(archives.open_archive(self._tree.path / name).sizes)
-                images = (one.name for one in members if one.is_file and one.name.lower().endswith(codec.SUFFIXES))
-                return any(tuple(image.split("/")[-2:]) not in present for image in images)
-        return True
+    def _may_split(self, name: str, images: set[str]) -> bool:
+        """A list of other images, such as Kaggle's test.csv, splits none of these. Nor does a file of settings."""
+        stem = names.stem(name)
+        says_split = split_lists.SPLIT_WORDS.search(stem) is not None
+        if not name.lower().endswith(TEXT_SUFFIXES):
+            return says_split or not _LIST_WORDS.isdisjoint(names.words(stem))
+        text = self._tree.start_of(name)
+        if len(images & _words_in(text)) >= min(100, max(2, len(self._source) / 20)):
+            return True
+        # It may give the images by their positions, or by IDs of its own.
+        return says_split and len(re.findall(r"\d+", text)) >= min(1000, max(12, len(self._source)))
+
+    def _holds_others(self, name: str, present: set[tuple[str, ...]]) -> bool:
+        with suppress(WorkbenchError, OSError), self._tree.open(name) as file:
+            members = files.entries_of(archives.first_names(name, file))
+            images = (
+                member.name for member in members if member.is_file and member.name.lower().endswith(codec.SUFFIXES)
+            )
+            return any(tuple(image.split("/")[-2:]) not in present for image in images)
+        return False
 
 
 def _names_of(images: list[str]) -> set[str]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from workbench._util import capacity, documents, files
+from workbench._util import capacity, documents, files, shard_names
 from workbench._util.progress import Watcher
 from workbench.data.origin import Call
 from workbench.data.splits import SPLITS, split_names
@@ -15,6 +15,8 @@ from workbench.tfrecord import compression, framing, manifest, proto, tfds
 from workbench.tfrecord.framing import Damage
 from workbench.tfrecord.shard import Shard, against_manifest
 from workbench.tfrecord.source import RecordSource
+
+_SIDECAR_SUFFIXES = (".idx", ".index", ".tfindex", ".json", ".txt", ".crc", ".md5", ".py")
 
 
 def converted(folder: Path, call: Call, progress: Watcher) -> RecordSource:
@@ -26,10 +28,12 @@ def converted(folder: Path, call: Call, progress: Watcher) -> RecordSource:
         for name in sorted(present - names)
         if manifest.SHARD_NAME.fullmatch(name)
     ]
+    missing: dict[Path, str | None] = {}
     for entry in listed.shards:
         path, index = folder / entry.name, folder / entry.index_name
         if entry.name not in present:
             damage.append(Damage(path.absolute(), None, None, "the manifest lists this file, but it is missing"))
+            missing[path.absolute()] = entry.split
             continue
         shard = Shard(path, entry.split)
         # A shard that nothing has touched since the manifest was written need not be read to open it.
@@ -40,7 +44,7 @@ def converted(folder: Path, call: Call, progress: Watcher) -> RecordSource:
             shard.build_index(progress)
             damage += shard.damage + against_manifest(shard.path, entry, shard.count, shard.damage)
         shards.append(shard)
-    source = RecordSource(folder, call, shards, damage, listed)
+    source = RecordSource(folder, call, shards, damage, missing, listed)
     if source.is_as_converted and (conflict := tfds.conflict(folder, listed) or _conflict(source)):
         raise documents.invalid(folder / manifest.NAME, conflict)
     return source
@@ -69,13 +73,25 @@ def foreign(paths: list[Path], call: Call, progress: Watcher) -> RecordSource:
         damage += shard.damage
     named = {shard.split for shard in shards}
     guesses = _place_unnamed(shards)
-    source = RecordSource(paths[0] if len(paths) == 1 else paths[0].parent, call, shards, damage)
+    is_one_file = len(paths) == 1 and paths[0] in found
+    missing = {} if is_one_file else _missing_shards(shards)
+    damage += [Damage(path, None, None, shard_names.MISSING) for path in missing]
+    source = RecordSource(paths[0] if len(paths) == 1 else paths[0].parent, call, shards, damage, missing)
     source.guesses += guesses + notes
     source.is_train_guessed = bool(guesses) and "train" not in named
     if len(folders := {path.parent for path in found}) == 1 and manifest.is_converted(folder := folders.pop()):
         with suppress(WorkbenchError):  # shards of a converted dataset, opened without their manifest
             source.schema = replace(source.schema, history=manifest.FORMAT.load(folder / manifest.NAME).schema.history)
     return source
+
+
+def _missing_shards(shards: list[Shard]) -> dict[Path, str | None]:
+    """Return the files that the shards' names count and that do not exist, each with its split."""
+    split_of = {shard.path: shard.split for shard in shards}
+    homes = {path.parent for path in split_of if "of" in path.name}
+    beside = [path for folder in homes for path in _listed_in(folder) if path.suffix not in _SIDECAR_SUFFIXES]
+    missing = shard_names.missing_shards(split_of, beside)
+    return {path.absolute(): split_of[sibling] for path, sibling in missing.items()}
 
 
 def _left_below(folder: Path, found: Collection[Path]) -> list[str]:
@@ -144,7 +160,7 @@ def _record_files(folder: Path) -> tuple[dict[Path, bool], list[Damage]]:
 
 
 def is_named_like_records(path: Path) -> bool:
-    is_sidecar = path.suffix in (".idx", ".index", ".tfindex", ".json", ".txt", ".crc", ".md5", ".py")
+    is_sidecar = path.suffix in _SIDECAR_SUFFIXES
     return not is_sidecar and any(mark in path.name.lower() for mark in (".tfrec", ".record", "-of-0"))
 
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from workbench._util import cache, files
+from workbench._util import cache, files, folders
 from workbench._util.progress import Watcher
-from workbench.data.class_files import ClassNames
+from workbench.data.class_files import ClassNames, given_names
 from workbench.data.dataset import Dataset
 from workbench.data.group_finding import GroupColumn
 from workbench.data.origin import Call
 from workbench.data.schema import Schema
-from workbench.errors import CorruptImage, WorkbenchError, counted, warn
+from workbench.errors import CorruptImage, WorkbenchError, check_flags, counted, warn
 from workbench.image import raw
 from workbench.tfrecord import discovery, manifest, proto, schema_guess
 from workbench.tfrecord.framing import Damage
@@ -69,6 +69,8 @@ def open_records(
     feature such as `patient_id`. "folder" takes the folders in the records' file names, and False turns groups off.
     """
     paths = files.existing_paths(during_swap(path) if files.is_path(path) else path)
+    if channels_first is not None:
+        check_flags(channels_first=channels_first)
     hints = schema_guess.Hints(
         image_key=image_key,
         label_key=label_key,
@@ -77,7 +79,7 @@ def open_records(
         channels_first=channels_first,
     )
     if class_names is not None:
-        class_names = str(class_names) if files.is_path(class_names) else list(map(str, class_names))  # type: ignore[arg-type]
+        class_names = str(class_names) if files.is_path(class_names) else given_names(class_names)
     given = str(paths[0]) if files.is_path(path) else [str(one) for one in paths]
     call = Call("open_records", given, {**asdict(hints), "class_names": class_names, "group_column": group_column})
 
@@ -107,7 +109,8 @@ def open_known(paths: list[str], schema: Schema) -> Records:
 def during_swap(path: files.PathLike) -> Path:
     folder = files.any_path(path)
     if ".workbench-partial" in folder.name and not manifest.is_converted(folder):
-        raise WorkbenchError(f"{folder} is an unfinished conversion. Run the conversion again.")
+        raise WorkbenchError(f"{folder} is an unfinished conversion or export. Run it again.")
+    folders.check_finished(folder)
     return manifest.current_folder(folder)
 
 
@@ -137,10 +140,14 @@ def _guess_schema(source: RecordSource, hints: schema_guess.Hints, progress: Wat
     hints = replace(hints, image_key=hints.image_key or known.image_key, label_key=hints.label_key or known.label_key)
     found = schema_guess.guess(samples, hints)
     source.schema, source.image_keys = (
-        replace(found.schema, history=known.history or found.schema.history),
+        replace(found.schema, history=known.history),
         found.image_keys,
     )
     source.guesses += found.guesses
+    if known.is_converted and known.image_key == found.schema.image_key:
+        source.schema = replace(source.schema, is_converted=True)
+    elif found.schema.image_key is not None:
+        source.find_depth(progress)
     is_fixed = found.schema.shape is not None and not found.schema.size_keys
     if found.schema.channels == 1 and len(samples) < count and not is_fixed:
         source.find_channels(progress)

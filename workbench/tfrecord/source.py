@@ -16,16 +16,18 @@ from numpy.typing import NDArray
 
 from workbench._util import documents
 from workbench._util.progress import PATIENCE, Watcher, stage
-from workbench.data import annotations, class_files, group_finding, tensors
-from workbench.data.class_map import NO_CLASS, ClassMap, Label, in_order, numbered
+from workbench.data import annotations, class_files, depth, group_finding, tensors
+from workbench.data.class_map import NO_CLASS, ClassMap, Label, in_order, normalized, numbered
 from workbench.data.features import Features, as_text
 from workbench.data.group_finding import FOLDER, GroupColumn, Groups
 from workbench.data.groups import group_of_file
 from workbench.data.origin import Call
 from workbench.data.schema import Schema
-from workbench.data.source import Skipped, Source
+from workbench.data.source import MissingFile, Skipped, Source
 from workbench.data.splits import SPLITS, split_number
 from workbench.errors import CorruptImage, WorkbenchError, listed
+from workbench.image.deep import Extent
+from workbench.image.preparation import range_in
 from workbench.tfrecord import proto
 from workbench.tfrecord.framing import Damage
 from workbench.tfrecord.manifest import NAME, Manifest, checksum
@@ -40,12 +42,19 @@ class RecordSource(Source):
     NOUN = "record"
 
     def __init__(
-        self, path: Path, call: Call, shards: list[Shard], damage: list[Damage], manifest: Manifest | None = None
+        self,
+        path: Path,
+        call: Call,
+        shards: list[Shard],
+        damage: list[Damage],
+        missing: Mapping[Path, str | None],
+        manifest: Manifest | None = None,
     ) -> None:
         super().__init__(path, call, manifest.schema if manifest else Schema(), ClassMap.of([]))
         self.shards, self.damage, self.manifest = shards, damage, manifest
         self.image_keys: list[str] = []  # every feature that holds an image
-        self.faults = list(map(_as_skipped, damage))
+        self.missing = missing  # the split of each shard that should be there and is not
+        self.faults = list(map(self._as_skipped, damage))
         self._starts = [0, *accumulate(shard.count for shard in shards)]
         self.splits = np.repeat([split_number(shard.split) for shard in shards], np.diff(self._starts)).astype(np.int8)
         self._listed_counts: dict[str, list[int]] = {}
@@ -69,8 +78,18 @@ class RecordSource(Source):
         return [self.shards[number] for number in np.unique(np.searchsorted(self._starts, indices, "right") - 1)]
 
     def faults_near(self, indices: NDArray[np.int64]) -> list[Skipped]:
+        """A missing shard belongs to a selection that has all the rest of its split."""
         paths = {shard.path for shard in self.shards_of(indices)}
-        return [_as_skipped(fault) for fault in self.damage if fault.path in paths]
+        faults = [fault for fault in self.damage if fault.path in paths]
+        if not self.missing:
+            return list(map(self._as_skipped, faults))
+        is_left_out = np.ones(len(self), bool)
+        is_left_out[indices] = False
+        complete_splits = set(self.splits[indices].tolist()) - set(self.splits[is_left_out].tolist())
+        for fault in self.damage:
+            if fault.path in self.missing and split_number(self.missing[fault.path]) in complete_splits:
+                faults.append(fault)
+        return list(map(self._as_skipped, faults))
 
     def features(self, index: int) -> Features:
         record = self.record(index)
@@ -166,12 +185,23 @@ class RecordSource(Source):
         found = self._column("image headers", [schema.image_key, *schema.size_keys], self._channels_of, progress)
         self.schema = replace(schema, channels=3 if 3 in found else 1)
 
+    def find_depth(self, progress: Watcher) -> None:
+        """Decide the one range for all deep images, and the background for transparent ones."""
+        schema = self.schema
+        if range_in(schema.history) is None and depth.has_deep_images(self, range(len(self))):
+            keys = [schema.image_key, *schema.size_keys]
+            column = self._column("value ranges", keys, lambda features: schema.image(features).extent(), progress)
+            depth.set_range(self, {index: Extent(*extent) for index, extent in enumerate(column) if extent})
+        depth.set_background(self, range(len(self)))
+
     def find_classes(self, class_names: class_files.ClassNames | None, progress: Watcher) -> None:
         """Name the labels that occur: as the user says, else as the records do, else from a file beside them."""
         texts: dict[Label, Counter[str]] = defaultdict(Counter)
+        spellings: dict[Label, Label] = {}
         for named_labels in self._labels(progress):
             for label, text in named_labels:
-                texts[label].update([text] if text else [])
+                spelling = spellings.setdefault(normalized(label), label)
+                texts[spelling].update([normalized(text)] if text else [])
         labels = in_order(texts)
         unsure = [label for label in labels if len(texts[label]) > 1]
         if unsure and class_names is None and self.call.options.get("label_key") is None:
@@ -204,6 +234,12 @@ class RecordSource(Source):
                 found.append(Damage(self.path / NAME, None, None, f"its class counts are not the {split} records'"))
         return found
 
+    def _as_skipped(self, fault: Damage) -> Skipped:
+        if fault.path in self.missing:
+            return MissingFile(fault.path.name, fault.reason)
+        name = fault.path.name if fault.record is None else f"{fault.path.name}, record {fault.record}"
+        return Skipped(name, fault.reason)
+
     def _stored_group(self, features: Features) -> str | None:
         """An empty group says that groups were turned off, so the file name is not consulted."""
         if features.get(annotations.GROUP):
@@ -228,8 +264,9 @@ class RecordSource(Source):
 
     def _fitted(self, names: class_files.Names, labels: list[Label]) -> Mapping[Any, str]:
         listing, is_text = class_files.as_list(names), any(isinstance(label, str) for label in labels)
-        if is_text and set(labels) <= set(listing):
-            return {name: name for name in listing}
+        as_stored = {normalized(label): label for label in labels}
+        if is_text and as_stored.keys() <= set(listing):
+            return {as_stored.get(name, name): name for name in listing}
         if fitted := numbered(names, labels):
             return fitted
         if isinstance(names, list) and len(names) == len(labels) and not is_text:
@@ -293,9 +330,3 @@ def _single_text(values: list[Any]) -> str | None:
     if len(values) != 1 or isinstance(values[0], list):
         return None
     return as_text(values[0]) if isinstance(values[0], bytes) else str(values[0]).removesuffix(".0")
-
-
-def _as_skipped(fault: Damage) -> Skipped:
-    return Skipped(
-        fault.path.name if fault.record is None else f"{fault.path.name}, record {fault.record}", fault.reason
-    )

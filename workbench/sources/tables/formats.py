@@ -120,7 +120,11 @@ def json_columns(name: str, text: str) -> dict[str, list]:
     except (ValueError, RecursionError) as error:
         raise WorkbenchError(f"{name} is not valid JSON: {error}. Fix it, or save it as CSV.") from error
     if isinstance(found, dict):
-        title = "details" if any(isinstance(value, dict) for value in found.values()) else "label"
+        title = "label"
+        if any(isinstance(value, dict) for value in found.values()):
+            title = "details"
+        elif all(isinstance(value, str) and is_split_name(value) for value in found.values()):
+            title = "split"
         return {"file": list(found), title: list(found.values())}
     objects = [one for one in found if isinstance(one, dict)] if isinstance(found, list) else []
     keys = list(dict.fromkeys(key for one in objects for key in one))[:200]

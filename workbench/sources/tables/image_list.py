@@ -11,10 +11,10 @@ from workbench.data.group_finding import FOLDER, GroupColumn
 from workbench.data.origin import Call, Variable
 from workbench.errors import WorkbenchError, counted
 from workbench.sources import accounting, archives, names
-from workbench.sources.file_groups import find_groups
 from workbench.sources.finder import Finder
 from workbench.sources.image_files import FileSource
 from workbench.sources.listing import Listing
+from workbench.sources.opening import open_listing
 from workbench.sources.tables import cells, class_names, in_folder, parquet, reading
 from workbench.sources.tables.cells import Column, Table
 from workbench.sources.tables.labels import NoLabels
@@ -71,11 +71,11 @@ class ImageList(ListedDataset):
                 raise WorkbenchError(f"No table in {self._path} labels its images. Give the table itself.")
         else:
             tree, listing = self._one_table()
-        source = FileSource(tree, listing)
-        source.path = self._path
         group_column = self._choices.group_column
-        is_from_table = group_column != FOLDER or any(item.group for item in source.items)
-        find_groups(source, None if is_from_table and group_column is not False else group_column)
+        if group_column is not False and (group_column != FOLDER or any(item.group for item in listing.items)):
+            group_column = None  # the listing has that column's groups already
+        source = open_listing(tree, listing, group_column)
+        source.path = self._path
         if seen := accounting.unshared_classes(source):
             source.guesses.append(f"As it is read, {seen}.")
         return source

@@ -2,7 +2,10 @@
 
 import re
 from contextlib import suppress
+from pathlib import Path
 
+from workbench._util import shard_names
+from workbench.data.source import MissingFile
 from workbench.data.splits import split_names
 from workbench.errors import WorkbenchError, listed
 from workbench.sources import folder, names, split_lists
@@ -40,13 +43,15 @@ def read(tree: Tree, choices: Choices | None = None) -> Listing | None:
             return None
     _join_folders(tree, merged, in_folders, is_asked=choices is not None)
     merged.used.update(exported)
+    for path in shard_names.missing_shards(map(Path, parts), map(Path, tree.with_suffix(*cells.SUFFIXES))):
+        merged.faults.append(MissingFile(path.as_posix(), shard_names.MISSING))
     if not {item.class_name for item in merged.items} & set(in_folders.values()):
         class_names.name_the_numbers(tree, merged)
     by_name = split_names(part for name in parts for part in name.split("/"))
     splits: dict[str, str] = {}
-    for name in sorted(parts, key=lambda name: "trainval" not in name.lower()):
+    for name, part in parts.items():
         if split := next(filter(None, map(by_name.get, reversed(name.split("/")))), None):
-            splits |= dict.fromkeys((item.path for item in parts[name].items), split)
+            splits |= {item.path: str(split_lists.held_out(splits.get(item.path), split)) for item in part.items}
     merged.split_as(splits)
     split_lists.apply(merged, finder)
     return merged
@@ -133,7 +138,10 @@ def _merged(tree: Tree, parts: dict[str, Listing]) -> Listing:
                     f"{item.class_name!r} in {name}. Fix that, or give the right table in the place of the folder."
                 )
             origin = origin if earlier.class_name else name
-            items[item.path] = Item._make(old or new for old, new in zip(earlier, item, strict=True)), origin
+            both = Item._make(old or new for old, new in zip(earlier, item, strict=True))
+            if earlier.split != item.split:
+                both = both._replace(split=split_lists.held_out(earlier.split, item.split))
+            items[item.path] = both, origin
         merged.used |= part.used
         merged.class_names = [*merged.class_names, *part.class_names]
         merged.faults += part.faults

@@ -1,5 +1,6 @@
 """Which column of a table holds the classes, and whether they are classes at all."""
 
+import operator
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -28,6 +29,9 @@ _YES, _NO = {"1", "true", "yes"}, {"0", "false", "no", ""}
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff\xad"))
 _COMMAS, _SIGNS = r"\s*[,;]\s*", r"\s*[+/&]\s*"
 _NESTED = re.compile(r"\[?\{.*\}\]?|(-?[\d.]+[ ,;]+){3,}-?[\d.]+")  # an object, or four numbers or more
+# What a spreadsheet shows for a formula that failed, in any language: #N/A, #DIV/0!, #NAME?, #WERT! or Err:502.
+_FORMULA_ERROR = re.compile(r"#([^\W\d]/[^\W\d]|NV|[¡¿]?[^\W\d][\w/]*[!?])|Err:\d{3}")
+_NOT_A_NUMBER = re.compile(r"na|n/a|nan|<na>|null|\?|-+|\.", re.IGNORECASE)
 _SAY_SO = "If each value is a class all the same, say so with {label_column=}."
 
 
@@ -48,14 +52,14 @@ def read(table: Table, options: list[int], given: int | None) -> Labels:
     """`options` are the columns that have no other role."""
     if given is not None:
         return _of_column(table, given, [], True)
-    values = {at: [cell for cell in table.column(at) if cell] for at in options}
+    values = {at: _filled(table.column(at)) for at in options}
     options = [at for at in options if values[at]]
     about_files = [at for at in options if FILE_HEADER.fullmatch(table.header[at])]
     named = [at for at in options if LABEL_HEADER.fullmatch(table.header[at])]
     if len(named) != 1 and (one_hot := _one_hot(table, options, named)):
         return one_hot
     others = [at for at in options if at not in about_files]
-    chosen = _one_for_each_class(values, named) if named else _likeliest(table, values, others)
+    chosen = _one_for_each_class(table, values, named) if named else _likeliest(table, values, others)
     if not chosen and about_files:
         raise NoLabels(
             f"{table.name} has no column of labels, only of facts about the files: "
@@ -81,10 +85,24 @@ def read(table: Table, options: list[int], given: int | None) -> Labels:
     return labels
 
 
-def _one_for_each_class(values: dict[int, list[str]], columns: list[int]) -> list[int]:
+def _filled(cells: list[str]) -> list[str]:
+    empty = {"", *_missing_marks(set(cells))}
+    return [cell for cell in cells if cell not in empty]
+
+
+def _missing_marks(cells: set[str]) -> set[str]:
+    """Return the cells that stand for a missing value. `NA` may be a class among words, but not among numbers."""
+    errors = set(filter(_FORMULA_ERROR.fullmatch, cells))
+    marks = set(filter(_NOT_A_NUMBER.fullmatch, cells))
+    others = cells - errors - marks - {""}
+    return errors | marks if len(others) > 1 and all(map(is_number, others)) else errors
+
+
+def _one_for_each_class(table: Table, values: dict[int, list[str]], columns: list[int]) -> list[int]:
     """Of columns that say the same, as a class's name and its number do, the one in words."""
-    together = len(set(zip(*(values[at] for at in columns), strict=False)))
-    if any(len(set(values[at])) != together for at in columns):
+    filled = [set(values[at]) for at in columns]
+    rows = {row for row in zip(*map(table.column, columns), strict=True) if all(map(operator.contains, filled, row))}
+    if any(len(cells) != len(rows) for cells in filled):
         return columns
     return [at for at in columns if not all(map(is_number, values[at]))][:1] or columns[:1]
 
@@ -122,6 +140,13 @@ def _of_column(table: Table, at: int, guesses: list[str], is_stated: bool) -> La
         exact = {re.sub(r"^(?=\s*[=+@-])", "'", name).strip(): name for name in table.orders[at]}
         tidied |= {"-1": None} | exact
         return Labels([at], [tidied[cell] for cell in column], guesses, is_stated)
+    marks = _missing_marks(set(column))
+    if marks:
+        tidied |= dict.fromkeys(marks)
+        guesses = [
+            *guesses,
+            f"In {table.name}, {listed(sorted(marks), 3)} is taken to mean that an image has no label.",
+        ]
     classes = set(filter(None, tidied.values()))
     if ("-1" in classes and classes - {"+1", "1"} != {"-1"}) or classes == {"-1"}:
         tidied = {cell: None if label == "-1" else label for cell, label in tidied.items()}
