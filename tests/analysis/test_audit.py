@@ -5,8 +5,8 @@ from PIL import Image, ImageFilter
 import workbench as wb
 from tests.helpers import encoded, photo, write_records
 from workbench import samples
-from workbench.analysis import close_ups
 from workbench.data.dataset import source_of
+from workbench.image import close_ups
 from workbench.image.stored import StoredImage
 from workbench.samples.lesson_data import faulty_splits
 

@@ -22,7 +22,6 @@ from tests.helpers import (
     tf_read,
     write_records,
 )
-from workbench.data.splits import assign_splits
 
 
 @pytest.mark.framework
@@ -105,28 +104,6 @@ def test_converting_takes_little_more_disk_than_its_output(shard_count):
     written = sum(path.stat().st_size for path in shards("out"))
     assert written <= max(used) < 1.1 * written
     assert {example.filename: example.features["image/encoded"][0] for example in records} == images
-
-
-@given(
-    st.lists(st.integers(1, 60), min_size=1, max_size=6), st.integers(0, 100), st.integers(0, 100), st.integers(0, 99)
-)
-def test_each_class_is_split_as_near_to_the_shares_as_it_can_be(counts, first, second, seed):
-    shares = tuple(np.diff([0, *sorted((first, second)), 100]) / 100)
-    classes = np.repeat(np.arange(len(counts)), counts)
-    splits = assign_splits(classes, np.full(len(classes), -1, np.int8), np.arange(len(classes)), shares, seed)
-    for number, count in enumerate(counts):
-        got = np.bincount(splits[classes == number], minlength=3)
-        assert got.sum() == count and distance(got, np.array(shares) * count).max() <= 2
-        assert (got > 0).tolist() == [share > 0 for share in shares] or count < 3
-        assert got[0] > 0 or not shares[0]
-
-
-@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 25)), min_size=1, max_size=80), st.integers(0, 99))
-def test_copies_always_share_a_split(items, seed):
-    classes, digests = np.array(items).T
-    splits = assign_splits(classes, np.full(len(items), -1, np.int8), digests, (0.6, 0.2, 0.2), seed)
-    assert splits.min() >= 0
-    assert all(len(set(splits[digests == digest])) == 1 for digest in digests)
 
 
 @settings(max_examples=15)

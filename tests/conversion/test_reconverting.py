@@ -25,14 +25,6 @@ def test_size_and_fit_are_remembered_through_cleaning_merging_and_resizing():
     assert sizings(wb.convert(merged, "smaller", size=8).layout.history) == [((20, 20), "pad"), ((8, 8), "crop")]
 
 
-def test_merging_images_that_were_sized_differently_warns():
-    padded, cropped = (wb.convert(class_tree(fit, a=2), f"{fit}-out", size=20, fit=fit) for fit in ("pad", "crop"))
-    with pytest.warns(wb.WorkbenchWarning, match="sized in different ways"):
-        assert "by pad" in wb.convert([padded, cropped], "merged").notes[0]
-    with pytest.warns(wb.WorkbenchWarning, match="sized in different ways"):
-        wb.open_dataset([padded, cropped])
-
-
 def test_keep_changes_nothing_but_what_was_decided():
     theirs, decisions = foreign([7, 3, 7, None, 3, 7]), wb.Decisions("decisions.json")
     decisions.drop(theirs[1])

@@ -28,11 +28,6 @@ def test_a_group_stays_in_one_split_and_in_the_records(table):
         assert all(one.group == f"p{int(Path(one.filename).stem) // 3}" for one in link)
 
 
-def test_a_column_that_looks_like_a_group_is_warned_of(table):
-    with pytest.warns(wb.WorkbenchWarning, match="group_column='patient_id'"):
-        wb.convert(table, "out")
-
-
 def test_the_audit_finds_a_group_in_two_splits(table):
     found = wb.audit(wb.ImageList("with splits.csv", group_column="patient_id"), progress=False)
     assert "group-leak" in {finding.kind for finding in found}

@@ -1,24 +1,25 @@
 """`audit`: one pass over the images, then each kind of finding."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench._util.progress import PATIENCE, Watcher, stage
+from workbench._util.disjoint_sets import DisjointSets, sharing
+from workbench._util.progress import Watcher, stage
 from workbench._util.threads import chunks, ordered_map
-from workbench.analysis import fingerprints
-from workbench.analysis.close_ups import close_ups
 from workbench.analysis.embedding import Embeddings, check_embeddings, checkable_classes
 from workbench.data.class_map import NO_CLASS
+from workbench.data.copies import find_copies
 from workbench.data.dataset import Dataset, class_indices, faults_of, has_images, remarks_of, source_of, words_of
 from workbench.data.example import tiles
 from workbench.data.groups import in_several_splits
-from workbench.data.splits import copies
 from workbench.errors import CorruptImage, brief, counted, listed
+from workbench.image.fingerprint import FINGERPRINT, fingerprint
+from workbench.image.pixels import with_channels
 from workbench.image.stored import StoredImage
 from workbench.sources.detect import DatasetLike, open_dataset
 from workbench.tfrecord.records import Records
@@ -30,6 +31,11 @@ DARK = 32  # the level of the brightest hundredth
 BLURRED = 0.35  # the strongest edge, as a share of the range of levels; sharp photos have about 1.5
 TINY = 0.25  # of the typical image's shorter side
 
+_SIDE = 128  # pixels; sharpness is judged at about the size at which models see images
+_MEASURES = np.dtype(
+    [*FINGERPRINT.descr, ("side", "u4"), ("brightest", "f4"), ("deviation", "f4"), ("sharpness", "f4")]
+)
+
 
 def audit(records: DatasetLike, *, embeddings: Embeddings | None = None, progress: Watcher = None) -> Findings:
     """Findings of the kinds undecodable, label-conflict, split-leak, duplicate, near-duplicate,
@@ -40,7 +46,7 @@ def audit(records: DatasetLike, *, embeddings: Embeddings | None = None, progres
     """
     data = open_dataset(records, progress=progress)
     space = None if embeddings is None else check_embeddings(embeddings, data)
-    prints, faults = _fingerprints(data, progress)
+    prints, faults = _measures(data, progress)
     checks = _Checks(data, data.indices, class_indices(data), prints, progress)
     damage = [
         Finding("undecodable", f"{name}: {reason}. Save the rest with wb.convert(…, skip_bad=True).")
@@ -75,16 +81,19 @@ def _by_embeddings(space: Embeddings, progress: Watcher) -> Iterator[Finding]:
         yield finding("outlier", outliers, message)
 
 
-def _fingerprints(data: Dataset, progress: Watcher) -> tuple[NDArray[np.void], dict[int, str]]:
-    source, indices = source_of(data), data.indices
-    prints, faults = np.zeros(len(data), fingerprints.PRINT), dict[int, str]()
+def _measures(data: Dataset, progress: Watcher) -> tuple[NDArray[np.void], dict[int, str]]:
+    """Return a row of _MEASURES for each example, and the reason for each one that has no image."""
+    source = source_of(data)
+    indices = data.indices
+    measures = np.zeros(len(data), _MEASURES)
+    faults: dict[int, str] = {}
     if not has_images(data):
-        return prints, faults
+        return measures, faults
 
     def take(positions: range) -> int:
         for position in positions:
             try:
-                prints[position] = fingerprints.fingerprint(source.image(int(indices[position])))
+                measures[position] = _measure(source.image(int(indices[position])))
             except CorruptImage as error:
                 faults[position] = str(error)
         return len(positions)
@@ -92,7 +101,21 @@ def _fingerprints(data: Dataset, progress: Watcher) -> tuple[NDArray[np.void], d
     with stage(progress, "Auditing", len(data)) as advance, ordered_map(take, chunks(len(data), 32)) as counts:
         for count in counts:
             advance(count)
-    return prints, dict(sorted(faults.items()))
+    return measures, dict(sorted(faults.items()))
+
+
+def _measure(image: StoredImage) -> tuple[object, ...]:
+    gray = with_channels(image.thumbnail(_SIDE), 1)[..., 0]
+    small = cv2.resize(gray.astype(np.float32), (32, 32), interpolation=cv2.INTER_AREA)
+    # The strongest edge, not the average: a sharp flower on a soft background is a good photo.
+    edge = cv2.norm(cv2.Laplacian(gray, cv2.CV_16S), cv2.NORM_INF)
+    return (
+        *fingerprint(image),
+        min(image.shape[:2]),
+        np.partition(small, -10, axis=None)[-10],
+        cv2.meanStdDev(gray)[1][0, 0],
+        edge / max(1, int(gray.max()) - int(gray.min())),
+    )
 
 
 @dataclass
@@ -133,7 +156,7 @@ class _Checks:
                 names = listed(self.data.class_names[label] for label in labels)
                 yield self._finding("label-conflict", f"{same}, labelled {names}. Drop the wrong one.", group)
             if len(set(split_of[group])) > 1:
-                advice = "That inflates accuracy. Drop the copy that is not for training."
+                advice = "wb.train leaves out the training copy. For other trainers, drop one of them."
                 yield self._finding("split-leak", f"{same}, in different splits. {advice}", group)
 
     def group_leaks(self) -> Iterator[Finding]:
@@ -141,8 +164,9 @@ class _Checks:
         groups = np.array(source.groups, object)[self.indices].tolist()
         for group, positions in in_several_splits(groups, source.splits[self.indices]).items():
             message = (
-                f"The group {brief(group)} lies in different splits: examples {self._names(positions)}. That inflates "
-                "accuracy. wb.convert(records, out, train_size=0.8) splits records anew, and keeps each group whole."
+                f"The group {brief(group)} lies in different splits: examples {self._names(positions)}. wb.train "
+                "leaves out its training images. wb.convert(records, out, train_size=0.8) splits records anew, and "
+                "keeps each group whole."
             )
             yield self._finding("group-leak", message, positions)
 
@@ -193,36 +217,12 @@ class _Checks:
                 yield self._finding("class-order", message, np.flatnonzero(np.isin(self.indices, part.indices[:8])))
 
     def _groups(self, known: list[tuple[int, int]]) -> list[list[int]]:
-        """Copies, exact or near."""
-        valid = np.flatnonzero(self.prints["side"] > 0)
-        parent: dict[int, int] = {}
-
-        def root(position: int) -> int:
-            while parent.setdefault(position, position) != position:
-                parent[position] = parent[parent[position]]
-                position = parent[position]
-            return position
-
-        for group in copies(self.prints["digest"][valid]):
-            parent.update(dict.fromkeys(valid[group].tolist(), int(valid[group[0]])))
-        distinct = valid[np.unique(self.prints["digest"][valid], return_index=True)[1]]
-        distinct = distinct[self.prints["deviation"][distinct] >= BLANK]
-        alike = distinct[fingerprints.look_alikes(self.prints["terms"][distinct], self.progress)]
-        with (
-            close_ups(self._image, np.unique(alike).tolist(), self.progress) as closer,
-            stage(self.progress, "Comparing similar images", len(alike), delay=PATIENCE) as advance,
-        ):
-            for part in chunks(len(alike), 1000):
-                for first, second in alike[part].tolist():
-                    if root(first) != root(second) and closer.is_same_photo(first, second):
-                        parent[root(second)] = root(first)
-                advance(len(part))
+        """Return the sets of copies, exact or near. The `known` pairs are copies too."""
+        sets = DisjointSets(len(self.prints))
+        sets.join_equal(find_copies(self.prints, self.classes, self._image, self.progress))
         for first, second in known:
-            parent[root(second)] = root(first)
-        groups = defaultdict(list)
-        for position in sorted(parent):
-            groups[root(position)].append(position)
-        return [group for group in groups.values() if len(group) > 1]
+            sets.join(first, second)
+        return sharing(sets.labels())
 
     def _image(self, position: int) -> StoredImage:
         return source_of(self.data).image(int(self.indices[position]))

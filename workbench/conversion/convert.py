@@ -21,7 +21,7 @@ from workbench.data.class_files import ClassNames
 from workbench.data.dataset import source_of
 from workbench.data.decisions import Decisions
 from workbench.data.schema import RAW_SIZE_KEYS, Schema
-from workbench.errors import WorkbenchError, counted, warn
+from workbench.errors import WorkbenchError, check_flags, counted, warn
 from workbench.sources.detect import DatasetLike
 from workbench.sources.folder import CLASS_FOLDERS
 from workbench.sources.image_files import FileSource
@@ -36,11 +36,11 @@ def convert(
     out: files.PathLike,
     *,
     train_size: float | None = None,
-    test_size: float = 0.0,
+    test_size: float | None = None,
     seed: int = 0,
     class_names: ClassNames | None = None,
     size: int | Sequence[int] | None = None,
-    fit: str = "crop",
+    fit: str | None = None,
     encoding: str = "keep",
     layout: str = "imagenet",
     value_range: Sequence[float] | None = None,
@@ -58,9 +58,12 @@ def convert(
         source: Whatever `open_dataset` takes, or a list of them to merge.
         train_size: Each class's share for training, 0.8 unless given. What it and `test_size`
             leave is for validation. Records keep their splits unless a share is given; the
-            ready-made splits of other sources are always kept.
+            ready-made splits of other sources are always kept. An image shares its split with its
+            copies, its near-duplicates and its group.
+        test_size: Each class's share for testing, 0 unless given. Records keep their test split unless it is given.
         class_names: A list, or a file of names. It sets the numbering.
-        size: One side or (height, width), reached as `fit` says: "crop", "pad" or "stretch".
+        size: One side or (height, width), reached as `fit` says.
+        fit: "crop", "pad" or "stretch". By default images with boxes or masks are padded, and others are cropped.
         encoding: "keep" (a valid JPEG or PNG stays as it is), "jpeg", "png" or "raw".
         layout: "imagenet" (with file and class names), "simple" (`image` and `label`), or "keep":
             records as they are, with their features, labels, splits and order, but for the decisions.
@@ -72,6 +75,7 @@ def convert(
         workers: Threads; by default one for each core. The result does not depend on it.
         beam_options: Apache Beam pipeline options, to do the work there.
     """
+    check_flags(skip_bad=skip_bad, overwrite=overwrite)
     settings = Settings(
         train_size=train_size,
         test_size=test_size,
@@ -104,7 +108,7 @@ def convert(
             prepared = writer.prepare_all(task, spools, settings.threads, progress)
         else:
             prepared = beam.prepare_all(task, spools, beam_options, progress)
-        faults, plans = task.faults(prepared), settings.plan(task, prepared)
+        faults, plans = task.faults(prepared), settings.plan(task, prepared, progress)
         if not plans and not faults:
             raise WorkbenchError("The source has no examples to convert. Choose another.")
         if not plans:

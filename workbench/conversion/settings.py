@@ -19,10 +19,11 @@ from workbench.data.class_map import NO_CLASS, ClassMap
 from workbench.data.combined import Combined
 from workbench.data.dataset import Dataset, class_indices, faults_of, snapshot, source_of, spread
 from workbench.data.decisions import Decision, Decisions
-from workbench.data.groups import in_several_splits, split_groups
+from workbench.data.groups import in_several_splits
+from workbench.data.planner import check_groups
 from workbench.data.schema import IMAGENET, IMAGENET_SIZE_KEYS
 from workbench.data.source import Source
-from workbench.data.splits import UNSPLIT, split_number
+from workbench.data.splits import TEST, TRAIN, UNSPLIT, split_number
 from workbench.errors import (
     CorruptImage,
     WorkbenchError,
@@ -50,11 +51,11 @@ TRAIN_SIZE = 0.8
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     train_size: float | None = None
-    test_size: float = 0.0
+    test_size: float | None = None
     seed: int = 0
     class_names: class_files.ClassNames | None = None
     size: int | Sequence[int] | None = None
-    fit: str = "crop"
+    fit: str | None = None
     encoding: str = "keep"
     layout: str = "imagenet"
     value_range: Sequence[float] | None = None
@@ -64,7 +65,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_number("train_size", TRAIN_SIZE if self.train_size is None else self.train_size, 0, 1)
-        check_number("test_size", self.test_size, 0, 1)
+        check_number("test_size", 0 if self.test_size is None else self.test_size, 0, 1)
         if sum(self.shares) > 1 + 1e-6:
             raise WorkbenchError(
                 f"The shares {self.shares[0]} and {self.test_size} add up to more than 1.",
@@ -85,16 +86,22 @@ class Settings:
     def preparation(self) -> Preparation:
         size = None if self.size is None else check_size(self.size)
         value_range = UNSET if self.value_range is None else check_range(self.value_range)
-        return Preparation(size, self.fit, self.encoding, value_range=value_range)
+        return Preparation(size, "crop" if self.fit is None else self.fit, self.encoding, value_range=value_range)
 
     @property
     def shares(self) -> tuple[float, float, float]:
         train = TRAIN_SIZE if self.train_size is None else float(self.train_size)
-        return train, max(0.0, round(1 - train - self.test_size, 9)), float(self.test_size)
+        test = float(self.test_size or 0)
+        return train, max(0.0, round(1 - train - test, 9)), test
 
     @property
     def asks_for_split(self) -> bool:
-        return self.train_size is not None or self.test_size > 0
+        return self.train_size is not None or bool(self.test_size)
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether the records are neither split nor shuffled."""
+        return self.layout == "keep" and not self.asks_for_split
 
     @property
     def threads(self) -> int:
@@ -118,18 +125,23 @@ class Settings:
             if isinstance(data, Records):
                 source.notes += ["The records are copied with all their features."] if is_copy else _changes(data)
                 if self.asks_for_split:
-                    splits[:] = UNSPLIT
+                    source.notes += self._dissolve(splits)
             else:
                 source.notes += part.notes + self._note_on_splits(splits)
                 source.ignored += part.ignored
             source.ignored += left_out
         if source.is_train_guessed and self.layout != "keep" and split_number("validation") not in source.splits:
             source.splits[source.splits == split_number("train")] = UNSPLIT
-        preparation = with_range(self.preparation, source, is_copy)
+        preparation = with_range(self._fitted_to(source), source, is_copy)
         source.schema = replace(source.schema, history=history_after(source, preparation))
-        groups = source.groups if any(source.groups) else ()
-        if leaks := in_several_splits(groups, source.splits):
-            source.notes.append(f"The ready-made splits share {counted(len(leaks), 'group')}: {listed(leaks, 3)}.")
+        if not self.keeps_order:
+            check_groups(source)
+        groups = _groups_to_store(source)
+        if leaks := in_several_splits(source.groups if groups else (), source.splits):
+            source.notes.append(
+                f"The ready-made splits share {counted(len(leaks), 'group')}: {listed(leaks, 3)}. Training leaves "
+                "out the images that share a group with a held-out one."
+            )
         if self.layout == "simple" and any(
             part.schema.carried is not None and _has_annotations(part) for part in source.parts
         ):
@@ -148,25 +160,29 @@ class Settings:
         if relabelled and source.schema.label_key is None:
             source.schema = replace(source.schema, label_key=IMAGENET.label_key)
         changed = {at: edits.label_features(source, at) for at in relabelled}
+        if source.parts[0].group_column is not None:  # the user's choice is not among the records' own features
+            for position, group in enumerate(groups):
+                changed.setdefault(position, {})[annotations.GROUP] = [(group or "").encode()]
         return Task(source, preparation, "copied", changed, groups)
 
-    def plan(self, task: Task, prepared: Prepared) -> list[plan.ShardPlan]:
+    def plan(self, task: Task, prepared: Prepared, progress: Watcher) -> list[plan.ShardPlan]:
         valid: NDArray[np.int64] = np.flatnonzero(prepared.rows["length"])
-        rows, splits = prepared.rows.take(valid), task.source.splits[valid]
+        rows = prepared.rows if len(valid) == len(prepared.rows) else prepared.rows.take(valid)
+        splits = task.source.splits[valid]
         lengths = rows["length"].astype(np.int64)
-        if self.layout == "keep" and not self.asks_for_split:
+        if self.keeps_order:
             return plan.plan_shards(valid, splits, lengths, self.shards, None)
-        groups = [task.groups[position] for position in valid.tolist()] if task.groups else None
-        splits = split_groups(task.source.class_indices[valid], splits, rows["digest"], groups, self.shares, self.seed)
+        if UNSPLIT in splits:
+            splits = self._split(task, rows, splits, progress)
         return plan.plan_shards(valid, splits, lengths, self.shards, self.seed)
 
     def stored(self, task: Task, layout: str, unlabelled: int) -> StoredSettings:
         history = task.source.schema.history
-        size, fit = sizings(history)[-1] if sizings(history) else (None, self.fit)
+        size, fit = sizings(history)[-1] if sizings(history) else (None, self.preparation.fit)
         return StoredSettings(
             train_size=self.shares[0],
             size=size,
-            test_size=self.test_size,
+            test_size=self.shares[2],
             seed=self.seed,
             fit=fit,
             encoding=self.encoding,
@@ -177,6 +193,34 @@ class Settings:
             columns=tuple(dict.fromkeys(key for part in task.source.parts for key in part.schema.carried or ()))
             or UNSET,
         )
+
+    def _split(self, task: Task, rows: NDArray, ready: NDArray[np.int8], progress: Watcher) -> NDArray[np.int8]:
+        if self.shares[0] == 1 and (ready <= TRAIN).all():  # with nothing held out, copies do not matter
+            return np.full_like(ready, TRAIN)
+        families = task.families(rows, progress)
+        splits = families.split(self.shares, self.seed, ready)
+        families.check_filled(splits, self.shares, task.source.path)
+        joined = int((families.related_to(ready > TRAIN) & (ready == UNSPLIT)).sum())
+        if joined:
+            task.source.notes.append(
+                f"A ready-made held-out split gains {counted(joined, 'image')}, whose copies or groups it already has."
+            )
+        return splits
+
+    def _dissolve(self, splits: NDArray[np.int8]) -> list[str]:
+        """Free records to be split anew, and return the notes on that. An official test split is hard to get back."""
+        is_test = splits == TEST
+        if self.test_size is not None or is_test.all() or not is_test.any():
+            splits[:] = UNSPLIT
+            return []
+        splits[~is_test] = UNSPLIT
+        return ["The test split is kept, and the other records are split anew. Give test_size to split them all."]
+
+    def _fitted_to(self, source: Combined) -> Preparation:
+        """Pad by default where a crop would cut off boxes or parts of masks."""
+        if self.fit is None and self.size is not None and _has_annotations(source):
+            return replace(self.preparation, fit="pad")
+        return self.preparation
 
     def _note_on_splits(self, splits: NDArray[np.int8]) -> list[str]:
         if not len(splits) or (splits == UNSPLIT).any():
@@ -228,6 +272,13 @@ def _parts(data: Dataset) -> list[Dataset]:
     if not isinstance(source, Combined):
         return [data]
     return [inner for part in source.taken_apart(data.indices) for inner in _parts(part)]
+
+
+def _groups_to_store(source: Combined) -> Sequence[str | None]:
+    """Return "" where the user turned groups off, so that reading the records does not find them again."""
+    if any(part.group_column is False for part in source.parts):
+        return [group or "" for group in source.groups]
+    return source.groups if any(source.groups) else ()
 
 
 def _has_annotations(source: Source) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench._util import files
+from workbench._util.disjoint_sets import sharing
 from workbench._util.progress import Watcher
 from workbench.conversion.plan import ShardPlan
 from workbench.conversion.settings import Settings, open_sources
@@ -15,7 +16,6 @@ from workbench.conversion.task import Prepared, Task
 from workbench.conversion.writer import prepare_all
 from workbench.data.example import tiles
 from workbench.data.source import Skipped
-from workbench.data.splits import copies
 from workbench.errors import counted, listed
 from workbench.sources.detect import DatasetLike
 from workbench.tfrecord.manifest import NO_SPLIT
@@ -98,7 +98,7 @@ def survey(source: DatasetLike, *, progress: Watcher = None, **settings: Any) ->
     checked = Settings(**settings)
     task = checked.task(open_sources(source, progress))
     prepared = prepare_all(task, None, checked.threads, progress)
-    return summarize(task, prepared, checked.plan(task, prepared))
+    return summarize(task, prepared, checked.plan(task, prepared, progress))
 
 
 def summarize(task: Task, prepared: Prepared, plans: list[ShardPlan]) -> Survey:
@@ -113,12 +113,12 @@ def summarize(task: Task, prepared: Prepared, plans: list[ShardPlan]) -> Survey:
 
     valid = np.flatnonzero(rows["length"])
     duplicates, conflicts, findings = [], [], Findings()
-    for group in (valid[places].tolist() for places in copies(rows["digest"][valid])):
+    for group in (valid[places].tolist() for places in sharing(rows["digest"][valid])):
         names = [source.name(position) for position in group]
         duplicates.append(names)
         kind, advice = "duplicate", "They stay in one split. Keep one of them."
         if len(set(split_of[group])) > 1:
-            kind, advice = "split-leak", "They lie in different splits, which inflates accuracy. Keep one of them."
+            kind, advice = "split-leak", "They lie in different splits, so training leaves out its copy."
         if len(set(source.class_indices[group])) > 1:
             kind, advice = "label-conflict", "They have different labels. Keep the right one."
             conflicts.append(names)

@@ -19,26 +19,31 @@ import xxhash
 from numpy.typing import NDArray
 
 from workbench._util import files
+from workbench._util.progress import Watcher
 from workbench._util.threads import chunks
 from workbench.conversion import carried
 from workbench.conversion.blocks import BLOCK, gathered
 from workbench.data import annotations
 from workbench.data.class_map import NO_CLASS
 from workbench.data.combined import Combined
+from workbench.data.copies import find_copies
 from workbench.data.features import Features
+from workbench.data.planner import Families
 from workbench.data.schema import IMAGENET, IMAGENET_SIZE_KEYS, RAW_SIZE_KEYS, SIMPLE, Schema
 from workbench.data.source import Skipped
 from workbench.errors import CorruptImage
-from workbench.image.preparation import Preparation
+from workbench.image.fingerprint import FINGERPRINT, FREQUENCIES, Spectrum, gray_of, spectrum, spectrum_of, terms_of
+from workbench.image.preparation import Encoded, Preparation
+from workbench.image.stored import StoredImage
 from workbench.sources.binary import BinSource
 from workbench.tfrecord import framing, proto
 from workbench.tfrecord.source import RecordSource
 
-# What is remembered of each example: 40 bytes. A length of 0 marks a corrupt one.
+# What is remembered of each example: 104 bytes. A length of 0 marks a corrupt one.
 ROW = np.dtype(
     [
         ("position", "u4"),
-        ("digest", "u8"),
+        *FINGERPRINT.descr,
         ("offset", "i8"),
         ("length", "u4"),
         ("spool", "u4"),
@@ -58,7 +63,8 @@ class Prepared(NamedTuple):
 
 class _Record(NamedTuple):
     serialized: bytes
-    content: bytes  # the part that makes it a copy of another
+    digest: int  # of the stored image, or of a record that has none
+    spectrum: Spectrum | float = 0
     shape: Sequence[int] = (0, 0, 0)
     lost_boxes: int = 0
 
@@ -69,7 +75,7 @@ class Task:
     preparation: Preparation
     layout: str  # imagenet, simple, or copied for records that stay as they are
     edits: Mapping[int, Features] = field(default_factory=dict)  # to copied records, by position
-    groups: Sequence[str | None] = ()  # by position, if there are any
+    groups: Sequence[str | None] = ()  # by position, if there are any. "" stores that groups were turned off
     renamed: Mapping[str, str] = field(default_factory=dict)  # classes that were bare numbers
 
     @cached_property
@@ -90,22 +96,34 @@ class Task:
         """What to remember of some examples, and what to spool: their framed records, end to end."""
         if self.kept_binary is not None:
             return Prepared(self._binary_rows(self.kept_binary, positions), {}), b""
-        rows, faults, frames = np.zeros(len(positions), ROW), {}, list[bytes]()
+        rows = np.zeros(len(positions), ROW)
+        spectra = np.zeros((len(positions), FREQUENCIES, FREQUENCIES), np.float32)
+        faults = {}
+        frames = []
         for row, position in enumerate(positions):
             try:
-                record, content, shape, lost = (
-                    self._copy(position) if self.layout == "copied" else self._record(position)
-                )
-                if len(record) > framing.MAX_RECORD:
+                record = self._copy(position) if self.layout == "copied" else self._record(position)
+                if len(record.serialized) > framing.MAX_RECORD:
                     raise CorruptImage(f"it takes over {files.byte_size(framing.MAX_RECORD)}; give a size")
             except CorruptImage as error:
                 faults[position] = str(error)
                 continue
-            frames += framing.frame_parts(record)
-            digest, length = xxhash.xxh3_64_intdigest(content), framing.HEADER + len(record) + framing.FOOTER
-            rows[row] = (position, digest, 0, length, 0, False, *shape, min(lost, 65_535))
+            frames += framing.frame_parts(record.serialized)
+            length = framing.HEADER + len(record.serialized) + framing.FOOTER
+            lost_boxes = min(record.lost_boxes, 65_535)
+            rows[row] = (position, record.digest, 0, 0, length, 0, False, *record.shape, lost_boxes)
+            spectra[row] = record.spectrum
+        rows["terms"] = terms_of(spectra)
         rows["offset"] = rows["length"].cumsum() - rows["length"]
         return Prepared(rows, faults), b"".join(frames)
+
+    def families(self, rows: NDArray[np.void], progress: Watcher) -> Families:
+        """Return the families of some prepared examples, judged by their images as they are stored."""
+        positions = rows["position"]
+        classes = self.source.class_indices[positions]
+        copies = find_copies(rows, classes, lambda row: self._stored_image(int(positions[row])), progress)
+        groups = [self.groups[position] or None for position in positions.tolist()] if self.groups else ()
+        return Families.of(copies, classes, groups)
 
     def framed(self, spools: Path, rows: NDArray[np.void]) -> bytes:
         """The records of a block of prepared examples, end to end."""
@@ -131,7 +149,8 @@ class Task:
         source, schema, (part, index) = self.source, self.schema, self.source.locate(position)
         features = part.features(index) if carried.has_any(part.schema) else None
         image = part.image(index) if features is None else part.schema.image(features)
-        data, shape, *_ = self.preparation.encode(image)
+        encoded = self.preparation.encode(image)
+        data, shape, _ = encoded
         place = int(source.class_indices[position])
         label, name = (-1, "") if place == NO_CLASS else (source.classes.labels[place], source.classes.names[place])
         values: dict[str | None, bytes | str | int | list]
@@ -141,8 +160,8 @@ class Task:
             values.update(zip(IMAGENET_SIZE_KEYS, shape, strict=False))
         elif self.preparation.encoding == "raw":
             values.update(zip(RAW_SIZE_KEYS, shape, strict=False))
-        if self.groups and (group := self.groups[position]):
-            values[annotations.GROUP] = group
+        if self.groups and self.groups[position] is not None:
+            values[annotations.GROUP] = str(self.groups[position])
         if features is not None:
             # An image has a class only if all its boxes have that one, so they follow a decision on it.
             classes = self._box_classes if place == NO_CLASS else defaultdict(lambda: (place, name))
@@ -153,13 +172,27 @@ class Task:
         if schema.box_keys or schema.mask_key:
             format = "png" if data.startswith(b"\x89PNG") else "jpeg"
             values |= {"image/format": format, "image/channels": shape[2], "image/source_id": str(position)}
-        return _Record(proto.serialize({key: value for key, value in values.items() if key}), data, shape, lost)
+        serialized = proto.serialize({key: value for key, value in values.items() if key})
+        return _Record(serialized, xxhash.xxh3_64_intdigest(data), _spectrum(encoded), shape, lost)
 
     def _copy(self, position: int) -> _Record:
         part, index = self.source.locate(position)
         assert isinstance(part, RecordSource)
         record = part.record(index)
-        return _Record(proto.changed(record, self.edits[position]) if position in self.edits else record, record)
+        if position in self.edits:
+            record = proto.changed(record, self.edits[position])
+        try:
+            image = part.image(index)
+            return _Record(record, image.digest, spectrum_of(image))
+        except CorruptImage:  # it is copied all the same
+            return _Record(record, xxhash.xxh3_64_intdigest(record))
+
+    def _stored_image(self, position: int) -> StoredImage:
+        image = self.source.image(position)
+        if self.layout == "copied" or self.kept_binary is not None:
+            return image
+        data, shape, _ = self.preparation.encode(image)
+        return StoredImage(np.frombuffer(data, np.uint8).reshape(shape) if self.preparation.encoding == "raw" else data)
 
     @cached_property
     def _box_classes(self) -> dict[str, tuple[int, str]]:
@@ -168,10 +201,11 @@ class Task:
 
     def _binary_rows(self, binary: BinSource, positions: range) -> NDArray[np.void]:
         reading = binary.rows.reading
-        pixels = binary.rows.read(positions)[:, reading.label_bytes :]
+        pixels = np.ascontiguousarray(reading.arrange(binary.rows.read(positions)[:, reading.label_bytes :]))
         rows = np.zeros(len(positions), ROW)
         rows["position"] = np.arange(positions.start, positions.stop)
         rows["digest"] = np.fromiter(map(xxhash.xxh3_64_intdigest, pixels), np.uint64, len(rows))
+        rows["terms"] = terms_of(spectrum(gray_of(pixels), reading.shape))
         rows["length"] = self._templates.lengths[self.source.class_indices[positions.start : positions.stop]]
         rows["height"], rows["width"], rows["channels"] = reading.shape
         return rows
@@ -183,6 +217,14 @@ class Task:
         size = math.prod(self.kept_binary.rows.reading.shape)
         around = [proto.around({"label": label}, "image", size) for label in self.source.classes.labels]
         return framing.Templates(around, size)
+
+
+def _spectrum(encoded: Encoded) -> Spectrum:
+    """Return the spectrum that the audit will find, without decoding the image again where that can be spared."""
+    if encoded.pixels is None:
+        return spectrum_of(StoredImage(encoded.data))
+    gray = encoded.pixels if encoded.pixels.ndim == 2 else gray_of(encoded.pixels)
+    return spectrum(gray, encoded.shape)
 
 
 def spool_name(folder: Path, number: int) -> Path:

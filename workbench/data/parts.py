@@ -87,6 +87,16 @@ def check_one_label_each(data: Dataset) -> None:
         )
 
 
+def selected_split(data: Dataset) -> str | None:
+    """Return the split that the user picked by name, as in `data.splits["train"][:10]`."""
+    names = [selection.value for selection in origin_of(data).selections if selection.kind == "split"]
+    return names[-1] if names else None
+
+
+def _part(data: Dataset, used: Dataset) -> Part:
+    return Part(used, left_out(data, used))
+
+
 def for_batches(part: Part) -> Dataset:
     """Another library's dataset has no place for notes, so they become warnings."""
     check_one_label_each(part.data)
@@ -95,7 +105,3 @@ def for_batches(part: Part) -> Dataset:
     if part.data.class_names and (unlabelled := int((class_indices(part.data) == NO_CLASS).sum())):
         warn(f"The batches give -1 for {counted(unlabelled, 'example')} with no label. Select the others to train on.")
     return part.data
-
-
-def _part(data: Dataset, used: Dataset) -> Part:
-    return Part(used, left_out(data, used))

@@ -1,4 +1,4 @@
-"""Splits: their names as other people's files spell them, and how unsplit examples get one."""
+"""Splits, and their names as other people's files spell them."""
 
 import re
 from collections.abc import Iterable
@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 SPLITS = ("train", "validation", "test")
-UNSPLIT = -1  # in an array of places in SPLITS
+TRAIN, VALIDATION, TEST = range(len(SPLITS))
+UNSPLIT = -1  # in an array of indices into SPLITS
 
 _WORDS = {
     **dict.fromkeys(("train", "training", "trainset", "trainval"), "train"),

@@ -9,7 +9,9 @@ BINS = 10
 TINY = 1e-37  # about the least probability that float32 holds
 _TEMPERATURES = (0.25, 50.0)
 _FEWEST = 10  # images. With fewer, one mistake would flatten every answer
-_MOST_VALUES = 2_000_000  # one number is fitted, and more probabilities would not move it
+_FOLDS = 5
+_LEAST_GAIN = np.log(20)  # the held-out labels must become twenty times as likely, which chance seldom brings about
+_MOST_VALUES = 1_000_000  # one number is fitted, and more probabilities would not move it
 
 
 class Bin(NamedTuple):
@@ -37,11 +39,28 @@ def stride(images: int, classes: int) -> int:
     return -(-images * classes // _MOST_VALUES)
 
 
-def fit_temperature(probabilities: NDArray[np.float32], labels: NDArray[np.int32]) -> float:
-    """The divisor of the logits that gives the least cross-entropy."""
+def helpful_temperature(probabilities: NDArray[np.float32], labels: NDArray[np.int32]) -> float:
+    """Return the divisor of the logits that calibrates a model, or 1 unless cross-validation shows a clear gain."""
     if len(labels) < _FEWEST:
         return 1.0
     logits = np.log(np.maximum(probabilities, TINY))
+    folds = np.arange(len(labels)) % _FOLDS
+    gain = 0.0
+    for fold in range(_FOLDS):
+        is_held = folds == fold
+        temperature = fit_temperature(logits[~is_held], labels[~is_held])
+        held = logits[is_held]
+        gain += _log_likelihood(held / temperature, labels[is_held]) - _log_likelihood(held, labels[is_held])
+    return fit_temperature(logits, labels) if gain > _LEAST_GAIN else 1.0
+
+
+def _log_likelihood(logits: NDArray, labels: NDArray[np.int32]) -> float:
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    return float((shifted[np.arange(len(labels)), labels] - np.log(np.exp(shifted).sum(axis=1))).sum())
+
+
+def fit_temperature(logits: NDArray, labels: NDArray[np.int32]) -> float:
+    """Return the divisor of the logits that gives the least cross-entropy."""
     # As if one more image had been taken for the runner-up. A few right answers do not prove certainty.
     doubt, runner_up = 1 / (len(labels) + 2), np.partition(logits, -2, axis=1)[:, -2]
     wanted = (1 - doubt) * logits[np.arange(len(labels)), labels].mean() + doubt * runner_up.mean()

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from workbench import backend
 from workbench.augment.chain import Chain
 from workbench.augment.recipe import Recipe, check_recipe
-from workbench.data import parts
-from workbench.errors import check_number, check_seed
+from workbench.data import batch_parts
+from workbench.errors import check_flags, check_number, check_seed
 from workbench.pipeline.loader import Batch, Batches, Loader
 from workbench.pipeline.ranges import evaluation_recipe
 from workbench.sources.detect import DatasetLike, open_dataset
@@ -59,6 +59,7 @@ def train_batches(
     records: DatasetLike,
     recipe: Recipe,
     *,
+    split: str | None = None,
     batch_size: int = 32,
     seed: int = 0,
     epoch: int = 0,
@@ -68,20 +69,37 @@ def train_batches(
 
     The first pass is `epoch`, and every further one, even a peek, is the next: each example once,
     in a new order and with newly sampled parameters. With MixUp or CutMix, labels are class probabilities.
+
+    Args:
+        split: A split's name, or "all". By default the batches have no image that `eval_batches` gives, and no copy
+            or group of one. A dataset with no splits gives four fifths of each class.
     """
+    check_recipe(recipe)
     check_seed(seed)
     check_number("epoch", epoch, 0, 2**31, whole=True)
-    data = parts.for_batches(parts.training_part(open_dataset(records)))
+    check_flags(with_filenames=with_filenames)
+    data = batch_parts.for_training(open_dataset(records), split)
     batches = Batches(data, recipe, batch_size=batch_size, seed=seed)
     return as_tf_data(batches, _labels(batches, with_filenames), count(epoch).__next__)
 
 
 def eval_batches(
-    records: DatasetLike, recipe: Recipe, *, batch_size: int = 32, with_filenames: bool = False
+    records: DatasetLike,
+    recipe: Recipe,
+    *,
+    split: str | None = None,
+    batch_size: int = 32,
+    with_filenames: bool = False,
 ) -> "TfDataset":
-    """The validation split, else the test split, in stored order through `recipe.for_evaluation()`."""
+    """Held-out (images, class indices[, file names]), in stored order through `recipe.for_evaluation()`.
+
+    Args:
+        split: A split's name, or "all". By default the validation split, else the test split. A dataset with no
+            splits gives the fifth that `train_batches` leaves out, unless it is a folder with a name such as `test`.
+    """
     check_recipe(recipe)
-    data = parts.for_batches(parts.evaluation_part(open_dataset(records)))
+    check_flags(with_filenames=with_filenames)
+    data = batch_parts.for_evaluation(open_dataset(records), split)
     loader = Loader(data)
     fixed, mixes = evaluation_recipe(recipe, data, loader), Chain(recipe).mixes
     batches = Batches(data, fixed, batch_size=batch_size, seed=None, loader=loader, as_probabilities=mixes)

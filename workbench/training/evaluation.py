@@ -1,5 +1,6 @@
 """How good a model is, class by class, and where it is most wrong."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -7,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench._util.progress import Watcher
-from workbench.data import matching, parts
+from workbench.data import depth, matching
+from workbench.data.class_map import ClassMap
 from workbench.data.dataset import Dataset, Remark, remarked, source_of, whole
 from workbench.data.example import tiles
 from workbench.errors import counted
 from workbench.models import calibration
 from workbench.training.classifier import Classifier
-from workbench.training.state import TrainedOn
+from workbench.training.unseen import Choice
 from workbench.viz import markup, plots
 from workbench.viz.display import Block, Displayed, Row, html
 from workbench.viz.grid import Tiles
@@ -49,6 +51,8 @@ class Evaluation(Displayed):
     probabilities: NDArray[np.float32] = field(default_factory=lambda: np.zeros((0, 1), np.float32))
     labels: NDArray[np.int32] = field(default_factory=lambda: np.zeros(0, np.int32))  # places in class_names
     indices: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))  # as in Example.index
+    unknown: int = 0  # images that were not scored, since the model does not know their class
+    trained: int = 0  # images that were scored although the model trained on them
 
     @property
     def count(self) -> int:
@@ -85,9 +89,14 @@ class Evaluation(Displayed):
         return plots.reliability(bins, f"Reliability: calibration error {self.calibration_error:.3f}")
 
     def __repr__(self) -> str:
+        images = counted(self.count, "image")
+        if self.trained:
+            images += f", of which the model trained on {self.trained:,}, which flatters it"
+        if self.unknown:
+            images += f", without {self.unknown:,} more of classes that the model does not know"
         return (
-            f"Accuracy {self.accuracy:.3f} (balanced {self.balanced_accuracy:.3f}) on "
-            f"{counted(self.count, 'image')}; always answering with the most common class gives {self.baseline:.3f}"
+            f"Accuracy {self.accuracy:.3f} (balanced {self.balanced_accuracy:.3f}) on {images}; always answering "
+            f"with the most common class gives {self.baseline:.3f}"
         )
 
     def _blocks(self) -> list[Block]:
@@ -121,46 +130,41 @@ def score_table(evaluation: Evaluation) -> tuple[list[str], list[list[object]]]:
 
 
 def evaluate(
-    classifier: Classifier, data: Dataset, split: str | None, tta: int, trained_on: TrainedOn | None, progress: Watcher
+    classifier_of: Callable[[int], Classifier], classes: ClassMap, choice: Choice, tta: int, progress: Watcher
 ) -> Evaluation:
-    part, notes = parts.evaluation_part(data, split)
-    part, labels, unknown = matching.labelled(part, classifier.classes)
-    notes += [*unknown, *_flattery(part, trained_on)]
-    probabilities, _, mismatches = classifier.answers(part, "Evaluating", progress, tta=tta)
-    notes += [*mismatches, *(f"Guess: {guess}" for guess in data.guesses)]
+    """Score each chosen image with the classifier of its epoch."""
+    data, labels, unknown, left_out = matching.labelled(choice.data, classes)
+    indices = data.indices
+    is_scored = np.isin(choice.data.indices, indices)
+    epochs = choice.epochs[is_scored]
+    notes = [*choice.notes, *left_out]
+    probabilities = np.zeros((len(data), len(classes)), np.float32)
+    for epoch in np.unique(epochs).tolist():
+        answers = classifier_of(epoch).answers(data.select(epochs == epoch), "Evaluating", progress, tta=tta)
+        probabilities[epochs == epoch] = answers.probabilities
+        notes += [note for note in answers.notes if note not in notes]
+    notes += [f"Guess: {guess}" for guess in depth.other_guesses(data.guesses)]
 
-    names, filenames, indices = list(classifier.classes.names), source_of(part).filenames, part.indices
-    given, confusion = probabilities.argmax(axis=1), np.zeros((len(names), len(names)), np.int64)
-    np.add.at(confusion, (labels, given), 1)
-    wrong = np.flatnonzero(given != labels)
-    wrong = wrong[np.argsort(probabilities[wrong, labels[wrong]], kind="stable")]
-    mistakes = [
-        Mistake(index, filenames[index], names[labels[row]], names[given[row]], float(probabilities[row, given[row]]))
-        for row, index in zip(wrong, indices[wrong].tolist(), strict=True)
-    ]
-    answers = {
-        one.index: Remark(f"taken for {one.predicted} ({one.probability:.0%})", one.predicted) for one in mistakes
+    names = list(classes.names)
+    confusion = np.zeros((len(names), len(names)), np.int64)
+    np.add.at(confusion, (labels, probabilities.argmax(axis=1)), 1)
+    mistakes = _mistakes(data, names, probabilities, labels)
+    remarks = {
+        mistake.index: Remark(f"taken for {mistake.predicted} ({mistake.probability:.0%})", mistake.predicted)
+        for mistake in mistakes
     }
-    worst = remarked(whole(part), answers)
-    return Evaluation(names, confusion, mistakes, worst, notes, probabilities, labels, indices)
+    worst = remarked(whole(data), remarks)
+    trained = int(choice.is_trained[is_scored].sum())
+    return Evaluation(names, confusion, mistakes, worst, notes, probabilities, labels, indices, unknown, trained)
 
 
-def _flattery(data: Dataset, trained_on: TrainedOn | None) -> list[str]:
-    """A note if the model has seen these examples, or may have."""
-    source, seen = source_of(data), 0
-    unsure = int((~parts.is_held_out(data)).sum())
-    if trained_on and trained_on.count == len(source):
-        overlap = int(trained_on.mask[data.indices].sum())
-        if (overlap or unsure) and source.checksum() == trained_on.checksum:  # which may read the whole dataset
-            seen, unsure, trained_on = overlap, 0, None
-    if seen:
-        return [
-            f"The model trained on {seen:,} of these {len(data):,} images, so the score flatters it. "
-            "run.accuracy is on images that it did not train on."
-        ]
-    if trained_on and (known := trained_on.known(source.filenames[index] for index in data.indices.tolist())):
-        return [
-            f"The model trained on files named like some of these, such as {known[0]}, so the score may flatter it."
-        ]
-    doubt = f"{unsure:,} of these {len(data):,} images are in no validation or test split"
-    return [f"{doubt}. If the model trained on them, the score flatters it."] if unsure else []
+def _mistakes(data: Dataset, names: list[str], probabilities: NDArray, labels: NDArray[np.int32]) -> list[Mistake]:
+    """Return the wrong answers, those that give the true class the least probability first."""
+    filenames = source_of(data).filenames
+    predicted = probabilities.argmax(axis=1)
+    wrong = np.flatnonzero(predicted != labels)
+    wrong = wrong[np.argsort(probabilities[wrong, labels[wrong]], kind="stable")]
+    return [
+        Mistake(index, filenames[index], names[labels[row]], names[predicted[row]], float(probabilities[row].max()))
+        for row, index in zip(wrong, data.indices[wrong].tolist(), strict=True)
+    ]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +11,16 @@ from workbench._util import documents, files
 from workbench._util.progress import Watcher
 from workbench.augment.chain import Chain
 from workbench.augment.recipe import Recipe
+from workbench.data.class_files import ClassNames
+from workbench.data.matching import renamed
 from workbench.errors import WorkbenchError, counted
 from workbench.sources.detect import DatasetLike, open_dataset
 from workbench.sources.unlabelled import open_images
+from workbench.training import halves, unseen
 from workbench.training.classifier import Classifier
 from workbench.training.evaluation import Evaluation, evaluate
 from workbench.training.prediction import Predictions, predict
-from workbench.training.state import FORMAT, RECIPE, STATE, State, checkpoint_path, current_folder, is_whole
+from workbench.training.state import FORMAT, RECIPE, STATE, State, checkpoint_path, current_folder, is_whole, seen_in
 from workbench.viz import markup, plots
 from workbench.viz.display import Block, Displayed
 
@@ -73,34 +76,47 @@ class Run(Displayed):
 
     @property
     def accuracy(self) -> float:
-        """The best epoch's validation accuracy."""
-        return self.history["val_accuracy"][self._finished_best() - 1]
+        """The accuracy to expect on new images, which is often below the best `val_accuracy` in the history.
+
+        The best of many epochs is partly luck. So each half of the validation images is scored by the epoch that
+        did best on the other half.
+        """
+        self._finished_best()
+        return halves.accuracy(self._state.halves, self.history["val_accuracy"])
 
     @cached_property
     def model(self) -> Any:
         """The best epoch's Keras model, in float32 and calibrated. It takes what `recipe` gives."""
-        return self._load(self._device())
+        return self._load(self._device(), self._finished_best())
 
     def evaluate(
         self,
         records: DatasetLike,
         *,
         split: str | None = None,
+        class_names: ClassNames | None = None,
         tta: int = 0,
         devices: Sequence[str] | None = None,
         xla: bool | None = None,
         progress: Watcher = None,
     ) -> Evaluation:
-        """Score any dataset. Classes are matched by name.
+        """Score the model on those images of a dataset that it did not train on. Classes are matched by name.
+
+        Validation images are scored as for `accuracy`, by an epoch that they did not choose.
 
         Args:
-            split: A split's name, or "all". By default the validation split, else the test split, else all.
+            split: A split's name. By default the validation split, else the test split, else the whole dataset.
+                "all" and "train" score the best epoch on images that it trained on too.
+            class_names: The dataset's name for each of the model's classes, in their order, if the names differ.
             tta: Test-time augmentation: average over the image and this many views from the training recipe.
             devices: Such as "CPU:0". By default the first GPU, or what `train` was told.
             xla: Compile the model, as for `train`.
         """
         data = open_dataset(records, progress=progress)
-        return evaluate(self._classifier(devices, xla), data, split, tta, self._state.trained_on, progress)
+        self._finished_best()
+        classes = self._state.classes if class_names is None else renamed(self._state.classes, class_names)
+        choice = unseen.choose(data, split, self._state, seen_in(self._files()), progress)
+        return evaluate(partial(self._classifier, devices, xla), classes, choice, tta, progress)
 
     def predict(
         self,
@@ -153,7 +169,7 @@ class Run(Displayed):
     def __repr__(self) -> str:
         options, done = self._state.options, self._state.epochs_done
         length = counted(done, "epoch") if done >= options.epochs else f"{done} of {options.epochs} epochs"
-        best = f", validation accuracy {self.accuracy:.3f} (epoch {self.best_epoch})" if done else ""
+        best = f", validation accuracy {self.accuracy:.3f} (best epoch: {self.best_epoch})" if done else ""
         return f"{self.path.name}: {options.model} model, {length} on {self.device}{best}"
 
     def _blocks(self) -> list[Block]:
@@ -181,10 +197,10 @@ class Run(Displayed):
         first = Device(devices or self._devices).names[0]
         return Device([first], mixed_precision=False, xla=self._xla if xla is None else xla)
 
-    def _load(self, device: "Device") -> Any:
+    def _load(self, device: "Device", epoch: int) -> Any:
         from workbench.models import calibration, checkpoints
 
-        state, path = self._state, checkpoint_path(self._files(), self._finished_best())
+        state, path = self._state, checkpoint_path(self._files(), epoch)
         if not is_whole(path):
             raise WorkbenchError(
                 f"{path} is cut short or gone. If the run has been trained on since, open it again.",
@@ -194,12 +210,16 @@ class Run(Displayed):
             model = checkpoints.load(path, device.policy, self._custom)
         if model.output_shape[-1] != len(state.labels):
             raise documents.invalid(self.path / STATE, f"its model has {model.output_shape[-1]} classes")
-        calibration.set_temperature(model, state.temperatures[self.best_epoch - 1])
+        calibration.set_temperature(model, state.temperatures[epoch - 1])
         return model
 
-    def _classifier(self, devices: Sequence[str] | None = None, xla: bool | None = None) -> Classifier:
+    def _classifier(
+        self, devices: Sequence[str] | None = None, xla: bool | None = None, epoch: int | None = None
+    ) -> Classifier:
         state, device = self._state, self._device(devices, xla)
-        model = self.model if device.names == self._device().names else self._load(device)
+        epoch = epoch or self._finished_best()
+        is_loaded = epoch == self.best_epoch and device.names == self._device().names
+        model = self.model if is_loaded else self._load(device, epoch)
         # This also has steps of the user's own tried on images with the run's channels.
         shape = Chain(self.recipe).output_shape(state.channels)
         if shape != tuple(model.input_shape[1:]):

@@ -18,12 +18,17 @@ from numpy.typing import NDArray
 from workbench._util import files
 from workbench._util.documents import Format, require
 from workbench.data.class_map import ClassMap, Label
+from workbench.data.seen import Seen
 from workbench.data.source import Source
 from workbench.errors import WorkbenchError, warn
 from workbench.image.preparation import Preparation
+from workbench.training.halves import Halves, scoring_epochs
 from workbench.training.options import Options
 
-STATE, RECIPE, LOGS = "run.json", "recipe.json", "tensorboard"
+STATE = "run.json"
+RECIPE = "recipe.json"
+SEEN = "images.npy"
+LOGS = "tensorboard"
 METRICS = ("loss", "accuracy", "val_loss", "val_accuracy")
 _SUCCESSOR = ".next"  # holds a run that replaces another, until its first epoch is whole
 _KEPT_NAMES = 1000
@@ -33,7 +38,7 @@ _Checksum = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
 
 @dataclass(frozen=True)
 class TrainedOn:
-    """Which examples of which dataset, so that a score on them can be marked as flattering."""
+    """Which examples of which dataset, which is all that runs before format 4 know of their images."""
 
     checksum: _Checksum  # of the whole dataset
     count: Annotated[int, Meta(ge=1, le=2**32)]  # of its examples
@@ -78,6 +83,7 @@ class State:
     notes: list[str]
     history: dict[str, list[float]] = field(default_factory=lambda: {name: [] for name in METRICS})
     temperatures: list[float] = field(default_factory=list)  # for each epoch, the divisor that calibrates its logits
+    halves: list[Halves] = field(default_factory=list)  # for each epoch, its scores on the validation halves
 
     def __post_init__(self) -> None:
         self.classes.check()
@@ -85,6 +91,7 @@ class State:
         require(self.history.keys() == set(METRICS), f"its history does not hold just {', '.join(METRICS)}")
         require(len(set(map(len, self.history.values()))) == 1, "the columns of its history differ in length")
         require(len(self.temperatures) == self.epochs_done, "it does not have one temperature for each epoch")
+        require(len(self.halves) == self.epochs_done, "it does not have the validation halves' scores for each epoch")
         require(all(0 < value < np.inf for value in self.temperatures), "a temperature is not above 0")
         require(self.epochs_done <= self.options.epochs, "its history has more epochs than its settings")
         require(all(0 <= value < np.inf for column in self.history.values() for value in column), "a score is negative")
@@ -105,6 +112,10 @@ class State:
         return scores.index(max(scores)) + 1 if scores else 0
 
     @property
+    def scoring_epochs(self) -> tuple[int, int]:
+        return scoring_epochs(self.halves)
+
+    @property
     def is_finished(self) -> bool:
         options = self.options
         # Fine-tuning gets its turn, and its own patience, however the frozen epochs went.
@@ -114,11 +125,11 @@ class State:
     def after(self, epochs: int) -> "State":
         """As it was when that many were done."""
         history = {name: column[:epochs] for name, column in self.history.items()}
-        return replace(self, history=history, temperatures=self.temperatures[:epochs])
+        return replace(self, history=history, temperatures=self.temperatures[:epochs], halves=self.halves[:epochs])
 
     def needed_epochs(self) -> set[int]:
-        """Those whose checkpoints it takes to go on, and to predict."""
-        return {self.epochs_done, self.best_epoch} - {0}
+        """Those whose checkpoints it takes to resume, to predict and to evaluate."""
+        return {self.epochs_done, self.best_epoch, *self.scoring_epochs} - {0}
 
 
 def _hashed(filename: str) -> bytes:
@@ -133,7 +144,16 @@ def _from_version_2(body: dict[str, Any]) -> None:
     body["temperatures"] = [1.0] * len(body["history"]["loss"])
 
 
-FORMAT = Format("run", 3, State, {1: _from_version_1, 2: _from_version_2})
+def _from_version_3(body: dict[str, Any]) -> None:
+    body["halves"] = [None] * len(body["history"]["loss"])
+
+
+FORMAT = Format("run", 4, State, {1: _from_version_1, 2: _from_version_2, 3: _from_version_3})
+
+
+def seen_in(folder: Path) -> Seen | None:
+    """Return a run's record of its images. A run from before format 4 has none until it is resumed."""
+    return Seen.load(folder / SEEN) if (folder / SEEN).exists() else None
 
 
 def checkpoint_path(folder: Path, epoch: int) -> Path:
@@ -198,7 +218,10 @@ def take_over(folder: Path) -> None:
         state = FORMAT.load(successor / STATE)
     with files.explained(f"write {folder}"):
         if state:
-            for path in (successor / RECIPE, checkpoint_path(successor, state.epochs_done)):
+            (folder / SEEN).unlink(missing_ok=True)
+            for path in successor.iterdir():
+                if path.name not in (RECIPE, SEEN, checkpoint_path(successor, state.epochs_done).name):
+                    continue
                 with files.replacing(folder / path.name, durable=True) as draft:
                     shutil.copyfile(path, draft)
             shutil.rmtree(folder / LOGS, ignore_errors=True)

@@ -15,8 +15,8 @@ from workbench.analysis.preview import Previewer
 from workbench.augment import recipe_file
 from workbench.augment.recipe import Recipe, check_recipe
 from workbench.data.dataset import source_of
-from workbench.data.learning import TrainingData, training_data
-from workbench.errors import WorkbenchError, check_choice, check_seed, listed, warn
+from workbench.data.learning import Candidates, TrainingData
+from workbench.errors import WorkbenchError, check_choice, check_flags, check_seed, listed, warn
 from workbench.models.architectures import ModelFunction, all_layers
 from workbench.models.device import Device
 from workbench.sources.detect import DatasetLike, open_dataset
@@ -64,6 +64,7 @@ def train(
     Args:
         records: Any dataset with labels, or its path.
         validation: Another dataset to choose the best epoch by, in place of a validation split.
+            Training images whose copies or groups are held out are left out, and the run's notes say how many.
         recipe: By default a mild one, sized from the data.
         model: "small", "resnet", "pretrained", or `function(input_shape, num_classes)`.
         preset: For "pretrained": a keras-hub preset or a folder. By default ResNet-18.
@@ -82,6 +83,13 @@ def train(
     held_out = None if validation is None else open_dataset(validation, progress=progress)
     callbacks = checked(callbacks)
     check_seed(seed)
+    check_flags(
+        balance_classes=balance_classes,
+        fine_tune=fine_tune,
+        resume=resume,
+        overwrite=overwrite,
+        tensorboard=tensorboard,
+    )
     if not callable(model):
         check_choice("model", model, defaults.DEFAULTS)
     if recipe is not None:
@@ -104,7 +112,8 @@ def train(
 
     with files.sole_writer(folder):
         earlier, is_replacing = _earlier_run(folder, resume, overwrite)
-        parts = training_data(data, earlier.options.seed if earlier else seed, progress, held_out)
+        candidates = Candidates(data, held_out)
+        parts = _as_before(candidates, folder, earlier, progress) if earlier else candidates.divide(seed, progress)
         for message in parts.warnings:
             warn(message)
         if earlier:
@@ -158,6 +167,14 @@ def _earlier_run(folder: Path, resume: bool, overwrite: bool) -> tuple[State | N
             advice="Go on with it with {resume=True}, replace it with {overwrite=True}, or choose another folder.",
         )
     return None, False
+
+
+def _as_before(candidates: Candidates, folder: Path, state: State, progress: Watcher) -> TrainingData:
+    seen = folders.seen_in(folder)
+    if seen is not None:
+        return candidates.as_recorded(seen)
+    trained = None if state.trained_on is None else state.trained_on.mask.nonzero()[0]
+    return candidates.as_released(trained, state.options.seed, progress)
 
 
 def _new_state(options: Options, parts: TrainingData) -> State:
@@ -225,6 +242,7 @@ def _fit(trainer: Trainer, folder: Path, log: "Log | None", *, is_replacing: boo
         trainer.start(progress)
     if not is_replacing:
         folders.commit(folder, state)
+    trainer.data.seen.save(home / folders.SEEN)
     if not state.epochs_done:
         trainer.recipe.save(home / RECIPE)
 
@@ -240,11 +258,12 @@ def _fit(trainer: Trainer, folder: Path, log: "Log | None", *, is_replacing: boo
                 if (result := trainer.run_epoch(monitor)) is None:
                     _drop_the_epoch(folder, state)
                     break
-                scores, temperature = result
+                scores = result.logs
                 trainer.save(folders.checkpoint_path(home, state.epochs_done + 1))
                 for name in METRICS:
                     state.history[name].append(scores[name])
-                state.temperatures.append(temperature)
+                state.temperatures.append(result.temperature)
+                state.halves.append(result.halves)
                 if is_stopped := trainer.model.stop_training:
                     state.notes.append(f"A callback stopped training in epoch {state.epochs_done}.")
                 folders.commit(home, state)

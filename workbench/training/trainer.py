@@ -16,6 +16,7 @@ from workbench.backend import keras
 from workbench.data.dataset import class_indices, source_of
 from workbench.data.learning import TrainingData
 from workbench.errors import WorkbenchError
+from workbench.image.preparation import reading_in
 from workbench.models import architectures, checkpoints, discriminant
 from workbench.models.architectures import ModelFunction
 from workbench.models.device import BACKEND, Device, is_out_of_memory, seeded_dropout, skip_steps_together
@@ -49,14 +50,17 @@ class Trainer:
         self.state, self.data, self.recipe = state, data, recipe
         self._function, self._device, self._callbacks = function, device, callbacks
         self._options = options = state.options
-        size, loader = options.batch_size, Loader(data.train, channels=state.channels)
+        size = options.batch_size
+        # A resumed run keeps the black and white that it began with, however the dataset is read today.
+        reading = [reading_in(state.preparations)] if state.epochs_done else []
+        loader = Loader(data.train, channels=state.channels, preparations=reading)
         # A device that is left with no image gives a loss of NaN.
         self.train = Batches(
             data.train, recipe, batch_size=size, seed=options.seed, loader=loader, multiple_of=len(device.names)
         )
         self._fixed = evaluation_recipe(recipe, data.train, loader)
         if source_of(data.validation) is not loader.source:
-            loader = Loader(data.validation, channels=state.channels, preparations=data.preparations)
+            loader = Loader(data.validation, channels=state.channels, preparations=[*reading, *data.preparations])
         self.validation = Batches(data.validation, self._fixed, batch_size=size, seed=None, loader=loader)
         if self.train.shape != self.validation.shape:
             raise WorkbenchError(
@@ -123,13 +127,15 @@ class Trainer:
             if self.model.stop_training and monitor.steps_done < self.train.steps:
                 return None
             model = Runner(self.model, self._device)
-            scores = validate(model, self.validation, self.data.labels, callbacks, monitor.report)
+            scores = validate(
+                model, self.validation, self.data.labels, self.data.seen.halves, callbacks, monitor.report
+            )
         monitor.check_finite(scores.logs["loss"])
         logs = {name: float(values[0]) for name, values in fitted.history.items()}
         logs |= {f"val_{name}": value for name, value in scores.logs.items()}
         callbacks.on_epoch_end(epoch, dict(logs))
         # The user's own model may have no linear layer at its end to take a temperature.
-        return Scores(logs, 1.0 if self._function else scores.temperature)
+        return Scores(logs, 1.0 if self._function else scores.temperature, scores.halves)
 
     def save(self, checkpoint: Path) -> None:
         with files.replacing(checkpoint, durable=True) as draft, files.explained(f"write {checkpoint}"):

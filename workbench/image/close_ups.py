@@ -38,15 +38,17 @@ class CloseUps:
                     self._file.write(pixels.tobytes())
                 advance()
 
-    def is_same_photo(self, first: int, second: int) -> bool:
-        """At the smaller one's size, hardly any detail differs."""
+    def distance(self, first: int, second: int) -> float | None:
+        """Return the largest difference between two copies of one photo, or None if these are different photos."""
         side = min(self._places[first][1], self._places[second][1])
-        one, other = self._at_side(first, side), self._at_side(second, side)
-        difference = cv2.transform(cv2.absdiff(one, other), _MEAN)
-        spread = float(cv2.meanStdDev(one.reshape(side, -1))[1][0, 0])
+        pixels = self._at_side(first, side)
+        difference = cv2.transform(cv2.absdiff(pixels, self._at_side(second, side)), _MEAN)
+        spread = float(cv2.meanStdDev(pixels.reshape(side, -1))[1][0, 0])
         # Two handwritten ones agree on average, but not along their strokes.
         strays = np.count_nonzero(difference >= 0.5 * spread)
-        return bool(strays <= side * side / 100 and difference.mean() < 0.12 * spread)
+        if strays > side * side / 100 or difference.mean() >= 0.12 * spread:
+            return None
+        return float(difference.max())
 
     def _at_side(self, position: int, side: int) -> NDArray[np.uint16]:
         offset, own_side = self._places[position]
@@ -66,6 +68,6 @@ class CloseUps:
 @contextmanager
 def close_ups(image_at: Callable[[int], StoredImage], positions: list[int], progress: Watcher) -> Iterator[CloseUps]:
     with SpooledTemporaryFile(_IN_MEMORY) as file:
-        found = CloseUps(image_at, file)
-        found.take(positions, progress)
-        yield found
+        taken = CloseUps(image_at, file)
+        taken.take(positions, progress)
+        yield taken

@@ -1,0 +1,85 @@
+"""A few numbers for each image, which stay the same when it is resized or saved again."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from workbench.image import codec, warp
+from workbench.image.pixels import Pixels, Shape
+from workbench.image.stored import StoredImage
+
+TERMS = 64  # the lowest frequencies of the cosine transform
+FINGERPRINT = np.dtype([("digest", "u8"), ("terms", "i1", TERMS)])  # all zeros where there is no image
+FREQUENCIES = 10  # along each side, enough to hold all the terms
+Spectrum = NDArray[np.float32]  # FREQUENCIES × FREQUENCIES
+
+_LOWEST = sorted(np.ndindex(FREQUENCIES, FREQUENCIES), key=lambda term: np.hypot(*term))[1 : TERMS + 1]
+_ROWS, _COLUMNS = np.array(_LOWEST).T
+# Photos have most of their energy in the lowest terms. Evening that out makes unrelated photos unlike.
+_WEIGHTS = np.hypot(_ROWS, _COLUMNS).astype(np.float32)
+_DECODED_SIDE = 64  # pixels on the shorter side, at least
+_MOST_SAMPLES = 256  # along the shorter side. More would not change the terms
+_FLAT = 0.5  # gray levels. An image whose weighted terms are all smaller has no pattern to know it by
+
+
+def fingerprint(image: StoredImage) -> tuple[int, NDArray[np.int8]]:
+    """Return one row of FINGERPRINT, or raise CorruptImage."""
+    return image.digest, terms_of(spectrum_of(image))
+
+
+def spectrum_of(image: StoredImage) -> Spectrum:
+    """Decode an image as far as its fingerprint needs, or raise CorruptImage."""
+    shrink = 1  # bare pixels are taken at full size, as the conversion that wrote them took them
+    if isinstance(image.content, bytes):
+        checked = codec.storable(image.content, upright=image.is_photo)
+        if checked is not None:
+            return spectrum(checked.gray, checked.shape)
+        shrink = warp.shrink_for(_DECODED_SIDE / min(image.shape[:2]))
+    return spectrum(gray_of(image.decode(shrink)), image.shape)
+
+
+def gray_of(pixels: Pixels) -> NDArray[np.uint8]:
+    """Turn the last axis of one image, or of a stack, into the very gray levels that checking a PNG gives."""
+    if pixels.shape[-1] == 1:
+        return pixels[..., 0]
+    image = Image.fromarray(pixels.reshape(-1, *pixels.shape[-2:]))
+    return np.asarray(image.convert("L")).reshape(pixels.shape[:-1])
+
+
+def spectrum(gray: NDArray[np.uint8], shape: Shape) -> Spectrum:
+    """Return the low frequencies of a gray copy, or of a stack of them. It may be smaller than the image's `shape`."""
+    height, width = gray.shape[-2:]
+    shrink = 2 ** round(math.log2(shape[0] / height))
+    step = max(1, min(height, width) // _MOST_SAMPLES)
+    samples = gray[..., ::step, ::step].astype(np.float32)
+    return _cosines(shape[0], shrink, step) @ samples @ _cosines(shape[1], shrink, step).T
+
+
+def terms_of(spectra: Spectrum) -> NDArray[np.int8]:
+    """Round one spectrum, or a stack of them, to terms that brightness and contrast do not change."""
+    terms = spectra[..., _ROWS, _COLUMNS] * _WEIGHTS
+    largest = np.abs(terms).max(axis=-1, keepdims=True)
+    largest[largest < _FLAT] = np.inf
+    return np.rint(terms * (127 / largest)).astype(np.int8)
+
+
+def directions(terms: NDArray[np.int8]) -> NDArray[np.float32]:
+    """Scale rows of terms to length 1, so that the product of two is their cosine. Rows of zeros stay."""
+    vectors = terms.astype(np.float32)
+    vectors /= np.maximum(1, np.sqrt(np.einsum("ij,ij->i", vectors, vectors)))[:, None]
+    return vectors
+
+
+@lru_cache(4096)
+def _cosines(length: int, shrink: int, step: int) -> NDArray[np.float32]:
+    """Return each frequency's weights for the samples along one side of an image.
+
+    A sample stands for a stretch of the image, and the last stretch may be shorter. Integrating over the true
+    stretches gives the same terms at any resolution.
+    """
+    edges = np.append(np.arange(0, length, shrink * step), length) / length
+    frequencies = np.arange(FREQUENCIES)[:, None]
+    return np.diff(edges * np.sinc(frequencies * edges)).astype(np.float32)
