@@ -228,22 +228,6 @@ def read_bytes(path: Path) -> bytes:
         return path.read_bytes()
 
 
-def read_text(path: Path) -> str:
-    return decoded(read_bytes(path), path)
-
-
-def decoded(data: bytes, path: object) -> str:
-    """Read UTF-8, UTF-16 or Windows' cp1252, with any line ends."""
-    from charset_normalizer import from_bytes
-
-    # UTF-16 has a zero byte in every line end. The library counts file names as noise, so any amount is allowed.
-    encodings = ["utf_16", "utf_16_le", "utf_16_be"] if b"\0" in data else ["utf_8", "utf_16", "cp1252"]
-    text = from_bytes(data, cp_isolation=encodings, threshold=100, preemptive_behaviour=False).best()
-    if text is None or re.search("[\0-\x08]", str(text)):
-        raise WorkbenchError(f"{path} is not a text file. Save it as plain text or CSV, in UTF-8.")
-    return re.sub("\r+\n|\r", "\n", str(text)).rstrip("\x1a")
-
-
 @contextmanager
 def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
     """Yield a hidden name to write to. It takes the place of `path` once the block has ended well.

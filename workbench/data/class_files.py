@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench._util import documents, files
+from workbench._util.text import read_text
 from workbench.data import label_map
 from workbench.data.class_map import normalized
 from workbench.errors import WorkbenchError, brief, listed, warn
@@ -34,11 +35,11 @@ class NumberedByUser(dict[int, str]):
     """Names from a mapping that the user wrote. Unlike a file's numbers, these are never shifted to count from 0."""
 
 
-def given_names(class_names: ClassNames) -> Names:
+def given_names(class_names: ClassNames, guesses: list[str] | None = None) -> Names:
     """Return the user's `class_names`, normalized: a list, or names by label if a mapping or a file gives both."""
     names: Names
     if files.is_path(class_names):
-        names = read_names(files.existing_path(class_names))
+        names = read_names(files.existing_path(class_names), guesses)
     elif isinstance(class_names, Mapping):
         names = NumberedByUser(_normalized(_by_label(class_names.items())))  # type: ignore[arg-type]
         if len(names) != len(class_names):
@@ -68,9 +69,10 @@ def given_names(class_names: ClassNames) -> Names:
     return names
 
 
-def read_names(path: Path) -> Names:
+def read_names(path: Path, guesses: list[str] | None = None) -> Names:
+    """Read a file of names. A guess at its encoding is added to `guesses`, or else is a warning."""
     doubts: list[str] = []
-    names = parse_names(files.read_text(path), path, doubts)
+    names = parse_names(read_text(path, doubts if guesses is None else guesses), path, doubts)
     for doubt in doubts:
         warn(doubt)
     return names
@@ -127,11 +129,13 @@ def is_names_file(name: str) -> bool:
     return _NAMES_FILE.fullmatch(name) is not None and not files.is_litter(name)
 
 
-def names_beside(folder: Path, label_key: str, problems: list[str]) -> list[tuple[str, Names]]:
+def names_beside(
+    folder: Path, label_key: str, problems: list[str], guesses: list[str] | None = None
+) -> list[tuple[str, Names]]:
     """Class names in the files of a folder, each with its file's name, likeliest first."""
     found: list[tuple[str, Names]] = []
     with suppress(OSError, WorkbenchError, ValueError, RecursionError):
-        if names := _tfds_names(json.loads(files.read_text(folder / "features.json")), label_key.split("/")[-1]):
+        if names := _tfds_names(json.loads(read_text(folder / "features.json")), label_key.split("/")[-1]):
             found.append(("features.json", names))
     own, present = re.sub("[/.]", "-", label_key) + "-labels-txt", []
     with suppress(WorkbenchError):
@@ -140,7 +144,7 @@ def names_beside(folder: Path, label_key: str, problems: list[str]) -> list[tupl
         # TensorFlow Datasets writes one such file for each label feature.
         if not name.endswith(".labels.txt") or name.replace(".", "-") == own:
             try:
-                found.append((name, read_names(folder / name)))
+                found.append((name, read_names(folder / name, guesses)))
             except WorkbenchError as error:
                 problems.append(f"No class names are taken from {name}. {error}")
     return found

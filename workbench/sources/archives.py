@@ -17,11 +17,13 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from workbench._util import cache, files
+from workbench._util.text import decoded
 from workbench.errors import CorruptImage, WorkbenchError
 
 MAX_MEMBERS = 5_000_000
 MAX_GROWTH = 200  # times its own size that an archive may unpack to. Images hardly shrink
 _FREE_GROWTH = 64 << 20  # bytes that it may unpack to in any case
+_UTF8_FLAG = 1 << 11  # of a zip's member
 _FIRST_MEMBERS = 100  # of a tar, that tell what it is about
 
 SUFFIX = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
@@ -38,6 +40,7 @@ class Archive(ABC):
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.faults: dict[str, str] = {}  # the members that cannot be used, with the reason
+        self.guesses: list[str] = []  # at the encoding of their names
         with files.explained(f"read {path}"):
             self.stamp = files.stamp(path)
 
@@ -87,7 +90,8 @@ class Zip(Archive):
             members = [info for info in self._zip().infolist() if not info.filename.endswith(("/", "\\"))]
         if any(info.flag_bits & 1 for info in members):
             raise WorkbenchError(f"{self.path} has a password. Unpack it first.")
-        self._members = self._accept([(info.filename, info.file_size, info) for info in members])
+        names = self._decoded_names(members)
+        self._members = self._accept([(names.get(info, info.filename), info.file_size, info) for info in members])
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_opened": {}}
@@ -105,6 +109,15 @@ class Zip(Archive):
             if files.stamp(self.path) != self.stamp:
                 raise files.stale(self.path) from error
             raise CorruptImage(f"it cannot be unpacked ({error})") from error
+
+    def _decoded_names(self, members: list[zipfile.ZipInfo]) -> dict[zipfile.ZipInfo, str]:
+        """Decode the names that are not marked as UTF-8. zipfile takes them for cp437, which they rarely are."""
+        unmarked = [info for info in members if not info.flag_bits & _UTF8_FLAG and _is_as_stored(info)]
+        if all(info.filename.isascii() for info in unmarked):
+            return {}
+        stored = "\n".join(info.orig_filename for info in unmarked).encode("cp437")
+        names = decoded(stored, f"{self.path}'s list of files", self.guesses, is_from_dos=True).split("\n")
+        return dict(zip(unmarked, names, strict=True))
 
     def _zip(self) -> zipfile.ZipFile:
         if os.getpid() not in self._opened:
@@ -158,6 +171,12 @@ class Tar(Archive):
                     self._check_growth(size := size + write(block))
             cache.prune({entry.folder})
         return entry.path("tar")
+
+
+def _is_as_stored(info: zipfile.ZipInfo) -> bool:
+    """Tell whether a name is one line, and has not been replaced by a Unicode name from the zip's extra fields."""
+    is_replaced = info.filename.replace("\\", "/") != info.orig_filename.replace("\\", "/")
+    return not is_replaced and re.search("[\0-\x1f]", info.filename) is None
 
 
 def fits(path: Path) -> bool:

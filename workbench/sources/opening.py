@@ -6,11 +6,14 @@ from workbench.sources.image_files import FileSource
 from workbench.sources.listing import Listing
 from workbench.sources.tree import Tree
 
+_MOST_ENCODINGS = 3  # guesses that are shown, since there may be a text file for each image
+
 
 def open_listing(tree: Tree, listing: Listing, group_column: GroupColumn = None) -> FileSource:
     """Make a source with normalized class names, and with the groups that are asked for or found."""
     listing.normalize_class_names()
     source = FileSource(tree, listing)
+    source.guesses += tree.guesses[:_MOST_ENCODINGS]
     source.group_columns = _group_columns(source)
     if group_column is not None:
         source.choose_groups(group_column)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from workbench._util import files
+from workbench._util.text import decoded
 from workbench.data.source import Skipped
 from workbench.errors import CorruptImage, WorkbenchError, counted
 from workbench.image import codec
@@ -30,6 +31,7 @@ class Tree:
     def __init__(self, path: Path, only: Sequence[str] | None = None) -> None:
         self.path, self._root, self._only = path, path.absolute(), only
         self._members: dict[str, tuple[Archive, str]] = {}
+        self.guesses: list[str] = []  # at the encodings of the texts that have been read
         self._stamps: dict[str, files.Stamp] = {}  # of the images on a disk, from when they were listed
 
     @property
@@ -88,7 +90,7 @@ class Tree:
             raise WorkbenchError(f"{self.path / name} cannot be used: {error}. Fix it, or split it up.") from error
 
     def text(self, name: str) -> str:
-        return files.decoded(self.content(name), self.path / name)
+        return decoded(self.content(name), self.path / name, self.guesses)
 
     def start_of(self, name: str, most: int = 1 << 18) -> str:
         """Enough of a file to tell what it is about. Empty unless it is text."""
@@ -96,7 +98,7 @@ class Tree:
             data = self.read(name, most)
             if len(data) == most and b"\0" not in data:  # not in the middle of a character
                 data = data.rstrip(bytes(range(128, 256)))
-            return files.decoded(data, name)
+            return decoded(data, name)
         return ""
 
     def open(self, name: str) -> BinaryIO:
@@ -138,6 +140,7 @@ class Tree:
 
     def _unpacked(self, prefix: str, path: Path) -> list[files.Entry]:
         archive = archives.open_archive(path)
+        self.guesses += archive.guesses
         self._members |= {prefix + member: (archive, member) for member in archive.sizes}
         faults = [files.Entry(prefix + member, unreadable=reason) for member, reason in archive.faults.items()]
         return files.entries_of(prefix + member for member in archive.sizes) + faults

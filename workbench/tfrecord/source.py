@@ -215,7 +215,7 @@ class RecordSource(Source):
         is_named = any(isinstance(label, str) for label in labels) or any(texts.values())
         names: Mapping[Any, str] | None = None
         if class_names is not None:
-            names = self._fitted(class_files.given_names(class_names), labels)
+            names = self._fitted(class_files.given_names(class_names, self.guesses), labels)
         elif labels and not is_named:
             names = self._names_from_files(labels)
         own = {label: max(texts[label], key=texts[label].__getitem__, default=str(label)) for label in labels}
@@ -280,10 +280,11 @@ class RecordSource(Source):
         """The names in the files beside the shards, or else above them."""
         key, found = self.schema.label_key or "", dict[Path, class_files.Names]()
         problems: list[str] = []
-        for folder in dict.fromkeys([*(shard.path.parent for shard in self.shards), self.path]):
-            beside = class_files.names_beside(folder, key, problems)
+        top = self.path.absolute()
+        for folder in dict.fromkeys([*(shard.path.parent for shard in self.shards), top]):
+            beside = class_files.names_beside(folder, key, problems, self.guesses)
             fitting = (pair for pair in beside if numbered(pair[1], labels))
-            if (folder != self.path or not found) and (first := next(fitting, None)):
+            if (folder != top or not found) and (first := next(fitting, None)):
                 found[folder / first[0]] = first[1]
             problems += [f"The names in {name} do not cover the labels {listed(labels)}." for name, _ in beside]
         if not found:

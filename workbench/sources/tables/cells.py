@@ -9,7 +9,8 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from workbench._util import capacity, files
+from workbench._util import capacity
+from workbench._util.text import decoded
 from workbench.errors import WorkbenchError, brief, listed
 from workbench.image import codec
 from workbench.sources.finder import Finder
@@ -72,7 +73,7 @@ def from_file(name: str, data: bytes, finder: Finder, path_column: Column = None
         return _table(name, sheets[0][1], finder, path_column) if sheets else None
     if not name.lower().endswith(".json"):
         capacity.check_rows(max(data.count(b"\n"), data.count(b"\r")) - 1, name)  # but for a header
-    text = files.decoded(data, name)
+    text = decoded(data, name, finder.tree.guesses)
     if name.lower().endswith((".json", ".jsonl")):
         return from_columns(name, formats.json_columns(name, text), finder, path_column)
     if (rows := _best_reading(text, finder)) is None:

@@ -1,0 +1,54 @@
+"""Bytes to text. The library decides which encoding they have."""
+
+import re
+from pathlib import Path
+
+from workbench._util import files
+from workbench.errors import WorkbenchError, brief
+
+_MOST_WORDS = 200_000  # that are searched for letters outside ASCII
+
+
+def read_text(path: Path, guesses: list[str] | None = None) -> str:
+    return decoded(files.read_bytes(path), path, guesses)
+
+
+def decoded(data: bytes, path: object, guesses: list[str] | None = None, *, is_from_dos: bool = False) -> str:
+    """Decode text of any encoding and with any line ends. A guess at an encoding is added to `guesses`.
+
+    `is_from_dos` also allows the code pages that Windows still uses for the names in a zip.
+    """
+    import chardet
+
+    era = chardet.EncodingEra.ALL if is_from_dos else chardet.EncodingEra.MODERN_WEB
+    sample = _telling_words(data)
+    encoding = chardet.detect(sample, encoding_era=era, prefer_superset=True)["encoding"]
+    advice = "Save it as plain text or CSV, in UTF-8."
+    if encoding is None:
+        raise WorkbenchError(f"{path} is not a text file. {advice}")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise WorkbenchError(f"{path} seems to be in {encoding}, but line {line:,} is not. {advice}") from error
+    if re.search("[\0-\x08]", text):
+        raise WorkbenchError(f"{path} is not a text file. {advice}")
+    if guesses is not None and not encoding.lower().startswith("utf"):
+        example = sample.split()[0].decode(encoding, "replace")
+        guess = (
+            f"The encoding of {path} is taken for {encoding}, which gives {brief(example)}. If not, save it in UTF-8."
+        )
+        if guess not in guesses:
+            guesses.append(guess)
+    return re.sub("\r+\n|\r", "\n", text).removeprefix("\ufeff").rstrip("\x1a")
+
+
+def _telling_words(data: bytes) -> bytes:
+    """Return the words that are not ASCII. Among a table's many file names, the library would overlook them."""
+    if b"\0" in data:  # UTF-16, in which ASCII's separators are not whole characters
+        return data
+    first = None if data.isascii() else re.search(rb"[\x80-\xff]", data)
+    if first is None:
+        return b""
+    words = re.split(rb'[\s,;/"]', data[max(0, first.start() - 100) :], maxsplit=_MOST_WORDS)[:_MOST_WORDS]
+    return b" ".join(dict.fromkeys(word for word in words if not word.isascii()))
