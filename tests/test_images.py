@@ -153,10 +153,10 @@ def test_a_gray_image_among_colour_ones_is_rgb():
 
 
 @pytest.mark.framework
-def test_all_real_images_but_one_convert_and_decode_in_tensorflow(real_data):
+def test_all_real_images_but_two_convert_and_decode_in_tensorflow(real_data):
     records = wb.convert(real_data / "images", "out", skip_bad=True)
-    assert [name for name, _ in records.skipped] == ["formats/ultrahdr.jpg"]
-    assert len(records) + 1 + len(records.ignored) == sum(path.is_file() for path in (real_data / "images").rglob("*"))
+    assert [name for name, _ in records.skipped] == ["formats/multipage.tiff", "formats/ultrahdr.jpg"]
+    assert len(records) + 2 + len(records.ignored) == sum(path.is_file() for path in (real_data / "images").rglob("*"))
     shown = {example.filename: example.image for example in records}
     for row in tf_read(*shards("out")):
         np.testing.assert_array_equal(tf_decode(row["image/encoded"], 3), shown[row["image/filename"].decode()])

@@ -19,12 +19,12 @@ def with_range(asked: Preparation, source: Combined, is_copy: bool) -> Preparati
             advice="Or leave out {value_range=}.",
         )
     source.check_ranges(range_in([asked]))
+    if source.schema.mixed_scales and asked.value_range is UNSET:
+        raise deep.scale_question(source.schema.mixed_scales)
     if is_copy or source.schema.is_converted:
         return asked
     reading = reading_in(source.schema.history)
     if asked.value_range is UNSET:
-        if source.schema.mixed_scales:
-            raise deep.scale_question(source.schema.mixed_scales)
         return replace(asked, value_range=reading.value_range, background=reading.background)
     source.notes = [note for note in source.notes if not deep.is_range_note(note)]
     source.notes.append(deep.in_words(asked.value_range))

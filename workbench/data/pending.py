@@ -99,15 +99,25 @@ def _usual_range(source: Source, measured: Mapping[int, deep.Extent]) -> deep.Ra
     if len(clear) > 1:
         first, second, *_ = (depth.described(source, index, measured) for index in clear.values())
         raise WorkbenchError(f"The images may be on different scales: {first}, and {second}. {way_out}")
-    value_range = deep.usual_range(deep.joined(measured.values()))
-    has_zeros = any((extent.low, extent.high) == (0, 0) for extent in measured.values())
-    if value_range is None or clear.keys() - {value_range} or (has_zeros and value_range == deep.SIGNED):
-        unclear = [index for index in measured if deep.usual_range(measured[index]) not in clear] or list(measured)
-        widest = max(unclear, key=lambda index: measured[index].span)
+    value_range = next(iter(clear), deep.UNIT)
+    unclear = [index for index, extent in measured.items() if not _is_on_scale(extent, value_range)]
+    if unclear:
         raise WorkbenchError(
-            f"It is not clear which values are black and white: {depth.described(source, widest, measured)}. {way_out}"
+            f"It is not clear which values are black and white: {depth.described(source, unclear[0], measured)}. "
+            f"{way_out}"
         )
     return value_range
+
+
+def _is_on_scale(extent: deep.Extent, value_range: deep.Range) -> bool:
+    """An image too dim to show its scale may be on just one, which other images have to confirm."""
+    if deep.usual_range(extent) == value_range:
+        return True
+    if value_range == deep.SIGNED:
+        return extent.low < -deep.OVERSHOOT and max(-extent.low, extent.high) <= 1
+    if value_range == deep.SIXTEEN_BITS and not extent.is_whole:
+        return extent.low == extent.high == 0
+    return extent.low >= -deep.OVERSHOOT and extent.high <= value_range[1]
 
 
 def _check_scale(source: Source, measured: Mapping[int, deep.Extent], value_range: deep.Range) -> None:
