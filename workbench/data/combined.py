@@ -13,7 +13,7 @@ import xxhash
 from msgspec import UNSET
 
 from workbench.data import depth
-from workbench.data.class_map import ClassMap
+from workbench.data.class_map import ClassMap, normalized
 from workbench.data.dataset import Dataset, faults_of, origin_of, resplit, source_of
 from workbench.data.features import Features
 from workbench.data.group_finding import subject_names
@@ -47,7 +47,7 @@ class Combined(Source):
                 box_keys=next(filter(None, (part.schema.box_keys for part in self.parts)), ()),
                 mask_key=next(filter(None, (part.schema.mask_key for part in self.parts)), None),
             ),
-            ClassMap.of(list(dict.fromkeys(name for part in self.parts for name in part.classes.names))),
+            ClassMap.of(list(dict.fromkeys(normalized(name) for part in self.parts for name in part.classes.names))),
         )
         self.class_indices = np.concatenate(
             [self.classes.places_of(part.classes)[part.class_indices[pick]] for part, pick in self._pairs()]
@@ -211,11 +211,3 @@ def _read_as(part: Source, schema: Schema) -> Source:
     if isinstance(other, Combined):
         other.parts = [_read_as(inner, schema) for inner in other.parts]
     return other
-
-
-def sized_differently(parts: Sequence[Source]) -> str:
-    ways = listed(", then ".join(map(str, part.schema.history)) or "as they are" for part in parts)
-    return (
-        f"The sources' images were sized in different ways ({ways}), so new photos cannot be prepared as all "
-        "of them were. Merge the original photos instead, with one size and fit."
-    )

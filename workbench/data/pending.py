@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import UNSET
 
 from workbench.data import depth
+from workbench.data.combined import Combined
 from workbench.data.dataset import Dataset, source_of
 from workbench.data.source import Source
 from workbench.errors import WorkbenchError, counted
@@ -29,7 +30,8 @@ def pending(data: Dataset, history: Sequence[Preparation], channels: int) -> Pen
         notes.append("The model takes gray images, so the color in these was taken out.")
     trained_range = range_in(history)
     background = background_in(history)
-    _check_converted(source, trained_range, background)
+    for part in source.parts if isinstance(source, Combined) else [source]:
+        _check_converted(part, trained_range, background)
     measured = {}
     if range_in(source.schema.history) and not source.schema.is_converted:
         measured = depth.extents(source, data.indices.tolist())

@@ -15,7 +15,7 @@ from PIL import Image
 
 from workbench._util import capacity, files
 from workbench.data import class_files, depth, tensors
-from workbench.data.class_map import NO_CLASS, ClassMap, numbered
+from workbench.data.class_map import NO_CLASS, ClassMap, normalized, numbered
 from workbench.data.dataset import Dataset
 from workbench.data.features import Features
 from workbench.data.origin import Call, Variable
@@ -161,4 +161,4 @@ def _plain_labels(labels: Any, count: int) -> list[Any]:
             found.append(int(value) if math.isfinite(value) else None)
         else:
             found.append(value.decode(errors="replace") if isinstance(value, bytes) else (value and str(value)) or None)
-    return found
+    return [normalized(label) for label in found]

@@ -152,9 +152,12 @@ class _Scattered(Tree):
     def __init__(self, paths: list[Path]) -> None:
         super().__init__(Path(), only=())
         self._paths = {str(path): path.absolute() for path in paths}
+        for name, path in self._paths.items():
+            if not files.is_remote(path):
+                self.remember(name)
 
     def read(self, name: str, most: int | None = None) -> bytes:
-        return read_file(self._paths[name], most)
+        return read_file(self._paths[name], most, self._stamps.get(name))
 
 
 def fits(path: Path) -> bool:
