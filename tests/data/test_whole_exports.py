@@ -35,6 +35,15 @@ def test_a_killed_export_is_absent_and_can_be_run_again(data):
     assert sorted(os.listdir()) == ["in", "out"]
 
 
+def test_a_killed_export_into_an_existing_folder_does_not_open_and_can_be_run_again(data):
+    Path("out").mkdir()
+    kill_an_export()
+    with pytest.raises(wb.WorkbenchError, match="unfinished export"):
+        wb.open_dataset("out")
+    assert len(wb.open_dataset(data[:4].export("out"))) == 4
+    assert len(os.listdir("out/images")) == 4
+
+
 def test_a_cancelled_export_leaves_nothing(data):
     with pytest.raises(KeyboardInterrupt):
         data.export("out", progress=cancel)

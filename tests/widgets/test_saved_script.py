@@ -35,7 +35,7 @@ def restarted(records, stopped_run):
 
 
 def test_the_script_of_a_resumed_run_trains_the_same_model_elsewhere(restarted):
-    use(restarted, ("Recipe", "mild, without flips"), ("Seed", "0"), "Resume")
+    use(restarted, ("Seed", "0"), "Resume")
     run = restarted.trainer.run
     again = repeat(restarted)["run"]
     assert again.settings == run.settings

@@ -5,6 +5,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import ClassVar
 
 import ipywidgets as w
 
@@ -21,6 +22,7 @@ from workbench.widgets.browser_state import MISTAKES
 from workbench.widgets.converter import ConverterPanel
 from workbench.widgets.panel import Panel
 from workbench.widgets.saver import Saver
+from workbench.widgets.source_options import NO_GROUPS
 from workbench.widgets.still import Sketch
 from workbench.widgets.trainer import TrainingPanel
 from workbench.widgets.training_state import TrainingState
@@ -183,6 +185,12 @@ class _AugmentTab(AugmentPanel):
 
 
 class _TrainTab(TrainingPanel):
+    _NAMES: ClassVar[Mapping[str, str]] = {
+        **TrainingPanel._NAMES,
+        "group_column": "“Group by” in the Convert tab",
+        "group_column=False": f"“{NO_GROUPS}” beside “Group by” in the Convert tab",
+    }
+
     def __init__(self, bench: Workbench) -> None:
         self._bench = bench
         super().__init__()
@@ -199,6 +207,9 @@ class _TrainTab(TrainingPanel):
 
     def take_recipe(self, recipe: Recipe) -> None:
         self._ui.guard(lambda: self._choose_recipe(_FROM_AUGMENT, recipe))
+
+    def _has_default_recipe(self) -> bool:
+        return self._state.recipe in (None, self._bench._state.first_recipe)
 
     def _on_model(self) -> None:
         if self._state.recipe_name == _FROM_AUGMENT:

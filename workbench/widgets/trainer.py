@@ -212,8 +212,11 @@ class TrainingPanel(Panel[TrainingState]):
             return
         chosen = {name: value for name, value in self._state.options().items() if value}
         self._take_settings(self._state.out, run.settings | chosen)
-        if self._state.recipe is None:
+        if self._has_default_recipe():
             self._take_recipe(run.recipe)
+
+    def _has_default_recipe(self) -> bool:
+        return self._state.recipe is None
 
     def _adopt(self, *, is_any_folder: bool) -> None:
         data, folder = self._state.records, files.absolute(self._state.folder)
