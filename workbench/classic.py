@@ -26,7 +26,6 @@ from workbench.data.combined import Combined
 from workbench.data.dataset import source_of
 from workbench.data.parts import check_images, check_one_label_each
 from workbench.data.schema import IMAGENET
-from workbench.data.splits import assign_splits
 from workbench.errors import CorruptImage, WorkbenchError, check_choice, check_flags, check_number, listed
 from workbench.image.pixels import Pixels
 from workbench.image.preparation import Preparation
@@ -83,7 +82,13 @@ def convert_folders(
         raise WorkbenchError(f"Both outputs are {train_output}. Give each a name of its own.")
 
     def split(prepared: Prepared) -> list[NDArray[np.int64]]:
-        splits = assign_splits(source.class_indices, source.splits, prepared.rows["digest"], settings.shares, 0)
+        families = replace(task, groups=source.groups).families(prepared.rows, progress)  # these files store no groups
+        splits = families.split(settings.shares, 0, source.splits)
+        try:
+            families.check_filled(splits, settings.shares, input)
+        except WorkbenchError as error:
+            advice = "If they are no groups, use wb.convert(wb.open_dataset(input, group_column=False), out)."
+            raise WorkbenchError(*error.args, advice=advice) from None
         order = plan.shuffled(len(source), 0)
         return [order[splits[order] == 0], order[splits[order] != 0]]
 

@@ -6,6 +6,7 @@ import pytest
 from ipywidgets.widgets.widget import _instances
 
 import workbench as wb
+from tests.helpers import class_tree
 from tests.widgets.driving import control, repeat, select, text_of, tiles_in, use
 
 
@@ -124,3 +125,11 @@ def test_the_code_for_heat_maps_takes_the_held_out_mistakes_of_a_folder(flowers)
     panel = wb.TrainingPanel(flowers, "runs/a", recipe=wb.Recipe.light(16), epochs=1)
     use(panel, "Start", ("Heat maps", True))
     assert repeat(panel)["heat_maps"].indices.tolist() == panel.evaluation.worst.indices.tolist()
+
+
+@pytest.mark.framework
+def test_an_earlier_run_is_scored_on_new_images_and_its_code_repeats_that(run):
+    shutil.copytree(run.path, "runs/old")
+    fresh = class_tree(Path("fresh").absolute(), daisy=2, roses=2)
+    bench = use(wb.Workbench(fresh), ("Open an earlier run", "runs/old"))
+    assert bench.trainer.evaluation.count == repeat(bench)["evaluation"].count == 4

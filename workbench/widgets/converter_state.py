@@ -11,7 +11,8 @@ from workbench.conversion.settings import LAYOUTS, TRAIN_SIZE, Settings, open_so
 from workbench.conversion.survey import read_as
 from workbench.data import example
 from workbench.data.dataset import Dataset, origin_of, source_of, spread, unsplit
-from workbench.data.splits import SPLITS, UNSPLIT, quotas
+from workbench.data.planner import quotas
+from workbench.data.splits import SPLITS, UNSPLIT
 from workbench.errors import WorkbenchError, counted
 from workbench.image.preparation import ENCODINGS
 from workbench.tfrecord.records import Records
@@ -136,7 +137,7 @@ def expectation(listed: list[Dataset], settings: Settings) -> str:
     source = task.source
     lengths = [int(task.prepare(range(at, at + 1))[0].rows["length"][0]) for at in spread(Dataset(source), _SAMPLED)]
     size = len(source) * sum(lengths) / max(1, len(lengths) - lengths.count(0))
-    if settings.layout == "keep" and not settings.asks_for_split:
+    if settings.keeps_order:
         return markup.paragraph(f"Expect about {files.byte_size(size)}, split as it is.", muted=True)
     is_free = source.splits == UNSPLIT
     sizes = np.unique(source.class_indices[is_free], return_counts=True)[1].tolist()

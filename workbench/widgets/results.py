@@ -20,7 +20,7 @@ from workbench.widgets.training_job import Outcome
 
 _NOT_YET = markup.paragraph("This is here once a run has finished.", muted=True)
 _FORMATS = "End it in .keras, .tflite or .onnx, or in / for a SavedModel."
-_HEAT = "Bright is what speaks for the model's wrong answer, in the image as the model sees it."
+_HEAT = "Bright is what speaks for the best epoch's answer. It may be right, if another epoch made the mistake."
 
 
 class Results:
@@ -66,7 +66,7 @@ class Results:
     def _switch_heat(self) -> None:
         self._show_mistakes()
         if self._outcome and self._heat.value:
-            self._on_use(self._outcome, "the heat maps", f"heat_maps = run.explain({self._outcome.worst})")
+            self._on_use(self._outcome, "the heat maps", "heat_maps = run.explain(evaluation.worst)")
 
     def _show_mistakes(self) -> None:
         outcome = self._outcome

@@ -322,6 +322,7 @@ class TrainingPanel(Panel[TrainingState]):
         verdict = [f"Did the augmentation help? {compare(runs).verdict}"] if len(runs) > 1 else []
         status = markup.notices((*runs, *verdict), "success") + markup.notices(outcome.notes, "info")
         pace = self._pace if self._state.histories else ""
+        self._set(ran=replace(request, split=outcome.split))
         self._set(run=runs[0], outcome=outcome, histories=_histories(request, runs), status=status + pace)
         self._list_runs()
 

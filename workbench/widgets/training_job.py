@@ -11,7 +11,6 @@ from workbench._util import files
 from workbench._util.progress import Progress, Watcher
 from workbench.augment.recipe import Recipe
 from workbench.data.dataset import Dataset, source_of
-from workbench.data.learning import training_data
 from workbench.errors import WorkbenchError
 from workbench.training.evaluation import Evaluation, scores_html
 from workbench.training.run import Run, kept_on, open_run, state_of
@@ -27,7 +26,7 @@ class Outcome(NamedTuple):
     evaluation: Evaluation
     scores: str  # as HTML
     notes: list[str]
-    worst: str  # Python for the worst mistakes
+    split: str | None  # that was scored
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,7 @@ class Request:
     options: Mapping[str, Any]  # of `train`
     mode: Mode
     has_older_run: bool = False  # whether one of its folders held a run when it was made
+    split: str | None = "validation"  # to score: the dataset's own, or else the images that the run held out
 
     def perform(self, progress: Watcher) -> Outcome:
         from workbench.training.train import train  # Keras starts here, in the background
@@ -56,11 +56,16 @@ class Request:
                     f"{self.plain} holds an older run with other settings.",
                     advice="Replace both with {overwrite=True}.",
                 )
-        validation = training_data(self.records, runs[0].settings["seed"]).validation
-        evaluation = runs[0].evaluate(validation, progress=progress)
+        split = self.split
+        try:
+            evaluation = runs[0].evaluate(self.records, split=split, progress=progress)
+        except WorkbenchError:
+            if self.mode != "open":
+                raise
+            split = None  # another dataset may have none of the run's validation images
+            evaluation = runs[0].evaluate(self.records, progress=progress)
         notes = [*runs[0].notes, *self._about_the_data(runs[0])]
-        worst = "evaluation.worst" if self._is_split else f"records.select({evaluation.worst.indices[:16].tolist()})"
-        return Outcome(runs, evaluation, scores_html(evaluation), notes, worst)
+        return Outcome(runs, evaluation, scores_html(evaluation), notes, split)
 
     def _about_the_data(self, run: Run) -> list[str]:
         trained_on = state_of(run).trained_on
@@ -104,14 +109,8 @@ class Request:
         if self.mode == "compare":
             arguments = "records", repr(self.plain), "recipe=run.recipe.for_evaluation()", "**run.settings"
             lines += ["plain = " + call("wb.train", *arguments, **self._going_on()), "print(wb.compare([run, plain]))"]
-        if self._is_split:
-            lines += ["evaluation = run.evaluate(records)", "print(evaluation)"]
-        return lines
-
-    @property
-    def _is_split(self) -> bool:
-        """Or else training holds out images of its own choice, which `evaluate` would not pick."""
-        return {"train", "validation"} <= self.records.splits.keys()
+        scoring = {} if self.split is None else {"split": self.split}
+        return [*lines, "evaluation = " + call("run.evaluate", "records", **scoring), "print(evaluation)"]
 
     @property
     def _device(self) -> dict[str, Any]:
