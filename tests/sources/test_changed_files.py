@@ -20,7 +20,11 @@ def table_of_images_elsewhere(folder):
     return wb.ImageList("tables/labels.csv")
 
 
-OPENERS = [wb.ImageFolder, wb.open_dataset, table, table_of_images_elsewhere]
+def photos(folder):
+    return wb.open_dataset([folder / "cat/0.jpg", folder / "dog/0.jpg"])
+
+
+OPENERS = [wb.ImageFolder, wb.open_dataset, table, table_of_images_elsewhere, photos]
 
 
 @pytest.fixture

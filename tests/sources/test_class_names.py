@@ -115,5 +115,9 @@ def test_both_spellings_in_records_are_one_class(class_names):
     assert records([DECOMPOSED, CAFE], class_names=class_names).class_counts == {CAFE: 2}
 
 
+def test_both_spellings_in_arrays_are_one_class():
+    assert arrays([DECOMPOSED, CAFE]).class_counts == {CAFE: 2}
+
+
 def test_a_filter_takes_either_spelling():
     assert len(wb.open_dataset(class_tree("d", **{CAFE: 2, "tea": 1})).filter(DECOMPOSED)) == 2

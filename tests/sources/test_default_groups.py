@@ -190,6 +190,28 @@ def test_in_a_list_group_column_applies_to_the_sources_that_have_it():
     assert groups(wb.open_dataset(sources, group_column="ward")) == [*PATIENTS, None, None]
 
 
+def test_patients_that_are_merged_by_class_name_are_groups():
+    make_tree("scans", [f"patient_{n}/{label}/1.jpg" for n in range(3) for label in ("ill", "well")])
+    data = wb.open_dataset([f"scans/patient_{n}" for n in range(3)])
+    assert groups(data) == [f"patient_{n // 2}" for n in range(6)]
+
+
+def test_groups_that_were_turned_off_stay_off_in_the_records():
+    data = wb.ImageList(table(patient_id=PATIENTS), group_column=False, keep_columns=["patient_id"])
+    wb.convert(data, "out")
+    assert groups(wb.open_dataset("out")) == NO_GROUPS
+
+
+def test_a_chosen_feature_is_stored_in_copied_records():
+    data = wb.open_dataset(foreign_records(ward=PATIENTS), group_column="ward")
+    assert groups(wb.convert(data, "out", layout="keep")) == PATIENTS
+
+
+def test_a_mistyped_group_column_for_class_folders_is_named():
+    with pytest.raises(wb.WorkbenchError, match="group_column is 'patient'.*It has 'folder'"):
+        wb.open_dataset(subject_folders(), group_column="patient")
+
+
 @pytest.mark.parametrize("value, is_grouped", [("folder", True), ("False", False)])
 def test_the_shell_takes_group_column_for_a_folder(value, is_grouped):
     main(["convert", str(subject_folders()), "out", "--group-column", value])

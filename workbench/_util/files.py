@@ -6,6 +6,7 @@ A `Path` that `any_path` gives may be an address in a bucket. What takes a `loca
 import os
 import re
 import shutil
+import sys
 import time
 import unicodedata
 import uuid
@@ -115,7 +116,8 @@ def printable(name: str) -> str:
     """A file name as valid text, with accents spelled alike on macOS and elsewhere."""
     if name.isascii():
         return name
-    return unicodedata.normalize("NFC", os.fsencode(name).decode("utf-8", "backslashreplace"))
+    stored = name.encode("utf-8", sys.getfilesystemencodeerrors())  # os.fsencode would fail in an ASCII locale
+    return unicodedata.normalize("NFC", stored.decode("utf-8", "backslashreplace"))
 
 
 def byte_size(size: float) -> str:

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import takewhile
 from typing import Annotated, Any
 
@@ -204,12 +204,21 @@ def evaluate(
 ) -> None:
     """Score a run on any dataset.
 
+    With records, --class-names names their labels. With any other dataset, it gives that dataset's name for each of the
+    model's classes, in their order.
+
     Args:
-        split: train, validation, test or all. By default validation, else test, else all.
+        split: train, validation, test or all. By default validation, else test, else the images that the model did
+            not train on. all scores those too.
     """
+    from workbench.sources.detect import RECORDS, format_of
     from workbench.training.evaluation import score_table
 
-    result = wb.open_run(run).evaluate(_dataset(data, reading), split=split, **given(answering))
+    options = given(answering)
+    if reading.class_names is not None and format_of(data) is not RECORDS:
+        options["class_names"] = reading.class_names
+        reading = replace(reading, class_names=None)
+    result = wb.open_run(run).evaluate(_dataset(data, reading), split=split, **options)
     worst = ([one.filename or f"example {one.index}", one.class_name, one.predicted] for one in result.mistakes[:10])
     _print(result, *result.notes, _table(*score_table(result)), _table(["Worst mistakes", "True", "Predicted"], worst))
 

@@ -93,10 +93,10 @@ class Writing:
     """
     Args:
         train_size: By default 0.8.
-        test_size: By default 0.
+        test_size: By default 0, and records keep their test split.
         seed: Of the split and the order.
         size: One side, or HxW.
-        fit: crop (default), pad or stretch.
+        fit: crop, pad or stretch. By default pad for images with boxes or masks, else crop.
         encoding: keep (default), jpeg, png or raw.
         layout: imagenet (default), simple, or keep for records as they are.
         value_range: Black and white in deep pixels, as LOW,HIGH.

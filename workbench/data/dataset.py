@@ -213,14 +213,16 @@ class Dataset(Displayed):
     def folds(self, count: int = 5, *, seed: int = 0, progress: Watcher = None) -> list[Self]:
         """For cross-validation: datasets with a train and a validation split, in which each example validates once.
 
-        Each class is shared out evenly, and groups and copies of one image stay together. A test split stays as it is.
+        Each class is shared out evenly, and an image stays with its copies, near-duplicates and group. A test split
+        stays as it is, and its copies and groups are left out.
         """
         check_number("count", count, 2, 1000, whole=True)
         check_seed(seed)
         indices = self.indices
         plans = planner.folds(self._source, indices, count, seed, progress)
+        is_kept = plans[0] != UNSPLIT
         return [
-            resplit(self._narrowed(indices, Selection("fold", (count, seed, number))), splits)
+            resplit(self._narrowed(indices[is_kept], Selection("fold", (count, seed, number))), splits[is_kept])
             for number, splits in enumerate(plans)
         ]
 

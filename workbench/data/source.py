@@ -12,7 +12,6 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from workbench._util.progress import PATIENCE, Watcher, stage
 from workbench.data import group_finding
 from workbench.data.class_map import NO_CLASS, ClassMap
 from workbench.data.features import Features
@@ -134,7 +133,6 @@ class Source(ABC):
         if len(titles) == 1:
             groups = self.group_columns[titles[0]]
             self.groups = self._with_roboflow_groups(groups)
-            self.are_groups_guessed = True
             origin = "folders" if titles[0] == FOLDER else f"values of {titles[0]!r}"
             self._group_guess = (
                 f"The {origin}, such as {brief(next(filter(None, groups)))}, are taken for groups, which each stay "
@@ -154,7 +152,6 @@ class Source(ABC):
         self.groups = groups if group_column is False else self._with_roboflow_groups(groups)
         self.group_column = group_column
         self.group_choices = []
-        self.are_groups_guessed = False
         self.guesses = [guess for guess in self.guesses if guess != self._group_guess]
 
     @property
@@ -174,16 +171,6 @@ class Source(ABC):
                 if self.image(index).shape[2] == 3:
                     return 3
         return 1
-
-    def image_digests(self, indices: NDArray[np.int64], progress: Watcher) -> NDArray[np.uint64]:
-        """Equal for copies of one image."""
-        digests = np.arange(len(indices), dtype=np.uint64)
-        with stage(progress, "Looking for copies", len(indices), delay=PATIENCE) as advance:
-            for position, index in enumerate(indices.tolist()):
-                with suppress(CorruptImage):  # the job that needs it names it
-                    digests[position] = self.image(index).digest
-                advance()
-        return digests
 
     def class_counts(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
         """An example with several classes counts under each."""

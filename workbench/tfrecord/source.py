@@ -135,7 +135,7 @@ class RecordSource(Source):
         return self._column("groups", [annotations.GROUP, self.schema.filename_key], self._stored_group, False)
 
     def group(self, index: int, features: Features) -> str | None:
-        if self.are_groups_guessed or self.group_column is not None:
+        if self.group_columns or self.group_column is not None:
             return self.groups[index]
         return self._stored_group(features)  # which needs no pass over all the records
 
