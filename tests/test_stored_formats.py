@@ -19,6 +19,7 @@ def stored(in_own_folder):
     shutil.copytree(ROOT / "tests/fixtures/version-1", ".", dirs_exist_ok=True)
     shutil.copytree(ROOT / "tests/fixtures/version-2/run", "run-2")
     shutil.copytree(ROOT / "tests/fixtures/version-3/run", "run-3")
+    shutil.copytree(ROOT / "tests/fixtures/version-4/run", "run-4")
     shutil.copy(ROOT / "tests/fixtures/version-2/decisions.json", "decisions-2.json")
 
 
@@ -59,12 +60,23 @@ def linear(shape, classes):
 
 
 @pytest.mark.framework
-@pytest.mark.parametrize("folder", ["run", "run-2", "run-3"])
+@pytest.mark.parametrize("folder", ["run", "run-2", "run-3", "run-4"])
 def test_the_run_evaluates_and_resumes(folder):
     run = wb.open_run(folder)
     assert run.evaluate("records").accuracy == pytest.approx(run.accuracy)
     resumed = wb.train("records", folder, model=linear, resume=True, epochs=3)
     assert resumed.history["loss"][:2] == run.history["loss"] and len(resumed.history["loss"]) == 3
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize(("version", "data"), [(1, "unfinished/records"), (3, "unfinished/scans")])
+def test_an_unfinished_run_resumes_on_the_images_that_it_had(version, data):
+    """Each held out a fifth of some patients' scans, image by image, and stopped after one epoch of three."""
+    shutil.copytree(ROOT / "tests/fixtures/unfinished", "unfinished")
+    held_out = json.loads(Path(f"unfinished/held-out-{version}.json").read_text())
+    run = wb.train(data, f"unfinished/run-{version}", model=linear, resume=True)
+    assert run.finished
+    assert [example.filename for example in wb.open_dataset(data).select(run.evaluate(data).indices)] == held_out
 
 
 @pytest.mark.parametrize(
@@ -161,7 +173,7 @@ def test_decisions_with_a_slip_are_refused_or_applied_as_they_are_written():
         assert sum(map(Counter, survey.counts.values()), Counter()) == Counter(filter(None, names.values()))
 
 
-@pytest.mark.parametrize("folder", ["run", "run-2", "run-3"])
+@pytest.mark.parametrize("folder", ["run", "run-2", "run-3", "run-4"])
 def test_a_run_with_a_slip_is_refused_or_keeps_its_classes_and_epochs(folder):
     def read():
         run = wb.open_run(folder)

@@ -189,3 +189,13 @@ def test_a_calibrated_model_is_left_alone(count, sharpness):
 def test_a_model_that_is_too_sure_or_too_unsure_is_calibrated(temperature):
     model = simulated_model(np.random.default_rng(0), 250, 3, temperature)
     assert calibration.helpful_temperature(*model) == pytest.approx(temperature, rel=0.2)
+
+
+@framework
+def test_records_that_lack_a_shard_are_not_trained_on():
+    for number in (0, 1, 3):
+        write_records(f"d/train-0000{number}-of-00004", [{"image": encoded(photo(number)), "label": number % 2}])
+    with pytest.warns(wb.WorkbenchWarning):
+        records = wb.open_records("d")
+    with pytest.raises(wb.WorkbenchError, match="lacks 1 shard"):
+        train(records)

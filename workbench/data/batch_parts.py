@@ -3,7 +3,7 @@
 from workbench._util.progress import say
 from workbench.data import parts
 from workbench.data.class_map import NO_CLASS
-from workbench.data.dataset import Dataset, class_indices, origin_of, source_of
+from workbench.data.dataset import Dataset, check_complete, class_indices, origin_of, source_of
 from workbench.data.holding_out import Pool, held_out_beside
 from workbench.data.planner import check_groups
 from workbench.data.splits import is_split_name, split_names
@@ -95,6 +95,7 @@ def _held_out(data: Dataset, split: str) -> Dataset:
 def _labelled(part: parts.Part) -> Dataset:
     """Another library's dataset has no place for notes, so they become warnings."""
     data = part.data
+    check_complete(data)
     parts.check_one_label_each(data)
     for message in [*part.notes, *source_of(data).doubts]:
         warn(message)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from workbench._util.progress import Watcher
 from workbench.data import depth, matching, parts
 from workbench.data.class_map import NO_CLASS
-from workbench.data.dataset import Dataset, class_indices, source_of
+from workbench.data.dataset import Dataset, check_complete, class_indices, source_of
 from workbench.data.holding_out import Images, Pool, held_out_beside
 from workbench.data.pending import pending
 from workbench.data.planner import Families, check_groups
@@ -65,6 +65,7 @@ class Candidates:
         if has_validation and other is None:
             used.append(data.splits["validation"])
         for part in used:
+            check_complete(part)
             parts.check_one_label_each(part)
         labelled = [part.select(class_indices(part) != NO_CLASS) for part in used]
         self._train = labelled[0]
@@ -145,6 +146,7 @@ class Candidates:
         parts.check_images(other)
         source = source_of(self._train)
         part = other.splits.get("validation") or other
+        check_complete(part)
         self._notes += parts.left_out(part, part)
         if len(part) < len(other):
             used = f"{len(part):,} of its {len(other):,} images"

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workbench._util import files
+from workbench._util.folders import check_writable
 from workbench._util.progress import Progress, Watcher, say, stage
 from workbench.analysis.preview import Previewer
 from workbench.augment import recipe_file
@@ -157,6 +158,7 @@ def _earlier_run(folder: Path, resume: bool, overwrite: bool) -> tuple[State | N
         return None, False
     folders.take_over(folder)
     if overwrite:
+        check_writable(folder)
         return None, True
     state = folders.FORMAT.load(folder / STATE)
     if resume and (state.epochs_done or RECIPE in names):
