@@ -66,7 +66,7 @@ def test_a_sequential_keeps_its_fixed_layers_in_evaluation():
 def test_ranges_that_differ_between_training_and_evaluation_are_reported(records):
     recipe = wb.Recipe([aug.Resize(8), aug.Apply(lambda image, seed: 255 * image + seed % 3)])
     assert "range-mismatch" in [finding.kind for finding in wb.lint(records, recipe)]
-    assert "in training, but from" in wb.preview(records, recipe, view="evaluation").notes[0]
+    assert "evaluation leaves it out" in wb.preview(records, recipe, view="evaluation").notes[0]
 
 
 @pytest.mark.parametrize(
@@ -80,16 +80,6 @@ def test_ranges_that_differ_between_training_and_evaluation_are_reported(records
 def test_a_fixed_change_inside_a_random_function_is_reported(records, function, is_reported):
     notes = wb.preview(records, wb.Recipe([aug.Resize(8), aug.Apply(function)]), view="evaluation").notes
     assert bool(notes) == is_reported
-
-
-def test_other_code_than_was_saved_brings_a_warning():
-    def scaling(factors):
-        return lambda image: image * factors
-
-    wb.Recipe([aug.Apply(scaling(np.ones(3)))]).save("recipe.json")
-    wb.Recipe.load("recipe.json", custom=scaling(np.ones(3)))
-    with pytest.warns(wb.WorkbenchWarning, match="<lambda> is not as it was"):
-        wb.Recipe.load("recipe.json", custom=[scaling(np.zeros(3))])
 
 
 def test_a_function_that_returns_no_image_is_named():
@@ -135,12 +125,11 @@ def test_two_layers_of_one_class_are_told_apart_on_loading():
     np.testing.assert_allclose(loaded(IMAGE), 2 * (IMAGE / 255) + 3, atol=1e-5)
 
 
-def test_floats_up_to_255_are_scaled_with_a_warning():
+def test_floats_up_to_255_are_scaled():
     recipe = wb.Recipe.light(16)
-    with pytest.warns(wb.WorkbenchWarning, match="taken to run from 0 to 255"):
-        np.testing.assert_allclose(recipe(IMAGE.astype(float), seed=0), recipe(IMAGE, seed=0), atol=0.01)
+    np.testing.assert_allclose(recipe(IMAGE.astype(float), seed=0), recipe(IMAGE, seed=0), atol=0.01)
     with pytest.raises(wb.WorkbenchError, match="runs from .* Scale it first"):
-        recipe(IMAGE * 100.0, seed=0)
+        recipe(IMAGE * 1000.0, seed=0)
 
 
 @pytest.mark.parametrize("axis", [0, 1])

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.augment.scenes import scenes
-from tests.helpers import keras
+from tests.augment.scenes import mask_of, scenes
+from tests.helpers import encoded, keras, write_records
 from workbench import augment as aug
 from workbench.viz.grid import overlaid
 
@@ -56,6 +56,13 @@ def test_the_padding_of_a_conversion_is_unlabelled():
     scenes().export("folder", progress=False)
     records = wb.convert("folder", "padded", size=64, fit="pad", encoding="png", progress=False)
     assert_black_is_unlabelled([example.image for example in records], [example.mask for example in records])
+
+
+def test_a_foreground_that_records_store_as_255_is_told_from_new_area():
+    white = np.where(mask_of(0), 255, 0).astype(np.uint8)
+    row = {"image/encoded": encoded(np.dstack([white] * 3), "PNG"), "image/mask": encoded(white, "PNG")}
+    shown = wb.preview(wb.open_records(write_records("binary.tfrecord", [row])), wb.Recipe([aug.Pad(2)]))
+    np.testing.assert_array_equal(shown.masks[0], np.pad(white // 255, 2, constant_values=255))
 
 
 def test_an_overlay_gives_unlabelled_area_no_class_color():

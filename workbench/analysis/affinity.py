@@ -15,7 +15,7 @@ from workbench._util.progress import Watcher, stage
 from workbench._util.threads import chunks, ordered_map
 from workbench.analysis import display
 from workbench.augment.chain import Chain, Key, shares, step_name
-from workbench.augment.recipe import Recipe, check_recipe
+from workbench.augment.recipe import Recipe, check_recipe, unchecked_evaluation
 from workbench.augment.step import Step, varies
 from workbench.data.dataset import Dataset, class_indices
 from workbench.data.learning import training_data
@@ -111,7 +111,7 @@ def affinity(
     parts = training_data(open_dataset(data, progress=progress), seed, progress)
     fitted, held = _sample(parts.train, FITTED, seed), _sample(parts.validation, count, seed)
     # Without a step of its own, a recipe's own list for evaluation would count as every step's doing.
-    clean = recipe[:].for_evaluation()
+    clean = unchecked_evaluation(recipe[:])
     alone = {n: _with_only(recipe, n) for n, step in enumerate(recipe) if varies(step)}
     work = len(fitted) + len(held) * (1 + len(alone) + (len(alone) > 1))
     with stage(progress, "Scoring the steps", work) as advance:

@@ -16,7 +16,7 @@ from workbench.augment.choice import acting, enabled_steps
 from workbench.augment.following import is_followed
 from workbench.augment.imported import Imported
 from workbench.augment.mixing import Mix
-from workbench.augment.recipe import Recipe, check_recipe
+from workbench.augment.recipe import Recipe, check_recipe, unchecked_evaluation
 from workbench.data.dataset import Dataset
 from workbench.data.parts import training_part
 from workbench.errors import WorkbenchError, check_number, check_seed, warn
@@ -216,7 +216,7 @@ class _Linter:
     def zoom_mismatch(self) -> Iterator[Finding]:
         if any(isinstance(step, Imported) for step in self.recipe):
             return  # their scale is unknown
-        fixed, ratios = self.recipe.for_evaluation(), []
+        fixed, ratios = unchecked_evaluation(self.recipe), []
         for trial in self.trials:
             training, evaluation = (self.run(one, trial.key).applied for one in (self.recipe, fixed))
             ratios.append(np.log(_scale(training) / _scale(evaluation)))

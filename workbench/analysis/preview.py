@@ -14,8 +14,7 @@ from workbench.augment.annotations import BOX_METHODS
 from workbench.augment.chain import Chain, Forced, Key, Result, step_name
 from workbench.augment.choice import enabled_steps
 from workbench.augment.following import is_followed
-from workbench.augment.imported import Imported
-from workbench.augment.recipe import Recipe, chain_of, check_recipe
+from workbench.augment.recipe import Recipe, chain_of, check_recipe, unchecked_evaluation
 from workbench.augment.step import Params, varies
 from workbench.data.dataset import Dataset
 from workbench.data.example import Example, labels_in_words
@@ -195,13 +194,6 @@ class Previewer:
         notes = list(self.notes)
         if view == "evaluation" and (mismatch := range_mismatch(recipe, self.data, self.loader)):
             notes.append(mismatch)
-        if view == "evaluation" and recipe.evaluation is None:
-            functions = (step for step in recipe if isinstance(step, Imported) and step.is_function and varies(step))
-            notes += (
-                f"{step.name} is random, so evaluation does none of it but for its size. If that is too little, "
-                "list the steps with Recipe(steps, evaluation=…)."
-                for step in functions
-            )
         if self.has_boxes or self.has_masks:
             unknown = (step_name(step) for step in enabled_steps(recipe) if not is_followed(step))
             notes += (
@@ -217,7 +209,7 @@ class Previewer:
             epochs = range(first.epoch, first.epoch + count)
             return [_Request(recipe, first._replace(epoch=epoch), f"epoch {epoch}") for epoch in epochs]
         if view == "evaluation":
-            pair = ((recipe, "training"), (recipe.for_evaluation(), "evaluation"))
+            pair = ((recipe, "training"), (unchecked_evaluation(recipe), "evaluation"))
             return [_Request(one, key, title) for key in keys[: max(1, count // 2)] for one, title in pair]
         if view == "steps":
             stages = [

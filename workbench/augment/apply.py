@@ -39,6 +39,18 @@ class Apply(Step):
     def name(self) -> str:
         return name_of(self.function)
 
+    @property
+    def code(self) -> Callable[..., Any]:
+        """The user's function or layer, also in the step that stands in for it in evaluation."""
+        return self.function.function if isinstance(self.function, Inference) else self.function
+
+    @property
+    def is_opaque(self) -> bool:
+        code = self.code
+        if is_layer(code):
+            return not keras_layers.is_built_in(code)
+        return not (albumentations.is_transform(code) and albumentations.is_built_in(code))
+
     def draw(self, seed: int, shape: Shape) -> Params:
         return {"seed": seed % 2**31} if self._takes_seed else {}
 

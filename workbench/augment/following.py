@@ -33,7 +33,7 @@ def follow(stored: Callable[[int], Annotations], index: int, applied: Sequence[A
 def is_followed(step: Step) -> bool:
     """Whether it is known where this step takes pixels. Boxes and masks stay in place under any other."""
     if isinstance(step, Apply):
-        code = step.function.function if isinstance(step.function, Inference) else step.function
+        code = step.code
         return (
             not albumentations.hides_moves(code)
             if albumentations.is_transform(code)

@@ -11,17 +11,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.augment import geometry, mixing, trial
+from workbench.augment import geometry, mixing, probing, trial
 from workbench.augment.apply import Apply, Inference, name_of
 from workbench.augment.libraries import albumentations, keras_layers, map_function
 from workbench.augment.step import Params, Step
-from workbench.errors import WorkbenchError, brief
+from workbench.errors import WorkbenchError, brief, check_choice
 from workbench.image import deep
+from workbench.image.deep import BYTES, UNIT
 from workbench.image.pixels import Image, Shape
 
-UNIT, BYTES = (0.0, 1.0), (0.0, 255.0)
 FEEDS = ("uint8", "float32", "uint8 tensor", "float32 tensor")
 _LARGE = 8  # values that reach further are not from 0 to 1, nor standardized
+_ROUNDING = 2 / 255  # the mean difference that rounding to bytes a few times can make
 _SHAPES = [
     (*size, channels) for size in ((300, 400), (1100, 1300), (224, 224), (32, 32), (28, 28)) for channels in (3, 1)
 ]
@@ -125,7 +126,7 @@ class Imported(Apply):
 
     @cached_property
     def _kept_size(self) -> tuple[Step, ...]:
-        """If it gives every image one size, a step that does so too."""
+        """If it gives every image one size, steps that do so too, at the same scale."""
         sizes, shape = set(), trial.traits_of(self).shape
         for seed, (taller, wider) in enumerate([(0, 0), (8, 24), (24, 8)] * 2):
             with suppress(WorkbenchError):
@@ -133,12 +134,16 @@ class Imported(Apply):
                 sizes.add(self.apply(image, self.draw(seed, image.shape)).shape[:2])
         if len(sizes) != 1:
             return ()
-        height, width = sizes.pop()
-        size = height if height == width else (height, width)
-        if "Crop" not in self.name:
-            return (geometry.Resize(size),)
-        is_scaled = "sized" in self.name.lower()
-        return (geometry.Resize(size, "crop") if is_scaled else geometry.CenterCrop(size),)
+        size = sizes.pop()
+        sides = probing.as_size(size)
+        usual: Step = geometry.Resize(sides)
+        if "Crop" in self.name:
+            usual = geometry.Resize(sides, "crop") if "sized" in self.name.lower() else geometry.CenterCrop(sides)
+            if not self.is_opaque:
+                return (usual,)
+        with suppress(WorkbenchError):  # it takes no other shape
+            return probing.sizing_like(self, size, shape, (usual,))
+        return (usual,)
 
 
 def transforms_of(pipeline: Any) -> list[Any]:
@@ -149,25 +154,75 @@ def transforms_of(pipeline: Any) -> list[Any]:
     return albumentations.transforms_of(pipeline) if albumentations.is_transform(pipeline) else [pipeline]
 
 
-def steps_of(pipeline: Any, value_range: Sequence[float]) -> list[Step]:
-    """Each transform is tried, to see in which values it leaves the image for the next."""
+def steps_of(pipeline: Any, value_range: Sequence[float], dtype: Any = None) -> list[Step]:
+    """Each transform is tried, to see in which values and type it leaves the image for the next."""
     takes: tuple[float, float] | None = deep.check_range(value_range)
+    dtype = _checked_dtype(dtype, takes)
+    current: str | None = dtype or "uint8"  # as a decoder gives it. None where that is unknown
     steps: list[Step] = []
-    are_bytes = True
     for transform in transforms_of(pipeline):
         if isinstance(transform, Step):
             steps.append(transform)
+            # It stands for something in the user's own pipeline, which may have made floats.
+            current = current if current == "float32" else dtype
         elif keras_layers.is_layer(transform) and name_of(transform) in ("MixUp", "CutMix"):  # they need a batch
             steps.append(mixing.MixUp(transform.alpha) if name_of(transform) == "MixUp" else mixing.CutMix())
         else:
-            step, are_bytes = _tried(transform, takes, are_bytes)
+            step, gives = _tried(transform, takes, current != "float32")
+            if current is None and step.is_function and step.feed.startswith("uint8"):
+                current = _require_same_for_floats(step, gives)
+            else:
+                current = gives
             takes = takes and step.gives
             steps.append(step)
     return steps
 
 
-def _tried(transform: Any, takes: tuple[float, float] | None, are_bytes: bool) -> tuple[Imported, bool]:
-    """The step, and whether it gives uint8. `takes` is None after a step that normalizes."""
+def _checked_dtype(dtype: Any, value_range: tuple[float, float] | None) -> str | None:
+    """Return the name of a type of NumPy's or TensorFlow's."""
+    if dtype is None:
+        return None
+    name = getattr(dtype, "name", None) or getattr(dtype, "__name__", dtype)
+    check_choice("dtype", name, ("uint8", "float32"))
+    if name == "uint8" and value_range != BYTES:
+        raise WorkbenchError("uint8 images run from 0 to 255.", advice="Leave out {dtype=} or {value_range=}.")
+    return str(name)
+
+
+def _require_same_for_floats(step: Imported, gives: str) -> str | None:
+    """Ask for the type if it changes the step's result. Return the type of that result, or None if it varies."""
+    try:
+        for_floats, gives_for_floats = _tried(step.function, step.takes, are_bytes=False)
+        image = np.rint(255 * trial.noise(trial.traits_of(step).shape)) / np.float32(255)
+        from_floats = [_visible(for_floats, image, seed) for seed in range(16)]
+    except WorkbenchError:
+        return gives  # it takes only uint8
+    from_bytes = [_visible(step, image, seed) for seed in range(16)]
+    if trial.traits_of(step).is_repeatable:
+        pairs = zip(from_bytes, from_floats, strict=True)
+        differ = any(
+            first.shape != second.shape or np.abs(first - second).mean() > _ROUNDING for first, second in pairs
+        )
+    else:  # no two calls sample alike, so compare how much the images vary
+        spreads = [np.std([output.mean() for output in outputs]) for outputs in (from_bytes, from_floats)]
+        differ = max(spreads) > _ROUNDING + 5 * min(spreads)
+    if differ:
+        raise WorkbenchError(
+            f"{step.name} gives other images for uint8 than for float32, and follows a step that could hand it either.",
+            advice='Say what it gets in your own pipeline: {dtype="float32"}, as after tf.image.resize, '
+            'or {dtype="uint8"}.',
+        )
+    return gives if gives == gives_for_floats else None
+
+
+def _visible(step: Imported, image: Image, seed: int) -> Image:
+    """Bytes cannot overshoot as floats can, which is no difference in what a function means."""
+    output = probing.run([step], image, seed)
+    return output / max(1, output.std()) if step.rescales else np.clip(output, 0, 1)
+
+
+def _tried(transform: Any, takes: tuple[float, float] | None, are_bytes: bool) -> tuple[Imported, str]:
+    """Return the step, and the type that it gives. `takes` is None after a step that normalizes."""
     library = type(transform).__module__.partition(".")[0]
     if not callable(transform) or isinstance(transform, type) or library in ("torchvision", "torch"):
         raise WorkbenchError(
@@ -195,7 +250,7 @@ def _tried(transform: Any, takes: tuple[float, float] | None, are_bytes: bool) -
             continue
         step = replace(step, gives=_range_of(outputs, takes) if takes else UNIT)
         trial.traits_of(step, shape)
-        return step, all(output.dtype == np.uint8 for output in outputs)
+        return step, "uint8" if all(output.dtype == np.uint8 for output in outputs) else "float32"
     raise WorkbenchError(
         f"{name_of(transform)} fails on one decoded image: {errors[0]!s:.300} A map function takes (image), "
         "(image, label) or (image, seed), and returns the image first."

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Self, overload
 
 import cv2
@@ -11,12 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from workbench._util import files
-from workbench.augment import color, geometry, imported, recipe_file, trial
-from workbench.augment.chain import Chain, Key, fresh_seed
+from workbench.augment import color, geometry, imported, probing, recipe_file, trial
+from workbench.augment.chain import Chain, Key, fresh_seed, step_name
 from workbench.augment.choice import OneOf, enabled_steps
 from workbench.augment.step import GeometricStep, Step, checked_steps, varies
-from workbench.errors import WorkbenchError, brief, check_number, warn
-from workbench.image.pixels import Image
+from workbench.errors import WorkbenchError, brief, check_flags, check_number
+from workbench.image import deep
+from workbench.image.pixels import Image, Shape
 
 MAX_FLOAT = 8  # an image whose values reach further is not from 0 to 1, nor standardized
 
@@ -37,15 +39,23 @@ class Recipe:
                 raise WorkbenchError(f"{step!r} is random, and evaluation must be fixed. Take it out of evaluation=.")
 
     @classmethod
-    def of(cls, pipeline: Any, *, value_range: Sequence[float] = (0, 255)) -> Self:
-        """Keras layers, an `albumentations.Compose` or a tf.data map function, with a step for each transform.
+    def of(
+        cls, pipeline: Any, *, value_range: Sequence[float] = (0, 255), dtype: Any = None, evaluation: Any = None
+    ) -> Self:
+        """Make a recipe of Keras layers, an `albumentations.Compose` or a tf.data map function.
 
-        `value_range` is what the pipeline takes for black and white. A map function takes `(image)`,
-        `(image, label)` or `(image, seed)`. A list may mix all these with the workbench's steps.
+        Args:
+            pipeline: Each of its transforms becomes a step. A map function takes `(image)`, `(image, label)` or
+                `(image, seed)`. A list may mix all these with the workbench's steps.
+            value_range: What the pipeline takes for black and white.
+            dtype: "uint8" or "float32": what a map function gets in your own pipeline, if it comes first or after
+                one of the workbench's steps. A first one gets uint8 by default.
+            evaluation: The fixed pipeline for evaluation, in any of these forms. By default it is derived.
         """
+        fixed = None if evaluation is None else cls.of(evaluation, value_range=value_range, dtype=dtype)
         if isinstance(pipeline, Recipe):
-            return cls(pipeline.steps, evaluation=pipeline.evaluation)
-        return cls(imported.steps_of(pipeline, value_range))
+            return cls(pipeline.steps, evaluation=pipeline.evaluation if fixed is None else fixed)
+        return cls(imported.steps_of(pipeline, value_range, dtype), evaluation=fixed)
 
     @classmethod
     def resize_only(cls, size: int = 224) -> Self:
@@ -93,11 +103,14 @@ class Recipe:
         return cls([geometry.Resize(size, "crop"), geometry.Pad(size // 8), geometry.RandomCrop(size), geometry.Flip()])
 
     def for_evaluation(self) -> "Recipe":
-        """The matching recipe with nothing random in it."""
-        if self.evaluation is not None:
-            return Recipe(self.evaluation)
-        _try_out(self.steps)
-        return Recipe(fixed for step in self.steps if step.enabled for fixed in step.for_evaluation())
+        """Return the matching recipe with nothing random in it.
+
+        It is refused if a random step of your own also changes every image alike, until `evaluation=` is given.
+        """
+        fixed = unchecked_evaluation(self)
+        if message := evaluation_mismatch(self):
+            raise WorkbenchError(message)
+        return fixed
 
     def __call__(
         self, image: ArrayLike, *, seed: int | None = None, epoch: int | None = None, index: int | None = None
@@ -148,9 +161,13 @@ class Recipe:
         recipe_file.FORMAT.save(path, recipe_file.saved(self.steps, self.evaluation))
 
     @classmethod
-    def load(cls, path: files.PathLike, *, custom: Iterable[Any] = ()) -> Self:
-        """`custom` supplies your own code: step classes, what `Apply` wraps, and what `Recipe.of` was given."""
-        steps, evaluation = recipe_file.load(path, custom)
+    def load(cls, path: files.PathLike, *, custom: Iterable[Any] = (), allow_changed_code: bool = False) -> Self:
+        """`custom` supplies your own code: step classes, what `Apply` wraps, and what `Recipe.of` was given.
+
+        Code that no longer does what it did when the file was saved is refused, unless `allow_changed_code`.
+        """
+        check_flags(allow_changed_code=allow_changed_code)
+        steps, evaluation = recipe_file.load(path, custom, allow_changed_code)
         return cls(steps, evaluation=evaluation)
 
     @cached_property
@@ -170,6 +187,32 @@ PRESETS: dict[str, Callable[..., Recipe]] = {
 
 def chain_of(recipe: Recipe) -> Chain:
     return recipe._chain  # noqa: SLF001
+
+
+def unchecked_evaluation(recipe: Recipe) -> Recipe:
+    """Return the steps for evaluation, even if they lack something that training has."""
+    if recipe.evaluation is not None:
+        return Recipe(recipe.evaluation)
+    _try_out(recipe.steps)
+    return Recipe(fixed for step in recipe.steps if step.enabled for fixed in step.for_evaluation())
+
+
+def evaluation_mismatch(recipe: Recipe, shape: Shape | None = None) -> str | None:
+    """Name a random step with a fixed part that evaluation would lack, on images of this shape or a typical one."""
+    if recipe.evaluation is not None:
+        return None
+    ahead: list[Step] = []
+    for step in filter(attrgetter("enabled"), recipe.steps):
+        states_its_own = not type(step).for_evaluation.__module__.startswith("workbench.")
+        is_suspect = step.is_opaque and step.p == 1 and not states_its_own and varies(step)
+        if is_suspect and (part := probing.missing_part(step, ahead, shape)):
+            return (
+                f"{step_name(step)} is random, so evaluation leaves it out, but it also {part} of every image. "
+                "Move that part into a step that is not random, or give the steps for evaluation: "
+                "wb.Recipe.of(pipeline, evaluation=fixed_pipeline), or wb.Recipe(steps, evaluation=fixed_steps)."
+            )
+        ahead += step.for_evaluation()
+    return None
 
 
 def check_recipe(recipe: object) -> None:
@@ -215,14 +258,13 @@ def _needs_0_to_1(steps: Sequence[Step]) -> bool:
 def _from_0_to_1(image: NDArray) -> NDArray:
     if image.dtype == np.uint8:
         return image
-    finite = image[np.isfinite(image)]
-    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0, 0)
-    if max(-low, high) <= MAX_FLOAT:
+    extent = deep.extent_of(image)
+    if extent is None or max(-extent.low, extent.high) <= MAX_FLOAT:
         return image
-    if low < -MAX_FLOAT or high > 255 + MAX_FLOAT:
+    usual = deep.usual_range(extent)
+    if usual is None:
         raise WorkbenchError(
-            f"A recipe takes bytes, or floats from 0 to 1, and this image runs from {low:g} to {high:g}. "
-            "Scale it first."
+            "A recipe takes values from 0 to 1, to 255 or to 65,535, and this image runs from "
+            f"{extent.low:g} to {extent.high:g}. Scale it first."
         )
-    warn(f"This image reaches {high:g}, so it is taken to run from 0 to 255. The result is from 0 to 1.")
-    return image / 255
+    return image / np.float32(usual[1])

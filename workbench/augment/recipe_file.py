@@ -1,25 +1,20 @@
 """A recipe as JSON. A file holds only names and settings, so the user's own code is supplied on loading."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, fields
-from functools import partial
 from pathlib import Path
-from types import CodeType
 from typing import Annotated, Any
 
 import msgspec
-import numpy as np
 from msgspec import UNSET, Meta, UnsetType
 
-from workbench._util import cache, documents, files
-from workbench.augment import choice, color, geometry, mixing
+from workbench._util import documents, files
+from workbench.augment import choice, color, fingerprints, geometry, mixing
 from workbench.augment.apply import Apply, Inference, name_of
 from workbench.augment.imported import Imported, transforms_of
-from workbench.augment.libraries import albumentations, map_function
-from workbench.augment.libraries.keras_layers import is_layer, layers_of
+from workbench.augment.libraries import albumentations
+from workbench.augment.libraries.keras_layers import is_layer
 from workbench.augment.step import Step
 from workbench.errors import WorkbenchError, counted, listed, warn
 
@@ -63,6 +58,11 @@ class SavedStep:
             msgspec.convert(self.settings["steps"], list[SavedStep]) if self.step == "OneOf" and not self.custom else []
         )
 
+    def outline(self) -> tuple[str, dict[str, Any]]:
+        """Return its name and settings, with no fingerprint at any depth."""
+        inner = [step.outline() for step in self.inner()]
+        return self.step, (self.settings | {"steps": inner} if inner else self.settings)
+
     @property
     def needs(self) -> str | None:
         """The name of the user's code that it uses, if any."""
@@ -78,7 +78,7 @@ class SavedRecipe:
 
     def outline(self) -> list[Any]:
         """Equal for one recipe, whichever release or Python saved it."""
-        return [part and [(one.step, one.settings) for one in part] for part in (self.steps, self.evaluation)]
+        return [part and [step.outline() for step in part] for part in (self.steps, self.evaluation)]
 
 
 FORMAT = documents.Format("recipe", 1, SavedRecipe)
@@ -93,10 +93,9 @@ def saved(steps: Sequence[Step], evaluation: Sequence[Step] | None) -> SavedReci
 
     def one(step: Step) -> SavedStep:
         settings = {field.name: getattr(step, field.name) for field in fields(step)}
-        code: Any = type(step)
+        code = fingerprints.code_of(step)
         if isinstance(step, Apply):
             settings["function"] = step.name
-            code = step.function.function if isinstance(step.function, Inference) else step.function
         if type(step) is choice.OneOf:
             settings["steps"] = msgspec.to_builtins([one(inner) for inner in step.steps])
         try:
@@ -108,14 +107,13 @@ def saved(steps: Sequence[Step], evaluation: Sequence[Step] | None) -> SavedReci
         namesakes = seen.setdefault(name_of(code), [])
         if code not in namesakes:
             namesakes.append(code)
-        return SavedStep(
-            type(step).__name__, settings, is_custom(step) or UNSET, namesakes.index(code), _fingerprint(code)
-        )
+        fingerprint = fingerprints.fingerprint(step)
+        return SavedStep(type(step).__name__, settings, is_custom(step) or UNSET, namesakes.index(code), fingerprint)
 
     return SavedRecipe([one(step) for step in steps], None if evaluation is None else [one(s) for s in evaluation])
 
 
-def load(path: files.PathLike, custom: Iterable[Any]) -> tuple[list[Step], list[Step] | None]:
+def load(path: files.PathLike, custom: Iterable[Any], allow_changed_code: bool) -> tuple[list[Step], list[Step] | None]:
     path, supplied = files.existing_path(path), code_in(custom)
     recipe = FORMAT.load(path)
     everything = list(_with_inner([*recipe.steps, *(recipe.evaluation or ())]))
@@ -140,7 +138,10 @@ def load(path: files.PathLike, custom: Iterable[Any]) -> tuple[list[Step], list[
             raise documents.invalid(path, str(error).rstrip(".")) from error
 
     steps = list(map(build, recipe.steps))
-    return steps, None if recipe.evaluation is None else list(map(build, recipe.evaluation))
+    evaluation = None if recipe.evaluation is None else list(map(build, recipe.evaluation))
+    if not allow_changed_code:
+        check_same_code(path, recipe, steps, evaluation)
+    return steps, evaluation
 
 
 def _with_inner(steps: list[SavedStep]) -> Iterator[SavedStep]:
@@ -168,53 +169,49 @@ def _matched(path: Path, name: str, users: list[SavedStep], supplied: list[Any])
     numbers = [one.namesake for one in users if one.namesake is not UNSET]
     if len(numbers) < len(users):  # an older file, which does not say whether they were one or several
         numbers = [0] * len(users) if len(set(map(id, supplied))) == 1 else list(range(len(users)))
-    count, prints = len(set(numbers)), [_fingerprint(one) for one in supplied]
-    distinct = list({id(one): one for one in supplied}.values())
+    count = len(set(numbers))
+    distinct = list({id(code): code for code in supplied}.values())
     if len(distinct) == count == 1:
-        warn_if_changed(path, users[0], prints[0])
         return distinct * len(users)
-    if all(prints.count(one.fingerprint) == 1 for one in users) and len({one.fingerprint for one in users}) == count:  # type: ignore[arg-type]
-        return [supplied[prints.index(one.fingerprint)] for one in users]  # type: ignore[arg-type]
+    definitions = [fingerprints.definition(code) for code in supplied]
+    wanted = [fingerprints.definition_in(user.fingerprint or "") for user in users]
+    if all(definitions.count(definition) == 1 for definition in wanted) and len(set(wanted)) == count:
+        return [supplied[definitions.index(definition)] for definition in wanted]
     if len(supplied) != count or max(numbers) >= count:
         raise WorkbenchError(
             f"{path} uses {counted(count, 'thing')} named {name:.100}, and custom= has {len(supplied)}. "
             "Give each of them once, in the order of the recipe."
         )
-    if any(one.fingerprint not in (UNSET, prints[number]) for one, number in zip(users, numbers, strict=True)):
-        warn(f"The {count} things named {name} are not as {path} saved them, so they are taken in the order given.")
     return [supplied[number] for number in numbers]
 
 
+def check_same_code(path: Path, recipe: SavedRecipe, steps: Sequence[Step], evaluation: Sequence[Step] | None) -> None:
+    """Refuse steps that run other code than the recipe at `path` was saved with. Their settings must be its own."""
+    saved_steps = _with_inner([*recipe.steps, *(recipe.evaluation or ())])
+    for saved_step, step in zip(saved_steps, _with_options([*steps, *(evaluation or ())]), strict=True):
+        if saved_step.fingerprint is UNSET:
+            continue
+        verdict = fingerprints.compare(step, saved_step.fingerprint)
+        name = f"{saved_step.needs!s:.100}"
+        if verdict is fingerprints.Verdict.CHANGED:
+            raise WorkbenchError(
+                f"{name} does not do what it did when {path} was saved. Pass the code as it was, in the order of the "
+                "recipe. If the change is meant, record it in that file first: "
+                f"wb.Recipe.load({str(path)!r}, custom=[...], allow_changed_code=True).save({str(path)!r})"
+            )
+        if verdict is fingerprints.Verdict.UNKNOWN:
+            warn(
+                f"{path} cannot show whether {name} is unchanged. Either it was edited, or the file was saved under "
+                "another version of Python or of its library. Check that it does the same."
+            )
+
+
+def _with_options(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        yield from _with_options(step.steps if type(step) is choice.OneOf else ())
+
+
 def warn_if_changed(path: Path, step: SavedStep, fingerprint: str | UnsetType) -> None:
-    """No error, since an edit that changes nothing, or another Python, gives another fingerprint too."""
     if step.fingerprint not in (UNSET, fingerprint):
         warn(f"{step.needs!s:.100} is not as it was when {path} was saved. Check that it does the same.")
-
-
-def _fingerprint(code: Any) -> str:
-    return cache.digest(_essence(code))
-
-
-def _essence(thing: Any, depth: int = 4) -> Any:
-    """What decides how code behaves, as far as that is the same in another process."""
-    if isinstance(thing, int | float | str | bytes | None):
-        return thing
-    if isinstance(thing, np.ndarray | np.generic):
-        return cache.digest(thing.tolist())
-    if isinstance(thing, dict):
-        return [(key, _essence(value, depth)) for key, value in thing.items() if key not in ("name", "seed")]
-    if isinstance(thing, tuple | list):
-        return [_essence(one, depth - 1) for one in thing] if depth else None
-    if isinstance(thing, CodeType):
-        return thing.co_code, thing.co_names, _essence(thing.co_consts, depth)
-    if isinstance(thing, partial):
-        return _essence((thing.func, thing.args, thing.keywords), depth)
-    if albumentations.is_transform(thing):
-        return re.sub(" at 0x[0-9a-f]+", "", repr(thing))
-    if hasattr(thing := map_function.plain(thing), "__code__"):
-        captured = [cell.cell_contents for cell in thing.__closure__ or ()]
-        return _essence((thing.__code__, thing.__defaults__, captured), depth)
-    if is_layer(thing):
-        with suppress(NotImplementedError):
-            return [(name_of(layer), _essence(layer.get_config(), depth)) for layer in layers_of(thing)]
-    return name_of(thing)

@@ -76,6 +76,11 @@ class Step(ABC):
         if self.is_certain and self.p != 1:
             raise WorkbenchError(f"{type(self).__name__} must act on every image. Leave p out.")
 
+    @property
+    def is_opaque(self) -> bool:
+        """Whether it runs the user's own code, which may do anything."""
+        return not type(self).__module__.startswith("workbench.")
+
     def draw(self, seed: int, shape: Shape) -> Params:
         """The parameters for one image, from `seed` and nothing else."""
         return {}

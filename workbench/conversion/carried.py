@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.data import annotations
+from workbench.data.class_map import normalized
 from workbench.data.features import Features
 from workbench.data.schema import Schema
 from workbench.errors import WorkbenchError
@@ -33,7 +34,7 @@ def take(
         lost, rows = int((~is_left).sum()), np.flatnonzero(is_left).tolist()
         kept |= {key: [features[key][row] for row in rows] for key in features if key.startswith(annotations.OBJECT)}
         try:
-            renamed = [classes[name.decode()] for name in kept[annotations.BOX_NAMES]]
+            renamed = [classes[normalized(name.decode())] for name in kept[annotations.BOX_NAMES]]
         except KeyError as error:
             raise WorkbenchError(
                 f"The class names lack {error}, which some boxes have.", advice="Add it to {class_names=}."

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from workbench.augment.chain import Chain, Key, fresh_seed
 from workbench.augment.recipe import Recipe, check_recipe
-from workbench.data import parts
+from workbench.data import batch_parts, parts
 from workbench.data.dataset import class_indices, origin_of
 from workbench.errors import check_flags, check_number, check_seed
 from workbench.pipeline.loader import Loader
@@ -37,7 +37,7 @@ class Augmented:
         check_flags(channels_first=channels_first)
         if seed is not None:
             check_seed(seed)
-        self._data = parts.for_batches(parts.training_part(open_dataset(data)))
+        self._data = batch_parts.without_relatives(parts.training_part(open_dataset(data)))
         self._recipe, self._seed, self._channels_first = recipe, seed, channels_first
         self._indices, self._labels = self._data.indices, class_indices(self._data)
         # Shared, so that it reaches workers that outlive an epoch.

@@ -33,6 +33,12 @@ def transforms_of(pipeline: Any) -> list[Any]:
     return [] if type(pipeline).__name__ == "ToTensorV2" else [pipeline]
 
 
+def is_built_in(transform: Any) -> bool:
+    """Tell whether the library's own code and the transform's settings decide all that it does."""
+    kinds = [type(leaf) for leaf in _leaves(transform)]
+    return all(kind.__module__.startswith("albumentations.") and kind.__name__ != "Lambda" for kind in kinds)
+
+
 def wants_annotations(transform: Any) -> bool:
     """Some crops keep the boxes or the mask in view."""
     return any("BBox" in type(leaf).__name__ or "Mask" in type(leaf).__name__ for leaf in _leaves(transform))

@@ -21,6 +21,7 @@ _GEOMETRIC = (
     "CenterCrop", "Cropping2D", "RandomCrop", "RandomElasticTransform", "RandomFlip", "RandomPerspective",
     "RandomRotation", "RandomShear", "RandomTranslation", "RandomZoom", "Resizing", "ZeroPadding2D",
 )  # fmt: skip
+_CONTAINERS = ("Functional", "Lambda", "Normalization")  # of code or of weights
 _SETTINGS = ("input_shape", "image_height", "image_width", "batch_size")
 _LOCK = threading.RLock()  # a layer's random state is shared between threads
 
@@ -35,6 +36,12 @@ def layers_of(layer: Any) -> list[Any]:
     if type(layer) not in (keras.Sequential, keras.layers.Pipeline):
         return [layer]
     return [inner for part in layer.layers for inner in layers_of(part)]
+
+
+def is_built_in(layer: Any) -> bool:
+    """Tell whether Keras's own code and the layer's settings decide all that it does."""
+    kinds = [type(part) for part in layers_of(layer)]
+    return all(kind.__module__.startswith("keras.") and kind.__name__ not in _CONTAINERS for kind in kinds)
 
 
 def random_states(layer: Any) -> list[Any]:

@@ -92,13 +92,14 @@ def _seeded(seed: int) -> Iterator[None]:
         return call
 
     raw = tf.raw_ops
+    sample_box = stateless(raw.StatelessSampleDistortedBoundingBox, "image_size", "bounding_boxes")
     stand_ins = [
         (randoms, "random_uniform", stateless(raw.StatelessRandomUniform, "shape", "dtype")),
         (randoms, "random_uniform_int", stateless(raw.StatelessRandomUniformInt, "shape", "minval", "maxval")),
         (randoms, "random_standard_normal", stateless(raw.StatelessRandomNormal, "shape", "dtype")),
         (randoms, "truncated_normal", stateless(raw.StatelessTruncatedNormal, "shape", "dtype")),
         (randoms, "random_shuffle", stateless(tf.random.experimental.stateless_shuffle, "tensor")),
-        (images, "sample_distorted_bounding_box_v2", stateless(raw.StatelessSampleDistortedBoundingBox, "image_size")),
+        (images, "sample_distorted_bounding_box_v2", sample_box),
     ]
     if keras := sys.modules.get("keras"):
 
