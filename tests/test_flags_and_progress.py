@@ -24,6 +24,23 @@ def test_any_other_progress_is_refused_before_anything_is_written(flowers, progr
     assert not os.listdir()
 
 
-def test_descending_as_text_is_refused(records):
-    with pytest.raises(wb.WorkbenchError, match="descending is 'False'"):
-        records.sorted_by("filename", descending="False")
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("overwrite", lambda records, **flag: wb.convert(records, "out", **flag)),
+        ("skip_bad", lambda records, **flag: wb.convert(records, "out", **flag)),
+        ("channels_first", lambda records, **flag: wb.open_records(records.path, **flag)),
+        ("channels_first", lambda records, **flag: wb.Augmented(records, wb.Recipe.light(8), **flag)),
+        ("descending", lambda records, **flag: records.sorted_by("filename", **flag)),
+    ],
+)
+def test_false_as_text_is_refused(records, name, call):
+    with pytest.raises(wb.WorkbenchError, match=f"{name} is 'False'"):
+        call(records, **{name: "False"})
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize("name", ["overwrite", "resume", "balance_classes", "fine_tune", "mixed_precision", "xla"])
+def test_training_refuses_false_as_text(records, name):
+    with pytest.raises(wb.WorkbenchError, match=f"{name} is 'False'"):
+        wb.train(records, "run", epochs=1, **{name: "False"})
