@@ -127,6 +127,8 @@ def tiles(
             caption = "\n".join(filter(None, lines))
             pixels = source.locate(index)[0].schema.image(example.features).thumbnail(side)
             boxes, mask = example.boxes if draw_boxes else [], example.mask if draw_masks else None
+            if mask is not None and source.has_white_foreground:
+                mask = np.minimum(mask, 1)
             return overlaid(pixels, boxes, mask, with_names=side > 200), caption
         except CorruptImage as error:
             return _NO_IMAGE, f"{caption}\n{error}"

@@ -164,6 +164,13 @@ class Source(ABC):
         """1 only if every image is gray."""
         return self.schema.channels
 
+    @cached_property
+    def has_white_foreground(self) -> bool:
+        """Whether 255 in the masks is the foreground, and not the mark of unlabelled pixels."""
+        from workbench.data import binary_masks  # which imports this module
+
+        return binary_masks.has_white_foreground(self)
+
     def look_for_color(self) -> int:
         """`channels`, from the images' headers."""
         for index in range(len(self)):
