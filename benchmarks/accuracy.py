@@ -1,4 +1,6 @@
-"""Validation accuracy and calibration of `wb.train` with its defaults. A seed sets both the split and the training.
+"""Accuracy on held-out images, and calibration of `wb.train` with its defaults.
+
+A seed sets both the split and the training.
 
 python -m benchmarks.accuracy DATA MODEL
 """
@@ -12,14 +14,22 @@ import workbench as wb
 from workbench.models import calibration
 from workbench.training.run import state_of
 
-ROW = "best epoch {:.3f}, last epoch {:.3f}, calibration error {:.3f} ({:.3f} before calibrating), {:.0f} s"
+ROW = (
+    "accuracy {:.3f}, luckiest epoch {:.3f}, last epoch {:.3f}, temperature {:.2f}, "
+    "calibration error {:.3f} ({:.3f} before calibrating), {:.0f} s"
+)
 
 
-def calibration_errors(run: wb.Run, records: wb.Records) -> tuple[float, float]:
-    scores = run.evaluate(records, progress=False)
-    undone = scores.probabilities.astype(float) ** state_of(run).temperatures[run.best_epoch - 1]
+def calibration_figures(run: wb.Run, records: wb.Records) -> tuple[float, float, float]:
+    """The best epoch's temperature, and its calibration error with and without it, on a test split if there is one."""
+    held_out = records.splits.get("test") or records.splits.get("validation")
+    if "train" not in records.splits:
+        held_out = records.select(run.evaluate(records, progress=False).indices)
+    scores = run.evaluate(held_out, split="all", progress=False)
+    temperature = state_of(run).temperatures[run.best_epoch - 1]
+    undone = scores.probabilities.astype(float) ** temperature
     bins = calibration.reliability(undone / undone.sum(axis=1, keepdims=True), scores.labels)
-    return scores.calibration_error, calibration.calibration_error(bins)
+    return temperature, scores.calibration_error, calibration.calibration_error(bins)
 
 
 def main() -> None:
@@ -42,7 +52,8 @@ def main() -> None:
                 records, f"{folder}/run", model=arguments.model, preset=arguments.preset, seed=seed, progress=False
             )
             seconds = time.perf_counter() - began
-            scores.append((run.accuracy, run.history["val_accuracy"][-1], *calibration_errors(run, records), seconds))
+            by_epoch = run.history["val_accuracy"]
+            scores.append((run.accuracy, max(by_epoch), by_epoch[-1], *calibration_figures(run, records), seconds))
         print(f"seed {seed}: {ROW.format(*scores[-1])}", flush=True)
     print(f"mean: {ROW.format(*map(statistics.mean, zip(*scores, strict=True)))}")
 

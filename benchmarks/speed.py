@@ -21,6 +21,7 @@ from workbench._util.limits import cores
 from workbench._util.threads import chunks, ordered_map
 from workbench.backend import tf
 from workbench.image import codec, warp
+from workbench.image.pixels import with_channels
 from workbench.pipeline.loader import Batches, Loader
 from workbench.pipeline.tf_data import as_tf_data
 
@@ -87,6 +88,17 @@ def with_cache_of(size: int, records: wb.Records, recipe: wb.Recipe) -> Job:
     return epoch(lambda: dataset)
 
 
+def cifar_rows(photos: list[bytes], count: int) -> np.ndarray:
+    """A label byte and three planes of 32 × 32 for each row: random crops, so that few are copies of another."""
+    random = np.random.default_rng(0)
+    small = [with_channels(warp.resize(codec.decode(photo), (96, 96)), 3) for photo in photos]
+    rows = np.zeros((count, 3073), np.uint8)
+    rows[:, 0] = random.integers(5, size=count)
+    for number, (top, left) in enumerate(random.integers(65, size=(count, 2))):
+        rows[number, 1:] = small[number % len(small)][top : top + 32, left : left + 32].transpose(2, 0, 1).ravel()
+    return rows
+
+
 def converting(bench: Bench, folder: Path, work: Path) -> None:
     count, out = len(wb.ImageFolder(folder)), bench.out
     check = bench.wrote(count)
@@ -105,10 +117,8 @@ def converting(bench: Bench, folder: Path, work: Path) -> None:
     raw = convert(folder, size=224, fit="stretch", layout="simple", encoding="raw")
     bench.race("Folder to raw 224 / OpenCV loop", count, raw, lambda: peers.opencv_loop(folder, out), check)
 
-    binary, rows = work / "data.bin", np.fromfile(samples.flowers_bin(work / "bin"), np.uint8).reshape(-1, 3073)
-    rows = np.resize(rows, (50_000, 3073))
-    rows[:, 1:3] = np.arange(50_000, dtype="<u2")[:, None].view(np.uint8)  # so that none is a copy of another
-    rows.tofile(binary)
+    binary = work / "data.bin"
+    cifar_rows(photos, 50_000).tofile(binary)
     cifar = convert(wb.CifarBin(binary, shape=(32, 32, 3), label_bytes=1, channels_first=True), layout="simple")
     bench.race(
         "CIFAR / one Example a record",

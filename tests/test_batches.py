@@ -86,7 +86,7 @@ def test_evaluation_takes_the_validation_split_in_order(records):
 def test_gray_datasets_give_one_channel_and_mixed_ones_three():
     grey, colour = ({"image": encoded(photo(0, 9, 9, channels)), "label": 0} for channels in (1, 3))
     for name, rows, channels in (("gray", [grey], 1), ("mixed", [grey, colour], 3)):
-        images, _ = next(iter(wb.train_batches(write_records(name, rows), wb.Recipe.strong(8))))
+        images, _ = next(iter(wb.train_batches(write_records(name, rows), wb.Recipe.strong(8), split="all")))
         assert images.shape == (len(rows), 8, 8, channels)
 
 

@@ -34,8 +34,8 @@ def test_convert_clean_merge_train_predict_and_export_all_see_one_image(flowers)
 def test_a_folder_trains_with_no_conversion_and_knows_what_it_trained_on(flowers):
     run = train(flowers)
     assert "10 of the 60 images are held out" in run.notes[0]
-    assert "trained on 50 of these 60 images" in run.evaluate(flowers).notes[0]
-    assert "named like some of these" in run.evaluate(wb.convert(flowers, "split-anew", seed=5)).notes[0]
+    assert run.evaluate(flowers).count == 10
+    assert run.evaluate(wb.convert(flowers, "split-anew", train_size=0.1, seed=5)).count <= 10
     assert len(train(flowers, resume=True, epochs=3).history["loss"]) == 3
 
 
@@ -45,12 +45,15 @@ def test_a_test_file_is_scored_and_never_trained_on():
     run = train("set")
     assert "4 of the 20 images are held out" in run.notes[0]
     result = run.evaluate("set")
-    assert result.count == 6 and not any("flatters" in note for note in result.notes)
+    assert result.count == 6 and not result.trained
 
 
 def test_a_selection_says_what_is_left_out_and_what_was_trained_on(records, run):
+    examples = list(records.select([4, 5, 6, 55]))
+    images = [example.image for example in examples]
+    names = [example.class_name for example in examples]
     assert "Left out 10 of the 12 selected" in run.evaluate(records.filter("roses")).notes[0]
-    assert "trained on 3 of these 3 images" in run.evaluate(records.select([4, 5, 6])).notes[0]
+    assert "Left out 3 of the 4 images" in run.evaluate(wb.Arrays(images, names)).notes[0]
 
 
 def test_an_interrupted_overwrite_keeps_the_older_run(records):

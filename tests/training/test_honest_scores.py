@@ -94,7 +94,7 @@ def test_training_images_are_known_again_in_another_dataset(lucky, folder, how):
 def test_images_that_were_all_trained_on_are_refused(lucky, folder):
     data = wb.open_dataset(folder)
     trained = data.select(~np.isin(data.indices, lucky.evaluate(folder).indices))
-    with pytest.raises(wb.WorkbenchError, match='trained on all of these 32.*split="all"'):
+    with pytest.raises(wb.WorkbenchError, match='trained on all of these images.*split="all"'):
         lucky.evaluate(trained)
 
 

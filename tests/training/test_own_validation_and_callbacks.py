@@ -35,8 +35,8 @@ def test_validation_photos_are_sized_as_the_training_images_were(flowers, record
     assert given.history["val_loss"] == pytest.approx(own.history["val_loss"], abs=1e-5)
 
 
-def test_validation_that_is_trained_on_or_is_a_test_split_is_warned_of(flowers, records):
-    with pytest.warns(wb.WorkbenchWarning, match="50 of the 60 validation images are trained on too"):
+def test_validation_that_has_all_training_images_is_refused_and_a_test_split_is_warned_of(flowers, records):
+    with pytest.raises(wb.WorkbenchError, match="50 of its 50 training images are copies"):
         train(records, validation=flowers, epochs=1)
     three = wb.convert(flowers, "three", train_size=0.6, test_size=0.2)
     with pytest.warns(wb.WorkbenchWarning, match="A test split chooses the best epoch"):
@@ -85,10 +85,11 @@ def test_a_class_that_training_lacks_shifts_no_other():
     labels = np.arange(30) % 3
     images = np.random.default_rng(0).integers(0, 256, (30, 16, 16, 3), np.uint8)
     run = train(wb.Arrays(images[labels != 1], labels[labels != 1]), epochs=1)
-    scores = run.evaluate(wb.Arrays(images, labels))
+    scores = run.evaluate(wb.Arrays(images, labels), split="all")
     assert [scores.class_names[place] for place in scores.labels] == list(map(str, labels[scores.indices]))
     assert scores.count == 20
-    assert "'0 for 0', '1 for 2'" in " ".join(run.evaluate(wb.Arrays(images, labels % 2)).notes)
+    with pytest.raises(wb.WorkbenchError, match="The model knows '0', '2'"):
+        run.evaluate(wb.Arrays(images, labels % 2))
 
 
 def test_an_epoch_that_a_callback_cuts_short_is_not_kept(records):

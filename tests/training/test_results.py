@@ -118,6 +118,7 @@ def test_a_gap_is_weighed_against_the_noise(run, other, verdict):
     for name, accuracy in (("a", 0.8), ("b", other)):
         state = json.loads((shutil.copytree(run.path, Path(name)) / "run.json").read_text())
         state["history"]["val_accuracy"], state["validation_count"] = [accuracy] * 12, 400
+        state["halves"] = [[{"count": 200, "right": round(200 * accuracy), "loss": 1.0}] * 2] * 12
         Path(name, "run.json").write_text(json.dumps(state))
     comparison = wb.compare(["b", "a"])
     assert f"a leads b by {verdict}" in comparison._repr_html_()

@@ -59,12 +59,9 @@ def test_a_small_set_evaluates_as_well_as_it_trains(records, run):
 
 def test_a_run_is_a_folder_that_can_be_moved(records, run):
     moved = wb.open_run(shutil.copytree(run.path, "moved"))
-    assert {path.name for path in moved.path.iterdir()} == {
-        "run.json",
-        "recipe.json",
-        "epoch-012.keras",
-        f"epoch-{run.best_epoch:03d}.keras",
-    }
+    names = {path.name for path in moved.path.iterdir()}
+    assert names >= {"run.json", "recipe.json", "images.npy", "epoch-012.keras", f"epoch-{run.best_epoch:03d}.keras"}
+    assert len(names) <= 7  # with the two checkpoints that score the validation images
     assert (moved.history, moved.recipe, moved.class_names, moved.finished) == (
         run.history,
         wb.Recipe.light(32),

@@ -4,6 +4,8 @@ import csv
 import dataclasses
 import json
 import pickle
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,7 +27,7 @@ def test_evaluate_gives_each_images_probabilities_for_any_split(records, run):
     assert result.labels.tolist() == [example.label for example in records]
     images = wb.Augmented(records[:3], run.recipe.for_evaluation())
     np.testing.assert_allclose(result.probabilities[:3], run.model(np.stack([x for x, _ in images])), atol=1e-5)
-    assert run.evaluate(records, split="train").count == 50 and "trained on 50 of these 60" in result.notes[0]
+    assert run.evaluate(records, split="train").count == result.trained == 50
     with pytest.raises(wb.WorkbenchError, match="'train', 'validation', 'all'"):
         run.evaluate(records, split="test")
 
@@ -64,7 +66,10 @@ def test_tta_is_the_mean_of_the_image_and_its_views_wherever_it_is_listed(record
     images = [example.image for example in records[:3]]
     views = [run.recipe.for_evaluation()(images[2]), *(run.recipe(images[2], epoch=view) for view in (1, 2, 3))]
     expected = np.mean(run.model(np.stack(views)), axis=0)
-    for found in (rows_of(run.predict(images, tta=3))[2], run.evaluate(records[2:3], tta=3).probabilities[0]):
+    for found in (
+        rows_of(run.predict(images, tta=3))[2],
+        run.evaluate(records[2:3], split="all", tta=3).probabilities[0],
+    ):
         np.testing.assert_allclose(found, expected, atol=0.01)
     assert np.abs(expected - rows_of(run.predict(images))[2]).max() > 0.02
 
@@ -79,16 +84,18 @@ def sampled_labels(temperature):
 @pytest.mark.parametrize("temperature", [0.5, 1, 3])
 def test_the_temperature_of_a_known_model_is_found(temperature):
     probabilities, labels = sampled_labels(temperature)
-    assert calibration.fit_temperature(probabilities, labels) == pytest.approx(temperature, rel=0.03)
+    assert calibration.helpful_temperature(probabilities, labels) == pytest.approx(temperature, rel=0.03)
     error = calibration.calibration_error(calibration.reliability(probabilities, labels))
     assert (error < 0.015) == (temperature == 1)
 
 
-def test_a_run_answers_with_the_temperature_of_its_validation_split(records, run):
-    result = run.evaluate(records)
-    assert calibration.fit_temperature(result.probabilities, result.labels) == pytest.approx(1, abs=0.02)
-    loss = -np.log(result.probabilities[np.arange(result.count), result.labels]).mean()
-    assert loss != pytest.approx(run.history["val_loss"][run.best_epoch - 1], abs=1e-3)
+def test_a_run_answers_with_its_stored_temperature(records, run):
+    state = json.loads((shutil.copytree(run.path, Path("copy")) / "run.json").read_text())
+    state["temperatures"] = [2 * temperature for temperature in state["temperatures"]]
+    Path("copy/run.json").write_text(json.dumps(state))
+    result = wb.open_run("copy").evaluate(records)
+    flattened = np.sqrt(run.evaluate(records).probabilities)
+    np.testing.assert_allclose(result.probabilities, flattened / flattened.sum(axis=1, keepdims=True), atol=1e-4)
     assert result.reliability()._repr_html_() in result._repr_html_()
 
 
@@ -128,4 +135,4 @@ def test_a_dim_image_gets_one_answer_in_every_usual_form(records, run):
 
 
 def test_one_mistake_among_a_few_images_does_not_flatten_the_answers():
-    assert calibration.fit_temperature(np.float32([[0.99, 0.01]]), np.int32([1])) == 1
+    assert calibration.helpful_temperature(np.float32([[0.99, 0.01]]), np.int32([1])) == 1

@@ -84,6 +84,11 @@ def _held_out(data: Dataset, split: str) -> Dataset:
     data = _labelled(parts.training_part(data))
     is_held = Pool(data, None, [], None).hold_out(_SEED)
     part = data.select(is_held if split == "validation" else ~is_held)
+    if not len(part):
+        raise WorkbenchError(
+            f"{data.path} has no splits, and too few distinct images to hold any out.",
+            advice='If the model does not train on them, give {split="all"}.',
+        )
     say(
         None,
         f"{data.path} has no splits, so a fifth is held out for eval_batches. These batches have {len(part):,} of "

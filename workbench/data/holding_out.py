@@ -89,15 +89,11 @@ class Pool:
         )
 
     def hold_out(self, seed: int) -> NDArray[np.bool_]:
-        """Pick a fifth of each class to validate on, in whole families."""
+        """Pick a fifth of each class to validate on, in whole families. A few images may have none to spare."""
         positions = np.flatnonzero(self.is_unrelated)
         families = self._families.take(positions)
         splits = families.split(self.SHARES, seed)
         families.check_filled(splits, self.SHARES, self._path)
-        if VALIDATION not in splits:
-            raise WorkbenchError(
-                f"{self._path} has too few distinct images to hold any out for validation. Add more to each class."
-            )
         is_held = np.zeros(self._count, bool)
         is_held[positions[splits == VALIDATION]] = True
         return is_held

@@ -94,6 +94,11 @@ class Candidates:
         is_held = np.zeros_like(is_train)
         if self._validation is None:
             is_held = pool.hold_out(seed)
+            if not is_held.any():
+                raise WorkbenchError(
+                    f"{self._data.path} has too few distinct images to hold any out for validation. Add more to each "
+                    "class."
+                )
             held = f"{is_held.sum():,} of the {is_train.sum():,} images are held out (seed {seed})"
             self._notes.insert(0, f"There is no validation split, so {held}.")
         is_train = is_train & ~is_held

@@ -48,10 +48,10 @@ def helpful_temperature(probabilities: NDArray[np.float32], labels: NDArray[np.i
     gain = 0.0
     for fold in range(_FOLDS):
         is_held = folds == fold
-        temperature = fit_temperature(logits[~is_held], labels[~is_held])
+        temperature = _fit_temperature(logits[~is_held], labels[~is_held])
         held = logits[is_held]
         gain += _log_likelihood(held / temperature, labels[is_held]) - _log_likelihood(held, labels[is_held])
-    return fit_temperature(logits, labels) if gain > _LEAST_GAIN else 1.0
+    return _fit_temperature(logits, labels) if gain > _LEAST_GAIN else 1.0
 
 
 def _log_likelihood(logits: NDArray, labels: NDArray[np.int32]) -> float:
@@ -59,7 +59,7 @@ def _log_likelihood(logits: NDArray, labels: NDArray[np.int32]) -> float:
     return float((shifted[np.arange(len(labels)), labels] - np.log(np.exp(shifted).sum(axis=1))).sum())
 
 
-def fit_temperature(logits: NDArray, labels: NDArray[np.int32]) -> float:
+def _fit_temperature(logits: NDArray, labels: NDArray[np.int32]) -> float:
     """Return the divisor of the logits that gives the least cross-entropy."""
     # As if one more image had been taken for the runner-up. A few right answers do not prove certainty.
     doubt, runner_up = 1 / (len(labels) + 2), np.partition(logits, -2, axis=1)[:, -2]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from workbench._util import documents, files
 from workbench._util.progress import Watcher
 from workbench.augment.chain import Chain
-from workbench.augment.recipe import Recipe
+from workbench.augment.recipe import Recipe, unchecked_evaluation
 from workbench.data.class_files import ClassNames
 from workbench.data.matching import renamed
 from workbench.errors import WorkbenchError, counted
@@ -225,7 +225,7 @@ class Run(Displayed):
         if shape != tuple(model.input_shape[1:]):
             cause = f"its model takes {model.input_shape[1:]}, and its recipe and channels give {shape}"
             raise documents.invalid(self.path / STATE, cause)
-        fixed = self.recipe.for_evaluation()
+        fixed = unchecked_evaluation(self.recipe)
         return Classifier(model, fixed, state.classes, state.channels, state.preparations, self.recipe, device)
 
 

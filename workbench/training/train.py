@@ -229,8 +229,7 @@ def _resumed(
         given, saved = recipe_file.saved(recipe.steps, recipe.evaluation), recipe_file.FORMAT.load(folder / RECIPE)
         if given.outline() != saved.outline():
             raise refuse("with another recipe")
-        for own, earlier in zip(given.steps, saved.steps, strict=True):
-            recipe_file.warn_if_changed(folder / RECIPE, earlier, own.fingerprint)
+        recipe_file.check_same_code(folder / RECIPE, saved, recipe.steps, recipe.evaluation)
     return folders.last_whole(folder, replace(state, options=Options(**stored | said))), recipe
 
 

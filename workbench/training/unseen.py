@@ -42,7 +42,7 @@ def choose(data: Dataset, split: str | None, state: State, seen: Seen | None, pr
     if not is_scored.any():
         cause = "validated on none of" if is_held_by_run else "trained on all of"
         raise WorkbenchError(
-            f"The model {cause} these {len(part):,} images of {data.path}, or on their copies or groups.",
+            f"The model {cause} these images of {data.path} ({len(part):,}), or on their copies or groups.",
             advice='Give it other images, or score these all the same with {split="all"}.',
         )
     if is_trained.any():
