@@ -15,7 +15,7 @@ HEAD = """# Reference
 
 The public names, from their docstrings, after `import workbench as wb` and
 `from workbench import augment as aug, classic, course, samples`. `help(name)` also shows the types. Long jobs take
-`progress=`: a function that gets each `Progress`, `None` for a bar, or `False` for silence.
+`progress=`: a function that gets each `Progress`, `True` or `None` for a bar, or `False` for silence.
 """
 SPACES = {"wb": wb, "aug": wb.augment, "samples": wb.samples, "classic": wb.classic, "course": wb.course}
 # What calls return, and what all panels share. These are used and never made, so they have no public name.

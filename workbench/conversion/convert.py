@@ -61,7 +61,7 @@ def convert(
             ready-made splits of other sources are always kept. An image shares its split with its
             copies, its near-duplicates and its group.
         test_size: Each class's share for testing, 0 unless given. Records keep their test split unless it is given.
-        class_names: A list, or a file of names. It sets the numbering.
+        class_names: A list, a mapping such as {"cat": 0, "dog": 1}, or a file of names. It sets the numbering.
         size: One side or (height, width), reached as `fit` says.
         fit: "crop", "pad" or "stretch". By default images with boxes or masks are padded, and others are cropped.
         encoding: "keep" (a valid JPEG or PNG stays as it is), "jpeg", "png" or "raw".

@@ -55,7 +55,7 @@ def _gap(answer: Any, run: "Run") -> None:
     slips = {
         -gap: "the size is right and the sign is wrong. Subtract the other way round.",
         last["val_loss"] - last["loss"]: "that is the gap in loss. Take the accuracies.",
-        last["accuracy"] - run.accuracy: "run.accuracy is that of the best epoch. Take the last one.",
+        last["accuracy"] - run.accuracy: "run.accuracy is an estimate for the best epoch. Take the last one.",
     }
     judge_share(answer, gap, slips)
 
