@@ -99,7 +99,7 @@ class Task:
         rows = np.zeros(len(positions), ROW)
         spectra = np.zeros((len(positions), FREQUENCIES, FREQUENCIES), np.float32)
         faults = {}
-        frames = []
+        frames: list[bytes] = []
         for row, position in enumerate(positions):
             try:
                 record = self._copy(position) if self.layout == "copied" else self._record(position)

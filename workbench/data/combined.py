@@ -58,7 +58,6 @@ class Combined(Source):
         self.group_choices = list(dict.fromkeys(choice for part in self.parts for choice in part.group_choices))
         # Folders such as `patient_001` and `patient_002` may each be given as a dataset of their own.
         self._subjects = subject_names(part.path.name for part in self.parts if part.group_column is None)
-        self.are_groups_guessed = bool(self._subjects) or any(part.are_groups_guessed for part in self.parts)
         for data, part in zip(datasets, self.parts, strict=True):
             self.guesses += part.guesses
             self.notes += part.notes

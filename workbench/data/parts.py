@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.data.class_map import NO_CLASS
-from workbench.data.dataset import Dataset, class_indices, faults_of, has_images, origin_of, source_of, unsplit
+from workbench.data.dataset import Dataset, faults_of, has_images, origin_of, source_of, unsplit
 from workbench.data.splits import UNSPLIT, split_number
-from workbench.errors import WorkbenchError, check_choice, counted, listed, warn
+from workbench.errors import WorkbenchError, check_choice, counted, listed
 
 
 class Part(NamedTuple):
@@ -95,13 +95,3 @@ def selected_split(data: Dataset) -> str | None:
 
 def _part(data: Dataset, used: Dataset) -> Part:
     return Part(used, left_out(data, used))
-
-
-def for_batches(part: Part) -> Dataset:
-    """Another library's dataset has no place for notes, so they become warnings."""
-    check_one_label_each(part.data)
-    for note in part.notes:
-        warn(note)
-    if part.data.class_names and (unlabelled := int((class_indices(part.data) == NO_CLASS).sum())):
-        warn(f"The batches give -1 for {counted(unlabelled, 'example')} with no label. Select the others to train on.")
-    return part.data

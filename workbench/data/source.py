@@ -47,7 +47,6 @@ class Source(ABC):
     filenames: list[str | None]
     is_train_guessed = False  # the train split is only what was not held out, and may be split further
     group_column: GroupColumn = None  # as the user gave it
-    are_groups_guessed = False  # they were neither stored nor asked for, and are not Roboflow's
 
     def __init__(self, path: Path, call: Call, schema: Schema, classes: ClassMap) -> None:
         self.path, self.call, self.schema, self.classes = path, call, schema, classes
