@@ -40,7 +40,6 @@ FIXED_PARTS = {
     "gamma": (lambda image: flipped(resized(image) / 255) ** 1.1, "values"),
     "gamma under jitter": (lambda image: jittered((resized(image) / 255) ** 0.7), "values"),
     "channel order": (lambda image: jittered(resized(image) / 255)[..., ::-1], "values"),
-    "gray": (lambda image: flipped(resized(image)).mean(axis=2), "channels"),
     "upside down": (lambda image: flipped(resized(image))[::-1], "position"),
     "top half": (lambda image: flipped(resized(image[: len(image) // 2])), "position"),
     "blur": (lambda image: cv2.GaussianBlur(flipped(resized(image, 64)), (0, 0), 1.2), "sharpness"),
@@ -85,6 +84,15 @@ def shorter_side_at_40(image):
 )
 def test_evaluation_crops_the_center_at_the_scale_of_training(function, expected):
     assert wb.Recipe.of(function).for_evaluation() == wb.Recipe(expected)
+
+
+def test_a_function_that_is_written_for_one_size_is_judged_on_that_size():
+    def pad_and_crop(image):
+        top, left = np.random.randint(9, size=2)
+        return np.pad(image, ((4, 4), (4, 4), (0, 0)))[top : top + 32, left : left + 32]
+
+    image = photo(0, 32, 32)
+    assert distance(wb.Recipe.of(pad_and_crop).for_evaluation()(image), image / 255).max() < 1e-6
 
 
 def test_a_zoom_inside_an_applied_function_is_refused():

@@ -21,7 +21,7 @@ from workbench.data.example import Example, labels_in_words
 from workbench.data.parts import training_part
 from workbench.data.schema import Box
 from workbench.data.source import Source
-from workbench.errors import check_choice, check_number, check_seed, counted
+from workbench.errors import check_choice, check_flags, check_number, check_seed, counted
 from workbench.image.pixels import Image, Pixels
 from workbench.pipeline.loader import Loader, epoch_order
 from workbench.pipeline.ranges import range_mismatch
@@ -83,6 +83,7 @@ def preview(
     `mark_range` colors values outside 0 to 1. A turned box is the one around its "corners", or around the
     "ellipse" inside it, which is tighter.
     """
+    check_flags(mark_range=mark_range, draw_boxes=draw_boxes, draw_masks=draw_masks)
     style = Style(mark_range, draw_boxes, draw_masks, box_method)
     previewer = Previewer(open_dataset(records))
     return previewer.show(recipe, style, count=count, seed=seed, epoch=epoch, view=view, position=position)[0]

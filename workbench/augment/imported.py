@@ -193,7 +193,7 @@ def _require_same_for_floats(step: Imported, gives: str) -> str | None:
     """Ask for the type if it changes the step's result. Return the type of that result, or None if it varies."""
     try:
         for_floats, gives_for_floats = _tried(step.function, step.takes, are_bytes=False)
-        image = np.rint(255 * trial.noise(trial.traits_of(step).shape)) / np.float32(255)
+        image = (np.rint(255 * trial.noise(trial.traits_of(step).shape)) / 255).astype(np.float32)
         from_floats = [_visible(for_floats, image, seed) for seed in range(16)]
     except WorkbenchError:
         return gives  # it takes only uint8

@@ -31,13 +31,13 @@ class _Stripes(NamedTuple):
     """A striped image, and what a random step makes of it with each of several seeds."""
 
     image: Image
-    count: float
+    count_drawn: float
     counts_seen: NDArray[np.float64]
     strengths_seen: NDArray[np.float64]
 
     @property
     def share_in_view(self) -> float:
-        return float(np.median(self.counts_seen)) / self.count
+        return float(np.median(self.counts_seen)) / self.count_drawn
 
     def zoom_from(self, stand_in: Sequence[Step]) -> float:
         """Return how far the stand-in's scale is from the step's typical one, as the logarithm of a factor."""
@@ -68,18 +68,32 @@ def run(steps: Sequence[Step], image: Image, seed: int = 0) -> Image:
 
 
 def missing_part(step: Step, ahead: Sequence[Step], shape: Shape | None) -> str | None:
-    """Say what the step does to every image that its stand-in does not. `ahead` are the fixed steps before it."""
-    shapes = list(trial.PROBE_SHAPES)
-    if shape is not None:
-        shapes = [(min(shape[0], 400), min(shape[1], 400), shape[2]), shape]  # a large one only if it must be
+    """Say what the step does to every image that its stand-in does not. `ahead` are the fixed steps before it.
+
+    The step may be written for one size of image, so a finding must hold on each likely shape that it takes.
+    """
     answers = vars(step).setdefault("_missing_parts", {})  # a panel asks again after every edit
-    for probe_shape in shapes:
+    finding = None
+    for likely_shape in _likely_shapes(step, ahead, shape):
         with suppress(Exception), np.errstate(all="ignore"):  # it needs other images
-            key = xxhash.xxh3_64_digest(run(ahead, trial.noise(probe_shape)).tobytes())
+            image = run(ahead, trial.noise(likely_shape))
+            key = image.shape, xxhash.xxh3_64_digest(image.tobytes())
             if key not in answers:
-                answers[key] = _missing_part(step, ahead, probe_shape)
-            return answers[key]
-    return None
+                answers[key] = _missing_part(step, ahead, likely_shape)
+            if answers[key] is None:
+                return None
+            finding = finding or answers[key]
+    return finding
+
+
+def _likely_shapes(step: Step, ahead: Sequence[Step], shape: Shape | None) -> list[Shape]:
+    """Return the images' shape, first cut down for speed. If it is unknown, a typical one and the output's."""
+    if shape is not None:
+        return [(min(shape[0], side), min(shape[1], side), shape[2]) for side in (400, 1200)]
+    for typical in (*trial.PROBE_SHAPES, trial.traits_of(step).shape):
+        with suppress(Exception):
+            return [typical, run([*ahead, step], trial.noise(typical)).shape]
+    return []
 
 
 def _missing_part(step: Step, ahead: Sequence[Step], shape: Shape) -> str | None:
@@ -164,7 +178,7 @@ def _is_one_sided(shifts: NDArray, least_shift: float, is_repeatable: bool) -> b
     shifts = np.nan_to_num(shifts.reshape(len(shifts), -1).astype(float)) / np.sqrt(shifts[0].size)
     # The direction in which the shift is large and its jitter small. Some samples are held back to test it.
     fitted = shifts[: 2 * len(shifts) // 3]
-    jitter = np.cov(fitted, rowvar=False) + (least_shift / 2) ** 2 * np.eye(shifts.shape[1])
+    jitter = np.cov(fitted, rowvar=False) + least_shift**2 * np.eye(shifts.shape[1])
     direction = np.linalg.solve(jitter, fitted.mean(axis=0))
     distances = shifts @ direction / (np.linalg.norm(direction) or 1)
     scatter = np.median(distances) - distances.min()

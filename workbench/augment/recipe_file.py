@@ -210,8 +210,3 @@ def _with_options(steps: Sequence[Step]) -> Iterator[Step]:
     for step in steps:
         yield step
         yield from _with_options(step.steps if type(step) is choice.OneOf else ())
-
-
-def warn_if_changed(path: Path, step: SavedStep, fingerprint: str | UnsetType) -> None:
-    if step.fingerprint not in (UNSET, fingerprint):
-        warn(f"{step.needs!s:.100} is not as it was when {path} was saved. Check that it does the same.")

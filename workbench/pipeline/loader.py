@@ -6,7 +6,7 @@ epoch is a perfect shuffle with no buffer.
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,6 @@ from workbench.augment.choice import enabled_steps
 from workbench.augment.following import follow
 from workbench.augment.imported import Imported
 from workbench.augment.recipe import Recipe, check_recipe
-from workbench.data.binary_masks import has_white_foreground
 from workbench.data.class_map import NO_CLASS
 from workbench.data.copies import prepared_image
 from workbench.data.dataset import Dataset, class_indices, source_of
@@ -92,15 +91,11 @@ class Loader:
         def stored(index: int) -> Annotations:
             example = Example(self.source, index)
             mask = example.mask
-            if mask is not None and self._has_white_foreground:
+            if mask is not None and self.source.has_white_foreground:
                 mask = np.minimum(mask, 1)  # so that 255 is free for new area
             return Annotations.of(example.boxes, mask, box_method)
 
         return follow(stored, index, applied)
-
-    @cached_property
-    def _has_white_foreground(self) -> bool:
-        return has_white_foreground(self.source)
 
     def partner(self, chain: Chain, key: Key, fraction: float) -> Partner:
         """Any other example of this loader's dataset, and so never a held-out one."""
