@@ -142,3 +142,15 @@ def test_every_preset_view_and_step_draws_and_leaves_no_widgets_behind(records):
     before = len(_instances)
     use(wb.Workbench()).close()
     assert len(_instances) - before < 3
+
+
+def test_a_random_function_with_a_fixed_part_keeps_its_own_evaluation(records):
+    def darken(image):
+        return image**2
+
+    def darken_with_noise(image):
+        return darken(image) + np.random.normal(0, 0.01, image.shape).astype(np.float32)
+
+    resize = aug.Resize(16)
+    recipe = wb.Recipe([resize, aug.Apply(darken_with_noise)], evaluation=[resize, aug.Apply(darken)])
+    assert use(wb.AugmentPanel(records, recipe)).recipe == recipe

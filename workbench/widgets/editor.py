@@ -13,7 +13,7 @@ from workbench.augment.chain import step_name
 from workbench.augment.color import Fixed
 from workbench.augment.imported import Imported
 from workbench.augment.mixing import Mix
-from workbench.augment.recipe import Recipe
+from workbench.augment.recipe import Recipe, unchecked_evaluation
 from workbench.augment.step import Step, is_whole
 from workbench.errors import WorkbenchError
 from workbench.viz import markup
@@ -92,7 +92,7 @@ class RecipeEditor(w.VBox):
         if self._loaded.evaluation is None:
             return edited
         now, before = (
-            [step for step in one.for_evaluation() if step != aug.Clip()] for one in (edited, self._loaded[:])
+            [step for step in unchecked_evaluation(one) if step != aug.Clip()] for one in (edited, self._loaded[:])
         )
         return Recipe(edited.steps, evaluation=self._loaded.evaluation if now == before else None)
 
