@@ -121,7 +121,7 @@ class Task:
         """Return the families of some prepared examples, judged by their images as they are stored."""
         positions = rows["position"]
         classes = self.source.class_indices[positions]
-        copies = find_copies(rows, classes, lambda row: self._stored_image(int(positions[row])), progress)
+        copies = find_copies(rows, classes, lambda row: self._stored_image(rows[row]), progress)
         groups = [self.groups[position] or None for position in positions.tolist()] if self.groups else ()
         return Families.of(copies, classes, groups)
 
@@ -187,9 +187,9 @@ class Task:
         except CorruptImage:  # it is copied all the same
             return _Record(record, xxhash.xxh3_64_intdigest(record))
 
-    def _stored_image(self, position: int) -> StoredImage:
-        image = self.source.image(position)
-        if self.layout == "copied" or self.kept_binary is not None:
+    def _stored_image(self, row: np.void) -> StoredImage:
+        image = self.source.image(int(row["position"]))
+        if image.digest == row["digest"]:  # it is stored as it is
             return image
         data, shape, _ = self.preparation.encode(image)
         return StoredImage(np.frombuffer(data, np.uint8).reshape(shape) if self.preparation.encoding == "raw" else data)

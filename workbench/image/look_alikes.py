@@ -7,10 +7,10 @@ from workbench._util.progress import PATIENCE, Watcher, stage
 from workbench._util.threads import chunks
 from workbench.image.fingerprint import TERMS, directions
 
-ALIKE = 0.98  # the cosine that earns a closer look. A resized or recompressed copy has over 0.99
+ALIKE = 0.99  # the cosine that earns a closer look. A resized or recompressed copy has about 0.999
 _TABLES = 12
 _NEIGHBORS = 3  # that follow a row in each table, and are compared with it
-_MOST_UNLIKE_BITS = 13  # of 64 random ones. At a cosine of 0.98, four differ on average
+_MOST_UNLIKE_BITS = 11  # of 64 random ones. At a cosine of 0.99, three differ on average
 _BLOCK = 1 << 16  # pairs
 
 

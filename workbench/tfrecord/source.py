@@ -1,5 +1,6 @@
 """RecordSource: the shards of one dataset, read through its schema."""
 
+import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
@@ -33,7 +34,7 @@ from workbench.tfrecord.framing import Damage
 from workbench.tfrecord.manifest import NAME, Manifest, checksum
 from workbench.tfrecord.shard import Shard
 
-_GROUP_SAMPLES = 16  # records whose features are searched for one that holds groups
+_GROUP_SAMPLES = 8  # records that show which features there are, and whether file names have folders
 
 
 class RecordSource(Source):
@@ -163,8 +164,10 @@ class RecordSource(Source):
             is_free = key not in (schema.image_key, schema.label_key, schema.text_key)
             if is_free and group_finding.may_name_groups(key) and not key.startswith(annotations.OBJECT):
                 self.group_columns[key] = self._feature_groups(key, progress)
-        if is_foreign and any(group_finding.folder_groups(list(map(schema.filename, samples)), self.classes.names)):
-            self.group_columns[FOLDER] = group_finding.folder_groups(self.filenames, self.classes.names)
+        if is_foreign and any(re.search(r"[/\\]", schema.filename(features) or "") for features in samples):
+            by_folder = group_finding.folder_groups(self.filenames, self.classes.names)
+            if any(by_folder):
+                self.group_columns[FOLDER] = by_folder
         self.guess_groups()
 
     def with_splits(self, splits: NDArray[np.int8]) -> Self:
