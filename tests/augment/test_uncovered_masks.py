@@ -7,13 +7,14 @@ import workbench as wb
 from tests.augment.scenes import mask_of, scenes
 from tests.helpers import encoded, keras, write_records
 from workbench import augment as aug
+from workbench.image import masks
 from workbench.viz.grid import overlaid
 
 
-def assert_black_is_unlabelled(images, masks):
+def assert_black_is_unlabelled(images, their_masks):
     """The scenes have no black of their own. Along an edge, interpolation may differ by a pixel."""
     is_black = np.concatenate([image[..., 0].ravel() == 0 for image in images])
-    is_unlabelled = np.concatenate([mask.ravel() == 255 for mask in masks])
+    is_unlabelled = np.concatenate([mask.ravel() == 255 for mask in their_masks])
     assert is_black.any()
     assert (is_black != is_unlabelled).sum() < 0.1 * is_black.sum()
 
@@ -63,6 +64,16 @@ def test_a_foreground_that_records_store_as_255_is_told_from_new_area():
     row = {"image/encoded": encoded(np.dstack([white] * 3), "PNG"), "image/mask": encoded(white, "PNG")}
     shown = wb.preview(wb.open_records(write_records("binary.tfrecord", [row])), wb.Recipe([aug.Pad(2)]))
     np.testing.assert_array_equal(shown.masks[0], np.pad(white // 255, 2, constant_values=255))
+
+
+def test_padding_an_early_dataset_of_0_and_255_keeps_its_foreground_apart(monkeypatch):
+    scenes().export("folder", progress=False)
+    with monkeypatch.context() as patch:
+        patch.setattr(masks, "encode", lambda mask: encoded(np.where(mask, 255, 0).astype(np.uint8), "PNG"))
+        early = wb.convert("folder", "early", progress=False)
+    padded = wb.convert(early, "padded", size=150, fit="pad", progress=False)
+    values, counts = np.unique(padded[0].mask, return_counts=True)
+    assert dict(zip(values[1:], counts[1:], strict=True)) == {1: 24 * 40, 255: 60 * 150}
 
 
 def test_an_overlay_gives_unlabelled_area_no_class_color():

@@ -9,6 +9,7 @@ from workbench.data import annotations
 from workbench.data.class_map import normalized
 from workbench.data.features import Features
 from workbench.data.schema import Schema
+from workbench.data.source import Source
 from workbench.errors import WorkbenchError
 from workbench.image import masks, warp
 from workbench.image.pixels import Shape
@@ -24,9 +25,10 @@ def has_any(schema: Schema) -> bool:
 
 
 def take(
-    schema: Schema, features: Features, shape: Shape, placement: warp.Placement, classes: Mapping[str, tuple[int, str]]
+    source: Source, features: Features, shape: Shape, placement: warp.Placement, classes: Mapping[str, tuple[int, str]]
 ) -> Carried:
     """`classes` has the new index and name for each name that a box may have."""
+    schema = source.schema
     kept, lost = {key: features[key] for key in schema.carried or () if key in features}, 0
     if annotations.BOX_NAMES in features:
         corners = warp.moved_boxes(annotations.corners_of(features), shape, placement)
@@ -42,6 +44,8 @@ def take(
         kept |= annotations.box_features(corners[is_left], [name for _, name in renamed])
         kept[annotations.BOX_LABELS] = [index + 1 for index, _ in renamed]  # that API keeps 0 for the background
     if (mask := schema.mask(features)) is not None:
+        if source.has_white_foreground:
+            mask = np.minimum(mask, 1)  # so that 255 is free for padding
         kept[annotations.MASK] = [masks.encode(warp.moved_mask(mask, shape, [placement]))]
         kept[annotations.MASK_FORMAT] = [b"png"]
     return Carried(kept, lost)

@@ -165,9 +165,7 @@ class Task:
         if features is not None:
             # An image has a class only if all its boxes have that one, so they follow a decision on it.
             classes = self._box_classes if place == NO_CLASS else defaultdict(lambda: (place, name))
-            more, lost = carried.take(
-                part.schema, features, image.shape, self.preparation.placement(image.shape), classes
-            )
+            more, lost = carried.take(part, features, image.shape, self.preparation.placement(image.shape), classes)
             values.update(more.items())
         if schema.box_keys or schema.mask_key:
             format = "png" if data.startswith(b"\x89PNG") else "jpeg"
