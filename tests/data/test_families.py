@@ -92,7 +92,8 @@ def test_near_copies_in_a_binary_share_a_split():
 
 
 @pytest.mark.parametrize("patch", [0, 3, 12], ids=lambda side: f"a thing of {side} pixels")
-def test_frames_of_a_fixed_camera_split_in_the_asked_shares(patch):
+@pytest.mark.parametrize("options", [{}, {"size": 64, "encoding": "jpeg"}], ids=str)
+def test_frames_of_a_fixed_camera_split_in_the_asked_shares(patch, options):
     random = np.random.default_rng(0)
     scene = np.asarray(Image.fromarray(photo()).resize((128, 96), Image.Resampling.BICUBIC))
     frames = {}
@@ -102,7 +103,7 @@ def test_frames_of_a_fixed_camera_split_in_the_asked_shares(patch):
         frames[f"{'ab'[number // 50]}/{number}_.png"] = encoded(pixels.clip(0, 255).astype(np.uint8), "PNG")
         if number % 10 == 0:
             frames[f"{'ab'[number // 50]}/{number}_copy.png"] = with_text(pixels.clip(0, 255).astype(np.uint8), "copy")
-    records = wb.convert(make_tree("frames", frames), "out")
+    records = wb.convert(make_tree("frames", frames), "out", **options)
     assert sizes(records) == {"train": 88, "validation": 22}
     assert torn_families(records) == []
     assert leaks(records) == []

@@ -19,8 +19,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from workbench._util import files
-from workbench._util.progress import Watcher
-from workbench._util.threads import chunks
+from workbench._util.progress import PATIENCE, Watcher, stage
+from workbench._util.threads import chunks, ordered_map
 from workbench.conversion import carried
 from workbench.conversion.blocks import BLOCK, gathered
 from workbench.data import annotations
@@ -33,13 +33,14 @@ from workbench.data.schema import IMAGENET, IMAGENET_SIZE_KEYS, RAW_SIZE_KEYS, S
 from workbench.data.source import Skipped
 from workbench.errors import CorruptImage
 from workbench.image.fingerprint import FINGERPRINT, FREQUENCIES, Spectrum, gray_of, spectrum, spectrum_of, terms_of
+from workbench.image.look_alikes import ALIKE, look_alikes
 from workbench.image.preparation import Encoded, Preparation
 from workbench.image.stored import StoredImage
 from workbench.sources.binary import BinSource
 from workbench.tfrecord import framing, proto
 from workbench.tfrecord.source import RecordSource
 
-# What is remembered of each example: 104 bytes. A length of 0 marks a corrupt one.
+# What is remembered of each example: 105 bytes. A length of 0 marks a corrupt one.
 ROW = np.dtype(
     [
         ("position", "u4"),
@@ -52,8 +53,11 @@ ROW = np.dtype(
         ("width", "u4"),
         ("channels", "u1"),
         ("lost_boxes", "u2"),
+        ("is_exact", "?"),  # False if the terms are of the pixels that went into a new file
     ]
 )
+
+_ENCODING_MARGIN = 0.005  # more than encoding can change the cosine of two fingerprints
 
 
 class Prepared(NamedTuple):
@@ -67,6 +71,7 @@ class _Record(NamedTuple):
     spectrum: Spectrum | float = 0
     shape: Sequence[int] = (0, 0, 0)
     lost_boxes: int = 0
+    is_exact: bool = True
 
 
 @dataclass(frozen=True)
@@ -111,7 +116,7 @@ class Task:
             frames += framing.frame_parts(record.serialized)
             length = framing.HEADER + len(record.serialized) + framing.FOOTER
             lost_boxes = min(record.lost_boxes, 65_535)
-            rows[row] = (position, record.digest, 0, 0, length, 0, False, *record.shape, lost_boxes)
+            rows[row] = (position, record.digest, 0, 0, length, 0, False, *record.shape, lost_boxes, record.is_exact)
             spectra[row] = record.spectrum
         rows["terms"] = terms_of(spectra)
         rows["offset"] = rows["length"].cumsum() - rows["length"]
@@ -119,6 +124,8 @@ class Task:
 
     def families(self, rows: NDArray[np.void], progress: Watcher) -> Families:
         """Return the families of some prepared examples, judged by their images as they are stored."""
+        if not rows["is_exact"].all():
+            self._refine(rows, progress)
         positions = rows["position"]
         classes = self.source.class_indices[positions]
         copies = find_copies(rows, classes, lambda row: self._stored_image(rows[row]), progress)
@@ -150,7 +157,7 @@ class Task:
         features = part.features(index) if carried.has_any(part.schema) else None
         image = part.image(index) if features is None else part.schema.image(features)
         encoded = self.preparation.encode(image)
-        data, shape, _ = encoded
+        data, shape, *_ = encoded
         place = int(source.class_indices[position])
         label, name = (-1, "") if place == NO_CLASS else (source.classes.labels[place], source.classes.names[place])
         values: dict[str | None, bytes | str | int | list]
@@ -171,7 +178,7 @@ class Task:
             format = "png" if data.startswith(b"\x89PNG") else "jpeg"
             values |= {"image/format": format, "image/channels": shape[2], "image/source_id": str(position)}
         serialized = proto.serialize({key: value for key, value in values.items() if key})
-        return _Record(serialized, xxhash.xxh3_64_intdigest(data), _spectrum(encoded), shape, lost)
+        return _Record(serialized, xxhash.xxh3_64_intdigest(data), _spectrum(encoded), shape, lost, encoded.is_exact)
 
     def _copy(self, position: int) -> _Record:
         part, index = self.source.locate(position)
@@ -185,11 +192,23 @@ class Task:
         except CorruptImage:  # it is copied all the same
             return _Record(record, xxhash.xxh3_64_intdigest(record))
 
+    def _refine(self, rows: NDArray[np.void], progress: Watcher) -> None:
+        """Give the very terms that the audit will find to those new files for which they may matter."""
+        similar = np.unique(look_alikes(rows["terms"], progress, ALIKE - _ENCODING_MARGIN))
+        rough = similar[~rows["is_exact"][similar]].tolist()
+        with (
+            stage(progress, "Encoding similar images", len(rough), delay=PATIENCE) as advance,
+            ordered_map(lambda row: spectrum_of(self._stored_image(rows[row])), rough) as spectra,
+        ):
+            for row, exact in zip(rough, spectra, strict=True):
+                rows["terms"][row] = terms_of(exact)
+                advance()
+
     def _stored_image(self, row: np.void) -> StoredImage:
         image = self.source.image(int(row["position"]))
         if image.digest == row["digest"]:  # it is stored as it is
             return image
-        data, shape, _ = self.preparation.encode(image)
+        data, shape, *_ = self.preparation.encode(image)
         return StoredImage(np.frombuffer(data, np.uint8).reshape(shape) if self.preparation.encoding == "raw" else data)
 
     @cached_property
@@ -204,6 +223,7 @@ class Task:
         rows["position"] = np.arange(positions.start, positions.stop)
         rows["digest"] = np.fromiter(map(xxhash.xxh3_64_intdigest, pixels), np.uint64, len(rows))
         rows["terms"] = terms_of(spectrum(gray_of(pixels), reading.shape))
+        rows["is_exact"] = True
         rows["length"] = self._templates.lengths[self.source.class_indices[positions.start : positions.stop]]
         rows["height"], rows["width"], rows["channels"] = reading.shape
         return rows
@@ -218,9 +238,6 @@ class Task:
 
 
 def _spectrum(encoded: Encoded) -> Spectrum:
-    """Return the spectrum that the audit will find, without decoding the image again where that can be spared."""
-    if encoded.pixels is None:
-        return spectrum_of(StoredImage(encoded.data))
     gray = encoded.pixels if encoded.pixels.ndim == 2 else gray_of(encoded.pixels)
     return spectrum(gray, encoded.shape)
 

@@ -5,10 +5,9 @@ from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from workbench.image import codec, warp
-from workbench.image.pixels import Pixels, Shape
+from workbench.image.pixels import Pixels, Shape, with_channels
 from workbench.image.stored import StoredImage
 
 TERMS = 64  # the lowest frequencies of the cosine transform
@@ -20,8 +19,7 @@ _LOWEST = sorted(np.ndindex(FREQUENCIES, FREQUENCIES), key=lambda term: np.hypot
 _ROWS, _COLUMNS = np.array(_LOWEST).T
 # Photos have most of their energy in the lowest terms. Evening that out makes unrelated photos unlike.
 _WEIGHTS = np.hypot(_ROWS, _COLUMNS).astype(np.float32)
-_DECODED_SIDE = 64  # pixels on the shorter side, at least
-_MOST_SAMPLES = 256  # along the shorter side. More would not change the terms
+_SAMPLES = 48  # along the shorter side. More would not change the terms
 _FLAT = 0.5  # gray levels. An image whose weighted terms are all smaller has no pattern to know it by
 
 
@@ -37,25 +35,24 @@ def spectrum_of(image: StoredImage) -> Spectrum:
         checked = codec.storable(image.content, upright=image.is_photo)
         if checked is not None:
             return spectrum(checked.gray, checked.shape)
-        shrink = warp.shrink_for(_DECODED_SIDE / min(image.shape[:2]))
+        shrink = warp.shrink_for(_SAMPLES / min(image.shape[:2]))
     return spectrum(gray_of(image.decode(shrink)), image.shape)
 
 
 def gray_of(pixels: Pixels) -> NDArray[np.uint8]:
-    """Turn the last axis of one image, or of a stack, into the very gray levels that checking a PNG gives."""
-    if pixels.shape[-1] == 1:
-        return pixels[..., 0]
-    image = Image.fromarray(pixels.reshape(-1, *pixels.shape[-2:]))
-    return np.asarray(image.convert("L")).reshape(pixels.shape[:-1])
+    """Turn one image, or a stack of them, into gray levels with no axis for channels."""
+    return with_channels(pixels.reshape(-1, *pixels.shape[-2:]), 1).reshape(pixels.shape[:-1])
 
 
 def spectrum(gray: NDArray[np.uint8], shape: Shape) -> Spectrum:
     """Return the low frequencies of a gray copy, or of a stack of them. It may be smaller than the image's `shape`."""
-    height, width = gray.shape[-2:]
-    shrink = 2 ** round(math.log2(shape[0] / height))
-    step = max(1, min(height, width) // _MOST_SAMPLES)
-    samples = gray[..., ::step, ::step].astype(np.float32)
-    return _cosines(shape[0], shrink, step) @ samples @ _cosines(shape[1], shrink, step).T
+    shrink = warp.shrink_for(_SAMPLES / min(gray.shape[-2:]))
+    if shrink > 1 and gray.ndim > 2:
+        return np.array([spectrum(layer, shape) for layer in gray])
+    if shrink > 1:
+        gray = warp.reduce(gray[..., None], shrink)[..., 0]
+    stretch = 2 ** round(math.log2(shape[0] / gray.shape[-2]))
+    return _cosines(shape[0], stretch) @ gray @ _cosines(shape[1], stretch).T
 
 
 def terms_of(spectra: Spectrum) -> NDArray[np.int8]:
@@ -74,12 +71,12 @@ def directions(terms: NDArray[np.int8]) -> NDArray[np.float32]:
 
 
 @lru_cache(4096)
-def _cosines(length: int, shrink: int, step: int) -> NDArray[np.float32]:
+def _cosines(length: int, stretch: int) -> NDArray[np.float32]:
     """Return each frequency's weights for the samples along one side of an image.
 
     A sample stands for a stretch of the image, and the last stretch may be shorter. Integrating over the true
     stretches gives the same terms at any resolution.
     """
-    edges = np.append(np.arange(0, length, shrink * step), length) / length
+    edges = np.append(np.arange(0, length, stretch), length) / length
     frequencies = np.arange(FREQUENCIES)[:, None]
     return np.diff(edges * np.sinc(frequencies * edges)).astype(np.float32)

@@ -20,7 +20,8 @@ _TENSORFLOW_LIMIT = 1 << 29  # bytes of a decoded image
 class Encoded(NamedTuple):
     data: bytes
     shape: tuple[int, ...]
-    pixels: Pixels | None  # what `data` decodes to, or its gray copy of height × width, if that is at hand
+    pixels: Pixels  # what `data` decodes to, or its gray copy of height × width
+    is_exact: bool = True  # False for the pixels that went into a new file
 
 
 @dataclass(frozen=True)
@@ -82,13 +83,13 @@ class Preparation:
         format = self.encoding
         if format == "keep":
             format = "jpeg" if isinstance(content, bytes) and codec.is_lossy(content) else "png"
-        return Encoded(codec.encode(pixels, format), pixels.shape, pixels if format == "png" else None)
+        return Encoded(codec.encode(pixels, format), pixels.shape, pixels, is_exact=False)
 
     def apply(self, image: StoredImage) -> StoredImage:
         """The image as it would be read back from records."""
         if self.size is None and self.encoding == "keep":
             return self._ranged(image)
-        data, shape, _ = self._encode(self._ranged(image))
+        data, shape, *_ = self._encode(self._ranged(image))
         return StoredImage(np.frombuffer(data, np.uint8).reshape(shape) if self.encoding == "raw" else data)
 
     def __str__(self) -> str:
