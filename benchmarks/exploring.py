@@ -12,8 +12,7 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
 import workbench as wb
-from workbench.analysis.embedding import Embeddings
-from workbench.data.dataset import class_indices
+from workbench.explore.embedding import Embeddings
 
 NOISE, SEEDS, EACH = 0.1, 5, 20
 
@@ -41,7 +40,7 @@ def our_flags(space: Embeddings, labels: np.ndarray) -> np.ndarray:
 
 
 def labels_row(space: Embeddings, name: str, flags) -> None:
-    true = class_indices(space.data)
+    true = space.data._class_indices
     classes, standard = true.max() + 1, (space.vectors - space.vectors.mean(0)) / (space.vectors.std(0) + 1e-3)
     look_alike = np.argsort(np.corrcoef([standard[true == one].mean(0) for one in range(classes)]))[:, -2]
     scores = []

@@ -20,10 +20,10 @@ import numpy as np
 import workbench as wb
 from workbench import samples
 from workbench._util.limits import cores
+from workbench.augment.loader import Batches
 from workbench.backend import keras
 from workbench.models import architectures
 from workbench.models.device import BACKEND, Device, present
-from workbench.pipeline.loader import Batches
 from workbench.training.trainer import compile_model
 
 HAS_GPU = "GPU:0" in present()

@@ -202,7 +202,7 @@ def embeddings(work: Path, photos: list[np.ndarray]) -> None:
     """Made-up vectors of the default model's size, in ten classes."""
     setup = """
 import numpy as np
-from workbench.analysis.embedding import Embeddings
+from workbench.explore.embedding import Embeddings
 random, labels = np.random.default_rng(0), np.arange({count}) % 10
 vectors = random.random(({count}, 1792), np.float32)
 vectors[:, :10] += 5 * np.eye(10)[labels]

@@ -106,6 +106,6 @@ def test_lab_never_overwrites_a_learners_work():
 @pytest.mark.slow
 def test_lab_takes_no_flags_value_for_the_folder(words, folder, options, monkeypatch):
     opened = []
-    monkeypatch.setattr("workbench.lab.open_lab", lambda path, given: opened.append((path.name, given)) or 0)
+    monkeypatch.setattr("workbench.cli.lab.open_lab", lambda path, given: opened.append((path.name, given)) or 0)
     assert main(["lab", *words.split()]) == 0
     assert opened == [(folder, options)] and os.listdir() == [folder]

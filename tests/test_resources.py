@@ -10,7 +10,7 @@ import pytest
 import workbench as wb
 from tests.helpers import class_tree, encoded, make_tree, photo, python, write_records
 from workbench._util import cache, files, limits
-from workbench.pipeline.loader import Batches, Loader
+from workbench.augment.loader import Batches, Loader
 
 CGROUPS = {
     "version 2": {

@@ -17,24 +17,23 @@ from numpy.typing import NDArray
 from workbench._util import files
 from workbench._util.limits import cores
 from workbench._util.progress import Watcher, say, stage
+from workbench.augment.loader import Batches
 from workbench.augment.recipe import Recipe
+from workbench.augment.tf_data import as_tf_data, filenames_of
 from workbench.conversion import plan, writer
 from workbench.conversion.settings import Settings
 from workbench.conversion.task import Prepared, Task
 from workbench.data.class_map import ClassMap
 from workbench.data.combined import Combined
-from workbench.data.dataset import source_of
 from workbench.data.parts import check_images, check_one_label_each
 from workbench.data.schema import IMAGENET
 from workbench.errors import CorruptImage, WorkbenchError, check_choice, check_flags, check_number, listed
+from workbench.formats.binary import CifarBin
+from workbench.formats.folder import ImageFolder
+from workbench.formats.image_files import read_photo
 from workbench.image.pixels import Pixels
 from workbench.image.preparation import Preparation
-from workbench.pipeline.loader import Batches
-from workbench.pipeline.tf_data import as_tf_data, filenames_of
 from workbench.samples.drawn import SPECIES
-from workbench.sources.binary import CifarBin
-from workbench.sources.folder import ImageFolder
-from workbench.sources.image_files import read_photo
 from workbench.tfrecord import proto
 from workbench.tfrecord.records import open_known, open_records
 
@@ -148,7 +147,7 @@ def convert_bins(data_dir: files.PathLike, *, size: int = 256, progress: Watcher
             f"{root} has no folders such as gender_train, gender_val and gender_test. Check --data-dir."
         )
     for bins in jobs.values():  # so that a bad last file leaves all three older outputs in place
-        source_of(CifarBin(bins, shape=(size, size, 3), label_bytes=1, channels_first=True))
+        CifarBin(bins, shape=(size, size, 3), label_bytes=1, channels_first=True)._listed()
     return {
         path: convert_to_tfrecord(bins, path, shape=(size, size, 3), progress=progress) for path, bins in jobs.items()
     }
@@ -191,7 +190,7 @@ def inputs(
         seed=0 if train else None,
         threads=num_preprocess_threads,
     )
-    stored_labels = np.array([*source_of(records).classes.labels, -1], np.int32)
+    stored_labels = np.array([*records._catalog.classes.labels, -1], np.int32)
     return as_tf_data(
         batches, lambda batch: [stored_labels[batch.labels], filenames_of(batches, batch)], count().__next__
     )

@@ -44,7 +44,7 @@ class WorkbenchWarning(UserWarning):
 def worded(error: WorkbenchError, spell: Callable[[str, str], str]) -> str:
     """The error's message, with `spell(name, value)` for each setting in its advice."""
     message, advice = Exception.__str__(error), ""
-    for words, setting, after_colon, _ in string.Formatter().parse(error._advice):  # noqa: SLF001
+    for words, setting, after_colon, _ in string.Formatter().parse(error._advice):
         advice += words
         if setting:
             name, _, value = (f"{setting}:{after_colon}" if after_colon else setting).partition("=")
@@ -60,13 +60,13 @@ def in_a_panel(error: WorkbenchError, controls: Mapping[str, str]) -> str:
         return controls.get(in_python) or controls.get(name, in_python)
 
     message = worded(error, spell)
-    setting = error._setting  # noqa: SLF001
+    setting = error._setting
     return controls.get(setting, setting) + message.removeprefix(setting)
 
 
 def warn(message: str) -> None:
     """Warn, and point at the user's line, however deep in the package this is called."""
-    frame, level = sys._getframe(), 1  # noqa: SLF001
+    frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, WorkbenchWarning, stacklevel=level)

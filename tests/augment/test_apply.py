@@ -9,7 +9,7 @@ import pytest
 import workbench as wb
 from tests.helpers import keras, photo, tf
 from workbench import augment as aug
-from workbench.pipeline.loader import Batches
+from workbench.augment.loader import Batches
 
 IMAGE = photo()
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageEnhance, ImageOps
 import workbench as wb
 from tests.helpers import distance, photo
 from workbench import augment as aug
-from workbench.pipeline.loader import Batches
+from workbench.augment.loader import Batches
 
 STEPS = [
     aug.OneOf([aug.Rotate(40), aug.OneOf([aug.Blur(2), aug.Greyscale()])], p=0.9),

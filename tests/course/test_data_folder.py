@@ -7,7 +7,7 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
-from workbench import handouts, lab
+from workbench.cli import handouts, lab
 
 
 def test_jupyterlab_gets_a_relative_data_folder_in_full(monkeypatch):

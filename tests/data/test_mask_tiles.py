@@ -4,7 +4,6 @@ import numpy as np
 
 import workbench as wb
 from tests.helpers import encoded, photo, write_records
-from workbench.data.dataset import source_of
 from workbench.data.example import tiles
 
 
@@ -13,7 +12,7 @@ def tile_with_foreground(value):
     mask[4:20, 4:20] = value
     row = {"image/encoded": encoded(photo()), "image/segmentation/class/encoded": encoded(mask, "PNG")}
     records = wb.open_records(write_records(f"{value}.tfrecord", [row]))
-    pixels, _ = tiles(source_of(records), [0], 32)[0]
+    pixels, _ = tiles(records._catalog, [0], 32)[0]
     return pixels
 
 

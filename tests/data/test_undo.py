@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from tests.helpers import ROOT, class_tree, encoded, make_tree, photo
-from tests.widgets.driving import control, select, tiles_in, use
+from tests.panels.driving import control, select, tiles_in, use
 
 COUNT = 6  # images
 ACTIONS = ["drop", "keep", "relabel", "clear", "undo", "reopen"]

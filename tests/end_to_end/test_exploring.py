@@ -93,7 +93,7 @@ def test_a_million_examples_scroll(lab):
 def test_the_map_shows_an_image_on_hover_and_its_lasso_fills_the_grid(lab):
     page = lab.run(
         f"import sys; sys.path.append({str(ROOT)!r})\n"
-        "from tests.analysis.test_embedding import separate_classes\n"
+        "from tests.explore.test_embedding import separate_classes\n"
         "found = separate_classes()[0].map(progress=False)\nfound.points.tofile('points')\nfound"
     )
     sees(page, "ant (")

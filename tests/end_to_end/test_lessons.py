@@ -11,8 +11,7 @@ from nbformat.v4 import new_code_cell, new_notebook
 
 import workbench as wb
 from tests.helpers import ROOT
-from workbench import handouts, lab
-from workbench.cli import main
+from workbench.cli import handouts, lab, main
 from workbench.course.checking import EXERCISES
 
 LESSONS = {path.name: nbformat.read(path, 4) for path in lab.lessons()}

@@ -10,7 +10,6 @@ from PIL import Image
 
 import workbench as wb
 from tests.helpers import encoded, make_tree, photo, tf, tf_feature, write_records
-from workbench.data.dataset import source_of
 from workbench.data.example import tiles
 
 IMAGES = [photo(n, 24, 40) for n in range(12)]
@@ -149,7 +148,7 @@ def test_boxes_and_masks_are_read_and_drawn():
     example = records[0]
     assert example.boxes == [(0.1, 0.25, 0.25, 0.75, "cat")]
     np.testing.assert_array_equal(example.mask, mask)
-    changed = (tiles(source_of(records), [0], 100)[0][0] != IMAGES[0]).any(axis=2)
+    changed = (tiles(records._catalog, [0], 100)[0][0] != IMAGES[0]).any(axis=2)
     assert changed[:, 20:].all() and changed[10, 3] and not changed[10, 6]
 
 

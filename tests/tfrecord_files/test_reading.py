@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from tests.helpers import encoded, photo, shards, tf_read, write_records
-from workbench.data.dataset import origin_of
 from workbench.tfrecord import framing
 
 ROWS = [{"image": encoded(photo(n, 8, 8), "PNG"), "label": n % 4, "filename": f"P{n}.png"} for n in range(100)]
@@ -41,7 +40,7 @@ def test_views_keep_each_examples_index():
     assert [(e.index, e.filename) for e in view] == [(n, f"P{n}.png") for n in range(65, 100, 8)]
     assert view.class_counts == {"0": 0, "1": 5, "2": 0, "3": 0}
     assert records.filter(filename="p7").indices.tolist() == [7, *range(70, 80)]
-    assert eval(repr(origin_of(view))).indices.tolist() == view.indices.tolist()
+    assert eval(repr(view._origin)).indices.tolist() == view.indices.tolist()
     assert records[-1].index == 99
     with pytest.raises(IndexError, match="no record 100"):
         records[100]

@@ -9,7 +9,7 @@ import pytest
 import workbench as wb
 from tests.helpers import class_tree, contents, encoded, keras, photo, tf, write_records
 from workbench import augment as aug
-from workbench.training import doctor
+from workbench.course import doctor
 
 pytestmark = pytest.mark.framework
 RECIPE = wb.Recipe.light(16)

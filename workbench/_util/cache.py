@@ -65,6 +65,11 @@ def folder() -> Path:
     return Path(os.environ.get("WORKBENCH_CACHE") or platformdirs.user_cache_dir("tfrecord-workbench"))
 
 
+def data_folder() -> Path:
+    """Return the folder of the real flowers and the pretrained weights."""
+    return Path(os.environ.get("WORKBENCH_DATA") or folder()).expanduser().absolute()
+
+
 def entries() -> Path:
     """Holds a folder for each thing that is remembered. `prune` removes them whole."""
     return folder().absolute() / "index"

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -29,6 +30,23 @@ def creating(folder: Path, names: Sequence[str]) -> Iterator[Path]:
             raise WorkbenchError(f"{folder} is not empty. Export to a new folder.")
         with _marked_unfinished(folder, names) if is_in_place else _renamed_when_complete(folder) as destination:
             yield destination
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Yield a hidden folder that gets its name once it is whole."""
+    with files.explained(f"write {folder}"):
+        if folder.exists() and any(folder.iterdir()):
+            raise WorkbenchError(f"{folder} is not empty. Choose a new folder, or remove this one.")
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+            (draft := Path(scratch, folder.name)).mkdir()
+            yield draft
+            if folder.exists() and any(folder.iterdir()):
+                return  # another notebook made it meanwhile
+            if folder.exists():
+                folder.rmdir()
+            draft.rename(folder)
 
 
 def check_finished(folder: Path) -> None:

@@ -1,8 +1,10 @@
 """Augmentation steps and recipes. Steps work on floats from 0 to 1, and few but `Clip` clip."""
 
-from workbench.augment.apply import Apply
-from workbench.augment.choice import OneOf, RandAugment, TrivialAugment
-from workbench.augment.color import (
+from workbench.augment.libraries.imported import Imported as Imported
+from workbench.augment.recipe import Recipe
+from workbench.augment.steps.apply import Apply
+from workbench.augment.steps.choice import OneOf, RandAugment, TrivialAugment
+from workbench.augment.steps.color import (
     Blur,
     Brightness,
     Clip,
@@ -16,7 +18,7 @@ from workbench.augment.color import (
     Saturation,
     Standardize,
 )
-from workbench.augment.geometry import (
+from workbench.augment.steps.geometry import (
     CenterCrop,
     Flip,
     Pad,
@@ -29,10 +31,8 @@ from workbench.augment.geometry import (
     Shift,
     Zoom,
 )
-from workbench.augment.imported import Imported as Imported
-from workbench.augment.mixing import CutMix, MixUp
-from workbench.augment.recipe import Recipe
-from workbench.augment.step import GeometricStep, Step, setting
+from workbench.augment.steps.mixing import CutMix, MixUp
+from workbench.augment.steps.step import GeometricStep, Step, setting
 from workbench.image.warp import Placement
 
 __all__ = [

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from workbench.augment import trial
 from workbench.augment.annotations import Annotations
-from workbench.augment.apply import Apply
-from workbench.augment.choice import acting, enabled_steps
-from workbench.augment.imported import Imported
-from workbench.augment.mixing import Mix
-from workbench.augment.step import GeometricStep, Params, Step, ToneStep, fractions
+from workbench.augment.libraries.imported import Imported
+from workbench.augment.steps.apply import Apply
+from workbench.augment.steps.choice import acting, enabled_steps
+from workbench.augment.steps.mixing import Mix
+from workbench.augment.steps.step import GeometricStep, Params, Step, ToneStep, fractions
 from workbench.errors import WorkbenchError
 from workbench.image.canvas import Canvas
 from workbench.image.pixels import Image, Shape

@@ -18,9 +18,9 @@ import numpy as np
 
 from workbench._util import cache
 from workbench.augment import trial
-from workbench.augment.apply import Apply, name_of
 from workbench.augment.libraries import albumentations, keras_layers, map_function
-from workbench.augment.step import Step
+from workbench.augment.steps.apply import Apply, name_of
+from workbench.augment.steps.step import Step
 from workbench.image.pixels import Shape
 
 SEEDS = 12

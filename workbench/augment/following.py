@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 
 from workbench.augment.annotations import Annotations
-from workbench.augment.apply import Apply, Inference
 from workbench.augment.chain import Applied
 from workbench.augment.libraries import albumentations, keras_layers
-from workbench.augment.mixing import Mix
-from workbench.augment.step import GeometricStep, Params, Step
+from workbench.augment.steps.apply import Apply, Inference
+from workbench.augment.steps.mixing import Mix
+from workbench.augment.steps.step import GeometricStep, Params, Step
 from workbench.image.pixels import Shape
 from workbench.image.warp import Placement
 

@@ -12,8 +12,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from workbench.augment import geometry, trial
-from workbench.augment.step import Step
+from workbench.augment import trial
+from workbench.augment.steps import geometry
+from workbench.augment.steps.step import Step
 from workbench.image.pixels import Image, Shape
 
 SAMPLES = 32  # of the step's parameters, for each pattern

@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from workbench._util import files
-from workbench.augment import color, geometry, imported, probing, recipe_file, trial
+from workbench.augment import probing, recipe_file, trial
 from workbench.augment.chain import Chain, Key, fresh_seed, step_name
-from workbench.augment.choice import OneOf, enabled_steps
-from workbench.augment.step import GeometricStep, Step, checked_steps, varies
+from workbench.augment.libraries import imported
+from workbench.augment.steps import color, geometry
+from workbench.augment.steps.choice import OneOf, enabled_steps
+from workbench.augment.steps.step import GeometricStep, Step, checked_steps, varies
 from workbench.errors import WorkbenchError, brief, check_flags, check_number
 from workbench.image import deep
 from workbench.image.pixels import Image, Shape
@@ -186,7 +188,7 @@ PRESETS: dict[str, Callable[..., Recipe]] = {
 
 
 def chain_of(recipe: Recipe) -> Chain:
-    return recipe._chain  # noqa: SLF001
+    return recipe._chain
 
 
 def unchecked_evaluation(recipe: Recipe) -> Recipe:

@@ -10,12 +10,13 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 from workbench._util import documents, files
-from workbench.augment import choice, color, fingerprints, geometry, mixing
-from workbench.augment.apply import Apply, Inference, name_of
-from workbench.augment.imported import Imported, transforms_of
+from workbench.augment import fingerprints
 from workbench.augment.libraries import albumentations
+from workbench.augment.libraries.imported import Imported, transforms_of
 from workbench.augment.libraries.keras_layers import is_layer
-from workbench.augment.step import Step
+from workbench.augment.steps import choice, color, geometry, mixing
+from workbench.augment.steps.apply import Apply, Inference, name_of
+from workbench.augment.steps.step import Step
 from workbench.errors import WorkbenchError, counted, listed, warn
 
 BUILT_IN: dict[str, type[Step]] = {

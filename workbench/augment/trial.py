@@ -12,7 +12,7 @@ import numpy as np
 from workbench.image.pixels import Image, Shape
 
 if TYPE_CHECKING:
-    from workbench.augment.step import Step
+    from workbench.augment.steps.step import Step
 
 TRIALS = 64  # a step that acts on one image in ten slips through once in a thousand
 SAMPLES = 1000

@@ -12,8 +12,8 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 import workbench as wb
-from workbench import lab as lessons
 from workbench._util import files
+from workbench.cli import lab as lessons
 from workbench.cli.flags import Answering, Reading, Training, Whole, Words, Writing, as_flag, given
 from workbench.errors import WorkbenchError, check_choice, counted
 
@@ -61,7 +61,7 @@ def handouts(
         folder: By default workbench-handouts. Pages that are there are replaced.
         lesson: Only the lesson of this number. Give it again for each further one.
     """
-    from workbench.handouts import write
+    from workbench.cli.handouts import write
 
     for page in write(files.local_path(folder), lesson or ()):
         print(f"Wrote {page}.", flush=True)
@@ -79,7 +79,6 @@ def convert(
         beam: Run on Apache Beam, which gets all other flags.
     """
     from workbench.conversion.survey import read_as
-    from workbench.data.dataset import source_of
 
     places, passed_on = _apart(paths, 2)
     if passed_on and not beam:
@@ -96,7 +95,7 @@ def convert(
         _print(*(f"Corrupt: {name}: {reason}" for name, reason in found.bad))
         return
     records = wb.convert(sources, places[-1], beam_options=passed_on if beam else None, **options)
-    _print(records, read_as(" and ".join(dict.fromkeys(source_of(one).format for one in sources)), records.class_names))
+    _print(records, read_as(" and ".join(dict.fromkeys(one._catalog.format for one in sources)), records.class_names))
     _print(
         *(note for note in records.notes if not note.startswith("Read as")),
         *(f"Skipped {name}: {reason}" for name, reason in records.skipped),
@@ -123,7 +122,7 @@ def inspect(
         grid: A PNG file to save some of the images in.
     """
     from workbench.data import dataset, example, features, parts
-    from workbench.sources.detect import RECORDS
+    from workbench.formats.detect import RECORDS
     from workbench.viz.grid import Grid
 
     data = _dataset([path, *more] if more else path, reading)
@@ -211,7 +210,7 @@ def evaluate(
         split: train, validation, test or all. By default validation, else test, else the images that the model did
             not train on. all scores those too.
     """
-    from workbench.sources.detect import RECORDS, format_of
+    from workbench.formats.detect import RECORDS, format_of
     from workbench.training.evaluation import score_table
 
     options = given(answering)
@@ -285,7 +284,7 @@ def binaries(*, data_dir: str, size: Whole = None) -> None:
 
 
 def _dataset(path: str | list[str], reading: Reading) -> "wb.Dataset":
-    from workbench.sources.detect import RECORDS, format_of, open_as, suited
+    from workbench.formats.detect import RECORDS, format_of, open_as, suited
 
     options = given(reading)
     if options.keys() <= {"group_column"}:
@@ -297,7 +296,7 @@ def _dataset(path: str | list[str], reading: Reading) -> "wb.Dataset":
 
 def _sources(paths: list[str], how: dict[str, Any]) -> "list[wb.Dataset]":
     """Each source with those of the flags that are about its kind."""
-    from workbench.sources.detect import format_to_convert, open_as, suited
+    from workbench.formats.detect import format_to_convert, open_as, suited
 
     formats = [suited(format_to_convert(path), how) for path in paths]
     _refuse_others(how, {name for format in formats for name in format.options})

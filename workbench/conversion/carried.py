@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.data import annotations
+from workbench.data.catalog import Catalog
 from workbench.data.class_map import normalized
 from workbench.data.features import Features
 from workbench.data.schema import Schema
-from workbench.data.source import Source
 from workbench.errors import WorkbenchError
 from workbench.image import masks, warp
 from workbench.image.pixels import Shape
@@ -25,7 +25,7 @@ def has_any(schema: Schema) -> bool:
 
 
 def take(
-    source: Source, features: Features, shape: Shape, placement: warp.Placement, classes: Mapping[str, tuple[int, str]]
+    source: Catalog, features: Features, shape: Shape, placement: warp.Placement, classes: Mapping[str, tuple[int, str]]
 ) -> Carried:
     """`classes` has the new index and name for each name that a box may have."""
     schema = source.schema

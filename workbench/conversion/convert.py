@@ -18,17 +18,16 @@ from workbench.conversion.survey import summarize
 from workbench.conversion.task import Prepared, Task
 from workbench.data import label_map
 from workbench.data.class_files import ClassNames
-from workbench.data.dataset import source_of
 from workbench.data.decisions import Decisions
 from workbench.data.schema import RAW_SIZE_KEYS, Schema
 from workbench.errors import WorkbenchError, check_flags, counted, warn
-from workbench.sources.detect import DatasetLike
-from workbench.sources.folder import CLASS_FOLDERS
-from workbench.sources.image_files import FileSource
+from workbench.formats.detect import DatasetLike
+from workbench.formats.folder import CLASS_FOLDERS
+from workbench.formats.image_files import FileCatalog
 from workbench.tfrecord import manifest, tfds
+from workbench.tfrecord.catalog import RecordCatalog
 from workbench.tfrecord.manifest import Manifest, ShardEntry
 from workbench.tfrecord.records import Records, open_records
-from workbench.tfrecord.source import RecordSource
 
 
 def convert(
@@ -91,8 +90,8 @@ def convert(
         workers=workers,
     )
     folder, datasets = files.any_path(out), open_sources(source, progress)
-    for part in map(source_of, datasets):
-        if isinstance(part, RecordSource) and any(folder.resolve() == s.path.resolve().parent for s in part.shards):
+    for part in [data._catalog for data in datasets]:
+        if isinstance(part, RecordCatalog) and any(folder.resolve() == s.path.resolve().parent for s in part.shards):
             raise WorkbenchError(
                 f"{folder} is the source itself, and records are never changed in place. Choose another folder."
             )
@@ -148,10 +147,10 @@ def _describe(
     if kinds := Counter(finding.kind for finding in found.findings):
         tally = ", ".join(counted(count, kind) for kind, count in kinds.items())
         notes.append(f"Some images are copies of others ({tally}). wb.audit shows them.")
-    if any(isinstance(one, FileSource) and one.format != CLASS_FOLDERS for one in task.source.parts):
+    if any(isinstance(one, FileCatalog) and one.format != CLASS_FOLDERS for one in task.source.parts):
         notes.insert(0, f"Read as {found.layout}.")
     part = task.source.parts[0]
-    if layout == "copied" and isinstance(part, RecordSource) and part.is_as_converted and part.manifest:
+    if layout == "copied" and isinstance(part, RecordCatalog) and part.is_as_converted and part.manifest:
         layout = part.manifest.settings.layout  # a copy of our own records is ours too
     counts = {split: list(by_class.values()) for split, by_class in found.counts.items()}
     listed = Manifest(

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from workbench.data import annotations, class_files
+from workbench.data.catalog import Skipped
 from workbench.data.class_map import NO_CLASS, ClassMap, numbered
 from workbench.data.combined import Combined
-from workbench.data.dataset import Dataset, source_of
+from workbench.data.dataset import Dataset
 from workbench.data.decisions import Decision, Decisions, check_one_class, located
 from workbench.data.features import Features
-from workbench.data.source import Skipped
 from workbench.errors import WorkbenchError, listed
 
 
@@ -20,7 +20,7 @@ def share_out(decisions: Decisions, datasets: Sequence[Dataset]) -> list[list[De
     strays = set(made)
     for data in datasets:
         # One that was made on their merger counts through all of them.
-        found = located(made, source_of(data), dict(enumerate(data.indices.tolist(), start)) if start else {})
+        found = located(made, data._catalog, dict(enumerate(data.indices.tolist(), start)) if start else {})
         shares.append([decision._replace(record=index) for decision, index in found.items()])
         strays -= found.keys()
         start += len(data)
@@ -34,7 +34,7 @@ def share_out(decisions: Decisions, datasets: Sequence[Dataset]) -> list[list[De
 
 def without_dropped(data: Dataset, decisions: list[Decision]) -> tuple[Dataset, list[Skipped]]:
     is_dropped = np.isin(data.indices, [decision.record for decision in decisions if decision.class_name is None])
-    dropped = [Skipped(source_of(data).name(index), "dropped by a decision") for index in data.indices[is_dropped]]
+    dropped = [Skipped(data._catalog.name(index), "dropped by a decision") for index in data.indices[is_dropped]]
     return data.select(~is_dropped) if dropped else data, dropped
 
 

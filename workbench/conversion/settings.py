@@ -15,14 +15,14 @@ from workbench.conversion import edits, plan
 from workbench.conversion.history import history_after, with_range
 from workbench.conversion.task import Prepared, Task
 from workbench.data import annotations, class_files
+from workbench.data.catalog import Catalog
 from workbench.data.class_map import NO_CLASS, ClassMap
 from workbench.data.combined import Combined
-from workbench.data.dataset import Dataset, class_indices, faults_of, snapshot, source_of, spread
+from workbench.data.dataset import Dataset
 from workbench.data.decisions import Decision, Decisions
 from workbench.data.groups import in_several_splits
 from workbench.data.planner import check_groups
 from workbench.data.schema import IMAGENET, IMAGENET_SIZE_KEYS
-from workbench.data.source import Source
 from workbench.data.splits import TEST, TRAIN, UNSPLIT, split_number
 from workbench.errors import (
     CorruptImage,
@@ -34,15 +34,15 @@ from workbench.errors import (
     counted,
     listed,
 )
+from workbench.formats import folder
+from workbench.formats.detect import DatasetLike, as_list, format_to_convert, open_as
+from workbench.formats.image_files import ImageFiles
+from workbench.formats.layouts import Detected
 from workbench.image.deep import check_range
 from workbench.image.preparation import Preparation, sizings
-from workbench.sources import folder
-from workbench.sources.detect import DatasetLike, as_list, format_to_convert, open_as
-from workbench.sources.image_files import ImageFiles
-from workbench.sources.layouts import Detected
+from workbench.tfrecord.catalog import RecordCatalog
 from workbench.tfrecord.manifest import StoredSettings
 from workbench.tfrecord.records import Records
-from workbench.tfrecord.source import RecordSource
 
 LAYOUTS = ("imagenet", "simple", "keep")
 TRAIN_SIZE = 0.8
@@ -113,14 +113,14 @@ class Settings:
         kept, dropped = zip(*map(edits.without_dropped, datasets, decisions), strict=True)
         source, is_copy = Combined(kept), self._is_copy(datasets)
         capacity.check_classes(len(source.classes), "the source")
-        source.faults = [fault for data in datasets for fault in faults_of(data)]
+        source.faults = [fault for data in datasets for fault in data._faults]
         if not self.asks_for_split:
             source.split_by_names()
         # What an earlier conversion had to say of its own source is not said again.
         source.notes, source.ignored = [f"Guess: {guess}" for guess in source.guesses], []
         start = 0
         for data, left_out in zip(kept, dropped, strict=True):
-            part, splits = source_of(data), source.splits[start : start + len(data)]
+            part, splits = data._catalog, source.splits[start : start + len(data)]
             start += len(data)
             if isinstance(data, Records):
                 source.notes += ["The records are copied with all their features."] if is_copy else _changes(data)
@@ -250,17 +250,17 @@ class Settings:
                 "files).",
                 advice='Leave out {size=}, {encoding=}, {class_names=} and {layout="simple"}.',
             )
-        return bool(reason) or (can_copy and source_of(first).schema.carried is None and _has_unlabelled(first))
+        return bool(reason) or (can_copy and first._catalog.schema.carried is None and _has_unlabelled(first))
 
 
 def open_sources(source: DatasetLike, progress: Watcher) -> list[Dataset]:
     datasets = [
-        snapshot(one if isinstance(one, Dataset) else open_as(format_to_convert(one), one, progress))
+        (one if isinstance(one, Dataset) else open_as(format_to_convert(one), one, progress))._listed()
         for one in as_list(source)
     ]
     parts = [part for data in datasets for part in _parts(data)]
     for data in parts:
-        is_unasked = isinstance(data, Detected) and data.format is None and source_of(data).format == folder.UNLABELLED
+        is_unasked = isinstance(data, Detected) and data.format is None and data._catalog.format == folder.UNLABELLED
         if is_unasked or isinstance(data, ImageFiles):
             raise folder.no_classes(data.path)
     return parts
@@ -268,7 +268,7 @@ def open_sources(source: DatasetLike, progress: Watcher) -> list[Dataset]:
 
 def _parts(data: Dataset) -> list[Dataset]:
     """A merged dataset as those that it was made of, since each has its own features to account for."""
-    source = source_of(data)
+    source = data._catalog
     if not isinstance(source, Combined):
         return [data]
     return [inner for part in source.taken_apart(data.indices) for inner in _parts(part)]
@@ -281,13 +281,13 @@ def _groups_to_store(source: Combined) -> Sequence[str | None]:
     return source.groups if any(source.groups) else ()
 
 
-def _has_annotations(source: Source) -> bool:
+def _has_annotations(source: Catalog) -> bool:
     return bool(source.schema.box_keys or source.schema.mask_key)
 
 
 def _beyond_image_and_label(data: Dataset) -> str | None:
-    source = source_of(data)
-    if not isinstance(source, RecordSource) or source.schema.carried is not None:
+    source = data._catalog
+    if not isinstance(source, RecordCatalog) or source.schema.carried is not None:
         return None
     schema = source.schema
     if schema.image_key is None:
@@ -301,22 +301,22 @@ def _beyond_image_and_label(data: Dataset) -> str | None:
 
 def _has_unlabelled(data: Dataset) -> bool:
     """A record that has gone corrupt has no label either, but it is skipped and not copied."""
-    for index in data.indices[class_indices(data) == NO_CLASS].tolist():
+    for index in data.indices[data._class_indices == NO_CLASS].tolist():
         with suppress(CorruptImage):
-            source_of(data).features(index)
+            data._catalog.features(index)
             return True
     return False
 
 
 def _changes(records: Records) -> list[str]:
     """Notes on what writing records in one of our layouts does not carry over."""
-    source, notes = source_of(records), []
+    source, notes = records._catalog, []
     schema = source.schema
     if schema.carried is not None:
         return []
     used = {annotations.GROUP, schema.image_key, schema.label_key, schema.text_key, schema.filename_key}
     present: dict[str, None] = {}
-    for index in spread(records, 64):
+    for index in records._spread(64):
         with suppress(CorruptImage):  # the conversion names it
             present |= {key: None for key, values in source.features(index).items() if values}
     if left := [key for key in present if key not in {*used, *schema.size_keys, *IMAGENET_SIZE_KEYS}]:

@@ -14,10 +14,10 @@ from workbench.conversion.plan import ShardPlan
 from workbench.conversion.settings import Settings, open_sources
 from workbench.conversion.task import Prepared, Task
 from workbench.conversion.writer import prepare_all
+from workbench.data.catalog import Skipped
 from workbench.data.example import tiles
-from workbench.data.source import Skipped
 from workbench.errors import counted, listed
-from workbench.sources.detect import DatasetLike
+from workbench.formats.detect import DatasetLike
 from workbench.tfrecord.manifest import NO_SPLIT
 from workbench.viz import markup
 from workbench.viz.display import Block, Displayed, Fold, html

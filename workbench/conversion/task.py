@@ -24,21 +24,21 @@ from workbench._util.threads import chunks, ordered_map
 from workbench.conversion import carried
 from workbench.conversion.blocks import BLOCK, gathered
 from workbench.data import annotations
+from workbench.data.catalog import Skipped
 from workbench.data.class_map import NO_CLASS
 from workbench.data.combined import Combined
 from workbench.data.copies import find_copies
 from workbench.data.features import Features
 from workbench.data.planner import Families
 from workbench.data.schema import IMAGENET, IMAGENET_SIZE_KEYS, RAW_SIZE_KEYS, SIMPLE, Schema
-from workbench.data.source import Skipped
 from workbench.errors import CorruptImage
+from workbench.formats.binary import BinCatalog
 from workbench.image.fingerprint import FINGERPRINT, FREQUENCIES, Spectrum, gray_of, spectrum, spectrum_of, terms_of
 from workbench.image.look_alikes import ALIKE, look_alikes
 from workbench.image.preparation import Encoded, Preparation
 from workbench.image.stored import StoredImage
-from workbench.sources.binary import BinSource
 from workbench.tfrecord import framing, proto
-from workbench.tfrecord.source import RecordSource
+from workbench.tfrecord.catalog import RecordCatalog
 
 # What is remembered of each example: 105 bytes. A length of 0 marks a corrupt one.
 ROW = np.dtype(
@@ -84,10 +84,10 @@ class Task:
     renamed: Mapping[str, str] = field(default_factory=dict)  # classes that were bare numbers
 
     @cached_property
-    def kept_binary(self) -> BinSource | None:
+    def kept_binary(self) -> BinCatalog | None:
         """The source, if it is a whole binary whose pixel bytes are stored as they lie."""
         (part, *others), pick = self.source.parts, self.source.picks[0]
-        if self.layout != "simple" or self.preparation.changes_images or others or not isinstance(part, BinSource):
+        if self.layout != "simple" or self.preparation.changes_images or others or not isinstance(part, BinCatalog):
             return None
         return part if np.array_equal(pick, np.arange(len(part))) else None
 
@@ -182,7 +182,7 @@ class Task:
 
     def _copy(self, position: int) -> _Record:
         part, index = self.source.locate(position)
-        assert isinstance(part, RecordSource)
+        assert isinstance(part, RecordCatalog)
         record = part.record(index)
         if position in self.edits:
             record = proto.changed(record, self.edits[position])
@@ -216,7 +216,7 @@ class Task:
         own = {name: (place, name) for place, name in enumerate(self.source.classes.names)}
         return own | {old: own[new] for old, new in self.renamed.items() if new in own}
 
-    def _binary_rows(self, binary: BinSource, positions: range) -> NDArray[np.void]:
+    def _binary_rows(self, binary: BinCatalog, positions: range) -> NDArray[np.void]:
         reading = binary.rows.reading
         pixels = np.ascontiguousarray(reading.arrange(binary.rows.read(positions)[:, reading.label_bytes :]))
         rows = np.zeros(len(positions), ROW)

@@ -15,7 +15,7 @@ from workbench._util.progress import Watcher, stage
 from workbench._util.threads import ordered_map
 from workbench.conversion.blocks import BLOCK, runs_of
 from workbench.conversion.task import ROW, Prepared, Task, spool_name
-from workbench.data.source import Skipped
+from workbench.data.catalog import Skipped
 from workbench.errors import WorkbenchError, counted, itemized
 
 

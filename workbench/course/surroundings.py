@@ -7,7 +7,7 @@ from pathlib import Path
 
 from workbench import samples
 from workbench._util import files
-from workbench.samples.weights import PRESET, local_preset
+from workbench.models.weights import PRESET, local_preset
 
 _PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 

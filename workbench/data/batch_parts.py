@@ -3,7 +3,7 @@
 from workbench._util.progress import say
 from workbench.data import parts
 from workbench.data.class_map import NO_CLASS
-from workbench.data.dataset import Dataset, check_complete, class_indices, origin_of, source_of
+from workbench.data.dataset import Dataset
 from workbench.data.holding_out import Pool, held_out_beside
 from workbench.data.planner import check_groups
 from workbench.data.splits import is_split_name, split_names
@@ -51,7 +51,7 @@ def without_relatives(part: parts.Part) -> Dataset:
     others = held_out_beside(data)
     if not others or parts.is_held_out(data).any():
         return data
-    check_groups(source_of(data))
+    check_groups(data._catalog)
     pool = Pool(data, None, others, None)
     for note in pool.notes():
         warn(note)
@@ -68,7 +68,7 @@ def _named(data: Dataset, split: str) -> Dataset:
 
 def _needs_holding_out(data: Dataset) -> bool:
     """Tell whether a dataset has no splits at all. A selection is left whole, as it may be the user's own split."""
-    return not data.splits and not origin_of(data).selections and _only_split(data) is None
+    return not data.splits and not data._origin.selections and _only_split(data) is None
 
 
 def _only_split(data: Dataset) -> str | None:
@@ -80,7 +80,7 @@ def _only_split(data: Dataset) -> str | None:
 
 
 def _held_out(data: Dataset, split: str) -> Dataset:
-    check_groups(source_of(data))
+    check_groups(data._catalog)
     data = _labelled(parts.training_part(data))
     is_held = Pool(data, None, [], None).hold_out(_SEED)
     part = data.select(is_held if split == "validation" else ~is_held)
@@ -100,11 +100,11 @@ def _held_out(data: Dataset, split: str) -> Dataset:
 def _labelled(part: parts.Part) -> Dataset:
     """Another library's dataset has no place for notes, so they become warnings."""
     data = part.data
-    check_complete(data)
+    data._check_complete()
     parts.check_one_label_each(data)
-    for message in [*part.notes, *source_of(data).doubts]:
+    for message in [*part.notes, *data._catalog.doubts]:
         warn(message)
-    has_label = class_indices(data) != NO_CLASS
+    has_label = data._class_indices != NO_CLASS
     if has_label.all() or not has_label.any():  # images with no labels at all suit self-supervised training
         return data
     warn(f"Left out {counted(int((~has_label).sum()), 'example')} without a label.")

@@ -4,14 +4,14 @@ from contextlib import suppress
 
 import numpy as np
 
+from workbench.data.catalog import Catalog
 from workbench.data.example import Example
-from workbench.data.source import Source
 from workbench.errors import CorruptImage
 
 _SAMPLES = 64
 
 
-def has_white_foreground(source: Source) -> bool:
+def has_white_foreground(source: Catalog) -> bool:
     """Tell whether a sample of the masks holds just 0 and 255. Beside other classes, 255 marks unlabelled pixels."""
     if source.schema.mask_key is None:
         return False

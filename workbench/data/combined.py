@@ -13,13 +13,13 @@ import xxhash
 from msgspec import UNSET
 
 from workbench.data import depth
+from workbench.data.catalog import Catalog
 from workbench.data.class_map import ClassMap, normalized
-from workbench.data.dataset import Dataset, faults_of, origin_of, resplit, source_of
+from workbench.data.dataset import Dataset
 from workbench.data.features import Features
 from workbench.data.group_finding import subject_names
 from workbench.data.origin import Call
 from workbench.data.schema import Schema
-from workbench.data.source import Source
 from workbench.data.splits import UNSPLIT, split_names, split_number
 from workbench.errors import WorkbenchError, listed
 from workbench.image import deep, transparency
@@ -29,18 +29,18 @@ from workbench.image.stored import StoredImage
 _SCALES_APART = 100  # times. 12 bits beside 16 may be one scale, but not 0 to 1 beside 0 to 255
 
 
-class Combined(Source):
+class Combined(Catalog):
     """The first dataset's classes keep their places. `schema` is the first one's, but for what the others deny."""
 
     def __init__(self, datasets: Sequence[Dataset]) -> None:
         self._datasets = datasets
-        self.parts = [source_of(data) for data in datasets]
+        self.parts = [data._catalog for data in datasets]
         self.picks = [data.indices for data in datasets]
         self._starts = [0, *accumulate(map(len, self.picks))]
         first = self.parts[0]
         super().__init__(
             first.path,
-            Call("open_dataset", [origin_of(data) for data in datasets], {}),
+            Call("open_dataset", [data._origin for data in datasets], {}),
             replace(
                 first.schema,
                 is_converted=all(part.schema.is_converted for part in self.parts),
@@ -62,7 +62,7 @@ class Combined(Source):
             self.guesses += part.guesses
             self.notes += part.notes
             self.doubts += part.doubts
-            self.faults += faults_of(data)
+            self.faults += data._faults
             self.skipped += part.skipped
             self.ignored += part.ignored
         if len(self.parts) > 1:
@@ -103,7 +103,7 @@ class Combined(Source):
             self.is_train_guessed = True
             self.guesses.append(f"By their names, {listed(by_name, 3)} are taken for splits.")
 
-    def locate(self, index: int) -> tuple[Source, int]:
+    def locate(self, index: int) -> tuple[Catalog, int]:
         number = bisect_right(self._starts, index) - 1
         return self.parts[number].locate(int(self.picks[number][index - self._starts[number]]))
 
@@ -154,7 +154,7 @@ class Combined(Source):
     def with_splits(self, splits: np.ndarray) -> Self:
         other = super().with_splits(splits)
         pieces = np.split(splits, self._starts[1:-1])
-        other._datasets = list(map(resplit, self._datasets, pieces))  # noqa: SLF001
+        other._datasets = [data._resplit(piece) for data, piece in zip(self._datasets, pieces, strict=True)]
         return other
 
     @cached_property
@@ -195,11 +195,11 @@ class Combined(Source):
             depth.set_background(self, range(len(self)))
         self.parts = [_read_as(part, self.schema) for part in self.parts]
 
-    def _pairs(self) -> list[tuple[Source, np.ndarray]]:
+    def _pairs(self) -> list[tuple[Catalog, np.ndarray]]:
         return list(zip(self.parts, self.picks, strict=True))
 
 
-def _read_as(part: Source, schema: Schema) -> Source:
+def _read_as(part: Catalog, schema: Schema) -> Catalog:
     """Return a copy of a source that decodes its images with this schema's range and background."""
     if part.schema.is_converted:
         return part

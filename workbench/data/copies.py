@@ -15,7 +15,7 @@ from workbench._util import cache, files
 from workbench._util.disjoint_sets import DisjointSets, sharing
 from workbench._util.progress import PATIENCE, Watcher, stage
 from workbench._util.threads import chunks, ordered_map
-from workbench.data.source import Source
+from workbench.data.catalog import Catalog
 from workbench.errors import CorruptImage, WorkbenchError
 from workbench.image.close_ups import close_ups
 from workbench.image.fingerprint import FINGERPRINT, fingerprint
@@ -58,7 +58,7 @@ def find_copies(prints: NDArray, classes: NDArray[np.int32], image_at: ImageAt, 
 
 
 def fingerprints(
-    source: Source, indices: NDArray[np.int64], progress: Watcher, preparations: Sequence[Preparation] = ()
+    source: Catalog, indices: NDArray[np.int64], progress: Watcher, preparations: Sequence[Preparation] = ()
 ) -> NDArray[np.void]:
     """Return a row of FINGERPRINT for each example. Those of a large dataset are kept in the cache."""
     image_at = partial(prepared_image, source, preparations)
@@ -77,7 +77,7 @@ def fingerprints(
     return prints
 
 
-def prepared_image(source: Source, preparations: Sequence[Preparation], index: int) -> StoredImage:
+def prepared_image(source: Catalog, preparations: Sequence[Preparation], index: int) -> StoredImage:
     image = source.image(index)
     for preparation in preparations:
         image = preparation.apply(image)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self, SupportsIndex, TypeVar, overload
+from typing import Any, NamedTuple, Self, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 from workbench._util import files
 from workbench._util.progress import Watcher
 from workbench.data import planner, tabular
+from workbench.data.catalog import Catalog, MissingFile, Skipped
 from workbench.data.example import Example, tiles
 from workbench.data.features import describe
 from workbench.data.group_finding import GroupColumn
 from workbench.data.origin import Call, Origin, Selection
 from workbench.data.schema import Schema
-from workbench.data.source import MissingFile, Skipped, Source
 from workbench.data.splits import SPLITS, UNSPLIT
 from workbench.errors import (
     CorruptImage,
@@ -37,8 +37,6 @@ from workbench.errors import (
 from workbench.viz import markup
 from workbench.viz.display import Block, Displayed, Fold
 from workbench.viz.grid import Tiles
-
-Some = TypeVar("Some", bound="Dataset")
 
 
 class _NoSuchExample(WorkbenchError, IndexError):
@@ -76,11 +74,11 @@ class Dataset(Displayed):
     _selections: tuple[Selection, ...] = ()
     _remarks: Mapping[int, Remark] = {}
 
-    def __init__(self, source: Source) -> None:
-        self._source, self._call = source, source.call
+    def __init__(self, source: Catalog) -> None:
+        self._catalog, self._call = source, source.call
 
     def __len__(self) -> int:
-        return len(self._source if self._picked is None else self._picked)
+        return len(self._catalog if self._picked is None else self._picked)
 
     @overload
     def __getitem__(self, position: int) -> Example: ...
@@ -91,14 +89,14 @@ class Dataset(Displayed):
             return self._narrowed(self.indices[position], Selection("slice", position))
         if not isinstance(position, SupportsIndex) or np.ndim(position):
             raise _NoPosition(f"{brief(position)} is not a position. Use .select for several, or .splits for a split.")
-        indices = range(len(self._source)) if self._picked is None else self._picked
+        indices = range(len(self._catalog)) if self._picked is None else self._picked
         if not -len(indices) <= operator.index(position) < len(indices):
-            noun = self._source.NOUN
+            noun = self._catalog.NOUN
             raise _NoSuchExample(f"There is no {noun} {position}: these are {len(indices):,}, counted from 0.")
-        return Example(self._source, int(indices[position]))
+        return Example(self._catalog, int(indices[position]))
 
     def __iter__(self) -> Iterator[Example]:
-        source = self._source
+        source = self._catalog
         for index in self.indices:
             try:
                 yield Example(source, int(index))
@@ -107,22 +105,22 @@ class Dataset(Displayed):
 
     @property
     def path(self) -> Path:
-        return self._source.path
+        return self._catalog.path
 
     @property
     def layout(self) -> Schema:
         """How the features are read: `image_key`, `label_key`, `shape`, `dtype` and `channels_first`."""
-        return replace(self._source.schema, channels=self._source.channels)
+        return replace(self._catalog.schema, channels=self._catalog.channels)
 
     @property
     def guesses(self) -> list[str]:
         """What was guessed on opening, in words."""
-        return list(self._source.guesses)
+        return list(self._catalog.guesses)
 
     @property
     def notes(self) -> list[str]:
         """All there is to say about how the dataset was read or made, the guesses included."""
-        source = self._source
+        source = self._catalog
         notes = [*(f"Guess: {guess}" for guess in source.guesses), *source.notes]
         notes += [f"Left out {name}: {reason}" for name, reason in source.faults[:5]]
         if len(source.faults) > 5:
@@ -134,27 +132,27 @@ class Dataset(Displayed):
     @property
     def skipped(self) -> list[Skipped]:
         """The corrupt files, rows and records that were left out, each with `.name` and `.reason`."""
-        return self._source.skipped + self._source.faults
+        return self._catalog.skipped + self._catalog.faults
 
     @property
     def ignored(self) -> list[Skipped]:
         """The files that were not taken for labelled images."""
-        return list(self._source.ignored)
+        return list(self._catalog.ignored)
 
     @property
     def class_names(self) -> list[str]:
-        return list(self._source.classes.names)
+        return list(self._catalog.classes.names)
 
     @property
     def class_counts(self) -> dict[str, int]:
         """An example with several labels counts under each."""
-        return dict(zip(self._source.classes.names, self._source.class_counts(self.indices).tolist(), strict=True))
+        return dict(zip(self._catalog.classes.names, self._catalog.class_counts(self.indices).tolist(), strict=True))
 
     @property
     def splits(self) -> dict[str, Self]:
         """Those of train, validation and test that have examples here."""
         found, indices = _Splits(), self.indices
-        splits = self._source.splits[indices]
+        splits = self._catalog.splits[indices]
         for number, name in enumerate(SPLITS):
             if len(members := indices[splits == number]):
                 found[name] = self._narrowed(members, Selection("split", name))
@@ -163,7 +161,7 @@ class Dataset(Displayed):
     @property
     def indices(self) -> NDArray[np.int64]:
         """Each example's `index`."""
-        return np.arange(len(self._source), dtype=np.int64) if self._picked is None else self._picked.copy()
+        return np.arange(len(self._catalog), dtype=np.int64) if self._picked is None else self._picked.copy()
 
     @property
     def suggestions(self) -> list[str | None]:
@@ -172,7 +170,7 @@ class Dataset(Displayed):
 
     def filter(self, class_name: str | None = None, *, filename: str | None = None) -> Self:
         """The examples of one class, or whose file name contains some text in any letter case."""
-        source = self._source
+        source = self._catalog
         if class_name is not None:
             if isinstance(class_name, str):
                 class_name = source.classes.spelling_of(class_name)
@@ -207,7 +205,7 @@ class Dataset(Displayed):
 
     def sorted_by(self, column: str, *, descending: bool = False) -> Self:
         """In the order of a column of `table()`. Examples with no value come last."""
-        order = tabular.order(self._source, self.indices, column, descending)
+        order = tabular.order(self._catalog, self.indices, column, descending)
         return self._narrowed(self.indices[order], Selection("sorted", (column, descending)))
 
     def folds(self, count: int = 5, *, seed: int = 0, progress: Watcher = None) -> list[Self]:
@@ -219,43 +217,43 @@ class Dataset(Displayed):
         check_number("count", count, 2, 1000, whole=True)
         check_seed(seed)
         indices = self.indices
-        plans = planner.folds(self._source, indices, count, seed, progress)
+        plans = planner.folds(self._catalog, indices, count, seed, progress)
         is_kept = plans[0] != UNSPLIT
         return [
-            resplit(self._narrowed(indices[is_kept], Selection("fold", (count, seed, number))), splits[is_kept])
+            self._narrowed(indices[is_kept], Selection("fold", (count, seed, number)))._resplit(splits[is_kept])
             for number, splits in enumerate(plans)
         ]
 
     def table(self) -> dict[str, list[Any]]:
         """Columns for `pandas.DataFrame`: index, filename, class_name, class_index, split, group and other features."""
-        return tabular.columns(self._source, self.indices)
+        return tabular.columns(self._catalog, self.indices)
 
     def export(self, folder: files.PathLike, *, progress: Watcher = None) -> Path:
         """Write the images, any masks, the class names and a labels.csv, which `convert` reads back."""
-        if not len(self) or not has_images(self):
+        if not len(self) or not self._has_images:
             raise WorkbenchError(f"There are no images to export from {self.path}. .table() gives its other features.")
-        tabular.export(self._source, self.indices, target := files.any_path(folder), progress)
+        tabular.export(self._catalog, self.indices, target := files.any_path(folder), progress)
         return target
 
     def __repr__(self) -> str:
-        return summary(self)
+        return self._summary()
 
     def _blocks(self) -> list[Block]:
-        parts: list[Block] = [markup.paragraph(summary(self), bold=True), markup.notices(self.notes)]
-        if self._source.classes.names and not self._remarks:
-            parts.append(markup.table(*count_table(self)))
+        parts: list[Block] = [markup.paragraph(self._summary(), bold=True), markup.notices(self.notes)]
+        if self._catalog.classes.names and not self._remarks:
+            parts.append(markup.table(*self._count_table()))
         if self._remarks:  # their order means something
-            parts.append(Tiles(tiles(self._source, self.indices[:12], 120, words_of(self._remarks)), 120))
-        elif has_images(self):
-            parts.append(Tiles(tiles(self._source, spread(self, 6), 120), 120))
+            parts.append(Tiles(tiles(self._catalog, self.indices[:12], 120, words_of(self._remarks)), 120))
+        elif self._has_images:
+            parts.append(Tiles(tiles(self._catalog, self._spread(6), 120), 120))
         else:
-            parts.append(feature_table(self[:8]))
+            parts.append(self[:8]._feature_table())
         if self.skipped:
             parts.append(Fold("Skipped files", [markup.table(("File", "Reason"), self.skipped)]))
         return parts
 
     def _check_indices(self, indices: NDArray) -> None:
-        count = len(self._source)
+        count = len(self._catalog)
         outside = indices[(indices < 0) | (indices >= count)]
         if len(outside):
             raise _NoSuchExample(
@@ -270,149 +268,126 @@ class Dataset(Displayed):
 
     def _narrowed(self, indices: NDArray[np.int64], selection: Selection) -> Self:
         part = copy.copy(self)
-        part._picked, part._selections = indices, (*self._selections, selection)  # noqa: SLF001
+        part._picked, part._selections = indices, (*self._selections, selection)
         return part
+
+    @property
+    def _origin(self) -> Origin:
+        return Origin(self._call, self._selections)
+
+    def _remarked(self, remarks: Mapping[int, Remark]) -> Self:
+        """The examples that there are remarks on, in the order of those."""
+        chosen = self.select(list(remarks))
+        chosen._remarks = remarks
+        return chosen
+
+    def _listed(self) -> Self:
+        """List the dataset's files now, unless that has been done, so that any error is raised here."""
+        _ = self._catalog
+        return self
+
+    def _regrouped(self, group_column: GroupColumn) -> Self:
+        """Return the same examples with the groups that the user asks for."""
+        source = copy.copy(self._catalog)
+        source.choose_groups(group_column)
+        call = self._call
+        if call.function in ("Arrays", "CifarBin"):  # they have no groups to turn off
+            return self
+        other = copy.copy(self)
+        other._catalog = source
+        other._call = call._replace(options={**call.options, "group_column": group_column})
+        return other
+
+    def _resplit(self, splits: NDArray[np.int8]) -> Self:
+        """The same examples in these splits, one for each."""
+        everything, other = self._catalog.splits.copy(), copy.copy(self)
+        everything[self.indices] = splits
+        other._catalog, other._picked = self._catalog.with_splits(everything), self.indices
+        return other
+
+    def _whole(self) -> Self:
+        """The dataset that a selection was made from."""
+        everything = copy.copy(self)
+        everything._picked, everything._selections = np.arange(len(self._catalog)), ()
+        everything._remarks = {}
+        return everything
+
+    def _summary(self) -> str:
+        source, indices = self._catalog, self.indices
+        splits = ", ".join(f"{name} {len(part):,}" for name, part in self.splits.items())
+        count = counted(len(indices), source.NOUN) + (f" ({splits})" if splits else "")
+        return f"{self.path.name or self.path}: {count}, {counted(len(source.classes), 'class')}"
+
+    @property
+    def _class_indices(self) -> NDArray[np.int32]:
+        return self._catalog.class_indices[self.indices]
+
+    @property
+    def _faults(self) -> list[Skipped]:
+        source = self._catalog
+        return source.faults_near(self.indices) if self._origin.selections else source.faults
+
+    def _check_complete(self) -> None:
+        """Refuse a dataset that lacks whole shards, since a model would silently learn from only a part."""
+        missing = [fault.name for fault in self._faults if isinstance(fault, MissingFile)]
+        if missing:
+            raise WorkbenchError(
+                f"{self.path} lacks {counted(len(missing), 'shard')}: {listed(missing, 3)}. Copy or download the "
+                "dataset again.",
+                advice="To continue with the examples that are there, first convert them with {skip_bad=True}.",
+            )
+
+    def _unsplit(self) -> Self:
+        return self.select(self._catalog.splits[self.indices] == UNSPLIT)
+
+    @property
+    def _has_images(self) -> bool:
+        return self._catalog.schema.image_key is not None
+
+    def _spread(self, count: int) -> list[int]:
+        """The indices of up to `count` examples, from the first to the last."""
+        indices = self.indices
+        return indices[np.linspace(0, len(indices) - 1, min(count, len(indices))).astype(int)].tolist()
+
+    def _typical_side(self) -> int:
+        """The median shorter side of some of the images."""
+        sides = []
+        for index in self.indices[:: max(1, len(self) // 32)].tolist():
+            with suppress(CorruptImage):
+                sides.append(min(self._catalog.image(index).shape[:2]))
+        return int(np.median(sides)) if sides else 32
+
+    def _count_table(self) -> tuple[list[str], list[list[object]]]:
+        """A header, and a row for each class."""
+        parts = dict(self.splits)
+        if not parts or sum(map(len, parts.values())) < len(self):
+            parts["no split" if parts else "all"] = self._unsplit() if parts else self
+        counts = [part.class_counts for part in parts.values()]
+        return ["Class", *parts], [[name, *(column[name] for column in counts)] for name in self.class_names]
+
+    def _feature_table(self) -> str:
+        rows = {example.index: example.features for example in self}
+        keys = sorted({key for features in rows.values() for key in features})
+        cells = ([index, *(describe(features.get(key, []), 3) for key in keys)] for index, features in rows.items())
+        return markup.table(["Record", *keys], cells)
 
 
 class ListedDataset(Dataset, ABC):
     """A dataset of files. They are listed once, on first use, so an index always means the same example."""
 
     @abstractmethod
-    def _list(self) -> Source: ...
+    def _list(self) -> Catalog: ...
 
     @cached_property
-    def _source(self) -> Source:  # type: ignore[override]
+    def _catalog(self) -> Catalog:  # type: ignore[override]
         return self._list()
 
     def __repr__(self) -> str:
         return f"{self._call}{''.join(map(str, self._selections))}"
 
 
-# The rest of the package reaches behind a Dataset through these alone.
-
-
-def source_of(data: Dataset) -> Source:
-    return data._source  # noqa: SLF001
-
-
-def origin_of(data: Dataset) -> Origin:
-    return Origin(data._call, data._selections)  # noqa: SLF001
-
-
-def remarks_of(data: Dataset) -> Mapping[int, Remark]:
-    return data._remarks  # noqa: SLF001
-
-
-def remarked(data: Some, remarks: Mapping[int, Remark]) -> Some:
-    """The examples that there are remarks on, in the order of those."""
-    chosen = data.select(list(remarks))
-    chosen._remarks = remarks  # noqa: SLF001
-    return chosen
-
-
 def words_of(remarks: Mapping[int, Remark]) -> dict[int, str]:
     return {index: remark.words for index, remark in remarks.items()}
-
-
-def snapshot(data: Dataset) -> Dataset:
-    """List the dataset's files now, unless that has been done, so that any error is raised here."""
-    source_of(data)
-    return data
-
-
-def regrouped(data: Some, group_column: GroupColumn) -> Some:
-    """Return the same examples with the groups that the user asks for."""
-    source = copy.copy(source_of(data))
-    source.choose_groups(group_column)
-    call = data._call  # noqa: SLF001
-    if call.function in ("Arrays", "CifarBin"):  # they have no groups to turn off
-        return data
-    other = copy.copy(data)
-    other._source = source  # noqa: SLF001
-    other._call = call._replace(options={**call.options, "group_column": group_column})  # noqa: SLF001
-    return other
-
-
-def resplit(data: Some, splits: NDArray[np.int8]) -> Some:
-    """The same examples in these splits, one for each."""
-    everything, other = source_of(data).splits.copy(), copy.copy(data)
-    everything[data.indices] = splits
-    other._source, other._picked = source_of(data).with_splits(everything), data.indices  # noqa: SLF001
-    return other
-
-
-def whole(data: Dataset) -> Dataset:
-    """The dataset that a selection was made from."""
-    everything = copy.copy(data)
-    everything._picked, everything._selections = np.arange(len(source_of(data))), ()  # noqa: SLF001
-    everything._remarks = {}  # noqa: SLF001
-    return everything
-
-
-def summary(data: Dataset) -> str:
-    source, indices = source_of(data), data.indices
-    splits = ", ".join(f"{name} {len(part):,}" for name, part in data.splits.items())
-    count = counted(len(indices), source.NOUN) + (f" ({splits})" if splits else "")
-    return f"{data.path.name or data.path}: {count}, {counted(len(source.classes), 'class')}"
-
-
-def class_indices(data: Dataset) -> NDArray[np.int32]:
-    return source_of(data).class_indices[data.indices]
-
-
-def faults_of(data: Dataset) -> list[Skipped]:
-    source = source_of(data)
-    return source.faults_near(data.indices) if origin_of(data).selections else source.faults
-
-
-def check_complete(data: Dataset) -> None:
-    """Refuse a dataset that lacks whole shards, since a model would silently learn from only a part."""
-    missing = [fault.name for fault in faults_of(data) if isinstance(fault, MissingFile)]
-    if missing:
-        raise WorkbenchError(
-            f"{data.path} lacks {counted(len(missing), 'shard')}: {listed(missing, 3)}. Copy or download the "
-            "dataset again.",
-            advice="To continue with the examples that are there, first convert them with {skip_bad=True}.",
-        )
-
-
-def unsplit(data: Dataset) -> Dataset:
-    return data.select(source_of(data).splits[data.indices] == UNSPLIT)
-
-
-def has_images(data: Dataset) -> bool:
-    return source_of(data).schema.image_key is not None
-
-
-def spread(data: Dataset, count: int) -> list[int]:
-    """The indices of up to `count` examples, from the first to the last."""
-    indices = data.indices
-    return indices[np.linspace(0, len(indices) - 1, min(count, len(indices))).astype(int)].tolist()
-
-
-def typical_side(data: Dataset) -> int:
-    """The median shorter side of some of the images."""
-    sides = []
-    for index in data.indices[:: max(1, len(data) // 32)].tolist():
-        with suppress(CorruptImage):
-            sides.append(min(source_of(data).image(index).shape[:2]))
-    return int(np.median(sides)) if sides else 32
-
-
-def count_table(data: Dataset) -> tuple[list[str], list[list[object]]]:
-    """A header, and a row for each class."""
-    parts = dict(data.splits)
-    if not parts or sum(map(len, parts.values())) < len(data):
-        parts["no split" if parts else "all"] = unsplit(data) if parts else data
-    counts = [part.class_counts for part in parts.values()]
-    return ["Class", *parts], [[name, *(column[name] for column in counts)] for name in data.class_names]
-
-
-def feature_table(data: Dataset) -> str:
-    rows = {example.index: example.features for example in data}
-    keys = sorted({key for features in rows.values() for key in features})
-    cells = ([index, *(describe(features.get(key, []), 3) for key in keys)] for index, features in rows.items())
-    return markup.table(["Record", *keys], cells)
 
 
 def _as_array(values: Any) -> NDArray:

@@ -16,9 +16,9 @@ from msgspec import Meta
 
 from workbench._util import appending, files
 from workbench._util.documents import Format, require
-from workbench.data.dataset import Dataset, source_of
+from workbench.data.catalog import Catalog
+from workbench.data.dataset import Dataset
 from workbench.data.example import Example
-from workbench.data.source import Source
 from workbench.errors import CorruptImage, WorkbenchError, brief, counted
 from workbench.viz import markup
 
@@ -257,23 +257,23 @@ def as_python(decisions: Iterable[Decision]) -> str:
 
 def in_words(decisions: Decisions) -> dict[Decision, str]:
     """The latest decision on each record, those that keep it included."""
-    latest = decisions._latest()  # noqa: SLF001
+    latest = decisions._latest()
     return {entry.decision: "kept" if entry.is_kept else str(entry.decision) for entry in latest}
 
 
 def latest_call(decisions: Decisions) -> list[Decision]:
     """List the examples of the call that `undo()` would take back."""
-    history = decisions._history()  # noqa: SLF001
+    history = decisions._history()
     return [entry.decision for entry in history if entry.call == history[-1].call]
 
 
 def relabel_each(decisions: Decisions, by_class: Mapping[str, Dataset]) -> None:
     """Parts of one dataset, in one call that one `undo` takes back."""
     if made := [one for name, examples in by_class.items() for one in _relabelled(examples, repeat(name))]:
-        decisions._add(next(iter(by_class.values())), made)  # noqa: SLF001
+        decisions._add(next(iter(by_class.values())), made)
 
 
-def located(decisions: Iterable[Decision], source: Source, moved: Mapping[int, int]) -> dict[Decision, int]:
+def located(decisions: Iterable[Decision], source: Catalog, moved: Mapping[int, int]) -> dict[Decision, int]:
     """The index of each decision's example in a source: where it was, where that `moved`, or under its name."""
     by_name = cache(lambda: {name: index for index, name in enumerate(source.filenames) if name})
 
@@ -290,7 +290,7 @@ def located(decisions: Iterable[Decision], source: Source, moved: Mapping[int, i
     return {decision: index for decision, index in found.items() if index is not None}
 
 
-def check_one_class(source: Source, index: int) -> None:
+def check_one_class(source: Catalog, index: int) -> None:
     """A new label goes to all of an example's boxes."""
     with suppress(CorruptImage):  # the conversion names it
         if not source.schema.box_keys or len({box.name for box in Example(source, index).boxes}) < 2:
@@ -338,7 +338,7 @@ def _relabelled(examples: Examples, names: Iterable[str]) -> list[Decision]:
 
 def _renumber(history: list[_Entry], examples: Examples, subjects: set[tuple[int, str]]) -> None:
     """Files come and go in a folder, so earlier decisions may know these examples by other indices."""
-    source = examples._source if isinstance(examples, Example) else source_of(examples)  # noqa: SLF001
+    source = examples._catalog
     digests = {digest for _, digest in subjects}
     others = [one.decision for one in history if one.digest in digests and (one.record, one.digest) not in subjects]
     if places := located(others, source, {}):
@@ -357,7 +357,7 @@ def _undecided(examples: Examples) -> list[Decision]:
         raise WorkbenchError(
             f"{brief(examples)} is not an example. Give one such as records[7], or several as records.select([7, 9])."
         )
-    source, indices = source_of(examples), examples.indices.tolist()
+    source, indices = examples._catalog, examples.indices.tolist()
     if len(indices) > MAX_AT_ONCE:
         raise WorkbenchError(
             f"These are {len(indices):,} examples, and one decision takes up to {MAX_AT_ONCE:,}. Decide on fewer, or "

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from workbench._util.threads import chunks, ordered_map
-from workbench.data.source import Source
+from workbench.data.catalog import Catalog
 from workbench.errors import CorruptImage
 from workbench.image import deep, transparency
 from workbench.image.pixels import Pixels
@@ -21,14 +21,14 @@ _SCALES_APART = 16  # times
 _SMALL = 1 << 16  # values. With fewer, an array is measured faster without threads
 
 
-def settle(source: Source, candidates: Sequence[int]) -> None:
+def settle(source: Catalog, candidates: Sequence[int]) -> None:
     """Put the range and the background into the schema. Only `candidates` may be deep or transparent."""
     if has_deep_images(source, candidates):
         set_range(source, extents(source, candidates))
     set_background(source, candidates)
 
 
-def has_deep_images(source: Source, candidates: Sequence[int]) -> bool:
+def has_deep_images(source: Catalog, candidates: Sequence[int]) -> bool:
     """Look at a sample, and note any bands that are left out."""
     bands = 0
     for image in _sample(source, candidates):
@@ -44,7 +44,7 @@ def has_deep_images(source: Source, candidates: Sequence[int]) -> bool:
     return False
 
 
-def extents(source: Source, indices: Sequence[int]) -> dict[int, deep.Extent]:
+def extents(source: Catalog, indices: Sequence[int]) -> dict[int, deep.Extent]:
     """Measure every deep image among these examples."""
 
     def measure(positions: range) -> dict[int, deep.Extent]:
@@ -63,7 +63,7 @@ def extents(source: Source, indices: Sequence[int]) -> dict[int, deep.Extent]:
         return {index: extent for piece in pieces for index, extent in piece.items()}
 
 
-def set_range(source: Source, measured: Mapping[int, deep.Extent]) -> None:
+def set_range(source: Catalog, measured: Mapping[int, deep.Extent]) -> None:
     """Give all deep images one range. If they are on two scales, decoding them asks for a range instead."""
     if not measured:
         return
@@ -80,7 +80,7 @@ def set_range(source: Source, measured: Mapping[int, deep.Extent]) -> None:
     source.schema = replace(source.schema, history=history, mixed_scales=question)
 
 
-def set_background(source: Source, candidates: Sequence[int]) -> None:
+def set_background(source: Catalog, candidates: Sequence[int]) -> None:
     """Choose another background than white if some images of a sample would vanish on white."""
     background = transparency.choose_background(_transparent(source, candidates))
     if background != transparency.WHITE:
@@ -93,18 +93,18 @@ def other_guesses(guesses: Iterable[str]) -> list[str]:
     return [guess for guess in guesses if not deep.is_range_note(guess) and not transparency.is_note(guess)]
 
 
-def described(source: Source, index: int, measured: Mapping[int, deep.Extent]) -> str:
+def described(source: Catalog, index: int, measured: Mapping[int, deep.Extent]) -> str:
     return f"{source.name(index)} runs from {measured[index].low:g} to {measured[index].high:g}"
 
 
-def _sample(source: Source, candidates: Sequence[int]) -> Iterator[StoredImage]:
+def _sample(source: Catalog, candidates: Sequence[int]) -> Iterator[StoredImage]:
     count = len(candidates)
     for position in np.random.default_rng(0).choice(count, min(count, SAMPLES), replace=False).tolist():
         with suppress(CorruptImage):
             yield source.image(candidates[position])
 
 
-def _transparent(source: Source, candidates: Sequence[int]) -> Iterator[Pixels]:
+def _transparent(source: Catalog, candidates: Sequence[int]) -> Iterator[Pixels]:
     pixel_count = 0
     image_count = 0
     for image in _sample(source, candidates):

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.data.catalog import Catalog
 from workbench.data.class_map import NO_CLASS, normalized
 from workbench.data.features import Features, as_text, describe
 from workbench.data.schema import Box
-from workbench.data.source import Source
 from workbench.errors import CorruptImage
 from workbench.image.pixels import Pixels, with_channels
 from workbench.viz import markup
@@ -28,9 +28,9 @@ class Example(Displayed):
 
     features: Features
 
-    def __init__(self, source: Source, index: int) -> None:
+    def __init__(self, source: Catalog, index: int) -> None:
         self.index = index  # in the whole dataset, the same through every split or filter
-        self._source, (self._part, self._at) = source, source.locate(index)
+        self._catalog, (self._part, self._at) = source, source.locate(index)
         self._schema = self._part.schema
         self.features = self._part.features(self._at)  # each a list of bytes, floats or ints
 
@@ -42,12 +42,12 @@ class Example(Displayed):
         try:
             pixels = self._schema.image(self.features).decode()
         except CorruptImage as error:
-            name = self._source.name(self.index)
+            name = self._catalog.name(self.index)
             raise CorruptImage(
                 f"Example {self.index} ({name}) is corrupt: {error}. wb.audit lists all such."
             ) from error
         if pixels.shape[2] == 1:
-            pixels = with_channels(pixels, self._source.channels)
+            pixels = with_channels(pixels, self._catalog.channels)
         return pixels if pixels.flags.writeable else pixels.copy()
 
     @property
@@ -58,12 +58,12 @@ class Example(Displayed):
     @cached_property
     def class_index(self) -> int | None:
         """The class's place in `class_names`. None if there is no label, or more than one."""
-        index = self._source.class_index(self.index, self.features)
+        index = self._catalog.class_index(self.index, self.features)
         return None if index == NO_CLASS else index
 
     @property
     def class_name(self) -> str | None:
-        return None if self.class_index is None else self._source.classes.names[self.class_index]
+        return None if self.class_index is None else self._catalog.classes.names[self.class_index]
 
     @property
     def filename(self) -> str | None:
@@ -72,7 +72,7 @@ class Example(Displayed):
     @property
     def group(self) -> str | None:
         """What it shares with examples that belong in its split: a patient, say, or the photo that it is a copy of."""
-        return self._source.group(self.index, self.features)
+        return self._catalog.group(self.index, self.features)
 
     @property
     def boxes(self) -> list[Box]:
@@ -95,12 +95,12 @@ class Example(Displayed):
         return f"Example(index={self.index}, class_name={self.class_name!r}, filename={self.filename!r})"
 
     def _blocks(self) -> list[Block]:
-        image = Tiles(tiles(self._source, [self.index], 320), 320) if self._schema.image_key else ""
+        image = Tiles(tiles(self._catalog, [self.index], 320), 320) if self._schema.image_key else ""
         rows = ((key, describe(values)) for key, values in self.features.items())
         return [image, markup.table(("Feature", "Value"), rows)]
 
 
-def labels_in_words(source: Source, example: Example) -> str:
+def labels_in_words(source: Catalog, example: Example) -> str:
     if example.class_name is not None:
         return example.class_name
     part = source.locate(example.index)[0]
@@ -109,7 +109,7 @@ def labels_in_words(source: Source, example: Example) -> str:
 
 
 def tiles(
-    source: Source,
+    source: Catalog,
     indices: Iterable[int],
     side: int,
     remarks: Mapping[int, str] | None = None,

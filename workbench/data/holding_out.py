@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from workbench._util.progress import Watcher
 from workbench.data.copies import find_copies, fingerprints, prepared_image
-from workbench.data.dataset import Dataset, class_indices, source_of, whole
+from workbench.data.dataset import Dataset
 from workbench.data.planner import UNGROUP, Families
 from workbench.data.seen import Role, Seen
 from workbench.data.splits import TRAIN, VALIDATION
@@ -24,12 +24,12 @@ class Images(NamedTuple):
 
 def held_out_beside(data: Dataset, *used: Dataset, preparations: Sequence[Preparation] = ()) -> list[Images]:
     """Return the rest of the validation and test splits in the dataset that `data` was selected from."""
-    source = source_of(data)
+    source = data._catalog
     is_held_out = source.splits > TRAIN
     for part in (data, *used):
-        if source_of(part) is source:
+        if part._catalog is source:
             is_held_out[part.indices] = False
-    return [Images(whole(data).select(is_held_out), preparations)] if is_held_out.any() else []
+    return [Images(data._whole().select(is_held_out), preparations)] if is_held_out.any() else []
 
 
 class Pool:
@@ -54,9 +54,9 @@ class Pool:
         classes = []
         groups = []
         for data, preparations in self._parts:
-            source = source_of(data)
+            source = data._catalog
             prints.append(fingerprints(source, data.indices, progress, preparations))
-            classes.append(source_of(candidates).classes.places_of(source.classes)[class_indices(data)])
+            classes.append(candidates._catalog.classes.places_of(source.classes)[data._class_indices])
             groups += np.array(source.groups, object)[data.indices].tolist()
         self._prints = np.concatenate(prints)
         copies = find_copies(self._prints, np.concatenate(classes), self._image, progress)
@@ -104,7 +104,7 @@ class Pool:
         roles[np.flatnonzero(is_train)] = Role.TRAINED
         validating = np.append(np.flatnonzero(is_held), self._count + np.arange(self._validation_count))
         roles[validating] = Role.FIRST_HALF + self._families.take(validating).folds(2, seed)
-        filenames = [source_of(part.data).filenames[index] for part in self._parts for index in part.data.indices]
+        filenames = [part.data._catalog.filenames[index] for part in self._parts for index in part.data.indices]
         seen = Seen.of(self._indices, roles, self._prints, self._families, filenames)
         is_left_out = np.zeros(len(roles), bool)
         is_left_out[: self._count] = ~is_train & ~is_held
@@ -112,4 +112,4 @@ class Pool:
 
     def _image(self, position: int) -> StoredImage:
         data, preparations = self._parts[self._part_numbers[position]]
-        return prepared_image(source_of(data), preparations, int(self._indices[position]))
+        return prepared_image(data._catalog, preparations, int(self._indices[position]))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from workbench._util.progress import Watcher
 from workbench.data import depth, matching, parts
 from workbench.data.class_map import NO_CLASS
-from workbench.data.dataset import Dataset, check_complete, class_indices, source_of
+from workbench.data.dataset import Dataset
 from workbench.data.holding_out import Images, Pool, held_out_beside
 from workbench.data.pending import pending
 from workbench.data.planner import Families, check_groups
@@ -36,13 +36,13 @@ class TrainingData(NamedTuple):
 
     def checksum(self, content: str) -> str:
         """Of the dataset's content, how it is read, and which examples are used."""
-        digest, schema = xxhash.xxh3_128(content.encode()), source_of(self.train).schema
+        digest, schema = xxhash.xxh3_128(content.encode()), self.train._catalog.schema
         reading = schema.image_key, schema.dtype, schema.shape, schema.channels_first, self.train.class_names
         digest.update(repr(reading).encode())
-        for part, labels in ((self.train, class_indices(self.train)), (self.validation, self.labels)):
+        for part, labels in ((self.train, self.train._class_indices), (self.validation, self.labels)):
             digest.update(part.indices.astype("<i8").tobytes() + labels.astype("<i4").tobytes())
-        other = source_of(self.validation)
-        if other is not source_of(self.train) and (own := other.checksum()) != content:
+        other = self.validation._catalog
+        if other is not self.train._catalog and (own := other.checksum()) != content:
             digest.update(own.encode())
         return digest.hexdigest()
 
@@ -59,15 +59,15 @@ class Candidates:
         self._data = data
         self._other = other
         self._notes: list[str] = []
-        self._warnings = list(source_of(data).doubts)
+        self._warnings = list(data._catalog.doubts)
         used = [parts.training_part(data).data]
         has_validation = "validation" in data.splits and "validation" not in used[0].splits
         if has_validation and other is None:
             used.append(data.splits["validation"])
         for part in used:
-            check_complete(part)
+            part._check_complete()
             parts.check_one_label_each(part)
-        labelled = [part.select(class_indices(part) != NO_CLASS) for part in used]
+        labelled = [part.select(part._class_indices != NO_CLASS) for part in used]
         self._train = labelled[0]
         _check_classes(self._train)
         self._notes += parts.left_out(data, *used)
@@ -83,11 +83,11 @@ class Candidates:
                 self._notes.append(f"The validation split of {data.path} is not used, as other images are given.")
             self._validation = self._validation_from(other)
         elif len(labelled) > 1 and len(labelled[1]):
-            self._validation = Validation(labelled[1], class_indices(labelled[1]))
+            self._validation = Validation(labelled[1], labelled[1]._class_indices)
 
     def divide(self, seed: int, progress: Watcher) -> TrainingData:
         """Leave out what is related to a held-out image, and hold some images out if none are yet."""
-        check_groups(source_of(self._data))
+        check_groups(self._data._catalog)
         pool = self._pool(progress)
         is_train = pool.is_unrelated
         self._notes += pool.notes()
@@ -102,7 +102,7 @@ class Candidates:
             held = f"{is_held.sum():,} of the {is_train.sum():,} images are held out (seed {seed})"
             self._notes.insert(0, f"There is no validation split, so {held}.")
         is_train = is_train & ~is_held
-        if len(np.unique(class_indices(self._train)[is_train])) < 2:
+        if len(np.unique(self._train._class_indices[is_train])) < 2:
             raise pool.nothing_left()
         return self._divided(is_train, is_held, pool.seen(is_train, is_held, seed))
 
@@ -122,7 +122,7 @@ class Candidates:
         if trained is not None:
             is_train = np.isin(self._train.indices, trained)
         elif self._validation is None:
-            exact_copies = Families.of(pool.digests, class_indices(self._train))
+            exact_copies = Families.of(pool.digests, self._train._class_indices)
             is_train = exact_copies.split(Pool.SHARES, seed) == 0
         else:
             is_train = np.ones(len(self._train), bool)
@@ -134,7 +134,7 @@ class Candidates:
         if validation is None:
             return Pool(self._train, None, held_out_beside(self._train), progress)
         aside = held_out_beside(self._train, validation.data)
-        if self._other is not None and source_of(self._other) is not source_of(self._data):
+        if self._other is not None and self._other._catalog is not self._data._catalog:
             aside += held_out_beside(validation.data, preparations=validation.preparations)
         return Pool(self._train, Images(validation.data, validation.preparations), aside, progress)
 
@@ -142,35 +142,35 @@ class Candidates:
         validation = self._validation
         if validation is None:
             held = self._train.select(is_held)
-            validation = Validation(held, class_indices(held))
+            validation = Validation(held, held._class_indices)
         guesses = self._data.guesses + ([] if self._other is None else depth.other_guesses(self._other.guesses))
         notes = [*self._notes, *self._warnings, *(f"Guess: {guess}" for guess in guesses)]
         return TrainingData(self._train.select(is_train), *validation, seen, notes, self._warnings)
 
     def _validation_from(self, other: Dataset) -> Validation:
         parts.check_images(other)
-        source = source_of(self._train)
+        source = self._train._catalog
         part = other.splits.get("validation") or other
-        check_complete(part)
+        part._check_complete()
         self._notes += parts.left_out(part, part)
         if len(part) < len(other):
             used = f"{len(part):,} of its {len(other):,} images"
             self._notes.append(f"Only the validation split of {other.path} is used: {used}.")
         known = matching.labelled(part, source.classes)
         preparations, mismatches = pending(known.data, source.schema.history, source.channels)
-        self._warnings += [*known.notes, *source_of(other).doubts, *mismatches]
+        self._warnings += [*known.notes, *other._catalog.doubts, *mismatches]
         if "test" in known.data.splits:
             self._warnings.append("A test split chooses the best epoch, so it now serves as a validation split.")
         return Validation(known.data, known.labels, preparations)
 
 
 def _check_classes(train: Dataset) -> None:
-    if not len(train) and source_of(train).schema.mask_key:
+    if not len(train) and train._catalog.schema.mask_key:
         raise WorkbenchError(
             f"{train.path} has masks and no labels, and the workbench trains only classifiers, with one label an "
             "image. Its records suit DeepLab."
         )
-    if len(np.unique(class_indices(train))) < 2:
+    if len(np.unique(train._class_indices)) < 2:
         raise WorkbenchError(
             f"A classifier needs images of at least two classes, and {train.path} has fewer to train on.",
             advice="Sort photos into a folder for each class. If records have their labels in another feature, "

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from workbench.data import class_files, parts
 from workbench.data.class_map import NO_CLASS, ClassMap
-from workbench.data.dataset import Dataset, class_indices, source_of
+from workbench.data.dataset import Dataset
 from workbench.errors import WorkbenchError, counted, listed
 
 
@@ -29,8 +29,8 @@ def labelled(data: Dataset, classes: ClassMap) -> Labelled:
             advice="In evaluate, give this dataset's name for each of the model's classes, in order, as "
             "{class_names=}. Images with no labels are for predict.",
         )
-    has_label = class_indices(data) != NO_CLASS
-    unknown = class_indices(data)[has_label & ~is_known]
+    has_label = data._class_indices != NO_CLASS
+    unknown = data._class_indices[has_label & ~is_known]
     notes = []
     if len(unknown):
         names = listed(data.class_names[index] for index in np.unique(unknown))
@@ -58,15 +58,15 @@ def places_among(classes: ClassMap, data: Dataset) -> NDArray[np.int32]:
     Classes go by name. Records and arrays that have only numbers go by the labels that the model's dataset stored.
     Where both readings are possible and differ, neither is taken.
     """
-    source = source_of(data)
+    source = data._catalog
     names = source.classes.names
     by_name = classes.places_of(source.classes)
     is_numbered = not source.schema.holds_photos and all(name.isdecimal() for name in names)
     if not is_numbered or set(names) <= set(classes.names):
-        return by_name[class_indices(data)]
+        return by_name[data._class_indices]
     by_label = [classes.places.get(int(name), NO_CLASS) for name in names]
     if NO_CLASS in by_label:
-        return by_name[class_indices(data)]
+        return by_name[data._class_indices]
     if set(names) & set(classes.names):
         return np.full(len(data), NO_CLASS, np.int32)
-    return np.array([*by_label, NO_CLASS], np.int32)[class_indices(data)]
+    return np.array([*by_label, NO_CLASS], np.int32)[data._class_indices]

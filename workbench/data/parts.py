@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.data.class_map import NO_CLASS
-from workbench.data.dataset import Dataset, faults_of, has_images, origin_of, source_of, unsplit
+from workbench.data.dataset import Dataset
 from workbench.data.splits import UNSPLIT, split_number
 from workbench.errors import WorkbenchError, check_choice, counted, listed
 
@@ -23,7 +23,7 @@ def training_part(data: Dataset) -> Part:
         return _part(data, data)
     if "train" in splits:
         return _part(data, splits["train"])
-    return _part(data, unsplit(data) or next(iter(splits.values())))
+    return _part(data, data._unsplit() or next(iter(splits.values())))
 
 
 def evaluation_part(data: Dataset, split: str | None = None) -> Part:
@@ -38,16 +38,16 @@ def evaluation_part(data: Dataset, split: str | None = None) -> Part:
 
 def left_out(data: Dataset, *used: Dataset) -> list[str]:
     """What a job passes over that the user would not expect it to. The other splits of a whole dataset are expected."""
-    source, indices, notes = source_of(data), data.indices, []
+    source, indices, notes = data._catalog, data.indices, []
     unused = indices[~np.isin(indices, np.concatenate([part.indices for part in used]))]
     names = " and ".join(dict.fromkeys(name for part in used for name in part.splits or ["unsplit"]))
-    if origin_of(data).selections and len(unused):
+    if data._origin.selections and len(unused):
         notes.append(
             f"Left out {len(unused):,} of the {len(indices):,} selected examples, to use only the {names} ones."
         )
     elif "train" in names and (loose := int((source.splits[unused] == UNSPLIT).sum())):
         notes.append(f"Left out {counted(loose, 'example')} of no split. wb.convert shares them out.")
-    if faults := faults_of(data):
+    if faults := data._faults:
         name, reason = faults[0]
         notes.append(f"Left out {len(faults):,} that cannot be used, such as {name}: {reason}.")
     return notes
@@ -55,21 +55,21 @@ def left_out(data: Dataset, *used: Dataset) -> list[str]:
 
 def is_held_out(data: Dataset) -> np.ndarray:
     """For each example, whether it is in a validation or test split."""
-    return source_of(data).splits[data.indices] > split_number("train")
+    return data._catalog.splits[data.indices] > split_number("train")
 
 
 def check_images(data: Dataset) -> None:
     if not len(data):
-        where = "this selection from " if origin_of(data).selections else ""
+        where = "this selection from " if data._origin.selections else ""
         raise WorkbenchError(f"There are no examples in {where}{data.path}. Choose others.")
-    if not has_images(data):
+    if not data._has_images:
         raise WorkbenchError(
             f"No images were found in {data.path}.", advice="If it has some, open it with {image_key=} and {shape=}."
         )
 
 
 def check_one_label_each(data: Dataset) -> None:
-    source, indices = source_of(data), data.indices
+    source, indices = data._catalog, data.indices
     if source.schema.box_keys and source.schema.carried is not None:
         for example in data.select(source.class_indices[indices] == NO_CLASS):
             if example.boxes:
@@ -89,7 +89,7 @@ def check_one_label_each(data: Dataset) -> None:
 
 def selected_split(data: Dataset) -> str | None:
     """Return the split that the user picked by name, as in `data.splits["train"][:10]`."""
-    names = [selection.value for selection in origin_of(data).selections if selection.kind == "split"]
+    names = [selection.value for selection in data._origin.selections if selection.kind == "split"]
     return names[-1] if names else None
 
 

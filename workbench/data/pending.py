@@ -6,9 +6,9 @@ from typing import NamedTuple
 from msgspec import UNSET
 
 from workbench.data import depth
+from workbench.data.catalog import Catalog
 from workbench.data.combined import Combined
-from workbench.data.dataset import Dataset, source_of
-from workbench.data.source import Source
+from workbench.data.dataset import Dataset
 from workbench.errors import WorkbenchError, counted
 from workbench.image import deep, transparency
 from workbench.image.preparation import Preparation, background_in, range_in, sizings, without_reading
@@ -24,7 +24,7 @@ def pending(data: Dataset, history: Sequence[Preparation], channels: int) -> Pen
 
     The plan for an image never depends on the other images. The notes say what the model gets.
     """
-    source = source_of(data)
+    source = data._catalog
     sizing, notes = _sizing(source, history)
     if source.channels > channels:
         notes.append("The model takes gray images, so the color in these was taken out.")
@@ -46,7 +46,7 @@ def pending(data: Dataset, history: Sequence[Preparation], channels: int) -> Pen
     return Pending([Preparation(value_range=value_range or UNSET, background=background), *sizing], notes)
 
 
-def _sizing(source: Source, history: Sequence[Preparation]) -> Pending:
+def _sizing(source: Catalog, history: Sequence[Preparation]) -> Pending:
     done = without_reading(source.schema.history)
     wanted = without_reading(history)
     if wanted[: len(done)] == done:
@@ -69,7 +69,7 @@ def _sizing(source: Source, history: Sequence[Preparation]) -> Pending:
     return Pending(wanted, [f"{difference}. The model gets them resized once more."])
 
 
-def _check_converted(source: Source, trained_range: deep.Range | None, background: int) -> None:
+def _check_converted(source: Catalog, trained_range: deep.Range | None, background: int) -> None:
     """Refuse records that became 8-bit in another way than the training images, which cannot be undone."""
     if not source.schema.is_converted:
         return
@@ -87,7 +87,7 @@ def _check_converted(source: Source, trained_range: deep.Range | None, backgroun
         )
 
 
-def _usual_range(source: Source, measured: Mapping[int, deep.Extent]) -> deep.Range:
+def _usual_range(source: Catalog, measured: Mapping[int, deep.Extent]) -> deep.Range:
     """Find the scale for a model of 8-bit images, which must see a dim image as dim.
 
     An image whose scale is clear by itself must be on the scale of all. So the others never change its answer.
@@ -122,7 +122,7 @@ def _is_on_scale(extent: deep.Extent, value_range: deep.Range) -> bool:
     return extent.low >= -deep.OVERSHOOT and extent.high <= value_range[1]
 
 
-def _check_scale(source: Source, measured: Mapping[int, deep.Extent], value_range: deep.Range) -> None:
+def _check_scale(source: Catalog, measured: Mapping[int, deep.Extent], value_range: deep.Range) -> None:
     """Refuse images on another scale than the model's, which would see them as blank."""
     low, high = value_range
     slack = deep.OVERSHOOT * (high - low)

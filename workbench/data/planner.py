@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from workbench._util.disjoint_sets import DisjointSets, sharing
 from workbench._util.progress import Watcher
+from workbench.data.catalog import Catalog
 from workbench.data.copies import find_copies, fingerprints
-from workbench.data.source import Source
 from workbench.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, VALIDATION
 from workbench.errors import WorkbenchError, counted, listed, warn
 
@@ -148,7 +148,7 @@ def quotas(count: int, shares: Sequence[float] | NDArray) -> NDArray[np.int64]:
     return whole
 
 
-def check_groups(source: Source) -> None:
+def check_groups(source: Catalog) -> None:
     """Refuse to plan while it is unclear what the groups are."""
     if source.group_choices:
         raise WorkbenchError(
@@ -158,7 +158,7 @@ def check_groups(source: Source) -> None:
         )
 
 
-def folds(source: Source, indices: NDArray[np.int64], count: int, seed: int, progress: Watcher) -> list[NDArray]:
+def folds(source: Catalog, indices: NDArray[np.int64], count: int, seed: int, progress: Watcher) -> list[NDArray]:
     """Return the split of each example in each fold. A test split stays, and its relatives get no split."""
     check_groups(source)
     for doubt in source.doubts:

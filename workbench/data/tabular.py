@@ -15,10 +15,10 @@ from workbench._util.csv_text import csv_text
 from workbench._util.progress import Watcher, stage
 from workbench._util.threads import ordered_map
 from workbench.data import annotations
+from workbench.data.catalog import Catalog
 from workbench.data.class_map import NO_CLASS
 from workbench.data.example import Example
 from workbench.data.features import as_text
-from workbench.data.source import Source
 from workbench.data.splits import SPLITS
 from workbench.errors import CorruptImage, check_choice, check_flags
 from workbench.image import codec, masks
@@ -28,7 +28,7 @@ CLASSES = "classes.json"  # a table alone keeps neither their order nor a name s
 _OWN = ("index", "filename", "class_name", "class_index", "split", "group")
 
 
-def columns(source: Source, indices: NDArray[np.int64], *, with_features: bool = True) -> dict[str, list[Any]]:
+def columns(source: Catalog, indices: NDArray[np.int64], *, with_features: bool = True) -> dict[str, list[Any]]:
     own, names, groups = indices.tolist(), [*source.classes.names, None], source.groups
     classes = source.class_indices[indices].tolist()
     found: dict[str, list[Any]] = {
@@ -51,13 +51,13 @@ def columns(source: Source, indices: NDArray[np.int64], *, with_features: bool =
     return found
 
 
-def column_names(source: Source, sample: list[int]) -> list[str]:
+def column_names(source: Catalog, sample: list[int]) -> list[str]:
     """Without reading more than a sample."""
     keys = dict.fromkeys(key for index in sample for key in _others(source, index))
     return [*_OWN, *(f"column/{key}" if key in _OWN else key for key in keys)]
 
 
-def order(source: Source, indices: NDArray[np.int64], column: str, descending: bool) -> list[int]:
+def order(source: Catalog, indices: NDArray[np.int64], column: str, descending: bool) -> list[int]:
     """Positions, with numbers before text, `2.jpg` before `10.jpg`, and equal ones as they were."""
 
     def key(position: int) -> tuple[bool, Any]:
@@ -75,13 +75,13 @@ def order(source: Source, indices: NDArray[np.int64], column: str, descending: b
     return [*sorted(present, key=key, reverse=descending), *np.flatnonzero(is_missing).tolist()]
 
 
-def export(source: Source, indices: NDArray[np.int64], folder: Path, progress: Watcher) -> None:
+def export(source: Catalog, indices: NDArray[np.int64], folder: Path, progress: Watcher) -> None:
     """Write the examples as files. An export that fails or is killed leaves nothing that opens as a dataset."""
     with folders.creating(folder, ("images", "masks", CLASSES, LABELS)) as destination:
         _write_all(source, indices, destination, progress)
 
 
-def _write_all(source: Source, indices: NDArray[np.int64], folder: Path, progress: Watcher) -> None:
+def _write_all(source: Catalog, indices: NDArray[np.int64], folder: Path, progress: Watcher) -> None:
     table = columns(source, indices)
     stems = _stems(table["filename"])
     others = [key for key in table if key not in (*_OWN, "class_names")]
@@ -110,7 +110,7 @@ def _write_all(source: Source, indices: NDArray[np.int64], folder: Path, progres
     files.write_bytes(folder / LABELS, text.encode("utf-8-sig"))
 
 
-def _others(source: Source, index: int) -> dict[str, Any]:
+def _others(source: Catalog, index: int) -> dict[str, Any]:
     """The features that are one number or one short text, and have no column already."""
     schema, found = source.locate(index)[0].schema, dict[str, Any]()
     known = {schema.image_key, schema.label_key, schema.text_key, schema.filename_key, annotations.GROUP}
@@ -139,7 +139,7 @@ def _stems(filenames: list[str | None]) -> list[str]:
     return [f"{position:06d}-{stem}".rstrip("-") for position, stem in enumerate(stems)]
 
 
-def _write_files(source: Source, example: Example, folder: Path, stem: str) -> dict[str, Any]:
+def _write_files(source: Catalog, example: Example, folder: Path, stem: str) -> dict[str, Any]:
     image = source.locate(example.index)[0].schema.image(example.features)
     try:
         # A JPEG or PNG stays as it is, unless reading it back would turn it.

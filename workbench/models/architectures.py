@@ -10,7 +10,7 @@ from workbench.backend import keras
 from workbench.errors import WorkbenchError, brief
 from workbench.image.pixels import Shape
 from workbench.models import backbones
-from workbench.samples.weights import PRESET
+from workbench.models.weights import PRESET
 
 layers = keras.layers
 ModelFunction = Callable[[Shape, int], Any]  # (input shape, number of classes) to a Keras model
@@ -37,7 +37,7 @@ def build(
 
 def all_layers(model: keras.Model) -> list[Any]:
     """Nested ones too, even inside a layer that is no model. Keras has no public way to list those."""
-    return list(model._flatten_layers())  # noqa: SLF001
+    return list(model._flatten_layers())
 
 
 def extractor(model: keras.Model) -> keras.Model:

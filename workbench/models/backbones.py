@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.backend import keras
 from workbench.errors import WorkbenchError
-from workbench.samples.weights import local_preset
+from workbench.models.weights import local_preset
 
 _PROCESSOR = "preprocessor_config.json"  # of a model for Hugging Face's transformers
 

@@ -10,7 +10,7 @@ from workbench.image.pixels import Pixels, with_channels
 from workbench.models import architectures, backbones
 from workbench.models.device import Device
 from workbench.models.inference import Runner
-from workbench.samples.weights import PRESET
+from workbench.models.weights import PRESET
 
 SIDE = 128  # pixels. Enough to tell whether an answer changes, for a third of the work of 224
 BATCH_SIZE = 32

@@ -1,8 +1,8 @@
 """Images to start with: real flower photos on request, and drawn flowers otherwise."""
 
+from workbench.models.weights import download_weights
 from workbench.samples.lesson_data import boxed_flowers, faulty_flowers, flowers_bin
 from workbench.samples.photos import download_flowers, drawn_flowers, flowers
-from workbench.samples.weights import download_weights
 
 __all__ = [
     "boxed_flowers",

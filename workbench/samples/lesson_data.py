@@ -9,8 +9,7 @@ import numpy as np
 
 from workbench._util import files
 from workbench.conversion.plan import shuffled
-from workbench.data.dataset import source_of
-from workbench.data.source import Source
+from workbench.data.catalog import Catalog
 from workbench.errors import check_size
 from workbench.image import codec
 from workbench.image.pixels import Pixels
@@ -23,7 +22,7 @@ from workbench.tfrecord import framing, proto
 
 def flowers_bin(out: files.PathLike, *, size: int = 32) -> Path:
     """Write `flowers.bin` and its class names into the folder `out`, as CIFAR-10 is laid out."""
-    source, folder = source_of(flowers(progress=False)), files.local_path(out)
+    source, folder = flowers(progress=False)._catalog, files.local_path(out)
     preparation, records = Preparation(check_size(size), encoding="raw"), []
     for position in shuffled(len(source), 0).tolist():
         rows = np.frombuffer(preparation.encode(source.image(position)).data, np.uint8).reshape(-1, 3)
@@ -51,7 +50,7 @@ class Photo(NamedTuple):
 
 def faulty_flowers(out: files.PathLike) -> Path:
     """Write records into the folder `out` as a careless script might, with a fault of every kind."""
-    source, folder = source_of(flowers(progress=False)), files.local_path(out)
+    source, folder = flowers(progress=False)._catalog, files.local_path(out)
     names, numbers = source.classes.names, count(1001)
     for split, photos in faulty_splits(source).items():
         frames = []
@@ -65,7 +64,7 @@ def faulty_flowers(out: files.PathLike) -> Path:
     return folder
 
 
-def faulty_splits(source: Source) -> dict[str, list[Photo]]:
+def faulty_splits(source: Catalog) -> dict[str, list[Photo]]:
     """In class order, and with few of the last class."""
     names, random = source.classes.names, np.random.RandomState(0)
     counts = {name: 4 if name == names[-1] else 24 for name in names}
@@ -93,7 +92,7 @@ def faulty_splits(source: Source) -> dict[str, list[Photo]]:
     return {"train": train, "validation": validation}
 
 
-def _photo(source: Source, class_name: str, number: int) -> Photo:
+def _photo(source: Catalog, class_name: str, number: int) -> Photo:
     members = np.flatnonzero(source.class_indices == source.classes.names.index(class_name))
     position = int(members[number % len(members)])
     return Photo(source.image(position).thumbnail(256), class_name, source.name(position))

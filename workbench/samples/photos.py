@@ -5,18 +5,18 @@ import os
 import tarfile
 import tempfile
 import urllib.request
-from collections.abc import Iterator
-from contextlib import contextmanager
 from http.client import HTTPException
 from pathlib import Path
 
 from workbench._util import cache, files
+from workbench._util.cache import data_folder
+from workbench._util.folders import new_folder
 from workbench._util.progress import Watcher, say, stage
 from workbench._util.threads import ordered_map
 from workbench.errors import WorkbenchError, check_number, check_seed
+from workbench.formats.folder import ImageFolder
 from workbench.image import codec
 from workbench.samples import drawn
-from workbench.sources.folder import ImageFolder
 
 URL = "https://storage.googleapis.com/download.tensorflow.org/example_images/flower_photos.tgz"
 SHA256 = "4c54ace7911aaffe13a365c34f650e71dd5bf1be0a58b464e5a7183e3e595d9c"
@@ -30,10 +30,6 @@ class Flowers(ImageFolder):
     def __init__(self, path: Path, *, is_real: bool) -> None:
         super().__init__(path)
         self.is_real = is_real
-
-
-def data_folder() -> Path:
-    return Path(os.environ.get("WORKBENCH_DATA") or cache.folder()).expanduser().absolute()
 
 
 def has_real_flowers() -> bool:
@@ -115,20 +111,3 @@ def download_flowers(*, url: str = URL, sha256: str = SHA256, progress: Watcher 
                 ):
                     files.write_bytes(draft.joinpath(*parts[1:]), content.read())
     return Flowers(folder, is_real=True)
-
-
-@contextmanager
-def new_folder(folder: Path) -> Iterator[Path]:
-    """Yield a hidden folder that gets its name once it is whole."""
-    with files.explained(f"write {folder}"):
-        if folder.exists() and any(folder.iterdir()):
-            raise WorkbenchError(f"{folder} is not empty. Choose a new folder, or remove this one.")
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
-            (draft := Path(scratch, folder.name)).mkdir()
-            yield draft
-            if folder.exists() and any(folder.iterdir()):
-                return  # another notebook made it meanwhile
-            if folder.exists():
-                folder.rmdir()
-            draft.rename(folder)

@@ -12,14 +12,14 @@ from workbench.data.splits import SPLITS, split_names
 from workbench.errors import CorruptImage, WorkbenchError, counted
 from workbench.image.preparation import sizings
 from workbench.tfrecord import compression, framing, manifest, proto, tfds
+from workbench.tfrecord.catalog import RecordCatalog
 from workbench.tfrecord.framing import Damage
 from workbench.tfrecord.shard import Shard, against_manifest
-from workbench.tfrecord.source import RecordSource
 
 _SIDECAR_SUFFIXES = (".idx", ".index", ".tfindex", ".json", ".txt", ".crc", ".md5", ".py")
 
 
-def converted(folder: Path, call: Call, progress: Watcher) -> RecordSource:
+def converted(folder: Path, call: Call, progress: Watcher) -> RecordCatalog:
     listed, shards = manifest.FORMAT.load(folder / manifest.NAME), []
     names, written = listed.file_names(), files.stamp(folder / manifest.NAME)[1]
     present = {entry.name for entry in files.walk(folder, lambda inner: inner.name == "index")}
@@ -44,13 +44,13 @@ def converted(folder: Path, call: Call, progress: Watcher) -> RecordSource:
             shard.build_index(progress)
             damage += shard.damage + against_manifest(shard.path, entry, shard.count, shard.damage)
         shards.append(shard)
-    source = RecordSource(folder, call, shards, damage, missing, listed)
+    source = RecordCatalog(folder, call, shards, damage, missing, listed)
     if source.is_as_converted and (conflict := tfds.conflict(folder, listed) or _conflict(source)):
         raise documents.invalid(folder / manifest.NAME, conflict)
     return source
 
 
-def foreign(paths: list[Path], call: Call, progress: Watcher) -> RecordSource:
+def foreign(paths: list[Path], call: Call, progress: Watcher) -> RecordCatalog:
     found: dict[Path, bool] = {}
     damage, notes = [], []
     capacity.check_record_files(len(paths), "the list")
@@ -76,7 +76,7 @@ def foreign(paths: list[Path], call: Call, progress: Watcher) -> RecordSource:
     is_one_file = len(paths) == 1 and paths[0] in found
     missing = {} if is_one_file else _missing_shards(shards)
     damage += [Damage(path, None, None, shard_names.MISSING) for path in missing]
-    source = RecordSource(paths[0] if len(paths) == 1 else paths[0].parent, call, shards, damage, missing)
+    source = RecordCatalog(paths[0] if len(paths) == 1 else paths[0].parent, call, shards, damage, missing)
     source.guesses += guesses + notes
     source.is_train_guessed = bool(guesses) and "train" not in named
     if len(folders := {path.parent for path in found}) == 1 and manifest.is_converted(folder := folders.pop()):
@@ -164,7 +164,7 @@ def is_named_like_records(path: Path) -> bool:
     return not is_sidecar and any(mark in path.name.lower() for mark in (".tfrec", ".record", "-of-0"))
 
 
-def _conflict(source: RecordSource) -> str | None:
+def _conflict(source: RecordCatalog) -> str | None:
     """What the first record says against the manifest. Reading more would make opening slow."""
     if source.damage or source.manifest is None:
         return None

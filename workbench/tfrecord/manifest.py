@@ -13,9 +13,9 @@ from msgspec import UNSET, Meta, UnsetType
 from workbench._util import files
 from workbench._util.documents import Format, require
 from workbench.data.annotations import BOX_KEYS, MASK
+from workbench.data.catalog import Skipped
 from workbench.data.class_map import ClassMap, Label
 from workbench.data.schema import IMAGENET, SIMPLE, Layout, Schema
-from workbench.data.source import Skipped
 from workbench.data.splits import SPLITS
 from workbench.image.preparation import Preparation, background_in
 from workbench.image.transparency import WHITE

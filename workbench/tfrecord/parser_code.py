@@ -17,14 +17,14 @@ from workbench.errors import CorruptImage, WorkbenchError
 from workbench.image import codec
 from workbench.image.preparation import range_in
 from workbench.tfrecord import proto
+from workbench.tfrecord.catalog import RecordCatalog
 from workbench.tfrecord.shard import Shard
-from workbench.tfrecord.source import RecordSource
 
 _TYPES = {bytes: "tf.string", float: "tf.float32", int: "tf.int64"}
 _SAMPLES = 32
 
 
-def parser_code(source: RecordSource, indices: NDArray[np.int64]) -> str:
+def parser_code(source: RecordCatalog, indices: NDArray[np.int64]) -> str:
     samples = _samples(source, indices)
     schema, shards = source.schema, source.shards_of(indices)
     keys = [schema.image_key, *schema.size_keys, schema.label_key, *schema.box_keys, schema.mask_key]
@@ -65,7 +65,7 @@ def parser_code(source: RecordSource, indices: NDArray[np.int64]) -> str:
     )
 
 
-def _samples(source: RecordSource, indices: NDArray[np.int64]) -> list[Features]:
+def _samples(source: RecordCatalog, indices: NDArray[np.int64]) -> list[Features]:
     samples = []
     for index in indices[:: len(indices) // _SAMPLES + 1].tolist():
         with suppress(CorruptImage):
@@ -167,7 +167,7 @@ def _scaling(value_range: Any) -> Iterator[str]:
     yield "image = tf.saturate_cast(tf.round((tf.cast(image, tf.float32) - low) * (255 / (high - low))), tf.uint8)"
 
 
-def _label(source: RecordSource, first: Features) -> Iterator[str]:
+def _label(source: RecordCatalog, first: Features) -> Iterator[str]:
     schema, labels = source.schema, list(source.classes.labels)
     if schema.label_key not in first or not labels:
         yield "label = tf.constant(-1, tf.int64)"

@@ -18,9 +18,9 @@ from workbench.data.schema import Schema
 from workbench.errors import CorruptImage, WorkbenchError, check_flags, counted, warn
 from workbench.image import raw
 from workbench.tfrecord import discovery, manifest, proto, schema_guess
+from workbench.tfrecord.catalog import RecordCatalog
 from workbench.tfrecord.framing import Damage
 from workbench.tfrecord.parser_code import parser_code
-from workbench.tfrecord.source import RecordSource
 
 SAMPLES = 64  # records that the schema is guessed from, spread over the dataset
 SAMPLE_BYTES = 64 << 20
@@ -29,11 +29,11 @@ SAMPLE_BYTES = 64 << 20
 class Records(Dataset):
     """A dataset in TFRecord files. Its splits, slices, filters and selections are Records too."""
 
-    _source: RecordSource
+    _catalog: RecordCatalog
 
     def verify(self, *, progress: Watcher = None) -> list[Damage]:
         """Check every checksum, and the manifest, of the files that these records lie in."""
-        source = self._source
+        source = self._catalog
         listing = source.shards[0].path.with_name(manifest.NAME) if source.manifest and source.shards else None
         if listing and files.is_file(listing) and manifest.FORMAT.load(listing) != source.manifest:
             raise WorkbenchError(f"{self.path} has been replaced, so this dataset is stale. Open it again.")
@@ -41,10 +41,10 @@ class Records(Dataset):
 
     def parser_code(self) -> str:
         """Plain TensorFlow that reads these records. It defines `parse(record)`, `dataset` and `splits`."""
-        return parser_code(self._source, self.indices)
+        return parser_code(self._catalog, self.indices)
 
     def __repr__(self) -> str:
-        size = files.byte_size(sum(shard.size for shard in self._source.shards))
+        size = files.byte_size(sum(shard.size for shard in self._catalog.shards))
         return super().__repr__() if self._selections else f"{super().__repr__()}, {size}"
 
 
@@ -114,7 +114,7 @@ def during_swap(path: files.PathLike) -> Path:
     return manifest.current_folder(folder)
 
 
-def _finished(source: RecordSource) -> Records:
+def _finished(source: RecordCatalog) -> Records:
     if any(shard.was_scanned for shard in source.shards):
         cache.prune({shard.cache.folder for shard in source.shards})
     if source.damage:
@@ -125,7 +125,7 @@ def _finished(source: RecordSource) -> Records:
     return Records(source)
 
 
-def _guess_schema(source: RecordSource, hints: schema_guess.Hints, progress: Watcher) -> None:
+def _guess_schema(source: RecordCatalog, hints: schema_guess.Hints, progress: Watcher) -> None:
     count, samples, size, known = len(source), [], 0, source.schema
     # Random places, because even steps can fall in with a repeating pattern of labels.
     places = np.arange(count) if count <= SAMPLES else np.random.default_rng(0).choice(count, SAMPLES, replace=False)

@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 
 from workbench._util.progress import PATIENCE, Watcher, stage
 from workbench.augment.chain import Chain, Examples, Forced, Key, Result
+from workbench.augment.loader import Batches, Loader
 from workbench.augment.recipe import Recipe
-from workbench.augment.step import varies
+from workbench.augment.steps.step import varies
 from workbench.data.class_map import ClassMap
 from workbench.data.dataset import Dataset
 from workbench.data.pending import pending
 from workbench.errors import WorkbenchError, check_number, counted
 from workbench.image.pixels import Image, Shape
 from workbench.image.preparation import Preparation
-from workbench.pipeline.loader import Batches, Loader
 
 if TYPE_CHECKING:  # these start Keras
     from workbench.models.device import Device

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from workbench._util.progress import Watcher
 from workbench.data import depth, matching
 from workbench.data.class_map import ClassMap
-from workbench.data.dataset import Dataset, Remark, remarked, source_of, whole
+from workbench.data.dataset import Dataset, Remark
 from workbench.data.example import tiles
 from workbench.errors import counted
 from workbench.models import calibration
@@ -101,7 +101,7 @@ class Evaluation(Displayed):
 
     def _blocks(self) -> list[Block]:
         shown = self.mistakes[:12]
-        images = [pixels for pixels, _ in tiles(source_of(self.worst), [one.index for one in shown], 120)]
+        images = [pixels for pixels, _ in tiles(self.worst._catalog, [one.index for one in shown], 120)]
         worst = Tiles(list(zip(images, map(str, shown), strict=True)), 120)
         if not shown:
             return _scores(self)
@@ -153,14 +153,14 @@ def evaluate(
         mistake.index: Remark(f"taken for {mistake.predicted} ({mistake.probability:.0%})", mistake.predicted)
         for mistake in mistakes
     }
-    worst = remarked(whole(data), remarks)
+    worst = data._whole()._remarked(remarks)
     trained = int(choice.is_trained[is_scored].sum())
     return Evaluation(names, confusion, mistakes, worst, notes, probabilities, labels, indices, unknown, trained)
 
 
 def _mistakes(data: Dataset, names: list[str], probabilities: NDArray, labels: NDArray[np.int32]) -> list[Mistake]:
     """Return the wrong answers, those that give the true class the least probability first."""
-    filenames = source_of(data).filenames
+    filenames = data._catalog.filenames
     predicted = probabilities.argmax(axis=1)
     wrong = np.flatnonzero(predicted != labels)
     wrong = wrong[np.argsort(probabilities[wrong, labels[wrong]], kind="stable")]

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.progress import PATIENCE, Watcher, stage
-from workbench.analysis.display import as_pixels
 from workbench.augment.chain import Chain, Key
+from workbench.augment.display import as_pixels
 from workbench.data import parts
 from workbench.data.class_map import NO_CLASS
 from workbench.data.dataset import Dataset
@@ -44,7 +44,7 @@ class Explanation(Displayed):
 
 
 def grid_of(explanation: Explanation) -> Grid:
-    return explanation._grid  # noqa: SLF001
+    return explanation._grid
 
 
 def explain(

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from workbench.augment.loader import Batches
 from workbench.backend import keras
 from workbench.errors import WorkbenchError
-from workbench.pipeline.loader import Batches
 from workbench.training.options import Options
 
 

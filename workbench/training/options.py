@@ -7,9 +7,9 @@ import numpy as np
 
 from workbench import augment as aug
 from workbench.augment.recipe import Recipe
-from workbench.data.dataset import Dataset, typical_side
+from workbench.data.dataset import Dataset
 from workbench.errors import WorkbenchError, check_choice, check_number, check_seed
-from workbench.samples.weights import PRESET
+from workbench.models.weights import PRESET
 
 
 class Defaults(NamedTuple):
@@ -82,7 +82,7 @@ def default_size(data: Dataset, model: str, preset: str | None = None) -> int:
         from workbench.models.backbones import intake_of  # this starts Keras
 
         return intake_of(preset).side or side
-    return side if model == "pretrained" else max(8, min(side, typical_side(data)))
+    return side if model == "pretrained" else max(8, min(side, data._typical_side()))
 
 
 def default_recipe(data: Dataset, model: str, preset: str | None = None) -> Recipe:
@@ -91,7 +91,7 @@ def default_recipe(data: Dataset, model: str, preset: str | None = None) -> Reci
     moves: list[aug.Step]
     if model == "pretrained":  # frozen weights do best when they see the whole image
         moves = [aug.Resize(size), aug.Zoom(1.0, 1.15)]
-    elif typical_side(data) > 48:
+    elif data._typical_side() > 48:
         moves = [aug.Rotate(20), aug.RandomResizedCrop(size, low=0.25)]
     else:  # a tiny image has no margin to cut away
         moves = [aug.RandomResizedCrop(size, low=0.75)]

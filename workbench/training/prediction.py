@@ -12,12 +12,12 @@ from workbench._util import files
 from workbench._util.csv_text import csv_text
 from workbench._util.progress import Watcher
 from workbench.data import depth, parts
-from workbench.data.dataset import Dataset, faults_of, source_of
-from workbench.data.source import Source
+from workbench.data.catalog import Catalog
+from workbench.data.dataset import Dataset
 from workbench.errors import WorkbenchError, check_flags, counted, itemized
+from workbench.formats.image_files import FileCatalog, read_photo
 from workbench.image.pixels import Pixels
 from workbench.image.preparation import Preparation, reading_in
-from workbench.sources.image_files import FileSource, read_photo
 from workbench.training.classifier import Classifier
 from workbench.viz import markup
 from workbench.viz.display import Block, Displayed
@@ -57,7 +57,7 @@ class Prediction:
 
 class Predictions(list[Prediction], Displayed):
     notes: Sequence[str] = ()
-    _source: Source
+    _source: Catalog
     _reading: Preparation  # how the model's images became 8-bit
 
     def csv(self, *, all_classes: bool = False) -> str:
@@ -102,7 +102,7 @@ class Predictions(list[Prediction], Displayed):
 def predict(classifier: Classifier, data: Dataset, tta: int, skip_bad: bool, progress: Watcher) -> Predictions:
     check_flags(skip_bad=skip_bad)
     parts.check_images(data)
-    source, names = source_of(data), classifier.classes.names
+    source, names = data._catalog, classifier.classes.names
     answers = classifier.answers(data, "Predicting", progress, tta=tta, skip_corrupt=True)
     predictions = Predictions()
     for index, row in zip(data.indices.tolist(), answers.probabilities, strict=True):
@@ -112,8 +112,8 @@ def predict(classifier: Classifier, data: Dataset, tta: int, skip_bad: bool, pro
         else:
             best = names[int(row.argmax())]
             predictions.append(Prediction(path, best, float(row.max()), _Row(names, row), None, index, filename))
-    for name, reason in faults_of(data):
-        path = source.tree.path / name if isinstance(source, FileSource) else None
+    for name, reason in data._faults:
+        path = source.tree.path / name if isinstance(source, FileCatalog) else None
         predictions.append(Prediction(path, None, 0.0, {}, reason, None, name))
     faults = [(_name(one), one.problem) for one in predictions if one.problem]
     if faults and not skip_bad:
@@ -124,14 +124,14 @@ def predict(classifier: Classifier, data: Dataset, tta: int, skip_bad: bool, pro
     notes = [*answers.notes, *source.doubts, *(f"Guess: {guess}" for guess in depth.other_guesses(data.guesses))]
     if ignored := source.ignored:
         notes.append(f"Passed over {counted(len(ignored), 'file')}, such as {ignored[0].name}: {ignored[0].reason}.")
-    predictions.notes, predictions._source = notes, source  # noqa: SLF001
-    predictions._reading = reading_in(classifier.preparations)  # noqa: SLF001
+    predictions.notes, predictions._source = notes, source
+    predictions._reading = reading_in(classifier.preparations)
     return predictions
 
 
-def _path(source: Source, index: int) -> Path | None:
+def _path(source: Catalog, index: int) -> Path | None:
     inner, place = source.locate(index)
-    return inner.file(place) if isinstance(inner, FileSource) else None
+    return inner.file(place) if isinstance(inner, FileCatalog) else None
 
 
 def _name(one: Prediction) -> str:

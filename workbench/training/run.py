@@ -14,8 +14,8 @@ from workbench.augment.recipe import Recipe, unchecked_evaluation
 from workbench.data.class_files import ClassNames
 from workbench.data.matching import renamed
 from workbench.errors import WorkbenchError, counted
-from workbench.sources.detect import DatasetLike, open_dataset
-from workbench.sources.unlabelled import open_images
+from workbench.formats.detect import DatasetLike, open_dataset
+from workbench.formats.unlabelled import open_images
 from workbench.training import halves, unseen
 from workbench.training.classifier import Classifier
 from workbench.training.evaluation import Evaluation, evaluate
@@ -231,12 +231,12 @@ class Run(Displayed):
 
 def kept_on(run: Run, devices: Sequence[str] | None = None, xla: bool | None = None) -> Run:
     """Whoever had to train without the GPU or without XLA has to evaluate so too."""
-    run._devices, run._xla = devices, xla  # noqa: SLF001
+    run._devices, run._xla = devices, xla
     return run
 
 
 def state_of(run: Run) -> State:
-    return run._state  # noqa: SLF001
+    return run._state
 
 
 def open_run(path: files.PathLike, *, custom: Iterable[Any] = ()) -> Run:

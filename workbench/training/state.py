@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.documents import Format, require
+from workbench.data.catalog import Catalog
 from workbench.data.class_map import ClassMap, Label
 from workbench.data.seen import Seen
-from workbench.data.source import Source
 from workbench.errors import WorkbenchError, warn
 from workbench.image.preparation import Preparation
 from workbench.training.halves import Halves, scoring_epochs
@@ -46,7 +46,7 @@ class TrainedOn:
     names: bytes  # the lowest hashes of their file names, by which some are known again in another dataset
 
     @classmethod
-    def of(cls, checksum: str, source: Source, indices: NDArray[np.int64]) -> Self:
+    def of(cls, checksum: str, source: Catalog, indices: NDArray[np.int64]) -> Self:
         bits = np.packbits(np.bincount(indices, minlength=len(source)) > 0).tobytes()
         hashes = {_hashed(name) for index in indices.tolist() if (name := source.filenames[index])}
         return cls(checksum, len(source), zlib.compress(bits), b"".join(sorted(hashes)[:_KEPT_NAMES]))

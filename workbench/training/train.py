@@ -12,15 +12,14 @@ from typing import TYPE_CHECKING, Any
 from workbench._util import files
 from workbench._util.folders import check_writable
 from workbench._util.progress import Progress, Watcher, say, stage
-from workbench.analysis.preview import Previewer
 from workbench.augment import recipe_file
+from workbench.augment.preview import Previewer
 from workbench.augment.recipe import Recipe, check_recipe
-from workbench.data.dataset import source_of
 from workbench.data.learning import Candidates, TrainingData
 from workbench.errors import WorkbenchError, check_choice, check_flags, check_seed, listed, warn
+from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.models.architectures import ModelFunction, all_layers
 from workbench.models.device import Device
-from workbench.sources.detect import DatasetLike, open_dataset
 from workbench.training import options as defaults
 from workbench.training import state as folders
 from workbench.training.callbacks import checked
@@ -180,7 +179,7 @@ def _as_before(candidates: Candidates, folder: Path, state: State, progress: Wat
 
 
 def _new_state(options: Options, parts: TrainingData) -> State:
-    source = source_of(parts.train)
+    source = parts.train._catalog
     content = source.checksum()
     return State(
         options=options,
@@ -215,7 +214,7 @@ def _resumed(
     def refuse(what: str) -> WorkbenchError:
         return WorkbenchError(f"{folder} was trained {what}. Resume it as it was, or train into another folder.")
 
-    if parts.checksum(source_of(parts.train).checksum()) != state.data_checksum:
+    if parts.checksum(parts.train._catalog.checksum()) != state.data_checksum:
         raise refuse("on other data, or with another validation=")
     stored = asdict(state.options)
     for name, value in said.items():

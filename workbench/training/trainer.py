@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.progress import Watcher, stage
+from workbench.augment.loader import Batch, Batches, Loader
+from workbench.augment.ranges import evaluation_recipe
 from workbench.augment.recipe import Recipe
+from workbench.augment.tf_data import as_tf_data
 from workbench.backend import keras
-from workbench.data.dataset import class_indices, source_of
 from workbench.data.learning import TrainingData
 from workbench.errors import WorkbenchError
 from workbench.image.preparation import reading_in
@@ -21,9 +23,6 @@ from workbench.models import architectures, checkpoints, discriminant
 from workbench.models.architectures import ModelFunction
 from workbench.models.device import BACKEND, Device, is_out_of_memory, seeded_dropout, skip_steps_together
 from workbench.models.inference import Runner
-from workbench.pipeline.loader import Batch, Batches, Loader
-from workbench.pipeline.ranges import evaluation_recipe
-from workbench.pipeline.tf_data import as_tf_data
 from workbench.training.callbacks import batch_relay, set_the_rate
 from workbench.training.monitor import Monitor
 from workbench.training.state import State
@@ -59,7 +58,7 @@ class Trainer:
             data.train, recipe, batch_size=size, seed=options.seed, loader=loader, multiple_of=len(device.names)
         )
         self._fixed = evaluation_recipe(recipe, data.train, loader)
-        if source_of(data.validation) is not loader.source:
+        if data.validation._catalog is not loader.source:
             loader = Loader(data.validation, channels=state.channels, preparations=[*reading, *data.preparations])
         self.validation = Batches(data.validation, self._fixed, batch_size=size, seed=None, loader=loader)
         if self.train.shape != self.validation.shape:
@@ -72,7 +71,7 @@ class Trainer:
             raise WorkbenchError(
                 f"A pretrained model scales its input as it was trained to. Take {rescaling[0]!r} out of the recipe."
             )
-        self._counts = np.bincount(class_indices(data.train), minlength=len(state.labels))
+        self._counts = np.bincount(data.train._class_indices, minlength=len(state.labels))
         self._tf_data: Any = None
 
     def start(self, progress: Watcher) -> None:
@@ -157,7 +156,7 @@ class Trainer:
     def _solve_head(self, progress: Watcher) -> None:
         """A pretrained model's last layer, on a sample in which every class has its turn."""
         train, options, features = self.data.train, self._options, []
-        sample = train.select(train.indices[discriminant.sample(class_indices(train), options.seed)])
+        sample = train.select(train.indices[discriminant.sample(train._class_indices, options.seed)])
         batches = Batches(sample, self._fixed, batch_size=options.batch_size, seed=None, loader=self.train.loader)
         extractor = Runner(architectures.extractor(self.model), self._device)
         with stage(progress, "Fitting the last layer", len(sample)) as advance, self._explained():
@@ -165,7 +164,7 @@ class Trainer:
                 features.append(extractor(batch.images))
                 advance(len(batch.images))
         prior = self._counts > 0 if options.balance_classes else self._counts
-        discriminant.set_head(self.model, np.concatenate(features), class_indices(sample), prior)
+        discriminant.set_head(self.model, np.concatenate(features), sample._class_indices, prior)
 
     def _compile(self, epoch: int, *, scales_loss: bool) -> None:
         """For the phase that this epoch is in: frozen, or fine-tuning."""

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from workbench._util.progress import Watcher
 from workbench.data import parts
 from workbench.data.copies import fingerprints
-from workbench.data.dataset import Dataset, source_of
+from workbench.data.dataset import Dataset
 from workbench.data.pending import pending
 from workbench.data.seen import Role, Seen
 from workbench.data.splits import TEST, VALIDATION
@@ -62,7 +62,7 @@ def choose(data: Dataset, split: str | None, state: State, seen: Seen | None, pr
 
 
 def _roles(data: Dataset, state: State, seen: Seen, progress: Watcher) -> NDArray[np.uint8]:
-    source = source_of(data)
+    source = data._catalog
     indices = data.indices
     preparations = pending(data, state.preparations, state.channels).preparations
     prints = fingerprints(source, indices, progress, preparations)
@@ -73,7 +73,7 @@ def _roles(data: Dataset, state: State, seen: Seen, progress: Watcher) -> NDArra
 
 def _released_roles(data: Dataset, state: State, *, must_know: bool) -> NDArray[np.uint8]:
     """Runs before format 4 list their examples by index in one dataset, and those of format 1 not even so."""
-    source = source_of(data)
+    source = data._catalog
     indices = data.indices
     splits = source.splits[indices]
     trained_on = state.trained_on

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.augment.loader import Batches
 from workbench.backend import keras
 from workbench.models import calibration
 from workbench.models.inference import Runner
-from workbench.pipeline.loader import Batches
 from workbench.training.halves import HalfScore, Halves
 
 _LEAST = 1e-7  # probability that counts in the loss, as in Keras

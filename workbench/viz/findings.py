@@ -41,7 +41,7 @@ def blocks_of(findings: Sequence[Finding]) -> list[Block]:
     blocks: list[Block] = []
     for kind, count in Counter(finding.kind for finding in findings).items():
         for one in [finding for finding in findings if finding.kind == kind][:SHOWN_OF_A_KIND]:
-            blocks += one._blocks()  # noqa: SLF001
+            blocks += one._blocks()
         if count > SHOWN_OF_A_KIND:
             blocks.append(markup.paragraph(f"and {count - SHOWN_OF_A_KIND:,} more of this kind", muted=True))
     return blocks or [markup.notice("Nothing found.", "success")]

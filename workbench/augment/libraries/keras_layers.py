@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.augment.annotations import Annotations
-from workbench.augment.step import Params
+from workbench.augment.steps.step import Params
 from workbench.image.pixels import Image, Shape
 from workbench.image.warp import UNLABELLED
 

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.augment.libraries import keras_layers
-from workbench.augment.step import Params
+from workbench.augment.steps.step import Params
 from workbench.errors import WorkbenchError
 
 FORMS = ("image", "pair", "dict")

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from workbench._util import files
-from workbench.augment.geometry import Sized
+from workbench.augment.steps.geometry import Sized
 from workbench.errors import WorkbenchError, check_size, warn
 from workbench.image.preparation import sizings
 from workbench.models.device import BACKEND

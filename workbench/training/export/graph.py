@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from workbench import augment as aug
-from workbench.augment.apply import Inference
-from workbench.augment.imported import Imported
+from workbench.augment.libraries.imported import Imported
 from workbench.augment.libraries.keras_layers import is_layer, layers_of
+from workbench.augment.steps.apply import Inference
 from workbench.backend import keras
 from workbench.errors import WorkbenchError
 from workbench.image import deep

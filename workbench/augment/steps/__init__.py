@@ -1,0 +1,1 @@
+"""The built-in steps, and the contract that every step keeps."""

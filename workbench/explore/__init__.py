@@ -1,0 +1,1 @@
+"""Looking into a dataset: the audit, embeddings, wrong labels and affinity."""

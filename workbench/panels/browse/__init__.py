@@ -1,0 +1,1 @@
+"""The panel that browses a dataset and takes decisions."""

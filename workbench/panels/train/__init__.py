@@ -1,0 +1,1 @@
+"""The panel that trains and compares runs."""

@@ -1,1 +1,0 @@
-"""From a dataset and a recipe to NumPy batches, and the tf.data adapter."""
