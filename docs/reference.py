@@ -43,26 +43,49 @@ def signature(thing) -> str:
 
 
 def words(thing) -> str:
-    """Its own docstring, with the lines under "Args:" as a list."""
+    """Its own docstring, with its arguments as a list and its example as code."""
     doc = inspect.cleandoc(thing.__doc__ or "")
     if doc.startswith(f"{getattr(thing, '__name__', '')}("):  # a dataclass's, made from its fields
         return ""
-    text, _, arguments = doc.partition("\n\nArgs:")
-    listed = re.sub(r"\n    (\w+): ", r"\n- `\1`: ", re.sub(r"\n {8}", " ", arguments))
-    return f"{text}\n{listed}".strip()
+    text, *sections = re.split(r"\n\n(Args|Attributes|Returns|Raises|Example):\n", doc)
+    parts = [text]
+    for title, body in zip(sections[::2], map(textwrap.dedent, sections[1::2]), strict=True):
+        if title == "Example":
+            parts.append(f"```pycon\n{body}\n```")
+        elif title in ("Args", "Attributes"):
+            parts.append(re.sub(r"(?m)^([\w*]+): ", r"- `\1`: ", body.replace("\n    ", " ")))
+        else:
+            parts.append(f"{title}: {' '.join(body.split())}")
+    return "\n\n".join(parts)
 
 
-def members(kind: type, *, with_fields: bool) -> Iterator[str]:
-    fields = [one.name for one in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-    fields = [name for name in getattr(kind, "_fields", fields) if not name.startswith("_")]
-    if fields and with_fields:
-        yield "- " + ", ".join(f"`.{name}`" for name in fields)
+def field_names(kind: type) -> list[str]:
+    names = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    return [name for name in getattr(kind, "_fields", names) if not name.startswith("_")]
+
+
+def members(kind) -> dict[str, object]:
+    """A class's own public methods and properties. Those of a built-in step only keep the contract of `Step`."""
+    if not inspect.isclass(kind) or (issubclass(kind, wb.augment.Step) and not inspect.isabstract(kind)):
+        return {}
+    public = {}
     for name, member in vars(kind).items():
         is_property = isinstance(member, property | cached_property)
-        if not name.startswith("_") and (is_property or inspect.isroutine(member)) and name not in fields:
-            thing = member if is_property else getattr(kind, name)
-            call = f"- `.{name}{'' if is_property else signature(thing)}`"
-            yield f"{call} {words(thing)}".strip().replace("\n\n", "\n").replace("\n", "\n  ")
+        if not name.startswith("_") and (is_property or inspect.isroutine(member)) and name not in field_names(kind):
+            public[name] = member if is_property else getattr(kind, name)
+    return public
+
+
+def results() -> list[type]:
+    return [getattr(import_module(f"workbench.{module}"), name) for module in RESULTS for name in RESULTS[module]]
+
+
+def public_things() -> dict[str, object]:
+    """Every public function, class, method and property, by its name."""
+    things = {f"{prefix}.{name}": getattr(space, name) for prefix, space in SPACES.items() for name in space.__all__}
+    things |= {kind.__name__: kind for kind in results()}
+    inside = {f"{title}.{name}": member for title, thing in things.items() for name, member in members(thing).items()}
+    return {name: thing for name, thing in things.items() if callable(thing)} | inside
 
 
 def entry(title: str, thing, *, is_called: bool = True) -> Iterator[str]:
@@ -72,9 +95,11 @@ def entry(title: str, thing, *, is_called: bool = True) -> Iterator[str]:
             f"{thing.__name__}{signature(thing)}", 100, initial_indent=" " * 4, subsequent_indent=" " * 8
         )
     yield words(thing) if callable(thing) else ""
-    is_step = inspect.isclass(thing) and issubclass(thing, wb.augment.Step) and not inspect.isabstract(thing)
-    if inspect.isclass(thing) and not is_step:
-        yield "\n".join(members(thing, with_fields=not is_called))
+    if not is_called and field_names(thing) and "Attributes:" not in thing.__doc__:
+        yield "Fields: " + ", ".join(f"`.{name}`" for name in field_names(thing))
+    for name, member in members(thing).items():
+        yield f"#### `.{name}{signature(member) if callable(member) else ''}`"
+        yield words(member)
 
 
 def page() -> str:
@@ -84,9 +109,8 @@ def page() -> str:
         for name in sorted(module.__all__, key=str.lower):
             parts += entry(f"{prefix}.{name}", getattr(module, name))
     parts.append("## Results, and all panels")
-    for module, names in RESULTS.items():
-        for name in names:
-            parts += entry(name, getattr(import_module(f"workbench.{module}"), name), is_called=False)
+    for kind in results():
+        parts += entry(kind.__name__, kind, is_called=False)
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

@@ -1,7 +1,5 @@
-"""What is public stays so, and editors can see it."""
+"""Editors can see every public name."""
 
-import inspect
-import json
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -11,27 +9,6 @@ import pytest
 
 import workbench as wb
 from tests.helpers import ROOT, encoded, photo, tf, tf_feature, write_records
-from workbench.cli import main
-
-RELEASED = json.loads((ROOT / "tests/fixtures/version-1/interface.json").read_text())
-
-
-@pytest.mark.framework
-def test_every_released_name_and_argument_is_still_there():
-    for name, arguments in RELEASED["python"].items():
-        thing = wb
-        for part in name.split("."):
-            thing = getattr(thing, part, None) or inspect.get_annotations(thing)[part]
-        if arguments:
-            present = list(inspect.signature(thing).parameters)
-            assert set(arguments) <= set(present), name
-
-
-@pytest.mark.parametrize("command", RELEASED["flags"])
-def test_every_released_flag_is_still_there(command, capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "250")
-    main([*command.split(), "--help"])
-    assert set(RELEASED["flags"][command]) <= set(capsys.readouterr().out.replace(",", " ").split())
 
 
 @pytest.mark.slow

@@ -29,7 +29,7 @@ _LABEL_WORDS = {"y", "label", "labels", "target", "targets", "class", "classes"}
 _PICKLED = re.compile(r"(data_batch_\d+|test_batch|batches\.meta|train|test|meta|.*\.(pkl|pickle|p))(\.gz)?")
 
 
-class _MappedArrays(arrays.ArraySource):
+class _MappedArrays(arrays.ArrayCatalog):
     """Arrays whose .npy files are mapped into memory. Reading a file that has shrunk since would end the process."""
 
     def __init__(self, stamps: dict[Path, files.Stamp], *arguments: Any) -> None:
@@ -71,7 +71,7 @@ def tree_of(path: Path) -> Tree:
     return Tree(path.parent, [path.name, *(name for name in beside if subject(name) == subject(path.name))])
 
 
-def read(tree: Tree) -> arrays.ArraySource | None:
+def read(tree: Tree) -> arrays.ArrayCatalog | None:
     found = [name for name in tree.others if is_array_file(name)]
     found = [name for name in found if name.removesuffix(".gz") == name or name.removesuffix(".gz") not in found]
     if not found:

@@ -1,4 +1,4 @@
-"""Listing: what a layout makes of a tree's files. `FileSource` turns that into examples."""
+"""Listing: what a layout makes of a tree's files. `FileCatalog` turns that into examples."""
 
 import math
 from collections.abc import Mapping, Sequence
