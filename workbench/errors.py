@@ -1,5 +1,6 @@
 """The errors that a user can cause, the argument checks that raise them, and the words for their messages."""
 
+import importlib
 import math
 import os
 import re
@@ -9,6 +10,7 @@ import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from numbers import Integral, Real
+from typing import Any
 
 MAX_SIDE = 16_384  # pixels
 
@@ -70,6 +72,16 @@ def warn(message: str) -> None:
     while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, WorkbenchWarning, stacklevel=level)
+
+
+def import_extra(module: str, extra: str, purpose: object) -> Any:
+    """Import a module that an extra installs, or say how to install it. `purpose` begins the message."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise WorkbenchError(
+            f'{purpose} needs the {extra} extra ({error}). Run pip install ".[{extra}]" in the workbench folder.'
+        ) from error
 
 
 def check_number(
