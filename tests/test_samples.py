@@ -26,11 +26,15 @@ def test_one_seed_draws_one_set():
 def test_flowers_says_which_it_uses_and_never_writes_to_the_data_folder(monkeypatch, capsys):
     monkeypatch.setenv("WORKBENCH_DATA", "data")
     drawn = samples.flowers()
-    assert (drawn.is_real, len(drawn), Path("data").exists()) == (False, 400, False)
+    assert (drawn.path.name, len(drawn), Path("data").exists()) == ("drawn_flowers", 400, False)
     assert "drawn flowers" in capsys.readouterr().err
     before = contents(class_tree("data/flower_photos", **dict.fromkeys(SPECIES, 2)))
     real = samples.flowers()
-    assert (real.is_real, len(wb.convert(real, "out")), contents("data/flower_photos")) == (True, 10, before)
+    assert (real.path.name, len(wb.convert(real, "out")), contents("data/flower_photos")) == (
+        "flower_photos",
+        10,
+        before,
+    )
     assert "real flower photos" in capsys.readouterr().err
 
 
@@ -59,4 +63,4 @@ def test_the_download_is_checked_and_unpacked(server):
     )
     assert seen[-1].done == seen[-1].total == len(archive)
     assert contents("data") == {"flower_photos" / name: data for name, data in contents("source").items()}
-    assert samples.flowers().is_real
+    assert samples.flowers().path.name == "flower_photos"

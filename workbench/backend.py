@@ -51,7 +51,8 @@ def __getattr__(name: str) -> Any:
 
 
 def _set_up(framework: str) -> None:
-    module, cores = import_module(framework), limits.cores()
+    module = import_module(framework)
+    cores = limits.cores()
     is_limited = cores < limits.machine_cores()
     if framework == "jax":
         module.devices()
@@ -67,7 +68,7 @@ def _set_up(framework: str) -> None:
 
 @contextmanager
 def _quiet_start() -> Iterator[None]:
-    """TensorFlow writes to the process's stderr before any setting can quiet it."""
+    """Filter the process's stderr, to which TensorFlow writes before any setting can quiet it."""
     added = {name: value for name, value in _WHILE_STARTING.items() if name not in os.environ}
     with tempfile.TemporaryFile() as caught:
         original = os.dup(2)

@@ -31,15 +31,28 @@ class Verdict(Displayed):
         return [markup.notice(self.text, "success" if self.passed else "info"), Tiles(tiles) if tiles else ""]
 
 
-def check(exercise: str, answer: Any, *given: Any) -> Verdict:
-    """Judge an answer. `given` is what the exercise is about, such as the lesson's records."""
+def check(exercise: str, answer: Any, *context: Any) -> Verdict:
+    """Judge the answer to one of the lessons' exercises. A wrong answer never raises.
+
+    Args:
+        exercise: The exercise's name, as its cell gives it.
+        answer: A value or a function. Three dots mean that there is none yet.
+        *context: What the exercise is about, such as the lesson's records.
+
+    Returns:
+        A verdict, which is true if the answer is right, and shows a reply or a hint.
+
+    Example:
+        >>> course.check("record_bytes", 96 * 96 * 3)
+        Not yet: those are the pixels alone.
+    """
     check_choice("exercise", exercise, EXERCISES)
     judge, hint = EXERCISES[exercise]
     unanswered = Verdict(False, f"Not answered yet: put your answer in place of the three dots. Hint: {hint}")
     if answer is ...:
         return unanswered
     try:
-        return Verdict(True, "Right!", judge(answer, *given))
+        return Verdict(True, "Right!", judge(answer, *context))
     except Blank:
         return unanswered
     except Slip as slip:

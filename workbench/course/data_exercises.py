@@ -16,8 +16,9 @@ from workbench.image.pixels import Pixels
 from workbench.tfrecord import framing, proto
 
 
-def _mean_colour(answer: Any, image: Pixels) -> None:
-    means, right = np.asarray(answer), image.mean(axis=(0, 1))
+def _mean_color(answer: Any, image: Pixels) -> None:
+    means = np.asarray(answer)
+    right = image.mean(axis=(0, 1))
     if means.dtype.kind not in "iuf":
         raise Slip(f"that is {kind_of(answer)}, and the answer is three numbers.")
     if means.size == 1:
@@ -47,7 +48,7 @@ def _baseline(answer: Any, records: wb.Dataset) -> None:
 
 
 def _shares(answer: Any) -> dict[str, float]:
-    """Of a dataset that should have all three splits."""
+    """Return each split's share of a dataset that should have all three."""
     if not isinstance(answer, wb.Dataset):
         raise Slip(f"that is {kind_of(answer)}. Give the records that wb.convert returns.")
     for name in ("train", "validation", "test"):
@@ -58,9 +59,9 @@ def _shares(answer: Any) -> dict[str, float]:
 
 def _three_splits(answer: Any) -> None:
     shares = _shares(answer)
-    found = [shares["train"], shares["validation"], shares["test"]]
-    if not np.allclose(found, [0.6, 0.2, 0.2], atol=0.015):
-        words = "{:.0%} for training, {:.0%} for validation and {:.0%} for testing".format(*found)
+    in_order = [shares["train"], shares["validation"], shares["test"]]
+    if not np.allclose(in_order, [0.6, 0.2, 0.2], atol=0.015):
+        words = "{:.0%} for training, {:.0%} for validation and {:.0%} for testing".format(*in_order)
         raise Slip(f"you have {words}. Both settings are shares of all the images, not of what the other leaves.")
     height, width = answer[0].image.shape[:2]
     if (height, width) != (64, 64):
@@ -107,8 +108,9 @@ def _count_records(answer: Any) -> None:
         for lengths in ([5], [300, 0, 70_000, 12], []):
             path = Path(folder, "records")
             path.write_bytes(b"".join(framing.frame(bytes(length)) for length in lengths))
-            if (found := number(result_of(answer, path))) != len(lengths):
-                raise Wrong(f"in a file with records of the lengths {lengths}, your function counts {found:g}.")
+            count = number(result_of(answer, path))
+            if count != len(lengths):
+                raise Wrong(f"in a file with records of the lengths {lengths}, your function counts {count:g}.")
 
 
 def _record_bytes(answer: Any) -> None:
@@ -123,8 +125,9 @@ def _record_bytes(answer: Any) -> None:
 
 
 def _planes(answer: Any, values: NDArray) -> Pixels:
-    """The verdict shows the answer as it is. `show_batch` would move misplaced channels by itself."""
-    image, right = np.asarray(answer), values.reshape(3, 32, 32).transpose(1, 2, 0)
+    """Judge an image, and show it as it is. `show_batch` would move misplaced channels by itself."""
+    image = np.asarray(answer)
+    right = values.reshape(3, 32, 32).transpose(1, 2, 0)
     if image.shape == (3, 32, 32):
         raise Slip("halfway there: those are the three planes, but the channels come first. They belong last.")
     if image.shape != (32, 32, 3):
@@ -141,7 +144,8 @@ def _planes(answer: Any, values: NDArray) -> Pixels:
 
 def _to_planes(answer: Any) -> None:
     image = np.arange(4 * 5 * 3, dtype=np.uint8).reshape(4, 5, 3)
-    record, planes = result_of(answer, image, 3), image.transpose(2, 0, 1).tobytes()
+    record = result_of(answer, image, 3)
+    planes = image.transpose(2, 0, 1).tobytes()
     record = record.tobytes() if isinstance(record, np.ndarray) else bytes(record)
     if record[1:] == image.tobytes():
         raise Slip("those are rows of pixels. CIFAR wants all the red first.")
@@ -155,11 +159,16 @@ def _to_planes(answer: Any) -> None:
         raise Slip(f"the planes are right, but for the label 3 the first byte is {record[0]}.")
 
 
+def _index_of(answer: Any) -> float:
+    return answer.index if isinstance(answer, wb.Example) else number(answer)
+
+
 def _filter(answer: Any, records: wb.Dataset) -> None:
     if isinstance(answer, str) or not isinstance(answer, Iterable | wb.Dataset):
         raise Slip(f"that is {kind_of(answer)}. Give the examples themselves, as a dataset or a list.")
-    indices = {one.index if isinstance(one, wb.Example) else int(number(one)) for one in answer}
-    roses, validation = set(records.filter("roses").indices), set(records.splits["validation"].indices)
+    indices = {int(_index_of(item)) for item in answer}
+    roses = set(records.filter("roses").indices)
+    validation = set(records.splits["validation"].indices)
     if not indices:
         raise Slip('that is empty. The class is called "roses", with an s.')
     if not indices <= roses:
@@ -171,14 +180,14 @@ def _filter(answer: Any, records: wb.Dataset) -> None:
 
 
 def _leak(answer: Any, records: wb.Dataset, findings: list[wb.Finding]) -> None:
-    index = answer.index if isinstance(answer, wb.Example) else number(answer)
+    index = _index_of(answer)
     leaked = {index for finding in findings if finding.kind == "split-leak" for index in finding.records}
     validation = records.splits["validation"].indices.tolist()
     if index in leaked and index in validation:
         return
     if index in leaked:
         raise Slip("that is the copy in the training split. Which is the other?")
-    if index in [position for position, one in enumerate(validation) if one in leaked]:
+    if index in [position for position, member in enumerate(validation) if member in leaked]:
         raise Slip("that is its position within the validation split. An index counts through the whole dataset.")
     raise Wrong(f"record {index:g} is in no leak.")
 
@@ -187,12 +196,13 @@ def _poor_images(answer: Any, findings: list[wb.Finding]) -> None:
     def of_kinds(*kinds: str) -> set[int]:
         return {index for finding in findings if finding.kind in kinds for index in finding.records}
 
-    found = list(result_of(answer, findings))
-    if any(isinstance(one, wb.Finding) for one in found):
+    items = list(result_of(answer, findings))
+    if any(isinstance(item, wb.Finding) for item in items):
         raise Slip("those are findings. Each has the indices in its `records`.")
-    if any(isinstance(one, Iterable) for one in found):
+    if any(isinstance(item, Iterable) for item in items):
         raise Slip("that is a list of lists. `extend` adds a list's items, where `append` adds the list.")
-    indices, right = {int(number(one)) for one in found}, of_kinds("low-quality", "undecodable")
+    indices = {int(number(item)) for item in items}
+    right = of_kinds("low-quality", "undecodable")
     if indices - right:
         raise Slip(f"record {min(indices - right)} is neither of low quality nor undecodable.")
     for kind in ("low-quality", "undecodable"):
@@ -207,12 +217,13 @@ def _own_records(answer: Any) -> None:
     if len(answer.class_names) < 2:
         raise Slip("there is only one class. Give the folder that holds the class folders.")
     for split, part in answer.splits.items():
-        if missing := [name for name in answer.class_names if not part.class_counts.get(name)]:
+        missing = [name for name, count in part.class_counts.items() if not count]
+        if missing:
             raise Slip(f"the {split} split has no {listed(missing)}. Give it a larger share, or add images.")
 
 
 EXERCISES = {
-    "mean_colour": Exercise(_mean_colour, "Which axes of the shape should the average do away with?"),
+    "mean_colour": Exercise(_mean_color, "Which axes of the shape should the average do away with?"),
     "baseline": Exercise(_baseline, "Which one answer would be right most often, and out of how many?"),
     "three_splits": Exercise(_three_splits, "There is no setting for validation. Which two are there?"),
     "own_example": Exercise(_own_example, "Of the three kinds of list, which can hold text?"),

@@ -49,7 +49,15 @@ class Report(list[Check]):
 
 
 def doctor() -> Report:
-    """Run a real training step, and check the GPU, the cache, the flowers and the pretrained weights."""
+    """Run a real training step, and check the GPU, the cache, the flowers and the pretrained weights.
+
+    Returns:
+        A list of checks, each with a `subject`, a `status` and a `detail`. Its `ok` is False if lessons would fail.
+
+    Example:
+        >>> wb.doctor().ok
+        True
+    """
     names = ["tensorflow", "keras", "jupyterlab", *filter(find_spec, ("torch", "jax"))]
     versions = ", ".join(f"{name} {_version(name)}" for name in names)
     system = f"workbench {__version__}, Python {platform.python_version()} on {platform.system()} {platform.machine()}"
@@ -66,7 +74,7 @@ class Machine(NamedTuple):
 
 
 def explain_no_gpu(machine: Machine) -> Check:
-    """Why the backend sees no GPU, and which one would."""
+    """Say why the backend sees no GPU, and which one would."""
     to_torch = "and start with KERAS_BACKEND=torch."
     if machine.system == "Darwin arm64":
         return Check("GPU", "note", f"Only PyTorch reaches Apple's GPU. Run pip install torch, {to_torch}")
@@ -79,8 +87,8 @@ def explain_no_gpu(machine: Machine) -> Check:
     elif not machine.has_cuda:
         why = f"the CUDA libraries are missing. Install {_CUDA.get(machine.backend, 'them')}."
     else:
-        said = next((line for line in machine.log if re.search("(?i)cuda|cuinit|gpu", line)), "nothing")
-        why = f"CUDA did not start. Update the NVIDIA driver. The backend said: {said}"
+        message = next((line for line in machine.log if re.search("(?i)cuda|cuinit|gpu", line)), "nothing")
+        why = f"CUDA did not start. Update the NVIDIA driver. The backend said: {message}"
     return Check("GPU", "note", f"{machine.card} is there but unused: {why}")
 
 
@@ -105,18 +113,19 @@ def _training() -> list[Check]:
         system=f"{platform.system()} {platform.machine()}",
         card=_nvidia_card(),
         visible=os.environ.get("CUDA_VISIBLE_DEVICES"),
-        has_cuda=any((one.name or "").startswith("nvidia-cudnn") for one in metadata.distributions()),
+        has_cuda=any((package.name or "").startswith("nvidia-cudnn") for package in metadata.distributions()),
         log=startup_log,
     )
     return [step, explain_no_gpu(machine)]
 
 
 def _losses(device: "Device") -> list[float]:
-    """Of a few steps on dark and light noise, which any model that learns at all tells apart."""
+    """Train a few steps on dark and light noise, which any model that learns at all tells apart."""
     from workbench.models.architectures import build
     from workbench.training.trainer import compile_model
 
-    labels, steps = np.arange(8, dtype=np.int32) % 2, 12
+    labels = np.arange(8, dtype=np.int32) % 2
+    steps = 12
     images = (np.random.default_rng(0).random((8, 16, 16, 3)) + labels[:, None, None, None]).astype(np.float32) / 2
     model = build("small", images.shape[1:], 2, steps=1)
     compile_model(model, 4e-3, steps, device.compiles, device.scales_loss)
@@ -143,14 +152,15 @@ def _cache() -> Check:
 
 def _flowers() -> Check:
     if photos.has_real_flowers():
-        return Check("Flowers", "ok", f"{len(photos.flowers(progress=False)):,} real photos in {photos.data_folder()}.")
-    return Check("Flowers", "note", f"No real photos in {photos.data_folder()}, so lessons use drawn ones.")
+        return Check("Flowers", "ok", f"{len(photos.flowers(progress=False)):,} real photos in {cache.data_folder()}.")
+    return Check("Flowers", "note", f"No real photos in {cache.data_folder()}, so lessons use drawn ones.")
 
 
 def _weights() -> Check:
     if not find_spec("keras_hub"):
         return Check("Pretrained weights", "note", 'The extra is missing. Run pip install ".[pretrained]" to add it.')
-    if folder := local_preset(PRESET):
+    folder = local_preset(PRESET)
+    if folder:
         return Check("Pretrained weights", "ok", f"ResNet-18 is in {folder}.")
     return Check("Pretrained weights", "note", "ResNet-18 is not on this machine. It downloads on first use (47 MB).")
 

@@ -13,7 +13,12 @@ from workbench.viz.plots import INK, Plot, plotted
 
 _WIDTH = 840  # pixels
 # White text on each has a contrast of 4.5 or more.
-_BLUE, _ORANGE, _GREEN, _PURPLE, _RED, _GRAY = "#1f6fb5", "#b85a00", "#2b7d32", "#7e57b8", "#c62f2f", "#686868"
+_BLUE = "#1f6fb5"
+_ORANGE = "#b85a00"
+_GREEN = "#2b7d32"
+_PURPLE = "#7e57b8"
+_RED = "#c62f2f"
+_GRAY = "#686868"
 
 
 class _Pen:
@@ -27,11 +32,12 @@ class _Pen:
         self.axes.text(x + width / 2, y + height / 2, words, ha="center", va="center", color="white", size=10)
 
     def frame(self, x: float, y: float, width: float, height: float, color: str = INK, weight: float = 1) -> None:
-        xs, ys = [x, x + width, x + width, x], [y, y, y + height, y + height]
+        xs = [x, x + width, x + width, x]
+        ys = [y, y, y + height, y + height]
         self.axes.fill(xs, ys, fill=False, edgecolor=color, linewidth=weight, zorder=3)
 
     def strip(self, y: float, parts: list[tuple[int, int, str, str, str]]) -> None:
-        """Boxes in a row, each with a note below it."""
+        """Draw boxes in a row, each with a note below it."""
         for x, width, name, note, color in parts:
             self.box(x, y, width, 40, name, color)
             self.note(x + width / 2, y + 48, note)
@@ -49,7 +55,7 @@ class _Pen:
         self.axes.imshow(pixels, extent=(x, x + width, y + height, y))
 
     def chain(self, y: float, stages: Sequence[tuple[str, str, str]]) -> None:
-        """Boxes with arrows between them. Each stage has a name, a note and a color."""
+        """Draw boxes with arrows between them. Each stage has a name, a note and a color."""
         gap = 24
         width = (_WIDTH - 20 + gap) / len(stages) - gap
         lefts = [10 + number * (width + gap) for number in range(len(stages))]
@@ -111,15 +117,16 @@ def _example(pen: _Pen) -> None:
 
 def _shards(pen: _Pen) -> None:
     def strip(x: float, y: float, classes: Any) -> None:
-        for number, one in enumerate(classes):
-            pen.box(x + 20 * number, y, 18, 26, "ABC"[one], (_BLUE, _ORANGE, _GREEN)[one])
+        for number, label in enumerate(classes):
+            pen.box(x + 20 * number, y, 18, 26, "ABC"[label], (_BLUE, _ORANGE, _GREEN)[label])
 
     random = np.random.RandomState(3)
-    train, validation = random.permutation(np.repeat(range(3), 8)), random.permutation(np.repeat(range(3), 2))
+    train = random.permutation(np.repeat(range(3), 8))
+    validation = random.permutation(np.repeat(range(3), 2))
     for y, words in ((14, "Class folders"), (90, "Split and shuffle"), (182, "Write shards")):
         pen.title(10, y, words)
-    for one in range(3):
-        strip(180 + 220 * one, 8, [one] * 10)
+    for label in range(3):
+        strip(180 + 220 * label, 8, [label] * 10)
     pen.arrow((500, 40), (500, 78))
     strip(180, 84, train)
     pen.note(420, 116, "train: 80% of each class")
@@ -134,8 +141,8 @@ def _shards(pen: _Pen) -> None:
 
 
 def _planes(pen: _Pen) -> None:
-    def value(place: int, y: float, pixel: int, channel: int) -> None:
-        pen.box(230 + 50 * place, y, 47, 34, f"{'RGB'[channel]}{pixel + 1}", (_RED, _GREEN, _BLUE)[channel])
+    def value(position: int, y: float, pixel: int, channel: int) -> None:
+        pen.box(230 + 50 * position, y, 47, 34, f"{'RGB'[channel]}{pixel + 1}", (_RED, _GREEN, _BLUE)[channel])
 
     pen.title(10, 20, "Four pixels")
     for pixel in range(4):
@@ -166,7 +173,8 @@ def _pipeline(pen: _Pen) -> None:
 def _evaluation(pen: _Pen) -> None:
     photo = drawn.flower("sunflowers", 1, 0)
     side = min(photo.shape[:2])
-    top, left = (photo.shape[0] - side) // 2, (photo.shape[1] - side) // 2
+    top = (photo.shape[0] - side) // 2
+    left = (photo.shape[1] - side) // 2
     photo = photo[top : top + side, left : left + side]
 
     def row(y: int, name: str, note: str, corners: Sequence[tuple[float, float]], is_random: bool) -> None:
@@ -201,7 +209,8 @@ def _model(pen: _Pen) -> None:
     pen.note(75, 150, "image\n3 channels")
     for x, side, channels in ((180, 84, 4), (320, 52, 8), (450, 26, 14)):
         for channel in range(channels):
-            left, top = x + 4 * channel, 75 - side / 2 + 4 * (channel - channels / 2)
+            left = x + 4 * channel
+            top = 75 - side / 2 + 4 * (channel - channels / 2)
             pen.axes.fill(
                 left + np.array([0, side, side, 0]), top + np.array([0, 0, side, side]), fc=_BLUE, ec="white", lw=0.5
             )
@@ -230,7 +239,17 @@ _FIGURES: dict[str, tuple[Callable[[_Pen], None], int]] = {  # and each one's he
 
 
 def figure(name: str) -> Plot:
-    """A diagram: path, record, example, shards, planes, pipeline, evaluation, splits or model. It has `.save(path)`."""
+    """Draw one of the lessons' diagrams.
+
+    Args:
+        name: "path", "record", "example", "shards", "planes", "pipeline", "evaluation", "splits" or "model".
+
+    Returns:
+        An image that shows itself in a notebook, and has `.save(path)`.
+
+    Example:
+        >>> course.figure("splits").save("splits.png")
+    """
     check_choice("name", name, _FIGURES)
     draw, height = _FIGURES[name]
 

@@ -22,7 +22,7 @@ class Blank(Exception):
 
 
 class Wrong(Exception):
-    """For a reason that is not known, so the hint follows."""
+    """The answer is wrong for a reason that is not known, so the hint follows."""
 
     def __init__(self, reply: str, image: Pixels | None = None) -> None:
         super().__init__(reply)
@@ -39,7 +39,7 @@ def kind_of(answer: object) -> str:
 
 
 def result_of(function: Any, *arguments: Any) -> Any:
-    """What a learner's function returns."""
+    """Call a learner's function, and refuse a missing result."""
     if not callable(function):
         raise Slip(f"that is {kind_of(function)}. Give the function itself, with no brackets after its name.")
     result = function(*arguments)
@@ -51,7 +51,7 @@ def result_of(function: Any, *arguments: Any) -> Any:
 
 
 def number(answer: Any) -> float:
-    """From Python's numbers, NumPy's or a tensor."""
+    """Read an answer that should be one number: Python's, NumPy's or a tensor."""
     if isinstance(answer, str | bytes):
         raise Slip(f"{brief(answer)} is text. Give a number, with no quotes.")
     if callable(answer):
@@ -65,7 +65,7 @@ def number(answer: Any) -> float:
 
 
 def judge_count(answer: Any, right: int, slips: Mapping[int, str]) -> None:
-    """`slips` has a reply for each wrong number that is expected."""
+    """Judge a whole number. `slips` has a reply for each wrong number that is expected."""
     value = number(answer)
     if value == right:
         return
@@ -76,7 +76,7 @@ def judge_count(answer: Any, right: int, slips: Mapping[int, str]) -> None:
 
 
 def judge_share(answer: Any, right: float, slips: Mapping[float, str]) -> None:
-    """A share is right to two decimals."""
+    """Judge a share, which has to be right to two decimals."""
     value = number(answer)
     if math.isclose(value, right, abs_tol=_ROUNDING):
         return

@@ -38,12 +38,13 @@ def _best_epoch(answer: Any, run: "Run") -> None:
 
 
 def _recall(answer: Any, evaluation: "Evaluation") -> None:
-    tulips, place = evaluation.by_class["tulips"], evaluation.class_names.index("tulips")
-    found = int(evaluation.confusion[place, place])
+    tulips = evaluation.by_class["tulips"]
+    index = evaluation.class_names.index("tulips")
+    right = int(evaluation.confusion[index, index])
     slips = {
-        found / evaluation.count: "that is their share of all the images. Divide by the tulips alone.",
+        right / evaluation.count: "that is their share of all the images. Divide by the tulips alone.",
         evaluation.accuracy: "that is the accuracy over all classes.",
-        found: "that is how many it found. Out of how many tulips?",
+        right: "that is how many it found. Out of how many tulips?",
     }
     precision = "that is the precision, from the column of what was called a tulip. The real tulips are a row."
     judge_share(answer, tulips.recall, {tulips.precision: precision} | slips)
@@ -62,8 +63,9 @@ def _gap(answer: Any, run: "Run") -> None:
 
 def _margin(answer: Any) -> None:
     for accuracy, count in ((0.8, 50), (0.3, 400)):
-        found, variance = number(result_of(answer, accuracy, count)), accuracy * (1 - accuracy) / count
-        if math.isclose(found, 1.96 * math.sqrt(variance), rel_tol=0.03):  # so 2 will do for 1.96
+        margin = number(result_of(answer, accuracy, count))
+        variance = accuracy * (1 - accuracy) / count
+        if math.isclose(margin, 1.96 * math.sqrt(variance), rel_tol=0.03):  # so 2 will do for 1.96
             continue
         slips = {
             1.96 * variance: "the square root is missing.",
@@ -72,9 +74,9 @@ def _margin(answer: Any) -> None:
             196 * math.sqrt(variance): "that is in percentage points. Give it as a share.",
         }
         for wrong, reply in slips.items():
-            if math.isclose(found, wrong, rel_tol=0.03):
+            if math.isclose(margin, wrong, rel_tol=0.03):
                 raise Slip(reply)
-        raise Wrong(f"for {accuracy} on {count} images, your function gives {found:.3g}.")
+        raise Wrong(f"for {accuracy} on {count} images, your function gives {margin:.3g}.")
 
 
 def _noise(answer: Any) -> None:

@@ -26,7 +26,7 @@ def _pass_lint(findings: list[wb.Finding]) -> None:
         raise Slip("lint still says:\n" + "\n".join(map(str, findings)))
 
 
-def _mended(answer: Any, records: wb.Dataset) -> None:
+def _fixed_recipe(answer: Any, records: wb.Dataset) -> None:
     recipe = _recipe(answer)
     kept = {
         "random crop": aug.RandomCrop | aug.RandomResizedCrop,
@@ -49,7 +49,8 @@ def _own_step(answer: Any) -> None:
     if not isinstance(answer, aug.Step):
         raise Slip(f"that is {kind_of(answer)}, and a step is a subclass of aug.Step.")
     # With no symmetry and no white, so that neither a flip nor `image.max() - image` gives its negative.
-    image, recipe = np.random.default_rng(0).uniform(0.1, 0.8, (8, 8, 3)).astype(np.float32), wb.Recipe([answer])
+    image = np.random.default_rng(0).uniform(0.1, 0.8, (8, 8, 3)).astype(np.float32)
+    recipe = wb.Recipe([answer])
     results = [recipe(image, index=index) for index in range(_TRIALS)]
     changed = [result for result in results if not np.allclose(result, image, atol=0.01)]
     if not changed:
@@ -111,7 +112,8 @@ def _own_pipeline(answer: Any) -> None:
 
 
 def _any_way_up(answer: Any) -> None:
-    recipe, image = _recipe(answer), np.zeros((64, 64, 3), np.float32)
+    recipe = _recipe(answer)
+    image = np.zeros((64, 64, 3), np.float32)
     image[:32, :, 0] = 1  # a red top half
     results = [recipe(image, index=index) for index in range(_TRIALS)]
     sizes = {result.shape[:2] for result in [*results, recipe(image[:, :40], index=0)]}
@@ -126,7 +128,8 @@ def _any_way_up(answer: Any) -> None:
         reddest = max(halves, key=lambda side: halves[side].mean())
         if halves[reddest].mean() > red.mean() + 0.02:  # a crop that is all of one color has no top
             sides.add(reddest)
-    if missing := [side for side in ("bottom", "left", "right") if side not in sides]:
+    missing = [side for side in ("bottom", "left", "right") if side not in sides]
+    if missing:
         raise Slip(f"the top of an image never ends up at the {' or the '.join(missing)}.")
 
 
@@ -139,7 +142,9 @@ def _own_recipe(answer: Any, data: wb.Dataset) -> None:
 
 
 EXERCISES = {
-    "mended": Exercise(_mended, "Take the faults one at a time, and run wb.lint after each. Its messages give advice."),
+    "mended": Exercise(
+        _fixed_recipe, "Take the faults one at a time, and run wb.lint after each. Its messages give advice."
+    ),
     "own_step": Exercise(_own_step, "What should 0 become, and what 1? And how does Flip act on only some images?"),
     "flip_box": Exercise(_flip_box, "A point that was 0.1 from the left edge is now 0.1 from the right one."),
     "own_pipeline": Exercise(_own_pipeline, "Whatever comes before the cache happens only once."),

@@ -14,12 +14,19 @@ _PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 
 @cache
 def _notebook_folder() -> Path:
-    """Where the kernel started. It is remembered, since `start` leaves it and its cell may be run again."""
+    """Remember where the kernel started, since `start` leaves that folder and its cell may be run again."""
     return Path.cwd()
 
 
 def start(lesson: str) -> Path:
-    """Make `work/<lesson>` the working directory, so that cells and panels write there. Gives the notebook's folder."""
+    """Make `work/<lesson>` the working directory, so that cells and panels write there.
+
+    Args:
+        lesson: The name of the folder, such as "01".
+
+    Returns:
+        The notebook's own folder.
+    """
     folder = _notebook_folder() / "work" / lesson
     with files.explained(f"write {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
@@ -29,9 +36,14 @@ def start(lesson: str) -> Path:
 
 
 def own_photo() -> Path:
-    """The newest photo beside the notebook. If there is none, a flower stands in, and a message says so."""
+    """Find the newest photo beside the notebook, and print its name.
+
+    Returns:
+        Its path, or that of a drawn flower if there is no photo.
+    """
     photos = [path for path in _notebook_folder().iterdir() if path.suffix.lower() in _PHOTO_SUFFIXES]
-    if photos := [path for path in photos if path.is_file() and not path.name.startswith(".")]:
+    photos = [path for path in photos if path.is_file() and not path.name.startswith(".")]
+    if photos:
         photo = max(photos, key=lambda path: path.stat().st_mtime)
         print(f"Using your photo, {photo.name}.")
         return photo
@@ -40,7 +52,16 @@ def own_photo() -> Path:
 
 
 def has_weights(part: str) -> bool:
-    """Whether the pretrained model can run with no network. If not, a message says that `part` is skipped, and why."""
+    """Tell whether the pretrained model can run with no network, and if not, print why.
+
+    Args:
+        part: What will be skipped without the weights, such as "transfer learning".
+
+    Example:
+        >>> if course.has_weights("transfer learning"):
+        ...     print("Skipping nothing.")
+        Skipping ...
+    """
     if find_spec("keras_hub") is None:
         print(f"Skipping {part}: it needs the workbench's `pretrained` extra, which is not installed.")
         return False

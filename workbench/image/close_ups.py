@@ -24,8 +24,9 @@ class CloseUps:
     """Frames from a fixed camera are each like dozens of others, so each image is decoded once and then kept."""
 
     def __init__(self, image_at: Callable[[int], StoredImage], file: IO[bytes]) -> None:
-        self._image_at, self._file = image_at, file
-        self._places: dict[int, tuple[int, int]] = {}  # offset and side, by position
+        self._image_at = image_at
+        self._file = file
+        self._stored: dict[int, tuple[int, int]] = {}  # offset and side, by position
 
     def take(self, positions: list[int], progress: Watcher) -> None:
         with (
@@ -33,14 +34,14 @@ class CloseUps:
             ordered_map(self._close_up, positions) as taken,
         ):
             for position, pixels in zip(positions, taken, strict=True):
-                self._places[position] = self._file.tell(), len(pixels)
+                self._stored[position] = self._file.tell(), len(pixels)
                 with files.explained("write a temporary file"):
                     self._file.write(pixels.tobytes())
                 advance()
 
     def distance(self, first: int, second: int) -> float | None:
         """Return the largest difference between two copies of one photo, or None if these are different photos."""
-        side = min(self._places[first][1], self._places[second][1])
+        side = min(self._stored[first][1], self._stored[second][1])
         pixels = self._at_side(first, side)
         difference = cv2.transform(cv2.absdiff(pixels, self._at_side(second, side)), _MEAN)
         spread = float(cv2.meanStdDev(pixels.reshape(side, -1))[1][0, 0])
@@ -51,14 +52,14 @@ class CloseUps:
         return float(difference.max())
 
     def _at_side(self, position: int, side: int) -> NDArray[np.uint16]:
-        offset, own_side = self._places[position]
-        if side != own_side:
+        offset, stored_side = self._stored[position]
+        if side != stored_side:
             return self._close_up(position, side)
         self._file.seek(offset)
         return np.frombuffer(self._file.read(side * side * 3 * 2), np.uint16).reshape(side, side, 3)
 
     def _close_up(self, position: int, most: int = _SIDE) -> NDArray[np.uint16]:
-        """In 256ths of a level, since rounding would blur what sets two faint images apart."""
+        """Shrink an image, in 256ths of a level, since rounding would blur what sets two faint images apart."""
         image = self._image_at(position)
         side = min(most, *image.shape[:2])
         fine = with_channels(image.thumbnail(4 * side), 3).astype(np.uint16) << 8

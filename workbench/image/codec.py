@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import cv2
@@ -32,7 +33,11 @@ SUFFIXES = (
 
 _STRIP = 1 << 20  # pixels
 _GRAY_SIDE = 20  # pixels that a JPEG's gray copy keeps on its shorter side, which is enough for a fingerprint
-_JPEG, _JPEG_END, _PNG = b"\xff\xd8\xff", b"\xff\xd9", b"\x89PNG\r\n\x1a\n"
+_JPEG = b"\xff\xd8\xff"
+_JPEG_END = b"\xff\xd9"
+_PNG = b"\x89PNG\r\n\x1a\n"
+_PNG_END = b"IEND\xaeB`\x82"
+_PNG_BITS = 24  # the offset of a PNG's bits for each sample. Its color type follows
 # By Pillow's name for each. Knowing no others also keeps its exotic readers away from strangers' files.
 _SIGNATURES = re.compile(
     rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG\r\n)|(?P<GIF>GIF8[79]a)|(?P<BMP>BM.{4}\0{4})|(?P<WEBP>RIFF.{4}WEBP)"
@@ -46,8 +51,7 @@ _PNG_MAY_TURN = re.compile(rb"eXIf|Raw profile type|Orientation")
 _LOST_DATA = re.compile("premature end of data|bad Huffman|bad arithmetic|instead of RST")
 
 
-class Header(NamedTuple):
-    format: str
+class _JpegHeader(NamedTuple):
     height: int
     width: int
     channels: int
@@ -60,7 +64,7 @@ class Storable(NamedTuple):
 
 
 def is_image(data: bytes) -> bool:
-    """Whether the first bytes are those of an image file."""
+    """Tell whether the first bytes are those of an image file."""
     return _SIGNATURES.match(data) is not None
 
 
@@ -69,13 +73,16 @@ def is_lossy(data: bytes) -> bool:
 
 
 def shape_of(data: bytes, *, upright: bool) -> tuple[int, int, int]:
-    """Of what `decode` gives, from the header alone."""
-    if (header := _jpeg_header(data)) and (not upright or _jpeg_orientation(data) < 5):
+    """Return the shape that `decode` gives, from the header alone."""
+    header = _jpeg_header(data)
+    if header and (not upright or _jpeg_orientation(data) < 5):
         return header.height, header.width, header.channels
-    if bands := tiff.bands(data):
-        _check_size(bands.height, bands.width)
-        height, width = bands[1::-1] if bands.orientation >= 5 else bands[:2]
-        return height, width, 3 if bands.number > 2 else 1
+    bands = _tiff_bands(data)
+    if bands:
+        channels = 3 if bands.number > 2 else 1
+        if bands.orientation >= 5:
+            return bands.width, bands.height, channels
+        return bands.height, bands.width, channels
     with _opened(data) as image:
         channels = 1 if image.mode.startswith(("1", "L", "I", "F")) and image.mode != "LAB" else 3
         # Pillow gives a TIFF's size upright already, and decodes a PNG to look for its EXIF.
@@ -93,22 +100,24 @@ def decode(
     value_range: deep.Range | None = None,
     background: int = WHITE,
 ) -> Pixels:
-    """The first frame, laid on the gray `background`, with each `shrink` × `shrink` block as one pixel.
+    """Decode the first frame, laid on the gray `background`, with each `shrink` × `shrink` block as one pixel.
 
     `value_range` is what becomes black and white, if the pixels are deep.
     """
-    if header := _jpeg_header(data):
+    header = _jpeg_header(data)
+    if header:
         orientation = _jpeg_orientation(data) if upright else 1
-        quick = min(shrink, 8)  # as far as libjpeg can shrink while it decodes
-        if min(header.height, header.width) < 8 * quick:
-            quick = 1  # on a tiny image, several factors give one size
+        early = min(shrink, 8)  # as far as libjpeg can shrink while it decodes
+        if min(header.height, header.width) < 8 * early:
+            early = 1  # on a tiny image, several factors give one size
         if orientation != 1:
-            quick = math.gcd(quick, header.height, header.width)  # or a part block would end up on the wrong side
-        if (pixels := _decode_jpeg(data, header, quick)) is not None:
-            return reduce(turned(pixels, orientation), shrink // quick)
+            early = math.gcd(early, header.height, header.width)  # or a partial block would end up on the wrong side
+        pixels = _decode_jpeg(data, header, early)
+        if pixels is not None:
+            return reduce(turned(pixels, orientation), shrink // early)
     tiff.check_one_image(data)
-    if bands := tiff.bands(data):
-        _check_size(bands.height, bands.width)
+    bands = _tiff_bands(data)
+    if bands:
         return reduce(turned(scaled(tiff.values(data), value_range), bands.orientation), shrink)
     with _opened(data) as image:
         image.load()
@@ -122,8 +131,8 @@ def decode(
 
 
 def deep_values(data: bytes) -> NDArray | None:
-    """Height × width × bands as they are stored, or None for an ordinary 8-bit image."""
-    if data.startswith(_JPEG) or (data.startswith(_PNG) and data[24:25] != b"\x10"):
+    """Return height × width × bands values as they are stored, or None for an ordinary 8-bit image."""
+    if data.startswith(_JPEG) or (data.startswith(_PNG) and data[_PNG_BITS : _PNG_BITS + 1] != b"\x10"):
         return None
     if tiff.bands(data):
         return tiff.values(data)
@@ -133,7 +142,8 @@ def deep_values(data: bytes) -> NDArray | None:
 
 def with_alpha(data: bytes) -> Pixels | None:
     """Decode to RGBA, or return None if the header shows that the image has no transparency."""
-    is_opaque_png = data.startswith(_PNG) and data[25:26] in b"\0\2\3" and b"tRNS" not in data[: data.find(b"IDAT")]
+    has_no_alpha = data[_PNG_BITS + 1 : _PNG_BITS + 2] in b"\0\2\3"
+    is_opaque_png = data.startswith(_PNG) and has_no_alpha and b"tRNS" not in data[: data.find(b"IDAT")]
     if data.startswith(_JPEG) or is_opaque_png or tiff.bands(data):
         return None
     with _opened(data) as image:
@@ -150,7 +160,7 @@ def of_pillow(image: Image.Image) -> bytes | NDArray:
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image)
         return turned(values.astype(values.dtype.newbyteorder("=")), orientation)
-    mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
+    mode = _opaque_mode(image)
     if not image.has_transparency_data:
         return turned(np.asarray(image if image.mode == mode else image.convert(mode)), orientation)
     png = io.BytesIO()
@@ -159,9 +169,10 @@ def of_pillow(image: Image.Image) -> bytes | NDArray:
 
 
 def decode_indices(data: bytes) -> NDArray[np.int32] | None:
-    """The numbers in a gray or palette image, as a mask holds its classes. None for one in color."""
+    """Return the numbers in a gray or palette image, as a mask holds its classes, or None for one in color."""
     tiff.check_one_image(data)
-    if bands := tiff.bands(data):
+    bands = tiff.bands(data)
+    if bands:
         if bands.number > 1:
             return None
         return turned(np.nan_to_num(tiff.values(data)[..., 0]).astype(np.int32), bands.orientation)  # as Pillow does
@@ -170,12 +181,13 @@ def decode_indices(data: bytes) -> NDArray[np.int32] | None:
 
 
 def orientation_of(data: bytes) -> int:
-    """EXIF's number, from 1 to 8, for how `decode` turns a photo."""
+    """Return EXIF's number, from 1 to 8, for how `decode` rotates a photo."""
     if _jpeg_header(data):
         return _jpeg_orientation(data)
     if data.startswith(_PNG) and not _PNG_MAY_TURN.search(data):
         return 1
-    if bands := tiff.bands(data):
+    bands = tiff.bands(data)
+    if bands:
         return bands.orientation
     with _opened(data) as image:
         return _orientation(image)
@@ -184,33 +196,33 @@ def orientation_of(data: bytes) -> int:
 def storable(data: bytes, *, upright: bool) -> Storable | None:
     """Check a file that can be stored unchanged, or return None if it has to be encoded anew.
 
-    That is a whole 8-bit JPEG or PNG, gray or RGB, which TensorFlow shows as `decode` does.
+    That is a complete 8-bit JPEG or PNG, gray or RGB, which TensorFlow shows as `decode` does.
     """
-    if header := _jpeg_header(data):
+    header = _jpeg_header(data)
+    if header:
         if upright and _jpeg_orientation(data) != 1:
             return None
         # A small gray decoding still reads every coefficient, so it meets every fault.
         shrink = next((factor for factor in (8, 4, 2) if min(header.height, header.width) >= factor * _GRAY_SIDE), 1)
         gray = _decode_jpeg(data, header._replace(channels=1), shrink)
-        return None if gray is None else Storable("jpeg", header[1:], gray[..., 0])
+        return None if gray is None else Storable("jpeg", header[:], gray[..., 0])
     if not data.startswith(_PNG):
         return None
     with _opened(data) as image:
         image.load()
-        plain = image.mode in ("L", "RGB", "P") and data[24] == 8 and not image.has_transparency_data
+        plain = image.mode in ("L", "RGB", "P") and data[_PNG_BITS] == 8 and not image.has_transparency_data
         if not plain or getattr(image, "is_animated", False) or (upright and _orientation(image) != 1):
             return None
         shape = image.height, image.width, 1 if image.mode == "L" else 3
         checked = Storable("png", shape, np.asarray(image.convert("L")))
     if any(not is_valid for _, is_valid in _png_chunks(data)):  # Pillow skips these checksums, and TensorFlow does not
         return None
-    return checked if data.endswith(b"IEND\xaeB`\x82") else None
+    return checked if data.endswith(_PNG_END) else None
 
 
 def encode(pixels: Pixels, format: str, quality: int = JPEG_QUALITY) -> bytes:
     if format == "png":
-        bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if pixels.shape[2] == 3 else pixels
-        return cv2.imencode(".png", bgr)[1].tobytes()
+        return _encode_png(pixels)
     if max(pixels.shape) > 65_500:
         raise CorruptImage("JPEG cannot hold a side over 65,500 pixels")
     space = "RGB" if pixels.shape[2] == 3 else "GRAY"
@@ -218,10 +230,20 @@ def encode(pixels: Pixels, format: str, quality: int = JPEG_QUALITY) -> bytes:
 
 
 def stored_png(pixels: Pixels) -> bytes:
-    """Not compressed: ten times as quick to make, for an image that is shown once."""
+    """Encode with no compression, which is ten times as quick, for an image that is shown once."""
+    return _encode_png(pixels, cv2.IMWRITE_PNG_COMPRESSION, 0, cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_NONE)
+
+
+def _encode_png(pixels: Pixels, *options: int) -> bytes:
     bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if pixels.shape[2] == 3 else pixels
-    options = cv2.IMWRITE_PNG_COMPRESSION, 0, cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_NONE
     return cv2.imencode(".png", bgr, options)[1].tobytes()
+
+
+def _tiff_bands(data: bytes) -> tiff.Bands | None:
+    bands = tiff.bands(data)
+    if bands:
+        _check_size(bands.height, bands.width)
+    return bands
 
 
 def _check_size(height: int, width: int) -> None:
@@ -230,28 +252,29 @@ def _check_size(height: int, width: int) -> None:
 
 
 def _jpeg_segments(data: bytes) -> Iterator[tuple[int, int]]:
-    """Marker and start of each segment ahead of the pixel data."""
-    at = 2
-    while at + 4 <= len(data) and data[at] == 0xFF and data[at + 1] != 0xDA:
-        yield data[at + 1], at + 4
-        at += 2 + (data[at + 2] << 8 | data[at + 3])
+    """Yield the marker and the start of each segment ahead of the pixel data."""
+    offset = 2
+    while offset + 4 <= len(data) and data[offset] == 0xFF and data[offset + 1] != 0xDA:
+        yield data[offset + 1], offset + 4
+        offset += 2 + (data[offset + 2] << 8 | data[offset + 3])
 
 
-def _jpeg_header(data: bytes) -> Header | None:
-    """The header of an ordinary JPEG: Huffman-coded, 8-bit, gray or colour."""
+def _jpeg_header(data: bytes) -> _JpegHeader | None:
+    """Return the header of an ordinary JPEG: Huffman-coded, 8-bit, and gray or color."""
     if data.startswith(_JPEG):
         for marker, start in _jpeg_segments(data):
             if marker in (0xC0, 0xC1, 0xC2) and start + 6 <= len(data):
                 bits, height, width, channels = struct.unpack_from(">BHHB", data, start)
                 _check_size(height, width)
                 if bits == 8 and channels in (1, 3) and height and width:
-                    return Header("jpeg", height, width, channels)
+                    return _JpegHeader(height, width, channels)
     return None
 
 
-def _decode_jpeg(data: bytes, header: Header, shrink: int) -> Pixels | None:
+def _decode_jpeg(data: bytes, header: _JpegHeader, shrink: int) -> Pixels | None:
     """Decode with libjpeg's warnings as errors. None leaves an odd file to Pillow."""
-    height, width = -(-header.height // shrink), -(-header.width // shrink)
+    height = math.ceil(header.height / shrink)
+    width = math.ceil(header.width / shrink)
     space = "RGB" if header.channels == 3 else "GRAY"
     smaller = {"min_height": height, "min_width": width} if shrink > 1 else {}
     try:
@@ -266,34 +289,38 @@ def _decode_jpeg(data: bytes, header: Header, shrink: int) -> Pixels | None:
         return None
 
 
-def _lacks_scans(jpeg: bytes, header: Header) -> bool:
-    """Whether some coefficient has yet to get its last bit. libjpeg shows such a file, blurred, and says nothing."""
-    segments, finished = list(_jpeg_segments(jpeg)), set()
+def _lacks_scans(jpeg: bytes, header: _JpegHeader) -> bool:
+    """Tell whether a progressive JPEG is cut between two scans. libjpeg shows such a file blurred, and says nothing."""
+    segments = list(_jpeg_segments(jpeg))
     if all(marker != 0xC2 for marker, _ in segments):
         return False
+    finished: set[tuple[int, int]] = set()  # each component's coefficients that have their last bit
     for scan in _SCAN.finditer(jpeg, segments[-1][1]):
         count = scan[1][0]
         fields = jpeg[scan.end() : scan.end() + 2 * count + 3]
         if len(fields) == 2 * count + 3 and fields[-1] & 15 == 0:
-            finished |= {(one, at) for one in fields[: 2 * count : 2] for at in range(fields[-3], fields[-2] + 1)}
+            components = fields[: 2 * count : 2]
+            finished.update(product(components, range(fields[-3], fields[-2] + 1)))
     return len(finished) < 64 * header.channels
 
 
 def _png_chunks(png: bytes) -> Iterator[tuple[memoryview, bool]]:
-    """Each chunk, and whether its checksum is right."""
-    at, view = len(_PNG), memoryview(png)
-    while at + 12 <= len(png):
-        chunk = view[at : at + 12 + int.from_bytes(view[at : at + 4])]
+    """Yield each chunk, and whether its checksum is right."""
+    rest = memoryview(png)[len(_PNG) :]
+    while len(rest) >= 12:
+        chunk = rest[: 12 + int.from_bytes(rest[:4])]
         yield chunk, zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:])
-        at += len(chunk)
+        rest = rest[len(chunk) :]
 
 
-def _without_bad_remarks(png: bytes) -> bytes:
-    """libpng drops an optional chunk, such as a text, whose checksum is wrong. Pillow would refuse the file."""
-    kept, end = [], len(_PNG)
+def _without_corrupt_extras(png: bytes) -> bytes:
+    """Drop optional chunks, such as texts, whose checksum is wrong. libpng does, where Pillow would refuse the file."""
+    kept = []
+    end = len(_PNG)
     for chunk, is_valid in _png_chunks(png[: png.find(b"IDAT") + 4]):
         end += len(chunk)
-        if is_valid or not chunk[4] & 32:  # a capital letter marks one that is needed
+        is_required = not chunk[4] & 32  # its name begins with a capital letter
+        if is_valid or is_required:
             kept.append(chunk)
     return png if len(_PNG) + sum(map(len, kept)) == end else b"".join([_PNG, *kept, png[end:]])
 
@@ -307,7 +334,7 @@ def _jpeg_orientation(jpeg: bytes) -> int:
 
 
 def turned(pixels: NDArray, orientation: int) -> NDArray:
-    """Upright, from each of EXIF's eight orientations."""
+    """Make pixels upright, from any of EXIF's eight orientations."""
     if orientation not in range(2, 9):
         return pixels
     upright = cv2.transpose(pixels) if orientation >= 5 else pixels
@@ -318,21 +345,22 @@ def turned(pixels: NDArray, orientation: int) -> NDArray:
 
 def _orientation(image: Image.Image) -> int:
     try:
-        found = image.getexif().get(ExifTags.Base.Orientation, 1)
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     except (SyntaxError, ValueError, OSError, struct.error):
         return 1  # broken EXIF does not spoil the pixels
-    return found if found in range(2, 9) else 1
+    return orientation if orientation in range(2, 9) else 1
 
 
 @contextmanager
 def _opened(data: bytes) -> Iterator[Image.Image]:
     """Open with the format's own reader. `Image.open` has a guard for the whole process, at 89 megapixels."""
-    if not (signature := _SIGNATURES.match(data)):
+    signature = _SIGNATURES.match(data)
+    if not signature:
         raise CorruptImage("its content is not an image" if data else "the file is empty")
     if data.startswith(_JPEG) and not data.endswith(_JPEG_END) and _jpeg_header(data):
         data += _JPEG_END
     elif data.startswith(_PNG):
-        data = _without_bad_remarks(data)
+        data = _without_corrupt_extras(data)
     try:
         with _reader(str(signature.lastgroup))(io.BytesIO(data), "") as image:
             _check_size(image.height, image.width)
@@ -362,33 +390,42 @@ def _deep_values(image: Image.Image, data: bytes) -> NDArray | None:
     if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255
         values = np.atleast_3d(np.asarray(image))
         return values if image.mode == "F" else values.astype(np.uint16)
-    if image.format != "PNG" or data[24] != 16:
+    if image.format != "PNG" or data[_PNG_BITS] != 16:
         return None
     image.load()  # which keeps the high bytes alone, but explains a corrupt file
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-    if (decoded := cv2.imdecode(np.frombuffer(data, np.uint8), flags)) is None:
+    decoded = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    if decoded is None:
         raise CorruptImage("it does not decode")
     return np.asarray(decoded)
 
 
 def _eight_bit(image: Image.Image, data: bytes, value_range: deep.Range | None, background: int, shrink: int) -> Pixels:
     key = image.info.get("transparency")
-    if (values := _deep_values(image, data)) is not None:
+    values = _deep_values(image, data)
+    if values is not None:
         pixels = scaled(values, value_range)
         if key is not None:
             pixels[(values == key).all(axis=2)] = background
         if "A" in image.mode:
             pixels = transparency.flattened(np.dstack([pixels, np.asarray(image.getchannel("A"))]), background)
         return reduce(pixels, shrink)
-    if key is not None and image.format == "PNG" and image.mode == "L" and key < 2 ** data[24]:
-        image.info["transparency"] = key * 255 // (2 ** data[24] - 1)  # Pillow would compare it at the wrong depth
+    if key is not None and image.format == "PNG" and image.mode == "L" and key < 2 ** data[_PNG_BITS]:
+        image.info["transparency"] = (
+            key * 255 // (2 ** data[_PNG_BITS] - 1)
+        )  # Pillow would compare it at the wrong depth
     return _in_strips(partial(_flattened, image, background), image.height, image.width, shrink)
 
 
+def _opaque_mode(image: Image.Image) -> str:
+    return "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
+
+
 def _flattened(image: Image.Image, background: int, rows: slice) -> Pixels:
-    if (height := rows.stop - rows.start) < image.height:  # as `crop`, which would ask Pillow's guard
+    height = rows.stop - rows.start
+    if height < image.height:  # as `crop`, which would ask Pillow's guard
         image = image.transform((image.width, height), Image.Transform.AFFINE, (1, 0, 0, 0, 1, rows.start))
-    mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
+    mode = _opaque_mode(image)
     if image.has_transparency_data:
         return transparency.flattened(np.asarray(image.convert(mode + "A")), background)
     return np.atleast_3d(np.array(image.convert(mode)))
@@ -404,7 +441,7 @@ def scaled(values: NDArray, value_range: deep.Range | None) -> Pixels:
 
 
 def _in_strips(strip: Callable[[slice], Pixels], height: int, width: int, shrink: int) -> Pixels:
-    """Each step on the way to 8 bits copies the pixels, so a large image takes them a few rows at a time."""
+    """Make a large image 8-bit a few rows at a time, since each step on the way copies the pixels."""
     step = shrink * max(1, _STRIP // (shrink * width))
     strips = [reduce(strip(slice(rows.start, rows.stop)), shrink) for rows in chunks(height, step)]
     return strips[0] if len(strips) == 1 else np.concatenate(strips)

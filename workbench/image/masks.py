@@ -13,15 +13,16 @@ _BLUR = 64  # how far from black or white JPEG's noise takes a mask of the two
 
 
 def decode(data: bytes) -> NDArray[np.int32]:
-    """The numbers in a gray or palette image. A color becomes the number 0xRRGGBB."""
-    if (indices := codec.decode_indices(data)) is not None:
+    """Return the numbers in a gray or palette image. A color becomes the number 0xRRGGBB."""
+    indices = codec.decode_indices(data)
+    if indices is not None:
         return indices
     colors = codec.decode(data).astype(np.int32)
     return colors[..., 0] if (colors == colors[..., :1]).all() else colors @ np.array([1 << 16, 1 << 8, 1], np.int32)
 
 
 def of_file(data: bytes) -> NDArray[np.int32]:
-    """As `decode`, but without the noise of a mask that was saved as JPEG."""
+    """Decode a mask without the noise of a mask that was saved as JPEG."""
     if not codec.is_lossy(data):
         return decode(data)
     gray = brightest(codec.decode(data))
@@ -36,7 +37,7 @@ def upright(mask: NDArray[np.int32], data: bytes) -> NDArray[np.int32]:
 
 
 def encode(mask: NDArray) -> bytes:
-    """As gray PNG. TensorFlow would turn a palette's numbers into their colors."""
+    """Encode as gray PNG. TensorFlow would turn a palette's numbers into their colors."""
     if mask.min() < 0 or mask.max() >= MAX_CLASSES:
         raise CorruptImage(f"its mask has values outside 0 to {MAX_CLASSES - 1}")
     return cv2.imencode(".png", mask.astype(np.uint8))[1].tobytes()

@@ -14,12 +14,12 @@ LUMA = np.array([0.299, 0.587, 0.114])
 
 
 def as_floats(image: NDArray) -> Image:
-    """A float copy. The one place where bytes become values from 0 to 1."""
+    """Return a float copy. This is the one place where bytes become values from 0 to 1."""
     return np.multiply(image, 1 / 255 if image.dtype == np.uint8 else 1, dtype=np.float32)
 
 
 def to_pixels(values: NDArray, low: float = 0, high: float = 255) -> Pixels:
-    """Height × width × channels values from `low` to `high`, as 8-bit pixels. Of many bands, the first three."""
+    """Scale height × width × bands values from `low` to `high` to 8-bit pixels. Of many bands, keep three."""
     values = values[..., : 3 if values.shape[2] > 2 else 1]
     if values.dtype == np.uint8 and (low, high) == (0, 255):
         return np.ascontiguousarray(values)
@@ -37,5 +37,5 @@ def with_channels(pixels: NDArray, channels: int) -> NDArray:
 
 
 def brightest(pixels: Pixels) -> Pixels:
-    """Height × width: each pixel's largest channel. `max` is many times slower over a last axis of three."""
+    """Return each pixel's largest channel. `max` is many times slower over a last axis of three."""
     return np.asarray(reduce(np.maximum, pixels.transpose(2, 0, 1)))

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,7 +54,7 @@ class Preparation:
         return warp.fitted(shape, self.size or (shape[0], shape[1]), self.fit)._replace(antialias=self.antialias)
 
     def encode(self, image: StoredImage) -> Encoded:
-        """Raises CorruptImage unless the image decodes to its end, here and in TensorFlow."""
+        """Return the bytes to store, or raise CorruptImage unless they decode here and in TensorFlow."""
         encoded = self._encode(self._ranged(image))
         if self.encoding != "raw" and 3 * encoded.shape[0] * encoded.shape[1] >= _TENSORFLOW_LIMIT:
             raise CorruptImage(f"TensorFlow decodes no image over {_TENSORFLOW_LIMIT // 3:,} pixels; give a size")
@@ -86,7 +88,7 @@ class Preparation:
         return Encoded(codec.encode(pixels, format), pixels.shape, pixels, is_exact=False)
 
     def apply(self, image: StoredImage) -> StoredImage:
-        """The image as it would be read back from records."""
+        """Return the image as it would be read back from records."""
         if self.size is None and self.encoding == "keep":
             return self._ranged(image)
         data, shape, *_ = self._encode(self._ranged(image))
@@ -98,12 +100,9 @@ class Preparation:
 
 
 def sizings(history: Iterable[Preparation]) -> list[tuple[tuple[int, int], str]]:
-    """The (size, fit) pairs that changed what an image shows. Fitting to the size that it has changes nothing."""
-    found: list[tuple[tuple[int, int], str]] = []
-    for one in history:
-        if one.size is not None and (not found or found[-1][0] != one.size):
-            found.append((one.size, one.fit))
-    return found
+    """Return the (size, fit) pairs that changed what an image shows. Fitting to its own size changes nothing."""
+    steps = [step for step in history if step.size is not None]
+    return [(size, next(same_size).fit) for size, same_size in groupby(steps, attrgetter("size"))]
 
 
 def with_reading(history: Sequence[Preparation], **reading: Any) -> tuple[Preparation, ...]:
@@ -132,5 +131,5 @@ def background_in(history: Iterable[Preparation]) -> int:
 
 
 def range_in(history: Iterable[Preparation]) -> deep.Range | None:
-    """That by which deep pixels became 8 bits."""
-    return next((one.value_range for one in history if one.value_range is not UNSET), None)
+    """Return the range by which deep pixels became 8-bit."""
+    return next((step.value_range for step in history if step.value_range is not UNSET), None)

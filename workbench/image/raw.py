@@ -16,7 +16,7 @@ Shape = tuple[int, int, int]
 MIN_SIDE = 8
 MAX_BANDS = 512  # hyperspectral cameras have a few hundred
 MAX_ASPECT = 4
-# Neighbouring rows differ by under half as much as far-apart pixels in photos, and by as much in noise.
+# Neighboring rows differ by under half as much as far-apart pixels in photos, and by as much in noise.
 MAX_ROUGHNESS = 0.8
 # Reading at twice the true width skips every other row, which is about 1.4 times as rough.
 AS_SMOOTH = 1.2
@@ -44,9 +44,10 @@ class Reading:
         return values.reshape(*values.shape[:-1], *self.shape)
 
     def __str__(self) -> str:
-        order = "" if self.shape[2] == 1 else " planes" if self.channels_first else " rows"
-        label = f", label_bytes={self.label_bytes}" if self.label_bytes else ""
-        return " × ".join(map(str, self.shape)) + order + label
+        text = " × ".join(map(str, self.shape))
+        if self.shape[2] > 1:
+            text += " planes" if self.channels_first else " rows"
+        return f"{text}, label_bytes={self.label_bytes}" if self.label_bytes else text
 
 
 class Color(IntEnum):
@@ -61,7 +62,7 @@ class Color(IntEnum):
 class Likeness(NamedTuple):
     """How much like images some values look in one reading."""
 
-    roughness: float  # the mean difference between neighbouring rows
+    roughness: float  # the mean difference between neighboring rows
     is_smooth: bool
     is_misaligned: bool  # two images read as one, or one as two
     color: Color
@@ -84,7 +85,7 @@ def divisors(number: int) -> list[int]:
 
 
 def shapes_of(count: int) -> Iterator[Shape]:
-    """The gray and color images of plausible proportions that have `count` values."""
+    """Yield the gray and color shapes of plausible proportions that have `count` values."""
     for channels in (3, 1):
         area = count // channels if count > 0 and count % channels == 0 else 0
         for height in divisors(area):
@@ -94,7 +95,10 @@ def shapes_of(count: int) -> Iterator[Shape]:
 
 
 def orders_of(shape: Shape, channels_first: bool | None) -> list[bool]:
-    return [False] if shape[2] == 1 else [False, True] if channels_first is None else [channels_first]
+    """Return the values of `channels_first` that are worth trying."""
+    if shape[2] == 1:
+        return [False]
+    return [False, True] if channels_first is None else [channels_first]
 
 
 def likeness(reading: Reading, samples: NDArray) -> Likeness:
@@ -123,7 +127,8 @@ def rank(judged: dict[Reading, Likeness], cut_short: Collection[Reading] = ()) -
     best = min((like.roughness for like in smooth.values()), default=0)
 
     def order(reading: Reading) -> tuple[float, ...]:
-        like, (height, width, _) = smooth[reading], reading.shape
+        like = smooth[reading]
+        height, width, _ = reading.shape
         if like.roughness > AS_SMOOTH * best:
             return (1, like.roughness)
         color = like.color
@@ -179,7 +184,7 @@ def _covariation(first: NDArray, second: NDArray) -> float:
 
 
 def _correlation(first: NDArray, second: NDArray) -> float:
-    """Image by image, and of either sign: at the edge of an orange on a blue ground, red rises as blue falls."""
+    """Correlate image by image, with either sign: where an orange meets blue, red rises as blue falls."""
     across = (1, 2)
     norms = np.sqrt((first**2).sum(across)) * np.sqrt((second**2).sum(across))
     return float(np.abs((first * second).sum(across)).sum() / (norms.sum() or 1))

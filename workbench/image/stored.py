@@ -14,7 +14,7 @@ class StoredImage(NamedTuple):
     """An image file's content, or bare pixels. Whatever looks inside may raise CorruptImage."""
 
     content: bytes | NDArray  # height × width × bands
-    # A photo is turned as its EXIF says. An image in a record is not, so that it looks as it does to TensorFlow.
+    # A photo is rotated as its EXIF says. An image in a record is not, so that it looks as it does to TensorFlow.
     is_photo: bool = False
     value_range: deep.Range | None = None  # black and white, if the pixels are deep
     background: int = transparency.WHITE  # the gray behind transparent pixels
@@ -22,7 +22,7 @@ class StoredImage(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """Of `decode()`, from the header alone."""
+        """The shape that `decode()` gives, from the header alone."""
         if isinstance(self.content, bytes):
             return codec.shape_of(self.content, upright=self.is_photo)
         height, width, channels = self.content.shape
@@ -30,11 +30,11 @@ class StoredImage(NamedTuple):
 
     @property
     def digest(self) -> int:
-        """Equal for exact copies."""
+        """A checksum, which is equal for exact copies."""
         return xxhash.xxh3_64_intdigest(self.content if isinstance(self.content, bytes) else self.content.tobytes())
 
     def decode(self, shrink: int = 1) -> Pixels:
-        """With each `shrink` × `shrink` block as one pixel. `shrink` is a power of two."""
+        """Decode with each `shrink` × `shrink` block as one pixel. `shrink` is a power of two."""
         if self.mixed_scales:
             raise deep.scale_question(self.mixed_scales)
         if isinstance(self.content, bytes):
@@ -67,13 +67,13 @@ class StoredImage(NamedTuple):
         return deep.extent_of(deep.shown_bands(values))
 
     def deep_values(self) -> NDArray | None:
-        """None for ordinary 8-bit pixels."""
+        """Return the values as they are stored, or None for ordinary 8-bit pixels."""
         if isinstance(self.content, bytes):
             return codec.deep_values(self.content)
         return None if self.content.dtype == np.uint8 and self.content.shape[2] < 5 else self.content
 
     def thumbnail(self, side: int) -> Pixels:
-        """With no side over `side`."""
+        """Decode with no side over `side`."""
         pixels = self.decode(warp.shrink_for(side / max(self.shape[:2])))
         height, width = pixels.shape[:2]
         scale = side / max(height, width)

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.errors import CorruptImage
+from workbench.errors import CorruptImage, import_extra
 
 MAX_BYTES = 4 << 30  # of the decoded values
 _SIGNATURES = (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+")
 _MOST_PAGES = 16  # that are looked through for a second image
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2  # the tag PhotometricInterpretation
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = range(3)  # the tag PhotometricInterpretation
 
 
 class Bands(NamedTuple):
@@ -30,7 +30,7 @@ def is_tiff(data: bytes) -> bool:
 
 
 def bands(data: bytes) -> Bands | None:
-    """From the header. None for any other file, ordinary TIFFs included."""
+    """Read the header, or return None for any other file, ordinary TIFFs included."""
     if not is_tiff(data):
         return None
     try:
@@ -64,22 +64,23 @@ def check_one_image(data: bytes) -> None:
 
 
 def values(data: bytes) -> NDArray:
-    """Height × width × bands."""
+    """Decode to height × width × bands."""
     with _first_page(data) as page:
         if math.prod(page.shaped) * page.dtype.itemsize > MAX_BYTES:
             raise CorruptImage(f"its values take more than the limit of {MAX_BYTES:,} bytes")
-        if any(at + size > len(data) for at, size in zip(page.dataoffsets, page.databytecounts, strict=True)):
+        if max(np.add(page.dataoffsets, page.databytecounts), default=0) > len(data):
             raise CorruptImage("it is cut short")
         planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # planes × height × width × samples
-        found = np.moveaxis(planes, 0, 2).reshape(page.imagelength, page.imagewidth, -1)
-        if page.photometric == _WHITE_IS_ZERO and found.dtype.kind == "u":
-            return np.asarray(2**page.bitspersample - 1 - found)
-        return np.asarray(found)
+        samples = np.moveaxis(planes, 0, 2).reshape(page.imagelength, page.imagewidth, -1)
+        if page.photometric == _WHITE_IS_ZERO and samples.dtype.kind == "u":
+            return np.asarray(2**page.bitspersample - 1 - samples)
+        return np.asarray(samples)
 
 
 @contextmanager
 def _first_page(data: bytes) -> Iterator[Any]:
-    import tifffile
+    import_extra("imagecodecs", "tiff", "Reading a TIFF")
+    tifffile = import_extra("tifffile", "tiff", "Reading a TIFF")
 
     try:
         with tifffile.TiffFile(io.BytesIO(data)) as file:

@@ -1,4 +1,4 @@
-"""Flowers of five species, drawn from a seed. Colours overlap between species, so shape matters too."""
+"""Flowers of five species, drawn from a seed. Colors overlap between species, so shape matters too."""
 
 import math
 from functools import cache
@@ -13,8 +13,13 @@ VERSION = 1  # raise it when the drawings change, so that caches are drawn again
 SPECIES = ("daisy", "dandelion", "roses", "sunflowers", "tulips")
 
 _SIZES = ((240, 320), (320, 240), (213, 320), (256, 256), (333, 500), (180, 240), (375, 500), (300, 400))
-_RED, _PINK, _YELLOW, _WHITE = (205, 25, 45), (245, 125, 165), (250, 205, 30), (248, 246, 240)
-_ORANGE, _PURPLE, _GREEN = (248, 135, 35), (145, 65, 175), (60, 120, 45)
+_RED = (205, 25, 45)
+_PINK = (245, 125, 165)
+_YELLOW = (250, 205, 30)
+_WHITE = (248, 246, 240)
+_ORANGE = (248, 135, 35)
+_PURPLE = (145, 65, 175)
+_GREEN = (60, 120, 45)
 _SKIES = ((120, 170, 235), (200, 215, 230), (55, 95, 45), (25, 40, 25), (235, 200, 160), (110, 150, 80))
 _GROUNDS = ((70, 125, 50), (40, 80, 35), (115, 90, 60), (140, 160, 70), (120, 120, 115))
 _SHADES = np.array([[0.72], [1], [0.93]])  # of a petal's edge, face and throat
@@ -24,25 +29,28 @@ _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 def flower(species: str, seed: int, number: int) -> Pixels:
     random = np.random.RandomState([seed, SPECIES.index(species), number])
     height, width = _SIZES[random.randint(len(_SIZES))]
-    pen = _Pen(_background(random, height, width), random)
-    look, side = random.rand(), min(height, width)  # the flowers of one image share a look
+    brush = _Brush(_background(random, height, width), random)
+    look = random.rand()  # which the flowers of one image share
+    side = min(height, width)
     for _ in range(random.choice((0, 0, 1, 2, 4))):  # further back, and so out of focus
-        pen.plant(species, look, random.uniform(0.05, 0.95, 2) * (width, height), side * random.uniform(0.1, 0.2))
-    pen.canvas = cv2.GaussianBlur(pen.canvas, (7, 7), random.uniform(0.8, 2.5))
-    pen.plant(species, look, random.uniform(0.33, 0.67, 2) * (width, height), side * random.uniform(0.2, 0.44))
-    return _lit(pen.canvas, random)
+        brush.plant(species, look, random.uniform(0.05, 0.95, 2) * (width, height), side * random.uniform(0.1, 0.2))
+    brush.canvas = cv2.GaussianBlur(brush.canvas, (7, 7), random.uniform(0.8, 2.5))
+    brush.plant(species, look, random.uniform(0.33, 0.67, 2) * (width, height), side * random.uniform(0.2, 0.44))
+    return _lit(brush.canvas, random)
 
 
 def pair(seed: int, number: int) -> tuple[Pixels, list[tuple[str, NDArray]]]:
-    """Two flowers side by side, and for each its species and the box of its head: xmin, ymin, xmax, ymax in pixels."""
-    random, height, width = np.random.RandomState([seed, len(SPECIES), number]), 240, 320
-    pen, boxes = _Pen(_background(random, height, width), random), []
+    """Draw two flowers, and return each one's species and the box of its head: xmin, ymin, xmax, ymax in pixels."""
+    random = np.random.RandomState([seed, len(SPECIES), number])
+    height, width = _SIZES[0]
+    brush = _Brush(_background(random, height, width), random)
+    boxes = []
     for species, across in zip(random.choice(SPECIES, 2, replace=False).tolist(), (0.27, 0.73), strict=True):
-        centre = np.array([across + random.uniform(-0.04, 0.04), random.uniform(0.3, 0.65)]) * (width, height)
-        pen.plant(species, random.rand(), centre, height * random.uniform(0.13, 0.24))
-        points = np.concatenate(pen.head) / 16
+        center = np.array([across + random.uniform(-0.04, 0.04), random.uniform(0.3, 0.65)]) * (width, height)
+        brush.plant(species, random.rand(), center, height * random.uniform(0.13, 0.24))
+        points = np.concatenate(brush.head) / 16
         boxes.append((species, np.r_[points.min(axis=0), points.max(axis=0)]))
-    return _lit(pen.canvas, random), boxes
+    return _lit(brush.canvas, random), boxes
 
 
 def _background(random: np.random.RandomState, height: int, width: int) -> NDArray:
@@ -51,7 +59,9 @@ def _background(random: np.random.RandomState, height: int, width: int) -> NDArr
     patches = (sky + (ground - sky) * blend) * (1 + random.normal(0, 0.05 + 0.15 * blend, (8, 8, 1)))
     canvas = cv2.resize(np.clip(patches, 0, 255).astype(np.uint8), (width, height), interpolation=cv2.INTER_CUBIC)
     for _ in range(random.randint(10, 60)):  # grass
-        x, top, lean = random.randint(width), int(height * random.uniform(0.45, 0.95)), random.randint(-40, 40)
+        x = random.randint(width)
+        top = int(height * random.uniform(0.45, 0.95))
+        lean = random.randint(-40, 40)
         color = (np.array(_GREEN) * random.uniform(0.5, 1.6)).tolist()
         cv2.line(canvas, (x, height), (x + lean, top), color, random.randint(1, 4), cv2.LINE_AA)
     return canvas
@@ -63,26 +73,31 @@ def _lit(canvas: NDArray, random: np.random.RandomState) -> Pixels:
     return np.asarray(cv2.multiply(canvas, spread, dtype=cv2.CV_8U), np.uint8)
 
 
-class _Pen:
-    """Draws in a flower's own plane, where its centre is (0, 0) and its radius 1."""
+class _Brush:
+    """Draws in a flower's own plane, where its center is (0, 0) and its radius 1."""
 
     def __init__(self, canvas: NDArray, random: np.random.RandomState) -> None:
-        self.canvas, self.random = canvas, random
-        self.centre, self.pose = np.zeros(2), np.eye(2)
+        self.canvas = canvas
+        self.random = random
+        self.center = np.zeros(2)
+        self.pose = np.eye(2)
         self.head: list[NDArray] = []  # the points that the latest flower's head was drawn through
 
-    def plant(self, species: str, look: float, centre: NDArray, radius: float) -> None:
-        random, self.centre = self.random, centre
+    def plant(self, species: str, look: float, center: NDArray, radius: float) -> None:
+        random = self.random
+        self.center = center
         lean = random.normal(0, 0.3)
-        turn = radius * np.array([[math.cos(lean), math.sin(lean)], [-math.sin(lean), math.cos(lean)]])
-        self.pose = turn
-        down, bend = np.linspace(0, 1, 14), random.normal(0, 1.5)
+        rotation = radius * np.array([[math.cos(lean), math.sin(lean)], [-math.sin(lean), math.cos(lean)]])
+        self.pose = rotation
+        down = np.linspace(0, 1, 14)
+        bend = random.normal(0, 1.5)
         self.strokes([np.column_stack([bend * down**2, 9 * down])], np.multiply(_GREEN, 0.9), 0.07 * radius)
         for side in random.choice((-1, 1), random.randint(1, 4)):
-            at, slim = random.uniform(0.14, 0.3), species in ("tulips", "dandelion")
+            node = random.uniform(0.14, 0.3)
+            slim = species in ("tulips", "dandelion")
             angle = -math.pi / 2 + side * random.uniform(0.3, 0.6 if slim else 1.5)
-            self.petal(angle, 1.3 if slim else 0.9, 0.13 if slim else 0.26, _GREEN, origin=(bend * at**2, 9 * at))
-        self.pose = np.diag([1, 1 if species == "tulips" else random.uniform(0.6, 1)]) @ turn  # seen at a slant
+            self.petal(angle, 1.3 if slim else 0.9, 0.13 if slim else 0.26, _GREEN, origin=(bend * node**2, 9 * node))
+        self.pose = np.diag([1, 1 if species == "tulips" else random.uniform(0.6, 1)]) @ rotation  # seen at a slant
         self.head = []
         getattr(self, species)(look)
 
@@ -92,7 +107,8 @@ class _Pen:
         self.disc(self.random.uniform(0.22, 0.3), (240, 185, 25), (200, 135, 15), 40)
 
     def sunflowers(self, look: float) -> None:
-        color, count = _pick(look, _YELLOW, _YELLOW, (250, 170, 20)), self.random.randint(16, 24)
+        color = _pick(look, _YELLOW, _YELLOW, (250, 170, 20))
+        count = self.random.randint(16, 24)
         self.ring(count, 1.05, 0.14, np.multiply(color, 0.85), tip=0.9)
         self.ring(count, 0.98, 0.14, color, tip=0.9)
         self.disc(self.random.uniform(0.38, 0.52), (65, 38, 18), (135, 90, 35), 110)
@@ -144,8 +160,9 @@ class _Pen:
         origin: ArrayLike = (0, 0),
         belly: float = 1.4,
     ) -> None:
-        """A small `tip` is round and a large one pointed. `belly` moves the widest part outwards."""
-        cos, sin = math.cos(angle), math.sin(angle)
+        """Draw a petal. A small `tip` is round and a large one pointed. `belly` moves the widest part outwards."""
+        cos = math.cos(angle)
+        sin = math.sin(angle)
         axes = ((length * cos, length * sin), (-width * sin, width * cos))
         colors = _SHADES * color * self.random.uniform(0.92, 1.04)
         for points, shade in zip(self._points(_outlines(tip, belly) @ axes + origin), colors.tolist(), strict=True):
@@ -171,15 +188,15 @@ class _Pen:
         )
 
     def _points(self, points: ArrayLike) -> NDArray[np.int32]:
-        """On the canvas, in sixteenths of a pixel."""
-        placed = (16 * (np.asarray(points) @ self.pose + self.centre)).astype(np.int32)
+        """Move points onto the canvas, in sixteenths of a pixel."""
+        placed = (16 * (np.asarray(points) @ self.pose + self.center)).astype(np.int32)
         self.head.append(placed.reshape(-1, 2))
         return placed
 
 
 @cache
 def _outlines(tip: float, belly: float) -> NDArray:
-    """The edge, face and throat of a petal of length and half-width 1."""
+    """Return the edge, face and throat of a petal of length and half-width 1."""
     along = (1 - np.cos(np.linspace(0, math.pi, 10))) / 2
     across = np.abs(np.sin(math.pi * along**belly)) ** max(tip, 0.45)
     outline = np.column_stack([np.r_[along, along[::-1]], np.r_[across, -across[::-1]]])

@@ -14,14 +14,14 @@ from workbench.viz.plots import Plot
 
 
 class Fold(NamedTuple):
-    """Closed in a panel, and open below a cell."""
+    """Blocks that are folded in a panel, and open below a cell."""
 
     title: str
     blocks: Sequence["Block"]
 
 
 class Row(NamedTuple):
-    """Side by side, where there is room."""
+    """Blocks that stand side by side, where there is room."""
 
     blocks: Sequence["Block"]
 
@@ -62,7 +62,7 @@ def _html(block: Block) -> str:
 
 
 def _outputs(blocks: Iterable[Block]) -> Iterator[dict[str, str]]:
-    """Neighbouring texts make one output, and so do neighbouring plots."""
+    """Join neighboring texts into one output, and likewise neighboring plots."""
     for is_text, group in groupby(filter(None, _flattened(blocks)), lambda block: isinstance(block, str)):
         parts = list(group)
         if is_text:

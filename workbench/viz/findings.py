@@ -13,7 +13,17 @@ SHOWN_OF_A_KIND = 8
 
 @dataclass(frozen=True)
 class Finding(Displayed):
-    """One problem: what it is and what to do about it, and the examples that show it."""
+    """One problem: what it is and what to do about it, and the examples that show it.
+
+    Args:
+        kind: A short name for this sort of problem, such as "duplicate".
+        message: What is wrong, and what to do about it.
+        records: The `index` of each example that it is about, for `data.select`.
+
+    Example:
+        >>> print(wb.Finding("duplicate", "Examples 3 and 4 are the same image.", [3, 4]))
+        duplicate: Examples 3 and 4 are the same image.
+    """
 
     kind: str
     message: str
@@ -28,7 +38,12 @@ class Finding(Displayed):
 
 
 class Findings(list[Finding], Displayed):
-    """A list of findings that shows itself with their images."""
+    """A list of findings that shows itself with their images.
+
+    Example:
+        >>> print(wb.audit(records, progress=False))
+        Nothing found.
+    """
 
     def __str__(self) -> str:
         return "\n".join(map(str, self)) or "Nothing found."
@@ -40,8 +55,9 @@ class Findings(list[Finding], Displayed):
 def blocks_of(findings: Sequence[Finding]) -> list[Block]:
     blocks: list[Block] = []
     for kind, count in Counter(finding.kind for finding in findings).items():
-        for one in [finding for finding in findings if finding.kind == kind][:SHOWN_OF_A_KIND]:
-            blocks += one._blocks()
+        of_this_kind = [finding for finding in findings if finding.kind == kind]
+        for finding in of_this_kind[:SHOWN_OF_A_KIND]:
+            blocks += finding._blocks()
         if count > SHOWN_OF_A_KIND:
             blocks.append(markup.paragraph(f"and {count - SHOWN_OF_A_KIND:,} more of this kind", muted=True))
     return blocks or [markup.notice("Nothing found.", "success")]

@@ -21,13 +21,14 @@ Tile = tuple[Pixels, str]
 _MARKS = np.array([(255, 64, 64), (64, 224, 64), (64, 128, 255), (255, 208, 0), (224, 64, 224), (0, 216, 216)])
 _FONT = (cv2.FONT_HERSHEY_SIMPLEX, 0.45)
 _PAGE_WIDTH = 840  # pixels below a cell, in a window of 1280
-_GAP, _LINE = 8, 15  # pixels between tiles, and from one line of text to the next
+_GAP = 8  # pixels between tiles
+_LINE = 15  # pixels from one line of text to the next
 _MOST_LINES = 16  # of a caption
 _BEYOND_THE_FONT = re.compile("[^\0-\u052f\u1e00-\u22ff]")  # which has Latin, Greek, Cyrillic and symbols
 
 
 class Tiles(NamedTuple):
-    """For a page whose color is unknown."""
+    """Captioned images, for a page whose color is unknown."""
 
     captioned: Sequence[Tile]
     side: int = 112
@@ -37,8 +38,9 @@ class Tiles(NamedTuple):
         return not any(_BEYOND_THE_FONT.search(caption) for _, caption in self.captioned)
 
     def plot(self) -> Plot:
-        """With no background, and gray ink. Numbers stand for captions that the font cannot spell."""
-        side, columns = self.side, min(len(self.captioned), _PAGE_WIDTH // (self.side + _GAP))
+        """Draw with no background, in gray ink. Numbers stand for captions that the font cannot spell."""
+        side = self.side
+        columns = min(len(self.captioned), _PAGE_WIDTH // (self.side + _GAP))
         images = [Image.fromarray(with_channels(scaled(pixels, side), 3)) for pixels, _ in self.captioned]
         words = [caption for _, caption in self.captioned]
         if not self.can_be_lettered:
@@ -48,11 +50,13 @@ class Tiles(NamedTuple):
         heights = [max(image.height for image in images[row]) for row in rows]
         texts = [_LINE * max(map(len, captions[row])) + _GAP for row in rows]
         sheet = Image.new("RGBA", (columns * (side + _GAP), sum(heights) + sum(texts) + 1), f"{INK}00")
-        pen, top = ImageDraw.Draw(sheet), 1
+        pen = ImageDraw.Draw(sheet)
+        top = 1
         for row, height, text in zip(rows, heights, texts, strict=True):
             for column, (image, lines) in enumerate(zip(images[row], captions[row], strict=True)):
                 left = 1 + column * (side + _GAP)
-                x, y = left + (side - image.width) // 2, top + (height - image.height) // 2
+                x = left + (side - image.width) // 2
+                y = top + (height - image.height) // 2
                 pen.rectangle((x - 1, y - 1, x + image.width, y + image.height), INK)  # or a blank one would not show
                 sheet.paste(image, (x, y))
                 for number, (line, font) in enumerate(lines):
@@ -69,19 +73,21 @@ class Grid(NamedTuple):
         return Tiles(self.tiles, 160), markup.paragraph(self.legend, muted=True)
 
     def plot(self) -> Plot:
-        """For a file: on white, and about square."""
-        side, gap, line, font = 200, _GAP, _LINE, _font("DejaVuSans")
+        """Draw for a file: on white, and about square."""
+        side = 200
+        font = _font("DejaVuSans")
         columns = max(1, math.ceil(math.sqrt(len(self.tiles))))
-        width = columns * (side + gap) + gap
-        heading = _wrapped(self.legend, font, width - 2 * gap)
+        width = columns * (side + _GAP) + _GAP
+        heading = _wrapped(self.legend, font, width - 2 * _GAP)
         captions = [_wrapped(caption, font, side)[:6] for _, caption in self.tiles]
-        top = gap + (line * len(heading) + gap if heading else 0)
-        row = side + gap + line * max(map(len, captions), default=0)
+        top = _GAP + (_LINE * len(heading) + _GAP if heading else 0)
+        row = side + _GAP + _LINE * max(map(len, captions), default=0)
         sheet = Image.new("RGB", (width, top + row * math.ceil(len(self.tiles) / columns)), "white")
         pen = ImageDraw.Draw(sheet)
-        pen.text((gap, gap), "\n".join(heading), "black", font, spacing=3)
+        pen.text((_GAP, _GAP), "\n".join(heading), "black", font, spacing=3)
         for i, ((pixels, _), caption) in enumerate(zip(self.tiles, captions, strict=True)):
-            x, y = gap + i % columns * (side + gap), top + i // columns * row
+            x = _GAP + i % columns * (side + _GAP)
+            y = top + i // columns * row
             tile = Image.fromarray(with_channels(scaled(pixels, side), 3))
             sheet.paste(tile, (x + (side - tile.width) // 2, y + (side - tile.height) // 2))
             pen.text((x, y + side + 2), "\n".join(caption), "black", font, spacing=3)
@@ -89,7 +95,7 @@ class Grid(NamedTuple):
 
 
 def overlaid(pixels: Pixels, boxes: Sequence[Any], mask: NDArray | None, *, with_names: bool) -> Pixels:
-    """`boxes` are in fractions of the image, and `mask` may have another size."""
+    """Draw boxes and a mask on an image. `boxes` are in fractions of the image, and `mask` may have another size."""
     if mask is None and not boxes:
         return pixels
     pixels = with_channels(pixels, 3).copy()
@@ -114,13 +120,13 @@ def overlaid(pixels: Pixels, boxes: Sequence[Any], mask: NDArray | None, *, with
 
 
 def heated(pixels: Pixels, heat: NDArray[np.float32]) -> Pixels:
-    """The image in gray, so that all color is the heat map's."""
+    """Lay a heat map on the image in gray, so that all color is the heat map's."""
     colors = cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_INFERNO)[..., ::-1]
     return (0.55 * colors + 0.45 * with_channels(pixels, 1)).astype(np.uint8)
 
 
 def scaled(pixels: Pixels, side: int) -> Pixels:
-    """A small image shows its pixels as blocks."""
+    """Resize to a longer side of `side`. A small image shows its pixels as blocks."""
     scale = side / max(pixels.shape[:2])
     size = max(1, round(pixels.shape[0] * scale)), max(1, round(pixels.shape[1] * scale))
     return warp.nearest(pixels, size) if scale > 1.5 else warp.resize(pixels, size)
@@ -134,7 +140,7 @@ def _font(name: str) -> ImageFont.FreeTypeFont:
 
 
 def _caption_lines(caption: str, width: int) -> list[tuple[str, ImageFont.FreeTypeFont]]:
-    """Each with its font: the title is bold."""
+    """Wrap a caption, and give each line its font. The title is bold."""
     title, _, rest = caption.partition("\n")
     parts = (title, _font("DejaVuSans-Bold")), (rest, _font("DejaVuSans"))
     return [(line, font) for text, font in parts for line in _wrapped(text, font, width)][:_MOST_LINES]

@@ -19,12 +19,15 @@ def text(value: object) -> str:
 
 def paragraph(value: object, *, bold: bool = False, muted: bool = False) -> str:
     style = "margin:.3em 0;line-height:1.4;white-space:pre-wrap;overflow-wrap:anywhere;"
-    style += "font-weight:600" if bold else _MUTED if muted else ""
+    if bold:
+        style += "font-weight:600"
+    elif muted:
+        style += _MUTED
     return f'<div class="{_NO_MATH}" style="{style}">{text(value)}</div>'
 
 
 def notice(value: object, level: str = "warn") -> str:
-    """A remark with a coloured edge. `level` is info, warn, error or success."""
+    """Make a remark with a colored edge. `level` is info, warn, error or success."""
     edge = f"border-left:4px solid var(--jp-{level}-color1,#888);padding:.1em .7em;margin:.4em 0"
     return f'<div style="{edge};max-height:18em;overflow:auto">{paragraph(value)}</div>'
 
@@ -60,7 +63,7 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]], most: int 
 
 
 def bars(counts: Mapping[str, int], most: int = 100) -> str:
-    """A bar chart that follows the notebook's theme."""
+    """Make a bar chart that follows the notebook's theme."""
     top = max(counts.values(), default=0) or 1
     fill = "display:inline-block;height:.8em;margin-right:.4em;background:var(--jp-brand-color1,#1976d2)"
     cells = "".join(
@@ -92,14 +95,14 @@ def tiles(captioned: Iterable[tuple[Pixels, str]], side: int = 112) -> str:
 
 
 def large_image(pixels: Pixels, words: str, height: int) -> str:
-    """As wide as there is room, below its caption."""
+    """Show an image as wide as there is room, below its caption."""
     blocks = ";image-rendering:pixelated" if max(pixels.shape) < height / 2 else ""
     style = f"display:block;width:100%;height:{height}px;object-fit:contain{blocks}"
     return caption(words) + image(encode(pixels, "png"), style)
 
 
 def caption(words: str) -> str:
-    """A first line in bold, and the rest, which breaks at its commas where it can."""
+    """Set the first line in bold. The rest breaks at its commas where it can."""
     title, _, rest = words.partition("\n")
     phrases = " ".join(f'<span style="display:inline-block">{text(part)}</span>' for part in re.split("(?<=,) ", rest))
     style = "line-height:1.3;white-space:pre-wrap;overflow-wrap:anywhere;max-height:20em;overflow-y:auto"

@@ -31,7 +31,7 @@ INK = "#808080"  # as far from white as from JupyterLab's black
 _INKED = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color", "grid.color")
 # Without parse_math, a class named "$5" is text and not a formula.
 _STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9, "legend.framealpha": 0}
-_MOST_CELLS = 250  # along a side of the confusion matrix. Further classes share one with their neighbours
+_MOST_CELLS = 250  # along a side of the confusion matrix. Further classes share one with their neighbors
 _DRAWING = threading.Lock()  # matplotlib's settings and font cache are shared
 
 
@@ -42,11 +42,12 @@ class Plot:
     png: bytes
 
     def save(self, path: files.PathLike) -> None:
-        """In the format that the name says. With no suffix, as PNG. The background is white."""
+        """Save on a white background, in the format that the name says, or as PNG if it has no suffix."""
         suffix = files.any_path(path).suffix.lower() or ".png"
         if suffix not in _FORMATS:
             raise WorkbenchError(f"An image cannot be saved as {path}. End its name in one of {listed(_FORMATS, 9)}.")
-        drawn, saved = Image.open(io.BytesIO(self.png)).convert("RGBA"), io.BytesIO()
+        drawn = Image.open(io.BytesIO(self.png)).convert("RGBA")
+        saved = io.BytesIO()
         on_white = Image.alpha_composite(Image.new("RGBA", drawn.size, "white"), drawn).convert("RGB")
         on_white.save(saved, _FORMATS[suffix], **_OPTIONS.get(_FORMATS[suffix], {}))
         files.write_bytes(path, saved.getvalue())
@@ -67,13 +68,14 @@ class Plot:
 def side_by_side(plots: Sequence[Plot]) -> Plot:
     if len(plots) == 1:
         return plots[0]
-    images, gap = [Image.open(io.BytesIO(plot.png)) for plot in plots], 24
-    whole = Image.new("RGBA", (sum(one.width + gap for one in images) - gap, max(one.height for one in images)))
+    images = [Image.open(io.BytesIO(plot.png)) for plot in plots]
+    gap = 24
+    sheet = Image.new("RGBA", (sum(image.width + gap for image in images) - gap, max(image.height for image in images)))
     left = 0
-    for one in images:
-        whole.paste(one, (left, 0))
-        left += one.width + gap
-    return as_plot(whole)
+    for image in images:
+        sheet.paste(image, (left, 0))
+        left += image.width + gap
+    return as_plot(sheet)
 
 
 def as_plot(sheet: Image.Image) -> Plot:
@@ -83,7 +85,7 @@ def as_plot(sheet: Image.Image) -> Plot:
 
 
 def curves(histories: Mapping[str, Mapping[str, Sequence[float]]]) -> Plot:
-    """Loss and accuracy by epoch, in one color for each run."""
+    """Plot loss and accuracy by epoch, in one color for each run."""
 
     def draw(figure: "Figure") -> None:
         for axes, metric in zip(figure.subplots(1, 2), ("loss", "accuracy"), strict=True):
@@ -101,7 +103,7 @@ def curves(histories: Mapping[str, Mapping[str, Sequence[float]]]) -> Plot:
 
 
 def histograms(values: Mapping[str, NDArray]) -> Plot:
-    """For each title, the spread of values in an array whose last axis is the channel."""
+    """Plot, for each title, the spread of values in an array whose last axis is the channel."""
 
     def draw(figure: "Figure") -> None:
         for axes, (title, array) in zip(figure.subplots(1, len(values)), values.items(), strict=True):
@@ -118,7 +120,8 @@ def histograms(values: Mapping[str, NDArray]) -> Plot:
 def confusion(matrix: NDArray, class_names: Sequence[str]) -> Plot:
     def draw(figure: "Figure") -> None:
         axes = figure.subplots()
-        starts, end = np.arange(0, len(matrix), -(-len(matrix) // _MOST_CELLS)), len(matrix) - 0.5
+        starts = np.arange(0, len(matrix), -(-len(matrix) // _MOST_CELLS))
+        end = len(matrix) - 0.5
         blocks = np.add.reduceat(np.add.reduceat(matrix, starts, axis=1), starts, axis=0)
         shares = blocks / np.maximum(1, blocks.sum(axis=1, keepdims=True))
         colors = np.dstack([np.full((*shares.shape, 3), (0.1, 0.4, 0.75)), shares])
@@ -137,10 +140,11 @@ def confusion(matrix: NDArray, class_names: Sequence[str]) -> Plot:
 
 
 def reliability(bins: Sequence[tuple[int, float, float]], title: str) -> Plot:
-    """For each bin of answers: how many there are, their mean confidence, and their accuracy."""
+    """Plot accuracy against confidence. Each bin has a count of answers, their mean confidence and their accuracy."""
 
     def draw(figure: "Figure") -> None:
-        axes, (counts, confidence, accuracy) = figure.subplots(), np.transpose(bins)
+        axes = figure.subplots()
+        counts, confidence, accuracy = np.transpose(bins)
         axes.plot([0, 1], [0, 1], "--", color=INK, linewidth=1)
         axes.plot(confidence, accuracy, color="C0", linewidth=1)
         axes.scatter(confidence, accuracy, 10 + 200 * counts / counts.sum(), color="C0", clip_on=False)
@@ -152,10 +156,11 @@ def reliability(bins: Sequence[tuple[int, float, float]], title: str) -> Plot:
 
 
 def scatter(points: NDArray, groups: NDArray, names: Sequence[str]) -> Plot:
-    """`groups` has a place in `names` for each point."""
+    """Plot points in the colors of their groups. `groups` has an index into `names` for each point."""
 
     def draw(figure: "Figure") -> None:
-        axes, size = figure.subplots(), float(np.clip(12_000 / len(points), 1, 30))
+        axes = figure.subplots()
+        size = float(np.clip(12_000 / len(points), 1, 30))
         axes.scatter(points[:, 0], points[:, 1], s=size, c=np.take(COLORS, groups, mode="wrap"), linewidths=0)
         marks = [axes.scatter([], [], color=color) for color in COLORS[: len(names)]]
         figure.legend(marks, [name[:24] for name in names[: len(marks)]], loc="outside right upper")
@@ -166,7 +171,7 @@ def scatter(points: NDArray, groups: NDArray, names: Sequence[str]) -> Plot:
 
 
 def plotted(draw: Callable[["Figure"], None], width: float, height: float) -> Plot:
-    """What `draw` puts on a figure of that many inches."""
+    """Render what `draw` puts on a figure of that many inches."""
     import matplotlib
     from matplotlib.figure import Figure
 
