@@ -1,30 +1,53 @@
-"""Catalog: what lies behind a Dataset. A new format is a subclass of it."""
+"""Catalog: the columns that lie behind a Dataset, and the notes on how they were read."""
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from workbench.data import group_finding
 from workbench.data.class_map import NO_CLASS, ClassMap
 from workbench.data.features import Features
-from workbench.data.group_finding import FOLDER, GroupColumn, Groups
-from workbench.data.groups import group_of_file
+from workbench.data.groups import FOLDER, GroupColumn, Groups, best_columns, folder_groups, group_of_file
 from workbench.data.origin import Call
 from workbench.data.schema import Schema
 from workbench.errors import CorruptImage, WorkbenchError, brief, listed
 from workbench.image.stored import StoredImage
 
+_MASK_SAMPLES = 64
+
+# Conversion and training warn of a doubt. The last three are guesses too, which a later choice may replace.
+NoteKind = Literal["info", "doubt", "guess", "groups", "range", "background"]
+
+
+class Note(NamedTuple):
+    """A sentence on how a dataset was read or made."""
+
+    kind: NoteKind
+    text: str
+
+    @property
+    def is_guess(self) -> bool:
+        return self.kind not in ("info", "doubt")
+
+    def __str__(self) -> str:
+        return f"Guess: {self.text}" if self.is_guess else self.text
+
 
 class Skipped(NamedTuple):
-    """A file, row or record that was left out, and why."""
+    """A file, row or record that was left out, with its `name` and the `reason`.
+
+    Example:
+        >>> _ = open("photos/roses/notes.txt", "w").close()
+        >>> wb.open_dataset("photos").ignored[0].name
+        'roses/notes.txt'
+    """
 
     name: str
     reason: str
@@ -35,47 +58,59 @@ class MissingFile(Skipped):
 
 
 class Catalog(ABC):
-    """Examples numbered from 0, each as features that `schema` explains. Threads and processes can share it.
+    """Examples numbered from 0. A format is a subclass that fills in the columns and loads one example's features.
 
-    Whatever reads one example may raise CorruptImage.
+    The columns are `class_indices`, `splits`, `groups` and `filenames`, with one value for each example.
+    Only the reader that makes a catalog sets its attributes. Everybody else gets a copy from `changed`, so datasets,
+    threads and processes can share one. Any method that reads an example may raise CorruptImage.
     """
 
     NOUN = "image"  # what messages call its examples
     format = "TFRecords"  # what it was read as
     class_indices: NDArray[np.int32]  # NO_CLASS for an example with no label, or with several
-    splits: NDArray[np.int8]  # places in SPLITS, or UNSPLIT
-    filenames: list[str | None]
+    splits: NDArray[np.int8]  # indices into SPLITS, or UNSPLIT
     is_train_guessed = False  # the train split is only what was not held out, and may be split further
     group_column: GroupColumn = None  # as the user gave it
 
     def __init__(self, path: Path, call: Call, schema: Schema, classes: ClassMap) -> None:
-        self.path, self.call, self.schema, self.classes = path, call, schema, classes
-        self.guesses: list[str] = []
-        self.notes: list[str] = []
-        self.doubts: list[str] = []  # those of the notes that conversion and training warn of
+        self.path = path
+        self.call = call
+        self.schema = schema
+        self.classes = classes
+        self.all_notes: list[Note] = []
         self.faults: list[Skipped] = []  # what should have been an example, and is known not to be one
         self.skipped: list[Skipped] = []  # the faults that an earlier conversion was told to pass over
         self.ignored: list[Skipped] = []  # what was never meant as an example
         self.group_columns: dict[str, Groups] = {}  # the columns, features and folders that may hold groups
         self.group_choices: list[str] = []  # those of them that fit equally well, so that the user has to choose
-        self._group_guess = ""
 
     def __len__(self) -> int:
         return len(self.splits)
 
-    @abstractmethod
-    def features(self, index: int) -> Features: ...
+    def changed(self, **attributes: Any) -> Self:
+        """Return a copy with other columns, classes, schema or notes. It shares the rest, and loads the same data."""
+        other = copy.copy(self)
+        for name, value in attributes.items():
+            setattr(other, name, value)
+        return other
 
-    def checksum(self) -> str:
-        """Of the content, wherever it lies."""
-        digest = xxhash.xxh3_128()
-        for index in range(len(self)):
-            with suppress(CorruptImage):
-                digest.update(self.digest(index).encode())
-        return digest.hexdigest()
+    def note(self, kind: NoteKind, *texts: str) -> None:
+        """Add notes while the dataset is being read."""
+        self.all_notes = [*self.all_notes, *(Note(kind, text) for text in texts)]
+
+    def notes_of(self, *kinds: NoteKind) -> list[str]:
+        """Return the notes of some kinds, as the user reads them."""
+        return [str(note) for note in self.all_notes if note.kind in kinds]
+
+    def notes_without(self, *kinds: NoteKind) -> list[Note]:
+        return [note for note in self.all_notes if note.kind not in kinds]
+
+    @abstractmethod
+    def features(self, index: int) -> Features:
+        """Load one example, in the form that `schema` explains."""
 
     def details(self, index: int) -> Features:
-        """Its features, or if that is quicker, those but the image."""
+        """Load one example's features. A subclass may leave out the image, if that is quicker."""
         return self.features(index)
 
     def image(self, index: int) -> StoredImage:
@@ -84,116 +119,190 @@ class Catalog(ABC):
     def name(self, index: int) -> str:
         return self.filenames[index] or f"{self.path.name}#{index}"
 
-    def digest(self, index: int) -> str:
-        """Tells this example from any other that may take its place."""
-        return xxhash.xxh3_64_hexdigest(f"{self.name(index)}/{self.image(index).digest}".encode())
-
-    def locate(self, index: int) -> tuple["Catalog", int]:
-        """The source whose schema explains this example's features, and its index there."""
-        return self, index
-
-    def faults_near(self, indices: NDArray[np.int64]) -> list[Skipped]:
-        """Those that could have been among a selection."""
-        return self.faults
+    def file(self, index: int) -> Path | None:
+        """Return the image's path, if it is a file of its own."""
+        return None
 
     def class_index(self, index: int, features: Features) -> int:
         return int(self.class_indices[index])
 
-    def with_splits(self, splits: NDArray[np.int8]) -> Self:
-        other = copy.copy(self)
-        other.splits, other.is_train_guessed = splits, False
-        return other
-
-    @cached_property
-    def groups(self) -> Groups:
-        """Examples of one group share a split. These are the stored groups, until others are guessed or chosen."""
-        return [None] * len(self)
-
     def group(self, index: int, features: Features) -> str | None:
         return self.groups[index]
 
-    def groups_by(self, group_column: GroupColumn) -> Groups | None:
-        """Return the groups that a user's choice stands for, or None if this source has no such column."""
-        if group_column is False:
-            return [None] * len(self)
-        for title, groups in self.group_columns.items():
-            if title.casefold() == str(group_column).casefold():
-                return groups
-        if group_column == FOLDER:
-            groups = group_finding.folder_groups(self.filenames, self.classes.names, any_name=True)
-            return groups if any(groups) else None
-        return None
+    def digest(self, index: int) -> str:
+        """Return a checksum that tells this example from any other that may get its index."""
+        return xxhash.xxh3_64_hexdigest(f"{self.name(index)}/{self.image(index).digest}".encode())
 
-    def guess_groups(self) -> None:
-        """Take the groups from the likeliest of `group_columns`. If several fit, list them in `group_choices`."""
-        if not self.group_columns:
-            return
-        titles = group_finding.best_columns(self.group_columns, self.class_indices.tolist())
-        if len(titles) == 1:
-            groups = self.group_columns[titles[0]]
-            self.groups = self._with_roboflow_groups(groups)
-            origin = "folders" if titles[0] == FOLDER else f"values of {titles[0]!r}"
-            self._group_guess = (
-                f"The {origin}, such as {brief(next(filter(None, groups)))}, are taken for groups, which each stay "
-                "in one split. group_column=False turns this off."
-            )
-        elif titles:
-            self.group_choices = titles
-            self._group_guess = f"The groups could be those of {listed(titles)}. Choose one with group_column=."
-        if titles:
-            self.guesses.append(self._group_guess)
+    def checksum(self) -> str:
+        """Return a checksum of the content, which stays the same when the files move."""
+        digest = xxhash.xxh3_128()
+        for index in range(len(self)):
+            with suppress(CorruptImage):
+                digest.update(self.digest(index).encode())
+        return digest.hexdigest()
 
-    def choose_groups(self, group_column: GroupColumn) -> None:
-        """Take the groups that the user asks for, in the place of any others."""
-        groups = self.groups_by(group_column)
-        if groups is None:
-            raise self._no_groups(group_column)
-        self.groups = groups if group_column is False else self._with_roboflow_groups(groups)
-        self.group_column = group_column
-        self.group_choices = []
-        self.guesses = [guess for guess in self.guesses if guess != self._group_guess]
+    @property
+    def parts(self) -> Sequence["Catalog"]:
+        """The catalogs that were merged into this one, or else just this one."""
+        return [self]
+
+    def locate(self, index: int) -> tuple["Catalog", int]:
+        """Return the catalog whose schema explains an example's features, and its index there."""
+        return self, index
+
+    def taken_apart(self, indices: NDArray[np.int64]) -> list[Any]:
+        """Return some examples as selections from the datasets that were merged, if this is a merger."""
+        return []
+
+    def faults_near(self, indices: NDArray[np.int64]) -> list[Skipped]:
+        """Return the faults that could have been among a selection."""
+        return self.faults
+
+    @cached_property
+    def filenames(self) -> list[str | None]:
+        return [None] * len(self)
+
+    @cached_property
+    def groups(self) -> Groups:
+        """The examples of one group share a split."""
+        return [None] * len(self)
 
     @property
     def several(self) -> Mapping[int, list[int]]:
         """The class indices of each example that has more than one."""
         return {}
 
+    def class_counts(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Count some examples by class. One with several classes counts under each."""
+        classes = self.class_indices[indices]
+        counted = classes[classes != NO_CLASS]
+        others = [class_ for index in indices[classes == NO_CLASS].tolist() for class_ in self.several.get(index, ())]
+        return np.bincount(np.append(counted, others).astype(int), minlength=len(self.classes))
+
     @property
     def channels(self) -> int:
-        """1 only if every image is gray."""
+        """1 if every image is gray, and otherwise 3."""
         return self.schema.channels
 
-    @cached_property
-    def has_white_foreground(self) -> bool:
-        """Whether 255 in the masks is the foreground, and not the mark of unlabelled pixels."""
-        from workbench.data import binary_masks  # which imports this module
-
-        return binary_masks.has_white_foreground(self)
-
     def look_for_color(self) -> int:
-        """`channels`, from the images' headers."""
+        """Find `channels` from the images' headers."""
         for index in range(len(self)):
             with suppress(CorruptImage):
                 if self.image(index).shape[2] == 3:
                     return 3
         return 1
 
-    def class_counts(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
-        """An example with several classes counts under each."""
-        classes = self.class_indices[indices]
-        others = [one for index in indices[classes == NO_CLASS].tolist() for one in self.several.get(index, ())]
-        return np.bincount(np.append(classes[classes != NO_CLASS], others).astype(int), minlength=len(self.classes))
+    @cached_property
+    def has_white_foreground(self) -> bool:
+        """Whether a sample of the masks holds just 0 and 255. Beside other classes, 255 marks unlabelled pixels."""
+        if self.schema.mask_key is None:
+            return False
+        has_white = False
+        for index in range(0, len(self), len(self) // _MASK_SAMPLES + 1):
+            part, part_index = self.locate(index)
+            with suppress(CorruptImage):
+                mask = part.schema.mask(part.features(part_index))
+                if mask is None:
+                    continue
+                if np.any((mask != 0) & (mask != 255)):
+                    return False
+                has_white |= bool(mask.any())
+        return has_white
+
+    def grouped_by(self, group_column: GroupColumn) -> Self:
+        """Return a copy with the groups that the user asks for. None guesses them from `group_columns`."""
+        if group_column is None:
+            return self._with_guessed_groups()
+        groups: Groups = [None] * len(self)
+        if group_column is not False:
+            groups = self._with_roboflow_groups(self._column_of_groups(group_column))
+        notes = self.notes_without("groups")
+        return self.changed(groups=groups, group_column=group_column, group_choices=[], all_notes=notes)
+
+    def _with_guessed_groups(self) -> Self:
+        titles = self.group_columns and best_columns(self.group_columns, self.class_indices.tolist())
+        if not titles:
+            return self
+        if len(titles) > 1:
+            other = self.changed(group_choices=titles)
+            other.note("groups", f"The groups could be those of {listed(titles)}. Choose one with group_column=.")
+            return other
+        groups = self.group_columns[titles[0]]
+        origin = "folders" if titles[0] == FOLDER else f"values of {titles[0]!r}"
+        other = self.changed(groups=self._with_roboflow_groups(groups))
+        other.note(
+            "groups",
+            f"The {origin}, such as {brief(next(filter(None, groups)))}, are taken for groups, which each stay "
+            "in one split. group_column=False turns this off.",
+        )
+        return other
+
+    def _column_of_groups(self, group_column: str | int) -> Groups:
+        """Return the groups that a user's choice stands for, or refuse if there is no such column."""
+        for title, groups in self.group_columns.items():
+            if title.casefold() == str(group_column).casefold():
+                return groups
+        lacking = "groups of that name"
+        if group_column == FOLDER:
+            lacking = "folders inside its classes"
+            groups = folder_groups(self.filenames, self.classes.names, any_name=True)
+            if any(groups):
+                return groups
+        known = f" It has {listed(self.group_columns)}." if self.group_columns else ""
+        raise WorkbenchError(
+            f"group_column is {brief(group_column)}, but {self.path} has no {lacking}.{known}",
+            advice="Name a column or feature when you open the table or the records, or give {group_column=False}.",
+            setting="group_column",
+        )
 
     def _with_roboflow_groups(self, groups: Groups) -> Groups:
         if all(groups):
             return groups
         return [group or group_of_file(name) for group, name in zip(groups, self.filenames, strict=True)]
 
-    def _no_groups(self, group_column: GroupColumn) -> WorkbenchError:
-        lacking = "folders inside its classes" if group_column == FOLDER else "groups of that name"
-        known = f" It has {listed(self.group_columns)}." if self.group_columns else ""
-        return WorkbenchError(
-            f"group_column is {brief(group_column)}, but {self.path} has no {lacking}.{known}",
-            advice="Name a column or feature when you open the table or the records, or give {group_column=False}.",
-            setting="group_column",
-        )
+    # TRANSITION: everything from here to the end of the file goes once its users have moved.
+
+    def choose_groups(self, group_column: GroupColumn) -> None:
+        vars(self).update(vars(self.grouped_by(group_column)))
+
+    def guess_groups(self) -> None:
+        self.choose_groups(None)
+
+    def _replace_notes(self, kinds: tuple[NoteKind, ...], texts: Iterable[str]) -> None:
+        old = {note.text: note for note in self.all_notes if note.kind in kinds}
+        self.all_notes = [*self.notes_without(*kinds), *(old.get(text, Note(kinds[0], text)) for text in texts)]
+
+    @property
+    def guesses(self) -> list[str]:
+        return _Texts(self, ("guess", "groups", "range", "background"))
+
+    @guesses.setter
+    def guesses(self, texts: list[str]) -> None:
+        self._replace_notes(("guess", "groups", "range", "background"), texts)
+
+    @property
+    def notes(self) -> list[str]:
+        return _Texts(self, ("info", "doubt"))
+
+    @notes.setter
+    def notes(self, texts: list[str]) -> None:
+        self._replace_notes(("info", "doubt"), texts)
+
+    @property
+    def doubts(self) -> list[str]:
+        return self.notes_of("doubt")
+
+    @doubts.setter
+    def doubts(self, texts: list[str]) -> None:
+        self.all_notes = [Note("doubt", note.text) if note.text in texts else note for note in self.all_notes]
+
+
+class _Texts(list[str]):
+    def __init__(self, catalog: Catalog, kinds: tuple[NoteKind, ...]) -> None:
+        super().__init__(note.text for note in catalog.all_notes if note.kind in kinds)
+        self._catalog = catalog
+        self._kind = kinds[0]
+
+    def append(self, text: str) -> None:
+        super().append(text)
+        self._catalog.note(self._kind, text)

@@ -115,13 +115,13 @@ class Dataset(Displayed):
     @property
     def guesses(self) -> list[str]:
         """What was guessed on opening, in words."""
-        return list(self._catalog.guesses)
+        return [note.text for note in self._catalog.all_notes if note.is_guess]
 
     @property
     def notes(self) -> list[str]:
         """All there is to say about how the dataset was read or made, the guesses included."""
         source = self._catalog
-        notes = [*(f"Guess: {guess}" for guess in source.guesses), *source.notes]
+        notes = [str(note) for note in sorted(source.all_notes, key=lambda note: not note.is_guess)]
         notes += [f"Left out {name}: {reason}" for name, reason in source.faults[:5]]
         if len(source.faults) > 5:
             notes.append(f"Left out {len(source.faults) - 5:,} more. `.skipped` lists them all.")
@@ -286,24 +286,47 @@ class Dataset(Displayed):
         _ = self._catalog
         return self
 
+    def _changed(self, **attributes: Any) -> Self:
+        """Return the same selection from a changed copy of the catalog."""
+        return self._on(self._catalog.changed(**attributes))
+
+    def _on(self, catalog: Catalog) -> Self:
+        other = copy.copy(self)
+        other._catalog = catalog
+        return other
+
     def _regrouped(self, group_column: GroupColumn) -> Self:
         """Return the same examples with the groups that the user asks for."""
-        source = copy.copy(self._catalog)
-        source.choose_groups(group_column)
-        call = self._call
-        if call.function in ("Arrays", "CifarBin"):  # they have no groups to turn off
+        other = self._on(self._catalog.grouped_by(group_column))
+        if self._call.function in ("Arrays", "CifarBin"):  # they have no groups to turn off
             return self
-        other = copy.copy(self)
-        other._catalog = source
-        other._call = call._replace(options={**call.options, "group_column": group_column})
+        other._call = self._call._replace(options={**self._call.options, "group_column": group_column})
         return other
 
     def _resplit(self, splits: NDArray[np.int8]) -> Self:
-        """The same examples in these splits, one for each."""
-        everything, other = self._catalog.splits.copy(), copy.copy(self)
-        everything[self.indices] = splits
-        other._catalog, other._picked = self._catalog.with_splits(everything), self.indices
-        return other
+        """Return the same examples in these splits, one for each."""
+        column = self._catalog.splits.copy()
+        column[self.indices] = splits
+        return self._changed(splits=column, is_train_guessed=False)
+
+    def _unmerged(self) -> list["Dataset"]:
+        """Return the datasets that were merged into this one, at any depth, or else just this one."""
+        parts = self._catalog.taken_apart(self.indices)
+        return [inner for part in parts for inner in part._unmerged()] or [self]
+
+    @property
+    def _splits(self) -> NDArray[np.int8]:
+        return self._catalog.splits[self.indices]
+
+    @property
+    def _groups(self) -> list[str | None]:
+        groups = self._catalog.groups
+        return [groups[index] for index in self.indices.tolist()]
+
+    @property
+    def _filenames(self) -> list[str | None]:
+        filenames = self._catalog.filenames
+        return [filenames[index] for index in self.indices.tolist()]
 
     def _whole(self) -> Self:
         """The dataset that a selection was made from."""

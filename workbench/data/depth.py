@@ -38,9 +38,9 @@ def has_deep_images(source: Catalog, candidates: Sequence[int]) -> bool:
                 continue
             bands = max(bands, values.shape[2])
             if values.dtype != np.uint8:
-                source.notes += deep.bands_in_words(bands)
+                source.note("info", *deep.bands_in_words(bands))
                 return True
-    source.notes += deep.bands_in_words(bands)
+    source.note("info", *deep.bands_in_words(bands))
     return False
 
 
@@ -71,11 +71,11 @@ def set_range(source: Catalog, measured: Mapping[int, deep.Extent]) -> None:
     question = ""
     pair = _two_scales(measured, value_range)
     if pair is None:
-        source.guesses.append(deep.in_words(value_range))
+        source.note("range", deep.in_words(value_range))
     else:
         dim, bright = (described(source, index, measured) for index in pair)
         question = f"The images are on different scales: {dim}, and {bright}."
-        source.notes.append(question)
+        source.note("info", question)
     history = with_reading(source.schema.history, value_range=value_range)
     source.schema = replace(source.schema, history=history, mixed_scales=question)
 
@@ -84,7 +84,7 @@ def set_background(source: Catalog, candidates: Sequence[int]) -> None:
     """Choose another background than white if some images of a sample would vanish on white."""
     background = transparency.choose_background(_transparent(source, candidates))
     if background != transparency.WHITE:
-        source.guesses.append(transparency.in_words(background))
+        source.note("background", transparency.in_words(background))
         source.schema = replace(source.schema, history=with_reading(source.schema.history, background=background))
 
 

@@ -1,14 +1,45 @@
-"""Groups: examples that belong in one split, such as one patient's images or one photo's altered copies."""
+"""Groups: examples that belong in one split, such as one patient's images or one photo's altered copies.
+
+They come from a column or feature such as `patient_id`, a folder such as `benign/patient_001`, or a file's name.
+"""
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from enum import IntEnum
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.data.splits import UNSPLIT, split_names
 
+Groups = list[str | None]  # one for each example
+GroupColumn = str | int | Literal[False] | None  # False turns groups off, and None leaves them to be found
+
+FOLDER = "folder"  # the `group_column` that stands for the folders inside the classes
+
+_PEOPLE = "patient|subject|participant|speaker|writer|driver|donor|volunteer"
+# These words may also name a property, as `case` does with the values "upper" and "lower".
+_THINGS = "person|user|case|study|lesion|slide|specimen|animal|individual|video|clip|sequence"
+_ID = "id|uid|uuid|instance uid|no|nr|number|num|name|code"
+_SUBJECT_COLUMN = re.compile(
+    rf"(.* )?({_PEOPLE}|{_THINGS}|session|scene|series|group)s? ?({_ID})|(.* )?({_PEOPLE}|video)|pid|mrn"
+)
+_BARE_COLUMN = re.compile(rf"(image )?({_THINGS}|session|scene|series|group)s?")
+_OTHER_ID_COLUMN = re.compile(r"(.* )?(?P<word>\w+) (id|uid|uuid)")
+# These say how an image was taken, labelled or filed.
+_NO_SUBJECT = re.compile(
+    "(sub|super)?(class|label|category|species|breed|type)|target|diagnosis|synset|color|view|pose|batch|fold|split"
+    "|part|shard|set|dataset|source|licen[cs]e|annotator|rater|camera|cam|scanner|device|frame|slice|object|box"
+)
+_MISSING = {"", "-", "-1", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown"}
+
+# People come first, so that the patient is found in `study_1/patient_001` too.
+_SUBJECT_FOLDERS = (
+    re.compile(rf"(patient|subject) .+|(.* )?({_PEOPLE}|person|subj?|pat|pt|pid) (id )?\d.*|[ps] 0\d+"),
+    re.compile(rf"({_THINGS}|vid|seq) (id )?\d.*"),
+)
 _ROBOFLOW = re.compile(r"(?:.*/)??(?:([^/]+)/)?([^/]+)\.rf\.[0-9A-Za-z]{16,}\.\w+")
 
 
@@ -21,10 +52,128 @@ def group_of_file(filename: str | None) -> str | None:
 
 
 def in_several_splits(groups: Sequence[str | None], splits: NDArray[np.int8]) -> dict[str, list[int]]:
-    """The positions of each group that does not keep to one split."""
+    """Return the positions of each group that does not keep to one split."""
     members = defaultdict(list)
     for position, group in enumerate(groups):
         if group is not None:
             members[group].append(position)
-    of = splits.tolist()
-    return {group: own for group, own in members.items() if len({of[position] for position in own} - {UNSPLIT}) > 1}
+    split_of = splits.tolist()
+    return {
+        group: positions
+        for group, positions in members.items()
+        if len({split_of[position] for position in positions} - {UNSPLIT}) > 1
+    }
+
+
+class Evidence(IntEnum):
+    """How strongly a column's name and values suggest that it holds groups."""
+
+    NONE = 0
+    SOME_ID = 1  # such as `plant_id` or `site_id`
+    SUBJECT = 2  # such as `patient_id` or `video`
+
+
+def may_name_groups(title: str) -> bool:
+    """Tell from the name alone whether a column or feature is worth reading."""
+    words = _spaced(title)
+    return bool(_SUBJECT_COLUMN.fullmatch(words) or _BARE_COLUMN.fullmatch(words)) or _is_other_id(words)
+
+
+def as_group(cell: str | None) -> str | None:
+    """Return None for the usual marks of a missing value, which would otherwise make one large group."""
+    return None if cell is None or cell.casefold() in _MISSING else cell
+
+
+def evidence(title: str, groups: Groups, classes: Sequence[object]) -> Evidence:
+    """Judge a column by its name, its values and each example's class.
+
+    file,label,patient_id
+    1.png,benign,P07
+    2.png,benign,P07
+    """
+    pairs = [(group, class_) for group, class_ in zip(groups, classes, strict=True) if group is not None]
+    values = {group for group, _ in pairs}
+    words = _spaced(title)
+    if len(values) < 2:
+        return Evidence.NONE
+    follows_from_class = len(set(pairs)) == len({class_ for _, class_ in pairs})
+    if follows_from_class and title != FOLDER and "patient" not in words:
+        return Evidence.NONE
+    if title == FOLDER or _SUBJECT_COLUMN.fullmatch(words):
+        return Evidence.SUBJECT
+    are_numbered = len(values) > 2 and all(re.search(r"\d", value) for value in values)
+    if _BARE_COLUMN.fullmatch(words) and are_numbered:
+        return Evidence.SUBJECT
+    if _is_other_id(words) and len(values) < len(pairs):
+        return Evidence.SOME_ID
+    return Evidence.NONE
+
+
+def best_columns(columns: Mapping[str, Groups], classes: Sequence[object]) -> list[str]:
+    """Return the one column whose groups keep those of the other likely columns whole, or else all the likely ones."""
+    scores = {title: evidence(title, groups, classes) for title, groups in columns.items()}
+    best_score = max([Evidence.SOME_ID, *scores.values()])
+    likely = [title for title, score in scores.items() if score == best_score]
+    for title in likely:
+        if all(_keeps_whole(columns[title], columns[other]) for other in likely if other != title):
+            return [title]
+    return likely
+
+
+def subject_names(folders: Iterable[str]) -> set[str]:
+    """Return the folder names that stand for one subject each, such as `patient_001`, `sub-07` or `video3`."""
+    spaced = {folder: _spaced(folder) for folder in folders}
+    for pattern in _SUBJECT_FOLDERS:
+        # `S10` does not match by itself, but it counts beside `S09`.
+        forms = {_without_digits(folder) for folder, words in spaced.items() if pattern.fullmatch(words)}
+        subjects = {folder for folder in spaced if _without_digits(folder) in forms}
+        if len(subjects) > 1:
+            return subjects
+    return set()
+
+
+def folder_groups(filenames: Sequence[str | None], class_names: Iterable[str], *, any_name: bool = False) -> Groups:
+    """Return each file's folder that is named like a subject. With `any_name`, other folders do if none is."""
+    folders = [(filename or "").rpartition("/")[0] for filename in filenames]
+    parts = {folder: folder.split("/") for folder in set(folders) if folder}
+    classes = set(class_names)
+    subjects = subject_names({name for names in parts.values() for name in names} - classes)
+    group_of: dict[str, str | None] = {}
+    for folder, names in parts.items():
+        if subjects or not any_name:
+            group_of[folder] = next((name for name in names if name in subjects), None)
+        else:
+            group_of[folder] = _inside_class(names, classes)
+    return [group_of.get(folder) for folder in folders]
+
+
+def _inside_class(names: list[str], classes: set[str]) -> str | None:
+    """Return the first folder inside the class folder, or the whole path if the class has no folder."""
+    for depth, name in enumerate(names):
+        if name in classes:
+            return next(iter(names[depth + 1 :]), None)
+    return "/".join(names)
+
+
+def _keeps_whole(outer: Groups, inner: Groups) -> bool:
+    outer_groups = defaultdict(list)
+    for outer_group, inner_group in zip(outer, inner, strict=True):
+        if inner_group is not None:
+            outer_groups[inner_group].append(outer_group)
+    shared = [groups for groups in outer_groups.values() if len(groups) > 1]
+    return all(None not in groups and len(set(groups)) == 1 for groups in shared)
+
+
+def _is_other_id(words: str) -> bool:
+    match = _OTHER_ID_COLUMN.fullmatch(words)
+    return match is not None and not _NO_SUBJECT.fullmatch(match["word"])
+
+
+def _spaced(name: str) -> str:
+    """Spell `PatientID`, `image/patient-id` and `patient07` in lowercase words, with a space between them."""
+    separated = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Za-z])(?=\d)", " ", name)
+    return " ".join(re.findall(r"[^\W_]+", separated.lower()))
+
+
+def _without_digits(name: str) -> str:
+    return re.sub(r"\d+", "#", name)

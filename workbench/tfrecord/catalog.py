@@ -21,7 +21,7 @@ from workbench.data import annotations, class_files, depth, group_finding, tenso
 from workbench.data.catalog import Catalog, MissingFile, Skipped
 from workbench.data.class_map import NO_CLASS, ClassMap, Label, in_order, normalized, numbered
 from workbench.data.features import Features, as_text
-from workbench.data.group_finding import FOLDER, GroupColumn, Groups
+from workbench.data.group_finding import FOLDER, Groups
 from workbench.data.groups import group_of_file
 from workbench.data.origin import Call
 from workbench.data.schema import Schema
@@ -128,7 +128,7 @@ class RecordCatalog(Catalog):
         }
 
     @cached_property
-    def filenames(self) -> list[str | None]:  # type: ignore[override]
+    def filenames(self) -> list[str | None]:
         return self._column("file names", [self.schema.filename_key], self.schema.filename, False)
 
     @cached_property
@@ -140,12 +140,12 @@ class RecordCatalog(Catalog):
             return self.groups[index]
         return self._stored_group(features)  # which needs no pass over all the records
 
-    def groups_by(self, group_column: GroupColumn) -> Groups | None:
+    def _column_of_groups(self, group_column: str | int) -> Groups:
         if isinstance(group_column, str) and group_column not in self.group_columns:
             groups = self._feature_groups(group_column, False)
             if any(groups):
                 return groups
-        return super().groups_by(group_column)
+        return super()._column_of_groups(group_column)
 
     def find_groups(self, progress: Watcher) -> None:
         """Guess the groups of records that store none, from a feature such as `patient_id` or from their folders."""
@@ -170,10 +170,10 @@ class RecordCatalog(Catalog):
                 self.group_columns[FOLDER] = by_folder
         self.guess_groups()
 
-    def with_splits(self, splits: NDArray[np.int8]) -> Self:
-        other = super().with_splits(splits)
-        other._listed_counts = {}
-        return other
+    def changed(self, **attributes: Any) -> Self:
+        if attributes.keys() & {"splits", "classes", "class_indices"}:
+            attributes["_listed_counts"] = {}
+        return super().changed(**attributes)
 
     def class_counts(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
         """Whole splits of a converted dataset are counted without reading a record."""

@@ -77,7 +77,7 @@ def foreign(paths: list[Path], call: Call, progress: Watcher) -> RecordCatalog:
     missing = {} if is_one_file else _missing_shards(shards)
     damage += [Damage(path, None, None, shard_names.MISSING) for path in missing]
     source = RecordCatalog(paths[0] if len(paths) == 1 else paths[0].parent, call, shards, damage, missing)
-    source.guesses += guesses + notes
+    source.note("guess", *guesses, *notes)
     source.is_train_guessed = bool(guesses) and "train" not in named
     if len(folders := {path.parent for path in found}) == 1 and manifest.is_converted(folder := folders.pop()):
         with suppress(WorkbenchError):  # shards of a converted dataset, opened without their manifest
