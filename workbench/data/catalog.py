@@ -269,7 +269,7 @@ class Catalog(ABC):
         self.choose_groups(None)
 
     def _replace_notes(self, kinds: tuple[NoteKind, ...], texts: Iterable[str]) -> None:
-        old = {note.text: note for note in self.all_notes if note.kind in kinds}
+        old = {note.text: note for part in (*self.parts, self) for note in part.all_notes if note.kind in kinds}
         self.all_notes = [*self.notes_without(*kinds), *(old.get(text, Note(kinds[0], text)) for text in texts)]
 
     @property
