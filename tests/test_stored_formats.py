@@ -124,7 +124,12 @@ def edits(node):
 
 def outcomes(path, read, most=400):
     """What `read` gives after each of a seeded sample of slips. It may refuse, but only with a WorkbenchError."""
-    slips = list(edits(json.loads(Path(path).read_text())))
+    document = json.loads(Path(path).read_text())
+    slips = list(edits(document))
+    assert slips
+    # Written again with no slip, it must be read. Otherwise every slip would be refused for another reason.
+    Path(path).write_text(json.dumps(document))
+    yield document, read()
     for slip in random.Random(0).sample(slips, min(most, len(slips))):
         Path(path).write_text(json.dumps(slip))
         with suppress(wb.WorkbenchError):
@@ -143,7 +148,9 @@ def test_no_slip_in_a_manifest_gives_another_dataset(options):
 
     theirs = [*map(str, shards("records"))]
     folder = wb.convert(wb.open_records(theirs), "new", **options).path if options else "records"
+    assert wb.open_records(folder).verify() == []
     expected = read()
+    assert len(expected[0]) == len(wb.open_records(theirs))
     assert [slip for slip, result in outcomes(f"{folder}/workbench.json", read) if result != expected] == []
 
 
@@ -155,7 +162,7 @@ def test_a_recipe_with_a_slip_is_refused_or_read_as_it_is_written():
         return [getattr(aug, one["step"])(**{k: value(v) for k, v in one["settings"].items()}) for one in steps]
 
     found = list(outcomes("recipe.json", lambda: wb.Recipe.load("recipe.json")))
-    assert found
+    assert len(found) > 1
     for slip, recipe in found:
         assert (list(recipe), list(recipe.evaluation or ())) == (
             as_written(slip["steps"]),
@@ -166,7 +173,7 @@ def test_a_recipe_with_a_slip_is_refused_or_read_as_it_is_written():
 def test_decisions_with_a_slip_are_refused_or_applied_as_they_are_written():
     records = wb.open_records("records")
     found = list(outcomes("decisions.json", lambda: wb.survey(records, decisions="decisions.json")))
-    assert found
+    assert len(found) > 1
     for slip, survey in found:
         names = {example.index: example.class_name for example in records}
         names |= {int(decision["record"]): decision["class_name"] for decision in slip["decisions"]}

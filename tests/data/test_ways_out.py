@@ -54,14 +54,15 @@ def assert_parser_agrees(records):
     space = {}
     exec(records.parser_code(), space)
     assert space["CLASS_NAMES"] == records.class_names
-    for example, (image, label) in zip(records[:20], space["dataset"].as_numpy_iterator(), strict=False):
+    assert len(records)
+    for example, (image, label) in zip(records[:20], space["dataset"].take(20).as_numpy_iterator(), strict=True):
         assert image.shape[:2] == example.image.shape[:2] and distance(image, example.image).mean() < 3
-        if isinstance(label, dict):
-            if "boxes" in label:
-                np.testing.assert_allclose(label["boxes"], [box[:4] for box in example.boxes], atol=1e-5)
-            if "mask" in label:
-                np.testing.assert_array_equal(label["mask"], example.mask)
-            label = label["label"]
+        targets = label if isinstance(label, dict) else {"label": label}
+        corners = np.reshape([box[:4] for box in example.boxes], (-1, 4))
+        np.testing.assert_allclose(targets.get("boxes", np.empty((0, 4))), corners, atol=1e-5)
+        assert ("mask" in targets) == (example.mask is not None)
+        np.testing.assert_array_equal(targets.get("mask"), example.mask)
+        label = targets["label"]
         if example.class_name is not None:
             assert records.class_names[label.argmax() if label.ndim else label] == example.class_name
     assert sum(1 for _ in space["dataset"]) == len(records)

@@ -85,14 +85,21 @@ def test_similar_images_and_outliers():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("count", [1, 2, 6, 150])
-def test_the_map_keeps_classes_together(count, monkeypatch):
-    monkeypatch.setattr(neighbors, "LANDMARKS", 90)
+@pytest.mark.parametrize("count", [1, 2, 6])
+def test_a_map_of_few_images_has_a_point_for_each(count):
     points = np.asarray(separate_classes(count, 0)[0].map(progress=False))
+    assert len(np.unique(points, axis=0)) == count
     assert points.shape == (count, 2) and points.min() >= 0 and points.max() <= 1
-    centers = np.array([points[one::3].mean(axis=0) for one in range(min(3, count))])
+
+
+@pytest.mark.slow
+def test_the_map_keeps_classes_together(monkeypatch):
+    monkeypatch.setattr(neighbors, "LANDMARKS", 90)
+    points = np.asarray(separate_classes(150, 0)[0].map(progress=False))
+    assert points.shape == (150, 2) and points.min() >= 0 and points.max() <= 1
+    centers = np.array([points[label::3].mean(axis=0) for label in range(3)])
     nearest = np.linalg.norm(points[:, None] - centers, axis=2).argmin(axis=1)
-    assert count < 100 or (nearest == np.arange(count) % 3).all()
+    assert (nearest == np.arange(150) % 3).all()
 
 
 def test_altered_copies_align_and_another_subject_on_one_background_does_not(flowers):

@@ -172,11 +172,14 @@ def test_a_label_map_is_read_as_protobuf_reads_it():
 def test_no_slip_in_a_label_map_gives_a_label_the_name_of_another():
     names, chance = ["ant", "bee", "cow"], random.Random(0)
     text = "".join(f"item {{\n  id: {n}\n  name: '{name}'\n}}\n" for n, name in enumerate(names, 1))
+    accepted = 0
     for _ in range(200):
-        at = chance.randrange(len(text))
-        slipped = text[:at] + chance.choice(["", *"0123{}':#a \n"]) + text[at + chance.randint(0, 1) :]
+        position = chance.randrange(len(text))
+        slipped = text[:position] + chance.choice(["", *"0123{}':#a \n"]) + text[position + chance.randint(0, 1) :]
         try:
-            found = names_from("map.pbtxt", slipped, (1, 2, 3))
+            read = names_from("map.pbtxt", slipped, (1, 2, 3))
         except (wb.WorkbenchError, wb.WorkbenchWarning):
             continue
-        assert all(own == right or own not in names for own, right in zip(found, names, strict=True)), slipped
+        accepted += 1
+        assert all(name == right or name not in names for name, right in zip(read, names, strict=True)), slipped
+    assert accepted > 20, "harmless slips, such as an added space, must still be read"

@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import io
 import json
 
 import numpy as np
@@ -198,6 +199,14 @@ def test_a_tensorboard_log_is_named():
         wb.open_records("logs")
 
 
+def stored_shape(features, image_key):
+    """The shape of a color image, from its JPEG header, or else from the size features beside raw pixels."""
+    if features[image_key][0].startswith(b"\xff\xd8"):
+        width, height = Image.open(io.BytesIO(features[image_key][0])).size
+        return [height, width, 3]
+    return [features[f"image_{side}"][0] for side in ("height", "width", "channels")]
+
+
 def test_real_records_read_as_expected(real_data, subtests):
     for expected in json.loads((real_data / "records/expected.json").read_text()):
         with subtests.test(expected["path"]):
@@ -212,7 +221,8 @@ def test_real_records_read_as_expected(real_data, subtests):
             )
             assert records.verify() == []
             if expected["image_key"]:
-                assert list(records[0].image.shape) == (expected["shape"] or [*records[0].image.shape[:2], 3])
+                shape = expected["shape"] or stored_shape(records[0].features, expected["image_key"])
+                assert list(records[0].image.shape) == shape
                 assert bool(records[0].boxes) == (expected["kind"] == "detection")
                 assert (records[0].mask is not None) == (expected["kind"] == "segmentation")
                 assert wb.preview(records, wb.Recipe.light(16), count=1).images.shape[:3] == (1, 16, 16)

@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
@@ -172,22 +172,35 @@ def edited(data, edits):
 
 
 def use_everything(path):
+    """The file name, label and pixels of each example, or None after a clear error."""
     with warnings.catch_warnings(action="ignore"):
         try:
             records = wb.open_records(path, progress=False)
             records.verify(progress=False), records._repr_html_(), wb.audit(records, progress=False)
-            return [(e.label, e.class_name, e.boxes, e.mask, e.image, e.filename)[-1] for e in records]
+            _ = [(e.class_name, e.boxes, e.mask) for e in records]
+            return [(e.filename, e.label, None if e.image is None else e.image.tobytes()) for e in records]
         except wb.WorkbenchError:
-            return []
+            return None
 
 
 @settings(max_examples=120)
 @given(EDITS, st.sampled_from(["", "GZIP", "ZLIB"]))
+@example([(0.0, 0, b"")], "GZIP")
+@example([(0.5, 3, b"x")], "")
 @pytest.mark.slow
 def test_fuzzed_files_give_true_records_or_a_clear_error(edits, compression):
     path = write_records("data", ROWS[:6], compression)
-    path.write_bytes(edited(path.read_bytes(), edits))
-    assert set(use_everything(path)) <= {row["filename"] for row in ROWS[:6]}
+    original = path.read_bytes()
+    changed = edited(original, edits)
+    path.write_bytes(changed)
+    true = [(row["filename"], row["label"], photo(n, 8, 8).tobytes()) for n, row in enumerate(ROWS[:6])]
+    read = use_everything(path) or []
+    assert set(read) <= set(true)
+    if changed == original:
+        assert read == true
+    elif not compression:  # the records ahead of the first edit are kept
+        intact = sum(changed[:end] == original[:end] for end in offsets(original)[1:])
+        assert read[:intact] == true[:intact]
 
 
 KEYS = st.sampled_from(["image", "label", "height", "width", "shape", "mask", "filename", "bbox", "class/text"])
@@ -203,6 +216,9 @@ VALUES = st.one_of(
 
 @settings(max_examples=200)
 @given(st.lists(st.dictionaries(KEYS, VALUES), min_size=1, max_size=4))
+@example(ROWS[:3])
 @pytest.mark.slow
 def test_fuzzed_features_raise_nothing_but_a_clear_error(rows):
-    assert len(use_everything(write_records("data", rows))) in (0, len(rows))
+    read = use_everything(write_records("data", rows))
+    if read is not None or rows == ROWS[:3]:
+        assert len(read) == len(rows)
