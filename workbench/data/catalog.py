@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from workbench.data.class_map import NO_CLASS, ClassMap
+from workbench.data.classes import NO_CLASS, ClassMap
 from workbench.data.features import Features
 from workbench.data.groups import FOLDER, GroupColumn, Groups, best_columns, folder_groups, group_of_file
 from workbench.data.origin import Call

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from workbench.data import depth
 from workbench.data.catalog import Catalog
-from workbench.data.class_map import ClassMap, normalized
+from workbench.data.classes import ClassMap, normalized
 from workbench.data.dataset import Dataset
 from workbench.data.features import Features
 from workbench.data.groups import Groups, subject_names
@@ -55,7 +55,7 @@ class Combined(Catalog):
         call = Call("open_dataset", [data._origin for data in datasets], {})
         super().__init__(parts[0].path, call, schema, ClassMap.of(list(names)))
         self.class_indices = np.concatenate(
-            [self.classes.places_of(data._catalog.classes)[data._class_indices] for data in datasets]
+            [self.classes.indices_of(data._catalog.classes)[data._class_indices] for data in datasets]
         )
         self.splits = self._own_splits = np.concatenate([data._splits for data in datasets])
         self.format = " and ".join(dict.fromkeys(part.format for part in parts))
@@ -119,7 +119,7 @@ class Combined(Catalog):
     def several(self) -> Mapping[int, list[int]]:
         several = {}
         for part, pick, start in zip(self._parts, self.picks, self._starts, strict=False):
-            new_indices = self.classes.places_of(part.classes)
+            new_indices = self.classes.indices_of(part.classes)
             for position in np.flatnonzero(np.isin(pick, list(part.several))).tolist():
                 several[start + position] = new_indices[part.several[pick[position]]].tolist()
         return several

@@ -1,4 +1,4 @@
-"""Dataset: a sequence of examples, whatever they come from."""
+"""Dataset: a catalog, and the indices of some of its examples."""
 
 import copy
 import operator
@@ -19,7 +19,7 @@ from workbench.data import planner, tabular
 from workbench.data.catalog import Catalog, MissingFile, Skipped
 from workbench.data.example import Example, tiles
 from workbench.data.features import describe
-from workbench.data.group_finding import GroupColumn
+from workbench.data.groups import GroupColumn, Groups
 from workbench.data.origin import Call, Origin, Selection
 from workbench.data.schema import Schema
 from workbench.data.splits import SPLITS, UNSPLIT
@@ -37,6 +37,8 @@ from workbench.errors import (
 from workbench.viz import markup
 from workbench.viz.display import Block, Displayed, Fold
 from workbench.viz.grid import Tiles
+
+SPLIT_TEMPLATE = ".splits[{!r}]"
 
 
 class _NoSuchExample(WorkbenchError, IndexError):
@@ -64,18 +66,25 @@ class Remark(NamedTuple):
 
 
 class Dataset(Displayed):
-    """Examples by position, with one list of classes. `wb.open_dataset` gives one.
+    """A sequence of examples with one list of classes. `wb.open_dataset` returns one.
 
+    It has a length, and can be indexed, sliced and looped over. Examples are read only when you ask for them.
     Splits, slices, filters and selections are datasets too, and copy nothing.
+
+    Example:
+        >>> data = wb.open_dataset("photos")
+        >>> len(data), data[0].class_name, len(data[:10])
+        (60, 'daisy', 10)
     """
 
     _call: Call
-    _picked: NDArray[np.int64] | None = None  # None for all of the source
+    _picked: NDArray[np.int64] | None = None  # None for all of the catalog
     _selections: tuple[Selection, ...] = ()
     _remarks: Mapping[int, Remark] = {}
 
-    def __init__(self, source: Catalog) -> None:
-        self._catalog, self._call = source, source.call
+    def __init__(self, _catalog: Catalog) -> None:
+        self._catalog = _catalog
+        self._call = _catalog.call
 
     def __len__(self) -> int:
         return len(self._catalog if self._picked is None else self._picked)
@@ -86,7 +95,8 @@ class Dataset(Displayed):
     def __getitem__(self, position: slice) -> Self: ...
     def __getitem__(self, position: int | slice) -> Example | Self:
         if isinstance(position, slice):
-            return self._narrowed(self.indices[position], Selection("slice", position))
+            bounds = ("" if bound is None else str(bound) for bound in (position.start, position.stop, position.step))
+            return self._narrowed(self.indices[position], "[{}]", ":".join(bounds).removesuffix(":"))
         if not isinstance(position, SupportsIndex) or np.ndim(position):
             raise _NoPosition(f"{brief(position)} is not a position. Use .select for several, or .splits for a split.")
         indices = range(len(self._catalog)) if self._picked is None else self._picked
@@ -96,161 +106,322 @@ class Dataset(Displayed):
         return Example(self._catalog, int(indices[position]))
 
     def __iter__(self) -> Iterator[Example]:
-        source = self._catalog
         for index in self.indices:
             try:
-                yield Example(source, int(index))
+                yield Example(self._catalog, int(index))
             except CorruptImage as error:
-                warn(f"Example {index} of {source.path} is left out: {error}.")
+                warn(f"Example {index} of {self.path} is left out: {error}.")
 
     @property
     def path(self) -> Path:
+        """The folder or file that the dataset was opened from.
+
+        Example:
+            >>> wb.open_dataset("photos").path.name
+            'photos'
+        """
         return self._catalog.path
 
     @property
     def layout(self) -> Schema:
-        """How the features are read: `image_key`, `label_key`, `shape`, `dtype` and `channels_first`."""
+        """How the features are read, as `image_key`, `label_key`, `shape`, `dtype` and `channels_first`.
+
+        Example:
+            >>> records.layout.image_key, records.layout.label_key
+            ('image/encoded', 'image/class/label')
+        """
         return replace(self._catalog.schema, channels=self._catalog.channels)
 
     @property
     def guesses(self) -> list[str]:
-        """What was guessed on opening, in words."""
+        """A sentence for each thing that was guessed on opening. Most name the argument that overrules the guess.
+
+        Example:
+            >>> records.guesses  # a converted dataset states how to read it
+            []
+        """
         return [note.text for note in self._catalog.all_notes if note.is_guess]
 
     @property
     def notes(self) -> list[str]:
-        """All there is to say about how the dataset was read or made, the guesses included."""
-        source = self._catalog
-        notes = [str(note) for note in sorted(source.all_notes, key=lambda note: not note.is_guess)]
-        notes += [f"Left out {name}: {reason}" for name, reason in source.faults[:5]]
-        if len(source.faults) > 5:
-            notes.append(f"Left out {len(source.faults) - 5:,} more. `.skipped` lists them all.")
-        if source.skipped:
-            notes.append(f"Conversion skipped {counted(len(source.skipped), 'corrupt file')}.")
+        """Sentences on how the dataset was read or made: the guesses, then other notes, then what was left out.
+
+        Example:
+            >>> for note in wb.open_dataset("photos").notes:  # plain class folders need none
+            ...     print(note)
+        """
+        catalog = self._catalog
+        notes = [str(note) for note in sorted(catalog.all_notes, key=lambda note: not note.is_guess)]
+        notes += [f"Left out {name}: {reason}" for name, reason in catalog.faults[:5]]
+        if len(catalog.faults) > 5:
+            notes.append(f"Left out {len(catalog.faults) - 5:,} more. `.skipped` lists them all.")
+        if catalog.skipped:
+            notes.append(f"Conversion skipped {counted(len(catalog.skipped), 'corrupt file')}.")
         return notes
 
     @property
     def skipped(self) -> list[Skipped]:
-        """The corrupt files, rows and records that were left out, each with `.name` and `.reason`."""
+        """The corrupt files, rows and records that were left out, each with `.name` and `.reason`.
+
+        Example:
+            >>> _ = open("photos/roses/empty.jpg", "w").close()
+            >>> [file.name for file in wb.convert("photos", "out", skip_bad=True, progress=False).skipped]
+            ['roses/empty.jpg']
+        """
         return self._catalog.skipped + self._catalog.faults
 
     @property
     def ignored(self) -> list[Skipped]:
-        """The files that were not taken for labelled images."""
+        """The files that were not taken for labelled images, each with `.name` and `.reason`.
+
+        Example:
+            >>> _ = open("photos/LICENSE.txt", "w").close()
+            >>> [file.name for file in wb.open_dataset("photos").ignored]
+            ['LICENSE.txt']
+        """
         return list(self._catalog.ignored)
 
     @property
     def class_names(self) -> list[str]:
+        """The names of the classes, in the order of `class_index`. A selection has all of its dataset's classes.
+
+        Example:
+            >>> records.class_names
+            ['daisy', 'dandelion', 'roses', 'sunflowers', 'tulips']
+        """
         return list(self._catalog.classes.names)
 
     @property
     def class_counts(self) -> dict[str, int]:
-        """An example with several labels counts under each."""
-        return dict(zip(self._catalog.classes.names, self._catalog.class_counts(self.indices).tolist(), strict=True))
+        """The number of examples of each class. An example with several labels counts under each.
+
+        Example:
+            >>> records.splits["train"].class_counts["roses"]
+            10
+        """
+        return dict(zip(self.class_names, self._catalog.class_counts(self.indices).tolist(), strict=True))
 
     @property
     def splits(self) -> dict[str, Self]:
-        """Those of train, validation and test that have examples here."""
-        found, indices = _Splits(), self.indices
-        splits = self._catalog.splits[indices]
+        """A dataset for each of "train", "validation" and "test" that has examples here.
+
+        Example:
+            >>> {name: len(split) for name, split in records.splits.items()}
+            {'train': 50, 'validation': 10}
+        """
+        splits = _Splits()
+        numbers = self._splits
         for number, name in enumerate(SPLITS):
-            if len(members := indices[splits == number]):
-                found[name] = self._narrowed(members, Selection("split", name))
-        return found
+            if number in numbers:
+                splits[name] = self._narrowed(self.indices[numbers == number], SPLIT_TEMPLATE, name)
+        return splits
 
     @property
     def indices(self) -> NDArray[np.int64]:
-        """Each example's `index`."""
+        """Each example's `index`, which is its position in the whole dataset.
+
+        Example:
+            >>> records[5:8].indices
+            array([5, 6, 7])
+        """
         return np.arange(len(self._catalog), dtype=np.int64) if self._picked is None else self._picked.copy()
 
     @property
     def suggestions(self) -> list[str | None]:
-        """The class that each example should have, for suspect labels and a model's mistakes. Otherwise None."""
+        """The class that each example should have, in a dataset of suspect labels or of a model's mistakes.
+
+        `decisions.relabel(suspects, suspects.suggestions)` accepts them all. Other datasets have None for each example.
+
+        Example:
+            >>> records[:2].suggestions
+            [None, None]
+        """
         return [self._remarks[index].suggestion if index in self._remarks else None for index in self.indices.tolist()]
 
     def filter(self, class_name: str | None = None, *, filename: str | None = None) -> Self:
-        """The examples of one class, or whose file name contains some text in any letter case."""
-        source = self._catalog
+        """Pick the examples of one class, or those whose file name contains some text.
+
+        Args:
+            class_name: One of `class_names`. An example with several labels is picked if any of them matches.
+            filename: Text to look for in each file's path, in any letter case, such as "2024/".
+
+        Returns:
+            A view of this dataset, with the examples that meet both conditions. Nothing is copied.
+
+        Example:
+            >>> len(records.filter("roses")), len(records.filter(filename="TULIPS/"))
+            (12, 12)
+        """
+        data = self
         if class_name is not None:
-            if isinstance(class_name, str):
-                class_name = source.classes.spelling_of(class_name)
-            check_choice("class_name", class_name, source.classes.names)
-            wanted, indices = source.classes.names.index(class_name), self.indices
-            among_others = [index for index, classes in source.several.items() if wanted in classes]
-            has_it = (source.class_indices[indices] == wanted) | np.isin(indices, among_others)
-            return self._narrowed(indices[has_it], Selection("class", class_name)).filter(filename=filename)
-        if filename is None:
-            return self
-        text = str(filename).casefold()
-        matches = [index for index in self.indices.tolist() if text in (source.filenames[index] or "").casefold()]
-        return self._narrowed(np.array(matches, np.int64), Selection("filename", str(filename)))
+            data = data._of_class(class_name)
+        if filename is not None:
+            text = str(filename).casefold()
+            matches = np.array([text in (name or "").casefold() for name in data._filenames], bool)
+            data = data._narrowed(data.indices[matches], ".filter(filename={!r})", str(filename))
+        return data
 
     def select(self, indices: Iterable[int] | Iterable[bool]) -> Self:
-        """Pick those of these examples whose `index` is listed, in the list's order. Or give True or False for each.
+        """Pick examples by their `index`, in the order given, or by True or False for each.
 
-        An index is an example's position in the whole dataset, counted from 0. One that is outside it is an error.
+        Args:
+            indices: Positions in the whole dataset, counted from 0, or one boolean for each of these examples. An index
+                outside the whole dataset is an error. One that is only outside this selection is passed over.
+
+        Returns:
+            A view of this dataset. Nothing is copied.
+
+        Example:
+            >>> [example.index for example in records.select([7, 3])]
+            [7, 3]
+            >>> len(records.select(records.indices % 2 == 0))
+            30
         """
-        own, given = self.indices, _as_array(indices)
-        if given.dtype == bool and given.shape == own.shape:
-            wanted = own[given]
-        elif given.ndim == 1 and given.dtype.kind in "iuf" and np.isfinite(given).all() and not (given % 1).any():
-            self._check_indices(given)
-            wanted = given.astype(np.int64)
+        present = self.indices
+        values = _as_array(indices)
+        if values.dtype == bool and values.shape == present.shape:
+            wanted = present[values]
+        elif values.ndim == 1 and values.dtype.kind in "iuf" and np.isfinite(values).all() and not (values % 1).any():
+            self._check_indices(values)
+            wanted = values.astype(np.int64)
         else:
             raise WorkbenchError(
-                f"select takes a list of indices, or True or False for each of the {len(own):,} examples, "
-                f"and not {brief(given)} of {given.dtype}."
+                f"select takes a list of indices, or True or False for each of the {len(self):,} examples, "
+                f"and not {brief(values)} of {values.dtype}."
             )
-        return self._narrowed(wanted[np.isin(wanted, own)], Selection("indices", wanted))
+        return self._narrowed(wanted[np.isin(wanted, present)], ".select({})", wanted)
 
     def sorted_by(self, column: str, *, descending: bool = False) -> Self:
-        """In the order of a column of `table()`. Examples with no value come last."""
+        """Put the examples in the order of a column. Those with no value come last.
+
+        Args:
+            column: A column of `table()`, such as "filename" or "class_name". `2.jpg` comes before `10.jpg`.
+            descending: Put the largest value first.
+
+        Returns:
+            A view of this dataset. Nothing is copied.
+
+        Example:
+            >>> records.sorted_by("class_name", descending=True)[0].class_name
+            'tulips'
+        """
         order = tabular.order(self._catalog, self.indices, column, descending)
-        return self._narrowed(self.indices[order], Selection("sorted", (column, descending)))
+        template = ".sorted_by({!r}, descending=True)" if descending else ".sorted_by({!r})"
+        return self._narrowed(self.indices[order], template, column)
 
     def folds(self, count: int = 5, *, seed: int = 0, progress: Watcher = None) -> list[Self]:
-        """For cross-validation: datasets with a train and a validation split, in which each example validates once.
+        """Divide the dataset for cross-validation, so that each example validates in one fold and trains in the rest.
 
         Each class is shared out evenly, and an image stays with its copies, near-duplicates and group. A test split
         stays as it is, and its copies and groups are left out.
+
+        Args:
+            count: How many folds to make, from 2 to 1,000. Usually 5 or 10.
+            seed: The same seed gives the same folds.
+            progress: False hides the progress bar, and a function gets the progress instead.
+
+        Returns:
+            A dataset for each fold, with a train and a validation split. `wb.train` takes one as it is.
+
+        Example:
+            >>> [len(fold.splits["validation"]) for fold in records.folds(3)]
+            [20, 20, 20]
         """
         check_number("count", count, 2, 1000, whole=True)
         check_seed(seed)
-        indices = self.indices
-        plans = planner.folds(self._catalog, indices, count, seed, progress)
+        plans = planner.folds(self._catalog, self.indices, count, seed, progress)
         is_kept = plans[0] != UNSPLIT
+        template = f".folds({count}, seed={seed})[{{}}]"
         return [
-            self._narrowed(indices[is_kept], Selection("fold", (count, seed, number)))._resplit(splits[is_kept])
+            self._narrowed(self.indices[is_kept], template, number)._resplit(splits[is_kept])
             for number, splits in enumerate(plans)
         ]
 
     def table(self) -> dict[str, list[Any]]:
-        """Columns for `pandas.DataFrame`: index, filename, class_name, class_index, split, group and other features."""
+        """List what is known of each example, without the images. `pandas.DataFrame(data.table())` shows it.
+
+        Returns:
+            The columns index, filename, class_name, class_index, split and group, and one for each other feature that
+            is a number or a short text.
+
+        Example:
+            >>> records[:2].table()["split"]
+            ['train', 'train']
+        """
         return tabular.columns(self._catalog, self.indices)
 
     def export(self, folder: files.PathLike, *, progress: Watcher = None) -> Path:
-        """Write the images, any masks, the class names and a labels.csv, which `convert` reads back."""
+        """Write the examples as image files, with any masks, the class names and a labels.csv. `convert` reads it back.
+
+        Args:
+            folder: A new or empty folder. The export appears in it complete or not at all.
+            progress: False hides the progress bar, and a function gets the progress instead.
+
+        Returns:
+            The folder.
+
+        Example:
+            >>> folder = records[:10].export("ten flowers", progress=False)
+            >>> sorted(path.name for path in folder.iterdir())
+            ['classes.json', 'images', 'labels.csv']
+        """
         if not len(self) or not self._has_images:
             raise WorkbenchError(f"There are no images to export from {self.path}. .table() gives its other features.")
-        tabular.export(self._catalog, self.indices, target := files.any_path(folder), progress)
+        target = files.any_path(folder)
+        tabular.export(self._catalog, self.indices, target, progress)
         return target
 
-    def __repr__(self) -> str:
-        return self._summary()
+    # The columns of these examples, and other facts for the rest of the package
 
-    def _blocks(self) -> list[Block]:
-        parts: list[Block] = [markup.paragraph(self._summary(), bold=True), markup.notices(self.notes)]
-        if self._catalog.classes.names and not self._remarks:
-            parts.append(markup.table(*self._count_table()))
-        if self._remarks:  # their order means something
-            parts.append(Tiles(tiles(self._catalog, self.indices[:12], 120, words_of(self._remarks)), 120))
-        elif self._has_images:
-            parts.append(Tiles(tiles(self._catalog, self._spread(6), 120), 120))
-        else:
-            parts.append(self[:8]._feature_table())
-        if self.skipped:
-            parts.append(Fold("Skipped files", [markup.table(("File", "Reason"), self.skipped)]))
-        return parts
+    @property
+    def _class_indices(self) -> NDArray[np.int32]:
+        return self._catalog.class_indices[self.indices]
+
+    @property
+    def _splits(self) -> NDArray[np.int8]:
+        return self._catalog.splits[self.indices]
+
+    @property
+    def _groups(self) -> Groups:
+        return [self._catalog.groups[index] for index in self.indices.tolist()]
+
+    @property
+    def _filenames(self) -> list[str | None]:
+        return [self._catalog.filenames[index] for index in self.indices.tolist()]
+
+    @property
+    def _faults(self) -> list[Skipped]:
+        return self._catalog.faults_near(self.indices) if self._selections else self._catalog.faults
+
+    @property
+    def _origin(self) -> Origin:
+        return Origin(self._call, self._selections)
+
+    @property
+    def _has_images(self) -> bool:
+        return self._catalog.schema.image_key is not None
+
+    def _spread(self, count: int) -> list[int]:
+        """Pick the indices of up to `count` examples, evenly from the first to the last."""
+        return self.indices[np.linspace(0, len(self) - 1, min(count, len(self))).astype(int)].tolist()
+
+    def _typical_side(self) -> int:
+        """Return the median shorter side of some of the images."""
+        sides = []
+        for index in self.indices[:: max(1, len(self) // 32)].tolist():
+            with suppress(CorruptImage):
+                sides.append(min(self._catalog.image(index).shape[:2]))
+        return int(np.median(sides)) if sides else 32
+
+    def _check_complete(self) -> None:
+        """Refuse a dataset that lacks whole shards, since a model would silently learn from only a part."""
+        missing = [fault.name for fault in self._faults if isinstance(fault, MissingFile)]
+        if missing:
+            raise WorkbenchError(
+                f"{self.path} lacks {counted(len(missing), 'shard')}: {listed(missing, 3)}. Copy or download the "
+                "dataset again.",
+                advice="To continue with the examples that are there, first convert them with {skip_bad=True}.",
+            )
 
     def _check_indices(self, indices: NDArray) -> None:
         count = len(self._catalog)
@@ -266,42 +437,54 @@ class Dataset(Displayed):
                 "False, for example numpy.array(mask, bool)."
             )
 
-    def _narrowed(self, indices: NDArray[np.int64], selection: Selection) -> Self:
-        part = copy.copy(self)
-        part._picked, part._selections = indices, (*self._selections, selection)
-        return part
-
-    @property
-    def _origin(self) -> Origin:
-        return Origin(self._call, self._selections)
-
-    def _remarked(self, remarks: Mapping[int, Remark]) -> Self:
-        """The examples that there are remarks on, in the order of those."""
-        chosen = self.select(list(remarks))
-        chosen._remarks = remarks
-        return chosen
-
     def _listed(self) -> Self:
         """List the dataset's files now, unless that has been done, so that any error is raised here."""
         _ = self._catalog
         return self
 
+    # Other views of the same examples
+
+    def _with(self, **attributes: Any) -> Self:
+        other = copy.copy(self)
+        vars(other).update(attributes)
+        return other
+
+    def _narrowed(self, indices: NDArray[np.int64], template: str, value: Any) -> Self:
+        """Keep some examples. The template and its value spell the Python that selects them."""
+        return self._with(_picked=indices, _selections=(*self._selections, Selection(template, value)))
+
+    def _of_class(self, class_name: str) -> Self:
+        classes = self._catalog.classes
+        if isinstance(class_name, str):
+            class_name = classes.spelling_of(class_name)
+        check_choice("class_name", class_name, classes.names)
+        wanted = classes.names.index(class_name)
+        among_others = [index for index, several in self._catalog.several.items() if wanted in several]
+        has_class = (self._class_indices == wanted) | np.isin(self.indices, among_others)
+        return self._narrowed(self.indices[has_class], ".filter({!r})", class_name)
+
+    def _unsplit(self) -> Self:
+        return self.select(self._splits == UNSPLIT)
+
+    def _remarked(self, remarks: Mapping[int, Remark]) -> Self:
+        """Pick the examples that there are remarks on, in the order of the remarks."""
+        return self.select(list(remarks))._with(_remarks=remarks)
+
+    def _whole(self) -> Self:
+        """Return the dataset that a selection was made from."""
+        return self._with(_picked=None, _selections=(), _remarks={})
+
     def _changed(self, **attributes: Any) -> Self:
         """Return the same selection from a changed copy of the catalog."""
-        return self._on(self._catalog.changed(**attributes))
-
-    def _on(self, catalog: Catalog) -> Self:
-        other = copy.copy(self)
-        other._catalog = catalog
-        return other
+        return self._with(_catalog=self._catalog.changed(**attributes))
 
     def _regrouped(self, group_column: GroupColumn) -> Self:
         """Return the same examples with the groups that the user asks for."""
-        other = self._on(self._catalog.grouped_by(group_column))
+        catalog = self._catalog.grouped_by(group_column)
         if self._call.function in ("Arrays", "CifarBin"):  # they have no groups to turn off
             return self
-        other._call = self._call._replace(options={**self._call.options, "group_column": group_column})
-        return other
+        call = self._call._replace(options={**self._call.options, "group_column": group_column})
+        return self._with(_catalog=catalog, _call=call)
 
     def _resplit(self, splits: NDArray[np.int8]) -> Self:
         """Return the same examples in these splits, one for each."""
@@ -314,77 +497,35 @@ class Dataset(Displayed):
         parts = self._catalog.taken_apart(self.indices)
         return [inner for part in parts for inner in part._unmerged()] or [self]
 
-    @property
-    def _splits(self) -> NDArray[np.int8]:
-        return self._catalog.splits[self.indices]
+    # Display
 
-    @property
-    def _groups(self) -> list[str | None]:
-        groups = self._catalog.groups
-        return [groups[index] for index in self.indices.tolist()]
-
-    @property
-    def _filenames(self) -> list[str | None]:
-        filenames = self._catalog.filenames
-        return [filenames[index] for index in self.indices.tolist()]
-
-    def _whole(self) -> Self:
-        """The dataset that a selection was made from."""
-        everything = copy.copy(self)
-        everything._picked, everything._selections = np.arange(len(self._catalog)), ()
-        everything._remarks = {}
-        return everything
+    def __repr__(self) -> str:
+        return self._summary()
 
     def _summary(self) -> str:
-        source, indices = self._catalog, self.indices
         splits = ", ".join(f"{name} {len(part):,}" for name, part in self.splits.items())
-        count = counted(len(indices), source.NOUN) + (f" ({splits})" if splits else "")
-        return f"{self.path.name or self.path}: {count}, {counted(len(source.classes), 'class')}"
+        count = counted(len(self), self._catalog.NOUN) + (f" ({splits})" if splits else "")
+        return f"{self.path.name or self.path}: {count}, {counted(len(self.class_names), 'class')}"
 
-    @property
-    def _class_indices(self) -> NDArray[np.int32]:
-        return self._catalog.class_indices[self.indices]
-
-    @property
-    def _faults(self) -> list[Skipped]:
-        source = self._catalog
-        return source.faults_near(self.indices) if self._origin.selections else source.faults
-
-    def _check_complete(self) -> None:
-        """Refuse a dataset that lacks whole shards, since a model would silently learn from only a part."""
-        missing = [fault.name for fault in self._faults if isinstance(fault, MissingFile)]
-        if missing:
-            raise WorkbenchError(
-                f"{self.path} lacks {counted(len(missing), 'shard')}: {listed(missing, 3)}. Copy or download the "
-                "dataset again.",
-                advice="To continue with the examples that are there, first convert them with {skip_bad=True}.",
-            )
-
-    def _unsplit(self) -> Self:
-        return self.select(self._catalog.splits[self.indices] == UNSPLIT)
-
-    @property
-    def _has_images(self) -> bool:
-        return self._catalog.schema.image_key is not None
-
-    def _spread(self, count: int) -> list[int]:
-        """The indices of up to `count` examples, from the first to the last."""
-        indices = self.indices
-        return indices[np.linspace(0, len(indices) - 1, min(count, len(indices))).astype(int)].tolist()
-
-    def _typical_side(self) -> int:
-        """The median shorter side of some of the images."""
-        sides = []
-        for index in self.indices[:: max(1, len(self) // 32)].tolist():
-            with suppress(CorruptImage):
-                sides.append(min(self._catalog.image(index).shape[:2]))
-        return int(np.median(sides)) if sides else 32
+    def _blocks(self) -> list[Block]:
+        blocks: list[Block] = [markup.paragraph(self._summary(), bold=True), markup.notices(self.notes)]
+        if self.class_names and not self._remarks:
+            blocks.append(markup.table(*self._count_table()))
+        if self._remarks:  # their order means something
+            blocks.append(Tiles(tiles(self._catalog, self.indices[:12], 120, words_of(self._remarks)), 120))
+        elif self._has_images:
+            blocks.append(Tiles(tiles(self._catalog, self._spread(6), 120), 120))
+        else:
+            blocks.append(self[:8]._feature_table())
+        if self.skipped:
+            blocks.append(Fold("Skipped files", [markup.table(("File", "Reason"), self.skipped)]))
+        return blocks
 
     def _count_table(self) -> tuple[list[str], list[list[object]]]:
-        """A header, and a row for each class."""
-        parts = dict(self.splits)
-        if not parts or sum(map(len, parts.values())) < len(self):
-            parts["no split" if parts else "all"] = self._unsplit() if parts else self
+        """Return a header, and a row for each class with its count in each split."""
+        parts = self.splits or {"all": self}
+        if sum(map(len, parts.values())) < len(self):
+            parts["no split"] = self._unsplit()
         counts = [part.class_counts for part in parts.values()]
         return ["Class", *parts], [[name, *(column[name] for column in counts)] for name in self.class_names]
 

@@ -1,4 +1,4 @@
-"""How a source's images become 8-bit pixels: one range for all deep values, and one background for transparency."""
+"""How a dataset's images become 8-bit pixels: one range for all deep values, and one background for transparency."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -21,49 +21,50 @@ _SCALES_APART = 16  # times
 _SMALL = 1 << 16  # values. With fewer, an array is measured faster without threads
 
 
-def settle(source: Catalog, candidates: Sequence[int]) -> None:
-    """Put the range and the background into the schema. Only `candidates` may be deep or transparent."""
-    if has_deep_images(source, candidates):
-        set_range(source, extents(source, candidates))
-    set_background(source, candidates)
+def settle(catalog: Catalog, candidates: Sequence[int]) -> None:
+    """Put the range and the background into the schema, for a reader. Only `candidates` may be deep or transparent."""
+    if has_deep_images(catalog, candidates):
+        set_range(catalog, extents(catalog, candidates))
+    set_background(catalog, candidates)
 
 
-def has_deep_images(source: Catalog, candidates: Sequence[int]) -> bool:
+def has_deep_images(catalog: Catalog, candidates: Sequence[int]) -> bool:
     """Look at a sample, and note any bands that are left out."""
     bands = 0
-    for image in _sample(source, candidates):
+    is_deep = False
+    for image in _sample(catalog, candidates):
         with suppress(CorruptImage):
             values = image.deep_values()
             if values is None:
                 continue
             bands = max(bands, values.shape[2])
-            if values.dtype != np.uint8:
-                source.note("info", *deep.bands_in_words(bands))
-                return True
-    source.note("info", *deep.bands_in_words(bands))
-    return False
+            is_deep = values.dtype != np.uint8
+            if is_deep:
+                break
+    catalog.note("info", *deep.bands_in_words(bands))
+    return is_deep
 
 
-def extents(source: Catalog, indices: Sequence[int]) -> dict[int, deep.Extent]:
+def extents(catalog: Catalog, indices: Sequence[int]) -> dict[int, deep.Extent]:
     """Measure every deep image among these examples."""
 
     def measure(positions: range) -> dict[int, deep.Extent]:
         measured = {}
         for position in positions:
             with suppress(CorruptImage):
-                extent = source.image(indices[position]).extent()
+                extent = catalog.image(indices[position]).extent()
                 if extent is not None:
                     measured[indices[position]] = extent
         return measured
 
-    first = next(_sample(source, indices[:1]), None)
+    first = next(_sample(catalog, indices[:1]), None)
     if first is None or (not isinstance(first.content, bytes) and first.content.size < _SMALL):
         return measure(range(len(indices)))
     with ordered_map(measure, chunks(len(indices), 16)) as pieces:
         return {index: extent for piece in pieces for index, extent in piece.items()}
 
 
-def set_range(source: Catalog, measured: Mapping[int, deep.Extent]) -> None:
+def set_range(catalog: Catalog, measured: Mapping[int, deep.Extent]) -> None:
     """Give all deep images one range. If they are on two scales, decoding them asks for a range instead."""
     if not measured:
         return
@@ -71,21 +72,21 @@ def set_range(source: Catalog, measured: Mapping[int, deep.Extent]) -> None:
     question = ""
     pair = _two_scales(measured, value_range)
     if pair is None:
-        source.note("range", deep.in_words(value_range))
+        catalog.note("range", deep.in_words(value_range))
     else:
-        dim, bright = (described(source, index, measured) for index in pair)
+        dim, bright = (described(catalog, index, measured) for index in pair)
         question = f"The images are on different scales: {dim}, and {bright}."
-        source.note("info", question)
-    history = with_reading(source.schema.history, value_range=value_range)
-    source.schema = replace(source.schema, history=history, mixed_scales=question)
+        catalog.note("info", question)
+    history = with_reading(catalog.schema.history, value_range=value_range)
+    catalog.schema = replace(catalog.schema, history=history, mixed_scales=question)
 
 
-def set_background(source: Catalog, candidates: Sequence[int]) -> None:
+def set_background(catalog: Catalog, candidates: Sequence[int]) -> None:
     """Choose another background than white if some images of a sample would vanish on white."""
-    background = transparency.choose_background(_transparent(source, candidates))
+    background = transparency.choose_background(_transparent(catalog, candidates))
     if background != transparency.WHITE:
-        source.note("background", transparency.in_words(background))
-        source.schema = replace(source.schema, history=with_reading(source.schema.history, background=background))
+        catalog.note("background", transparency.in_words(background))
+        catalog.schema = replace(catalog.schema, history=with_reading(catalog.schema.history, background=background))
 
 
 def other_guesses(guesses: Iterable[str]) -> list[str]:
@@ -93,21 +94,21 @@ def other_guesses(guesses: Iterable[str]) -> list[str]:
     return [guess for guess in guesses if not deep.is_range_note(guess) and not transparency.is_note(guess)]
 
 
-def described(source: Catalog, index: int, measured: Mapping[int, deep.Extent]) -> str:
-    return f"{source.name(index)} runs from {measured[index].low:g} to {measured[index].high:g}"
+def described(catalog: Catalog, index: int, measured: Mapping[int, deep.Extent]) -> str:
+    return f"{catalog.name(index)} runs from {measured[index].low:g} to {measured[index].high:g}"
 
 
-def _sample(source: Catalog, candidates: Sequence[int]) -> Iterator[StoredImage]:
+def _sample(catalog: Catalog, candidates: Sequence[int]) -> Iterator[StoredImage]:
     count = len(candidates)
     for position in np.random.default_rng(0).choice(count, min(count, SAMPLES), replace=False).tolist():
         with suppress(CorruptImage):
-            yield source.image(candidates[position])
+            yield catalog.image(candidates[position])
 
 
-def _transparent(source: Catalog, candidates: Sequence[int]) -> Iterator[Pixels]:
+def _transparent(catalog: Catalog, candidates: Sequence[int]) -> Iterator[Pixels]:
     pixel_count = 0
     image_count = 0
-    for image in _sample(source, candidates):
+    for image in _sample(catalog, candidates):
         with suppress(CorruptImage):
             pixels = image.with_alpha()
             if pixels is None:

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.data.catalog import Catalog
-from workbench.data.class_map import NO_CLASS, normalized
+from workbench.data.classes import NO_CLASS, normalized
 from workbench.data.features import Features, as_text, describe
 from workbench.data.schema import Box
 from workbench.errors import CorruptImage
 from workbench.image.pixels import Pixels, with_channels
+from workbench.image.stored import StoredImage
 from workbench.viz import markup
 from workbench.viz.display import Block, Displayed
 from workbench.viz.grid import Tile, Tiles, overlaid
@@ -21,26 +22,41 @@ _NO_IMAGE = np.full((8, 8, 3), 128, np.uint8)
 
 
 class Example(Displayed):
-    """One image and what is known of it. `index` is its place in the whole dataset, and `features` all that is stored.
+    """One image and what is known of it. Index a dataset to get one. In a notebook it shows the image and features.
 
-    Its features are read at once, and each part is decoded when it is first asked for.
+    Attributes:
+        index: Its position in the whole dataset, which is the same through every split and filter.
+        features: All that is stored, as lists of bytes, floats or ints. The image is decoded only when you ask for it.
+
+    Example:
+        >>> example = records[7]
+        >>> example.index, "image/encoded" in example.features
+        (7, True)
     """
 
     features: Features
 
-    def __init__(self, source: Catalog, index: int) -> None:
-        self.index = index  # in the whole dataset, the same through every split or filter
-        self._catalog, (self._part, self._at) = source, source.locate(index)
+    def __init__(self, _catalog: Catalog, _index: int) -> None:
+        self.index = _index
+        self._catalog = _catalog
+        self._part, self._part_index = _catalog.locate(_index)
         self._schema = self._part.schema
-        self.features = self._part.features(self._at)  # each a list of bytes, floats or ints
+        self.features = self._part.features(self._part_index)
 
     @cached_property
     def image(self) -> Pixels | None:
-        """uint8, height × width × 1 or 3. Gray images among color ones have three channels."""
+        """The pixels as uint8, height × width × 1 or 3, or None if the dataset has no images.
+
+        A gray image has three channels if other images in its dataset are in color.
+
+        Example:
+            >>> records[0].image.dtype, records[0].image.shape[2]
+            (dtype('uint8'), 3)
+        """
         if self._schema.image_key is None:
             return None
         try:
-            pixels = self._schema.image(self.features).decode()
+            pixels = self._stored_image().decode()
         except CorruptImage as error:
             name = self._catalog.name(self.index)
             raise CorruptImage(
@@ -52,30 +68,63 @@ class Example(Displayed):
 
     @property
     def label(self) -> Any:
-        """As stored, or None. Several labels come as a list."""
+        """The label as it is stored: a number, a text, a list if there are several, or None.
+
+        Example:
+            >>> records.filter("daisy")[0].label
+            0
+        """
         return self._schema.label(self.features)
 
     @cached_property
     def class_index(self) -> int | None:
-        """The class's place in `class_names`. None if there is no label, or more than one."""
+        """The class's position in the dataset's `class_names`, or None if there is no label or more than one.
+
+        Example:
+            >>> records.filter("roses")[0].class_index
+            2
+        """
         index = self._catalog.class_index(self.index, self.features)
         return None if index == NO_CLASS else index
 
     @property
     def class_name(self) -> str | None:
+        """The name of the class, or None if there is no label or more than one.
+
+        Example:
+            >>> wb.open_dataset("photos")[0].class_name
+            'daisy'
+        """
         return None if self.class_index is None else self._catalog.classes.names[self.class_index]
 
     @property
     def filename(self) -> str | None:
+        """The image's path inside its dataset, or None if no name is stored.
+
+        Example:
+            >>> wb.open_dataset("photos")[0].filename
+            'daisy/...'
+        """
         return self._schema.filename(self.features)
 
     @property
     def group(self) -> str | None:
-        """What it shares with examples that belong in its split: a patient, say, or the photo that it is a copy of."""
+        """The group whose examples must all be in one split, such as a patient's ID, or None if it has no group.
+
+        Example:
+            >>> print(records[0].group)
+            None
+        """
         return self._catalog.group(self.index, self.features)
 
     @property
     def boxes(self) -> list[Box]:
+        """The objects in the image, each a `wb.Box` in fractions of the width and height.
+
+        Example:
+            >>> [box.name for box in records[0].boxes]  # these flowers have none
+            []
+        """
         labels = self.label if isinstance(self.label, list) else [self.label]
         texts = [as_text(text) for text in self.features.get(self._schema.text_key or "", [])]
         names = [self._part.classes.name_of(label) for label in labels if isinstance(label, int | str)]
@@ -84,15 +133,29 @@ class Example(Displayed):
 
     @cached_property
     def mask(self) -> NDArray | None:
+        """The segmentation mask, with a class number for each of height × width pixels, or None if there is none.
+
+        Example:
+            >>> print(records[0].mask)
+            None
+        """
         return self._schema.mask(self.features)
 
     @property
     def digest(self) -> str:
-        """A checksum, by which a decision knows the example that it was made on."""
-        return self._part.digest(self._at)
+        """A checksum of the example. A decision stores it, so that it never applies to other data.
+
+        Example:
+            >>> records[0].digest == records[1].digest
+            False
+        """
+        return self._part.digest(self._part_index)
 
     def __repr__(self) -> str:
         return f"Example(index={self.index}, class_name={self.class_name!r}, filename={self.filename!r})"
+
+    def _stored_image(self) -> StoredImage:
+        return self._schema.image(self.features)
 
     def _blocks(self) -> list[Block]:
         image = Tiles(tiles(self._catalog, [self.index], 320), 320) if self._schema.image_key else ""
@@ -100,16 +163,17 @@ class Example(Displayed):
         return [image, markup.table(("Feature", "Value"), rows)]
 
 
-def labels_in_words(source: Catalog, example: Example) -> str:
+def labels_in_words(catalog: Catalog, example: Example) -> str:
+    """Name an example's class, or else its several labels or its boxes."""
     if example.class_name is not None:
         return example.class_name
-    part = source.locate(example.index)[0]
+    part = catalog.locate(example.index)[0]
     names = [*map(part.classes.name_of, part.schema.labels(example.features))]
     return ", ".join(filter(None, dict.fromkeys(names or (box.name for box in example.boxes)))) or "no label"
 
 
 def tiles(
-    source: Catalog,
+    catalog: Catalog,
     indices: Iterable[int],
     side: int,
     remarks: Mapping[int, str] | None = None,
@@ -117,17 +181,18 @@ def tiles(
     draw_boxes: bool = True,
     draw_masks: bool = True,
 ) -> list[Tile]:
-    """Small images with their boxes and masks drawn, and captions. A corrupt one is gray, and says why."""
+    """Make small images with their boxes and masks drawn, and captions. A corrupt one is gray, and says why."""
 
     def tile(index: int) -> Tile:
         caption = f"{index}:"
         try:
-            example = Example(source, index)
-            lines = f"{index}: {labels_in_words(source, example)}", (remarks or {}).get(index), example.filename
+            example = Example(catalog, index)
+            lines = f"{index}: {labels_in_words(catalog, example)}", (remarks or {}).get(index), example.filename
             caption = "\n".join(filter(None, lines))
-            pixels = source.locate(index)[0].schema.image(example.features).thumbnail(side)
-            boxes, mask = example.boxes if draw_boxes else [], example.mask if draw_masks else None
-            if mask is not None and source.has_white_foreground:
+            pixels = example._stored_image().thumbnail(side)
+            boxes = example.boxes if draw_boxes else []
+            mask = example.mask if draw_masks else None
+            if mask is not None and catalog.has_white_foreground:
                 mask = np.minimum(mask, 1)
             return overlaid(pixels, boxes, mask, with_names=side > 200), caption
         except CorruptImage as error:

@@ -1,4 +1,5 @@
 # MOVED
+# ruff: noqa
 from workbench.data.groups import FOLDER as FOLDER
 from workbench.data.groups import Evidence as Evidence
 from workbench.data.groups import GroupColumn as GroupColumn

@@ -44,8 +44,9 @@ _ROBOFLOW = re.compile(r"(?:.*/)??(?:([^/]+)/)?([^/]+)\.rf\.[0-9A-Za-z]{16,}\.\w
 
 
 def group_of_file(filename: str | None) -> str | None:
-    """Roboflow names each altered copy of a photo `PHOTO.rf.HASH.jpg`. Two class folders may each have a PHOTO."""
-    if not filename or ".rf." not in filename or not (match := _ROBOFLOW.fullmatch(filename)):
+    """Find the photo in Roboflow's name for an altered copy, `PHOTO.rf.HASH.jpg`. Two classes may share a PHOTO."""
+    match = filename and ".rf." in filename and _ROBOFLOW.fullmatch(filename)
+    if not match:
         return None
     folder, photo = match.groups()
     return photo if folder in (None, "images") or split_names([folder])[folder] else f"{folder}/{photo}"

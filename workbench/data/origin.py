@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from workbench._util import files
 
 
@@ -23,24 +25,13 @@ class Call(NamedTuple):
 
 
 class Selection(NamedTuple):
-    kind: str  # split, slice, class, filename, indices, sorted or fold
-    value: Any
+    """One step from a dataset to a part of it. Its code is only made when needed, as a list of indices may be long."""
+
+    template: str  # such as ".filter({!r})"
+    value: Any = None
 
     def __str__(self) -> str:
-        if self.kind == "slice":
-            bounds = (
-                "" if bound is None else str(bound) for bound in (self.value.start, self.value.stop, self.value.step)
-            )
-            return f"[{':'.join(bounds).removesuffix(':')}]"
-        if self.kind == "indices":
-            return f".select({self.value.tolist()})"
-        if self.kind == "sorted":
-            column, is_descending = self.value
-            return f".sorted_by({column!r}{', descending=True' if is_descending else ''})"
-        if self.kind == "fold":
-            return ".folds({}, seed={})[{}]".format(*self.value)
-        python = {"split": ".splits[{!r}]", "class": ".filter({!r})", "filename": ".filter(filename={!r})"}
-        return python[self.kind].format(self.value)
+        return self.template.format(self.value.tolist() if isinstance(self.value, np.ndarray) else self.value)
 
 
 class Origin(NamedTuple):
@@ -48,11 +39,11 @@ class Origin(NamedTuple):
     selections: tuple[Selection, ...]
 
     def __repr__(self) -> str:
-        """Python that gives the dataset again."""
+        """Return Python that gives the dataset again."""
         return f"wb.{self.call}{''.join(map(str, self.selections))}"
 
     def absolute(self) -> "Origin":
-        """The same, for a script that runs in any folder."""
+        """Make the paths absolute, for a script that runs in any folder."""
         function, argument, options = self.call
         paths = {name: _absolute(options[name]) for name in ("root", "class_names") if type(options.get(name)) is str}
         return self._replace(call=Call(function, _absolute(argument), {**options, **paths}))

@@ -1,20 +1,52 @@
-"""The split planner. It deals out families: an image with its copies, its near-duplicates and its group."""
+"""The split planner. It finds families (an image with its copies, near-duplicates and group) and deals them out."""
 
-from collections.abc import Sequence
+import io
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
+from itertools import accumulate
+from typing import NamedTuple, Self
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
+from workbench._util import cache, files
 from workbench._util.disjoint_sets import DisjointSets, sharing
-from workbench._util.progress import Watcher
+from workbench._util.progress import PATIENCE, Watcher, stage
+from workbench._util.threads import chunks, ordered_map
 from workbench.data.catalog import Catalog
-from workbench.data.copies import find_copies, fingerprints
 from workbench.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, VALIDATION
-from workbench.errors import WorkbenchError, counted, listed, warn
+from workbench.errors import CorruptImage, WorkbenchError, counted, listed, warn
+from workbench.image.close_ups import close_ups
+from workbench.image.fingerprint import FINGERPRINT, fingerprint
+from workbench.image.look_alikes import look_alikes
+from workbench.image.preparation import Preparation
+from workbench.image.stored import StoredImage
 
 UNGROUP = "If the images of a group are unrelated, open the dataset with {group_column=False}."
+
+ImageAt = Callable[[int], StoredImage]
+
+_MOST_MISSES = 4  # closer looks at one image that find another photo. Its copies would have come first
+# More look-alikes than this, which also make up this share of their class, are one scene and not one photo.
+_MOST_COPIES = 8
+_SCENE_SHARE = 1 / 3
+_CACHED_FROM = 5_000  # images
+_CACHE_VERSION = 1  # raise it when fingerprints change
+
+
+class Images(NamedTuple):
+    """Some of a catalog's images, as a model gets them."""
+
+    catalog: Catalog
+    indices: NDArray[np.int64]
+    preparations: Sequence[Preparation] = ()  # that make them like the training images
+
+    def load(self, position: int) -> StoredImage:
+        return prepared_image(self.catalog, self.preparations, int(self.indices[position]))
 
 
 @dataclass(frozen=True)
@@ -53,7 +85,7 @@ class Families:
         classes = np.unique(self.classes, return_inverse=True)[1]
         sizes = np.bincount(classes[ready == UNSPLIT], minlength=classes.max(initial=0) + 1)
         room = np.array([quotas(size, shares) for size in sizes.tolist()])
-        return _Dealer(self.labels, classes, room, seed, first_comes_first=True).deal(ready)
+        return _Dealer(self.labels, classes, room, seed, favors_first=True).deal(ready)
 
     def folds(self, count: int, seed: int) -> NDArray[np.int8 | np.int16]:
         """Return each example's fold."""
@@ -61,8 +93,8 @@ class Families:
         room = np.zeros((classes.max(initial=0) + 1, count), np.int64)
         # Each class starts where the last one ended, so that small classes do not all fill the first folds.
         np.add.at(room, (np.sort(classes), np.arange(len(classes)) % count), 1)
-        nowhere = np.full(len(classes), UNSPLIT, np.int16)
-        return _Dealer(self.labels, classes, room, seed, first_comes_first=False).deal(nowhere)
+        unassigned = np.full(len(classes), UNSPLIT, np.int16)
+        return _Dealer(self.labels, classes, room, seed, favors_first=False).deal(unassigned)
 
     def check_filled(self, splits: NDArray[np.int8], shares: Sequence[float], name: object) -> None:
         """Refuse a plan in which large groups have left a split empty."""
@@ -80,13 +112,13 @@ class Families:
 class _Dealer:
     """Deals examples to parts. `room` has a row for each class, with the number that each part should get."""
 
-    def __init__(self, labels: NDArray, classes: NDArray, room: NDArray, seed: int, *, first_comes_first: bool) -> None:
+    def __init__(self, labels: NDArray, classes: NDArray, room: NDArray, seed: int, *, favors_first: bool) -> None:
         self._labels = labels
         self._classes = classes
         self._quotas = room
         self._room = room.copy()
         self._total_room = room.sum(axis=0)
-        self._first_comes_first = first_comes_first  # whether a class's only family goes to the first part
+        self._favors_first = favors_first  # whether a class's only family goes to the first part
         # RandomState is the generator whose stream NumPy promises never to change.
         self._random = np.random.RandomState([seed, 1])
 
@@ -116,7 +148,7 @@ class _Dealer:
         quota = self._quotas[main_class]
         is_empty = (quota > 0) & (self._room[main_class] == quota)
         if families_left <= is_empty.sum():  # no part goes without a class while it need not
-            choices = np.flatnonzero(is_empty)[: 1 if self._first_comes_first else None]
+            choices = np.flatnonzero(is_empty)[: 1 if self._favors_first else None]
         else:
             weights = room.sum(axis=0) * (room >= counts[:, None]).all(axis=0)
             if weights.any():
@@ -138,45 +170,181 @@ class _Dealer:
 def quotas(count: int, shares: Sequence[float] | NDArray) -> NDArray[np.int64]:
     """Return the whole numbers nearest to the shares. No part that has a share is empty while another can spare one."""
     exact = np.round(np.array(shares) * count, 6)
-    whole = exact.astype(np.int64)
-    whole[np.argsort(whole - exact, kind="stable")[: count - whole.sum()]] += 1
+    counts = exact.astype(np.int64)
+    counts[np.argsort(counts - exact, kind="stable")[: count - counts.sum()]] += 1
     for part in np.flatnonzero(shares):
         # Training may take a class's only image; the others only one that is spare.
-        if whole[part] == 0 and whole.max() > (1 if part > 0 else 0):
-            whole[whole.argmax()] -= 1
-            whole[part] += 1
-    return whole
+        if counts[part] == 0 and counts.max() > (1 if part > 0 else 0):
+            counts[counts.argmax()] -= 1
+            counts[part] += 1
+    return counts
 
 
-def check_groups(source: Catalog) -> None:
+def find_families(parts: Sequence[Images], progress: Watcher) -> tuple[Families, NDArray[np.void]]:
+    """Return the families and fingerprints of some images, one part after another, in the first part's classes."""
+    starts = [0, *accumulate(len(part.indices) for part in parts)]
+
+    def image_at(position: int) -> StoredImage:
+        number = bisect_right(starts, position) - 1
+        return parts[number].load(position - starts[number])
+
+    prints = np.concatenate([fingerprints(part.catalog, part.indices, progress, part.preparations) for part in parts])
+    known = parts[0].catalog.classes
+    classes = np.concatenate(
+        [known.indices_of(catalog.classes)[catalog.class_indices[indices]] for catalog, indices, _ in parts]
+    )
+    groups = [group for catalog, indices, _ in parts for group in np.array(catalog.groups, object)[indices]]
+    return Families.of(find_copies(prints, classes, image_at, progress), classes, groups), prints
+
+
+def check_groups(catalog: Catalog) -> None:
     """Refuse to plan while it is unclear what the groups are."""
-    if source.group_choices:
+    if catalog.group_choices:
         raise WorkbenchError(
-            f"In {source.path}, each of {listed(source.group_choices)} looks like a group of images that must stay in "
-            "one split, such as one patient's.",
+            f"In {catalog.path}, each of {listed(catalog.group_choices)} looks like a group of images that must stay "
+            "in one split, such as one patient's.",
             advice="Open the dataset with one of them as {group_column=}, or with {group_column=False} for no groups.",
         )
 
 
-def folds(source: Catalog, indices: NDArray[np.int64], count: int, seed: int, progress: Watcher) -> list[NDArray]:
+def folds(catalog: Catalog, indices: NDArray[np.int64], count: int, seed: int, progress: Watcher) -> list[NDArray]:
     """Return the split of each example in each fold. A test split stays, and its relatives get no split."""
-    check_groups(source)
-    for doubt in source.doubts:
+    check_groups(catalog)
+    for doubt in catalog.notes_of("doubt"):
         warn(doubt)
-    classes = source.class_indices[indices]
-    prints = fingerprints(source, indices, progress)
-    copies = find_copies(prints, classes, lambda position: source.image(int(indices[position])), progress)
-    families = Families.of(copies, classes, np.array(source.groups, object)[indices].tolist())
-    is_test = source.splits[indices] == TEST
+    families, _ = find_families([Images(catalog, indices)], progress)
+    is_test = catalog.splits[indices] == TEST
     is_free = ~families.related_to(is_test)
     free = families.take(is_free)
     fold_of = free.folds(count, seed)
     if len(np.unique(fold_of)) < count:
         raise WorkbenchError(
-            f"{source.path} has {counted(len(np.unique(free.labels)), 'group')} or distinct images outside its test "
+            f"{catalog.path} has {counted(len(np.unique(free.labels)), 'group')} or distinct images outside its test "
             f"split, which are too few for {count} folds. Ask for fewer."
         )
     plans = [np.where(is_test, TEST, UNSPLIT).astype(np.int8) for _ in range(count)]
     for number, splits in enumerate(plans):
         splits[is_free] = np.where(fold_of == number, VALIDATION, TRAIN)
     return plans
+
+
+# Finding copies, exact or near. The audit asks here too.
+
+
+class _Link(NamedTuple):
+    """Two images that look the same from close up."""
+
+    first: int
+    second: int
+    distance: float
+
+
+def find_copies(prints: NDArray, classes: NDArray[np.int32], image_at: ImageAt, progress: Watcher) -> NDArray[np.int64]:
+    """Return a label for each image, which it shares with its copies. The images' order makes no difference."""
+    digests = prints["digest"]
+    sets = DisjointSets(len(prints))
+    sets.join_equal(np.where(digests == 0, np.arange(len(prints), dtype=np.uint64), digests))
+    distinct = np.unique(digests, return_index=True)[1]
+    distinct = distinct[prints["terms"][distinct].any(axis=1)]
+    pairs = distinct[look_alikes(prints["terms"][distinct], progress)]
+    if len(pairs):
+        links = _confirmed(pairs, len(prints), image_at, progress)
+        _, kinds, counts = np.unique(classes, return_inverse=True, return_counts=True)
+        for link in _without_scenes(links, counts[kinds]):
+            sets.join(link.first, link.second)
+    return sets.labels()
+
+
+def fingerprints(
+    catalog: Catalog, indices: NDArray[np.int64], progress: Watcher, preparations: Sequence[Preparation] = ()
+) -> NDArray[np.void]:
+    """Return a row of FINGERPRINT for each example. Those of a large dataset are kept in the cache."""
+    images = Images(catalog, indices, preparations)
+    if len(indices) < _CACHED_FROM:
+        return _fingerprints(images, progress)
+    key = _CACHE_VERSION, catalog.checksum(), catalog.schema, preparations, xxhash.xxh3_64_hexdigest(indices.tobytes())
+    path = cache.entries() / f"fingerprints-{cache.digest(key)}" / "rows.npy"
+    with suppress(OSError, ValueError, EOFError):
+        return np.load(path)
+    prints = _fingerprints(images, progress)
+    content = io.BytesIO()
+    np.save(content, prints)
+    with suppress(WorkbenchError):  # the cache only saves time
+        files.write_bytes(path, content.getvalue())
+    cache.prune({path.parent})
+    return prints
+
+
+def prepared_image(catalog: Catalog, preparations: Sequence[Preparation], index: int) -> StoredImage:
+    image = catalog.image(index)
+    for preparation in preparations:
+        image = preparation.apply(image)
+    return image
+
+
+def _fingerprints(images: Images, progress: Watcher) -> NDArray[np.void]:
+    total = len(images.indices)
+    prints = np.zeros(total, FINGERPRINT)
+
+    def take(positions: range) -> int:
+        for position in positions:
+            with suppress(CorruptImage):  # the job that needs the image names it
+                prints[position] = fingerprint(images.load(position))
+        return len(positions)
+
+    with (
+        stage(progress, "Fingerprinting images", total, delay=PATIENCE) as advance,
+        ordered_map(take, chunks(total, 32)) as counts,
+    ):
+        for count in counts:
+            advance(count)
+    return prints
+
+
+def _confirmed(pairs: NDArray[np.int64], count: int, image_at: ImageAt, progress: Watcher) -> list[_Link]:
+    """Look closer at pairs, the most similar first. The work grows with the images, and not with the pairs."""
+    links = []
+    linked = DisjointSets(count)
+    misses = Counter[int]()
+    with (
+        close_ups(image_at, np.unique(pairs).tolist(), progress) as closer,
+        stage(progress, "Comparing similar images", len(pairs), delay=PATIENCE) as advance,
+    ):
+        for block in chunks(len(pairs), 1000):
+            for first, second in pairs[block].tolist():
+                if max(misses[first], misses[second]) >= _MOST_MISSES or linked.root(first) == linked.root(second):
+                    continue
+                distance = closer.distance(first, second)
+                if distance is None:
+                    misses.update((first, second))
+                else:
+                    linked.join(first, second)
+                    links.append(_Link(first, second, distance))
+            advance(len(block))
+    return links
+
+
+def _without_scenes(links: list[_Link], class_sizes: NDArray[np.int64]) -> list[_Link]:
+    """Drop the links among frames of a fixed camera, but for those that are far closer than the scene's others.
+
+    `class_sizes` has the size of each image's class.
+    """
+    kept = []
+    while links:
+        sets = DisjointSets(len(class_sizes))
+        for link in links:
+            sets.join(link.first, link.second)
+        roots = sets.labels()[[link.first for link in links]]
+        kept += [links[position] for position in np.flatnonzero(np.bincount(roots)[roots] == 1)]
+        closest = []
+        for positions in sharing(roots):
+            members = [links[position] for position in positions]
+            usual_distance = np.percentile([link.distance for link in members], 75)
+            class_size = class_sizes[[link.first for link in members]].mean()
+            image_count = len(members) + 1
+            if usual_distance > 0 and image_count > max(_MOST_COPIES, _SCENE_SHARE * class_size):
+                closest += [link for link in members if link.distance < usual_distance / 2]
+            else:
+                kept += members
+        links = closest
+    return kept

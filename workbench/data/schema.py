@@ -12,9 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench._util.documents import require
-from workbench.data import annotations, tensors
-from workbench.data.class_map import Label
-from workbench.data.features import Features, as_text
+from workbench.data.classes import Label
+from workbench.data.features import Features, as_text, parse_tensor, unpacked
 from workbench.errors import CorruptImage
 from workbench.image import codec, masks
 from workbench.image.preparation import Preparation, background_in, range_in
@@ -25,9 +24,35 @@ DTYPES = ("uint8", "uint16", "int16", "int32", "int64", "float16", "float32", "f
 _BANDS = re.compile("channel|depth|band", re.IGNORECASE)
 MAX_FRACTION = 2  # a box with a larger coordinate is in pixels
 
+# Boxes and masks have the names that the Object Detection API and DeepLab read.
+OBJECT = "image/object/"  # begins each feature that has a value for every box
+BOX_KEYS = tuple(f"{OBJECT}bbox/{corner}" for corner in ("xmin", "ymin", "xmax", "ymax"))
+BOX_NAMES = "image/object/class/text"
+BOX_LABELS = "image/object/class/label"
+IS_CROWD = "image/object/is_crowd"
+DIFFICULT = "image/object/difficult"
+MASK = "image/segmentation/class/encoded"
+MASK_FORMAT = "image/segmentation/class/format"
+GROUP = "image/group"
+IMAGENET_SIZE_KEYS = ("image/height", "image/width")
+RAW_SIZE_KEYS = ("height", "width")
+
 
 class Box(NamedTuple):
-    """An object's box, in fractions of the image's width and height."""
+    """An object's box, in fractions of the image's width and height. `example.boxes` lists them.
+
+    Args:
+        xmin: The left edge, from 0 to 1.
+        ymin: The top edge, from 0 to 1.
+        xmax: The right edge, from 0 to 1.
+        ymax: The bottom edge, from 0 to 1.
+        name: The object's class, or None if the dataset names none.
+
+    Example:
+        >>> box = wb.Box(0.25, 0.0, 0.75, 1.0, "roses")
+        >>> (box.xmax - box.xmin) * 200  # its width in an image that is 200 pixels wide
+        100.0
+    """
 
     xmin: float
     ymin: float
@@ -80,7 +105,7 @@ class Schema(Layout):
     def image(self, features: Features) -> StoredImage:
         values = self.values(features)
         if not isinstance(values, bytes) and values.ndim == 1:
-            values = Reading(self.shape_of(features, len(values)), self.channels_first).arrange(values)
+            values = Reading(self._shape_of(features, len(values)), self.channels_first).arrange(values)
         image = self.image_of(values)
         if image.value_range is None and self.dtype is not None:
             return image._replace(value_range=self.value_range)
@@ -94,7 +119,7 @@ class Schema(Layout):
         return StoredImage(content, is_photo, range_in(self.history), background_in(self.history), self.mixed_scales)
 
     def values(self, features: Features) -> bytes | NDArray:
-        """The image's file content, or its bare values: in one row, unless a serialized tensor has their shape."""
+        """Return the image's file content or its bare values. Those are in one row, unless a tensor has a shape."""
         stored = features.get(self.image_key or "")
         if not stored or isinstance(stored[0], list):
             raise CorruptImage(f"the record has no image in {self.image_key!r}")
@@ -103,7 +128,8 @@ class Schema(Layout):
         data = from_base64(stored[0]) if self.is_base64 else stored[0]
         if data is None:
             raise CorruptImage(f"{self.image_key!r} is not base64")
-        if (tensor := tensors.parse(data)) is not None and tensor.size:
+        tensor = parse_tensor(data)
+        if tensor is not None and tensor.size:
             return bytes(tensor.flat[0]) if tensor.dtype == object else as_image(tensor)
         if self.dtype is None:
             return data
@@ -111,40 +137,41 @@ class Schema(Layout):
             raise CorruptImage(f"its {len(data):,} bytes are not {self.dtype} values")
         return np.frombuffer(data, self.dtype)
 
-    def shape_of(self, features: Features, count: int) -> Shape:
-        if shape := stated_shape(features, self.size_keys, count):
+    def _shape_of(self, features: Features, count: int) -> Shape:
+        shape = stated_shape(features, self.size_keys, count)
+        if shape:
             return shape
         if self.shape and math.prod(self.shape) == count:
             return self.shape
         raise CorruptImage(f"its {count:,} values do not fit the image size. Give shape= or dtype=")
 
     def label(self, features: Features) -> Any:
-        """The label as stored: a number, a text, or a list for objects, one-hot and several labels."""
-        stored = tensors.unpacked(features.get(self.label_key or "", []))
+        """Return the label as stored: a number, a text, or a list for objects, one-hot and several labels."""
+        stored = unpacked(features.get(self.label_key or "", []))
         values = [value.decode(errors="replace") if isinstance(value, bytes) else value for value in stored]
         if not values:
             return None
         return values if len(values) > 1 or self._labels_objects else values[0]
 
     def labels(self, features: Features) -> dict[Label, str | None]:
-        """Each distinct label of an example, with the name that the example gives it."""
-        values = tensors.unpacked(features.get(self.label_key or "", []))
-        texts = tensors.unpacked(features.get(self.text_key or "", []))
+        """Return each distinct label of an example, with the name that the example gives it."""
+        values = unpacked(features.get(self.label_key or "", []))
+        texts = unpacked(features.get(self.text_key or "", []))
         if self.is_one_hot:
-            values = [place for place, value in enumerate(values) if isinstance(value, int | float) and value > 0]
-        found: dict[Label, str | None] = {}
-        for place, value in enumerate(values):
+            values = [position for position, value in enumerate(values) if isinstance(value, int | float) and value > 0]
+        labels: dict[Label, str | None] = {}
+        for position, value in enumerate(values):
             if isinstance(value, bytes):
                 value = value.decode(errors="replace")
             elif isinstance(value, float) and not math.isnan(value):
                 value = int(value) if value.is_integer() else str(value)
             if isinstance(value, int | str) and value not in (-1, ""):  # the usual marks of no label
-                text = as_text(texts[place]) if place < len(texts) else None
-                found.setdefault(value, text or None)
-        return found
+                text = as_text(texts[position]) if position < len(texts) else None
+                labels.setdefault(value, text or None)
+        return labels
 
     def filename(self, features: Features) -> str | None:
-        stored = tensors.unpacked(features.get(self.filename_key or "", []))
+        stored = unpacked(features.get(self.filename_key or "", []))
         return stored[0].decode(errors="replace") if stored and isinstance(stored[0], bytes) else None
 
     def boxes(self, features: Features, names: Sequence[str | None]) -> list[Box]:
@@ -156,26 +183,25 @@ class Schema(Layout):
         corners = np.nan_to_num(np.array(list(zip(*columns, strict=False)), float).reshape(-1, 4))
         if corners.size and corners.max() > MAX_FRACTION:
             corners /= self.image(features).shape[1::-1] * 2
-        if self.box_keys == annotations.BOX_KEYS and not self._labels_objects and annotations.BOX_NAMES in features:
-            names = list(map(as_text, features[annotations.BOX_NAMES]))
+        if self.box_keys == BOX_KEYS and not self._labels_objects and BOX_NAMES in features:
+            names = list(map(as_text, features[BOX_NAMES]))
         names = names if len(names) == len(corners) else [None] * len(corners)
         return [Box._make([*box, name]) for box, name in zip(corners.tolist(), names, strict=True)]
 
     def mask(self, features: Features) -> NDArray | None:
-        """Height × width class numbers. Several masks, one for each object, count from 1."""
+        """Return height × width class numbers. Several masks, one for each object, count from 1."""
         stored = [data for data in features.get(self.mask_key or "", []) if isinstance(data, bytes) and data]
-        found = [self._one_mask(data, features) for data in stored]
-        if len(found) > 1 and len({mask.shape for mask in found}) == 1:
-            return np.max([(mask > 0) * number for number, mask in enumerate(found, 1)], axis=0)
-        return found[0] if found else None
+        layers = [self._decode_mask(data, features) for data in stored]
+        if len(layers) > 1 and len({layer.shape for layer in layers}) == 1:
+            return np.max([(layer > 0) * number for number, layer in enumerate(layers, 1)], axis=0)
+        return layers[0] if layers else None
 
-    def _one_mask(self, data: bytes, features: Features) -> NDArray:
-        if (
-            (tensor := tensors.parse(data)) is not None
-            and tensor.dtype != object
-            and (tensor := as_image(tensor)).ndim > 1
-        ):
-            return tensor[..., 0].astype(np.int32) if tensor.shape[2] == 1 else tensor.argmax(axis=2)
+    def _decode_mask(self, data: bytes, features: Features) -> NDArray:
+        tensor = parse_tensor(data)
+        if tensor is not None and tensor.dtype != object:
+            tensor = as_image(tensor)
+            if tensor.ndim > 1:
+                return tensor[..., 0].astype(np.int32) if tensor.shape[2] == 1 else tensor.argmax(axis=2)
         if not codec.is_image(data):
             height, width, _ = self.image(features).shape
             if len(data) != height * width:
@@ -192,11 +218,20 @@ SIMPLE = Schema(image_key="image", label_key="label")
 IMAGENET = Schema(
     image_key="image/encoded", label_key="image/class/label", text_key="image/class/text", filename_key="image/filename"
 )
-IMAGENET_SIZE_KEYS, RAW_SIZE_KEYS = ("image/height", "image/width"), ("height", "width")
+
+
+def box_features(corners: NDArray, names: Sequence[str]) -> Features:
+    """Make the features of some boxes. `corners` has a row of fractions for each: xmin, ymin, xmax, ymax."""
+    columns = dict(zip(BOX_KEYS, corners.reshape(-1, 4).T.tolist(), strict=True))
+    return {**columns, BOX_NAMES: [name.encode() for name in names]}
+
+
+def corners_of(features: Features) -> NDArray[np.float64]:
+    return np.array([features.get(key, []) for key in BOX_KEYS], float).T
 
 
 def stated_shape(features: Features, keys: Sequence[str], count: int) -> Shape | None:
-    """The shape that size features state, if the image's `count` values bear it out."""
+    """Return the shape that size features state, if the image's `count` values bear it out."""
     sizes = [size for key in keys for size in features.get(key, [])]
     if len(sizes) == 3 and sizes[0] in (1, 3) and sizes[2] not in (1, 3, 4):
         sizes = sizes[1:]  # channels, height, width
@@ -209,7 +244,7 @@ def stated_shape(features: Features, keys: Sequence[str], count: int) -> Shape |
 
 
 def as_image(array: NDArray) -> NDArray:
-    """Height × width × bands, if the array has such sides in any usual order; else its values in one row."""
+    """Arrange an array as height × width × bands, if it has such sides in a usual order. Otherwise flatten it."""
     while array.ndim > 3 and len(array) == 1:
         array = array[0]
     if array.dtype == bool:

@@ -21,8 +21,8 @@ def split_number(name: str | None) -> int:
 
 
 def split_names(names: Iterable[str]) -> dict[str, str | None]:
-    """The split that each name stands for, if any. Beside a validation split, `eval` means test."""
-    found: dict[str, str | None] = {}
+    """Return the split that each name stands for, if any. Beside a validation split, `eval` means test."""
+    splits: dict[str, str | None] = {}
     for name in names:
         spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
         stems = (
@@ -30,17 +30,17 @@ def split_names(names: Iterable[str]) -> dict[str, str | None]:
             for word in re.findall("[a-z]+", spaced)
         )
         words = [_WORDS[stem] for stem in stems if stem in _WORDS]
-        found[name] = words[-1] if words else None
-    eval_means = "test" if "validation" in found.values() else "validation"
-    return {name: eval_means if split == "eval" else split for name, split in found.items()}
+        splits[name] = words[-1] if words else None
+    eval_means = "test" if "validation" in splits.values() else "validation"
+    return {name: eval_means if split == "eval" else split for name, split in splits.items()}
 
 
 def is_split_name(name: str) -> bool:
-    """Whether the name says nothing else, as `val2017` and `test_set` do and `steam train` does not."""
+    """Tell whether the name says nothing else, as `val2017` and `test_set` do and `steam train` does not."""
     return _ONLY_SPLIT.fullmatch(name) is not None
 
 
 def without_split(name: str) -> str:
-    """`cats_train` without its split: `cats`."""
+    """Take the split out of a name, so that `cats_train` becomes `cats`."""
     word = rf"[\W_]*(?<![a-z])({'|'.join(_WORDS)})(?![a-z])"
     return re.sub(word, "", name, flags=re.IGNORECASE).strip("_- .") or name

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,51 +13,50 @@ from workbench._util import files, folders
 from workbench._util.csv_text import csv_text
 from workbench._util.progress import Watcher, stage
 from workbench._util.threads import ordered_map
-from workbench.data import annotations
 from workbench.data.catalog import Catalog
-from workbench.data.class_map import NO_CLASS
+from workbench.data.classes import NO_CLASS
 from workbench.data.example import Example
 from workbench.data.features import as_text
+from workbench.data.schema import GROUP, OBJECT
 from workbench.data.splits import SPLITS
 from workbench.errors import CorruptImage, check_choice, check_flags
 from workbench.image import codec, masks
 
 LABELS = "labels.csv"
 CLASSES = "classes.json"  # a table alone keeps neither their order nor a name such as 1.0
-_OWN = ("index", "filename", "class_name", "class_index", "split", "group")
+_STANDARD_COLUMNS = ("index", "filename", "class_name", "class_index", "split", "group")
+_RESERVED_ON_WINDOWS = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)\b")
 
 
-def columns(source: Catalog, indices: NDArray[np.int64], *, with_features: bool = True) -> dict[str, list[Any]]:
-    own, names, groups = indices.tolist(), [*source.classes.names, None], source.groups
-    classes = source.class_indices[indices].tolist()
-    found: dict[str, list[Any]] = {
-        "index": own,
-        "filename": [source.filenames[index] for index in own],
-        "class_name": [names[place] for place in classes],
-        "class_index": [None if place == NO_CLASS else place for place in classes],
-        "split": [(*SPLITS, None)[split] for split in source.splits[indices].tolist()],
-        "group": [groups[index] for index in own],
+def columns(catalog: Catalog, indices: NDArray[np.int64], *, with_features: bool = True) -> dict[str, list[Any]]:
+    rows = indices.tolist()
+    names = [*catalog.classes.names, None]
+    classes = catalog.class_indices[indices].tolist()
+    table: dict[str, list[Any]] = {
+        "index": rows,
+        "filename": [catalog.filenames[index] for index in rows],
+        "class_name": [names[class_] for class_ in classes],
+        "class_index": [None if class_ == NO_CLASS else class_ for class_ in classes],
+        "split": [(*SPLITS, None)[split] for split in catalog.splits[indices].tolist()],
+        "group": [catalog.groups[index] for index in rows],
     }
-    if source.several:
-        several = (
-            [names[one] for one in source.several.get(index, [place])]
-            for index, place in zip(own, classes, strict=True)
-        )
-        found["class_names"] = [list(filter(None, each)) for each in several]
-    rows = [_others(source, index) for index in own] if with_features else []
-    for key in dict.fromkeys(key for row in rows for key in row):
-        found[f"column/{key}" if key in found else key] = [row.get(key) for row in rows]
-    return found
+    if catalog.several:
+        each = (catalog.several.get(index, [class_]) for index, class_ in zip(rows, classes, strict=True))
+        table["class_names"] = [[names[class_] for class_ in several if class_ != NO_CLASS] for several in each]
+    others = [_plain_features(catalog, index) for index in rows] if with_features else []
+    for key in dict.fromkeys(key for row in others for key in row):
+        table[f"column/{key}" if key in table else key] = [row.get(key) for row in others]
+    return table
 
 
-def column_names(source: Catalog, sample: list[int]) -> list[str]:
-    """Without reading more than a sample."""
-    keys = dict.fromkeys(key for index in sample for key in _others(source, index))
-    return [*_OWN, *(f"column/{key}" if key in _OWN else key for key in keys)]
+def column_names(catalog: Catalog, sample: list[int]) -> list[str]:
+    """List the table's columns, without reading more than a sample."""
+    keys = dict.fromkeys(key for index in sample for key in _plain_features(catalog, index))
+    return [*_STANDARD_COLUMNS, *(f"column/{key}" if key in _STANDARD_COLUMNS else key for key in keys)]
 
 
-def order(source: Catalog, indices: NDArray[np.int64], column: str, descending: bool) -> list[int]:
-    """Positions, with numbers before text, `2.jpg` before `10.jpg`, and equal ones as they were."""
+def order(catalog: Catalog, indices: NDArray[np.int64], column: str, descending: bool) -> list[int]:
+    """Sort positions by a column: numbers before text, `2.jpg` before `10.jpg`, and equal ones as they were."""
 
     def key(position: int) -> tuple[bool, Any]:
         value = values[position]
@@ -67,31 +65,31 @@ def order(source: Catalog, indices: NDArray[np.int64], column: str, descending: 
     check_flags(descending=descending)
     if not len(indices):
         return []
-    table = columns(source, indices, with_features=column not in _OWN)
+    table = columns(catalog, indices, with_features=column not in _STANDARD_COLUMNS)
     check_choice("column", column, table)
     values = table[column]
-    is_missing = [value is None or value != value for value in values]
+    is_missing = [value is None or value != value for value in values]  # only NaN differs from itself
     present = [position for position, missing in enumerate(is_missing) if not missing]
     return [*sorted(present, key=key, reverse=descending), *np.flatnonzero(is_missing).tolist()]
 
 
-def export(source: Catalog, indices: NDArray[np.int64], folder: Path, progress: Watcher) -> None:
+def export(catalog: Catalog, indices: NDArray[np.int64], folder: Path, progress: Watcher) -> None:
     """Write the examples as files. An export that fails or is killed leaves nothing that opens as a dataset."""
     with folders.creating(folder, ("images", "masks", CLASSES, LABELS)) as destination:
-        _write_all(source, indices, destination, progress)
+        _write_all(catalog, indices, destination, progress)
 
 
-def _write_all(source: Catalog, indices: NDArray[np.int64], folder: Path, progress: Watcher) -> None:
-    table = columns(source, indices)
+def _write_all(catalog: Catalog, indices: NDArray[np.int64], folder: Path, progress: Watcher) -> None:
+    table = columns(catalog, indices)
     stems = _stems(table["filename"])
-    others = [key for key in table if key not in (*_OWN, "class_names")]
+    others = [key for key in table if key not in (*_STANDARD_COLUMNS, "class_names")]
 
     def write(position: int) -> list[dict[str, Any]]:
-        example = Example(source, int(indices[position]))
-        row = _write_files(source, example, folder, stems[position])
+        example = Example(catalog, int(indices[position]))
+        row = _write_files(example, folder, stems[position])
         several = "|".join(table["class_names"][position]) if "class_names" in table else None
         row |= {"class_name": several or example.class_name or -1, "split": table["split"][position]}
-        row |= {annotations.GROUP: table["group"][position], **{key: table[key][position] for key in others}}
+        row |= {GROUP: table["group"][position], **{key: table[key][position] for key in others}}
         boxes = [
             {"class_name": box.name or "object", **dict(zip(box._fields, box[:4], strict=False))}
             for box in example.boxes
@@ -99,48 +97,44 @@ def _write_all(source: Catalog, indices: NDArray[np.int64], folder: Path, progre
         return [row | box for box in boxes] or [row]
 
     rows = []
-    with stage(progress, "Exporting", len(indices)) as advance, ordered_map(write, range(len(indices))) as each:
-        for some in each:
-            rows += some
+    with stage(progress, "Exporting", len(indices)) as advance, ordered_map(write, range(len(indices))) as results:
+        for example_rows in results:
+            rows += example_rows
             advance()
     header = list(dict.fromkeys(key for row in rows for key, value in row.items() if value is not None))
     text = csv_text([header, *([row.get(key) for key in header] for row in rows)])
-    if source.classes.names:
-        files.write_bytes(folder / CLASSES, json.dumps(source.classes.names, indent=1).encode())
+    if catalog.classes.names:
+        files.write_bytes(folder / CLASSES, json.dumps(catalog.classes.names, indent=1).encode())
     files.write_bytes(folder / LABELS, text.encode("utf-8-sig"))
 
 
-def _others(source: Catalog, index: int) -> dict[str, Any]:
-    """The features that are one number or one short text, and have no column already."""
-    schema, found = source.locate(index)[0].schema, dict[str, Any]()
-    known = {schema.image_key, schema.label_key, schema.text_key, schema.filename_key, annotations.GROUP}
+def _plain_features(catalog: Catalog, index: int) -> dict[str, Any]:
+    """Return the features that are one number or one short text, and have no column already."""
+    schema = catalog.locate(index)[0].schema
     if schema.carried == ():
         return {}
+    known = {schema.image_key, schema.label_key, schema.text_key, schema.filename_key, GROUP, *schema.box_keys}
+    cells = {}
     with suppress(CorruptImage):
-        for key, values in source.details(index).items():
-            is_wanted = key in schema.carried if schema.carried else key not in known | {*schema.box_keys}
-            if is_wanted and len(values) == 1 and not key.startswith(annotations.OBJECT):
-                value = as_text(values[0]) if isinstance(values[0], bytes) else values[0]
-                found |= {key: value} if isinstance(value, int | float | str) else {}
-    return found
+        for key, values in catalog.details(index).items():
+            is_wanted = key in schema.carried if schema.carried else key not in known
+            if is_wanted and len(values) == 1 and not key.startswith(OBJECT):
+                cells[key] = as_text(values[0]) if isinstance(values[0], bytes) else values[0]
+    return {key: cell for key, cell in cells.items() if isinstance(cell, int | float | str)}
 
 
 def _stems(filenames: list[str | None]) -> list[str]:
-    """Names that any system takes and that stay in their folder. Those that would clash get their position."""
+    """Make file names that any system takes and that stay in their folder. If any would clash, all get a number."""
     bare = (re.sub(r"\.\w{2,4}$", "", re.split(r"[\\/]", name or "")[-1]) for name in filenames)
     stems = [re.sub(r"[^\w.-]+", "_", name).lstrip(".-")[-60:] for name in bare]
-    counts = Counter(stem.casefold() for stem in stems)
-    if (
-        all(stems)
-        and len(counts) == len(stems)
-        and not any(re.match(r"(?i)(con|prn|aux|nul|com\d|lpt\d)\b", one) for one in stems)
-    ):
+    are_distinct = len(set(map(str.casefold, stems))) == len(stems)
+    if all(stems) and are_distinct and not any(map(_RESERVED_ON_WINDOWS.match, stems)):
         return stems
     return [f"{position:06d}-{stem}".rstrip("-") for position, stem in enumerate(stems)]
 
 
-def _write_files(source: Catalog, example: Example, folder: Path, stem: str) -> dict[str, Any]:
-    image = source.locate(example.index)[0].schema.image(example.features)
+def _write_files(example: Example, folder: Path, stem: str) -> dict[str, Any]:
+    image = example._stored_image()
     try:
         # A JPEG or PNG stays as it is, unless reading it back would turn it.
         header = codec.storable(image.content, upright=True) if isinstance(image.content, bytes) else None
@@ -152,7 +146,7 @@ def _write_files(source: Catalog, example: Example, folder: Path, stem: str) -> 
             files.write_bytes(folder / names["mask"], masks.encode(example.mask))
     except CorruptImage as error:
         raise CorruptImage(
-            f"Example {example.index} ({source.name(example.index)}) is corrupt: {error}. Leave it out with .select, "
-            "and export again."
+            f"Example {example.index} ({example._catalog.name(example.index)}) is corrupt: {error}. Leave it out with "
+            ".select, and export again."
         ) from error
     return names

@@ -122,7 +122,7 @@ class RecordCatalog(Catalog):
         if not (self.class_indices == NO_CLASS).any():
             return {}
         return {
-            index: [self.classes.places[label] for label, _ in labels if label in self.classes.places]
+            index: [self.classes.index_of[label] for label, _ in labels if label in self.classes.index_of]
             for index, labels in enumerate(self._labels(False))
             if len(labels) > 1
         }
@@ -258,9 +258,9 @@ class RecordCatalog(Catalog):
     def _only_class(self, labels: list[Label]) -> int:
         if len(labels) != 1:
             return NO_CLASS
-        if labels[0] not in self.classes.places:  # which only a manifest can bring about
+        if labels[0] not in self.classes.index_of:  # which only a manifest can bring about
             raise documents.invalid(self.path / NAME, f"it has no class for the label {listed(labels)}")
-        return self.classes.places[labels[0]]
+        return self.classes.index_of[labels[0]]
 
     def _channels_of(self, features: Features) -> int:
         return self.schema.image(features).shape[2]

@@ -1,0 +1,183 @@
+"""Keeping held-out images apart from training images, and the record of which were which in a run."""
+
+import io
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from workbench._util import documents, files
+from workbench._util.progress import Watcher
+from workbench._util.threads import chunks
+from workbench.data.planner import UNGROUP, Families, Images, find_families
+from workbench.data.splits import TRAIN, VALIDATION
+from workbench.errors import WorkbenchError, counted
+from workbench.image.fingerprint import FINGERPRINT, directions
+
+_SHARES = (0.8, 0.2, 0)  # of train, validation and test, where a dataset has no splits
+# The file format of Seen. Names and groups are hashed, and 0 stands for none.
+_ROW = np.dtype(
+    [("index", "<u4"), ("role", "u1"), ("family", "<u4"), ("name", "<u8"), ("group", "<u8"), *FINGERPRINT.descr]
+)
+# With no pixels for a closer look, a copy must be this similar, and three times closer than any other family is.
+_SAME = 0.997
+_CLOSER = 3**2  # in 1 - cosine, which goes by the square of the distance
+_MOST_COSINES = 1 << 24  # at a time
+
+
+class Role(IntEnum):
+    """A lower role has had more influence on the model."""
+
+    TRAINED = 0
+    FIRST_HALF = 1  # of the validation images
+    SECOND_HALF = 2
+    UNSEEN = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """What a run did with each image, kept so that the images are known again in any dataset."""
+
+    rows: NDArray[np.void]
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            rows = np.lib.format.read_array(io.BytesIO(files.read_bytes(path)))
+            documents.require(rows.dtype == _ROW and rows.ndim == 1, "it is no list of a run's images")
+        except ValueError as error:
+            raise documents.invalid(path, error) from error
+        return cls(rows)
+
+    def save(self, path: Path) -> None:
+        content = io.BytesIO()
+        np.save(content, self.rows)
+        files.write_bytes(path, content.getvalue(), durable=True)
+
+    def indices(self, *roles: Role) -> NDArray[np.int64]:
+        return self.rows["index"][np.isin(self.rows["role"], roles)].astype(np.int64)
+
+    @property
+    def halves(self) -> NDArray[np.uint8]:
+        """0 or 1 for each validation image, in the order in which the run validates."""
+        roles = self.rows["role"]
+        return roles[np.isin(roles, (Role.FIRST_HALF, Role.SECOND_HALF))] - np.uint8(Role.FIRST_HALF)
+
+    def roles_of(
+        self, prints: NDArray[np.void], groups: Sequence[str | None], filenames: Sequence[str | None]
+    ) -> NDArray[np.uint8]:
+        """Return the role of each image, or else that of an image with its look, its group or its file name.
+
+        Pass file names only where the images were cropped or padded differently, so that their look cannot tell.
+        """
+        roles = self._roles_by("digest", prints["digest"])
+        unknown = np.flatnonzero(~np.isin(prints["digest"], self.rows["digest"]))
+        by_kinship = [
+            self._roles_by_look(prints["terms"][unknown]),
+            self._roles_by("group", _hashes(groups)[unknown]),
+            self._roles_by("name", _hashes(filenames)[unknown]),
+        ]
+        roles[unknown] = np.min(by_kinship, axis=0)
+        return roles
+
+    def _roles_by(self, column: str, keys: NDArray[np.uint64]) -> NDArray[np.uint8]:
+        roles = np.full(len(keys), Role.UNSEEN, np.uint8)
+        for role in (Role.SECOND_HALF, Role.FIRST_HALF, Role.TRAINED):
+            roles[np.isin(keys, self.rows[column][self.rows["role"] == role]) & (keys != 0)] = role
+        return roles
+
+    def _roles_by_look(self, terms: NDArray[np.int8]) -> NDArray[np.uint8]:
+        roles = np.full(len(terms), Role.UNSEEN, np.uint8)
+        known = directions(self.rows["terms"])
+        families = self.rows["family"]
+        for block in chunks(len(terms), max(1, _MOST_COSINES // len(known))):
+            cosines = directions(terms[block]) @ known.T
+            for row in np.flatnonzero(cosines.max(axis=1) > _SAME):
+                nearest = cosines[row].argmax()
+                runner_up = cosines[row][families != families[nearest]].max(initial=0)
+                if _CLOSER * (1 - cosines[row, nearest]) < 1 - runner_up:
+                    roles[block[row]] = self.rows["role"][nearest]
+        return roles
+
+
+class Pool:
+    """The candidates for training, and their families together with those of every held-out image.
+
+    Masks that it takes or returns have a value for each candidate.
+    """
+
+    def __init__(self, candidates: Images, validation: Images | None = None, progress: Watcher = None) -> None:
+        self._path = candidates.catalog.path
+        self._count = len(candidates.indices)
+        self._validation_count = 0 if validation is None else len(validation.indices)
+        used = [candidates, *filter(None, [validation])]
+        self._parts = [*used, *held_out_beside(used)]
+        self._families, self._prints = find_families(self._parts, progress)
+        self.is_unrelated = ~self._families.related_to(np.arange(self._count, len(self._prints)))[: self._count]
+        self._related_count = int((~self.is_unrelated).sum())
+
+    def notes(self) -> list[str]:
+        """Say how many candidates are related to held-out images, or refuse if all are."""
+        if self._related_count == self._count:
+            raise self.nothing_left()
+        if not self._related_count:
+            return []
+        return [
+            f"Left out {self._related_count:,} of the {self._count:,} training images, since a held-out image is a "
+            "copy of each, or shares its group. wb.audit shows them."
+        ]
+
+    def nothing_left(self) -> WorkbenchError:
+        return WorkbenchError(
+            f"Too little of {self._path} is left to train on: {self._related_count:,} of its "
+            f"{counted(self._count, 'training image')} are copies of held-out ones, or share their group. Hold out "
+            "other images, or split records anew with wb.convert(records, out, train_size=0.8).",
+            advice=UNGROUP if any(self._families.groups) else "",
+        )
+
+    def hold_out(self, seed: int) -> NDArray[np.bool_]:
+        """Pick a fifth of each class to validate on, in whole families. A few images may have none to spare."""
+        positions = np.flatnonzero(self.is_unrelated)
+        families = self._families.take(positions)
+        splits = families.split(_SHARES, seed)
+        families.check_filled(splits, _SHARES, self._path)
+        return np.isin(np.arange(self._count), positions[splits == VALIDATION])
+
+    def hold_out_as_format_1(self, seed: int) -> NDArray[np.bool_]:
+        """Pick the fifth that a run of format 1 held out, which kept only exact copies together."""
+        families = Families.of(self._prints["digest"][: self._count], self._families.classes[: self._count])
+        return families.split(_SHARES, seed) != TRAIN
+
+    def seen(self, is_train: NDArray[np.bool_], is_held: NDArray[np.bool_], seed: int) -> Seen:
+        """Record what a run does with each image. The validation images are divided in halves, in whole families."""
+        rows = np.zeros(len(self._prints), _ROW)
+        rows["index"] = np.concatenate([part.indices for part in self._parts])
+        rows["family"] = self._families.labels
+        rows["name"] = _hashes(part.catalog.filenames[index] for part in self._parts for index in part.indices)
+        rows["group"] = _hashes(self._families.groups)
+        rows["digest"] = self._prints["digest"]
+        rows["terms"] = self._prints["terms"]
+        rows["role"] = Role.UNSEEN
+        rows["role"][np.flatnonzero(is_train)] = Role.TRAINED
+        validating = np.append(np.flatnonzero(is_held), self._count + np.arange(self._validation_count))
+        rows["role"][validating] = Role.FIRST_HALF + self._families.take(validating).folds(2, seed)
+        return Seen(np.delete(rows, np.flatnonzero(~is_train & ~is_held)))
+
+
+def held_out_beside(used: Sequence[Images]) -> list[Images]:
+    """Return the rest of the validation and test splits in the catalogs that some images were selected from."""
+    rests: dict[int, Images] = {}
+    for part in used:
+        rest = rests.get(id(part.catalog)) or part._replace(indices=np.flatnonzero(part.catalog.splits > TRAIN))
+        rests[id(part.catalog)] = rest._replace(indices=np.setdiff1d(rest.indices, part.indices))
+    return [rest for rest in rests.values() if len(rest.indices)]
+
+
+def _hashes(texts: Iterable[str | None]) -> NDArray[np.uint64]:
+    hashes = (xxhash.xxh3_64_intdigest(text.encode(errors="replace")) if text else 0 for text in texts)
+    return np.fromiter(hashes, np.uint64)

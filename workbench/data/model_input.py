@@ -1,0 +1,243 @@
+"""Whether a dataset suits a classifier, and how its labels and pixels become like those that a model was trained on."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import UNSET
+from numpy.typing import NDArray
+
+from workbench.data import depth
+from workbench.data.catalog import Catalog
+from workbench.data.classes import NO_CLASS, ClassMap, ClassNames, as_list, given_names
+from workbench.data.dataset import Dataset
+from workbench.errors import WorkbenchError, counted, listed
+from workbench.image import deep, transparency
+from workbench.image.preparation import Preparation, background_in, range_in, sizings, without_reading
+
+_ONE_LABEL = (
+    "and a classifier takes one label an image. To go on with the others, use "
+    "data.select(example.index for example in data if example.class_name)."
+)
+
+
+def check_images(data: Dataset) -> None:
+    if not len(data):
+        where = "this selection from " if data._selections else ""
+        raise WorkbenchError(f"There are no examples in {where}{data.path}. Choose others.")
+    if not data._has_images:
+        raise WorkbenchError(
+            f"No images were found in {data.path}.", advice="If it has some, open it with {image_key=} and {shape=}."
+        )
+
+
+def check_one_label_each(data: Dataset) -> None:
+    catalog = data._catalog
+    if catalog.schema.box_keys and catalog.schema.carried is not None:
+        for example in data.select(data._class_indices == NO_CLASS):
+            if example.boxes:
+                name = catalog.name(example.index)
+                raise WorkbenchError(
+                    f"{data.path} has images with boxes of several classes, such as {name}, {_ONE_LABEL}"
+                )
+    indices = data.indices[np.isin(data.indices, list(catalog.several))].tolist()
+    if indices:
+        names = listed(catalog.classes.names[class_] for class_ in catalog.several[indices[0]])
+        raise WorkbenchError(
+            f"{data.path} has {counted(len(indices), 'example')} with several labels, such as "
+            f"{catalog.name(indices[0])} ({names}), {_ONE_LABEL}"
+        )
+
+
+class Labelled(NamedTuple):
+    data: Dataset  # the examples of known classes
+    labels: NDArray[np.int32]  # their indices among the model's classes
+    unknown: int  # how many examples have a class that the model does not know
+    notes: list[str]
+
+
+def labelled(data: Dataset, classes: ClassMap) -> Labelled:
+    """Keep the examples whose class the model knows, or refuse if the classes cannot be matched."""
+    check_one_label_each(data)
+    labels = class_indices_among(classes, data)
+    is_known = labels != NO_CLASS
+    if not is_known.any():
+        raise WorkbenchError(
+            f"The model knows {listed(classes.names)}, and {data.path} has {listed(data.class_names) or 'no labels'}.",
+            advice="In evaluate, give this dataset's name for each of the model's classes, in order, as "
+            "{class_names=}. Images with no labels are for predict.",
+        )
+    has_label = data._class_indices != NO_CLASS
+    unknown = data._class_indices[has_label & ~is_known]
+    notes = []
+    if len(unknown):
+        names = listed(data.class_names[index] for index in np.unique(unknown))
+        notes.append(f"Left out {counted(len(unknown), 'image')} of classes that the model does not know: {names}.")
+    if not has_label.all():
+        notes.append(f"Left out {counted(int((~has_label).sum()), 'image')} with no label.")
+    return Labelled(data.select(is_known), labels[is_known], len(unknown), notes)
+
+
+def renamed(classes: ClassMap, class_names: ClassNames) -> ClassMap:
+    """Give a model's classes the names that another dataset has for them."""
+    names = as_list(given_names(class_names))
+    if len(names) != len(classes):
+        raise WorkbenchError(
+            f"class_names has {counted(len(names), 'name')}, and the model has {counted(len(classes), 'class')}: "
+            f"{listed(classes.names)}. Give a name for each, in that order.",
+            setting="class_names",
+        )
+    return ClassMap(classes.labels, tuple(names), has_names=True)
+
+
+def class_indices_among(classes: ClassMap, data: Dataset) -> NDArray[np.int32]:
+    """Return each example's index among a model's classes, or NO_CLASS.
+
+    Classes go by name. Records and arrays that have only numbers go by the labels that the model's dataset stored.
+    Where both readings are possible and differ, neither is taken.
+    """
+    catalog = data._catalog
+    names = catalog.classes.names
+    by_name = classes.indices_of(catalog.classes)
+    is_numbered = not catalog.schema.holds_photos and all(name.isdecimal() for name in names)
+    if not is_numbered or set(names) <= set(classes.names):
+        return by_name[data._class_indices]
+    by_label = [classes.index_of.get(int(name), NO_CLASS) for name in names]
+    if NO_CLASS in by_label:
+        return by_name[data._class_indices]
+    if set(names) & set(classes.names):
+        return np.full(len(data), NO_CLASS, np.int32)
+    return np.array([*by_label, NO_CLASS], np.int32)[data._class_indices]
+
+
+class Pending(NamedTuple):
+    """What was done to a model's training images, and has yet to be done to other images."""
+
+    preparations: list[Preparation]
+    notes: list[str]
+
+
+def pending(data: Dataset, history: Sequence[Preparation], channels: int) -> Pending:
+    """Plan how these images get into the state of the training images, or refuse if they cannot.
+
+    The plan for an image never depends on the other images. The notes say what the model gets.
+    """
+    catalog = data._catalog
+    sizing, notes = _sizing(catalog, history)
+    if catalog.channels > channels:
+        notes.append("The model takes gray images, so the color in these was taken out.")
+    trained_range = range_in(history)
+    background = background_in(history)
+    for part in catalog.parts:
+        _check_converted(part, trained_range, background)
+    measured = {}
+    if range_in(catalog.schema.history) and not catalog.schema.is_converted:
+        measured = depth.extents(catalog, data.indices.tolist())
+    value_range = trained_range
+    if measured:
+        if trained_range is None:
+            value_range = _usual_range(catalog, measured)
+        else:
+            _check_scale(catalog, measured, trained_range)
+        assert value_range is not None
+        notes.append(_range_note(measured, value_range))
+    return Pending([Preparation(value_range=value_range or UNSET, background=background), *sizing], notes)
+
+
+def _sizing(catalog: Catalog, history: Sequence[Preparation]) -> Pending:
+    done = without_reading(catalog.schema.history)
+    wanted = without_reading(history)
+    if wanted[: len(done)] == done:
+        return Pending(wanted[len(done) :], [])
+    if sizings(done) == sizings(wanted):
+        return Pending([], [])
+    if not sizings(done):
+        return Pending(wanted, [])
+    stored, trained = (", then ".join(map(str, steps or [Preparation()])) for steps in (done, wanted))
+    difference = f"The images in {catalog.path} were stored {stored}, and the training images {trained}"
+    if not sizings(wanted):
+        return Pending(wanted, [f"{difference}. The model gets them as they were stored."])
+    (stored_height, stored_width), stored_fit = sizings(done)[0]
+    (height, width), fit = sizings(wanted)[0]
+    if stored_fit != fit or stored_height * width != stored_width * height:
+        raise WorkbenchError(
+            f"{difference}, so they show other parts of the originals. Give the original images.",
+            advice=f'Or convert those with {{size=({height}, {width})}} and {{fit="{fit}"}}.',
+        )
+    return Pending(wanted, [f"{difference}. The model gets them resized once more."])
+
+
+def _check_converted(catalog: Catalog, trained_range: deep.Range | None, background: int) -> None:
+    """Refuse records that became 8-bit in another way than the training images, which cannot be undone."""
+    if not catalog.schema.is_converted:
+        return
+    stored_range = range_in(catalog.schema.history)
+    if stored_range and trained_range and not deep.are_alike(trained_range, stored_range):
+        raise WorkbenchError(
+            f"{catalog.path} was converted with {deep.as_text(stored_range)} as black to white, and the training "
+            f"images with {deep.as_text(trained_range)}. Give the original images.",
+            advice=f"Or convert those with {{value_range=({trained_range[0]:g}, {trained_range[1]:g})}}.",
+        )
+    if background_in(catalog.schema.history) not in (background, transparency.WHITE):
+        raise WorkbenchError(
+            f"The transparent images in {catalog.path} were laid on another background than the training images. "
+            "Give the original images."
+        )
+
+
+def _usual_range(catalog: Catalog, measured: Mapping[int, deep.Extent]) -> deep.Range:
+    """Find the scale for a model of 8-bit images, which must see a dim image as dim.
+
+    An image whose scale is clear by itself must be on the scale of all. So the others never change its answer.
+    """
+    way_out = "The model was trained on 8-bit images. Give uint8 from 0 to 255, or floats from 0 to 1."
+    clear: dict[deep.Range, int] = {}  # an example of each scale
+    for index, extent in measured.items():
+        usual = deep.usual_range(extent)
+        if usual and (extent.low, extent.high) != (0, 0):
+            clear.setdefault(usual, index)
+    if len(clear) > 1:
+        first, second, *_ = (depth.described(catalog, index, measured) for index in clear.values())
+        raise WorkbenchError(f"The images may be on different scales: {first}, and {second}. {way_out}")
+    value_range = next(iter(clear), deep.UNIT)
+    unclear = [index for index, extent in measured.items() if not _is_on_scale(extent, value_range)]
+    if unclear:
+        raise WorkbenchError(
+            f"It is not clear which values are black and white: {depth.described(catalog, unclear[0], measured)}. "
+            f"{way_out}"
+        )
+    return value_range
+
+
+def _is_on_scale(extent: deep.Extent, value_range: deep.Range) -> bool:
+    """Tell whether an image fits a scale. One that is too dim to show its scale relies on the other images."""
+    if deep.usual_range(extent) == value_range:
+        return True
+    if value_range == deep.SIGNED:
+        return extent.low < -deep.OVERSHOOT and max(-extent.low, extent.high) <= 1
+    if value_range == deep.SIXTEEN_BITS and not extent.is_whole:
+        return extent.low == extent.high == 0
+    return extent.low >= -deep.OVERSHOOT and extent.high <= value_range[1]
+
+
+def _check_scale(catalog: Catalog, measured: Mapping[int, deep.Extent], value_range: deep.Range) -> None:
+    """Refuse images on another scale than the model's, which would see them as blank."""
+    low, high = value_range
+    slack = deep.OVERSHOOT * (high - low)
+    together = deep.joined(measured.values())
+    are_all_blank = together is not None and not together.is_whole and deep.is_blank(together, value_range)
+    for index, extent in measured.items():
+        is_too_dim = deep.is_blank(extent, value_range) and (are_all_blank or deep.fills_usual_range(extent))
+        if is_too_dim or not low - slack <= extent.mean <= high + slack:
+            raise WorkbenchError(
+                f"The training images had values from {deep.as_text(value_range)}, but "
+                f"{depth.described(catalog, index, measured)}, so the model would see it as blank. "
+                "Scale the images as the training images were."
+            )
+
+
+def _range_note(measured: Mapping[int, deep.Extent], value_range: deep.Range) -> str:
+    low, high = value_range
+    note = f"The model gets values from {deep.as_text(value_range)} as black to white."
+    clipped = sum(extent.low < low or extent.high > high for extent in measured.values())
+    return f"{note} Values outside that are clipped, in {counted(clipped, 'image')}." if clipped else note

@@ -1,0 +1,319 @@
+"""Which examples train and which are scored: in a run, and in batches for another library's training loop.
+
+The two never share a family, and a note says what is left out.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from workbench._util.progress import Watcher, say
+from workbench.data.classes import NO_CLASS
+from workbench.data.dataset import SPLIT_TEMPLATE, Dataset
+from workbench.data.holdout import Pool, Role, Seen, held_out_beside
+from workbench.data.model_input import check_images, check_one_label_each, labelled, pending
+from workbench.data.planner import Images, check_groups
+from workbench.data.splits import TRAIN, UNSPLIT, is_split_name, split_names
+from workbench.errors import WorkbenchError, check_choice, counted, warn
+from workbench.image.preparation import Preparation
+
+_HELD_OUT = ("validation", "test")
+_BATCH_SEED = 0  # of the fifth that batches hold out, which must be the same in every call
+
+
+class Part(NamedTuple):
+    data: Dataset
+    notes: list[str]  # on what is left out
+
+
+def training_part(data: Dataset) -> Part:
+    """Pick the train split, or else what has no split. A held-out split serves only if there is nothing else."""
+    check_images(data)
+    splits = data.splits
+    part = data
+    if splits.keys() - {"train"}:
+        part = splits.get("train") or data._unsplit() or next(iter(splits.values()))
+    return Part(part, _left_out(data, part))
+
+
+def evaluation_part(data: Dataset, split: str | None = None) -> Part:
+    """Pick the split of that name, or "all". By default pick the validation split, else the test split, else all."""
+    check_images(data)
+    splits = data.splits
+    if split is None:
+        part = splits.get("validation") or splits.get("test") or data
+    else:
+        check_choice("split", split, [*splits, "all"])
+        part = splits.get(split, data)
+    return Part(part, _left_out(data, part))
+
+
+def is_held_out(data: Dataset) -> NDArray[np.bool_]:
+    """Tell for each example whether it is in a validation or test split."""
+    return data._splits > TRAIN
+
+
+def selected_split(data: Dataset) -> str | None:
+    """Return the split that the user picked by name, as in `data.splits["train"][:10]`."""
+    return next((name for template, name in reversed(data._selections) if template == SPLIT_TEMPLATE), None)
+
+
+def _left_out(data: Dataset, *used: Dataset) -> list[str]:
+    """Note what a job passes over that the user would not expect. The other splits of a whole dataset are expected."""
+    notes = []
+    is_unused = ~np.isin(data.indices, np.concatenate([part.indices for part in used]))
+    unsplit_count = int((data._splits[is_unused] == UNSPLIT).sum())
+    names = " and ".join(dict.fromkeys(name for part in used for name in part.splits or ["unsplit"]))
+    if data._selections and is_unused.any():
+        notes.append(
+            f"Left out {is_unused.sum():,} of the {len(data):,} selected examples, to use only the {names} ones."
+        )
+    elif "train" in names and unsplit_count:
+        notes.append(f"Left out {counted(unsplit_count, 'example')} of no split. wb.convert shares them out.")
+    faults = data._faults
+    if faults:
+        name, reason = faults[0]
+        notes.append(f"Left out {len(faults):,} that cannot be used, such as {name}: {reason}.")
+    return notes
+
+
+def _with_labels(data: Dataset) -> Dataset:
+    """Pick the examples that have a label, or refuse a dataset that a classifier cannot learn from."""
+    data._check_complete()
+    check_one_label_each(data)
+    return data.select(data._class_indices != NO_CLASS)
+
+
+def _images(data: Dataset, preparations: Sequence[Preparation] = ()) -> Images:
+    return Images(data._catalog, data.indices, preparations)
+
+
+# A run of `wb.train`
+
+
+class TrainingData(NamedTuple):
+    train: Dataset
+    validation: Dataset
+    labels: NDArray[np.int32]  # of the validation examples, as indices of the training classes
+    preparations: Sequence[Preparation]  # that the validation images have yet to go through
+    seen: Seen
+    notes: list[str]
+    warnings: list[str]  # those of the notes that are likely to be a mistake
+
+    def checksum(self, content: str) -> str:
+        """Return a checksum of the dataset's content, how it is read, and which examples are used."""
+        digest = xxhash.xxh3_128(content.encode())
+        schema = self.train._catalog.schema
+        reading = schema.image_key, schema.dtype, schema.shape, schema.channels_first, self.train.class_names
+        digest.update(repr(reading).encode())
+        for part, labels in ((self.train, self.train._class_indices), (self.validation, self.labels)):
+            digest.update(part.indices.astype("<i8").tobytes() + labels.astype("<i4").tobytes())
+        if self.validation._catalog is not self.train._catalog:
+            other_content = self.validation._catalog.checksum()
+            if other_content != content:
+                digest.update(other_content.encode())
+        return digest.hexdigest()
+
+
+def training_data(data: Dataset, seed: int, progress: Watcher = False, other: Dataset | None = None) -> TrainingData:
+    """Choose the examples of a new run. An `other` dataset validates in place of the data's own split."""
+    return Candidates(data, other).divide(seed, progress)
+
+
+class Candidates:
+    """The labelled examples that may train, and those that are set aside to validate, if any are."""
+
+    def __init__(self, data: Dataset, other: Dataset | None) -> None:
+        used = [training_part(data).data]
+        has_validation = "validation" in data.splits and "validation" not in used[0].splits
+        if has_validation and other is None:
+            used.append(data.splits["validation"])
+        self._train, *validation = with_labels = list(map(_with_labels, used))
+        _check_classes(self._train)
+        self._notes = _left_out(data, *used)
+        self._warnings = data._catalog.notes_of("doubt")
+        self._guesses = [f"Guess: {guess}" for guess in data.guesses]
+        unlabelled = sum(map(len, used)) - sum(map(len, with_labels))
+        if unlabelled:
+            self._warnings.append(f"Left out {counted(unlabelled, 'example')} without a label.")
+        if "test" in self._train.splits:
+            self._warnings.append("There is only a test split, so that is trained on, but for the part held out.")
+
+        self._validation = next(filter(None, validation), None)
+        self._labels: NDArray[np.int32] | None = None  # of the validation images, if they have classes of their own
+        self._preparations: Sequence[Preparation] = ()
+        if other is not None:
+            if has_validation:
+                self._notes.append(f"The validation split of {data.path} is not used, as other images are given.")
+            self._validate_on(other)
+
+    def divide(self, seed: int, progress: Watcher) -> TrainingData:
+        """Leave out what is related to a held-out image, and hold some images out if none are yet."""
+        check_groups(self._train._catalog)
+        pool = self._pool(progress)
+        self._notes += pool.notes()
+        is_held = np.zeros_like(pool.is_unrelated)
+        if self._validation is None:
+            is_held = pool.hold_out(seed)
+            if not is_held.any():
+                raise WorkbenchError(
+                    f"{self._train.path} has too few distinct images to hold any out for validation. Add more to each "
+                    "class."
+                )
+            self._notes.insert(
+                0,
+                f"There is no validation split, so {is_held.sum():,} of the {pool.is_unrelated.sum():,} images are "
+                f"held out (seed {seed}).",
+            )
+        is_train = pool.is_unrelated & ~is_held
+        if len(np.unique(self._train._class_indices[is_train])) < 2:
+            raise pool.nothing_left()
+        return self.as_recorded(pool.seen(is_train, is_held, seed))
+
+    def as_recorded(self, seen: Seen) -> TrainingData:
+        """Take the examples that a run's record lists as trained and validated on."""
+        indices = self._train.indices
+        train = self._train.select(np.isin(indices, seen.indices(Role.TRAINED)))
+        held_out = self._train.select(np.isin(indices, seen.indices(Role.FIRST_HALF, Role.SECOND_HALF)))
+        validation = self._validation or held_out
+        labels = validation._class_indices if self._labels is None else self._labels
+        notes = [*self._notes, *self._warnings, *self._guesses]
+        return TrainingData(train, validation, labels, self._preparations, seen, notes, self._warnings)
+
+    def as_released(self, trained: NDArray[np.int64] | None, seed: int, progress: Watcher) -> TrainingData:
+        """Take the examples of a run that format 3 or an earlier one began, and make the record that it lacks.
+
+        Formats 2 and 3 list the examples that are `trained` on. Format 1 lists none.
+        """
+        pool = self._pool(progress)
+        is_train = np.ones(len(self._train), bool)
+        if trained is not None:
+            is_train = np.isin(self._train.indices, trained)
+        elif self._validation is None:
+            is_train = ~pool.hold_out_as_format_1(seed)
+        is_held = ~is_train & (self._validation is None)
+        return self.as_recorded(pool.seen(is_train, is_held, seed))
+
+    def _pool(self, progress: Watcher) -> Pool:
+        validation = None if self._validation is None else _images(self._validation, self._preparations)
+        return Pool(_images(self._train), validation, progress)
+
+    def _validate_on(self, other: Dataset) -> None:
+        check_images(other)
+        catalog = self._train._catalog
+        part = other.splits.get("validation") or other
+        part._check_complete()
+        self._notes += _left_out(part, part)
+        if len(part) < len(other):
+            used = f"{len(part):,} of its {len(other):,} images"
+            self._notes.append(f"Only the validation split of {other.path} is used: {used}.")
+        self._validation, self._labels, _, unknown = labelled(part, catalog.classes)
+        self._preparations, mismatches = pending(self._validation, catalog.schema.history, catalog.channels)
+        self._warnings += [*unknown, *other._catalog.notes_of("doubt"), *mismatches]
+        self._guesses += other._catalog.notes_of("guess", "groups")
+        if "test" in self._validation.splits:
+            self._warnings.append("A test split chooses the best epoch, so it now serves as a validation split.")
+
+
+def _check_classes(train: Dataset) -> None:
+    if not len(train) and train._catalog.schema.mask_key:
+        raise WorkbenchError(
+            f"{train.path} has masks and no labels, and the workbench trains only classifiers, with one label an "
+            "image. Its records suit DeepLab."
+        )
+    if len(np.unique(train._class_indices)) < 2:
+        raise WorkbenchError(
+            f"A classifier needs images of at least two classes, and {train.path} has fewer to train on.",
+            advice="Sort photos into a folder for each class. If records have their labels in another feature, "
+            "name it as {label_key=}.",
+        )
+
+
+# Batches for another library's training loop
+
+
+def for_training(data: Dataset, split: str | None) -> Dataset:
+    """Return the split of that name, or by default the examples to train on."""
+    if _needs_holding_out(data) or split not in (None, "train"):
+        return _named_split(data, "train" if split is None else split)
+    part = training_part(data)
+    name = _only_split(part.data)
+    if name in _HELD_OUT and selected_split(data) != name:
+        raise WorkbenchError(
+            f"{data.path} has only held-out images, and eval_batches gives those too.",
+            advice='To train on them all the same, give {split="all"}.',
+        )
+    return without_relatives(part)
+
+
+def for_evaluation(data: Dataset, split: str | None) -> Dataset:
+    """Return the split of that name, or by default the validation split, else the test split."""
+    if _needs_holding_out(data) or split is not None:
+        return _named_split(data, "validation" if split is None else split)
+    part = evaluation_part(data)
+    if _only_split(part.data) not in _HELD_OUT and selected_split(data) != "train":
+        raise WorkbenchError(
+            f"These images of {data.path} are in no validation or test split, and train_batches gives them too.",
+            advice='If the model does not train on them, give {split="all"}. Otherwise split them with wb.convert.',
+        )
+    return _for_batches(part)
+
+
+def without_relatives(part: Part) -> Dataset:
+    """Return the labelled examples of a part. For training, leave out the families that the dataset holds out."""
+    data = _for_batches(part)
+    if not held_out_beside([_images(data)]) or is_held_out(data).any():
+        return data
+    check_groups(data._catalog)
+    pool = Pool(_images(data))
+    for note in pool.notes():
+        warn(note)
+    return data if pool.is_unrelated.all() else data.select(pool.is_unrelated)
+
+
+def _named_split(data: Dataset, split: str) -> Dataset:
+    """Return a split. A dataset that has none gives a fifth for validation, and the rest for training."""
+    if not _needs_holding_out(data) or split == "all":
+        return _for_batches(evaluation_part(data, split))
+    check_choice("split", split, ("train", "validation", "all"))
+    check_groups(data._catalog)
+    data = _for_batches(training_part(data))
+    is_held = Pool(_images(data)).hold_out(_BATCH_SEED)
+    part = data.select(is_held if split == "validation" else ~is_held)
+    if not part:
+        raise WorkbenchError(
+            f"{data.path} has no splits, and too few distinct images to hold any out.",
+            advice='If the model does not train on them, give {split="all"}.',
+        )
+    say(
+        None,
+        f"{data.path} has no splits, so a fifth is held out for eval_batches. These batches have {len(part):,} of "
+        f'its {len(data):,} images. split="all" gives them all.',
+    )
+    return part
+
+
+def _needs_holding_out(data: Dataset) -> bool:
+    """Tell whether a dataset has no splits at all. A selection is not divided, as it may be the user's own split."""
+    return not data._selections and _only_split(data) is None
+
+
+def _only_split(data: Dataset) -> str | None:
+    """Return the split that some examples make up. A folder such as `photos/test` says so by its name."""
+    name = data.path.name
+    return next(iter(data.splits), split_names([name])[name] if is_split_name(name) else None)
+
+
+def _for_batches(part: Part) -> Dataset:
+    """Leave out unlabelled examples. Another library's dataset cannot carry notes, so they become warnings."""
+    data = part.data
+    with_labels = _with_labels(data)
+    for message in [*part.notes, *data._catalog.notes_of("doubt")]:
+        warn(message)
+    if len(with_labels) in (0, len(data)):  # images with no labels at all suit self-supervised training
+        return data
+    warn(f"Left out {counted(len(data) - len(with_labels), 'example')} without a label.")
+    return with_labels
