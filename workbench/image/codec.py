@@ -72,6 +72,13 @@ def is_lossy(data: bytes) -> bool:
     return data.startswith(_JPEG) or data[8:16] == b"WEBPVP8 " or data[4:8] == b"ftyp"
 
 
+def encoder_settings(data: bytes) -> bytes:
+    """Return what shows how a file was saved: its format, and a JPEG's quantization tables."""
+    if not data.startswith(_JPEG):
+        return data[:4]
+    return b"".join(data[start : start + 65] for marker, start in _jpeg_segments(data) if marker == 0xDB)
+
+
 def shape_of(data: bytes, *, upright: bool) -> tuple[int, int, int]:
     """Return the shape that `decode` gives, from the header alone."""
     header = _jpeg_header(data)

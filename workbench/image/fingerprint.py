@@ -14,6 +14,8 @@ from workbench.image.stored import StoredImage
 
 TERMS = 64  # the lowest frequencies of the cosine transform
 FINGERPRINT = np.dtype([("digest", "u8"), ("terms", "i1", TERMS)])  # all zeros where there is no image
+# With the terms of the central square too, an image is known again after it has been cropped to that.
+WIDE_FINGERPRINT = np.dtype([*FINGERPRINT.descr, ("center", "i1", TERMS)])
 FREQUENCIES = 10  # along each side, enough to hold all the terms
 Spectrum = NDArray[np.float32]  # FREQUENCIES × FREQUENCIES
 
@@ -37,15 +39,25 @@ def fingerprint(image: StoredImage) -> tuple[int, NDArray[np.int8]]:
     return image.digest, terms_of(spectrum_of(image))
 
 
+def wide_fingerprint(image: StoredImage) -> tuple[int, NDArray[np.int8], NDArray[np.int8]]:
+    """Return one row of WIDE_FINGERPRINT, or raise CorruptImage."""
+    gray = gray_copy(image)
+    shape = image.shape
+    return image.digest, terms_of(spectrum(gray, shape)), terms_of(spectrum(gray, shape, of_center=True))
+
+
 def spectrum_of(image: StoredImage) -> Spectrum:
+    return spectrum(gray_copy(image), image.shape)
+
+
+def gray_copy(image: StoredImage) -> NDArray[np.uint8]:
     """Decode an image as far as its fingerprint needs, or raise CorruptImage."""
-    shrink = 1  # bare pixels are taken at full size, as the conversion that wrote them took them
-    if isinstance(image.content, bytes):
-        checked = codec.storable(image.content, upright=image.is_photo)
-        if checked is not None:
-            return spectrum(checked.gray, checked.shape)
-        shrink = warp.shrink_for(_SAMPLES / min(image.shape[:2]))
-    return spectrum(gray_of(image.decode(shrink)), image.shape)
+    if not isinstance(image.content, bytes):  # at full size, as the conversion that wrote these pixels took them
+        return gray_of(image.decode())
+    checked = codec.storable(image.content, upright=image.is_photo)
+    if checked is not None:
+        return checked.gray
+    return gray_of(image.decode(warp.shrink_for(_SAMPLES / min(image.shape[:2]))))
 
 
 def gray_of(pixels: Pixels) -> NDArray[np.uint8]:
@@ -53,15 +65,20 @@ def gray_of(pixels: Pixels) -> NDArray[np.uint8]:
     return with_channels(pixels.reshape(-1, *pixels.shape[-2:]), 1).reshape(pixels.shape[:-1])
 
 
-def spectrum(gray: NDArray[np.uint8], shape: Shape) -> Spectrum:
-    """Return the low frequencies of a gray copy, or of a stack of them. It may be smaller than the image's `shape`."""
+def spectrum(gray: NDArray[np.uint8], shape: Shape, *, of_center: bool = False) -> Spectrum:
+    """Return the low frequencies of a gray copy, or of a stack of them. It may be smaller than the image's `shape`.
+
+    With `of_center`, only the central square counts, which is what a crop to one side keeps.
+    """
     shrink = warp.shrink_for(_SAMPLES / min(gray.shape[-2:]))
     if shrink > 1 and gray.ndim > 2:
-        return np.array([spectrum(layer, shape) for layer in gray])
+        return np.array([spectrum(layer, shape, of_center=of_center) for layer in gray])
     if shrink > 1:
         gray = warp.reduce(gray[..., None], shrink)[..., 0]
     stretch = 2 ** round(math.log2(shape[0] / gray.shape[-2]))
-    return _cosines(shape[0], stretch) @ gray @ _cosines(shape[1], stretch).T
+    height, width = shape[:2]
+    most = min(height, width) if of_center else max(height, width)
+    return _cosines(height, stretch, most) @ gray @ _cosines(width, stretch, most).T
 
 
 def terms_of(spectra: Spectrum) -> NDArray[np.int8]:
@@ -80,13 +97,15 @@ def directions(terms: NDArray[np.int8]) -> NDArray[np.float32]:
 
 
 @lru_cache(4096)
-def _cosines(length: int, stretch: int) -> NDArray[np.float32]:
-    """Return each frequency's weights for the samples along one side of an image.
+def _cosines(length: int, stretch: int, most: int) -> NDArray[np.float32]:
+    """Return each frequency's weights for the samples along one side of an image, or its central `most` pixels.
 
     A sample stands for a stretch of the image, and the last stretch may be shorter. Integrating over the true
     stretches gives the same terms at any resolution.
     """
-    edges = np.append(np.arange(0, length, stretch), length) / length
+    margin = max(0, length - most) / 2
+    edges = np.append(np.arange(0, length, stretch), length)
+    edges = np.clip((edges - margin) / (length - 2 * margin), 0, 1)
     frequencies = np.arange(FREQUENCIES)[:, None]
     return np.diff(edges * np.sinc(frequencies * edges)).astype(np.float32)
 
