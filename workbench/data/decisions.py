@@ -58,7 +58,7 @@ class _Entry:
 
 
 @dataclass(frozen=True)
-class _File:
+class _DecisionsFile:
     decisions: list[_Entry]
 
 
@@ -72,7 +72,7 @@ def _from_version_2(document: dict[str, Any]) -> None:
     document["decisions"] = [entry | {"is_cleared": False} for entry in entries]
 
 
-_FORMAT = Format("decisions", 3, _File, {1: _from_version_1, 2: _from_version_2})
+_FORMAT = Format("decisions", 3, _DecisionsFile, {1: _from_version_1, 2: _from_version_2})
 
 
 class _Summary:
@@ -91,16 +91,25 @@ class _Summary:
         self.state = _state_of(path)
 
     def has_moved(self, subject: Decision) -> bool:
-        """Whether earlier decisions know this file by another index."""
+        """Tell whether earlier decisions know this file by another index."""
         records = self._records.get((subject.digest, subject.filename or ""), ())
         return any(record != subject.record for record in records)
 
 
 class Decisions:
-    """What to drop and relabel. Each change is saved at once, and no record is ever changed.
+    """A file of decisions to drop, relabel or keep examples. `wb.convert(data, out, decisions=decisions)` applies them.
 
-    Each method takes one example, or a dataset of them. `wb.convert(records, out, decisions=decisions)` applies
-    the decisions to a new dataset.
+    Each call is saved at once, and the dataset itself is never changed. Looping over the decisions gives the latest
+    one on each example that is dropped or relabelled, with `.record` (its index), `.filename` and `.class_name`.
+
+    Args:
+        path: A JSON file on this machine, such as "decisions.json". The first decision creates it.
+
+    Example:
+        >>> decisions = wb.Decisions("decisions.json")
+        >>> decisions.drop(records[3])
+        >>> len(wb.convert(records, "clean", decisions=decisions, progress=False))
+        59
     """
 
     _summary: _Summary | None = None  # of the file as this object last wrote it
@@ -111,7 +120,19 @@ class Decisions:
 
     @classmethod
     def of(cls, rows: Iterable[tuple[int, str, str | None, str | None]]) -> Self:
-        """Decisions that a script carries in itself, as `list(decisions)` gives them. They have no file."""
+        """Make decisions that have no file, for a script to carry in its own text. They print as Python.
+
+        Args:
+            rows: Other decisions, or rows of an example's index, digest, file name, and new class or None to drop it.
+
+        Returns:
+            Decisions that work like any others, but are not saved.
+
+        Example:
+            >>> example = records[3]
+            >>> len(wb.Decisions.of([(example.index, example.digest, example.filename, "tulips")]))
+            1
+        """
         try:
             entries = [_as_entry(row, number) for number, row in enumerate(rows)]
         except (TypeError, ValueError) as error:
@@ -121,10 +142,32 @@ class Decisions:
         return _Unsaved(entries)  # type: ignore[return-value]
 
     def drop(self, example: Examples) -> None:
+        """Leave examples out of the next conversion.
+
+        Args:
+            example: One example, or a dataset of up to 100,000.
+
+        Example:
+            >>> decisions = wb.Decisions("decisions.json")
+            >>> decisions.drop(records.filter("roses"))
+            >>> len(decisions)
+            12
+        """
         self._add(example, _undecided(example))
 
     def relabel(self, example: Examples, class_name: str | Sequence[str]) -> None:
-        """Move a record to another class, which may be a new one. A dataset takes one name, or one for each example."""
+        """Move examples to another class. The new label goes to all of an example's boxes too.
+
+        Args:
+            example: One example, or a dataset of up to 100,000.
+            class_name: The class, which may be a new one. For a dataset, it may be a list with a name for each example.
+
+        Example:
+            >>> decisions = wb.Decisions("decisions.json")
+            >>> decisions.relabel(records[:2], ["tulips", "lilies"])
+            >>> [decision.class_name for decision in decisions]
+            ['tulips', 'lilies']
+        """
         if not isinstance(example, Dataset) or not isinstance(class_name, list | tuple | np.ndarray):
             names: Iterable[str] = repeat(_checked_name(class_name))
         elif len(class_name) == len(example):
@@ -137,13 +180,36 @@ class Decisions:
         self._add(example, _relabelled(example, names))
 
     def keep(self, example: Examples) -> None:
-        """Note that a record was looked at and is right as it is. This overrules earlier decisions on it."""
+        """Mark examples as checked and right. This overrules earlier decisions on them.
+
+        Args:
+            example: One example, or a dataset of up to 100,000.
+
+        Example:
+            >>> decisions = wb.Decisions("decisions.json")
+            >>> decisions.drop(records[3])
+            >>> decisions.keep(records[3])
+            >>> len(decisions), decisions.kept
+            (0, [3])
+        """
         self._add(example, _undecided(example), is_kept=True)
 
     def undo(self, example: Examples | None = None) -> None:
         """Take back the latest call, or clear the decisions on some examples.
 
-        Clearing is a call like any other, so `undo()` brings the cleared decisions back.
+        Args:
+            example: One example or a dataset, whose decisions are cleared. That is a call like any other, so `undo()`
+                brings them back. By default the latest call is taken back, whichever it was.
+
+        Example:
+            >>> decisions = wb.Decisions("decisions.json")
+            >>> decisions.drop(records[:5])
+            >>> decisions.undo(records[0])
+            >>> len(decisions)
+            4
+            >>> decisions.undo()
+            >>> len(decisions)
+            5
         """
         if example is not None:
             self._clear(example)
@@ -155,11 +221,18 @@ class Decisions:
 
     @property
     def kept(self) -> list[int]:
-        """The indices of the examples whose latest decision is to keep them."""
+        """The indices of the examples whose latest decision is to keep them.
+
+        Example:
+            >>> decisions = wb.Decisions("decisions.json")
+            >>> decisions.keep(records[5:7])
+            >>> decisions.kept
+            [5, 6]
+        """
         return [entry.record for entry in self._latest() if entry.is_kept]
 
     def __iter__(self) -> Iterator[Decision]:
-        """The latest decision on each record, if it changes anything."""
+        """Yield the latest decision on each record, if it changes anything."""
         return (entry.decision for entry in self._latest() if not entry.is_kept)
 
     def __len__(self) -> int:
@@ -169,12 +242,12 @@ class Decisions:
         return f"Decisions({str(self.path)!r})"
 
     def _repr_html_(self) -> str:
-        rows = [(one.record, one.filename or "", words) for one, words in in_words(self).items()]
+        rows = [(decision.record, decision.filename or "", words) for decision, words in in_words(self).items()]
         title = markup.paragraph(f"{self.path}: {counted(len(rows), 'decision')}", bold=True)
         return title + markup.table(("Record", "File", "Decision"), rows)
 
     def _add(self, examples: Examples, made: list[Decision], *, is_kept: bool = False) -> None:
-        """One call's decisions, on the source of these examples."""
+        """Save the decisions of one call, which were made on these examples' dataset."""
         if self._appended(made, is_kept):
             return
         with self._changing() as history:
@@ -197,14 +270,14 @@ class Decisions:
             history += [replace(entry, class_name=None, is_kept=False, is_cleared=True, call=call) for entry in decided]
 
     def _appended(self, made: list[Decision], is_kept: bool) -> bool:
-        """Whether they could go at the end of the file, so that a call takes no longer as the file grows."""
+        """Add decisions at the end of the file, if that is enough, so that a call takes no longer as it grows."""
         if self._summary is None or not made:
             return False
         with files.sole_writer(self.path, wait=60):
             summary = self._summary
             if summary is None or summary.state != _state_of(self.path) or any(map(summary.has_moved, made)):
                 return False
-            entries = [_Entry(*one, is_kept, summary.next_call) for one in made]
+            entries = [_Entry(*decision, is_kept, summary.next_call) for decision in made]
             appending.append(self.path, entries)
             summary.add(entries, self.path)
         return True
@@ -229,7 +302,7 @@ class Decisions:
             appending.forget(self.path)
             yield history
             self._summary = None
-            _FORMAT.save(self.path, _File(history))
+            _FORMAT.save(self.path, _DecisionsFile(history))
             if history:
                 self._summary = _Summary()
                 self._summary.add(history, self.path)
@@ -237,10 +310,12 @@ class Decisions:
 
 class _Unsaved(Decisions):
     def __init__(self, entries: list[_Entry]) -> None:
-        self.path, self._entries = Path("Decisions.of"), entries  # the path only names them in messages
+        self.path = Path("Decisions.of")  # which only names them in messages
+        self._entries = entries
 
     def __repr__(self) -> str:
-        return as_python(self)
+        rows = "".join(f"    {tuple(decision)!r},\n" for decision in self)
+        return f"Decisions.of([  # record, checksum, file name, and the new class or None to drop it\n{rows}])"
 
     def _history(self) -> list[_Entry]:
         return self._entries
@@ -250,13 +325,8 @@ class _Unsaved(Decisions):
         yield self._entries
 
 
-def as_python(decisions: Iterable[Decision]) -> str:
-    rows = "".join(f"    {tuple(decision)!r},\n" for decision in decisions)
-    return f"Decisions.of([  # record, checksum, file name, and the new class or None to drop it\n{rows}])"
-
-
 def in_words(decisions: Decisions) -> dict[Decision, str]:
-    """The latest decision on each record, those that keep it included."""
+    """Describe the latest decision on each record, those that keep it included."""
     latest = decisions._latest()
     return {entry.decision: "kept" if entry.is_kept else str(entry.decision) for entry in latest}
 
@@ -268,35 +338,38 @@ def latest_call(decisions: Decisions) -> list[Decision]:
 
 
 def relabel_each(decisions: Decisions, by_class: Mapping[str, Dataset]) -> None:
-    """Parts of one dataset, in one call that one `undo` takes back."""
-    if made := [one for name, examples in by_class.items() for one in _relabelled(examples, repeat(name))]:
+    """Relabel parts of one dataset, in one call that one `undo` takes back."""
+    made = [decision for name, examples in by_class.items() for decision in _relabelled(examples, repeat(name))]
+    if made:
         decisions._add(next(iter(by_class.values())), made)
 
 
-def located(decisions: Iterable[Decision], source: Catalog, moved: Mapping[int, int]) -> dict[Decision, int]:
-    """The index of each decision's example in a source: where it was, where that `moved`, or under its name."""
-    by_name = cache(lambda: {name: index for index, name in enumerate(source.filenames) if name})
+def located(decisions: Iterable[Decision], catalog: Catalog, moved: Mapping[int, int]) -> dict[Decision, int]:
+    """Find each decision's example in a catalog: at its old index, at the index that `moved` gives, or by its name."""
+    by_name = cache(lambda: {name: index for index, name in enumerate(catalog.filenames) if name})
 
-    def places(decision: Decision) -> Iterator[int]:
-        yield from (decision.record, moved.get(decision.record, -1))
-        yield by_name().get(decision.filename or "", -1)
+    def candidates(decision: Decision) -> Iterator[int]:
+        yield decision.record
+        yield moved.get(decision.record, -1)
+        yield by_name().get(decision.filename or "", -1)  # last, as it may need a pass over all the records
 
-    def fits(index: int, digest: str) -> bool:
-        with suppress(CorruptImage):
-            return 0 <= index < len(source) and source.digest(index) == digest
-        return False
+    indices = {}
+    for decision in decisions:
+        for index in candidates(decision):
+            with suppress(CorruptImage):
+                if 0 <= index < len(catalog) and catalog.digest(index) == decision.digest:
+                    indices[decision] = index
+                    break
+    return indices
 
-    found = {one: next((index for index in places(one) if fits(index, one.digest)), None) for one in decisions}
-    return {decision: index for decision, index in found.items() if index is not None}
 
-
-def check_one_class(source: Catalog, index: int) -> None:
-    """A new label goes to all of an example's boxes."""
+def check_one_class(catalog: Catalog, index: int) -> None:
+    """Refuse to relabel an example with boxes of several classes, since a new label goes to all of them."""
     with suppress(CorruptImage):  # the conversion names it
-        if not source.schema.box_keys or len({box.name for box in Example(source, index).boxes}) < 2:
+        if not catalog.schema.box_keys or len({box.name for box in Example(catalog, index).boxes}) < 2:
             return
         raise WorkbenchError(
-            f"{source.name(index)} has boxes of several classes, so one new label does not say which is wrong. "
+            f"{catalog.name(index)} has boxes of several classes, so one new label does not say which is wrong. "
             "Keep the record, or drop it."
         )
 
@@ -312,7 +385,7 @@ def _load(path: Path) -> list[_Entry]:
 
 
 def _load_or_repair(path: Path) -> list[_Entry]:
-    """For the holder of the lock."""
+    """Load a file, after undoing any call that was cut off. The caller holds the lock."""
     with suppress(WorkbenchError):
         return _load(path)
     appending.undo_unfinished(path)
@@ -333,16 +406,16 @@ def _checked_name(class_name: object) -> str:
 
 
 def _relabelled(examples: Examples, names: Iterable[str]) -> list[Decision]:
-    return [one._replace(class_name=name) for one, name in zip(_undecided(examples), names, strict=False)]
+    return [decision._replace(class_name=name) for decision, name in zip(_undecided(examples), names, strict=False)]
 
 
 def _renumber(history: list[_Entry], examples: Examples, subjects: set[tuple[int, str]]) -> None:
-    """Files come and go in a folder, so earlier decisions may know these examples by other indices."""
-    source = examples._catalog
+    """Update the indices in earlier decisions on these examples, since files come and go in a folder."""
     digests = {digest for _, digest in subjects}
-    others = [one.decision for one in history if one.digest in digests and (one.record, one.digest) not in subjects]
-    if places := located(others, source, {}):
-        history[:] = [replace(entry, record=places.get(entry.decision, entry.record)) for entry in history]
+    others = [entry.decision for entry in history if entry.digest in digests and entry.decision[:2] not in subjects]
+    indices = located(others, examples._catalog, {})
+    if indices:
+        history[:] = [replace(entry, record=indices.get(entry.decision, entry.record)) for entry in history]
 
 
 def _as_entry(row: Any, call: int) -> _Entry:
@@ -350,26 +423,26 @@ def _as_entry(row: Any, call: int) -> _Entry:
 
 
 def _undecided(examples: Examples) -> list[Decision]:
-    """What a decision knows each example by."""
+    """Identify each example, in the form of a decision to drop it."""
     if isinstance(examples, Example):
         return [Decision(examples.index, examples.digest, examples.filename, None)]
     if not isinstance(examples, Dataset):
         raise WorkbenchError(
             f"{brief(examples)} is not an example. Give one such as records[7], or several as records.select([7, 9])."
         )
-    source, indices = examples._catalog, examples.indices.tolist()
+    indices = examples.indices.tolist()
     if len(indices) > MAX_AT_ONCE:
         raise WorkbenchError(
             f"These are {len(indices):,} examples, and one decision takes up to {MAX_AT_ONCE:,}. Decide on fewer, or "
             "convert a selection of the examples that you want."
         )
-    found = []
+    decisions = []
     for index in indices:
         try:
-            found += _undecided(Example(source, index))
+            decisions += _undecided(Example(examples._catalog, index))
         except CorruptImage as error:
             raise WorkbenchError(
                 f"Example {index} cannot be read ({error}), so no decision can be tied to it. Decide on the others: "
                 "a conversion that skips corrupt files leaves it out."
             ) from error
-    return found
+    return decisions

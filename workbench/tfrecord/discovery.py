@@ -11,7 +11,7 @@ from workbench.data.origin import Call
 from workbench.data.splits import SPLITS, split_names
 from workbench.errors import CorruptImage, WorkbenchError, counted
 from workbench.image.preparation import sizings
-from workbench.tfrecord import compression, framing, manifest, proto, tfds
+from workbench.tfrecord import framing, manifest, proto
 from workbench.tfrecord.catalog import RecordCatalog
 from workbench.tfrecord.framing import Damage
 from workbench.tfrecord.shard import Shard, against_manifest
@@ -20,69 +20,84 @@ _SIDECAR_SUFFIXES = (".idx", ".index", ".tfindex", ".json", ".txt", ".crc", ".md
 
 
 def converted(folder: Path, call: Call, progress: Watcher) -> RecordCatalog:
-    listed, shards = manifest.FORMAT.load(folder / manifest.NAME), []
-    names, written = listed.file_names(), files.stamp(folder / manifest.NAME)[1]
+    """Open a folder that a conversion wrote, and compare its files with its manifest."""
+    listed = manifest.FORMAT.load(folder / manifest.NAME)
+    written = files.stamp(folder / manifest.NAME)[1]
     present = {entry.name for entry in files.walk(folder, lambda inner: inner.name == "index")}
     damage = [
-        Damage((folder / name).absolute(), None, None, "the manifest does not list this file")
-        for name in sorted(present - names)
+        _file_damage(folder / name, "the manifest does not list this file")
+        for name in sorted(present - listed.file_names())
         if manifest.SHARD_NAME.fullmatch(name)
     ]
     missing: dict[Path, str | None] = {}
+    shards = []
     for entry in listed.shards:
-        path, index = folder / entry.name, folder / entry.index_name
+        path = folder / entry.name
         if entry.name not in present:
-            damage.append(Damage(path.absolute(), None, None, "the manifest lists this file, but it is missing"))
+            damage.append(_file_damage(path, "the manifest lists this file, but it is missing"))
             missing[path.absolute()] = entry.split
             continue
         shard = Shard(path, entry.split)
         # A shard that nothing has touched since the manifest was written need not be read to open it.
         is_untouched = files.is_remote(path) or files.stamp(path)[1] <= written
         if shard.size == entry.size and is_untouched and entry.index_name in present:
-            shard.trust(index, entry.count)
+            shard.trust(folder / entry.index_name, entry.count)
         else:
             shard.build_index(progress)
             damage += shard.damage + against_manifest(shard.path, entry, shard.count, shard.damage)
         shards.append(shard)
-    source = RecordCatalog(folder, call, shards, damage, missing, listed)
-    if source.is_as_converted and (conflict := tfds.conflict(folder, listed) or _conflict(source)):
+    catalog = RecordCatalog(folder, call, shards, damage, missing, listed)
+    conflict = catalog.is_as_converted and (manifest.tfds_conflict(folder, listed) or _conflict(catalog, listed))
+    if conflict:
         raise documents.invalid(folder / manifest.NAME, conflict)
-    return source
+    return catalog
 
 
 def foreign(paths: list[Path], call: Call, progress: Watcher) -> RecordCatalog:
-    found: dict[Path, bool] = {}
-    damage, notes = [], []
+    """Open record files, and those in folders, with no manifest to describe them."""
+    records: dict[Path, bool] = {}  # whether each file is compressed
+    damage = []
+    notes = []
     capacity.check_record_files(len(paths), "the list")
     for path in paths:
-        inside, faults = _record_files(path) if files.is_folder(path) else ({path: compression.is_compressed(path)}, [])
-        found |= inside
-        damage += faults
-        notes += _left_below(path, inside) if files.is_folder(path) else []
-    capacity.check_record_files(len(found), paths[0])
-    given = set(paths)
-    by_file = split_names(path.name for path in found)
-    by_folder = split_names(path.parent.name for path in found if not given & {path, path.parent})
+        if files.is_folder(path):
+            inside, faults = _record_files(path)
+            records |= inside
+            damage += faults
+            notes += _left_below(path, inside)
+        else:
+            records[path] = framing.is_compressed(path)
+    capacity.check_record_files(len(records), paths[0])
+    named_by_user = set(paths)
+    by_file = split_names(path.name for path in records)
+    by_folder = split_names(path.parent.name for path in records if not named_by_user & {path, path.parent})
     shards = [
         Shard(path, by_file[path.name] or by_folder.get(path.parent.name), is_compressed=is_compressed)
-        for path, is_compressed in found.items()
+        for path, is_compressed in records.items()
     ]
     shards.sort(key=lambda shard: (*SPLITS, None).index(shard.split))
     for shard in shards:
         shard.build_index(progress)
         damage += shard.damage
     named = {shard.split for shard in shards}
-    guesses = _place_unnamed(shards)
-    is_one_file = len(paths) == 1 and paths[0] in found
+    guesses = _split_unnamed(shards)
+    is_one_file = len(paths) == 1 and paths[0] in records
     missing = {} if is_one_file else _missing_shards(shards)
-    damage += [Damage(path, None, None, shard_names.MISSING) for path in missing]
-    source = RecordCatalog(paths[0] if len(paths) == 1 else paths[0].parent, call, shards, damage, missing)
-    source.note("guess", *guesses, *notes)
-    source.is_train_guessed = bool(guesses) and "train" not in named
-    if len(folders := {path.parent for path in found}) == 1 and manifest.is_converted(folder := folders.pop()):
+    damage += [_file_damage(path, shard_names.MISSING) for path in missing]
+    catalog = RecordCatalog(paths[0] if len(paths) == 1 else paths[0].parent, call, shards, damage, missing)
+    catalog.note("guess", *guesses, *notes)
+    catalog.is_train_guessed = bool(guesses) and "train" not in named
+    folder = shards[0].path.parent
+    if all(shard.path.parent == folder for shard in shards) and manifest.is_converted(folder):
         with suppress(WorkbenchError):  # shards of a converted dataset, opened without their manifest
-            source.schema = replace(source.schema, history=manifest.FORMAT.load(folder / manifest.NAME).schema.history)
-    return source
+            catalog.schema = replace(
+                catalog.schema, history=manifest.FORMAT.load(folder / manifest.NAME).schema.history
+            )
+    return catalog
+
+
+def _file_damage(path: Path, reason: str) -> Damage:
+    return Damage(path.absolute(), None, None, reason)
 
 
 def _missing_shards(shards: list[Shard]) -> dict[Path, str | None]:
@@ -94,10 +109,10 @@ def _missing_shards(shards: list[Shard]) -> dict[Path, str | None]:
     return {path.absolute(): split_of[sibling] for path, sibling in missing.items()}
 
 
-def _left_below(folder: Path, found: Collection[Path]) -> list[str]:
-    """Record files directly in a folder hide those in its subfolders, unless these are named for splits."""
+def _left_below(folder: Path, records: Collection[Path]) -> list[str]:
+    """Note any record files in subfolders that were left out, because the folder has some of its own."""
     inner = (path for sub in files.children(folder) if files.is_folder(sub) for path in _listed_in(sub))
-    left = [path for path in inner if path not in found and is_named_like_records(path)]
+    left = [path for path in inner if path not in records and is_named_like_records(path)]
     return [f"Record files in subfolders, such as {left[0]}, are left out. List them to read them too."] if left else []
 
 
@@ -107,8 +122,8 @@ def _listed_in(folder: Path) -> list[Path]:
     return []
 
 
-def _place_unnamed(shards: list[Shard]) -> list[str]:
-    """`data.tfrecord` beside `test.tfrecord` is what there is to train on."""
+def _split_unnamed(shards: list[Shard]) -> list[str]:
+    """Take `data.tfrecord` beside `test.tfrecord` for the train split, and return the guess."""
     loose = [shard for shard in shards if shard.split is None]
     if not loose or len(loose) == len(shards):
         return []
@@ -121,16 +136,16 @@ def _place_unnamed(shards: list[Shard]) -> list[str]:
 
 
 def _record_files(folder: Path) -> tuple[dict[Path, bool], list[Damage]]:
-    """The record files in a folder, or else under it, with whether each is compressed."""
-    found: dict[Path, bool] = {}
-    others: dict[Path, compression.NotRecords] = {}
+    """Find the record files in a folder, or else under it, and whether each is compressed."""
+    records: dict[Path, bool] = {}  # whether each file is compressed
+    others: dict[Path, framing.NotRecords] = {}
     damage = []
 
     def look_at(path: Path) -> None:
         try:
             if files.is_file(path) and (files.stamp(path)[0] or is_named_like_records(path)):
-                found[path] = compression.is_compressed(path)
-        except compression.NotRecords as error:
+                records[path] = framing.is_compressed(path)
+        except framing.NotRecords as error:
             others[path] = error
 
     if manifest.is_converted(folder):
@@ -141,22 +156,22 @@ def _record_files(folder: Path) -> tuple[dict[Path, bool], list[Damage]]:
         look_at(path)
     splits = [folder / name for name, split in split_names(path.name for path in children).items() if split]
     # With records at the top, only the subfolders that are named for splits are searched.
-    below = files.walk(folder, lambda sub: not found or any(sub.is_relative_to(one.resolve()) for one in splits))
+    below = files.walk(folder, lambda sub: not records or any(sub.is_relative_to(top.resolve()) for top in splits))
     entries = [entry for entry in below if "/" in entry.name and not entry.ignored]
     for entry in sorted(entries, key=lambda entry: (entry.name.split("/")[:-1], files.natural(entry.name))):
         path = folder / entry.name
         if entry.unreadable:
-            damage.append(Damage(path.absolute(), None, None, entry.unreadable))
+            damage.append(_file_damage(path, entry.unreadable))
         elif path.name == manifest.NAME:
             raise WorkbenchError(f"{folder} holds a dataset of its own in {path.parent}. Open that folder by itself.")
         else:
             look_at(path)
     misnamed = [path for path, error in others.items() if is_named_like_records(path) or error.is_damaged]
-    damage += [Damage(path.absolute(), None, None, f"it is {others[path].what}") for path in misnamed]
-    if not found:
+    damage += [_file_damage(path, f"it is {others[path].what}") for path in misnamed]
+    if not records:
         hints = [*(others[path] for path in misnamed), *damage, *others.values(), "Choose a folder that holds some."]
         raise WorkbenchError(f"There are no TFRecord files in {folder}. {hints[0]}")
-    return found, damage
+    return records, damage
 
 
 def is_named_like_records(path: Path) -> bool:
@@ -164,24 +179,24 @@ def is_named_like_records(path: Path) -> bool:
     return not is_sidecar and any(mark in path.name.lower() for mark in (".tfrec", ".record", "-of-0"))
 
 
-def _conflict(source: RecordCatalog) -> str | None:
-    """What the first record says against the manifest. Reading more would make opening slow."""
-    if source.damage or source.manifest is None:
+def _conflict(catalog: RecordCatalog, listed: manifest.Manifest) -> str | None:
+    """Say how the first record contradicts the manifest. Reading more would make opening slow."""
+    if catalog.damage:
         return None
-    schema = source.schema
-    if source.manifest.is_copy:  # no class counts vouch for its shards' counts, and any one record may lack a feature
-        count = sum(len(shard.frames) for shard in source.shards)
+    schema = catalog.schema
+    if listed.is_copy:  # no class counts vouch for its shards' counts, and any one record may lack a feature
+        count = sum(len(shard.frames) for shard in catalog.shards)
         with suppress(CorruptImage):
-            if schema.image_key and not any(schema.image_key in source.features(index) for index in range(count)):
+            if schema.image_key and not any(schema.image_key in catalog.features(index) for index in range(count)):
                 return f"no record has the feature {schema.image_key!r}"
         return None
-    with suppress(CorruptImage), files.explained(f"read {source.path}"):
-        with files.reader(source.shards[0].path, ahead=False) as file:
+    with suppress(CorruptImage), files.explained(f"read {catalog.path}"):
+        with files.reader(catalog.shards[0].path, ahead=False) as file:
             features = proto.parse(framing.first_record(file))
         if schema.image_key not in features:
             return f"the first record has no feature {schema.image_key!r}"
         for label, text in schema.labels(features).items():
-            if text not in (None, source.classes.name_of(label)):
+            if text not in (None, catalog.classes.name_of(label)):
                 return f"the first record calls label {label} {text!r}"
         try:
             height, width, channels = schema.image(features).shape

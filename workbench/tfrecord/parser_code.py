@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench._util import files
-from workbench.data import tensors
-from workbench.data.features import Features
+from workbench.data.features import Features, parse_tensor
 from workbench.data.schema import MAX_FRACTION, Schema, as_image
 from workbench.data.splits import split_number
 from workbench.errors import CorruptImage, WorkbenchError
@@ -22,32 +21,41 @@ from workbench.tfrecord.shard import Shard
 
 _TYPES = {bytes: "tf.string", float: "tf.float32", int: "tf.int64"}
 _SAMPLES = 32
+_DECODED_BY_TENSORFLOW = (b"\xff\xd8", b"\x89PNG", b"GIF8", b"BM", b"RIFF")  # how such image files begin
 
 
-def parser_code(source: RecordCatalog, indices: NDArray[np.int64]) -> str:
-    samples = _samples(source, indices)
-    schema, shards = source.schema, source.shards_of(indices)
+def parser_code(catalog: RecordCatalog, indices: NDArray[np.int64]) -> str:
+    samples = _samples(catalog, indices)
+    schema = catalog.schema
     keys = [schema.image_key, *schema.size_keys, schema.label_key, *schema.box_keys, schema.mask_key]
-    first = {key: values for sample in samples[::-1] for key, values in sample.items() if values and key in keys}
+    first_values = {key: values for sample in samples[::-1] for key, values in sample.items() if values and key in keys}
     is_bare = schema.image_key == proto.BARE
-    spec = [f"    {key!r}: tf.io.VarLenFeature({_TYPES[type(first[key][0])]})," for key in keys if key in first]
-    body = [
+    spec = [
+        f"    {key!r}: tf.io.VarLenFeature({_TYPES[type(first_values[key][0])]}),"
+        for key in keys
+        if key in first_values
+    ]
+    unpacking = [
         "values = tf.io.parse_single_example(record, FEATURES)",
         "values = {key: value.values for key, value in values.items()}",
     ]
-    body = [] if is_bare else body
-    body += [*_image(schema, samples[0]), *_label(source, first), *_annotations(schema, samples, first)]
+    body = [
+        *([] if is_bare else unpacking),
+        *_image(schema, samples[0]),
+        *_label(catalog, first_values),
+        *_annotations(schema, samples, first_values),
+    ]
     return "\n".join(
         [
             "import tensorflow as tf",
             "",
-            *_files(shards, len(indices)),
-            f"CLASS_NAMES = {pformat(list(source.classes.names), width=110, compact=True)}",
+            *_files(catalog.shards_of(indices), len(indices)),
+            f"CLASS_NAMES = {pformat(list(catalog.classes.names), width=110, compact=True)}",
             *([] if is_bare else ["FEATURES = {", *dict.fromkeys(spec), "}"]),
             "",
             "",
             "def parse(record):",
-            '    """An image as uint8, and its place in CLASS_NAMES or else -1."""',
+            '    """An image as uint8, and its index in CLASS_NAMES or else -1."""',
             *(f"    {line}" for line in body),
             "",
             "",
@@ -65,19 +73,17 @@ def parser_code(source: RecordCatalog, indices: NDArray[np.int64]) -> str:
     )
 
 
-def _samples(source: RecordCatalog, indices: NDArray[np.int64]) -> list[Features]:
+def _samples(catalog: RecordCatalog, indices: NDArray[np.int64]) -> list[Features]:
     samples = []
     for index in indices[:: len(indices) // _SAMPLES + 1].tolist():
         with suppress(CorruptImage):
-            features = source.features(index)
-            content = source.schema.image(features).content
-            if isinstance(content, bytes) and not content.startswith(
-                (b"\xff\xd8", b"\x89PNG", b"GIF8", b"BM", b"RIFF")
-            ):
-                raise WorkbenchError(f"TensorFlow cannot decode the images in {source.path}. Convert them first.")
+            features = catalog.features(index)
+            content = catalog.schema.image(features).content
+            if isinstance(content, bytes) and not content.startswith(_DECODED_BY_TENSORFLOW):
+                raise WorkbenchError(f"TensorFlow cannot decode the images in {catalog.path}. Convert them first.")
             samples.append(features)
     if not samples:
-        raise WorkbenchError(f"No images were found in {source.path}, so there is nothing to parse. See .features.")
+        raise WorkbenchError(f"No images were found in {catalog.path}, so there is nothing to parse. See .features.")
     return samples
 
 
@@ -105,18 +111,17 @@ def _compression(shard: Shard) -> str:
 
 def _image(schema: Schema, sample: Features) -> Iterator[str]:
     stored = sample[str(schema.image_key)][0]
-    data = (
-        "record"
-        if schema.image_key == proto.BARE
-        else f"values[{schema.image_key!r}]" + ("[0]" if isinstance(stored, bytes) else "")
-    )
+    data = f"values[{schema.image_key!r}]"
+    if isinstance(stored, bytes):
+        data = "record" if schema.image_key == proto.BARE else f"{data}[0]"
     if schema.is_base64:
         yield f"text = tf.strings.regex_replace({data}, r'\\s|=', '')"
         yield "text = tf.strings.regex_replace(tf.strings.regex_replace(text, r'\\+', '-'), '/', '_')"
         data = "tf.io.decode_base64(text)"
-    image, tensor = schema.image(sample), tensors.parse(stored)
+    image = schema.image(sample)
+    tensor = parse_tensor(stored)
     if tensor is not None:
-        data = f"tf.io.parse_tensor({data}, tf.{'string' if tensor.dtype == object else tensor.dtype.name})"
+        data = _parsed(data, tensor)
         data = f"tf.reshape({data}, [-1])[0]" if tensor.dtype == object else data
     if isinstance(image.content, bytes):
         is_deep = range_in(schema.history) is not None and codec.deep_values(image.content) is not None
@@ -145,6 +150,10 @@ def _image(schema: Schema, sample: Features) -> Iterator[str]:
     yield f"image = tf.broadcast_to(image, [tf.shape(image)[0], tf.shape(image)[1], {schema.channels}])"
 
 
+def _parsed(data: str, tensor: NDArray) -> str:
+    return f"tf.io.parse_tensor({data}, tf.{'string' if tensor.dtype == object else tensor.dtype.name})"
+
+
 def _arranged_tensor(data: str, tensor: NDArray) -> Iterator[str]:
     yield f"image = tf.ensure_shape({data}, {[None] * tensor.ndim}){'[0]' * max(0, tensor.ndim - 3)}"
     if tensor.ndim == 2:
@@ -157,7 +166,8 @@ def _sides(schema: Schema, sample: Features, shape: tuple[int, ...]) -> str:
     if len(schema.size_keys) == 2:
         return ", ".join(f"values[{key!r}][0]" for key in schema.size_keys)
     if schema.size_keys:
-        start = 0 if tuple(sample[key := schema.size_keys[0]][:2]) == shape[:2] else 1
+        key = schema.size_keys[0]
+        start = 0 if tuple(sample[key][:2]) == shape[:2] else 1  # the channels may come first
         return f"values[{key!r}][{start}], values[{key!r}][{start + 1}]"
     return f"{shape[0]}, {shape[1]}"
 
@@ -167,15 +177,18 @@ def _scaling(value_range: Any) -> Iterator[str]:
     yield "image = tf.saturate_cast(tf.round((tf.cast(image, tf.float32) - low) * (255 / (high - low))), tf.uint8)"
 
 
-def _label(source: RecordCatalog, first: Features) -> Iterator[str]:
-    schema, labels = source.schema, list(source.classes.labels)
-    if schema.label_key not in first or not labels:
+def _label(catalog: RecordCatalog, first_values: Features) -> Iterator[str]:
+    schema = catalog.schema
+    labels = catalog.classes.labels
+    if schema.label_key not in first_values or not labels:
         yield "label = tf.constant(-1, tf.int64)"
         return
-    values, stored = f"values[{schema.label_key!r}]", first[schema.label_key][0]
-    if (tensor := tensors.parse(stored)) is not None:
-        kind = "string" if tensor.dtype == object else tensor.dtype.name
-        values, stored = f"tf.reshape(tf.io.parse_tensor({values}[0], tf.{kind}), [-1])", tensor.flat[0]
+    values = f"values[{schema.label_key!r}]"
+    stored = first_values[schema.label_key][0]
+    tensor = parse_tensor(stored)
+    if tensor is not None:
+        values = f"tf.reshape({_parsed(values + '[0]', tensor)}, [-1])"
+        stored = tensor.flat[0]
     if schema.is_one_hot:
         values = f"tf.where({values} > 0)[:, 0]"
     if isinstance(stored, bytes):
@@ -184,15 +197,15 @@ def _label(source: RecordCatalog, first: Features) -> Iterator[str]:
         numbers = [label if isinstance(label, int) else float(label) for label in labels]
         yield f"stored, known = tf.cast({values}, tf.float64), tf.constant({numbers!r}, tf.float64)"
     yield "has_class = tf.reduce_any(stored[:, None] == known, axis=0)"
-    if source.several and not schema.box_keys:
+    if catalog.several and not schema.box_keys:
         yield "label = tf.cast(has_class, tf.int64)  # as some records have several labels: a 0 or a 1 for each class"
     else:
         yield "label = tf.where(tf.math.count_nonzero(has_class) == 1, tf.argmax(has_class), -1)"
 
 
-def _annotations(schema: Schema, samples: list[Features], first: Features) -> Iterator[str]:
+def _annotations(schema: Schema, samples: list[Features], first_values: Features) -> Iterator[str]:
     parts = []
-    if schema.box_keys and all(key in first for key in schema.box_keys):
+    if schema.box_keys and all(key in first_values for key in schema.box_keys):
         columns = ", ".join(f"values[{key!r}]" for key in schema.box_keys)
         if len(schema.box_keys) == 4:
             yield f"boxes = tf.cast(tf.stack([{columns}], axis=1), tf.float32)"
@@ -200,22 +213,21 @@ def _annotations(schema: Schema, samples: list[Features], first: Features) -> It
             yield f"boxes = tf.cast(tf.gather(tf.reshape({columns}, [-1, 4]), [1, 0, 3, 2], axis=1), tf.float32)"
         if any(max(sample.get(key) or [0]) > MAX_FRACTION for sample in samples for key in schema.box_keys):
             yield "boxes /= tf.cast(tf.gather(tf.shape(image), [1, 0, 1, 0]), tf.float32)"
+        yield "# Boxes are xmin, ymin, xmax, ymax, in fractions."
         parts.append("'boxes': boxes")
-    if schema.mask_key in first:
-        data, stored = f"values[{schema.mask_key!r}][0]", first[schema.mask_key][0]
-        if (tensor := tensors.parse(stored)) is not None:
-            yield f"mask = tf.io.parse_tensor({data}, tf.{tensor.dtype.name})"
+    if schema.mask_key in first_values:
+        data = f"values[{schema.mask_key!r}][0]"
+        stored = first_values[schema.mask_key][0]
+        tensor = parse_tensor(stored)
+        if tensor is not None:
+            yield f"mask = {_parsed(data, tensor)}"
         elif codec.is_image(stored):
             yield f"mask = tf.io.decode_image({data}, channels=1, expand_animations=False)[..., 0]"
         else:
             yield f"mask = tf.reshape(tf.io.decode_raw({data}, tf.uint8), tf.shape(image)[:2])"
+        yield "# A mask has a number for each pixel."
         parts.append("'mask': mask")
     if parts:
-        yield (
-            "# Boxes are xmin, ymin, xmax, ymax, in fractions."
-            if schema.box_keys
-            else "# A mask has a number for each pixel."
-        )
         yield f"return image, {{'label': label, {', '.join(parts)}}}"
     else:
         yield "return image, label"

@@ -6,8 +6,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from workbench._util.protos import message_class
-from workbench.data import tensors
-from workbench.data.features import Features
+from workbench.data.features import Features, parse_tensor
 from workbench.errors import CorruptImage
 from workbench.image.codec import is_image
 
@@ -55,14 +54,14 @@ def serialize(features: Mapping[str, bytes | str | int | list]) -> bytes:
 
 
 def around(features: Mapping[str, bytes | str | int], key: str, size: int) -> list[bytes]:
-    """The bytes before and after the value of one more feature, whatever its `size` bytes are."""
+    """Serialize a record with one more feature of `size` bytes, and return the bytes before and after its value."""
     black, white = (serialize({**features, key: shade * size}) for shade in (b"\0", b"\xff"))
-    start = next(at for at, byte in enumerate(black) if byte != white[at])
+    start = next(offset for offset, byte in enumerate(black) if byte != white[offset])
     return [black[:start], black[start + size :]]
 
 
 def parse(record: bytes, keys: Sequence[str | None] | None = None) -> Features:
-    """All features of a record, or only those of `keys` that it has."""
+    """Read all features of a record, or only those of `keys` that it has."""
     example = _message(record)
     stored = example.features.feature
     if keys is not None:
@@ -75,7 +74,7 @@ def parse(record: bytes, keys: Sequence[str | None] | None = None) -> Features:
 
 
 def changed(record: bytes, features: Features) -> bytes:
-    """The record with these features in the place of its own, and all else as it was."""
+    """Replace some of a record's features, and leave all else as it was."""
     example = _message(record)
     for key, values in features.items():
         getattr(example.features.feature[key], _KINDS[type(values[0])]).value[:] = values
@@ -83,7 +82,7 @@ def changed(record: bytes, features: Features) -> bytes:
 
 
 def _message(record: bytes) -> Any:
-    if record[:1] != b"\n" and (is_image(record) or tensors.parse(record) is not None):
+    if record[:1] != b"\n" and (is_image(record) or parse_tensor(record) is not None):
         record = serialize({BARE: record})
     try:
         return _Example.FromString(record)

@@ -10,9 +10,9 @@ import numpy as np
 
 from workbench._util import cache, files, folders
 from workbench._util.progress import Watcher
-from workbench.data.class_files import ClassNames, given_names
+from workbench.data.classes import ClassNames, given_names
 from workbench.data.dataset import Dataset
-from workbench.data.group_finding import GroupColumn
+from workbench.data.groups import GroupColumn
 from workbench.data.origin import Call
 from workbench.data.schema import Schema
 from workbench.errors import CorruptImage, WorkbenchError, check_flags, counted, warn
@@ -27,20 +27,47 @@ SAMPLE_BYTES = 64 << 20
 
 
 class Records(Dataset):
-    """A dataset in TFRecord files. Its splits, slices, filters and selections are Records too."""
+    """A `Dataset` in TFRecord files. `wb.open_records` and `wb.convert` return one.
+
+    Its splits, slices, filters and selections are Records too.
+
+    Example:
+        >>> records = wb.open_records("flower_records")
+        >>> len(records), len(records.splits["train"])
+        (60, 50)
+    """
 
     _catalog: RecordCatalog
 
     def verify(self, *, progress: Watcher = None) -> list[Damage]:
-        """Check every checksum, and the manifest, of the files that these records lie in."""
-        source = self._catalog
-        listing = source.shards[0].path.with_name(manifest.NAME) if source.manifest and source.shards else None
-        if listing and files.is_file(listing) and manifest.FORMAT.load(listing) != source.manifest:
+        """Read the files that hold these records, and check every checksum and the manifest.
+
+        Args:
+            progress: False hides the progress bar, and a function gets the progress instead.
+
+        Returns:
+            A `wb.Damage` for each fault, with its `.path`, `.record`, `.offset` and `.reason`. Valid files give none.
+
+        Example:
+            >>> records.verify()
+            []
+        """
+        catalog = self._catalog
+        listing = catalog.shards[0].path.with_name(manifest.NAME) if catalog.manifest and catalog.shards else None
+        if listing and files.is_file(listing) and manifest.FORMAT.load(listing) != catalog.manifest:
             raise WorkbenchError(f"{self.path} has been replaced, so this dataset is stale. Open it again.")
-        return source.verify(source.shards_of(self.indices) if self._selections else source.shards, progress)
+        return catalog.verify(catalog.shards_of(self.indices) if self._selections else catalog.shards, progress)
 
     def parser_code(self) -> str:
-        """Plain TensorFlow that reads these records. It defines `parse(record)`, `dataset` and `splits`."""
+        """Write plain TensorFlow code that reads these records, with no need for the workbench.
+
+        Returns:
+            Python source that defines `parse(record)`, `dataset`, `splits` and `CLASS_NAMES`.
+
+        Example:
+            >>> "def parse(record):" in records.parser_code()
+            True
+        """
         return parser_code(self._catalog, self.indices)
 
     def __repr__(self) -> str:
@@ -60,13 +87,32 @@ def open_records(
     group_column: GroupColumn = None,
     progress: Watcher = None,
 ) -> Records:
-    """Open a record file, several, or a folder of them, whoever wrote them.
+    """Open TFRecord files, whoever wrote them. TensorFlow is not needed.
 
-    Whatever is left as None is detected from the content, and `records.guesses` says what was
-    uncertain. Damaged files open with a warning, and give their valid records.
+    Whatever you leave as None is detected from the content, and `records.guesses` says what was uncertain. Damaged
+    files open with a warning, and give their valid records.
 
-    Records that agree in the feature `group_column` stay in one split. By default that is the stored group, or a
-    feature such as `patient_id`. "folder" takes the folders in the records' file names, and False turns groups off.
+    Args:
+        path: A record file, a list of them, or a folder. Files may be compressed with gzip or zlib.
+        class_names: A list in the order of the labels, a mapping such as {"cat": 0, "dog": 1}, or a file of names. By
+            default they come from the records, or from a labels file beside them.
+        image_key: The feature that holds the image, such as "image/encoded".
+        label_key: The feature that holds the label, such as "image/class/label".
+        shape: The size of raw pixels as (height, width, channels), such as (32, 32, 3). JPEG and PNG need none.
+        dtype: The type of raw pixels, such as "uint8", "uint16" or "float32".
+        channels_first: True if raw pixels are stored as one plane for each color, as in CIFAR.
+        group_column: A feature such as "patient_id". Records that agree in it stay in one split. "folder" takes the
+            folders in the records' file names, and False turns groups off. By default the stored groups are used, or
+            such a feature is found.
+        progress: False hides the progress bars, and a function gets the progress instead.
+
+    Returns:
+        The records, as a dataset. Each is read only when you ask for it.
+
+    Example:
+        >>> records = wb.open_records("flower_records")
+        >>> len(records), records.class_names[0]
+        (60, 'daisy')
     """
     paths = files.existing_paths(during_swap(path) if files.is_path(path) else path)
     if channels_first is not None:
@@ -80,33 +126,32 @@ def open_records(
     )
     if class_names is not None:
         class_names = str(class_names) if files.is_path(class_names) else given_names(class_names)
-    given = str(paths[0]) if files.is_path(path) else [str(one) for one in paths]
-    call = Call("open_records", given, {**asdict(hints), "class_names": class_names, "group_column": group_column})
+    argument = str(paths[0]) if files.is_path(path) else list(map(str, paths))
+    call = Call("open_records", argument, {**asdict(hints), "class_names": class_names, "group_column": group_column})
 
     if len(paths) == 1 and manifest.is_converted(paths[0]):
-        source = discovery.converted(paths[0], call, progress)
+        catalog = discovery.converted(paths[0], call, progress)
     else:
-        source = discovery.foreign(paths, call, progress)
-    if source.manifest is None or hints != schema_guess.Hints():
-        _guess_schema(source, hints, progress)
-    if source.manifest is None or class_names is not None or label_key is not None:
-        source.find_classes(class_names, progress)
+        catalog = discovery.foreign(paths, call, progress)
+    if catalog.manifest is None or hints != schema_guess.Hints():
+        _guess_schema(catalog, hints, progress)
+    if catalog.manifest is None or class_names is not None or label_key is not None:
+        catalog.find_classes(class_names, progress)
     if group_column is None:
-        source.find_groups(progress)
-    else:
-        source.choose_groups(group_column)
-    return _finished(source)
+        catalog.find_group_columns(progress)
+    return _finished(catalog.grouped_by(group_column))
 
 
 def open_known(paths: list[str], schema: Schema) -> Records:
     """Open files whose schema is given, so that nothing else in them is taken for a label."""
-    source = discovery.foreign(files.existing_paths(paths), Call("open_records", paths, {}), None)
-    source.schema = schema
-    source.find_classes(None, None)
-    return _finished(source)
+    catalog = discovery.foreign(files.existing_paths(paths), Call("open_records", paths, {}), None)
+    catalog.schema = schema
+    catalog.find_classes(None, None)
+    return _finished(catalog)
 
 
 def during_swap(path: files.PathLike) -> Path:
+    """Return where a dataset's files are, even while it is being replaced. Refuse an unfinished one."""
     folder = files.any_path(path)
     if ".workbench-partial" in folder.name and not manifest.is_converted(folder):
         raise WorkbenchError(f"{folder} is an unfinished conversion or export. Run it again.")
@@ -114,40 +159,41 @@ def during_swap(path: files.PathLike) -> Path:
     return manifest.current_folder(folder)
 
 
-def _finished(source: RecordCatalog) -> Records:
-    if any(shard.was_scanned for shard in source.shards):
-        cache.prune({shard.cache.folder for shard in source.shards})
-    if source.damage:
+def _finished(catalog: RecordCatalog) -> Records:
+    if any(shard.was_scanned for shard in catalog.shards):
+        cache.prune({shard.cache.folder for shard in catalog.shards})
+    if catalog.damage:
         warn(
-            f"{source.damage[0]} ({counted(len(source.damage), 'fault')} in all; see records.verify()). "
+            f"{catalog.damage[0]} ({counted(len(catalog.damage), 'fault')} in all; see records.verify()). "
             "Only valid records are shown, and wb.convert(records, out, skip_bad=True) saves them."
         )
-    return Records(source)
+    return Records(catalog)
 
 
-def _guess_schema(source: RecordCatalog, hints: schema_guess.Hints, progress: Watcher) -> None:
-    count, samples, size, known = len(source), [], 0, source.schema
-    # Random places, because even steps can fall in with a repeating pattern of labels.
-    places = np.arange(count) if count <= SAMPLES else np.random.default_rng(0).choice(count, SAMPLES, replace=False)
-    for index in places.tolist():
+def _guess_schema(catalog: RecordCatalog, hints: schema_guess.Hints, progress: Watcher) -> None:
+    count = len(catalog)
+    known = catalog.schema
+    samples = []
+    size = 0
+    # Sample at random, because even steps can fall in with a repeating pattern of labels.
+    indices = np.arange(count) if count <= SAMPLES else np.random.default_rng(0).choice(count, SAMPLES, replace=False)
+    for index in indices.tolist():
         with suppress(CorruptImage):
-            record = source.record(index)
+            record = catalog.record(index)
             size += len(record)
             samples.append(proto.parse(record))
         if size > SAMPLE_BYTES:
             break
     # Of a converted dataset, what the user leaves open is known, and needs no guess.
     hints = replace(hints, image_key=hints.image_key or known.image_key, label_key=hints.label_key or known.label_key)
-    found = schema_guess.guess(samples, hints)
-    source.schema, source.image_keys = (
-        replace(found.schema, history=known.history),
-        found.image_keys,
-    )
-    source.guesses += found.guesses
-    if known.is_converted and known.image_key == found.schema.image_key:
-        source.schema = replace(source.schema, is_converted=True)
-    elif found.schema.image_key is not None:
-        source.find_depth(progress)
-    is_fixed = found.schema.shape is not None and not found.schema.size_keys
-    if found.schema.channels == 1 and len(samples) < count and not is_fixed:
-        source.find_channels(progress)
+    guessed = schema_guess.guess(samples, hints)
+    catalog.schema = replace(guessed.schema, history=known.history)
+    catalog.image_keys = guessed.image_keys
+    catalog.note("guess", *guessed.guesses)
+    if known.is_converted and known.image_key == guessed.schema.image_key:
+        catalog.schema = replace(catalog.schema, is_converted=True)
+    elif guessed.schema.image_key is not None:
+        catalog.find_depth(progress)
+    is_fixed = guessed.schema.shape is not None and not guessed.schema.size_keys
+    if guessed.schema.channels == 1 and len(samples) < count and not is_fixed:
+        catalog.find_channels(progress)

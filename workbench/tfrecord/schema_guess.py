@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.data import tensors
-from workbench.data.features import Features, as_text
+from workbench.data.features import Features, as_text, parse_tensor, unpacked
 from workbench.data.schema import DTYPES, MAX_FRACTION, Schema, as_image, from_base64, stated_shape
 from workbench.errors import CorruptImage, WorkbenchError, check_choice, listed
 from workbench.image import codec, deep, raw
@@ -25,6 +24,9 @@ _SIZE_WORDS = ({"height", "rows", "h"}, {"width", "cols", "columns", "w"})
 _NO_LABEL_WORDS = {"channels", "depth", "format", "colorspace", "split", "size", "shape", "index", "id", "idx"}
 _NAME_KEY = re.compile(r"id|(image|img|photo|picture)[_/-]?(id|name|key)|(image/)?source_id", re.IGNORECASE)
 _FILE_WORDS = {"filename", "file", "path", "filepath", "fname"}
+_PIXEL_SAMPLES = 16  # records whose pixels are looked at
+
+Column = list[list[Any]]  # one feature's values in each of the sampled records that has it
 
 
 @dataclass(frozen=True)
@@ -53,28 +55,27 @@ def guess(samples: Sequence[Features], hints: Hints) -> Guessed:
     if hints.dtype is not None:
         check_choice("dtype", hints.dtype, DTYPES)
     # The steps of a SequenceExample are only ever shown as a table.
-    flat = [{k: v for k, v in sample.items() if v and not isinstance(v[0], list)} for sample in samples]
-    columns = {key: column for key in keys if (column := [sample[key] for sample in flat if key in sample])}
+    flat = [{key: row for key, row in sample.items() if row and not isinstance(row[0], list)} for sample in samples]
+    columns = {key: [sample[key] for sample in flat if key in sample] for key in sorted(set().union(*flat))}
 
-    found = _find_image(flat, columns, hints)
-    schema = replace(found.schema, box_keys=_box_keys(keys))
-    masks = [key for key in found.image_keys if key != schema.image_key and _words(key) & _MASK_WORDS]
-    others = {
-        key: list(map(tensors.unpacked, column)) for key, column in columns.items() if key not in found.image_keys
-    }
+    guessed = _find_image(flat, columns, hints)
+    masks = [key for key in guessed.image_keys if key != guessed.schema.image_key and _words(key) & _MASK_WORDS]
+    others = {key: list(map(unpacked, column)) for key, column in columns.items() if key not in guessed.image_keys}
     others = {key: column for key, column in others.items() if all(column)}
-    schema = replace(schema, mask_key=next(iter(masks), None), filename_key=_filename_key(others))
+    schema = replace(
+        guessed.schema, box_keys=_box_keys(keys), mask_key=next(iter(masks), None), filename_key=_filename_key(others)
+    )
     others.pop(schema.filename_key or "", None)
-    found.schema = _with_label(schema, others, hints.label_key, found.guesses)
-    found.guesses += _box_guesses(schema.box_keys, columns)
-    return found
+    guessed.schema = _with_label(schema, others, hints.label_key, guessed.guesses)
+    guessed.guesses += _box_guesses(schema.box_keys, columns)
+    return guessed
 
 
 def _words(key: str) -> set[str]:
     return set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", key).lower()))
 
 
-def _find_image(samples: list[Features], columns: dict[str, list[list[Any]]], hints: Hints) -> Guessed:
+def _find_image(samples: list[Features], columns: dict[str, Column], hints: Hints) -> Guessed:
     def preference(key: str) -> tuple[bool, bool, bool]:
         words = _words(key)
         return bool(words & _MASK_WORDS), not words & _IMAGE_WORDS, readings[key].schema.dtype is not None
@@ -82,10 +83,10 @@ def _find_image(samples: list[Features], columns: dict[str, list[list[Any]]], hi
     readings: dict[str, Guessed] = {}
     for key in columns:
         having = [sample for sample in samples if key in sample]
-        insisted = key == hints.image_key
-        own_hints = hints if insisted or hints.image_key is None else Hints()
-        if one := _as_encoded(key, having) or _as_tensor(key, having) or _as_bare(key, having, own_hints, insisted):
-            readings[key] = one
+        its_hints = hints if hints.image_key in (key, None) else Hints()
+        reading = _as_encoded(key, having) or _as_tensor(key, having) or _as_bare(key, having, its_hints)
+        if reading:
+            readings[key] = reading
     ranked = sorted(readings, key=preference)
     chosen = hints.image_key or next(iter(ranked), None)
     if chosen not in readings:
@@ -96,40 +97,34 @@ def _find_image(samples: list[Features], columns: dict[str, list[list[Any]]], hi
                 advice="Put {image_key=}, {shape=(height, width, channels)} and {dtype=} right, or leave them out.",
             )
         return Guessed(Schema())
-    found = readings[chosen]
-    found.image_keys = ranked
+    guessed = readings[chosen]
+    guessed.image_keys = ranked
     rivals = [key for key in ranked if key != chosen and not _words(key) & _MASK_WORDS]
     if rivals and not hints.image_key:
-        found.guesses.append(f"The image is {chosen!r}. image_key= picks another: {listed(rivals)}.")
-    is_gray = all(_channels(found.schema, sample) != 3 for sample in samples)
-    found.schema = replace(found.schema, channels=1 if is_gray else 3)
-    _note_bands(found, samples)
-    return found
+        guessed.guesses.append(f"The image is {chosen!r}. image_key= picks another: {listed(rivals)}.")
+    _find_channels(guessed, samples)
+    return guessed
 
 
-def _note_bands(guessed: Guessed, samples: list[Features]) -> None:
-    """Say so if raw 8-bit images have a second or fourth band that is no alpha."""
+def _find_channels(guessed: Guessed, samples: list[Features]) -> None:
+    """Tell gray from color, and note if raw 8-bit images have a second or fourth band that is no alpha."""
+    channels = 1
     bands = 0
-    for sample in samples[:16]:
+    for number, sample in enumerate(samples):
         with suppress(CorruptImage):
             image = guessed.schema.image(sample)
-            if isinstance(image.content, bytes):
+            channels = max(channels, image.shape[2])
+            if number >= _PIXEL_SAMPLES or isinstance(image.content, bytes):
                 continue
             if image.deep_values() is None and image.with_alpha() is None:
                 bands = max(bands, image.content.shape[2])
+    guessed.schema = replace(guessed.schema, channels=channels)
     guessed.guesses += deep.bands_in_words(bands)
-
-
-def _channels(schema: Schema, sample: Features) -> int | None:
-    try:
-        return schema.image(sample).shape[2]
-    except CorruptImage:
-        return None
 
 
 def _as_encoded(key: str, samples: list[Features]) -> Guessed | None:
     stored = [sample[key][0] for sample in samples if isinstance(sample[key][0], bytes)]
-    strings = map(tensors.parse, stored)
+    strings = map(parse_tensor, stored)
     heads = [
         data[:64] if tensor is None or tensor.dtype != object or not tensor.size else tensor.flat[0][:64]
         for data, tensor in zip(stored, strings, strict=True)
@@ -142,46 +137,32 @@ def _as_encoded(key: str, samples: list[Features]) -> Guessed | None:
 
 
 def _as_tensor(key: str, samples: list[Features]) -> Guessed | None:
-    """What `tf.io.serialize_tensor` wrote states its own type and shape."""
-    parsed = (tensors.parse(sample[key][0]) for sample in samples[:16])
+    """Read a feature that `tf.io.serialize_tensor` wrote, which states its own type and shape."""
+    parsed = (parse_tensor(sample[key][0]) for sample in samples[:_PIXEL_SAMPLES])
     images = [as_image(tensor) for tensor in parsed if tensor is not None and tensor.dtype != object]
     images = [image for image in images if image.ndim == 3 and min(image.shape[:2]) >= raw.MIN_SIDE]
-    if not images or (dtype := images[0].dtype.name) not in DTYPES:
-        return None
-    return Guessed(Schema(key, dtype))
+    if images and images[0].dtype.name in DTYPES:
+        return Guessed(Schema(key, images[0].dtype.name))
+    return None
 
 
-def _as_bare(key: str, samples: list[Features], hints: Hints, insisted: bool) -> Guessed | None:
+def _as_bare(key: str, samples: list[Features], hints: Hints) -> Guessed | None:
     """Read a feature as bare pixel values, if some reading looks like an image."""
-    named = insisted or bool(_words(key) & (_IMAGE_WORDS - {"x"} | {"mask"}))
-    stored = [sample[key][0] for sample in samples if isinstance(sample[key][0], bytes)]
-    is_base64 = bool(stored) and all(len(set(data[:4096])) > 1 and from_base64(data) for data in stored[:4])
-    if not is_base64 and not insisted and any(as_text(data) and len(set(data)) > 1 for data in stored[:1]):
-        return None
-    schema = Schema(key, "uint8", is_base64)
+    is_chosen = key == hints.image_key
     try:
-        if (tensor := tensors.parse(samples[0][key][0])) is not None:
-            if tensor.dtype.name not in DTYPES or as_image(tensor).ndim > 1:
-                return None
-            hints = replace(hints, dtype=tensor.dtype.name)
-        dtype = hints.dtype or (_dtype_of([schema.values(s) for s in samples[:8]]) if stored else "float32")
-        if not hints.dtype and not hints.shape and dtype == "uint8" and _states_half(samples[0], key, schema):
-            dtype = "uint16"
-        schema = replace(schema, dtype=dtype)
-        rows = [np.asarray(schema.values(sample)).ravel() for sample in samples[:16]]
+        schema = _bare_schema(key, samples, hints)
+        if schema is None:
+            return None
+        rows = [np.asarray(schema.values(sample)).ravel() for sample in samples[:_PIXEL_SAMPLES]]
     except CorruptImage:
         return None
     count = Counter(map(len, rows)).most_common(1)[0][0]
-    first = next(sample for sample, row in zip(samples, rows, strict=False) if len(row) == count)
-    size_keys = () if hints.shape else _size_keys(first, key, count)
-    stated = stated_shape(first, size_keys, count)
-    alike = [
-        row
-        for sample, row in zip(samples, rows, strict=False)
-        if len(row) == count and stated_shape(sample, size_keys, count) == stated
-    ]
+    usual = [(sample, row) for sample, row in zip(samples, rows, strict=False) if len(row) == count]
+    size_keys = () if hints.shape else _size_keys(usual[0][0], key, count)
+    stated = stated_shape(usual[0][0], size_keys, count)
+    alike = [row for sample, row in usual if stated_shape(sample, size_keys, count) == stated]
     value_range = deep.BYTES
-    if dtype != "uint8":
+    if schema.dtype != "uint8":
         extent = deep.joined(map(deep.extent_of, rows))
         if extent is None:
             return None
@@ -194,38 +175,64 @@ def _as_bare(key: str, samples: list[Features], hints: Hints, insisted: bool) ->
         shapes = [stated, (stated[1], stated[0], stated[2])][: len(size_keys)]
     else:
         # Tables are full of short or smooth lists, so a guess needs a telling name or a fair size.
-        shapes = list(raw.shapes_of(count)) if count >= (64 if named else 256) else []
-        if not named and not stored:
+        is_named = is_chosen or _words(key) & (_IMAGE_WORDS - {"x"} | {"mask"})
+        shapes = list(raw.shapes_of(count)) if count >= (64 if is_named else 256) else []
+        if not is_named and not isinstance(samples[0][key][0], bytes):
             shapes = [shape for shape in shapes if shape[0] == shape[1]]
     readings = [Reading(shape, order) for shape in shapes for order in raw.orders_of(shape, hints.channels_first)]
-    judged = {reading: raw.likeness(reading, block) for reading in readings}
-    ranked = raw.rank(judged)
-    if stated and ranked:
-        # Height and width are often swapped, but only a plainly smoother image overrules them.
-        as_stated = min(like.roughness for reading, like in judged.items() if reading.shape == stated)
-        if judged[ranked[0]].roughness > 0.6 * as_stated:
-            ranked = [reading for reading in ranked if reading.shape == stated]
-    if not ranked and readings and (hints.shape or stated or insisted):
+    ranked = _ranked(readings, block, stated)
+    if not ranked and (hints.shape or stated or is_chosen):
         ranked = readings[:1]
     if not ranked:
         return None
 
-    best, guesses = ranked[0], []
+    best = ranked[0]
+    guesses = []
     if stated and best.shape != stated:
         size_keys = size_keys[::-1]
         guesses.append(f"The features {listed(size_keys)} seem swapped, and are read the other way round.")
     if not (hints.shape or stated):
         others = f" Runners-up: {'; '.join(map(str, ranked[1:4]))}." if ranked[1:] else ""
-        guesses.append(f"Nothing states the image size, so {best} of {dtype} is a guess.{others}")
+        guesses.append(f"Nothing states the image size, so {best} of {schema.dtype} is a guess.{others}")
     elif best.shape[2] > 1 and hints.channels_first is None:
         guesses.append(f"The colours are read as {'planes' if best.channels_first else 'rows'}, by their look.")
     schema = replace(schema, shape=best.shape, size_keys=size_keys, channels_first=best.channels_first)
     return Guessed(schema, guesses=guesses)
 
 
-def _dtype_of(rows: Iterable[Any]) -> str:
+def _bare_schema(key: str, samples: list[Features], hints: Hints) -> Schema | None:
+    """Find the type of a feature's bare values, and whether they are in base64. Return None for text."""
+    stored = [sample[key][0] for sample in samples if isinstance(sample[key][0], bytes)]
+    if not stored:
+        return Schema(key, hints.dtype or "float32")
+    is_base64 = all(len(set(data[:4096])) > 1 and from_base64(data) for data in stored[:4])
+    if not is_base64 and key != hints.image_key and as_text(stored[0]) and len(set(stored[0])) > 1:
+        return None
+    as_bytes = Schema(key, "uint8", is_base64)
+    tensor = parse_tensor(stored[0])
+    if tensor is not None:
+        is_flat = tensor.dtype.name in DTYPES and as_image(tensor).ndim == 1
+        return replace(as_bytes, dtype=tensor.dtype.name) if is_flat else None
+    dtype = hints.dtype or _dtype_of([as_bytes.values(sample) for sample in samples[:8]])
+    if not hints.dtype and not hints.shape and dtype == "uint8" and _states_half(samples[0], key, as_bytes):
+        dtype = "uint16"
+    return replace(as_bytes, dtype=dtype)
+
+
+def _ranked(readings: list[Reading], block: NDArray, stated: Shape | None) -> list[Reading]:
+    """Return the readings of some rows of values that look like images, the likeliest first."""
+    judged = {reading: raw.likeness(reading, block) for reading in readings}
+    ranked = raw.rank(judged)
+    if stated and ranked:
+        # Height and width are often swapped, but only a plainly smoother image overrules them.
+        as_stated = min(like.roughness for reading, like in judged.items() if reading.shape == stated)
+        if judged[ranked[0]].roughness > 0.6 * as_stated:
+            return [reading for reading in ranked if reading.shape == stated]
+    return ranked
+
+
+def _dtype_of(rows: list[Any]) -> str:
     """Tell wide numbers from bytes: pixel bytes read as floats are absurdly large or small."""
-    rows = list(rows)
     for dtype in ("int64", "int32", "float32", "float64"):
         with suppress(ValueError), np.errstate(invalid="ignore"):
             values = np.concatenate([np.frombuffer(row, dtype) for row in rows])
@@ -243,18 +250,18 @@ def _dtype_of(rows: Iterable[Any]) -> str:
 
 
 def _states_half(sample: Features, key: str, schema: Schema) -> bool:
-    """Whether the stated size is that of half as many values as there are bytes."""
+    """Tell whether the stated size is that of half as many values as there are bytes."""
     count = len(schema.values(sample))
     return not _size_keys(sample, key, count) and not count % 2 and bool(_size_keys(sample, key, count // 2))
 
 
 def _least_step(values: NDArray) -> float:
-    """Between neighbours in one band, however many bands there are."""
+    """Measure the mean step between neighbors in one band, however many bands there are."""
     return min((np.abs(values[lag:] - values[:-lag]).mean() for lag in range(1, min(17, len(values)))), default=0)
 
 
 def _size_keys(sample: Features, image_key: str, count: int) -> tuple[str, ...]:
-    """The features that state this image's size. Names that resemble its own are tried first."""
+    """Find the features that state this image's size. Names that resemble its own are tried first."""
     keys = sorted(sample, key=lambda key: -len(_words(key) & _words(image_key)))
     heights, widths = ([key for key in keys if _words(key) & words] for words in _SIZE_WORDS)
     options: list[tuple[str, ...]] = [(height, width) for height in heights for width in widths]
@@ -265,13 +272,13 @@ def _size_keys(sample: Features, image_key: str, count: int) -> tuple[str, ...]:
 def _box_keys(keys: list[str]) -> tuple[str, ...]:
     for key in keys:
         for corners in (("xmin", "ymin", "xmax", "ymax"), ("x_min", "y_min", "x_max", "y_max")):
-            found = tuple(key.replace(corners[0], corner) for corner in corners)
-            if corners[0] in key and set(found) <= set(keys):
-                return found
+            corner_keys = tuple(key.replace(corners[0], corner) for corner in corners)
+            if corners[0] in key and set(corner_keys) <= set(keys):
+                return corner_keys
     return tuple(key for key in keys if re.search(r"(^|/)(bbox|bboxes)$", key))[:1]
 
 
-def _box_guesses(keys: tuple[str, ...], columns: dict[str, list[list[Any]]]) -> list[str]:
+def _box_guesses(keys: tuple[str, ...], columns: dict[str, Column]) -> list[str]:
     values = [value for key in keys for row in columns.get(key, []) for value in row if isinstance(value, int | float)]
     guesses = []
     if values and len(keys) == 1:
@@ -284,11 +291,11 @@ def _box_guesses(keys: tuple[str, ...], columns: dict[str, list[list[Any]]]) -> 
     return guesses
 
 
-def _is_text(column: list[list[Any]]) -> bool:
+def _is_text(column: Column) -> bool:
     return all(as_text(value) is not None for values in column for value in values)
 
 
-def _filename_key(columns: dict[str, list[list[Any]]]) -> str | None:
+def _filename_key(columns: dict[str, Column]) -> str | None:
     def score(key: str) -> int:
         has_suffix = all(re.search(rb"\.[A-Za-z]{3,4}$", values[0]) for values in columns[key])
         signs = (2, _words(key) & _FILE_WORDS), (2, has_suffix), (1, _NAME_KEY.fullmatch(key))
@@ -303,13 +310,19 @@ def _filename_key(columns: dict[str, list[list[Any]]]) -> str | None:
     return max(filter(score, texts), key=score, default=None)
 
 
-def _is_one_hot(column: list[list[Any]]) -> bool:
-    """Or multi-hot: a 0 or a 1 for every class."""
+def _is_one_hot(column: Column) -> bool:
+    """Tell whether each row has a 0 or a 1 for every class, as one-hot and multi-hot labels do."""
     same_length = len({len(values) for values in column}) == 1 and len(column[0]) > 1
     return same_length and all(set(values) <= {0, 1} for values in column)
 
 
-def _with_label(schema: Schema, columns: dict[str, list[list[Any]]], given: str | None, guesses: list[str]) -> Schema:
+def _with_label(schema: Schema, columns: dict[str, Column], label_key: str | None, guesses: list[str]) -> Schema:
+    """Choose the features of the label and its name, by their keys and a few values of each.
+
+    image/class/label   [3]         [0]         [3]
+    image/class/text    [b"roses"]  [b"daisy"]  [b"roses"]
+    """
+
     def weight(key: str) -> int:
         return sum(_LABEL_WORDS.get(word, 0) for word in _words(key))
 
@@ -337,8 +350,9 @@ def _with_label(schema: Schema, columns: dict[str, list[list[Any]]], given: str 
         return not weight(key), has_several(key), _is_text(columns[key]), -weight(key), "object" in key, "coarse" in key
 
     ranked = sorted(filter(can_be_label, columns), key=preference)
-    key = given or next(iter(ranked), None)
-    if key is None and (unfit := [other for other in columns if weight(other)]):
+    key = label_key or next(iter(ranked), None)
+    unfit = list(filter(weight, columns))
+    if key is None and unfit:
         guesses.append(
             f"There is no label: {listed(unfit)} holds no whole numbers or text. label_key= takes it anyway."
         )
@@ -348,10 +362,11 @@ def _with_label(schema: Schema, columns: dict[str, list[list[Any]]], given: str 
     texts = [other for other in texts if ("object" in other) == ("object" in key)]
     text_key = min(texts, key=lambda other: not _words(other) & {"text", "name"}, default=None)
     rivals = [other for other in ranked if other != key and other not in texts]
-    if not given and (not weight(key) or any(weight(other) >= weight(key) for other in rivals)):
+    has_equal_rival = any(weight(other) >= weight(key) for other in rivals)
+    if not label_key and (not weight(key) or has_equal_rival):
         others = f": {listed(rivals)}" if rivals else ""
         guesses.append(f"The label is {key!r}, a guess. label_key= picks another{others}.")
-    if _is_text(columns[key]) or any(weight(other) >= weight(key) for other in rivals):
+    if _is_text(columns[key]) or has_equal_rival:
         text_key = None  # it might name another label's classes
     if has_several(key) and _is_one_hot(columns[key]):
         guesses.append(f"{key!r} is read as a 0 or a 1 for each class, and not as a list of labels.")

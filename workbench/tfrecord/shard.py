@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from workbench._util import cache, files
 from workbench._util.progress import PATIENCE, Watcher, stage
 from workbench.errors import CorruptImage, WorkbenchError
-from workbench.tfrecord import compression, framing
+from workbench.tfrecord import framing
 from workbench.tfrecord.framing import Damage
 from workbench.tfrecord.manifest import ShardEntry, checksum
 
@@ -27,13 +27,16 @@ class Shard:
     """The valid records of one file, as it was on opening. No handle is kept, so threads and processes can share it."""
 
     def __init__(self, path: Path, split: str | None, *, is_compressed: bool = False) -> None:
-        self.path, self.split, self.is_compressed = path.absolute(), split, is_compressed
+        self.path = path.absolute()
+        self.split = split
+        self.is_compressed = is_compressed
         self.damage: list[Damage] = []
         self.count = 0
         self.was_scanned = False
         self._index_file: Path | None = None
         with files.explained(f"read {path}"):
-            self._stamp, self.cache = files.stamp(path), cache.Entry(path)
+            self._stamp = files.stamp(path)
+            self.cache = cache.Entry(path)
         self.size = self._stamp[0]
         self._unpacked = self.cache.path("plain")
 
@@ -43,7 +46,8 @@ class Shard:
 
     def trust(self, index_file: Path, count: int) -> None:
         """Take an index that was written with the file. It is read on first use."""
-        self._index_file, self.count = index_file.absolute(), count
+        self._index_file = index_file.absolute()
+        self.count = count
 
     def build_index(self, progress: Watcher) -> None:
         """Check the whole file, unless that was done since it last changed."""
@@ -53,14 +57,15 @@ class Shard:
             self.damage = [Damage(self.path, *fields) for fields in faults]
         except ValueError:
             self.cache.renew()
-            (self.frames, self.damage), self.was_scanned = self._scan(progress), True
+            self.frames, self.damage = self._scan(progress)
+            self.was_scanned = True
             report = len(self.frames), [(fault.record, fault.offset, fault.reason) for fault in self.damage]
             self.cache.write("frames", self.frames.tobytes())
             self.cache.write("report", json.dumps(report).encode())
         self.count = len(self.frames)
 
     def verify(self, entry: ShardEntry | None, progress: Watcher) -> list[Damage]:
-        """The faults of the file as it is now."""
+        """Find the faults of the file as it is now."""
         if not files.is_file(self.path):
             return [Damage(self.path, None, None, "the file is missing")]
         frames, faults = self._scan(progress)
@@ -81,7 +86,7 @@ class Shard:
         return data
 
     def column(self, key: object, pick: Callable[[bytes], Any], advance: Callable[..., None]) -> list[Any]:
-        """`pick` of every record, or None for one that has gone corrupt. It is cached as JSON, under `key`."""
+        """Apply `pick` to every record, with None for a corrupt one. The result is cached as JSON, under `key`."""
         name = cache.digest((key, self.count))
         with suppress(ValueError):
             values: list[Any] = json.loads(self.cache.read(name))
@@ -102,12 +107,12 @@ class Shard:
 
     @cached_property
     def frames(self) -> NDArray[np.int64]:
-        """Offset and length of each valid record."""
+        """The offset and length of each valid record."""
         with suppress(WorkbenchError, ValueError):  # an index only saves time
             frames = np.loadtxt(io.BytesIO(files.read_bytes(self._index_file or Path())), np.int64, ndmin=2)
             if _lie_end_to_end(frames, self.count, self.size):
                 return frames
-        with self._opened():  # which a stale dataset does not get past
+        with self._opened():  # which refuses a stale dataset
             frames, damage = self._scan(False)
         if damage or len(frames) != self.count:
             raise WorkbenchError(
@@ -129,7 +134,7 @@ class Shard:
                 yield unpacked
 
     def _unpack(self, progress: Watcher) -> str | None:
-        """Returns why it stopped early, if it did."""
+        """Write an unpacked copy into the cache. Return why it stopped early, if it did."""
         try:
             with (
                 stage(progress, f"Unpacking {self.path.name}", self.size, delay=PATIENCE) as advance,
@@ -138,7 +143,7 @@ class Shard:
                 files.reader(self.path) as packed,
                 draft.open("w+b") as target,
             ):
-                return compression.inflate(packed, target, advance)
+                return framing.inflate(packed, target, advance)
         except WorkbenchError:
             if self._unpacked.parent == cache.scratch_folder():
                 raise
@@ -146,9 +151,11 @@ class Shard:
         return self._unpack(progress)
 
     def _scan(self, progress: Watcher) -> tuple[NDArray[np.int64], list[Damage]]:
-        """Offset and length of each valid record, and the faults between them."""
+        """Return the offset and length of each valid record, and the faults between them."""
         stopped = self._unpack(progress) if self.is_compressed else None
-        frames, damage, told = array("q"), [], 0
+        frames = array("q")
+        damage = []
+        reported = 0  # bytes
         with (
             files.explained(f"read {self.path}"),
             files.reader(self._unpacked if self.is_compressed else self.path) as file,
@@ -160,19 +167,22 @@ class Shard:
                         damage.append(Damage(self.path, number, offset, fault))
                     else:
                         frames.extend((offset, length))
-                    if offset - told > 1 << 20:
-                        advance(offset - told)
-                        told = offset
-                advance(size - told)
+                    if offset - reported > 1 << 20:
+                        advance(offset - reported)
+                        reported = offset
+                advance(size - reported)
         if stopped:
             damage.append(Damage(self.path, len(frames) // 2 + len(damage), size, stopped))
         return np.array(frames, np.int64).reshape(-1, 2), damage
 
 
 def against_manifest(path: Path, entry: ShardEntry, valid: int, faults: list[Damage]) -> list[Damage]:
-    """What only the manifest can tell: whole records that are missing or added."""
-    size, seen = files.stamp(path)[0], valid + len(faults)
-    if (faults and (size == entry.size or seen >= entry.count)) or (size, seen) == (entry.size, entry.count):
+    """Find what only the manifest can tell: complete records that are missing or added."""
+    size = files.stamp(path)[0]
+    seen = valid + len(faults)
+    is_as_listed = size == entry.size and seen == entry.count
+    is_explained = faults and (size == entry.size or seen >= entry.count)
+    if is_as_listed or is_explained:
         return []
     reason = f"it has {size:,} bytes, but the manifest lists {entry.count:,} records in {entry.size:,} bytes"
     return [Damage(path, min(seen, entry.count), min(size, entry.size), reason)]
