@@ -9,7 +9,7 @@ PIP := -m pip install --quiet -c constraints.txt
 WORKERS := -n 2 --dist worksteal
 NBVAL := -m pytest -v --nbval-lax --nbval-current-env --nbval-cell-timeout=600
 
-EXTRAS_lab := pretrained,tensorboard
+EXTRAS_lab := pretrained,tensorboard,tiff,excel,explore
 EXTRAS_gpu := gpu
 EXTRAS_test := test
 EXTRAS_dev := dev
@@ -40,7 +40,7 @@ lint: .venv/has-dev
 installed:
 	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
 	$(PYTHON) -m venv $$work/env; \
-	$$work/env/bin/python $(PIP) --no-compile nbval "tfrecord-workbench[pretrained] @ git+file://localhost$(CURDIR)"; \
+	$$work/env/bin/python $(PIP) --no-compile nbval "tfrecord-workbench[pretrained,explore] @ git+file://localhost$(CURDIR)"; \
 	(cd $$work && env/bin/workbench lab from-git --copy-only); \
 	$$work/env/bin/python -m pip wheel --quiet --no-deps --wheel-dir $$work .; \
 	$$work/env/bin/python $(PIP) --no-deps --force-reinstall $$work/*.whl; \

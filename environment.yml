@@ -9,4 +9,4 @@ dependencies:
   - pip
   - pip:
       - -c constraints.txt
-      - -e .[pretrained,tensorboard]
+      - -e .[pretrained,tensorboard,tiff,excel,explore]
