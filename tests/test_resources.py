@@ -9,7 +9,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import class_tree, encoded, make_tree, photo, python, write_records
-from workbench._util import cache, files, limits
+from workbench._util import cache, capacity, files
 from workbench.augment.loader import Batches, Loader
 
 CGROUPS = {
@@ -35,15 +35,15 @@ CGROUPS = {
 
 @pytest.fixture
 def large_machine(monkeypatch):
-    monkeypatch.setattr(limits, "machine_cores", lambda: 64)
-    monkeypatch.setattr(limits, "_MEMBERSHIP", Path("self"))
-    monkeypatch.setattr(limits, "_CGROUPS", Path("fs"))
+    monkeypatch.setattr(capacity, "machine_cores", lambda: 64)
+    monkeypatch.setattr(capacity, "_MEMBERSHIP", Path("self"))
+    monkeypatch.setattr(capacity, "_CGROUPS", Path("fs"))
 
 
 @pytest.mark.parametrize("version", CGROUPS)
 def test_a_containers_limits_bound_the_threads_and_the_pixel_cache(records, large_machine, version):
     make_tree(".", CGROUPS[version])
-    assert (limits.cores(), limits.free_memory()) == (3, 400_000)
+    assert (capacity.cores(), capacity.free_memory()) == (3, 400_000)
     batches = Batches(records, wb.Recipe.resize_only(128), batch_size=8, seed=0, loader=Loader(records))
     assert batches.threads == 3 and len(list(batches.epoch())) == 8
     assert sum(pixels.nbytes for pixels in batches.loader.cache.pixels.values()) <= 100_000
@@ -52,7 +52,7 @@ def test_a_containers_limits_bound_the_threads_and_the_pixel_cache(records, larg
 def test_a_jupyterhubs_limits_count_too(large_machine, monkeypatch):
     monkeypatch.setenv("CPU_LIMIT", "1.5")
     monkeypatch.setenv("MEM_LIMIT", "1000")
-    assert (limits.cores(), limits.free_memory()) == (2, 0)
+    assert (capacity.cores(), capacity.free_memory()) == (2, 0)
 
 
 def test_the_disk_cache_drops_what_is_gone_and_what_does_not_fit(monkeypatch):

@@ -1,6 +1,6 @@
 """The four TensorFlow 1 scripts' entry points, as thin calls into the converter and the pipeline.
 
-Each writes just the files it names, and replaces an older one only once the new one is whole.
+Each writes just the files it names, and replaces an older one only once the new one is complete.
 """
 
 import re
@@ -15,14 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench._util import files
-from workbench._util.limits import cores
 from workbench._util.progress import Watcher, say, stage
 from workbench.augment.loader import Batches
 from workbench.augment.recipe import Recipe
 from workbench.augment.tf_data import as_tf_data, filenames_of
 from workbench.conversion import plan, writer
-from workbench.conversion.settings import Settings
-from workbench.conversion.task import Prepared, Task
+from workbench.conversion.options import ConvertOptions
+from workbench.conversion.task import Prepared, Task, task_for
 from workbench.data.class_map import ClassMap
 from workbench.data.combined import Combined
 from workbench.data.parts import check_images, check_one_label_each
@@ -54,7 +53,20 @@ _BIN_OUTPUTS = {"train": "train", "val": "valdation", "test": "eval"}  # its rea
 
 
 def create_tfrecord(file_name: files.PathLike, label: int) -> bytes:
-    """One serialized Example with `image` (JPEG bytes) and `label`."""
+    """Make one record from an image file.
+
+    Args:
+        file_name: The image. A valid JPEG is stored as it is, and any other image is encoded as JPEG.
+        label: Its class, as a whole number such as 0.
+
+    Returns:
+        A serialized `tf.train.Example` with the features `image` and `label`.
+
+    Example:
+        >>> record = classic.create_tfrecord("photos/roses/roses_000.jpg", 2)
+        >>> b"label" in record
+        True
+    """
     check_number("label", label, -(2**63), 2**63 - 1, whole=True)
     try:
         stored = _JPEG.encode(read_photo(files.existing_path(file_name)))
@@ -71,24 +83,42 @@ def convert_folders(
     train_size: float = 0.8,
     progress: Watcher = None,
 ) -> tuple[int, int]:
-    """Class folders to a training and an evaluation file. Returns their counts."""
-    settings, source = Settings(train_size=train_size), _folders(input, progress)
-    names = ClassMap.of([*SPECIES, *sorted(set(source.classes.names) - set(SPECIES))])
-    source.classes, source.class_indices = names, names.places_of(source.classes)[source.class_indices]
-    task = Task(source, _JPEG, "simple")
+    """Convert class folders to a training and an evaluation file, with JPEG `image` and `label`.
+
+    Daisy, dandelion, roses, sunflowers and tulips keep the labels 0 to 4. Other classes follow by name.
+
+    Args:
+        input: A folder with a subfolder of images for each class.
+        train_output: The training file to write.
+        eval_output: The evaluation file to write.
+        train_size: Each class's share for training, from 0 to 1.
+        progress: False for no bar, or a function that gets a `wb.Progress`.
+
+    Returns:
+        The number of records in each of the two files.
+
+    Example:
+        >>> classic.convert_folders("photos", "train.tfrecord", "eval.tfrecord", train_size=0.75)
+        (45, 15)
+    """
+    shares = ConvertOptions(train_size=train_size).shares
+    catalog = _folders(input, progress)
+    classes = ClassMap.of([*SPECIES, *sorted(set(catalog.classes.names) - set(SPECIES))])
+    class_indices = classes.places_of(catalog.classes)[catalog.class_indices]
+    task = Task(catalog.changed(classes=classes, class_indices=class_indices), _JPEG, "simple")
     outputs = files.any_path(train_output), files.any_path(eval_output)
     if outputs[0].resolve() == outputs[1].resolve():
         raise WorkbenchError(f"Both outputs are {train_output}. Give each a name of its own.")
 
     def split(prepared: Prepared) -> list[NDArray[np.int64]]:
-        families = replace(task, groups=source.groups).families(prepared.rows, progress)  # these files store no groups
-        splits = families.split(settings.shares, 0, source.splits)
+        families = replace(task, groups=catalog.groups).families(prepared.rows, progress)  # the files store no groups
+        splits = families.split(shares, 0, catalog.splits)
         try:
-            families.check_filled(splits, settings.shares, input)
+            families.check_filled(splits, shares, input)
         except WorkbenchError as error:
             advice = "If they are no groups, use wb.convert(wb.open_dataset(input, group_column=False), out)."
             raise WorkbenchError(*error.args, advice=advice) from None
-        order = plan.shuffled(len(source), 0)
+        order = plan.shuffled(len(catalog), 0)
         return [order[splits[order] == 0], order[splits[order] != 0]]
 
     train_count, eval_count = _write(task, outputs, split, progress)
@@ -96,21 +126,50 @@ def convert_folders(
 
 
 def write_tfrecord(data_dir: files.PathLike, path: files.PathLike, *, progress: Watcher = None) -> int:
-    """Folders named by their labels to raw 224 × 224 RGB pixels. Returns the count."""
-    source = _folders(data_dir, progress)
-    if named := [name for name in source.classes.names if not re.fullmatch("-?[0-9]{1,18}", name)]:
+    """Convert numbered folders to one file of raw RGB pixels, stretched to 224 × 224.
+
+    Args:
+        data_dir: A folder with a subfolder of images for each class. A subfolder's name is its label, such as 10.
+        path: The file to write.
+        progress: False for no bar, or a function that gets a `wb.Progress`.
+
+    Returns:
+        The number of records.
+
+    Example:
+        >>> import shutil
+        >>> _ = shutil.copytree("photos/roses", "numbered/2")
+        >>> classic.write_tfrecord("numbered", "raw.tfrecord")
+        12
+    """
+    catalog = _folders(data_dir, progress)
+    if named := [name for name in catalog.classes.names if not re.fullmatch("-?[0-9]{1,18}", name)]:
         raise WorkbenchError(
             f"Each folder's name is its label, and {listed(named)} in {data_dir} is not a number. "
             "Rename the folders, or use wb.convert, which takes any names."
         )
-    source.classes = replace(source.classes, labels=tuple(map(int, source.classes.names)))
+    catalog = catalog.changed(classes=replace(catalog.classes, labels=tuple(map(int, catalog.classes.names))))
     # OpenCV's plain bilinear, which models trained on the script's output have learned.
-    task = Task(source, Preparation((224, 224), "stretch", "raw", antialias=False), "simple")
-    return _write(task, [files.any_path(path)], lambda _: [plan.shuffled(len(source), 0)], progress)[0]
+    task = Task(catalog, Preparation((224, 224), "stretch", "raw", antialias=False), "simple")
+    return _write(task, [files.any_path(path)], lambda _: [plan.shuffled(len(catalog), 0)], progress)[0]
 
 
 def read_tfrecord(path: files.PathLike, nums: int | None = None) -> tuple[list[Pixels], list[int]]:
-    """The first `nums` images, or all, and their labels."""
+    """Read a file with the features `image` and `label` into memory.
+
+    Args:
+        path: The record file.
+        nums: How many records to read from its start, such as 100. By default all.
+
+    Returns:
+        A list of uint8 images and a list of their labels.
+
+    Example:
+        >>> _ = classic.convert_folders("photos", "train.tfrecord", "eval.tfrecord")
+        >>> images, labels = classic.read_tfrecord("train.tfrecord", 3)
+        >>> len(images), len(labels)
+        (3, 3)
+    """
     if nums is not None:
         check_number("nums", nums, 0, whole=True)
     records = open_records(path, image_key="image", label_key="label", channels_first=False)[:nums]
@@ -124,19 +183,51 @@ def convert_to_tfrecord(
     shape: Sequence[int] = (256, 256, 3),
     progress: Watcher = None,
 ) -> int:
-    """CIFAR-style binaries to one file, with records and pixel bytes in their order. Returns the count."""
-    source = Combined([CifarBin(input_files, shape=shape, label_bytes=1, channels_first=True)])
-    task = Task(source, Preparation(), "simple")
-    return _write(task, [files.any_path(output_file)], lambda _: [np.arange(len(source))], progress)[0]
+    """Convert CIFAR-style binaries to one file. The records and their pixel bytes keep their order.
+
+    Args:
+        input_files: One .bin file or several. Each record is a label byte and then the pixels.
+        output_file: The file to write.
+        shape: The images' (height, width, channels). CIFAR's own is (32, 32, 3).
+        progress: False for no bar, or a function that gets a `wb.Progress`.
+
+    Returns:
+        The number of records.
+
+    Example:
+        >>> np.zeros((5, 1 + 32 * 32 * 3), np.uint8).tofile("data.bin")
+        >>> classic.convert_to_tfrecord("data.bin", "data.tfrecords", shape=(32, 32, 3))
+        5
+    """
+    catalog = Combined([CifarBin(input_files, shape=shape, label_bytes=1, channels_first=True)])
+    task = task_for(catalog, Preparation(), "simple")
+    return _write(task, [files.any_path(output_file)], lambda _: [np.arange(len(catalog))], progress)[0]
 
 
 def convert_bins(data_dir: files.PathLike, *, size: int = 256, progress: Watcher = None) -> dict[Path, int]:
-    """`NAME_train/`, `NAME_val/` and `NAME_test/` to three files in `NAME/`. Returns their counts."""
-    root, jobs = files.existing_path(data_dir), {}
+    """Convert the binaries in `NAME_train/`, `NAME_val/` and `NAME_test/` to three files in `NAME/`.
+
+    Args:
+        data_dir: The folder that holds those three.
+        size: The side of the square images, in pixels. The .bin files' names begin with it.
+        progress: False for no bar, or a function that gets a `wb.Progress`.
+
+    Returns:
+        The number of records in each file that was written, by its path.
+
+    Example:
+        >>> import os
+        >>> os.makedirs("data/gender_train")
+        >>> np.zeros((5, 1 + 8 * 8 * 3), np.uint8).tofile("data/gender_train/8.bin")
+        >>> list(classic.convert_bins("data", size=8).values())
+        [5]
+    """
+    root = files.existing_path(data_dir)
+    jobs = {}
     for mode, output in _BIN_OUTPUTS.items():
-        for folder in sorted(
-            path for path in root.glob(f"?*_{mode}") if path.is_dir() and not files.is_litter(path.name)
-        ):
+        for folder in sorted(root.glob(f"?*_{mode}")):
+            if not folder.is_dir() or files.is_litter(folder.name):
+                continue
             # The script's files begin with their size, and files of other sizes may lie beside them.
             bins = sorted(folder.glob(f"{size}*.bin")) or sorted(folder.glob("256*.bin"))
             if not bins:
@@ -154,18 +245,45 @@ def convert_bins(data_dir: files.PathLike, *, size: int = 256, progress: Watcher
 
 
 def data_files(data_dir: files.PathLike, subset: str) -> list[str]:
-    """The `train-*` or `validation-*` files in a folder."""
+    """List one split's shards.
+
+    Args:
+        data_dir: A folder of records.
+        subset: "train" or "validation".
+
+    Returns:
+        The paths of the files named `train-*` or `validation-*`, sorted.
+
+    Example:
+        >>> len(classic.data_files("flower_records", "train")) > 0
+        True
+    """
     check_choice("subset", subset, ("train", "validation"))
-    found = sorted(str(path) for path in files.existing_path(data_dir).glob(f"{subset}-*") if path.is_file())
-    if not found:
+    paths = sorted(str(path) for path in files.existing_path(data_dir).glob(f"{subset}-*") if path.is_file())
+    if not paths:
         raise WorkbenchError(f"There are no {subset}-* files in {data_dir}. Make them with wb.convert.")
-    return found
+    return paths
 
 
 def distorted_inputs(
     data_dir: files.PathLike, batch_size: int = 128, image_size: int = 227, num_preprocess_threads: int = 4
 ) -> Any:
-    """A tf.data dataset of (images, labels as stored, file names): `train-*` through `Recipe.classic`."""
+    """Make shuffled training batches from the `train-*` shards, augmented by `Recipe.classic`.
+
+    Args:
+        data_dir: A folder of records in the imagenet layout, as `wb.convert` writes them.
+        batch_size: Images in each batch, at least 1.
+        image_size: The side of the square images, in pixels.
+        num_preprocess_threads: Threads that decode and prepare the images, at least 1.
+
+    Returns:
+        A tf.data dataset of (images, labels as stored, file names).
+
+    Example:
+        >>> images, labels, names = next(iter(classic.distorted_inputs("flower_records", 4, 32)))
+        >>> tuple(images.shape)
+        (4, 32, 32, 3)
+    """
     return inputs(data_dir, batch_size, image_size, True, num_preprocess_threads)
 
 
@@ -176,10 +294,27 @@ def inputs(
     train: bool = False,
     num_preprocess_threads: int = 4,
 ) -> Any:
-    """As `distorted_inputs` if `train`; else `validation-*` in file order, resized and standardized."""
+    """Make batches from the `validation-*` shards, in file order, resized and standardized.
+
+    Args:
+        data_dir: A folder of records in the imagenet layout, as `wb.convert` writes them.
+        batch_size: Images in each batch, at least 1.
+        image_size: The side of the square images, in pixels.
+        train: Give what `distorted_inputs` gives instead.
+        num_preprocess_threads: Threads that decode and prepare the images, at least 1.
+
+    Returns:
+        A tf.data dataset of (images, labels as stored, file names).
+
+    Example:
+        >>> images, labels, names = next(iter(classic.inputs("flower_records", 4, 32)))
+        >>> tuple(images.shape)
+        (4, 32, 32, 3)
+    """
     check_number("num_preprocess_threads", num_preprocess_threads, 1, whole=True)
     check_flags(train=train)
-    paths, recipe = data_files(data_dir, "train" if train else "validation"), Recipe.classic(image_size)
+    paths = data_files(data_dir, "train" if train else "validation")
+    recipe = Recipe.classic(image_size)
     records = open_known(paths, IMAGENET)
     check_images(records)
     check_one_label_each(records)
@@ -197,10 +332,10 @@ def inputs(
 
 
 def _folders(path: files.PathLike, progress: Watcher) -> Combined:
-    source = Combined([ImageFolder(path)])
-    for note in source.notes:
+    catalog = Combined([ImageFolder(path)])
+    for note in catalog.notes_of("info", "doubt"):
         say(progress, note)
-    return source
+    return catalog
 
 
 def _write(
@@ -209,14 +344,16 @@ def _write(
     share_out: Callable[[Prepared], list[NDArray[np.int64]]],
     progress: Watcher,
 ) -> list[int]:
+    """Write all outputs before any replaces an older one. `share_out` gives the examples of each."""
+    executor = writer.Executor(progress)
     with ExitStack() as stack:
         appends = [stack.enter_context(files.writing(path, path)) for path in outputs]
-        spools = stack.enter_context(writer.spool_folder(outputs[0].parent))
-        prepared = writer.prepare_all(task, spools, cores(), progress)
+        spools = stack.enter_context(executor.spool_folder(outputs[0].parent))
+        prepared = executor.prepare(task, spools)
         if faults := task.faults(prepared):
             raise writer.refusal(faults, "Fix or remove them, or use wb.convert with skip_bad=True.")
         shares = share_out(prepared)
-        with stage(progress, "Writing records", len(task.source)) as advance:
+        with stage(progress, "Writing records", len(task.catalog)) as advance:
             for append, items in zip(appends, shares, strict=True):
                 writer.copy_records(task, spools, prepared.rows[items], append, advance)
     return list(map(len, shares))

@@ -22,14 +22,24 @@ _BRIEF.maxlevel = 2
 class WorkbenchError(Exception):
     """A mistake or a corrupt file. The message names the thing, the cause and the way out.
 
-    `advice` is a way out that names settings in braces, as in "Replace it with {overwrite=True}.",
-    so that a panel can speak of its controls and the shell of its flags. It holds no text of the user's.
-    `setting` is the one whose name begins the message, if any does.
+    Args:
+        message: What is wrong, in a sentence or two.
+        advice: A way out that names settings in braces, as in "Replace it with {overwrite=True}.", so that a panel
+            can speak of its controls and the shell of its flags. It holds no text of the user's.
+        setting: The setting whose name begins the message, if any does.
+
+    Example:
+        >>> try:
+        ...     wb.convert("photos", "out", train_size=2)
+        ... except wb.WorkbenchError as error:
+        ...     print(error)
+        train_size is 2, but it must be a number from 0 to 1.
     """
 
     def __init__(self, *message: object, advice: str = "", setting: str = "") -> None:
         super().__init__(*message)
-        self._advice, self._setting = advice, setting
+        self._advice = advice
+        self._setting = setting
 
     def __str__(self) -> str:
         return worded(self, lambda name, value: f"{name}={value}")
@@ -40,12 +50,21 @@ class CorruptImage(WorkbenchError):
 
 
 class WorkbenchWarning(UserWarning):
-    """Something is wrong with the data, but the job can go on."""
+    """Something is wrong with the data, but the job can continue.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings():
+        ...     warnings.simplefilter("error", wb.WorkbenchWarning)  # stop at any doubt about the data
+        ...     len(wb.open_dataset("photos"))
+        60
+    """
 
 
 def worded(error: WorkbenchError, spell: Callable[[str, str], str]) -> str:
-    """The error's message, with `spell(name, value)` for each setting in its advice."""
-    message, advice = Exception.__str__(error), ""
+    """Return the error's message, with `spell(name, value)` for each setting in its advice."""
+    message = Exception.__str__(error)
+    advice = ""
     for words, setting, after_colon, _ in string.Formatter().parse(error._advice):
         advice += words
         if setting:
@@ -55,7 +74,7 @@ def worded(error: WorkbenchError, spell: Callable[[str, str], str]) -> str:
 
 
 def in_a_panel(error: WorkbenchError, controls: Mapping[str, str]) -> str:
-    """The error's message, with the names that `controls` has for settings."""
+    """Return the error's message, with the names that `controls` has for settings."""
 
     def spell(name: str, value: str) -> str:
         in_python = f"{name}={value}"
@@ -68,9 +87,11 @@ def in_a_panel(error: WorkbenchError, controls: Mapping[str, str]) -> str:
 
 def warn(message: str) -> None:
     """Warn, and point at the user's line, however deep in the package this is called."""
-    frame, level = sys._getframe(), 1
+    frame = sys._getframe()
+    level = 1
     while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, WorkbenchWarning, stacklevel=level)
 
 
@@ -115,7 +136,7 @@ def check_seed(seed: object) -> None:
 
 
 def check_size(size: int | Sequence[int]) -> tuple[int, int]:
-    """One side or two, as (height, width)."""
+    """Check one side or two, and return (height, width)."""
     sides = tuple(size) if isinstance(size, tuple | list) else (size, size)
     if len(sides) != 2:
         raise WorkbenchError(f"size is {brief(size)}, but it must be one number or (height, width).", setting="size")
@@ -125,21 +146,22 @@ def check_size(size: int | Sequence[int]) -> tuple[int, int]:
 
 
 def brief(thing: object) -> str:
-    """A `repr` that fits in a message, even that of an array or of a million names."""
-    if shape := tuple(getattr(thing, "shape", ())) if hasattr(thing, "dtype") else ():
+    """Return a `repr` that fits in a message, even that of an array or of a million names."""
+    shape = tuple(getattr(thing, "shape", ())) if hasattr(thing, "dtype") else ()
+    if shape:
         return f"an array of shape {shape}"
     return " ".join(_BRIEF.repr(thing).splitlines())
 
 
 def listed(things: Iterable[object], most: int = 12) -> str:
-    """Things for a message: `'a', 'b' and 3 more`."""
+    """List things for a message: `'a', 'b' and 3 more`."""
     things = list(things)
     rest = f" and {len(things) - most:,} more" if len(things) > most else ""
     return ", ".join(map(brief, things[:most])) + rest
 
 
 def itemized(problems: Sequence[tuple[object, str]], most: int = 20) -> str:
-    """The first few (name, reason) pairs, a line each."""
+    """List the first few (name, reason) pairs, a line each."""
     lines = [f"{name!s:.300}: {reason}" for name, reason in problems[:most]]
     if len(problems) > most:
         lines.append(f"and {len(problems) - most:,} more")
@@ -147,13 +169,15 @@ def itemized(problems: Sequence[tuple[object, str]], most: int = 20) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """`1 file`, `2,000 files`, `3 classes`."""
-    ending = "" if count == 1 else "es" if noun.endswith(("s", "x")) else "s"
+    """Return `1 file`, `2,000 files`, `3 classes`."""
+    if count == 1:
+        return f"1 {noun}"
+    ending = "es" if noun.endswith(("s", "x")) else "s"
     return f"{count:,} {noun}{ending}"
 
 
 def cause_of(error: Exception) -> str:
-    """The frameworks wrap a cause in a traceback above it and the names of graph nodes below."""
+    """Find the cause in a framework's message, between the traceback above it and the names of graph nodes below."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip() and not re.match(r"\s", line)]
     wrapping = re.compile(r"Graph execution error|Detected at node|Exception encountered|Arguments received|\[+[{O]")
     return next((line for line in lines if not wrapping.match(line)), str(error).strip())[:600]

@@ -144,7 +144,8 @@ def test_survey_tells_what_convert_does_and_writes_nothing(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
     assert (survey.found, survey.written, survey.sizes) == (19, 16, {(8, 8): 16})
     assert survey.duplicates == [["a/x.jpg", "b/x.jpg"], ["a/y.jpg", "a/z.jpg"]]
-    assert survey.label_conflicts == [["a/x.jpg", "b/x.jpg"]]
+    (conflict,) = [finding for finding in survey.findings if finding.kind == "label-conflict"]
+    assert conflict.message.startswith("'a/x.jpg', 'b/x.jpg' are the same image")
 
     with pytest.raises(wb.WorkbenchError, match=r"(?s)a/bad.jpg.*b/bad.png.*skip_bad=True"):
         wb.convert("in", "out", size=8)

@@ -12,7 +12,7 @@ from ipywidgets.widgets.widget import _instances
 import workbench as wb
 from tests.helpers import class_tree, contents, make_tree, photo, shards
 from tests.panels.driving import control, images_in, repeat, text_of, use
-from workbench.conversion.settings import Settings
+from workbench.conversion.plan import plan_records
 from workbench.panels.base.lane import Cancelled, Lane
 
 
@@ -88,8 +88,8 @@ def test_thumbnails_follow_how_a_binary_is_read():
 def test_cancel_publishes_nothing(flowers, monkeypatch):
     panel = use(wb.ConverterPanel(flowers))
     monkeypatch.setattr(
-        "workbench.conversion.settings.Settings.plan",
-        lambda *given, plan=Settings.plan: (panel.stop(), plan(*given))[1],
+        "workbench.conversion.convert.plan_records",
+        lambda *arguments: (panel.stop(), plan_records(*arguments))[1],
     )
     assert "Cancelled" in text_of(use(panel, "Convert")) and not Path("records").exists()
 

@@ -1,9 +1,9 @@
-"""Addresses such as `s3://` and `gs://`, through fsspec. `files` comes here for whatever is not on a disk.
+"""Addresses such as `s3://` and `gs://`, through universal-pathlib. Only `files` calls these functions.
 
-A bucket has no folders, renames or locks, and an object appears only once it is whole.
+A bucket has no folders, renames or locks, and an object appears only once it is complete.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
@@ -19,28 +19,28 @@ _VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_
 Address = Any  # a upath.UPath, which has the methods of a pathlib.Path but is none
 
 
-def address(given: object) -> Address:
+def address(name: object) -> Address:
     from upath import UPath
 
-    protocol = str(given).partition("://")[0]
+    protocol = str(name).partition("://")[0]
     try:
-        found = UPath(given, use_listings_cache=False)  # type: ignore[call-overload]
-        _ = found.fs
+        path = UPath(name, use_listings_cache=False)  # type: ignore[call-overload]
+        _ = path.fs  # which imports the client
     except ImportError as error:
         way = f'Run pip install ".[{_EXTRAS[protocol]}]" in the workbench folder' if protocol in _EXTRAS else error
         raise WorkbenchError(f"{protocol}:// needs a library that is not installed. {way}.") from error
     except ValueError as error:
-        raise WorkbenchError(f"{given} is no address that fsspec knows: {error}. Check its spelling.") from error
-    return found
+        raise WorkbenchError(f"{name} is no address that fsspec knows: {error}. Check its spelling.") from error
+    return path
 
 
 def is_failure(error: BaseException) -> bool:
-    """Storage clients raise errors of their own for a lost connection or missing credentials."""
+    """Tell whether a storage client raised this, as for a lost connection or missing credentials."""
     return type(error).__module__.partition(".")[0] in _CLIENTS
 
 
 def kind(path: Address) -> str | None:
-    """A file, a directory or None. fsspec's own `exists` takes every failure for a no."""
+    """Return "file", "directory" or None. fsspec's own `exists` would take every failure for a no."""
     try:
         return str(path.fs.info(path.path)["type"])
     except FileNotFoundError:
@@ -52,25 +52,22 @@ def stamp(path: Address) -> tuple[int, int]:
 
 
 def names_in(folder: Address) -> list[str]:
-    own = folder.path.rstrip("/")
-    found = (name.rstrip("/") for name in folder.fs.ls(folder.path, detail=False))
-    return [name.rpartition("/")[2] for name in found if name != own]
+    names = (name.rstrip("/") for name in folder.fs.ls(folder.path, detail=False))
+    return [name.rpartition("/")[2] for name in names if name != folder.path.rstrip("/")]
 
 
-def sizes_under(folder: Address) -> dict[str, int]:
-    """Of all objects, by their names from the folder."""
-    prefix, found = folder.path.rstrip("/") + "/", {}
-    with suppress(FileNotFoundError):
-        found = folder.fs.find(folder.path, detail=True)
-    return {
-        name.removeprefix(prefix): info["size"] or 0
-        for name, info in found.items()
-        if name.startswith(prefix) and not name.endswith("/")
-    }
+def names_under(folder: Address) -> list[str]:
+    """List all objects, at any depth, by their names from the folder."""
+    prefix = folder.path.rstrip("/") + "/"
+    try:
+        names = folder.fs.find(folder.path)
+    except FileNotFoundError:
+        return []
+    return [name.removeprefix(prefix) for name in names if name.startswith(prefix) and not name.endswith("/")]
 
 
 def reader(path: Address, *, ahead: bool) -> BinaryIO:
-    """Each read is a request for that range alone, or with `ahead` for a block from there."""
+    """Open an object. Each read is a request for that range alone, or with `ahead` for a block from there."""
     file: BinaryIO = path.fs.open(path.path, "rb", block_size=BLOCK, cache_type="readahead" if ahead else "none")
     return file
 
@@ -80,8 +77,8 @@ def stamp_of_open(path: Address, file: BinaryIO) -> tuple[int, int]:
     return _stamp_of(details) if details and any(map(details.get, _VERSION_FIELDS)) else stamp(path)
 
 
-def read_ranges(paths: Sequence[Address], offsets: list[int], lengths: list[int]) -> list[bytes]:
-    """All at once, since each costs a round trip."""
+def read_ranges(paths: list[Address], offsets: list[int], lengths: list[int]) -> list[bytes]:
+    """Request all the ranges at once, since each costs a round trip."""
     ends = [offset + length for offset, length in zip(offsets, lengths, strict=True)]
     parts = paths[0].fs.cat_ranges([path.path for path in paths], offsets, ends)
     if errors := [part for part in parts if isinstance(part, BaseException)]:
@@ -91,7 +88,7 @@ def read_ranges(paths: Sequence[Address], offsets: list[int], lengths: list[int]
 
 @contextmanager
 def uploading(path: Address) -> Iterator[BinaryIO]:
-    """The object appears, or replaces an older one, only if the block ends well."""
+    """Yield a file to write. The object appears, or replaces an older one, only if the block ends well."""
     _make_parent(path)
     file = path.fs.open(path.path, "wb", block_size=BLOCK, autocommit=False)
     try:
@@ -106,26 +103,21 @@ def uploading(path: Address) -> Iterator[BinaryIO]:
         raise
 
 
-def write(path: Address, data: bytes) -> None:
-    _make_parent(path)
-    path.fs.pipe_file(path.path, data)
-
-
 def copy(source: Address, target: Address) -> None:
-    """Within the storage, so that the bytes do not travel."""
+    """Copy within the storage, so that the bytes do not travel."""
     _make_parent(target)
     source.fs.cp_file(source.path, target.path)
 
 
 def remove(path: Address) -> None:
-    """An object, or all under a folder. fsspec's own `rm` would take brackets in a name for a pattern."""
-    for one in [path] if kind(path) == "file" else [path / name for name in sizes_under(path)]:
+    """Remove an object, or all under a folder. fsspec's own `rm` would take brackets in a name for a pattern."""
+    for target in [path] if kind(path) == "file" else [path / name for name in names_under(path)]:
         with suppress(FileNotFoundError):
-            one.fs.rm_file(one.path)
+            target.fs.rm_file(target.path)
 
 
 def _make_parent(path: Address) -> None:
-    """SFTP and the like have real folders. On an object store, the same call could create a bucket."""
+    """Make the folder, where there are real ones, as in SFTP. On an object store, this could create a bucket."""
     if not path.drive:
         path.fs.makedirs(path.parent.path, exist_ok=True)
 

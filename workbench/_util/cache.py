@@ -26,7 +26,7 @@ _ORIGIN = "origin"  # the file in each entry that says what it is about
 _next_pruning = 0.0
 
 
-class Entry:
+class CacheEntry:
     """The cache's folder for one file, as it is now. Writing to it only saves time, so it may fail."""
 
     def __init__(self, path: Path) -> None:
@@ -40,7 +40,7 @@ class Entry:
         return self.folder / f"{self._state}.{name}"
 
     def read(self, name: str) -> bytes:
-        """Empty if it is not there."""
+        """Return no bytes if it is not there."""
         try:
             os.utime(self.folder)
             return self.path(name).read_bytes()
@@ -71,37 +71,38 @@ def data_folder() -> Path:
 
 
 def entries() -> Path:
-    """Holds a folder for each thing that is remembered. `prune` removes them whole."""
+    """Return the folder that has a subfolder for each thing that is remembered. `prune` removes them whole."""
     return folder().absolute() / "index"
 
 
 @cache
 def scratch_folder() -> Path:
-    """For this process alone, where the cache cannot take what must be on a disk."""
-    made = tempfile.mkdtemp(prefix="workbench-")
-    atexit.register(shutil.rmtree, made, ignore_errors=True)
-    return Path(made)
+    """Return a temporary folder of this process, for when the cache cannot be written."""
+    path = tempfile.mkdtemp(prefix="workbench-")
+    atexit.register(shutil.rmtree, path, ignore_errors=True)
+    return Path(path)
 
 
 def prune(needed: Collection[Path]) -> None:
     """Remove entries whose file is gone or long unused, and then the least recently used past `MAX_BYTES`."""
     global _next_pruning
-    if (began := time.monotonic()) < _next_pruning:
+    began = time.monotonic()
+    if began < _next_pruning:
         return
-    kept = count = 0
+    kept_bytes = 0
+    newest_first = []
     with suppress(OSError):
-        for entry in sorted(entries().iterdir(), key=os.path.getmtime, reverse=True):
-            count += 1
-            if entry.is_file():  # of the cache's first layout
-                entry.unlink()
-            elif entry not in needed:
-                size = sum(path.stat().st_size for path in entry.iterdir())
-                if kept + size > MAX_BYTES or _is_abandoned(entry):
-                    shutil.rmtree(entry, ignore_errors=True)
-                else:
-                    kept += size
+        newest_first = sorted(filter(Path.is_dir, entries().iterdir()), key=os.path.getmtime, reverse=True)
+        for entry in newest_first:
+            if entry in needed:
+                continue
+            size = sum(path.stat().st_size for path in entry.iterdir())
+            if kept_bytes + size > MAX_BYTES or _is_abandoned(entry):
+                shutil.rmtree(entry, ignore_errors=True)
+            else:
+                kept_bytes += size
     # A large cache is looked through less often, or opening many files in a row would take quadratic time.
-    _next_pruning = began + 20 * (time.monotonic() - began) if count > _FEW else 0
+    _next_pruning = began + 20 * (time.monotonic() - began) if len(newest_first) > _FEW else 0
 
 
 def digest(value: object) -> str:
@@ -109,6 +110,11 @@ def digest(value: object) -> str:
 
 
 def _is_abandoned(entry: Path) -> bool:
-    origin = entry / _ORIGIN
-    is_gone = origin.exists() and b"://" not in (name := origin.read_bytes()) and not os.path.exists(name)
-    return is_gone or time.time() - entry.stat().st_mtime > MAX_IDLE
+    if (entry / _ORIGIN).exists():
+        origin = (entry / _ORIGIN).read_bytes()
+        if b"://" not in origin and not os.path.exists(origin):
+            return True
+    return time.time() - entry.stat().st_mtime > MAX_IDLE
+
+
+Entry = CacheEntry  # MOVED

@@ -1,6 +1,10 @@
-"""Stored JSON documents. Each is a dataclass, whose field names are the file format."""
+"""Stored JSON documents, and the readers of YAML and protocol buffers.
+
+Each JSON document is a dataclass, whose field names are the file format.
+"""
 
 import json
+import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, is_dataclass
@@ -15,15 +19,18 @@ from workbench.errors import WorkbenchError, brief, listed
 Body = TypeVar("Body")
 MAX_YAML = 2_000_000  # characters
 
+_END = b"\n ]\n}\n"  # as `save` closes a list that is not empty
+_ITEM_END = b"\n  }"
+
 
 def invalid(path: object, cause: object) -> WorkbenchError:
-    """The error for a document that is cut, edited or at odds with the files beside it."""
+    """Return the error for a document that is cut, edited or at odds with the files beside it."""
     return WorkbenchError(f"{path} is not a valid file: {cause!s:.400}. Restore it from a copy, or make it again.")
 
 
 @dataclass(frozen=True)
-class Format(Generic[Body]):
-    """`body` states each field's type, and checks them against each other in `__post_init__`."""
+class DocumentFormat(Generic[Body]):
+    """A kind of document. The dataclass `body` states the fields' types, and checks them in `__post_init__`."""
 
     kind: str
     version: int
@@ -40,7 +47,8 @@ class Format(Generic[Body]):
         try:
             document = json.loads(data)
             require(isinstance(document, dict), "it holds no JSON object")
-            name, version = document.pop("format"), document.pop("version")
+            name = document.pop("format")
+            version = document.pop("version")
             require(name == f"tfrecord-workbench {self.kind}", f"its format is {brief(name)}")
             require(type(version) is int and version >= 1, f"its version is {brief(version)}")
             if version <= self.version:
@@ -59,8 +67,51 @@ class Format(Generic[Body]):
         )
 
 
+def append(path: Path, items: list[Any]) -> None:
+    """Add to the list that ends a document, without writing the rest again. The caller holds the lock.
+
+    Meanwhile a repair note beside the file has its former size, so that a change that was cut off can be undone.
+    """
+    texts = (json.dumps(item, indent=1, ensure_ascii=False).replace("\n", "\n  ") for item in _as_json(items))
+    data = "".join(f",\n  {text}" for text in texts).encode()
+    with files.explained(f"write {path}"):
+        size = path.stat().st_size
+        files.write_bytes(_repair_note(path), b"%d" % size, durable=True)
+        try:
+            _end_with(path, size, data)
+        except BaseException:
+            with suppress(OSError):  # or the next reader does it
+                _end_with(path, size, b"")
+            raise
+        remove_repair_note(path)
+
+
+def undo_unfinished(path: Path) -> None:
+    """Repair a document that does not load, if an `append` to it was cut off."""
+    with suppress(OSError, ValueError):
+        size = int(_repair_note(path).read_bytes())
+        if path.read_bytes()[size - len(_END) - len(_ITEM_END) :].startswith(_ITEM_END):
+            _end_with(path, size, b"")
+            remove_repair_note(path)
+
+
+def remove_repair_note(path: Path) -> None:
+    """Remove the repair note, once the file is known to be complete."""
+    with suppress(OSError):
+        _repair_note(path).unlink()
+
+
+def message_class(description: str, name: str) -> Any:
+    """Make a protocol buffer's class from its description as text."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+
+    pool = descriptor_pool.DescriptorPool()  # private, so that it can live beside TensorFlow's
+    pool.Add(text_format.Parse(description, descriptor_pb2.FileDescriptorProto()))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
+
+
 def parse_data(text: str, path: object) -> Any:
-    """Somebody else's small JSON or YAML file, as plain values."""
+    """Read somebody else's small JSON or YAML file as plain values."""
     import yaml
 
     if len(text) > MAX_YAML:
@@ -74,7 +125,7 @@ def parse_data(text: str, path: object) -> Any:
 
 
 def require(condition: object, otherwise: str) -> None:
-    """A cross-check, for a document's `__post_init__`."""
+    """Check a rule in a document's `__post_init__`."""
     if not condition:
         raise ValueError(otherwise)
 
@@ -84,9 +135,9 @@ def _as_json(body: object) -> Any:
 
 
 def _require_same_fields(stored: Any, read: Any) -> None:
-    """msgspec skips a dataclass's unknown fields and fills in missing ones, which would hide a misspelling."""
+    """Refuse unknown and missing fields. msgspec would skip or fill in those, and so hide a misspelling."""
     if is_dataclass(read):
-        values = {one.name: getattr(read, one.name) for one in fields(read)}
+        values = {member.name: getattr(read, member.name) for member in fields(read)}
         names = {name for name, value in values.items() if value is not msgspec.UNSET}
         require(names <= stored.keys(), f"it lacks {listed(sorted(names - stored.keys()))}")
         require(stored.keys() <= names, f"it has the unknown {listed(sorted(stored.keys() - names))}")
@@ -95,3 +146,19 @@ def _require_same_fields(stored: Any, read: Any) -> None:
     elif isinstance(read, list | tuple) and read and is_dataclass(read[0]):
         for pair in zip(stored, read, strict=True):
             _require_same_fields(*pair)
+
+
+def _repair_note(path: Path) -> Path:
+    return files.sibling(path.resolve(), "partial")
+
+
+def _end_with(path: Path, former_size: int, data: bytes) -> None:
+    with path.open("r+b") as file:
+        file.seek(former_size - len(_END))
+        file.write(data + _END)
+        file.truncate()
+        file.flush()
+        os.fsync(file.fileno())
+
+
+Format = DocumentFormat  # MOVED

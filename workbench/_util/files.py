@@ -1,6 +1,7 @@
-"""The file system: paths, walking, reading, locks, and files that appear whole or not at all.
+"""The file system: paths, walking, reading, locks, and files that appear complete or not at all.
 
-A `Path` that `any_path` gives may be an address in a bucket. What takes a `local_path` works on a disk only.
+A `Path` from `any_path` may be an address in a bucket, and the functions here work on both. They are the one place
+that tells the two apart. A `Path` from `local_path` is always on a disk.
 """
 
 import os
@@ -12,6 +13,7 @@ import unicodedata
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeGuard
 
@@ -27,7 +29,7 @@ _OWN_SIBLING = re.compile(r"\..*\.workbench-(partial|previous|lock)")
 
 
 class Entry(NamedTuple):
-    """Something that `walk` met."""
+    """A file that `walk` met, or a folder that it did not enter."""
 
     name: str  # from the root, with forward slashes
     ignored: str = ""  # why it is none of the user's data
@@ -47,10 +49,13 @@ def is_remote(path: object) -> bool:
 
 
 def any_path(path: PathLike) -> Path:
-    text = os.fspath(path) if isinstance(path, os.PathLike) else str(path) if is_path(path) else ""
+    text = ""
+    if is_path(path):
+        text = os.fspath(path) if isinstance(path, os.PathLike) else str(path)
     if not text or "\0" in text:
         raise WorkbenchError(f"{brief(path)} is not a path. Give the name of a file or folder.")
-    if _is_address(text := text.removeprefix("file://")):
+    text = text.removeprefix("file://")
+    if _is_address(text):
         with explained(f"reach {text}"):
             return buckets.address(path)
     return Path(os.path.expanduser(text))
@@ -65,27 +70,28 @@ def local_path(path: PathLike) -> Path:
 
 
 def absolute(text: str) -> str:
-    """A path or address that means the same in any working folder."""
+    """Return a path or address that means the same in any working folder."""
     return text if "://" in text else os.path.abspath(os.path.expanduser(text))
 
 
-def existing_path(path: PathLike) -> Path:
-    found = any_path(path)
-    with explained(f"read {found!s:.300}"):
+def existing_path(name: PathLike) -> Path:
+    path = any_path(name)
+    with explained(f"read {path!s:.300}"):
         try:
-            stamp(found)
+            stamp(path)
         except (FileNotFoundError, NotADirectoryError):
-            where = "" if found.is_absolute() else f" in {Path.cwd()}"
-            raise WorkbenchError(f"There is no file or folder {found!s:.300}{where}. Check the path.") from None
-    return found
+            where = "" if path.is_absolute() else f" in {Path.cwd()}"
+            raise WorkbenchError(f"There is no file or folder {path!s:.300}{where}. Check the path.") from None
+    return path
 
 
-def existing_paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
-    is_one = is_path(paths) or not isinstance(paths, Iterable)
-    found = [existing_path(path) for path in ([paths] if is_one else paths)]  # type: ignore[arg-type, union-attr]
-    if not found:
+def existing_paths(names: PathLike | Iterable[PathLike]) -> list[Path]:
+    if is_path(names) or not isinstance(names, Iterable):
+        return [existing_path(names)]
+    paths = [existing_path(name) for name in names]
+    if not paths:
         raise WorkbenchError("The list of files is empty. Give a file, several files or a folder.")
-    return found
+    return paths
 
 
 def is_file(path: Path) -> bool:
@@ -97,23 +103,23 @@ def is_folder(path: Path) -> bool:
 
 
 def sibling(path: Path, role: str) -> Path:
-    """The hidden `partial`, `previous` or `lock` beside something that is being written."""
+    """Return the hidden `partial`, `previous` or `lock` beside something that is being written."""
     return path.parent / f".{path.name}.workbench-{role}"
 
 
 def is_litter(name: str) -> bool:
-    """Whether an operating system or a tool, and not a person, put this file or folder there."""
+    """Tell whether an operating system or a tool, and not a person, put this file or folder there."""
     return name.startswith(".") or name.lower() in _LITTER
 
 
 def natural(name: str) -> tuple[list[str | int], str]:
-    """A sort key that puts `2` before `10`."""
+    """Return a sort key that puts `2` before `10`."""
     parts = re.split(r"([0-9]{1,18})", name)
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
 
 
 def printable(name: str) -> str:
-    """A file name as valid text, with accents spelled alike on macOS and elsewhere."""
+    """Return a file name as valid text, with accents spelled alike on macOS and elsewhere."""
     if name.isascii():
         return name
     stored = name.encode("utf-8", sys.getfilesystemencodeerrors())  # os.fsencode would fail in an ASCII locale
@@ -148,24 +154,25 @@ def names_in(folder: Path) -> list[str]:
 
 
 def children(folder: Path) -> list[Path]:
-    """What a person has put directly in a folder, in natural order."""
+    """List what a person has put directly in a folder, in natural order."""
     return [folder / name for name in sorted(names_in(folder), key=natural) if not is_litter(name)]
 
 
 def walk(root: Path, enters: Callable[[Path], bool] = lambda folder: True, *, unless: str = "") -> Iterator[Entry]:
-    """Every file under a folder, in a fixed order. Links are followed unless they lead in a circle.
+    """List every file under a folder, in a fixed order. Links are followed unless they lead in a circle.
 
-    `unless` is the name of a file that makes a subfolder none of this walk's business.
+    `unless` is the name of a file. A subfolder that holds it is skipped.
     """
     if is_remote(root):
         with explained(f"read {root}"):
-            names = list(buckets.sizes_under(root))
-        return (one for one in entries_of(names, unless) if "/" not in one.name or enters((root / one.name).parent))
+            names = buckets.names_under(root)
+        entries = entries_of(names, unless)
+        return (entry for entry in entries if "/" not in entry.name or enters((root / entry.name).parent))
 
     def inside(folder: str, prefix: str, above: tuple[Path, ...], is_hidden: bool) -> Iterator[Entry]:
         try:
-            with os.scandir(folder) as found:
-                entries = sorted(found, key=lambda entry: entry.name)
+            with os.scandir(folder) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
         except OSError as error:
             reason = f"the folder cannot be read ({error.strerror})"
             yield Entry(prefix or ".", ignored=reason) if is_hidden else Entry(prefix or ".", unreadable=reason)
@@ -173,14 +180,15 @@ def walk(root: Path, enters: Callable[[Path], bool] = lambda folder: True, *, un
         if prefix and any(entry.name == unless for entry in entries):
             return
         for entry in entries:
-            name, hides = prefix + entry.name, is_hidden or is_litter(entry.name)
+            name = prefix + entry.name
+            hides = is_hidden or is_litter(entry.name)
             if hides and _OWN_SIBLING.fullmatch(entry.name):
                 continue
             if not _is_folder(entry):
                 yield Entry(name, _HIDDEN if hides else "")
                 continue
             real = Path(os.path.realpath(entry))
-            if entry.is_symlink() and (hides or any(one.is_relative_to(real) for one in above)):
+            if entry.is_symlink() and (hides or any(parent.is_relative_to(real) for parent in above)):
                 yield Entry(name, "a link that is hidden or leads in a circle")
             elif enters(real):
                 yield from inside(entry.path, f"{name}/", (*above, real), hides)
@@ -189,13 +197,13 @@ def walk(root: Path, enters: Callable[[Path], bool] = lambda folder: True, *, un
 
 
 def entries_of(names: Iterable[str], unless: str = "") -> list[Entry]:
-    """As `walk` gives them, for the files of a bucket or an archive."""
+    """List the files of a bucket or an archive as `walk` would."""
     ordered = sorted(names, key=lambda name: name.split("/"))
-    passed = tuple(name.removesuffix(unless) for name in ordered if unless and name.endswith(f"/{unless}"))
+    skipped = tuple(name.removesuffix(unless) for name in ordered if unless and name.endswith(f"/{unless}"))
     return [
         Entry(name, _HIDDEN if any(map(is_litter, name.split("/"))) else "")
         for name in ordered
-        if not name.startswith(passed)
+        if not name.startswith(skipped)
     ]
 
 
@@ -207,13 +215,13 @@ def stamp(file: PathLike | int) -> Stamp:
 
 
 def reader(path: Path, *, ahead: bool = True) -> BinaryIO:
-    """`ahead` suits reading from start to end, and its absence reading here and there."""
+    """Open a file. `ahead` buffers it, which suits reading from start to end but not here and there."""
     return buckets.reader(path, ahead=ahead) if is_remote(path) else open(path, "rb", buffering=-1 if ahead else 0)
 
 
 @contextmanager
 def unchanged(path: Path, since: Stamp, *, ahead: bool = False) -> Iterator[BinaryIO]:
-    """Open a file that was listed earlier. What was learned about it then does not hold for another."""
+    """Open a file that was listed earlier. Refuse it if it has changed since."""
     with explained(f"read {path}"), suppress(FileNotFoundError), reader(path, ahead=ahead) as file:
         if (buckets.stamp_of_open(path, file) if is_remote(path) else stamp(file.fileno())) == since:
             yield file
@@ -230,11 +238,35 @@ def read_bytes(path: Path) -> bytes:
         return path.read_bytes()
 
 
+def read_ranges(
+    path_of: Callable[[int], Path], numbers: list[int], offsets: list[int], lengths: list[int]
+) -> list[bytes]:
+    """Read many stretches from several files. For each stretch, `numbers` says which file it is in."""
+    first = path_of(numbers[0])
+    pieces = [b""] * len(numbers)
+    if is_remote(first):
+        with explained(f"read {first}"):
+            pieces = buckets.read_ranges(list(map(path_of, numbers)), offsets, lengths)
+    else:
+        # A memory map is quicker, but it counts the whole file as the process's memory, and a file that is cut
+        # meanwhile kills the process.
+        by_file = sorted(range(len(numbers)), key=numbers.__getitem__)
+        for number, indices in groupby(by_file, numbers.__getitem__):
+            with explained(f"read {path_of(number)}"), reader(path_of(number), ahead=False) as file:
+                descriptor = file.fileno()
+                for index in indices:
+                    pieces[index] = _read_at(descriptor, lengths[index], offsets[index])
+    for number, piece, length in zip(numbers, pieces, lengths, strict=True):
+        if len(piece) != length:
+            raise WorkbenchError(f"{path_of(number)} grew shorter while it was read. Try again when it is complete.")
+    return pieces
+
+
 @contextmanager
 def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
     """Yield a hidden name to write to. It takes the place of `path` once the block has ended well.
 
-    `durable` waits for the disk, so that a power cut leaves the older file or the whole new one.
+    `durable` waits for the disk, so that a power cut leaves the older file or the complete new one.
     """
     if os.path.exists(path) and not os.access(path, os.W_OK):
         raise WorkbenchError(f"{path} is read-only, so it is not replaced. Make it writable, or choose another name.")
@@ -255,10 +287,10 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
 
 
 @contextmanager
-def writing(path: Path, name: object) -> Iterator[Callable[[bytes], int]]:
-    """Yield a function that appends to a file, which appears whole or not at all.
+def writing(path: Path, name: object, *, durable: bool = False) -> Iterator[Callable[[bytes], int]]:
+    """Yield a function that appends to a file, which appears complete or not at all.
 
-    Failures of that alone are put down to `name`.
+    If writing fails, the message speaks of `name`. The block's other errors pass through as they are.
     """
 
     def write(data: bytes) -> int:
@@ -272,7 +304,7 @@ def writing(path: Path, name: object) -> Iterator[Callable[[bytes], int]]:
             if is_remote(path):
                 file = stack.enter_context(buckets.uploading(path))
             else:
-                file = stack.enter_context(replacing(path)).open("wb")
+                file = stack.enter_context(replacing(path, durable=durable)).open("wb")
                 stack.callback(_close_quietly, file)
         yield write
         with explained(f"write {name}"):
@@ -282,12 +314,8 @@ def writing(path: Path, name: object) -> Iterator[Callable[[bytes], int]]:
 
 def write_bytes(path: PathLike, data: bytes, *, durable: bool = False) -> Path:
     target = any_path(path)
-    with explained(f"write {target}"):
-        if is_remote(target):
-            buckets.write(target, data)
-        else:
-            with replacing(target, durable=durable) as draft:
-                draft.write_bytes(data)
+    with writing(target, target, durable=durable) as write:
+        write(data)
     return target
 
 
@@ -297,23 +325,30 @@ def make_folder(path: Path) -> None:
 
 
 def copy(source: Path, target: Path) -> None:
-    """Within one disk or bucket, and with no rename."""
+    """Copy a file within one disk or bucket. On a disk that has hard links, this takes no room."""
+    if is_remote(source):
+        buckets.copy(source, target)
+        return
     make_folder(target.parent)
-    (buckets.copy if is_remote(source) else shutil.copyfile)(source, target)
+    remove(target)
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
 
 
 def remove(path: Path) -> None:
-    """A file or a whole folder, if it is there."""
+    """Remove a file or a whole folder, if it is there."""
     if is_remote(path):
         buckets.remove(path)
-    elif path.is_dir():
+    elif path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
 
 
 def patiently(rename: Callable[..., object], *paths: Path) -> None:
-    """A virus scanner, an indexer or a sync client holds a new file for a moment, and Windows then refuses."""
+    """Try a rename several times. Windows refuses it while a virus scanner or a sync client has the file open."""
     for seconds in (0.05, 0.2, 0.8):
         with suppress(OSError):
             rename(*paths)
@@ -342,9 +377,6 @@ def sole_writer(target: Path, *, wait: float = 0) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     path = sibling(target.resolve(), "lock")
-    if not os.access(path, os.W_OK):
-        with suppress(OSError):  # another user's, which an earlier release left behind
-            path.unlink()
     opened: list[int] = []
     lock = FileLock(path, timeout=wait, mode=0o666, on_acquired=opened.append)
     with explained(f"write {path}"):
@@ -384,3 +416,11 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return entry.is_dir()
     except OSError:
         return False
+
+
+def _seek_and_read(descriptor: int, length: int, offset: int) -> bytes:
+    os.lseek(descriptor, offset, os.SEEK_SET)
+    return os.read(descriptor, length)
+
+
+_read_at = getattr(os, "pread", _seek_and_read)  # Windows has no pread

@@ -1,58 +1,118 @@
-"""Output folders: a new one appears complete or not at all, and a read-only one is never replaced."""
+"""Output folders that appear complete or not at all, and never at the cost of the one that they replace.
 
+The work goes into a hidden draft. Usually that lies beside the output, and is renamed at the end. A bucket cannot
+rename, and an empty folder that exists may be the working folder or a mount point. There the draft lies inside the
+output, and its files are copied into place. A journal in the output then says where the draft is, so that readers
+find a complete folder and the next writer can finish a copy that was cut off.
+"""
+
+import math
 import os
+import secrets
+import shutil
 import stat
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
+import msgspec
+
 from workbench._util import files
+from workbench._util.threads import ordered_map
 from workbench.errors import WorkbenchError
 
-_UNFINISHED = ".workbench-unfinished"
+_JOURNAL = ".workbench-unfinished"
+_REQUESTS = 16  # at a time, since each costs a round trip in a bucket
+
+
+class _Journal(msgspec.Struct):
+    draft_id: int = 0  # of a draft inside the output, or 0 for the one beside it
+    is_complete: bool = False  # the draft is, and its files are being copied into place
+    replaced: list[str] = []  # the names in the output that go
+
+    def draft(self, folder: Path) -> Path:
+        if self.draft_id:
+            return folder / f".workbench-partial-{self.draft_id}"
+        return files.sibling(folder.resolve(), "partial")
+
+    def save(self, folder: Path) -> None:
+        files.write_bytes(folder / _JOURNAL, msgspec.json.encode(self), durable=True)
+
+
+class _MadeMeanwhile(Exception):
+    pass
+
+
+def require_empty(folder: Path) -> None:
+    if files.is_file(folder) or _holds_files(folder):
+        raise WorkbenchError(f"{folder} is not empty. Choose a new folder, or remove this one.")
 
 
 @contextmanager
-def creating(folder: Path, names: Sequence[str]) -> Iterator[Path]:
-    """Yield the folder to write into. Its files count as those of `folder` only if the block ends well.
+def atomic_folder(folder: Path, check: Callable[[Path], object] = require_empty, *, wait: float = 0) -> Iterator[Path]:
+    """Yield an empty draft, whose files become those of `folder` if the block ends well. Hidden files are kept.
 
-    `names` are the files and subfolders that the block may write. Nothing else is ever removed from `folder`.
+    `check` raises if what is in the folder must not be replaced. It runs before the block, and again after it.
+    A second writer is refused after `wait` seconds.
     """
-    # A bucket cannot rename. An existing folder may be the working folder, or a mount point with a read-only parent.
     is_remote = files.is_remote(folder)
-    is_in_place = is_remote or files.is_folder(folder)
-    locked = folder / "export" if is_in_place else folder
-    with nullcontext() if is_remote else files.sole_writer(locked):
-        if _is_unfinished(folder):
-            _discard_unfinished(folder, names)
-        if _holds_files(folder):
-            raise WorkbenchError(f"{folder} is not empty. Export to a new folder.")
-        with _marked_unfinished(folder, names) if is_in_place else _renamed_when_complete(folder) as destination:
-            yield destination
+    if not is_remote:
+        folder = folder.resolve()
+    is_parent_closed = not is_remote and files.is_folder(folder) and not os.access(folder.parent, os.W_OK)
+    locked = folder / "contents" if is_parent_closed else folder
+    with nullcontext() if is_remote else files.sole_writer(locked, wait=wait):
+        with files.explained(f"write {folder}"):
+            _recover(folder)
+            check(folder)
+            check_writable(folder)
+            journal = _Journal()
+            if is_remote or is_parent_closed or (files.is_folder(folder) and not _holds_files(folder)):
+                journal.draft_id = secrets.randbits(40) + 1
+                journal.save(folder)
+            draft = journal.draft(folder)
+            files.make_folder(draft)
+        try:
+            yield draft
+            with files.explained(f"write {folder}"):
+                # A bucket has no lock, and a later job clears away what it takes for a killed one's draft.
+                if journal.draft_id and _journal_in(folder) != journal:
+                    raise WorkbenchError(f"Another job has begun to write {folder}. Wait for it, or write elsewhere.")
+                check(folder)
+                check_writable(folder)
+        except BaseException:
+            with suppress(WorkbenchError), files.explained(f"write {folder}"):  # or the next writer does it
+                _discard(folder, journal)
+            raise
+        try:
+            with files.explained(f"write {folder}"):
+                _commit(folder, journal)
+        except WorkbenchError as error:
+            raise WorkbenchError(f"{error} The finished files are kept in {draft}.") from error
+        with suppress(WorkbenchError), files.explained(f"write {folder}"):
+            _tidy(folder, journal)
 
 
 @contextmanager
 def new_folder(folder: Path) -> Iterator[Path]:
-    """Yield a hidden folder that gets its name once it is whole."""
-    with files.explained(f"write {folder}"):
-        if folder.exists() and any(folder.iterdir()):
-            raise WorkbenchError(f"{folder} is not empty. Choose a new folder, or remove this one.")
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
-            (draft := Path(scratch, folder.name)).mkdir()
-            yield draft
-            if folder.exists() and any(folder.iterdir()):
-                return  # another notebook made it meanwhile
-            if folder.exists():
-                folder.rmdir()
-            draft.rename(folder)
+    """Yield the draft of a folder that several notebooks may make at once, such as a download. The first one stays."""
+    require_empty(folder)
+    with suppress(_MadeMeanwhile), atomic_folder(folder, lambda _: None, wait=math.inf) as draft:
+        yield draft
+        if _holds_files(folder):
+            raise _MadeMeanwhile
 
 
-def check_finished(folder: Path) -> None:
-    """Refuse a folder that `creating` is still writing, or was writing when its process was killed."""
-    if _is_unfinished(folder):
-        raise WorkbenchError(f"{folder} is an unfinished export. Run the export again.")
+def current(folder: Path) -> Path:
+    """Return where a folder's files are now: somewhere hidden, if a writer is at work or was killed.
+
+    That is an unfinished draft only if the folder has nothing else.
+    """
+    if journal := _journal_in(folder):
+        return journal.draft(folder) if journal.is_complete or not _holds_files(folder) else folder
+    if files.is_remote(folder) or os.path.exists(folder):
+        return folder
+    previous = files.sibling(folder.resolve(), "previous")
+    return previous if files.is_folder(previous) else folder
 
 
 def check_writable(folder: Path) -> None:
@@ -69,8 +129,75 @@ def check_writable(folder: Path) -> None:
             )
 
 
-def remove_leftover(folder: Path) -> None:
-    """Remove one of our hidden working folders, even if parts of it are read-only."""
+def _commit(folder: Path, journal: _Journal) -> None:
+    """Put a complete draft in the folder's place."""
+    if not journal.draft_id:
+        with suppress(OSError):  # a virus scanner may refuse a rename
+            return _swap(journal.draft(folder), folder)
+    journal.is_complete = True
+    if _holds_files(folder):
+        journal.replaced = [child.name for child in files.children(folder)]
+    journal.save(folder)
+    return _copy_into_place(folder, journal)
+
+
+def _swap(draft: Path, folder: Path) -> None:
+    previous = files.sibling(folder, "previous")
+    if folder.exists():
+        for path in draft.rglob("*"):  # before the older files go, so that a power cut cannot take both
+            files.flush(path)
+        for name in filter(files.is_litter, files.names_in(folder)):
+            copy = shutil.copytree if (folder / name).is_dir() else shutil.copy2
+            copy(folder / name, draft / name)
+        files.patiently(folder.rename, previous)
+    try:
+        files.patiently(draft.rename, folder)
+    except OSError:
+        if previous.exists():
+            previous.rename(folder)
+        raise
+
+
+def _copy_into_place(folder: Path, journal: _Journal) -> None:
+    draft = journal.draft(folder)
+    for child in files.children(folder):
+        if child.name in journal.replaced:
+            files.remove(child)
+    names = [entry.name for entry in files.walk(draft)]
+    with ordered_map(lambda name: files.copy(draft / name, folder / name), names[:-1], _REQUESTS) as copies:
+        list(copies)
+    for name in names[-1:]:  # a dataset's manifest, which must be no older than its shards
+        files.copy(draft / name, folder / name)
+    journal.is_complete = False
+    journal.save(folder)
+
+
+def _recover(folder: Path) -> None:
+    """Finish or undo the work of an earlier writer, wherever it stopped."""
+    journal = _journal_in(folder)
+    if journal is None and current(folder) != folder:
+        current(folder).rename(folder)
+    if journal and journal.is_complete and files.is_folder(journal.draft(folder)):
+        _copy_into_place(folder, journal)
+    _tidy(folder, journal or _Journal())
+
+
+def _tidy(folder: Path, journal: _Journal) -> None:
+    _discard(folder, journal)
+    if not files.is_remote(folder):
+        _remove_leftover(files.sibling(folder, "previous"))
+
+
+def _discard(folder: Path, journal: _Journal) -> None:
+    """Remove a draft, and then its journal unless another writer's has taken its place."""
+    if journal.draft_id or not files.is_remote(folder):
+        _remove_leftover(journal.draft(folder))
+    if _journal_in(folder) == journal:
+        files.remove(folder / _JOURNAL)
+
+
+def _remove_leftover(folder: Path) -> None:
+    """Remove one of our hidden folders, even if parts of it are read-only."""
     if not files.is_remote(folder) and folder.is_dir():
         for path in [folder, *folder.rglob("*")]:
             mode = path.lstat().st_mode
@@ -79,47 +206,27 @@ def remove_leftover(folder: Path) -> None:
     files.remove(folder)
 
 
-@contextmanager
-def _renamed_when_complete(folder: Path) -> Iterator[Path]:
-    folder = folder.resolve()
-    # A conversion's own hidden folder may hold a finished dataset, so this one has another name.
-    partial = files.sibling(folder.with_name(f"{folder.name}.export"), "partial")
-    with files.explained(f"write {folder}"):
-        files.remove(partial)  # left by an export that was killed
+def _journal_in(folder: Path) -> _Journal | None:
+    if not files.is_file(folder / _JOURNAL):
+        return None
     try:
-        yield partial
-        with files.explained(f"write {folder}"):
-            files.patiently(partial.rename, folder)
-    finally:
-        with suppress(OSError):
-            files.remove(partial)
+        return msgspec.json.decode(files.read_bytes(folder / _JOURNAL), type=_Journal)
+    except msgspec.DecodeError:
+        raise WorkbenchError(f"{folder} is an unfinished export. Remove it, and run the export again.") from None
 
 
-@contextmanager
-def _marked_unfinished(folder: Path, names: Sequence[str]) -> Iterator[Path]:
-    files.write_bytes(folder / _UNFINISHED, b"", durable=True)
-    try:
-        yield folder
-    except BaseException:
-        with suppress(WorkbenchError):  # or else the next export does it
-            _discard_unfinished(folder, names)
-        raise
-    with files.explained(f"write {folder}"):
-        files.remove(folder / _UNFINISHED)
-
-
-def _holds_files(path: Path) -> bool:
+def _holds_files(folder: Path) -> bool:
     """Hidden files do not count. Nor do empty subfolders, which remote storage may keep after their files are gone."""
-    if files.is_folder(path):
-        return any(not entry.ignored for entry in files.walk(path))
-    return files.is_file(path)
+    return files.is_folder(folder) and any(not entry.ignored for entry in files.walk(folder))
 
 
-def _is_unfinished(folder: Path) -> bool:
-    return files.is_file(folder / _UNFINISHED)
+def creating(folder: Path, names: object):  # type: ignore[no-untyped-def]  # until its caller has moved
+    return atomic_folder(folder)
 
 
-def _discard_unfinished(folder: Path, names: Sequence[str]) -> None:
-    with files.explained(f"write {folder}"):
-        for name in [*names, _UNFINISHED]:
-            files.remove(folder / name)
+def check_finished(folder: Path) -> None:  # until its caller has moved
+    if current(folder) != folder and not files.is_file(current(folder) / "workbench.json"):
+        raise WorkbenchError(f"{folder} is an unfinished export. Run the export again.")
+
+
+remove_leftover = _remove_leftover  # until its caller has moved

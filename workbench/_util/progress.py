@@ -13,7 +13,20 @@ PATIENCE = 0.5  # seconds before work that is usually instant draws a bar
 
 @dataclass(frozen=True)
 class Progress:
-    """How far one stage of a job is. The callback cancels the job by raising."""
+    """How far one stage of a job is. A `progress=` callback gets these, and cancels the job by raising.
+
+    Args:
+        stage: What is being done, such as "Reading images".
+        done: How many items of this stage are finished, from 0 to `total`.
+        total: How many items the stage has.
+        detail: Further figures by name, such as a training's loss. Usually empty.
+
+    Example:
+        >>> reports = []
+        >>> _ = wb.survey("photos", progress=reports.append)
+        >>> max(report.done for report in reports if report.stage == "Reading images")
+        60
+    """
 
     stage: str
     done: int

@@ -1,6 +1,9 @@
-"""Bytes to text. The library decides which encoding they have."""
+"""Text files: reading any encoding, and writing CSV."""
 
+import csv
+import io
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from workbench._util import files
@@ -21,7 +24,7 @@ def decoded(data: bytes, path: object, guesses: list[str] | None = None, *, is_f
     import chardet
 
     era = chardet.EncodingEra.ALL if is_from_dos else chardet.EncodingEra.MODERN_WEB
-    sample = _telling_words(data)
+    sample = _non_ascii_words(data)
     encoding = chardet.detect(sample, encoding_era=era, prefer_superset=True)["encoding"]
     advice = "Save it as plain text or CSV, in UTF-8."
     if encoding is None:
@@ -43,7 +46,20 @@ def decoded(data: bytes, path: object, guesses: list[str] | None = None, *, is_f
     return re.sub("\r+\n|\r", "\n", text).removeprefix("\ufeff").rstrip("\x1a")
 
 
-def _telling_words(data: bytes) -> bytes:
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """Write CSV that is safe in a spreadsheet: no cell turns into a formula, or into the start of another row."""
+    lines = []
+    for row in rows:
+        line = io.StringIO()
+        # The writer quotes just those line breaks that its own line end holds, so that has both.
+        csv.writer(line, lineterminator="\r\n").writerow(
+            f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell) else cell for cell in row
+        )
+        lines.append(line.getvalue().removesuffix("\r\n"))
+    return "\n".join([*lines, ""])
+
+
+def _non_ascii_words(data: bytes) -> bytes:
     """Return the words that are not ASCII. Among a table's many file names, the library would overlook them."""
     if b"\0" in data:  # UTF-16, in which ASCII's separators are not whole characters
         return data

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
-from workbench._util.limits import cores
+from workbench._util.capacity import cores
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -16,7 +16,7 @@ Out = TypeVar("Out")
 def ordered_map(
     function: Callable[[In], Out], items: Iterable[In], workers: int | None = None
 ) -> Iterator[Iterator[Out]]:
-    """Results in order, with few in flight. No thread is still working once the block ends."""
+    """Yield the results in order, with few in flight. No thread is still working once the block ends."""
     count = workers or cores()
     pool = ThreadPoolExecutor(count)
 

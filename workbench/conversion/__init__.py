@@ -1,1 +1,1 @@
-"""Sources to records: prepare every image, plan the splits, write the shards, publish."""
+"""A dataset to TFRecords: check the options, plan the task, prepare every image, and write the shards."""

@@ -1,6 +1,6 @@
 """A conversion's two heavy steps on Apache Beam, over a disk or a bucket that the workers share.
 
-Every piece of work ends with a file that appears whole, and gives the same bytes each time, so a retried or
+Every piece of work ends with a file that appears complete, and gives the same bytes each time, so a retried or
 doubled bundle does no harm.
 """
 
@@ -10,76 +10,77 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
+import apache_beam as beam
+import grpc
 import numpy as np
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability import local_job_service
+from apache_beam.runners.portability.fn_api_runner import worker_handlers
+from apache_beam.transforms.environments import SubprocessSDKEnvironment
 from numpy.typing import NDArray
 
 from workbench._util import files
-from workbench._util.progress import Watcher, stage
+from workbench._util.progress import stage
 from workbench._util.threads import chunks
 from workbench.conversion import writer
-from workbench.conversion.task import ROW, Prepared, Task, spool_name
+from workbench.conversion.task import ROW, Prepared, Task
 from workbench.errors import WorkbenchError
-
-try:
-    import apache_beam as beam
-    import grpc
-    from apache_beam.options.pipeline_options import PipelineOptions
-    from apache_beam.runners.portability import local_job_service
-    from apache_beam.runners.portability.fn_api_runner import worker_handlers
-    from apache_beam.transforms.environments import SubprocessSDKEnvironment
-except ImportError as error:
-    raise WorkbenchError(
-        f'Converting on Beam needs the beam extra ({error}). Run pip install ".[beam]" in the workbench folder.'
-    ) from error
 
 ATTEMPTS = 3  # local runners do not retry a failed bundle themselves
 _PIECES = 1000
 _MARK = "here"  # a file by which workers know that they see the spools
 
 
-def prepare_all(task: Task, spools: Path, options: Sequence[str], progress: Watcher) -> Prepared:
-    count = len(task.source)
-    pieces = chunks(count, min(1000, max(16, count // _PIECES)))
-    work = [(number, piece.start, piece.stop) for number, piece in enumerate(pieces)]
-    files.write_bytes(spools / _MARK, b"")
-    with stage(progress, "Reading images on Beam", count) as advance:
-        _run(_prepare_piece, work, (task, spools), options)
-        advance(count)
-    parts = []
-    for number in range(len(pieces)):
-        with np.load(io.BytesIO(files.read_bytes(spools / f"{number}.npz"))) as stored:
-            parts.append(Prepared(stored["rows"], dict(json.loads(str(stored["faults"])))))
-    return writer.joined(parts)
+@dataclass(frozen=True)
+class BeamExecutor(writer.Executor):
+    """Does a task's work as two Beam jobs. What the workers get and give back lies among the spools."""
 
+    options: Sequence[str] = ()
 
-def write_shards(
-    task: Task, spools: Path, shard_rows: dict[Path, NDArray[np.void]], options: Sequence[str], progress: Watcher
-) -> list[str]:
-    for path, rows in shard_rows.items():
-        files.write_bytes(spools / f"{path.name}.rows", rows.tobytes())
-    with stage(progress, "Writing records on Beam", len(shard_rows)) as advance:
-        _run(_write_shard, [path.name for path in shard_rows], (task, spools), options)
-        advance(len(shard_rows))
-    for path in shard_rows:  # workers write among the spools, where a killed one's draft does no harm
-        with files.explained(f"write {path}"):
-            (files.copy if files.is_remote(path) else Path.rename)(spools / path.name, path)
-    return [files.read_bytes(spools / f"{path.name}.sum").decode() for path in shard_rows]
+    @contextmanager
+    def spool_folder(self, out: Path) -> Iterator[Path]:
+        spools = out / "spools"
+        files.write_bytes(spools / _MARK, b"")
+        yield spools
+        with files.explained(f"write {out}"):
+            files.remove(spools)
+
+    def prepare(self, task: Task, spools: Path | None) -> Prepared:
+        assert spools is not None
+        count = len(task.catalog)
+        pieces = chunks(count, min(1000, max(16, count // _PIECES)))
+        work = [(number, piece.start, piece.stop) for number, piece in enumerate(pieces)]
+        with stage(self.progress, "Reading images on Beam", count) as advance:
+            _run(_prepare_piece, work, (task, spools), self.options)
+            advance(count)
+        parts = []
+        for number in range(len(pieces)):
+            with np.load(io.BytesIO(files.read_bytes(spools / f"{number}.npz"))) as stored:
+                parts.append(Prepared(stored["rows"], dict(json.loads(str(stored["faults"])))))
+        return writer.joined(parts)
+
+    def write(self, task: Task, spools: Path, rows: NDArray[np.void], shards: writer.Shards) -> list[str]:
+        for path, positions in shards.items():
+            files.write_bytes(spools / f"{path.name}.rows", rows.take(positions).tobytes())
+        with stage(self.progress, "Writing records on Beam", len(shards)) as advance:
+            _run(_write_shard, [path.name for path in shards], (task, spools), self.options)
+            advance(len(shards))
+        for path in shards:  # workers write among the spools, where a killed one's draft does no harm
+            with files.explained(f"write {path}"):
+                files.copy(spools / path.name, path)
+                files.remove(spools / path.name)
+        return [files.read_bytes(spools / f"{path.name}.sum").decode() for path in shards]
 
 
 def _prepare_piece(piece: tuple[int, int, int], task: Task, spools: Path) -> None:
     number, start, stop = piece
-    parts, size = [], 0
-    with files.writing(spool_name(spools, number), spools) as spool:
-        for first in range(start, stop, 16):
-            prepared, frames = task.prepare(range(first, min(first + 16, stop)))
-            parts.append(writer.placed(prepared, number, size))
-            size += spool(frames)
-    rows, faults = writer.joined(parts)
+    rows, faults = writer.write_spool(task, range(start, stop), spools, number, 1, lambda count: None)
     result = io.BytesIO()
     np.savez(result, rows=rows, faults=json.dumps(list(faults.items())))
     files.write_bytes(spools / f"{number}.npz", result.getvalue())
@@ -91,15 +92,15 @@ def _write_shard(name: str, task: Task, spools: Path) -> None:
     files.write_bytes(spools / f"{name}.sum", checksum.encode())
 
 
-def _attempt(item: object, function: Callable[..., None], *shared: Any) -> None:
-    if not files.is_file(shared[-1] / _MARK):
+def _attempt(item: object, function: Callable[..., None], task: Task, spools: Path) -> None:
+    if not files.is_file(spools / _MARK):
         raise WorkbenchError(
-            f"This worker cannot see {shared[-1]}. Write to a bucket, or mount the output at one path on every worker."
+            f"This worker cannot see {spools}. Write to a bucket, or mount the output at one path on every worker."
         )
     for _ in range(ATTEMPTS - 1):
         with suppress(OSError, WorkbenchError):
-            return function(item, *shared)
-    return function(item, *shared)
+            return function(item, task, spools)
+    return function(item, task, spools)
 
 
 def _run(function: Callable[..., None], work: list[Any], shared: tuple[Any, ...], options: Sequence[str]) -> None:
@@ -117,7 +118,7 @@ def _run(function: Callable[..., None], work: list[Any], shared: tuple[Any, ...]
 
 @contextmanager
 def _safe_local_runner() -> Iterator[None]:
-    """Beam's built-in runner has no option for either of these.
+    """Patch two faults of Beam's built-in runner, for which it has no option.
 
     It listens on all interfaces, with no authentication. And it hands the path of Python to a shell unquoted, and
     then waits for ever for a worker whose path has a space.

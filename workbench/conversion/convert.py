@@ -2,31 +2,33 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from msgspec import UNSET
 
 from workbench._util import files
-from workbench._util.progress import Watcher, stage
-from workbench.conversion import piles, writer
-from workbench.conversion.plan import ShardPlan
-from workbench.conversion.publish import publishing
-from workbench.conversion.settings import Settings, open_sources
+from workbench._util.folders import atomic_folder
+from workbench._util.options import from_arguments
+from workbench._util.progress import Watcher
+from workbench.conversion.options import ConvertOptions
+from workbench.conversion.plan import Plan, open_sources, plan_records, plan_task
 from workbench.conversion.survey import summarize
 from workbench.conversion.task import Prepared, Task
+from workbench.conversion.writer import Executor, refusal
 from workbench.data import label_map
+from workbench.data.catalog import Catalog
 from workbench.data.class_files import ClassNames
 from workbench.data.decisions import Decisions
-from workbench.data.schema import RAW_SIZE_KEYS, Schema
-from workbench.errors import WorkbenchError, check_flags, counted, warn
+from workbench.errors import WorkbenchError, counted, import_extra, listed, warn
 from workbench.formats.detect import DatasetLike
 from workbench.formats.folder import CLASS_FOLDERS
 from workbench.formats.image_files import FileCatalog
+from workbench.image.preparation import Preparation, sizings
 from workbench.tfrecord import manifest, tfds
 from workbench.tfrecord.catalog import RecordCatalog
-from workbench.tfrecord.manifest import Manifest, ShardEntry
+from workbench.tfrecord.manifest import Manifest, ShardEntry, StoredSettings
 from workbench.tfrecord.records import Records, open_records
 
 
@@ -55,13 +57,15 @@ def convert(
 
     Args:
         source: Whatever `open_dataset` takes, or a list of them to merge.
-        train_size: Each class's share for training, 0.8 unless given. What it and `test_size`
+        out: The folder to write, on a disk or in a bucket. It appears complete or not at all.
+        train_size: Each class's share for training, from 0 to 1, and 0.8 unless given. What it and `test_size`
             leave is for validation. Records keep their splits unless a share is given; the
             ready-made splits of other sources are always kept. An image shares its split with its
             copies, its near-duplicates and its group.
         test_size: Each class's share for testing, 0 unless given. Records keep their test split unless it is given.
+        seed: The same seed gives the same split and order. From 0 to 2**32 - 1.
         class_names: A list, a mapping such as {"cat": 0, "dog": 1}, or a file of names. It sets the numbering.
-        size: One side or (height, width), reached as `fit` says.
+        size: One side or (height, width) in pixels, such as 224, reached as `fit` says. By default images keep theirs.
         fit: "crop", "pad" or "stretch". By default images with boxes or masks are padded, and others are cropped.
         encoding: "keep" (a valid JPEG or PNG stays as it is), "jpeg", "png" or "raw".
         layout: "imagenet" (with file and class names), "simple" (`image` and `label`), or "keep":
@@ -70,117 +74,157 @@ def convert(
         shards: Files for the largest split. By default each holds about 128 MB.
         decisions: Examples to drop or relabel.
         skip_bad: Leave corrupt files out and list them, rather than stop.
-        overwrite: Replace a dataset in `out`, once the new one is whole.
+        overwrite: Replace a dataset in `out`, once the new one is complete.
         workers: Threads; by default one for each core. The result does not depend on it.
-        beam_options: Apache Beam pipeline options, to do the work there.
-    """
-    check_flags(skip_bad=skip_bad, overwrite=overwrite)
-    settings = Settings(
-        train_size=train_size,
-        test_size=test_size,
-        seed=seed,
-        class_names=class_names,
-        size=size,
-        fit=fit,
-        encoding=encoding,
-        layout=layout,
-        value_range=value_range,
-        shards=shards,
-        decisions=decisions,
-        workers=workers,
-    )
-    folder, datasets = files.any_path(out), open_sources(source, progress)
-    for part in [data._catalog for data in datasets]:
-        if isinstance(part, RecordCatalog) and any(folder.resolve() == s.path.resolve().parent for s in part.shards):
-            raise WorkbenchError(
-                f"{folder} is the source itself, and records are never changed in place. Choose another folder."
-            )
-    task = settings.task(datasets)
-    for doubt in task.source.doubts:
-        warn(doubt)
-    if beam_options is not None:
-        from workbench.conversion import beam
+        beam_options: Apache Beam's pipeline options, to do the work there. [] runs it on this machine.
+        progress: False for no bar, or a function that gets a `Progress` and cancels the job by raising.
 
-    with publishing(folder, overwrite) as partial, ExitStack() as stack:
-        spools = stack.enter_context(writer.spool_folder(partial)) if beam_options is None else partial / "spools"
-        if beam_options is None:
-            prepared = writer.prepare_all(task, spools, settings.threads, progress)
-        else:
-            prepared = beam.prepare_all(task, spools, beam_options, progress)
-        faults, plans = task.faults(prepared), settings.plan(task, prepared, progress)
-        if not plans and not faults:
-            raise WorkbenchError("The source has no examples to convert. Choose another.")
-        if not plans:
-            raise writer.refusal(faults, "No valid image is left.")
-        if faults and not skip_bad:
-            raise writer.refusal(faults, "Fix or remove them, or leave them out with {skip_bad=True}.")
-        if beam_options is None and task.kept_binary is None and not files.is_remote(folder):
-            piles.deal(spools, prepared.rows, np.concatenate([plan.items for plan in plans]), progress)
-        shard_rows = {partial / plan.name: prepared.rows.take(plan.items) for plan in plans}
-        if beam_options is None:
-            with stage(progress, "Writing records", sum(len(plan.items) for plan in plans)) as advance:
-                sums = [writer.write_shard(task, spools, rows, path, advance) for path, rows in shard_rows.items()]
-        else:
-            sums = beam.write_shards(task, spools, shard_rows, beam_options, progress)
-        if task.kept_binary is not None:  # its labels and its pixels were read at different times
-            task.kept_binary.rows.check_unchanged()
-        with files.explained(f"write {folder}"):
-            stack.close()
-            files.remove(spools)
-        _describe(partial, settings, task, prepared, plans, sums)
+    Returns:
+        The new records, opened.
+
+    Example:
+        >>> small = wb.convert("photos", "small", size=32, train_size=0.75)
+        >>> len(small.splits["train"]), len(small.splits["validation"])
+        (45, 15)
+    """
+    options = from_arguments(ConvertOptions, locals())
+    folder = files.any_path(out)
+    datasets = open_sources(source, progress)
+    for data in datasets:
+        _check_apart(data._catalog, folder)
+    task = plan_task(datasets, options)
+    for data in datasets:
+        for doubt in data._catalog.notes_of("doubt"):
+            warn(doubt)
+    executor = Executor(progress, options.workers)
+    if beam_options is not None:
+        beam = import_extra("workbench.conversion.beam", "beam", "Converting on Beam")
+        executor = beam.BeamExecutor(progress, options=beam_options)
+
+    with atomic_folder(folder, partial(_check_replaceable, overwrite=options.overwrite)) as draft:
+        with executor.spool_folder(draft) as spools:
+            prepared = executor.prepare(task, spools)
+            plan = plan_records(task, prepared, options, progress)
+            faults = task.faults(prepared)
+            if not plan.shards and not faults:
+                raise WorkbenchError("The source has no examples to convert. Choose another.")
+            if not plan.shards:
+                raise refusal(faults, "No valid image is left.")
+            if faults and not options.skip_bad:
+                raise refusal(faults, "Fix or remove them, or leave them out with {skip_bad=True}.")
+            shards = {draft / shard.name: shard.positions for shard in plan.shards}
+            checksums = executor.write(task, spools, prepared.rows, shards)
+        entries = _write_indexes(draft, prepared, plan, checksums)
+        _write_metadata(draft, _manifest(task, prepared, plan, entries, options))
     return open_records(folder, progress=progress)
 
 
-def _describe(
-    folder: Path, settings: Settings, task: Task, prepared: Prepared, plans: list[ShardPlan], sums: list[str]
-) -> None:
-    """Write the indexes, the metadata for TensorFlow Datasets, and last of all the manifest."""
+def _write_indexes(folder: Path, prepared: Prepared, plan: Plan, checksums: list[str]) -> list[ShardEntry]:
     entries = []
-    for plan, checksum in zip(plans, sums, strict=True):
-        lengths = prepared.rows["length"][plan.items].astype(np.int64)
-        entries.append(ShardEntry(plan.name, plan.split, len(lengths), int(lengths.sum()), checksum))  # type: ignore[arg-type]
+    for shard, checksum in zip(plan.shards, checksums, strict=True):
+        lengths = prepared.rows["length"][shard.positions].astype(np.int64)
+        entry = ShardEntry(shard.name, shard.split, len(lengths), int(lengths.sum()), checksum)  # type: ignore[arg-type]
         numbers = np.column_stack([lengths.cumsum() - lengths, lengths]).ravel().tolist()
-        files.write_bytes(folder / entries[-1].index_name, b"%d %d\n" * len(lengths) % tuple(numbers))
+        files.write_bytes(folder / entry.index_name, b"%d %d\n" * len(lengths) % tuple(numbers))
+        entries.append(entry)
+    return entries
 
-    found = summarize(task, prepared, plans)
-    notes, layout = list(found.notes), task.layout
-    if kinds := Counter(finding.kind for finding in found.findings):
+
+def _write_metadata(folder: Path, contents: Manifest) -> None:
+    """Write the files that other libraries read, and last of all the manifest."""
+    if not contents.is_copy:
+        for name, content in tfds.metadata(contents).items():
+            files.write_bytes(folder / name, content)
+        if contents.layout.box_keys:
+            files.write_bytes(folder / manifest.LABEL_MAP, label_map.text_of(contents.class_names).encode())
+    manifest.save(folder / manifest.NAME, contents)
+
+
+def _manifest(
+    task: Task, prepared: Prepared, plan: Plan, shards: list[ShardEntry], options: ConvertOptions
+) -> Manifest:
+    survey = summarize(task, prepared, plan)
+    notes = list(survey.notes)
+    if kinds := Counter(finding.kind for finding in survey.findings):
         tally = ", ".join(counted(count, kind) for kind, count in kinds.items())
         notes.append(f"Some images are copies of others ({tally}). wb.audit shows them.")
-    if any(isinstance(one, FileCatalog) and one.format != CLASS_FOLDERS for one in task.source.parts):
-        notes.insert(0, f"Read as {found.layout}.")
-    part = task.source.parts[0]
-    if layout == "copied" and isinstance(part, RecordCatalog) and part.is_as_converted and part.manifest:
-        layout = part.manifest.settings.layout  # a copy of our own records is ours too
-    counts = {split: list(by_class.values()) for split, by_class in found.counts.items()}
-    listed = Manifest(
-        class_names=found.class_names,
-        labels=list(task.source.classes.labels),
+    if any(isinstance(part, FileCatalog) and part.format != CLASS_FOLDERS for part in task.catalog.parts):
+        notes.insert(0, f"Read as {survey.layout}.")
+    counts = {split: list(by_class.values()) for split, by_class in survey.counts.items()}
+    return Manifest(
+        class_names=survey.class_names,
+        labels=list(task.catalog.classes.labels),
         class_counts=counts,
-        layout=_schema_of(task, prepared).stored,
-        settings=settings.stored(task, layout, found.written - sum(map(sum, counts.values()))),
-        shards=entries,
-        skipped=found.bad,
-        ignored=found.ignored,
+        layout=task.written_schema(prepared).stored,
+        settings=_stored_settings(task, options, unlabelled=survey.written - sum(map(sum, counts.values()))),
+        shards=shards,
+        skipped=survey.bad,
+        ignored=survey.ignored,
         notes=notes,
     )
-    if not listed.is_copy:
-        for name, content in tfds.metadata(listed).items():
-            files.write_bytes(folder / name, content)
-        if listed.layout.box_keys:
-            files.write_bytes(folder / manifest.LABEL_MAP, label_map.text_of(listed.class_names).encode())
-    manifest.save(folder / manifest.NAME, listed)
 
 
-def _schema_of(task: Task, prepared: Prepared) -> Schema:
-    if task.layout == "copied":
-        return task.schema
-    if task.kept_binary is not None:
-        return task.kept_binary.schema
-    rows = prepared.rows[prepared.rows["length"] > 0]
-    schema = replace(task.schema, channels=int(rows["channels"].max()))
-    if task.preparation.encoding != "raw":
-        return schema
-    shapes = rows[["height", "width", "channels"]]
-    shape = shapes[0].item() if (shapes == shapes[0]).all() else None
-    return replace(schema, dtype="uint8", shape=shape, size_keys=RAW_SIZE_KEYS)
+def _stored_settings(task: Task, options: ConvertOptions, unlabelled: int) -> StoredSettings:
+    first = task.catalog.parts[0]
+    layout = task.layout
+    if layout == "copied" and isinstance(first, RecordCatalog) and first.is_as_converted and first.manifest:
+        layout = first.manifest.settings.layout  # a copy of our own records is ours too
+    history = task.catalog.schema.history
+    size, fit = sizings(history)[-1] if sizings(history) else (None, options.preparation.fit)
+    columns = tuple(dict.fromkeys(key for part in task.catalog.parts for key in part.schema.carried or ()))
+    return StoredSettings(
+        train_size=options.shares[0],
+        size=size,
+        test_size=options.shares[2],
+        seed=options.seed,
+        fit=fit,
+        encoding=options.encoding,
+        layout=layout,  # type: ignore[arg-type]
+        shards=options.shards,
+        history=UNSET if history == (Preparation(size, fit, options.encoding),) else history,
+        unlabelled=unlabelled or UNSET,
+        columns=columns or UNSET,
+    )
+
+
+def _check_apart(catalog: Catalog, folder: Path) -> None:
+    shards = catalog.shards if isinstance(catalog, RecordCatalog) else []
+    if any(shard.path.resolve().parent == folder.resolve() for shard in shards):
+        raise WorkbenchError(
+            f"{folder} is the source itself, and records are never changed in place. Choose another folder."
+        )
+
+
+def _check_replaceable(folder: Path, overwrite: bool) -> None:
+    """Refuse a folder that holds anything but a converted dataset and hidden files."""
+    if files.is_file(folder):
+        raise WorkbenchError(f"{folder} is a file. Choose a new folder for the records.")
+    if not files.is_folder(folder):
+        return
+    if not files.is_remote(folder) and Path.cwd().is_relative_to(folder):
+        raise WorkbenchError(f"{folder} is or holds the working folder. Choose a new folder for the records.")
+    names = {child.name for child in files.children(folder)}
+    if files.is_folder(folder / "index"):
+        names = names - {"index"} | {f"index/{child.name}" for child in files.children(folder / "index")}
+    if foreign := sorted(names - _written_by_us(folder, names)):
+        raise WorkbenchError(
+            f"{folder} holds files that the workbench did not write: {listed(foreign, 3)}. "
+            "Choose another folder, or move them out."
+        )
+    if names and not overwrite:
+        raise WorkbenchError(
+            f"{folder} already holds a dataset.", advice="Choose another folder, or replace it with {overwrite=True}."
+        )
+
+
+def _written_by_us(folder: Path, names: set[str]) -> set[str]:
+    """Return the files that the folder's manifest lists. If that is broken, go by their names."""
+    if manifest.NAME not in names:
+        return set()
+    try:
+        return manifest.FORMAT.load(folder / manifest.NAME).file_names()
+    except WorkbenchError:
+        shards = {
+            name for name in names if manifest.SHARD_NAME.fullmatch(name.removeprefix("index/").removesuffix(".idx"))
+        }
+        return {manifest.NAME, *manifest.METADATA, *shards}

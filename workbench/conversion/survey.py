@@ -1,20 +1,22 @@
-"""`survey`: a conversion's whole work, but for the writing."""
+"""`survey`: a conversion's work, without the writing."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.disjoint_sets import sharing
 from workbench._util.progress import Watcher
-from workbench.conversion.plan import ShardPlan
-from workbench.conversion.settings import Settings, open_sources
+from workbench.conversion.options import ConvertOptions
+from workbench.conversion.plan import Plan, open_sources, plan_records, plan_task
 from workbench.conversion.task import Prepared, Task
-from workbench.conversion.writer import prepare_all
-from workbench.data.catalog import Skipped
+from workbench.conversion.writer import Executor
+from workbench.data.catalog import Catalog, Skipped
 from workbench.data.example import tiles
 from workbench.errors import counted, listed
 from workbench.formats.detect import DatasetLike
@@ -23,29 +25,63 @@ from workbench.viz import markup
 from workbench.viz.display import Block, Displayed, Fold, html
 from workbench.viz.findings import Finding, Findings, blocks_of
 
+_ADVICE = {
+    "label-conflict": "They have different labels. Keep the right one.",
+    "split-leak": "They lie in different splits, so training leaves out its copy.",
+    "duplicate": "They stay in one split. Keep one of them.",
+}
+
 
 @dataclass(frozen=True, repr=False)
 class Survey(Displayed):
-    """What a conversion would find and write."""
+    """What a conversion would find and write. `wb.survey` returns one.
+
+    Attributes:
+        class_names: The classes, in the order of their labels.
+        counts: How many examples would be written, by split and then by class.
+        sizes: How many stored images would have each (height, width).
+        expected_bytes: The size of all shards together.
+        bad: The corrupt files, each with its `name` and `reason`.
+        ignored: The files that are no examples, likewise.
+        duplicates: The names in each group of identical images.
+        findings: Those groups as `wb.audit` reports them: duplicates, label conflicts and leaks.
+        notes: What was guessed, kept or lost, in sentences.
+        layout: What the source was read as, such as "COCO".
+
+    Example:
+        >>> wb.survey("photos").counts["validation"]["roses"]
+        2
+    """
 
     class_names: list[str]
-    counts: dict[str, dict[str, int]]  # by split, then by class
-    sizes: Counter[tuple[int, int]]  # stored images by (height, width)
-    expected_bytes: int  # of all shards
+    counts: dict[str, dict[str, int]]
+    sizes: Counter[tuple[int, int]]
+    expected_bytes: int
     bad: list[Skipped]
     ignored: list[Skipped]
-    duplicates: list[list[str]]  # groups of identical images
-    label_conflicts: list[list[str]]  # those groups that span classes
+    duplicates: list[list[str]]
     findings: Findings
     notes: list[str]
-    layout: str = ""  # what the source was read as, such as COCO
+    layout: str
 
     @property
     def written(self) -> int:
+        """How many examples would be written.
+
+        Example:
+            >>> wb.survey("photos").written
+            60
+        """
         return sum(self.sizes.values())
 
     @property
     def found(self) -> int:
+        """How many files or records the source has: the written, the corrupt and the ignored ones.
+
+        Example:
+            >>> wb.survey("photos").found
+            60
+        """
         return self.written + len(self.bad) + len(self.ignored)
 
     def __repr__(self) -> str:
@@ -64,70 +100,46 @@ class Survey(Displayed):
         ]
 
 
-def read_as(layout: str, class_names: list[str]) -> str:
-    return f"Read as {layout}, with {f'the classes {listed(class_names)}' if class_names else 'no classes'}."
-
-
-def problems_html(found: Survey) -> str:
-    return html(_problems(found))
-
-
-def _problems(found: Survey) -> list[Block]:
-    parts: list[Block] = []
-    if found.sizes.keys() - {(0, 0)}:  # copied records are not decoded
-        low, high = (" × ".join(map(str, pick(found.sizes, key=lambda size: size[0] * size[1]))) for pick in (min, max))
-        spread = f"all {low}" if len(found.sizes) == 1 else f"from {low} to {high}"
-        parts.append(markup.paragraph(f"Image sizes (height × width): {spread}", muted=True))
-    if found.bad:
-        parts.append(markup.notice(counted(len(found.bad), "corrupt file"), "error"))
-        parts.append(markup.table(("File", "Reason"), found.bad))
-    if found.findings:
-        kinds = Counter(finding.kind for finding in found.findings)
-        title = "Copies: " + ", ".join(counted(count, kind) for kind, count in kinds.items())
-        parts.append(Fold(title, blocks_of(found.findings)))
-    if found.ignored:
-        table = markup.table(("File", "Reason"), found.ignored)
-        parts.append(Fold(counted(len(found.ignored), "ignored file"), [table]))
-    return parts
-
-
 def survey(source: DatasetLike, *, progress: Watcher = None, **settings: Any) -> Survey:
-    """Check every image, and tell what `convert` would do with these settings. Writes nothing."""
-    for only_for_writing in ("skip_bad", "overwrite", "beam_options"):
-        settings.pop(only_for_writing, None)
-    checked = Settings(**settings)
-    task = checked.task(open_sources(source, progress))
-    prepared = prepare_all(task, None, checked.threads, progress)
-    return summarize(task, prepared, checked.plan(task, prepared, progress))
+    """Check every image, and tell what `convert` would do with these settings. Nothing is written.
+
+    Args:
+        source: Whatever `open_dataset` takes, or a list of them to merge.
+        progress: False for no bar, or a function that gets a `Progress` and cancels the job by raising.
+        **settings: Any of `convert`'s options, such as `size=224` or `train_size=0.7`.
+
+    Returns:
+        The counts, the expected size on disk, and the corrupt, ignored and duplicate files.
+
+    Example:
+        >>> wb.survey("photos", size=32).sizes
+        Counter({(32, 32): 60})
+    """
+    settings.pop("beam_options", None)
+    options = ConvertOptions(**settings)
+    task = plan_task(open_sources(source, progress), options)
+    prepared = Executor(progress, options.workers).prepare(task, None)
+    return summarize(task, prepared, plan_records(task, prepared, options, progress))
 
 
-def summarize(task: Task, prepared: Prepared, plans: list[ShardPlan]) -> Survey:
-    source, rows = task.source, prepared.rows
-    class_names, splits = list(source.classes.names), dict.fromkeys(plan.split for plan in plans)
-    members = {split: np.concatenate([plan.items for plan in plans if plan.split == split]) for split in splits}
-    counts, split_of = {}, np.zeros(len(rows), np.int8)
-    for number, (split, items) in enumerate(members.items()):
-        tally = np.bincount(source.class_indices[items] + 1, minlength=len(class_names) + 1)[1:]
+def summarize(task: Task, prepared: Prepared, plan: Plan) -> Survey:
+    catalog = task.catalog
+    rows = prepared.rows
+    class_names = list(catalog.classes.names)
+    counts = {}
+    splits = np.zeros(len(rows), np.int8)
+    for number, split in enumerate(dict.fromkeys(shard.split for shard in plan.shards)):
+        positions = np.concatenate([shard.positions for shard in plan.shards if shard.split == split])
+        tally = np.bincount(catalog.class_indices[positions] + 1, minlength=len(class_names) + 1)[1:]
         counts[split or NO_SPLIT] = dict(zip(class_names, tally.tolist(), strict=True))
-        split_of[items] = number
+        splits[positions] = number
 
     valid = np.flatnonzero(rows["length"])
-    duplicates, conflicts, findings = [], [], Findings()
-    for group in (valid[places].tolist() for places in sharing(rows["digest"][valid])):
-        names = [source.name(position) for position in group]
-        duplicates.append(names)
-        kind, advice = "duplicate", "They stay in one split. Keep one of them."
-        if len(set(split_of[group])) > 1:
-            kind, advice = "split-leak", "They lie in different splits, so training leaves out its copy."
-        if len(set(source.class_indices[group])) > 1:
-            kind, advice = "label-conflict", "They have different labels. Keep the right one."
-            conflicts.append(names)
-        message = f"{listed(names, 4)} are the same image. {advice}"
-        findings.append(Finding(kind, message, group, partial(tiles, source, group[:6], 112)))
-
+    groups = [valid[indices].tolist() for indices in sharing(rows["digest"][valid])]
+    # Height and width as one number, since NumPy is slow to sort pairs.
     packed, tally = np.unique(rows["height"][valid].astype(np.int64) << 32 | rows["width"][valid], return_counts=True)
     sizes = Counter({divmod(size, 1 << 32): count for size, count in zip(packed.tolist(), tally.tolist(), strict=True)})
-    notes = list(source.notes)
+    notes = list(plan.notes)
     if lost := int(rows["lost_boxes"].sum()):
         notes.append(f'The crop leaves out {counted(lost, "box")}. fit="pad" keeps them all.')
     return Survey(
@@ -136,10 +148,50 @@ def summarize(task: Task, prepared: Prepared, plans: list[ShardPlan]) -> Survey:
         sizes=sizes,
         expected_bytes=int(rows["length"].sum()),
         bad=task.faults(prepared),
-        ignored=source.ignored,
-        duplicates=duplicates,
-        label_conflicts=conflicts,
-        findings=findings,
+        ignored=catalog.ignored,
+        duplicates=[list(map(catalog.name, group)) for group in groups],
+        findings=Findings(_finding(catalog, group, splits) for group in groups),
         notes=notes,
-        layout=source.format,
+        layout=catalog.format,
     )
+
+
+def read_as(layout: str, class_names: list[str]) -> str:
+    classes = f"the classes {listed(class_names)}" if class_names else "no classes"
+    return f"Read as {layout}, with {classes}."
+
+
+def problems_html(survey: Survey) -> str:
+    return html(_problems(survey))
+
+
+def _finding(catalog: Catalog, group: list[int], splits: NDArray[np.int8]) -> Finding:
+    """Describe a group of identical images."""
+    if len(set(catalog.class_indices[group])) > 1:
+        kind = "label-conflict"
+    elif len(set(splits[group])) > 1:
+        kind = "split-leak"
+    else:
+        kind = "duplicate"
+    message = f"{listed(map(catalog.name, group), 4)} are the same image. {_ADVICE[kind]}"
+    return Finding(kind, message, group, partial(tiles, catalog, group[:6], 112))
+
+
+def _problems(survey: Survey) -> list[Block]:
+    blocks: list[Block] = []
+    if survey.sizes.keys() - {(0, 0)}:  # copied records are not decoded
+        smallest = "{} × {}".format(*min(survey.sizes, key=math.prod))
+        largest = "{} × {}".format(*max(survey.sizes, key=math.prod))
+        spread = f"all {smallest}" if len(survey.sizes) == 1 else f"from {smallest} to {largest}"
+        blocks.append(markup.paragraph(f"Image sizes (height × width): {spread}", muted=True))
+    if survey.bad:
+        blocks.append(markup.notice(counted(len(survey.bad), "corrupt file"), "error"))
+        blocks.append(markup.table(("File", "Reason"), survey.bad))
+    if survey.findings:
+        kinds = Counter(finding.kind for finding in survey.findings)
+        title = "Copies: " + ", ".join(counted(count, kind) for kind, count in kinds.items())
+        blocks.append(Fold(title, blocks_of(survey.findings)))
+    if survey.ignored:
+        table = markup.table(("File", "Reason"), survey.ignored)
+        blocks.append(Fold(counted(len(survey.ignored), "ignored file"), [table]))
+    return blocks

@@ -1,18 +1,15 @@
-"""Task: what to make of each example of a source. Its two steps run alike in threads and on Beam.
+"""Task: how each example of a catalog becomes a record. Its two steps run alike in threads and on Beam.
 
-`prepare` turns examples into finished records, which wait in a spool file while the splits are
-planned. `framed` then fetches them in shuffled order. So each image is read and decoded once, and
-the plan knows which are corrupt or copies. A binary whose bytes are kept needs no decoding, and so
-serves as its own spool.
+`prepare` turns examples into finished records, which wait in a spool file while the splits are planned. `framed` then
+fetches them in shuffled order. So each image is read and decoded once, and the plan knows which are corrupt or copies.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import xxhash
@@ -20,25 +17,27 @@ from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.progress import PATIENCE, Watcher, stage
-from workbench._util.threads import chunks, ordered_map
-from workbench.conversion import carried
-from workbench.conversion.blocks import BLOCK, gathered
+from workbench._util.threads import ordered_map
 from workbench.data import annotations
-from workbench.data.catalog import Skipped
-from workbench.data.class_map import NO_CLASS
+from workbench.data.catalog import Catalog, Skipped
+from workbench.data.class_map import NO_CLASS, normalized
 from workbench.data.combined import Combined
 from workbench.data.copies import find_copies
 from workbench.data.features import Features
 from workbench.data.planner import Families
 from workbench.data.schema import IMAGENET, IMAGENET_SIZE_KEYS, RAW_SIZE_KEYS, SIMPLE, Schema
-from workbench.errors import CorruptImage
-from workbench.formats.binary import BinCatalog
+from workbench.errors import CorruptImage, WorkbenchError, listed
+from workbench.formats.binary import BinCatalog, BinRows
+from workbench.image import masks, warp
 from workbench.image.fingerprint import FINGERPRINT, FREQUENCIES, Spectrum, gray_of, spectrum, spectrum_of, terms_of
 from workbench.image.look_alikes import ALIKE, look_alikes
+from workbench.image.pixels import Shape
 from workbench.image.preparation import Encoded, Preparation
 from workbench.image.stored import StoredImage
 from workbench.tfrecord import framing, proto
 from workbench.tfrecord.catalog import RecordCatalog
+
+BLOCK = 2 << 20  # bytes that are handled at a time
 
 # What is remembered of each example: 105 bytes. A length of 0 marks a corrupt one.
 ROW = np.dtype(
@@ -70,37 +69,31 @@ class _Record(NamedTuple):
     digest: int  # of the stored image, or of a record that has none
     spectrum: Spectrum | float = 0
     shape: Sequence[int] = (0, 0, 0)
-    lost_boxes: int = 0
+    lost_boxes: int = 0  # to a crop
     is_exact: bool = True
 
 
 @dataclass(frozen=True)
 class Task:
-    source: Combined
+    catalog: Combined
     preparation: Preparation
     layout: str  # imagenet, simple, or copied for records that stay as they are
-    edits: Mapping[int, Features] = field(default_factory=dict)  # to copied records, by position
     groups: Sequence[str | None] = ()  # by position, if there are any. "" stores that groups were turned off
     renamed: Mapping[str, str] = field(default_factory=dict)  # classes that were bare numbers
+    relabelled: frozenset[int] = frozenset()  # the positions of copied records that get a new class
 
-    @cached_property
-    def kept_binary(self) -> BinCatalog | None:
-        """The source, if it is a whole binary whose pixel bytes are stored as they lie."""
-        (part, *others), pick = self.source.parts, self.source.picks[0]
-        if self.layout != "simple" or self.preparation.changes_images or others or not isinstance(part, BinCatalog):
-            return None
-        return part if np.array_equal(pick, np.arange(len(part))) else None
+    needs_spool: ClassVar[bool] = True
 
-    def chunks(self, workers: int) -> list[range]:
-        count = len(self.source)
-        if self.kept_binary is not None:
-            return chunks(count, self.kept_binary.rows.count_in(BLOCK))
-        return chunks(count, max(1, min(32, count // (8 * workers))))
+    @property
+    def source(self) -> Combined:  # until the panels have moved
+        return self.catalog
+
+    def chunk_size(self, workers: int) -> int:
+        """Return how many examples a thread prepares at a time."""
+        return max(1, min(32, len(self.catalog) // (8 * workers)))
 
     def prepare(self, positions: range) -> tuple[Prepared, bytes]:
-        """What to remember of some examples, and what to spool: their framed records, end to end."""
-        if self.kept_binary is not None:
-            return Prepared(self._binary_rows(self.kept_binary, positions), {}), b""
+        """Return what to remember of some examples, and what to spool: their framed records, end to end."""
         rows = np.zeros(len(positions), ROW)
         spectra = np.zeros((len(positions), FREQUENCIES, FREQUENCIES), np.float32)
         faults = {}
@@ -122,46 +115,59 @@ class Task:
         rows["offset"] = rows["length"].cumsum() - rows["length"]
         return Prepared(rows, faults), b"".join(frames)
 
+    def framed(self, spools: Path, rows: NDArray[np.void]) -> bytes:
+        """Fetch the records of some prepared examples, end to end."""
+        columns = [rows[name].tolist() for name in ("spool", "offset", "length")]
+        return b"".join(files.read_ranges(partial(spool_name, spools), *columns))
+
     def families(self, rows: NDArray[np.void], progress: Watcher) -> Families:
         """Return the families of some prepared examples, judged by their images as they are stored."""
         if not rows["is_exact"].all():
             self._refine(rows, progress)
         positions = rows["position"]
-        classes = self.source.class_indices[positions]
+        classes = self.catalog.class_indices[positions]
         copies = find_copies(rows, classes, lambda row: self._stored_image(rows[row]), progress)
         groups = [self.groups[position] or None for position in positions.tolist()] if self.groups else ()
         return Families.of(copies, classes, groups)
 
-    def framed(self, spools: Path, rows: NDArray[np.void]) -> bytes:
-        """The records of a block of prepared examples, end to end."""
-        if self.kept_binary is None:
-            return b"".join(gathered(partial(spool_name, spools), rows["spool"], rows["offset"], rows["length"]))
-        binary = self.kept_binary.rows
-        pixels = gathered(binary.paths.__getitem__, *binary.locate(rows["position"]))
-        return self._templates.filled(self.source.class_indices[rows["position"]], pixels)
-
     def faults(self, prepared: Prepared) -> list[Skipped]:
-        found = [Skipped(self.source.name(position), reason) for position, reason in sorted(prepared.faults.items())]
-        return self.source.faults + found
+        corrupt = [Skipped(self.catalog.name(position), reason) for position, reason in sorted(prepared.faults.items())]
+        return self.catalog.faults + corrupt
+
+    def written_schema(self, prepared: Prepared) -> Schema:
+        """Return the schema of the records, with what preparing them has shown of the images."""
+        if self.layout == "copied":
+            return self.catalog.schema
+        rows = prepared.rows[prepared.rows["length"] > 0]
+        schema = replace(self._schema, channels=int(rows["channels"].max()))
+        if self.preparation.encoding != "raw":
+            return schema
+        shapes = rows[["height", "width", "channels"]]
+        shape = shapes[0].item() if (shapes == shapes[0]).all() else None
+        return replace(schema, dtype="uint8", shape=shape, size_keys=RAW_SIZE_KEYS)
 
     @cached_property
-    def schema(self) -> Schema:
-        """Of the records that it writes, as far as that is known before any image is read."""
-        own = self.source.schema
-        if self.layout == "imagenet" and any(carried.has_any(part.schema) for part in self.source.parts):
-            return replace(IMAGENET, box_keys=own.box_keys and annotations.BOX_KEYS, mask_key=own.mask_key)
-        return {"imagenet": IMAGENET, "simple": SIMPLE}.get(self.layout, own)
+    def _schema(self) -> Schema:
+        if self.layout == "simple":
+            return SIMPLE
+        if not any(_carries_features(part.schema) for part in self.catalog.parts):
+            return IMAGENET
+        schema = self.catalog.schema
+        return replace(IMAGENET, box_keys=schema.box_keys and annotations.BOX_KEYS, mask_key=schema.mask_key)
 
     def _record(self, position: int) -> _Record:
-        source, schema, (part, index) = self.source, self.schema, self.source.locate(position)
-        features = part.features(index) if carried.has_any(part.schema) else None
+        """Make an example's record in one of our layouts."""
+        schema = self._schema
+        part, index = self.catalog.locate(position)
+        features = part.features(index) if _carries_features(part.schema) else None
         image = part.image(index) if features is None else part.schema.image(features)
         encoded = self.preparation.encode(image)
         data, shape, *_ = encoded
-        place = int(source.class_indices[position])
-        label, name = (-1, "") if place == NO_CLASS else (source.classes.labels[place], source.classes.names[place])
-        values: dict[str | None, bytes | str | int | list]
-        values, lost = {schema.image_key: data, schema.label_key: label, schema.text_key: name}, 0
+        label = int(self.catalog.class_indices[position])
+        values: dict[str | None, Any] = {schema.image_key: data, schema.label_key: -1, schema.text_key: ""}
+        if label != NO_CLASS:
+            values[schema.label_key] = self.catalog.classes.labels[label]
+            values[schema.text_key] = self.catalog.classes.names[label]
         if self.layout == "imagenet":
             values[schema.filename_key] = part.name(index)
             values.update(zip(IMAGENET_SIZE_KEYS, shape, strict=False))
@@ -169,23 +175,67 @@ class Task:
             values.update(zip(RAW_SIZE_KEYS, shape, strict=False))
         if self.groups and self.groups[position] is not None:
             values[annotations.GROUP] = str(self.groups[position])
+        lost_boxes = 0
         if features is not None:
-            # An image has a class only if all its boxes have that one, so they follow a decision on it.
-            classes = self._box_classes if place == NO_CLASS else defaultdict(lambda: (place, name))
-            more, lost = carried.take(part, features, image.shape, self.preparation.placement(image.shape), classes)
-            values.update(more.items())
+            carried = self._carried(part, features, image.shape, label)
+            values.update(carried.items())
+            lost_boxes = len(features.get(annotations.BOX_NAMES, ())) - len(carried.get(annotations.BOX_NAMES, ()))
         if schema.box_keys or schema.mask_key:
             format = "png" if data.startswith(b"\x89PNG") else "jpeg"
             values |= {"image/format": format, "image/channels": shape[2], "image/source_id": str(position)}
         serialized = proto.serialize({key: value for key, value in values.items() if key})
-        return _Record(serialized, xxhash.xxh3_64_intdigest(data), _spectrum(encoded), shape, lost, encoded.is_exact)
+        digest = xxhash.xxh3_64_intdigest(data)
+        return _Record(serialized, digest, _spectrum(encoded), shape, lost_boxes, encoded.is_exact)
+
+    def _carried(self, part: Catalog, features: Features, shape: Shape, class_index: int) -> Features:
+        """Return a table's kept columns, and the boxes and mask as they lie on the prepared image."""
+        placement = self.preparation.placement(shape)
+        carried = {key: features[key] for key in part.schema.carried or () if key in features}
+        if annotations.BOX_NAMES in features:
+            corners = warp.moved_boxes(annotations.corners_of(features), shape, placement)
+            visible = np.flatnonzero((corners[:, 2:] - corners[:, :2] > 1e-6).all(axis=1)).tolist()
+            for key in features:
+                if key.startswith(annotations.OBJECT):
+                    carried[key] = [features[key][box] for box in visible]
+            # An image has a class only if all its boxes have that one, so they follow a decision on it.
+            indices = [class_index] * len(visible)
+            if class_index == NO_CLASS:
+                indices = [self._box_class(name) for name in carried[annotations.BOX_NAMES]]
+            names = [self.catalog.classes.names[index] for index in indices]
+            carried |= annotations.box_features(corners[visible], names)
+            carried[annotations.BOX_LABELS] = [index + 1 for index in indices]  # 0 is the background
+        mask = part.schema.mask(features)
+        if mask is not None:
+            if part.has_white_foreground:
+                mask = np.minimum(mask, 1)  # so that 255 is free for padding
+            carried[annotations.MASK] = [masks.encode(warp.moved_mask(mask, shape, [placement]))]
+            carried[annotations.MASK_FORMAT] = [b"png"]
+        return carried
+
+    def _box_class(self, name: bytes) -> int:
+        try:
+            return self._class_indices[normalized(name.decode())]
+        except KeyError as error:
+            raise WorkbenchError(
+                f"The class names lack {error}, which some boxes have.", advice="Add it to {class_names=}."
+            ) from None
+
+    @cached_property
+    def _class_indices(self) -> dict[str, int]:
+        """Each class's index, by its new name and by its old one."""
+        indices = {name: index for index, name in enumerate(self.catalog.classes.names)}
+        return indices | {old: indices[new] for old, new in self.renamed.items() if new in indices}
 
     def _copy(self, position: int) -> _Record:
-        part, index = self.source.locate(position)
+        """Copy a record as it is, but for a new class or group."""
+        part, index = self.catalog.locate(position)
         assert isinstance(part, RecordCatalog)
         record = part.record(index)
-        if position in self.edits:
-            record = proto.changed(record, self.edits[position])
+        edits = _label_features(self.catalog, position) if position in self.relabelled else {}
+        if self.groups and part.group_column is not None:  # the user's choice is not among the records' features
+            edits[annotations.GROUP] = [(self.groups[position] or "").encode()]
+        if edits:
+            record = proto.changed(record, edits)
         try:
             image = part.image(index)
             return _Record(record, image.digest, spectrum_of(image))
@@ -205,36 +255,77 @@ class Task:
                 advance()
 
     def _stored_image(self, row: np.void) -> StoredImage:
-        image = self.source.image(int(row["position"]))
+        image = self.catalog.image(int(row["position"]))
         if image.digest == row["digest"]:  # it is stored as it is
             return image
         data, shape, *_ = self.preparation.encode(image)
         return StoredImage(np.frombuffer(data, np.uint8).reshape(shape) if self.preparation.encoding == "raw" else data)
 
-    @cached_property
-    def _box_classes(self) -> dict[str, tuple[int, str]]:
-        own = {name: (place, name) for place, name in enumerate(self.source.classes.names)}
-        return own | {old: own[new] for old, new in self.renamed.items() if new in own}
 
-    def _binary_rows(self, binary: BinCatalog, positions: range) -> NDArray[np.void]:
-        reading = binary.rows.reading
-        pixels = np.ascontiguousarray(reading.arrange(binary.rows.read(positions)[:, reading.label_bytes :]))
+class BinaryTask(Task):
+    """Stores the pixel bytes of CIFAR-style binaries as they lie, a block of records at a time.
+
+    They need no decoding, so the binaries serve as the spool. A real one would take about twice the time.
+    """
+
+    needs_spool = False
+
+    def chunk_size(self, workers: int) -> int:
+        return self._binary.count_in(BLOCK)
+
+    def prepare(self, positions: range) -> tuple[Prepared, bytes]:
+        reading = self._binary.reading
+        pixels = np.ascontiguousarray(reading.arrange(self._binary.read(positions)[:, reading.label_bytes :]))
         rows = np.zeros(len(positions), ROW)
         rows["position"] = np.arange(positions.start, positions.stop)
         rows["digest"] = np.fromiter(map(xxhash.xxh3_64_intdigest, pixels), np.uint64, len(rows))
         rows["terms"] = terms_of(spectrum(gray_of(pixels), reading.shape))
         rows["is_exact"] = True
-        rows["length"] = self._templates.lengths[self.source.class_indices[positions.start : positions.stop]]
+        rows["length"] = self._templates.lengths[self.catalog.class_indices[rows["position"]]]
         rows["height"], rows["width"], rows["channels"] = reading.shape
-        return rows
+        return Prepared(rows, {}), b""
+
+    def framed(self, spools: Path, rows: NDArray[np.void]) -> bytes:
+        columns = [column.tolist() for column in self._binary.locate(rows["position"])]
+        pixels = files.read_ranges(self._binary.paths.__getitem__, *columns)
+        self._binary.check_unchanged()  # the labels were read earlier
+        return self._templates.filled(self.catalog.class_indices[rows["position"]], pixels)
+
+    def written_schema(self, prepared: Prepared) -> Schema:
+        return self.catalog.parts[0].schema
+
+    @property
+    def _binary(self) -> BinRows:
+        return self.catalog.parts[0].rows  # type: ignore[attr-defined]
 
     @cached_property
     def _templates(self) -> framing.Templates:
-        """One for each class, whose records differ only in a binary's pixels."""
-        assert self.kept_binary is not None
-        size = math.prod(self.kept_binary.rows.reading.shape)
-        around = [proto.around({"label": label}, "image", size) for label in self.source.classes.labels]
+        """One for each class, whose records differ only in their pixels."""
+        size = math.prod(self._binary.reading.shape)
+        around = [proto.around({"label": label}, "image", size) for label in self.catalog.classes.labels]
         return framing.Templates(around, size)
+
+
+def task_for(catalog: Combined, preparation: Preparation, layout: str, **details: Any) -> Task:
+    """Return the task that writes a catalog in one of our layouts."""
+    first, *others = catalog.parts
+    if layout != "simple":
+        return Task(catalog, preparation, layout, **details)
+    schemas = [part.schema for part in catalog.parts]
+    if any(schema.carried is not None and (schema.box_keys or schema.mask_key) for schema in schemas):
+        raise WorkbenchError("The simple layout has no place for boxes or masks.", advice='Use {layout="imagenet"}.')
+    is_binary = isinstance(first, BinCatalog) and not others and np.array_equal(catalog.picks[0], np.arange(len(first)))
+    task_class = BinaryTask if is_binary and not preparation.changes_images else Task
+    return task_class(catalog, preparation, layout, **details)
+
+
+def spool_name(folder: Path, number: int) -> Path:
+    return folder / f"spool-{number}"
+
+
+def _carries_features(schema: Schema) -> bool:
+    """Tell whether examples have boxes, a mask or a table's columns, which go into their records."""
+    return schema.carried is not None and bool(schema.carried or schema.box_keys or schema.mask_key)
 
 
 def _spectrum(encoded: Encoded) -> Spectrum:
@@ -242,5 +333,41 @@ def _spectrum(encoded: Encoded) -> Spectrum:
     return spectrum(gray, encoded.shape)
 
 
-def spool_name(folder: Path, number: int) -> Path:
-    return folder / f"spool-{number}"
+def _label_features(catalog: Combined, position: int) -> Features:
+    """Return the features that give a copied record its new class, in the form that the other records have."""
+    part, index = catalog.locate(position)
+    schema = catalog.schema
+    key = str(schema.label_key)
+    class_index = int(catalog.class_indices[position])
+    label = catalog.classes.labels[class_index]
+    name = catalog.classes.names[class_index]
+    stored = part.features(index)
+    pattern = stored.get(key)
+    if not pattern:
+        labelled = np.flatnonzero(part.class_indices != NO_CLASS)
+        pattern = part.features(int(labelled[0]))[key] if len(labelled) else [0]
+    has_boxes = any(stored.get(box_key) for box_key in schema.box_keys)
+    count = len(stored.get(key) or [0]) if has_boxes else 1  # all its boxes take the new class
+    values: list[Any] = [label] * count
+    if schema.is_one_hot:
+        if not isinstance(label, int) or label >= len(pattern):
+            raise WorkbenchError(
+                f"The labels in {part.path} are rows of {len(pattern)}, which have no room for the new class "
+                f"{name!r}. Relabel to one of {listed(part.classes.names)}."
+            )
+        values = [column == label for column in range(len(pattern))]
+    kind = type(pattern[0])
+    try:
+        features = {key: [str(value).encode() if kind is bytes else kind(value) for value in values]}
+    except ValueError:
+        raise WorkbenchError(
+            f"The labels in {part.path} are fractions, so {name!r} cannot be one. Relabel to a number."
+        ) from None
+    if has_boxes and schema.carried is not None:  # our own layout, which has one name for the image
+        box_count = len(stored[annotations.BOX_NAMES])
+        features[str(schema.text_key)] = [name.encode()]
+        features[annotations.BOX_NAMES] = [name.encode()] * box_count
+        features[annotations.BOX_LABELS] = [class_index + 1] * box_count
+    elif schema.text_key:
+        features[schema.text_key] = [name.encode()] * count
+    return features
