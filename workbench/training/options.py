@@ -1,37 +1,80 @@
-"""`train`'s options, and the defaults that follow from the data."""
+"""`train`'s options, and the defaults that follow from the data.
 
-from dataclasses import dataclass
-from typing import NamedTuple
+The shell imports this module as it starts, so whatever is slow to import is imported where it is used.
+"""
 
-import numpy as np
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from workbench import augment as aug
-from workbench.augment.recipe import Recipe
-from workbench.data.dataset import Dataset
-from workbench.errors import WorkbenchError, check_choice, check_number, check_seed
-from workbench.models.weights import PRESET
+from workbench._util.options import MAX_SEED, check_settings, setting
+from workbench.errors import WorkbenchError
+
+if TYPE_CHECKING:
+    from workbench.augment.recipe import Recipe
+    from workbench.data.dataset import Dataset
+
+USER_MODEL = "function"  # a run calls the user's own model this, followed by the function's name
 
 
-class Defaults(NamedTuple):
+class ModelDefaults(NamedTuple):
     side: int  # pixels; smaller images keep their size, unless the weights are pretrained
     views: int  # augmented images that the whole run sees
-    epochs: tuple[int, int]  # at least, at most
+    min_epochs: int
+    max_epochs: int
     learning_rate: float
     batch_size: int  # for each device; less on a small dataset
 
 
 DEFAULTS = {
-    "small": Defaults(48, 80_000, (6, 80), 4e-3, 32),
-    "resnet": Defaults(128, 200_000, (30, 100), 2e-3, 64),
-    "pretrained": Defaults(288, 2_000, (2, 10), 3e-5, 8),
+    "small": ModelDefaults(48, 80_000, 6, 80, 4e-3, 32),
+    "resnet": ModelDefaults(128, 200_000, 30, 100, 2e-3, 64),
+    "pretrained": ModelDefaults(288, 2_000, 2, 10, 3e-5, 8),
 }
 
 
-@dataclass(frozen=True)
-class Options:
-    """What decides a run's result, beside its data and recipe."""
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions:
+    """What the user asks of `train`. None leaves a value to the data, the device or the run that is resumed."""
 
-    model: str  # a built-in model, or the name of the user's function
+    model: str = setting("small", choices=tuple(DEFAULTS), help="The built-in model to train.")
+    preset: str | None = setting(None, help="For pretrained: a keras-hub preset or a folder. By default ResNet-18.")
+    epochs: int | None = setting(None, 1, 100_000, help="Passes over the images. By default more for a small dataset.")
+    batch_size: int | None = setting(None, 1, 1 << 20, unit="images", help="By default from 8 to 64 for each device.")
+    learning_rate: float | None = setting(None, 1e-12, help="The peak rate. By default one that suits the model.")
+    balance_classes: bool = setting(False, help="Weigh each class equally in the loss.")
+    patience: int | None = setting(
+        None, 1, unit="epochs", help="Stop after this many epochs without a better validation accuracy."
+    )
+    fine_tune: bool = setting(
+        False, label="Fine-tune", help="Let pretrained weights learn too, in the second half of the epochs."
+    )
+    seed: int = setting(0, 0, MAX_SEED, help="On the CPU, the same seed gives the same model.")
+    resume: bool = setting(False, help="Continue from the last complete epoch, with the run's own settings.")
+    overwrite: bool = setting(False, help="Replace the run in the folder, once the new one has a complete epoch.")
+    devices: Sequence[str] | None = setting(None, help="Such as GPU:1, or CPU:0 to do without a GPU.")
+    mixed_precision: bool | None = setting(None, help="Compute in float16. By default on for NVIDIA GPUs.")
+    xla: bool | None = setting(None, label="XLA", help="Compile the model. By default on where that is faster.")
+    tensorboard: bool = setting(False, label="TensorBoard", help="Log the curves and 20 augmented images.")
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+        if self.resume and self.overwrite:
+            raise WorkbenchError(
+                "A run cannot be both kept and replaced.", advice="Give {resume=True} or {overwrite=True}."
+            )
+
+    def changed_settings(self) -> dict[str, Any]:
+        """Return the options that a run stores, where they differ from the defaults."""
+        names = [field.name for field in fields(RunSettings)]
+        return {name: getattr(self, name) for name in names if getattr(self, name) != getattr(TrainOptions, name)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings:
+    """The options that decide a run's result, as run.json stores them: with the defaults worked out."""
+
+    model: str  # a built-in model, or USER_MODEL and a name
     preset: str | None
     epochs: int
     batch_size: int
@@ -42,14 +85,7 @@ class Options:
     seed: int
 
     def __post_init__(self) -> None:
-        if not self.model.startswith("function"):
-            check_choice("model", self.model, DEFAULTS)
-        check_number("epochs", self.epochs, 1, 100_000, whole=True)
-        check_number("batch_size", self.batch_size, 1, 1 << 20, whole=True)
-        check_number("learning_rate", self.learning_rate, 1e-12)
-        check_seed(self.seed)
-        if self.patience is not None:
-            check_number("patience", self.patience, 1, whole=True)
+        TrainOptions(**vars(self) | ({"model": "small"} if self.has_user_model else {}))  # checks the limits
         if (self.fine_tune or self.preset) and self.model != "pretrained":
             raise WorkbenchError(
                 "Fine-tuning and presets are for pretrained weights.",
@@ -57,42 +93,60 @@ class Options:
             )
 
     @property
+    def has_user_model(self) -> bool:
+        return self.model.startswith(USER_MODEL)
+
+    @property
     def unfreeze_epoch(self) -> int:
         """The first epoch in which pretrained weights learn too."""
         return self.epochs // 2 if self.fine_tune else self.epochs
 
 
-def defaults_for(model: str) -> Defaults:
-    return DEFAULTS.get(model, DEFAULTS["small"])
+Options = RunSettings  # MOVED
 
 
-def default_epochs(model: str, count: int) -> int:
-    defaults = defaults_for(model)
-    return int(np.clip(round(defaults.views / count), *defaults.epochs))
+def with_defaults(changed: dict[str, Any], image_count: int, device_count: int) -> RunSettings:
+    """Fill in the settings that the user left out, to suit the model and the number of training images."""
+    defaults = _defaults_of(changed.get("model"))
+    epochs = round(defaults.views / image_count)
+    batch_size = min(defaults.batch_size, image_count // 80 * 8)  # a multiple of 8, for ten steps in an epoch
+    settings = {field.name: getattr(TrainOptions, field.name) for field in fields(RunSettings)}
+    settings.update(
+        epochs=min(max(epochs, defaults.min_epochs), defaults.max_epochs),
+        batch_size=max(8, batch_size) * device_count,
+        learning_rate=defaults.learning_rate,
+    )
+    return RunSettings(**settings | changed)
 
 
-def default_batch_size(model: str, count: int) -> int:
-    """Small enough for ten steps in an epoch."""
-    return max(8, min(defaults_for(model).batch_size, count // 80 * 8))
+def default_size(data: "Dataset", model: str, preset: str | None = None) -> int:
+    """Return the side in pixels of the images that a model gets by default."""
+    from workbench.models.weights import PRESET
 
-
-def default_size(data: Dataset, model: str, preset: str | None = None) -> int:
-    side = defaults_for(model).side
+    side = _defaults_of(model).side
     if preset and preset != PRESET:
-        from workbench.models.backbones import intake_of  # this starts Keras
+        from workbench.models.backbones import intake_of
 
         return intake_of(preset).side or side
     return side if model == "pretrained" else max(8, min(side, data._typical_side()))
 
 
-def default_recipe(data: Dataset, model: str, preset: str | None = None) -> Recipe:
-    """Mild, sized from the data or by the preset, and with no flips: b is not d."""
+def default_recipe(data: "Dataset", model: str, preset: str | None = None) -> "Recipe":
+    """Make a mild recipe of the default size. It has no flips, which would turn a "b" into a "d"."""
+    from workbench import augment as aug
+    from workbench.augment.recipe import Recipe
+
     size = default_size(data, model, preset)
-    moves: list[aug.Step]
+    geometry: list[aug.Step]
     if model == "pretrained":  # frozen weights do best when they see the whole image
-        moves = [aug.Resize(size), aug.Zoom(1.0, 1.15)]
+        geometry = [aug.Resize(size), aug.Zoom(1.0, 1.15)]
     elif data._typical_side() > 48:
-        moves = [aug.Rotate(20), aug.RandomResizedCrop(size, low=0.25)]
-    else:  # a tiny image has no margin to cut away
-        moves = [aug.RandomResizedCrop(size, low=0.75)]
-    return Recipe([*moves, aug.Brightness(0.1), aug.Contrast(0.8, 1.2), aug.Clip()])
+        geometry = [aug.Rotate(20), aug.RandomResizedCrop(size, low=0.25)]
+    else:  # a tiny image has no margin to crop
+        geometry = [aug.RandomResizedCrop(size, low=0.75)]
+    return Recipe([*geometry, aug.Brightness(0.1), aug.Contrast(0.8, 1.2), aug.Clip()])
+
+
+def _defaults_of(model: Any) -> ModelDefaults:
+    """Look up a model's defaults. The user's own model has those of "small"."""
+    return DEFAULTS.get(model, DEFAULTS["small"])

@@ -16,7 +16,7 @@ from workbench.augment import recipe_file
 from workbench.augment.preview import Previewer
 from workbench.augment.recipe import Recipe, check_recipe
 from workbench.data.learning import Candidates, TrainingData
-from workbench.errors import WorkbenchError, check_choice, check_flags, check_seed, listed, warn
+from workbench.errors import WorkbenchError, check_flags, check_seed, listed, warn
 from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.models.architectures import ModelFunction, all_layers
 from workbench.models.device import Device
@@ -91,7 +91,7 @@ def train(
         tensorboard=tensorboard,
     )
     if not callable(model):
-        check_choice("model", model, defaults.DEFAULTS)
+        defaults.TrainOptions(model=model)
     if recipe is not None:
         check_recipe(recipe)
     if tensorboard:
@@ -119,7 +119,7 @@ def train(
         if earlier:
             state, recipe = _resumed(folder, earlier, said, recipe, parts)
         else:
-            state = _new_state(_with_defaults(said, len(parts.train), len(device.names)), parts)
+            state = _new_state(defaults.with_defaults(said, len(parts.train), len(device.names)), parts)
         if state.options.model.startswith("function") and not callable(model):
             raise WorkbenchError(f"{folder} was trained with your {state.options.model}. Pass it again as model=.")
         if recipe is None:
@@ -194,18 +194,6 @@ def _new_state(options: Options, parts: TrainingData) -> State:
         device="",
         notes=parts.notes,
     )
-
-
-def _with_defaults(said: dict[str, Any], count: int, replicas: int) -> Options:
-    model = said.get("model", "small")
-    derived: dict[str, Any] = {
-        "preset": None,
-        "patience": None,
-        "epochs": defaults.default_epochs(model, count),
-        "batch_size": defaults.default_batch_size(model, count) * replicas,
-        "learning_rate": defaults.defaults_for(model).learning_rate,
-    }
-    return Options(**_UNSAID | derived | said)
 
 
 def _resumed(
