@@ -133,7 +133,7 @@ def test_columns_are_named_when_left_out_and_kept_when_asked():
 
 def test_an_image_list_has_its_path_and_its_columns():
     data = wb.ImageList(table("", "{name},{label}"))
-    assert data.table == Path("labels.csv") and data.table.read_text().startswith("000.jpg")
+    assert data.path == Path("labels.csv")
     assert data.table()["class_name"] == LABELS and data[:2].table()["class_name"] == LABELS[:2]
 
 

@@ -1,1 +1,1 @@
-"""One module for each way in which images lie on disk. `detect` picks among them."""
+"""From whatever holds images to a Dataset, with a module for each format. `detect` and `layouts` pick among them."""

@@ -1,77 +1,115 @@
-"""Images that are in memory already."""
+"""Images in arrays: in memory, in NumPy's .npz and .npy, or in the IDX files of MNIST. Never in a pickle."""
 
+import gzip
 import math
+import re
+import zipfile
+import zlib
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from workbench._util import capacity, files
+from workbench._util import capacity, files, limits
 from workbench.data import class_files, depth, tensors
 from workbench.data.catalog import Catalog
-from workbench.data.class_map import NO_CLASS, ClassMap, normalized, numbered
+from workbench.data.class_map import NO_CLASS, ClassMap, in_order, normalized, numbered
 from workbench.data.dataset import Dataset
 from workbench.data.features import Features
 from workbench.data.origin import Call, Variable
 from workbench.data.schema import SIMPLE, as_image
-from workbench.data.splits import UNSPLIT
+from workbench.data.splits import UNSPLIT, split_names, split_number
 from workbench.errors import CorruptImage, WorkbenchError, brief, listed
+from workbench.formats.names import base_name, has_word, words
+from workbench.formats.tree import Tree, check_unchanged, has_suffix
 from workbench.image import codec
 from workbench.image.stored import StoredImage
 
+MAX_BYTES = 16 << 30  # of one array in a file, and no more than the free memory
+_IDX_NAME = re.compile(r"idx\d|ubyte|\.idx(\.gz)?$", re.IGNORECASE)
+_IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+_LABEL_WORDS = {"y", "label", "labels", "target", "targets", "class", "classes"}
+_PICKLE_NAME = re.compile(r"(data_batch_\d+|test_batch|batches\.meta|train|test|meta|.*\.(pkl|pickle|p))(\.gz)?")
+
 
 class Arrays(Dataset):
-    """An array of images, or any sequence of arrays, image files' bytes or PIL images. Nothing is copied.
+    """A dataset of images that are in memory already. Nothing is copied.
 
-    An image is height × width, with its channels last or first. `labels` are whole numbers, texts or one-hot
-    rows, and -1 or None is no label. `class_names` names the numbers, or gives the texts an order.
+    Args:
+        images: An array of images, or any sequence of arrays, PIL images or image files' bytes. An image is height ×
+            width, with its channels last or first.
+        labels: One for each image: a whole number, a text or a one-hot row. -1 or None means no label.
+        class_names: A list, a mapping or a file. It names labels that are numbers, or gives texts an order.
+
+    Example:
+        >>> images = np.zeros((3, 28, 28), np.uint8)
+        >>> wb.Arrays(images, [0, 1, 1], ["cat", "dog"]).class_counts
+        {'cat': 1, 'dog': 2}
     """
 
     def __init__(self, images: Any, labels: Any = None, class_names: class_files.ClassNames | None = None) -> None:
         names = None if class_names is None else class_files.given_names(class_names)
-        source = ArrayCatalog(Path("arrays"), [checked(images, "images")], labels, names)
+        catalog = ArrayCatalog(Path("arrays"), [_as_images(images, "images")], labels, names)
         if labels is None and may_be_planes(images):
-            source.guesses.append("These are three gray images. For one in color, give [images].")
+            catalog.note("guess", "These are three gray images. For one in color, give [images].")
         options = {"labels": None if labels is None else Variable("labels"), "class_names": class_names}
-        source.call = Call("Arrays", Variable("images"), options)
-        super().__init__(source)
+        catalog.call = Call("Arrays", Variable("images"), options)
+        super().__init__(catalog)
+
+
+class _MappedFiles(dict[Path, files.Stamp]):
+    """The stamps of the .npy files that are mapped into memory."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle as empty: another process gets a copy of the values, and does not need the files."""
+        return dict, ()
 
 
 class ArrayCatalog(Catalog):
     format = "arrays"
 
-    def __init__(self, path: Path, parts: list[Sequence[Any]], labels: Any, names: class_files.Names | None) -> None:
-        self._parts = parts
-        self._starts = [0, *accumulate(map(len, parts))]
-        capacity.check_examples(self._starts[-1], path)
-        classes, self.class_indices = _classes(labels, names, self._starts[-1])
+    def __init__(
+        self,
+        path: Path,
+        arrays: list[Sequence[Any]],
+        labels: Any,
+        names: class_files.Names | None,
+        mapped: Mapping[Path, files.Stamp] = {},
+    ) -> None:
+        self._arrays = arrays
+        self._starts = [0, *accumulate(map(len, arrays))]
+        self._mapped = _MappedFiles(mapped)
+        count = self._starts[-1]
+        capacity.check_examples(count, path)
+        classes, self.class_indices = _classes(labels, names, count)
         schema = replace(SIMPLE, carried=(), holds_photos=True)
         super().__init__(path, Call("open_dataset", str(path), {}), schema, classes)
-        self.splits = np.full(self._starts[-1], UNSPLIT, np.int8)
-        depth.settle(self, range(len(self)))
+        self.splits = np.full(count, UNSPLIT, np.int8)
+        depth.settle(self, range(count))
 
     def image(self, index: int) -> StoredImage:
+        check_unchanged(self._mapped)  # reading a mapped file that has shrunk would end the process
         number = bisect_right(self._starts, index) - 1
-        return self.schema.image_of(_content(self._parts[number][index - self._starts[number]]))
+        image = self._arrays[number][index - self._starts[number]]
+        if self._mapped:
+            image = np.array(image)  # a view would change with the file
+        return self.schema.image_of(_content(image))
 
     def details(self, index: int) -> Features:
-        place = self.class_indices[index]
-        return {} if place == NO_CLASS else {"label": [int(place)]}
+        label = int(self.class_indices[index])
+        return {} if label == NO_CLASS else {"label": [label]}
 
     def features(self, index: int) -> Features:
         content = self.image(index).content
         return {"image": [content if isinstance(content, bytes) else tensors.serialize(content)], **self.details(index)}
-
-    @cached_property
-    def filenames(self) -> list[str | None]:  # type: ignore[override]
-        return [None] * len(self)
 
     @cached_property
     def channels(self) -> int:
@@ -83,12 +121,13 @@ def is_image(thing: object) -> bool:
 
 
 def may_be_planes(images: object) -> bool:
-    shape = tuple(getattr(images, "shape", ()))
+    """Tell whether an array could be three gray images, or one color image with its channels first."""
+    shape = getattr(images, "shape", ())
     return len(shape) == 3 and shape[0] == 3 and shape[2] not in (1, 3, 4)
 
 
-def checked(images: Any, name: str) -> Sequence[Any]:
-    """One color image alone becomes a list of one."""
+def _as_images(images: Any, name: str) -> Sequence[Any]:
+    """Check that this is a sequence of images. One color image alone becomes a list of one."""
     if hasattr(images, "iloc"):  # a pandas column, whose own index need not count from 0
         images = images.to_numpy()
     shape = tuple(getattr(images, "shape", ()))
@@ -121,44 +160,219 @@ def _content(image: Any) -> bytes | NDArray:
 
 
 def _classes(labels: Any, names: class_files.Names | None, count: int) -> tuple[ClassMap, NDArray[np.int32]]:
-    given = [None] * count if labels is None else _plain_labels(labels, count)
-    present = {label for label in given if label is not None}
-    if present - {-1, 1} or len(present) == 1:  # -1 beside +1 alone is a class
+    """Return the classes, and each image's index among them."""
+    labels = [None] * count if labels is None else _plain_labels(labels, count)
+    present = set(labels) - {None}
+    if present != {-1, 1}:  # -1 beside +1 alone is a class
         present -= {-1}
-    order = sorted(
-        present, key=lambda label: (files.natural(label), 0) if isinstance(label, str) else (([], ""), label)
-    )
-    named: dict[Any, str]
+    by_label: dict[Any, str] | None
     if names is None:
-        named = {label: str(label) for label in order}
+        by_label = {label: str(label) for label in in_order(present)}
     elif present <= set(class_files.as_list(names)):
-        named = {name: name for name in class_files.as_list(names)}
-    elif not (named := numbered(names, present) or {}):
-        raise WorkbenchError(f"The {len(names):,} class_names do not cover the labels {listed(order)}. Name each one.")
-    places = {label: place for place, label in enumerate(named)}
-    return ClassMap.of(list(named.values())), np.array([places.get(label, NO_CLASS) for label in given], np.int32)
+        by_label = {name: name for name in class_files.as_list(names)}
+    else:
+        by_label = numbered(names, present)
+        if not by_label:
+            raise WorkbenchError(
+                f"The {len(names):,} class_names do not cover the labels {listed(in_order(present))}. Name each one."
+            )
+    indices = {label: index for index, label in enumerate(by_label)}
+    return ClassMap.of(list(by_label.values())), np.array([indices.get(label, NO_CLASS) for label in labels], np.int32)
 
 
 def _plain_labels(labels: Any, count: int) -> list[Any]:
-    """Each as a whole number, a text or None."""
+    """Return each label as a whole number, a text or None."""
     try:
         values = np.asarray(labels)
     except ValueError:
         raise WorkbenchError("Some images have several labels, and a classifier takes one. Give one each.") from None
     if values.shape[:1] != (count,):
         raise WorkbenchError(f"There are {count:,} images, and the labels are {brief(values)}. Give one for each.")
-    if values.ndim > 1 and values.size > count:
-        if values.ndim > 2 or not np.isin(values, (0, 1)).all() or values.sum(axis=1).max() > 1:
+    if values.size <= count:
+        return list(map(_plain_label, values.ravel().tolist()))
+    if values.ndim > 2 or not np.isin(values, (0, 1)).all() or values.sum(axis=1).max() > 1:
+        raise WorkbenchError(
+            f"The labels have the shape {values.shape} and are not one-hot. A classifier takes one label an image."
+        )
+    return [int(row.argmax()) if row.any() else None for row in values]
+
+
+def _plain_label(value: Any) -> int | str | None:
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    if not isinstance(value, int | float):
+        return normalized(str(value)) if value else None
+    if not math.isfinite(value):
+        return None
+    if value % 1:
+        raise WorkbenchError(f"The labels have fractions, such as {value:g}, which are no classes. Bin them first.")
+    return int(value)
+
+
+# Arrays in files
+
+
+def is_array_file(name: str) -> bool:
+    return has_suffix(name, ".npz", ".npy") or _IDX_NAME.search(base_name(name)) is not None
+
+
+def is_pickle(tree: Tree, name: str) -> bool:
+    if not _PICKLE_NAME.fullmatch(base_name(name)):
+        return False
+    return name.endswith(".pkl.gz") or re.match(rb"\x80[\2-\5]|\(dp|\}q", tree.read(name, 3)) is not None
+
+
+def tree_of(path: Path) -> Tree:
+    """List a file of images with the file of their labels beside it, such as x_train.npy with y_train.npy."""
+
+    def subject(file: Path) -> list[str]:
+        name_words = re.findall("[a-z]+", file.name.lower().removesuffix(".gz"))
+        return [word for word in name_words if word not in {"x", "images", "data", *_LABEL_WORDS}]
+
+    beside = [] if path.suffix == ".npz" else files.children(path.parent)
+    partners = [file.name for file in beside if file.name != path.name and subject(file) == subject(path)]
+    return Tree(path.parent, [path.name, *partners])
+
+
+def read(tree: Tree) -> ArrayCatalog | None:
+    """Read the arrays in a tree's files, or return None if it has none."""
+    array_files = list(filter(is_array_file, tree.others))
+    compressed_copies = {f"{name}.gz" for name in array_files}
+    array_files = [name for name in array_files if name not in compressed_copies]
+    if not array_files:
+        _refuse_pickles(tree)
+        return None
+    arrays: dict[str, NDArray] = {}
+    for name in array_files:
+        arrays |= _load(tree, name, len(array_files) > 1)
+    pairs = _pairs(tree, arrays)
+    image_keys, label_keys = zip(*pairs.values(), strict=True)
+    images = [_as_images(arrays[key], key) for key in image_keys]
+    labels = np.concatenate([arrays[key] for key in label_keys]) if any(label_keys) else None
+    unused = [key for key in arrays if key not in image_keys + label_keys]
+    names_key = next((key for key in unused if _holds_class_names(key, arrays[key])), None)
+    class_names = arrays[names_key].astype(str).tolist() if names_key and any(label_keys) else None
+    mapped = [(tree.path / key).absolute() for key in image_keys if isinstance(arrays[key], np.memmap)]
+    catalog = ArrayCatalog(tree.path, images, labels, class_names, {path: files.stamp(path) for path in mapped})
+    if len(pairs) > 1:
+        catalog.splits[:] = np.repeat([split_number(split or "train") for split in pairs], list(map(len, images)))
+    catalog.ignored = tree.ignored_with([name for name in tree.others if name not in array_files])
+    left_out = [key for key in unused if key != names_key]
+    if left_out:
+        catalog.note("info", f"Left out the arrays {listed(left_out)}.")
+    return catalog
+
+
+def _holds_class_names(key: str, array: NDArray) -> bool:
+    is_named_so = re.search("(?i)class|name|categor", key) is not None and "file" not in key.lower()
+    return is_named_so and array.dtype.kind in "US" and array.ndim == 1
+
+
+def _refuse_pickles(tree: Tree) -> None:
+    for name in tree.others:
+        if is_pickle(tree, name):
             raise WorkbenchError(
-                f"The labels have the shape {values.shape} and are not one-hot. A classifier takes one label an image."
+                f"{tree.path / name} is a pickle, which can run any code, so it is never loaded. CIFAR has a binary "
+                "version (cifar-10-binary.tar.gz, cifar-100-binary.tar.gz): unpack that and open it. Or load a pickle "
+                "that you trust yourself, and give its arrays to wb.Arrays."
             )
-        return [int(row.argmax()) if row.any() else None for row in values]
-    found: list[int | str | None] = []
-    for value in values.ravel().tolist():
-        if isinstance(value, float) and math.isfinite(value) and not value.is_integer():
-            raise WorkbenchError(f"The labels have fractions, such as {value:g}, which are no classes. Bin them first.")
-        if isinstance(value, int | float):
-            found.append(int(value) if math.isfinite(value) else None)
-        else:
-            found.append(value.decode(errors="replace") if isinstance(value, bytes) else (value and str(value)) or None)
-    return [normalized(label) for label in found]
+
+
+def _pairs(tree: Tree, arrays: dict[str, NDArray]) -> dict[str | None, tuple[str, str | None]]:
+    """Return the keys of each split's images and labels. If some splits have labels, the others are left out."""
+    splits = split_names(key.replace("t10k", "test") for key in arrays)
+    keys_by_split = defaultdict(list)
+    for key in arrays:
+        keys_by_split[splits[key.replace("t10k", "test")]].append(key)
+    pairs = {}
+    for split, keys in keys_by_split.items():
+        images = [key for key in keys if arrays[key].ndim > 2]
+        if len(images) > 1:
+            raise _unclear(tree, arrays, f"The images could be {listed(images)}")
+        if images:
+            pairs[split] = images[0], _label_key(tree, arrays, keys, len(arrays[images[0]]))
+    if not pairs:
+        raise _unclear(tree, arrays, "None of them holds images")
+    return {split: pair for split, pair in pairs.items() if pair[1]} or pairs
+
+
+def _label_key(tree: Tree, arrays: dict[str, NDArray], keys: list[str], count: int) -> str | None:
+    """Return the one of these keys that holds the labels of `count` images, if any does."""
+    keys = [key for key in keys if arrays[key].ndim in (1, 2)]
+    named = [key for key in keys if has_word(key, _LABEL_WORDS) and "names" not in words(key)]
+    fitting = [key for key in named or keys if len(arrays[key]) == count]
+    if not fitting:
+        if named:
+            raise _unclear(tree, arrays, "Their lengths differ")
+        return None
+    key, *others = fitting
+    if others:
+        raise _unclear(tree, arrays, f"The labels could be {listed(fitting)}")
+    if not named and len(np.unique(arrays[key])) > max(10, count / 2):
+        raise _unclear(tree, arrays, f"{key!r} has too many values for classes")
+    return key
+
+
+def _unclear(tree: Tree, arrays: dict[str, NDArray], why: str) -> WorkbenchError:
+    shapes = listed(f"{key} {array.shape}" for key, array in arrays.items())
+    return WorkbenchError(
+        f"{tree.path} has the arrays {shapes}. {why}. Give one file of images, or load them yourself and give "
+        "wb.Arrays(images, labels)."
+    )
+
+
+def _load(tree: Tree, name: str, is_one_of_many: bool) -> dict[str, NDArray]:
+    path = tree.path / name
+    try:
+        with files.explained(f"read {path}"), tree.open(name) as file:
+            if has_suffix(name, ".npy"):
+                can_map = not tree.is_packed(name) and not files.is_remote(path)
+                return {name: np.load(path, mmap_mode="r", allow_pickle=False) if can_map else _read_npy(file)}
+            if not has_suffix(name, ".npz"):
+                return {name: _read_idx(file)}
+            with zipfile.ZipFile(file) as npz:
+                prefix = f"{name}: " if is_one_of_many else ""
+                return {prefix + key.removesuffix(".npy"): _read_npy(npz.open(key)) for key in npz.namelist()}
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, CorruptImage) as error:
+        cause = "it holds Python objects, which need a pickle" if "object" in str(error).lower() else error
+        raise WorkbenchError(
+            f"{path} cannot be read: {cause}. Save it again as plain arrays, or download it again."
+        ) from error
+
+
+def _read_npy(file: IO[bytes]) -> NDArray:
+    version = np.lib.format.read_magic(file)
+    read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    shape, is_fortran, dtype = read_header(file)
+    if dtype.hasobject:
+        raise ValueError("objects")
+    return _read_values(file, shape, dtype).reshape(shape, order="F" if is_fortran else "C")
+
+
+def _read_idx(file: Any) -> NDArray:
+    is_compressed = file.read(2) == b"\x1f\x8b"
+    file.seek(0)
+    if is_compressed:
+        file = gzip.open(file)  # noqa: SIM115
+    head = file.read(4)
+    if len(head) < 4 or head[:2] != b"\0\0" or head[2] not in _IDX_TYPES:
+        raise ValueError("it does not begin as an IDX file does")
+    shape = np.frombuffer(file.read(4 * head[3]), ">u4", head[3]).tolist()
+    return _read_values(file, shape, np.dtype(_IDX_TYPES[head[2]])).reshape(shape)
+
+
+def _read_values(file: IO[bytes], shape: Sequence[int], dtype: np.dtype) -> NDArray:
+    """Read the rest of a file as a flat array. It is read in blocks, since its header may claim any size."""
+    size = math.prod(shape) * dtype.itemsize
+    limit = min(MAX_BYTES, limits.free_memory())
+    if size > limit:
+        raise ValueError(f"an array of {files.byte_size(size)} is past the limit of {files.byte_size(limit)}")
+    data = bytearray()
+    while len(data) < size:
+        block = file.read(min(size - len(data), 1 << 24))
+        if not block:
+            raise ValueError("it is cut short")
+        data += block
+    if file.read(1):
+        raise ValueError("it is longer than its header says")
+    return np.frombuffer(data, dtype)

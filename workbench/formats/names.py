@@ -1,12 +1,16 @@
-"""What the names of files and folders say: a role, a split, or which image a file belongs to."""
+"""What the names of files and folders say: a role, a split, or which image is meant."""
 
+import os
 import posixpath
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property, lru_cache
 
+from workbench._util import files
 from workbench.data.splits import split_names
+from workbench.errors import CorruptImage, listed
+from workbench.formats.tree import Tree, is_image_file
 
 IMAGE_WORDS = {"image", "images", "img", "imgs", "jpegimages", "pngimages", "leftimg"}
 MASK_WORDS = {
@@ -19,6 +23,8 @@ _PLAIN_WORDS = {
     "raw", "all", "original", "originals", "input", "inputs", "dir", "unlabeled", "unlabelled", "xml", "xmls", "txt",
     "ground", "bit", "obj",
 }  # fmt: skip
+_ROLE_WORDS = IMAGE_WORDS | MASK_WORDS | _PLAIN_WORDS
+_NUMBER = re.compile(r"0*([0-9]+?)(\.0*)?")
 _PART = re.compile(r"(^|[\W_])(part|batch|fold|chunk|shard)[\W_]*\d+$", re.IGNORECASE)
 _BATCH = re.compile(
     r"(part|batch|fold|chunk|shard|set|run|session|day|week|take|round|cam|camera|vid|video|clip|seq|sequence|scene"
@@ -31,83 +37,218 @@ _PROSE = re.compile(
 )
 
 
-def stem(name: str) -> str:
-    last = name.rpartition("/")[2]
-    return last.rpartition(".")[0] or last
+def base_name(path: str) -> str:
+    return path.rpartition("/")[2]
 
 
-def folder_of(name: str) -> str:
-    return name.rpartition("/")[0]
+def stem_of(path: str) -> str:
+    name = path.rpartition("/")[2]
+    return name.rpartition(".")[0] or name
+
+
+def folder_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def folders_of(paths: Iterable[str]) -> set[str]:
+    return set(map(folder_of, paths))
 
 
 @lru_cache(4096)
 def words(name: str) -> tuple[str, ...]:
+    """Split a name into words in lower case: `trainImages_2` has "train" and "images"."""
     spaced = re.sub("(?<=[a-z])(?=[A-Z])|(?<=.)(?=annot$)", " ", name)
     return tuple(re.findall(r"[^\W\d_]+", spaced.lower()))
 
 
+def has_word(name: str, wanted: set[str]) -> bool:
+    return not wanted.isdisjoint(words(name))
+
+
+def _has_only(name: str, allowed: set[str]) -> bool:
+    return bool(words(name)) and allowed.issuperset(words(name))
+
+
 def is_structural(folder: str) -> bool:
-    """Whether a folder is named for the kind of its files, or as one of several parts, and so for no class."""
-    own = set(words(folder))
-    return bool(own and own <= IMAGE_WORDS | _PLAIN_WORDS) or _PART.search(folder) is not None
+    """Tell whether a folder is named for its kind of files (`images`) or as a part (`part_1`), and so is no class."""
+    return _has_only(folder, IMAGE_WORDS | _PLAIN_WORDS) or _PART.search(folder) is not None
 
 
 def is_role(folder: str) -> bool:
-    """Whether a folder is named for images, masks or annotations, and for nothing else."""
-    own = set(words(folder))
-    return is_structural(folder) or bool(own and own <= IMAGE_WORDS | MASK_WORDS | _PLAIN_WORDS)
+    """Tell whether a folder is structural, or is named only for masks or annotations."""
+    return is_structural(folder) or _has_only(folder, _ROLE_WORDS)
 
 
 def is_batch(folder: str) -> bool:
-    """As `session_2`, `patient07` and `2024-05-01` are, which say when or of whom images were taken."""
+    """Tell whether a folder says when or of whom its images were taken: `session_2`, `patient07`, `2024-05-01`."""
     return _BATCH.fullmatch(folder) is not None
 
 
-def is_prose(name: str) -> bool:
-    """A licence may name every image, and a sample submission has labels that mean nothing."""
-    return _PROSE.search(name.rpartition("/")[2]) is not None
+def is_prose(path: str) -> bool:
+    """Tell whether a file is no annotation, even if it names every image, as a license or sample submission may."""
+    return _PROSE.search(base_name(path)) is not None
 
 
-def splits_by_folder(paths: Sequence[str]) -> list[str | None]:
-    """For each file, the split that a folder above it is named for, if nearly all have one and not all the same."""
-    folders = {folder: folder.split("/") for folder in dict.fromkeys(map(folder_of, paths))}
+def without_sidecars(tree: Tree, paths: Collection[str]) -> list[str]:
+    """Leave out the files that are named after an image, as `cat_1.json` is after `cat_1.jpg`."""
+    image_stems = set(map(stem_of, tree.images)) if paths else ()
+    return [path for path in paths if stem_of(path) not in image_stems]
+
+
+def splits_by_path(paths: Collection[str]) -> dict[str, str]:
+    """Return the split that each file is named for, or else the nearest folder above it. Others are left out."""
+    splits = split_names(part for path in paths for part in path.split("/"))
+    return {path: str(splits[part]) for path in paths for part in path.split("/") if splits[part]}
+
+
+def splits_by_folder(paths: Sequence[str]) -> dict[str, str | None]:
+    """Return the split that a folder above each file is named for. Empty unless most have one, and they differ."""
+    folders = {folder: folder.split("/") for folder in folders_of(paths)}
     shared = len(posixpath.commonprefix(list(folders.values())))
-    named = split_names({part for parts in folders.values() for part in parts[shared:]})
-    of = {folder: next(filter(None, map(named.get, parts[shared:])), None) for folder, parts in folders.items()}
-    splits = [of[folder_of(path)] for path in paths]
-    return splits if len(set(splits) - {None}) > 1 and splits.count(None) <= len(splits) / 2 else [None] * len(paths)
+    by_name = split_names({part for parts in folders.values() for part in parts[shared:]})
+    by_folder = {
+        folder: next(filter(None, map(by_name.get, parts[shared:])), None) for folder, parts in folders.items()
+    }
+    splits = [by_folder[folder_of(path)] for path in paths]
+    if len(set(splits) - {None}) > 1 and splits.count(None) <= len(splits) / 2:
+        return dict(zip(paths, splits, strict=True))
+    return {}
 
 
 class Partners:
     """Finds the image that a file of annotations, or a mask, is named after."""
 
     def __init__(self, images: Iterable[str]) -> None:
-        self._by_place: dict[tuple[str, ...], list[str]] = defaultdict(list)
-        self._by_stem: dict[str, list[str]] = defaultdict(list)
-        self._by_folder: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._by_key: dict[object, list[str]] = defaultdict(list)
         for image in images:
-            folder, own_stem = folder_of(image), stem(image)
-            self._by_folder[folder.rpartition("/")[2], own_stem.casefold()].append(image)
-            self._by_place[_place(folder, own_stem)].append(image)
-            self._by_stem[own_stem.casefold()].append(image)
+            for key in self._keys(image, stem_of(image)):
+                self._by_key[key].append(image)
 
-    def of(self, name: str, own_stem: str | None = None) -> list[str]:
-        """Those in the matching folder, as `images/train` is to `labels/train`, else in its namesake, else anywhere."""
-        own_stem = stem(name) if own_stem is None else own_stem
-        found = (
-            self._by_place.get(_place(folder_of(name), own_stem))
-            or self._by_folder.get((folder_of(name).rpartition("/")[2], own_stem.casefold()))
-            or self._by_stem.get(own_stem.casefold(), [])
-        )
-        return found[:3]
+    def of(self, path: str, stem: str | None = None) -> list[str]:
+        """Return up to three images with this `stem`, which is by default that of the `path`."""
+        keys = self._keys(path, stem_of(path) if stem is None else stem)
+        return next(filter(None, map(self._by_key.get, keys)), [])[:3]
 
-
-def _place(folder: str, own_stem: str) -> tuple[str, ...]:
-    return (*_without_roles(folder), own_stem.casefold())
+    def _keys(self, path: str, stem: str) -> tuple[object, ...]:
+        """Look in the matching folder (`images/train` for `labels/train`), then in one of that name, then anywhere."""
+        folder = folder_of(path)
+        stem = stem.casefold()
+        return (_without_roles(folder), stem), (base_name(folder), stem), stem
 
 
 @lru_cache(4096)
 def _without_roles(folder: str) -> tuple[str, ...]:
-    roles = IMAGE_WORDS | MASK_WORDS | _PLAIN_WORDS
-    parts = (part for part in folder.split("/") if not words(part) or not set(words(part)) <= roles)
-    return tuple(one for part in parts for one in (*words(part), *re.findall(r"\d+", part)) if one not in roles)
+    parts = (part for part in folder.split("/") if not _has_only(part, _ROLE_WORDS))
+    return tuple(
+        word for part in parts for word in (*words(part), *re.findall(r"\d+", part)) if word not in _ROLE_WORDS
+    )
+
+
+class Finder:
+    """Finds the image that a table's cell names: by its path, the end of its path, its stem or its number.
+
+    Only a table that the user has named `may_leave` the tree, by an absolute path or by `..`.
+    """
+
+    def __init__(self, tree: Tree, *, may_leave: bool = False) -> None:
+        self.tree = tree
+        self._may_leave = may_leave and not files.is_remote(tree.path)
+        self._root = str(tree.path.absolute())
+
+    def candidates(self, cell: str) -> list[str]:
+        if not cell or "\0" in cell or len(cell) > 4096:
+            return []
+        path = posixpath.normpath(cell.replace("\\", "/"))
+        if self._may_leave and self._is_on_disk(path):
+            name = path.removeprefix(self._root.replace("\\", "/") + "/")
+            self.tree.remember(name)
+            return [name]
+        key = _folded(path)
+        images = self._by_end.get(key) or self._by_end.get(key.lstrip("/"))
+        images = images or self._by_foreign_path(key) or self._by_number(key)
+        if 1 < len(images) < 10:  # the disk may tell A.jpg from a.jpg
+            return [image for image in images if base_name(path) in base_name(image)] or images
+        return images
+
+    def choose(self, cells: Sequence[str], document: str) -> list[str | CorruptImage]:
+        """Return an image for each cell, or why there is none. Of namesakes, take the one nearest the `document`."""
+        candidates = {cell: self.candidates(cell) for cell in dict.fromkeys(cells)}
+        # Thousands of cells may get the very same list of namesakes, so each list is gone through only once.
+        lists = {id(images): images for images in candidates.values()}
+        uses = Counter(map(id, candidates.values()))
+        hits: Counter[str] = Counter()
+        for key, images in lists.items():
+            for image in images:
+                hits[folder_of(image)] += uses[key]
+        scores = {folder: _nearness(folder, document, count >= len(candidates)) for folder, count in hits.items()}
+        chosen: dict[int, str | CorruptImage] = {}
+        for key, images in lists.items():
+            if len(images) > 1:
+                best = max(scores[folder_of(image)] for image in images)
+                images = [image for image in images if scores[folder_of(image)] == best]
+            if len(images) == 1:
+                chosen[key] = images[0]
+            else:
+                reason = f"it could be {listed(images, 3)}; give root=" if images else "there is no such image"
+                chosen[key] = CorruptImage(reason)
+        return [chosen[id(candidates[cell])] for cell in cells]
+
+    def _is_on_disk(self, path: str) -> bool:
+        absolute = os.path.join(self._root, path)
+        return os.path.isfile(absolute) and is_image_file(absolute)
+
+    def _by_foreign_path(self, key: str) -> list[str]:
+        """Match a path from another machine, which has more folders than this tree, or other ones."""
+        parts = key.split("/")
+        for start in range(1, len(parts)):
+            from_top = "/" + "/".join(parts[start:])
+            if from_top in self._by_end:
+                return self._by_end[from_top]
+        return self._by_end.get(parts[-1], []) if len(parts) > 1 and parts[-2] not in self._folder_names else []
+
+    def _by_number(self, key: str) -> list[str]:
+        """Match `7` or `7.0` to 000007.jpg. A spreadsheet drops the zeros, and pandas makes a float of it."""
+        number = _NUMBER.fullmatch(base_name(key))
+        return self._by_end.get(f"{key.removesuffix(number[0])}#{number[1]}", []) if number else []
+
+    @cached_property
+    def _by_end(self) -> dict[str, list[str]]:
+        """Index the images by every end of their paths.
+
+        `a/007.jpg` is under `007.jpg`, `007` and `#7`, under these after `a/`, and under these after `/a/`.
+        """
+        by_end = defaultdict(list)
+        for path in self.tree.images:
+            *folders, name = _folded(path).split("/")
+            stem = stem_of(name)
+            ends = {name, stem}
+            if stem.isdecimal():
+                ends.add(f"#{stem.lstrip('0') or 0}")
+            for start in range(len(folders) + 1):
+                above = "".join(f"{folder}/" for folder in folders[start:])
+                for end in ends:
+                    by_end[above + end].append(path)
+                    if not start:
+                        by_end[f"/{above}{end}"].append(path)
+        return by_end
+
+    @cached_property
+    def _folder_names(self) -> set[str]:
+        return {part for folder in folders_of(self.tree.images) for part in _folded(folder).split("/")}
+
+
+def _nearness(folder: str, document: str, has_all_images: bool) -> tuple[bool, ...]:
+    """Score how likely a document is about a folder's images. The surest sign comes first.
+
+    Kaggle has train/1.jpg and test/1.jpg beside train.csv, and Roboflow has a table in each of those folders.
+    """
+    document_folder = folder_of(document)
+    split = splits_by_path([document]).get(document)
+    is_under_document = bool(document_folder) and f"{folder}/".startswith(f"{document_folder}/")
+    is_same_split = split is not None and split in split_names(folder.split("/")).values()
+    is_named_alike = bool(set(_folded(folder).split("/")) & set(re.split(r"[\W_]", _folded(stem_of(document)))))
+    return not has_word(folder, MASK_WORDS), is_under_document, is_same_split, is_named_alike, has_all_images
+
+
+def _folded(path: str) -> str:
+    return files.printable(path).casefold()

@@ -1,11 +1,10 @@
-"""Tree: the files under a folder, in a bucket or in an archive, by their names from the top."""
+"""Tree: the files under a folder, in a bucket or in an archive, by their paths from its top."""
 
 import io
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,42 +21,56 @@ MAX_FILE = 1 << 30  # bytes, of an image or a file of annotations
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".cls", ".names")
 
 
-class Tree:
-    """It is listed on first use. The archives in a folder that has no images of its own count as its subfolders.
+def has_suffix(name: str, *suffixes: str) -> bool:
+    return name.lower().endswith(suffixes)
 
-    `only` names the files to take, where the rest of a folder is none of the dataset's business.
+
+def has_image_suffix(name: str) -> bool:
+    return name.lower().endswith(codec.SUFFIXES)
+
+
+class Tree:
+    """The files of a dataset, listed once. In a folder with no images, each archive counts as a subfolder.
+
+    `only` names the files to take, where the rest of a folder does not belong to the dataset.
     """
 
     def __init__(self, path: Path, only: Sequence[str] | None = None) -> None:
-        self.path, self._root, self._only = path, path.absolute(), only
-        self._members: dict[str, tuple[Archive, str]] = {}
-        self.guesses: list[str] = []  # at the encodings of the texts that have been read
+        self.path = path
+        self.images: list[str] = []
+        self.others: list[str] = []  # the files that are not images
+        self.ignored: list[Skipped] = []  # hidden and system files
+        self.faults: list[Skipped] = []  # what cannot be listed or unpacked
+        self.guesses: list[str] = []  # about the encodings of the texts that have been read
+        self._root = path.absolute()
+        self._members: dict[str, tuple[Archive, str]] = {}  # the files that lie inside other files
         self._stamps: dict[str, files.Stamp] = {}  # of the images on a disk, from when they were listed
-
-    @property
-    def images(self) -> list[str]:
-        return self._sorted[0]
-
-    @property
-    def others(self) -> list[str]:
-        return self._sorted[1]
-
-    @property
-    def ignored(self) -> list[Skipped]:
-        return self._sorted[2]
-
-    @property
-    def faults(self) -> list[Skipped]:
-        return self._sorted[3]
+        for entry in self._entries() if only is None else map(files.Entry, only):
+            if entry.unreadable:
+                self.faults.append(Skipped(files.printable(entry.name), entry.unreadable))
+            elif entry.ignored:
+                self.ignored.append(Skipped(files.printable(entry.name), entry.ignored))
+            elif self._is_image(entry.name):
+                self.images.append(entry.name)
+            else:
+                self.others.append(entry.name)
 
     def is_packed(self, name: str) -> bool:
         return name in self._members
+
+    def file(self, name: str) -> Path | None:
+        """Return a file's path, or None if it lies inside another file."""
+        return None if name in self._members else self.path / name
+
+    def ignored_with(self, others: list[str]) -> list[Skipped]:
+        """Return the hidden files, and these files that are not images, each with why it is ignored."""
+        return self.ignored + [Skipped(files.printable(name), "not an image") for name in others]
 
     def with_suffix(self, *suffixes: str) -> list[str]:
         return [name for name in self.others if name.lower().endswith(suffixes)]
 
     def add(self, name: str, archive: Archive, member: str) -> None:
-        """Take in an image that lies inside one of the files."""
+        """Add an image that lies inside one of the files."""
         self._members[name] = archive, member
         self.images.append(name)
 
@@ -73,7 +86,7 @@ class Tree:
         return True
 
     def read(self, name: str, most: int | None = None) -> bytes:
-        """A whole file, or its first `most` bytes. CorruptImage gives the bare reason why not."""
+        """Read a file, or its first `most` bytes. Raises CorruptImage, with the reason but not the name."""
         if name not in self._members:
             path = self._root / name if files.is_remote(self._root) else os.path.join(self._root, name)
             return read_file(path, most, self._stamps.get(name))
@@ -83,7 +96,7 @@ class Tree:
         return archive.read(member, most or MAX_FILE)
 
     def content(self, name: str) -> bytes:
-        """As `read`, for a file that the dataset cannot do without."""
+        """Read a file that the dataset cannot do without."""
         try:
             return self.read(name)
         except CorruptImage as error:
@@ -93,10 +106,10 @@ class Tree:
         return decoded(self.content(name), self.path / name, self.guesses)
 
     def start_of(self, name: str, most: int = 1 << 18) -> str:
-        """Enough of a file to tell what it is about. Empty unless it is text."""
+        """Read enough of a file to tell what it is about. The result is empty unless it is text."""
         with suppress(WorkbenchError):
             data = self.read(name, most)
-            if len(data) == most and b"\0" not in data:  # not in the middle of a character
+            if len(data) == most and b"\0" not in data:  # do not stop in the middle of a character
                 data = data.rstrip(bytes(range(128, 256)))
             return decoded(data, name)
         return ""
@@ -113,64 +126,58 @@ class Tree:
             "Put them in one folder for each class, such as roses/1.jpg."
         )
 
-    @cached_property
-    def _sorted(self) -> tuple[list[str], list[str], list[Skipped], list[Skipped]]:
-        images, others, ignored, faults = list[str](), list[str](), list[Skipped](), list[Skipped]()
-        for entry in self._entries():
-            if entry.is_file:
-                (images if self._is_image(entry.name) else others).append(entry.name)
-            else:
-                reason = entry.unreadable or entry.ignored
-                (faults if entry.unreadable else ignored).append(Skipped(files.printable(entry.name), reason))
-        return images, others, ignored, faults
-
     def _entries(self) -> list[files.Entry]:
-        if self._only is not None:
-            return [files.Entry(name) for name in self._only]
         if archives.fits(self.path):
-            return self._unpacked("", self._root)
+            return self._archive_entries("", self._root)
         entries = list(walk_sources(self._root))
-        if any(entry.is_file and entry.name.lower().endswith(codec.SUFFIXES) for entry in entries):
+        if any(entry.is_file and has_image_suffix(entry.name) for entry in entries):
             return entries
-        found = []
+        unpacked = []
         for entry in entries:
-            folder = archives.SUFFIX.sub("/", entry.name) if entry.is_file else entry.name
-            found += [entry] if folder == entry.name else self._unpacked(folder, self._root / entry.name)
-        return found
+            if entry.is_file and archives.SUFFIX.search(entry.name):
+                unpacked += self._archive_entries(archives.SUFFIX.sub("/", entry.name), self._root / entry.name)
+            else:
+                unpacked.append(entry)
+        return unpacked
 
-    def _unpacked(self, prefix: str, path: Path) -> list[files.Entry]:
+    def _archive_entries(self, prefix: str, path: Path) -> list[files.Entry]:
         archive = archives.open_archive(path)
         self.guesses += archive.guesses
-        self._members |= {prefix + member: (archive, member) for member in archive.sizes}
+        members = {prefix + member: (archive, member) for member in archive.sizes}
+        self._members |= members
         faults = [files.Entry(prefix + member, unreadable=reason) for member, reason in archive.faults.items()]
-        return files.entries_of(prefix + member for member in archive.sizes) + faults
+        return files.entries_of(members) + faults
 
     def _is_image(self, name: str) -> bool:
-        """By content, unless the name promises an image: then anything else counts as a corrupt one."""
+        """Judge by content, unless the name promises an image: then any other content counts as a corrupt image."""
         if name not in self._members and not files.is_remote(self._root):
-            if name.lower().endswith(codec.SUFFIXES) and self.remember(name):
+            if has_image_suffix(name) and self.remember(name):
                 return True
             is_image = is_image_file(os.path.join(self._root, name))
             if is_image:
                 self.remember(name)
             return is_image
-        if name.lower().endswith((*codec.SUFFIXES, *TEXT_SUFFIXES)):
-            return name.lower().endswith(codec.SUFFIXES)
+        if has_image_suffix(name):
+            return True
         with suppress(CorruptImage):
-            return codec.is_image(self.read(name, 32))
+            return not has_suffix(name, *TEXT_SUFFIXES) and codec.is_image(self.read(name, 32))
         return False
 
 
+def is_tree(path: Path) -> bool:
+    return files.is_folder(path) or archives.fits(path)
+
+
 def walk_sources(root: Path) -> Iterator[files.Entry]:
-    """An earlier output is no part of the source."""
+    """Walk a folder, but not the converted datasets inside it."""
     return files.walk(root, unless=manifest.NAME)
 
 
 def is_image_file(path: Path | str) -> bool:
-    if str(path).lower().endswith(codec.SUFFIXES):
+    if has_image_suffix(str(path)):
         return files.is_remote(path) or os.path.isfile(path) or not os.path.exists(path)  # a broken link, but no pipe
     with suppress(CorruptImage):
-        if not str(path).lower().endswith(TEXT_SUFFIXES) and files.is_file(path):  # type: ignore[arg-type]
+        if not has_suffix(str(path), *TEXT_SUFFIXES) and files.is_file(path):  # type: ignore[arg-type]
             return codec.is_image(read_file(path, 32))
     return False
 
@@ -198,6 +205,12 @@ def read_file(path: Path | str, most: int | None = None, stamp: files.Stamp | No
         if stamp is not None and isinstance(error, FileNotFoundError):
             raise files.stale(Path(path)) from error
         raise CorruptImage(f"it cannot be read ({error.strerror})") from error
+
+
+def check_unchanged(stamps: Mapping[Path, files.Stamp]) -> None:
+    for path, stamp in stamps.items():
+        if not files.is_file(path) or files.stamp(path) != stamp:
+            raise files.stale(path)
 
 
 def _check_size(size: int) -> None:

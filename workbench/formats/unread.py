@@ -1,18 +1,29 @@
-"""Unread: what the files that a reading has passed over may hold."""
+"""What the files that a reading has passed over may hold: labels, boxes, splits or further classes."""
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 
 from workbench._util import files
 from workbench.data.splits import UNSPLIT, is_split_name, split_names
-from workbench.errors import WorkbenchError, counted, listed
-from workbench.formats import archives, folder, names, split_lists
-from workbench.formats.finder import Finder
-from workbench.formats.image_files import NOT_AN_IMAGE, FileCatalog
-from workbench.formats.tables import cells
-from workbench.formats.tree import TEXT_SUFFIXES
-from workbench.image import codec
+from workbench.errors import WorkbenchError
+from workbench.formats import archives, class_folders, split_lists
+from workbench.formats.image_files import FileCatalog
+from workbench.formats.masks import spread
+from workbench.formats.names import (
+    Finder,
+    base_name,
+    folder_of,
+    folders_of,
+    has_word,
+    is_prose,
+    is_role,
+    stem_of,
+    without_sidecars,
+)
+from workbench.formats.tables.cells import TABLE_SUFFIXES
+from workbench.formats.tree import TEXT_SUFFIXES, has_image_suffix, has_suffix
 
 _BINARY_SUFFIXES = (".mat", ".npy", ".npz", ".pkl", ".pickle", ".h5", ".hdf5", ".xls", ".xlsx", ".parquet", ".geojson")
 _LABEL_WORDS = re.compile(r"label|annot|ground.?truth|(?<![a-z])gt(?![a-z])|bbox|boxes|polygon|regions|categor", re.I)
@@ -21,163 +32,149 @@ _LIST_WORDS = {"list", "idx", "ids", "index", "indices", "files"}
 _MOST_READ = 100  # files that are looked into
 
 
-class Unread:
-    def __init__(self, source: FileCatalog) -> None:
-        self._source, self._tree = source, source.tree
-        self._is_folders = source.format == folder.CLASS_FOLDERS
-        ignored = {name for name, reason in source.ignored if reason == NOT_AN_IMAGE}
-        # Food-101 has each of its lists a second time, as JSON.
-        read = {name.rpartition(".")[0] for name in self._tree.others if files.printable(name) not in ignored}
-        self._files = [
+class UnreadFiles:
+    """A sidecar is a file that is named after one image, and markup is a sidecar in XML or JSON."""
+
+    def __init__(self, catalog: FileCatalog) -> None:
+        tree = catalog.tree
+        self._catalog = catalog
+        self._tree = tree
+        self._is_class_folders = catalog.format == class_folders.CLASS_FOLDERS
+        # Food-101 has each of its lists a second time, as JSON, so a file counts as read under any suffix.
+        read = {name.rpartition(".")[0] for name in catalog.listing.used.intersection(tree.others)}
+        unread = [
             name
-            for name in self._tree.with_suffix(*TEXT_SUFFIXES, *_BINARY_SUFFIXES)
-            if not names.is_prose(name) and name.rpartition(".")[0] not in read
+            for name in tree.with_suffix(*TEXT_SUFFIXES, *_BINARY_SUFFIXES)
+            if not is_prose(name) and name.rpartition(".")[0] not in read
         ]
+        self._filed_by_class = self._in_class_folders_without_images(unread)
+        sidecars = set(unread).difference(without_sidecars(tree, unread))
+        self._markup = [name for name in unread if name in sidecars and has_suffix(name, ".xml", ".json")]
+        harmless = self._filed_by_class
+        sample = map(tree.start_of, spread(self._markup, _MOST_READ))
+        if self._is_class_folders and not any(map(_SIDECAR_WORDS.search, sample)):
+            # It only says such things as when a photo was taken.
+            harmless = harmless.union(self._markup)
+            self._markup = []
+        self._files = [name for name in unread if name not in harmless]
+        self._sidecars = [name for name in self._files if name in sidecars]
+        self._others = [name for name in self._files if name not in sidecars]
 
     def labels(self) -> list[str]:
-        """The files that may give most images other labels than they got."""
-        harmless = self._of_single_images[1] | self._filed_by_class
-        own = [name for name in self._of_single_images[0] if name not in harmless]
-        is_markup = not self._is_folders and any(name.lower().endswith((".xml", ".json")) for name in own)
-        if own and (len(own) >= len(self._tree.images) / 4 or is_markup):
-            return own
-        rest = [name for name in self._files if name not in harmless]
-        if self._is_folders:
-            rest = sorted(set(rest) - set(own))
-        return [name for name in rest[:_MOST_READ] if self._may_label_all(name) and not self._agrees(name)]
+        """Return the files that may give most images other labels than they got."""
+        if len(self._sidecars) >= len(self._tree.images) / 4 or (self._markup and not self._is_class_folders):
+            return self._sidecars
+        suspects = sorted(self._others) if self._is_class_folders else self._files
+        return [name for name in suspects[:_MOST_READ] if self._may_label_all(name) and not self._agrees(name)]
 
-    def doubts(self) -> list[str]:
-        """What is lost with them, though the labels are right."""
-        found = []
-        sidecars, harmless = self._of_single_images
-        annotations = [name for name in sidecars if name not in harmless and name.lower().endswith((".xml", ".json"))]
-        if self._is_folders and (annotations := sorted({*annotations, *self._filed_by_class})):
-            found.append(
-                f"The classes are the folders, and {counted(len(annotations), 'file')} of what may be boxes or "
-                f"outlines went unread: {listed(annotations, 2)}. Those are read from COCO, Pascal VOC and YOLO."
-            )
-        return found
-
-    @cached_property
-    def _of_single_images(self) -> tuple[list[str], set[str]]:
-        """The files that are named for an image, and those of them that only say such things as when it was taken."""
-        stems = set(map(names.stem, self._tree.images)) if self._files else set()
-        own = [name for name in self._files if names.stem(name) in stems]
-        markup = [name for name in own if self._is_folders and name.lower().endswith((".xml", ".json"))]
-        some = markup[:: len(markup) // _MOST_READ + 1]
-        return own, set() if any(_SIDECAR_WORDS.search(self._tree.start_of(name)) for name in some) else set(markup)
-
-    @cached_property
-    def _filed_by_class(self) -> set[str]:
-        """Annotations in class folders of their own repeat the images' classes."""
-        classes = set(self._source.classes.names)
-        if not self._is_folders or len(classes) < 2:
-            return set()
-        with_images = set(map(names.folder_of, self._tree.images))
-        homes = {name: names.folder_of(name) for name in self._files if _LABEL_WORDS.search(name)}
-        return {name for name, home in homes.items() if home not in with_images and home.split("/")[-1] in classes}
-
-    @cached_property
-    def _image_names(self) -> set[str]:
-        """With those of the folders inside a class, as a study's folder may be labelled for all its images."""
-        found = _names_of(self._tree.images)
-        if self._is_folders:
-            inside = {name for place in folder.places(self._tree.images).values() for name in place.inside}
-            found |= {name for name in inside if not (name.isdecimal() or names.is_role(name) or is_split_name(name))}
-            found -= set(self._source.classes.names) & inside
-        return found
-
-    def _may_label_all(self, name: str) -> bool:
-        """A table has been looked at already. If it says nothing of classes, it may lie beside class folders."""
-        is_named = bool(_LABEL_WORDS.search(name) or is_split_name(names.stem(name)))
-        is_stray_table = self._is_folders and name.lower().endswith(cells.SUFFIXES)
-        if not name.lower().endswith(TEXT_SUFFIXES):
-            return is_named and not is_stray_table
-        text, count = self._tree.start_of(name), len(self._tree.images)
-        has_rows = name.lower().endswith((".csv", ".tsv")) and text.count("\n") >= min(100, count / 2)
-        if self._source.format == folder.UNLABELLED and (is_named or has_rows):
-            return True
-        mentions = len(self._image_names & _words_in(text))
-        if is_named:
-            return mentions > 0
-        is_telling = not self._is_folders or (not is_stray_table and bool(_LABEL_WORDS.search(text)))
-        return is_telling and mentions >= max(2, min(100, count / 4))
-
-    def _agrees(self, name: str) -> bool:
-        """Whether each line is an image, alone or with the class that its folder gives it."""
-        if not self._is_folders or not name.lower().endswith(cells.SUFFIXES):
-            return False
-        classes, finder = self._classes_and_finder
-        rows = [re.split(r"[\s,;|]+", line.strip(" \t,;")) for line in self._tree.start_of(name).split("\n") if line]
-        agreeing = sum(
-            any(not rest or classes.get(path) in rest for path in finder.candidates(cell)[:10]) for cell, *rest in rows
-        )
-        return agreeing > 0 and agreeing >= len(rows) - 1  # a header, or a last line that was cut
-
-    @cached_property
-    def _classes_and_finder(self) -> tuple[dict[str, str | None], Finder]:
-        return {item.path: item.class_name for item in self._source.items}, Finder(self._tree)
+    def boxes(self) -> list[str]:
+        """Return the files beside class folders that may hold boxes or outlines."""
+        return sorted(self._filed_by_class.union(self._markup)) if self._is_class_folders else []
 
     def split_files(self) -> list[str]:
         """Return the files that seem to give official splits, if the reading has found none."""
-        if (self._source.splits != UNSPLIT).any():
+        candidates = split_lists.named_for_splits(self._others)
+        if not candidates or (self._catalog.splits != UNSPLIT).any():
             return []
-        sidecars = set(self._of_single_images[0]) | self._filed_by_class
-        named = [name for name in split_lists.named_for_splits(self._files) if name not in sidecars]
-        if not named:
-            return []
-        taken = {item.path for item in self._source.items}
-        own = _names_of(list(taken)) - _names_of([path for path in self._tree.images if path not in taken])
-        return [name for name in named[:_MOST_READ] if self._may_split(name, own)]
+        taken = set(self._catalog.listing.paths())
+        image_names = _names_of(taken) - _names_of(set(self._tree.images) - taken)
+        return [name for name in candidates[:_MOST_READ] if self._may_split(name, image_names)]
 
-    def packed_classes(self) -> list[str]:
+    def archived_classes(self) -> list[str]:
         """Return the archives beside the class folders that hold further images, other than a test set."""
-        packed = [name for name in self._tree.others if self._is_folders and archives.SUFFIX.search(name)]
-        if not packed:
+        candidates = list(filter(archives.SUFFIX.search, self._tree.others))
+        if not candidates or not self._is_class_folders:
             return []
-        homes = {place.folder for place in folder.places(self._tree.images).values()}
-        beside = set(map(names.folder_of, homes))
-        present = {tuple(path.split("/")[-2:]) for path in self._tree.images}
+        class_paths = {location.folder for location in class_folders.locations(self._tree.images).values()}
+        parents = folders_of(class_paths)
+        present = set(map(_folder_and_name, self._tree.images))
         classes = []
-        for name in packed[:_MOST_READ]:
+        for name in candidates[:_MOST_READ]:
             unpacked = archives.SUFFIX.sub("", name)
-            title = unpacked.rpartition("/")[2]
-            is_class = not (split_names([title])[title] or names.is_role(title))
-            if (
-                is_class
-                and names.folder_of(name) in beside
-                and unpacked not in homes
-                and self._holds_others(name, present)
-            ):
+            title = base_name(unpacked)
+            if split_names([title])[title] or is_role(title) or unpacked in class_paths:
+                continue
+            if folder_of(name) in parents and not present.issuperset(self._images_in_archive(name)):
                 classes.append(name)
         return classes
 
-    def _may_split(self, name: str, images: set[str]) -> bool:
-        """A list of other images, such as Kaggle's test.csv, splits none of these. Nor does a file of settings."""
-        stem = names.stem(name)
-        says_split = split_lists.SPLIT_WORDS.search(stem) is not None
-        if not name.lower().endswith(TEXT_SUFFIXES):
-            return says_split or not _LIST_WORDS.isdisjoint(names.words(stem))
+    def _in_class_folders_without_images(self, paths: list[str]) -> set[str]:
+        """Return the files such as `annotations/cat/1.xml`, whose folders only repeat the images' classes."""
+        classes = set(self._catalog.classes.names)
+        if not self._is_class_folders or len(classes) < 2:
+            return set()
+        folders = {name for name in folders_of(paths) - folders_of(self._tree.images) if base_name(name) in classes}
+        return {path for path in paths if folder_of(path) in folders and _LABEL_WORDS.search(path)}
+
+    @cached_property
+    def _image_names(self) -> set[str]:
+        """The names of the images, and of the folders inside a class, since a table may label a study's folder."""
+        names = _names_of(self._tree.images)
+        if self._is_class_folders:
+            locations = class_folders.locations(self._tree.images).values()
+            inside = {name for location in locations for name in location.inside}
+            names |= {name for name in inside if not (name.isdecimal() or is_role(name) or is_split_name(name))}
+            names -= inside.intersection(self._catalog.classes.names)
+        return names
+
+    def _may_label_all(self, name: str) -> bool:
+        is_named_like_labels = bool(_LABEL_WORDS.search(name) or is_split_name(stem_of(name)))
+        # The reader of tables has looked at it already, and has found nothing on classes.
+        is_stray_table = self._is_class_folders and has_suffix(name, *TABLE_SUFFIXES)
+        if not has_suffix(name, *TEXT_SUFFIXES):
+            return is_named_like_labels and not is_stray_table
         text = self._tree.start_of(name)
-        if len(images & _words_in(text)) >= min(100, max(2, len(self._source) / 20)):
+        image_count = len(self._tree.images)
+        has_rows = has_suffix(name, ".csv", ".tsv") and text.count("\n") >= min(100, image_count / 2)
+        if self._catalog.format == class_folders.UNLABELLED and (is_named_like_labels or has_rows):
+            return True
+        mentions = len(self._image_names & _words_in(text))
+        if is_named_like_labels:
+            return mentions > 0
+        if is_stray_table or (self._is_class_folders and not _LABEL_WORDS.search(text)):
+            return False
+        return mentions >= max(2, min(100, image_count / 4))
+
+    def _agrees(self, name: str) -> bool:
+        """Tell whether each line is an image, alone or with the class that its folder gives it."""
+        if not self._is_class_folders or not has_suffix(name, *TABLE_SUFFIXES):
+            return False
+        class_of, finder = self._classes_and_finder
+        rows = [re.split(r"[\s,;|]+", line.strip(" \t,;")) for line in self._tree.start_of(name).split("\n") if line]
+        agreeing = sum(
+            any(not rest or class_of.get(path) in rest for path in finder.candidates(cell)[:10]) for cell, *rest in rows
+        )
+        return agreeing >= max(1, len(rows) - 1)  # all but a header, or a last line that was cut short
+
+    @cached_property
+    def _classes_and_finder(self) -> tuple[dict[str, str | None], Finder]:
+        return {item.path: item.class_name for item in self._catalog.items}, Finder(self._tree)
+
+    def _may_split(self, name: str, image_names: set[str]) -> bool:
+        """Tell a list of these images from one of others, such as Kaggle's test.csv, and from a file of settings."""
+        says_split = split_lists.SPLIT_WORDS.search(stem_of(name)) is not None
+        if not has_suffix(name, *TEXT_SUFFIXES):
+            return says_split or has_word(stem_of(name), _LIST_WORDS)
+        text = self._tree.start_of(name)
+        if len(image_names & _words_in(text)) >= min(100, max(2, len(self._catalog) / 20)):
             return True
         # It may give the images by their positions, or by IDs of its own.
-        return says_split and len(re.findall(r"\d+", text)) >= min(1000, max(12, len(self._source)))
+        return says_split and len(re.findall(r"\d+", text)) >= min(1000, max(12, len(self._catalog)))
 
-    def _holds_others(self, name: str, present: set[tuple[str, ...]]) -> bool:
+    def _images_in_archive(self, name: str) -> list[tuple[str, ...]]:
         with suppress(WorkbenchError, OSError), self._tree.open(name) as file:
-            members = files.entries_of(archives.first_names(name, file))
-            images = (
-                member.name for member in members if member.is_file and member.name.lower().endswith(codec.SUFFIXES)
-            )
-            return any(tuple(image.split("/")[-2:]) not in present for image in images)
-        return False
+            entries = files.entries_of(archives.first_names(name, file))
+            return [_folder_and_name(entry.name) for entry in entries if entry.is_file and has_image_suffix(entry.name)]
+        return []
 
 
-def _names_of(images: list[str]) -> set[str]:
-    """A bare number in a text could be anything."""
-    stems = {stem for stem in map(names.stem, images) if not stem.isdecimal()}
-    return stems | {path.rpartition("/")[2] for path in images}
+def _folder_and_name(path: str) -> tuple[str, ...]:
+    return tuple(path.split("/")[-2:])
+
+
+def _names_of(images: Collection[str]) -> set[str]:
+    """Return the images' names and stems, but for bare numbers, which could be anything in a text."""
+    return {stem for stem in map(stem_of, images) if not stem.isdecimal()} | set(map(base_name, images))
 
 
 def _words_in(text: str) -> set[str]:

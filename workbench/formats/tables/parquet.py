@@ -1,129 +1,131 @@
-"""Parquet tables, and the images that Hugging Face's keep in a column, read in place."""
+"""Parquet tables, and the images that Hugging Face's tables keep in a column, read in place."""
 
 import json
 import threading
 from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import accumulate
 from typing import Any
 
 from workbench._util import capacity, files
-from workbench.errors import CorruptImage, WorkbenchError
+from workbench.errors import CorruptImage, WorkbenchError, import_extra
 from workbench.formats.archives import Archive
-from workbench.formats.finder import Finder
-from workbench.formats.tables import cells, formats
-from workbench.formats.tables.cells import Column, Table
+from workbench.formats.names import Finder
+from workbench.formats.tables.cells import Column, Table, from_columns
 from workbench.formats.tree import Tree
 from workbench.image import codec
 
 MAX_ROW_GROUP = 4 << 30  # bytes. Parquet is read a group of rows at a time
-_KEPT_BYTES = 256 << 20
+_CACHE_BYTES = 256 << 20
+_CACHE: OrderedDict[tuple[Any, ...], Any] = OrderedDict()  # the row groups that were read last
 _LOCK = threading.Lock()
-_KEPT: OrderedDict[tuple[Any, ...], Any] = OrderedDict()  # the row groups that were read last
 
 
-class _Images(Archive):
-    """Its members are the rows' numbers."""
+class _ImageColumn(Archive):
+    """The images in one column of a Parquet file. Its members are named by their row numbers."""
 
-    def __init__(self, tree: Tree, name: str, column: str, counts: list[int]) -> None:
+    def __init__(self, tree: Tree, name: str, column: str, row_counts: list[int]) -> None:
         super().__init__(tree.path if files.is_file(tree.path) else tree.path / name)
-        self._tree, self._name, self._column, self._starts = tree, name, column, [0, *accumulate(counts)]
+        self._tree = tree
+        self._name = name
+        self._column = column
+        self._starts = [0, *accumulate(row_counts)]
         self.sizes = dict.fromkeys(map(str, range(self._starts[-1])), 0)
 
     def read(self, member: str, most: int) -> bytes:
-        number = bisect_right(self._starts, int(member)) - 1
-        key = str(self.path), self._name, self.stamp, self._column, number
+        group = bisect_right(self._starts, int(member)) - 1
+        key = str(self.path), self._name, self.stamp, self._column, group
         with _LOCK:
-            if key not in _KEPT:
+            if key not in _CACHE:
                 with _opened(self._tree, self._name) as file:
                     if files.stamp(self.path) != self.stamp:
                         raise files.stale(self.path)
-                    _KEPT[key] = file.read_row_group(number, [self._column]).column(0)
-            _KEPT.move_to_end(key)
-            while len(_KEPT) > 1 and sum(one.nbytes for one in _KEPT.values()) > _KEPT_BYTES:
-                _KEPT.popitem(last=False)
-            cell = _KEPT[key][int(member) - self._starts[number]].as_py()
-        if not (data := cell["bytes"] if isinstance(cell, dict) else cell):
+                    _CACHE[key] = file.read_row_group(group, [self._column]).column(0)
+            _CACHE.move_to_end(key)
+            while len(_CACHE) > 1 and sum(cells.nbytes for cells in _CACHE.values()) > _CACHE_BYTES:
+                _CACHE.popitem(last=False)
+            data = _bytes_in(_CACHE[key][int(member) - self._starts[group]])
+        if not data:
             raise CorruptImage("its row holds no image")
-        return bytes(data[:most])
+        return data[:most]
 
 
-def read(tree: Tree, name: str, finder: Finder, path_column: Column) -> Table | None:
-    """Images that lie in the file are added to the tree."""
+def read(tree: Tree, name: str, make_finder: Callable[[], Finder], path_column: Column) -> Table | None:
+    """Read a table. Images that lie in the file are added to the tree, and then no folder has to be listed."""
     with _opened(tree, name) as file:
-        schema, groups = file.schema_arrow, [file.metadata.row_group(n) for n in range(file.num_row_groups)]
-        capacity.check_rows(file.metadata.num_rows, name)
-        if any(group.total_byte_size > MAX_ROW_GROUP for group in groups):
+        schema = file.schema_arrow
+        row_groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+        row_count = file.metadata.num_rows
+        capacity.check_rows(row_count, name)
+        if any(group.total_byte_size > MAX_ROW_GROUP for group in row_groups):
             raise WorkbenchError(
                 f"{name} has a group of rows past the limit of {files.byte_size(MAX_ROW_GROUP)}. "
                 "Write it again with a smaller row_group_size."
             )
-        first = next(file.iter_batches(1), None)
-        embedded = [key for key in schema.names if first and _is_image(first.column(key)[0].as_py())]
-        plain = [key for key in schema.names if key not in embedded]
-        columns = file.read(plain).to_pydict() if plain else {}
-        chosen = path_column if path_column in embedded else next(iter(embedded), None)
-        has_paths = chosen is not None and "path" in [
-            field.name for field in getattr(schema.field(chosen).type, "fields", ())
-        ]
-        paths = (
-            [cell and cell["path"] for cell in file.read([f"{chosen}.path"]).column(0).to_pylist()] if has_paths else []
-        )
-    orders = _class_names(schema.metadata or {})
-    for key in orders.keys() & columns.keys():
-        named = dict(enumerate(orders[key]))
-        columns[key] = [named.get(label, label) if isinstance(label, int) else label for label in columns[key]]
-    nested = [key for key in plain if any(isinstance(cell, dict | list | bytes) for cell in columns[key][:100])]
-    if chosen is None:
-        for key in nested:  # an image that is a path alone
+        first_row = next(file.iter_batches(1), None)
+        image_keys = [key for key in schema.names if first_row and codec.is_image(_bytes_in(first_row[key][0]))]
+        columns = file.read([key for key in schema.names if key not in image_keys]).to_pydict()
+        image_key = path_column if path_column in image_keys else next(iter(image_keys), None)
+        paths = _stored_paths(file, image_key) if image_keys else []
+    class_names = _class_names(schema.metadata)
+    for key in class_names.keys() & columns.keys():
+        by_label = dict(enumerate(class_names[key]))
+        columns[key] = [by_label.get(label, label) if isinstance(label, int) else label for label in columns[key]]
+    nested = [key for key in columns if any(isinstance(cell, dict | list | bytes) for cell in columns[key][:100])]
+    table: Table | None
+    if image_keys:
+        images = _ImageColumn(tree, name, str(image_key), [group.num_rows for group in row_groups])
+        if not all(paths) or len({path for path in paths if not tree.is_packed(path)}) < row_count:
+            paths = [f"{name}#{row}" for row in images.sizes]
+        for row, path in zip(images.sizes, paths, strict=True):
+            tree.add(path, images, row)
+        unread = [key for key in image_keys if key != image_key] + nested
+        table = Table.of_columns(name, {image_key: paths, **columns, **dict.fromkeys(unread, ["…"] * row_count)})
+        table.embedded = paths
+        table.nested = list(map(table.header.index, unread))
+    else:
+        for key in nested:  # an image may be {"path": …} with no bytes
             with suppress(TypeError, KeyError):
                 columns[key] = [cell["path"] for cell in columns[key]]
-        table = cells.from_columns(name, columns, finder, path_column)
-    else:
-        images = _Images(tree, name, str(chosen), [group.num_rows for group in groups])
-        is_named = all(paths) and len({path for path in paths if not tree.is_packed(path)}) == len(images.sizes)
-        names = paths if is_named else [f"{name}#{row}" for row in images.sizes]
-        for row, image_name in enumerate(names):
-            tree.add(image_name, images, str(row))
-        others = [key for key in embedded if key != chosen] + nested
-        columns = {chosen: names, **columns, **{key: ["…"] * len(names) for key in others}}
-        rows = [
-            (line, list(map(formats.as_cell, row))) for line, row in enumerate(zip(*columns.values(), strict=True), 1)
-        ]
-        table = Table(name, list(map(str, columns)), rows, 0, nested=[list(columns).index(key) for key in others])
-        table.exact = names
+        table = from_columns(name, columns, make_finder(), path_column)
     if table:
-        table.orders = {at: orders[title] for at, title in enumerate(table.header) if title in orders}
+        table.class_orders = {index: class_names[key] for index, key in enumerate(table.header) if key in class_names}
     return table
 
 
-def _is_image(cell: object) -> bool:
-    data = cell.get("bytes") if isinstance(cell, dict) else cell
-    return isinstance(data, bytes) and codec.is_image(data)
+def _bytes_in(cell: Any) -> bytes:
+    """Return the bytes that a cell holds, either bare or as {"bytes": …, "path": …}. Other cells hold none."""
+    value = cell.as_py()
+    data = value.get("bytes") if isinstance(value, dict) else value
+    return data if isinstance(data, bytes) else b""
 
 
-def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+def _stored_paths(file: Any, key: Column) -> list[Any]:
+    """Read the file names in a column of images, if it has them, without reading the images."""
+    fields = getattr(file.schema_arrow.field(key).type, "fields", ())
+    if not any(field.name == "path" for field in fields):
+        return []
+    return [cell and cell["path"] for cell in file.read([f"{key}.path"]).column(0).to_pylist()]
+
+
+def _class_names(metadata: Any) -> dict[str, list[str]]:
+    """Return the class names of each column for which Hugging Face's metadata has them."""
     with suppress(KeyError, TypeError, ValueError, AttributeError):
         features = json.loads(metadata[b"huggingface"])["info"]["features"]
         return {
-            key: list(map(str, one["names"]))
-            for key, one in features.items()
-            if isinstance(one, dict) and "names" in one
+            key: list(map(str, feature["names"]))
+            for key, feature in features.items()
+            if isinstance(feature, dict) and "names" in feature
         }
     return {}
 
 
 @contextmanager
 def _opened(tree: Tree, name: str) -> Iterator[Any]:
-    try:
-        import pyarrow
-        from pyarrow import parquet
-    except ImportError:
-        raise WorkbenchError(
-            f'{name} needs the parquet extra. Run pip install ".[parquet]" in the workbench folder.'
-        ) from None
+    pyarrow = import_extra("pyarrow", "parquet", name)
+    parquet = import_extra("pyarrow.parquet", "parquet", name)
     with files.explained(f"read {tree.path / name}"), tree.open(name) as file:
         try:
             yield parquet.ParquetFile(file)
