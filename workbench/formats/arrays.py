@@ -122,7 +122,7 @@ def is_image(thing: object) -> bool:
 
 def may_be_planes(images: object) -> bool:
     """Tell whether an array could be three gray images, or one color image with its channels first."""
-    shape = getattr(images, "shape", ())
+    shape: Sequence[int] = getattr(images, "shape", ())
     return len(shape) == 3 and shape[0] == 3 and shape[2] not in (1, 3, 4)
 
 
