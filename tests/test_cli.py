@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -87,6 +88,16 @@ def test_train_evaluate_and_predict(flowers, records, capsys):
     ]
 
 
+@pytest.mark.framework
+def test_evaluate_takes_the_names_that_records_have_for_the_models_classes(run, flowers, capsys):
+    for name in run.class_names:
+        shutil.copytree(flowers / name, f"in/other {name}")
+    wb.convert("in", "renamed")
+    names = ",".join(f"other {name}" for name in run.class_names)
+    assert main(["evaluate", str(run.path), "renamed", "--split", "all", "--class-names", names]) == 0
+    assert "Accuracy" in capsys.readouterr().out
+
+
 def test_lab_never_overwrites_a_learners_work():
     make_tree("class", {"05_train.ipynb": b"mine"})
     assert main(["lab", "class", "--copy-only"]) == 0
@@ -106,6 +117,6 @@ def test_lab_never_overwrites_a_learners_work():
 @pytest.mark.slow
 def test_lab_takes_no_flags_value_for_the_folder(words, folder, options, monkeypatch):
     opened = []
-    monkeypatch.setattr("workbench.cli.lab.open_lab", lambda path, given: opened.append((path.name, given)) or 0)
+    monkeypatch.setattr("workbench.cli.lessons.open_lab", lambda path, given: opened.append((path.name, given)) or 0)
     assert main(["lab", *words.split()]) == 0
     assert opened == [(folder, options)] and os.listdir() == [folder]

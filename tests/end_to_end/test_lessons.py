@@ -11,15 +11,15 @@ from nbformat.v4 import new_code_cell, new_notebook
 
 import workbench as wb
 from tests.helpers import ROOT
-from workbench.cli import handouts, lab, main
+from workbench.cli import lessons, main
 from workbench.course.checking import EXERCISES
 
-LESSONS = {path.name: nbformat.read(path, 4) for path in lab.lessons()}
+LESSONS = {path.name: nbformat.read(path, 4) for path in lessons.notebooks()}
 SETS = ("exercises", "solutions")
 
 
 def with_role(notebook, role):
-    return [cell for cell in notebook.cells if cell.cell_type == "code" and lab.role(cell) == role]
+    return [cell for cell in notebook.cells if cell.cell_type == "code" and lessons.role(cell) == role]
 
 
 def names_in(cell):
@@ -52,8 +52,8 @@ def test_the_schedule_has_the_lessons_own_minutes(name):
 def test_each_exercise_has_a_solution_that_the_lesson_puts_to_its_check(name):
     cells = LESSONS[name].cells
     for place, (cell, following) in enumerate(pairwise(cells)):
-        assert (lab.role(cell) == "exercise") == (lab.role(following) == "solution")
-        if lab.role(cell) == "exercise" and (call := re.search(r"(?m)^check\(.*", cell.source)):
+        assert (lessons.role(cell) == "exercise") == (lessons.role(following) == "solution")
+        if lessons.role(cell) == "exercise" and (call := re.search(r"(?m)^check\(.*", cell.source)):
             assert f"assert {call[0]}" in cells[place + 2].source
 
 
@@ -67,7 +67,7 @@ def test_no_cell_depends_on_an_answer_or_a_test(name):
     """So Run All works on a learner's copy, whatever the answers are."""
     from_answers, left_out = set(), set()
     for cell in (cell for cell in LESSONS[name].cells if cell.cell_type == "code"):
-        (written, read), role = names_in(cell), lab.role(cell)
+        (written, read), role = names_in(cell), lessons.role(cell)
         if role in ("solution", "test"):
             left_out |= written - from_answers
             continue
@@ -77,7 +77,7 @@ def test_no_cell_depends_on_an_answer_or_a_test(name):
 
 
 def test_a_learners_copy_has_no_tests_and_runs_no_solution():
-    for path in lab.copy_lessons(Path("class")):
+    for path in lessons.copy_lessons(Path("class")):
         copy = nbformat.read(path, 4)
         nbformat.validate(copy)
         code = [cell.source for cell in copy.cells if cell.cell_type == "code"]
@@ -109,7 +109,7 @@ def test_a_failed_test_warns_of_a_handout_and_a_failed_cell_stops_it(monkeypatch
     cells = {"tested": new_code_cell("assert 1 > 2", metadata={"tags": ["test"]}), "broken": new_code_cell("1 / 0")}
     for name, cell in cells.items():
         nbformat.write(new_notebook(cells=[cell]), f"{name}.ipynb")
-    monkeypatch.setattr(lab, "lessons", lambda: [Path("tested.ipynb"), Path("broken.ipynb")])
+    monkeypatch.setattr(lessons, "notebooks", lambda: [Path("tested.ipynb"), Path("broken.ipynb")])
     with pytest.warns(UserWarning, match="may not match"), pytest.raises(wb.WorkbenchError, match="broken.*ZeroDiv"):
-        list(handouts.write(Path("out")))
+        list(lessons.write_handouts(Path("out")))
     assert sorted(path.name for path in Path("out").glob("*/*")) == ["tested.html"] * 2

@@ -13,7 +13,7 @@ from workbench.errors import WorkbenchError, WorkbenchWarning, worded
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exits with 0, with 1 for a mistake or for damage, and with 2 for wrong flags."""
+    """Run a command. It exits with 0, with 1 for a mistake or for damage, and with 2 for wrong flags."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows cannot spell every class name
     with warnings.catch_warnings():

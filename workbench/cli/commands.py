@@ -13,8 +13,8 @@ from cyclopts import App, Parameter
 
 import workbench as wb
 from workbench._util import files
-from workbench.cli import lab as lessons
-from workbench.cli.flags import Answering, Reading, Training, Whole, Words, Writing, as_flag, given
+from workbench.cli import lessons
+from workbench.cli.flags import ConvertFlags, PredictFlags, ReadFlags, TrainFlags, Whole, Words, as_flag, as_options
 from workbench.errors import WorkbenchError, check_choice, counted
 
 app = App(
@@ -26,7 +26,10 @@ app = App(
 )
 classic = app.command(App(name="classic", help="The TensorFlow 1 scripts, with their flags."))
 
-_READING, _WRITING, _TRAINING, _ANSWERING = Reading(), Writing(), Training(), Answering()
+_READING = ReadFlags()
+_WRITING = ConvertFlags()
+_TRAINING = TrainFlags()
+_PREDICTING = PredictFlags()
 
 
 @app.default
@@ -61,15 +64,17 @@ def handouts(
         folder: By default workbench-handouts. Pages that are there are replaced.
         lesson: Only the lesson of this number. Give it again for each further one.
     """
-    from workbench.cli.handouts import write
-
-    for page in write(files.local_path(folder), lesson or ()):
+    for page in lessons.write_handouts(files.local_path(folder), lesson or ()):
         print(f"Wrote {page}.", flush=True)
 
 
 @app.command(usage="workbench convert SOURCE... OUT [OPTIONS]")
 def convert(
-    *paths: Words, survey: bool = False, beam: bool = False, writing: Writing = _WRITING, reading: Reading = _READING
+    *paths: Words,
+    survey: bool = False,
+    beam: bool = False,
+    writing: ConvertFlags = _WRITING,
+    reading: ReadFlags = _READING,
 ) -> None:
     """Make TFRecords from a folder, an archive, a table, arrays, .bin files or records.
 
@@ -80,26 +85,24 @@ def convert(
     """
     from workbench.conversion.survey import read_as
 
-    places, passed_on = _apart(paths, 2)
+    names, passed_on = _paths_and_flags(paths)
     if passed_on and not beam:
         raise _usage(f"Unknown option: {passed_on[0]}")
-    if len(places) < 2:
+    if len(names) < 2:
         raise _usage("Give a source and the folder to write.")
-    how, options = given(reading), given(writing)
-    options["class_names"] = how.pop("class_names", None)
-    sources = _sources(places[:-1], how)
+    sources = _sources(names[:-1], as_options(replace(reading, class_names=None)))
+    options = as_options(writing) | {"class_names": reading.class_names}
     if survey:
-        found = wb.survey(sources, **options)
-        counts = ([name, *(split[name] for split in found.counts.values())] for name in found.class_names)
-        _print(found, *found.notes, _table(["Class", *found.counts], counts), *found.findings)
-        _print(*(f"Corrupt: {name}: {reason}" for name, reason in found.bad))
+        result = wb.survey(sources, **options)
+        counts = ([name, *(split[name] for split in result.counts.values())] for name in result.class_names)
+        _print(result, *result.notes, _table(["Class", *result.counts], counts), *result.findings)
+        _print(*(f"Corrupt: {name}: {reason}" for name, reason in result.bad))
         return
-    records = wb.convert(sources, places[-1], beam_options=passed_on if beam else None, **options)
-    _print(records, read_as(" and ".join(dict.fromkeys(one._catalog.format for one in sources)), records.class_names))
-    _print(
-        *(note for note in records.notes if not note.startswith("Read as")),
-        *(f"Skipped {name}: {reason}" for name, reason in records.skipped),
-    )
+    records = wb.convert(sources, names[-1], beam_options=passed_on if beam else None, **options)
+    formats = dict.fromkeys(data._catalog.format for data in sources)
+    _print(records, read_as(" and ".join(formats), records.class_names))
+    _print(*(note for note in records.notes if not note.startswith("Read as")))
+    _print(*(f"Skipped {name}: {reason}" for name, reason in records.skipped))
 
 
 @app.command
@@ -111,7 +114,7 @@ def inspect(
     audit: bool = False,
     as_json: Annotated[bool, Parameter(name="--json")] = False,
     grid: str | None = None,
-    reading: Reading = _READING,
+    reading: ReadFlags = _READING,
 ) -> bool:
     """Describe anybody's TFRecords, or any other dataset. Exits with 1 if it is damaged.
 
@@ -121,23 +124,28 @@ def inspect(
         as_json: Print JSON.
         grid: A PNG file to save some of the images in.
     """
-    from workbench.data import dataset, example, features, parts
+    from workbench.data import example, features
+    from workbench.data.model_input import check_images
     from workbench.formats.detect import RECORDS
     from workbench.viz.grid import Grid
 
     data = _dataset([path, *more] if more else path, reading)
-    source, is_records = dataset.source_of(data), isinstance(data, wb.Records)
-    if verify and not is_records:
-        raise WorkbenchError(f"{path} holds no records, so it has no checksums to verify. --audit decodes every image.")
-    damage = data.verify() if verify and isinstance(data, wb.Records) else getattr(source, "damage", [])
+    catalog = data._catalog
+    damage = getattr(catalog, "damage", [])
+    if verify:
+        if not isinstance(data, wb.Records):
+            raise WorkbenchError(
+                f"{path} holds no records, so it has no checksums to verify. --audit decodes every image."
+            )
+        damage = data.verify()
     findings = wb.audit(data) if audit else []
-    first = {key: features.describe(values) for one in data[:1] for key, values in one.features.items()}
+    first = {key: features.describe(values) for key, values in data[0].features.items()} if len(data) else {}
     if grid:
-        parts.check_images(data)
-        Grid(example.tiles(source, data.indices[:16], 200), dataset.summary(data)).plot().save(grid)
+        check_images(data)
+        Grid(example.tiles(catalog, data.indices[:16], 200), data._summary()).plot().save(grid)
     if as_json:
         summary = {
-            "format": source.format,
+            "format": catalog.format,
             "records": len(data),
             "splits": {name: len(part) for name, part in data.splits.items()},
             "class_counts": data.class_counts,
@@ -148,17 +156,16 @@ def inspect(
         }
         if audit:
             summary["findings"] = [
-                {"kind": one.kind, "message": one.message, "records": one.records} for one in findings
+                {"kind": finding.kind, "message": finding.message, "records": finding.records} for finding in findings
             ]
         print(json.dumps(summary, indent=1, default=str))
     else:
-        _print(data if is_records else dataset.summary(data))
-        _print("" if is_records else f"Read as {source.format}.")
-        _print(f"Image: {source.schema.image_key or 'none'}. Label: {source.schema.label_key or 'none'}.", *data.notes)
-        _print(_table(*dataset.count_table(data)), _table(["Feature", "First example"], map(list, first.items())))
+        _print(data if isinstance(data, wb.Records) else f"{data._summary()}\nRead as {catalog.format}.")
+        _print(f"Image: {catalog.schema.image_key or 'none'}. Label: {catalog.schema.label_key or 'none'}.")
+        _print(*data.notes, _table(*data._count_table()), _table(["Feature", "First example"], first.items()))
         _print(*(f"Damage: {fault}" for fault in damage))
         _print("Every checksum is right." if verify and not damage else "", findings if audit else "")
-    return bool(damage or source.faults)
+    return bool(damage or catalog.faults)
 
 
 @app.command
@@ -170,8 +177,8 @@ def train(
     validation: str | None = None,
     recipe: str | None = None,
     export: str | None = None,
-    training: Training = _TRAINING,
-    reading: Reading = _READING,
+    training: TrainFlags = _TRAINING,
+    reading: ReadFlags = _READING,
 ) -> None:
     """Train a classifier on any dataset, on the GPU if there is one.
 
@@ -180,45 +187,47 @@ def train(
         recipe: A saved recipe, or a preset and a size such as light:64.
         export: Also write the model as this .keras, .tflite or .onnx file, or SavedModel folder.
     """
-    from workbench.augment.recipe import PRESETS
-
     if export:
         from workbench.training.export.destination import Destination
 
         Destination(export)  # a wrong name is refused before training
-    opened, chosen = _dataset(data, reading), None
-    if recipe and not os.path.exists(recipe) and (match := re.fullmatch(r"([a-z_ -]+)(?::(\d+))?", recipe)):
-        name, size = re.sub("[_-]", " ", match[1]), match[2]
-        check_choice("--recipe", name, PRESETS)
-        chosen = PRESETS[name](int(size)) if size else PRESETS[name]()
-    elif recipe:
-        chosen = wb.Recipe.load(recipe)
-    run = wb.train(opened, out, validation=validation, recipe=chosen, **given(training))
+    run = wb.train(_dataset(data, reading), out, validation=validation, recipe=_recipe(recipe), **as_options(training))
     _print(run, f"Exported {run.export(export)}" if export else "")
 
 
 @app.command
 def evaluate(
-    run: str, data: str, /, *, split: str | None = None, answering: Answering = _ANSWERING, reading: Reading = _READING
+    run: str,
+    data: str,
+    /,
+    *,
+    split: str | None = None,
+    predicting: PredictFlags = _PREDICTING,
+    reading: ReadFlags = _READING,
 ) -> None:
     """Score a run on any dataset.
 
-    With records, --class-names names their labels. With any other dataset, it gives that dataset's name for each of the
-    model's classes, in their order.
+    --class-names gives the dataset's name for each of the model's classes, in their order. For records that have only
+    numbers, it names those.
 
     Args:
         split: train, validation, test or all. By default validation, else test, else the images that the model did
             not train on. all scores those too.
     """
-    from workbench.formats.detect import RECORDS, format_of
     from workbench.training.evaluation import score_table
 
-    options = given(answering)
-    if reading.class_names is not None and format_of(data) is not RECORDS:
+    options = as_options(predicting)
+    dataset = _dataset(data, replace(reading, class_names=None))
+    has_only_numbers = isinstance(dataset, wb.Records) and not dataset._catalog.classes.has_names
+    if has_only_numbers and reading.class_names is not None:
+        dataset = _dataset(data, reading)
+    else:
         options["class_names"] = reading.class_names
-        reading = replace(reading, class_names=None)
-    result = wb.open_run(run).evaluate(_dataset(data, reading), split=split, **options)
-    worst = ([one.filename or f"example {one.index}", one.class_name, one.predicted] for one in result.mistakes[:10])
+    result = wb.open_run(run).evaluate(dataset, split=split, **options)
+    worst = (
+        [mistake.filename or f"example {mistake.index}", mistake.class_name, mistake.predicted]
+        for mistake in result.mistakes[:10]
+    )
     _print(result, *result.notes, _table(*score_table(result)), _table(["Worst mistakes", "True", "Predicted"], worst))
 
 
@@ -231,7 +240,7 @@ def predict(
     csv: str | None = None,
     all_classes: bool = False,
     skip_bad: bool = False,
-    answering: Answering = _ANSWERING,
+    predicting: PredictFlags = _PREDICTING,
 ) -> None:
     """Label image files, all images under folders, or a dataset, as CSV.
 
@@ -240,7 +249,7 @@ def predict(
         all_classes: Add a column for the probability of each class.
         skip_bad: List corrupt files instead of stopping.
     """
-    predictions = wb.open_run(run).predict([path, *more], skip_bad=skip_bad, **given(answering))
+    predictions = wb.open_run(run).predict([path, *more], skip_bad=skip_bad, **as_options(predicting))
     for note in predictions.notes:
         print(note, file=sys.stderr)
     if csv:
@@ -283,10 +292,24 @@ def binaries(*, data_dir: str, size: Whole = None) -> None:
     _wrote(wb.classic.convert_bins(data_dir, size=256 if size is None else size).items())
 
 
-def _dataset(path: str | list[str], reading: Reading) -> "wb.Dataset":
+def _recipe(text: str | None) -> "wb.Recipe | None":
+    """Load a saved recipe, or make a preset such as `light` or `light:64`."""
+    from workbench.augment.recipe import PRESETS
+
+    if not text:
+        return None
+    match = re.fullmatch(r"([a-z_ -]+)(?::(\d+))?", text)
+    if not match or os.path.exists(text):
+        return wb.Recipe.load(text)
+    name = re.sub("[_-]", " ", match[1])
+    check_choice("--recipe", name, PRESETS)
+    return PRESETS[name](int(match[2])) if match[2] else PRESETS[name]()
+
+
+def _dataset(path: str | list[str], reading: ReadFlags) -> "wb.Dataset":
     from workbench.formats.detect import RECORDS, format_of, open_as, suited
 
-    options = given(reading)
+    options = as_options(reading)
     if options.keys() <= {"group_column"}:
         return wb.open_dataset(path, **options)
     format = suited(format_of(path), options) if isinstance(path, str) else RECORDS
@@ -295,7 +318,7 @@ def _dataset(path: str | list[str], reading: Reading) -> "wb.Dataset":
 
 
 def _sources(paths: list[str], how: dict[str, Any]) -> "list[wb.Dataset]":
-    """Each source with those of the flags that are about its kind."""
+    """Open each source with those of the flags that are about its kind."""
     from workbench.formats.detect import format_to_convert, open_as, suited
 
     formats = [suited(format_to_convert(path), how) for path in paths]
@@ -311,11 +334,11 @@ def _refuse_others(names: Iterable[str], known: set[str]) -> None:
         raise WorkbenchError(f"{as_flag(min(unused), '')} does not apply to this kind of source. Leave it out.")
 
 
-def _apart(words: Sequence[str], needed: int) -> tuple[list[str], list[str]]:
-    """Our own arguments, and another program's flags. Once we have enough, a word after such a flag is its value."""
-    own = list(takewhile(lambda word: not word.startswith("-"), words))
-    if len(own) >= needed:
-        return own, list(words[len(own) :])
+def _paths_and_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Tell our paths from another program's flags. Once we have two paths, a word after such a flag is its value."""
+    paths = list(takewhile(lambda word: not word.startswith("-"), words))
+    if len(paths) >= 2:
+        return paths, list(words[len(paths) :])
     return [word for word in words if not word.startswith("-")], [word for word in words if word.startswith("-")]
 
 

@@ -1,12 +1,16 @@
-"""Groups of flags. Each field is a flag, and its line in the docstring is its help."""
+"""Groups of flags. Each is a dataclass with a field for each flag, which is None unless the flag is given."""
 
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import Field, dataclass, fields, make_dataclass
 from typing import Annotated, Any
 
 from cyclopts import Parameter, Token
+
+from workbench._util.options import is_whole
+from workbench.conversion.options import ConvertOptions
+from workbench.training.options import TrainOptions
 
 
 def _whole(_: type, tokens: Sequence[Token]) -> int:
@@ -47,10 +51,42 @@ Column = Annotated[str | None, Parameter(converter=_column)]
 Switch = Annotated[bool | None, Parameter(negative_bool="no-")]
 Words = Annotated[str, Parameter(allow_leading_hyphen=True)]  # with the flags that are another program's
 
+# How an option's type is read from the shell. Whole numbers are told by `is_whole`, and the rest is text.
+_FLAG_TYPES: dict[object, object] = {
+    bool: bool | None,
+    bool | None: Switch,
+    float | None: float | None,
+    int | Sequence[int] | None: Sides,
+    Sequence[float] | None: Annotated[str | None, Parameter(converter=_range, allow_leading_hyphen=True)],
+    Sequence[str] | None: Annotated[list[str] | None, Parameter(negative=())],
+}
+
+
+def _flags_of(options_class: type, group: str) -> Any:
+    """Make a group of flags from those fields of a job's options that have a help."""
+    flags = [(option.name, _flag_type(option), None) for option in fields(options_class) if option.metadata.get("help")]
+    flags_class = make_dataclass("Flags", flags, frozen=True, kw_only=True)
+    flags_class.__module__ = __name__  # the library does not look into classes of the standard library
+    return Parameter(name="*", group=group)(flags_class)
+
+
+def _flag_type(option: Field[Any]) -> object:
+    help = option.metadata["help"]
+    if choices := option.metadata["choices"]:
+        help += f" One of {', '.join(choices)}."
+    if option.default:
+        help += f" By default {option.default}."
+    usual = Whole if is_whole(option) else str | None
+    return Annotated[_FLAG_TYPES.get(option.type, usual), Parameter(help=help)]
+
+
+ConvertFlags = _flags_of(ConvertOptions, "What is written")
+TrainFlags = _flags_of(TrainOptions, "Training")
+
 
 @Parameter(name="*", group="How the source is read")
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class ReadFlags:
     """
     Args:
         format: For a folder: folders, filenames, tables, coco, voc, yolo, masks, webdataset or unlabelled.
@@ -87,74 +123,9 @@ class Reading:
     label_index: Whole = None
 
 
-@Parameter(name="*", group="What is written")
-@dataclass(frozen=True, kw_only=True)
-class Writing:
-    """
-    Args:
-        train_size: By default 0.8.
-        test_size: By default 0, and records keep their test split.
-        seed: Of the split and the order.
-        size: One side, or HxW.
-        fit: crop, pad or stretch. By default pad for images with boxes or masks, else crop.
-        encoding: keep (default), jpeg, png or raw.
-        layout: imagenet (default), simple, or keep for records as they are.
-        value_range: Black and white in deep pixels, as LOW,HIGH.
-        shards: Files for the largest split.
-        decisions: A file of examples to drop or relabel.
-        skip_bad: Leave corrupt files out instead of stopping.
-        overwrite: Replace a dataset in OUT.
-        workers: By default one for each core.
-    """
-
-    train_size: float | None = None
-    test_size: float | None = None
-    seed: Whole = None
-    size: Sides = None
-    fit: str | None = None
-    encoding: str | None = None
-    layout: str | None = None
-    value_range: Annotated[str | None, Parameter(converter=_range, allow_leading_hyphen=True)] = None
-    shards: Whole = None
-    decisions: str | None = None
-    skip_bad: bool = False
-    overwrite: bool = False
-    workers: Whole = None
-
-
-@Parameter(name="*", group="Training")
-@dataclass(frozen=True, kw_only=True)
-class Training:
-    """
-    Args:
-        model: small (default), resnet or pretrained.
-        preset: For pretrained: a keras-hub preset or a folder.
-        patience: Stop after so many epochs without a better validation accuracy.
-        devices: Such as GPU:1, or CPU:0 to do without a GPU. Give it again for each further one.
-        mixed_precision: By default on for NVIDIA GPUs.
-        xla: Compile the model. By default on where that pays.
-    """
-
-    model: str | None = None
-    preset: str | None = None
-    epochs: Whole = None
-    batch_size: Whole = None
-    learning_rate: float | None = None
-    patience: Whole = None
-    seed: Whole = None
-    balance_classes: bool = False
-    fine_tune: bool = False
-    resume: bool = False
-    overwrite: bool = False
-    tensorboard: bool = False
-    devices: Annotated[list[str] | None, Parameter(negative=())] = None
-    mixed_precision: Switch = None
-    xla: Switch = None
-
-
 @Parameter(name="*", group="Running the model")
 @dataclass(frozen=True, kw_only=True)
-class Answering:
+class PredictFlags:
     """
     Args:
         tta: Test-time augmentation: average over the image and so many views from the training recipe.
@@ -167,12 +138,12 @@ class Answering:
     xla: Switch = None
 
 
-def given(flags: object) -> dict[str, Any]:
-    """A flag that is left out is not passed on, so the function's default holds."""
+def as_options(flags: object) -> dict[str, Any]:
+    """Return the flags that were given. For the others, the function's default holds."""
     return {name: value for name, value in vars(flags).items() if value is not None}
 
 
 def as_flag(name: str, value: str) -> str:
-    """A setting, as the command line takes it."""
+    """Spell a setting as the command line takes it."""
     value = "HxWxC" if name == "shape" and value else value.strip('"').removeprefix("True")
     return f"--{name.replace('_', '-')} {value}".strip()

@@ -265,7 +265,7 @@ class Task:
 class BinaryTask(Task):
     """Stores the pixel bytes of CIFAR-style binaries as they lie, a block of records at a time.
 
-    They need no decoding, so the binaries serve as the spool. A real one would take about twice the time.
+    They need no decoding, so the binaries serve as the spool. A real one would take half as long again.
     """
 
     needs_spool = False

@@ -1,0 +1,145 @@
+"""The lessons: a learner's copies in JupyterLab, and handouts as web pages."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from workbench._util import files
+from workbench._util.cache import data_folder
+from workbench.errors import WorkbenchError, check_choice, import_extra, warn
+
+FIRST = "00_start_here.ipynb"
+_CELL_SECONDS = 1800  # a slow laptop, on all the real photos
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+def notebooks() -> list[Path]:
+    """List the lessons of the installed package, or of the checkout that it runs in."""
+    package = Path(__file__).parents[1]
+    return sorted((package / "lessons").glob("*.ipynb")) or sorted((package.parent / "notebooks").glob("*.ipynb"))
+
+
+def role(cell: dict[str, Any]) -> str | None:
+    """Return what a cell's tag says that it is: "exercise", "solution" or "test"."""
+    return next((tag for tag in cell["metadata"].get("tags", ()) if tag in ("exercise", "solution", "test")), None)
+
+
+def for_learners(lesson: Path) -> bytes:
+    """Return a lesson without its tests, and with each solution as folded text that Run All does not run."""
+    notebook = json.loads(lesson.read_bytes())
+    cells = [cell for cell in notebook["cells"] if role(cell) != "test"]
+    notebook["cells"] = [_folded(cell) if role(cell) == "solution" else cell for cell in cells]
+    return json.dumps(notebook, indent=1, ensure_ascii=False).encode() + b"\n"
+
+
+def _folded(solution: dict[str, Any]) -> dict[str, Any]:
+    code = "".join(solution["source"]).removeprefix("# Solution\n")
+    text = f"<details><summary>Solution</summary>\n\n```python\n{code}\n```\n\n</details>"
+    return {"cell_type": "markdown", "id": solution["id"], "metadata": {"tags": ["solution"]}, "source": text}
+
+
+def copy_lessons(folder: Path) -> list[Path]:
+    """Copy those that are missing, so that a learner's work is never overwritten."""
+    missing = [lesson for lesson in notebooks() if not os.path.lexists(folder / lesson.name)]
+    return [files.write_bytes(folder / lesson.name, for_learners(lesson)) for lesson in missing]
+
+
+def folder_and_options(words: Sequence[str]) -> tuple[str | None, list[str]]:
+    """Pick out the folder, which is the first word that is neither a flag of JupyterLab's nor the value of one."""
+    for index, word in enumerate(words):
+        if not word.startswith("-") and not (index and _takes_a_value(words[index - 1])):
+            return word, [*words[:index], *words[index + 1 :]]
+    return None, list(words)
+
+
+def _takes_a_value(word: str) -> bool:
+    from jupyterlab.labapp import LabApp
+
+    return word.startswith("-") and "=" not in word and word.lstrip("-") not in LabApp.flags
+
+
+def open_lab(folder: Path, options: Sequence[str]) -> int:
+    """Start JupyterLab, with its own defaults: a token, and localhost only."""
+    command = [sys.executable, "-m", "jupyterlab", f"--LabApp.default_url=/lab/tree/{FIRST}", *options]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in a container; Jupyter would refuse to start
+        print("Starting JupyterLab as root, so the notebooks can change anything on this machine.", flush=True)
+        command.append("--allow-root")
+    # So that `!workbench` and `!pip` in a cell mean this environment, even if it was not activated.
+    environment = os.environ | {"PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ.get("PATH", "")}
+    if environment.get("WORKBENCH_DATA"):  # the lessons run in another folder
+        environment["WORKBENCH_DATA"] = str(data_folder())
+    if os.name == "posix":  # become JupyterLab, so that Ctrl-C reaches it alone
+        os.chdir(folder)
+        os.execve(sys.executable, command, environment)
+    return subprocess.call(command, cwd=folder, env=environment)
+
+
+def write_handouts(folder: Path, numbers: Sequence[int] = ()) -> Iterator[Path]:
+    """Run the lessons of these numbers, or all, and yield each page once it is written."""
+    import_extra("nbconvert", "handouts", "Writing handouts")  # which needs the other two libraries
+    lessons = dict(enumerate(notebooks()))
+    for number in numbers:
+        check_choice("--lesson", number, lessons)
+    with files.explained(f"write {folder}"):  # before minutes of training
+        folder.mkdir(parents=True, exist_ok=True)
+    for lesson in (lessons[number] for number in numbers or lessons):
+        notebook = _executed(lesson)
+        for name, with_solutions in (("exercises", False), ("solutions", True)):
+            page = _page(notebook, lesson.stem, with_solutions=with_solutions)
+            yield files.write_bytes(folder / name / f"{lesson.stem}.html", page.encode())
+
+
+def _executed(lesson: Path) -> Any:
+    import nbformat
+    from nbclient import NotebookClient
+    from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
+
+    notebook = nbformat.read(lesson, 4)
+    tests = [cell for cell in notebook.cells if role(cell) == "test"]
+    for cell in tests:
+        cell.metadata.tags.append("raises-exception")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        client = NotebookClient(
+            notebook, timeout=_CELL_SECONDS, store_widget_state=False, resources={"metadata": {"path": scratch}}
+        )
+        try:
+            client.execute(env=os.environ | {"WORKBENCH_DATA": str(data_folder())})  # it may have been relative
+        except CellExecutionError as error:
+            raise WorkbenchError(f"{lesson.name} stopped with {error.ename}: {error.evalue}") from error
+        except (CellTimeoutError, DeadKernelError) as error:
+            raise WorkbenchError(f"{lesson.name} did not finish. `workbench doctor` checks this machine.") from error
+    for cell in tests:
+        if any(output.output_type == "error" for output in cell.outputs):
+            warn(f"The text of {lesson.name} may not match its results here, as this test failed:\n{cell.source}")
+    return notebook
+
+
+def _page(executed: Any, title: str, *, with_solutions: bool) -> str:
+    from nbconvert import HTMLExporter
+
+    notebook = deepcopy(executed)
+    left_out = ("test",) if with_solutions else ("test", "solution")
+    notebook.cells = [cell for cell in notebook.cells if role(cell) not in left_out]
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            cell.source = re.sub(r"\((\d\d_\w+)\.ipynb\)", r"(\1.html)", cell.source)
+        else:
+            cell.outputs = [] if role(cell) == "exercise" else _for_print(cell.outputs)
+    # With no addresses of scripts, a page opens with no network.
+    exporter = HTMLExporter(exclude_input_prompt=True, exclude_output_prompt=True, mathjax_url="", require_js_url="")
+    exporter.log.disabled = True  # it warns of images with no description
+    return str(exporter.from_notebook_node(notebook, {"metadata": {"name": title}})[0])
+
+
+def _for_print(outputs: list[Any]) -> list[Any]:
+    """Leave out progress bars and widgets. A panel's still image stays."""
+    return [
+        output for output in outputs if _WIDGET not in output.get("data", {}) and "\r" not in output.get("text", "")
+    ]
