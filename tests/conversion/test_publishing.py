@@ -123,6 +123,14 @@ def test_overwriting_must_be_asked_for_and_keeps_hidden_files(older):
     assert Path("out/.gitignore").read_bytes() == b"*"
 
 
+def test_an_empty_folder_that_exists_is_filled_and_not_replaced(older):
+    make_tree("empty", {".gitignore": b"*"})
+    inode = os.stat("empty").st_ino
+    wb.convert("old", "empty")
+    assert contents("empty") == older | {Path(".gitignore"): b"*"}
+    assert os.stat("empty").st_ino == inode
+
+
 def test_an_output_inside_the_source_is_not_read_back():
     wb.convert(class_tree("in", a=2, b=2), "in/records")
     first = contents("in/records")

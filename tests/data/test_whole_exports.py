@@ -1,12 +1,14 @@
 """An export is complete or absent, and a read-only output is never replaced."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
 
 import workbench as wb
 from tests.helpers import class_tree, contents, make_tree, python
+from workbench._util import folders
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals and permissions")
 
@@ -42,6 +44,35 @@ def test_a_killed_export_into_an_existing_folder_does_not_open_and_can_be_run_ag
         wb.open_dataset("out")
     assert len(wb.open_dataset(data[:4].export("out"))) == 4
     assert len(os.listdir("out/images")) == 4
+
+
+def test_an_export_that_is_killed_while_its_files_are_put_in_place_does_not_open(data):
+    Path("out").mkdir()
+    code = """
+import os, workbench as wb
+link = os.link
+os.link = lambda source, target: os.kill(os.getpid(), 9) if target.suffix == ".csv" else link(source, target)
+wb.open_dataset("in").export("out")"""
+    assert python(code, check=False).returncode == -9
+    with pytest.raises(wb.WorkbenchError, match="unfinished export"):
+        wb.open_dataset("out")
+    with pytest.raises(wb.WorkbenchError, match="not empty"):  # the next writer finishes it
+        data.export("out")
+    assert len(wb.open_dataset("out")) == 10
+
+
+def test_a_folder_that_two_notebooks_make_at_once_is_made_once():
+    def make(text):
+        with folders.new_folder(Path("out")) as draft:
+            (draft / text).touch()
+
+    with ThreadPoolExecutor(1) as pool, folders.new_folder(Path("out")) as draft:
+        (draft / "first").touch()
+        second = pool.submit(make, "second")
+        wait([second], timeout=0.5)
+    second.result()
+    assert os.listdir() == ["out"]
+    assert os.listdir("out") == ["first"]
 
 
 def test_a_cancelled_export_leaves_nothing(data):

@@ -11,6 +11,7 @@ import sys
 import time
 import unicodedata
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import groupby
@@ -23,6 +24,9 @@ from workbench.errors import WorkbenchError, brief
 PathLike = str | os.PathLike[str]
 Stamp = tuple[int, int]  # a file's size, and its time of change or its version in a bucket
 
+MISSING_SHARD = "the other shards' names count this file, but it is missing"
+
+_NUMBERED = re.compile(r"(?P<prefix>.*?)(?P<number>[0-9]{1,6})(?P<of>[-_]of[-_](?P<total>[0-9]{1,5}))(?P<suffix>\D.*)?")
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
 _HIDDEN = "a hidden or system file"
 _OWN_SIBLING = re.compile(r"\..*\.workbench-(partial|previous|lock)")
@@ -124,6 +128,36 @@ def printable(name: str) -> str:
         return name
     stored = name.encode("utf-8", sys.getfilesystemencodeerrors())  # os.fsencode would fail in an ASCII locale
     return unicodedata.normalize("NFC", stored.decode("utf-8", "backslashreplace"))
+
+
+def missing_shards(paths: Iterable[Path], beside: Iterable[Path] = ()) -> dict[Path, Path]:
+    """Find the gaps among files named like `train-00001-of-00004`. Return each with one of the shards that count it.
+
+    `beside` are further files that exist. A shard among them was only not asked for, so it is not missing.
+    """
+    paths = list(paths)
+    numbers: dict[tuple[str, str], dict[Path, set[int]]] = defaultdict(lambda: defaultdict(set))
+    for path in [*paths, *beside]:
+        match = _NUMBERED.fullmatch(path.name)
+        if match:
+            numbers[match["prefix"], match["of"]][path.parent].add(int(match["number"]))
+    missing = {}
+    checked = set()
+    for path in paths:
+        match = _NUMBERED.fullmatch(path.name)
+        if not match or (path.parent, match["prefix"], match["of"]) in checked:
+            continue
+        checked.add((path.parent, match["prefix"], match["of"]))
+        by_folder = numbers[match["prefix"], match["of"]]
+        present = set().union(*by_folder.values())
+        if len(present) < sum(map(len, by_folder.values())):  # each folder has its own series, and not a part of one
+            present = by_folder[path.parent]
+        total = int(match["total"])
+        first = 1 if total in present and 0 not in present else 0
+        for number in sorted(set(range(first, first + total)) - present):
+            name = f"{match['prefix']}{number:0{len(match['number'])}}{match['of']}{match['suffix'] or ''}"
+            missing[path.with_name(name)] = path
+    return missing
 
 
 def byte_size(size: float) -> str:

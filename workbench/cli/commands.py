@@ -319,9 +319,9 @@ def _dataset(path: str | list[str], reading: ReadFlags) -> "wb.Dataset":
 
 def _sources(paths: list[str], how: dict[str, Any]) -> "list[wb.Dataset]":
     """Open each source with those of the flags that are about its kind."""
-    from workbench.formats.detect import format_to_convert, open_as, suited
+    from workbench.formats.detect import format_of, open_as, suited
 
-    formats = [suited(format_to_convert(path), how) for path in paths]
+    formats = [suited(format_of(path), how) for path in paths]
     _refuse_others(how, {name for format in formats for name in format.options})
     return [
         open_as(format, path, None, **{name: how[name] for name in (*format.options, "group_column") if name in how})

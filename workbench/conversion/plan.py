@@ -29,10 +29,7 @@ from workbench.data.planner import check_groups
 from workbench.data.schema import IMAGENET, IMAGENET_SIZE_KEYS
 from workbench.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, split_number
 from workbench.errors import CorruptImage, WorkbenchError, counted, listed
-from workbench.formats import folder
-from workbench.formats.detect import DatasetLike, as_list, format_to_convert, open_as
-from workbench.formats.image_files import ImageFiles
-from workbench.formats.layouts import Detected
+from workbench.formats.detect import DatasetLike, as_list, check_convertible, open_dataset
 from workbench.image import deep
 from workbench.image.preparation import Preparation, range_in, reading_in, sizings, with_reading, without_reading
 from workbench.tfrecord.catalog import RecordCatalog
@@ -57,15 +54,9 @@ class Plan(NamedTuple):
 
 def open_sources(source: DatasetLike, progress: Watcher) -> list[Dataset]:
     """Open the sources. A merged one is taken apart, since each part has its own features to account for."""
-    datasets = [
-        (one if isinstance(one, Dataset) else open_as(format_to_convert(one), one, progress))._listed()
-        for one in as_list(source)
-    ]
-    parts = [part for data in datasets for part in data._unmerged()]
-    for data in parts:
-        is_unasked = isinstance(data, Detected) and data.format is None and data._catalog.format == folder.UNLABELLED
-        if is_unasked or isinstance(data, ImageFiles):
-            raise folder.no_classes(data.path)
+    parts = [part for item in as_list(source) for part in open_dataset(item, progress=progress)._unmerged()]
+    for part in parts:
+        check_convertible(part)
     return parts
 
 
