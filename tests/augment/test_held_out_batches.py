@@ -36,9 +36,16 @@ def test_a_folder_named_for_its_split_is_taken_whole():
         wb.train_batches("other/test", RECIPE)
 
 
-def test_a_selection_is_not_divided_again():
+def test_a_selection_never_trains_on_what_its_dataset_holds_out():
     data = wb.open_dataset(class_tree("photos", a=10, b=10))
-    assert len(names(wb.train_batches, data[::2])) == len(names(wb.eval_batches, data[1::2], split="all")) == 10
+    selected = names(wb.train_batches, data[:16], split="all")
+    assert len(selected) == 16
+    assert names(wb.train_batches, data[:16]) == selected - names(wb.eval_batches, data) != selected
+
+
+def test_a_selection_is_evaluated_only_on_request():
+    data = wb.open_dataset(class_tree("photos", a=10, b=10))
+    assert len(names(wb.eval_batches, data[1::2], split="all")) == 10
     with pytest.raises(wb.WorkbenchError, match='split="all"'):
         wb.eval_batches(data[::2], RECIPE)
 

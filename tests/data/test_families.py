@@ -109,6 +109,39 @@ def test_frames_of_a_fixed_camera_split_in_the_asked_shares(patch, options):
     assert leaks(records) == []
 
 
+@pytest.mark.parametrize("options", [{}, {"size": 32}], ids=str)
+def test_many_versions_of_one_photo_are_no_scene(options):
+    files = {f"a/{n}_.jpg": versions(n)["fine.jpg"] for n in range(1, 16)}
+    image = Image.fromarray(photo()).resize((96, 72), Image.Resampling.BICUBIC)
+    files |= {f"a/0_{quality}.jpg": encoded(image, quality=quality) for quality in range(50, 100, 5)}
+    records = wb.convert(wb.ImageFolder(make_tree("in", files)), "out", **options)
+    assert torn_families(records) == []
+    assert sizes(records) == {"train": 20, "validation": 5}
+
+
+def noisy(scene, count):
+    frames = scene + np.random.default_rng(0).normal(0, 3, (count, *scene.shape))
+    return list(frames.clip(0, 255).astype(np.uint8))
+
+
+def test_frames_of_several_cameras_are_shared_out_evenly():
+    images = [frame for camera in range(6) for frame in noisy(photo(camera), 20)]
+    folds = wb.Arrays(images, [0] * 120).folds(5)
+    assert [len(fold.splits["validation"]) for fold in folds] == [24] * 5
+
+
+def test_short_clips_among_many_stay_whole():
+    images = [frame for clip in range(10) for frame in noisy(photo(clip), 10)]
+    for fold in wb.Arrays(images, [0] * 100).folds(5):
+        assert torn_families(fold, lambda example: example.index // 10) == []
+
+
+def test_a_small_class_that_is_all_one_pattern_is_split():
+    images = [frame for pattern in range(3) for frame in noisy(photo(pattern), 5)]
+    survey = wb.survey(wb.Arrays(images, np.repeat(range(3), 5)))
+    assert survey.counts["validation"] == {"0": 1, "1": 1, "2": 1}
+
+
 @settings(max_examples=25)
 @given(
     examples=st.lists(st.tuples(st.integers(0, 2), st.integers(0, 40), st.integers(0, 60)), min_size=20, max_size=60),

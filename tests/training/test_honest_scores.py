@@ -86,8 +86,22 @@ def test_training_images_are_known_again_in_another_dataset(lucky, folder, how):
         other = photos("other", range(46), "small.jpg")
     else:
         new = photos("new", range(40, 46))
-        other = wb.convert([folder, new], "other", train_size=1, size=40 if how == "cropped" else None)
+        other = wb.convert([folder, new], "other", train_size=1, size=24 if how == "cropped" else None)
     assert scored_photos(lucky.evaluate(other), other) == held_out | set(range(40, 46))
+
+
+@framework
+def test_new_images_with_the_names_of_training_images_are_scored(lucky):
+    namesakes = make_tree("new", {f"{n % 2}/{n}.jpg": versions(100 + n)["fine.jpg"] for n in range(10)})
+    assert lucky.evaluate(wb.convert(namesakes, "records", size=32, train_size=1)).count == 10
+
+
+@framework
+def test_padded_images_cannot_be_told_from_training_images(lucky, folder):
+    padded = wb.convert(folder, "padded", size=32, fit="pad")
+    with pytest.raises(wb.WorkbenchError, match="cannot be told whether the model trained on some"):
+        lucky.evaluate(padded)
+    assert lucky.evaluate(padded, split="all").count == 40
 
 
 @framework
@@ -112,6 +126,8 @@ def test_other_names_are_asked_about_and_can_be_given(lucky):
         lucky.evaluate(colors)
     assert lucky.evaluate(colors, class_names=["red", "green"]).confusion.sum(axis=1).tolist() == [2, 4]
     assert lucky.evaluate(colors, class_names={"red": 1, "green": 0}).confusion.sum(axis=1).tolist() == [4, 2]
+    assert lucky.evaluate(colors, class_names={"1": "red", "0": "green"}).confusion.sum(axis=1).tolist() == [4, 2]
+    assert lucky.evaluate(colors, class_names={"1": "red"}).confusion.sum(axis=1).tolist() == [0, 2]
 
 
 @framework

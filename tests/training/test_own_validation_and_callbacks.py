@@ -81,6 +81,12 @@ def test_what_is_no_callback_is_refused(records):
         train(records, callbacks=[keras.callbacks.BackupAndRestore("backup")])
 
 
+@pytest.mark.parametrize("fit", ["crop", "pad"])
+def test_reframed_validation_images_are_refused_beside_originals(flowers, fit):
+    with pytest.raises(wb.WorkbenchError, match="copies among them cannot be recognized"):
+        train(flowers, validation=wb.convert(flowers, "small", size=24, fit=fit))
+
+
 def test_a_class_that_training_lacks_shifts_no_other():
     labels = np.arange(30) % 3
     images = np.random.default_rng(0).integers(0, 256, (30, 16, 16, 3), np.uint8)

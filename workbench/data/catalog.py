@@ -14,7 +14,16 @@ from numpy.typing import NDArray
 
 from workbench.data.classes import NO_CLASS, ClassMap
 from workbench.data.features import Features
-from workbench.data.groups import FOLDER, GroupColumn, Groups, best_columns, folder_groups, group_of_file
+from workbench.data.groups import (
+    FILE_NAME,
+    FOLDER,
+    GroupColumn,
+    Groups,
+    best_columns,
+    filename_groups,
+    folder_groups,
+    group_of_file,
+)
 from workbench.data.origin import Call
 from workbench.data.schema import Schema
 from workbench.errors import CorruptImage, WorkbenchError, brief, listed
@@ -219,16 +228,21 @@ class Catalog(ABC):
         notes = self.notes_without("groups")
         return self.changed(groups=groups, group_column=group_column, group_choices=[], all_notes=notes)
 
+    def _possible_groups(self) -> dict[str, Groups]:
+        by_name = filename_groups(self.filenames, self.classes.names)
+        return self.group_columns | {FILE_NAME: by_name} if any(by_name) else self.group_columns
+
     def _with_guessed_groups(self) -> Self:
-        titles = self.group_columns and best_columns(self.group_columns, self.class_indices.tolist())
+        columns = self._possible_groups()
+        titles = columns and best_columns(columns, self.class_indices.tolist())
         if not titles:
             return self
         if len(titles) > 1:
             other = self.changed(group_choices=titles)
             other.note("groups", f"The groups could be those of {listed(titles)}. Choose one with group_column=.")
             return other
-        groups = self.group_columns[titles[0]]
-        origin = "folders" if titles[0] == FOLDER else f"values of {titles[0]!r}"
+        groups = columns[titles[0]]
+        origin = {FOLDER: "folders", FILE_NAME: "starts of the file names"}.get(titles[0], f"values of {titles[0]!r}")
         other = self.changed(groups=self._with_roboflow_groups(groups))
         other.note(
             "groups",
@@ -239,7 +253,7 @@ class Catalog(ABC):
 
     def _column_of_groups(self, group_column: str | int) -> Groups:
         """Return the groups that a user's choice stands for, or refuse if there is no such column."""
-        for title, groups in self.group_columns.items():
+        for title, groups in self._possible_groups().items():
             if title.casefold() == str(group_column).casefold():
                 return groups
         lacking = "groups of that name"

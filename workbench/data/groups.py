@@ -18,28 +18,44 @@ Groups = list[str | None]  # one for each example
 GroupColumn = str | int | Literal[False] | None  # False turns groups off, and None leaves them to be found
 
 FOLDER = "folder"  # the `group_column` that stands for the folders inside the classes
+FILE_NAME = "file name"  # and the one that stands for the start of the files' names
 
-_PEOPLE = "patient|subject|participant|speaker|writer|driver|donor|volunteer"
+_PEOPLE = "patient|subject|subj|participant|speaker|writer|driver|donor|volunteer"
 # These words may also name a property, as `case` does with the values "upper" and "lower".
-_THINGS = "person|user|case|study|lesion|slide|specimen|animal|individual|video|clip|sequence"
+_THINGS = "person|user|case|study|lesion|slide|specimen|animal|mouse|rat|individual|video|clip|sequence"
 _ID = "id|uid|uuid|instance uid|no|nr|number|num|name|code"
+_KEY = "key|hash|idx|index|barcode|identifier|ref|file|filename|path|url"
 _SUBJECT_COLUMN = re.compile(
-    rf"(.* )?({_PEOPLE}|{_THINGS}|session|scene|series|group)s? ?({_ID})|(.* )?({_PEOPLE}|video)|pid|mrn"
+    rf"(.* )?({_PEOPLE}|{_THINGS}|session|scene|series|group)s? ?({_ID})|(.* )?({_PEOPLE}|video)"
+    rf"|(.* )?({_PEOPLE}|{_THINGS}) ({_KEY})|(p|pt|pat) ?id|mrn"
 )
-_BARE_COLUMN = re.compile(rf"(image )?({_THINGS}|session|scene|series|group)s?")
+_ATTRIBUTE = (
+    "age|sex|gender|race|ethnicity|weight|height|bmi|birth|birthdate|dob|year|month|day|date|time|timestamp|visit|site"
+    "|country|city|zip|status|state|outcome|stage|grade|score|position|orientation|side|size|width|length|duration|fps"
+    "|second|seconds|resolution|quality|count"
+)
 _OTHER_ID_COLUMN = re.compile(r"(.* )?(?P<word>\w+) (id|uid|uuid)")
 # These say how an image was taken, labelled or filed.
 _NO_SUBJECT = re.compile(
     "(sub|super)?(class|label|category|species|breed|type)|target|diagnosis|synset|color|view|pose|batch|fold|split"
     "|part|shard|set|dataset|source|licen[cs]e|annotator|rater|camera|cam|scanner|device|frame|slice|object|box"
 )
+# These hold groups only if their values look like IDs: `case`, `patient_token`.
+_POSSIBLE_COLUMN = re.compile(
+    rf"(image )?({_THINGS}|session|scene|series|group)s?"
+    rf"|({_PEOPLE}|video) (?!({_ATTRIBUTE}|{_NO_SUBJECT.pattern})$)\w+"
+)
 _MISSING = {"", "-", "-1", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown"}
 
-# People come first, so that the patient is found in `study_1/patient_001` too.
+# People come first, so that the patient is found in `study_1/patient_001` too. Each pattern has the number of folders
+# that must match it: `s1` and `s2` alone may be anything.
 _SUBJECT_FOLDERS = (
-    re.compile(rf"(patient|subject) .+|(.* )?({_PEOPLE}|person|subj?|pat|pt|pid) (id )?\d.*|[ps] 0\d+"),
-    re.compile(rf"({_THINGS}|vid|seq) (id )?\d.*"),
-)
+    (re.compile(rf"(patient|subject) .+|({_PEOPLE}) [a-z]{{1,2}}|\d+ ({_PEOPLE})|[ps] 0\d+"
+                rf"|(.* )?({_PEOPLE}|person|sub|pat|pt|pid) (id )?\d.*"), 2),
+    (re.compile(rf"({_THINGS}|vid|seq) (id )?\d.*"), 2),
+    (re.compile(r"(p|s|id) \d+"), 3),
+)  # fmt: skip
+_SUBJECT_FILE = re.compile(rf"(?P<word>{_PEOPLE}|{_THINGS}|sub)[ _-]?(id[ _-]?)?\d+", re.IGNORECASE)
 _ROBOFLOW = re.compile(r"(?:.*/)??(?:([^/]+)/)?([^/]+)\.rf\.[0-9A-Za-z]{16,}\.\w+")
 
 
@@ -77,7 +93,7 @@ class Evidence(IntEnum):
 def may_name_groups(title: str) -> bool:
     """Tell from the name alone whether a column or feature is worth reading."""
     words = _spaced(title)
-    return bool(_SUBJECT_COLUMN.fullmatch(words) or _BARE_COLUMN.fullmatch(words)) or _is_other_id(words)
+    return bool(_SUBJECT_COLUMN.fullmatch(words) or _POSSIBLE_COLUMN.fullmatch(words)) or _is_other_id(words)
 
 
 def as_group(cell: str | None) -> str | None:
@@ -97,13 +113,14 @@ def evidence(title: str, groups: Groups, classes: Sequence[object]) -> Evidence:
     words = _spaced(title)
     if len(values) < 2:
         return Evidence.NONE
+    is_from_paths = title in (FOLDER, FILE_NAME)
     follows_from_class = len(set(pairs)) == len({class_ for _, class_ in pairs})
-    if follows_from_class and title != FOLDER and "patient" not in words:
+    if follows_from_class and not is_from_paths and "patient" not in words:
         return Evidence.NONE
-    if title == FOLDER or _SUBJECT_COLUMN.fullmatch(words):
+    if is_from_paths or _SUBJECT_COLUMN.fullmatch(words):
         return Evidence.SUBJECT
-    are_numbered = len(values) > 2 and all(re.search(r"\d", value) for value in values)
-    if _BARE_COLUMN.fullmatch(words) and are_numbered:
+    are_numbered = len(values) > 2 and all(re.fullmatch(r"(?!-?\d*\.\d*$).*\d.*", value) for value in values)
+    if _POSSIBLE_COLUMN.fullmatch(words) and are_numbered:
         return Evidence.SUBJECT
     if _is_other_id(words) and len(values) < len(pairs):
         return Evidence.SOME_ID
@@ -124,11 +141,11 @@ def best_columns(columns: Mapping[str, Groups], classes: Sequence[object]) -> li
 def subject_names(folders: Iterable[str]) -> set[str]:
     """Return the folder names that stand for one subject each, such as `patient_001`, `sub-07` or `video3`."""
     spaced = {folder: _spaced(folder) for folder in folders}
-    for pattern in _SUBJECT_FOLDERS:
+    for pattern, least in _SUBJECT_FOLDERS:
         # `S10` does not match by itself, but it counts beside `S09`.
         forms = {_without_digits(folder) for folder, words in spaced.items() if pattern.fullmatch(words)}
         subjects = {folder for folder in spaced if _without_digits(folder) in forms}
-        if len(subjects) > 1:
+        if len(subjects) >= least:
             return subjects
     return set()
 
@@ -146,6 +163,19 @@ def folder_groups(filenames: Sequence[str | None], class_names: Iterable[str], *
         else:
             group_of[folder] = _inside_class(names, classes)
     return [group_of.get(folder) for folder in folders]
+
+
+def filename_groups(filenames: Sequence[str | None], class_names: Iterable[str]) -> Groups:
+    """Return the subject that each file's name begins with, if some subject has several files.
+
+    benign/patient_3_12.png
+    benign/patient_3_13.png
+    """
+    class_words = {word.removesuffix("s") for name in class_names for word in _spaced(name).split()}
+    matches = (_SUBJECT_FILE.match((filename or "").rpartition("/")[2]) for filename in filenames)
+    groups = [match[0] if match and match["word"].lower() not in class_words else None for match in matches]
+    subjects = list(filter(None, groups))
+    return groups if len(set(subjects)) < len(subjects) else [None] * len(groups)
 
 
 def _inside_class(names: list[str], classes: set[str]) -> str | None:

@@ -17,16 +17,15 @@ from workbench._util.threads import chunks
 from workbench.data.planner import UNGROUP, Families, Images, find_families
 from workbench.data.splits import TRAIN, VALIDATION
 from workbench.errors import WorkbenchError, counted
-from workbench.image.fingerprint import FINGERPRINT, directions
+from workbench.image.fingerprint import WIDE_FINGERPRINT, directions
 
 _SHARES = (0.8, 0.2, 0)  # of train, validation and test, where a dataset has no splits
-# The file format of Seen. Names and groups are hashed, and 0 stands for none.
-_ROW = np.dtype(
-    [("index", "<u4"), ("role", "u1"), ("family", "<u4"), ("name", "<u8"), ("group", "<u8"), *FINGERPRINT.descr]
-)
+# The file format of Seen. Groups are hashed, and 0 stands for none.
+_ROW = np.dtype([("index", "<u4"), ("role", "u1"), ("family", "<u4"), ("group", "<u8"), *WIDE_FINGERPRINT.descr])
 # With no pixels for a closer look, a copy must be this similar, and three times closer than any other family is.
-_SAME = 0.997
+_SAME = 0.95
 _CLOSER = 3**2  # in 1 - cosine, which goes by the square of the distance
+_ROUNDING = 1e-4  # what rounding the terms does to a cosine
 _MOST_COSINES = 1 << 24  # at a time
 
 
@@ -68,19 +67,14 @@ class Seen:
         roles = self.rows["role"]
         return roles[np.isin(roles, (Role.FIRST_HALF, Role.SECOND_HALF))] - np.uint8(Role.FIRST_HALF)
 
-    def roles_of(
-        self, prints: NDArray[np.void], groups: Sequence[str | None], filenames: Sequence[str | None]
-    ) -> NDArray[np.uint8]:
-        """Return the role of each image, or else that of an image with its look, its group or its file name.
-
-        Pass file names only where the images were cropped or padded differently, so that their look cannot tell.
-        """
+    def roles_of(self, prints: NDArray[np.void], groups: Sequence[str | None]) -> NDArray[np.uint8]:
+        """Return the role of each image, or else that of an image with its look or its group."""
         roles = self._roles_by("digest", prints["digest"])
         unknown = np.flatnonzero(~np.isin(prints["digest"], self.rows["digest"]))
         by_kinship = [
-            self._roles_by_look(prints["terms"][unknown]),
+            self._roles_by_look("terms", prints["terms"][unknown]),
+            self._roles_by_look("center", prints["center"][unknown]),
             self._roles_by("group", _hashes(groups)[unknown]),
-            self._roles_by("name", _hashes(filenames)[unknown]),
         ]
         roles[unknown] = np.min(by_kinship, axis=0)
         return roles
@@ -91,16 +85,16 @@ class Seen:
             roles[np.isin(keys, self.rows[column][self.rows["role"] == role]) & (keys != 0)] = role
         return roles
 
-    def _roles_by_look(self, terms: NDArray[np.int8]) -> NDArray[np.uint8]:
+    def _roles_by_look(self, column: str, terms: NDArray[np.int8]) -> NDArray[np.uint8]:
         roles = np.full(len(terms), Role.UNSEEN, np.uint8)
-        known = directions(self.rows["terms"])
+        known = directions(self.rows[column])
         families = self.rows["family"]
         for block in chunks(len(terms), max(1, _MOST_COSINES // len(known))):
             cosines = directions(terms[block]) @ known.T
             for row in np.flatnonzero(cosines.max(axis=1) > _SAME):
                 nearest = cosines[row].argmax()
                 runner_up = cosines[row][families != families[nearest]].max(initial=0)
-                if _CLOSER * (1 - cosines[row, nearest]) < 1 - runner_up:
+                if _CLOSER * (1 - cosines[row, nearest] + _ROUNDING) < 1 - runner_up:
                     roles[block[row]] = self.rows["role"][nearest]
         return roles
 
@@ -136,7 +130,8 @@ class Pool:
         return WorkbenchError(
             f"Too little of {self._path} is left to train on: {self._related_count:,} of its "
             f"{counted(self._count, 'training image')} are copies of held-out ones, or share their group. Hold out "
-            "other images, or split records anew with wb.convert(records, out, train_size=0.8).",
+            "other images, or split anew with wb.convert(records, out, train_size=0.8). If these are no records yet, "
+            "first convert them as they are.",
             advice=UNGROUP if any(self._families.groups) else "",
         )
 
@@ -158,10 +153,8 @@ class Pool:
         rows = np.zeros(len(self._prints), _ROW)
         rows["index"] = np.concatenate([part.indices for part in self._parts])
         rows["family"] = self._families.labels
-        rows["name"] = _hashes(part.catalog.filenames[index] for part in self._parts for index in part.indices)
         rows["group"] = _hashes(self._families.groups)
-        rows["digest"] = self._prints["digest"]
-        rows["terms"] = self._prints["terms"]
+        rows[["digest", "terms", "center"]] = self._prints
         rows["role"] = Role.UNSEEN
         rows["role"][np.flatnonzero(is_train)] = Role.TRAINED
         validating = np.append(np.flatnonzero(is_held), self._count + np.arange(self._validation_count))

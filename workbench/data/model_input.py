@@ -78,8 +78,12 @@ def labelled(data: Dataset, classes: ClassMap) -> Labelled:
     return Labelled(data.select(is_known), labels[is_known], len(unknown), notes)
 
 
-def renamed(classes: ClassMap, class_names: ClassNames) -> ClassMap:
-    """Give a model's classes the names that another dataset has for them."""
+def renamed(classes: ClassMap, class_names: ClassNames | Mapping[str, str]) -> ClassMap:
+    """Give a model's classes another dataset's names: in order, or by a mapping such as {"cat": "Katze"}."""
+    if isinstance(class_names, Mapping) and all(isinstance(name, str) for name in class_names.values()):
+        new_names = {classes.spelling_of(str(old)): new for old, new in class_names.items() if isinstance(old, str)}
+        if new_names and new_names.keys() <= set(classes.names):
+            class_names = [str(new_names.get(name, name)) for name in classes.names]
     names = as_list(given_names(class_names))
     if len(names) != len(classes):
         raise WorkbenchError(
@@ -99,8 +103,8 @@ def class_indices_among(classes: ClassMap, data: Dataset) -> NDArray[np.int32]:
     catalog = data._catalog
     names = catalog.classes.names
     by_name = classes.indices_of(catalog.classes)
-    is_numbered = not catalog.schema.holds_photos and all(name.isdecimal() for name in names)
-    if not is_numbered or set(names) <= set(classes.names):
+    are_folder_names = catalog.schema.holds_photos and any(catalog.filenames)
+    if are_folder_names or not all(map(str.isdecimal, names)) or set(names) <= set(classes.names):
         return by_name[data._class_indices]
     by_label = [classes.index_of.get(int(name), NO_CLASS) for name in names]
     if NO_CLASS in by_label:

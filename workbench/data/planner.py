@@ -20,9 +20,11 @@ from workbench._util.threads import chunks, ordered_map
 from workbench.data.catalog import Catalog
 from workbench.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, VALIDATION
 from workbench.errors import CorruptImage, WorkbenchError, counted, listed, warn
+from workbench.image import codec
 from workbench.image.close_ups import close_ups
-from workbench.image.fingerprint import FINGERPRINT, fingerprint
+from workbench.image.fingerprint import WIDE_FINGERPRINT, wide_fingerprint
 from workbench.image.look_alikes import look_alikes
+from workbench.image.pixels import Shape
 from workbench.image.preparation import Preparation
 from workbench.image.stored import StoredImage
 
@@ -31,11 +33,11 @@ UNGROUP = "If the images of a group are unrelated, open the dataset with {group_
 ImageAt = Callable[[int], StoredImage]
 
 _MOST_MISSES = 4  # closer looks at one image that find another photo. Its copies would have come first
-# More look-alikes than this, which also make up this share of their class, are one scene and not one photo.
-_MOST_COPIES = 8
-_SCENE_SHARE = 1 / 3
+_MOST_COPIES = 8  # that were all saved in the same way. More are frames of a scene, if they hinder splitting
+_SCENE_SHARE = 0.1  # of their class, from which on they do
+_NEARLY_ALL = 0.75  # of a class
 _CACHED_FROM = 5_000  # images
-_CACHE_VERSION = 1  # raise it when fingerprints change
+_CACHE_VERSION = 2  # raise it when fingerprints change
 
 
 class Images(NamedTuple):
@@ -239,8 +241,17 @@ class _Link(NamedTuple):
     distance: float
 
 
-def find_copies(prints: NDArray, classes: NDArray[np.int32], image_at: ImageAt, progress: Watcher) -> NDArray[np.int64]:
-    """Return a label for each image, which it shares with its copies. The images' order makes no difference."""
+def find_copies(
+    prints: NDArray,
+    classes: NDArray[np.int32],
+    image_at: ImageAt,
+    progress: Watcher,
+    original_at: ImageAt | None = None,
+) -> NDArray[np.int64]:
+    """Return a label for each image, which it shares with its copies. The images' order makes no difference.
+
+    A conversion also gives the original images, since it may save them all in the same way.
+    """
     digests = prints["digest"]
     sets = DisjointSets(len(prints))
     sets.join_equal(np.where(digests == 0, np.arange(len(prints), dtype=np.uint64), digests))
@@ -250,7 +261,7 @@ def find_copies(prints: NDArray, classes: NDArray[np.int32], image_at: ImageAt, 
     if len(pairs):
         links = _confirmed(pairs, len(prints), image_at, progress)
         _, kinds, counts = np.unique(classes, return_inverse=True, return_counts=True)
-        for link in _without_scenes(links, counts[kinds]):
+        for link in _without_scenes(links, counts[kinds], original_at or image_at):
             sets.join(link.first, link.second)
     return sets.labels()
 
@@ -258,7 +269,7 @@ def find_copies(prints: NDArray, classes: NDArray[np.int32], image_at: ImageAt, 
 def fingerprints(
     catalog: Catalog, indices: NDArray[np.int64], progress: Watcher, preparations: Sequence[Preparation] = ()
 ) -> NDArray[np.void]:
-    """Return a row of FINGERPRINT for each example. Those of a large dataset are kept in the cache."""
+    """Return a row of WIDE_FINGERPRINT for each example. Those of a large dataset are kept in the cache."""
     images = Images(catalog, indices, preparations)
     if len(indices) < _CACHED_FROM:
         return _fingerprints(images, progress)
@@ -284,12 +295,12 @@ def prepared_image(catalog: Catalog, preparations: Sequence[Preparation], index:
 
 def _fingerprints(images: Images, progress: Watcher) -> NDArray[np.void]:
     total = len(images.indices)
-    prints = np.zeros(total, FINGERPRINT)
+    prints = np.zeros(total, WIDE_FINGERPRINT)
 
     def take(positions: range) -> int:
         for position in positions:
             with suppress(CorruptImage):  # the job that needs the image names it
-                prints[position] = fingerprint(images.load(position))
+                prints[position] = wide_fingerprint(images.load(position))
         return len(positions)
 
     with (
@@ -324,7 +335,7 @@ def _confirmed(pairs: NDArray[np.int64], count: int, image_at: ImageAt, progress
     return links
 
 
-def _without_scenes(links: list[_Link], class_sizes: NDArray[np.int64]) -> list[_Link]:
+def _without_scenes(links: list[_Link], class_sizes: NDArray[np.int64], image_at: ImageAt) -> list[_Link]:
     """Drop the links among frames of a fixed camera, but for those that are far closer than the scene's others.
 
     `class_sizes` has the size of each image's class.
@@ -340,11 +351,29 @@ def _without_scenes(links: list[_Link], class_sizes: NDArray[np.int64]) -> list[
         for positions in sharing(roots):
             members = [links[position] for position in positions]
             usual_distance = np.percentile([link.distance for link in members], 75)
-            class_size = class_sizes[[link.first for link in members]].mean()
-            image_count = len(members) + 1
-            if usual_distance > 0 and image_count > max(_MOST_COPIES, _SCENE_SHARE * class_size):
+            images = np.unique([link[:2] for link in members])
+            if usual_distance > 0 and _is_scene(images, class_sizes[images].mean(), image_at):
                 closest += [link for link in members if link.distance < usual_distance / 2]
             else:
                 kept += members
         links = closest
     return kept
+
+
+def _is_scene(images: NDArray[np.int64], class_size: float, image_at: ImageAt) -> bool:
+    """Tell whether some look-alikes are frames of a scene, and not versions of one photo.
+
+    Versions differ in size, format or quality, where a camera saves all its frames alike. A few frames, such as a
+    burst or one clip of many, stay together all the same. A class that is nearly all one look could not be split.
+    """
+    if len(images) > 2 and len(images) >= _NEARLY_ALL * class_size:
+        return True
+    most = max(_MOST_COPIES, _SCENE_SHARE * class_size)
+    if len(images) <= most:
+        return False
+    ways_of_saving = Counter(_way_of_saving(image_at(position)) for position in images.tolist())
+    return max(ways_of_saving.values()) > most
+
+
+def _way_of_saving(image: StoredImage) -> tuple[Shape, bytes]:
+    return image.shape, codec.encoder_settings(image.content) if isinstance(image.content, bytes) else b""

@@ -18,7 +18,7 @@ from workbench.data.model_input import check_images, check_one_label_each, label
 from workbench.data.planner import Images, check_groups
 from workbench.data.splits import TRAIN, UNSPLIT, is_split_name, split_names
 from workbench.errors import WorkbenchError, check_choice, counted, warn
-from workbench.image.preparation import Preparation
+from workbench.image.preparation import Preparation, sizings
 
 _HELD_OUT = ("validation", "test")
 _BATCH_SEED = 0  # of the fifth that batches hold out, which must be the same in every call
@@ -153,6 +153,8 @@ class Candidates:
     def divide(self, seed: int, progress: Watcher) -> TrainingData:
         """Leave out what is related to a held-out image, and hold some images out if none are yet."""
         check_groups(self._train._catalog)
+        if self._validation is not None:
+            _check_comparable(self._train, self._validation)
         pool = self._pool(progress)
         self._notes += pool.notes()
         is_held = np.zeros_like(pool.is_unrelated)
@@ -218,6 +220,20 @@ class Candidates:
             self._warnings.append("A test split chooses the best epoch, so it now serves as a validation split.")
 
 
+def _check_comparable(train: Dataset, validation: Dataset) -> None:
+    """Refuse validation images that are framed so unlike the training images that a copy could not be recognized."""
+    if sizings(train._catalog.schema.history):  # then `pending` frames them alike, or refuses them
+        return
+    for (height, width), fit in sizings(validation._catalog.schema.history):
+        if fit != "stretch":
+            raise WorkbenchError(
+                f"The validation images in {validation.path} were stored at {height} × {width} by {fit}, and the "
+                "training images at their own size, so copies among them cannot be recognized. Give the original "
+                "validation images.",
+                advice=f'Or convert the training images with {{size=({height}, {width})}} and {{fit="{fit}"}}.',
+            )
+
+
 def _check_classes(train: Dataset) -> None:
     if not len(train) and train._catalog.schema.mask_key:
         raise WorkbenchError(
@@ -237,8 +253,10 @@ def _check_classes(train: Dataset) -> None:
 
 def for_training(data: Dataset, split: str | None) -> Dataset:
     """Return the split of that name, or by default the examples to train on."""
-    if _needs_holding_out(data) or split not in (None, "train"):
-        return _named_split(data, "train" if split is None else split)
+    if split is not None and split != "train":
+        return _named_split(data, split)
+    if _needs_holding_out(data._whole()):
+        return _held_out_split(data, "train")
     part = training_part(data)
     name = _only_split(part.data)
     if name in _HELD_OUT and selected_split(data) != name:
@@ -275,18 +293,28 @@ def without_relatives(part: Part) -> Dataset:
 
 
 def _named_split(data: Dataset, split: str) -> Dataset:
-    """Return a split. A dataset that has none gives a fifth for validation, and the rest for training."""
     if not _needs_holding_out(data) or split == "all":
         return _for_batches(evaluation_part(data, split))
     check_choice("split", split, ("train", "validation", "all"))
+    return _held_out_split(data, split)
+
+
+def _held_out_split(data: Dataset, split: str) -> Dataset:
+    """Take a fifth of a dataset with no splits for validation, and the rest for training.
+
+    The fifth is always that of the whole dataset, so that no selection trains on what `eval_batches` gives.
+    """
     check_groups(data._catalog)
     data = _for_batches(training_part(data))
-    is_held = Pool(_images(data)).hold_out(_BATCH_SEED)
+    whole = data._whole()
+    whole = whole.select(whole._class_indices != NO_CLASS) or whole
+    is_held = np.isin(data.indices, whole.indices[Pool(_images(whole)).hold_out(_BATCH_SEED)])
     part = data.select(is_held if split == "validation" else ~is_held)
     if not part:
+        cause = "too few distinct images to hold any out" if split == "validation" else "these images are held out"
         raise WorkbenchError(
-            f"{data.path} has no splits, and too few distinct images to hold any out.",
-            advice='If the model does not train on them, give {split="all"}.',
+            f"{data.path} has no splits, and {cause}.",
+            advice='To use them all the same, give {split="all"}.',
         )
     say(
         None,
@@ -297,7 +325,7 @@ def _named_split(data: Dataset, split: str) -> Dataset:
 
 
 def _needs_holding_out(data: Dataset) -> bool:
-    """Tell whether a dataset has no splits at all. A selection is not divided, as it may be the user's own split."""
+    """Tell whether a dataset has no splits at all. A selection does not count, as it may be the user's own split."""
     return not data._selections and _only_split(data) is None
 
 

@@ -33,7 +33,16 @@ from workbench.data.classes import (
     numbered,
 )
 from workbench.data.features import Features, as_text, unpacked
-from workbench.data.groups import FOLDER, Groups, as_group, folder_groups, group_of_file, may_name_groups
+from workbench.data.groups import (
+    FILE_NAME,
+    FOLDER,
+    Groups,
+    as_group,
+    filename_groups,
+    folder_groups,
+    group_of_file,
+    may_name_groups,
+)
 from workbench.data.origin import Call
 from workbench.data.schema import GROUP, OBJECT, Schema
 from workbench.data.splits import SPLITS, split_number
@@ -58,6 +67,7 @@ class RecordCatalog(Catalog):
     NOUN = "record"
     _has_stored_classes = True  # if not, an example's class is in the column, and its record may have another
     _has_stored_groups = True
+    _has_subjects_in_names = False
 
     def __init__(
         self,
@@ -154,7 +164,15 @@ class RecordCatalog(Catalog):
     def group(self, index: int, features: Features) -> str | None:
         return self._stored_group(features) if self._has_stored_groups else self.groups[index]
 
+    def _possible_groups(self) -> dict[str, Groups]:
+        """Spare the pass over all the file names, unless a sample has shown that it is worth it."""
+        if self._has_subjects_in_names:
+            return super()._possible_groups()
+        return self.group_columns
+
     def _column_of_groups(self, group_column: str | int) -> Groups:
+        if group_column == FILE_NAME:
+            return Catalog._possible_groups(self).get(FILE_NAME) or super()._column_of_groups(group_column)
         if isinstance(group_column, str) and group_column not in self.group_columns:
             groups = self._feature_groups(group_column, False)
             if any(groups):
@@ -178,7 +196,10 @@ class RecordCatalog(Catalog):
             is_free = key not in (schema.image_key, schema.label_key, schema.text_key)
             if is_free and may_name_groups(key) and not key.startswith(OBJECT):
                 self.group_columns[key] = self._feature_groups(key, progress)
-        if is_foreign and any(re.search(r"[/\\]", schema.filename(features) or "") for features in samples):
+        names = [schema.filename(features) or "" for features in samples] if is_foreign else []
+        # Listed twice, each name counts even if it is the only one of its subject among the samples.
+        self._has_subjects_in_names = any(filename_groups(names * 2, self.classes.names))
+        if any(re.search(r"[/\\]", name) for name in names):
             by_folder = folder_groups(self.filenames, self.classes.names)
             if any(by_folder):
                 self.group_columns[FOLDER] = by_folder
