@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -274,49 +274,7 @@ class Catalog(ABC):
             return groups
         return [group or group_of_file(name) for group, name in zip(groups, self.filenames, strict=True)]
 
-    # TRANSITION: everything from here to the end of the file goes once its users have moved.
-
-    def choose_groups(self, group_column: GroupColumn) -> None:
-        vars(self).update(vars(self.grouped_by(group_column)))
-
-    def guess_groups(self) -> None:
-        self.choose_groups(None)
-
-    def _replace_notes(self, kinds: tuple[NoteKind, ...], texts: Iterable[str]) -> None:
-        old = {note.text: note for part in (*self.parts, self) for note in part.all_notes if note.kind in kinds}
-        self.all_notes = [*self.notes_without(*kinds), *(old.get(text, Note(kinds[0], text)) for text in texts)]
-
-    @property
-    def guesses(self) -> list[str]:
-        return _Texts(self, ("guess", "groups", "range", "background"))
-
-    @guesses.setter
-    def guesses(self, texts: list[str]) -> None:
-        self._replace_notes(("guess", "groups", "range", "background"), texts)
-
-    @property
-    def notes(self) -> list[str]:
-        return _Texts(self, ("info", "doubt"))
-
-    @notes.setter
-    def notes(self, texts: list[str]) -> None:
-        self._replace_notes(("info", "doubt"), texts)
-
     @property
     def doubts(self) -> list[str]:
+        """The notes that conversion and training warn of."""
         return self.notes_of("doubt")
-
-    @doubts.setter
-    def doubts(self, texts: list[str]) -> None:
-        self.all_notes = [Note("doubt", note.text) if note.text in texts else note for note in self.all_notes]
-
-
-class _Texts(list[str]):
-    def __init__(self, catalog: Catalog, kinds: tuple[NoteKind, ...]) -> None:
-        super().__init__(note.text for note in catalog.all_notes if note.kind in kinds)
-        self._catalog = catalog
-        self._kind = kinds[0]
-
-    def append(self, text: str) -> None:
-        super().append(text)
-        self._catalog.note(self._kind, text)

@@ -75,7 +75,7 @@ def order(catalog: Catalog, indices: NDArray[np.int64], column: str, descending:
 
 def export(catalog: Catalog, indices: NDArray[np.int64], folder: Path, progress: Watcher) -> None:
     """Write the examples as files. An export that fails or is killed leaves nothing that opens as a dataset."""
-    with folders.creating(folder, ("images", "masks", CLASSES, LABELS)) as destination:
+    with folders.atomic_folder(folder) as destination:
         _write_all(catalog, indices, destination, progress)
 
 

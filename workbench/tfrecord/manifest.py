@@ -23,7 +23,6 @@ from workbench.image.transparency import WHITE
 NAME = "workbench.json"
 LABEL_MAP = "label_map.pbtxt"  # for the TensorFlow Object Detection API
 METADATA = ("dataset_info.json", "features.json", "image.class.label.labels.txt", "label.labels.txt", LABEL_MAP)
-STAGING = ".workbench-partial-"  # begins the name of a hidden folder in a bucket, where a conversion is made
 NO_SPLIT = "data"  # in the place of a split's name, for records that are kept as they were and have none
 SHARD_NAME = re.compile(rf"({'|'.join((*SPLITS, NO_SPLIT))})-\d{{5,}}-of-\d{{5,}}")
 
@@ -174,24 +173,6 @@ def save(path: Path, manifest: Manifest) -> None:
 
 def is_converted(folder: Path) -> bool:
     return files.is_file(folder / NAME)
-
-
-def staging_folders(folder: Path) -> list[Path]:
-    """Find where conversions into this folder are being made, or were when they were killed."""
-    if not files.is_remote(folder):
-        return [files.sibling(folder.resolve(), "partial")]
-    names = files.names_in(folder) if files.is_folder(folder) else []
-    return [folder / name for name in sorted(names) if name.startswith(STAGING)]
-
-
-def current_folder(folder: Path) -> Path:
-    """Find a dataset's files. They are in a hidden folder if a conversion was killed as it replaced them."""
-    if is_converted(folder) or files.is_file(folder):
-        return folder
-    previous = (
-        [] if files.is_remote(folder) or files.is_folder(folder) else [files.sibling(folder.resolve(), "previous")]
-    )
-    return next(filter(is_converted, previous + staging_folders(folder)), folder)
 
 
 def shard_name(split: str, number: int, count: int) -> str:

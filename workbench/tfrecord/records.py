@@ -152,11 +152,10 @@ def open_known(paths: list[str], schema: Schema) -> Records:
 
 def during_swap(path: files.PathLike) -> Path:
     """Return where a dataset's files are, even while it is being replaced. Refuse an unfinished one."""
-    folder = files.any_path(path)
+    folder = folders.current(files.any_path(path))
     if ".workbench-partial" in folder.name and not manifest.is_converted(folder):
-        raise WorkbenchError(f"{folder} is an unfinished conversion or export. Run it again.")
-    folders.check_finished(folder)
-    return manifest.current_folder(folder)
+        raise WorkbenchError(f"{path} is an unfinished export or conversion. Run it again.")
+    return folder
 
 
 def _finished(catalog: RecordCatalog) -> Records:
