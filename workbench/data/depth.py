@@ -14,7 +14,7 @@ from workbench.image.pixels import Pixels
 from workbench.image.preparation import with_reading
 from workbench.image.stored import StoredImage
 
-SAMPLES = 200  # images that tell whether a source has deep or transparent ones
+SAMPLES = 200  # images that tell whether a dataset has deep or transparent ones
 _MOST_PIXELS = 4_000_000  # that are decoded to choose a background
 _LEAST_DECODED = 4  # images, however large they are
 _SCALES_APART = 16  # times

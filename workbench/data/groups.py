@@ -165,6 +165,17 @@ def folder_groups(filenames: Sequence[str | None], class_names: Iterable[str], *
     return [group_of.get(folder) for folder in folders]
 
 
+def may_show_group(filename: str) -> bool:
+    """Tell from one file's path whether all the paths are worth reading."""
+    return bool(re.search(r"[/\\]", filename) or _SUBJECT_FILE.match(filename))
+
+
+def path_groups(filenames: Sequence[str | None], class_names: Sequence[str]) -> dict[str, Groups]:
+    """Return the groups that the folders and the file names show, each under its title."""
+    columns = {FOLDER: folder_groups(filenames, class_names), FILE_NAME: filename_groups(filenames, class_names)}
+    return {title: groups for title, groups in columns.items() if any(groups)}
+
+
 def filename_groups(filenames: Sequence[str | None], class_names: Iterable[str]) -> Groups:
     """Return the subject that each file's name begins with, if some subject has several files.
 

@@ -84,7 +84,7 @@ def renamed(classes: ClassMap, class_names: ClassNames | Mapping[str, str]) -> C
         new_names = {classes.spelling_of(str(old)): new for old, new in class_names.items() if isinstance(old, str)}
         if new_names and new_names.keys() <= set(classes.names):
             class_names = [str(new_names.get(name, name)) for name in classes.names]
-    names = as_list(given_names(class_names))
+    names = as_list(given_names(class_names))  # type: ignore[arg-type]  # which refuses any other mapping of names
     if len(names) != len(classes):
         raise WorkbenchError(
             f"class_names has {counted(len(names), 'name')}, and the model has {counted(len(classes), 'class')}: "

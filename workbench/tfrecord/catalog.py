@@ -1,6 +1,5 @@
 """RecordCatalog: the shards of one dataset, read through its schema."""
 
-import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
@@ -35,13 +34,12 @@ from workbench.data.classes import (
 from workbench.data.features import Features, as_text, unpacked
 from workbench.data.groups import (
     FILE_NAME,
-    FOLDER,
     Groups,
     as_group,
-    filename_groups,
-    folder_groups,
     group_of_file,
     may_name_groups,
+    may_show_group,
+    path_groups,
 )
 from workbench.data.origin import Call
 from workbench.data.schema import GROUP, OBJECT, Schema
@@ -67,7 +65,6 @@ class RecordCatalog(Catalog):
     NOUN = "record"
     _has_stored_classes = True  # if not, an example's class is in the column, and its record may have another
     _has_stored_groups = True
-    _has_subjects_in_names = False
 
     def __init__(
         self,
@@ -110,7 +107,7 @@ class RecordCatalog(Catalog):
         return [self.shards[number] for number in np.unique(np.searchsorted(self._starts, indices, "right") - 1)]
 
     def faults_near(self, indices: NDArray[np.int64]) -> list[Skipped]:
-        """Count the faults of a selection's shards, and any missing shard of a split that it has all the rest of."""
+        """Return the faults of a selection's shards, and any missing shard of a split that it has all the rest of."""
         paths = {shard.path for shard in self.shards_of(indices)}
         if self.missing:
             complete_splits = set(self.splits[indices].tolist()) - set(np.delete(self.splits, indices).tolist())
@@ -165,14 +162,12 @@ class RecordCatalog(Catalog):
         return self._stored_group(features) if self._has_stored_groups else self.groups[index]
 
     def _possible_groups(self) -> dict[str, Groups]:
-        """Spare the pass over all the file names, unless a sample has shown that it is worth it."""
-        if self._has_subjects_in_names:
-            return super()._possible_groups()
+        """Return what `find_group_columns` found, which spares a pass over all the file names."""
         return self.group_columns
 
     def _column_of_groups(self, group_column: str | int) -> Groups:
         if group_column == FILE_NAME:
-            return Catalog._possible_groups(self).get(FILE_NAME) or super()._column_of_groups(group_column)
+            return super()._possible_groups().get(FILE_NAME) or super()._column_of_groups(group_column)
         if isinstance(group_column, str) and group_column not in self.group_columns:
             groups = self._feature_groups(group_column, False)
             if any(groups):
@@ -197,12 +192,8 @@ class RecordCatalog(Catalog):
             if is_free and may_name_groups(key) and not key.startswith(OBJECT):
                 self.group_columns[key] = self._feature_groups(key, progress)
         names = [schema.filename(features) or "" for features in samples] if is_foreign else []
-        # Listed twice, each name counts even if it is the only one of its subject among the samples.
-        self._has_subjects_in_names = any(filename_groups(names * 2, self.classes.names))
-        if any(re.search(r"[/\\]", name) for name in names):
-            by_folder = folder_groups(self.filenames, self.classes.names)
-            if any(by_folder):
-                self.group_columns[FOLDER] = by_folder
+        if any(map(may_show_group, names)):
+            self.group_columns |= path_groups(self.filenames, self.classes.names)
 
     def changed(self, **attributes: Any) -> Self:
         other = super().changed(**attributes)
