@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from itertools import takewhile
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import App, Parameter
 
@@ -90,7 +90,7 @@ def convert(
         raise _usage(f"Unknown option: {passed_on[0]}")
     if len(names) < 2:
         raise _usage("Give a source and the folder to write.")
-    sources = _sources(names[:-1], as_options(replace(reading, class_names=None)))
+    sources = _datasets(names[:-1], replace(reading, class_names=None))
     options = as_options(writing) | {"class_names": reading.class_names}
     if survey:
         result = wb.survey(sources, **options)
@@ -307,31 +307,24 @@ def _recipe(text: str | None) -> "wb.Recipe | None":
 
 
 def _dataset(path: str | list[str], reading: ReadFlags) -> "wb.Dataset":
+    if as_options(reading).keys() <= {"group_column"}:
+        return wb.open_dataset(path, **as_options(reading))
+    return _datasets([path], reading)[0]
+
+
+def _datasets(paths: Sequence[str | list[str]], reading: ReadFlags) -> "list[wb.Dataset]":
+    """Open each source with those of the flags that are about its kind. A list of files is taken for records."""
     from workbench.formats.detect import RECORDS, format_of, open_as, suited
 
     options = as_options(reading)
-    if options.keys() <= {"group_column"}:
-        return wb.open_dataset(path, **options)
-    format = suited(format_of(path), options) if isinstance(path, str) else RECORDS
-    _refuse_others(options, {*format.options, *(["class_names"] if format is RECORDS else [])})
-    return wb.open_dataset(open_as(format, path, None, **options))
-
-
-def _sources(paths: list[str], how: dict[str, Any]) -> "list[wb.Dataset]":
-    """Open each source with those of the flags that are about its kind."""
-    from workbench.formats.detect import format_of, open_as, suited
-
-    formats = [suited(format_of(path), how) for path in paths]
-    _refuse_others(how, {name for format in formats for name in format.options})
-    return [
-        open_as(format, path, None, **{name: how[name] for name in (*format.options, "group_column") if name in how})
-        for path, format in zip(paths, formats, strict=True)
-    ]
-
-
-def _refuse_others(names: Iterable[str], known: set[str]) -> None:
-    if unused := set(names) - known - {"group_column"}:
+    kinds = [suited(format_of(path), options) if isinstance(path, str) else RECORDS for path in paths]
+    accepted = [{"group_column", *kind.options, *(["class_names"] if kind is RECORDS else [])} for kind in kinds]
+    if unused := set(options).difference(*accepted):
         raise WorkbenchError(f"{as_flag(min(unused), '')} does not apply to this kind of source. Leave it out.")
+    return [
+        wb.open_dataset(open_as(kind, path, None, **{name: options[name] for name in options.keys() & names}))
+        for path, kind, names in zip(paths, kinds, accepted, strict=True)
+    ]
 
 
 def _paths_and_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -11,6 +11,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+import cv2
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
@@ -275,7 +276,10 @@ class BinaryTask(Task):
 
     def prepare(self, positions: range) -> tuple[Prepared, bytes]:
         reading = self._binary.reading
-        pixels = np.ascontiguousarray(reading.arrange(self._binary.read(positions)[:, reading.label_bytes :]))
+        values = self._binary.read(positions)[:, reading.label_bytes :]
+        if reading.channels_first:  # OpenCV interleaves planes over ten times as fast as NumPy
+            values = cv2.merge(np.split(values, reading.shape[2], axis=1))  # type: ignore[assignment]
+        pixels = np.ascontiguousarray(values).reshape(-1, *reading.shape)
         rows = np.zeros(len(positions), ROW)
         rows["position"] = np.arange(positions.start, positions.stop)
         rows["digest"] = np.fromiter(map(xxhash.xxh3_64_intdigest, pixels), np.uint64, len(rows))
