@@ -104,7 +104,7 @@ def convert_folders(
     shares = ConvertOptions(train_size=train_size).shares
     catalog = _folders(input, progress)
     classes = ClassMap.of([*SPECIES, *sorted(set(catalog.classes.names) - set(SPECIES))])
-    class_indices = classes.places_of(catalog.classes)[catalog.class_indices]
+    class_indices = classes.indices_of(catalog.classes)[catalog.class_indices]
     task = Task(catalog.changed(classes=classes, class_indices=class_indices), _JPEG, "simple")
     outputs = files.any_path(train_output), files.any_path(eval_output)
     if outputs[0].resolve() == outputs[1].resolve():
@@ -143,7 +143,8 @@ def write_tfrecord(data_dir: files.PathLike, path: files.PathLike, *, progress: 
         12
     """
     catalog = _folders(data_dir, progress)
-    if named := [name for name in catalog.classes.names if not re.fullmatch("-?[0-9]{1,18}", name)]:
+    named = [name for name in catalog.classes.names if not re.fullmatch("-?[0-9]{1,18}", name)]
+    if named:
         raise WorkbenchError(
             f"Each folder's name is its label, and {listed(named)} in {data_dir} is not a number. "
             "Rename the folders, or use wb.convert, which takes any names."
@@ -350,7 +351,8 @@ def _write(
         appends = [stack.enter_context(files.writing(path, path)) for path in outputs]
         spools = stack.enter_context(executor.spool_folder(outputs[0].parent))
         prepared = executor.prepare(task, spools)
-        if faults := task.faults(prepared):
+        faults = task.faults(prepared)
+        if faults:
             raise writer.refusal(faults, "Fix or remove them, or use wb.convert with skip_bad=True.")
         shares = share_out(prepared)
         with stage(progress, "Writing records", len(task.catalog)) as advance:

@@ -81,7 +81,8 @@ def read_ranges(paths: list[Address], offsets: list[int], lengths: list[int]) ->
     """Request all the ranges at once, since each costs a round trip."""
     ends = [offset + length for offset, length in zip(offsets, lengths, strict=True)]
     parts = paths[0].fs.cat_ranges([path.path for path in paths], offsets, ends)
-    if errors := [part for part in parts if isinstance(part, BaseException)]:
+    errors = [part for part in parts if isinstance(part, BaseException)]
+    if errors:
         raise errors[0]
     return list(parts)
 

@@ -107,7 +107,8 @@ def current(folder: Path) -> Path:
 
     That is an unfinished draft only if the folder has nothing else.
     """
-    if journal := _journal_in(folder):
+    journal = _journal_in(folder)
+    if journal:
         return journal.draft(folder) if journal.is_complete or not _holds_files(folder) else folder
     if files.is_remote(folder) or os.path.exists(folder):
         return folder
@@ -218,15 +219,6 @@ def _journal_in(folder: Path) -> _Journal | None:
 def _holds_files(folder: Path) -> bool:
     """Hidden files do not count. Nor do empty subfolders, which remote storage may keep after their files are gone."""
     return files.is_folder(folder) and any(not entry.ignored for entry in files.walk(folder))
-
-
-def creating(folder: Path, names: object):  # type: ignore[no-untyped-def]  # until its caller has moved
-    return atomic_folder(folder)
-
-
-def check_finished(folder: Path) -> None:  # until its caller has moved
-    if current(folder) != folder and not files.is_file(current(folder) / "workbench.json"):
-        raise WorkbenchError(f"{folder} is an unfinished export. Run the export again.")
 
 
 remove_leftover = _remove_leftover  # until its caller has moved

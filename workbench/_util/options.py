@@ -71,11 +71,13 @@ def check_settings(options: Any, owner: str = "") -> None:
             continue
         if isinstance(option.default, bool) or option.type in (bool, bool | None):
             check_flags(**{name: value})
-        if limits := option.metadata.get("limits"):
+        limits = option.metadata.get("limits")
+        if limits:
             has_several = isinstance(value, tuple) and "tuple" in str(option.type)
             for number in value if has_several else [value]:
                 check_number(name, number, *limits, whole=is_whole(option))
-        if choices := option.metadata.get("choices"):
+        choices = option.metadata.get("choices")
+        if choices:
             check_choice(name, value, choices)
 
 

@@ -91,7 +91,8 @@ def convert(
     if len(names) < 2:
         raise _usage("Give a source and the folder to write.")
     sources = _datasets(names[:-1], replace(reading, class_names=None))
-    options = as_options(writing) | {"class_names": reading.class_names}
+    options = as_options(writing)
+    options["class_names"] = reading.class_names
     if survey:
         result = wb.survey(sources, **options)
         counts = ([name, *(split[name] for split in result.counts.values())] for name in result.class_names)
@@ -319,7 +320,8 @@ def _datasets(paths: Sequence[str | list[str]], reading: ReadFlags) -> "list[wb.
     options = as_options(reading)
     kinds = [suited(format_of(path), options) if isinstance(path, str) else RECORDS for path in paths]
     accepted = [{"group_column", *kind.options, *(["class_names"] if kind is RECORDS else [])} for kind in kinds]
-    if unused := set(options).difference(*accepted):
+    unused = set(options).difference(*accepted)
+    if unused:
         raise WorkbenchError(f"{as_flag(min(unused), '')} does not apply to this kind of source. Leave it out.")
     return [
         wb.open_dataset(open_as(kind, path, None, **{name: options[name] for name in options.keys() & names}))

@@ -72,7 +72,8 @@ def _flags_of(options_class: type, group: str) -> Any:
 
 def _flag_type(option: Field[Any]) -> object:
     help = option.metadata["help"]
-    if choices := option.metadata["choices"]:
+    choices = option.metadata["choices"]
+    if choices:
         help += f" One of {', '.join(choices)}."
     if option.default:
         help += f" By default {option.default}."

@@ -112,8 +112,8 @@ def convert(
                 raise refusal(faults, "No valid image is left.")
             if faults and not options.skip_bad:
                 raise refusal(faults, "Fix or remove them, or leave them out with {skip_bad=True}.")
-            shards = {draft / shard.name: shard.positions for shard in plan.shards}
-            checksums = executor.write(task, spools, prepared.rows, shards)
+            outputs = {draft / shard.name: shard.positions for shard in plan.shards}
+            checksums = executor.write(task, spools, prepared.rows, outputs)
         entries = _write_indexes(draft, prepared, plan, checksums)
         _write_metadata(draft, _manifest(task, prepared, plan, entries, options))
     return open_records(folder, progress=progress)
@@ -145,7 +145,8 @@ def _manifest(
 ) -> Manifest:
     survey = summarize(task, prepared, plan)
     notes = list(survey.notes)
-    if kinds := Counter(finding.kind for finding in survey.findings):
+    kinds = Counter(finding.kind for finding in survey.findings)
+    if kinds:
         tally = ", ".join(counted(count, kind) for kind, count in kinds.items())
         notes.append(f"Some images are copies of others ({tally}). wb.audit shows them.")
     if any(isinstance(part, FileCatalog) and part.format != CLASS_FOLDERS for part in task.catalog.parts):
@@ -206,7 +207,8 @@ def _check_replaceable(folder: Path, overwrite: bool) -> None:
     names = {child.name for child in files.children(folder)}
     if files.is_folder(folder / "index"):
         names = names - {"index"} | {f"index/{child.name}" for child in files.children(folder / "index")}
-    if foreign := sorted(names - _written_by_us(folder, names)):
+    foreign = sorted(names - _written_by_us(folder, names))
+    if foreign:
         raise WorkbenchError(
             f"{folder} holds files that the workbench did not write: {listed(foreign, 3)}. "
             "Choose another folder, or move them out."

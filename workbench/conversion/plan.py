@@ -161,7 +161,8 @@ def _is_copy(datasets: Sequence[Dataset], options: ConvertOptions) -> bool:
     can_copy = isinstance(first, Records) and not others and not changes
     reason = "The layout keep takes one set of records, which" if options.layout == "keep" else None
     for data in datasets:
-        if not reason and (extra := _beyond_image_and_label(data)):
+        extra = None if reason else _beyond_image_and_label(data)
+        if extra:
             reason = f"The records in {data.path} hold {extra}, so they"
     if reason and not can_copy:
         raise WorkbenchError(
@@ -247,7 +248,8 @@ def _preparation(catalog: Combined, options: ConvertOptions, is_copy: bool) -> P
 def _with_history(catalog: Combined, preparation: Preparation, options: ConvertOptions) -> Combined:
     """Record what has been done to the images since they were photos, this conversion included."""
     notes = list(catalog.all_notes)
-    if value_range := range_in([options.preparation]):
+    value_range = range_in([options.preparation])
+    if value_range:
         notes = [*catalog.notes_without("range"), Note("info", deep.in_words(value_range))]
     histories = [without_reading([*part.schema.history, preparation]) for part in catalog.parts]
     steps = [step for step, _ in groupby(histories[0])]  # Drop consecutive repeats.
@@ -312,9 +314,10 @@ def _renumbered(catalog: Combined, names: class_files.Names) -> tuple[Combined, 
             "no gaps. Number the classes that way, or add a name for each unused number.",
             setting="class_names",
         )
-    new_indices = wanted.places_of(classes)
+    new_indices = wanted.indices_of(classes)
     present = np.unique(catalog.class_indices[catalog.class_indices != NO_CLASS])
-    if missing := [classes.names[index] for index in present if new_indices[index] == NO_CLASS]:
+    missing = [classes.names[index] for index in present if new_indices[index] == NO_CLASS]
+    if missing:
         raise WorkbenchError(
             f"The class names lack {listed(missing)}, which the source has.",
             advice="Add them to {class_names=}, or leave it out.",
@@ -372,7 +375,8 @@ def _losses(records: Records) -> list[str]:
             present |= {key: None for key, values in catalog.features(index).items() if values}
     used = {annotations.GROUP, schema.image_key, schema.label_key, schema.text_key, schema.filename_key}
     notes = []
-    if lost := [key for key in present if key not in {*used, *schema.size_keys, *IMAGENET_SIZE_KEYS}]:
+    lost = [key for key in present if key not in {*used, *schema.size_keys, *IMAGENET_SIZE_KEYS}]
+    if lost:
         notes.append(f"These features of {records.path.name} are not carried over: {listed(lost)}.")
     if catalog.classes.labels != tuple(range(len(catalog.classes))):
         notes.append(f'The labels of {records.path.name} are numbered anew, from 0. layout="keep" leaves them alone.')

@@ -140,7 +140,8 @@ def summarize(task: Task, prepared: Prepared, plan: Plan) -> Survey:
     packed, tally = np.unique(rows["height"][valid].astype(np.int64) << 32 | rows["width"][valid], return_counts=True)
     sizes = Counter({divmod(size, 1 << 32): count for size, count in zip(packed.tolist(), tally.tolist(), strict=True)})
     notes = list(plan.notes)
-    if lost := int(rows["lost_boxes"].sum()):
+    lost = int(rows["lost_boxes"].sum())
+    if lost:
         notes.append(f'The crop leaves out {counted(lost, "box")}. fit="pad" keeps them all.')
     return Survey(
         class_names=class_names,

@@ -127,7 +127,13 @@ class Task:
             self._refine(rows, progress)
         positions = rows["position"]
         classes = self.catalog.class_indices[positions]
-        copies = find_copies(rows, classes, lambda row: self._stored_image(rows[row]), progress)
+        copies = find_copies(
+            rows,
+            classes,
+            lambda row: self._stored_image(rows[row]),
+            progress,
+            lambda row: self.catalog.image(int(positions[row])),  # the original, for a closer look
+        )
         groups = [self.groups[position] or None for position in positions.tolist()] if self.groups else ()
         return Families.of(copies, classes, groups)
 
@@ -282,7 +288,7 @@ class BinaryTask(Task):
         pixels = np.ascontiguousarray(values).reshape(-1, *reading.shape)
         rows = np.zeros(len(positions), ROW)
         rows["position"] = np.arange(positions.start, positions.stop)
-        rows["digest"] = np.fromiter(map(xxhash.xxh3_64_intdigest, pixels), np.uint64, len(rows))
+        rows["digest"] = np.fromiter(map(xxhash.xxh3_64_intdigest, pixels), np.uint64)  # type: ignore[arg-type]
         rows["terms"] = terms_of(spectrum(gray_of(pixels), reading.shape))
         rows["is_exact"] = True
         rows["length"] = self._templates.lengths[self.catalog.class_indices[rows["position"]]]
