@@ -36,6 +36,8 @@ def objects(names):
 
 SPLIT_FILES = {
     "lists": {"splits.json": json.dumps({"seed": 1, "train": TRAIN, "test": TEST})},
+    "any name": {"dataset.json": json.dumps({"name": "bugs", "train": TRAIN, "test": TEST})},
+    "yaml of any name": {"dataset.yaml": yaml.dump({"train": TRAIN, "test": TEST})},
     "stems": {"meta/data_split.json": json.dumps({"train_ids": stems(TRAIN), "test_ids": stems(TEST)})},
     "objects": {"splits.json": json.dumps({"train": objects(TRAIN), "test": objects(TEST)})},
     "by image": {"splits.json": json.dumps({name: "test" if name in TEST else "train" for name in IMAGES})},
@@ -54,7 +56,13 @@ def test_the_official_test_images_are_held_out(kind):
     assert {split: sorted(part.table()["filename"]) for split, part in splits.items()} == {"train": TRAIN, "test": TEST}
 
 
+def test_a_log_with_lists_for_train_and_test_gives_no_splits():
+    log = json.dumps({"train": [0.9, 0.5, 0.2] * 9, "test": [1.0, 0.7, 0.6] * 9})
+    assert wb.open_dataset(dataset({"history.json": log})).splits == {}
+
+
 UNCLEAR_FILES = {
+    "nested, under any name": {"dataset.json": json.dumps({"fold": {"train": TRAIN, "test": TEST}})},
     "positions": {"splits.json": json.dumps({"train": list(range(12)), "test": list(range(12, 16))})},
     "folds": {"splits.json": json.dumps([{"train": TRAIN, "val": TEST}, {"train": TEST, "val": TRAIN}])},
     "folds as text": {

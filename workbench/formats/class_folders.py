@@ -63,7 +63,7 @@ def last_resort(tree: Tree) -> Listing:
 def require(tree: Tree) -> Listing:
     """Take the folders for classes, with the splits of any lists beside them."""
     listing = folders_only(tree)
-    if not any(item.split for item in listing.items) and split_lists.named_for_splits(tree.others):
+    if not any(item.split for item in listing.items) and split_lists.may_give_splits(tree, tree.others):
         split_lists.apply(listing, Finder(tree))
     return listing
 

@@ -13,10 +13,12 @@ from workbench.data.splits import SPLITS, split_names
 from workbench.errors import WorkbenchError, counted
 from workbench.formats.listing import Listing
 from workbench.formats.names import Finder, folder_of, is_prose, stem_of, without_sidecars, words
-from workbench.formats.tree import has_suffix
+from workbench.formats.tree import Tree, has_suffix
 
 SPLIT_WORDS = re.compile(r"split|partition", re.IGNORECASE)
 _MOST_LISTS = 20  # that are searched for the images' IDs
+_MOST_DOCUMENTS = 100  # that are searched for lists of splits, whatever their names
+_SPLIT_KEY = re.compile(r'(train|val|test)\w{0,20}"?\s*:\s*[\[-]', re.IGNORECASE)  # with a list, in JSON or YAML
 _DOCUMENTS = (".json", ".yaml", ".yml")
 
 
@@ -27,10 +29,12 @@ class _SplitList(NamedTuple):
     is_union: bool  # as trainval.txt is, which only counts for the images that train.txt and val.txt leave out
 
 
-def named_for_splits(paths: list[str]) -> list[str]:
-    """Return the files with names such as `test.txt` or `splits.json`."""
+def may_give_splits(tree: Tree, paths: list[str]) -> list[str]:
+    """Return the files with names such as `test.txt` or `splits.json`, or with content such as `"test": [`."""
     splits = split_names(set(map(stem_of, paths)))
-    return [path for path in paths if splits[stem_of(path)] or SPLIT_WORDS.search(stem_of(path))]
+    candidates = without_sidecars(tree, [path for path in paths if has_suffix(path, *_DOCUMENTS)])[:_MOST_DOCUMENTS]
+    with_lists = {path for path in candidates if _SPLIT_KEY.search(tree.start_of(path))}
+    return [path for path in paths if splits[stem_of(path)] or SPLIT_WORDS.search(stem_of(path)) or path in with_lists]
 
 
 def held_out(first: str | None, second: str | None) -> str | None:
@@ -42,7 +46,7 @@ def apply(listing: Listing, finder: Finder, candidates: Sequence[str] = ()) -> N
     """Split a listing as the tree's lists say, and else as its folders do. `candidates` limits the files to try."""
     tree = finder.tree
     if not candidates:
-        texts = tree.with_suffix(".txt", ".lst", ".csv") + named_for_splits(tree.with_suffix(*_DOCUMENTS))
+        texts = tree.with_suffix(".txt", ".lst", ".csv") + may_give_splits(tree, tree.with_suffix(*_DOCUMENTS))
         candidates = [name for name in texts if name not in listing.used]
     candidates = [name for name in candidates if not is_prose(name)]
     for name in candidates:

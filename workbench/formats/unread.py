@@ -73,7 +73,7 @@ class UnreadFiles:
 
     def split_files(self) -> list[str]:
         """Return the files that seem to give official splits, if the reading has found none."""
-        candidates = split_lists.named_for_splits(self._others)
+        candidates = split_lists.may_give_splits(self._tree, self._others)
         if not candidates or (self._catalog.splits != UNSPLIT).any():
             return []
         taken = set(self._catalog.listing.paths())
