@@ -5,7 +5,7 @@ import json
 import pytest
 
 import workbench as wb
-from tests.helpers import class_tree, encoded, make_tree, photo
+from tests.helpers import class_tree, encoded, make_tree, photo, write_records
 
 KINDS = ["ant", "moth", "ant", "moth", "moth", "ant"]
 
@@ -117,3 +117,13 @@ def test_the_survey_tells_the_layout_and_the_classes():
     assert all(
         word in shown for word in ("file names", "ant", "moth") for shown in (repr(survey), survey._repr_html_())
     )
+
+
+def test_class_folders_among_record_files_ask_before_a_conversion():
+    make_tree("d", images("{kind}/x{n}.jpg"))
+    write_records("d/old.tfrecord", [{"image": encoded(photo()), "label": 0}])
+    assert len(wb.open_dataset("d")) == 1
+    with pytest.raises(wb.WorkbenchError, match='both record files and folders of images.*format="folders"'):
+        wb.convert("d", "out")
+    assert len(wb.convert(wb.open_dataset("d", format="folders"), "images")) == len(images("{kind}/x{n}.jpg"))
+    assert len(wb.convert(wb.open_records("d"), "records")) == 1

@@ -2,6 +2,7 @@
 
 import json
 import random
+import sys
 from pathlib import Path
 
 import openpyxl
@@ -183,3 +184,10 @@ def test_no_slip_in_a_label_map_gives_a_label_the_name_of_another():
         accepted += 1
         assert all(name == right or name not in names for name, right in zip(read, names, strict=True)), slipped
     assert accepted > 20, "harmless slips, such as an added space, must still be read"
+
+
+def test_a_workbook_names_the_extra_that_it_needs(monkeypatch):
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    make_tree("d", {"1.jpg": encoded(photo()), "labels.xlsx": b"PK"})
+    with pytest.raises(wb.WorkbenchError, match="labels.xlsx needs the excel extra"):
+        wb.open_dataset("d")

@@ -176,7 +176,7 @@ class Tar(Archive):
         return self._copy
 
     def _decompress(self) -> Path:
-        entry = cache.Entry(self.path)
+        entry = cache.CacheEntry(self.path)
         copy = entry.path("tar")
         if not copy.exists():
             entry.renew()

@@ -121,9 +121,7 @@ def format_of(path: files.PathLike) -> SourceKind:
     return next((kind for fits, kind in signs if fits(path)), RECORDS)
 
 
-def format_to_convert(path: files.PathLike) -> SourceKind:
-    path = files.existing_path(during_swap(path))
-    return FOLDER if not manifest.is_converted(path) and class_folders.fits(path) else format_of(path)
+format_to_convert = format_of  # MOVED
 
 
 def suited(kind: SourceKind, options: Iterable[str]) -> SourceKind:

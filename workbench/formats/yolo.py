@@ -6,7 +6,7 @@ from typing import Any
 
 from workbench._util import documents
 from workbench.data import class_files
-from workbench.data.class_map import ClassMap
+from workbench.data.class_map import ClassMap, numbered
 from workbench.data.splits import split_names
 from workbench.errors import WorkbenchError, listed
 from workbench.formats import split_lists
@@ -100,8 +100,7 @@ def _class_names(tree: Tree, listing: Listing, settings: dict[str, Any]) -> dict
     if any(names != lists[0] for names in lists):
         raise WorkbenchError(f"In {tree.path}, {listed(sources)} name the classes differently. Keep the right one.")
     listing.used.update(sources)
-    names = lists[0] if lists else {}
-    by_label = dict(sorted(names.items()) if isinstance(names, dict) else enumerate(names))
+    by_label = numbered(lists[0] if lists else [], ()) or {}
     return dict(zip(by_label, ClassMap.by_label(by_label, has_names=True).names, strict=True))
 
 
