@@ -18,12 +18,23 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from workbench._util import capacity, files, limits
-from workbench.data import class_files, depth, tensors
+from workbench._util import capacity, files
+from workbench._util.capacity import free_memory
+from workbench.data import depth
 from workbench.data.catalog import Catalog
-from workbench.data.class_map import NO_CLASS, ClassMap, in_order, normalized, numbered
+from workbench.data.classes import (
+    NO_CLASS,
+    ClassMap,
+    ClassNames,
+    Names,
+    as_list,
+    given_names,
+    in_order,
+    normalized,
+    numbered,
+)
 from workbench.data.dataset import Dataset
-from workbench.data.features import Features
+from workbench.data.features import Features, serialize_tensor
 from workbench.data.origin import Call, Variable
 from workbench.data.schema import SIMPLE, as_image
 from workbench.data.splits import UNSPLIT, split_names, split_number
@@ -55,8 +66,8 @@ class Arrays(Dataset):
         {'cat': 1, 'dog': 2}
     """
 
-    def __init__(self, images: Any, labels: Any = None, class_names: class_files.ClassNames | None = None) -> None:
-        names = None if class_names is None else class_files.given_names(class_names)
+    def __init__(self, images: Any, labels: Any = None, class_names: ClassNames | None = None) -> None:
+        names = None if class_names is None else given_names(class_names)
         catalog = ArrayCatalog(Path("arrays"), [_as_images(images, "images")], labels, names)
         if labels is None and may_be_planes(images):
             catalog.note("guess", "These are three gray images. For one in color, give [images].")
@@ -81,7 +92,7 @@ class ArrayCatalog(Catalog):
         path: Path,
         arrays: list[Sequence[Any]],
         labels: Any,
-        names: class_files.Names | None,
+        names: Names | None,
         mapped: Mapping[Path, files.Stamp] = {},
     ) -> None:
         self._arrays = arrays
@@ -109,7 +120,7 @@ class ArrayCatalog(Catalog):
 
     def features(self, index: int) -> Features:
         content = self.image(index).content
-        return {"image": [content if isinstance(content, bytes) else tensors.serialize(content)], **self.details(index)}
+        return {"image": [content if isinstance(content, bytes) else serialize_tensor(content)], **self.details(index)}
 
     @cached_property
     def channels(self) -> int:
@@ -159,7 +170,7 @@ def _content(image: Any) -> bytes | NDArray:
     return values
 
 
-def _classes(labels: Any, names: class_files.Names | None, count: int) -> tuple[ClassMap, NDArray[np.int32]]:
+def _classes(labels: Any, names: Names | None, count: int) -> tuple[ClassMap, NDArray[np.int32]]:
     """Return the classes, and each image's index among them."""
     labels = [None] * count if labels is None else _plain_labels(labels, count)
     present = set(labels) - {None}
@@ -168,8 +179,8 @@ def _classes(labels: Any, names: class_files.Names | None, count: int) -> tuple[
     by_label: dict[Any, str] | None
     if names is None:
         by_label = {label: str(label) for label in in_order(present)}
-    elif present <= set(class_files.as_list(names)):
-        by_label = {name: name for name in class_files.as_list(names)}
+    elif present <= set(as_list(names)):
+        by_label = {name: name for name in as_list(names)}
     else:
         by_label = numbered(names, present)
         if not by_label:
@@ -364,7 +375,7 @@ def _read_idx(file: Any) -> NDArray:
 def _read_values(file: IO[bytes], shape: Sequence[int], dtype: np.dtype) -> NDArray:
     """Read the rest of a file as a flat array. It is read in blocks, since its header may claim any size."""
     size = math.prod(shape) * dtype.itemsize
-    limit = min(MAX_BYTES, limits.free_memory())
+    limit = min(MAX_BYTES, free_memory())
     if size > limit:
         raise ValueError(f"an array of {files.byte_size(size)} is past the limit of {files.byte_size(limit)}")
     data = bytearray()

@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 
 from workbench._util import capacity, files
 from workbench._util.threads import chunks, ordered_map
-from workbench.data import class_files
 from workbench.data.catalog import Catalog
-from workbench.data.class_map import ClassMap, numbered
+from workbench.data.classes import ClassMap, names_beside, numbered
 from workbench.data.dataset import ListedDataset
 from workbench.data.features import Features
 from workbench.data.origin import Call
@@ -174,7 +173,7 @@ class CifarBin(ListedDataset):
         """Name every label up to the highest, so that labels keep their numbers."""
         is_fine = self._label_index in (-1, reading.label_bytes - 1)
         unwanted = "coarse" if is_fine else "fine"
-        for file_name, names in class_files.names_beside(self._paths[0].parent, "", []):
+        for file_name, names in names_beside(self._paths[0].parent, "", []):
             by_label = numbered(names, ()) or {}
             if unwanted not in file_name.lower() and highest <= max(by_label, default=-1) < 256:
                 filled = {label: by_label.get(label, str(label)) for label in range(max(by_label) + 1)}

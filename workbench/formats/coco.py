@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from workbench.data import annotations
-from workbench.data.class_map import normalized, told_apart
+from workbench.data.classes import normalized, told_apart
+from workbench.data.schema import IS_CROWD
 from workbench.errors import WorkbenchError, brief, counted, listed
 from workbench.formats.listing import Item, Listing, Objects, frame_of, from_top_left
 from workbench.formats.names import Finder, splits_by_path, stem_of, without_sidecars, words
@@ -149,7 +149,7 @@ def _item(path: str, image: _Image, image_annotations: list[_Annotation], classe
             raise ValueError(f"its category {brief(annotation.category_id)} is not among the categories")
         box = annotation.bbox or ()
         if len(box) == 4:
-            objects.add(name, from_top_left(*box), {annotations.IS_CROWD: int(annotation.iscrowd or 0)})
+            objects.add(name, from_top_left(*box), {IS_CROWD: int(annotation.iscrowd or 0)})
         elif box or len(annotation.segmentation) > _LONGEST_EMPTY:
             raise ValueError("an annotation has no bbox of four numbers")
         else:

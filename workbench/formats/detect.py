@@ -19,7 +19,8 @@ from workbench.formats.tables import image_list
 from workbench.formats.tables.image_list import ImageList, is_frame
 from workbench.formats.tree import TEXT_SUFFIXES, Tree, has_suffix, is_image_file, walk_sources
 from workbench.image import codec
-from workbench.tfrecord import compression, discovery, manifest
+from workbench.tfrecord import discovery, manifest
+from workbench.tfrecord.framing import is_compressed
 from workbench.tfrecord.records import during_swap, open_records
 
 DatasetLike = Dataset | files.PathLike | Sequence[Any] | NDArray
@@ -240,7 +241,7 @@ def _is_record_file(path: Path) -> bool:
     if not files.is_file(path) or is_image_file(path) or archives.fits(path):
         return False
     try:
-        compression.is_compressed(path)
+        is_compressed(path)
         return files.stamp(path)[0] > 0
     except WorkbenchError as error:
         return discovery.is_named_like_records(path) or getattr(error, "is_damaged", False)

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from workbench._util import files
-from workbench.data import annotations, depth
+from workbench.data import depth
 from workbench.data.catalog import Catalog, Skipped
-from workbench.data.class_map import NO_CLASS, ClassMap, normalized
+from workbench.data.classes import NO_CLASS, ClassMap, normalized
 from workbench.data.dataset import ListedDataset
 from workbench.data.features import Features
 from workbench.data.groups import FOLDER, GroupColumn, folder_groups, group_of_file
 from workbench.data.origin import Call
-from workbench.data.schema import IMAGENET
+from workbench.data.schema import BOX_KEYS, GROUP, IMAGENET, MASK, box_features
 from workbench.data.splits import UNSPLIT, split_number
 from workbench.errors import counted, listed
 from workbench.formats.listing import Item, Listing
@@ -40,8 +40,8 @@ class FileCatalog(Catalog):
         schema = replace(
             IMAGENET,
             holds_photos=True,
-            box_keys=annotations.BOX_KEYS if boxed else (),
-            mask_key=annotations.MASK if mask_paths else None,
+            box_keys=BOX_KEYS if boxed else (),
+            mask_key=MASK if mask_paths else None,
             carried=tuple(dict.fromkeys(key for item in items for key in item.columns or ())),
         )
         class_names = list(dict.fromkeys([*listing.class_names, *sorted(listing.present_classes(), key=files.natural)]))
@@ -80,7 +80,7 @@ class FileCatalog(Catalog):
         if item.class_name is not None:
             features[str(self.schema.label_key)] = [int(self.class_indices[index])]
         if item.group is not None:
-            features[annotations.GROUP] = [item.group.encode()]
+            features[GROUP] = [item.group.encode()]
         for key, value in (item.columns or {}).items():
             features[key] = [value.encode() if isinstance(value, str) else value]
         return features
@@ -91,11 +91,11 @@ class FileCatalog(Catalog):
         features = {str(self.schema.image_key): [photo], **self.details(index)}
         if item.objects:
             corners = self._annotations.boxes(item.path, item.objects, photo)
-            features |= annotations.box_features(corners, item.box_names)
+            features |= box_features(corners, item.box_names)
             features |= item.objects.flags
         if item.mask:
             mask = self._annotations.mask(item.path, item.mask, photo)
-            features[annotations.MASK] = [masks.encode(self._mask_values.numbers(mask))]
+            features[MASK] = [masks.encode(self._mask_values.numbers(mask))]
         return features
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench._util import files
 from workbench.data.catalog import Note, NoteKind, Skipped
-from workbench.data.class_map import normalized
+from workbench.data.classes import normalized
 from workbench.formats.names import splits_by_folder
 
 FRACTIONS = (1.0, 1.0)  # the frame of boxes that are measured in fractions of their image

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from workbench.data import annotations
+from workbench.data.schema import DIFFICULT
 from workbench.data.splits import is_split_name
 from workbench.errors import CorruptImage, WorkbenchError, listed
 from workbench.formats import split_lists
@@ -85,5 +85,5 @@ def _objects(root: Any) -> Objects:
             raise ValueError("an object lacks its name or its bndbox")
         left, top, right, bottom = map(float, corners)
         is_difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
-        objects.add(name, (left - 1, top - 1, right, bottom), {annotations.DIFFICULT: int(is_difficult)})
+        objects.add(name, (left - 1, top - 1, right, bottom), {DIFFICULT: int(is_difficult)})
     return objects

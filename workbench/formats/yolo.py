@@ -5,8 +5,7 @@ from itertools import islice
 from typing import Any
 
 from workbench._util import documents
-from workbench.data import class_files
-from workbench.data.class_map import ClassMap, numbered
+from workbench.data.classes import ClassMap, as_list, is_names_file, names_in, numbered, parse_names
 from workbench.data.splits import split_names
 from workbench.errors import WorkbenchError, listed
 from workbench.formats import split_lists
@@ -21,7 +20,7 @@ _LINE = re.compile(r"\s*\d+(\.0*)?([ \t,]+[-+.\deE]+){4}")
 
 def read(tree: Tree, only: str | None = None) -> Listing | None:
     """Read a YOLO dataset. `only` names its data.yaml."""
-    texts = [name for name in tree.with_suffix(".txt") if not class_files.is_names_file(base_name(name))]
+    texts = [name for name in tree.with_suffix(".txt") if not is_names_file(base_name(name))]
     stems = {stem_of(name).casefold() for name in texts}
     partners = Partners(path for path in tree.images if stems and stem_of(path).casefold() in stems)
     images_of = {name: partners.of(name) for name in texts}
@@ -79,7 +78,7 @@ def _settings(tree: Tree, listing: Listing, only: str | None) -> dict[str, Any]:
         for name in candidates
         if re.search(r"(?m)^[\s{]*\W?names\W?\s*:", tree.start_of(name))
     }
-    lists = {tuple(class_files.as_list(class_files.names_in(settings[name], tree.path / name))) for name in settings}
+    lists = {tuple(as_list(names_in(settings[name], tree.path / name))) for name in settings}
     if len(lists) > 1:
         raise WorkbenchError(
             f"In {tree.path}, {listed(settings)} name the classes differently. Give one in the place of the folder."
@@ -90,13 +89,11 @@ def _settings(tree: Tree, listing: Listing, only: str | None) -> dict[str, Any]:
 
 def _class_names(tree: Tree, listing: Listing, settings: dict[str, Any]) -> dict[Any, str]:
     """Return the name of each class number, from data.yaml or else from a file of names."""
-    sources = [
-        name for name in tree.others if class_files.is_names_file(base_name(name)) and not name.endswith(".pbtxt")
-    ]
+    sources = [name for name in tree.others if is_names_file(base_name(name)) and not name.endswith(".pbtxt")]
     sources += tree.with_suffix(".labels")
-    lists = [class_files.parse_names(tree.text(name), tree.path / name, [], is_bare=True) for name in sources]
+    lists = [parse_names(tree.text(name), tree.path / name, [], is_bare=True) for name in sources]
     if settings:
-        lists = [class_files.names_in(settings, tree.path)]
+        lists = [names_in(settings, tree.path)]
     if any(names != lists[0] for names in lists):
         raise WorkbenchError(f"In {tree.path}, {listed(sources)} name the classes differently. Keep the right one.")
     listing.used.update(sources)

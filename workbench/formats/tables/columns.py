@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from workbench.data import annotations, groups
+from workbench.data import groups
 from workbench.data.groups import FOLDER, GroupColumn, Groups
+from workbench.data.schema import GROUP
 from workbench.data.splits import is_split_name, split_names
 from workbench.errors import WorkbenchError, brief, counted, listed
 from workbench.formats.listing import FRACTIONS, Corners, Item, Listing, Objects, frame_of, from_center, from_top_left
@@ -230,8 +231,8 @@ def _group_column(table: Table, group_column: GroupColumn) -> int | None:
     """Return the index of the column that the user names, or else of the one that `export` writes."""
     if group_column is False or (group_column == FOLDER and FOLDER not in table.header):
         return None
-    if group_column is None and annotations.GROUP in table.header:
-        return table.header.index(annotations.GROUP)
+    if group_column is None and GROUP in table.header:
+        return table.header.index(GROUP)
     return table.find("group_column", group_column)
 
 

@@ -9,7 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from workbench._util import capacity, files, shard_names
+from workbench._util import capacity, files
+from workbench._util.files import MISSING_SHARD, missing_shards
 from workbench.data.catalog import MissingFile
 from workbench.data.dataset import ListedDataset
 from workbench.data.groups import FOLDER, GroupColumn
@@ -190,8 +191,8 @@ def read_tables(tree: Tree, options: ColumnOptions | None = None) -> Listing | N
             return None
     _join_folders(tree, merged, class_of, is_asked=is_asked)
     merged.used.update(names_files)
-    for path in shard_names.missing_shards(map(Path, listings), map(Path, tree.with_suffix(*TABLE_SUFFIXES))):
-        merged.faults.append(MissingFile(path.as_posix(), shard_names.MISSING))
+    for path in missing_shards(map(Path, listings), map(Path, tree.with_suffix(*TABLE_SUFFIXES))):
+        merged.faults.append(MissingFile(path.as_posix(), MISSING_SHARD))
     if merged.item_classes().isdisjoint(class_of.values()):
         labels.name_the_numbers(tree, merged)
     splits: dict[str, Any] = {}

@@ -11,9 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from workbench._util import files
-from workbench.data import class_files
-from workbench.data.class_files import Names
-from workbench.data.class_map import ClassMap
+from workbench.data.classes import ClassMap, Names, as_list, parse_names
 from workbench.data.tabular import CLASSES
 from workbench.errors import WorkbenchError, brief, listed
 from workbench.formats.listing import Listing
@@ -311,10 +309,10 @@ def _names_files(tree: Tree, listing: Listing) -> dict[str, list[Names]]:
         with suppress(WorkbenchError):
             text = tree.text(name)
             doubts: list[str] = []
-            readings = [_with_trailing_numbers(class_files.parse_names(text, name, doubts))]
+            readings = [_with_trailing_numbers(parse_names(text, name, doubts))]
             if doubts:
-                readings.append(class_files.parse_names(text, name, [], is_bare=True))
-            if not are_numbers(class_files.as_list(readings[0])):
+                readings.append(parse_names(text, name, [], is_bare=True))
+            if not are_numbers(as_list(readings[0])):
                 readings_of[name] = readings
     return readings_of
 
@@ -337,7 +335,7 @@ def _numbering(readings: list[Names], labels: set[int]) -> dict[int, str]:
         # A file may count from 1 where the labels count from 0.
         shifted = {label - 1: name for label, name in names.items()}
         return shifted if labels == shifted.keys() and 0 in labels else {}
-    options = [dict(enumerate(class_files.as_list(reading), start)) for reading in readings for start in (0, 1)]
+    options = [dict(enumerate(as_list(reading), start)) for reading in readings for start in (0, 1)]
     covering = [option for option in options if labels <= option.keys()]
     best = preferred(covering, lambda option: labels == option.keys())
     return best[0] if len(best) == 1 else {}
