@@ -216,3 +216,9 @@ def test_a_mistyped_group_column_for_class_folders_is_named():
 def test_the_shell_takes_group_column_for_a_folder(value, is_grouped):
     main(["convert", str(subject_folders()), "out", "--group-column", value])
     assert any(groups(wb.open_dataset("out"))) == is_grouped
+
+
+def test_a_subject_in_the_file_names_is_a_group():
+    names = [f"{kind}/patient_{patient}_{n}.jpg" for patient, kind in enumerate(["mild", "severe"] * 3) for n in (1, 2)]
+    data = wb.open_dataset(make_tree("d", names))
+    assert [example.group for example in data] == [example.filename.split("/")[1][:9] for example in data]

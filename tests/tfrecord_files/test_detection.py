@@ -99,7 +99,8 @@ def test_labels_map_to_class_indices(label, names, stored):
     records = wb.open_records(labelled(label=label))
     assert (records.class_names, records[2].label) == (names, stored)
     assert [example.class_index for example in records] == [0, 1, 2] * 4
-    assert np.concatenate([y for _, y in wb.eval_batches(records, wb.Recipe.resize_only(8))]).tolist() == [0, 1, 2] * 4
+    batches = wb.eval_batches(records, wb.Recipe.resize_only(8), split="all")
+    assert np.concatenate([y for _, y in batches]).tolist() == [0, 1, 2] * 4
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from workbench.data.catalog import Catalog, Skipped
 from workbench.data.classes import NO_CLASS, ClassMap, normalized
 from workbench.data.dataset import ListedDataset
 from workbench.data.features import Features
-from workbench.data.groups import FOLDER, GroupColumn, folder_groups, group_of_file
+from workbench.data.groups import GroupColumn, group_of_file, path_groups
 from workbench.data.origin import Call
 from workbench.data.schema import BOX_KEYS, GROUP, IMAGENET, MASK, box_features
 from workbench.data.splits import UNSPLIT, split_number
@@ -131,9 +131,7 @@ def open_listing(tree: Tree, listing: Listing, group_column: GroupColumn = None)
     cells = [item.group_cells or {} for item in listing.items]
     for title in dict.fromkeys(title for row in cells for title in row):
         catalog.group_columns[title] = [row.get(title) for row in cells]
-    folders = folder_groups(catalog.filenames, catalog.classes.names)
-    if any(folders):
-        catalog.group_columns[FOLDER] = folders
+    catalog.group_columns |= path_groups(catalog.filenames, catalog.classes.names)
     if group_column is None and any(item.group for item in listing.items):
         return catalog
     return catalog.grouped_by(group_column)
