@@ -109,7 +109,7 @@ def test_frames_of_a_fixed_camera_split_in_the_asked_shares(patch, options):
     assert leaks(records) == []
 
 
-@pytest.mark.parametrize("options", [{}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"size": 32}], ids=str)
 def test_many_versions_of_one_photo_are_no_scene(options):
     files = {f"a/{n}_.jpg": versions(n)["fine.jpg"] for n in range(1, 16)}
     image = Image.fromarray(photo()).resize((96, 72), Image.Resampling.BICUBIC)

@@ -56,8 +56,10 @@ def test_file_names_that_begin_with_a_subject_are_groups():
     assert any("file names" in guess for guess in data.guesses)
 
 
-def test_file_names_in_records_are_groups_too():
-    records = wb.open_records(foreign_records(filename=[f"patient{n // 4}_{n}.jpg" for n in range(COUNT)]))
+@pytest.mark.parametrize("group_column", [None, "file name"])
+def test_file_names_in_records_are_groups_too(group_column):
+    path = foreign_records(filename=[f"patient{n // 4}_{n}.jpg" for n in range(COUNT)])
+    records = wb.open_records(path, group_column=group_column)
     assert [example.group for example in records] == [f"patient{n // 4}" for n in range(COUNT)]
 
 

@@ -4,7 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -228,12 +228,8 @@ class Catalog(ABC):
         notes = self.notes_without("groups")
         return self.changed(groups=groups, group_column=group_column, group_choices=[], all_notes=notes)
 
-    def _possible_groups(self) -> dict[str, Groups]:
-        by_name = filename_groups(self.filenames, self.classes.names)
-        return self.group_columns | {FILE_NAME: by_name} if any(by_name) else self.group_columns
-
     def _with_guessed_groups(self) -> Self:
-        columns = self._possible_groups()
+        columns = self.group_columns
         titles = columns and best_columns(columns, self.class_indices.tolist())
         if not titles:
             return self
@@ -253,15 +249,15 @@ class Catalog(ABC):
 
     def _column_of_groups(self, group_column: str | int) -> Groups:
         """Return the groups that a user's choice stands for, or refuse if there is no such column."""
-        for title, groups in self._possible_groups().items():
+        for title, groups in self.group_columns.items():
             if title.casefold() == str(group_column).casefold():
                 return groups
-        lacking = "groups of that name"
-        if group_column == FOLDER:
-            lacking = "folders inside its classes"
-            groups = folder_groups(self.filenames, self.classes.names, any_name=True)
+        if group_column in (FOLDER, FILE_NAME):
+            find = filename_groups if group_column == FILE_NAME else partial(folder_groups, any_name=True)
+            groups = find(self.filenames, self.classes.names)
             if any(groups):
                 return groups
+        lacking = "folders inside its classes" if group_column == FOLDER else "groups of that name"
         known = f" It has {listed(self.group_columns)}." if self.group_columns else ""
         raise WorkbenchError(
             f"group_column is {brief(group_column)}, but {self.path} has no {lacking}.{known}",

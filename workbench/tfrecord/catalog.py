@@ -33,7 +33,6 @@ from workbench.data.classes import (
 )
 from workbench.data.features import Features, as_text, unpacked
 from workbench.data.groups import (
-    FILE_NAME,
     Groups,
     as_group,
     group_of_file,
@@ -161,13 +160,7 @@ class RecordCatalog(Catalog):
     def group(self, index: int, features: Features) -> str | None:
         return self._stored_group(features) if self._has_stored_groups else self.groups[index]
 
-    def _possible_groups(self) -> dict[str, Groups]:
-        """Return what `find_group_columns` found, which spares a pass over all the file names."""
-        return self.group_columns
-
     def _column_of_groups(self, group_column: str | int) -> Groups:
-        if group_column == FILE_NAME:
-            return super()._possible_groups().get(FILE_NAME) or super()._column_of_groups(group_column)
         if isinstance(group_column, str) and group_column not in self.group_columns:
             groups = self._feature_groups(group_column, False)
             if any(groups):
