@@ -144,7 +144,7 @@ def counted(function):
             os.kill(os.getpid(), signal.SIGKILL)
         return function(*arguments)
     return counting
-for name in ("uploading", "copy", "remove"):
+for name in ("write", "uploading", "copy", "remove"):
     setattr(buckets, name, counted(getattr(buckets, name)))
 wb.convert("more", {out!r}, overwrite=True, progress=False)
 """

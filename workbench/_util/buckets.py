@@ -104,6 +104,12 @@ def uploading(path: Address) -> Iterator[BinaryIO]:
         raise
 
 
+def write(path: Address, data: bytes) -> None:
+    """Write an object with one request. An upload takes three."""
+    _make_parent(path)
+    path.fs.pipe_file(path.path, data)
+
+
 def copy(source: Address, target: Address) -> None:
     """Copy within the storage, so that the bytes do not travel."""
     _make_parent(target)

@@ -321,7 +321,7 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
 
 
 @contextmanager
-def writing(path: Path, name: object, *, durable: bool = False) -> Iterator[Callable[[bytes], int]]:
+def writing(path: Path, name: object) -> Iterator[Callable[[bytes], int]]:
     """Yield a function that appends to a file, which appears complete or not at all.
 
     If writing fails, the message speaks of `name`. The block's other errors pass through as they are.
@@ -338,7 +338,7 @@ def writing(path: Path, name: object, *, durable: bool = False) -> Iterator[Call
             if is_remote(path):
                 file = stack.enter_context(buckets.uploading(path))
             else:
-                file = stack.enter_context(replacing(path, durable=durable)).open("wb")
+                file = stack.enter_context(replacing(path)).open("wb")
                 stack.callback(_close_quietly, file)
         yield write
         with explained(f"write {name}"):
@@ -348,8 +348,12 @@ def writing(path: Path, name: object, *, durable: bool = False) -> Iterator[Call
 
 def write_bytes(path: PathLike, data: bytes, *, durable: bool = False) -> Path:
     target = any_path(path)
-    with writing(target, target, durable=durable) as write:
-        write(data)
+    with explained(f"write {target}"):
+        if is_remote(target):
+            buckets.write(target, data)
+        else:
+            with replacing(target, durable=durable) as draft:
+                draft.write_bytes(data)
     return target
 
 

@@ -92,7 +92,8 @@ def _write_shard(name: str, task: Task, spools: Path) -> None:
     files.write_bytes(spools / f"{name}.sum", checksum.encode())
 
 
-def _attempt(item: object, function: Callable[..., None], task: Task, spools: Path) -> None:
+def _attempt(item: object, function: Callable[..., None], task: Task, spools: Any) -> None:
+    """Do one piece of work. Beam enforces these annotations, and an address in a bucket is no `Path`."""
     if not files.is_file(spools / _MARK):
         raise WorkbenchError(
             f"This worker cannot see {spools}. Write to a bucket, or mount the output at one path on every worker."
