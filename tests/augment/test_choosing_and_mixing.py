@@ -138,6 +138,7 @@ def test_a_resumed_run_with_all_of_them_equals_an_unbroken_one(records):
     whole = wb.train(records, "whole", progress=False, **options)
     with suppress(KeyboardInterrupt):
         wb.train(records, "stopped", progress=stop, **options)
+    assert 0 < len(wb.open_run("stopped").history["loss"]) < 3  # or there would be nothing left to resume
     resumed = wb.train(records, "stopped", resume=True, progress=False)
     assert resumed.history["loss"] == whole.history["loss"]
     assert resumed.evaluate(records, progress=False).accuracy == pytest.approx(whole.accuracy)

@@ -1,7 +1,8 @@
 """Augmentation steps and recipes. Steps work on floats from 0 to 1, and few but `Clip` clip."""
 
+from workbench._util.options import setting
 from workbench.augment.libraries.imported import Imported as Imported
-from workbench.augment.recipe import Recipe
+from workbench.augment.recipe import Recipe as Recipe  # MOVED
 from workbench.augment.steps.apply import Apply
 from workbench.augment.steps.choice import OneOf, RandAugment, TrivialAugment
 from workbench.augment.steps.color import (
@@ -32,7 +33,7 @@ from workbench.augment.steps.geometry import (
     Zoom,
 )
 from workbench.augment.steps.mixing import CutMix, MixUp
-from workbench.augment.steps.step import GeometricStep, Step, setting
+from workbench.augment.steps.step import GeometricStep, Step
 from workbench.image.warp import Placement
 
 __all__ = [
@@ -59,7 +60,6 @@ __all__ = [
     "RandAugment",
     "RandomCrop",
     "RandomResizedCrop",
-    "Recipe",
     "Resize",
     "Rotate",
     "Saturation",

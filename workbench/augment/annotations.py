@@ -15,12 +15,12 @@ BOX_METHODS = ("corners", "ellipse")
 _ANGLES = np.linspace(0, 2 * np.pi, 256, endpoint=False)
 _CIRCLE = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1)
 _OUTLINES = {"ellipse": _CIRCLE, "corners": _CIRCLE / np.abs(_CIRCLE).max(axis=1, keepdims=True)}
-_NOTHING = 1e-6  # of a box
+_LEAST_VISIBLE = 1e-6  # a box with no more than this share in view is left out
 
 
 @dataclass(frozen=True)
-class Annotations:
-    """A box travels as points on its outline, so that two turns loosen it no more than one does."""
+class Targets:
+    """Boxes and a mask. A box is kept as points on its outline, so that two rotations loosen it no more than one."""
 
     outlines: NDArray[np.float64]  # boxes × points × (x, y), in fractions of the image
     names: tuple[str | None, ...]
@@ -29,20 +29,20 @@ class Annotations:
 
     @classmethod
     def of(cls, boxes: Sequence[Any], mask: NDArray | None, method: str = "corners") -> Self:
-        """With "ellipse", the object is taken to be the largest ellipse inside its box."""
+        """Outline the boxes. With "ellipse", the object is taken to be the largest ellipse inside its box."""
         corners = np.array([box[:4] for box in boxes], float).reshape(-1, 4)
         return cls(outlines_of(corners, method), tuple(box[4] for box in boxes), np.ones(len(boxes)), mask)
 
     @property
     def corners(self) -> NDArray[np.float64]:
-        return np.concatenate([self.outlines.min(axis=1), self.outlines.max(axis=1)], axis=1)
+        return np.hstack([self.outlines.min(axis=1), self.outlines.max(axis=1)])
 
     @property
     def in_view(self) -> NDArray[np.intp]:
-        return np.flatnonzero(self.visible > _NOTHING)
+        return np.flatnonzero(self.visible > _LEAST_VISIBLE)
 
     def moved_to(self, outlines: NDArray[np.float64], frame: Sequence[float] = (0, 0, 1, 1)) -> Self:
-        """What lies outside the frame is cut off for good."""
+        """Take new outlines. What lies outside the frame is lost for good."""
         inside = np.clip(outlines, frame[:2], frame[2:])
         return replace(self, outlines=inside, visible=self.visible * _share(inside, outlines))
 
@@ -51,17 +51,17 @@ class Annotations:
         return replace(self, visible=self.visible * (1 - hidden))
 
     def placed(self, shape: Shape, placements: Sequence[warp.Placement]) -> Self:
-        if not placements:
-            return self
-        moved = replace(self, mask=None if self.mask is None else warp.moved_mask(self.mask, shape, placements))
+        """Follow an image of this shape through geometric steps."""
+        targets = self
+        if placements and self.mask is not None:
+            targets = replace(self, mask=warp.moved_mask(self.mask, shape, placements))
         for placement in placements:
-            matrix = np.reshape(placement.matrix, (2, 3))
-            points = (moved.outlines * shape[1::-1]) @ matrix[:, :2].T + matrix[:, 2]
-            moved, shape = moved.moved_to(points / placement.size[::-1]), (*placement.size, shape[2])
-        return moved
+            targets = targets.moved_to(warp.moved_points(targets.outlines, shape, placement))
+            shape = placement.size
+        return targets
 
-    def joined(self, other: "Annotations") -> Self:
-        """With the other's boxes too."""
+    def joined(self, other: "Targets") -> Self:
+        """Add another image's boxes."""
         return replace(
             self,
             outlines=np.concatenate([self.outlines, other.outlines]),
@@ -70,13 +70,14 @@ class Annotations:
         )
 
     def mask_for(self, shape: Shape) -> NDArray | None:
-        """A stored mask may have another size than its image."""
+        """Return the mask in an image's size. A stored one may have another."""
         return None if self.mask is None else warp.nearest(self.mask, (shape[0], shape[1]))
 
 
 def outlines_of(corners: NDArray, method: str = "corners") -> NDArray[np.float64]:
-    starts, ends = corners[:, None, :2], corners[:, None, 2:]
-    return np.asarray((starts + ends + (ends - starts) * _OUTLINES[method]) / 2, float)
+    starts = corners[:, None, :2]
+    ends = corners[:, None, 2:]
+    return (starts + ends + (ends - starts) * _OUTLINES[method]) / 2
 
 
 def _share(part: NDArray, whole: NDArray) -> NDArray:

@@ -7,28 +7,25 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
 
-import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
 from workbench.augment import trial
-from workbench.augment.annotations import Annotations
-from workbench.augment.libraries.imported import Imported
+from workbench.augment.annotations import Targets
 from workbench.augment.steps.apply import Apply
-from workbench.augment.steps.choice import acting, enabled_steps
+from workbench.augment.steps.choice import Composite
 from workbench.augment.steps.mixing import Mix
-from workbench.augment.steps.step import GeometricStep, Params, Step, ToneStep, fractions
+from workbench.augment.steps.step import GeometricStep, Params, Step, enabled_steps, fraction
 from workbench.errors import WorkbenchError
 from workbench.image.canvas import Canvas
 from workbench.image.pixels import Image, Shape
-from workbench.image.warp import reduce
+from workbench.image.warp import Placement, Reducer, reduce
 
-Forced = Mapping[int, Params | None]  # parameters in place of those that the steps at some positions would sample
-_MOVE, _TONE = "move", "tone"
+Forced = Mapping[int, Params | None]  # by position: parameters to use instead of sampled ones. None skips the step
 
 
 class Key(NamedTuple):
-    """With a step's name and occurrence, all that its random numbers depend on."""
+    """All that a step's random numbers depend on, beside its name and occurrence."""
 
     seed: int = 0
     epoch: int = 0
@@ -49,9 +46,9 @@ class Applied(NamedTuple):
     partner: "Partner | None" = None
 
     @property
-    def parts(self) -> Iterable[tuple[Step, Params]]:
-        """The plain steps that acted."""
-        return () if self.params is None else acting(self.step, self.params)
+    def parts(self) -> list[tuple[Step, Params]]:
+        """The simple steps that acted."""
+        return [] if self.params is None else self.step._parts(self.params)
 
     def __str__(self) -> str:
         return "" if self.params is None else self.step.describe(self.params)
@@ -65,7 +62,7 @@ class Result(NamedTuple):
 class Partner(NamedTuple):
     """The example that a step mixed in."""
 
-    index: int  # type: ignore[assignment]
+    example: int
     class_name: str
     result: Result
 
@@ -75,7 +72,7 @@ class Examples(Protocol):
 
     def label(self, index: int) -> int: ...
 
-    def annotations(self, index: int, applied: Sequence[Applied]) -> Annotations: ...
+    def targets(self, index: int, applied: Sequence[Applied]) -> Targets: ...
 
     def partner(self, chain: "Chain", key: Key, fraction: float) -> Partner: ...
 
@@ -84,76 +81,63 @@ class Chain:
     def __init__(self, steps: Iterable[Step]) -> None:
         self.steps = tuple(steps)
         self.mixes = any(isinstance(step, Mix) for step in enabled_steps(self.steps))
-        # By name and occurrence, so that a step's parameters stay the same while other steps come and go.
-        seen: Counter[str] = Counter()
+        # A step is seeded by name and occurrence, so that its parameters stay while other steps come and go.
+        occurrences: Counter[str] = Counter()
         self._links = []
-        for position, step in enumerate(self.steps):
+        for step in self.steps:
             name = step_name(step)
-            chance = step.p * 2.0**64 if step.enabled else 0
-            self._links.append((position, step, f"{name}/{seen[name]}".encode(), chance, _kind_of(step)))
-            seen[name] += 1
+            threshold = step.p * 2.0**64 if step.enabled else 0
+            is_simple = step.is_random is not None and not isinstance(step, Composite | Mix)
+            self._links.append((step, f"{name}/{occurrences[name]}".encode(), threshold, is_simple))
+            occurrences[name] += 1
 
     def run(
         self,
-        reduced: Callable[[int], NDArray],
+        reduced: Reducer,
         shape: Shape,
         key: Key,
         forced: Forced | None = None,
         examples: Examples | None = None,
         out: Image | None = None,
     ) -> Result:
-        """`reduced(n)` gives the image, which has `shape`, reduced n times. With no `examples`, nothing is mixed in.
+        """Run the steps on an image of `shape`. With no `examples`, nothing is mixed in.
 
-        The image is written into `out` if it has that shape. All the Python here holds the GIL, so there is little.
+        The result is written into `out` if it has that shape. All the Python here holds the GIL, so simple steps,
+        which need no guard and no dataset, take a short path.
         """
-        prefix, canvas = b"%d/%d/%d/" % key, Canvas(reduced, shape)
+        prefix = b"%d/%d/%d/" % key
+        canvas = Canvas(reduced, shape)
         applied: list[Applied] = []
-        for position, step, name, chance, kind in self._links:
+        for step, name, threshold, is_simple in self._links:
+            # One hash gives two numbers: one decides whether the step acts, and the other seeds its parameters.
             gate, seed = divmod(xxhash.xxh3_128_intdigest(prefix + name), 1 << 64)
-            shape, params = canvas.shape, None
-            if forced and position in forced:
-                params = copy.deepcopy(forced[position])
-            elif gate < chance and step.is_random is not None:
-                params = step.draw(seed >> 1, shape)
-            elif gate < chance:
-                with trial.guarded(step, shape, seed):
-                    params = step.draw(seed >> 1, shape)
-            applied.append(Applied(step, params, shape))
+            if forced and len(applied) in forced:
+                params = copy.deepcopy(forced[len(applied)])
+            elif gate >= threshold:
+                params = None
+            elif is_simple:
+                params = step.draw(seed >> 1, canvas.shape)
+            else:
+                with trial.guarded(step, canvas.shape, seed):
+                    params = step.draw(seed >> 1, canvas.shape)
+            applied.append(Applied(step, params, canvas.shape))
             if params is None:
                 continue
-            if kind == _MOVE:
-                canvas.move(step.place(params, shape))  # type: ignore[attr-defined]
-            elif kind == _TONE:
-                step.tone(canvas.tones(), params)  # type: ignore[attr-defined]
+            if is_simple:
+                step._paint(canvas, params)
             else:
-                self._act(canvas, applied, gate, key, examples)
+                self._paint_parts(canvas, applied, gate, key, examples)
         return Result(canvas.floats(out), applied)
-
-    def _act(self, canvas: Canvas, applied: list[Applied], gate: int, key: Key, examples: Examples | None) -> None:
-        """The last of the `applied` steps, which may be of any kind, or have parts."""
-        for part, own in applied[-1].parts:
-            if isinstance(part, GeometricStep):
-                with trial.guarded(part, canvas.shape, gate):
-                    canvas.move(part.place(own, canvas.shape))
-            elif not isinstance(part, Mix):
-                if examples is not None and isinstance(part, Imported):
-                    own |= _wanted_by(part, key.example, applied[:-1], examples)
-                image = canvas.floats()
-                with trial.guarded(part, canvas.shape, gate):
-                    canvas.replace(np.atleast_3d(np.asarray(part.apply(image, own), np.float32)))
-            elif examples is not None:
-                partner = examples.partner(Chain(self.steps[: len(applied) - 1]), key, fractions(gate, 1)[0])
-                canvas.replace(_mixed(part, canvas.floats(), partner, own))
-                applied[-1] = applied[-1]._replace(partner=partner)
 
     def on_array(self, image: NDArray, key: Key) -> Result:
         return self.run(partial(reduce, image), image.shape, key)
 
     def output_shape(self, channels: int) -> Shape:
-        """The one shape that comes out, whatever goes in and is sampled."""
+        """Return the one shape that comes out, whatever goes in and is sampled."""
+        samples = 8 if any(step._may_transpose for step in self.steps) else 1
         shapes = {
             self.on_array(trial.noise((*size, channels)), Key(example=example)).image.shape
-            for example in range(8 if any(step.may_turn for step in self.steps) else 1)
+            for example in range(samples)
             for size in ((24, 40), (48, 32))
         }
         if len(shapes) > 1:
@@ -163,42 +147,63 @@ class Chain:
             )
         return shapes.pop()
 
-    def unrepeatable(self) -> list[Step]:
-        """The steps whose random numbers no seed reaches."""
-        untried = [step for step in enabled_steps(self.steps) if step.is_random is None]
-        return [step for step in untried if not trial.traits_of(step).is_repeatable]
-
-
-def _kind_of(step: Step) -> str | None:
-    """Steps that declare their traits and give no `apply` of their own need no guard, and fold with their like."""
-    kinds: dict[object, str] = {GeometricStep.apply: _MOVE, ToneStep.apply: _TONE}
-    return None if step.is_random is None else kinds.get(type(step).apply)
+    def _paint_parts(
+        self, canvas: Canvas, applied: list[Applied], seed: int, key: Key, examples: Examples | None
+    ) -> None:
+        """Apply the last of the `applied` steps, which may have parts, run foreign code or need the dataset."""
+        for part, params in applied[-1].parts:
+            if isinstance(part, Apply) and examples is not None:
+                if part._adapter.wants_targets:
+                    params["targets"] = examples.targets(key.example, applied[:-1])
+                if part._adapter.wants_label:
+                    params["label"] = examples.label(key.example)
+            if not isinstance(part, Mix):
+                with trial.guarded(part, canvas.shape, seed):
+                    part._paint(canvas, params)
+            elif examples is not None:
+                partner = examples.partner(Chain(self.steps[: len(applied) - 1]), key, fraction(seed))
+                if partner.result.image.shape != canvas.shape:
+                    raise WorkbenchError(
+                        f"{part!r} needs images of one size. Move it behind the step that sets their size."
+                    )
+                params.update(partner=partner.example, partner_class=partner.class_name)
+                canvas.replace(part._mix(canvas.floats(), partner.result.image, params))
+                applied[-1] = applied[-1]._replace(partner=partner)
 
 
 def step_name(step: Step) -> str:
-    return step.name if isinstance(step, Apply) else type(step).__name__
+    return step._name if isinstance(step, Apply) else type(step).__name__
 
 
 def shares(index: int, applied: Sequence[Applied]) -> dict[int, float]:
-    """How much of an image is of each example."""
-    found = {index: 1.0}
-    for one in applied:
-        if partner := one.partner:
-            share = next(own["share"] for part, own in one.parts if isinstance(part, Mix))
-            found = {example: (1 - share) * before for example, before in found.items()}
-            for example, theirs in shares(partner.index, partner.result.applied).items():
-                found[example] = found.get(example, 0) + share * theirs
-    return found
+    """Return how much of an image comes from each example."""
+    by_example = {index: 1.0}
+    for action in applied:
+        if action.partner:
+            share = next(params["share"] for part, params in action.parts if isinstance(part, Mix))
+            by_example = {example: (1 - share) * before for example, before in by_example.items()}
+            for example, inner_share in shares(action.partner.example, action.partner.result.applied).items():
+                by_example[example] = by_example.get(example, 0) + share * inner_share
+    return by_example
 
 
-def _mixed(step: Mix, image: Image, partner: Partner, params: Params) -> Image:
-    if partner.result.image.shape != image.shape:
-        raise WorkbenchError(f"{step!r} needs images of one size. Move it behind the step that sets their size.")
-    params |= {"partner": partner.index, "partner_class": partner.class_name}
-    return step.mixed(image, partner.result.image, params)
-
-
-def _wanted_by(step: Imported, index: int, applied: list[Applied], examples: Examples) -> Params:
-    if step.wants_annotations:
-        return {"annotations": examples.annotations(index, applied)}
-    return {"label": examples.label(index)} if step.wants_label else {}
+def follow(stored: Callable[[int], Targets], index: int, applied: Sequence[Applied]) -> Targets:
+    """Take an example's `stored` boxes and mask through what a chain did to its image."""
+    targets = stored(index)
+    moves: list[Placement] = []  # they wait, so that a mask is resampled once
+    shape_before_moves: Shape = ()
+    for action in applied:
+        for part, params in action.parts:
+            if isinstance(part, GeometricStep):
+                if not moves:
+                    shape_before_moves = action.shape
+                moves.append(part.place(params, action.shape))
+            elif isinstance(part, Mix | Apply):
+                targets = targets.placed(shape_before_moves, moves)
+                moves = []
+            if isinstance(part, Mix) and action.partner:
+                partner_targets = follow(stored, action.partner.example, action.partner.result.applied)
+                targets = part._mix_targets(targets, partner_targets, params, action.shape)
+            elif isinstance(part, Apply) and (targets.names or targets.mask is not None):
+                targets = part._adapter.moved(targets, params, action.shape)
+    return targets.placed(shape_before_moves, moves)

@@ -1,57 +1,87 @@
 """`preview`: the very tensors that training gets, as a labelled grid."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.threads import ordered_map
-from workbench.augment import display
+from workbench.augment import trial
 from workbench.augment.annotations import BOX_METHODS
-from workbench.augment.chain import Chain, Forced, Key, Result, step_name
-from workbench.augment.following import is_followed
+from workbench.augment.chain import Applied, Forced, Key, Result, step_name
+from workbench.augment.libraries.imported import Imported
+from workbench.augment.lint import range_mismatch
 from workbench.augment.loader import Loader, epoch_order
-from workbench.augment.ranges import range_mismatch
-from workbench.augment.recipe import Recipe, chain_of, check_recipe, unchecked_evaluation
-from workbench.augment.steps.choice import enabled_steps
-from workbench.augment.steps.step import Params, varies
+from workbench.augment.recipe import Recipe, check_recipe, unchecked_evaluation
+from workbench.augment.steps.color import Clip, Normalize, Standardize, normalized
+from workbench.augment.steps.step import Params, Step, enabled_steps, varies
 from workbench.data.catalog import Catalog
 from workbench.data.dataset import Dataset
 from workbench.data.example import Example, labels_in_words
 from workbench.data.parts import training_part
 from workbench.data.schema import Box
-from workbench.errors import check_choice, check_flags, check_number, check_seed, counted
+from workbench.errors import WorkbenchError, check_choice, check_flags, check_number, check_seed, counted
 from workbench.formats.detect import DatasetLike, open_dataset
-from workbench.image.pixels import Image, Pixels
+from workbench.image.pixels import Image, Pixels, Shape, with_channels
 from workbench.viz import markup
 from workbench.viz.display import Block, Displayed
 from workbench.viz.grid import Grid, overlaid, scaled
 
 VIEWS = ("batch", "draws", "steps", "extremes", "evaluation")
+
 _SHARP = 160  # pixels. A smaller tile is enlarged before boxes are drawn on it
+_DEVIATIONS = 2.5  # from gray to white, in a standardized tile
+_MAGENTA = (255, 0, 255)
+_CYAN = (0, 255, 255)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Preview(Displayed):
-    """Each list and array but `notes` has an entry for each tile."""
+    """What `wb.preview` returns. A notebook shows it as a grid. All fields but `notes` have an entry for each tile.
 
-    images: NDArray[np.float32] | list[Image]  # a list only if their sizes differ
-    labels: NDArray[Any]  # class indices, or probabilities if the recipe mixes examples
+    Attributes:
+        images: The float32 arrays that a model would get. They are a list only if their sizes differ.
+        labels: Class indices, or a row of probabilities each if the recipe mixes examples.
+        indices: The examples' indices in their dataset.
+        filenames: Their file names, where they have any.
+        params: For each tile, each step's sampled parameters, or None if it did not act.
+        captions: The text under each tile.
+        notes: What was guessed or left out.
+        boxes: The boxes that are still in view, clipped to the tile.
+        masks: The masks, with 255 where a step added area, or None.
+
+    Example:
+        >>> wb.preview(records, wb.Recipe([aug.Zoom(2, 2)]), count=1).params
+        [[{'factor': 2.0}]]
+    """
+
+    images: NDArray[np.float32] | list[Image]
+    labels: NDArray[Any]
     indices: NDArray[np.int64]
     filenames: list[str | None]
-    params: list[list[Params | None]]  # for each step; None if it did not act
+    params: list[list[Params | None]]
     captions: list[str]
-    notes: list[str]  # what was guessed or left out
-    boxes: list[list[Box]]  # those still in view, cut to the tile
+    notes: list[str]
+    boxes: list[list[Box]]
     masks: list[NDArray | None]
     _grid: Grid
-    _steps: list[list[str]]  # the names that go with `params`
+    _applied: list[list[Applied]]
 
     def save(self, path: files.PathLike) -> None:
-        """Write the grid, in the format that the name says."""
+        """Write the grid to a file.
+
+        Args:
+            path: A name that ends in .png, .jpg, .webp or .pdf, which sets the format.
+
+        Example:
+            >>> wb.preview(records, wb.Recipe.light(32), count=2).save("preview.png")
+        """
         self._grid.plot().save(path)
 
     def __repr__(self) -> str:
@@ -75,13 +105,30 @@ def preview(
     draw_masks: bool = True,
     box_method: str = "corners",
 ) -> Preview:
-    """The first `count` examples that `train_batches(records, recipe, seed=seed)` yields on pass `epoch`.
+    """Show what a recipe makes of your images. Each tile is the tensor that training gets with the same seed.
 
-    `records` is any dataset or its path, even one photo. Other views show the example at `position`
-    in that pass: its "draws" in the next epochs, its "steps" from the original on, and the "extremes"
-    of each setting. "evaluation" sets examples beside what the evaluation recipe makes of them.
-    `mark_range` colors values outside 0 to 1. A turned box is the one around its "corners", or around the
-    "ellipse" inside it, which is tighter.
+    Args:
+        records: Any dataset or its path, even one photo. Its training split is shown.
+        recipe: The steps to apply.
+        count: How many tiles to show, at least 1.
+        seed: The seed of the order and of the parameters, as in `train_batches`. From 0 to 2**32 - 1.
+        epoch: Which pass over the data to show, from 0.
+        view: "batch" shows the first examples of that pass, and "evaluation" sets each beside its evaluation image.
+            The others show one example: its "draws" epoch after epoch, its "steps" from the original on, or the
+            "extremes" of each setting.
+        position: The position in that pass of the first or only example, from 0.
+        mark_range: Color values above 1 magenta, and those below 0 cyan.
+        draw_boxes: Draw the boxes, if there are any.
+        draw_masks: Draw the masks, if there are any.
+        box_method: A rotated box becomes the box around its "corners", or around the "ellipse" inside it, which is
+            tighter.
+
+    Returns:
+        A grid that a notebook shows, with `.images`, `.labels`, `.params` and more.
+
+    Example:
+        >>> wb.preview(records, wb.Recipe.light(32), count=4).images.shape
+        (4, 32, 32, 3)
     """
     check_flags(mark_range=mark_range, draw_boxes=draw_boxes, draw_masks=draw_masks)
     style = Style(mark_range, draw_boxes, draw_masks, box_method)
@@ -96,22 +143,22 @@ class Style(NamedTuple):
     box_method: str = "corners"
 
 
-class _Made(NamedTuple):
-    result: Result
-    boxes: list[Box]
-    mask: NDArray | None
-    pixels: Pixels
-    ends: tuple[float, float]
-
-
-class _Request(NamedTuple):
-    """One tile to make."""
-
+class _TileRequest(NamedTuple):
     recipe: Recipe
     key: Key
     title: str | None = None  # by default the class
     forced: Forced | None = None
-    told: slice = slice(None)  # the steps that its caption speaks of
+    captioned: slice = slice(None)  # the steps that its caption describes
+    if_skipped: str = ""  # the caption for such a step that did not act
+
+
+class _PreviewTile(NamedTuple):
+    result: Result
+    pixels: Pixels
+    caption: str
+    value_range: tuple[float, float]
+    boxes: list[Box]
+    mask: NDArray | None
 
 
 class Previewer:
@@ -119,11 +166,11 @@ class Previewer:
 
     def __init__(self, data: Dataset, *, cache_bytes: int | None = None) -> None:
         self.data, left_out = training_part(data)
-        self.notes = [*left_out, *(f"Guess: {guess}" for guess in data.guesses)]
         self.loader = Loader(self.data, cache_bytes=cache_bytes)
-        schema = self.loader.source.schema
-        self.has_boxes, self.has_masks = bool(schema.box_keys), schema.mask_key is not None
-        self._about = lru_cache(256)(partial(_about, self.loader.source))
+        self.has_boxes = bool(self.loader.catalog.schema.box_keys)
+        self.has_masks = self.loader.catalog.schema.mask_key is not None
+        self._data_notes = [*left_out, *(f"Guess: {guess}" for guess in data.guesses)]
+        self._class_and_filename = lru_cache(256)(partial(_class_and_filename, self.loader.catalog))
 
     def show(
         self,
@@ -145,113 +192,168 @@ class Previewer:
         check_number("position", position, 0, len(self.data) - 1, whole=True)
         order = self.data.indices[epoch_order(len(self.data), seed, epoch)[position : position + count]]
         requests = self._requests(view, recipe, [Key(seed, epoch, index) for index in order.tolist()], count)
-        with ordered_map(partial(self._make, style), requests) as each:
-            made = list(each)
+        with ordered_map(partial(self._tile, style), requests) as finished:
+            results, pixels, captions, value_ranges, boxes, masks = map(list, zip(*finished, strict=True))
 
-        indices, results = [request.key.example for request in requests], [one.result for one in made]
+        indices = [request.key.example for request in requests]
         images = [result.image for result in results]
-        captions = [
-            f"{request.title or self._about(request.key.example)[0]}\n{_words(request, result, view)}".strip()
-            for request, result in zip(requests, results, strict=True)
-        ]
-        tiles = [(one.pixels, caption) for one, caption in zip(made, captions, strict=True)]
-        grid = Grid(tiles, display.legend(results, [one.ends for one in made], style.mark_range))
-        if chain_of(recipe).mixes:
+        applied = [result.applied for result in results]
+        grid = Grid(list(zip(pixels, captions, strict=True)), _legend(applied, value_ranges, style.mark_range))
+        if recipe._chain.mixes:
             labels = np.stack(list(map(self.loader.probabilities, indices, results)))
         else:
             labels = np.array(list(map(self.loader.label, indices)), np.int32)
         shown = Preview(
-            images=np.stack(images) if len({image.shape for image in images}) == 1 else images,
+            images=np.stack(images) if len(set(map(np.shape, images))) == 1 else images,
             labels=labels,
             indices=np.array(indices),
-            filenames=[self._about(index)[1] for index in indices],
-            params=[[one.params for one in result.applied] for result in results],
+            filenames=[self._class_and_filename(index)[1] for index in indices],
+            params=[[action.params for action in actions] for actions in applied],
             captions=captions,
             notes=self._notes(recipe, view),
-            boxes=[one.boxes for one in made],
-            masks=[one.mask for one in made],
+            boxes=boxes,
+            masks=masks,
             _grid=grid,
-            _steps=[[step_name(one.step) for one in result.applied] for result in results],
+            _applied=applied,
         )
         return shown, grid
 
     def original(self, index: int, style: Style) -> Pixels:
-        return self._make(style, _Request(Recipe(), Key(example=index))).pixels
+        return self._tile(style, _TileRequest(Recipe(), Key(example=index))).pixels
 
-    def _make(self, style: Style, request: _Request) -> _Made:
-        result = self.loader.run(chain_of(request.recipe), request.key, request.forced)
-        pixels, ends = display.as_pixels(result, style.mark_range), (result.image.min(), result.image.max())
-        if not (self.has_boxes or self.has_masks):
-            return _Made(result, [], None, pixels, ends)
-        moved = self.loader.annotations(request.key.example, result.applied, style.box_method)
-        corners, mask = moved.corners.tolist(), moved.mask_for(pixels.shape)
-        boxes = [Box._make([*corners[row], moved.names[row]]) for row in moved.in_view]
-        if (drawn := boxes if style.draw_boxes else []) and max(pixels.shape) < _SHARP:
-            pixels = scaled(pixels, 2 * _SHARP)
-        pixels = overlaid(pixels, drawn, mask if style.draw_masks else None, with_names=len(set(moved.names)) > 1)
-        return _Made(result, boxes, mask, pixels, ends)
+    def _tile(self, style: Style, request: _TileRequest) -> _PreviewTile:
+        index = request.key.example
+        result = self.loader.run(request.recipe._chain, request.key, request.forced)
+        pixels = as_pixels(result, style.mark_range)
+        words = [request.if_skipped if action.params is None else str(action) for action in result.applied]
+        title = request.title or self._class_and_filename(index)[0]
+        caption = f"{title}\n{', '.join(filter(None, words[request.captioned]))}".strip()
+        boxes = []
+        mask = None
+        if self.has_boxes or self.has_masks:
+            targets = self.loader.targets(index, result.applied, style.box_method)
+            corners = targets.corners.tolist()
+            boxes = [Box._make([*corners[row], targets.names[row]]) for row in targets.in_view]
+            mask = targets.mask_for(pixels.shape)
+            drawn_boxes = boxes if style.draw_boxes else []
+            if drawn_boxes and max(pixels.shape) < _SHARP:
+                pixels = scaled(pixels, 2 * _SHARP)
+            with_names = len(set(targets.names)) > 1
+            pixels = overlaid(pixels, drawn_boxes, mask if style.draw_masks else None, with_names=with_names)
+        return _PreviewTile(result, pixels, caption, (result.image.min(), result.image.max()), boxes, mask)
 
     def _notes(self, recipe: Recipe, view: str) -> list[str]:
-        notes = list(self.notes)
-        if view == "evaluation" and (mismatch := range_mismatch(recipe, self.data, self.loader)):
+        notes = list(self._data_notes)
+        mismatch = range_mismatch(recipe, self.data, self.loader) if view == "evaluation" else None
+        if mismatch:
             notes.append(mismatch)
-        if self.has_boxes or self.has_masks:
-            unknown = (step_name(step) for step in enabled_steps(recipe) if not is_followed(step))
-            notes += (
-                f"{name} does not tell where it takes pixels, so boxes and masks stay in place." for name in unknown
-            )
+        for step in enabled_steps(recipe):
+            if (self.has_boxes or self.has_masks) and not step._tells_moves:
+                notes.append(
+                    f"{step_name(step)} does not tell where it takes pixels, so boxes and masks stay in place."
+                )
         return notes
 
-    def _requests(self, view: str, recipe: Recipe, keys: list[Key], count: int) -> list[_Request]:
+    def _requests(self, view: str, recipe: Recipe, keys: list[Key], count: int) -> list[_TileRequest]:
         first = keys[0]
         if view == "batch":
-            return [_Request(recipe, key) for key in keys]
+            return [_TileRequest(recipe, key) for key in keys]
         if view == "draws":
             epochs = range(first.epoch, first.epoch + count)
-            return [_Request(recipe, first._replace(epoch=epoch), f"epoch {epoch}") for epoch in epochs]
+            return [_TileRequest(recipe, first._replace(epoch=epoch), f"epoch {epoch}") for epoch in epochs]
         if view == "evaluation":
-            pair = ((recipe, "training"), (unchecked_evaluation(recipe), "evaluation"))
-            return [_Request(one, key, title) for key in keys[: max(1, count // 2)] for one, title in pair]
-        if view == "steps":
-            stages = [
-                _Request(recipe[: n + 1], first, f"{n + 1}. {step_name(step)}", told=slice(n, None))
-                for n, step in enumerate(recipe)
-                if step.enabled
-            ]
-            return [_Request(Recipe(), first, "original"), *stages]
-        return self._extremes(recipe, first)
+            recipes = {"training": recipe, "evaluation": unchecked_evaluation(recipe)}
+            return [_TileRequest(recipes[title], key, title) for key in keys[: max(1, count // 2)] for title in recipes]
+        if view == "extremes":
+            return self._extremes(recipe, first)
+        requests = [_TileRequest(Recipe(), first, "original")]
+        for number, step in enumerate(recipe, 1):
+            if step.enabled:
+                title = f"{number}. {step_name(step)}"
+                requests.append(_TileRequest(recipe[:number], first, title, None, slice(-1, None), "not this time"))
+        return requests
 
-    def _extremes(self, recipe: Recipe, key: Key) -> list[_Request]:
-        """Each random step at its limits, while the others rest or keep their parameters."""
-        self.loader.run(Chain(recipe), key)  # so that steps are tried on this image's shapes
-        resting: Forced = {n: None for n, step in enumerate(recipe) if varies(step) and not step.for_evaluation()}
-        requests = [_Request(recipe, key, "at rest", resting, told=slice(0))]
-        for n, (step, _, shape, _) in enumerate(self.loader.run(Chain(recipe), key, resting).applied):
+    def _extremes(self, recipe: Recipe, key: Key) -> list[_TileRequest]:
+        """Request each random step at its limits. The others are skipped, unless they set the size."""
+        self.loader.run(recipe._chain, key)  # so that steps are tried on this image's shapes
+        skipped = {position: None for position, step in enumerate(recipe) if not step.for_evaluation()}
+        requests = [_TileRequest(recipe, key, "at rest", skipped, slice(0))]
+        for position, (step, _, shape, _) in enumerate(self.loader.run(recipe._chain, key, skipped).applied):
             for params in step.extremes(shape) if varies(step) else []:
-                requests.append(_Request(recipe, key, step_name(step), {**resting, n: params}, told=slice(n, n + 1)))
+                forced = {**skipped, position: params}
+                requests.append(_TileRequest(recipe, key, step_name(step), forced, slice(position, position + 1)))
         return requests
 
 
 def parameter_rows(shown: Preview, position: int) -> list[tuple[str, str]]:
+    """Return each step's name, and its parameters for one tile in words."""
+
     def words(value: Any) -> str:
         if isinstance(value, dict):
-            return ", ".join(f"{name} {words(one)}" for name, one in value.items())
+            return ", ".join(f"{name} {words(item)}" for name, item in value.items())
         if isinstance(value, list | tuple):
             return f"({', '.join(map(words, value))})"
         return f"{value:.4g}" if isinstance(value, float) else f"{value!s:.60}"
 
-    steps = zip(shown._steps[position], shown.params[position], strict=True)
-    return [(name, "did not act" if params is None else words(params) or "acted") for name, params in steps]
+    return [
+        (step_name(action.step), "did not act" if action.params is None else words(action.params) or "acted")
+        for action in shown._applied[position]
+    ]
 
 
-def _about(source: Catalog, index: int) -> tuple[str, str | None]:
-    """An example's labels in words, and its file name."""
-    example = Example(source, index)
-    return labels_in_words(source, example), example.filename
+def as_pixels(result: Result, mark_range: bool = False) -> Pixels:
+    """Turn a recipe's output into pixels for a screen. All tiles share one scale, or that would hide what steps did."""
+    image = result.image
+    bounds = _black_and_white(result.applied, image.shape[2])
+    if bounds is not None:
+        black, white = bounds
+        image = normalized(image, black, white - black)
+    rows = image.reshape(len(image), -1)
+    # One pass scales, rounds and clips.
+    pixels = np.asarray(cv2.addWeighted(rows, 255, rows, 0, 0, dtype=cv2.CV_8U), np.uint8).reshape(image.shape)
+    if mark_range and bounds is None:
+        pixels = with_channels(pixels, 3)
+        pixels[(image > 1 + 1e-4).any(axis=2)] = _MAGENTA
+        pixels[(image < -1e-4).any(axis=2)] = _CYAN
+    return pixels
 
 
-def _words(request: _Request, result: Result, view: str) -> str:
-    told = result.applied[request.told]
-    if view == "steps" and told and told[0].params is None:
-        return "not this time"
-    return ", ".join(filter(None, map(str, told)))
+def _black_and_white(applied: Sequence[Applied], channels: int) -> NDArray | None:
+    """Return a row of each channel's value for black and one for white, or None if they are still 0 and 1."""
+    bounds = None
+    for step, params, shape, _ in applied:
+        if params is None:
+            continue
+        if isinstance(step, Normalize):
+            means, stds = step.for_channels(channels)
+            bounds = ((np.array([[0], [1]]) if bounds is None else bounds) - means) / stds
+        elif isinstance(step, Standardize | Imported) and step.rescales:
+            bounds = _tried_bounds(step, shape, channels)
+        elif isinstance(step, Clip):
+            bounds = None
+    return bounds
+
+
+def _tried_bounds(step: Step, shape: Shape, channels: int) -> NDArray:
+    """Find what a step makes of black and of white. If it makes the same of both, it standardizes each image."""
+    if isinstance(step, Imported):
+        with suppress(WorkbenchError):
+            outputs = [trial.run([step], np.full(shape, value, np.float32))[::8, ::8] for value in (0, 1)]
+            bounds = np.median(outputs, axis=(1, 2))
+            if bounds.shape[1] == channels and (bounds[1] - bounds[0] > 0.5).all():
+                return bounds
+    return np.outer((-_DEVIATIONS, _DEVIATIONS), np.ones(channels))
+
+
+def _legend(applied: list[list[Applied]], value_ranges: list[tuple[float, float]], mark_range: bool) -> str:
+    legend = f"Values run from {np.min(value_ranges):.2f} to {np.max(value_ranges):.2f}."
+    if any(action.params is not None and action.step.rescales for actions in applied for action in actions):
+        legend += " Rescaled images share one scale: Normalize is undone, and Standardize is shown from -2.5 to 2.5."
+    if mark_range:
+        legend += " Magenta marks values above 1, and cyan those below 0."
+    return legend
+
+
+def _class_and_filename(catalog: Catalog, index: int) -> tuple[str, str | None]:
+    example = Example(catalog, index)
+    return labels_in_words(catalog, example), example.filename

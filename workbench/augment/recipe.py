@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from operator import attrgetter
 from typing import Any, Self, overload
 
 import cv2
@@ -12,22 +11,55 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from workbench._util import files
-from workbench.augment import probing, recipe_file, trial
+from workbench.augment import recipe_file, trial
 from workbench.augment.chain import Chain, Key, fresh_seed, step_name
-from workbench.augment.libraries import imported
-from workbench.augment.steps import color, geometry
-from workbench.augment.steps.choice import OneOf, enabled_steps
-from workbench.augment.steps.step import GeometricStep, Step, checked_steps, varies
+from workbench.augment.libraries.imported import MAX_FLOAT, Imported, steps_of
+from workbench.augment.steps.choice import OneOf
+from workbench.augment.steps.color import (
+    Blur,
+    Brightness,
+    Clip,
+    Contrast,
+    Cutout,
+    Hue,
+    Normalize,
+    Saturation,
+    Standardize,
+)
+from workbench.augment.steps.geometry import (
+    Flip,
+    Pad,
+    RandomCrop,
+    RandomResizedCrop,
+    Resize,
+    Rotate,
+    Shear,
+    Shift,
+    Zoom,
+)
+from workbench.augment.steps.step import GeometricStep, Step, checked_steps, enabled_steps, is_ours, varies
 from workbench.errors import WorkbenchError, brief, check_flags, check_number
 from workbench.image import deep
 from workbench.image.pixels import Image, Shape
 
-MAX_FLOAT = 8  # an image whose values reach further is not from 0 to 1, nor standardized
-
 
 @dataclass(frozen=True, init=False, repr=False)
 class Recipe:
-    """Steps in order. `evaluation` lists the fixed steps for evaluation; by default they are derived."""
+    """Augmentation steps in order, for previews, training and prediction.
+
+    A recipe for batches must fix the image size, with a Resize or a crop. It can be indexed and sliced like a list,
+    and called on one image.
+
+    Args:
+        steps: Steps from `workbench.augment`, or your own.
+        evaluation: The fixed steps for evaluation. By default they are derived: random crops become center crops at
+            the same scale, and other random steps are left out.
+
+    Example:
+        >>> recipe = wb.Recipe([aug.RandomCrop(64), aug.Flip()])
+        >>> recipe(records[0].image).shape
+        (64, 64, 3)
+    """
 
     steps: tuple[Step, ...]
     evaluation: tuple[Step, ...] | None
@@ -35,7 +67,7 @@ class Recipe:
     def __init__(self, steps: Iterable[Step] = (), *, evaluation: Iterable[Step] | None = None) -> None:
         object.__setattr__(self, "steps", checked_steps(steps))
         object.__setattr__(self, "evaluation", None if evaluation is None else checked_steps(evaluation))
-        _try_out(self.evaluation or ())
+        _try_in_order(self.evaluation or ())
         for step in self.evaluation or ():
             if varies(step):
                 raise WorkbenchError(f"{step!r} is random, and evaluation must be fixed. Take it out of evaluation=.")
@@ -49,93 +81,151 @@ class Recipe:
         Args:
             pipeline: Each of its transforms becomes a step. A map function takes `(image)`, `(image, label)` or
                 `(image, seed)`. A list may mix all these with the workbench's steps.
-            value_range: What the pipeline takes for black and white.
+            value_range: The values that the pipeline takes for black and white, such as (0, 255) or (0, 1).
             dtype: "uint8" or "float32": what a map function gets in your own pipeline, if it comes first or after
                 one of the workbench's steps. A first one gets uint8 by default.
             evaluation: The fixed pipeline for evaluation, in any of these forms. By default it is derived.
+
+        Example:
+            >>> recipe = wb.Recipe.of([lambda image: 255 - image, aug.Resize(32)])
+            >>> recipe(records[0].image).shape
+            (32, 32, 3)
         """
-        fixed = None if evaluation is None else cls.of(evaluation, value_range=value_range, dtype=dtype)
+        if evaluation is not None:
+            evaluation = cls.of(evaluation, value_range=value_range, dtype=dtype)
         if isinstance(pipeline, Recipe):
-            return cls(pipeline.steps, evaluation=pipeline.evaluation if fixed is None else fixed)
-        return cls(imported.steps_of(pipeline, value_range, dtype), evaluation=fixed)
+            return cls(pipeline.steps, evaluation=pipeline.evaluation if evaluation is None else evaluation)
+        return cls(steps_of(pipeline, value_range, dtype), evaluation=evaluation)
 
     @classmethod
     def resize_only(cls, size: int = 224) -> Self:
-        """No augmentation: the baseline to beat."""
-        return cls([geometry.Resize(size, "crop")])
+        """Make a recipe with no augmentation, which is the baseline to beat.
+
+        Args:
+            size: The side of the square output, in pixels. 224 suits most pretrained models.
+
+        Example:
+            >>> wb.Recipe.resize_only(64).steps
+            (Resize(size=64, fit='crop'),)
+        """
+        return cls([Resize(size, "crop")])
 
     @classmethod
     def light(cls, size: int = 224) -> Self:
-        """A safe start for photos."""
-        crop = geometry.RandomResizedCrop(size)
-        return cls([crop, geometry.Flip(), color.Brightness(0.1), color.Contrast(0.8, 1.2), color.Clip()])
+        """Make a safe start for photos: a random crop, a flip, and small changes of brightness and contrast.
+
+        Args:
+            size: The side of the square output, in pixels. 224 suits most pretrained models.
+
+        Example:
+            >>> wb.Recipe.light(64)(records[0].image).shape
+            (64, 64, 3)
+        """
+        return cls([RandomResizedCrop(size), Flip(), Brightness(0.1), Contrast(0.8, 1.2), Clip()])
 
     @classmethod
     def classic(cls, size: int = 227) -> Self:
-        """The TensorFlow 1 script's `distorted_inputs`, faults and all, and its `inputs` for evaluation."""
-        jitter = [color.Brightness(63 / 255), color.Contrast(0.2, 1.8)]
-        return cls(
-            [geometry.RandomCrop(size), geometry.Flip(), *jitter, color.Standardize()],
-            evaluation=[geometry.Resize(size, "tf1"), color.Standardize()],
-        )
+        """Make the TensorFlow 1 script's `distorted_inputs`, faults and all, with its `inputs` for evaluation.
+
+        Args:
+            size: The side of the square crop, in pixels. The script took 227 out of 256.
+
+        Example:
+            >>> wb.Recipe.classic().evaluation
+            (Resize(size=227, fit='tf1'), Standardize())
+        """
+        steps = [RandomCrop(size), Flip(), Brightness(63 / 255), Contrast(0.2, 1.8), Standardize()]
+        return cls(steps, evaluation=[Resize(size, "tf1"), Standardize()])
 
     @classmethod
     def strong(cls, size: int = 224) -> Self:
-        """For long runs that overfit."""
-        moves = [geometry.Rotate(20), geometry.RandomResizedCrop(size, 0.25), geometry.Flip()]
-        jitter = [color.Brightness(0.2), color.Contrast(0.6, 1.4), color.Saturation(0.6, 1.4), color.Hue(10)]
-        return cls([*moves, *jitter, color.Blur(size / 150, p=0.2), color.Clip(), color.Cutout(0.3)])
+        """Make a recipe for long runs that overfit: rotation, small crops, wide changes of color, blur and holes.
+
+        Args:
+            size: The side of the square output, in pixels. 224 suits most pretrained models.
+
+        Example:
+            >>> wb.Recipe.strong(64)(records[0].image).shape
+            (64, 64, 3)
+        """
+        moves = [Rotate(20), RandomResizedCrop(size, 0.25), Flip()]
+        colors = [Brightness(0.2), Contrast(0.6, 1.4), Saturation(0.6, 1.4), Hue(10)]
+        return cls([*moves, *colors, Blur(size / 150, p=0.2), Clip(), Cutout(0.3)])
 
     @classmethod
     def characters(cls, size: int = 28) -> Self:
-        """For digits and letters: no flips, since b is not d."""
-        return cls(
-            [
-                geometry.Resize(size, "pad"),
-                geometry.Rotate(10),
-                geometry.Zoom(0.9, 1.1),
-                geometry.Shear(10),
-                geometry.Shift(0.08),
-            ]
-        )
+        """Make a recipe for digits and letters: small moves, and no flips, since b is not d.
+
+        Args:
+            size: The side of the square output, in pixels. MNIST has 28.
+
+        Example:
+            >>> wb.Recipe.characters()(np.zeros((40, 30))).shape
+            (28, 28, 1)
+        """
+        return cls([Resize(size, "pad"), Rotate(10), Zoom(0.9, 1.1), Shear(10), Shift(0.08)])
 
     @classmethod
     def cifar(cls, size: int = 32) -> Self:
-        """Pad by an eighth, crop and flip, as most CIFAR results do."""
-        return cls([geometry.Resize(size, "crop"), geometry.Pad(size // 8), geometry.RandomCrop(size), geometry.Flip()])
+        """Make the recipe of most CIFAR results: pad by an eighth, crop and flip.
+
+        Args:
+            size: The side of the square output, in pixels. CIFAR has 32.
+
+        Example:
+            >>> wb.Recipe.cifar()[1]
+            Pad(pixels=4)
+        """
+        return cls([Resize(size, "crop"), Pad(size // 8), RandomCrop(size), Flip()])
 
     def for_evaluation(self) -> "Recipe":
         """Return the matching recipe with nothing random in it.
 
         It is refused if a random step of your own also changes every image alike, until `evaluation=` is given.
+
+        Example:
+            >>> wb.Recipe([aug.RandomCrop(64), aug.Flip()]).for_evaluation().steps
+            (CenterCrop(size=64),)
         """
         fixed = unchecked_evaluation(self)
-        if message := evaluation_mismatch(self):
-            raise WorkbenchError(message)
+        mismatch = evaluation_mismatch(self)
+        if mismatch:
+            raise WorkbenchError(mismatch)
         return fixed
 
     def __call__(
         self, image: ArrayLike, *, seed: int | None = None, epoch: int | None = None, index: int | None = None
     ) -> Image:
-        """Apply the recipe to one image: bytes, or floats from 0 to 1.
+        """Apply the recipe to one image.
 
         Each call samples new parameters. Give any of `seed`, `epoch` and `index` to make it repeatable: the
         parameters then follow from these three, and those left out count as 0.
+
+        Args:
+            image: An array of height × width × channels, or of height × width: bytes, or floats from 0 to 1.
+            seed: The seed of a training run, a whole number.
+            epoch: The epoch, from 0.
+            index: The example's index in its dataset.
+
+        Returns:
+            A float32 array of height × width × channels.
         """
         if seed is None and epoch is None and index is None:
             seed = fresh_seed()
-        key, given = Key(seed or 0, epoch or 0, index or 0), _as_image(image)
+        key = Key(seed or 0, epoch or 0, index or 0)
         for name, number in zip(("seed", "epoch", "index"), key, strict=True):
             check_number(name, number)
+        array = _as_image(image)
         if self._chain.mixes:
             raise WorkbenchError("MixUp and CutMix need a second example. Use wb.Augmented(data, recipe)[position].")
+        if array.dtype != np.uint8 and _needs_0_to_1(self.steps):
+            array = _from_0_to_1(array)
         try:
-            result = self._chain.on_array(_from_0_to_1(given) if _needs_0_to_1(self.steps) else given, key).image
+            return self._chain.on_array(array, key).image
         except cv2.error as error:
-            if given.shape[2] in (1, 3):
+            if array.shape[2] in (1, 3):
                 raise
-            raise WorkbenchError(f"This recipe takes 1 or 3 channels, and not {given.shape[2]}. Pick some.") from error
-        return result
+            raise WorkbenchError(f"This recipe takes 1 or 3 channels, and not {array.shape[2]}. Pick some.") from error
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -144,29 +234,46 @@ class Recipe:
         return iter(self.steps)
 
     @overload
-    def __getitem__(self, at: int) -> Step: ...
+    def __getitem__(self, index: int) -> Step: ...
     @overload
-    def __getitem__(self, at: slice) -> "Recipe": ...
-    def __getitem__(self, at: int | slice) -> "Step | Recipe":
-        return Recipe(self.steps[at]) if isinstance(at, slice) else self.steps[at]
+    def __getitem__(self, index: slice) -> "Recipe": ...
+    def __getitem__(self, index: int | slice) -> "Step | Recipe":
+        return Recipe(self.steps[index]) if isinstance(index, slice) else self.steps[index]
 
     def __repr__(self) -> str:
-        """Python that runs after `import workbench as wb` and `from workbench import augment as aug`."""
+        """Return Python that runs after `import workbench as wb` and `from workbench import augment as aug`."""
 
-        def chain(steps: Sequence[Step]) -> str:
+        def as_list(steps: Sequence[Step]) -> str:
             return "[\n{}]".format("".join(f"    {_as_python(step)},\n" for step in steps))
 
-        evaluation = "" if self.evaluation is None else f", evaluation={chain(self.evaluation)}"
-        return f"wb.Recipe({chain(self.steps)}{evaluation})"
+        evaluation = "" if self.evaluation is None else f", evaluation={as_list(self.evaluation)}"
+        return f"wb.Recipe({as_list(self.steps)}{evaluation})"
 
     def save(self, path: files.PathLike) -> None:
+        """Write the steps' names and settings as JSON. Of your own code, only a name and a fingerprint are saved.
+
+        Args:
+            path: The file to write, such as "recipe.json".
+
+        Example:
+            >>> wb.Recipe.light(64).save("recipe.json")
+        """
         recipe_file.FORMAT.save(path, recipe_file.saved(self.steps, self.evaluation))
 
     @classmethod
     def load(cls, path: files.PathLike, *, custom: Iterable[Any] = (), allow_changed_code: bool = False) -> Self:
-        """`custom` supplies your own code: step classes, what `Apply` wraps, and what `Recipe.of` was given.
+        """Read a recipe that `save` wrote.
 
-        Code that no longer does what it did when the file was saved is refused, unless `allow_changed_code`.
+        Args:
+            path: Its JSON file.
+            custom: Your own code that it uses: step classes, what `aug.Apply` wraps, and what `Recipe.of` was given.
+            allow_changed_code: Accept code that no longer does what it did when the file was saved.
+
+        Example:
+            >>> recipe = wb.Recipe([aug.Resize(64), aug.Apply(np.sqrt)])
+            >>> recipe.save("recipe.json")
+            >>> wb.Recipe.load("recipe.json", custom=[np.sqrt]) == recipe
+            True
         """
         check_flags(allow_changed_code=allow_changed_code)
         steps, evaluation = recipe_file.load(path, custom, allow_changed_code)
@@ -187,16 +294,12 @@ PRESETS: dict[str, Callable[..., Recipe]] = {
 }
 
 
-def chain_of(recipe: Recipe) -> Chain:
-    return recipe._chain
-
-
 def unchecked_evaluation(recipe: Recipe) -> Recipe:
     """Return the steps for evaluation, even if they lack something that training has."""
     if recipe.evaluation is not None:
         return Recipe(recipe.evaluation)
-    _try_out(recipe.steps)
-    return Recipe(fixed for step in recipe.steps if step.enabled for fixed in step.for_evaluation())
+    _try_in_order(recipe.steps)
+    return Recipe(fixed for step in recipe if step.enabled for fixed in step.for_evaluation())
 
 
 def evaluation_mismatch(recipe: Recipe, shape: Shape | None = None) -> str | None:
@@ -204,16 +307,18 @@ def evaluation_mismatch(recipe: Recipe, shape: Shape | None = None) -> str | Non
     if recipe.evaluation is not None:
         return None
     ahead: list[Step] = []
-    for step in filter(attrgetter("enabled"), recipe.steps):
-        states_its_own = not type(step).for_evaluation.__module__.startswith("workbench.")
-        is_suspect = step.is_opaque and step.p == 1 and not states_its_own and varies(step)
-        if is_suspect and (part := probing.missing_part(step, ahead, shape)):
-            return (
-                f"{step_name(step)} is random, so evaluation leaves it out, but it also {part} of every image. "
-                "Move that part into a step that is not random, or give the steps for evaluation: "
-                "wb.Recipe.of(pipeline, evaluation=fixed_pipeline), or wb.Recipe(steps, evaluation=fixed_steps)."
-            )
-        ahead += step.for_evaluation()
+    for step in recipe:
+        # A step class that defines `for_evaluation` is trusted.
+        if step._is_opaque and step.p == 1 and is_ours(type(step).for_evaluation) and varies(step):
+            missing = trial.missing_part(step, ahead, shape)
+            if missing:
+                return (
+                    f"{step_name(step)} is random, so evaluation leaves it out, but it also {missing} of every image. "
+                    "Move that part into a step that is not random, or give the steps for evaluation: "
+                    "wb.Recipe.of(pipeline, evaluation=fixed_pipeline), or wb.Recipe(steps, evaluation=fixed_steps)."
+                )
+        if step.enabled:
+            ahead += step.for_evaluation()
     return None
 
 
@@ -230,36 +335,35 @@ def _as_python(step: Step) -> str:
     return repr(step) if recipe_file.is_custom(step) else f"aug.{step!r}"
 
 
-def _try_out(steps: Sequence[Step]) -> None:
-    """Let steps that do not declare their traits be tried on the shape that the steps before them give."""
+def _try_in_order(steps: Sequence[Step]) -> None:
+    """Run the steps once, so that each one that declares no traits is tried on the shape that it really gets."""
     if any(step.is_random is None for step in enabled_steps(steps)):
-        for shape in trial.PROBE_SHAPES:
-            with suppress(Exception):  # it needs other images, and is then tried by itself
+        for shape in trial.TYPICAL_SHAPES:
+            with trial.attempt():
                 Chain(steps).on_array(trial.noise(shape), Key())
                 return
 
 
-def _as_image(given: ArrayLike) -> NDArray:
+def _as_image(image: ArrayLike) -> NDArray:
     with suppress(ValueError):  # rows of different lengths
-        image = np.asarray(given)
-        if image.dtype.kind in "biuf" and image.ndim in (2, 3) and image.size:
-            return np.atleast_3d(image if image.dtype == np.uint8 else image.astype(np.float32, copy=False))
-    raise WorkbenchError(f"A recipe takes one image of height × width × channels, and not {brief(given)}.")
+        array = np.asarray(image)
+        if array.dtype.kind in "biuf" and array.ndim in (2, 3) and array.size:
+            return np.atleast_3d(array if array.dtype == np.uint8 else array.astype(np.float32, copy=False))
+    raise WorkbenchError(f"A recipe takes one image of height × width × channels, and not {brief(image)}.")
 
 
 def _needs_0_to_1(steps: Sequence[Step]) -> bool:
-    """Moving pixels and standardizing work in any range, and a step of the user's own may be there to set it."""
+    """Tell whether the first step that looks at values expects them from 0 to 1.
+
+    Standardizing works in any range, and a step of the user's own may be there to set the range.
+    """
     first = next((step for step in steps if step.enabled and not isinstance(step, GeometricStep)), None)
-    if isinstance(first, color.Normalize):
+    if isinstance(first, Normalize):
         return bool(np.max(first.mean) <= 1 and np.max(first.std) <= 1)
-    if isinstance(first, imported.Imported):
-        return True
-    return first is not None and first.is_random is not None and not first.rescales
+    return isinstance(first, Imported) or (first is not None and first.is_random is not None and not first.rescales)
 
 
 def _from_0_to_1(image: NDArray) -> NDArray:
-    if image.dtype == np.uint8:
-        return image
     extent = deep.extent_of(image)
     if extent is None or max(-extent.low, extent.high) <= MAX_FLOAT:
         return image

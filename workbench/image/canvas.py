@@ -1,46 +1,139 @@
-"""Canvas: an image on its way through steps. Moves wait for one resampling, and changes of color for one pass."""
+"""An image on its way through steps. Moves wait for one resampling, and changes of color for one pass.
 
-from collections.abc import Callable
+With a pass for each change of color, a cached epoch of the classic recipe takes 2.5 times as long.
+"""
+
+from collections.abc import Sequence
 from functools import partial
 
+import cv2
+import numpy as np
 from numpy.typing import NDArray
 
-from workbench.image.pixels import Image, Shape
-from workbench.image.tones import Tones
-from workbench.image.warp import Placement, placed, reduce, warp
+from workbench.errors import WorkbenchError
+from workbench.image.pixels import LUMA, Image, Shape
+from workbench.image.warp import Placement, Reducer, placed, reduce, warp
+
+_RED, _GREEN, _BLUE = LUMA.tolist()
+
+
+class Tones:
+    """Changes of color that are yet to be made. The image is `factor * saturated pixels + offsets`.
+
+    The pixels are only read. Plain floats and lists are quicker here than arrays of three numbers.
+    """
+
+    def __init__(self, pixels: NDArray) -> None:
+        self._pixels = pixels
+        self._factor = 1 / 255 if pixels.dtype == np.uint8 else 1.0
+        self._saturation = 1.0
+        self._offsets = [0.0] * pixels.shape[2]
+        self._pixel_means: Sequence[float] = ()  # worked out when first needed
+        self.clips = False  # to 0 to 1, after all other changes
+
+    def add(self, delta: float) -> None:
+        self._offsets = [offset + delta for offset in self._offsets]
+
+    def saturate(self, factor: float) -> None:
+        channels = len(self._offsets)
+        if channels == 3:
+            self._saturation *= factor
+            self._offsets = _saturated(self._offsets, factor)
+        elif channels != 1:
+            raise WorkbenchError(f"Saturation takes 1 or 3 channels, and not {channels}. Pick some.")
+
+    def set_contrast(self, factor: float) -> None:
+        """Scale each channel's distance from its mean."""
+        for channel, mean in enumerate(self._means()):
+            self._offsets[channel] += (1 - factor) * self._factor * mean
+        self._factor *= factor
+
+    def standardize(self) -> None:
+        if self._saturation != 1:  # the deviation would then depend on how the channels vary together
+            Tones.__init__(self, self.floats())
+        size = self._pixels.size
+        channels = len(self._offsets)
+        mean = 0.0
+        mean_square = cv2.norm(self._pixels, cv2.NORM_L2SQR) * self._factor**2 / size
+        for pixel_mean, offset in zip(self._means(), self._offsets, strict=True):
+            scaled_mean = self._factor * pixel_mean
+            mean += (scaled_mean + offset) / channels
+            mean_square += offset * (2 * scaled_mean + offset) / channels
+        scale = max(mean_square - mean**2, 1 / size) ** -0.5
+        self._factor *= scale
+        self._offsets = [scale * (offset - mean) for offset in self._offsets]
+
+    def floats(self, out: Image | None = None) -> Image:
+        """Make the changes, into `out` if that has the image's shape, and else into a new array."""
+        image = self._pixels
+        if out is None or out.shape != image.shape:
+            out = np.empty(image.shape, np.float32)
+        has_offsets = any(self._offsets)
+        if image.shape[2] == 3 and (self._saturation != 1 or has_offsets):
+            if image.dtype != np.float32:
+                out[:] = image
+                image = out
+            cv2.transform(image, self._matrix(), out)  # NumPy is many times slower over a last axis of three
+        else:
+            np.multiply(image, self._factor, out, dtype=np.float32)
+            if has_offsets:
+                out += np.array(self._offsets, np.float32)
+        return out.clip(0, 1, out) if self.clips else out
+
+    def _matrix(self) -> NDArray[np.float32]:
+        gray = self._factor * (1 - self._saturation)
+        rows = [[gray * _RED, gray * _GREEN, gray * _BLUE, offset] for offset in self._offsets]
+        for channel, row in enumerate(rows):
+            row[channel] += self._factor * self._saturation
+        return np.array(rows, np.float32)
+
+    def _means(self) -> Sequence[float]:
+        """Return each channel's mean after the saturation, and before the factor and the offsets."""
+        if not self._pixel_means:
+            channels = len(self._offsets)
+            means = cv2.mean(self._pixels) if channels <= 4 else self._pixels.mean((0, 1), float).tolist()
+            self._pixel_means = means[:channels]
+        return self._pixel_means if self._saturation == 1 else _saturated(self._pixel_means, self._saturation)
+
+
+def _saturated(color: Sequence[float], factor: float) -> list[float]:
+    gray = _RED * color[0] + _GREEN * color[1] + _BLUE * color[2]
+    return [gray + factor * (value - gray) for value in color]
 
 
 class Canvas:
-    def __init__(self, reduced: Callable[[int], NDArray], shape: Shape) -> None:
-        """`reduced(n)` gives the image, which has `shape`, reduced n times."""
-        self.shape = shape  # after the moves
-        self._reduced, self._start = reduced, shape
-        self._floats: Image | None = None  # the image, if nothing waits
+    """An image, with the moves and then the changes of color that wait. `shape` is its shape after the moves."""
+
+    def __init__(self, reduced: Reducer, shape: Shape, floats: Image | None = None) -> None:
+        self.shape = self._start_shape = shape
+        self._reduced = reduced
+        self._floats = floats  # the image as it is now, if no move waits
         self._moves: list[Placement] = []
-        self._tones: Tones | None = None  # which holds the moves before it
+        self._tones: Tones | None = None
+
+    def replace(self, image: Image) -> None:
+        Canvas.__init__(self, partial(reduce, image), image.shape, image)
 
     def move(self, placement: Placement) -> None:
         if self._tones is not None:
             self.replace(self._tones.floats())
         self._moves.append(placement)
-        self.shape, self._floats = (*placement.size, self.shape[2]), None
+        self.shape = (*placement.size, self.shape[2])
+        self._floats = None
 
     def tones(self) -> Tones:
+        """Return the waiting changes of color, to add to."""
         if self._tones is not None and self._tones.clips:
             self.replace(self._tones.floats())
         if self._tones is None:
-            pixels = placed(self._reduced, self._start, self._moves) if self._floats is None else self._floats
+            pixels = placed(self._reduced, self._start_shape, self._moves) if self._floats is None else self._floats
             self._tones = Tones(pixels)
         return self._tones
 
     def floats(self, out: Image | None = None) -> Image:
-        """In `out`, if that has their shape."""
+        """Return the finished image, in `out` if that has its shape."""
         if self._tones is not None:
             return self._tones.floats(out)
         if out is not None:
             return self.tones().floats(out)
-        return warp(self._reduced, self._start, self._moves) if self._floats is None else self._floats
-
-    def replace(self, image: Image) -> None:
-        self._reduced, self._floats, self._moves, self._tones = partial(reduce, image), image, [], None
-        self.shape = self._start = image.shape
+        return warp(self._reduced, self._start_shape, self._moves) if self._floats is None else self._floats

@@ -15,9 +15,13 @@ from numpy.typing import NDArray
 from workbench.image.pixels import Pixels, Shape, as_floats
 
 # (a, b, c, d, e, f) takes the point (x, y) to (a x + b y + c, d x + e y + f). The image's corner
-# is (0, 0), and the first pixel's centre (0.5, 0.5). Plain floats multiply faster than small arrays.
+# is (0, 0), and the first pixel's center (0.5, 0.5). Plain floats multiply faster than small arrays.
 Matrix = tuple[float, float, float, float, float, float]
 IDENTITY: Matrix = (1, 0, 0, 0, 1, 0)
+
+# Given n, it returns an image reduced n times. Asking for no more pixels than are needed is both the
+# antialiasing and what lets large photos decode and cache small.
+Reducer = Callable[[int], NDArray]
 
 # One axis is halved by itself only this much past the point at which both would be. So the slight
 # stretch of a random crop does not cost a second pass over the image.
@@ -28,42 +32,55 @@ EDGE = 1e-3  # pixels. A center this near to an edge counts as on it, so that ro
 
 
 class Placement(NamedTuple):
-    """Where a step puts its input, and the (height, width) of its output."""
+    """Where a geometric step puts its input. `GeometricStep.place` returns one.
+
+    Args:
+        matrix: Six numbers (a, b, c, d, e, f) that take the input's point (x, y) to (a x + b y + c, d x + e y + f).
+            They are in pixels, from the top left corner. (1, 0, 0, 0, 1, 0) moves nothing.
+        size: The output's (height, width), in pixels.
+        uncovers: Whether the output may reach past the input. There it is black, and 255 in a mask.
+        antialias: Whether an image that shrinks is smoothed first.
+
+    Example:
+        >>> aug.Pad(2).place({}, (10, 20, 3))
+        Placement(matrix=(1, 0, 2, 0, 1, 2), size=(14, 24), uncovers=True, antialias=True)
+    """
 
     matrix: Matrix
     size: tuple[int, int]
-    uncovers: bool = True  # whether the output may reach past the input; there it is black
+    uncovers: bool = True
     antialias: bool = True
 
 
 def about_center(a: float, b: float, d: float, e: float, shape: Shape, size: Sequence[int] | None = None) -> Matrix:
-    """A linear map that takes the input's centre to the output's."""
-    x, y = shape[1] / 2, shape[0] / 2
+    """Complete a linear map with the shift that takes the input's center to the output's."""
+    x = shape[1] / 2
+    y = shape[0] / 2
     height, width = size or shape[:2]
     return a, b, width / 2 - a * x - b * y, d, e, height / 2 - d * x - e * y
 
 
 def combined(placements: Sequence[Placement]) -> Matrix:
+    """Return the one matrix that does what these placements do in turn."""
     matrix = placements[0].matrix if placements else IDENTITY
     for placement in placements[1:]:
-        matrix = _product(placement.matrix, matrix)
+        a, b, c, d, e, f = placement.matrix
+        g, h, i, j, k, m = matrix
+        matrix = a * g + b * j, a * h + b * k, a * i + b * m + c, d * g + e * j, d * h + e * k, d * i + e * m + f
     return matrix
-
-
-def scale_of(matrix: Matrix) -> float:
-    return math.sqrt(abs(matrix[0] * matrix[4] - matrix[1] * matrix[3]))
 
 
 def fitted(shape: Shape, size: tuple[int, int], fit: str) -> Placement:
     """Scale a whole image to `size`: "stretch" it, "crop" what is over, or "pad" with black."""
-    down, across = size[0] / shape[0], size[1] / shape[1]
+    down = size[0] / shape[0]
+    across = size[1] / shape[1]
     if fit != "stretch":
         down = across = max(down, across) if fit == "crop" else min(down, across)
     return Placement(about_center(across, 0, 0, down, shape, size), size, uncovers=fit == "pad")
 
 
 def shrink_for(scale: float) -> int:
-    """The power of two to reduce by before scaling by `scale`, so that bilinear skips no pixel."""
+    """Return the power of two to reduce by before scaling by `scale`, so that bilinear sampling skips no pixel."""
     return 1 if scale > _UNREDUCED else 1 << math.floor(1e-6 - math.log2(scale))
 
 
@@ -71,11 +88,15 @@ def reduce(image: NDArray, down: int, across: int | None = None) -> NDArray:
     """Average blocks of pixels, whose sides are powers of two. Sizes round up, as libjpeg's do."""
     across = across or down
     while down > 1 or across > 1:
-        (height, width, channels), rows, columns = image.shape, min(down, 2), min(across, 2)
+        height, width, channels = image.shape
+        rows = min(down, 2)
+        columns = min(across, 2)
         if height % rows or width % columns:
             image = cv2.copyMakeBorder(image, 0, height % rows, 0, width % columns, cv2.BORDER_REPLICATE)
         image = cv2.resize(image, None, fx=1 / columns, fy=1 / rows, interpolation=cv2.INTER_AREA)
-        image, down, across = image.reshape(*image.shape[:2], channels), down // rows, across // columns
+        image = image.reshape(*image.shape[:2], channels)
+        down //= rows
+        across //= columns
     return image
 
 
@@ -89,72 +110,76 @@ def nearest(values: NDArray, size: tuple[int, int]) -> NDArray:
     return values[rows][:, columns]
 
 
-def warp(
-    reduced: Callable[[int], NDArray], shape: Shape, placements: Sequence[Placement], *, as_bytes: bool = False
-) -> NDArray:
-    """Resample an image of `shape` through all placements at once, into floats or else `as_bytes`.
-
-    `reduced(n)` gives the image reduced n times. Asking for no more than is needed is both the
-    antialiasing and what lets large photos decode and cache small.
-    """
+def warp(reduced: Reducer, shape: Shape, placements: Sequence[Placement], *, as_bytes: bool = False) -> NDArray:
+    """Resample an image of `shape` through all placements at once, into floats or else `as_bytes`."""
     result = placed(reduced, shape, placements, as_bytes=as_bytes)
     if as_bytes:
         return np.ascontiguousarray(result)
     return result if result.dtype == np.float32 and result.flags.c_contiguous else as_floats(result)
 
 
-def placed(
-    reduced: Callable[[int], NDArray], shape: Shape, placements: Sequence[Placement], *, as_bytes: bool = False
-) -> NDArray:
-    """As `warp`, but where bytes are only cropped and flipped, this may be a view of them."""
+def placed(reduced: Reducer, shape: Shape, placements: Sequence[Placement], *, as_bytes: bool = False) -> NDArray:
+    """Resample as `warp` does, but leave bytes as they are if they are only cropped and flipped. It may be a view."""
     size = placements[-1].size if placements else shape[:2]
-    a, b, c, d, e, f = matrix = combined(placements)
-    scale_across, scale_down = math.hypot(a, d), math.hypot(b, e)
+    matrix = combined(placements)
+    a, b, c, d, e, f = matrix
+    scale_across = math.hypot(a, d)
+    scale_down = math.hypot(b, e)
     if min(scale_across, scale_down) <= _UNREDUCED and all(placement.antialias for placement in placements):
         shrink = shrink_for(max(scale_across, scale_down))
-        down, across = max(shrink, shrink_for(SLACK * scale_down)), max(shrink, shrink_for(SLACK * scale_across))
+        down = max(shrink, shrink_for(SLACK * scale_down))
+        across = max(shrink, shrink_for(SLACK * scale_across))
         image = reduce(reduced(shrink), down // shrink, across // shrink)
         matrix = (a * across, b * down, c, d * across, e * down, f)
     else:
         image = reduced(1)
 
-    if (window := _sliced(image, matrix, size)) is not None:
+    window = _sliced(image, matrix, size)
+    if window is not None:
         result = window if window.dtype == np.uint8 else as_floats(window)
     elif as_bytes and _fills(image.shape, matrix, size):
         result = cv2.resize(image, size[::-1])  # the same sampling, only quicker
     else:
         result = _resampled(image, matrix, size, np.ascontiguousarray if as_bytes else as_floats)
 
-    if (inside := _covered(shape, placements)) is not None:
-        result = np.asarray(cv2.copyTo(result, inside))
+    covered = _covered(shape, placements)
+    if covered is not None:
+        result = np.asarray(cv2.copyTo(result, covered))
     return result if result.ndim == 3 else result[..., None]
 
 
 def moved_boxes(corners: NDArray, shape: Shape, placement: Placement) -> NDArray[np.float64]:
-    """Rows of xmin, ymin, xmax, ymax, from fractions of the input to fractions of the output, and cut to that."""
-    a, b, c, d, e, f = placement.matrix
-    xs, ys = corners[:, [0, 2, 0, 2]] * shape[1], corners[:, [1, 1, 3, 3]] * shape[0]
-    across, down = (a * xs + b * ys + c) / placement.size[1], (d * xs + e * ys + f) / placement.size[0]
-    return np.clip(np.stack([across.min(axis=1), down.min(axis=1), across.max(axis=1), down.max(axis=1)], axis=1), 0, 1)
+    """Move rows of xmin, ymin, xmax, ymax from fractions of the input to fractions of the output, and clip them."""
+    points = moved_points(corners[:, [[0, 1], [2, 1], [0, 3], [2, 3]]], shape, placement)
+    return np.clip(np.hstack([points.min(axis=1), points.max(axis=1)]), 0, 1)
+
+
+def moved_points(points: NDArray, shape: Shape, placement: Placement) -> NDArray[np.float64]:
+    """Move (x, y) pairs from fractions of the input to fractions of the output."""
+    matrix = np.reshape(placement.matrix, (2, 3))
+    return ((points * shape[1::-1]) @ matrix[:, :2].T + matrix[:, 2]) / placement.size[::-1]
 
 
 def moved_mask(mask: NDArray, shape: Shape, placements: Sequence[Placement]) -> NDArray:
     """Move a mask by nearest neighbor, and mark new area as unlabelled. `shape` is that of its image."""
-    size = placements[-1].size if placements else shape[:2]
+    height, width = placements[-1].size if placements else shape[:2]
     a, b, c, d, e, f = _inverse(combined(placements))
-    ys, xs = np.arange(size[0])[:, None] + 0.5, np.arange(size[1]) + 0.5
-    rows, columns = (
-        (d * xs + e * ys + f) * (mask.shape[0] / shape[0]),
-        (a * xs + b * ys + c) * (mask.shape[1] / shape[1]),
-    )
-    moved = mask[np.clip(rows.astype(int), 0, mask.shape[0] - 1), np.clip(columns.astype(int), 0, mask.shape[1] - 1)]
-    inside = _covered(shape, placements)
-    return moved if inside is None else np.where(inside, moved, np.uint8(UNLABELLED))
+    ys = np.arange(height)[:, None] + 0.5
+    xs = np.arange(width) + 0.5
+    rows = (d * xs + e * ys + f) * (mask.shape[0] / shape[0])
+    columns = (a * xs + b * ys + c) * (mask.shape[1] / shape[1])
+    moved = mask[rows.astype(int).clip(0, mask.shape[0] - 1), columns.astype(int).clip(0, mask.shape[1] - 1)]
+    covered = _covered(shape, placements)
+    return moved if covered is None else np.where(covered, moved, np.uint8(UNLABELLED))
 
 
 def _covered(shape: Shape, placements: Sequence[Placement]) -> NDArray[np.uint8] | None:
-    """Where no step has uncovered the output, or None if that is everywhere. What one cut away must not come back."""
-    covered, frame = None, shape[:2]
+    """Mark the output's pixels that show the input, or return None if all do.
+
+    Each step's frame counts, so that what a crop removed does not come back with a later rotation.
+    """
+    covered = None
+    frame = shape[:2]
     for number, placement in enumerate(placements):
         inside = _inside(frame, combined(placements[number:]), placements[-1].size) if placement.uncovers else None
         if inside is not None:
@@ -164,50 +189,61 @@ def _covered(shape: Shape, placements: Sequence[Placement]) -> NDArray[np.uint8]
 
 
 def _sliced(image: NDArray, matrix: Matrix, size: Sequence[int]) -> NDArray | None:
-    """Crops and flips need no resampling."""
+    """Crop and flip with no resampling, or return None if the matrix does more than that."""
     a, b, c, d, e, f = matrix
     if b or d or abs(a) != 1 or abs(e) != 1 or c % 1 or f % 1:
         return None
     height, width = size
-    left, top = int(-c if a > 0 else c - width), int(-f if e > 0 else f - height)
+    left = int(-c if a > 0 else c - width)
+    top = int(-f if e > 0 else f - height)
     window = image[top : top + height, left : left + width]
     if left < 0 or top < 0 or window.shape[:2] != (height, width):
         return None
-    window = cv2.flip(window, 1) if a < 0 else window
+    if a < 0:
+        window = cv2.flip(window, 1)
     return window[::-1] if e < 0 else window
 
 
 def _fills(shape: Shape, matrix: Matrix, size: Sequence[int]) -> bool:
-    """Whether the image's corners land on the output's."""
+    """Tell whether the image's corners land on the output's."""
     return math.dist(matrix, (size[1] / shape[1], 0, 0, 0, size[0] / shape[0], 0)) < 1e-9
 
 
 def _resampled(image: NDArray, matrix: Matrix, size: Sequence[int], convert: Callable[[NDArray], NDArray]) -> NDArray:
-    a, b, c, d, e, f = back = _inverse(matrix)
+    back = _inverse(matrix)
     # Only the window that is sampled is converted.
     xs, ys = zip(*_corners(back, size), strict=True)
-    left, top = (min(max(0, int(min(v)) - 1), side - 1) for v, side in ((xs, image.shape[1]), (ys, image.shape[0])))
-    window = convert(image[top : max(top + 1, int(max(ys)) + 2), left : max(left + 1, int(max(xs)) + 2)])
+    columns = _span(xs, image.shape[1])
+    rows = _span(ys, image.shape[0])
+    window = convert(image[rows, columns])
+    a, b, c, d, e, f = back
+    into_window = _for_opencv((a, b, c - columns.start, d, e, f - rows.start))
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    centered = _for_opencv((a, b, c - left, d, e, f - top))
-    return np.asarray(cv2.warpAffine(window, centered, size[::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE))
+    return np.asarray(cv2.warpAffine(window, into_window, size[::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE))
+
+
+def _span(coordinates: Sequence[float], side: int) -> slice:
+    """Return the pixels that sampling at these coordinates reads: at least one."""
+    start = min(max(0, int(min(coordinates)) - 1), side - 1)
+    return slice(start, max(start + 1, int(max(coordinates)) + 2))
 
 
 def _inside(frame: Sequence[int], matrix: Matrix, size: Sequence[int]) -> NDArray[np.uint8] | None:
-    """Which output pixels come from within a frame, or None if all do."""
+    """Mark the output's pixels that come from within a frame, or return None if all do."""
     back = _inverse(matrix)
     if all(-1e-6 <= x <= frame[1] + 1e-6 and -1e-6 <= y <= frame[0] + 1e-6 for x, y in _corners(back, size)):
         return None
     a, b, c, d, e, f = matrix
     if not (b or d) and a > 0 and e > 0:  # padding often puts an edge right on a row of centers
-        rows, columns = np.arange(size[0]) + 0.5 - f + EDGE, np.arange(size[1]) + 0.5 - c + EDGE
+        rows = np.arange(size[0]) + 0.5 - f + EDGE
+        columns = np.arange(size[1]) + 0.5 - c + EDGE
         return np.outer((rows >= 0) & (rows < e * frame[0]), (columns >= 0) & (columns < a * frame[1])).view(np.uint8)
     flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
     return np.asarray(cv2.warpAffine(np.ones(frame, np.uint8), _for_opencv(back), size[::-1], flags=flags))
 
 
 def _for_opencv(matrix: Matrix) -> NDArray[np.float64]:
-    """OpenCV puts the first pixel's centre at (0, 0)."""
+    """Shift a matrix by half a pixel, since OpenCV puts the first pixel's center at (0, 0)."""
     a, b, c, d, e, f = matrix
     return np.array(((a, b, c + (a + b - 1) / 2), (d, e, f + (d + e - 1) / 2)))
 
@@ -215,11 +251,6 @@ def _for_opencv(matrix: Matrix) -> NDArray[np.float64]:
 def _corners(matrix: Matrix, size: Sequence[int]) -> list[tuple[float, float]]:
     a, b, c, d, e, f = matrix
     return [(a * x + b * y + c, d * x + e * y + f) for x in (0, size[1]) for y in (0, size[0])]
-
-
-def _product(second: Matrix, first: Matrix) -> Matrix:
-    (a, b, c, d, e, f), (g, h, i, j, k, m) = second, first
-    return a * g + b * j, a * h + b * k, a * i + b * m + c, d * g + e * j, d * h + e * k, d * i + e * m + f
 
 
 def _inverse(matrix: Matrix) -> Matrix:

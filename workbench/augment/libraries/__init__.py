@@ -1,1 +1,1 @@
-"""How to run, seed and follow other libraries' transforms. None of those libraries is imported here."""
+"""Other libraries' transforms and finished pipelines. None of those libraries is imported here."""

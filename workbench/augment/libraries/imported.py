@@ -1,185 +1,194 @@
 """Another library's pipeline as steps: one for each transform, between the range of values that it expects and ours."""
 
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.augment import probing, trial
-from workbench.augment.libraries import albumentations, keras_layers, map_function
-from workbench.augment.steps import geometry, mixing
-from workbench.augment.steps.apply import Apply, Inference, name_of
+from workbench.augment import trial
+from workbench.augment.libraries import adapters
+from workbench.augment.libraries.adapters import transforms_of as transforms_of  # MOVED
+from workbench.augment.steps.apply import Apply
+from workbench.augment.steps.geometry import CenterCrop, Resize, as_size
+from workbench.augment.steps.mixing import CutMix, MixUp
 from workbench.augment.steps.step import Params, Step
 from workbench.errors import WorkbenchError, brief, check_choice
-from workbench.image import deep
-from workbench.image.deep import BYTES, UNIT
+from workbench.image.deep import BYTES, UNIT, Range, check_range
 from workbench.image.pixels import Image, Shape
 
-FEEDS = ("uint8", "float32", "uint8 tensor", "float32 tensor")
-_LARGE = 8  # values that reach further are not from 0 to 1, nor standardized
+MAX_FLOAT = 8  # values that reach further are not from 0 to 1, nor standardized
+
+_FEEDS = ("uint8", "float32", "uint8 tensor", "float32 tensor")
 _ROUNDING = 2 / 255  # the mean difference that rounding to bytes a few times can make
-_SHAPES = [
-    (*size, channels) for size in ((300, 400), (1100, 1300), (224, 224), (32, 32), (28, 28)) for channels in (3, 1)
-]
+_SIZES = ((300, 400), (1100, 1300), (224, 224), (32, 32), (28, 28))  # to try, until a transform takes one
 
 
 @dataclass(frozen=True, repr=False)
 class Imported(Apply):
-    """`takes` and `gives` are its values for black and white. With `gives=None` it normalizes, and they stay so."""
+    """One transform of a pipeline, as `Recipe.of` makes it.
 
-    takes: tuple[float, float] = field(default=UNIT, kw_only=True)
-    gives: tuple[float, float] | None = field(default=UNIT, kw_only=True)
-    feed: str = field(default="float32", kw_only=True, metadata={"choices": FEEDS})
-    form: str = field(default="image", kw_only=True, metadata={"choices": map_function.FORMS})
+    `takes` and `gives` are its values for black and white. With `gives=None` it normalizes, and values stay as it
+    leaves them. `feed` is the type of image that it gets, and `form` what a map function's first argument is.
+    """
+
+    takes: Range = field(default=UNIT, kw_only=True)
+    gives: Range | None = field(default=UNIT, kw_only=True)
+    feed: str = field(default="float32", kw_only=True, metadata={"choices": _FEEDS})
+    form: str = field(default="image", kw_only=True, metadata={"choices": adapters.FORMS})
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for value_range in (self.takes, self.gives or UNIT):
-            deep.check_range(value_range)
+        check_range(self.takes)
+        check_range(self.gives or UNIT)
 
     @property
     def rescales(self) -> bool:  # type: ignore[override]
         return self.gives is None
 
-    def draw(self, seed: int, shape: Shape) -> Params:
-        is_fixed = self.is_keras and not self._takes_seed
-        return {} if is_fixed else {"seed": seed % 2**31}
-
     def apply(self, image: Image, params: Params) -> Image:
-        """Adds to `params` what the library tells of its draw."""
+        """Run the transform, and add to `params` what its library sampled."""
         try:
-            values = self.raw(image, params).astype(np.float32)
+            values = self._raw_output(image, params).astype(np.float32)
         except Exception as error:
             raise WorkbenchError(
-                f"{self.name} failed on an image of {' × '.join(map(str, image.shape))}: {error!s:.300} "
+                f"{self._name} failed on an image of {' × '.join(map(str, image.shape))}: {error!s:.300} "
                 "If that is for its size, put a resize ahead of it."
             ) from error
         black, white = self.gives or UNIT
         return (values - np.float32(black)) / np.float32(white - black)
 
-    def raw(self, image: Image, params: Params) -> NDArray:
-        """Its output, in its own values and type."""
-        values: NDArray = image * np.float32(self.takes[1] - self.takes[0]) + np.float32(self.takes[0])
-        if self.feed.startswith("uint8"):
+    def describe(self, params: Params) -> str:
+        numbers = [f"{name} {_short(params[name])}" for name in params if name not in ("seed", "label", "chose")]
+        return " ".join([params.get("chose", self._name), *numbers])
+
+    def extremes(self, shape: Shape) -> list[Params]:
+        """Return the outermost of 40 samples, by the first number that the library reports. Else return any two."""
+        samples = [self.draw(seed, shape) for seed in range(40)]
+        image = trial.noise(shape)
+        for params in samples:
+            self.apply(image, params)
+        for name in samples[0]:
+            values = [params.get(name) for params in samples]
+            if name != "seed" and None not in values and len(set(map(repr, values))) > 1:
+                return [min(samples, key=itemgetter(name)), max(samples, key=itemgetter(name))]
+        return samples[:2]
+
+    def for_evaluation(self) -> tuple[Step, ...]:
+        if self.p != 1:
+            return ()
+        stand_in = super().for_evaluation() if self._adapter.has_inference_mode else ()
+        if stand_in:
+            return stand_in
+        traits = trial.traits_of(self)
+        if not (traits.output_varies or traits.has_state):
+            return (self,)
+        results = trial.results_for(self)
+        if results.sizing is None:
+            results.sizing = _sizing_of(self, traits.shape)
+        return results.sizing
+
+    @cached_property
+    def _adapter(self) -> adapters.Adapter:
+        map_adapter = adapters.MapAdapter(self.function, form=self.form, as_tensor="tensor" in str(self.feed))
+        return adapters.adapter_for(self.function, map_adapter)
+
+    def _raw_output(self, image: Image, params: Params) -> NDArray:
+        """Return the transform's output in its own values and type."""
+        black, white = self.takes
+        values: NDArray = image * np.float32(white - black) + np.float32(black)
+        if "uint8" in self.feed:
             values = np.rint(np.clip(values, 0, 255)).astype(np.uint8)
-        if albumentations.is_transform(self.function):
-            values = albumentations.run(self.function, values, params)
-        elif self.is_keras:
-            params |= keras_layers.drawn(self.function, values, params["seed"]) if "seed" in params else {}
-            values = super().apply(values, {"seed": params["seed"]} if "seed" in params else {})
-        else:
-            values = map_function.run(self.function, values, params, self.form, as_tensor=self.feed.endswith("tensor"))
-        if values.ndim not in (2, 3) or (values.ndim == 3 and values.shape[2] not in (1, 3)):
+        params |= self._adapter.sampled(values, params)
+        values = self._adapter.run(values, params)
+        if values.ndim != 2 and values.shape[2:] not in ((1,), (3,)):
             raise ValueError(f"it gave the shape {values.shape}, and not height × width × 1 or 3.")
         return np.atleast_3d(values)
 
-    @property
-    def is_keras(self) -> bool:
-        return keras_layers.is_layer(self.function) or isinstance(self.function, Inference)
 
-    @property
-    def is_function(self) -> bool:
-        return not self.is_keras and not albumentations.is_transform(self.function)
-
-    @property
-    def wants_label(self) -> bool:
-        return self.is_function and map_function.takes_label(self.function, self.form)
-
-    @property
-    def wants_annotations(self) -> bool:
-        return albumentations.is_transform(self.function) and albumentations.wants_annotations(self.function)
-
-    def describe(self, params: Params) -> str:
-        def short(value: Any) -> str:
-            if isinstance(value, list):
-                return f"({','.join(map(short, value))})"
-            return f"{value:z.3g}" if isinstance(value, float) else str(value)
-
-        told = (f"{key} {short(value)}" for key, value in params.items() if key not in ("seed", "label", "chose"))
-        return " ".join([params.get("chose", self.name), *told])
-
-    def extremes(self, shape: Shape) -> list[Params]:
-        """Among many draws, by the first number that the library tells. Else just some."""
-        sampled, image = [self.draw(seed, shape) for seed in range(40)], trial.noise(shape)
-        for params in sampled:
-            self.apply(image, params)
-        varied = (key for key in sampled[0] if len({repr(one.get(key)) for one in sampled}) > 1 and key != "seed")
-        if (key := next((key for key in varied if all(key in one for one in sampled)), None)) is None:
-            return sampled[:2]
-        return [pick(sampled, key=lambda one: one[key]) for pick in (min, max)]
-
-    def for_evaluation(self) -> tuple[Step, ...]:
-        if self.is_keras and (fixed := super().for_evaluation()):
-            return fixed
-        traits = trial.traits_of(self)
-        if self.p != 1 or not (traits.output_varies or traits.has_state):
-            return (self,) if self.p == 1 else ()
-        return self._kept_size
-
-    def __repr__(self) -> str:
-        return Step.__repr__(self).replace(f"function={self.function!r}", self.name)
-
-    @cached_property
-    def _kept_size(self) -> tuple[Step, ...]:
-        """If it gives every image one size, steps that do so too, at the same scale."""
-        sizes, shape = set(), trial.traits_of(self).shape
-        for seed, (taller, wider) in enumerate([(0, 0), (8, 24), (24, 8)] * 2):
-            with suppress(WorkbenchError):
-                image = trial.noise((shape[0] + taller, shape[1] + wider, shape[2]))
-                sizes.add(self.apply(image, self.draw(seed, image.shape)).shape[:2])
-        if len(sizes) != 1:
-            return ()
-        size = sizes.pop()
-        sides = probing.as_size(size)
-        usual: Step = geometry.Resize(sides)
-        if "Crop" in self.name:
-            usual = geometry.Resize(sides, "crop") if "sized" in self.name.lower() else geometry.CenterCrop(sides)
-            if not self.is_opaque:
-                return (usual,)
-        with suppress(WorkbenchError):  # it takes no other shape
-            return probing.sizing_like(self, size, shape, (usual,))
-        return (usual,)
+def _short(value: Any) -> str:
+    if isinstance(value, list):
+        return f"({','.join(map(_short, value))})"
+    return f"{value:z.3g}" if isinstance(value, float) else str(value)
 
 
-def transforms_of(pipeline: Any) -> list[Any]:
-    if isinstance(pipeline, list | tuple):
-        return [inner for part in pipeline for inner in transforms_of(part)]
-    if keras_layers.is_layer(pipeline):
-        return keras_layers.layers_of(pipeline)
-    return albumentations.transforms_of(pipeline) if albumentations.is_transform(pipeline) else [pipeline]
+def _sizing_of(step: Imported, shape: Shape) -> tuple[Step, ...]:
+    """If a random step gives every image one size, return fixed steps that do so too, at the same scale."""
+    sizes = set()
+    for seed, (taller, wider) in enumerate([(0, 0), (8, 24), (24, 8)] * 2):
+        with suppress(WorkbenchError):
+            image = trial.noise((shape[0] + taller, shape[1] + wider, shape[2]))
+            sizes.add(trial.run([step], image, seed).shape[:2])
+    if len(sizes) != 1:
+        return ()
+    sides = sizes.pop()
+    size = as_size(sides)
+    by_name: Step = Resize(size)
+    if "Crop" in step._name:
+        by_name = Resize(size, "crop") if "sized" in step._name.lower() else CenterCrop(size)
+        if not step._is_opaque:
+            return (by_name,)
+    with suppress(WorkbenchError):  # it takes no other shape
+        return _sizing_by_stripes(step, sides, shape, (by_name,))
+    return (by_name,)
+
+
+def _sizing_by_stripes(step: Step, sides: Shape, shape: Shape, usual: tuple[Step, ...]) -> tuple[Step, ...]:
+    """Pick fixed steps that leave as many stripes in view as this random step does. The `usual` ones are preferred."""
+    all_stripes = trial.try_on_stripes(step, (), shape)
+    if len(all_stripes) < 2:
+        return usual
+    shares = np.array([stripes.share_in_view for stripes in all_stripes])
+    # A second shape tells a crop of a stretched image from a crop of the original.
+    all_stripes += trial.try_on_stripes(step, (), (2 * shape[0], *shape[1:]))
+    size = as_size(sides)
+    crop = CenterCrop(size)
+    candidates: list[tuple[Step, ...]] = [
+        usual,
+        (crop,),
+        (Resize(size, "crop"),),
+        (Resize(size, "pad"),),
+        (Resize(as_size(sides / shares)), crop),
+        (Resize(as_size(sides / shares.max()), "crop"), crop),
+    ]
+    fitting = [steps for steps in candidates if all(stripes.has_scale_of(steps) for stripes in all_stripes)]
+    if not fitting or usual in fitting:
+        return usual
+    zooms = {steps: max(stripes.zoom_from(steps) for stripes in all_stripes) for steps in fitting}
+    return next(steps for steps in fitting if zooms[steps] <= min(zooms.values()) + trial.LEAST_ZOOM / 2)
 
 
 def steps_of(pipeline: Any, value_range: Sequence[float], dtype: Any = None) -> list[Step]:
-    """Each transform is tried, to see in which values and type it leaves the image for the next."""
-    takes: tuple[float, float] | None = deep.check_range(value_range)
+    """Make a step of each transform. Each is tried, to see which values and type it hands to the next."""
+    takes: Range | None = check_range(value_range)  # None after a step that normalizes
     dtype = _checked_dtype(dtype, takes)
-    current: str | None = dtype or "uint8"  # as a decoder gives it. None where that is unknown
+    current_dtype: str | None = dtype or "uint8"  # as a decoder gives it. None where that is unknown
     steps: list[Step] = []
-    for transform in transforms_of(pipeline):
+    for transform in adapters.transforms_of(pipeline):
+        name = adapters.name_of(transform)
         if isinstance(transform, Step):
             steps.append(transform)
-            # It stands for something in the user's own pipeline, which may have made floats.
-            current = current if current == "float32" else dtype
-        elif keras_layers.is_layer(transform) and name_of(transform) in ("MixUp", "CutMix"):  # they need a batch
-            steps.append(mixing.MixUp(transform.alpha) if name_of(transform) == "MixUp" else mixing.CutMix())
+            if current_dtype != "float32":  # it stands for something in the user's pipeline, which may make floats
+                current_dtype = dtype
+        elif adapters.is_layer(transform) and name in ("MixUp", "CutMix"):  # Keras's need a batch
+            steps.append(MixUp(transform.alpha) if name == "MixUp" else CutMix())
         else:
-            step, gives = _tried(transform, takes, current != "float32")
-            if current is None and step.is_function and step.feed.startswith("uint8"):
-                current = _require_same_for_floats(step, gives)
-            else:
-                current = gives
+            step, output_dtype = _import(transform, takes, gets_bytes=current_dtype != "float32")
+            is_guessed = (
+                current_dtype is None and isinstance(step._adapter, adapters.MapAdapter) and "uint8" in step.feed
+            )
+            current_dtype = _require_same_for_floats(step, output_dtype) if is_guessed else output_dtype
             takes = takes and step.gives
             steps.append(step)
     return steps
 
 
-def _checked_dtype(dtype: Any, value_range: tuple[float, float] | None) -> str | None:
+def _checked_dtype(dtype: Any, value_range: Range | None) -> str | None:
     """Return the name of a type of NumPy's or TensorFlow's."""
     if dtype is None:
         return None
@@ -190,16 +199,64 @@ def _checked_dtype(dtype: Any, value_range: tuple[float, float] | None) -> str |
     return str(name)
 
 
-def _require_same_for_floats(step: Imported, gives: str) -> str | None:
+def _import(transform: Any, takes: Range | None, *, gets_bytes: bool) -> tuple[Imported, str]:
+    """Find a way to call a transform. Return its step, and the type that it gives."""
+    library = type(transform).__module__.partition(".")[0]
+    if not callable(transform) or isinstance(transform, type) or library in ("torchvision", "torch"):
+        raise WorkbenchError(
+            f"Recipe.of takes Keras layers, Albumentations' transforms or a map function, and not {brief(transform)}. "
+            "wb.lint and wb.show_batch take a finished dataset or DataLoader."
+        )
+    adapter = Imported(transform)._adapter
+    errors = []
+    for size, channels, form, feed in product(_SIZES, (3, 1), adapter.forms, adapter.feeds(takes == BYTES, gets_bytes)):
+        step = Imported(transform, takes=takes or UNIT, feed=feed, form=form, p=adapter.chance)
+        image = trial.noise((*size, channels))
+        try:
+            with trial.seeded(0):
+                outputs = [step._raw_output(image, step.draw(seed, image.shape)) for seed in range(16)]
+        except Exception as error:
+            errors.append(error)
+            continue
+        step = replace(step, gives=_range_of(outputs, takes) if takes else UNIT)
+        trial.traits_of(step, image.shape)  # while a shape that it takes is known
+        return step, "uint8" if all(output.dtype == np.uint8 for output in outputs) else "float32"
+    raise WorkbenchError(
+        f"{adapters.name_of(transform)} fails on one decoded image: {errors[0]!s:.300} A map function takes (image), "
+        "(image, label) or (image, seed), and returns the image first."
+    ) from errors[0]
+
+
+def _range_of(outputs: list[NDArray], takes: Range) -> Range | None:
+    """Return the range that a transform gives, or None if it normalizes.
+
+    Only what holds for every sample is a change of range. Anything else is a fault for lint to find.
+    """
+    are_large = [np.abs(output.astype(float)).max() > MAX_FLOAT for output in outputs]
+    was_large = max(map(abs, takes)) > MAX_FLOAT
+    highest_minimum = np.max([output.min() for output in outputs])
+    if all(are_large):
+        if takes[0] == 0 and highest_minimum < -64:  # a mean was subtracted
+            return None
+        return takes if was_large else BYTES
+    if any(are_large) or not any(output.any() for output in outputs):
+        return takes
+    if (was_large or takes[0] == 0) and highest_minimum < -0.4:
+        return None
+    return UNIT if was_large else takes
+
+
+def _require_same_for_floats(step: Imported, output_dtype: str) -> str | None:
     """Ask for the type if it changes the step's result. Return the type of that result, or None if it varies."""
+    traits = trial.traits_of(step)
+    image = (np.rint(255 * trial.noise(traits.shape)) / 255).astype(np.float32)
     try:
-        for_floats, gives_for_floats = _tried(step.function, step.takes, are_bytes=False)
-        image = (np.rint(255 * trial.noise(trial.traits_of(step).shape)) / 255).astype(np.float32)
-        from_floats = [_visible(for_floats, image, seed) for seed in range(16)]
+        float_step, float_output_dtype = _import(step.function, step.takes, gets_bytes=False)
+        from_floats = _comparable_outputs(float_step, image)
     except WorkbenchError:
-        return gives  # it takes only uint8
-    from_bytes = [_visible(step, image, seed) for seed in range(16)]
-    if trial.traits_of(step).is_repeatable:
+        return output_dtype  # it takes only uint8
+    from_bytes = _comparable_outputs(step, image)
+    if traits.is_repeatable:
         pairs = zip(from_bytes, from_floats, strict=True)
         differ = any(
             first.shape != second.shape or np.abs(first - second).mean() > _ROUNDING for first, second in pairs
@@ -209,65 +266,15 @@ def _require_same_for_floats(step: Imported, gives: str) -> str | None:
         differ = max(spreads) > _ROUNDING + 5 * min(spreads)
     if differ:
         raise WorkbenchError(
-            f"{step.name} gives other images for uint8 than for float32, and follows a step that could hand it either.",
+            f"{step._name} gives other images for uint8 than for float32, "
+            "and follows a step that could hand it either.",
             advice='Say what it gets in your own pipeline: {dtype="float32"}, as after tf.image.resize, '
             'or {dtype="uint8"}.',
         )
-    return gives if gives == gives_for_floats else None
+    return output_dtype if output_dtype == float_output_dtype else None
 
 
-def _visible(step: Imported, image: Image, seed: int) -> Image:
-    """Bytes cannot overshoot as floats can, which is no difference in what a function means."""
-    output = probing.run([step], image, seed)
-    return output / max(1, output.std()) if step.rescales else np.clip(output, 0, 1)
-
-
-def _tried(transform: Any, takes: tuple[float, float] | None, are_bytes: bool) -> tuple[Imported, str]:
-    """Return the step, and the type that it gives. `takes` is None after a step that normalizes."""
-    library = type(transform).__module__.partition(".")[0]
-    if not callable(transform) or isinstance(transform, type) or library in ("torchvision", "torch"):
-        raise WorkbenchError(
-            f"Recipe.of takes Keras layers, Albumentations' transforms or a map function, and not {brief(transform)}. "
-            "wb.lint and wb.show_batch take a finished dataset or DataLoader."
-        )
-    is_transform = albumentations.is_transform(transform)
-    feeds = [feed for feed in FEEDS if (takes == BYTES and (are_bytes or is_transform)) or "float" in feed]
-    forms = ["image"] if is_transform or keras_layers.is_layer(transform) else map_function.forms(transform)
-    if keras_layers.is_layer(transform):
-        feeds = ["float32"]
-    elif is_transform or "tensorflow" not in sys.modules:
-        feeds = [feed for feed in feeds if "tensor" not in feed]
-    else:
-        feeds.sort(key=lambda feed: "tensor" not in feed)
-    errors = []
-    for shape, form, feed in product(_SHAPES, forms, feeds):
-        step = Imported(transform, takes=takes or UNIT, feed=feed, form=form, p=transform.p if is_transform else 1.0)
-        try:
-            image = trial.noise(shape)
-            with trial.seeded(0):
-                outputs = [step.raw(image, step.draw(seed, shape)) for seed in range(16)]
-        except Exception as error:
-            errors.append(error)
-            continue
-        step = replace(step, gives=_range_of(outputs, takes) if takes else UNIT)
-        trial.traits_of(step, shape)
-        return step, "uint8" if all(output.dtype == np.uint8 for output in outputs) else "float32"
-    raise WorkbenchError(
-        f"{name_of(transform)} fails on one decoded image: {errors[0]!s:.300} A map function takes (image), "
-        "(image, label) or (image, seed), and returns the image first."
-    ) from errors[0]
-
-
-def _range_of(outputs: list[Image], takes: tuple[float, float]) -> tuple[float, float] | None:
-    """Only what holds for every draw is a change of range. Anything else is a fault for lint to find."""
-    are_large = [np.abs(output.astype(float)).max() > _LARGE for output in outputs]
-    was_large = max(map(abs, takes)) > _LARGE
-    if all(are_large) and takes[0] == 0 and all(output.min() < -64 for output in outputs):
-        return None  # a mean was taken off
-    if all(are_large):
-        return takes if was_large else BYTES
-    if any(are_large) or not any(output.any() for output in outputs):
-        return takes
-    if (was_large or takes[0] == 0) and all(output.min() < -0.4 for output in outputs):
-        return None
-    return UNIT if was_large else takes
+def _comparable_outputs(step: Imported, image: Image) -> list[Image]:
+    """Run the step with 16 seeds, and clip. That floats can overshoot and bytes cannot is no difference in meaning."""
+    outputs = [trial.run([step], image, seed) for seed in range(16)]
+    return [output / max(1, output.std()) if step.rescales else np.clip(output, 0, 1) for output in outputs]

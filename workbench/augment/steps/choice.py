@@ -1,125 +1,259 @@
-"""Steps that choose among other steps."""
+"""Steps that choose among other steps, and the 14 operations that RandAugment and TrivialAugment choose from."""
 
 from abc import abstractmethod
 from bisect import bisect
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+import cv2
+import numpy as np
+
+from workbench._util.options import setting
 from workbench.augment import trial
-from workbench.augment.steps import operations
-from workbench.augment.steps.step import Params, Step, checked_steps, fractions, setting, uniform
+from workbench.augment.steps.geometry import linear_map, rotation, translation
+from workbench.augment.steps.step import GeometricStep, Params, Step, checked_steps, fraction, fractions
 from workbench.errors import WorkbenchError
-from workbench.image.pixels import Image, Shape
+from workbench.image.pixels import Image, Shape, with_channels
+from workbench.image.warp import Placement
 
-Part = tuple[Step, Params]
+_SMOOTHING = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
 
 
 @dataclass(frozen=True, repr=False)
-class Choice(Step):
-    """A chain runs its parts in its place, so that they move boxes and resample together with their neighbours."""
+class Composite(Step):
+    """A step made of parts. A chain runs those instead, so they move boxes and resample with their neighbors."""
 
     is_random: ClassVar = True
 
     @abstractmethod
-    def parts(self, params: Params) -> list[Part]: ...
+    def _parts(self, params: Params) -> list[tuple[Step, Params]]: ...
 
     def apply(self, image: Image, params: Params) -> Image:
-        for step, own in self.parts(params):
-            image = step.apply(image, own)
+        for part, part_params in self._parts(params):
+            image = part.apply(image, part_params)
         return image
 
     def describe(self, params: Params) -> str:
-        return ", ".join(step.describe(own) or type(step).__name__ for step, own in self.parts(params))
+        return ", ".join(part.describe(part_params) or type(part).__name__ for part, part_params in self._parts(params))
 
 
 @dataclass(frozen=True, repr=False)
-class OneOf(Choice):
-    """Exactly one of these steps acts. Each one's `p` is its weight in the choice, as in Albumentations."""
+class OneOf(Composite):
+    """Apply exactly one of several steps, chosen at random for each image.
+
+    Args:
+        steps: A list of steps. Each one's `p` is its weight in the choice, as in Albumentations.
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> blur_or_noise = aug.OneOf([aug.Blur(), aug.Noise()], p=0.5)
+        >>> wb.Recipe([aug.Resize(64), blur_or_noise])(records[0].image).shape
+        (64, 64, 3)
+    """
 
     steps: tuple[Step, ...]
-    may_turn: ClassVar = True
+    _may_transpose: ClassVar = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "steps", checked_steps(self.steps, "OneOf"))
         super().__post_init__()
         if not self._options:
             raise WorkbenchError("OneOf has nothing to choose from. Give it a step that is enabled, with a p above 0.")
-        if rescaling := [step for step in self._options if step.rescales]:
-            raise WorkbenchError(f"{rescaling[0]!r} must act on every image. Put it after the OneOf.")
+        for step in self._options:
+            if step.rescales:
+                raise WorkbenchError(f"{step!r} must act on every image. Put it after the OneOf.")
 
     def draw(self, seed: int, shape: Shape) -> Params:
         bounds = list(accumulate(step.p * step.enabled for step in self.steps))
-        choice, own_seed = bisect(bounds, uniform(seed, 0, bounds[-1])), int(fractions(seed, 2)[1] * 2**53)
-        with trial.guarded(self.steps[choice], shape, own_seed):
-            return {"choice": choice, "params": self.steps[choice].draw(own_seed, shape)}
-
-    def parts(self, params: Params) -> list[Part]:
-        return list(acting(self.steps[params["choice"]], params["params"]))
+        choice = bisect(bounds, bounds[-1] * fraction(seed))
+        inner_seed = _inner_seed(seed, 1)
+        with trial.guarded(self.steps[choice], shape, inner_seed):
+            return {"choice": choice, "params": self.steps[choice].draw(inner_seed, shape)}
 
     def extremes(self, shape: Shape) -> list[Params]:
-        options = ((choice, step) for choice, step in enumerate(self.steps) if step in self._options)
-        return [{"choice": choice, "params": own} for choice, step in options for own in step.extremes(shape)]
+        options = [(choice, step) for choice, step in enumerate(self.steps) if step in self._options]
+        return [{"choice": choice, "params": params} for choice, step in options for params in step.extremes(shape)]
 
     def for_evaluation(self) -> tuple[Step, ...]:
-        """If each option sets the size, the first does so in evaluation."""
+        """Return the first option's stand-in, if it is the only option or if each one sets the size."""
         is_settled = len(self._options) == 1 or all(step.is_certain for step in self._options)
         return self._options[0].for_evaluation() if self.p == 1 and is_settled else ()
+
+    @property
+    def _inner_steps(self) -> Sequence[Step]:
+        return self.steps
 
     @property
     def _options(self) -> list[Step]:
         return [step for step in self.steps if step.enabled and step.p]
 
+    def _parts(self, params: Params) -> list[tuple[Step, Params]]:
+        return self.steps[params["choice"]]._parts(params["params"])
+
 
 @dataclass(frozen=True, repr=False)
-class _Automatic(Choice):
-    def parts(self, params: Params) -> list[Part]:
-        return [(operations.step_for(name), {"name": name, "amount": amount}) for name, amount in params["operations"]]
+class Policy(Composite):
+    """A step whose parameters are a list of operations, each a name and an amount."""
 
-    def _operation(self, seed: int, level: float, strongest: dict[str, float]) -> tuple[str, float]:
+    _is_wide: ClassVar[bool]  # whether it has TrivialAugment's ranges
+
+    def _parts(self, params: Params) -> list[tuple[Step, Params]]:
+        return [(_OPERATIONS[name].step, {"name": name, "amount": amount}) for name, amount in params["operations"]]
+
+    def _sample(self, seed: int, level: float) -> tuple[str, float]:
+        """Pick an operation and its sign. `level` is its strength, from 0 to 1."""
         which, sign = fractions(seed, 2)
-        name = list(strongest)[int(which * len(strongest))]
-        return name, strongest[name] * (-level if sign < 0.5 and name in operations.SIGNED else level)
+        name = list(_OPERATIONS)[int(which * len(_OPERATIONS))]
+        return self._operation(name, -level if sign < 0.5 and _OPERATIONS[name].is_signed else level)
 
-    def _each_at(self, level: float, strongest: dict[str, float]) -> list[Params]:
-        return [{"operations": [(name, level * most)]} for name, most in strongest.items() if name != "identity"]
+    def _operation(self, name: str, level: float) -> tuple[str, float]:
+        return name, level * (_OPERATIONS[name].wide if self._is_wide else _OPERATIONS[name].usual)
+
+    def _each_operation(self, level: float) -> list[Params]:
+        return [{"operations": [self._operation(name, level)]} for name in _OPERATIONS if name != "identity"]
 
 
 @dataclass(frozen=True, repr=False)
-class RandAugment(_Automatic):
-    """`count` operations out of 14, each at one `magnitude` from 0 to 30 (Cubuk and others, 2020)."""
+class RandAugment(Policy):
+    """Apply a few random operations out of 14, all at one strength (Cubuk and others, 2020).
+
+    They shear, shift, rotate, and change brightness, color, contrast and sharpness. Values are clipped to 0 to 1.
+
+    Args:
+        count: How many operations each image gets, from 1 to 16. 2 is usual.
+        magnitude: Their strength, from 0 to 30. 9 is usual.
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.RandomResizedCrop(64), aug.RandAugment(2, 9)])(records[0].image).shape
+        (64, 64, 3)
+    """
 
     count: int = setting(2, 1, 16, slider=(1, 6))
     magnitude: int = setting(9, 0, 30)
+    _is_wide = False
 
     def draw(self, seed: int, shape: Shape) -> Params:
-        seeds = (int(fraction * 2**53) for fraction in fractions(seed, self.count))
-        return {"operations": [self._operation(one, self.magnitude / 30, operations.USUAL) for one in seeds]}
+        level = self.magnitude / 30
+        return {"operations": [self._sample(_inner_seed(seed, number), level) for number in range(self.count)]}
 
     def extremes(self, shape: Shape) -> list[Params]:
-        return self._each_at(self.magnitude / 30, operations.USUAL)
+        return self._each_operation(self.magnitude / 30)
 
 
 @dataclass(frozen=True, repr=False)
-class TrivialAugment(_Automatic):
-    """One operation out of 14, at any strength in a wide range (Müller and Hutter, 2021)."""
+class TrivialAugment(Policy):
+    """Apply one of RandAugment's 14 operations, at a random strength in a wide range (Müller and Hutter, 2021).
+
+    It has nothing to tune. Values are clipped to 0 to 1.
+
+    Args:
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.RandomResizedCrop(64), aug.TrivialAugment()])(records[0].image).shape
+        (64, 64, 3)
+    """
+
+    _is_wide = True
 
     def draw(self, seed: int, shape: Shape) -> Params:
-        return {"operations": [self._operation(seed, int(31 * fractions(seed, 3)[2]) / 30, operations.WIDE)]}
+        return {"operations": [self._sample(seed, int(31 * fraction(seed, 2)) / 30)]}
 
     def extremes(self, shape: Shape) -> list[Params]:
-        return self._each_at(1, operations.WIDE)
+        return self._each_operation(1)
 
 
-def acting(step: Step, params: Params) -> Iterable[Part]:
-    """The plain steps that act, with their parameters."""
-    return step.parts(params) if isinstance(step, Choice) else ((step, params),)
+def _inner_seed(seed: int, number: int) -> int:
+    return int(fraction(seed, number) * 2**53)
 
 
-def enabled_steps(steps: Iterable[Step]) -> Iterator[Step]:
-    """Those inside a OneOf too."""
-    for step in steps:
-        if step.enabled:
-            yield step
-            yield from enabled_steps(step.steps if isinstance(step, OneOf) else ())
+@dataclass(frozen=True, repr=False)
+class _ColorOperation(Step):
+    """An operation on values, as Pillow defines it. Its parameters are its name and its amount."""
+
+    is_random: ClassVar = False
+
+    def apply(self, image: Image, params: Params) -> Image:
+        amount = params["amount"]
+        image = np.clip(image, 0, 1)
+        dull: Any  # the image with none of the quality that is enhanced
+        match params["name"]:
+            case "brightness":
+                dull = 0.0
+            case "saturation":
+                dull = with_channels(image, 1)
+            case "contrast":
+                dull = float(with_channels(image, 1).mean())
+            case "sharpness":
+                dull = cv2.filter2D(image, -1, _SMOOTHING).reshape(image.shape)
+            case "solarize":
+                return np.where(image > 1 - amount, 1 - image, image)
+            case "autocontrast":
+                low = image.min(axis=0).min(axis=0)
+                high = image.max(axis=0).max(axis=0)
+                return np.where(high > low, (image - low) / np.maximum(high - low, 1e-9), image)
+            case "posterize":
+                return (_levels(image) >> round(amount) << round(amount)) / np.float32(255)
+            case _:
+                return np.dstack([cv2.equalizeHist(plane) for plane in cv2.split(_levels(image))]) / np.float32(255)
+        return np.clip(image + np.float32(amount) * (image - dull), 0, 1)
+
+    def describe(self, params: Params) -> str:
+        return _OPERATIONS[params["name"]].caption(params["amount"])
+
+
+@dataclass(frozen=True, repr=False)
+class _MoveOperation(GeometricStep, _ColorOperation):
+    """An operation that moves pixels, with the same parameters and captions."""
+
+    def place(self, params: Params, shape: Shape) -> Placement:
+        amount = params["amount"]
+        match params["name"]:
+            case "shear_x":
+                return linear_map(1, amount, 0, 1, shape)
+            case "shear_y":
+                return linear_map(1, 0, amount, 1, shape)
+            case "shift_x":
+                return translation(round(amount * shape[1]), 0, shape)
+            case "shift_y":
+                return translation(0, round(amount * shape[0]), shape)
+        return rotation(amount, shape)  # by 0 for the identity
+
+
+def _levels(image: Image) -> np.ndarray:
+    return np.rint(image * 255).astype(np.uint8)
+
+
+class _Operation(NamedTuple):
+    step: Step
+    usual: float  # its amount at full strength in RandAugment
+    wide: float  # and in TrivialAugment
+    caption: Callable[[float], str]
+    is_signed: bool = True
+
+
+_MOVE = _MoveOperation()
+_COLOR = _ColorOperation()
+# A seed picks an operation by its position, so the order must stay.
+_OPERATIONS = {
+    "identity": _Operation(_MOVE, 0, 0, "unchanged".format),
+    "shear_x": _Operation(_MOVE, 0.3, 0.99, "sheared across {:+z.2f}".format),
+    "shear_y": _Operation(_MOVE, 0.3, 0.99, "sheared down {:+z.2f}".format),
+    "shift_x": _Operation(_MOVE, 0.45, 0.45, "moved across {:+z.0%}".format),
+    "shift_y": _Operation(_MOVE, 0.45, 0.45, "moved down {:+z.0%}".format),
+    "rotate": _Operation(_MOVE, 30, 135, "turned {:z.0f}°".format),
+    "brightness": _Operation(_COLOR, 0.9, 0.99, lambda amount: f"brightness ×{1 + amount:.2f}"),
+    "saturation": _Operation(_COLOR, 0.9, 0.99, lambda amount: f"saturation ×{1 + amount:.2f}"),
+    "contrast": _Operation(_COLOR, 0.9, 0.99, lambda amount: f"contrast ×{1 + amount:.2f}"),
+    "sharpness": _Operation(_COLOR, 0.9, 0.99, lambda amount: f"sharpness ×{1 + amount:.2f}"),
+    "posterize": _Operation(_COLOR, 4, 6, lambda amount: f"{8 - round(amount)} bits", is_signed=False),
+    "solarize": _Operation(_COLOR, 1, 1, lambda amount: f"solarized from {1 - amount:.2f}", is_signed=False),
+    "autocontrast": _Operation(_COLOR, 0, 0, "autocontrast".format, is_signed=False),
+    "equalize": _Operation(_COLOR, 0, 0, "equalized".format, is_signed=False),
+}

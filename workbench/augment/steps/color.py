@@ -1,60 +1,111 @@
-"""Steps that change pixel values. Each treats a gray image as sensibly as a colour one."""
+"""Steps that change pixel values. Each works on gray images as well as on color ones."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from workbench.augment.steps.step import CHANCE, Params, Ranged, Step, ToneStep, fractions, setting, uniform
+from workbench._util.options import setting
+from workbench.augment.steps.step import CHANCE, Certain, Params, Ranged, Step, ToneStep, fraction, fractions
 from workbench.errors import WorkbenchError
 from workbench.image import codec
+from workbench.image.canvas import Tones
 from workbench.image.pixels import Image, Shape, to_pixels
-from workbench.image.tones import Tones
+
+Fixed = Certain  # MOVED
 
 
 @dataclass(frozen=True, repr=False)
 class Brightness(Ranged, ToneStep):
-    """Add up to `delta` to every value, or take it away."""
+    """Add one random amount to every value. Values may leave 0 to 1, so follow it with a Clip.
+
+    Args:
+        delta: The most that is added or taken away, as a share of the range. From 0 to 1; 0.1 to 0.2 is usual.
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> image = wb.Recipe([aug.Brightness(0.2)])([[0.5]])
+        >>> 0.3 <= image.item() <= 0.7
+        True
+    """
 
     delta: float = setting(0.2, 0, 1, unit="of the range")
-    _parameter: ClassVar = ("delta", "brightness {:+z.2f}")
+    _parameter = "delta"
+    _caption = "brightness {:+z.2f}"
 
-    def tone(self, tones: Tones, params: Params) -> None:
+    def _tone(self, tones: Tones, params: Params) -> None:
         tones.add(params["delta"])
 
 
 @dataclass(frozen=True, repr=False)
 class Contrast(Ranged, ToneStep):
-    """Scale each channel's distance from its mean by a factor from `low` to `high`."""
+    """Scale each channel's distance from its mean by a random factor.
+
+    Args:
+        low: The smallest factor, from 0 to 10. 0 gives a flat image, and 0.8 is usual.
+        high: The largest factor, from `low` to 10. 1.2 is usual.
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Contrast(0.5, 0.5)])([[0.0, 1.0]]).ravel().tolist()
+        [0.25, 0.75]
+    """
 
     low: float = setting(0.8, 0, 10, unit="times", slider=(0, 3))
     high: float = setting(1.2, 0, 10, unit="times", slider=(0, 3))
-    _parameter: ClassVar = ("factor", "contrast ×{:.2f}")
+    _parameter = "factor"
+    _caption = "contrast ×{:.2f}"
 
-    def tone(self, tones: Tones, params: Params) -> None:
+    def _tone(self, tones: Tones, params: Params) -> None:
         tones.set_contrast(params["factor"])
 
 
 @dataclass(frozen=True, repr=False)
 class Saturation(Ranged, ToneStep):
-    """Scale each pixel's distance from its gray by a factor from `low` to `high`."""
+    """Make colors stronger or weaker: scale each pixel's distance from its gray by a random factor.
+
+    Args:
+        low: The smallest factor, from 0 to 10. 0 gives gray, and 0.8 is usual.
+        high: The largest factor, from `low` to 10. 1.2 is usual.
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Saturation(0.6, 1.4), aug.Clip(), aug.Resize(64)])(records[0].image).shape
+        (64, 64, 3)
+    """
 
     low: float = setting(0.8, 0, 10, unit="times", slider=(0, 3))
     high: float = setting(1.2, 0, 10, unit="times", slider=(0, 3))
-    _parameter: ClassVar = ("factor", "saturation ×{:.2f}")
+    _parameter = "factor"
+    _caption = "saturation ×{:.2f}"
 
-    def tone(self, tones: Tones, params: Params) -> None:
+    def _tone(self, tones: Tones, params: Params) -> None:
         tones.saturate(params["factor"])
 
 
 @dataclass(frozen=True, repr=False)
 class Hue(Ranged):
-    """Turn the colour wheel by up to `degrees` either way."""
+    """Shift all colors around the color wheel by a random angle. Gray images stay as they are.
+
+    Args:
+        degrees: The largest angle either way, from 0 to 180. 10 is usual, and 120 makes red green.
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> red = np.float32([[[1, 0, 0]]])
+        >>> aug.Hue().apply(red, {"degrees": 120}).round().ravel().tolist()
+        [0.0, 1.0, 0.0]
+    """
 
     degrees: float = setting(10.0, 0, 180)
-    _parameter: ClassVar = ("degrees", "hue {:+z.0f}°")
+    _parameter = "degrees"
+    _caption = "hue {:+z.0f}°"
 
     def apply(self, image: Image, params: Params) -> Image:
         if image.shape[2] == 1:
@@ -64,18 +115,28 @@ class Hue(Ranged):
         hsv = cv2.cvtColor(image + lift, cv2.COLOR_RGB2HSV)
         hue = hsv[..., 0] + np.float32(params["degrees"] % 360)
         hsv[..., 0] = hue - np.float32(360) * (hue >= 360)
-        turned = np.asarray(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB, dst=hsv), np.float32)
-        turned -= lift
-        return turned
+        result = np.asarray(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB, dst=hsv), np.float32)
+        result -= lift
+        return result
 
 
 @dataclass(frozen=True, repr=False)
 class Greyscale(ToneStep):
-    """Take the colour out. The number of channels stays."""
+    """Take the color out. The number of channels stays.
+
+    Args:
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> red = [[[1.0, 0.0, 0.0]]]
+        >>> print(wb.Recipe([aug.Greyscale()])(red))
+        [[[0.299 0.299 0.299]]]
+    """
 
     is_random: ClassVar = False
 
-    def tone(self, tones: Tones, params: Params) -> None:
+    def _tone(self, tones: Tones, params: Params) -> None:
         tones.saturate(0)
 
     def describe(self, params: Params) -> str:
@@ -84,10 +145,21 @@ class Greyscale(ToneStep):
 
 @dataclass(frozen=True, repr=False)
 class Blur(Ranged):
-    """Gaussian blur, with a standard deviation of up to `sigma`."""
+    """Apply a Gaussian blur of random strength.
+
+    Args:
+        sigma: The largest standard deviation, in pixels, from 0 to 50. 1.5 suits images of 224 pixels.
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Resize(64), aug.Blur(0.5, p=0.2)])(records[0].image).shape
+        (64, 64, 3)
+    """
 
     sigma: float = setting(1.5, 0, 50, unit="pixels", slider=(0, 10))
-    _parameter: ClassVar = ("sigma", "blur {:.1f} px")
+    _parameter = "sigma"
+    _caption = "blur {:.1f} px"
 
     @property
     def _range(self) -> tuple[float, float]:
@@ -101,13 +173,23 @@ class Blur(Ranged):
 
 @dataclass(frozen=True, repr=False)
 class Noise(Step):
-    """Add Gaussian noise, with a standard deviation of up to `sigma`."""
+    """Add Gaussian noise of random strength.
+
+    Args:
+        sigma: The largest standard deviation, as a share of the range. From 0 to 1; 0.05 is usual.
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Resize(64), aug.Noise(0.05), aug.Clip()])(records[0].image).shape
+        (64, 64, 3)
+    """
 
     sigma: float = setting(0.05, 0, 1, unit="of the range", slider=(0, 0.5))
     is_random: ClassVar = True
 
     def draw(self, seed: int, shape: Shape) -> Params:
-        return {"sigma": uniform(seed, 0, self.sigma), "seed": seed}
+        return {"sigma": self.sigma * fraction(seed), "seed": seed}
 
     def apply(self, image: Image, params: Params) -> Image:
         noise = np.random.default_rng(params["seed"]).standard_normal(image.shape, np.float32)
@@ -116,7 +198,7 @@ class Noise(Step):
         return noise
 
     def describe(self, params: Params) -> str:
-        return f"noise {params['sigma']:.2f}"
+        return "noise {sigma:.2f}".format_map(params)
 
     def extremes(self, shape: Shape) -> list[Params]:
         return [{"sigma": self.sigma, "seed": 0}]
@@ -124,11 +206,23 @@ class Noise(Step):
 
 @dataclass(frozen=True, repr=False)
 class JpegQuality(Ranged):
-    """Add the artefacts of saving as JPEG, at a quality from `low` to `high`."""
+    """Add the artifacts of saving as JPEG at a random quality.
+
+    Args:
+        low: The worst quality, from 1 to 100. 40 is usual.
+        high: The best quality, from `low` to 100. 95 is usual.
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Resize(64), aug.JpegQuality(40, 95)])(records[0].image).shape
+        (64, 64, 3)
+    """
 
     low: int = setting(40, 1, 100)
     high: int = setting(95, 1, 100)
-    _parameter: ClassVar = ("quality", "JPEG {:.0f}")
+    _parameter = "quality"
+    _caption = "JPEG {:.0f}"
 
     def apply(self, image: Image, params: Params) -> Image:
         saved = codec.decode(codec.encode(to_pixels(image, 0, 1), "jpeg", round(params["quality"])))
@@ -138,62 +232,94 @@ class JpegQuality(Ranged):
 
 @dataclass(frozen=True, repr=False)
 class Cutout(Step):
-    """Set a rectangle to zero. Its sides are `fraction` of the image's."""
+    """Set a rectangle at a random position to zero. By default half of the images get one.
+
+    Args:
+        fraction: The rectangle's sides, as a share of the image's. From 0 to 1; 0.3 is usual.
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Cutout(0.5, p=1)])(np.ones((8, 8, 3))).mean().item()
+        0.75
+    """
 
     fraction: float = setting(0.3, 0, 1, unit="of the side")
     p: float = field(default=0.5, kw_only=True, metadata=CHANCE)
     is_random: ClassVar = True
 
     def draw(self, seed: int, shape: Shape) -> Params:
-        height, width = round(self.fraction * shape[0]), round(self.fraction * shape[1])
+        height = round(self.fraction * shape[0])
+        width = round(self.fraction * shape[1])
         down, across = fractions(seed, 2)
-        top, left = int(down * (shape[0] - height + 1)), int(across * (shape[1] - width + 1))
+        top = int(down * (shape[0] - height + 1))
+        left = int(across * (shape[1] - width + 1))
         return {"top": top, "left": left, "height": height, "width": width}
 
     def apply(self, image: Image, params: Params) -> Image:
-        cut, top, left = image.copy(), params["top"], params["left"]
-        cut[top : top + params["height"], left : left + params["width"]] = 0
-        return cut
+        result = image.copy()
+        from_corner = result[params["top"] :, params["left"] :]
+        from_corner[: params["height"], : params["width"]] = 0
+        return result
 
     def describe(self, params: Params) -> str:
-        return f"hole at {params['left']}, {params['top']}"
+        return "hole at {left}, {top}".format_map(params)
 
     def extremes(self, shape: Shape) -> list[Params]:
         return super().extremes(shape)[:2]
 
 
 @dataclass(frozen=True, repr=False)
-class Fixed(Step):
-    """A step that sets the range of values, for every image alike."""
+class Clip(Certain, ToneStep):
+    """Bring values back into 0 to 1, after steps that change brightness, contrast or saturation.
 
-    is_certain: ClassVar = True
-    is_random: ClassVar = False
+    Args:
+        p: Leave it at 1, since this step must act on every image.
+        enabled: False switches the step off.
 
-    def describe(self, params: Params) -> str:
-        return ""
+    Example:
+        >>> wb.Recipe([aug.Clip()])([[-0.25, 0.5, 1.25]]).ravel().tolist()
+        [0.0, 0.5, 1.0]
+    """
 
-
-@dataclass(frozen=True, repr=False)
-class Clip(Fixed, ToneStep):
-    """Bring values back into 0 to 1."""
-
-    def tone(self, tones: Tones, params: Params) -> None:
+    def _tone(self, tones: Tones, params: Params) -> None:
         tones.clips = True
 
 
 @dataclass(frozen=True, repr=False)
-class Standardize(Fixed, ToneStep):
-    """Give each image mean 0 and deviation 1, as `tf.image.per_image_standardization` does."""
+class Standardize(Certain, ToneStep):
+    """Give each image mean 0 and standard deviation 1, as `tf.image.per_image_standardization` does.
+
+    Args:
+        p: Leave it at 1, since this step must act on every image.
+        enabled: False switches the step off.
+
+    Example:
+        >>> image = wb.Recipe([aug.Standardize()])(records[0].image)
+        >>> round(image.std().item(), 2)
+        1.0
+    """
 
     rescales: ClassVar = True
 
-    def tone(self, tones: Tones, params: Params) -> None:
+    def _tone(self, tones: Tones, params: Params) -> None:
         tones.standardize()
 
 
 @dataclass(frozen=True, repr=False)
-class Normalize(Fixed):
-    """Subtract `mean` and divide by `std`: one number each, or three. The default is ImageNet's."""
+class Normalize(Certain):
+    """Subtract a fixed mean and divide by a fixed standard deviation. The defaults are ImageNet's.
+
+    Args:
+        mean: One number, or three for red, green and blue, on the image's scale of 0 to 1.
+        std: One number or three, on that scale, each at least 0.001.
+        p: Leave it at 1, since this step must act on every image.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Normalize(0.5, 0.5)])([[0.0, 1.0]]).ravel().tolist()
+        [-1.0, 1.0]
+    """
 
     mean: float | tuple[float, ...] = setting((0.485, 0.456, 0.406), -1000, 1000, slider=(0, 1))
     std: float | tuple[float, ...] = setting((0.229, 0.224, 0.225), 0.001, 1000, slider=(0.01, 1))
@@ -204,18 +330,17 @@ class Normalize(Fixed):
         if not {np.size(self.mean), np.size(self.std)} <= {1, 3}:
             raise WorkbenchError(f"{self!r} needs one number or three, for mean and for std.")
 
-    def for_channels(self, channels: int) -> tuple[list[float], list[float]]:
-        means, stds = (np.resize(values, 3) for values in (self.mean, self.std))
-        return (means.tolist(), stds.tolist()) if channels == 3 else ([means.mean()], [stds.mean()])
+    def for_channels(self, channels: int) -> tuple[NDArray, NDArray]:
+        """Return the mean and the deviation of each channel. A gray image gets their averages."""
+        means = np.resize(self.mean, 3)
+        stds = np.resize(self.std, 3)
+        return (means, stds) if channels == 3 else (means.mean(keepdims=True), stds.mean(keepdims=True))
 
     def apply(self, image: Image, params: Params) -> Image:
-        means, stds = self.for_channels(image.shape[2])
-        return _scaled(image, [1 / std for std in stds], [-mean / std for mean, std in zip(means, stds, strict=True)])
+        return normalized(image, *self.for_channels(image.shape[2]))
 
 
-def _scaled(image: Image, factors: Sequence[float], offsets: Sequence[float]) -> Image:
-    """Channel by channel, in one pass. NumPy is many times slower over a last axis of three."""
-    matrix = np.zeros((len(factors), len(factors) + 1), np.float32)
-    for channel, factor in enumerate(factors):
-        matrix[channel, channel], matrix[channel, -1] = factor, offsets[channel]
+def normalized(image: Image, means: NDArray, stds: NDArray) -> Image:
+    """Return `(image - means) / stds`. NumPy is many times slower over a last axis of three."""
+    matrix = np.column_stack([np.diag(1 / stds), -means / stds])
     return np.asarray(cv2.transform(image, matrix), np.float32).reshape(image.shape)

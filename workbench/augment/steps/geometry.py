@@ -1,23 +1,23 @@
-"""Steps that move pixels. Sizes are in pixels: one side, or (height, width)."""
+"""Steps that move pixels."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
-from workbench.augment.steps.step import CHANCE, GeometricStep, Params, Ranged, Step, fractions, setting, uniform
+from workbench._util.options import setting
+from workbench.augment.steps.step import CHANCE, Certain, GeometricStep, Params, Ranged, Step, fraction, fractions
 from workbench.errors import MAX_SIDE, check_size
 from workbench.image.pixels import Shape
 from workbench.image.warp import Placement, about_center, fitted
 
 
 @dataclass(frozen=True, repr=False)
-class Sized(GeometricStep):
+class Sized(Certain, GeometricStep):
     """A step whose output has one size, whatever comes in."""
 
     size: int | tuple[int, int] = setting(224, 1, MAX_SIDE, unit="pixels", slider=(8, 512))
-    is_certain: ClassVar = True
-    is_random: ClassVar[bool | None] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -25,19 +25,29 @@ class Sized(GeometricStep):
 
     @cached_property
     def sides(self) -> tuple[int, int]:
-        return self.size if isinstance(self.size, tuple) else (self.size, self.size)
+        return check_size(self.size)
 
     def _window(self, top: float, left: float, height: float, width: float) -> Placement:
         """Fill the output with this part of the input."""
-        down, across = self.sides[0] / height, self.sides[1] / width
+        down = self.sides[0] / height
+        across = self.sides[1] / width
         return Placement((across, 0, -left * across, 0, down, -top * down), self.sides, uncovers=False)
 
 
 @dataclass(frozen=True, repr=False)
 class Resize(Sized):
-    """Scale the whole image: "stretch" it, "crop" what is over, or "pad" with black.
+    """Scale the whole image to one size.
 
-    "tf1" stretches as `tf.compat.v1.image.resize` does: no half-pixel centres, no antialiasing.
+    Args:
+        size: The output's size in pixels: one side, or (height, width). 224 suits most pretrained models.
+        fit: For an image of other proportions: "stretch" it, "crop" what is over, or "pad" with black.
+            "tf1" stretches as `tf.compat.v1.image.resize` does, with no half-pixel centers and no antialiasing.
+        p: Leave it at 1, since this step must act on every image.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Resize((32, 48), fit="pad")])(records[0].image).shape
+        (32, 48, 3)
     """
 
     fit: str = setting("stretch", choices=("stretch", "crop", "pad", "tf1"))
@@ -45,54 +55,72 @@ class Resize(Sized):
     def place(self, params: Params, shape: Shape) -> Placement:
         if self.fit != "tf1":
             return fitted(shape, self.sides, self.fit)
-        down, across = self.sides[0] / shape[0], self.sides[1] / shape[1]
-        return Placement(
-            (across, 0, (1 - across) / 2, 0, down, (1 - down) / 2), self.sides, uncovers=False, antialias=False
-        )
-
-    def describe(self, params: Params) -> str:
-        return ""
+        down = self.sides[0] / shape[0]
+        across = self.sides[1] / shape[1]
+        matrix = (across, 0, (1 - across) / 2, 0, down, (1 - down) / 2)
+        return Placement(matrix, self.sides, uncovers=False, antialias=False)
 
 
 @dataclass(frozen=True, repr=False)
 class CenterCrop(Sized):
-    """Cut out the middle. An image that is too small is enlarged first."""
+    """Crop the middle of the image. An image that is too small is enlarged first.
+
+    Args:
+        size: The output's size in pixels: one side, or (height, width). 224 suits most pretrained models.
+        p: Leave it at 1, since this step must act on every image.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.CenterCrop(64)])(records[0].image).shape
+        (64, 64, 3)
+    """
 
     def place(self, params: Params, shape: Shape) -> Placement:
-        height, width = self._cut(shape)
+        height, width = self._crop_size(shape)
         return self._window((shape[0] - height) // 2, (shape[1] - width) // 2, height, width)
 
-    def describe(self, params: Params) -> str:
-        return ""
+    def _is_larger_than(self, shape: Shape) -> bool:
+        return self.sides[0] > shape[0] or self.sides[1] > shape[1]
 
-    def enlargement(self, shape: Shape) -> float:
-        return max(1, self.sides[0] / shape[0], self.sides[1] / shape[1])
-
-    def _cut(self, shape: Shape) -> tuple[float, float]:
-        if shape[0] >= self.sides[0] and shape[1] >= self.sides[1]:
+    def _crop_size(self, shape: Shape) -> tuple[float, float]:
+        """Return the crop's height and width in the input's pixels."""
+        if not self._is_larger_than(shape):
             return self.sides
-        factor = self.enlargement(shape)
-        return min(shape[0], self.sides[0] / factor), min(shape[1], self.sides[1] / factor)
+        enlargement = max(self.sides[0] / shape[0], self.sides[1] / shape[1])
+        return min(shape[0], self.sides[0] / enlargement), min(shape[1], self.sides[1] / enlargement)
 
 
 @dataclass(frozen=True, repr=False)
 class RandomCrop(CenterCrop):
-    """Cut out a part anywhere. An image that is too small is enlarged first."""
+    """Crop the image at a random position. An image that is too small is enlarged first.
+
+    Evaluation crops the middle.
+
+    Args:
+        size: The output's size in pixels: one side, or (height, width). 224 suits most pretrained models.
+        p: Leave it at 1, since this step must act on every image.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Resize(72), aug.RandomCrop(64)])(records[0].image).shape
+        (64, 64, 3)
+    """
 
     is_random: ClassVar = True
 
     def draw(self, seed: int, shape: Shape) -> Params:
-        (height, width), (down, across) = self._cut(shape), fractions(seed, 2)
+        height, width = self._crop_size(shape)
+        down, across = fractions(seed, 2)
         return {"top": int(down * (int(shape[0] - height) + 1)), "left": int(across * (int(shape[1] - width) + 1))}
 
     def place(self, params: Params, shape: Shape) -> Placement:
-        return self._window(params["top"], params["left"], *self._cut(shape))
+        return self._window(params["top"], params["left"], *self._crop_size(shape))
 
     def describe(self, params: Params) -> str:
-        return f"cut at ({params['left']},{params['top']})"
+        return "cut at ({left},{top})".format_map(params)
 
     def extremes(self, shape: Shape) -> list[Params]:
-        height, width = self._cut(shape)
+        height, width = self._crop_size(shape)
         return [{"top": 0, "left": 0}, {"top": int(shape[0] - height), "left": int(shape[1] - width)}]
 
     def for_evaluation(self) -> tuple[Step, ...]:
@@ -101,10 +129,21 @@ class RandomCrop(CenterCrop):
 
 @dataclass(frozen=True, repr=False)
 class RandomResizedCrop(Sized):
-    """Cut out a part of any size, and scale it.
+    """Crop a part of random size and position, and scale it to one size.
 
-    The part covers `low` to `high` of the largest crop of the output's proportions, and is up to
-    `stretch` times wider or taller.
+    Evaluation crops the middle, at the scale of an average crop, so that things look as large as in training.
+
+    Args:
+        size: The output's size in pixels: one side, or (height, width). 224 suits most pretrained models.
+        low: The smallest part, as a share of the largest crop that has the output's proportions. From 0.01 to 1.
+        high: The largest part, as such a share. From `low` to 1.
+        stretch: The part is up to this many times wider or taller than the output's proportions. From 1 to 2.
+        p: Leave it at 1, since this step must act on every image.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.RandomResizedCrop(64, low=0.25)])(records[0].image).shape
+        (64, 64, 3)
     """
 
     low: float = setting(0.5, 0.01, 1, unit="of the area")
@@ -119,12 +158,13 @@ class RandomResizedCrop(Sized):
 
     def place(self, params: Params, shape: Shape) -> Placement:
         factor = min(shape[0] / self.sides[0], shape[1] / self.sides[1]) * math.sqrt(params["area"])
-        height = min(shape[0], self.sides[0] * factor / math.sqrt(params["stretch"]))
-        width = min(shape[1], self.sides[1] * factor * math.sqrt(params["stretch"]))
+        stretch = math.sqrt(params["stretch"])
+        height = min(shape[0], self.sides[0] * factor / stretch)
+        width = min(shape[1], self.sides[1] * factor * stretch)
         return self._window(params["down"] * (shape[0] - height), params["across"] * (shape[1] - width), height, width)
 
     def describe(self, params: Params) -> str:
-        return f"cut to {params['area']:.0%}"
+        return "cut to {area:.0%}".format_map(params)
 
     def extremes(self, shape: Shape) -> list[Params]:
         return [
@@ -133,31 +173,45 @@ class RandomResizedCrop(Sized):
         ]
 
     def for_evaluation(self) -> tuple[Step, ...]:
-        # The middle, at the scale of an average crop: things look as large as in training.
-        height, width = (min(MAX_SIDE, round(side / math.sqrt((self.low + self.high) / 2))) for side in self.sides)
-        return Resize(height if height == width else (height, width), "crop"), CenterCrop(self.size)
+        share_of_side = math.sqrt((self.low + self.high) / 2)
+        larger = as_size(min(MAX_SIDE, side / share_of_side) for side in self.sides)
+        return Resize(larger, "crop"), CenterCrop(self.size)
 
 
 @dataclass(frozen=True, repr=False)
-class Pad(GeometricStep):
-    """Add a black border."""
+class Pad(Certain, GeometricStep):
+    """Add a black border, usually ahead of a RandomCrop.
+
+    Args:
+        pixels: The border's width on each side, from 0 to 1,024. 4 is usual for images of 32 pixels.
+        p: Leave it at 1, since this step must act on every image.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Resize(32), aug.Pad(4)])(records[0].image).shape
+        (40, 40, 3)
+    """
 
     pixels: int = setting(4, 0, 1024, slider=(0, 64))
-    is_certain: ClassVar = True
-    is_random: ClassVar[bool | None] = False
 
     def place(self, params: Params, shape: Shape) -> Placement:
-        return Placement(
-            (1, 0, self.pixels, 0, 1, self.pixels), (shape[0] + 2 * self.pixels, shape[1] + 2 * self.pixels)
-        )
-
-    def describe(self, params: Params) -> str:
-        return ""
+        size = (shape[0] + 2 * self.pixels, shape[1] + 2 * self.pixels)
+        return Placement((1, 0, self.pixels, 0, 1, self.pixels), size)
 
 
 @dataclass(frozen=True, repr=False)
 class Flip(GeometricStep):
-    """Mirror half of the images: "horizontal" swaps left and right, "vertical" top and bottom."""
+    """Mirror the image. By default half of the images are mirrored.
+
+    Args:
+        direction: "horizontal" swaps left and right, and "vertical" top and bottom.
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Flip(p=1)])([[0.0, 1.0]]).ravel().tolist()
+        [1.0, 0.0]
+    """
 
     direction: str = setting("horizontal", choices=("horizontal", "vertical"))
     p: float = field(default=0.5, kw_only=True, metadata=CHANCE)
@@ -173,13 +227,22 @@ class Flip(GeometricStep):
 
 @dataclass(frozen=True, repr=False)
 class QuarterTurns(GeometricStep):
-    """Turn anticlockwise by 0, 90, 180 or 270 degrees."""
+    """Rotate by 0, 90, 180 or 270 degrees, for images that have no up and down, such as aerial photos.
+
+    Args:
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.QuarterTurns(), aug.Resize(64)])(records[0].image).shape
+        (64, 64, 3)
+    """
 
     is_random: ClassVar = True
-    may_turn: ClassVar = True
+    _may_transpose: ClassVar = True
 
     def draw(self, seed: int, shape: Shape) -> Params:
-        return {"turns": int(uniform(seed, 0, 4))}
+        return {"turns": int(4 * fraction(seed))}
 
     def place(self, params: Params, shape: Shape) -> Placement:
         cos, sin = ((1, 0), (0, 1), (-1, 0), (0, -1))[params["turns"]]
@@ -195,58 +258,121 @@ class QuarterTurns(GeometricStep):
 
 @dataclass(frozen=True, repr=False)
 class Rotate(Ranged, GeometricStep):
-    """Turn by up to `degrees` either way. A positive angle is anticlockwise."""
+    """Rotate about the center by a random angle. The corners that this uncovers are black.
+
+    Args:
+        degrees: The largest angle either way, from 0 to 180. 10 to 20 suits photos. A positive one is anticlockwise.
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Rotate(20), aug.CenterCrop(64)])(records[0].image).shape
+        (64, 64, 3)
+    """
 
     degrees: float = setting(15.0, 0, 180)
-    _parameter: ClassVar = ("degrees", "turned {:z.0f}°")
+    _parameter = "degrees"
+    _caption = "turned {:z.0f}°"
 
     def place(self, params: Params, shape: Shape) -> Placement:
-        cos, sin = math.cos(math.radians(params["degrees"])), math.sin(math.radians(params["degrees"]))
-        return Placement(about_center(cos, sin, -sin, cos, shape), (shape[0], shape[1]))
+        return rotation(params["degrees"], shape)
 
 
 @dataclass(frozen=True, repr=False)
 class Zoom(Ranged, GeometricStep):
-    """Magnify about the centre by a factor from `low` to `high`. Below 1, the image shrinks."""
+    """Magnify about the center by a random factor. Below 1, the image shrinks inside a black border.
+
+    Args:
+        low: The smallest factor, from 0.1 to 10. 0.9 is usual.
+        high: The largest factor, from `low` to 10. 1.1 is usual.
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Resize(64), aug.Zoom(0.8, 1.2)])(records[0].image).shape
+        (64, 64, 3)
+    """
 
     low: float = setting(0.9, 0.1, 10, unit="times", slider=(0.25, 3))
     high: float = setting(1.1, 0.1, 10, unit="times", slider=(0.25, 3))
-    _parameter: ClassVar = ("factor", "zoom ×{:.2f}")
+    _parameter = "factor"
+    _caption = "zoom ×{:.2f}"
 
     def place(self, params: Params, shape: Shape) -> Placement:
-        return Placement(about_center(params["factor"], 0, 0, params["factor"], shape), (shape[0], shape[1]))
+        return linear_map(params["factor"], 0, 0, params["factor"], shape)
 
 
 @dataclass(frozen=True, repr=False)
 class Shear(Ranged, GeometricStep):
-    """Slant sideways by up to `degrees` either way. A positive angle moves the bottom to the right."""
+    """Slant sideways by a random angle. A positive one moves the bottom to the right.
+
+    Args:
+        degrees: The largest angle either way, from 0 to 60. 10 suits handwriting.
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Resize(28), aug.Shear(10)])(records[0].image).shape
+        (28, 28, 3)
+    """
 
     degrees: float = setting(10.0, 0, 60)
-    _parameter: ClassVar = ("degrees", "sheared {:z.0f}°")
+    _parameter = "degrees"
+    _caption = "sheared {:z.0f}°"
 
     def place(self, params: Params, shape: Shape) -> Placement:
-        return Placement(about_center(1, math.tan(math.radians(params["degrees"])), 0, 1, shape), (shape[0], shape[1]))
+        return linear_map(1, math.tan(math.radians(params["degrees"])), 0, 1, shape)
 
 
 @dataclass(frozen=True, repr=False)
 class Shift(GeometricStep):
-    """Move by whole pixels, up to `fraction` of the width and of the height."""
+    """Move the image by a random number of whole pixels. What this uncovers is black.
+
+    Args:
+        fraction: The longest move either way, as a share of the width and of the height. From 0 to 1; 0.1 is usual.
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> aug.Shift(0.1).extremes((50, 100, 3))
+        [{'right': -10, 'down': -5}, {'right': 10, 'down': 5}]
+    """
 
     fraction: float = setting(0.1, 0, 1, unit="of the side")
     is_random: ClassVar = True
 
     def draw(self, seed: int, shape: Shape) -> Params:
         right, down = fractions(seed, 2)
-        return self._by(2 * right - 1, 2 * down - 1, shape)
+        return self._in_pixels(2 * right - 1, 2 * down - 1, shape)
 
     def place(self, params: Params, shape: Shape) -> Placement:
-        return Placement((1, 0, params["right"], 0, 1, params["down"]), (shape[0], shape[1]))
+        return translation(params["right"], params["down"], shape)
 
     def describe(self, params: Params) -> str:
-        return f"moved ({params['right']:+},{params['down']:+})"
+        return "moved ({right:+},{down:+})".format_map(params)
 
     def extremes(self, shape: Shape) -> list[Params]:
-        return [self._by(-1, -1, shape), self._by(1, 1, shape)]
+        return [self._in_pixels(-1, -1, shape), self._in_pixels(1, 1, shape)]
 
-    def _by(self, right: float, down: float, shape: Shape) -> Params:
+    def _in_pixels(self, right: float, down: float, shape: Shape) -> Params:
         return {"right": round(right * self.fraction * shape[1]), "down": round(down * self.fraction * shape[0])}
+
+
+def linear_map(a: float, b: float, d: float, e: float, shape: Shape) -> Placement:
+    """Apply a 2 × 2 matrix about the image's center, and keep its size."""
+    return Placement(about_center(a, b, d, e, shape), (shape[0], shape[1]))
+
+
+def rotation(degrees: float, shape: Shape) -> Placement:
+    angle = math.radians(degrees)
+    return linear_map(math.cos(angle), math.sin(angle), -math.sin(angle), math.cos(angle), shape)
+
+
+def translation(right: int, down: int, shape: Shape) -> Placement:
+    return Placement((1, 0, right, 0, 1, down), (shape[0], shape[1]))
+
+
+def as_size(sides: Iterable[float]) -> int | tuple[int, int]:
+    """Round a height and a width into a step's `size`, which is one number for a square."""
+    height, width = (max(1, round(side)) for side in sides)
+    return height if height == width else (height, width)

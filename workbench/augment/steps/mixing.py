@@ -12,8 +12,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.augment.annotations import Annotations
-from workbench.augment.steps.step import Params, Step, fractions, setting
+from workbench._util.options import setting
+from workbench.augment.annotations import Targets
+from workbench.augment.steps.step import Params, Step, fractions
 from workbench.errors import WorkbenchError
 from workbench.image.pixels import Image, Shape
 from workbench.image.warp import UNLABELLED
@@ -21,7 +22,7 @@ from workbench.image.warp import UNLABELLED
 
 @dataclass(frozen=True, repr=False)
 class Mix(Step):
-    """Its parameters hold the partner's `share`. The chain adds `partner` and `partner_class`."""
+    """A step whose parameters hold the partner's `share`. The chain adds `partner` and `partner_class`."""
 
     alpha: float = setting(1.0, 0.01, 100, slider=(0.05, 4))
     is_random: ClassVar = True
@@ -32,28 +33,40 @@ class Mix(Step):
             "Use the recipe with a dataset: wb.preview, wb.train or wb.Augmented."
         )
 
-    @abstractmethod
-    def mixed(self, image: Image, partner: Image, params: Params) -> Image: ...
-
-    @abstractmethod
-    def annotated(self, own: Annotations, partner: Annotations, params: Params, shape: Shape) -> Annotations: ...
-
     def describe(self, params: Params) -> str:
-        partner = f"{params['partner_class']} (example {params['partner']})" if "partner" in params else "a partner"
+        partner = "{partner_class} (example {partner})".format_map(params) if "partner" in params else "a partner"
         return f"{type(self).__name__} {params['share']:.0%} {partner}"
 
     def extremes(self, shape: Shape) -> list[Params]:
-        drawn = sorted((self.draw(seed, shape) for seed in range(200)), key=lambda params: params["share"])
-        return [drawn[0], drawn[-1]]
+        return super().extremes(shape)[:2]  # those of the share, which is the first parameter
+
+    @abstractmethod
+    def _mix(self, image: Image, partner: Image, params: Params) -> Image: ...
+
+    def _mix_targets(self, targets: Targets, partner: Targets, params: Params, shape: Shape) -> Targets:
+        return targets.joined(partner)
 
     def _beta(self, seed: int) -> float:
-        """From the generator whose stream NumPy never changes."""
+        """Sample from Beta(alpha, alpha), with the generator whose stream NumPy never changes."""
         return float(np.random.RandomState(divmod(seed, 2**32)).beta(self.alpha, self.alpha))
 
 
 @dataclass(frozen=True, repr=False)
 class MixUp(Mix):
-    """Blend with another example, by a share from Beta(alpha, alpha). The partner gets the smaller part."""
+    """Blend the image with another training example, and their labels alike. Put it after the size is set.
+
+    Labels become a probability for each class. The partner gets the smaller share.
+
+    Args:
+        alpha: The share is sampled from Beta(alpha, alpha). From 0.01 to 100; a larger one blends more. 0.2 is usual.
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> image, label = wb.Augmented(records, wb.Recipe([aug.Resize(32), aug.MixUp(0.2)]))[0]
+        >>> label.shape
+        (5,)
+    """
 
     alpha: float = setting(0.2, 0.01, 100, slider=(0.05, 4))
 
@@ -61,38 +74,55 @@ class MixUp(Mix):
         share = self._beta(seed)
         return {"share": min(share, 1 - share)}
 
-    def mixed(self, image: Image, partner: Image, params: Params) -> Image:
+    def _mix(self, image: Image, partner: Image, params: Params) -> Image:
         blend = cv2.addWeighted(image, 1 - params["share"], partner, params["share"], 0)
         return np.asarray(blend, np.float32).reshape(image.shape)
-
-    def annotated(self, own: Annotations, partner: Annotations, params: Params, shape: Shape) -> Annotations:
-        return own.joined(partner)
 
 
 @dataclass(frozen=True, repr=False)
 class CutMix(Mix):
-    """Paste in a rectangle of another example. Its area is from Beta(alpha, alpha), less what is over the edge."""
+    """Paste in a rectangle of another training example, and mix their labels by area. Put it after the size is set.
+
+    Labels become a probability for each class.
+
+    Args:
+        alpha: The rectangle's area is sampled from Beta(alpha, alpha), less what is over the edge.
+            From 0.01 to 100. 1 is usual, and makes all areas equally likely.
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> image, label = wb.Augmented(records, wb.Recipe([aug.Resize(32), aug.CutMix()]))[0]
+        >>> label.shape
+        (5,)
+    """
 
     def draw(self, seed: int, shape: Shape) -> Params:
         reach = math.sqrt(self._beta(seed)) / 2
-        (top, bottom), (left, right) = (
-            (round(max(0, center - reach) * side), round(min(1, center + reach) * side))
-            for center, side in zip(fractions(seed, 2), shape, strict=False)
-        )
+        down, across = fractions(seed, 2)
+        top, bottom = _interval(down, reach, shape[0])
+        left, right = _interval(across, reach, shape[1])
         share = (bottom - top) * (right - left) / (shape[0] * shape[1])
         return {"share": share, "top": top, "left": left, "bottom": bottom, "right": right}
 
-    def mixed(self, image: NDArray, partner: NDArray, params: Params) -> NDArray:
-        window, pasted = np.s_[params["top"] : params["bottom"], params["left"] : params["right"]], image.copy()
-        pasted[window] = partner[window]
-        return pasted
+    def _mix(self, image: NDArray, partner: NDArray, params: Params) -> NDArray:
+        window = np.s_[params["top"] : params["bottom"], params["left"] : params["right"]]
+        result = image.copy()
+        result[window] = partner[window]
+        return result
 
-    def annotated(self, own: Annotations, partner: Annotations, params: Params, shape: Shape) -> Annotations:
+    def _mix_targets(self, targets: Targets, partner: Targets, params: Params, shape: Shape) -> Targets:
         frame = np.divide([params[side] for side in ("left", "top", "right", "bottom")], shape[1::-1] * 2).tolist()
-        both = own.covered_by(frame).joined(partner.moved_to(partner.outlines, frame))
-        masks = [one.mask_for(shape) for one in (own, partner)]
-        if all(mask is None for mask in masks):
+        both = targets.covered_by(frame).joined(partner.moved_to(partner.outlines, frame))
+        if targets.mask is None and partner.mask is None:
             return both
         unlabelled = np.full(shape[:2], UNLABELLED, np.uint8)
-        below, above = (unlabelled if mask is None else mask for mask in masks)
-        return replace(both, mask=self.mixed(below, above, params))
+        below, above = (
+            unlabelled if mask is None else mask for mask in (targets.mask_for(shape), partner.mask_for(shape))
+        )
+        return replace(both, mask=self._mix(below, above, params))
+
+
+def _interval(center: float, reach: float, side: int) -> tuple[int, int]:
+    """Return the first and the last pixel of an interval that is given in shares of a side."""
+    return round(max(0, center - reach) * side), round(min(1, center + reach) * side)

@@ -1,8 +1,8 @@
 """The contract that every step keeps, built in or the user's own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import MISSING, Field, dataclass, field, fields
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any, ClassVar
@@ -10,102 +10,143 @@ from typing import Any, ClassVar
 import numpy as np
 import xxhash
 
+from workbench._util.options import check_settings
+from workbench._util.options import is_whole as is_whole  # MOVED
 from workbench.augment.trial import traits_of
-from workbench.errors import WorkbenchError, brief, check_choice, check_number
+from workbench.errors import WorkbenchError, brief
+from workbench.image.canvas import Canvas, Tones
 from workbench.image.pixels import Image, Shape
-from workbench.image.tones import Tones
 from workbench.image.warp import Placement, reduce, warp
 
 Params = dict[str, Any]
 CHANCE = {"limits": (0, 1), "slider": (0, 1)}  # the metadata of `p`
 
 
-def setting(
-    default: Any = MISSING,
-    low: float | None = None,
-    high: float | None = None,
-    *,
-    unit: str = "",
-    choices: Sequence[str] = (),
-    slider: tuple[float, float] | None = None,
-) -> Any:
-    """A step's field with its limits, which are checked and give the panel its control.
-
-    `slider` narrows the control to the useful part of a wide range.
-    """
-    limits = None if low is None or high is None else (low, high)
-    metadata = {"limits": limits, "unit": unit, "choices": tuple(choices), "slider": slider or limits}
-    return field(default=default, metadata=metadata)
+def is_ours(code: Any) -> bool:
+    """Tell whether a class or a function is this package's."""
+    return bool(code.__module__.startswith("workbench."))
 
 
 @dataclass(frozen=True, repr=False)
 class Step(ABC):
     """One change to an image, in two halves: `draw` samples its parameters, and `apply` uses them.
 
-    Subclass it as a frozen dataclass. `p` is the chance that it acts on an image.
+    Subclass it as a frozen dataclass. Its fields are its settings, and `aug.setting` gives them limits.
+    Whether your step is random is found by trying it, unless its class sets `is_random`.
+
+    Args:
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> from dataclasses import dataclass
+        >>> @dataclass(frozen=True)
+        ... class Negative(aug.Step):
+        ...     def apply(self, image, params):
+        ...         return 1 - image
+        >>> wb.Recipe([Negative()])([[0.25]]).item()
+        0.75
     """
 
     p: float = field(default=1.0, kw_only=True, metadata=CHANCE)
     enabled: bool = field(default=True, kw_only=True)
 
-    is_certain: ClassVar[bool] = False  # it sets the size or the scale, so it cannot have a chance
-    is_random: ClassVar[bool | None] = None  # whether it samples parameters; None has that found by trying it
+    is_random: ClassVar[bool | None] = None  # whether it samples parameters. With None, a trial finds that out
+    is_certain: ClassVar[bool] = False  # it sets the size or the range, so it must act on every image
     rescales: ClassVar[bool] = False  # it takes values out of 0 to 1 on purpose
-    may_turn: ClassVar[bool] = False  # it swaps height and width for some images
+    _may_transpose: ClassVar[bool] = False  # it swaps height and width for some images
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         # What a built-in step declares does not hold for somebody's subclass, which may do anything.
-        if not cls.__module__.startswith("workbench.") and "is_random" not in vars(cls):
+        if not is_ours(cls) and "is_random" not in vars(cls):
             cls.is_random = None
 
     def __post_init__(self) -> None:
-        for one in fields(self):
-            value, name = getattr(self, one.name), f"{type(self).__name__}'s {one.name}"
-            object.__setattr__(self, one.name, value := _plain(value))
-            if isinstance(one.default, bool) and value not in (True, False):
-                raise WorkbenchError(f"{name} is {brief(value)}, but it must be True or False.")
-            if limits := one.metadata.get("limits"):
-                for number in value if isinstance(value, tuple) and "tuple" in str(one.type) else [value]:
-                    check_number(name, number, *limits, whole=is_whole(one))
-            if choices := one.metadata.get("choices"):
-                check_choice(name, value, choices)
-        low, high = getattr(self, "low", 0), getattr(self, "high", None)
+        name = type(self).__name__
+        for option in fields(self):
+            object.__setattr__(self, option.name, _plain(getattr(self, option.name)))
+        check_settings(self, f"{name}'s ")
+        low = getattr(self, "low", 0)
+        high = getattr(self, "high", None)
         if high is not None and low > high:
-            raise WorkbenchError(f"{type(self).__name__}'s low ({low}) is above its high ({high}). Swap them.")
+            raise WorkbenchError(f"{name}'s low ({low}) is above its high ({high}). Swap them.")
         if self.is_certain and self.p != 1:
-            raise WorkbenchError(f"{type(self).__name__} must act on every image. Leave p out.")
-
-    @property
-    def is_opaque(self) -> bool:
-        """Whether it runs the user's own code, which may do anything."""
-        return not type(self).__module__.startswith("workbench.")
+            raise WorkbenchError(f"{name} must act on every image. Leave p out.")
 
     def draw(self, seed: int, shape: Shape) -> Params:
-        """The parameters for one image, from `seed` and nothing else."""
+        """Sample the parameters for one image. By default there are none.
+
+        Args:
+            seed: A whole number from 0 up, to seed a generator with. Use no other source of randomness.
+            shape: The image's (height, width, channels).
+
+        Returns:
+            A dict, which `apply` gets.
+
+        Example:
+            >>> aug.Zoom(2, 2).draw(0, (32, 32, 3))
+            {'factor': 2.0}
+        """
         return {}
 
     @abstractmethod
     def apply(self, image: Image, params: Params) -> Image:
-        """A new image. The given one stays as it is."""
+        """Apply the step to one image, and leave the input as it is.
+
+        Args:
+            image: A float32 array of height × width × channels, from 0 to 1.
+            params: What `draw` returned.
+
+        Returns:
+            The new image, as a float32 array.
+
+        Example:
+            >>> aug.Brightness().apply(np.zeros((1, 1, 1), np.float32), {"delta": 0.25}).item()
+            0.25
+        """
 
     def describe(self, params: Params) -> str:
-        """The sampled parameters, in a few words."""
-        drawn = (
-            f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value!s:.20}"
-            for key, value in params.items()
-        )
-        return " ".join([type(self).__name__, *drawn])
+        """Put sampled parameters into a few words, for a preview's caption.
+
+        Args:
+            params: What `draw` returned.
+
+        Example:
+            >>> aug.Zoom().describe({"factor": 1.1})
+            'zoom ×1.10'
+        """
+        words = [type(self).__name__]
+        for name, value in params.items():
+            words.append(f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value!s:.20}")
+        return " ".join(words)
 
     def extremes(self, shape: Shape) -> list[Params]:
-        """The outermost parameters that the settings allow: by default, among many samples."""
-        sampled = [self.draw(seed, shape) for seed in range(200)]
-        numbers = [key for key, value in sampled[0].items() if isinstance(value, int | float | np.number)]
-        outermost = [pick(sampled, key=itemgetter(key)) for key in numbers[:2] for pick in (min, max)]
-        return outermost or sampled[:1]
+        """List the outermost parameters that the settings allow, for the preview's "extremes" view.
+
+        By default they are the lowest and highest among 200 samples.
+
+        Args:
+            shape: The image's (height, width, channels).
+
+        Example:
+            >>> aug.Rotate(20).extremes((32, 32, 3))
+            [{'degrees': -20}, {'degrees': 20}]
+        """
+        samples = [self.draw(seed, shape) for seed in range(200)]
+        numeric = [name for name, value in samples[0].items() if isinstance(value, int | float | np.number)]
+        outermost = [pick(samples, key=itemgetter(name)) for name in numeric[:2] for pick in (min, max)]
+        return outermost or samples[:1]
 
     def for_evaluation(self) -> tuple["Step", ...]:
-        """What stands in for this step in evaluation: itself if it treats every image alike, else nothing."""
+        """Return the fixed steps that stand in for this one in evaluation.
+
+        By default that is the step itself if it treats every image alike, and else nothing.
+
+        Example:
+            >>> aug.RandomCrop(64).for_evaluation()
+            (CenterCrop(size=64),)
+        """
         if self.p != 1 or self.is_random:
             return ()
         if self.is_random is None and (traits_of(self).params_vary or traits_of(self).has_state):
@@ -113,74 +154,114 @@ class Step(ABC):
         return (self,)
 
     def __repr__(self) -> str:
-        own = sorted(fields(self), key=lambda one: bool(one.kw_only))
-        shown = [one for one in own if not one.kw_only or getattr(self, one.name) != one.default]
-        return f"{type(self).__name__}({', '.join(f'{one.name}={getattr(self, one.name)!r}' for one in shown)})"
+        settings = []
+        for option in sorted(fields(self), key=lambda option: bool(option.kw_only)):
+            value = getattr(self, option.name)
+            if not option.kw_only or value != option.default:
+                settings.append(f"{option.name}={value!r}")
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+    # What follows lets the rest of the package treat all kinds of step alike.
+
+    @property
+    def _is_opaque(self) -> bool:
+        """Tell whether it runs the user's own code, which may do anything."""
+        return not is_ours(type(self))
+
+    @property
+    def _tells_moves(self) -> bool:
+        """Tell whether it is known where the step takes pixels. If not, boxes and masks stay where they are."""
+        return not self._is_opaque
+
+    @property
+    def _inner_steps(self) -> Sequence["Step"]:
+        """Return the steps that are among its settings."""
+        return ()
+
+    def _parts(self, params: Params) -> list[tuple["Step", Params]]:
+        """Return the simple steps that act with these parameters, each with its own."""
+        return [(self, params)]
+
+    def _paint(self, canvas: Canvas, params: Params) -> None:
+        """Apply the step to an image on its way through a recipe."""
+        canvas.replace(np.atleast_3d(np.asarray(self.apply(canvas.floats(), params), np.float32)))
 
 
 @dataclass(frozen=True, repr=False)
 class GeometricStep(Step):
-    """A step that moves pixels. Subclasses give `place` instead of `apply`, and neighbours then resample once."""
+    """A step that moves pixels. Subclass it as a frozen dataclass, and define `place` instead of `apply`.
+
+    Boxes and masks then follow it, and neighboring geometric steps resample the image only once.
+
+    Args:
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> from dataclasses import dataclass
+        >>> @dataclass(frozen=True)
+        ... class Transpose(aug.GeometricStep):
+        ...     def place(self, params, shape):
+        ...         return aug.Placement((0, 1, 0, 1, 0, 0), (shape[1], shape[0]))
+        >>> wb.Recipe([Transpose()])(np.zeros((4, 6, 3))).shape
+        (6, 4, 3)
+    """
+
+    _tells_moves: ClassVar = True
 
     @abstractmethod
-    def place(self, params: Params, shape: Shape) -> Placement: ...
+    def place(self, params: Params, shape: Shape) -> Placement:
+        """Say where the pixels of one image go.
+
+        Args:
+            params: What `draw` returned.
+            shape: The input's (height, width, channels).
+
+        Returns:
+            An `aug.Placement` of a matrix and the output's size.
+
+        Example:
+            >>> aug.Shift().place({"right": 2, "down": 0}, (8, 8, 3)).matrix
+            (1, 0, 2, 0, 1, 0)
+        """
 
     def apply(self, image: Image, params: Params) -> Image:
+        """Resample one image to where `place` puts it.
+
+        Args:
+            image: A float32 array of height × width × channels.
+            params: What `draw` returned.
+
+        Returns:
+            The new image, as a float32 array.
+
+        Example:
+            >>> aug.Pad(1).apply(np.ones((2, 2, 3), np.float32), {}).shape
+            (4, 4, 3)
+        """
         return warp(partial(reduce, image), image.shape, [self.place(params, image.shape)])
+
+    def _paint(self, canvas: Canvas, params: Params) -> None:
+        canvas.move(self.place(params, canvas.shape))
 
 
 @dataclass(frozen=True, repr=False)
 class ToneStep(Step):
-    """A step that gives `tone` instead of `apply`. Neighbours then pass over the pixels once."""
+    """A step that defines `_tone` instead of `apply`. Neighboring ones pass over the pixels only once."""
 
     @abstractmethod
-    def tone(self, tones: Tones, params: Params) -> None: ...
+    def _tone(self, tones: Tones, params: Params) -> None: ...
 
     def apply(self, image: Image, params: Params) -> Image:
-        self.tone(tones := Tones(image), params)
+        tones = Tones(image)
+        self._tone(tones, params)
         return tones.floats()
 
-
-def varies(step: Step) -> bool:
-    """Whether it acts in training as it would not in evaluation."""
-    return step.enabled and step.for_evaluation() != (step,)
-
-
-def checked_steps(steps: Iterable[Step], owner: str = "A recipe") -> tuple[Step, ...]:
-    if not isinstance(steps, Iterable):
-        raise WorkbenchError(f"{owner} takes a list of steps, not {brief(steps)}. Put it in brackets.")
-    checked = tuple(steps)
-    for step in checked:
-        if isinstance(step, type):
-            raise WorkbenchError(f"{brief(step)} is not a step. Call it: {step.__name__}().")
-        if not isinstance(step, Step):
-            raise WorkbenchError(
-                f"{brief(step)} is not a step. Wrap a function or layer in aug.Apply, or use wb.Recipe.of(pipeline)."
-            )
-    return checked
-
-
-def _plain(value: Any) -> Any:
-    """NumPy's numbers as Python's, and lists as tuples, so that JSON and `repr` give the step back."""
-    value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
-    return tuple(map(_plain, value)) if type(value) in (list, tuple) else value
-
-
-def is_whole(one: Field[Any]) -> bool:
-    return one.type in (int, "int") or str(one.type).startswith("int |")
-
-
-def uniform(seed: int, low: float, high: float) -> float:
-    return low + (high - low) * _fraction(seed, 0)
-
-
-def fractions(seed: int, count: int) -> list[float]:
-    return [_fraction(seed, number) for number in range(count)]
-
-
-def _fraction(seed: int, number: int) -> float:
-    """From 0 up to 1. A hash is the same in every version, and far quicker to seed than a generator."""
-    return (xxhash.xxh3_64_intdigest(b"%d/%d" % (seed, number)) >> 11) / 2**53
+    def _paint(self, canvas: Canvas, params: Params) -> None:
+        if type(self).apply is ToneStep.apply:
+            self._tone(canvas.tones(), params)
+        else:  # somebody's subclass has its own
+            super()._paint(canvas, params)
 
 
 @dataclass(frozen=True, repr=False)
@@ -188,19 +269,74 @@ class Ranged(Step):
     """A step that samples one number: between its two settings, or within ± its only one."""
 
     is_random: ClassVar[bool | None] = True
-    _parameter: ClassVar[tuple[str, str]]  # the parameter's name, and the format that describes it
+    _parameter: ClassVar[str]  # the number's name
+    _caption: ClassVar[str]  # a format for it
 
     @cached_property
     def _range(self) -> tuple[float, float]:
-        values = [getattr(self, one.name) for one in fields(self) if not one.kw_only]
+        values = [getattr(self, option.name) for option in fields(self) if not option.kw_only]
         return (-values[0], values[0]) if len(values) == 1 else (values[0], values[1])
 
     def draw(self, seed: int, shape: Shape) -> Params:
         low, high = self._range
-        return {self._parameter[0]: low + (high - low) * _fraction(seed, 0)}
+        return {self._parameter: low + (high - low) * fraction(seed)}
 
     def describe(self, params: Params) -> str:
-        return self._parameter[1].format(params[self._parameter[0]])
+        return self._caption.format(params[self._parameter])
 
     def extremes(self, shape: Shape) -> list[Params]:
-        return [{self._parameter[0]: bound} for bound in self._range]
+        return [{self._parameter: bound} for bound in self._range]
+
+
+@dataclass(frozen=True, repr=False)
+class Certain(Step):
+    """A step that sets the size or the range of values, and so acts on every image."""
+
+    is_certain: ClassVar = True
+    is_random: ClassVar[bool | None] = False
+
+    def describe(self, params: Params) -> str:
+        return ""
+
+
+def varies(step: Step) -> bool:
+    """Tell whether a step acts differently in training than in evaluation."""
+    return step.enabled and step.for_evaluation() != (step,)
+
+
+def enabled_steps(steps: Iterable[Step]) -> Iterator[Step]:
+    """Yield the steps that are switched on, including those inside a OneOf."""
+    for step in steps:
+        if step.enabled:
+            yield step
+            yield from enabled_steps(step._inner_steps)
+
+
+def checked_steps(steps: Iterable[Step], owner: str = "A recipe") -> tuple[Step, ...]:
+    if not isinstance(steps, Iterable):
+        raise WorkbenchError(f"{owner} takes a list of steps, not {brief(steps)}. Put it in brackets.")
+    steps = tuple(steps)
+    for step in steps:
+        if isinstance(step, type):
+            raise WorkbenchError(f"{brief(step)} is not a step. Call it: {step.__name__}().")
+        if not isinstance(step, Step):
+            raise WorkbenchError(
+                f"{brief(step)} is not a step. Wrap a function or layer in aug.Apply, or use wb.Recipe.of(pipeline)."
+            )
+    return steps
+
+
+def fraction(seed: int, number: int = 0) -> float:
+    """Return a seed's random number from 0 up to 1. A hash never changes, and is quicker to seed than a generator."""
+    return (xxhash.xxh3_64_intdigest(b"%d/%d" % (seed, number)) >> 11) / 2**53
+
+
+def fractions(seed: int, count: int) -> list[float]:
+    return [fraction(seed, number) for number in range(count)]
+
+
+def _plain(value: Any) -> Any:
+    """Turn NumPy's numbers into Python's, and lists into tuples, so that JSON and `repr` give the step back."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    return tuple(map(_plain, value)) if type(value) in (list, tuple) else value

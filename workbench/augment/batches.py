@@ -1,0 +1,282 @@
+"""Input for other libraries' training loops: a tf.data dataset, or examples by position for PyTorch and Grain."""
+
+import atexit
+import multiprocessing
+import operator
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from itertools import count
+from multiprocessing.context import get_spawning_popen
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench import backend
+from workbench.augment.chain import Key, fresh_seed
+from workbench.augment.lint import evaluation_recipe
+from workbench.augment.loader import Batch, Batches, Loader
+from workbench.augment.recipe import Recipe, check_recipe
+from workbench.data import batch_parts, parts
+from workbench.errors import check_flags, check_number, check_seed
+from workbench.formats.detect import DatasetLike, open_dataset
+
+if TYPE_CHECKING:
+    from tensorflow.data import Dataset as TfDataset
+
+_NOT_SET = -1  # the epoch of an Augmented until `set_epoch` is called
+
+
+def train_batches(
+    records: DatasetLike,
+    recipe: Recipe,
+    *,
+    split: str | None = None,
+    batch_size: int = 32,
+    seed: int = 0,
+    epoch: int = 0,
+    with_filenames: bool = False,
+) -> "TfDataset":
+    """Make shuffled and augmented batches of the training split, as a tf.data dataset.
+
+    Each pass over it, even a peek, is the next epoch: every example once, in a new order and with new parameters.
+
+    Args:
+        records: A dataset, or the path of one.
+        recipe: The steps to apply. They must fix the image size.
+        split: A split's name, or "all". By default the batches have no image that `eval_batches` gives, and no copy
+            or group of one. A dataset with no splits gives four fifths of each class.
+        batch_size: The number of images in a batch, usually 16 to 256. The last batch may have fewer.
+        seed: The same seed gives the same order and parameters. From 0 to 2**32 - 1.
+        epoch: The epoch of the first pass, from 0. Give it to resume training.
+        with_filenames: Add the file names as a third element.
+
+    Returns:
+        A dataset of (float32 images, int32 class indices). With MixUp or CutMix, labels are class probabilities.
+
+    Example:
+        >>> images, labels = next(iter(wb.train_batches(records, wb.Recipe.light(32), batch_size=8)))
+        >>> tuple(images.shape)
+        (8, 32, 32, 3)
+    """
+    check_recipe(recipe)
+    check_seed(seed)
+    check_number("epoch", epoch, 0, 2**31, whole=True)
+    check_flags(with_filenames=with_filenames)
+    data = batch_parts.for_training(open_dataset(records), split)
+    batches = Batches(data, recipe, batch_size=batch_size, seed=seed)
+    return as_tf_data(batches, partial(_columns, batches, with_filenames), count(epoch).__next__)
+
+
+def eval_batches(
+    records: DatasetLike,
+    recipe: Recipe,
+    *,
+    split: str | None = None,
+    batch_size: int = 32,
+    with_filenames: bool = False,
+) -> "TfDataset":
+    """Make batches of held-out images, in stored order and with no augmentation, as a tf.data dataset.
+
+    Args:
+        records: A dataset, or the path of one.
+        recipe: The recipe for training. The images go through `recipe.for_evaluation()`.
+        split: A split's name, or "all". By default the validation split, else the test split. A dataset with no
+            splits gives the fifth that `train_batches` leaves out, unless it is a folder with a name such as `test`.
+        batch_size: The number of images in a batch, usually 16 to 256. The last batch may have fewer.
+        with_filenames: Add the file names as a third element.
+
+    Returns:
+        A dataset of (float32 images, int32 class indices). With MixUp or CutMix, labels are one-hot rows.
+
+    Example:
+        >>> images, labels = next(iter(wb.eval_batches(records, wb.Recipe.light(32))))
+        >>> tuple(images.shape)
+        (10, 32, 32, 3)
+    """
+    check_recipe(recipe)
+    check_flags(with_filenames=with_filenames)
+    data = batch_parts.for_evaluation(open_dataset(records), split)
+    loader = Loader(data)
+    fixed = evaluation_recipe(recipe, data, loader)
+    mixes = recipe._chain.mixes
+    batches = Batches(data, fixed, batch_size=batch_size, seed=None, loader=loader, as_probabilities=mixes)
+    return as_tf_data(batches, partial(_columns, batches, with_filenames))
+
+
+def filenames_of(batches: Batches, batch: Batch) -> NDArray[np.object_]:
+    names = batches.loader.catalog.filenames
+    return np.array([(names[index] or "").encode() for index in batch.indices.tolist()], object)
+
+
+def _columns(batches: Batches, with_filenames: bool, batch: Batch) -> list[NDArray]:
+    return [batch.labels, filenames_of(batches, batch)] if with_filenames else [batch.labels]
+
+
+def as_tf_data(
+    batches: Batches, columns: Callable[[Batch], Sequence[NDArray]], next_epoch: Callable[[], int] = int
+) -> "TfDataset":
+    """Wrap batches in a dataset of their images and further `columns`. `next_epoch` is asked as each pass begins.
+
+    Only step numbers flow through tf.data until its last map.
+    """
+    tf = backend.tf
+    empty = columns(Batch(np.zeros(0, np.float32), batches.no_labels(0), np.zeros(0, np.int64), {}))
+    dtypes = [tf.float32, *(tf.as_dtype(column.dtype) for column in empty)]
+    shapes = [(None, *batches.shape), *((None, *column.shape[1:]) for column in empty)]
+
+    def one_pass(_: Any) -> Any:
+        epoch = tf.numpy_function(lambda: np.int64(next_epoch()), [], tf.int64)
+        return tf.data.Dataset.range(batches.steps).map(lambda step: (epoch, step))
+
+    def arrays(epoch: NDArray, step: NDArray) -> list[NDArray]:
+        with _EXIT_GUARD.call():
+            batch = batches.load(int(epoch), int(step))
+            return [batch.images, *columns(batch)]
+
+    def tensors(epoch: Any, step: Any) -> tuple[Any, ...]:
+        return tuple(map(tf.ensure_shape, tf.numpy_function(arrays, [epoch, step], dtypes), shapes))
+
+    with tf.device("/CPU:0"):
+        steps = tf.data.Dataset.range(1).flat_map(one_pass)
+        loaded = steps.map(tensors, num_parallel_calls=batches.threads, deterministic=True)
+        options = tf.data.Options()
+        options.threading.private_threadpool_size = batches.threads  # so that the model keeps its threads
+        # There is nothing to tune, and the end of a pass may wait for the tuner's sleep, as long as the pass took.
+        options.autotune.enabled = False
+        return loaded.apply(tf.data.experimental.assert_cardinality(batches.steps)).prefetch(2).with_options(options)
+
+
+class _ExitGuard:
+    """tf.data's threads call Python ahead of need, and one that does so as Python exits aborts or hangs the process."""
+
+    def __init__(self) -> None:
+        self._running: list[None] = []  # an item for each call, since appending needs no lock
+        self._is_closed = self._was_called = False
+
+    @contextmanager
+    def call(self) -> Iterator[None]:
+        self._running.append(None)
+        try:
+            if self._is_closed:
+                raise StopIteration  # which tf.data takes for the end
+            yield
+        finally:
+            self._was_called = True
+            self._running.pop()
+
+    def close(self) -> None:
+        """Refuse further calls, and wait until none has come for a moment."""
+        self._is_closed = True
+        while self._running or self._was_called:
+            self._was_called = False
+            time.sleep(0.05)
+
+
+_EXIT_GUARD = _ExitGuard()
+atexit.register(_EXIT_GUARD.close)
+
+
+class Augmented:
+    """A map-style dataset of (image, class index), for PyTorch's DataLoader or for Grain. It needs no TensorFlow.
+
+    Every read samples new parameters. For a repeatable run, call `set_epoch` before each epoch: the parameters are
+    then those of `train_batches`. With MixUp or CutMix, a label is a probability for each class.
+
+    Args:
+        data: A dataset, or the path of one. Its training split is taken, or else the one split that it has.
+        recipe: The steps to apply. For validation, give `recipe.for_evaluation()`.
+        seed: The seed of a repeatable run, from 0 to 2**32 - 1. Without `set_epoch`, every read is of epoch 0.
+        channels_first: Give images as channels × height × width, as PyTorch takes them.
+
+    Example:
+        >>> image, label = wb.Augmented(records, wb.Recipe.light(32), channels_first=True)[0]
+        >>> image.shape
+        (3, 32, 32)
+    """
+
+    def __init__(
+        self, data: DatasetLike, recipe: Recipe, *, seed: int | None = None, channels_first: bool = False
+    ) -> None:
+        check_recipe(recipe)
+        check_flags(channels_first=channels_first)
+        if seed is not None:
+            check_seed(seed)
+        self._data = batch_parts.without_relatives(parts.training_part(open_dataset(data)))
+        self._indices = self._data.indices
+        self._recipe = recipe
+        self._seed = seed
+        self._channels_first = channels_first
+        # Shared, so that it reaches workers that outlive an epoch.
+        self._epoch: Any = multiprocessing.RawValue("q", _NOT_SET)
+
+    @property
+    def class_names(self) -> list[str]:
+        """The classes, in the order of their indices.
+
+        Example:
+            >>> len(wb.Augmented(records, wb.Recipe.light(32)).class_names)
+            5
+        """
+        return self._data.class_names
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that `set_epoch` was last given, or else 0.
+
+        Example:
+            >>> wb.Augmented(records, wb.Recipe.light(32)).epoch
+            0
+        """
+        return max(0, self._epoch.value)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Fix the sampled parameters to those of one epoch. It reaches PyTorch's workers too.
+
+        Args:
+            epoch: The epoch that is about to begin, from 0.
+
+        Example:
+            >>> dataset = wb.Augmented(records, wb.Recipe.light(32))
+            >>> dataset.set_epoch(3)
+            >>> np.array_equal(dataset[0][0], dataset[0][0])
+            True
+        """
+        check_number("epoch", epoch, 0, 2**31, whole=True)
+        self._epoch.value = epoch
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, position: int) -> tuple[NDArray[np.float32], Any]:
+        index = int(self._indices[operator.index(position)])
+        seed = (self._seed or 0) if self._is_repeatable else fresh_seed()
+        chain = self._recipe._chain
+        result = self._loader.run(chain, Key(seed, self.epoch, index))
+        image = np.array(np.moveaxis(result.image, 2, 0) if self._channels_first else result.image, order="C")
+        return image, self._loader.probabilities(index, result) if chain.mixes else self._loader.label(index)
+
+    def __repr__(self) -> str:
+        """Describe the data and all settings, since Grain compares this text when it restores a checkpoint."""
+        options = f"seed={self._seed}, channels_first={self._channels_first}"
+        return f"wb.Augmented({self._data._origin!r}, {self._recipe!r}, {options})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Only a worker that is being started can be handed shared memory. Any other copy counts its own epochs.
+        state = {name: value for name, value in vars(self).items() if name != "_loader"}
+        return state if get_spawning_popen() else state | {"_epoch": self._epoch.value}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(self._epoch, int):
+            self._epoch = multiprocessing.RawValue("q", self._epoch)
+
+    @property
+    def _is_repeatable(self) -> bool:
+        return self._seed is not None or self._epoch.value != _NOT_SET
+
+    @cached_property
+    def _loader(self) -> Loader:
+        return Loader(self._data, cache_bytes=0)  # or each worker would fill a cache of its own
