@@ -222,7 +222,9 @@ class _Linter:
         for position, step in enumerate(self.unscaled):
             if not (step.enabled and isinstance(step, CenterCrop)):
                 continue
-            small = [key.example for key in self.results if step._is_larger_than(self._input_shape(position, key))]
+            small = [
+                key.example for key in self.results if step._crop_size(self._input_shape(position, key)) != step.sides
+            ]
             if small:
                 message = (
                     f"{self._title(position)} is larger than {self._some(small)}, which are "

@@ -15,6 +15,7 @@ from workbench.image.pixels import LUMA, Image, Shape
 from workbench.image.warp import Placement, Reducer, placed, reduce, warp
 
 _RED, _GREEN, _BLUE = LUMA.tolist()
+_BYTES = np.dtype(np.uint8)  # quicker to compare with than the type itself
 
 
 class Tones:
@@ -25,14 +26,15 @@ class Tones:
 
     def __init__(self, pixels: NDArray) -> None:
         self._pixels = pixels
-        self._factor = 1 / 255 if pixels.dtype == np.uint8 else 1.0
+        self._factor = 1 / 255 if pixels.dtype == _BYTES else 1.0
         self._saturation = 1.0
         self._offsets = [0.0] * pixels.shape[2]
         self._pixel_means: Sequence[float] = ()  # worked out when first needed
         self.clips = False  # to 0 to 1, after all other changes
 
     def add(self, delta: float) -> None:
-        self._offsets = [offset + delta for offset in self._offsets]
+        for channel in range(len(self._offsets)):
+            self._offsets[channel] += delta
 
     def saturate(self, factor: float) -> None:
         channels = len(self._offsets)
@@ -70,7 +72,7 @@ class Tones:
             out = np.empty(image.shape, np.float32)
         has_offsets = any(self._offsets)
         if image.shape[2] == 3 and (self._saturation != 1 or has_offsets):
-            if image.dtype != np.float32:
+            if image.dtype != out.dtype:
                 out[:] = image
                 image = out
             cv2.transform(image, self._matrix(), out)  # NumPy is many times slower over a last axis of three
@@ -82,10 +84,11 @@ class Tones:
 
     def _matrix(self) -> NDArray[np.float32]:
         gray = self._factor * (1 - self._saturation)
-        rows = [[gray * _RED, gray * _GREEN, gray * _BLUE, offset] for offset in self._offsets]
-        for channel, row in enumerate(rows):
-            row[channel] += self._factor * self._saturation
-        return np.array(rows, np.float32)
+        values = [gray * _RED, gray * _GREEN, gray * _BLUE, 0] * 3
+        for channel, offset in enumerate(self._offsets):
+            values[5 * channel] += self._factor - gray  # on the diagonal
+            values[4 * channel + 3] = offset
+        return np.array(values, np.float32).reshape(3, 4)
 
     def _means(self) -> Sequence[float]:
         """Return each channel's mean after the saturation, and before the factor and the offsets."""

@@ -79,12 +79,9 @@ class CenterCrop(Sized):
         height, width = self._crop_size(shape)
         return self._window((shape[0] - height) // 2, (shape[1] - width) // 2, height, width)
 
-    def _is_larger_than(self, shape: Shape) -> bool:
-        return self.sides[0] > shape[0] or self.sides[1] > shape[1]
-
     def _crop_size(self, shape: Shape) -> tuple[float, float]:
         """Return the crop's height and width in the input's pixels."""
-        if not self._is_larger_than(shape):
+        if self.sides[0] <= shape[0] and self.sides[1] <= shape[1]:
             return self.sides
         enlargement = max(self.sides[0] / shape[0], self.sides[1] / shape[1])
         return min(shape[0], self.sides[0] / enlargement), min(shape[1], self.sides[1] / enlargement)
@@ -110,8 +107,9 @@ class RandomCrop(CenterCrop):
 
     def draw(self, seed: int, shape: Shape) -> Params:
         height, width = self._crop_size(shape)
-        down, across = fractions(seed, 2)
-        return {"top": int(down * (int(shape[0] - height) + 1)), "left": int(across * (int(shape[1] - width) + 1))}
+        top = int(fraction(seed, 0) * (int(shape[0] - height) + 1))
+        left = int(fraction(seed, 1) * (int(shape[1] - width) + 1))
+        return {"top": top, "left": left}
 
     def place(self, params: Params, shape: Shape) -> Placement:
         return self._window(params["top"], params["left"], *self._crop_size(shape))
