@@ -14,7 +14,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from workbench._util import documents
+from workbench._util import cache, documents
 from workbench._util.progress import PATIENCE, Watcher, stage
 from workbench.data import depth
 from workbench.data.catalog import Catalog, MissingFile, Skipped
@@ -210,10 +210,19 @@ class RecordCatalog(Catalog):
 
     def find_depth(self, progress: Watcher) -> None:
         """Decide the one range for all deep images, and the background for transparent ones."""
+        # Most datasets have neither. The cache remembers that, as looking takes hundreds of reads.
+        before = self.schema, self.all_notes
+        entry = self.shards[0].cache
+        states = [str(shard.cache.path("")) for shard in self.shards]  # which change when a file does
+        name = cache.digest(("plain images", self.schema, states))
+        if entry.read(name):
+            return
         if range_in(self.schema.history) is None and depth.has_deep_images(self, range(len(self))):
             column = self._image_column("value ranges", StoredImage.extent, progress)
             depth.set_range(self, {index: Extent(*extent) for index, extent in enumerate(column) if extent})
         depth.set_background(self, range(len(self)))
+        if (self.schema, self.all_notes) == before:
+            entry.write(name, b"yes")
 
     def find_classes(self, class_names: ClassNames | None, progress: Watcher) -> None:
         """Name the labels that occur: as the user says, else as the records do, else from a file beside them."""
