@@ -11,8 +11,7 @@ import tempfile
 import time
 
 import workbench as wb
-from workbench.models import calibration
-from workbench.training.run import state_of
+from workbench.models import head
 
 ROW = (
     "accuracy {:.3f}, luckiest epoch {:.3f}, last epoch {:.3f}, temperature {:.2f}, "
@@ -26,10 +25,10 @@ def calibration_figures(run: wb.Run, records: wb.Records) -> tuple[float, float,
     if "train" not in records.splits:
         held_out = records.select(run.evaluate(records, progress=False).indices)
     scores = run.evaluate(held_out, split="all", progress=False)
-    temperature = state_of(run).temperatures[run.best_epoch - 1]
+    temperature = run._state.temperatures[run.best_epoch - 1]
     undone = scores.probabilities.astype(float) ** temperature
-    bins = calibration.reliability(undone / undone.sum(axis=1, keepdims=True), scores.labels)
-    return temperature, scores.calibration_error, calibration.calibration_error(bins)
+    bins = head.reliability(undone / undone.sum(axis=1, keepdims=True), scores.labels)
+    return temperature, scores.calibration_error, head.calibration_error(bins)
 
 
 def main() -> None:

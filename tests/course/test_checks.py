@@ -356,12 +356,17 @@ def test_best_epoch():
     assert_replies("best_epoch", replies, RUN)
 
 
+def evaluation_of(confusion, records):
+    nothing = np.zeros(0)
+    return Evaluation(["roses", "tulips"], np.array(confusion), [], records, [], nothing, nothing, nothing, 0, 0)
+
+
 def test_recall(records):
-    evaluation = Evaluation(["roses", "tulips"], np.array([[11, 1], [5, 3]]), [], records, [])
+    evaluation = evaluation_of([[11, 1], [5, 3]], records)
     assert_right("recall", [3 / 8, 0.38, 0.37], evaluation)
     replies = [(3 / 4, "precision"), (37.5, "percentage"), (0.7, "accuracy"), (3, "how many"), (0.4, "not 0.4")]
     assert_replies("recall", replies, evaluation)
-    none_found = Evaluation(["roses", "tulips"], np.array([[11, 1], [5, 0]]), [], records, [])
+    none_found = evaluation_of([[11, 1], [5, 0]], records)
     assert_replies("recall", [(0.4, "not 0.4")], none_found)
 
 

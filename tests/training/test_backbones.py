@@ -14,10 +14,10 @@ DINO, VIT = "hf://facebook/dinov2-small", "hf://google/vit-base-patch16-224"
 
 
 def intake(preset):
-    from workbench.models.backbones import intake_of
+    from workbench.models.weights import backbone_input
 
     try:
-        return intake_of(preset)
+        return backbone_input(preset)
     except wb.WorkbenchError as error:
         if os.environ.get("CI"):
             raise

@@ -1,6 +1,6 @@
 import numpy as np
 
-from workbench.models.discriminant import _in_turns, discriminant
+from workbench.models.head import _in_turns, discriminant
 
 
 def test_the_discriminant_looks_past_noise_that_the_features_share():

@@ -17,13 +17,17 @@ pytestmark = pytest.mark.framework
 
 def export(path, steps=(aug.Resize(2),), shape=(2, 2, 1), *, names=None, preparations=(), size=None, layers=()):  # noqa: B008
     """A model whose probabilities are the pixels that it is given."""
-    from workbench.training.classifier import Classifier
-    from workbench.training.export import export
+    from workbench.models.device import Device, Runner
+    from workbench.training.export.exporter import export
+    from workbench.training.prediction import Classifier
 
     flatten = keras.layers.Flatten(dtype="float32")
     passing_on = keras.Sequential([keras.Input(shape), *layers, flatten])
     classes = ClassMap.of(names or list(map(str, range(np.prod(shape)))))
-    return export(Classifier(passing_on, wb.Recipe(steps), classes, shape[2], preparations), path, size)
+    classifier = Classifier(
+        Runner(passing_on, Device()), wb.Recipe(steps), wb.Recipe(), classes, shape[2], preparations
+    )
+    return export(classifier, path, size)
 
 
 def exported(*arguments, **options):

@@ -68,7 +68,7 @@ def test_a_run_is_a_folder_that_can_be_moved(records, run):
         records.class_names,
         True,
     )
-    assert moved.evaluate(records).accuracy == pytest.approx(max(run.history["val_accuracy"]))
+    assert moved.evaluate(records).accuracy == pytest.approx(run.accuracy)
 
 
 def test_the_model_gets_each_epochs_own_batches(records):

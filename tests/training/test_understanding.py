@@ -12,7 +12,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import keras
-from workbench.models import calibration
+from workbench.models import head
 
 pytestmark = pytest.mark.framework
 
@@ -84,8 +84,8 @@ def sampled_labels(temperature):
 @pytest.mark.parametrize("temperature", [0.5, 1, 3])
 def test_the_temperature_of_a_known_model_is_found(temperature):
     probabilities, labels = sampled_labels(temperature)
-    assert calibration.helpful_temperature(probabilities, labels) == pytest.approx(temperature, rel=0.03)
-    error = calibration.calibration_error(calibration.reliability(probabilities, labels))
+    assert head.helpful_temperature(probabilities, labels) == pytest.approx(temperature, rel=0.03)
+    error = head.calibration_error(head.reliability(probabilities, labels))
     assert (error < 0.015) == (temperature == 1)
 
 
@@ -135,4 +135,4 @@ def test_a_dim_image_gets_one_answer_in_every_usual_form(records, run):
 
 
 def test_one_mistake_among_a_few_images_does_not_flatten_the_answers():
-    assert calibration.helpful_temperature(np.float32([[0.99, 0.01]]), np.int32([1])) == 1
+    assert head.helpful_temperature(np.float32([[0.99, 0.01]]), np.int32([1])) == 1

@@ -3,9 +3,8 @@
 After Gontijo-Lopes and others, "Affinity and Diversity" (arXiv 2002.08973), with a linear probe for the model.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,43 +12,70 @@ from numpy.typing import NDArray
 
 from workbench._util.progress import Watcher, stage
 from workbench._util.threads import chunks, ordered_map
-from workbench.augment import display
 from workbench.augment.chain import Chain, Key, shares, step_name
 from workbench.augment.loader import Loader
+from workbench.augment.preview import as_pixels
 from workbench.augment.recipe import Recipe, check_recipe, unchecked_evaluation
 from workbench.augment.steps.step import Step, varies
 from workbench.data.dataset import Dataset
-from workbench.data.learning import training_data
+from workbench.data.subsets import training_data
 from workbench.errors import check_number, check_seed, counted
 from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.image.pixels import Pixels
 from workbench.image.stored import StoredImage
-from workbench.models import discriminant
+from workbench.models import head
 from workbench.viz import markup
 from workbench.viz.display import Block, Displayed, Fold
 from workbench.viz.grid import Tile, Tiles
 
 FITTED = 500  # images
 SHOWN = 8  # tiles for a step
+_SIDE = 128  # pixels. Enough to tell whether an answer changes, for a third of the work of 224
 _Z = 1.96  # for 95%
 
 
 @dataclass(frozen=True)
 class Effect:
-    """What one step, or the whole recipe, does to the probe's answers. The true drop is within `drop ± margin`."""
+    """What one step, or the whole recipe, does to the answers of a model of the clean images.
+
+    Attributes:
+        step: The step, or the recipe.
+        accuracy: On the augmented images, from 0 to 1.
+        drop: The accuracy on the clean images, less that on the augmented ones.
+        margin: The true drop is within `drop ± margin`, 19 times out of 20.
+        worst_class: The class that loses the largest share of its images, or None if no class loses.
+        changed: The indices of the examples whose answer changed, those that turned wrong first.
+
+    Example:
+        >>> effect = wb.affinity(records, wb.Recipe([aug.Resize(32)]), progress=False).whole
+        >>> effect.drop, effect.changed  # a recipe with no random step changes nothing
+        (0, [])
+    """
 
     step: Step | Recipe
     accuracy: float
     drop: float
     margin: float
-    worst_class: str | None  # that loses the largest share of its images, if any loses
-    changed: list[int]  # the indices of the examples whose answer changed, those that turned wrong first
+    worst_class: str | None
+    changed: list[int]
     _tiles: list[Tile] = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True, repr=False)
 class Affinity(Displayed):
-    """`baseline` is the accuracy on clean images. `steps` has a row for each step, and `whole` one for the recipe."""
+    """How far each step takes images from the clean ones, as `wb.affinity` returns it. A notebook shows a table.
+
+    Attributes:
+        baseline: The accuracy on the clean images, from 0 to 1.
+        steps: An `Effect` for each step of the recipe.
+        whole: The `Effect` of the whole recipe.
+        notes: Sentences on which images were used.
+
+    Example:
+        >>> report = wb.affinity(records, wb.Recipe([aug.Resize(32)]), progress=False)
+        >>> report.whole.accuracy == report.baseline
+        True
+    """
 
     baseline: float
     steps: list[Effect]
@@ -63,9 +89,9 @@ class Affinity(Displayed):
     def _blocks(self) -> list[Block]:
         table = markup.table(("Step", "Accuracy", "Change, in points", "Suffers most"), self._rows())
         folds = (
-            Fold(f"{name}: {counted(len(one.changed), 'answer')} changed", [Tiles(one._tiles)])
-            for name, one in self._named()
-            if one.changed
+            Fold(f"{name}: {counted(len(effect.changed), 'answer')} changed", [Tiles(effect._tiles)])
+            for name, effect in self._named_effects()
+            if effect.changed
         )
         notes = (markup.paragraph(note, muted=True) for note in self.notes)
         return [markup.paragraph(self._headline(), bold=True), table, *folds, *notes]
@@ -73,22 +99,24 @@ class Affinity(Displayed):
     def _headline(self) -> str:
         return f"On clean images, the probe's accuracy is {self.baseline:.3f}."
 
-    def _named(self) -> list[tuple[str, Effect]]:
-        names = [f"{number}. {step_name(one.step)}" for number, one in enumerate(self.steps, 1)]  # type: ignore[arg-type]
-        return [*zip(names, self.steps, strict=True), ("The whole recipe", self.whole)]
+    def _named_effects(self) -> Iterator[tuple[str, Effect]]:
+        for number, effect in enumerate(self.steps, 1):
+            yield f"{number}. {step_name(effect.step)}", effect  # type: ignore[arg-type]
+        yield "The whole recipe", self.whole
 
-    def _rows(self) -> list[tuple[str, ...]]:
-        def change(one: Effect) -> str:
-            verdict = ", a clear drop" if one.drop > one.margin else ""
-            return f"{-100 * one.drop:+z.1f} ± {100 * one.margin:.1f}{verdict}" if one.changed else "none"
+    def _rows(self) -> Iterator[tuple[str, ...]]:
+        for name, effect in self._named_effects():
+            verdict = ", a clear drop" if effect.drop > effect.margin else ""
+            change = f"{-100 * effect.drop:+z.1f} ± {100 * effect.margin:.1f}{verdict}" if effect.changed else "none"
+            yield name, f"{effect.accuracy:.3f}", change, effect.worst_class or ""
 
-        return [(name, f"{one.accuracy:.3f}", change(one), one.worst_class or "") for name, one in self._named()]
 
+class _View(NamedTuple):
+    """An image as a recipe gives it."""
 
-class _Seen(NamedTuple):
     pixels: Pixels
-    label: int  # of the example that most of it is
-    words: str
+    label: int  # after mixing, that of the largest part
+    caption: str  # what the steps did
 
 
 def affinity(
@@ -100,116 +128,150 @@ def affinity(
     preset: str | None = None,
     progress: Watcher = None,
 ) -> Affinity:
-    """Fit a linear probe on pretrained features of clean training images, and score `count` held-out ones.
+    """Measure how far each step of a recipe takes images from the clean ones, without training a network.
 
-    Clean images are those of the evaluation recipe. Each step is then put in by itself. A drop is a shift away
-    from the clean data, and not a loss of final accuracy. A test split is never used.
+    A linear probe is fitted on pretrained features of clean training images, which are those of the evaluation
+    recipe. It then scores held-out images, with each step put in by itself. A drop is a shift away from the clean
+    data, and not a loss of final accuracy. A test split is never used. It needs the pretrained extra.
+
+    Args:
+        data: Any dataset with labels, or its path.
+        recipe: The recipe whose steps are scored.
+        count: How many held-out images to score at most, from 10 up. More give smaller margins.
+        seed: The same seed picks the same images and the same random parameters.
+        preset: A keras-hub preset or a folder of weights. By default ResNet-18.
+        progress: A function that gets each `Progress`, None for a bar, or False for silence.
+
+    Returns:
+        An `Affinity`, with an `Effect` for each step and for the whole recipe.
+
+    Example:
+        >>> report = wb.affinity(records, wb.Recipe([aug.Resize(32), aug.Rotate(90)]), progress=False)
+        >>> len(report.steps)
+        2
     """
     check_recipe(recipe)
     check_seed(seed)
     check_number("count", count, 10, whole=True)
-    parts = training_data(open_dataset(data, progress=progress), seed, progress)
-    fitted, held = _sample(parts.train, FITTED, seed), _sample(parts.validation, count, seed)
-    # Without a step of its own, a recipe's own list for evaluation would count as every step's doing.
+    examples = training_data(open_dataset(data, progress=progress), seed, progress)
+    train = _sample(examples.train, FITTED, seed)
+    held_out = _sample(examples.validation, count, seed)
+    # Slicing drops a recipe's own list for evaluation, which would count as every step's doing.
     clean = unchecked_evaluation(recipe[:])
-    alone = {n: _with_only(recipe, n) for n, step in enumerate(recipe) if varies(step)}
-    work = len(fitted) + len(held) * (1 + len(alone) + (len(alone) > 1))
-    with stage(progress, "Scoring the steps", work) as advance:
-        probe = _Probe(fitted, held, clean, seed, preset, advance)
-        effects = {n: probe.effect(one) for n, one in alone.items()}
-        unchanged = partial(Effect, accuracy=probe.baseline, drop=0, margin=0, worst_class=None, changed=[], _tiles=[])
-        whole = probe.effect(recipe) if len(alone) > 1 else next(iter(effects.values()), unchanged)
-    counts = f"The probe was fitted on {len(fitted):,} images and scores {len(held):,}. The margins are for 95%."
-    return Affinity(
-        probe.baseline,
-        [effects.get(n, unchanged)(step) for n, step in enumerate(recipe)],
-        whole(recipe),
-        [counts, *parts.notes],
-    )
+    random_steps = [position for position, step in enumerate(recipe) if varies(step)]
+    has_several = len(random_steps) > 1
+    passes = 1 + len(random_steps) + has_several
+    with stage(progress, "Scoring the steps", len(train) + passes * len(held_out)) as advance:
+        probe = _Probe(train, held_out, clean, seed, preset, advance)
+        whole = Effect(recipe, probe.baseline, 0, 0, None, [], [])
+        effects = [replace(whole, step=step) for step in recipe]
+        for position in random_steps:
+            whole = probe.effect(_with_only(recipe, position))
+            effects[position] = replace(whole, step=recipe[position])
+        if has_several:
+            whole = probe.effect(recipe)
+    counts = f"The probe was fitted on {len(train):,} images and scores {len(held_out):,}. The margins are for 95%."
+    return Affinity(probe.baseline, effects, replace(whole, step=recipe), [counts, *examples.notes])
 
 
 def _sample(data: Dataset, count: int, seed: int) -> Dataset:
-    return data.select(data.indices[discriminant.sample(data._class_indices, seed, count)])
+    return data.select(data.indices[head.balanced_sample(data._class_indices, seed, count)])
 
 
-def _with_only(recipe: Recipe, position: int) -> Recipe:
-    """The other random steps stay, switched off, so that this one draws what it draws in the whole recipe."""
+def _with_only(recipe: Recipe, wanted: int) -> Recipe:
+    """Switch off all random steps but one. They stay, so that it samples the same parameters as in the recipe."""
     steps: list[Step] = []
-    for n, step in enumerate(recipe):
-        steps += [step] if n == position or not varies(step) else [replace(step, enabled=False), *step.for_evaluation()]
+    for position, step in enumerate(recipe):
+        if position == wanted or not varies(step):
+            steps.append(step)
+        else:
+            steps += [replace(step, enabled=False), *step.for_evaluation()]
     return Recipe(steps)
 
 
 class _Probe:
+    """A linear discriminant on pretrained features, with its answers for the clean held-out images."""
+
     def __init__(
         self,
-        fitted: Dataset,
-        held: Dataset,
+        train: Dataset,
+        held_out: Dataset,
         clean: Recipe,
         seed: int,
         preset: str | None,
         advance: Callable[[int], None],
     ) -> None:
-        from workbench.models import features
+        from workbench.models.features import Extractor
 
-        self._extract, self._batch_size, self._side = features.Extractor(preset), features.BATCH_SIZE, features.SIDE
-        self._held, self._loader, self._seed, self._advance = held, Loader(held), seed, advance
-        found = self._features(self._seen(fitted, Loader(fitted, cache_bytes=0), clean)).astype(float)
-        self._mean, self._spread = found.mean(axis=0), np.sqrt(found.var(axis=0) + 1e-3)
-        labels, classes = fitted._class_indices, len(fitted.class_names)
-        self._kernel, bias = discriminant.discriminant((found - self._mean) / self._spread, labels, classes)
-        self._bias = np.where(np.bincount(labels, minlength=classes), bias, -np.inf)
-        self._clean = self._seen(held, self._loader, clean)
-        self._answers = self._classify(self._clean)
-        self._was_right = self._answers == held._class_indices
+        self._extractor = Extractor(preset, _SIDE)
+        self._held_out = held_out
+        self._loader = Loader(held_out)
+        self._seed = seed
+        self._advance = advance
+
+        features = self._features(self._views(train, Loader(train, cache_bytes=0), clean)).astype(float)
+        self._mean = features.mean(axis=0)
+        self._spread = np.sqrt(features.var(axis=0) + 1e-3)
+        labels = train._class_indices
+        classes = len(train.class_names)
+        self._kernel, bias = head.discriminant((features - self._mean) / self._spread, labels, classes)
+        self._bias = np.where(np.bincount(labels, minlength=classes), bias, -np.inf)  # never answer an absent class
+
+        self._clean_views = self._views(held_out, self._loader, clean)
+        self._clean_answers = self._classify(self._clean_views)
+        self._was_right = self._clean_answers == held_out._class_indices
         self.baseline = float(self._was_right.mean())
 
-    def effect(self, recipe: Recipe) -> Callable[[Step | Recipe], Effect]:
-        """An image that a step leaves as it is keeps its answer, and costs no time."""
-        seen, answers, names = (
-            self._seen(self._held, self._loader, recipe),
-            self._answers.copy(),
-            self._held.class_names,
-        )
-        new = [n for n, one in enumerate(seen) if not np.array_equal(one.pixels, self._clean[n].pixels)]
-        answers[new] = self._classify([seen[n] for n in new])
-        self._advance(len(seen) - len(new))
-        is_right = answers == [one.label for one in seen]
-        lost, labels = self._was_right.astype(int) - is_right, self._held._class_indices
-        by_class = np.bincount(labels, lost) / np.maximum(np.bincount(labels), 1)
-        changed = sorted(np.flatnonzero(answers != self._answers).tolist(), key=lambda n: -lost[n])
-        captions = (f"{names[self._answers[n]]} → {names[answers[n]]}\n{seen[n].words}" for n in changed)
-        return partial(
-            Effect,
+    def effect(self, recipe: Recipe) -> Effect:
+        """Score the held-out images under a recipe. One that it leaves as it is keeps its answer, at no cost."""
+        views = self._views(self._held_out, self._loader, recipe)
+        answers = self._clean_answers.copy()
+        altered = [
+            row for row, view in enumerate(views) if not np.array_equal(view.pixels, self._clean_views[row].pixels)
+        ]
+        if altered:
+            answers[altered] = self._classify([views[row] for row in altered])
+        self._advance(len(views) - len(altered))
+
+        names = self._held_out.class_names
+        labels = self._held_out._class_indices
+        is_right = answers == [view.label for view in views]
+        lost = self._was_right.astype(int) - is_right  # 1 where an answer turned wrong, and -1 where it turned right
+        lost_by_class = np.bincount(labels, lost) / np.maximum(np.bincount(labels), 1)
+        changed = sorted(np.flatnonzero(answers != self._clean_answers).tolist(), key=lambda row: -lost[row])
+        return Effect(
+            recipe,
             accuracy=float(is_right.mean()),
             drop=float(lost.mean()),
-            # The same images are scored twice, so only those that change add noise. One is added for a sample of none.
+            # The same images are scored twice, so only those that change add noise. The 1 keeps the margin above 0.
             margin=_Z * float(np.sqrt(lost.var() * len(lost) + 1) / len(lost)),
-            worst_class=names[by_class.argmax()] if by_class.max() > 0 else None,
-            changed=self._held.indices[changed].tolist(),
-            _tiles=[(seen[n].pixels, caption) for n, caption in zip(changed[:SHOWN], captions, strict=False)],
+            worst_class=names[lost_by_class.argmax()] if lost_by_class.max() > 0 else None,
+            changed=self._held_out.indices[changed].tolist(),
+            _tiles=[
+                (views[row].pixels, f"{names[self._clean_answers[row]]} → {names[answers[row]]}\n{views[row].caption}")
+                for row in changed[:SHOWN]
+            ],
         )
 
-    def _seen(self, data: Dataset, loader: Loader, recipe: Recipe) -> list[_Seen]:
-        def one(index: int) -> _Seen:
+    def _views(self, data: Dataset, loader: Loader, recipe: Recipe) -> list[_View]:
+        def view(index: int) -> _View:
             result = loader.run(chain, Key(self._seed, 0, index))
-            parts, words = shares(index, result.applied), ", ".join(filter(None, map(str, result.applied)))
-            pixels = StoredImage(display.as_pixels(result)).thumbnail(2 * self._side)
-            return _Seen(pixels, loader.label(max(parts, key=parts.__getitem__)), words)
+            parts = shares(index, result.applied)
+            caption = ", ".join(filter(None, map(str, result.applied)))
+            pixels = StoredImage(as_pixels(result)).thumbnail(2 * _SIDE)
+            return _View(pixels, loader.label(max(parts, key=parts.__getitem__)), caption)
 
         chain = Chain(recipe)
-        with ordered_map(one, data.indices.tolist()) as each:
-            return list(each)
+        with ordered_map(view, data.indices.tolist()) as views:
+            return list(views)
 
-    def _features(self, seen: Sequence[_Seen]) -> NDArray[np.float32]:
+    def _features(self, views: Sequence[_View]) -> NDArray[np.float32]:
         rows = []
-        for batch in chunks(len(seen), self._batch_size):
-            rows.append(self._extract([seen[n].pixels for n in batch]))
+        for batch in chunks(len(views), self._extractor.BATCH_SIZE):
+            rows.append(self._extractor([views[row].pixels for row in batch]))
             self._advance(len(batch))
         return np.concatenate(rows)
 
-    def _classify(self, seen: Sequence[_Seen]) -> NDArray[np.intp]:
-        if not seen:
-            return np.zeros(0, np.intp)
-        scores = (self._features(seen) - self._mean) / self._spread @ self._kernel + self._bias
-        return np.asarray(scores.argmax(axis=1))
+    def _classify(self, views: Sequence[_View]) -> NDArray[np.intp]:
+        logits = (self._features(views) - self._mean) / self._spread @ self._kernel + self._bias
+        return np.asarray(logits.argmax(axis=1))

@@ -1,4 +1,4 @@
-"""Whether one image is another, mirrored, cropped or recoloured: lay one over the other, and compare their detail."""
+"""Whether one image is another, mirrored, cropped or recolored: lay one over the other, and compare their detail."""
 
 from typing import NamedTuple
 
@@ -17,74 +17,86 @@ _TOLERANCE = 0.06  # by which the typical cell's may fall short of 1
 _LEAST_MATCHES = 8
 
 
-class Marked(NamedTuple):
+class Corners(NamedTuple):
     """An image, with the corners by which it can be laid over another."""
 
     pixels: Pixels
-    places: NDArray[np.float32]
+    points: NDArray[np.float32]
     descriptors: cv2.typing.MatLike | None
 
     @classmethod
-    def of(cls, pixels: Pixels) -> "Marked":
+    def of(cls, pixels: Pixels) -> "Corners":
         detector = cv2.ORB.create(300, edgeThreshold=15, fastThreshold=8)
         # The brightest channel is the same whatever the hue.
         corners, descriptors = detector.detectAndCompute(cv2.equalizeHist(brightest(pixels)), None)
         return cls(pixels, np.array([corner.pt for corner in corners], np.float32), descriptors)
 
 
-def both_ways(image: StoredImage) -> tuple[Marked, Marked]:
-    """As it is, and mirrored."""
+class _Overlap(NamedTuple):
+    """The part that two images both show, cut from each."""
+
+    first: NDArray  # float32, from 0 to 255
+    second: NDArray
+    share: float  # of the image that shows more
+
+
+def both_ways(image: StoredImage) -> tuple[Corners, Corners]:
+    """Find the corners of an image as it is, and mirrored."""
     pixels = with_channels(image.thumbnail(_SIDE), 3)
     height, width = (max(32, round(side * _SIDE / max(pixels.shape[:2]))) for side in pixels.shape[:2])
     pixels = warp.resize(pixels, (height, width))
-    return Marked.of(pixels), Marked.of(np.ascontiguousarray(pixels[:, ::-1]))
+    return Corners.of(pixels), Corners.of(np.ascontiguousarray(pixels[:, ::-1]))
 
 
-def change_between(first: Marked, second: tuple[Marked, Marked]) -> str | None:
-    """What makes the one from the other, in words. None if they are different images."""
+def change_between(first: Corners, second: tuple[Corners, Corners]) -> str | None:
+    """Say in words how one image was made from the other, or return None if they are different images."""
     for is_mirrored, other in enumerate(second):
         for move in _moves(first, other):
-            if (overlap := _overlap(first.pixels, other.pixels, move)) and _agree(*overlap[:2]):
-                one, two, share = overlap
+            overlap = _overlap(first.pixels, other.pixels, move)
+            if overlap and _details_agree(overlap):
                 changes = {
                     "mirrored": is_mirrored,
                     "turned": abs(np.arctan2(move[1, 0], move[0, 0])) > 0.05 and not is_mirrored,
-                    "cropped": share < 0.93,
-                    "recoloured": np.abs(one - two).mean() > 8,
+                    "cropped": overlap.share < 0.93,
+                    "recoloured": np.abs(overlap.first - overlap.second).mean() > 8,
                 }
                 return " and ".join(word for word, is_so in changes.items() if is_so) or "nearly unchanged"
     return None
 
 
-def _moves(first: Marked, second: Marked) -> list[NDArray]:
-    """Affine maps from the first to the second that are worth a look: whole onto whole, and corner onto corner."""
+def _moves(first: Corners, second: Corners) -> list[NDArray]:
+    """Propose affine maps from the first image to the second: a plain resize, and one that matches their corners."""
     scales = np.divide(second.pixels.shape[1::-1], first.pixels.shape[1::-1])
     moves = [np.column_stack([np.diag(scales), (scales - 1) / 2])]
     if first.descriptors is None or second.descriptors is None:
         return moves
     matches = cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True).match(first.descriptors, second.descriptors)
-    pairs = np.array([(one.queryIdx, one.trainIdx) for one in matches if one.distance < 48])
+    pairs = np.array([(match.queryIdx, match.trainIdx) for match in matches if match.distance < 48])
     if len(pairs) >= _LEAST_MATCHES:
-        move, fits = cv2.estimateAffine2D(first.places[pairs[:, 0]], second.places[pairs[:, 1]], maxIters=500)
+        move, fits = cv2.estimateAffine2D(first.points[pairs[:, 0]], second.points[pairs[:, 1]], maxIters=500)
         if move is not None and fits.sum() >= _LEAST_MATCHES and 0.1 < abs(np.linalg.det(move[:, :2])) < 10:
             moves.append(_refined(first.pixels, second.pixels, move))
     return moves
 
 
 def _refined(first: Pixels, second: Pixels, move: NDArray) -> NDArray:
-    """Corners are placed only to a pixel or two, which is too rough for comparing detail."""
-    one, two = brightest(first), brightest(second)
+    """Refine a map from corners, which is off by a pixel or two: too much for comparing detail."""
     try:
         return cv2.findTransformECC(
-            one, two, move.astype(np.float32), cv2.MOTION_AFFINE, (cv2.TERM_CRITERIA_COUNT, 4, 0)
+            brightest(first),
+            brightest(second),
+            move.astype(np.float32),
+            cv2.MOTION_AFFINE,
+            (cv2.TERM_CRITERIA_COUNT, 4, 0),
         )[1]
     except cv2.error:  # it does not converge
         return move
 
 
-def _overlap(first: Pixels, second: Pixels, move: NDArray) -> tuple[NDArray, NDArray, float] | None:
-    """The part that both show, from each, and how much of the wider view that is. None unless it fills the other."""
-    size, flags = first.shape[1::-1], cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR
+def _overlap(first: Pixels, second: Pixels, move: NDArray) -> _Overlap | None:
+    """Cut out the part that both images show. Return None unless it covers most of one, and some of the other."""
+    size = first.shape[1::-1]
+    flags = cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR
     is_covered = cv2.warpAffine(np.ones(second.shape[:2], np.uint8), move, size, flags=flags)
     shares = is_covered.mean(), is_covered.sum() * abs(np.linalg.det(move[:, :2])) / second[..., 0].size
     if max(shares) < 0.6 or min(shares) < 0.15:
@@ -92,19 +104,21 @@ def _overlap(first: Pixels, second: Pixels, move: NDArray) -> tuple[NDArray, NDA
     left, top, width, height = cv2.boundingRect(is_covered)
     laid = np.where(is_covered[..., None], cv2.warpAffine(second, move, size, flags=flags), first)
     side = 16 * _CELLS
-    one, two = (
+    first_part, second_part = (
         cv2.resize(image[top : top + height, left : left + width], (side, side), interpolation=cv2.INTER_AREA)
         for image in (first, laid)
     )
-    return one.astype(np.float32), two.astype(np.float32), float(min(shares))
+    return _Overlap(first_part.astype(np.float32), second_part.astype(np.float32), float(min(shares)))
 
 
-def _agree(one: NDArray, two: NDArray) -> bool:
-    """Cell by cell, so that another subject before the same background does not pass."""
-    best, has_detail = np.zeros(_CELLS**2), np.zeros(_CELLS**2, bool)
+def _details_agree(overlap: _Overlap) -> bool:
+    """Compare cell by cell, so that another subject before the same background does not pass."""
+    best = np.zeros(_CELLS**2)
+    has_detail = np.zeros(_CELLS**2, bool)
     # A change of hue leaves the brightest channel alone, and one of saturation leaves the luma.
     for gray in (brightest, lambda image: cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)):
-        first, second = (_detail(gray(image)) for image in (one, two))
+        first = _detail(gray(overlap.first))
+        second = _detail(gray(overlap.second))
         strengths = np.linalg.norm(first, axis=1), np.linalg.norm(second, axis=1)
         best = np.maximum(best, (first * second).sum(axis=1) / (strengths[0] * strengths[1] + 1e-6))
         has_detail |= np.maximum(*strengths) > 16 * 2  # two levels in each pixel
@@ -116,6 +130,6 @@ def _agree(one: NDArray, two: NDArray) -> bool:
 
 
 def _detail(gray: NDArray) -> NDArray:
-    """A row for each cell."""
+    """Return the fine detail of an image, with a row for each cell."""
     fine = cv2.GaussianBlur(gray, (0, 0), 0.7) - cv2.GaussianBlur(gray, (0, 0), 2.5)
     return fine.reshape(_CELLS, 16, _CELLS, 16).swapaxes(1, 2).reshape(_CELLS**2, -1)

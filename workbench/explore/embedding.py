@@ -1,72 +1,150 @@
-"""`embed`: a pretrained model's features of each image, and what they tell of a dataset."""
+"""`embed`: a pretrained model's features of each image, and what they tell about a dataset."""
 
+import io
 import os
+import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench._util import files, shown_as
+from workbench._util import cache, files, shown_as
 from workbench._util.progress import PATIENCE, Watcher, stage
 from workbench._util.threads import chunks, ordered_map
 from workbench.data.catalog import Catalog
-from workbench.data.class_map import NO_CLASS
+from workbench.data.classes import NO_CLASS
 from workbench.data.dataset import Dataset, Remark
 from workbench.data.example import Example
 from workbench.errors import CorruptImage, WorkbenchError, brief, check_number, counted, listed, warn
-from workbench.explore import alignment, label_noise, neighbors
+from workbench.explore import alignment, neighbors
 from workbench.explore.neighbors import Neighbors, Rows
-from workbench.explore.vector_cache import VectorCache, Vectors, key_of
 from workbench.formats.detect import DatasetLike, open_dataset
+from workbench.image.pixels import Pixels
+from workbench.models.weights import PRESET, local_preset
 from workbench.viz import markup, plots
 
-SIDE, SMALL_SIDE = 288, 128  # pixels that the model sees: of photos, and of images with a side of 64 or less
-LEAST_IN_A_CLASS = 5  # with fewer, the others cannot vouch for an image
+SIDE = 288  # pixels that the model sees of a photo
+SMALL_SIDE = 128  # and of an image with a side of 64 or less
+LEAST_IN_A_CLASS = 5  # with fewer, the others cannot confirm an image's label
 _SAVED_EVERY = 512  # images
-_CANDIDATES = 5  # of each image's neighbours, that may be its copies
+_CANDIDATES = 5  # of each image's neighbors, that may be its copies
+_CACHE_VERSION = 1  # raise it when the features change
+
+Vectors = dict[int, NDArray[np.float16]]  # by the key of an image's content
 
 
 class Embeddings:
-    """`vectors` has a row for each example of `data`, which is the dataset without its corrupt images."""
+    """A pretrained model's features of each image, as `wb.embed` returns them.
+
+    Attributes:
+        data: The dataset, without its corrupt images.
+        vectors: A float32 row for each example of `data`.
+        notes: Sentences on what was left out.
+        preset: The model's preset, or None for ResNet-18.
+
+    Example:
+        >>> wb.embed(records[:8]).vectors.shape
+        (8, 1792)
+    """
 
     def __init__(
         self, data: Dataset, vectors: Rows, keys: NDArray[np.uint64], notes: list[str], preset: str | None = None
     ) -> None:
-        self.data, self.vectors, self.notes, self._keys = data, vectors, notes, keys
+        self.data = data
+        self.vectors = vectors
+        self.notes = notes
         self.preset = preset
-        self._found: dict[str, Any] = {}
+        self._keys = keys  # the same for identical images
+        self._results: dict[Callable[..., Any], Any] = {}
 
     def similar(self, example: Example | int, count: int = 12) -> Dataset:
-        """The examples that look most like one of them, the nearest first. A number is an example's `index`."""
+        """Find the examples that look most like one of them, by the cosine between their vectors.
+
+        Args:
+            example: One of the embedded examples, or its `index`.
+            count: How many to find, from 1 up.
+
+        Returns:
+            A selection from the dataset, the nearest first.
+
+        Example:
+            >>> len(wb.embed(records[:8]).similar(records[0], count=3))
+            3
+        """
         check_number("count", count, 1, whole=True)
-        position, indices = self._position_of(example), self.data.indices
+        position = self._position_of(example)
         lengths = np.maximum(np.linalg.norm(self._points, axis=1), 1e-6)
         cosines = self._points @ self._points[position] / (lengths * lengths[position])
-        others = [at for at in np.argsort(-cosines, kind="stable")[: count + 1].tolist() if at != position][:count]
-        return self.data._remarked({int(indices[at]): Remark(f"similarity {cosines[at]:.2f}") for at in others})
+        order = np.argsort(-cosines, kind="stable")
+        return self._select({row: Remark(f"similarity {cosines[row]:.2f}") for row in order[order != position][:count]})
 
     def suspect_labels(self, *, progress: Watcher = None) -> Dataset:
-        """The examples whose label is more likely wrong than right, the worst first, with `.suggestions`."""
-        return self._once("suspects", lambda: self._suspects(progress))
+        """Find the examples whose label is more likely wrong than right. It takes two classes of five images or more.
+
+        Args:
+            progress: A function that gets each `Progress`, None for a bar, or False for silence.
+
+        Returns:
+            A selection from the dataset, the worst first. Its `.suggestions` has a better class for each.
+
+        Example:
+            >>> suspects = wb.embed(records).suspect_labels()
+            >>> len(suspects.suggestions) == len(suspects)
+            True
+        """
+        return self._once(_find_suspects, progress)
 
     def outliers(self, *, progress: Watcher = None) -> Dataset:
-        """The examples that look like no others, the farthest first."""
-        scores, indices = self._once("isolation", lambda: self._isolation(progress)), self.data.indices
-        far = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > neighbors.OUTLYING)]
-        return self.data._remarked({int(indices[at]): Remark("unlike the others") for at in far})
+        """Find the examples that look like no others. It takes 30 different images to find any.
+
+        Args:
+            progress: A function that gets each `Progress`, None for a bar, or False for silence.
+
+        Returns:
+            A selection from the dataset, the farthest first.
+
+        Example:
+            >>> len(wb.embed(records[:8]).outliers())
+            0
+        """
+        return self._once(_find_outliers, progress)
 
     def copies(self, *, progress: Watcher = None) -> list[tuple[int, int, str]]:
-        """Pairs of indices that show one image, and how they differ: "mirrored and cropped", say."""
-        return list(self._once("copies", lambda: self._copies(progress)))
+        """Find the pairs of examples that show one image, even if it was mirrored, cropped or recolored.
+
+        Args:
+            progress: A function that gets each `Progress`, None for a bar, or False for silence.
+
+        Returns:
+            For each pair, the two indices and how they differ, such as (3, 41, "mirrored and cropped").
+
+        Example:
+            >>> wb.embed(wb.Arrays([records[0].image] * 2, ["a", "b"])).copies()
+            [(0, 1, 'unchanged')]
+        """
+        return list(self._once(_find_copies, progress))
 
     def map(self, *, mistakes: Dataset | None = None, progress: Watcher = None) -> "Map":
-        """Look-alikes lie together. `mistakes`, such as `evaluation.worst`, is one more way to colour it."""
-        return Map(self._once("map", lambda: neighbors.layout(self._points, progress)), self, mistakes)
+        """Lay the images out in two dimensions, so that look-alikes lie together. It needs the explore extra.
+
+        Args:
+            mistakes: Examples to highlight, such as `evaluation.worst`.
+            progress: A function that gets each `Progress`, None for a bar, or False for silence.
+
+        Returns:
+            A `Map`, which a notebook opens in the browser panel.
+
+        Example:
+            >>> wb.embed(records[:8]).map().points.shape
+            (8, 2)
+        """
+        return Map(self._once(_lay_out, progress), self, mistakes)
 
     def __len__(self) -> int:
         return len(self.vectors)
@@ -75,102 +153,65 @@ class Embeddings:
         return f"Embeddings of {counted(len(self), 'image')}, with {self.vectors.shape[1]:,} values each"
 
     def _repr_html_(self) -> str:
-        ways = "See .map(), .suspect_labels(), .outliers(), .copies() and .similar(example)."
-        return markup.paragraph(self, bold=True) + markup.notices(self.notes) + markup.paragraph(ways, muted=True)
+        hint = "See .map(), .suspect_labels(), .outliers(), .copies() and .similar(example)."
+        return markup.paragraph(self, bold=True) + markup.notices(self.notes) + markup.paragraph(hint, muted=True)
 
     @cached_property
     def _points(self) -> Rows:
         return neighbors.directions(self.vectors, centered=True)
 
-    def _once(self, name: str, find: Callable[[], Any]) -> Any:
-        if name not in self._found:
-            self._found[name] = find()
-        return self._found[name]
+    def _once(self, find: Callable[["Embeddings", Watcher], Any], progress: Watcher) -> Any:
+        """Call `find`, or return what it gave before."""
+        if find not in self._results:
+            self._results[find] = find(self, progress)
+        return self._results[find]
 
-    def _neighbors(self, progress: Watcher) -> Neighbors:
-        return self._once("near", lambda: _nearest(self.vectors, progress))
-
-    def _isolation(self, progress: Watcher) -> Rows:
-        """Identical images count once."""
-        _, distinct, as_which = np.unique(self._keys, return_index=True, return_inverse=True)
-        if len(distinct) < 3 * neighbors.NEIGHBORS:
-            return np.zeros(len(self), np.float32)
-        if len(distinct) == len(self):
-            return neighbors.isolation(self._neighbors(progress))
-        return neighbors.isolation(_nearest(self.vectors[distinct], progress))[as_which]
+    def _select(self, remarks: dict[Any, Remark]) -> Dataset:
+        """Select examples by their row in `vectors`, each with a remark."""
+        indices = self.data.indices
+        return self.data._remarked({int(indices[row]): remark for row, remark in remarks.items()})
 
     def _position_of(self, example: object) -> int:
         index = example.index if isinstance(example, Example) else example
-        for position in np.flatnonzero(self.data.indices == index).tolist() if isinstance(index, Integral) else ():
-            if not isinstance(example, Example) or example.digest == self.data[position].digest:
-                return int(position)
+        if isinstance(index, Integral):
+            for position in np.flatnonzero(self.data.indices == index).tolist():
+                if not isinstance(example, Example) or example.digest == self.data[position].digest:
+                    return int(position)
         raise WorkbenchError(
             f"{brief(example)} is not among the embedded examples. Give one of them, or embed both datasets as one: "
             "wb.embed([first, second])."
         )
 
-    def _suspects(self, progress: Watcher) -> Dataset:
-        given, names = self.data._class_indices, self.data._catalog.classes.names
-        if len(classes := checkable_classes(self.data)) < 2:
-            raise WorkbenchError(
-                f"Labels are checked against each other, which takes two classes of at least {LEAST_IN_A_CLASS} "
-                f"images, and {self.data.path} has {len(classes)}. Embed a dataset with more labelled images."
-            )
-        if rare := [names[place] for place in np.setdiff1d(given, [*classes, NO_CLASS])]:
-            warn(f"The labels of {listed(rare)} are not checked: each has fewer than {LEAST_IN_A_CLASS} images.")
-        positions = np.flatnonzero(np.isin(given, classes))
-        labels = np.searchsorted(classes, given[positions])
-        # An image that is there many times under one label counts once.
-        pairs = np.column_stack([self._keys[positions], labels.astype(np.uint64)])
-        _, distinct, as_which = np.unique(pairs, axis=0, return_index=True, return_inverse=True)
-        points = self._points[positions[distinct]]
-        near = neighbors.nearest(points, progress)
-        with stage(progress, "Checking the labels", label_noise.ROUNDS, delay=PATIENCE) as advance:
-            believed = label_noise.beliefs(points, labels[distinct], near, advance)[as_which.ravel()]
-        own = believed[range(len(labels)), labels]
-        believed[range(len(labels)), labels] = 0
-        remarks, indices = {}, self.data.indices[positions]
-        for at in np.argsort(own, kind="stable")[: np.count_nonzero(own < 0.5)]:
-            name = names[classes[believed[at].argmax()]]
-            remarks[int(indices[at])] = Remark(f"{name}? {believed[at].max():.0%}", name)
-        return self.data._remarked(remarks)
-
-    def _copies(self, progress: Watcher) -> list[tuple[int, int, str]]:
-        source, indices = self.data._catalog, self.data.indices.tolist()
-        marked = lru_cache(256)(lambda position: alignment.both_ways(source.image(indices[position])))
-
-        def change(pair: tuple[int, int]) -> str | None:
-            first, second = pair
-            if self._keys[first] == self._keys[second]:
-                return "unchanged"
-            return alignment.change_between(marked(first)[0], marked(second))
-
-        near = self._neighbors(progress).positions[:, :_CANDIDATES].tolist()
-        pairs = sorted({(min(one, other), max(one, other)) for one, others in enumerate(near) for other in others})
-        found = []
-        looking = stage(progress, "Looking for copies", len(pairs), delay=PATIENCE)
-        with looking as advance, ordered_map(change, pairs) as changes:
-            for (first, second), words in zip(pairs, changes, strict=True):
-                if words:
-                    found.append((indices[first], indices[second], words))
-                advance()
-        return found
-
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Map:
-    """`points` has an x and a y from 0 to 1 for each embedded example. In a notebook, it opens the browser on them."""
+    """A dataset laid out in two dimensions, as `Embeddings.map` returns it. A notebook opens the browser panel on it.
+
+    Attributes:
+        points: An x and a y from 0 to 1 for each embedded example.
+
+    Example:
+        >>> wb.embed(records[:8]).map()
+        A map of 8 images
+    """
 
     points: Rows
     _embeddings: Embeddings
     _mistakes: Dataset | None
 
     def plot(self) -> plots.Plot:
-        """As an image, coloured by class, with `.save(path)`."""
+        """Draw the map, with a color for each class.
+
+        Returns:
+            An image, which a notebook shows and `.save(path)` writes.
+
+        Example:
+            >>> wb.embed(records[:8]).map().plot().save("map.png")
+        """
         data = self._embeddings.data
-        names = [*data._catalog.classes.names, "no label"]
+        names = [*data.class_names, "no label"]  # NO_CLASS is -1, which picks the last
         present, groups = np.unique(data._class_indices % len(names), return_inverse=True)
-        return plots.scatter(self.points, groups, [names[place] for place in present])
+        return plots.scatter(self.points, groups, [names[index] for index in present])
 
     def __len__(self) -> int:
         return len(self.points)
@@ -188,109 +229,229 @@ class Map:
 
 
 def embed(data: DatasetLike, preset: files.PathLike | None = None, *, progress: Watcher = None) -> Embeddings:
-    """Run a pretrained model on each image: by default ResNet-18, or else a keras-hub preset or a folder of weights.
+    """Run a pretrained model on each image, to find wrong labels, outliers, copies and look-alikes.
 
-    The results are cached by the images' content, so a job that was cancelled goes on where it was.
+    It needs the pretrained extra. The results are cached by the images' content, so a cancelled job continues where
+    it was. Corrupt images are left out with a warning.
+
+    Args:
+        data: Any dataset, or its path.
+        preset: A keras-hub preset or a folder of weights. By default ResNet-18, which is downloaded once (47 MB).
+        progress: A function that gets each `Progress`, None for a bar, or False for silence.
+
+    Returns:
+        The `Embeddings`, with a vector for each image.
+
+    Example:
+        >>> wb.embed(records[:8])
+        Embeddings of 8 images, with 1,792 values each
     """
-    data, preset = open_dataset(data, progress=progress), os.fspath(preset) if preset else None
+    data = open_dataset(data, progress=progress)
+    preset = os.fspath(preset) if preset else None
     if not len(data) or not data._has_images:
         raise WorkbenchError(f"There are no images to embed in {data.path}, or in this selection of it.")
-    source, side = data._catalog, SIDE if data._typical_side() > 64 else SMALL_SIDE
-    keys, cache = _keys(source, list(dict.fromkeys(data.indices.tolist())), progress), VectorCache(preset, side)
-    vectors = cache.read(np.array(list(keys.values()), np.uint64))
-    if missing := {key: index for index, key in keys.items() if key not in vectors}:
-        vectors |= _computed(source, missing, preset, side, cache, progress)
+    side = SIDE if data._typical_side() > 64 else SMALL_SIDE
+    keys = _content_keys(data, progress)
+    folder = _cache_folder(preset, side)
+    vectors = _read_cache(folder, set(keys.values()))
+    missing = {key: index for index, key in keys.items() if key not in vectors}
+    if missing:
+        vectors |= _compute(data._catalog, missing, preset, side, folder, progress)
 
-    valid = [index for index, key in keys.items() if key in vectors]
+    valid = {index: key for index, key in keys.items() if key in vectors}
     if not valid:
         raise WorkbenchError(f"Every image in {data.path} is corrupt. wb.audit says why.")
     notes = []
-    if corrupt := np.setdiff1d(data.indices, valid).tolist():
-        notes.append(f"Left out {counted(len(corrupt), 'corrupt image')}: {listed(map(source.name, corrupt), 3)}.")
+    corrupt = list(map(data._catalog.name, np.setdiff1d(data.indices, list(valid)).tolist()))
+    if corrupt:
+        notes.append(f"Left out {counted(len(corrupt), 'corrupt image')}: {listed(corrupt, 3)}.")
         warn(notes[0])
-    own = [keys[index] for index in valid]
-    rows = np.array([vectors[key] for key in own], np.float32)
-    return Embeddings(
-        data if len(valid) == len(data) else data.select(valid), rows, np.array(own, np.uint64), notes, preset
-    )
+    if len(valid) < len(data):
+        data = data.select(list(valid))
+    rows = np.array([vectors[key] for key in valid.values()], np.float32)
+    return Embeddings(data, rows, np.fromiter(valid.values(), np.uint64), notes, preset)
 
 
 def check_embeddings(space: object, data: Dataset) -> Embeddings:
-    """The part of them that is about `data`. They must have been made from these images, with these labels."""
+    """Return the embeddings of `data` from among these. They must be of the same images, with the same labels."""
     if not isinstance(space, Embeddings):
         raise WorkbenchError(f"embeddings is {brief(space)}. Give what wb.embed returns.")
-    own, theirs = data._catalog, space.data._catalog
-    if own is not theirs and not _is_same(own, theirs):
+    if not _is_same(data._catalog, space.data._catalog):
         raise WorkbenchError(f"These embeddings are of {space.data.path} as it was then. Embed {data.path} itself.")
-    is_wanted = np.isin(space.data.indices, data.indices)
     for index in np.setdiff1d(data.indices, space.data.indices).tolist():
-        if _decodes(own, index):
+        with suppress(CorruptImage):  # such an image was rightly left out
+            data._catalog.image(index).thumbnail(SMALL_SIDE)
             raise WorkbenchError(f"These embeddings lack example {index} of {data.path}. Embed all of it.")
+    is_wanted = np.isin(space.data.indices, data.indices)
     if is_wanted.all():
         return space
     return Embeddings(space.data.select(is_wanted), space.vectors[is_wanted], space._keys[is_wanted], [], space.preset)
 
 
 def checkable_classes(data: Dataset) -> NDArray[np.intp]:
-    given = data._class_indices
-    return np.flatnonzero(np.bincount(given[given != NO_CLASS]) >= LEAST_IN_A_CLASS)
+    """Return the indices of the classes that have enough images for their labels to be checked."""
+    labels = data._class_indices
+    return np.flatnonzero(np.bincount(labels[labels != NO_CLASS]) >= LEAST_IN_A_CLASS)
 
 
-def _nearest(vectors: Rows, progress: Watcher) -> Neighbors:
-    return neighbors.nearest(neighbors.directions(vectors, centered=False), progress)
+def _is_same(first: Catalog, second: Catalog) -> bool:
+    return first is second or (
+        first.classes.names == second.classes.names
+        and np.array_equal(first.class_indices, second.class_indices)
+        and first.checksum() == second.checksum()
+    )
 
 
-def _is_same(one: Catalog, other: Catalog) -> bool:
-    labels = [(source.classes.names, source.class_indices.tolist()) for source in (one, other)]
-    return labels[0] == labels[1] and one.checksum() == other.checksum()
+# What the embeddings tell
 
 
-def _decodes(source: Catalog, index: int) -> bool:
-    try:
-        source.image(index).thumbnail(SMALL_SIDE)
-    except CorruptImage:
-        return False
-    return True
+def _lay_out(space: Embeddings, progress: Watcher) -> Rows:
+    return neighbors.layout(space._points, progress)
 
 
-def _keys(source: Catalog, indices: list[int], progress: Watcher) -> dict[int, int]:
-    """By index, but for images that cannot be read."""
+def _find_neighbors(space: Embeddings, progress: Watcher, rows: Any = slice(None)) -> Neighbors:
+    return neighbors.nearest(neighbors.directions(space.vectors[rows], centered=False), progress)
+
+
+def _find_outliers(space: Embeddings, progress: Watcher) -> Dataset:
+    # Identical images count once.
+    _, distinct, inverse = np.unique(space._keys, return_index=True, return_inverse=True)
+    if len(distinct) < 3 * neighbors.NEIGHBORS:
+        return space._select({})
+    if len(distinct) == len(space):
+        scores = neighbors.isolation(space._once(_find_neighbors, progress))
+    else:
+        scores = neighbors.isolation(_find_neighbors(space, progress, distinct))[inverse]
+    rows = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > neighbors.OUTLYING)]
+    return space._select(dict.fromkeys(rows, Remark("unlike the others")))
+
+
+def _find_suspects(space: Embeddings, progress: Watcher) -> Dataset:
+    class_indices = space.data._class_indices
+    names = space.data.class_names
+    classes = checkable_classes(space.data)
+    if len(classes) < 2:
+        raise WorkbenchError(
+            f"Labels are checked against each other, which takes two classes of at least {LEAST_IN_A_CLASS} "
+            f"images, and {space.data.path} has {len(classes)}. Embed a dataset with more labelled images."
+        )
+    rare = [names[index] for index in np.setdiff1d(class_indices, [*classes, NO_CLASS])]
+    if rare:
+        warn(f"The labels of {listed(rare)} are not checked: each has fewer than {LEAST_IN_A_CLASS} images.")
+    rows = np.flatnonzero(np.isin(class_indices, classes))
+    labels = np.searchsorted(classes, class_indices[rows])
+    # An image that is there many times under one label counts once.
+    pairs = np.column_stack([space._keys[rows], labels.astype(np.uint64)])
+    _, distinct, inverse = np.unique(pairs, axis=0, return_index=True, return_inverse=True)
+    beliefs = neighbors.true_class_beliefs(space._points[rows[distinct]], labels[distinct], progress)[inverse.ravel()]
+    in_label = beliefs[range(len(labels)), labels]
+    beliefs[range(len(labels)), labels] = 0
+    remarks = {}
+    for suspect in np.argsort(in_label, kind="stable")[: np.count_nonzero(in_label < 0.5)]:
+        name = names[classes[beliefs[suspect].argmax()]]
+        remarks[rows[suspect]] = Remark(f"{name}? {beliefs[suspect].max():.0%}", name)
+    return space._select(remarks)
+
+
+def _find_copies(space: Embeddings, progress: Watcher) -> list[tuple[int, int, str]]:
+    indices = space.data.indices.tolist()
+
+    @lru_cache(256)
+    def corners(row: int) -> tuple[alignment.Corners, alignment.Corners]:
+        return alignment.both_ways(space.data._catalog.image(indices[row]))
+
+    def difference(pair: tuple[int, int]) -> str | None:
+        first, second = pair
+        if space._keys[first] == space._keys[second]:
+            return "unchanged"
+        return alignment.change_between(corners(first)[0], corners(second))
+
+    nearest = space._once(_find_neighbors, progress).positions[:, :_CANDIDATES].tolist()
+    pairs = sorted({(min(row, other), max(row, other)) for row, others in enumerate(nearest) for other in others})
+    copies = []
+    with (
+        stage(progress, "Looking for copies", len(pairs), delay=PATIENCE) as advance,
+        ordered_map(difference, pairs) as differences,
+    ):
+        for (first, second), words in zip(pairs, differences, strict=True):
+            if words:
+                copies.append((indices[first], indices[second], words))
+            advance()
+    return copies
+
+
+# Computing the vectors, and their cache. Its files are only ever added, so processes can share it.
+
+
+def _content_keys(data: Dataset, progress: Watcher) -> dict[int, int]:
+    """Return a key of each image's content, by its index. An image that cannot be read has none."""
     keys = {}
-    with stage(progress, "Reading", len(indices), delay=PATIENCE) as advance:
-        for index in indices:
+    with stage(progress, "Reading", len(data), delay=PATIENCE) as advance:
+        for index in data.indices.tolist():
             with suppress(CorruptImage):
-                keys[index] = key_of(source.image(index))
+                image = data._catalog.image(index)
+                keys[index] = int(cache.digest((image.digest, image.shape, image.is_photo, image.value_range)), 16)
             advance()
     return keys
 
 
-def _computed(
-    source: Catalog, indices: dict[int, int], preset: str | None, side: int, cache: VectorCache, progress: Watcher
+def _compute(
+    catalog: Catalog, indices: dict[int, int], preset: str | None, side: int, folder: Path, progress: Watcher
 ) -> Vectors:
-    """`indices` has an example for each key."""
-    from workbench.models import features
+    """Run the model, and add the vectors to the cache in `folder`. `indices` has an example for each key."""
+    from workbench.models.features import Extractor
 
-    def load(batch: range) -> dict[int, Any]:
+    def load(batch: range) -> dict[int, Pixels]:
         images = {}
-        for key in (keys[at] for at in batch):
+        for key in keys[batch.start : batch.stop]:
             with suppress(CorruptImage):
-                images[key] = source.image(indices[key]).thumbnail(2 * side)
+                images[key] = catalog.image(indices[key]).thumbnail(2 * side)
         return images
 
-    keys, saved, unsaved = list(indices), Vectors(), Vectors()
-    batches = chunks(len(keys), features.BATCH_SIZE)
+    keys = list(indices)
+    saved = Vectors()
+    unsaved = Vectors()
+    batches = chunks(len(keys), Extractor.BATCH_SIZE)
     with stage(progress, "Embedding", len(keys)) as advance:
-        extract = features.Extractor(preset, side)
+        extract = Extractor(preset, side)
         try:
             with ordered_map(load, batches) as loaded:
                 for batch, images in zip(batches, loaded, strict=True):
                     # Rounded as the cache stores them, so that a second call gives the same.
                     unsaved |= zip(images, extract(list(images.values())).astype(np.float16), strict=True)
                     if len(unsaved) >= _SAVED_EVERY:
-                        cache.write(unsaved)
-                        saved.update(unsaved)
+                        _write_cache(folder, unsaved)
+                        saved |= unsaved
                         unsaved = {}
                     advance(len(batch))
         finally:
-            cache.write(unsaved)
+            _write_cache(folder, unsaved)
     return saved | unsaved
+
+
+def _cache_folder(preset: str | None, side: int) -> Path:
+    weights: object = preset or PRESET
+    local = local_preset(preset) if preset and not preset.startswith("hf://") else None
+    if local:  # the user may change these files
+        weights = [(path.resolve(), files.stamp(path)) for path in sorted(local.iterdir()) if path.is_file()]
+    return cache.entries() / f"vectors-{cache.digest((_CACHE_VERSION, weights, side))}"
+
+
+def _read_cache(folder: Path, wanted: set[int]) -> Vectors:
+    vectors = Vectors()
+    for path in folder.glob("*.npz"):
+        with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(path) as stored:
+            keys = stored["keys"].tolist()
+            if not wanted.isdisjoint(keys):
+                pairs = zip(keys, stored["vectors"], strict=True)
+                vectors |= {key: vector.copy() for key, vector in pairs if key in wanted}
+                os.utime(folder)  # the cache drops what has not been used for longest
+    return vectors
+
+
+def _write_cache(folder: Path, vectors: Vectors) -> None:
+    if vectors:
+        content = io.BytesIO()
+        np.savez(content, keys=np.array(list(vectors), np.uint64), vectors=list(vectors.values()))
+        with suppress(WorkbenchError):  # the cache only saves time
+            files.write_bytes(folder / f"{cache.digest(list(vectors))}.npz", content.getvalue())

@@ -1,6 +1,10 @@
-"""The built-in models. Each takes values from 0 to 1, and gives float32 probabilities."""
+"""The built-in models, new or loaded. Each takes values from 0 to 1, and gives float32 probabilities."""
 
-from collections.abc import Callable
+import json
+import zipfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,8 +13,7 @@ from workbench.augment.trial import seeded
 from workbench.backend import keras
 from workbench.errors import WorkbenchError, brief
 from workbench.image.pixels import Shape
-from workbench.models import backbones
-from workbench.models.weights import PRESET
+from workbench.models.weights import PRESET, backbone_input, load_backbone
 
 layers = keras.layers
 ModelFunction = Callable[[Shape, int], Any]  # (input shape, number of classes) to a Keras model
@@ -19,34 +22,60 @@ ModelFunction = Callable[[Shape, int], Any]  # (input shape, number of classes) 
 def build(
     model: str | ModelFunction, shape: Shape, classes: int, *, steps: int, preset: str | None = None, seed: int = 0
 ) -> keras.Model:
-    """A fresh model whose weights follow from the seed. `steps` is the batches in an epoch."""
+    """Build a model whose first weights follow from the seed. `steps` is the number of batches in an epoch."""
     # Keras's momentum of 0.99 takes hundreds of batches to settle, and until then evaluation is at chance.
     momentum = float(np.clip(1 - 2 / steps, 0.5, 0.9))
     with seeded(int(seed)):  # initializers take their seeds from Python's generator
         images = keras.Input(shape, name="images")
         if callable(model):
-            return _own(model, images, classes)
+            return _user_model(model, images, classes)
         if model == "pretrained":
             features = _pretrained(images, preset or PRESET)
         else:
-            features = (_small if model == "small" else _resnet)(layers.Rescaling(2, -1)(images), momentum)
+            body = _small if model == "small" else _resnet
+            features = body(layers.Rescaling(2, -1)(images), momentum)
             features = layers.Dropout(0.2)(features)
         head = layers.Dense(classes, kernel_initializer="zeros", dtype="float32", name="scores")
         return keras.Model(images, _softmax(head(features)), name=model)
 
 
+def load_checkpoint(path: Path, policy: str, custom: Iterable[Any] = ()) -> keras.Model:
+    """Load a model without its optimizer, in the precision of `policy`. `custom` has the user's layer classes."""
+    if "keras_hub" in _config_text(path):
+        with suppress(ImportError):
+            import keras_hub  # noqa: F401  (registers its layers)
+    try:
+        custom_objects = {getattr(kind, "__name__", ""): kind for kind in custom}
+        model = keras.saving.load_model(path, custom_objects=custom_objects, compile=False)
+    except (TypeError, ValueError, OSError, KeyError) as error:
+        raise WorkbenchError(
+            f"Could not load {path}: {str(error)[-300:]}\nIf the model has layers of your own, "
+            "pass their classes along: wb.open_run(path, custom=[MyLayer])."
+        ) from error
+    # The weights are float32 in any precision, and the head always computes in float32.
+    for layer in all_layers(model):
+        if layer.name not in ("scores", "probabilities") and layer.variable_dtype == "float32":
+            layer.dtype_policy = policy
+    return model
+
+
+def compile_config(checkpoint: Path) -> str:
+    """Return the JSON text that describes a checkpoint's optimizer and loss."""
+    return json.dumps(json.loads(_config_text(checkpoint))["compile_config"])
+
+
 def all_layers(model: keras.Model) -> list[Any]:
-    """Nested ones too, even inside a layer that is no model. Keras has no public way to list those."""
+    """List a model's layers at any depth. Keras has no public way to list those inside another layer."""
     return list(model._flatten_layers())
 
 
 def extractor(model: keras.Model) -> keras.Model:
-    """A pretrained model, up to the features that its head reads."""
+    """Cut off a pretrained model's head, so that it gives the features that the head reads."""
     return keras.Model(model.input, model.get_layer("standardized").input)
 
 
 def freeze(model: keras.Model) -> None:
-    """Layer by layer: DINOv2's inner layers load as trainable, inside outer ones that are frozen already."""
+    """Freeze a backbone layer by layer, since DINOv2's inner layers load as trainable inside frozen ones."""
     for layer in all_layers(model.get_layer("backbone")):
         layer.trainable = False
 
@@ -63,11 +92,9 @@ def unfreeze(model: keras.Model) -> None:
             variable.trainable = False
 
 
-def set_precision(model: keras.Model, policy: str) -> None:
-    """Of a loaded model. Its weights are float32 in any precision, and its head always is."""
-    for layer in all_layers(model):
-        if layer.name not in ("scores", "probabilities") and layer.variable_dtype == "float32":
-            layer.dtype_policy = policy
+def _config_text(checkpoint: Path) -> str:
+    with zipfile.ZipFile(checkpoint) as archive:
+        return archive.read("config.json").decode() if "config.json" in archive.namelist() else ""
 
 
 def _softmax(logits: Any) -> Any:
@@ -81,21 +108,22 @@ def _conv(x: Any, filters: int, momentum: float, *, size: int = 3, strides: int 
 
 
 def _small(x: Any, momentum: float) -> Any:
-    """Four convolutions, or five on a large image. Halving stops at 4 to 7 pixels, to leave something to look at."""
+    """Apply four convolutions, or five to a large image. Pooling stops at 4 to 7 pixels."""
     side = min(x.shape[1:3])
     widths = (32, 64, 96, 128, 128) if side >= 128 else (32, 64, 96, 128)
-    for place, filters in enumerate(widths):
-        x = layers.Conv2D(filters, 3, 2 if place == 0 and side > 40 else 1, "same", use_bias=False)(x)
-        if place < len(widths) - 1 and min(x.shape[1:3]) >= 8:
+    for depth, filters in enumerate(widths):
+        x = layers.Conv2D(filters, 3, 2 if depth == 0 and side > 40 else 1, "same", use_bias=False)(x)
+        if depth < len(widths) - 1 and min(x.shape[1:3]) >= 8:
             x = layers.MaxPooling2D()(x)  # first, which leaves a quarter as much to normalize
         x = layers.ReLU()(layers.BatchNormalization(momentum=momentum)(x))
     return layers.GlobalAveragePooling2D()(x)
 
 
 def _resnet(x: Any, momentum: float) -> Any:
-    """ResNet-18, whose stem halves an image only while it is larger than CIFAR's."""
+    """Apply ResNet-18. Its stem halves an image only while that is larger than 48 pixels."""
     x = _conv(x, 64, momentum, strides=2 if min(x.shape[1:3]) > 48 else 1)
-    x = layers.MaxPooling2D(3, 2, "same")(x) if min(x.shape[1:3]) > 48 else x
+    if min(x.shape[1:3]) > 48:
+        x = layers.MaxPooling2D(3, 2, "same")(x)
     for filters in (64, 64, 128, 128, 256, 256, 512, 512):
         strides = 1 if filters == x.shape[-1] else 2
         shortcut = x if strides == 1 else _conv(x, filters, momentum, size=1, strides=2, relu=False)
@@ -105,10 +133,16 @@ def _resnet(x: Any, momentum: float) -> Any:
 
 
 def _pretrained(images: Any, preset: str) -> Any:
-    intake = backbones.intake_of(preset)
-    backbone = backbones.load(preset, images.shape[1:3], intake)
+    """Apply a frozen backbone, and pool a transformer's tokens or a convolutional network's last three stages."""
+    expected = backbone_input(preset)
+    loaded = load_backbone(preset, images.shape[1:3], expected)
+    # The last stage knows ImageNet's classes, and the earlier ones the colors and textures that tell others apart.
+    stages = [stage for stage in getattr(loaded, "pyramid_outputs", {}).values() if len(stage.shape) == 4]
+    # As a plain model, it needs keras-hub to load only if its layers do.
+    backbone = keras.Model(loaded.inputs[0], stages[-3:] or loaded.outputs[:1], name="backbone")
+    backbone.trainable = False
     x = layers.Concatenate()([images] * 3) if images.shape[-1] == 1 else images
-    x = layers.Rescaling(intake.scale, intake.offset, name="scaling")(x)
+    x = layers.Rescaling(expected.scale, expected.offset, name="scaling")(x)
     pooled = [summary for stage in keras.tree.flatten(backbone(x)) for summary in _pooled(stage)]
     standardized = layers.BatchNormalization(center=False, scale=False, trainable=False, name="standardized")
     return standardized(layers.Concatenate()(pooled))
@@ -123,7 +157,8 @@ def _pooled(stage: Any) -> list[Any]:
     return [stage]
 
 
-def _own(function: ModelFunction, images: Any, classes: int) -> keras.Model:
+def _user_model(function: ModelFunction, images: Any, classes: int) -> keras.Model:
+    """Call the user's function, and add a softmax unless its model gives probabilities already."""
     shape = tuple(images.shape[1:])
     model = function(shape, classes)
     wanted = f"function(input_shape, num_classes) must return a Keras model from {shape} to {classes} logits."
@@ -136,7 +171,7 @@ def _own(function: ModelFunction, images: Any, classes: int) -> keras.Model:
     if tuple(getattr(logits, "shape", ()))[1:] != (classes,):
         raise WorkbenchError(f"Your model gives {getattr(logits, 'shape', brief(logits))}. {wanted}")
     noise = np.random.default_rng(0).random((4, *shape), np.float32)
-    trial = keras.ops.convert_to_numpy(model(noise)).astype(np.float32)
-    if (trial >= 0).all() and np.allclose(trial.sum(axis=1), 1, atol=5e-3):
+    outputs = keras.ops.convert_to_numpy(model(noise)).astype(np.float32)
+    if (outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=5e-3):
         return keras.Model(images, layers.Identity(dtype="float32", name="probabilities")(logits))
     return keras.Model(images, _softmax(logits))

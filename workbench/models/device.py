@@ -1,12 +1,15 @@
-"""Where and in what precision a model trains, under any Keras backend."""
+"""Where and in what precision a model runs, under any Keras backend."""
 
+import logging
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from workbench._util.limits import cores
 from workbench.backend import keras
@@ -19,19 +22,18 @@ _FROM_THE_GPU = re.compile(r"(?i)cuda|cu?dnn|\bdnn\b|cublas|nccl|libdevice|ptx|t
 
 
 class Device:
-    """The first GPU if there is one, else the CPU. Options left as None are on where they pay."""
+    """The first GPU if there is one, else the CPU. Options left as None are on where they are faster."""
 
     def __init__(
         self, devices: Sequence[str] | None = None, mixed_precision: bool | None = None, xla: bool | None = None
     ) -> None:
-        if mixed_precision is not None:
-            check_flags(mixed_precision=mixed_precision)
         if xla is not None:
             check_flags(xla=xla)
         self._present = present()
         default = "GPU:0" if "GPU:0" in self._present else "CPU:0"
-        self.names = list(map(_spelled, devices if isinstance(devices, list | tuple) else [devices or default]))
-        self.names = list(dict.fromkeys(self.names or [default]))
+        devices = devices or default
+        requested = devices if isinstance(devices, list | tuple) else [devices]
+        self.names = list(dict.fromkeys(map(_normalized_name, requested)))
         for name in self.names:
             check_choice("A device", name, self._present)
         if len(self.names) > 1 and BACKEND != "tensorflow":
@@ -42,9 +44,9 @@ class Device:
         self.mixed_precision = is_cuda if mixed_precision is None else mixed_precision
         self.scales_loss = self.mixed_precision  # or small gradients vanish in float16
         # JAX is slow unless it compiles. PyTorch's compiler takes longer than most runs here, and needs a C compiler.
-        pays = BACKEND == "jax" or (BACKEND == "tensorflow" and self.is_gpu)
+        is_faster = BACKEND == "jax" or (BACKEND == "tensorflow" and self.is_gpu)
         # XLA cannot compile the exchange of gradients between devices.
-        self.compiles = (pays if xla is None else xla) and len(self.names) == 1
+        self.compiles = (is_faster if xla is None else xla) and len(self.names) == 1
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -63,7 +65,7 @@ class Device:
 
     @property
     def warning(self) -> str | None:
-        """That TensorFlow has no code for this card. It says so only in a log that is turned off."""
+        """A warning if TensorFlow has no code for this card. TensorFlow says so only in a log that is turned off."""
         if not self.is_gpu or BACKEND != "tensorflow":
             return None
         tf = sys.modules[BACKEND]
@@ -73,14 +75,18 @@ class Device:
         return "TensorFlow has no ready code for this GPU and compiles some first, which can take 30 minutes"
 
     def placed(self) -> AbstractContextManager[Any]:
+        """Return a context in which new variables and operations go to this device."""
         if len(self.names) > 1:
             return _mirrored(tuple(self.names)).scope()
         # Naming the GPU that is the default anyway would drag tf.data's pipeline there too.
-        return nullcontext() if self._is_default else on(self.names[0])
+        if self._is_default:
+            return nullcontext()
+        # To PyTorch "cpu:0" is another device than "cpu", and the copies that it makes lose their gradients' flags.
+        return keras.device("cpu" if BACKEND == "torch" and not self.is_gpu else self.names[0].lower())
 
     @contextmanager
     def explained(self) -> Iterator[None]:
-        """Give a GPU's failure a way out."""
+        """Turn a GPU's failure into an error that says how to do without it."""
         try:
             yield
         except Exception as error:
@@ -102,15 +108,42 @@ class Device:
         return ", ".join([where, *(text for text, is_on in extras if is_on)])
 
 
-def on(name: str) -> AbstractContextManager[Any]:
-    # To PyTorch "cpu:0" is another place than "cpu", and the copies that it makes lose their gradients' flags.
-    return keras.device("cpu" if BACKEND == "torch" and name == "CPU:0" else name.lower())
+class Runner(NamedTuple):
+    """A model on its device, which answers one batch at a time."""
+
+    network: Any  # built or loaded on the device
+    device: Device
+
+    def __call__(self, batch: Any) -> Any:
+        """Return a float32 array for each of the model's outputs."""
+        network = self.network
+        if network.jit_compile != self.device.compiles:
+            network.jit_compile = self.device.compiles
+            network.predict_function = None
+        # TensorFlow counts the first calls of all models together, and warns from the fifth model on.
+        quiet = filtered_log("tensorflow", lambda record: "tf.function retracing" not in record.getMessage())
+        with quiet, self.device.placed(), self.device.explained():
+            outputs = network.predict_on_batch(batch)
+        # Each of several devices answers for the whole batch.
+        return keras.tree.map_structure(lambda output: np.asarray(output[: len(batch)], np.float32), outputs)
+
+
+@contextmanager
+def filtered_log(name: str, keep: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
+    """Let a library's logger pass only the records to `keep`."""
+    logger = logging.getLogger(name)
+    logger.addFilter(keep)
+    try:
+        yield
+    finally:
+        logger.removeFilter(keep)
 
 
 @contextmanager
 def seeded_dropout(model: keras.Model, seed: int, epoch: int) -> Iterator[list[Any]]:
-    """A model's random state is not saved with it, so each epoch sets it afresh. Yields callbacks for `fit`."""
-    for number, variable in enumerate(one for one in model.variables if "seed_generator" in one.path):
+    """Set a model's random state for an epoch, since checkpoints lack it. Yield the callbacks that `fit` needs."""
+    seed_states = (variable for variable in model.variables if "seed_generator" in variable.path)
+    for number, variable in enumerate(seed_states):
         variable.assign([(seed * 1009 + number) % 2**31, (epoch * 100_003) % 2**31])
     if BACKEND != "torch":
         yield []
@@ -122,8 +155,9 @@ def seeded_dropout(model: keras.Model, seed: int, epoch: int) -> Iterator[list[A
 
 
 def present() -> dict[str, str]:
-    """The devices that the backend reaches, by names such as "GPU:0", with the product name of each GPU."""
-    framework, cpus = sys.modules[BACKEND], 1
+    """List the devices that the backend reaches, by names such as "GPU:0", with the product name of each GPU."""
+    framework = sys.modules[BACKEND]
+    cpus = 1
     if BACKEND == "torch":
         gpus = [framework.cuda.get_device_name(number) for number in range(framework.cuda.device_count())]
         if framework.backends.mps.is_available():
@@ -145,7 +179,7 @@ def is_out_of_memory(error: Exception) -> bool:
 
 
 def has_kernels(capability: tuple[int, int]) -> bool:
-    """TensorFlow's code for 8.0 runs on 8.0 to 8.9, and on no later generation. Only a header lists what it has."""
+    """Tell whether TensorFlow was compiled for a card. Its code for 8.0 runs on 8.0 to 8.9, and on nothing later."""
     header = Path(sys.modules["tensorflow"].sysconfig.get_include(), "third_party/gpus/cuda/cuda_config.h")
     built = re.search("TF_CUDA_COMPUTE_CAPABILITIES ([0-9, ]+)", header.read_text()) if header.is_file() else None
     versions = [divmod(int(number), 10) for number in built[1].split(",")] if built else [capability]
@@ -153,24 +187,26 @@ def has_kernels(capability: tuple[int, int]) -> bool:
 
 
 def skip_steps_together(optimizer: Any) -> None:
-    """Keras's loss scaling asks only the first device whether its gradients overflowed, and then sums them all."""
-    tf, check_own = sys.modules["tensorflow"], optimizer.check_finite
+    """Make all devices skip a step if the gradients overflow on any. Keras's loss scaling checks only the first."""
+    tf = sys.modules["tensorflow"]
+    check_local = optimizer.check_finite
 
     def check_all(gradients: Any) -> Any:
-        overflows = 1 - tf.cast(check_own(gradients), "float32")
+        overflows = 1 - tf.cast(check_local(gradients), "float32")
         return tf.equal(tf.distribute.get_replica_context().all_reduce("sum", overflows), 0)
 
     optimizer.check_finite = check_all
 
 
-def _spelled(name: Any) -> Any:
-    """A device as the frameworks name it, such as "cpu", "/gpu:1" or "cuda:0", as "CPU:0", "GPU:1" or "GPU:0"."""
-    if match := re.fullmatch(r"/?(?:device:)?(cpu|gpu|cuda|mps)(?::(\d+))?", str(name).strip().lower()):
+def _normalized_name(name: Any) -> Any:
+    """Turn a name such as "cpu", "/gpu:1" or "cuda:0" into "CPU:0", "GPU:1" or "GPU:0"."""
+    match = re.fullmatch(r"/?(?:device:)?(cpu|gpu|cuda|mps)(?::(\d+))?", str(name).strip().lower())
+    if match:
         return f"{'CPU' if match[1] == 'cpu' else 'GPU'}:{match[2] or 0}"
     return name
 
 
 @cache
 def _mirrored(names: tuple[str, ...]) -> Any:
-    """One for the process: the collective operations of a second would clash with the first one's."""
+    """Return the process's one strategy for these devices. The collective operations of two would clash."""
     return sys.modules["tensorflow"].distribute.MirroredStrategy(list(names))

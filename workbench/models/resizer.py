@@ -1,7 +1,7 @@
 """`image.warp` in Keras operations, so that an exported model sees what training saw, at any input size.
 
 Keras's own Resizing filters differently, by up to a fifth of the range. A resampling that neither
-turns nor shears is one matrix for the rows and one for the columns, which the graph works out from
+rotates nor shears is one matrix for the rows and one for the columns, which the graph works out from
 the image's size.
 
 Graph optimizers and runtimes divide inexactly: 32 / 2 may come out as 15.999999. So nothing here is rounded
@@ -21,8 +21,8 @@ ops = keras.ops
 _LEVELS = 2 ** np.arange(16, dtype=np.float32)
 
 
-class _Move(NamedTuple):
-    """Along one axis. Each is a number, or a tensor while it depends on the image's size."""
+class _AxisMove(NamedTuple):
+    """A resampling along one axis. A field is a tensor if it depends on the image's size, and else a number."""
 
     scale: Any
     offset: Any
@@ -30,71 +30,80 @@ class _Move(NamedTuple):
 
 
 def resampled(x: Any, steps: Sequence[aug.Step], *, antialias: bool = True) -> Any:
-    """A batch of images through neighbouring Resize, CenterCrop and Pad steps."""
-    ones = [ops.ones_like(ops.max(x, axis=others)) for others in ((0, 2, 3), (0, 1, 3))]
-    static = x.shape[1:3]
-    lengths = [ops.sum(one) if side is None else side for one, side in zip(ones, static, strict=True)]
-    moves: list[list[_Move]] = []
+    """Apply consecutive Resize, CenterCrop and Pad steps to a batch of images."""
+    # A vector of ones for the rows, and one for the columns. The graph learns the image's size from these.
+    axis_ones = [ops.ones_like(ops.max(x, axis=others)) for others in ((0, 2, 3), (0, 1, 3))]
+    lengths = [side or ops.sum(ones) for ones, side in zip(axis_ones, x.shape[1:3], strict=True)]
+    moves = []
+    output_lengths = lengths
     for step in steps:
-        moves.append(_moves(step, lengths if not moves else [move.length for move in moves[-1]]))
-    if not all(isinstance(move.length, int) for move in moves[-1]):
+        moves.append(_moves(step, output_lengths))
+        output_lengths = [move.length for move in moves[-1]]
+    if not all(isinstance(length, int) for length in output_lengths):
         for step in steps:  # only Pads leave the size open
             x = keras.layers.ZeroPadding2D(step.pixels)(x)  # type: ignore[attr-defined]
         return x
 
     axes = list(zip(*moves, strict=True))
-    scales = [_combined(axis).scale + 0 * one[0] for axis, one in zip(axes, ones, strict=True)]
+    # Adding 0 makes a tensor of a plain number.
+    scales = [_combined(axis).scale + 0 * ones[0] for axis, ones in zip(axes, axis_ones, strict=True)]
     is_plain = not antialias or any(getattr(step, "fit", "") == "tf1" for step in steps)
-    shared = _shrink_for(ops.maximum(*scales))
+    shared_shrink = _shrink_for(ops.maximum(*scales))
     matrices = []
-    for axis, one, scale, length in zip(axes, ones, scales, lengths, strict=True):
-        shrink = one[0] if is_plain else ops.maximum(shared, _shrink_for(SLACK * scale))
-        weights = _weights(_combined(axis), one, shrink)
+    for axis, ones, scale, length in zip(axes, axis_ones, scales, lengths, strict=True):
+        shrink = ones[0] if is_plain else ops.maximum(shared_shrink, _shrink_for(SLACK * scale))
+        weights = _weights(_combined(axis), ones, shrink)
         for number, step in enumerate(steps):
             if isinstance(step, aug.Pad) or getattr(step, "fit", "") == "pad":
                 frame = axis[number - 1].length if number else length
-                weights = weights * _inside(frame, _combined(axis[number:]), one[0])
+                weights = weights * _inside(frame, _combined(axis[number:]), ones[0])
         matrices.append(weights)
     return ops.einsum("biwc,jw->bijc", ops.einsum("bhwc,ih->biwc", x, matrices[0]), matrices[1])
 
 
-def _moves(step: aug.Step, lengths: Sequence[Any]) -> list[_Move]:
-    """What the step's `place` gives, for rows and for columns."""
+def _moves(step: aug.Step, lengths: Sequence[Any]) -> list[_AxisMove]:
+    """Return what the step's `place` gives, for the rows and for the columns."""
     assert isinstance(step, aug.Resize | aug.CenterCrop | aug.Pad)
     if all(isinstance(length, int) for length in lengths):
         (across, _, left, _, down, top), (height, width), *_ = step.place({}, tuple(lengths))
-        return [_Move(down, top, height), _Move(across, left, width)]
+        return [_AxisMove(down, top, height), _AxisMove(across, left, width)]
     if isinstance(step, aug.Pad):
-        return [_Move(1, step.pixels, length + 2 * step.pixels) for length in lengths]
+        return [_AxisMove(1, step.pixels, length + 2 * step.pixels) for length in lengths]
     pairs = list(zip(lengths, step.sides, strict=True))
     scales = [side / length for length, side in pairs]
     if isinstance(step, aug.CenterCrop):
         scale = ops.maximum(ops.maximum(*scales), 1.0)
-        return [_Move(scale, -scale * ops.floor((length - side / scale) / 2 + EDGE), side) for length, side in pairs]
+        return [
+            _AxisMove(scale, -scale * ops.floor((length - side / scale) / 2 + EDGE), side) for length, side in pairs
+        ]
     if step.fit == "tf1":
-        return [_Move(scale, (1 - scale) / 2, side) for scale, side in zip(scales, step.sides, strict=True)]
+        return [_AxisMove(scale, (1 - scale) / 2, side) for scale, side in zip(scales, step.sides, strict=True)]
     if step.fit != "stretch":
         scales = [ops.maximum(*scales) if step.fit == "crop" else ops.minimum(*scales)] * 2
     return [
-        _Move(scale, (side - scale * length) / 2, side) for scale, (length, side) in zip(scales, pairs, strict=True)
+        _AxisMove(scale, (side - scale * length) / 2, side) for scale, (length, side) in zip(scales, pairs, strict=True)
     ]
 
 
-def _combined(moves: Sequence[_Move]) -> _Move:
-    scale, offset = 1.0, 0.0
+def _combined(moves: Sequence[_AxisMove]) -> _AxisMove:
+    scale = 1.0
+    offset = 0.0
     for move in moves:
-        scale, offset = move.scale * scale, move.scale * offset + move.offset
-    return _Move(scale, offset, moves[-1].length)
+        scale = move.scale * scale
+        offset = move.scale * offset + move.offset
+    return _AxisMove(scale, offset, moves[-1].length)
 
 
 def _shrink_for(scale: Any) -> Any:
+    """Return the largest power of two that an image can be shrunk by on its way to this scale."""
     fits = ops.cast(scale * _LEVELS < 1 + 2e-6, "float32")
     return ops.maximum(ops.max(fits * _LEVELS), 1.0)
 
 
-def _weights(move: _Move, ones: Any, shrink: Any) -> Any:
-    """Output pixels × input pixels: blocks of `shrink` are averaged, and the blocks are sampled bilinearly."""
-    centers, last_center = ops.cumsum(ones, axis=0) - 0.5, ops.sum(ones) - 0.5
+def _weights(move: _AxisMove, ones: Any, shrink: Any) -> Any:
+    """Return a matrix of output × input pixels, which averages blocks of `shrink` and samples them bilinearly."""
+    centers = ops.cumsum(ones, axis=0) - 0.5
+    last_center = ops.sum(ones) - 0.5
     wanted = (ones[0] * _centers(move) - move.offset) / (move.scale * shrink) - 0.5
     wanted = ops.minimum(ops.maximum(wanted, 0.0), ops.floor(last_center / shrink))
     bilinear = ops.maximum(1 - ops.abs(wanted - ops.floor(centers / shrink)), 0.0)
@@ -106,11 +115,11 @@ def _weights(move: _Move, ones: Any, shrink: Any) -> Any:
     return bilinear * ops.prod(1 + doubled, axis=1) / shrink
 
 
-def _inside(frame: Any, move: _Move, one: Any) -> Any:
-    """1 for each output pixel that comes from within a frame of that length."""
-    past_start = one * _centers(move) - move.offset + EDGE
+def _inside(frame: Any, move: _AxisMove, unit: Any) -> Any:
+    """Return 1 for each output pixel that comes from within a frame of that length. `unit` is 1, as a tensor."""
+    past_start = unit * _centers(move) - move.offset + EDGE
     return ops.cast(ops.logical_and(past_start >= 0, past_start < move.scale * frame), "float32")
 
 
-def _centers(move: _Move) -> np.ndarray:
+def _centers(move: _AxisMove) -> np.ndarray:
     return np.arange(move.length, dtype=np.float32)[:, None] + 0.5

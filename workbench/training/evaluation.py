@@ -1,21 +1,20 @@
 """How good a model is, class by class, and where it is most wrong."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench._util.progress import Watcher
-from workbench.data import depth, matching
-from workbench.data.class_map import ClassMap
+from workbench.data.classes import ClassMap
 from workbench.data.dataset import Dataset, Remark
 from workbench.data.example import tiles
+from workbench.data.model_input import labelled
 from workbench.errors import counted
-from workbench.models import calibration
-from workbench.training.classifier import Classifier
-from workbench.training.unseen import Choice
+from workbench.models import head
+from workbench.training.prediction import Classifier
+from workbench.training.unseen import Scored
 from workbench.viz import markup, plots
 from workbench.viz.display import Block, Displayed, Row, html
 from workbench.viz.grid import Tiles
@@ -23,69 +22,156 @@ from workbench.viz.grid import Tiles
 
 @dataclass(frozen=True)
 class Mistake:
-    index: int  # as in Example.index
+    """An image that the model got wrong.
+
+    Attributes:
+        index: The image's index in its dataset, as in `Example.index`.
+        filename: The image's name in its dataset, if it has one.
+        class_name: The class that its label gives.
+        predicted: The class that the model answered.
+        probability: Of the predicted class, from 0 to 1.
+
+    Example:
+        >>> all(mistake.predicted != mistake.class_name for mistake in run.evaluate(records).mistakes)
+        True
+    """
+
+    index: int
     filename: str | None
     class_name: str
     predicted: str
-    probability: float  # of the predicted class
+    probability: float
 
     def __str__(self) -> str:
         name = self.filename or f"example {self.index}"
         return f"{self.class_name}, taken for {self.predicted} ({self.probability:.0%})\n{name}"
 
 
-class ClassScore(NamedTuple):
-    pictures: int
-    recall: float  # of this class's images, the share found
-    precision: float  # of the images given this class, the share that is right
+@dataclass(frozen=True)
+class ClassScore:
+    """How well the model does on one class.
+
+    Attributes:
+        count: How many of the scored images are of this class.
+        recall: The share of those images that the model found, from 0 to 1.
+        precision: The share that is right of the images that the model gave this class, from 0 to 1.
+
+    Example:
+        >>> run.evaluate(records).by_class["roses"]
+        ClassScore(count=2, recall=..., precision=...)
+    """
+
+    count: int
+    recall: float
+    precision: float
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Evaluation(Displayed):
+    """A model's scores on a dataset, as `run.evaluate` returns them. A notebook shows them with the worst mistakes.
+
+    Attributes:
+        class_names: The model's classes, in the order of its outputs.
+        confusion: Counts of images, with a row for each true class and a column for each predicted one.
+        mistakes: A `Mistake` for each wrong answer, the worst first.
+        worst: The mistakes' examples as a dataset, which `wb.BrowserPanel` opens.
+        notes: Sentences on what was left out or guessed.
+        probabilities: A row for each scored image, with a column for each class.
+        labels: Each scored image's true class, as an index into `class_names`.
+        indices: Each scored image's index in its dataset, as in `Example.index`.
+        unknown: How many images were not scored, since the model does not know their class.
+        trained: How many images were scored although the model trained on them.
+
+    Example:
+        >>> run.evaluate(records).confusion.shape
+        (5, 5)
+    """
+
     class_names: list[str]
-    confusion: NDArray[np.int64]  # rows are true classes, columns predicted ones
-    mistakes: list[Mistake]  # the worst first
-    worst: Dataset  # the mistakes' examples, for wb.BrowserPanel
+    confusion: NDArray[np.int64]
+    mistakes: list[Mistake]
+    worst: Dataset
     notes: list[str]
-    # A row for each image that was scored:
-    probabilities: NDArray[np.float32] = field(default_factory=lambda: np.zeros((0, 1), np.float32))
-    labels: NDArray[np.int32] = field(default_factory=lambda: np.zeros(0, np.int32))  # places in class_names
-    indices: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))  # as in Example.index
-    unknown: int = 0  # images that were not scored, since the model does not know their class
-    trained: int = 0  # images that were scored although the model trained on them
+    probabilities: NDArray[np.float32]
+    labels: NDArray[np.int32]
+    indices: NDArray[np.int64]
+    unknown: int
+    trained: int
 
     @property
     def count(self) -> int:
+        """How many images were scored.
+
+        Example:
+            >>> run.evaluate(records).count
+            10
+        """
         return int(self.confusion.sum())
 
     @property
     def accuracy(self) -> float:
+        """The share of the images that the model got right, from 0 to 1.
+
+        Example:
+            >>> run.evaluate(records).accuracy == run.accuracy
+            True
+        """
         return float(self.confusion.trace() / self.count)
 
     @property
     def balanced_accuracy(self) -> float:
-        """The mean recall of the classes that are present."""
-        return float(np.mean([score.recall for score in self.by_class.values() if score.pictures]))
+        """The mean recall of the classes that are present, from 0 to 1. A rare class counts as much as a common one.
+
+        Example:
+            >>> 0 <= run.evaluate(records).balanced_accuracy <= 1
+            True
+        """
+        return float(np.mean([score.recall for score in self.by_class.values() if score.count]))
 
     @property
     def baseline(self) -> float:
-        """The accuracy of always answering with the most common class."""
+        """The accuracy of always answering with the most common class.
+
+        Example:
+            >>> run.evaluate(records).baseline
+            0.2
+        """
         return float(self.confusion.sum(axis=1).max() / self.count)
 
     @property
     def by_class(self) -> dict[str, ClassScore]:
-        right, true, given = self.confusion.diagonal(), self.confusion.sum(axis=1), self.confusion.sum(axis=0)
-        columns = (true.tolist(), (right / np.maximum(1, true)).tolist(), (right / np.maximum(1, given)).tolist())
-        return dict(zip(self.class_names, map(ClassScore, *columns), strict=True))
+        """The count, the recall and the precision of each class, by its name.
+
+        Example:
+            >>> run.evaluate(records).by_class["roses"].count
+            2
+        """
+        counts = self.confusion.sum(axis=1)
+        recalls = self.confusion.diagonal() / np.maximum(1, counts)
+        precisions = self.confusion.diagonal() / np.maximum(1, self.confusion.sum(axis=0))
+        scores = map(ClassScore, counts.tolist(), recalls.tolist(), precisions.tolist())
+        return dict(zip(self.class_names, scores, strict=True))
 
     @property
     def calibration_error(self) -> float:
-        """How far confidence is from accuracy, as the mean over ten bins of confidence, weighted by their images."""
-        return calibration.calibration_error(calibration.reliability(self.probabilities, self.labels))
+        """How far confidence is from accuracy, from 0 to 1: the mean over ten bins, weighted by their images.
+
+        Example:
+            >>> 0 <= run.evaluate(records).calibration_error <= 1
+            True
+        """
+        return head.calibration_error(head.reliability(self.probabilities, self.labels))
 
     def reliability(self) -> plots.Plot:
-        """Accuracy against confidence. A calibrated model lies on the diagonal, and an overconfident one below it."""
-        bins = calibration.reliability(self.probabilities, self.labels)
+        """Plot accuracy against confidence. A calibrated model lies on the diagonal, and an overconfident one below.
+
+        Returns:
+            An image, which a notebook shows and `.save(path)` writes.
+
+        Example:
+            >>> run.evaluate(records).reliability().save("reliability.png")
+        """
+        bins = head.reliability(self.probabilities, self.labels)
         return plots.reliability(bins, f"Reliability: calibration error {self.calibration_error:.3f}")
 
     def __repr__(self) -> str:
@@ -101,10 +187,10 @@ class Evaluation(Displayed):
 
     def _blocks(self) -> list[Block]:
         shown = self.mistakes[:12]
-        images = [pixels for pixels, _ in tiles(self.worst._catalog, [one.index for one in shown], 120)]
-        worst = Tiles(list(zip(images, map(str, shown), strict=True)), 120)
         if not shown:
             return _scores(self)
+        images = tiles(self.worst._catalog, [mistake.index for mistake in shown], 120)
+        worst = Tiles([(pixels, str(mistake)) for (pixels, _), mistake in zip(images, shown, strict=True)], 120)
         return [*_scores(self), markup.paragraph("The worst mistakes", bold=True), worst]
 
 
@@ -116,34 +202,34 @@ def _scores(evaluation: Evaluation) -> list[Block]:
     figures: list[Block] = [
         markup.table(*score_table(evaluation)),
         plots.confusion(evaluation.confusion, evaluation.class_names),
-        evaluation.reliability() if len(evaluation.labels) else "",
+        evaluation.reliability(),
     ]
     return [markup.paragraph(evaluation, bold=True), markup.notices(evaluation.notes), Row(figures)]
 
 
 def score_table(evaluation: Evaluation) -> tuple[list[str], list[list[object]]]:
-    scores = evaluation.by_class.items()
     rows: list[list[object]] = [
-        [name, one.pictures, f"{one.recall:.2f}", f"{one.precision:.2f}"] for name, one in scores
+        [name, score.count, f"{score.recall:.2f}", f"{score.precision:.2f}"]
+        for name, score in evaluation.by_class.items()
     ]
     return ["Class", "Images", "Recall", "Precision"], rows
 
 
 def evaluate(
-    classifier_of: Callable[[int], Classifier], classes: ClassMap, choice: Choice, tta: int, progress: Watcher
+    classifier_of: Callable[[int], Classifier], classes: ClassMap, scored: Scored, tta: int, progress: Watcher
 ) -> Evaluation:
     """Score each chosen image with the classifier of its epoch."""
-    data, labels, unknown, left_out = matching.labelled(choice.data, classes)
+    data, labels, unknown, left_out = labelled(scored.data, classes)
     indices = data.indices
-    is_scored = np.isin(choice.data.indices, indices)
-    epochs = choice.epochs[is_scored]
-    notes = [*choice.notes, *left_out]
+    is_scored = np.isin(scored.data.indices, indices)
+    epochs = scored.epochs[is_scored]
+    notes = [*scored.notes, *left_out]
     probabilities = np.zeros((len(data), len(classes)), np.float32)
     for epoch in np.unique(epochs).tolist():
         answers = classifier_of(epoch).answers(data.select(epochs == epoch), "Evaluating", progress, tta=tta)
         probabilities[epochs == epoch] = answers.probabilities
         notes += [note for note in answers.notes if note not in notes]
-    notes += [f"Guess: {guess}" for guess in depth.other_guesses(data.guesses)]
+    notes += data._catalog.notes_of("guess", "groups")
 
     names = list(classes.names)
     confusion = np.zeros((len(names), len(names)), np.int64)
@@ -154,7 +240,7 @@ def evaluate(
         for mistake in mistakes
     }
     worst = data._whole()._remarked(remarks)
-    trained = int(choice.is_trained[is_scored].sum())
+    trained = int(scored.is_trained[is_scored].sum())
     return Evaluation(names, confusion, mistakes, worst, notes, probabilities, labels, indices, unknown, trained)
 
 

@@ -85,7 +85,10 @@ class RunSettings:
     seed: int
 
     def __post_init__(self) -> None:
-        TrainOptions(**vars(self) | ({"model": "small"} if self.has_user_model else {}))  # checks the limits
+        values = dict(vars(self))
+        if self.has_user_model:
+            del values["model"]
+        TrainOptions(**values)  # checks the limits
         if (self.fine_tune or self.preset) and self.model != "pretrained":
             raise WorkbenchError(
                 "Fine-tuning and presets are for pretrained weights.",
@@ -100,9 +103,6 @@ class RunSettings:
     def unfreeze_epoch(self) -> int:
         """The first epoch in which pretrained weights learn too."""
         return self.epochs // 2 if self.fine_tune else self.epochs
-
-
-Options = RunSettings  # MOVED
 
 
 def with_defaults(changed: dict[str, Any], image_count: int, device_count: int) -> RunSettings:
@@ -121,13 +121,11 @@ def with_defaults(changed: dict[str, Any], image_count: int, device_count: int) 
 
 def default_size(data: "Dataset", model: str, preset: str | None = None) -> int:
     """Return the side in pixels of the images that a model gets by default."""
-    from workbench.models.weights import PRESET
+    from workbench.models.weights import PRESET, backbone_input
 
     side = _defaults_of(model).side
     if preset and preset != PRESET:
-        from workbench.models.backbones import intake_of
-
-        return intake_of(preset).side or side
+        return backbone_input(preset).side or side
     return side if model == "pretrained" else max(8, min(side, data._typical_side()))
 
 

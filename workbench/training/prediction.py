@@ -1,138 +1,266 @@
-"""Labels for new images, prepared as conversion and evaluation prepared the dataset's."""
+"""A trained model's answers for any images, which are prepared as the training images were."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench._util import files
-from workbench._util.csv_text import csv_text
-from workbench._util.progress import Watcher
-from workbench.data import depth, parts
+from workbench._util.progress import PATIENCE, Watcher, stage
+from workbench._util.text import csv_text
+from workbench.augment.chain import Chain, Examples, Forced, Key, Result
+from workbench.augment.loader import Batches, Loader
+from workbench.augment.recipe import Recipe
+from workbench.augment.steps.step import varies
 from workbench.data.catalog import Catalog
+from workbench.data.classes import ClassMap
 from workbench.data.dataset import Dataset
-from workbench.errors import WorkbenchError, check_flags, counted, itemized
+from workbench.data.model_input import check_images, pending
+from workbench.errors import WorkbenchError, check_flags, check_number, counted, itemized
 from workbench.formats.image_files import FileCatalog, read_photo
-from workbench.image.pixels import Pixels
+from workbench.image.pixels import Image, Pixels, Shape
 from workbench.image.preparation import Preparation, reading_in
-from workbench.training.classifier import Classifier
 from workbench.viz import markup
 from workbench.viz.display import Block, Displayed
 from workbench.viz.grid import Tiles
 
+if TYPE_CHECKING:  # this starts Keras
+    from workbench.models.device import Runner
 
-class _Row(NamedTuple):
-    names: Sequence[str]
-    values: NDArray[np.float32]
+BATCH_SIZE = 32
+MAX_VIEWS = 1000
 
 
-class _ByName:
-    """A field that reads as a dict. It keeps a row of an array, which with many classes takes a tenth of the memory."""
+class Answers(NamedTuple):
+    probabilities: NDArray[np.float32]  # a row for each example
+    faults: dict[int, str]  # by index: why an image could not be read
+    notes: list[str]
 
-    def __get__(self, prediction: Any, owner: Any = None) -> dict[str, float]:
-        if prediction is None:
-            raise AttributeError  # which tells the dataclass that there is no default
-        kept = vars(prediction)["_probabilities"]
-        return dict(zip(kept.names, kept.values.tolist(), strict=True)) if isinstance(kept, _Row) else kept
 
-    def __set__(self, prediction: Any, value: dict[str, float] | _Row) -> None:
-        vars(prediction)["_probabilities"] = value
+class Classifier(NamedTuple):
+    """A trained model, with all that it takes to feed it and to read its answers."""
+
+    runner: "Runner"
+    recipe: Recipe  # for evaluation
+    training_recipe: Recipe
+    classes: ClassMap
+    channels: int
+    preparations: Sequence[Preparation]  # ahead of the recipe
+
+    def loader(self, data: Dataset, *, caches: bool = False) -> tuple[Loader, list[str]]:
+        """Return a loader that prepares images as the training images were, and notes on where it cannot."""
+        preparations, notes = pending(data, self.preparations, self.channels)
+        cache_bytes = None if caches else 0
+        return Loader(data, channels=self.channels, preparations=preparations, cache_bytes=cache_bytes), notes
+
+    def answers(
+        self, data: Dataset, stage_name: str, progress: Watcher, *, tta: int, skip_corrupt: bool = False
+    ) -> Answers:
+        """Average the probabilities of each image and of `tta` augmented views of it."""
+        check_number("tta", tta, 0, MAX_VIEWS, whole=True)
+        if tta and not any(map(varies, self.training_recipe)):
+            raise WorkbenchError(
+                "This run's recipe has no random step, so all views of an image would be the same.",
+                advice="Leave out {tta=}.",
+            )
+        loader, notes = self.loader(data, caches=tta > 0)
+        total = np.zeros((len(data), len(self.classes)), np.float32)
+        faults: dict[int, str] = {}
+        with stage(progress, stage_name, (1 + tta) * len(data), delay=PATIENCE) as advance:
+            for view in range(1 + tta):
+                batches = Batches(
+                    data,
+                    self.training_recipe if view else self.recipe,
+                    batch_size=BATCH_SIZE,
+                    seed=None,
+                    loader=loader,
+                    skip_corrupt=skip_corrupt,
+                    chain_type=_SharedViews if view else Chain,
+                )
+                for step, batch in enumerate(batches.epoch(view)):
+                    total[step * BATCH_SIZE : (step + 1) * BATCH_SIZE] += self.runner(batch.images)
+                    faults |= batch.faults
+                    advance(len(batch.images))
+        unanswered = set(data.indices[np.isnan(total.sum(axis=1))].tolist()) - faults.keys()
+        if unanswered:
+            raise WorkbenchError(
+                f"The model answers NaN for {counted(len(unanswered), 'image')}, such as "
+                f"{data._catalog.name(min(unanswered))}. "
+                "wb.lint(data, run.recipe) shows whether the recipe gives values that are not finite."
+            )
+        total /= 1 + tta
+        return Answers(total, faults, notes)
+
+
+class _SharedViews(Chain):
+    """All images share a view's parameters and mix with no other, so an answer depends on nothing but the image."""
+
+    def run(
+        self,
+        reduced: Callable[[int], NDArray],
+        shape: Shape,
+        key: Key,
+        forced: Forced | None = None,
+        examples: Examples | None = None,
+        out: Image | None = None,
+    ) -> Result:
+        return super().run(reduced, shape, key._replace(example=0), out=out)
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """`class_name` is None, and `problem` says why, for a corrupt image that was skipped."""
+    """The model's answer for one image.
 
-    path: Path | None  # None for an image that is no file of its own
+    Attributes:
+        path: The image's file, or None if it is an array or lies inside another file.
+        class_name: The most likely class, or None for a corrupt image that was skipped.
+        probability: Of that class, from 0 to 1.
+        problem: Why the image was skipped, or None.
+        index: The image's index in its dataset, as in `Example.index`.
+        filename: The image's name in its dataset, if it has one.
+
+    Example:
+        >>> prediction = run.predict("photos/roses")[0]
+        >>> prediction.path.parent.name, prediction.problem
+        ('roses', None)
+    """
+
+    path: Path | None
     class_name: str | None
     probability: float
-    probabilities: _ByName = _ByName()
-    problem: str | None = None
-    index: int | None = None  # as in Example.index
-    filename: str | None = None
+    problem: str | None
+    index: int | None
+    filename: str | None
+    # With many classes, a row of an array takes a tenth of a dict's memory.
+    _class_names: Sequence[str] = field(repr=False)
+    _row: NDArray[np.float32] = field(repr=False, compare=False)
+
+    @property
+    def probabilities(self) -> dict[str, float]:
+        """The probability of each class, by its name. It is empty for an image that was skipped.
+
+        Example:
+            >>> list(run.predict("photos/roses")[0].probabilities)
+            ['daisy', 'dandelion', 'roses', 'sunflowers', 'tulips']
+        """
+        return dict(zip(self._class_names, self._row.tolist(), strict=True))
+
+    @property
+    def _name(self) -> str:
+        return str(self.path or self.filename or f"example {self.index}")
 
 
 class Predictions(list[Prediction], Displayed):
+    """A list with a `Prediction` for each image. A notebook shows the first 16 with their images.
+
+    Attributes:
+        notes: Sentences on files that were passed over, and on guesses in reading the images.
+
+    Example:
+        >>> len(run.predict("photos/roses"))
+        12
+    """
+
     notes: Sequence[str] = ()
-    _source: Catalog
+    _catalog: Catalog
     _reading: Preparation  # how the model's images became 8-bit
 
     def csv(self, *, all_classes: bool = False) -> str:
-        """With `all_classes`, each class has a column for its probability."""
+        """Write the predictions as CSV text, with a row for each image.
+
+        Args:
+            all_classes: Add a column for each class, with its probability.
+
+        Returns:
+            The text, with a header row.
+
+        Example:
+            >>> run.predict("photos/roses").csv().splitlines()[0]
+            'path,class_name,probability,problem'
+        """
         check_flags(all_classes=all_classes)
-        are_files = all(one.path for one in self)
-        header = [*(["path"] if are_files else ["index", "filename"]), "class_name", "probability", "problem"]
-        names = next((list(one.probabilities) for one in self if not one.problem), []) if all_classes else []
-
-        def rows() -> Iterator[list[object]]:
-            yield [*header, *([f"p({name})" for name in names] if set(names) & set(header) else names)]
-            for one in self:
-                which = [files.printable(str(one.path))] if are_files else [one.index, one.filename]
-                if one.problem:
-                    yield [*which, "", "", one.problem, *[""] * len(names)]
-                else:
-                    others = [round(value, 6) for value in one.probabilities.values()] if all_classes else []
-                    yield [*which, one.class_name, round(one.probability, 4), "", *others]
-
-        return csv_text(rows())
+        return csv_text(self._rows(all_classes))
 
     def save(self, path: files.PathLike, *, all_classes: bool = False) -> None:
-        """As CSV, marked as UTF-8 so that spreadsheets show accents."""
+        """Save the predictions as a CSV file, marked as UTF-8 so that spreadsheets show accents.
+
+        Args:
+            path: The file to write, such as "predictions.csv".
+            all_classes: Add a column for each class, with its probability.
+
+        Example:
+            >>> run.predict("photos/roses").save("predictions.csv", all_classes=True)
+        """
         files.write_bytes(path, self.csv(all_classes=all_classes).encode("utf-8-sig"))
 
+    def _rows(self, all_classes: bool) -> Iterator[list[object]]:
+        are_files = all(prediction.path for prediction in self)
+        header = [*(["path"] if are_files else ["index", "filename"]), "class_name", "probability", "problem"]
+        columns: Sequence[str] = ()
+        if all_classes:
+            columns = next((prediction._class_names for prediction in self if not prediction.problem), ())
+        if set(columns) & set(header):
+            columns = [f"p({name})" for name in columns]
+        yield [*header, *columns]
+        for prediction in self:
+            image = [files.printable(str(prediction.path))] if are_files else [prediction.index, prediction.filename]
+            if prediction.problem:
+                yield [*image, "", "", prediction.problem, *[""] * len(columns)]
+            else:
+                values = [round(value, 6) for value in prediction._row.tolist()] if all_classes else []
+                yield [*image, prediction.class_name, round(prediction.probability, 4), "", *values]
+
+    def _faults(self) -> list[tuple[str, str]]:
+        return [(prediction._name, prediction.problem) for prediction in self if prediction.problem]
+
     def _blocks(self) -> list[Block]:
-        tiles = [
-            (self._thumbnail(one), f"{one.class_name} {one.probability:.0%}\n{Path(_name(one)).name}")
-            for one in self[:16]
-            if not one.problem
-        ]
-        faults = [(_name(one), one.problem) for one in self if one.problem]
+        tiles = [self._tile(prediction) for prediction in self[:16] if not prediction.problem]
+        faults = self._faults()
         problems = markup.table(("Skipped", "Reason"), faults) if faults else ""
         heading = markup.paragraph(counted(len(self), "image"), bold=True)
         return [heading, markup.notices(self.notes), problems, Tiles(tiles)]
 
-    def _thumbnail(self, one: Prediction) -> Pixels:
-        image = read_photo(one.path) if one.path else self._source.image(one.index or 0)
-        return self._reading.apply(image._replace(value_range=None, mixed_scales="")).thumbnail(112)
+    def _tile(self, prediction: Prediction) -> tuple[Pixels, str]:
+        image = read_photo(prediction.path) if prediction.path else self._catalog.image(prediction.index or 0)
+        pixels = self._reading.apply(image._replace(value_range=None, mixed_scales="")).thumbnail(112)
+        return pixels, f"{prediction.class_name} {prediction.probability:.0%}\n{Path(prediction._name).name}"
 
 
 def predict(classifier: Classifier, data: Dataset, tta: int, skip_bad: bool, progress: Watcher) -> Predictions:
     check_flags(skip_bad=skip_bad)
-    parts.check_images(data)
-    source, names = data._catalog, classifier.classes.names
+    check_images(data)
+    catalog = data._catalog
+    names = classifier.classes.names
     answers = classifier.answers(data, "Predicting", progress, tta=tta, skip_corrupt=True)
     predictions = Predictions()
-    for index, row in zip(data.indices.tolist(), answers.probabilities, strict=True):
-        path, filename = _path(source, index), source.filenames[index]
+
+    def skip(path: Path | None, problem: str, index: int | None, filename: str | None) -> None:
+        predictions.append(Prediction(path, None, 0.0, problem, index, filename, (), np.zeros(0, np.float32)))
+
+    for index, filename, row in zip(data.indices.tolist(), data._filenames, answers.probabilities, strict=True):
+        part, index_in_part = catalog.locate(index)
+        path = part.file(index_in_part)
         if index in answers.faults:
-            predictions.append(Prediction(path, None, 0.0, {}, answers.faults[index], index, filename))
+            skip(path, answers.faults[index], index, filename)
         else:
-            best = names[int(row.argmax())]
-            predictions.append(Prediction(path, best, float(row.max()), _Row(names, row), None, index, filename))
+            best = int(row.argmax())
+            predictions.append(Prediction(path, names[best], float(row[best]), None, index, filename, names, row))
     for name, reason in data._faults:
-        path = source.tree.path / name if isinstance(source, FileCatalog) else None
-        predictions.append(Prediction(path, None, 0.0, {}, reason, None, name))
-    faults = [(_name(one), one.problem) for one in predictions if one.problem]
+        skip(catalog.tree.path / name if isinstance(catalog, FileCatalog) else None, reason, None, name)
+    faults = predictions._faults()
     if faults and not skip_bad:
         raise WorkbenchError(
             f"Some files are not usable images:{itemized(faults)}",
             advice="Remove them, or list them with {skip_bad=True}.",
         )
-    notes = [*answers.notes, *source.doubts, *(f"Guess: {guess}" for guess in depth.other_guesses(data.guesses))]
-    if ignored := source.ignored:
+    notes = [*answers.notes, *catalog.notes_of("doubt", "guess", "groups")]
+    ignored = catalog.ignored
+    if ignored:
         notes.append(f"Passed over {counted(len(ignored), 'file')}, such as {ignored[0].name}: {ignored[0].reason}.")
-    predictions.notes, predictions._source = notes, source
+    predictions.notes = notes
+    predictions._catalog = catalog
     predictions._reading = reading_in(classifier.preparations)
     return predictions
-
-
-def _path(source: Catalog, index: int) -> Path | None:
-    inner, place = source.locate(index)
-    return inner.file(place) if isinstance(inner, FileCatalog) else None
-
-
-def _name(one: Prediction) -> str:
-    return str(one.path or one.filename or f"example {one.index}")

@@ -1,26 +1,35 @@
 """A training run: a folder with its settings, recipe, history and models."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from workbench._util import documents, files
 from workbench._util.progress import Watcher
 from workbench.augment.chain import Chain
 from workbench.augment.recipe import Recipe, unchecked_evaluation
-from workbench.data.class_files import ClassNames
-from workbench.data.matching import renamed
+from workbench.data.classes import ClassNames
+from workbench.data.model_input import renamed
 from workbench.errors import WorkbenchError, counted
 from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.formats.unlabelled import open_images
-from workbench.training import halves, unseen
-from workbench.training.classifier import Classifier
+from workbench.models.head import set_temperature
+from workbench.training import unseen
 from workbench.training.evaluation import Evaluation, evaluate
-from workbench.training.prediction import Predictions, predict
-from workbench.training.state import FORMAT, RECIPE, STATE, State, checkpoint_path, current_folder, is_whole, seen_in
+from workbench.training.prediction import Classifier, Predictions, predict
+from workbench.training.state import (
+    FORMAT,
+    RECIPE,
+    STATE,
+    checkpoint_path,
+    current_folder,
+    is_complete,
+    seen_in,
+    unbiased_accuracy,
+)
 from workbench.viz import markup, plots
 from workbench.viz.display import Block, Displayed
 
@@ -30,71 +39,143 @@ if TYPE_CHECKING:  # these start Keras
 
 
 class Run(Displayed):
-    """What `train` and `open_run` return. It evaluates, predicts and exports with its best model."""
+    """A trained classifier with its history, as `wb.train` and `wb.open_run` return it.
+
+    It evaluates, predicts, explains and exports with the model of its best epoch.
+
+    Args:
+        path: The run's folder, which is also `.path`.
+        recipe: The recipe that it trained with. By default it is read from the folder.
+        custom: Your own steps, functions and Keras layer classes, if the run uses any.
+
+    Example:
+        >>> run.predict("photos/roses")[0].class_name in run.class_names
+        True
+    """
+
+    _devices: Sequence[str] | None = None
+    _xla: bool | None = None
 
     def __init__(self, path: Path, recipe: Recipe | None = None, custom: Iterable[Any] = ()) -> None:
-        self.path, self._folder = path, path.absolute()
+        self.path = path
+        self._folder = path.absolute()
         self._custom = list(custom) if isinstance(custom, Iterable) else [custom]
-        self._devices: Sequence[str] | None = None
-        self._xla: bool | None = None
         self._state = FORMAT.load(current_folder(path) / STATE)
         if recipe is not None:
             self.recipe = recipe
 
     @cached_property
     def recipe(self) -> Recipe:
-        return Recipe.load(self._files() / RECIPE, custom=self._custom)
+        """The recipe that the run trained with.
+
+        Example:
+            >>> run.recipe.for_evaluation()(records[0].image).shape
+            (32, 32, 3)
+        """
+        return Recipe.load(self._checked_folder() / RECIPE, custom=self._custom)
 
     @property
     def history(self) -> dict[str, list[float]]:
-        """`loss`, `accuracy`, `val_loss` and `val_accuracy`, with a value for each whole epoch."""
+        """The loss and the accuracy of each complete epoch, in training and in validation.
+
+        Example:
+            >>> list(run.history)
+            ['loss', 'accuracy', 'val_loss', 'val_accuracy']
+        """
         return self._state.history
 
     @property
     def settings(self) -> dict[str, Any]:
+        """The options that decided the result, defaults included, by their names in `wb.train`.
+
+        Example:
+            >>> run.settings["model"], run.settings["batch_size"]
+            ('small', 8)
+        """
         return asdict(self._state.options)
 
     @property
     def class_names(self) -> list[str]:
+        """The names of the classes, in the order of the model's outputs.
+
+        Example:
+            >>> run.class_names
+            ['daisy', 'dandelion', 'roses', 'sunflowers', 'tulips']
+        """
         return self._state.class_names
 
     @property
     def device(self) -> str:
+        """Where the run last trained, in words.
+
+        Example:
+            >>> run.device
+            'the ...PU (...'
+        """
         return self._state.device
 
     @property
     def notes(self) -> list[str]:
+        """Sentences on what training held out, left out or guessed, and on any early stop.
+
+        Example:
+            >>> run.notes
+            []
+        """
         return self._state.notes
 
     @property
     def finished(self) -> bool:
+        """Whether all epochs are done or the patience ran out. If not, `wb.train(..., resume=True)` continues.
+
+        Example:
+            >>> run.finished
+            True
+        """
         return self._state.is_finished
 
     @property
     def best_epoch(self) -> int:
+        """The epoch with the highest validation accuracy, counted from 1. It is 0 until an epoch is complete.
+
+        Example:
+            >>> scores = run.history["val_accuracy"]
+            >>> scores[run.best_epoch - 1] == max(scores)
+            True
+        """
         return self._state.best_epoch
 
     @property
     def accuracy(self) -> float:
-        """The accuracy to expect on new images, which is often below the best `val_accuracy` in the history.
+        """The accuracy to expect on new images, from 0 to 1. It is often below the best `val_accuracy`.
 
         The best of many epochs is partly luck. So each half of the validation images is scored by the epoch that
         did best on the other half.
+
+        Example:
+            >>> 0 <= run.accuracy <= 1
+            True
         """
-        self._finished_best()
-        return halves.accuracy(self._state.halves, self.history["val_accuracy"])
+        self._require_model()
+        return unbiased_accuracy(self._state.halves, self.history["val_accuracy"])
 
     @cached_property
     def model(self) -> Any:
-        """The best epoch's Keras model, in float32 and calibrated. It takes what `recipe` gives."""
-        return self._load(self._device(), self._finished_best())
+        """The best epoch's Keras model, in float32 and calibrated. It takes what `recipe` gives.
+
+        Example:
+            >>> run.model.input_shape, run.model.output_shape
+            ((None, 32, 32, 3), (None, 5))
+        """
+        self._require_model()
+        return self._load(self._device(), self.best_epoch)
 
     def evaluate(
         self,
         records: DatasetLike,
         *,
         split: str | None = None,
-        class_names: ClassNames | None = None,
+        class_names: ClassNames | Mapping[str, str] | None = None,
         tta: int = 0,
         devices: Sequence[str] | None = None,
         xla: bool | None = None,
@@ -105,18 +186,29 @@ class Run(Displayed):
         Validation images are scored as for `accuracy`, by an epoch that they did not choose.
 
         Args:
+            records: Any dataset with labels, or its path.
             split: A split's name. By default the validation split, else the test split, else the whole dataset.
                 "all" and "train" score the best epoch on images that it trained on too.
-            class_names: The dataset's name for each of the model's classes, in their order, if the names differ.
+            class_names: The dataset's names for the model's classes, if they differ: a list in the model's order,
+                or a mapping such as {"cat": "Katze"}.
             tta: Test-time augmentation: average over the image and this many views from the training recipe.
-            devices: Such as "CPU:0". By default the first GPU, or what `train` was told.
-            xla: Compile the model, as for `train`.
+                From 0 to 1,000; 4 is usual.
+            devices: Such as "CPU:0". By default the first GPU, or what `wb.train` was told.
+            xla: Compile the model. By default on where that is faster, or what `wb.train` was told.
+            progress: A function that gets each `Progress`, None for a bar, or False for silence.
+
+        Returns:
+            An `Evaluation`, with the accuracy, the confusion matrix and the worst mistakes.
+
+        Example:
+            >>> run.evaluate(records).count
+            10
         """
         data = open_dataset(records, progress=progress)
-        self._finished_best()
+        self._require_model()
         classes = self._state.classes if class_names is None else renamed(self._state.classes, class_names)
-        choice = unseen.choose(data, split, self._state, seen_in(self._files()), progress)
-        return evaluate(partial(self._classifier, devices, xla), classes, choice, tta, progress)
+        scored = unseen.choose(data, split, self._state, seen_in(self._checked_folder()), progress)
+        return evaluate(partial(self._classifier, devices, xla), classes, scored, tta, progress)
 
     def predict(
         self,
@@ -128,10 +220,23 @@ class Run(Displayed):
         xla: bool | None = None,
         progress: Watcher = None,
     ) -> Predictions:
-        """Label image files, all images under folders, a whole dataset or arrays. The options are `evaluate`'s.
+        """Label new images, after preparing them as the training images were prepared.
 
         Args:
+            paths: Image files, folders of images, arrays, or any dataset.
             skip_bad: List corrupt images with their `problem` instead of stopping.
+            tta: Test-time augmentation: average over the image and this many views from the training recipe.
+                From 0 to 1,000; 4 is usual.
+            devices: Such as "CPU:0". By default the first GPU, or what `wb.train` was told.
+            xla: Compile the model. By default on where that is faster, or what `wb.train` was told.
+            progress: A function that gets each `Progress`, None for a bar, or False for silence.
+
+        Returns:
+            A list with a `Prediction` for each image, which can be saved as CSV.
+
+        Example:
+            >>> len(run.predict("photos/roses"))
+            12
         """
         data = open_images(paths, self._state.channels, progress)
         return predict(self._classifier(devices, xla), data, tta, skip_bad, progress)
@@ -144,30 +249,63 @@ class Run(Displayed):
         class_name: str | None = None,
         progress: Watcher = None,
     ) -> "Explanation":
-        """Heat maps of the first `count` images: where the model finds the class that it answers, or `class_name`."""
-        from workbench.training.explanation import explain
-
-        opened = open_images(data, self._state.channels, progress)
-        is_pretrained = self._state.options.model == "pretrained"
-        return explain(self._classifier(), opened, count, class_name, progress, is_pretrained=is_pretrained)
-
-    def export(self, path: files.PathLike, *, size: int | tuple[int, int] | None = None) -> Path:
-        """Write the model with its preprocessing and class names, as .keras, .tflite, .onnx or a SavedModel folder.
+        """Draw heat maps of where in each image the model finds its evidence for a class.
 
         Args:
-            size: Fix the input's side, or its (height, width).
+            data: Image files, folders of images, arrays, or any dataset.
+            count: How many of the first images to explain, from 1 to 1,000.
+            class_name: The class to look for. By default the one that the model answers for each image.
+            progress: A function that gets each `Progress`, None for a bar, or False for silence.
+
+        Returns:
+            An `Explanation`, which a notebook shows as a grid.
+
+        Example:
+            >>> run.explain(records, count=2, class_name="roses").class_names
+            ['roses', 'roses']
         """
-        from workbench.training.export import export
+        from workbench.training.explanation import explain
+
+        images = open_images(data, self._state.channels, progress)
+        is_pretrained = self._state.options.model == "pretrained"
+        return explain(self._classifier(), images, count, class_name, progress, is_pretrained=is_pretrained)
+
+    def export(self, path: files.PathLike, *, size: int | tuple[int, int] | None = None) -> Path:
+        """Write the model with its preprocessing and class names, for use without the workbench.
+
+        It takes float32 images with values from 0 to 255, or after training on deep images, values as those had them.
+
+        Args:
+            path: A file that ends in .keras, .tflite or .onnx, or a folder for a SavedModel.
+            size: Fix the input's side in pixels, or its (height, width). By default it takes any size.
+
+        Returns:
+            The path of the export.
+
+        Example:
+            >>> run.export("flowers.keras").name
+            'flowers.keras'
+        """
+        from workbench.training.export.exporter import export
 
         if files.local_path(path).resolve() in self._folder.resolve().glob("epoch-*.keras"):
             raise WorkbenchError(f"{path} is one of this run's checkpoints. Export under another name.")
         return export(self._classifier(), path, size)
 
     def curves(self) -> plots.Plot:
+        """Plot the loss and the accuracy of each epoch.
+
+        Returns:
+            An image, which a notebook shows and `.save(path)` writes.
+
+        Example:
+            >>> run.curves().save("curves.png")
+        """
         return plots.curves({self.path.name: self.history})
 
     def __repr__(self) -> str:
-        options, done = self._state.options, self._state.epochs_done
+        options = self._state.options
+        done = self._state.epochs_done
         length = counted(done, "epoch") if done >= options.epochs else f"{done} of {options.epochs} epochs"
         best = f", validation accuracy {self.accuracy:.3f} (best epoch: {self.best_epoch})" if done else ""
         return f"{self.path.name}: {options.model} model, {length} on {self.device}{best}"
@@ -175,73 +313,87 @@ class Run(Displayed):
     def _blocks(self) -> list[Block]:
         return [markup.paragraph(self, bold=True), markup.notices(self.notes, "info"), self.curves()]
 
-    def _finished_best(self) -> int:
+    def _running_on(self, devices: Sequence[str] | None = None, xla: bool | None = None) -> Self:
+        """Set where the model answers by default. Whoever had to train without the GPU has to evaluate so too."""
+        self._devices = devices
+        self._xla = xla
+        return self
+
+    def _require_model(self) -> None:
         if not self.best_epoch:
             raise WorkbenchError(f"{self.path} has not finished an epoch yet.", advice="Train on with {resume=True}.")
-        return self.best_epoch
 
-    def _files(self) -> Path:
-        """The folder, unless another run has taken this one's place there."""
-        folder, own = current_folder(self._folder), self._state
-        now = FORMAT.load(folder / STATE)
-        if (now.data_checksum, now.after(own.epochs_done).history) != (own.data_checksum, own.history):
+    def _checked_folder(self) -> Path:
+        """Return the folder of the run's files, unless another run has replaced this one since it was opened."""
+        folder = current_folder(self._folder)
+        stored = FORMAT.load(folder / STATE).after(self._state.epochs_done)
+        if stored.data_checksum != self._state.data_checksum or stored.history != self.history:
             raise WorkbenchError(
                 f"{self.path} has been replaced since it was opened, so this run is stale. Open it again."
             )
         return folder
 
     def _device(self, devices: Sequence[str] | None = None, xla: bool | None = None) -> "Device":
-        """One device answers, however many trained."""
+        """Choose the one device that answers, however many trained."""
         from workbench.models.device import Device
 
         first = Device(devices or self._devices).names[0]
-        return Device([first], mixed_precision=False, xla=self._xla if xla is None else xla)
+        return Device(first, mixed_precision=False, xla=self._xla if xla is None else xla)
 
     def _load(self, device: "Device", epoch: int) -> Any:
-        from workbench.models import calibration, checkpoints
+        from workbench.models.architectures import load_checkpoint
 
-        state, path = self._state, checkpoint_path(self._files(), epoch)
-        if not is_whole(path):
+        path = checkpoint_path(self._checked_folder(), epoch)
+        if not is_complete(path):
             raise WorkbenchError(
                 f"{path} is cut short or gone. If the run has been trained on since, open it again.",
                 advice="Otherwise restore it from a copy, or go on from an earlier checkpoint with {resume=True}.",
             )
         with device.scope():
-            model = checkpoints.load(path, device.policy, self._custom)
-        if model.output_shape[-1] != len(state.labels):
+            model = load_checkpoint(path, device.policy, self._custom)
+        if model.output_shape[-1] != len(self.class_names):
             raise documents.invalid(self.path / STATE, f"its model has {model.output_shape[-1]} classes")
-        calibration.set_temperature(model, state.temperatures[epoch - 1])
+        set_temperature(model, self._state.temperatures[epoch - 1])
         return model
 
-    def _classifier(
-        self, devices: Sequence[str] | None = None, xla: bool | None = None, epoch: int | None = None
-    ) -> Classifier:
-        state, device = self._state, self._device(devices, xla)
-        epoch = epoch or self._finished_best()
+    def _classifier(self, devices: Sequence[str] | None = None, xla: bool | None = None, epoch: int = 0) -> Classifier:
+        """Load the model of an epoch, by default the best one, with all that it takes to feed it."""
+        from workbench.models.device import Runner
+
+        self._require_model()
+        state = self._state
+        device = self._device(devices, xla)
+        epoch = epoch or self.best_epoch
         is_loaded = epoch == self.best_epoch and device.names == self._device().names
         model = self.model if is_loaded else self._load(device, epoch)
-        # This also has steps of the user's own tried on images with the run's channels.
+        # This also tries the user's own steps on images with the run's channels.
         shape = Chain(self.recipe).output_shape(state.channels)
         if shape != tuple(model.input_shape[1:]):
             cause = f"its model takes {model.input_shape[1:]}, and its recipe and channels give {shape}"
             raise documents.invalid(self.path / STATE, cause)
         fixed = unchecked_evaluation(self.recipe)
-        return Classifier(model, fixed, state.classes, state.channels, state.preparations, self.recipe, device)
-
-
-def kept_on(run: Run, devices: Sequence[str] | None = None, xla: bool | None = None) -> Run:
-    """Whoever had to train without the GPU or without XLA has to evaluate so too."""
-    run._devices, run._xla = devices, xla
-    return run
-
-
-def state_of(run: Run) -> State:
-    return run._state
+        return Classifier(Runner(model, device), fixed, self.recipe, state.classes, state.channels, state.preparations)
 
 
 def open_run(path: files.PathLike, *, custom: Iterable[Any] = ()) -> Run:
-    """Open a run's folder. `custom` supplies steps, functions and Keras layers of your own."""
+    """Open a run that `wb.train` saved, finished or not.
+
+    Args:
+        path: The run's folder.
+        custom: Your own steps, functions and Keras layer classes, if the run uses any.
+
+    Returns:
+        The `Run`. Its model is loaded when it is first used.
+
+    Example:
+        >>> wb.open_run(run.path).history == run.history
+        True
+    """
     folder = files.existing_path(path)
     if not os.path.isfile(folder / STATE):
         raise WorkbenchError(f"{folder} is not a training run: it has no {STATE}. Give the folder that wb.train wrote.")
     return Run(folder, custom=custom)
+
+
+kept_on = Run._running_on  # MOVED
+state_of = lambda run: run._state  # noqa: E731  # MOVED

@@ -4,7 +4,7 @@ import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,24 +16,62 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from workbench._util import files
-from workbench._util.documents import Format, require
-from workbench.data.catalog import Catalog
-from workbench.data.class_map import ClassMap, Label
-from workbench.data.seen import Seen
+from workbench._util.documents import DocumentFormat, require
+from workbench.data.classes import ClassMap, Label
+from workbench.data.dataset import Dataset
+from workbench.data.holdout import Seen
 from workbench.errors import WorkbenchError, warn
 from workbench.image.preparation import Preparation
-from workbench.training.halves import Halves, scoring_epochs
-from workbench.training.options import Options
+from workbench.training.options import RunSettings
 
 STATE = "run.json"
 RECIPE = "recipe.json"
 SEEN = "images.npy"
 LOGS = "tensorboard"
 METRICS = ("loss", "accuracy", "val_loss", "val_accuracy")
-_SUCCESSOR = ".next"  # holds a run that replaces another, until its first epoch is whole
+SUCCESSOR = ".next"  # the subfolder of a run that replaces another, until its first epoch is complete
 _KEPT_NAMES = 1000
 _OWN_FILE = re.compile(r"epoch-(\d{3}|[1-9]\d{3,})\.keras|\.\w+\.draft\.\w+")
 _Checksum = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
+
+
+@dataclass(frozen=True)
+class HalfScore:
+    """How one epoch did on one half of the validation images."""
+
+    count: Annotated[int, Meta(ge=1)]
+    right: Annotated[int, Meta(ge=0)]
+    loss: Annotated[float, Meta(ge=0)]
+
+    def __post_init__(self) -> None:
+        require(self.right <= self.count, "it has more right answers than images")
+
+
+# None if the images could not be halved, or if the epoch is from before runs kept these.
+Halves = tuple[HalfScore, HalfScore] | None
+
+
+def scoring_epochs(history: Sequence[Halves]) -> tuple[int, int]:
+    """Return the epoch that scores each half, counted from 1: the best on the other half.
+
+    With no halves that is the last epoch, which nothing chose.
+    """
+    scores = {epoch: halves for epoch, halves in enumerate(history, 1) if halves is not None}
+
+    def best_on(half: int) -> int:
+        return max(scores, key=lambda epoch: (scores[epoch][half].right, -scores[epoch][half].loss))
+
+    return (best_on(1), best_on(0)) if scores else (len(history), len(history))
+
+
+def unbiased_accuracy(history: Sequence[Halves], raw_accuracies: Sequence[float]) -> float:
+    """Return an accuracy that choosing the best epoch does not inflate: choose on one half, and score the other."""
+    first_epoch, second_epoch = scoring_epochs(history)
+    first = history[first_epoch - 1]
+    second = history[second_epoch - 1]
+    if first is None or second is None:
+        return raw_accuracies[-1]
+    return (first[0].right + second[1].right) / (first[0].count + second[1].count)
 
 
 @dataclass(frozen=True)
@@ -43,16 +81,18 @@ class TrainedOn:
     checksum: _Checksum  # of the whole dataset
     count: Annotated[int, Meta(ge=1, le=2**32)]  # of its examples
     bits: bytes  # one for each of them, compressed
-    names: bytes  # the lowest hashes of their file names, by which some are known again in another dataset
+    names: bytes  # the lowest hashes of their file names, by which some are recognized in another dataset
 
     @classmethod
-    def of(cls, checksum: str, source: Catalog, indices: NDArray[np.int64]) -> Self:
-        bits = np.packbits(np.bincount(indices, minlength=len(source)) > 0).tobytes()
-        hashes = {_hashed(name) for index in indices.tolist() if (name := source.filenames[index])}
-        return cls(checksum, len(source), zlib.compress(bits), b"".join(sorted(hashes)[:_KEPT_NAMES]))
+    def of(cls, checksum: str, train: Dataset) -> Self:
+        count = len(train._catalog)
+        bits = np.packbits(np.bincount(train.indices, minlength=count) > 0).tobytes()
+        hashes = set(map(_hashed, filter(None, train._filenames)))
+        return cls(checksum, count, zlib.compress(bits), b"".join(sorted(hashes)[:_KEPT_NAMES]))
 
     def known(self, filenames: Iterable[str | None]) -> list[str]:
-        kept = {self.names[at : at + 8] for at in range(0, len(self.names), 8)}
+        """Return the file names that the run is known to have trained on."""
+        kept = {self.names[start : start + 8] for start in range(0, len(self.names), 8)}
         return [name for name in filenames if name and _hashed(name) in kept]
 
     def __post_init__(self) -> None:
@@ -67,10 +107,10 @@ class TrainedOn:
 
 
 @dataclass
-class State:
-    """run.json. Replacing it is what makes an epoch count, so it never names a checkpoint that is not whole."""
+class RunState:
+    """run.json. Replacing it is what makes an epoch count, so it never names an incomplete checkpoint."""
 
-    options: Options
+    options: RunSettings
     class_names: list[str]
     labels: list[Label]  # as stored in the dataset, for each class
     has_names: bool
@@ -107,7 +147,7 @@ class State:
 
     @property
     def best_epoch(self) -> int:
-        """Counted from 1: the highest validation accuracy, and among equals the lowest loss."""
+        """The epoch with the highest validation accuracy, and among equals the lowest loss, counted from 1."""
         scores = list(zip(self.history["val_accuracy"], (-loss for loss in self.history["val_loss"]), strict=True))
         return scores.index(max(scores)) + 1 if scores else 0
 
@@ -122,13 +162,13 @@ class State:
         since = max(self.best_epoch, options.unfreeze_epoch if options.fine_tune else 0)
         return self.epochs_done >= min(options.epochs, since + (options.patience or options.epochs))
 
-    def after(self, epochs: int) -> "State":
-        """As it was when that many were done."""
+    def after(self, epochs: int) -> "RunState":
+        """Return the state as it was after that many epochs."""
         history = {name: column[:epochs] for name, column in self.history.items()}
         return replace(self, history=history, temperatures=self.temperatures[:epochs], halves=self.halves[:epochs])
 
     def needed_epochs(self) -> set[int]:
-        """Those whose checkpoints it takes to resume, to predict and to evaluate."""
+        """Return the epochs whose checkpoints are needed to resume, to predict and to evaluate."""
         return {self.epochs_done, self.best_epoch, *self.scoring_epochs} - {0}
 
 
@@ -137,7 +177,8 @@ def _hashed(filename: str) -> bytes:
 
 
 def _from_version_1(body: dict[str, Any]) -> None:
-    body["preparations"], body["trained_on"] = [body.pop("storage")], None
+    body["preparations"] = [body.pop("storage")]
+    body["trained_on"] = None
 
 
 def _from_version_2(body: dict[str, Any]) -> None:
@@ -148,7 +189,7 @@ def _from_version_3(body: dict[str, Any]) -> None:
     body["halves"] = [None] * len(body["history"]["loss"])
 
 
-FORMAT = Format("run", 4, State, {1: _from_version_1, 2: _from_version_2, 3: _from_version_3})
+FORMAT = DocumentFormat("run", 4, RunState, {1: _from_version_1, 2: _from_version_2, 3: _from_version_3})
 
 
 def seen_in(folder: Path) -> Seen | None:
@@ -160,7 +201,7 @@ def checkpoint_path(folder: Path, epoch: int) -> Path:
     return folder / f"epoch-{epoch:03d}.keras"
 
 
-def is_whole(checkpoint: Path) -> bool:
+def is_complete(checkpoint: Path) -> bool:
     try:
         with zipfile.ZipFile(checkpoint) as archive:
             return archive.testzip() is None
@@ -168,11 +209,11 @@ def is_whole(checkpoint: Path) -> bool:
         return False
 
 
-def commit(folder: Path, state: State) -> None:
+def commit(folder: Path, state: RunState) -> None:
     """Save the state, and only then remove the checkpoints that it no longer needs."""
     FORMAT.save(folder / STATE, state)
     epochs = state.needed_epochs()
-    if not state.is_finished and state.epochs_done:  # to fall back on
+    if not state.is_finished and state.epochs_done:  # keep the epoch before, in case the last one is cut short
         epochs |= state.after(state.epochs_done - 1).needed_epochs()
     kept = {checkpoint_path(folder, epoch) for epoch in epochs}
     with files.explained(f"write {folder}"):
@@ -181,50 +222,49 @@ def commit(folder: Path, state: State) -> None:
                 path.unlink()
 
 
-def last_whole(folder: Path, state: State) -> State:
-    """The latest state whose checkpoints are all whole."""
+def last_complete(folder: Path, state: RunState) -> RunState:
+    """Return the latest state whose checkpoints are all complete."""
+    if not state.epochs_done:
+        return state
     for epochs in range(state.epochs_done, 0, -1):
         earlier = state.after(epochs)
-        if all(is_whole(checkpoint_path(folder, epoch)) for epoch in sorted(earlier.needed_epochs(), reverse=True)):
-            break
-    else:
-        if not state.epochs_done:
-            return state
-        raise WorkbenchError(
-            f"{folder} has no whole checkpoint: they are cut short or missing. Restore it from a copy.",
-            advice="Or train anew with {overwrite=True}.",
-        )
-    if epochs < state.epochs_done:
-        note = f"A checkpoint of {folder} is cut short or missing, so training goes on from epoch {epochs}."
-        warn(note)
-        earlier.notes = [*state.notes, note]
-    return earlier
-
-
-def successor_folder(folder: Path) -> Path:
-    return folder / _SUCCESSOR
+        if all(is_complete(checkpoint_path(folder, epoch)) for epoch in sorted(earlier.needed_epochs(), reverse=True)):
+            if epochs < state.epochs_done:
+                note = f"A checkpoint of {folder} is cut short or missing, so training goes on from epoch {epochs}."
+                warn(note)
+                earlier.notes.append(note)
+            return earlier
+    raise WorkbenchError(
+        f"{folder} has no whole checkpoint: they are cut short or missing. Restore it from a copy.",
+        advice="Or train anew with {overwrite=True}.",
+    )
 
 
 def current_folder(folder: Path) -> Path:
-    """Where the run's files are: with its successor, if a crash came just as that was taking over."""
-    return successor_folder(folder) if (successor_folder(folder) / STATE).is_file() else folder
+    """Return where a run's files are: with its successor, if a crash came while that was being promoted."""
+    return folder / SUCCESSOR if (folder / SUCCESSOR / STATE).is_file() else folder
 
 
-def take_over(folder: Path) -> None:
-    """Put a successor that has a whole epoch in the older run's place, and drop one that has none."""
-    successor = successor_folder(folder)
+def promote_successor(folder: Path) -> None:
+    """Replace a run by its successor if that has a complete epoch, and remove the successor's folder.
+
+    This goes file by file, since the user's exports and open log files may be in the run's folder too.
+    """
+    successor = folder / SUCCESSOR
     state = None
     with suppress(WorkbenchError):
         state = FORMAT.load(successor / STATE)
-    with files.explained(f"write {folder}"):
-        if state:
-            (folder / SEEN).unlink(missing_ok=True)
-            for path in successor.iterdir():
-                if path.name not in (RECIPE, SEEN, checkpoint_path(successor, state.epochs_done).name):
-                    continue
-                with files.replacing(folder / path.name, durable=True) as draft:
-                    shutil.copyfile(path, draft)
+    if state:
+        with files.explained(f"write {folder}"):
+            (folder / SEEN).unlink(missing_ok=True)  # a successor from before format 4 has none
+            for path in (successor / RECIPE, successor / SEEN, checkpoint_path(successor, state.epochs_done)):
+                if path.exists():
+                    with files.replacing(folder / path.name, durable=True) as draft:
+                        shutil.copyfile(path, draft)
             shutil.rmtree(folder / LOGS, ignore_errors=True)
             commit(folder, state)
             (successor / STATE).unlink()
-        shutil.rmtree(successor, ignore_errors=True)
+    shutil.rmtree(successor, ignore_errors=True)
+
+
+State = RunState  # MOVED

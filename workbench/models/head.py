@@ -1,0 +1,133 @@
+"""A model's last layer, fitted without gradient descent: a linear discriminant first, and a temperature at the end.
+
+On frozen features, a discriminant is as good after one pass over the images as gradient descent is after many.
+The temperature calibrates the probabilities: of the answers given at 80%, four in five are then right.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_IMAGES = 2_000  # that the discriminant is fitted on
+SOFTENING = 4  # a discriminant takes classes for Gaussians, and so is far too sure of itself
+BINS = 10
+TINY = 1e-37  # about the least probability that float32 holds
+_TEMPERATURES = (0.25, 50.0)
+_FEWEST = 10  # images. With fewer, one mistake would flatten every answer
+_FOLDS = 5
+_LEAST_GAIN = np.log(20)  # the held-out labels must become twenty times as likely, which chance seldom brings about
+_MOST_VALUES = 1_000_000  # one number is fitted, and more probabilities would not move it
+
+
+class Bin(NamedTuple):
+    """The answers that were about equally confident."""
+
+    images: int
+    confidence: float
+    accuracy: float
+
+
+def balanced_sample(labels: NDArray[np.int32], seed: int, count: int = MAX_IMAGES) -> NDArray[np.intp]:
+    """Pick the positions of up to `count` examples, with as many of each class as there can be."""
+    return np.sort(_in_turns(labels, seed)[:count])
+
+
+def set_head(model: Any, features: NDArray, labels: NDArray[np.int32], prior: NDArray) -> None:
+    """Fit a pretrained model's last layer to its features. `prior` is how common each class is, in any unit."""
+    standardized = model.get_layer("standardized")
+    head = model.get_layer("scores")
+    features = features.astype(float)
+    mean = features.mean(axis=0)
+    variance = features.var(axis=0)
+    standardized.set_weights([mean, variance])
+    shrinkage = min(1, features.shape[1] / (2 * len(features)))  # the more images to a feature, the less is needed
+    scaled = (features - mean) / np.sqrt(variance + standardized.epsilon)
+    kernel, bias = discriminant(scaled, labels, head.units, shrinkage)
+    head.set_weights([kernel / SOFTENING, bias / SOFTENING + np.log(np.maximum(prior, 1e-9))])
+
+
+def discriminant(
+    features: NDArray[np.float64], labels: NDArray[np.int32], classes: int, shrinkage: float = 1
+) -> tuple[NDArray, NDArray]:
+    """Return a kernel and a bias for standardized features. `shrinkage` is added to each variance, to steady it."""
+    means = np.zeros((classes, features.shape[1]))
+    for label in np.unique(labels):
+        means[label] = features[labels == label].mean(axis=0)
+    spread = features - means[labels]
+    kernel = np.linalg.solve(spread.T @ spread / len(spread) + shrinkage * np.eye(features.shape[1]), means.T)
+    return kernel, -0.5 * (means.T * kernel).sum(axis=0)
+
+
+def _in_turns(labels: NDArray[np.int32], seed: int) -> NDArray[np.intp]:
+    """Order the positions so that the classes take turns, which puts the rare ones near the start."""
+    shuffled = np.random.default_rng(seed).permutation(len(labels))
+    grouped = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    turn = np.arange(len(labels)) - np.searchsorted(labels[grouped], labels[grouped])
+    return grouped[np.argsort(turn, kind="stable")]
+
+
+def reliability(probabilities: NDArray[np.float32], labels: NDArray[np.int32]) -> list[Bin]:
+    """Sort the answers into ten equally wide bins of confidence, and return the bins that are not empty."""
+    confidence = probabilities.max(axis=1)
+    is_right = probabilities.argmax(axis=1) == labels
+    bin_indices = np.minimum((confidence * BINS).astype(int), BINS - 1)
+    masks = (bin_indices == index for index in np.unique(bin_indices))
+    return [Bin(int(mask.sum()), float(confidence[mask].mean()), float(is_right[mask].mean())) for mask in masks]
+
+
+def calibration_error(bins: list[Bin]) -> float:
+    """Return the gap between confidence and accuracy, as a mean that is weighted by each bin's images."""
+    images, confidence, accuracy = np.transpose(bins)
+    return float(np.average(abs(confidence - accuracy), weights=images))
+
+
+def temperature_stride(images: int, classes: int) -> int:
+    """Return n, such that every nth image is enough to fit a temperature."""
+    return -(-images * classes // _MOST_VALUES)
+
+
+def helpful_temperature(probabilities: NDArray[np.float32], labels: NDArray[np.int32]) -> float:
+    """Return the divisor of the logits that calibrates a model, or 1 unless cross-validation shows a clear gain."""
+    if len(labels) < _FEWEST:
+        return 1.0
+    logits = np.log(np.maximum(probabilities, TINY))
+    folds = np.arange(len(labels)) % _FOLDS
+    gain = 0.0
+    for fold in range(_FOLDS):
+        is_held = folds == fold
+        temperature = _fit_temperature(logits[~is_held], labels[~is_held])
+        held = logits[is_held]
+        gain += _log_likelihood(held / temperature, labels[is_held]) - _log_likelihood(held, labels[is_held])
+    return _fit_temperature(logits, labels) if gain > _LEAST_GAIN else 1.0
+
+
+def _log_likelihood(logits: NDArray, labels: NDArray[np.int32]) -> float:
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    return float((shifted[np.arange(len(labels)), labels] - np.log(np.exp(shifted).sum(axis=1))).sum())
+
+
+def _fit_temperature(logits: NDArray, labels: NDArray[np.int32]) -> float:
+    """Return the divisor of the logits that gives the least cross-entropy."""
+    # As if one more image had been taken for the runner-up. A few right answers do not prove certainty.
+    doubt = 1 / (len(labels) + 2)
+    runner_up = np.partition(logits, -2, axis=1)[:, -2]
+    wanted = (1 - doubt) * logits[np.arange(len(labels)), labels].mean() + doubt * runner_up.mean()
+    # At the least cross-entropy, the expected logit equals the true class's. It falls as the temperature rises.
+    low, high = _TEMPERATURES
+    for _ in range(16):
+        middle = (low * high) ** 0.5
+        weights = np.exp((logits - logits.max(axis=1, keepdims=True)) / middle)
+        expected = ((weights * logits).sum(axis=1) / weights.sum(axis=1)).mean()
+        if expected > wanted:
+            low = middle
+        else:
+            high = middle
+    return round(middle, 3)
+
+
+def set_temperature(model: Any, temperature: float) -> None:
+    """Divide a built-in model's last layer by the temperature, so that its exports are calibrated too."""
+    if temperature != 1:
+        head = model.get_layer("scores")
+        head.set_weights([weights / temperature for weights in head.get_weights()])
