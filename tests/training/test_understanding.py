@@ -1,7 +1,6 @@
 """Probabilities, test-time augmentation, calibration and heat maps."""
 
 import csv
-import dataclasses
 import json
 import pickle
 import shutil
@@ -49,9 +48,12 @@ def test_predict_takes_files_datasets_records_and_arrays_alike(flowers, records,
 
 def test_a_prediction_is_plain_data(records, run):
     (one,) = run.predict(records[:1])
-    plain = json.loads(json.dumps(dataclasses.asdict(one)))
-    assert list(plain["probabilities"]) == run.class_names and pickle.loads(pickle.dumps(one)) == one
-    assert plain["probabilities"][one.class_name] == one.probability
+    probabilities = json.loads(json.dumps(one.probabilities))
+    assert list(probabilities) == run.class_names
+    assert probabilities[one.class_name] == one.probability
+    unpickled = pickle.loads(pickle.dumps(one))
+    assert unpickled == one
+    assert unpickled.probabilities == probabilities
 
 
 def test_the_csv_has_a_column_for_each_class(records, run):

@@ -57,7 +57,7 @@ class Comparison(Displayed):
 
         Example:
             >>> wb.compare([run, run.path]).verdict
-            '... by 0.0 points, ...: too close to call.'
+            "... leads ... by 0.0 points, ...: too close to call."
         """
         best, second = self._leaders
         names = dict(zip(self.runs, self._names, strict=True))
