@@ -219,6 +219,3 @@ def _journal_in(folder: Path) -> _Journal | None:
 def _holds_files(folder: Path) -> bool:
     """Hidden files do not count. Nor do empty subfolders, which remote storage may keep after their files are gone."""
     return files.is_folder(folder) and any(not entry.ignored for entry in files.walk(folder))
-
-
-remove_leftover = _remove_leftover  # until its caller has moved

@@ -189,7 +189,7 @@ def train(
         export: Also write the model as this .keras, .tflite or .onnx file, or SavedModel folder.
     """
     if export:
-        from workbench.training.export.destination import Destination
+        from workbench.training.export.exporter import Destination
 
         Destination(export)  # a wrong name is refused before training
     run = wb.train(_dataset(data, reading), out, validation=validation, recipe=_recipe(recipe), **as_options(training))
