@@ -144,7 +144,7 @@ def test_the_browser_does_not_undo_a_decision_on_another_dataset(data, records):
     panel = use(wb.BrowserPanel(data, decisions=decisions))
     with pytest.raises(wb.WorkbenchError, match="press Undecide"):
         use(panel, "Undo")
-    panel.error = None
+    panel._ui.error = None  # or waiting after the selection would raise it again
     use(panel, select(0), "Undecide")
     assert [decision.digest for decision in decisions] == [records[0].digest]
 

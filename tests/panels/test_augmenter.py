@@ -54,7 +54,13 @@ def test_moving_one_handle_leaves_the_other_exact(records):
 def test_custom_steps_and_functions_are_added_saved_and_loaded(records):
     panel = wb.AugmentPanel(records, wb.Recipe([aug.Resize(16)]), custom=[Gain(0.5), np.sqrt])
     use(
-        panel, (panel._add, "Gain"), (panel._add, "sqrt"), ("factor", 0.25), "Save recipe", "Remove Gain", "Load recipe"
+        panel,
+        (panel._editor.adder, "Gain"),
+        (panel._editor.adder, "sqrt"),
+        ("factor", 0.25),
+        "Save recipe",
+        "Remove Gain",
+        "Load recipe",
     )
     assert panel.recipe == wb.Recipe([aug.Resize(16), Gain(0.25), aug.Apply(np.sqrt)])
 
@@ -62,7 +68,7 @@ def test_custom_steps_and_functions_are_added_saved_and_loaded(records):
 @pytest.mark.slow
 def test_the_options_of_a_one_of_have_their_own_controls(records):
     panel = wb.AugmentPanel(records, wb.Recipe([aug.Resize(16)]))
-    use(panel, (panel._add, "OneOf"), "Remove Noise", ("sigma (pixels)", 3.0))
+    use(panel, (panel._editor.adder, "OneOf"), "Remove Noise", ("sigma (pixels)", 3.0))
     use(panel, (panel._editor.children[1].options.adder, "MixUp"))
     assert panel.recipe[1] == aug.OneOf([aug.Blur(3), aug.MixUp()]) and panel.shown.labels.shape == (16, 5)
     exec(panel.code, variables := {})
@@ -88,7 +94,7 @@ def test_boxes_and_masks_have_switches():
 def test_the_lab_edits_a_recipe_and_shows_its_tensors(records):
     panel = use(wb.AugmentPanel(records, wb.Recipe.classic(48)))
     assert "Brightness (step 3) has no effect" in text_of(panel) and " ms" in text_of(panel)
-    use(panel, (panel._add, "Clip"))
+    use(panel, (panel._editor.adder, "Clip"))
     assert "has no effect" not in text_of(panel) and panel.recipe.evaluation is not None
     use(
         panel,
@@ -121,7 +127,7 @@ def test_an_own_step_gets_its_controls(records):
             return (np.ceil if self.upwards else np.floor)(image * self.count) / self.count
 
     panel = wb.AugmentPanel(records, wb.Recipe.resize_only(16), custom=[Levels])
-    use(panel, (panel._add, "Levels"), ("count", 2), ("upwards", True))
+    use(panel, (panel._editor.adder, "Levels"), ("count", 2), ("upwards", True))
     assert set(np.unique(panel.shown.images)) <= {0, 0.5, 1} and panel.recipe[1] == Levels(2, True)
 
 
@@ -130,7 +136,10 @@ def test_every_preset_view_and_step_draws_and_leaves_no_widgets_behind(records):
     panel = use(wb.AugmentPanel(records, wb.Recipe.light(16)))
 
     def tour():
-        for options, menu in ((panel._preset.options[1:], panel._preset), (panel._add.options[1:], panel._add)):
+        for options, menu in (
+            (panel._preset.options[1:], panel._preset),
+            (panel._editor.adder.options[1:], panel._editor.adder),
+        ):
             for option in options:
                 menu.value = option
                 assert panel.error is None, option

@@ -83,7 +83,7 @@ def test_decisions_made_elsewhere_are_shown_before_they_are_acted_on(records, bu
     panel.decisions.drop(records[1])
     with pytest.raises(wb.WorkbenchError, match="changed outside"):
         use(panel, button)
-    panel.error = None
+    panel._ui.error = None
     assert tiles_in(use(panel))[1].mark == "dropped"
     assert len(use(panel, button).decisions) == left
 

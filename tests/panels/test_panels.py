@@ -13,12 +13,12 @@ import workbench as wb
 from tests.helpers import class_tree, contents, make_tree, photo, shards
 from tests.panels.driving import control, images_in, repeat, text_of, use
 from workbench.conversion.plan import plan_records
-from workbench.panels.base.lane import Cancelled, Lane
+from workbench.panels.base.controller import Cancelled, JobRunner
 
 
-def test_a_lane_does_the_newest_job_and_reports_its_last_state():
+def test_a_runner_does_the_newest_job_and_reports_its_last_state():
     done, reports, gate, started = [], [], threading.Event(), threading.Event()
-    lane = Lane(lambda action: action(), reports.append)
+    runner = JobRunner(lambda action: action(), reports.append)
 
     def first(progress):
         started.set()
@@ -27,12 +27,12 @@ def test_a_lane_does_the_newest_job_and_reports_its_last_state():
             progress(count)
         return "first"
 
-    lane.submit(first, done.append)
+    runner.submit(first, done.append)
     started.wait()
     for name in ("second", "third"):
-        lane.submit(lambda _, name=name: name, done.append)
+        runner.submit(lambda _, name=name: name, done.append)
     gate.set()
-    assert lane.wait(30) and done == ["first", "third"]
+    assert runner.wait(30) and done == ["first", "third"]
     assert reports[-1] == 4999 and len(reports) < 1000
 
 
@@ -95,10 +95,10 @@ def test_cancel_publishes_nothing(flowers, monkeypatch):
 
 
 def test_a_cancelled_job_shows_no_result_unless_it_wrote_one():
-    seen, lane = [], Lane(lambda action: action())
+    seen, runner = [], JobRunner(lambda action: action())
     for writes in (False, True):
-        lane.submit(lambda _: lane.cancel() or "result", seen.append, otherwise=seen.append, writes=writes)
-        assert lane.wait(30)
+        runner.submit(lambda _: runner.cancel() or "result", seen.append, on_failure=seen.append, writes=writes)
+        assert runner.wait(30)
     assert isinstance(seen[0], Cancelled) and seen[1:] == ["result"]
 
 

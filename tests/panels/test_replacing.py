@@ -54,7 +54,7 @@ def test_a_refused_start_does_not_tick_replace_for_a_name_typed_meanwhile(record
         renamed.wait(30)
         raise wb.WorkbenchError("Refused.")
 
-    monkeypatch.setattr("workbench.panels.train.training_job.Request.perform", refuse)
+    monkeypatch.setattr("workbench.panels.train.training_state.TrainRequest.perform", refuse)
     panel = use(wb.TrainingPanel(records), ("Replace an older run", True))
     panel.start()
     control(panel, "Run folder").value = "runs/other"

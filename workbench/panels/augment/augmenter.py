@@ -1,14 +1,15 @@
 """AugmentPanel: edit a recipe, and watch what the model would get."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import ipywidgets as w
 import numpy as np
 
-from workbench._util.progress import Progress
+from workbench._util.options import MAX_SEED
+from workbench._util.progress import Watcher
 from workbench.augment import lint
 from workbench.augment.annotations import BOX_METHODS
 from workbench.augment.preview import Preview, Previewer, Style, parameter_rows
@@ -18,15 +19,20 @@ from workbench.augment.steps.geometry import Resize, Sized
 from workbench.data.dataset import Dataset
 from workbench.errors import WorkbenchError
 from workbench.formats.detect import DatasetLike, open_dataset
-from workbench.panels.augment import menu
-from workbench.panels.augment.editor import RecipeEditor
-from workbench.panels.base import controls
-from workbench.panels.base.controls import row
-from workbench.panels.base.grid import NOTHING, Content, TileGrid, encoded
-from workbench.panels.base.panel import Panel
-from workbench.panels.base.python import call, changed_from
-from workbench.panels.base.saver import Saver
-from workbench.panels.base.still import Sketch
+from workbench.panels.augment.editor import RecipeEditor, step_menu
+from workbench.panels.base.controls import (
+    Saver,
+    checkbox,
+    column,
+    dropdown,
+    hint,
+    labelled,
+    row,
+    show_if,
+    tile_size_slider,
+)
+from workbench.panels.base.grid import NOTHING, GridContent, TileGrid, encode_tiles
+from workbench.panels.base.panel import Panel, Snapshot, call, changed_from
 from workbench.panels.train.trainer import TrainingPanel
 from workbench.viz import markup, plots
 from workbench.viz.findings import Findings
@@ -42,14 +48,7 @@ _VIEWS = {
 _COUNT = 16
 _LARGE = 220  # pixels
 _CACHE_BYTES = 512 << 20
-_SETTLE = 0.3  # seconds that the sliders must rest before the slower checks start
-
-
-class Checks(NamedTuple):
-    recipe: Recipe
-    findings: str  # HTML, as the next
-    histograms: str
-    costs: list[float | None]
+_CHECK_DELAY = 0.3  # seconds that the sliders must rest before the slower checks start
 
 
 @dataclass(frozen=True)
@@ -67,9 +66,13 @@ class AugmentState:
     columns: int = 4
 
     shown: Preview | None = None
-    tiles: Content = NOTHING
-    legend: str = ""  # HTML
-    checks: Checks | None = None
+    tiles: GridContent = NOTHING
+    legend: str = ""  # HTML, like `findings` and `histograms`
+
+    checked: Recipe | None = None  # the fields below are the results of the slower checks of this recipe
+    findings: str = ""
+    histograms: str = ""
+    costs: Sequence[float | None] = ()  # milliseconds for each step
 
     @property
     def options(self) -> dict[str, Any]:
@@ -82,7 +85,7 @@ class AugmentState:
     def lines(self) -> list[str]:
         if self.records is None:
             return ["# Choose a dataset first."]
-        options = changed_from(vars(AugmentState()), self.options | self.style._asdict())
+        options = changed_from(AugmentState, **self.options, **self.style._asdict())
         return [
             f"records = {self.records._origin!r}",
             f"recipe = {self.recipe!r}",
@@ -91,128 +94,162 @@ class AugmentState:
 
 
 class AugmentPanel(Panel[AugmentState]):
-    """`records` is any dataset, or its path. `recipe` is the one to start from.
+    """Edit an augmentation recipe with sliders, and watch the images that a model would get.
 
-    `custom` adds your own code to the menu, and lets a file that uses it load: step classes, steps, functions and
-    layers. The edited recipe is `.recipe`, and `.shown` is the preview on the screen.
+    The edited recipe is `.recipe`, and `.shown` is the preview on the screen.
+
+    Args:
+        records: Any dataset, or its path.
+        recipe: The recipe to start from. By default `wb.Recipe.light`, at the images' size or at most 224 pixels.
+        custom: Your own code, as step classes, steps, functions or layers. Each is added to the menu of steps, and a
+            recipe file that uses it can then be loaded.
+
+    Example:
+        >>> panel = wb.AugmentPanel(records, wb.Recipe([aug.Resize(32), aug.Flip()]))
+        >>> panel.wait()
+        >>> len(panel.recipe)
+        2
     """
 
     def __init__(
         self, records: DatasetLike | None = None, recipe: Recipe | None = None, *, custom: Iterable[Any] = ()
     ) -> None:
-        check_recipe(Recipe() if recipe is None else recipe)
+        if recipe is not None:
+            check_recipe(recipe)
         super().__init__(AugmentState())
         ui = self._ui
         self._trainer: TrainingPanel | None = None
         self._custom = [*(custom if isinstance(custom, Iterable) else [custom]), *(recipe or ())]
-        self._editor = RecipeEditor(ui, menu.of(self._custom, self._size), self._edited)
-        self._preset, self._add = (
-            controls.field(w.Dropdown, "", 165, options=["Load a preset…", *PRESETS]),
-            self._editor.adder,
+        self._editor = RecipeEditor(ui, step_menu(self._custom, self._size), self._on_edit)
+        self._preset = dropdown("", 165, "Load a preset…", *PRESETS)
+        self._grid = TileGrid(ui, label="Augmented images")
+        self._prompt = w.HTML()
+        self._below = w.VBox()
+        saver = self._saver = Saver(ui)
+        self._recipe_path = saver.name_box("", 160, "recipe.json")
+        self._grid_path = saver.name_box("", 160, "grid.png")
+        self._drawing = ui.runner()
+        self._checking = ui.runner()
+
+        view, *numbers = self._bind(
+            self._draw,
+            view=dropdown("View", 250, *_VIEWS.items()),
+            seed=labelled(w.BoundedIntText, "Seed", 110, max=MAX_SEED),
+            epoch=labelled(w.BoundedIntText, "Epoch", 115, max=2**31),
+            position=labelled(w.BoundedIntText, "Image", 125),
         )
-        view, *numbers, marks, boxes, masks, box_method = (
-            self._bind(name, control, self._draw)
-            for name, control in (
-                ("view", controls.field(w.Dropdown, "View", 250, options=list(_VIEWS.items()))),
-                ("seed", controls.field(w.BoundedIntText, "Seed", 110, max=2**32 - 1)),
-                ("epoch", controls.field(w.BoundedIntText, "Epoch", 115, max=2**31)),
-                ("position", controls.field(w.BoundedIntText, "Image", 125)),
-                ("mark_range", controls.tick("Mark values out of range")),
-                ("draw_boxes", controls.tick("Boxes")),
-                ("draw_masks", controls.tick("Masks")),
-                ("box_method", controls.field(w.Dropdown, "A turned box follows its", 250, options=BOX_METHODS)),
-            )
+        style_controls = self._bind(
+            self._draw,
+            mark_range=checkbox("Mark values out of range"),
+            draw_boxes=checkbox("Boxes"),
+            draw_masks=checkbox("Masks"),
+            box_method=dropdown("A turned box follows its", 250, *BOX_METHODS),
         )
-        self._grid, self._saver, self._below = TileGrid(ui, label="Augmented images"), Saver(ui), w.VBox()
-        self._legend, self._findings, self._histogram, self._hint = (w.HTML() for _ in range(4))
-        self._recipe_path = self._saver.name_field("", 160, "recipe.json")
-        self._grid_path = self._saver.name_field("", 160, "grid.png")
-        self._drawing, self._checking = ui.lane(), ui.lane()
-        looks = row(self._bind("columns", controls.tile_size()), marks, boxes, masks, box_method)
-        self._body = controls.column(
+        looks = row(*self._bind(columns=tile_size_slider()), *style_controls)
+        self._body = column(
             row(view, ui.button("Re-roll", self._reroll, button_style="primary", icon="random"), *numbers),
             row(
-                controls.column(row(self._preset, self._add), self._editor, self._findings, flex="0 0 350px"),
-                controls.column(looks, self._grid, self._legend, self._histogram, flex="1 1 380px", min_width="0"),
+                column(row(self._preset, self._editor.adder), self._editor, self._html("findings"), flex="0 0 350px"),
+                column(
+                    looks, self._grid, self._html("legend"), self._html("histograms"), flex="1 1 380px", min_width="0"
+                ),
                 align_items="flex-start",
             ),
             row(
                 self._recipe_path,
-                ui.button("Load recipe", self._load_recipe, at=self._saver.error_area),
-                ui.button("Save recipe", self._save_recipe, at=self._saver.error_area),
+                saver.button("Load recipe", self._load_recipe),
+                saver.button("Save recipe", self._save_recipe),
                 self._grid_path,
-                ui.button("Save grid", self._save_grid, at=self._saver.error_area),
-                ui.button("Train with this recipe", lambda: self._train_with(self.recipe), at=self._saver.error_area),
+                saver.button("Save grid", self._save_grid),
+                saver.button("Train with this recipe", self._open_trainer),
             ),
         )
-        self._arrange(ui.error_area, self._body, self._hint, self._saver, self._code_fold, self._below)
+        self._arrange(ui.errors, self._body, self._prompt, saver, self._code_fold, self._below)
         ui.on_change(self._load_preset, self._preset)
         ui.act(lambda: None if records is None else self._use(open_dataset(records), recipe))
 
     @property
     def recipe(self) -> Recipe:
+        """The recipe as it has been edited. Assign another to load it into the panel.
+
+        Example:
+            >>> panel = wb.AugmentPanel(records)
+            >>> panel.recipe = wb.Recipe.resize_only(32)
+            >>> panel.recipe == wb.Recipe.resize_only(32)
+            True
+        """
         return self._state.recipe
 
     @recipe.setter
     def recipe(self, recipe: Recipe) -> None:
         check_recipe(recipe)
-        self._ui.act(lambda: self._editor.load(recipe))
+        self._ui.act(self._editor.load, recipe)
 
     @property
     def shown(self) -> Preview | None:
+        """The images on the screen, as `wb.preview` returns them. None until they are drawn, or if the recipe fails.
+
+        Example:
+            >>> panel = wb.AugmentPanel(records, wb.Recipe.light(32))
+            >>> panel.wait()
+            >>> panel.shown.images[0].shape
+            (32, 32, 3)
+        """
         return self._state.shown
 
     def _use(self, records: Dataset, recipe: Recipe | None = None) -> None:
         self._drawing.cancel()
-        self._set(records=None, position=0, checks=None)
-        self._blank()
+        self._set(records=None, position=0)
+        self._clear_preview()
         self._previewer = Previewer(records, cache_bytes=_CACHE_BYTES)
         self._set(records=records)
         self._editor.load(Recipe.light(min(224, self._previewer.data._typical_side())) if recipe is None else recipe)
 
     def _size(self) -> int:
+        """Return the side in pixels that the recipe ends at."""
         return next((step.sides[0] for step in self._editor.steps[::-1] if isinstance(step, Sized)), 224)
 
     def _load_preset(self) -> None:
-        name, self._preset.index = self._preset.value, 0
+        name = self._preset.value
+        self._preset.index = 0
         self._editor.load(PRESETS[name](self._size()))
 
     def _reroll(self) -> None:
         self._set(seed=(self._state.seed + 1) % 2**32)
         self._draw()
 
-    def _edited(self) -> None:
+    def _on_edit(self) -> None:
         self._set(recipe=self._editor.recipe)
         self._draw()
-        self._on_recipe(self.recipe)
+        self._pass_recipe_on()
 
     def _draw(self) -> None:
-        if (state := self._state).records is None:
+        state = self._state
+        if state.records is None:
             return
         previewer = self._previewer
 
         def draw(_: object) -> dict[str, Any]:
             shown, grid = previewer.show(state.recipe, state.style, count=_COUNT, **state.options)
-            enlarge = partial(_enlarged, previewer, state.style, shown, grid)
-            legend = markup.paragraph(grid.legend, muted=True) + markup.notices(shown.notes)
+            enlarge = partial(_large_view, previewer, state.style, shown, grid)
             return {
                 "shown": shown,
-                "tiles": Content.of(encoded(grid.tiles, in_a_hurry=True), enlarge),
-                "legend": legend,
+                "tiles": GridContent.of(encode_tiles(grid.tiles, fast=True), enlarge),
+                "legend": hint(grid.legend) + markup.notices(shown.notes),
             }
 
-        def show(drawn: dict[str, Any]) -> None:
-            self._set(**drawn)
-            work = partial(_examined, previewer, state.recipe, state.seed, state.epoch)
-            self._checking.submit(work, lambda checks: self._set(checks=checks), interrupt=True, delay=_SETTLE)
+        def show(changes: dict[str, Any]) -> None:
+            self._set(**changes)
+            check = partial(_check, previewer, state)
+            self._checking.submit(check, lambda checks: self._set(**checks), interrupt=True, delay=_CHECK_DELAY)
 
         self._checking.cancel()
         self._saver.clear()
-        self._drawing.submit(draw, show, otherwise=lambda _: self._blank())
+        self._drawing.submit(draw, show, on_failure=lambda _: self._clear_preview())
 
-    def _blank(self) -> None:
+    def _clear_preview(self) -> None:
         self._checking.cancel()
-        self._set(shown=None, tiles=NOTHING, legend="", checks=None)
+        self._set(shown=None, tiles=NOTHING, legend="", checked=None, findings="", histograms="")
 
     def _load_recipe(self) -> None:
         known = {id(code): code for code in code_in([self._custom, self.recipe])}
@@ -228,60 +265,64 @@ class AugmentPanel(Panel[AugmentState]):
             raise WorkbenchError("There is no grid yet. Wait for the images, then save again.")
         self._saver.save("the grid", self._grid_path.value, self.shown.save)
 
-    def _train_with(self, recipe: Recipe) -> None:
+    def _open_trainer(self) -> None:
         if self._trainer is None:
             self._trainer = TrainingPanel(self._state.records)
             self._below.children = [self._trainer]
-        self._on_recipe(recipe)
+        self._pass_recipe_on()
 
-    def _on_recipe(self, recipe: Recipe) -> None:
+    def _pass_recipe_on(self) -> None:
         if self._trainer:
-            self._trainer.recipe = recipe
+            self._trainer.recipe = self.recipe
 
     def _show(self, state: AugmentState) -> None:
-        has_data, checks = state.records is not None, state.checks
-        self._hint.value = "" if has_data else markup.paragraph("Convert or open a dataset first.", muted=True)
-        controls.show(self._body, has_data)
+        bound = self._bound
+        has_data = state.records is not None
+        show_if(has_data, self._body)
+        self._prompt.value = "" if has_data else hint("Convert or open a dataset first.")
         if has_data:
-            self._bound["position"].max = len(self._previewer.data) - 1
-            controls.show(self._bound["draw_masks"], self._previewer.has_masks)
-            for name in ("draw_boxes", "box_method"):
-                controls.show(self._bound[name], self._previewer.has_boxes)
-        self._grid.columns, self._legend.value = state.columns, state.legend
+            bound["position"].max = len(self._previewer.data) - 1
+            show_if(self._previewer.has_masks, bound["draw_masks"])
+            show_if(self._previewer.has_boxes, bound["draw_boxes"], bound["box_method"])
+        self._grid.columns = state.columns
         self._grid.show(state.tiles, same_examples=True)
-        self._findings.value, self._histogram.value = (checks.findings, checks.histograms) if checks else ("", "")
-        # The checks of an earlier recipe fade, and do not vanish, so that the page does not jump under a slider.
-        is_current = checks is not None and checks.recipe is state.recipe
-        for area in (self._findings, self._histogram):
-            (area.remove_class if is_current else area.add_class)("wb-stale")
-        if checks and is_current:
-            self._editor.show_costs(checks.costs)
+        is_checked = state.checked is state.recipe
+        if is_checked:
+            self._editor.show_costs(state.costs)
+        # An earlier recipe's checks fade instead of vanishing, so that the page does not jump under a slider.
+        for area in (bound["findings"], bound["histograms"]):
+            set_class = area.remove_class if is_checked else area.add_class
+            set_class("wb-stale")
 
-    def _sketch(self) -> Sketch | None:
-        return self._grid.sketch()
+    def _snapshot(self) -> Snapshot | None:
+        return self._grid.snapshot()
 
 
-def _enlarged(previewer: Previewer, style: Style, shown: Preview, grid: Grid, position: int) -> str:
-    """A tile beside its original, above its parameters."""
+def _large_view(previewer: Previewer, style: Style, shown: Preview, grid: Grid, position: int) -> str:
+    """Show a tile beside its original and above its parameters, as HTML."""
     index = int(shown.indices[position])
-    original = previewer.original(index, style), f"Example {index}\n{shown.filenames[position] or ''}".strip()
-    pair = [(scaled(pixels, _LARGE), words) for pixels, words in (original, grid.tiles[position])]
+    original = (previewer.original(index, style), f"Example {index}\n{shown.filenames[position] or ''}".strip())
+    pair = [(scaled(pixels, _LARGE), caption) for pixels, caption in (original, grid.tiles[position])]
     return markup.tiles(pair, _LARGE) + markup.table(("Step", "Parameters"), parameter_rows(shown, position))
 
 
-def _examined(
-    previewer: Previewer, recipe: Recipe, seed: int, epoch: int, progress: Callable[[Progress], None]
-) -> Checks:
-    """Lint's findings, each step's cost, and the histograms. `progress` lets a newer edit cut in."""
+def _check(previewer: Previewer, state: AugmentState, progress: Watcher) -> dict[str, Any]:
+    """Lint the recipe, time its steps and draw the histograms. A newer edit interrupts this through `progress`."""
+    recipe = state.recipe
     findings = Findings(lint.findings(previewer.data, previewer.loader, recipe, progress=progress))
-    # One batch, whatever the view: its tiles may be stages or extremes, which the model never gets.
-    before, after = (
-        previewer.show(steps, count=_COUNT, seed=seed, epoch=epoch)[0] for steps in (Recipe([Resize(128)]), recipe)
-    )
+    # Always use the view of a batch. Other views show stages or extremes, which the model never gets.
+    show_batch = partial(previewer.show, count=_COUNT, seed=state.seed, epoch=state.epoch)
+    before, _ = show_batch(Recipe([Resize(128)]))
+    after, _ = show_batch(recipe)
     costs = lint.costs(previewer.loader, recipe, after.indices[:4].tolist(), progress)
     values = {
         title: np.concatenate([image[::2, ::2].reshape(-1, image.shape[2]) for image in batch.images])
         for title, batch in (("Before", before), ("After", after))
     }
     verdict = findings._repr_html_() if findings else markup.notice("No warnings for this recipe.", "success")
-    return Checks(recipe, verdict, plots.histograms(values)._repr_html_(), costs)
+    return {
+        "checked": recipe,
+        "findings": verdict,
+        "histograms": plots.histograms(values)._repr_html_(),
+        "costs": costs,
+    }

@@ -15,13 +15,12 @@ from workbench.errors import WorkbenchError
 from workbench.image import codec
 from workbench.image.pixels import Pixels
 from workbench.image.stored import StoredImage
-from workbench.panels.base.controller import Controller
-from workbench.panels.base.panel import STATIC
-from workbench.panels.base.still import Sketch
+from workbench.panels.base.controller import Action, Controller, do_nothing
+from workbench.panels.base.panel import STATIC, Snapshot
 from workbench.viz.grid import Grid
 from workbench.viz.plots import Plot
 
-_FIRST = 16  # tiles that are sent before the page has said what it shows
+_FIRST_TILES = 16  # tiles that are sent before the page has said what it shows
 
 
 class Tile(NamedTuple):
@@ -30,18 +29,19 @@ class Tile(NamedTuple):
     mark: str = ""  # a decision, in words
 
 
-def encoded(tiles: Iterable[tuple[Pixels, str]], side: int = 256, *, in_a_hurry: bool = False) -> list[Tile]:
-    """PNG, because JPEG would add artefacts to images that are there to be judged."""
+def encode_tiles(tiles: Iterable[tuple[Pixels, str]], *, fast: bool = False) -> list[Tile]:
+    """Encode captioned images as PNG, since JPEG would add artefacts. `fast` leaves out the compression."""
 
     def encode(tile: tuple[Pixels, str]) -> Tile:
-        pixels = StoredImage(tile[0]).thumbnail(side)
-        return Tile(codec.stored_png(pixels) if in_a_hurry else codec.encode(pixels, "png"), tile[1])
+        image, caption = tile
+        pixels = StoredImage(image).thumbnail(256)
+        return Tile(codec.stored_png(pixels) if fast else codec.encode(pixels, "png"), caption)
 
     with ordered_map(encode, tiles) as results:
         return list(results)
 
 
-class Content(NamedTuple):
+class GridContent(NamedTuple):
     """What a grid shows. Its functions run in the background."""
 
     count: int  # type: ignore[assignment]
@@ -50,15 +50,18 @@ class Content(NamedTuple):
     is_ready: bool = False  # loading takes no time
 
     @classmethod
-    def of(cls, tiles: Sequence[Tile], enlarge: Callable[[int], str] = lambda position: "") -> "Content":
-        return cls(len(tiles), lambda positions: [tiles[at] for at in positions], enlarge, is_ready=True)
+    def of(cls, tiles: Sequence[Tile], enlarge: Callable[[int], str]) -> "GridContent":
+        return cls(len(tiles), lambda positions: [tiles[position] for position in positions], enlarge, is_ready=True)
 
 
-NOTHING = Content.of([])
+NOTHING = GridContent.of([], str)
 
 
 class TileGrid(anywidget.AnyWidget):
-    """With a `height` it scrolls, and a click selects. Without, it shows all its tiles, and a click opens one large."""
+    """A grid of images.
+
+    With a `height` it scrolls, and a click selects. Without, it shows all its tiles, and a click opens the large view.
+    """
 
     _esm = (STATIC / "grid.js").read_text(encoding="utf-8")
 
@@ -77,36 +80,40 @@ class TileGrid(anywidget.AnyWidget):
         self,
         ui: Controller,
         *,
-        on_select: Callable[[], None] = lambda: None,
-        actions: Mapping[str, tuple[str, Callable[[], None]]] | None = None,
-        errors_at: w.HTML | None = None,
+        on_select: Action = do_nothing,
+        actions: Mapping[str, tuple[str, Action]] | None = None,
+        errors: w.HTML | None = None,
         **traits: Any,
     ) -> None:
-        """`actions` has words and a function for each key."""
-        self._ui, self._on_select, self._actions = ui, on_select, actions or {}
-        self._errors_at = errors_at
-        super().__init__(shortcuts={key: words for key, (words, _) in self._actions.items()}, **traits)
-        self._loading, self._enlarging = ui.lane(), ui.lane()
-        self._content, self._in_view, self._ranges = NOTHING, range(_FIRST), list[list[int]]()
-        self.visible: dict[int, Tile] = {}
-        self.cursor: int | None = None
-        self._is_large = False
+        """Make an empty grid. `actions` has a label and a function for each key."""
+        self._ui = ui
+        self._on_select = on_select
+        self._actions = actions or {}
+        self._errors = errors
+        super().__init__(shortcuts={key: label for key, (label, _) in self._actions.items()}, **traits)
+        self._loading = ui.runner()
+        self._enlarging = ui.runner()
+        self._content = NOTHING
+        self._in_view = range(_FIRST_TILES)
+        self._clear_tiles()
         self.on_msg(lambda _, message, buffers: self.receive(message))
 
     @property
     def selected(self) -> NDArray[np.intp]:
-        return np.concatenate([np.arange(0), *(np.arange(start, stop) for start, stop in self._ranges)])
+        return np.concatenate([np.arange(0), *(np.arange(*span) for span in self._ranges)])
 
-    def show(self, content: Content, *, same_examples: bool = False) -> None:
-        """With `same_examples`, the selection and the old tiles stay until the new ones are there."""
+    def show(self, content: GridContent, *, same_examples: bool = False) -> None:
+        """Show other tiles. With `same_examples`, the selection and the old tiles stay until the new ones are there."""
         if content is self._content:
             return
         with self.hold_sync():
             if not same_examples or content.count != self.count:
                 self.listing += 1
-                self._in_view, self._ranges, self.cursor, self._is_large = range(len(self._in_view)), [], None, False
-                self.visible, self.delivery, self.large, self.jump = {}, [], {}, []
-            self._content, self.count, self.revision = content, content.count, self.revision + 1
+                self._in_view = range(len(self._in_view))
+                self._clear_tiles()
+            self._content = content
+            self.count = content.count
+            self.revision += 1
             self._load(self._in_view if self.height else range(self.count))
         self._enlarge()
 
@@ -115,23 +122,32 @@ class TileGrid(anywidget.AnyWidget):
         self._select({"ranges": [[position, position + 1]], "cursor": position, "isLarge": False})
 
     def receive(self, message: Mapping[str, Any]) -> None:
-        """A message from the page."""
+        """Take a message from the page. A key press is an action of the user's, so it clears the earlier error."""
+        run = self._ui.act if message["type"] == "key" else self._ui.guard
+        run(self._handle, message, errors=self._errors)
 
-        def handle() -> None:
-            if message["listing"] != self.listing:  # it was sent before the page knew of the new examples
-                return
-            if message["type"] == "view":
-                self._in_view = range(*message["range"])
-                self._load(message["missing"])
-                return
-            self._select(message)
-            if message["type"] == "key":
-                self._press(message["key"])
+    def snapshot(self) -> Snapshot | None:
+        return Snapshot(self.visible, _plot_tiles) if any(tile.png for tile in self.visible.values()) else None
 
-        (self._ui.act if message["type"] == "key" else self._ui.guard)(handle, at=self._errors_at)
+    def _clear_tiles(self) -> None:
+        self._ranges: list[list[int]] = []  # of the selection, each as start and stop
+        self.cursor: int | None = None
+        self._is_large = False
+        self.visible: dict[int, Tile] = {}
+        self.delivery = []
+        self.large = {}
+        self.jump = []
 
-    def sketch(self) -> Sketch | None:
-        return Sketch(self.visible, _sheet) if any(tile.png for tile in self.visible.values()) else None
+    def _handle(self, message: Mapping[str, Any]) -> None:
+        if message["listing"] != self.listing:  # it was sent before the page knew of the new examples
+            return
+        if message["type"] == "view":
+            self._in_view = range(*message["range"])
+            self._load(message["missing"])
+            return
+        self._select(message)
+        if message["type"] == "key":
+            self._press(message["key"])
 
     def _press(self, key: str) -> None:
         try:
@@ -142,12 +158,15 @@ class TileGrid(anywidget.AnyWidget):
             raise
 
     def _select(self, message: Mapping[str, Any]) -> None:
-        self._ranges, self.cursor, self._is_large = message["ranges"], message["cursor"], message["isLarge"]
+        self._ranges = message["ranges"]
+        self.cursor = message["cursor"]
+        self._is_large = message["isLarge"]
         self._on_select()
         self._enlarge()
 
     def _load(self, wanted: Iterable[int]) -> None:
-        content, positions = self._content, [at for at in wanted if at < self.count]
+        content = self._content
+        positions = [position for position in wanted if position < self.count]
         deliver = partial(self._deliver, self.revision, positions)
         if content.is_ready:
             deliver(content.load(positions))
@@ -157,12 +176,15 @@ class TileGrid(anywidget.AnyWidget):
     def _deliver(self, revision: int, positions: list[int], tiles: Sequence[Tile]) -> None:
         if revision != self.revision:
             return
-        new = dict(zip(positions, tiles, strict=True))
-        self.visible = {at: tile for at, tile in self.visible.items() if at in self._in_view} | new
-        self.delivery = [{"position": at, "revision": revision, **tile._asdict()} for at, tile in new.items()]
+        loaded = dict(zip(positions, tiles, strict=True))
+        self.visible = {position: tile for position, tile in self.visible.items() if position in self._in_view} | loaded
+        self.delivery = [
+            {"position": position, "revision": revision, **tile._asdict()} for position, tile in loaded.items()
+        ]
 
     def _enlarge(self) -> None:
-        content, position = self._content, self.cursor
+        content = self._content
+        position = self.cursor
 
         def show(html: str) -> None:
             self.large = {"position": position, "html": html}
@@ -172,6 +194,6 @@ class TileGrid(anywidget.AnyWidget):
             self._enlarging.submit(lambda _: content.enlarge(position), show)
 
 
-def _sheet(tiles: dict[int, Tile]) -> Plot:
-    first = [tile for _, tile in sorted(tiles.items()) if tile.png][:_FIRST]
+def _plot_tiles(tiles: dict[int, Tile]) -> Plot:
+    first = [tile for _, tile in sorted(tiles.items()) if tile.png][:_FIRST_TILES]
     return Grid([(codec.decode(tile.png), f"{tile.caption}\n{tile.mark}") for tile in first], "").plot()

@@ -1,117 +1,181 @@
 """ConverterPanel: choose a source, see what is in it, and convert it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import ipywidgets as w
 
 from workbench._util import files
 from workbench._util.progress import Watcher
 from workbench.conversion.convert import convert
-from workbench.conversion.settings import LAYOUTS, Settings
+from workbench.conversion.options import LAYOUTS, ConvertOptions
 from workbench.conversion.survey import problems_html, survey
 from workbench.data.dataset import Dataset
-from workbench.formats.detect import DatasetLike, open_dataset
+from workbench.formats import class_folders, layouts
+from workbench.formats.detect import (
+    BINARY,
+    FOLDER,
+    RECORDS,
+    TABLE,
+    DatasetLike,
+    SourceKind,
+    format_of,
+    open_as,
+    open_dataset,
+    suited,
+)
 from workbench.image.codec import SUFFIXES
 from workbench.image.preparation import ENCODINGS, FITS
-from workbench.panels.base import controls
-from workbench.panels.base.controls import field, row
+from workbench.panels.base.controller import Cancelled
+from workbench.panels.base.controls import (
+    NO_GROUPS,
+    Meter,
+    PathPicker,
+    as_choices,
+    checkbox,
+    dropdown,
+    fill_form,
+    free_name,
+    hint,
+    labelled,
+    read_options,
+    row,
+    show_if,
+    text_box,
+)
 from workbench.panels.base.grid import NOTHING, TileGrid
-from workbench.panels.base.lane import Cancelled
-from workbench.panels.base.panel import Panel
-from workbench.panels.base.still import Sketch
-from workbench.panels.convert.converter_state import AUTO, ConverterState, Scan, expectation, scan_of
-from workbench.panels.convert.source_options import NO_GROUPS, SourceOptions
+from workbench.panels.base.panel import Panel, Snapshot
+from workbench.panels.convert.converter_state import AUTO, ConverterState, Scan, estimate_result, scan_source
+from workbench.tfrecord import manifest
 from workbench.tfrecord.records import Records
 from workbench.viz import markup
 
+_GUESS = ("guess", None)
+
 
 class ConverterPanel(Panel[ConverterState]):
-    """`source` is a source or its path, and `out` the folder to write. The result is `.records`."""
+    """Convert images to TFRecords with a form, in place of calling `wb.convert`.
 
-    _NAMES: ClassVar[Mapping[str, str]] = {
+    The panel shows some of the images, the class counts and any problems before it writes anything. The result is
+    `.records`, and `.code` is the same conversion as Python.
+
+    Args:
+        source: Whatever `wb.open_dataset` opens, such as a folder of class folders. By default, choose it in the panel.
+        out: The folder to write. By default "records", or "records-2" and so on if that exists.
+
+    Example:
+        >>> panel = wb.ConverterPanel("photos", "my_records")
+        >>> panel.start()
+        >>> panel.wait()
+        >>> len(panel.records.splits["train"])
+        50
+    """
+
+    _LABELS: ClassVar[Mapping[str, str]] = {
         "overwrite": "the box “Replace an older dataset”",
         "skip_bad": "the box “Skip corrupt files”",
-        "format": "“Read as”",
-        "shape": "“Height × width × channels”",
-        "label_bytes": "“Label bytes”",
-        "root": "“Images are under”",
-        "path_column": "“Path column”",
-        "label_column": "“Label column”",
-        "group_column": "“Group by”",
         "group_column=False": f"“{NO_GROUPS}” beside “Group by”",
     }
 
     def __init__(self, source: DatasetLike | None = None, out: files.PathLike | None = None) -> None:
-        super().__init__(ConverterState(out=str(out or controls.free_name("records"))))
-        ui, self._source_error = self._ui, self._ui.area()
+        super().__init__(ConverterState(out=str(out or free_name("records"))))
+        ui = self._ui
+        source_errors = ui.error_area()
         self._dataset: Dataset | None = None  # a source that was made in Python, until another is chosen
-        self._picker = controls.PathPicker(
+        self._picker = PathPicker(
             "Source",
             "a folder, an archive, a table, arrays, .bin files or records",
             lambda path: path.suffix.lower() not in SUFFIXES,
         )
-        self._reading, self._meter, self._check_meter = SourceOptions(), controls.Meter(), controls.Meter()
-        self._summary, self._balance, self._problems, self._expected, self._result = (w.HTML() for _ in range(5))
+        self._reading = _SourceOptions()
+        self._label_errors(self._reading.form | self._reading.group_form)
+        self._meter = Meter()
+        self._check_meter = Meter()
+        self._summary = w.HTML()
+        self._balance = w.HTML()
         self._grid = TileGrid(ui, label="Some of the images", columns=6, layout={"flex": "1 1 420px", "min_width": "0"})
-        self._opening, self._estimating = ui.lane(at=self._source_error), ui.lane()
-        self._checking = ui.lane(self._check_meter.report, at=self._source_error)
-        self._converting = ui.lane(self._meter.report)
-
-        def setting(name: str, control: w.Widget) -> w.Widget:
-            return self._bind(name, control, partial(self._adjust, name))
-
+        self._opening = ui.runner(errors=source_errors)
+        self._estimating = ui.runner()
+        self._checking = ui.runner(self._check_meter.report, errors=source_errors)
+        self._converting = ui.runner(self._meter.report)
         self._start = ui.button("Convert", self._convert, button_style="primary")
         self._cancel = ui.button("Cancel", self.stop)
+
+        split_controls = self._bind(
+            self._adjust,
+            resplit=checkbox("Split anew"),
+            train_size=labelled(w.IntSlider, "Training %", 260, continuous_update=False),
+            test_size=labelled(w.IntSlider, "Test %", 230, continuous_update=False),
+            seed=text_box("Seed", 120),
+            shards=text_box("Shards", 140, "by size"),
+        )
+        image_controls = self._bind(
+            self._adjust,
+            size=text_box("Size in pixels", 220, "as they are"),
+            fit=dropdown("Fit", 120, AUTO, *FITS),
+            encoding=dropdown("Encoding", 150, *ENCODINGS),
+            layout=dropdown("Layout", 160, *LAYOUTS),
+        )
+        out_controls = self._bind(
+            out=text_box("Write to", 400),
+            skip_bad=checkbox("Skip corrupt files"),
+            overwrite=checkbox("Replace an older dataset"),
+        )
         self._arrange(
             self._picker,
             self._reading,
-            self._source_error,
+            source_errors,
             self._summary,
             row(self._balance, self._grid, align_items="flex-start"),
             self._check_meter,
-            self._problems,
-            row(
-                setting("resplit", controls.tick("Split anew")),
-                setting("train_size", field(w.IntSlider, "Training %", 260, continuous_update=False)),
-                setting("test_size", field(w.IntSlider, "Test %", 230, continuous_update=False)),
-                setting("seed", controls.text("Seed", 120)),
-                setting("shards", controls.text("Shards", 140, placeholder="by size")),
-            ),
-            row(
-                setting("size", controls.text("Size in pixels", 220, placeholder="as they are")),
-                setting("fit", field(w.Dropdown, "Fit", 120, options=[AUTO, *FITS])),
-                setting("encoding", field(w.Dropdown, "Encoding", 150, options=ENCODINGS)),
-                setting("layout", field(w.Dropdown, "Layout", 160, options=LAYOUTS)),
-            ),
-            self._expected,
-            row(
-                self._bind("out", controls.text("Write to", 400)),
-                self._bind("skip_bad", controls.tick("Skip corrupt files")),
-                self._bind("overwrite", controls.tick("Replace an older dataset")),
-            ),
+            self._html("problems"),
+            row(*split_controls),
+            row(*image_controls),
+            self._html("expected"),
+            row(*out_controls),
             row(self._start, self._cancel, self._meter),
-            ui.error_area,
-            self._result,
+            ui.errors,
+            self._html("result"),
             self._code_fold,
         )
-        ui.on_change(self._choose, self._picker.path, at=self._source_error)
-        ui.on_change(self._open, *self._reading.inputs, at=self._source_error)
-        ui.on_change(self._regroup, self._reading.group, at=self._source_error)
-        ui.act(lambda: self._begin_with(source), at=self._source_error)
+        ui.on_change(self._open_new_path, self._picker.path, errors=source_errors)
+        ui.on_change(self._open, *self._reading.form.values(), errors=source_errors)
+        ui.on_change(self._regroup, self._reading.group, errors=source_errors)
+        ui.act(self._begin_with, source, errors=source_errors)
 
     @property
     def records(self) -> Records | None:
+        """The dataset that the panel wrote last, or None before its first conversion.
+
+        Example:
+            >>> wb.ConverterPanel().records is None
+            True
+        """
         return self._state.records
 
     def start(self) -> None:
-        """Convert, as the button does."""
+        """Convert in the background, as the Convert button does. `wait()` blocks until it is done.
+
+        Example:
+            >>> panel = wb.ConverterPanel("photos", "my_records")
+            >>> panel.start()
+            >>> panel.wait()
+            >>> len(panel.records)
+            60
+        """
         self._opening.wait(None)
         self._ui.act(self._convert)
 
     def stop(self) -> None:
-        """Cancel the conversion. Nothing is published."""
+        """Cancel the conversion, as the Cancel button does. No part of a dataset is left behind.
+
+        Example:
+            >>> panel = wb.ConverterPanel("photos", "my_records")
+            >>> panel.start()
+            >>> panel.stop()
+            >>> panel.wait()
+        """
         self._converting.cancel()
 
     def _begin_with(self, source: DatasetLike | None) -> None:
@@ -119,70 +183,81 @@ class ConverterPanel(Panel[ConverterState]):
             source = open_dataset(source)
         if isinstance(source, Dataset):
             self._dataset = source
-            self._picker.path.value = self._reading.adopt(source)
-            self._opening.submit(lambda progress: scan_of(source, progress), self._use)
+            path = source._origin.call.argument
+            self._picker.path.value = path if type(path) is str else ""
+            self._reading.show_options_of(source)
+            self._opening.submit(partial(scan_source, source), self._use)
         else:
             self._picker.path.value = str(source or "")
-            self._choose()
+            self._open_new_path()
 
-    def _choose(self) -> None:
-        self._reading.reset()
-        self._reading.show_for(None)
+    def _open_new_path(self) -> None:
+        self._reading.fill(None, {})
         self._open()
 
     def _open(self) -> None:
         self._dataset = None
         self._forget()
-        if typed := self._picker.path.value.strip():
-            opener = self._reading.opener(typed)
-            self._opening.submit(lambda progress: scan_of(opener(progress), progress), self._use)
+        path = self._picker.path.value.strip()
+        if path:
+            opener = self._reading.opener(path)
+            self._opening.submit(lambda progress: scan_source(opener(progress), progress), self._use)
 
     def _regroup(self) -> None:
-        """A dataset from Python is not opened again: it may be a selection, or have no path."""
+        """Apply “Group by”. A dataset from Python is not opened again: it may be a selection, or have no path."""
         resplit = self._state.resplit
         if self._dataset is None:
             self._open()
         else:
             self._forget()
-            if self._reading.group_column is None:  # an empty field goes back to the dataset's own choice
-                self._reading.adopt(self._dataset)
-            regroup = partial(open_dataset, self._dataset, group_column=self._reading.group_column)
-            self._opening.submit(lambda progress: scan_of(regroup(), progress), self._use)
+            if not self._reading.group.value.strip():  # an empty box goes back to the dataset's choice
+                self._reading.show_options_of(self._dataset)
+            regroup = partial(open_dataset, self._dataset, **read_options(self._reading.group_form))
+            self._opening.submit(lambda progress: scan_source(regroup(), progress), self._use)
         self._set(resplit=resplit)
 
     def _forget(self) -> None:
-        for lane in (self._opening, self._checking, self._estimating):
-            lane.cancel()
+        for runner in (self._opening, self._checking, self._estimating):
+            runner.cancel()
         self._set(scan=None, problems="", expected="", resplit=False, ran=None, result="")
 
     def _use(self, scan: Scan) -> None:
         def check(progress: Watcher) -> str:
-            found = survey(scan.listed, progress=progress)
-            return ("" if found.bad else markup.notice("Every image decodes.", "success")) + problems_html(found)
+            report = survey(scan.parts, progress=progress)
+            verdict = "" if report.bad else markup.notice("Every image decodes.", "success")
+            return verdict + problems_html(report)
 
         self._set(scan=scan)
         self._check_meter.begin("Checking the images…")
         self._checking.submit(check, lambda html: self._set(problems=html))
         self._ui.guard(self._adjust)
 
-    def _adjust(self, changed: str = "") -> None:
+    def _adjust(self) -> None:
+        """Make the other settings fit the one that changed, and estimate the result again."""
         state = self._state
-        if state.encoding == "raw" and state.layout != "simple":  # raw exists in one layout only
-            self._set(**{"layout": "simple"} if changed == "encoding" else {"encoding": "keep"})
+        if state.encoding == "raw" and state.layout != "simple":  # only the simple layout holds raw pixels
+            if self._drawn_state.encoding == "raw":
+                self._set(encoding="keep")
+            else:
+                self._set(layout="simple")
         self._set(test_size=min(state.test_size, 100 - state.train_size), expected="")
         self._estimating.cancel()
-        settings = Settings(**self._state.settings())
-        if (scan := state.scan) and any(scan.listed):
-            self._estimating.submit(lambda _: expectation(scan.listed, settings), lambda html: self._set(expected=html))
+        options = ConvertOptions(**self._state.options())
+        scan = state.scan
+        if scan and any(scan.parts):
+            self._estimating.submit(
+                lambda _: estimate_result(scan.parts, options), lambda html: self._set(expected=html)
+            )
 
     def _convert(self) -> None:
-        source, out, options = asked = self._state.conversion()
+        request = self._state.request()
+        source, out, options = request
 
         def show(records: Records) -> None:
             result = markup.notice(f"Written to {out}.", "success") + records._repr_html_()
             is_still_chosen = self._state.scan is not None and self._state.scan.source is source
-            self._set(ran=asked if is_still_chosen else None, records=records, result=result, overwrite=False)
-            self._on_converted(source, records, asked.call("records", overwrite=True))
+            self._set(ran=request if is_still_chosen else None, records=records, result=result, overwrite=False)
+            self._on_converted(source, records, request.line("records", overwrite=True))
 
         def stopped(error: Exception) -> None:
             if isinstance(error, Cancelled):
@@ -190,26 +265,101 @@ class ConverterPanel(Panel[ConverterState]):
 
         if not self._converting.is_busy:
             self._set(result="")
-            self._meter.begin("Starting…")
-            work = partial(convert, source, out, **options)
-            self._converting.submit(lambda progress: work(progress=progress), show, otherwise=stopped, writes=True)
+            self._meter.begin()
+            self._converting.submit(
+                lambda progress: convert(source, out, progress=progress, **options),
+                show,
+                on_failure=stopped,
+                writes=True,
+            )
 
     def _on_converted(self, source: Dataset, records: Records, line: str) -> None:
-        """For the Workbench. `line` makes `records` from `source`, under that one name, as often as it is run."""
+        """Tell the Workbench. `line` repeats the conversion, from a variable `records` into the same variable."""
 
     def _show(self, state: ConverterState) -> None:
-        scan, bound, is_busy = state.scan, self._bound, self._converting.is_busy
-        hint = "Looking…" if self._opening.is_busy else "Type a path and press Enter, or browse to one."
-        self._summary.value = scan.summary if scan else markup.paragraph(hint, muted=True)
+        scan = state.scan
+        bound = self._bound
+        is_busy = self._converting.is_busy
+        prompt = "Looking…" if self._opening.is_busy else "Type a path and press Enter, or browse to one."
+        self._summary.value = scan.summary if scan else hint(prompt)
         self._balance.value = scan.balance if scan else ""
-        self._problems.value, self._expected.value, self._result.value = state.problems, state.expected, state.result
         self._grid.show(scan.tiles if scan else NOTHING)
-        bound["train_size"].disabled = bound["test_size"].disabled = not state.splits
+        bound["train_size"].disabled = bound["test_size"].disabled = not state.makes_splits
         bound["fit"].disabled = not state.size.strip()
-        self._start.disabled, self._cancel.disabled = is_busy or scan is None, not is_busy
-        controls.show(bound["resplit"], scan and scan.has_own_splits)
-        controls.show(self._meter, is_busy)
-        controls.show(self._check_meter, scan and self._checking.is_busy)
+        self._start.disabled = is_busy or scan is None
+        self._cancel.disabled = not is_busy
+        show_if(scan and scan.has_split_records, bound["resplit"])
+        show_if(is_busy, self._meter)
+        show_if(scan and self._checking.is_busy, self._check_meter)
 
-    def _sketch(self) -> Sketch | None:
-        return self._grid.sketch()
+    def _snapshot(self) -> Snapshot | None:
+        return self._grid.snapshot()
+
+
+class _SourceOptions(w.VBox):
+    """The controls for how a folder, a table or a binary is read. Empty boxes and "guess" leave it to detection."""
+
+    def __init__(self) -> None:
+        self._format = dropdown("Read as", 220, ("detect", None), *as_choices(layouts.LAYOUTS))
+        self._format.index = 0  # ipywidgets takes a value of None for no choice
+        self._forms = {
+            FOLDER: {"format": self._format},
+            BINARY: {
+                "shape": text_box("Height × width × channels", 300, "guess"),
+                "label_bytes": dropdown("Label bytes", 160, _GUESS, ("0", 0), ("1", 1), ("2", 2)),
+                "channels_first": dropdown("Colours in", 160, _GUESS, ("planes", True), ("rows", False)),
+                "label_index": dropdown("Label", 170, ("last (fine)", -1), ("first (coarse)", 0)),
+            },
+            TABLE: {
+                "path_column": text_box("Path column", 220, "find it"),
+                "label_column": text_box("Label column", 220, "find it"),
+                "split_column": text_box("Split column", 220, "find it"),
+                "keep_columns": text_box("Keep columns", 300, "none, or names with commas"),
+                "root": text_box("Images are under", 400, "the table's folder"),
+            },
+        }
+        self.form = self._forms[FOLDER] | self._forms[BINARY] | self._forms[TABLE]
+        self.group = text_box("Group by", 400, f"find it; or a column, folder or {NO_GROUPS}")
+        self.group_form = {"group_column": self.group}
+        self._rows = {kind: row(*form.values()) for kind, form in self._forms.items()}
+        super().__init__([*self._rows.values(), row(self.group)])
+        self._show_rows_for(None)
+
+    def fill(self, kind: SourceKind | None, options: Mapping[str, Any]) -> None:
+        fill_form(self.form | self.group_form, options)
+        self._show_rows_for(kind)
+
+    def show_options_of(self, source: Dataset) -> None:
+        """Show how a source that was made in Python is read."""
+        function, _, arguments = source._origin.call
+        options = dict(arguments)
+        if function == "ImageFolder":
+            options.setdefault("format", options.get("labels", "folders"))
+        options["label_index"] = 0 if options.get("label_index") in (0, -2) else -1
+        other_kind = FOLDER if options.get("format") else None
+        self.fill({"CifarBin": BINARY, "ImageList": TABLE}.get(function, other_kind), options)
+
+    def opener(self, path: str) -> Callable[[Watcher], Dataset]:
+        """Read the controls now, and return a function that opens the source in the background."""
+        options = {kind: read_options(form) for kind, form in self._forms.items()}
+        grouping = read_options(self.group_form)
+
+        def open_source(progress: Watcher) -> Dataset:
+            kind = format_of(path)
+            layout = options[FOLDER]["format"]
+            folder = files.any_path(path)
+            if kind is RECORDS and not manifest.is_converted(folder) and class_folders.fits(folder):
+                self._show_rows_for(FOLDER)  # "Read as" chooses the images in place of the records beside them
+                kind = FOLDER if layout else RECORDS
+            else:
+                self._show_rows_for(kind)
+            if layout == "tables":
+                kind = suited(kind, [name for name, value in options[TABLE].items() if value not in (None, [])])
+            return open_as(kind, path, progress, **grouping, **options.get(kind, {}))
+
+        return open_source
+
+    def _show_rows_for(self, kind: SourceKind | None) -> None:
+        is_folder_of_tables = kind is FOLDER and self._format.value == "tables"
+        for row_kind, controls in self._rows.items():
+            show_if(row_kind is kind or (row_kind is TABLE and is_folder_of_tables), controls)

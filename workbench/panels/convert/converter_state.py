@@ -1,62 +1,61 @@
 """What the converter has seen of its source, what its controls say, and what it ran last."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench._util import files
 from workbench._util.progress import Watcher
-from workbench.conversion.settings import LAYOUTS, TRAIN_SIZE, Settings, open_sources
+from workbench.conversion.options import TRAIN_SIZE, ConvertOptions
+from workbench.conversion.plan import open_sources, plan_task
 from workbench.conversion.survey import read_as
 from workbench.data import example
 from workbench.data.dataset import Dataset
 from workbench.data.planner import quotas
 from workbench.data.splits import SPLITS, UNSPLIT
 from workbench.errors import WorkbenchError, counted
-from workbench.image.preparation import ENCODINGS
-from workbench.panels.base import controls
-from workbench.panels.base.grid import Content, encoded
-from workbench.panels.base.python import call, changed_from, not_yet_run
+from workbench.panels.base.controls import hint, parse_number, parse_sides
+from workbench.panels.base.grid import GridContent, encode_tiles
+from workbench.panels.base.panel import call, changed_from, not_yet_run
 from workbench.tfrecord.records import Records
 from workbench.viz import markup
 
 AUTO = "auto"  # the fit that `convert` chooses for the data
-_SAMPLED = 24  # images that the expected size is worked out from
+_SAMPLE_SIZE = 24  # images that the expected size is worked out from
 
 
 class Scan(NamedTuple):
     """A source, and what was seen of it on opening."""
 
     source: Dataset
-    listed: list[Dataset]  # as it was then
-    summary: str  # HTML, as the next
-    balance: str
-    tiles: Content
+    parts: list[Dataset]  # the source's parts, as they were listed then
+    summary: str  # HTML
+    balance: str  # HTML
+    tiles: GridContent
     has_unsplit: bool
 
     @property
-    def has_own_splits(self) -> bool:
-        """Of records, which may be split anew. Those of other sources are always kept."""
-        return any(isinstance(data, Records) and data.splits for data in self.listed)
+    def has_split_records(self) -> bool:
+        """Whether there are splits that may be made anew. Those of sources other than records are always kept."""
+        return any(isinstance(part, Records) and part.splits for part in self.parts)
 
 
-class Conversion(NamedTuple):
+class ConvertRequest(NamedTuple):
+    """The arguments of a call of `convert`."""
+
     source: Dataset
     out: str
     options: dict[str, Any]
 
-    def call(self, source: str, **more: object) -> str:
-        return "records = " + call("wb.convert", source, repr(self.out), **self.options | more)
-
-    def lines(self) -> list[str]:
-        return [f"source = {self.source._origin!r}", self.call("source")]
+    def line(self, source_name: str, **more_options: object) -> str:
+        return "records = " + call("wb.convert", source_name, repr(self.out), **self.options | more_options)
 
 
 @dataclass(frozen=True)
 class ConverterState:
     scan: Scan | None = None
-    problems: str = ""  # HTML, as `expected` and `result`
+    problems: str = ""  # HTML, like `expected` and `result`
     expected: str = ""
 
     train_size: int = round(100 * TRAIN_SIZE)  # percent
@@ -64,84 +63,92 @@ class ConverterState:
     resplit: bool = False
     size: str = ""  # this and the other numbers as they were typed
     fit: str = AUTO
-    encoding: str = ENCODINGS[0]
-    layout: str = LAYOUTS[0]
+    encoding: str = ConvertOptions.encoding
+    layout: str = ConvertOptions.layout
     shards: str = ""
     seed: str = "0"
     out: str = ""
     skip_bad: bool = False
     overwrite: bool = False
 
-    ran: Conversion | None = None
+    ran: ConvertRequest | None = None
     records: Records | None = None
     result: str = ""
 
     @property
-    def splits(self) -> bool:
-        """Whether the sliders count."""
-        return self.scan is None or (self.resplit if self.scan.has_own_splits else self.scan.has_unsplit)
+    def makes_splits(self) -> bool:
+        """Whether the sliders for the shares have any effect."""
+        if self.scan is None:
+            return True
+        return self.resplit if self.scan.has_split_records else self.scan.has_unsplit
 
-    def settings(self) -> dict[str, Any]:
-        size = controls.sides_in(self.size, "size")
-        options = {
-            "seed": controls.number_in(self.seed, "seed") or 0,
-            "size": size,
-            "encoding": self.encoding,
-            "layout": self.layout,
-            "shards": controls.number_in(self.shards, "shards"),
-        }
-        if size and self.fit != AUTO:
-            options["fit"] = self.fit
-        shares = {"train_size": self.train_size / 100} if self.splits else {}
-        if self.splits and self.test_size:  # a share of 0 would dissolve the test split of records
-            shares["test_size"] = self.test_size / 100
+    def options(self) -> dict[str, Any]:
+        """Return the options for `convert` that differ from its defaults."""
+        size = parse_sides(self.size, "size")
         # Records are split only when a share is given, even if that is the usual one.
-        is_records = self.scan is not None and any(isinstance(data, Records) for data in self.scan.listed)
-        return changed_from(asdict(Settings(train_size=None if is_records else TRAIN_SIZE)), shares | options)
+        is_records = self.scan is not None and any(isinstance(part, Records) for part in self.scan.parts)
+        return changed_from(
+            ConvertOptions(train_size=None if is_records else TRAIN_SIZE),
+            train_size=self.train_size / 100 if self.makes_splits else None,
+            # A share of 0 would dissolve the test split of records.
+            test_size=self.test_size / 100 if self.makes_splits and self.test_size else None,
+            seed=parse_number(self.seed, "seed"),
+            size=size,
+            encoding=self.encoding,
+            layout=self.layout,
+            shards=parse_number(self.shards, "shards"),
+            fit=self.fit if size and self.fit != AUTO else None,
+            skip_bad=self.skip_bad,
+            overwrite=self.overwrite,
+        )
 
-    def conversion(self) -> Conversion:
+    def request(self) -> ConvertRequest:
         if self.scan is None:
             raise WorkbenchError("There is no source to convert. Choose one first.")
-        flags = {name: True for name in ("skip_bad", "overwrite") if getattr(self, name)}
-        return Conversion(self.scan.source, self.out, self.settings() | flags)
+        return ConvertRequest(self.scan.source, self.out, self.options())
 
     def lines(self) -> list[str]:
         if self.scan is None:
             return ["# Choose a source first."]
-        now = self.conversion()
-        if self.ran is None:
-            return now.lines()
-        is_same = now.call("", overwrite=True) == self.ran.call("", overwrite=True)
-        return self.ran.lines() + ([] if is_same else not_yet_run([now.call("source")]))
+        planned = self.request()
+        shown = self.ran or planned
+        lines = [f"source = {shown.source._origin!r}", shown.line("source")]
+        if planned.line("", overwrite=True) != shown.line("", overwrite=True):
+            lines += not_yet_run(planned.line("source"))
+        return lines
 
 
-def scan_of(source: Dataset, progress: Watcher) -> Scan:
-    listed = open_sources(source, progress)
-    merged = Dataset(Settings().task(listed).source)
-    whole, some = merged._catalog, merged._spread(12)
+def scan_source(source: Dataset, progress: Watcher) -> Scan:
+    parts = open_sources(source, progress)
+    catalog = plan_task(parts, ConvertOptions()).catalog
+    merged = Dataset(catalog)
+    sample = merged._spread(12)
     title = f"{counted(len(merged), 'image')} in {counted(len(merged.class_names), 'class')}"
     summary = (
         markup.paragraph(title, bold=True)
-        + markup.paragraph(read_as(whole.format, merged.class_names))
-        + markup.notices(whole.notes, "info")
+        + markup.paragraph(read_as(catalog.format, merged.class_names))
+        + markup.notices(catalog.notes_of("info", "doubt"), "info")
     )
-    tiles = Content.of(
-        encoded((pixels, caption.partition("\n")[0]) for pixels, caption in example.tiles(whole, some, 128)),
-        lambda position: markup.large_image(*example.tiles(whole, [some[position]], 512)[0], 260),
+    tiles = GridContent.of(
+        encode_tiles((pixels, caption.partition("\n")[0]) for pixels, caption in example.tiles(catalog, sample, 128)),
+        lambda position: markup.large_image(*example.tiles(catalog, [sample[position]], 512)[0], 260),
     )
-    return Scan(source, listed, summary, markup.bars(merged.class_counts), tiles, has_unsplit=bool(merged._unsplit()))
+    return Scan(source, parts, summary, markup.bars(merged.class_counts), tiles, has_unsplit=bool(merged._unsplit()))
 
 
-def expectation(listed: list[Dataset], settings: Settings) -> str:
-    task = settings.task(listed)
-    source = task.source
-    lengths = [int(task.prepare(range(at, at + 1))[0].rows["length"][0]) for at in Dataset(source)._spread(_SAMPLED)]
-    size = len(source) * sum(lengths) / max(1, len(lengths) - lengths.count(0))
-    if settings.keeps_order:
-        return markup.paragraph(f"Expect about {files.byte_size(size)}, split as it is.", muted=True)
-    is_free = source.splits == UNSPLIT
-    sizes = np.unique(source.class_indices[is_free], return_counts=True)[1].tolist()
-    ready = np.bincount(source.splits[~is_free], minlength=len(SPLITS))
-    counts = sum((quotas(size, settings.shares) for size in sizes), ready)
+def estimate_result(parts: list[Dataset], options: ConvertOptions) -> str:
+    """Say how large the records and their splits will be, as HTML."""
+    task = plan_task(parts, options)
+    catalog = task.catalog
+    sample = Dataset(catalog)._spread(_SAMPLE_SIZE)
+    lengths = [int(task.prepare(range(index, index + 1))[0].rows["length"][0]) for index in sample]
+    mean_length = sum(lengths) / max(1, len(lengths) - lengths.count(0))  # a corrupt image has the length 0
+    expected = f"Expect about {files.byte_size(len(catalog) * mean_length)}"
+    if options.keeps_order:
+        return hint(f"{expected}, split as it is.")
+    is_unsplit = catalog.splits == UNSPLIT
+    class_sizes = np.unique(catalog.class_indices[is_unsplit], return_counts=True)[1].tolist()
+    ready_counts = np.bincount(catalog.splits[~is_unsplit], minlength=len(SPLITS))
+    counts = sum((quotas(size, options.shares) for size in class_sizes), ready_counts)
     splits = ", ".join(f"{count:,} {name}" for name, count in zip(SPLITS, counts, strict=True) if count)
-    return markup.paragraph(f"Expect about {files.byte_size(size)}: {splits}.", muted=True)
+    return hint(f"{expected}: {splits}.")

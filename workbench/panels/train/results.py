@@ -1,66 +1,78 @@
 """The training panel's pages for a finished run: its scores, its mistakes, export, and labels for new photos."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import ipywidgets as w
 
 from workbench._util import files
 from workbench._util.progress import Watcher
-from workbench.panels.base import controls
-from workbench.panels.base.controller import Controller
-from workbench.panels.base.controls import row
-from workbench.panels.base.grid import NOTHING, Content, TileGrid, encoded
-from workbench.panels.base.python import call
-from workbench.panels.base.saver import Saver
-from workbench.panels.browse import examples
+from workbench.data.dataset import Dataset
+from workbench.panels.base.controller import Action, Controller
+from workbench.panels.base.controls import Meter, PathPicker, Saver, checkbox, hint, row, show_if
+from workbench.panels.base.grid import NOTHING, GridContent, TileGrid, encode_tiles
+from workbench.panels.base.panel import call
 from workbench.panels.browse.browser_state import BrowserState, Shown
-from workbench.panels.train.training_job import Outcome
+from workbench.panels.browse.views import grid_content
+from workbench.panels.train.training_state import Outcome
+from workbench.training.run import Run
 from workbench.viz import markup
 from workbench.viz.grid import Tile
 
-_NOT_YET = markup.paragraph("This is here once a run has finished.", muted=True)
-_FORMATS = "End it in .keras, .tflite or .onnx, or in / for a SavedModel."
-_HEAT = "Bright is what speaks for the best epoch's answer. It may be right, if another epoch made the mistake."
+_NOT_YET = hint("This is here once a run has finished.")
+_FORMATS = hint("End it in .keras, .tflite or .onnx, or in / for a SavedModel.")
+_HEAT_LEGEND = hint(
+    "Bright is what speaks for the best epoch's answer. It may be right, if another epoch made the mistake."
+)
 
 
-class Results:
-    """`on_use` hears of each thing that was done with an outcome's model: a name for it, and its Python."""
+class ResultPages:
+    """The pages for one outcome. `on_use` gets the outcome, a name and the Python of each use of its model."""
 
-    def __init__(self, ui: Controller, review: Callable[[], None], on_use: Callable[[Outcome, str, str], None]) -> None:
+    def __init__(self, ui: Controller, on_review: Action, on_use: Callable[[Outcome, str, str], None]) -> None:
         self._on_use = on_use
         self._outcome: Outcome | None = None
-        self._scores, self._made = w.HTML(_NOT_YET), w.HTML()
-        self._meter, self._saver = controls.Meter(), Saver(ui)
-        self._lane = ui.lane(self._meter.report, at=self._saver.error_area)
+        self._scores = w.HTML(_NOT_YET)
+        self._review = ui.button("Review the mistakes", on_review)
+        self._heat = checkbox("Heat maps")
+        self._legend = w.HTML()
         self._grid = TileGrid(ui, label="Mistakes, the worst first", height=300, columns=6)
-        self._review = ui.button("Review the mistakes", review)
-        self._heat, self._legend = controls.tick("Heat maps"), w.HTML()
-        self._model_path = self._saver.name_field("Model file", 300, "model.keras")
-        self._all_classes = controls.tick("A column for each class")
-        self._csv_path = self._saver.name_field("Labels file", 300, "labels.csv")
-        self._photos = controls.PathPicker("New photos", "a folder of images to label", lambda path: False)
-        self._export = ui.button("Export", self._export_model, at=self._saver.error_area)
-        self._label = ui.button("Label the photos", self._label_photos, at=self._saver.error_area)
-        exporting = row(self._model_path, self._export, w.HTML(markup.paragraph(_FORMATS, muted=True)))
-        use = [exporting, self._photos, row(self._csv_path, self._label, self._all_classes)]
+        saver = self._saver = Saver(ui)
+        self._model_path = saver.name_box("Model file", 300, "model.keras")
+        self._export = saver.button("Export", self._export_model)
+        self._photos = PathPicker("New photos", "a folder of images to label", lambda path: False)
+        self._csv_path = saver.name_box("Labels file", 300, "labels.csv")
+        self._label = saver.button("Label the photos", self._label_photos)
+        self._all_classes = checkbox("A column for each class")
+        self._written = w.HTML()
+        self._meter = Meter()
+        self._writing = ui.runner(self._meter.report, errors=saver.errors)
         ui.on_change(self._switch_heat, self._heat)
-        ui.on_change(self._saver.clear, self._photos.path, self._all_classes)
+        ui.on_change(saver.clear, self._photos.path, self._all_classes)
         self.pages: dict[str, list[w.Widget]] = {
             "Scores": [self._scores],
             "Mistakes": [row(self._review, self._heat, self._legend), self._grid],
-            "Use the model": [*use, self._meter, self._saver, self._made],
+            "Use the model": [
+                row(self._model_path, self._export, w.HTML(_FORMATS)),
+                self._photos,
+                row(self._csv_path, self._label, self._all_classes),
+                self._meter,
+                saver,
+                self._written,
+            ],
         }
 
     def show(self, outcome: Outcome | None) -> None:
-        self._export.disabled = self._label.disabled = outcome is None or self._lane.is_busy
+        self._export.disabled = self._label.disabled = outcome is None or self._writing.is_busy
         self._review.disabled = self._heat.disabled = outcome is None or not outcome.evaluation.mistakes
-        controls.show(self._meter, self._lane.is_busy)
+        show_if(self._writing.is_busy, self._meter)
         if outcome is self._outcome:
             return
-        self._outcome, self._made.value = outcome, ""
-        self._lane.cancel()
+        self._outcome = outcome
+        self._written.value = ""
+        self._writing.cancel()
         self._saver.clear()
-        self._scores.value = _NOT_YET if outcome is None else outcome.scores
+        self._scores.value = outcome.scores if outcome else _NOT_YET
         self._show_mistakes()
 
     def _switch_heat(self) -> None:
@@ -69,32 +81,32 @@ class Results:
             self._on_use(self._outcome, "the heat maps", "heat_maps = run.explain(evaluation.worst)")
 
     def _show_mistakes(self) -> None:
-        outcome = self._outcome
-        self._legend.value = markup.paragraph(_HEAT, muted=True) if outcome and self._heat.value else ""
-        if outcome is None:
+        self._legend.value = ""
+        if self._outcome is None:
             self._grid.show(NOTHING)
-        elif self._heat.value:
-            self._grid.show(_heat_maps(outcome))
+            return
+        worst = self._outcome.evaluation.worst
+        if self._heat.value:
+            self._legend.value = _HEAT_LEGEND
+            self._grid.show(_heat_maps(self._outcome.runs[0], worst))
         else:
-            worst = outcome.evaluation.worst
             state = BrowserState(worst, shown=Shown(worst, "", worst._remarks), columns=6)
-            self._grid.show(examples.content(state, {}))
+            self._grid.show(grid_content(state, {}))
 
     def _export_model(self) -> None:
-        assert self._outcome is not None
-        run, path = self._outcome.runs[0], self._model_path.value
+        path = self._model_path.value
 
-        def export(_: Watcher) -> str:
+        def export(run: Run, _: Watcher) -> str:
             return markup.notice(f"Exported {run.export(path)}, with its preprocessing and class names.", "success")
 
         self._write("the model", path, f"run.export({path!r})", export)
 
     def _label_photos(self) -> None:
-        assert self._outcome is not None
-        run, folder, path = self._outcome.runs[0], self._photos.path.value.strip(), self._csv_path.value
+        folder = self._photos.path.value.strip()
+        path = self._csv_path.value
         options = {"all_classes": True} if self._all_classes.value else {}
 
-        def label(progress: Watcher) -> str:
+        def label(run: Run, progress: Watcher) -> str:
             predictions = run.predict(folder, skip_bad=True, progress=progress)
             predictions.save(path, **options)
             return markup.notice(f"Wrote {path}.", "success") + predictions._repr_html_()
@@ -102,32 +114,32 @@ class Results:
         line = call(f"run.predict({files.absolute(folder)!r}, skip_bad=True).save", repr(path), **options)
         self._write("the labels", path, line, label)
 
-    def _write(self, what: str, path: str, line: str, work: Callable[[Watcher], str]) -> None:
+    def _write(self, what: str, path: str, line: str, work: Callable[[Run, Watcher], str]) -> None:
+        """Run `work`, which writes `path` and returns HTML, once that path may be written."""
         outcome = self._outcome
         assert outcome is not None
 
         def show(html: str) -> None:
-            self._made.value = html
+            self._written.value = html
             self._on_use(outcome, what, line)
 
         def start() -> None:
             self._meter.begin("Working…")
-            self._lane.submit(work, show)
+            self._writing.submit(partial(work, outcome.runs[0]), show)
 
-        self._made.value = ""
+        self._written.value = ""
         self._saver.ask(what, path, start)
 
 
-def _heat_maps(outcome: Outcome) -> Content:
-    """Each is made when it comes into view."""
-    run, worst = outcome.runs[0], outcome.evaluation.worst
+def _heat_maps(run: Run, mistakes: Dataset) -> GridContent:
+    """Describe tiles with heat maps, each of which is computed when it comes into view."""
 
-    def tiles(positions: list[int]) -> Sequence[Tile]:
-        from workbench.training.explanation import grid_of
+    def tiles(*positions: int) -> Sequence[Tile]:
+        chosen = mistakes.select(mistakes.indices.take(positions))
+        return run.explain(chosen, count=len(chosen), progress=False)._grid.tiles
 
-        chosen = worst.select(worst.indices[positions])
-        return grid_of(run.explain(chosen, count=len(chosen), progress=False)).tiles
-
-    return Content(
-        len(worst), lambda positions: encoded(tiles(positions)), lambda at: markup.large_image(*tiles([at])[0], 240)
+    return GridContent(
+        len(mistakes),
+        lambda positions: encode_tiles(tiles(*positions)),
+        lambda position: markup.large_image(*tiles(position)[0], 240),
     )

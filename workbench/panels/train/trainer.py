@@ -16,16 +16,37 @@ from workbench.data.dataset import Dataset
 from workbench.errors import WorkbenchError, check_choice, counted
 from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.models.weights import PRESET
-from workbench.panels.base import controls
-from workbench.panels.base.controls import field, row
-from workbench.panels.base.lane import Cancelled
-from workbench.panels.base.panel import Panel
-from workbench.panels.base.saver import Saver
-from workbench.panels.base.still import Sketch
+from workbench.panels.base.controller import Cancelled
+from workbench.panels.base.controls import (
+    Meter,
+    Saver,
+    as_choices,
+    checkbox,
+    dropdown,
+    free_name,
+    hint,
+    labelled,
+    pane,
+    row,
+    set_choices,
+    show_if,
+    text_box,
+)
+from workbench.panels.base.panel import Panel, Snapshot, changed_from
 from workbench.panels.browse.browser import BrowserPanel
-from workbench.panels.train.results import Results
-from workbench.panels.train.training_job import Job, Mode, Outcome, Request, holds_run, plain_folder
-from workbench.panels.train.training_state import EARLIER, MILD, NUMBERS, YOURS, History, TrainingState
+from workbench.panels.train.results import ResultPages
+from workbench.panels.train.training_state import (
+    MILD,
+    NUMBERS,
+    History,
+    Mode,
+    Outcome,
+    TrainingJob,
+    TrainingState,
+    TrainRequest,
+    holds_run,
+    plain_folder,
+)
 from workbench.training.comparison import compare
 from workbench.training.evaluation import Evaluation
 from workbench.training.options import DEFAULTS
@@ -40,12 +61,27 @@ _PICK = ("choose one…", None)
 
 
 class TrainingPanel(Panel[TrainingState]):
-    """Trains on any dataset into the folder `out`. The results are `.run` and `.evaluation`.
+    """Train a classifier in the background, watch its curves, look at its mistakes and export it.
 
-    If an earlier panel is still training that run, this one follows it.
+    The results are `.run` and `.evaluation`. If an earlier panel is still training the same run, this one follows it.
+
+    Args:
+        records: Any dataset, or its path.
+        out: The run's folder. By default "runs/run", or "runs/run-2" and so on if that exists.
+        recipe: The augmentation. By default a mild one without flips, which suits the data and the model.
+        model: "small", "resnet" or "pretrained".
+        epochs: How many passes over the training images, such as 10. By default more for a small dataset.
+
+    Example:
+        >>> panel = wb.TrainingPanel(records, "runs/first", epochs=1)
+        >>> print(panel.code)
+        import workbench as wb
+        ...
+        run = wb.train(records, 'runs/first', epochs=1)
+        ...
     """
 
-    _NAMES: ClassVar[Mapping[str, str]] = {
+    _LABELS: ClassVar[Mapping[str, str]] = {
         "resume": "the Resume button",
         "devices": "“Use only the CPU” under More settings",
         "xla": "“Turn XLA off” under More settings",
@@ -61,63 +97,64 @@ class TrainingPanel(Panel[TrainingState]):
         epochs: int | None = None,
     ) -> None:
         check_choice("model", model, DEFAULTS)
-        super().__init__(
-            TrainingState(out=str(out or controls.free_name("runs/run")), model=model, epochs=str(epochs or ""))
-        )
-        ui, self._png, self._pace = self._ui, b"", ""
-        self._job: Job | None = None
-        self._drawn: tuple[Mapping[str, History], tuple[str, ...]] | None = None  # what the curves are of
-        self._summary, self._status, self._meter, self._below = w.HTML(), w.HTML(), controls.Meter(), w.VBox()
-        self._training, self._drawing = ui.lane(self._report), ui.lane()
+        super().__init__(TrainingState(out=str(out or free_name("runs/run")), model=model, epochs=str(epochs or "")))
+        ui = self._ui
+        self._job: TrainingJob | None = None
+        self._pace = ""  # HTML
+        self._curves_png = b""
+        self._curves_subject: tuple[Mapping[str, History], tuple[str, ...]] = ({}, ())  # histories and overlay
+        self._curves = w.Image(format="png", layout={"max_width": "900px", "width": "100%", "display": "none"})
+        self._summary = w.HTML()
+        self._status = w.HTML()
+        self._meter = Meter()
+        self._below = w.VBox()
         self._saver = Saver(ui)
-        main = [
-            self._bind("out", controls.text("Run folder", 260), self._aim),
-            self._bind("model", field(w.Dropdown, "Model", 160, options=list(DEFAULTS)), self._on_model),
-            self._bind("recipe_name", field(w.Dropdown, "Recipe", 210, options=[MILD, *PRESETS])),
-        ]
-        epochs_field, *numbers = (
-            self._bind(name, controls.text(description, width, placeholder=placeholder), self._check)
-            for name, description, width, placeholder in (
-                ("epochs", "Epochs", 130, "auto"),
-                ("batch_size", "Batch size", 150, "auto"),
-                ("learning_rate", "Learning rate", 180, "auto"),
-                ("patience", "Stop after epochs without gain", 270, "never"),
-                ("seed", "Seed", 110, "0"),
-            )
-        )
-        overwrite = self._bind("overwrite", controls.tick("Replace an older run"), self._saver.clear)
-        ticks = (
-            self._bind(name, controls.tick(description))
-            for name, description in (
-                ("balance_classes", "Balance the classes"),
-                ("fine_tune", "Fine-tune pretrained weights"),
-                ("tensorboard", "TensorBoard logs"),
-                ("cpu_only", "Use only the CPU"),
-                ("xla_off", "Turn XLA off"),
-            )
-        )
-        preset = self._bind("preset", controls.text("Pretrained weights", 480, placeholder=PRESET))
-        self._start = ui.button("Start", partial(self._train, "train"), button_style="primary")
-        self._stop, self._resume = ui.button("Stop", self.stop), ui.button("Resume", self._go_on)
+        self._training = ui.runner(self._report)
+        self._drawing = ui.runner()
+        self._start = ui.button("Start", self._train, button_style="primary")
+        self._stop = ui.button("Stop", self.stop)
+        self._resume = ui.button("Resume", self._resume_run)
         self._both = ui.button("Train with and without augmentation", self._compare)
-        self._earlier = field(w.Dropdown, "Open an earlier run", 340, options=[_PICK])
-        self._overlay = self._bind("overlay", field(w.SelectMultiple, "Overlay their curves", 340, rows=8))
-        self._curves = w.Image(format="png", layout={"max_width": "900px", "width": "100%"})
-        self._results = Results(ui, lambda: self._review(self._state), self._used)
+        self._earlier = dropdown("Open an earlier run", 340, _PICK)
+        self._results = ResultPages(ui, self._review_mistakes, self._on_model_used)
+
+        main_settings = row(
+            *self._bind(self._on_new_folder, out=text_box("Run folder", 260)),
+            *self._bind(self._on_new_model, model=dropdown("Model", 160, *DEFAULTS)),
+            *self._bind(recipe_name=dropdown("Recipe", 210, MILD, *PRESETS)),
+            *self._bind(self._check_numbers, epochs=text_box("Epochs", 130, "auto")),
+        )
+        numbers = self._bind(
+            self._check_numbers,
+            batch_size=text_box("Batch size", 150, "auto"),
+            learning_rate=text_box("Learning rate", 180, "auto"),
+            patience=text_box("Stop after epochs without gain", 270, "never"),
+            seed=text_box("Seed", 110, "0"),
+        )
+        *switches, preset, self._overlay = self._bind(
+            balance_classes=checkbox("Balance the classes"),
+            fine_tune=checkbox("Fine-tune pretrained weights"),
+            tensorboard=checkbox("TensorBoard logs"),
+            cpu_only=checkbox("Use only the CPU"),
+            xla_off=checkbox("Turn XLA off"),
+            preset=text_box("Pretrained weights", 480, PRESET),
+            overlay=labelled(w.SelectMultiple, "Overlay their curves", 340, rows=8),
+        )
+        [overwrite] = self._bind(self._saver.clear, overwrite=checkbox("Replace an older run"))
         pages = {
             "Curves": [self._curves],
             **self._results.pages,
             "Earlier runs": [self._earlier, self._overlay],
-            "More settings": [row(*numbers), row(*ticks), preset],
+            "More settings": [row(*numbers), row(*switches), preset],
         }
-        self._pane = controls.pane(pages, _HEIGHT)
+        self._pane = pane(pages, _HEIGHT)
         self._arrange(
             self._summary,
-            row(*main, epochs_field),
+            main_settings,
             row(self._start, self._stop, self._resume, self._both, overwrite),
             self._saver,
             self._meter,
-            ui.error_area,
+            ui.errors,
             self._status,
             self._pane,
             self._code_fold,
@@ -127,37 +164,76 @@ class TrainingPanel(Panel[TrainingState]):
         ui.act(lambda: self._use(None if records is None else open_dataset(records)))
         if recipe is not None:
             self.recipe = recipe
-        ui.guard(lambda: self._adopt(is_any_folder=out is None))
+        ui.guard(lambda: self._follow_running_job(in_any_folder=out is None))
 
     @property
     def run(self) -> Run | None:
+        """The run that the panel trained, stopped or opened last. None before that, and while it trains.
+
+        Example:
+            >>> wb.TrainingPanel(records).run is None
+            True
+        """
         return self._state.run
 
     @property
     def evaluation(self) -> Evaluation | None:
+        """The finished run's scores and mistakes on the validation split, as `run.evaluate` returns them, or None.
+
+        Example:
+            >>> wb.TrainingPanel(records).evaluation is None
+            True
+        """
         return self._state.outcome.evaluation if self._state.outcome else None
 
     @property
     def recipe(self) -> Recipe | None:
-        """The chosen recipe. None leaves the choice to `wb.train`."""
+        """The chosen recipe, or None if the choice is left to `wb.train`. Assign one to use it for the next run.
+
+        Example:
+            >>> panel = wb.TrainingPanel(records)
+            >>> panel.recipe = wb.Recipe.light(32)
+            >>> "recipe=recipe" in panel.code
+            True
+        """
         return self._state.recipe
 
     @recipe.setter
     def recipe(self, recipe: Recipe) -> None:
         check_recipe(recipe)
-        self._ui.act(lambda: self._choose_recipe(YOURS, recipe))
+        self._ui.act(self._choose_recipe, "your own", recipe)
 
     def start(self) -> None:
-        """Train, as the button does."""
-        self._ui.act(partial(self._train, "train"))
+        """Train in the background, as the Start button does. `wait()` blocks until the run has been scored.
+
+        Example:
+            >>> panel = wb.TrainingPanel(records, recipe=wb.Recipe.light(16), epochs=1)
+            >>> panel.start()
+            >>> panel.wait()
+            >>> len(panel.run.history["loss"])
+            1
+        """
+        self._ui.act(self._train)
 
     def stop(self) -> None:
-        """Stop within a batch. Whole epochs are kept."""
+        """Stop training within a batch, as the Stop button does. Complete epochs are kept, and Resume continues.
+
+        Example:
+            >>> panel = wb.TrainingPanel(records, epochs=100)
+            >>> panel.start()
+            >>> panel.stop()
+            >>> panel.wait()
+        """
         if self._job:
-            self._job.stop()
+            self._job.stop.set()
 
     def close(self) -> None:
-        if hasattr(self, "_job"):
+        """Stop training, remove the panel from the page and free its widgets. Complete epochs are kept.
+
+        Example:
+            >>> wb.TrainingPanel(records).close()
+        """
+        if hasattr(self, "_job"):  # ipywidgets also closes a panel whose constructor failed
             self.stop()
         super().close()
 
@@ -170,37 +246,37 @@ class TrainingPanel(Panel[TrainingState]):
     def _choose_recipe(self, name: str, recipe: Recipe) -> None:
         self._set(recipes={**self._state.recipes, name: recipe}, recipe_name=name)
 
-    def _check(self) -> None:
-        self._state.options()
+    def _check_numbers(self) -> None:
+        self._state.options()  # raises if one does not parse
 
-    def _aim(self) -> None:
+    def _on_new_folder(self) -> None:
         self._saver.clear()
         self._list_runs()
 
-    def _on_model(self) -> None:
-        """For the Workbench."""
+    def _on_new_model(self) -> None:
+        """Tell the Workbench that another model was chosen."""
 
     def _list_runs(self) -> None:
-        beside = Path(self._state.folder).parent
-        names = [path.parent.name for path in beside.expanduser().glob(f"*/{STATE}")]
-        earlier = tuple(str(beside / name) for name in sorted(names, key=files.natural))
-        self._set(earlier=earlier, overlay=tuple(one for one in self._state.overlay if one in earlier))
+        parent = Path(self._state.folder).parent
+        names = [path.parent.name for path in parent.expanduser().glob(f"*/{STATE}")]
+        earlier = tuple(str(parent / name) for name in sorted(names, key=files.natural))
+        self._set(earlier=earlier, overlay=tuple(folder for folder in self._state.overlay if folder in earlier))
 
     # Jobs
 
-    def _train(self, mode: Mode, *, resume: bool = False) -> None:
+    def _train(self, mode: Mode = "train", *, resume: bool = False) -> None:
         if not self._training.is_busy:
-            self._follow(Job(self._state.request(mode, resume=resume)))
+            self._follow(TrainingJob(self._state.request(mode, resume=resume)))
 
     def _compare(self) -> None:
-        """The tick confirms the name in the field. The second run has another name, so it is confirmed by itself."""
+        """Train with and without augmentation. "Replace" covers only the first run's folder, so ask about the other."""
         start = partial(self._train, "compare")
         if self._state.overwrite:
             self._saver.ask("the run without augmentation", plain_folder(self._state.folder), start)
         else:
             start()
 
-    def _go_on(self) -> None:
+    def _resume_run(self) -> None:
         ran = self._state.ran
         is_comparison = ran is not None and ran.mode == "compare" and ran.out == self._state.folder
         self._fill_in_from(open_run(self._state.folder))
@@ -210,31 +286,34 @@ class TrainingPanel(Panel[TrainingState]):
         """Put a run's stored settings into the controls that are at their defaults, so that the code has them too."""
         if not (run.path / RECIPE).is_file():  # it stopped before it began, and starts anew
             return
-        chosen = {name: value for name, value in self._state.options().items() if value}
-        self._take_settings(self._state.out, run.settings | chosen)
+        self._take_settings(self._state.out, run.settings | self._state.options())
         if self._has_default_recipe():
             self._take_recipe(run.recipe)
 
     def _has_default_recipe(self) -> bool:
         return self._state.recipe is None
 
-    def _adopt(self, *, is_any_folder: bool) -> None:
-        data, folder = self._state.records, files.absolute(self._state.folder)
-        for job in Job.running[::-1]:
-            is_same_data = data is None or repr(data._origin) == repr(job.request.records._origin)
-            if job.folder == folder or (is_any_folder and is_same_data):
-                self._set(records=job.request.records if data is None or is_same_data else data)
-                asked, blank = self._state, TrainingState()
-                self._take_settings(job.request.out, job.request.options)
-                self._take_recipe(job.request.recipe)
-                for name in ("model", "epochs", "recipe_name"):  # what this cell asks for waits for the next start
-                    if getattr(asked, name) != getattr(blank, name):
-                        self._set(**{name: getattr(asked, name)})
+    def _follow_running_job(self, *, in_any_folder: bool) -> None:
+        """Follow an earlier panel's job that trains into this folder or, with `in_any_folder`, on this dataset."""
+        state = self._state
+        for job in TrainingJob.running[::-1]:
+            request = job.request
+            is_same_data = state.records is None or repr(state.records._origin) == repr(request.records._origin)
+            if job.folder == files.absolute(state.folder) or (in_any_folder and is_same_data):
+                if is_same_data:
+                    self._set(records=request.records)
+                self._take_settings(request.out, request.options)
+                self._take_recipe(request.recipe)
+                # What this cell asks for stays in the controls, for the next start.
+                self._set(
+                    **changed_from(TrainingState, model=state.model, epochs=state.epochs, recipe_name=state.recipe_name)
+                )
                 self._follow(job)
                 return
 
     def _open_earlier(self) -> None:
-        folder, self._earlier.index = self._earlier.value, 0
+        folder = self._earlier.value
+        self._earlier.index = 0
         if folder is None or self._state.records is None or self._training.is_busy:
             return
         run = open_run(folder)
@@ -242,7 +321,7 @@ class TrainingPanel(Panel[TrainingState]):
         self._take_settings(folder, run.settings)
         self._take_recipe(recipe)
         if run.best_epoch:
-            self._follow(Job(replace(self._state.request("open"), options=self._state.options())))
+            self._follow(TrainingJob(replace(self._state.request("open"), options=self._state.options())))
         self._pane.selected_index = 0
 
     def _take_settings(self, out: str, settings: Mapping[str, object]) -> None:
@@ -256,47 +335,51 @@ class TrainingPanel(Panel[TrainingState]):
         if recipe is None:
             self._set(recipe_name=MILD)
         elif recipe != self._state.recipe:
-            self._choose_recipe(EARLIER, recipe)
+            self._choose_recipe("the earlier run's", recipe)
 
-    def _follow(self, job: Job) -> None:
-        request, before = job.request, self._state
-        older = _run_in(request.out) if request.options.get("overwrite") else None
-
-        def stopped(error: Exception) -> None:
-            run = _run_in(request.out)
-            is_older_kept = run is not None and older is not None and run.history == older.history
-            if not isinstance(error, Cancelled):
-                if not self._state.histories:  # it was refused, so what ran before is still the latest
-                    self._set(
-                        ran=before.ran,
-                        histories=before.histories,
-                        run=before.run,
-                        outcome=before.outcome,
-                        uses=before.uses,
-                    )
-                self._set(status="")
-            elif run is None or is_older_kept:
-                kept = " The older run is kept." if is_older_kept else ""
-                self._set(status=markup.notice(f"Stopped in the first epoch.{kept}", "info"))
-            else:
-                runs = [run, *filter(None, [_run_in(request.plain)] if len(self._state.histories) > 1 else [])]
-                kept = counted(len(runs[-1].history["loss"]), "whole epoch")
-                said = f"Stopped after {kept} of {runs[-1].path.name}. Resume goes on from there."
-                self._set(run=run, histories=_histories(request, runs), status=markup.notice(said, "info"))
-            was_refused = not self._state.histories and not isinstance(error, Cancelled)
-            is_same_name = self._state.folder == request.out
-            self._set(overwrite=before.overwrite and was_refused and is_same_name)
-            self._list_runs()
-
-        self._job, self._state = job, replace(before.cleared(), ran=request, overwrite=False)
+    def _follow(self, job: TrainingJob) -> None:
+        request = job.request
+        older_run = _run_in(request.out) if request.options.get("overwrite") else None
+        on_failure = partial(self._on_failure, request, self._state, older_run)
+        self._job = job
+        self._set(ran=request, histories={}, status="", run=None, outcome=None, uses={}, overwrite=False)
         self._saver.clear()
         self._meter.begin("Starting Keras…")
         self._pane.selected_index = 0
-        self._training.submit(job.follow, partial(self._finish, request), otherwise=stopped)
+        self._training.submit(job.follow, partial(self._finish, request), on_failure=on_failure)
+
+    def _on_failure(
+        self, request: TrainRequest, before: TrainingState, older_run: Run | None, error: Exception
+    ) -> None:
+        self._set(status="", overwrite=False)
+        if isinstance(error, Cancelled):
+            self._show_stopped(request, older_run)
+        elif not self._state.histories:  # it was refused, so the results from before are still the latest
+            self._set(
+                ran=before.ran, histories=before.histories, run=before.run, outcome=before.outcome, uses=before.uses
+            )
+            if not before.histories and self._state.folder == request.out:
+                self._set(overwrite=before.overwrite)
+        self._list_runs()
+
+    def _show_stopped(self, request: TrainRequest, older_run: Run | None) -> None:
+        run = _run_in(request.out)
+        if run is None:
+            message = "Stopped in the first epoch."
+        elif older_run is not None and run.history == older_run.history:
+            message = "Stopped in the first epoch. The older run is kept."
+        else:
+            plain = _run_in(request.plain) if len(self._state.histories) > 1 else None
+            runs = [run, plain] if plain else [run]
+            epochs = counted(len(runs[-1].history["loss"]), "whole epoch")
+            message = f"Stopped after {epochs} of {runs[-1].path.name}. Resume goes on from there."
+            self._set(run=run, histories=_histories(request, runs))
+        self._set(status=markup.notice(message, "info"))
 
     def _report(self, progress: Progress) -> None:
         self._meter.report(progress)
-        detail, ran = progress.detail, self._state.ran
+        detail = progress.detail
+        ran = self._state.ran
         if "loss" not in detail or ran is None:
             return
         share = detail["input_share"]
@@ -304,20 +387,19 @@ class TrainingPanel(Panel[TrainingState]):
             f"{detail['run']}: {detail['text']}, training loss {detail['loss']:.3f}, "
             f"training accuracy {detail['accuracy']:.3f}"
         )
-        self._pace = markup.paragraph(
-            f"{detail['images_per_second']:,.0f} images a second on {detail['device']}. The bottleneck is "
-            f"{'the input pipeline' if share > _INPUT_BOUND else 'the model'}: {share:.0%} of the time goes on waiting "
-            "for batches.",
-            muted=True,
+        bottleneck = "the input pipeline" if share > _INPUT_BOUND else "the model"
+        self._pace = hint(
+            f"{detail['images_per_second']:,.0f} images a second on {detail['device']}. "
+            f"The bottleneck is {bottleneck}: {share:.0%} of the time goes on waiting for batches."
         )
-        # The trainer adds to its lists one after the other.
+        # The trainer adds to its lists one after the other, so some may be an epoch ahead.
         epochs = min(map(len, detail["history"].values()))
         history = {name: values[:epochs] for name, values in detail["history"].items()}
         self._set(status=status + self._pace)
-        if self._state.histories.get(folder := str(Path(ran.out).with_name(detail["run"]))) != history:
-            self._set(histories={**self._state.histories, folder: history})
+        folder = str(Path(ran.out).with_name(detail["run"]))
+        self._set(histories={**self._state.histories, folder: history})
 
-    def _finish(self, request: Request, outcome: Outcome) -> None:
+    def _finish(self, request: TrainRequest, outcome: Outcome) -> None:
         runs = outcome.runs
         verdict = [f"Did the augmentation help? {compare(runs).verdict}"] if len(runs) > 1 else []
         status = markup.notices((*runs, *verdict), "success") + markup.notices(outcome.notes, "info")
@@ -328,60 +410,66 @@ class TrainingPanel(Panel[TrainingState]):
 
     # Results
 
-    def _review(self, state: TrainingState) -> None:
-        assert state.ran is not None and state.outcome is not None
-        browser = BrowserPanel(state.ran.records, mistakes=state.outcome.evaluation.worst)
-        earlier, self._below.children = self._below.children, [browser]
-        for one in earlier:
-            one.close()
+    def _review_mistakes(self) -> None:
+        assert self._state.ran is not None and self.evaluation is not None
+        self._browse_mistakes(self._state.ran.records, self.evaluation.worst)
 
-    def _used(self, outcome: Outcome, name: str, line: str) -> None:
+    def _browse_mistakes(self, records: Dataset, mistakes: Dataset) -> None:
+        older_browsers = self._below.children
+        self._below.children = [BrowserPanel(records, mistakes=mistakes)]
+        for browser in older_browsers:
+            browser.close()
+
+    def _on_model_used(self, outcome: Outcome, name: str, line: str) -> None:
         if outcome is self._state.outcome:
             self._set(uses={**self._state.uses, name: line})
 
-    # The view
+    # Redrawing
 
     def _show(self, state: TrainingState) -> None:
-        is_busy, has_data = self._training.is_busy, state.records is not None
-        words = "Convert or open a dataset first." if state.records is None else state.records._summary()
-        self._summary.value = markup.paragraph(words, bold=has_data, muted=True)
-        self._status.value = _if_of_other_data(state) + state.status
+        is_busy = self._training.is_busy
+        has_data = state.records is not None
+        summary = "Convert or open a dataset first." if state.records is None else state.records._summary()
+        self._summary.value = markup.paragraph(summary, bold=has_data, muted=True)
+        self._status.value = _other_data_notice(state) + state.status
         self._start.disabled = self._both.disabled = self._earlier.disabled = is_busy or not has_data
         self._stop.disabled = not is_busy
         self._resume.disabled = self._start.disabled or not holds_run(state.folder)
         self._bound["fine_tune"].disabled = self._bound["preset"].disabled = state.model != "pretrained"
-        controls.show(self._meter, is_busy)
-        controls.set_options(self._bound["recipe_name"], [MILD, *PRESETS, *state.recipes])
-        controls.set_options(self._earlier, [_PICK, *((one, one) for one in state.earlier)])
+        show_if(is_busy, self._meter)
+        set_choices(self._bound["recipe_name"], MILD, *PRESETS, *state.recipes)
+        set_choices(self._earlier, _PICK, *as_choices(state.earlier))
         if self._overlay.options != state.earlier:
-            self._overlay.options, self._overlay.value = state.earlier, state.overlay
+            self._overlay.options = state.earlier
+            self._overlay.value = state.overlay
         self._results.show(state.outcome)
         self._show_curves(state, delay=_REDRAW_AFTER if is_busy else 0)
 
     def _show_curves(self, state: TrainingState, delay: float) -> None:
         def draw(_: object) -> bytes:
-            histories = {**{one: open_run(one).history for one in state.overlay}, **state.histories}
+            histories = {folder: open_run(folder).history for folder in state.overlay} | dict(state.histories)
             histories = {name: history for name, history in histories.items() if history["loss"]}
             return plots.curves(histories).png if histories else b""
 
         def show(png: bytes) -> None:
-            self._curves.value = self._png = png
-            controls.show(self._curves, png)
+            self._curves.value = self._curves_png = png
+            show_if(png, self._curves)
 
-        if (subject := (state.histories, state.overlay)) == self._drawn:
+        subject = (state.histories, state.overlay)
+        if subject == self._curves_subject:
             return
-        if self._drawn is None or not state.histories or self._drawn[0].keys() - state.histories.keys():
-            self._drawing.cancel()  # an earlier run's curves go at once
+        if not state.histories or self._curves_subject[0].keys() - state.histories.keys():
+            self._drawing.cancel()  # remove an earlier run's curves at once
             show(b"")
-        self._drawn = subject
-        if state.histories or state.overlay:
+        self._curves_subject = subject
+        if any(subject):
             self._drawing.submit(draw, show, delay=delay)
 
-    def _sketch(self) -> Sketch | None:
-        return Sketch(self._png, plots.Plot) if self._png else None
+    def _snapshot(self) -> Snapshot | None:
+        return Snapshot(self._curves_png, plots.Plot) if self._curves_png else None
 
 
-def _if_of_other_data(state: TrainingState) -> str:
+def _other_data_notice(state: TrainingState) -> str:
     if state.ran is None or state.ran.records is state.records:
         return ""
     return markup.notice(f"All below is of {state.ran.out} on {state.ran.records.path}, not on the dataset above.")
@@ -393,5 +481,5 @@ def _run_in(folder: str) -> Run | None:
     return None
 
 
-def _histories(request: Request, runs: list[Run]) -> dict[str, dict[str, list[float]]]:
+def _histories(request: TrainRequest, runs: list[Run]) -> dict[str, dict[str, list[float]]]:
     return {str(Path(folder)): run.history for folder, run in zip((request.out, request.plain), runs, strict=False)}
