@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from msgspec import UNSET
 
@@ -80,8 +79,3 @@ class ConvertOptions:
     def keeps_order(self) -> bool:
         """Whether the records are neither split nor shuffled."""
         return self.layout == "keep" and not self.asks_for_split
-
-    def task(self, datasets: Any) -> Any:  # until the panels have moved
-        from workbench.conversion.plan import plan_task
-
-        return plan_task(datasets, self)

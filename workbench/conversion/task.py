@@ -85,10 +85,6 @@ class Task:
 
     needs_spool: ClassVar[bool] = True
 
-    @property
-    def source(self) -> Combined:  # until the panels have moved
-        return self.catalog
-
     def chunk_size(self, workers: int) -> int:
         """Return how many examples a thread prepares at a time."""
         return max(1, min(32, len(self.catalog) // (8 * workers)))
