@@ -95,6 +95,3 @@ def explain(
             tiles.append((heated(as_pixels(result), maps[-1]), "\n".join(lines)))
             advance()
     return Explanation(np.stack(maps), np.stack(images), data.indices, explained, notes, Grid(tiles, method.legend))
-
-
-grid_of = lambda explanation: explanation._grid  # noqa: E731  # MOVED

@@ -393,7 +393,3 @@ def open_run(path: files.PathLike, *, custom: Iterable[Any] = ()) -> Run:
     if not os.path.isfile(folder / STATE):
         raise WorkbenchError(f"{folder} is not a training run: it has no {STATE}. Give the folder that wb.train wrote.")
     return Run(folder, custom=custom)
-
-
-kept_on = Run._running_on  # MOVED
-state_of = lambda run: run._state  # noqa: E731  # MOVED

@@ -1,3 +1,0 @@
-# MOVED
-# ruff: noqa
-from workbench.models.weights import backbone_input as intake_of

@@ -1,3 +1,0 @@
-# MOVED
-# ruff: noqa
-from workbench.training.export.exporter import Destination as Destination
