@@ -19,7 +19,7 @@ import numpy as np
 
 import workbench as wb
 from workbench import samples
-from workbench._util.limits import cores
+from workbench._util.capacity import cores
 from workbench.augment.loader import Batches
 from workbench.backend import keras
 from workbench.models import architectures

@@ -9,7 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from workbench._util.limits import cores
+from workbench._util.capacity import cores
 
 BATCH, SIDE = 32, 227
 

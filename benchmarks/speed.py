@@ -17,10 +17,10 @@ import workbench as wb
 from benchmarks import loaders, peers
 from workbench import augment as aug
 from workbench import samples
-from workbench._util.limits import cores
+from workbench._util.capacity import cores
 from workbench._util.threads import chunks, ordered_map
+from workbench.augment.batches import as_tf_data
 from workbench.augment.loader import Batches, Loader
-from workbench.augment.tf_data import as_tf_data
 from workbench.backend import tf
 from workbench.image import codec, warp
 from workbench.image.pixels import with_channels

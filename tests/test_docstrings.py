@@ -55,6 +55,8 @@ def test_an_example_gives_what_it_shows(thing, flowers, records, request):
     variables |= {"wb": wb, "aug": wb.augment, "np": np, "records": records}
     if re.search(r"\brun\b", code) and not re.search(r"(?m)^run = ", code):
         variables["run"] = request.getfixturevalue("run")
+    if re.search(r"wb\.(embed|affinity)\(", code):
+        request.getfixturevalue("weights")  # which skips the test where they cannot be downloaded
     for name, folder in {"photos": flowers, "flower_records": records.path}.items():
         if f'"{name}' in code:
             shutil.copytree(folder, name)

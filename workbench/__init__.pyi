@@ -3,13 +3,13 @@ from . import classic as classic
 from . import course as course
 from . import samples as samples
 from ._util.progress import Progress as Progress
-from .augment.augmented import Augmented as Augmented
+from .augment.batches import Augmented as Augmented
+from .augment.batches import eval_batches as eval_batches
+from .augment.batches import train_batches as train_batches
+from .augment.libraries.show_batch import show_batch as show_batch
 from .augment.lint import lint as lint
 from .augment.preview import preview as preview
 from .augment.recipe import Recipe as Recipe
-from .augment.show_batch import show_batch as show_batch
-from .augment.tf_data import eval_batches as eval_batches
-from .augment.tf_data import train_batches as train_batches
 from .conversion.convert import convert as convert
 from .conversion.survey import survey as survey
 from .course.doctor import doctor as doctor
@@ -25,7 +25,7 @@ from .explore.embedding import embed as embed
 from .formats.arrays import Arrays as Arrays
 from .formats.binary import CifarBin as CifarBin
 from .formats.detect import open_dataset as open_dataset
-from .formats.folder import ImageFolder as ImageFolder
+from .formats.layouts import ImageFolder as ImageFolder
 from .formats.tables.image_list import ImageList as ImageList
 from .panels.augment.augmenter import AugmentPanel as AugmentPanel
 from .panels.browse.browser import BrowserPanel as BrowserPanel

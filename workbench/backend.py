@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
-from workbench._util import limits
+from workbench._util import capacity
 from workbench.errors import WorkbenchError
 
 keras: Any
@@ -52,8 +52,8 @@ def __getattr__(name: str) -> Any:
 
 def _set_up(framework: str) -> None:
     module = import_module(framework)
-    cores = limits.cores()
-    is_limited = cores < limits.machine_cores()
+    cores = capacity.cores()
+    is_limited = cores < capacity.machine_cores()
     if framework == "jax":
         module.devices()
     elif framework == "torch" and is_limited:

@@ -16,20 +16,20 @@ from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.progress import Watcher, say, stage
+from workbench.augment.batches import as_tf_data, filenames_of
 from workbench.augment.loader import Batches
 from workbench.augment.recipe import Recipe
-from workbench.augment.tf_data import as_tf_data, filenames_of
 from workbench.conversion import plan, writer
 from workbench.conversion.options import ConvertOptions
 from workbench.conversion.task import Prepared, Task, task_for
-from workbench.data.class_map import ClassMap
+from workbench.data.classes import ClassMap
 from workbench.data.combined import Combined
-from workbench.data.parts import check_images, check_one_label_each
+from workbench.data.model_input import check_images, check_one_label_each
 from workbench.data.schema import IMAGENET
 from workbench.errors import CorruptImage, WorkbenchError, check_choice, check_flags, check_number, listed
 from workbench.formats.binary import CifarBin
-from workbench.formats.folder import ImageFolder
 from workbench.formats.image_files import read_photo
+from workbench.formats.layouts import ImageFolder
 from workbench.image.pixels import Pixels
 from workbench.image.preparation import Preparation
 from workbench.samples.drawn import SPECIES

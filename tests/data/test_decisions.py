@@ -6,7 +6,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import class_tree, encoded, make_tree, photo, python
-from workbench._util.documents import Format
+from workbench._util.documents import DocumentFormat
 
 
 def test_a_call_is_undone_whole_and_an_example_by_itself(records):
@@ -36,8 +36,8 @@ def test_further_decisions_neither_read_nor_rewrite_the_file(records, monkeypatc
         wb.Decisions("whole.json").relabel(example, "café\n")
     decisions = wb.Decisions("appended.json")
     decisions.relabel(records[0], "café\n")
-    monkeypatch.delattr(Format, "load")
-    monkeypatch.delattr(Format, "save")
+    monkeypatch.delattr(DocumentFormat, "load")
+    monkeypatch.delattr(DocumentFormat, "save")
     for example in records[1:5]:
         decisions.relabel(example, "café\n")
     assert Path("appended.json").read_bytes() == Path("whole.json").read_bytes()

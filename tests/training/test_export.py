@@ -9,7 +9,7 @@ import pytest
 import workbench as wb
 from tests.helpers import contents, distance, keras, make_tree, photo, tf
 from workbench import augment as aug
-from workbench.data.class_map import ClassMap
+from workbench.data.classes import ClassMap
 from workbench.image.preparation import Preparation
 
 pytestmark = pytest.mark.framework

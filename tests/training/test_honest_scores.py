@@ -9,8 +9,8 @@ import pytest
 import workbench as wb
 from tests.data.test_families import versions
 from tests.helpers import encoded, keras, make_tree, photo, write_records
-from workbench.models import calibration
-from workbench.training import halves
+from workbench.models import head
+from workbench.training import state
 
 framework = pytest.mark.framework
 
@@ -49,9 +49,9 @@ def test_choosing_among_epochs_that_guess_gives_no_better_than_chance():
     honest = []
     best = []
     for right in random.binomial(5, 0.5, (400, 30, 2)).tolist():
-        history = [tuple(halves.HalfScore(5, count, random.random()) for count in epoch) for epoch in right]
+        history = [tuple(state.HalfScore(5, count, random.random()) for count in epoch) for epoch in right]
         raw = [sum(epoch) / 10 for epoch in right]
-        honest.append(halves.accuracy(history, raw))
+        honest.append(state.unbiased_accuracy(history, raw))
         best.append(max(raw))
     assert np.mean(best) > 0.75
     assert np.mean(honest) == pytest.approx(0.5, abs=0.025)
@@ -197,14 +197,14 @@ def simulated_model(random, count, sharpness, temperature=1.0):
 @pytest.mark.parametrize("sharpness", [2, 12])
 def test_a_calibrated_model_is_left_alone(count, sharpness):
     random = np.random.default_rng(0)
-    temperatures = [calibration.helpful_temperature(*simulated_model(random, count, sharpness)) for _ in range(60)]
+    temperatures = [head.helpful_temperature(*simulated_model(random, count, sharpness)) for _ in range(60)]
     assert np.count_nonzero(np.array(temperatures) != 1) <= 2
 
 
 @pytest.mark.parametrize("temperature", [0.5, 2.5])
 def test_a_model_that_is_too_sure_or_too_unsure_is_calibrated(temperature):
     model = simulated_model(np.random.default_rng(0), 250, 3, temperature)
-    assert calibration.helpful_temperature(*model) == pytest.approx(temperature, rel=0.2)
+    assert head.helpful_temperature(*model) == pytest.approx(temperature, rel=0.2)
 
 
 @framework

@@ -115,6 +115,3 @@ def _is_abandoned(entry: Path) -> bool:
         if b"://" not in origin and not os.path.exists(origin):
             return True
     return time.time() - entry.stat().st_mtime > MAX_IDLE
-
-
-Entry = CacheEntry  # MOVED

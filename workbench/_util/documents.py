@@ -159,6 +159,3 @@ def _end_with(path: Path, former_size: int, data: bytes) -> None:
         file.truncate()
         file.flush()
         os.fsync(file.fileno())
-
-
-Format = DocumentFormat  # MOVED

@@ -2,7 +2,6 @@
 
 from workbench._util.options import setting
 from workbench.augment.libraries.imported import Imported as Imported
-from workbench.augment.recipe import Recipe as Recipe  # MOVED
 from workbench.augment.steps.apply import Apply
 from workbench.augment.steps.choice import OneOf, RandAugment, TrivialAugment
 from workbench.augment.steps.color import (

@@ -19,7 +19,7 @@ from workbench.augment.chain import Key, fresh_seed
 from workbench.augment.lint import evaluation_recipe
 from workbench.augment.loader import Batch, Batches, Loader
 from workbench.augment.recipe import Recipe, check_recipe
-from workbench.data import batch_parts, parts
+from workbench.data import subsets
 from workbench.errors import check_flags, check_number, check_seed
 from workbench.formats.detect import DatasetLike, open_dataset
 
@@ -65,7 +65,7 @@ def train_batches(
     check_seed(seed)
     check_number("epoch", epoch, 0, 2**31, whole=True)
     check_flags(with_filenames=with_filenames)
-    data = batch_parts.for_training(open_dataset(records), split)
+    data = subsets.for_training(open_dataset(records), split)
     batches = Batches(data, recipe, batch_size=batch_size, seed=seed)
     return as_tf_data(batches, partial(_columns, batches, with_filenames), count(epoch).__next__)
 
@@ -98,7 +98,7 @@ def eval_batches(
     """
     check_recipe(recipe)
     check_flags(with_filenames=with_filenames)
-    data = batch_parts.for_evaluation(open_dataset(records), split)
+    data = subsets.for_evaluation(open_dataset(records), split)
     loader = Loader(data)
     fixed = evaluation_recipe(recipe, data, loader)
     mixes = recipe._chain.mixes
@@ -204,7 +204,7 @@ class Augmented:
         check_flags(channels_first=channels_first)
         if seed is not None:
             check_seed(seed)
-        self._data = batch_parts.without_relatives(parts.training_part(open_dataset(data)))
+        self._data = subsets.without_relatives(subsets.training_part(open_dataset(data)))
         self._indices = self._data.indices
         self._recipe = recipe
         self._seed = seed

@@ -27,7 +27,7 @@ from workbench.augment.steps.geometry import CenterCrop, RandomCrop, RandomResiz
 from workbench.augment.steps.mixing import CutMix, Mix
 from workbench.augment.steps.step import GeometricStep, Step, enabled_steps
 from workbench.data.dataset import Dataset
-from workbench.data.parts import training_part
+from workbench.data.subsets import training_part
 from workbench.errors import CorruptImage, WorkbenchError, check_number, check_seed, warn
 from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.image import deep

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench._util import limits
+from workbench._util import capacity
 from workbench._util.threads import ordered_map
 from workbench.augment.annotations import Targets
 from workbench.augment.chain import Applied, Chain, Forced, Key, Partner, Result, follow, shares
@@ -24,10 +24,10 @@ from workbench.augment.libraries.imported import Imported
 from workbench.augment.recipe import Recipe, check_recipe
 from workbench.augment.steps.step import enabled_steps
 from workbench.augment.trial import traits_of
-from workbench.data.class_map import NO_CLASS
-from workbench.data.copies import prepared_image
+from workbench.data.classes import NO_CLASS
 from workbench.data.dataset import Dataset
 from workbench.data.example import Example
+from workbench.data.planner import prepared_image
 from workbench.errors import CorruptImage, WorkbenchError, check_number, warn
 from workbench.image.pixels import Image, Pixels, Shape, with_channels
 from workbench.image.preparation import Preparation
@@ -43,7 +43,7 @@ class PixelCache:
     """Decoded images. It fills up and then drops none: every epoch needs them all, so no other choice is better."""
 
     def __init__(self, most_bytes: int | None = None) -> None:
-        self._room = min(math.inf if most_bytes is None else most_bytes, _CACHE_SHARE * limits.free_memory())
+        self._room = min(math.inf if most_bytes is None else most_bytes, _CACHE_SHARE * capacity.free_memory())
         self._lock = threading.Lock()
         self.shapes: dict[int, Shape] = {}  # by example, at full size
         self.pixels: dict[tuple[int, int], Pixels] = {}  # by example and shrink
@@ -68,7 +68,7 @@ class Loader:
         preparations: Sequence[Preparation] = (),
         cache_bytes: int | None = None,
     ) -> None:
-        self.catalog = self.source = data._catalog
+        self.catalog = data._catalog
         self.channels = channels or self.catalog.channels
         # Cache ahead of every step, or each epoch would see the first epoch's random numbers.
         self.cache = PixelCache(cache_bytes)
@@ -174,7 +174,7 @@ class Batches:
         self.shape = self.loader.output_shape(self._chain)
         self.has_probabilities = as_probabilities or self._chain.mixes
         self.steps = math.ceil(len(data) / batch_size)
-        self.threads = threads or min(limits.cores(), _MAX_THREADS)
+        self.threads = threads or min(capacity.cores(), _MAX_THREADS)
         self.error: Exception | None = None  # kept, since a framework may pass on only its text
         self.on_batch: Callable[[int], None] = lambda step: None
         self._batch_size = batch_size

@@ -24,8 +24,8 @@ from workbench.augment.steps.step import Params, Step, enabled_steps, varies
 from workbench.data.catalog import Catalog
 from workbench.data.dataset import Dataset
 from workbench.data.example import Example, labels_in_words
-from workbench.data.parts import training_part
 from workbench.data.schema import Box
+from workbench.data.subsets import training_part
 from workbench.errors import WorkbenchError, check_choice, check_flags, check_number, check_seed, counted
 from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.image.pixels import Image, Pixels, Shape, with_channels

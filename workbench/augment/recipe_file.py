@@ -104,7 +104,7 @@ class SavedRecipe:
         return list(_flattened([*self.steps, *(self.evaluation or ())], SavedStep.inner))
 
 
-FORMAT = documents.Format("recipe", 1, SavedRecipe)
+FORMAT = documents.DocumentFormat("recipe", 1, SavedRecipe)
 
 
 def is_custom(step: Step) -> bool:

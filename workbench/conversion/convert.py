@@ -17,16 +17,16 @@ from workbench.conversion.plan import Plan, open_sources, plan_records, plan_tas
 from workbench.conversion.survey import summarize
 from workbench.conversion.task import Prepared, Task
 from workbench.conversion.writer import Executor, refusal
-from workbench.data import label_map
+from workbench.data import classes
 from workbench.data.catalog import Catalog
-from workbench.data.class_files import ClassNames
+from workbench.data.classes import ClassNames
 from workbench.data.decisions import Decisions
 from workbench.errors import WorkbenchError, counted, import_extra, listed, warn
+from workbench.formats.class_folders import CLASS_FOLDERS
 from workbench.formats.detect import DatasetLike
-from workbench.formats.folder import CLASS_FOLDERS
 from workbench.formats.image_files import FileCatalog
 from workbench.image.preparation import Preparation, sizings
-from workbench.tfrecord import manifest, tfds
+from workbench.tfrecord import manifest
 from workbench.tfrecord.catalog import RecordCatalog
 from workbench.tfrecord.manifest import Manifest, ShardEntry, StoredSettings
 from workbench.tfrecord.records import Records, open_records
@@ -133,10 +133,10 @@ def _write_indexes(folder: Path, prepared: Prepared, plan: Plan, checksums: list
 def _write_metadata(folder: Path, contents: Manifest) -> None:
     """Write the files that other libraries read, and last of all the manifest."""
     if not contents.is_copy:
-        for name, content in tfds.metadata(contents).items():
+        for name, content in manifest.tfds_metadata(contents).items():
             files.write_bytes(folder / name, content)
         if contents.layout.box_keys:
-            files.write_bytes(folder / manifest.LABEL_MAP, label_map.text_of(contents.class_names).encode())
+            files.write_bytes(folder / manifest.LABEL_MAP, classes.label_map_text(contents.class_names).encode())
     manifest.save(folder / manifest.NAME, contents)
 
 

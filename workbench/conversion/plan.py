@@ -18,18 +18,17 @@ from workbench._util import capacity, files
 from workbench._util.progress import Watcher
 from workbench.conversion.options import ConvertOptions
 from workbench.conversion.task import Prepared, Task, task_for
-from workbench.data import annotations, class_files
 from workbench.data.catalog import Catalog, Note, Skipped
-from workbench.data.class_map import NO_CLASS, ClassMap, numbered
+from workbench.data.classes import NO_CLASS, ClassMap, Names, NumberedByUser, as_list, given_names, numbered
 from workbench.data.combined import Combined
 from workbench.data.dataset import Dataset
 from workbench.data.decisions import Decisions, check_one_class, located
 from workbench.data.groups import in_several_splits
 from workbench.data.planner import check_groups
-from workbench.data.schema import IMAGENET, IMAGENET_SIZE_KEYS
+from workbench.data.schema import GROUP, IMAGENET, IMAGENET_SIZE_KEYS
 from workbench.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, split_number
 from workbench.errors import CorruptImage, WorkbenchError, counted, listed
-from workbench.formats.detect import DatasetLike, as_list, check_convertible, open_dataset
+from workbench.formats.detect import DatasetLike, check_convertible, open_dataset, source_list
 from workbench.image import deep
 from workbench.image.preparation import Preparation, range_in, reading_in, sizings, with_reading, without_reading
 from workbench.tfrecord.catalog import RecordCatalog
@@ -54,7 +53,7 @@ class Plan(NamedTuple):
 
 def open_sources(source: DatasetLike, progress: Watcher) -> list[Dataset]:
     """Open the sources. A merged one is taken apart, since each part has its own features to account for."""
-    parts = [part for item in as_list(source) for part in open_dataset(item, progress=progress)._unmerged()]
+    parts = [part for item in source_list(source) for part in open_dataset(item, progress=progress)._unmerged()]
     for part in parts:
         check_convertible(part)
     return parts
@@ -73,7 +72,7 @@ def plan_task(datasets: Sequence[Dataset], options: ConvertOptions) -> Task:
     catalog, relabelled = _relabelled(catalog, verdicts)
     renamed: dict[str, str] = {}
     if options.class_names is not None:
-        catalog, renamed = _renumbered(catalog, class_files.given_names(options.class_names))
+        catalog, renamed = _renumbered(catalog, given_names(options.class_names))
     capacity.check_classes(len(catalog.classes), "the class names")
     groups = _groups_to_store(catalog)
     if not is_copy:
@@ -295,19 +294,19 @@ def _relabelled(catalog: Combined, verdicts: list[Verdicts]) -> tuple[Combined, 
     return catalog.changed(classes=classes, class_indices=class_indices), frozenset(positions)
 
 
-def _renumbered(catalog: Combined, names: class_files.Names) -> tuple[Combined, dict[str, str]]:
+def _renumbered(catalog: Combined, names: Names) -> tuple[Combined, dict[str, str]]:
     """Number the classes as the user did, and return each class's new name too.
 
     Classes that are bare numbers take the names at those numbers.
     """
     classes = catalog.classes
-    wanted = ClassMap.of(class_files.as_list(names))
+    wanted = ClassMap.of(as_list(names))
     if all(name.isdecimal() for name in classes.names) and not set(classes.names) & set(wanted.names):
         numbers = [int(name) for name in classes.names]
         by_number = numbered(names, numbers)
         if by_number and len(set(numbers)) == len(numbers):
             classes = ClassMap.of([by_number[number] for number in numbers])
-    are_numbers_labels = isinstance(names, class_files.NumberedByUser) and classes is catalog.classes
+    are_numbers_labels = isinstance(names, NumberedByUser) and classes is catalog.classes
     if are_numbers_labels and sorted(names) != list(range(len(names))):
         raise WorkbenchError(
             f"class_names gives the labels {listed(sorted(names))}, but a converted dataset's labels count from 0 with "
@@ -373,7 +372,7 @@ def _losses(records: Records) -> list[str]:
     for index in records._spread(64):
         with suppress(CorruptImage):  # the conversion names it
             present |= {key: None for key, values in catalog.features(index).items() if values}
-    used = {annotations.GROUP, schema.image_key, schema.label_key, schema.text_key, schema.filename_key}
+    used = {GROUP, schema.image_key, schema.label_key, schema.text_key, schema.filename_key}
     notes = []
     lost = [key for key in present if key not in {*used, *schema.size_keys, *IMAGENET_SIZE_KEYS}]
     if lost:

@@ -19,19 +19,41 @@ from numpy.typing import NDArray
 from workbench._util import files
 from workbench._util.progress import PATIENCE, Watcher, stage
 from workbench._util.threads import ordered_map
-from workbench.data import annotations
 from workbench.data.catalog import Catalog, Skipped
-from workbench.data.class_map import NO_CLASS, normalized
+from workbench.data.classes import NO_CLASS, normalized
 from workbench.data.combined import Combined
-from workbench.data.copies import find_copies
 from workbench.data.features import Features
-from workbench.data.planner import Families
-from workbench.data.schema import IMAGENET, IMAGENET_SIZE_KEYS, RAW_SIZE_KEYS, SIMPLE, Schema
+from workbench.data.planner import Families, find_copies
+from workbench.data.schema import (
+    BOX_KEYS,
+    BOX_LABELS,
+    BOX_NAMES,
+    GROUP,
+    IMAGENET,
+    IMAGENET_SIZE_KEYS,
+    MASK,
+    MASK_FORMAT,
+    OBJECT,
+    RAW_SIZE_KEYS,
+    SIMPLE,
+    Schema,
+    box_features,
+    corners_of,
+)
 from workbench.errors import CorruptImage, WorkbenchError, listed
 from workbench.formats.binary import BinCatalog, BinRows
 from workbench.image import masks, warp
-from workbench.image.fingerprint import FINGERPRINT, FREQUENCIES, Spectrum, gray_of, spectrum, spectrum_of, terms_of
-from workbench.image.look_alikes import ALIKE, look_alikes
+from workbench.image.fingerprint import (
+    ALIKE,
+    FINGERPRINT,
+    FREQUENCIES,
+    Spectrum,
+    gray_of,
+    look_alikes,
+    spectrum,
+    spectrum_of,
+    terms_of,
+)
 from workbench.image.pixels import Shape
 from workbench.image.preparation import Encoded, Preparation
 from workbench.image.stored import StoredImage
@@ -156,7 +178,7 @@ class Task:
         if not any(_carries_features(part.schema) for part in self.catalog.parts):
             return IMAGENET
         schema = self.catalog.schema
-        return replace(IMAGENET, box_keys=schema.box_keys and annotations.BOX_KEYS, mask_key=schema.mask_key)
+        return replace(IMAGENET, box_keys=schema.box_keys and BOX_KEYS, mask_key=schema.mask_key)
 
     def _record(self, position: int) -> _Record:
         """Make an example's record in one of our layouts."""
@@ -177,12 +199,12 @@ class Task:
         elif self.preparation.encoding == "raw":
             values.update(zip(RAW_SIZE_KEYS, shape, strict=False))
         if self.groups and self.groups[position] is not None:
-            values[annotations.GROUP] = str(self.groups[position])
+            values[GROUP] = str(self.groups[position])
         lost_boxes = 0
         if features is not None:
             carried = self._carried(part, features, image.shape, label)
             values.update(carried.items())
-            lost_boxes = len(features.get(annotations.BOX_NAMES, ())) - len(carried.get(annotations.BOX_NAMES, ()))
+            lost_boxes = len(features.get(BOX_NAMES, ())) - len(carried.get(BOX_NAMES, ()))
         if schema.box_keys or schema.mask_key:
             format = "png" if data.startswith(b"\x89PNG") else "jpeg"
             values |= {"image/format": format, "image/channels": shape[2], "image/source_id": str(position)}
@@ -194,25 +216,25 @@ class Task:
         """Return a table's kept columns, and the boxes and mask as they lie on the prepared image."""
         placement = self.preparation.placement(shape)
         carried = {key: features[key] for key in part.schema.carried or () if key in features}
-        if annotations.BOX_NAMES in features:
-            corners = warp.moved_boxes(annotations.corners_of(features), shape, placement)
+        if BOX_NAMES in features:
+            corners = warp.moved_boxes(corners_of(features), shape, placement)
             visible = np.flatnonzero((corners[:, 2:] - corners[:, :2] > 1e-6).all(axis=1)).tolist()
             for key in features:
-                if key.startswith(annotations.OBJECT):
+                if key.startswith(OBJECT):
                     carried[key] = [features[key][box] for box in visible]
             # An image has a class only if all its boxes have that one, so they follow a decision on it.
             indices = [class_index] * len(visible)
             if class_index == NO_CLASS:
-                indices = [self._box_class(name) for name in carried[annotations.BOX_NAMES]]
+                indices = [self._box_class(name) for name in carried[BOX_NAMES]]
             names = [self.catalog.classes.names[index] for index in indices]
-            carried |= annotations.box_features(corners[visible], names)
-            carried[annotations.BOX_LABELS] = [index + 1 for index in indices]  # 0 is the background
+            carried |= box_features(corners[visible], names)
+            carried[BOX_LABELS] = [index + 1 for index in indices]  # 0 is the background
         mask = part.schema.mask(features)
         if mask is not None:
             if part.has_white_foreground:
                 mask = np.minimum(mask, 1)  # so that 255 is free for padding
-            carried[annotations.MASK] = [masks.encode(warp.moved_mask(mask, shape, [placement]))]
-            carried[annotations.MASK_FORMAT] = [b"png"]
+            carried[MASK] = [masks.encode(warp.moved_mask(mask, shape, [placement]))]
+            carried[MASK_FORMAT] = [b"png"]
         return carried
 
     def _box_class(self, name: bytes) -> int:
@@ -236,7 +258,7 @@ class Task:
         record = part.record(index)
         edits = _label_features(self.catalog, position) if position in self.relabelled else {}
         if self.groups and part.group_column is not None:  # the user's choice is not among the records' features
-            edits[annotations.GROUP] = [(self.groups[position] or "").encode()]
+            edits[GROUP] = [(self.groups[position] or "").encode()]
         if edits:
             record = proto.changed(record, edits)
         try:
@@ -370,10 +392,10 @@ def _label_features(catalog: Combined, position: int) -> Features:
             f"The labels in {part.path} are fractions, so {name!r} cannot be one. Relabel to a number."
         ) from None
     if has_boxes and schema.carried is not None:  # our own layout, which has one name for the image
-        box_count = len(stored[annotations.BOX_NAMES])
+        box_count = len(stored[BOX_NAMES])
         features[str(schema.text_key)] = [name.encode()]
-        features[annotations.BOX_NAMES] = [name.encode()] * box_count
-        features[annotations.BOX_LABELS] = [class_index + 1] * box_count
+        features[BOX_NAMES] = [name.encode()] * box_count
+        features[BOX_LABELS] = [class_index + 1] * box_count
     elif schema.text_key:
         features[schema.text_key] = [name.encode()] * count
     return features

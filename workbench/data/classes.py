@@ -17,8 +17,7 @@ from google.protobuf import text_format
 from numpy.typing import NDArray
 
 from workbench._util import documents, files
-from workbench._util.documents import require
-from workbench._util.protos import message_class
+from workbench._util.documents import message_class, require
 from workbench._util.text import read_text
 from workbench.errors import WorkbenchError, brief, listed, warn
 
@@ -115,8 +114,6 @@ class ClassMap:
         """Make a table from the other's class indices to these. Unknown classes, and NO_CLASS itself, give NO_CLASS."""
         indices = (self._by_name.get(self.spelling_of(name), NO_CLASS) for name in other.names)
         return np.array([*indices, NO_CLASS], np.int32)
-
-    places_of = indices_of  # MOVED
 
     def spelling_of(self, name: str) -> str:
         """Return the class name that is the same but for how its accents are encoded, or else the name itself."""

@@ -14,8 +14,8 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from workbench._util import appending, files
-from workbench._util.documents import Format, require
+from workbench._util import documents, files
+from workbench._util.documents import DocumentFormat, require
 from workbench.data.catalog import Catalog
 from workbench.data.dataset import Dataset
 from workbench.data.example import Example
@@ -72,7 +72,7 @@ def _from_version_2(document: dict[str, Any]) -> None:
     document["decisions"] = [entry | {"is_cleared": False} for entry in entries]
 
 
-_FORMAT = Format("decisions", 3, _DecisionsFile, {1: _from_version_1, 2: _from_version_2})
+_FORMAT = DocumentFormat("decisions", 3, _DecisionsFile, {1: _from_version_1, 2: _from_version_2})
 
 
 class _Summary:
@@ -278,7 +278,7 @@ class Decisions:
             if summary is None or summary.state != _state_of(self.path) or any(map(summary.has_moved, made)):
                 return False
             entries = [_Entry(*decision, is_kept, summary.next_call) for decision in made]
-            appending.append(self.path, entries)
+            documents.append(self.path, entries)
             summary.add(entries, self.path)
         return True
 
@@ -299,7 +299,7 @@ class Decisions:
         # Read afresh under a lock, so that two panels on one file keep each other's decisions.
         with files.sole_writer(self.path, wait=60):
             history = _load_or_repair(self.path)
-            appending.forget(self.path)
+            documents.remove_repair_note(self.path)
             yield history
             self._summary = None
             _FORMAT.save(self.path, _DecisionsFile(history))
@@ -388,7 +388,7 @@ def _load_or_repair(path: Path) -> list[_Entry]:
     """Load a file, after undoing any call that was cut off. The caller holds the lock."""
     with suppress(WorkbenchError):
         return _load(path)
-    appending.undo_unfinished(path)
+    documents.undo_unfinished(path)
     return _load(path)
 
 

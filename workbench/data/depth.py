@@ -1,6 +1,6 @@
 """How a dataset's images become 8-bit pixels: one range for all deep values, and one background for transparency."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -87,11 +87,6 @@ def set_background(catalog: Catalog, candidates: Sequence[int]) -> None:
     if background != transparency.WHITE:
         catalog.note("background", transparency.in_words(background))
         catalog.schema = replace(catalog.schema, history=with_reading(catalog.schema.history, background=background))
-
-
-def other_guesses(guesses: Iterable[str]) -> list[str]:
-    """Leave out the guesses of range and background, where a model or a merge has its own."""
-    return [guess for guess in guesses if not deep.is_range_note(guess) and not transparency.is_note(guess)]
 
 
 def described(catalog: Catalog, index: int, measured: Mapping[int, deep.Extent]) -> str:

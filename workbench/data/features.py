@@ -7,7 +7,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from workbench._util.protos import message_class
+from workbench._util.documents import message_class
 
 # Each feature is a list of bytes, of floats or of ints. A SequenceExample's have a list for each step.
 Features = dict[str, list[Any]]

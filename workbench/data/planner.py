@@ -22,8 +22,7 @@ from workbench.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, VALIDATION
 from workbench.errors import CorruptImage, WorkbenchError, counted, listed, warn
 from workbench.image import codec
 from workbench.image.close_ups import close_ups
-from workbench.image.fingerprint import WIDE_FINGERPRINT, wide_fingerprint
-from workbench.image.look_alikes import look_alikes
+from workbench.image.fingerprint import WIDE_FINGERPRINT, look_alikes, wide_fingerprint
 from workbench.image.pixels import Shape
 from workbench.image.preparation import Preparation
 from workbench.image.stored import StoredImage

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench._util import files, folders
-from workbench._util.csv_text import csv_text
 from workbench._util.progress import Watcher, stage
+from workbench._util.text import csv_text
 from workbench._util.threads import ordered_map
 from workbench.data.catalog import Catalog
 from workbench.data.classes import NO_CLASS

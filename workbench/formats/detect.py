@@ -35,8 +35,6 @@ class SourceKind(NamedTuple):
     takes_lists: bool = False
 
 
-Format = SourceKind  # MOVED
-
 RECORDS = SourceKind(open_records, ("image_key", "label_key", "shape", "dtype", "channels_first"), takes_lists=True)
 FOLDER = SourceKind(layouts.Detected, ("format",))
 TABLE = SourceKind(ImageList, ("root", "path_column", "label_column", "split_column", "keep_columns"))
@@ -80,7 +78,7 @@ def open_dataset(
         return open_as(format_of(source), source, progress, group_column=group_column)._listed()
     if is_frame(source):
         return ImageList(source, group_column=group_column)._listed()
-    sources = as_list(source)
+    sources = source_list(source)
     if not any(isinstance(part, Dataset) or files.is_folder(files.any_path(part)) for part in sources):
         kind, *other_kinds = set(map(format_of, sources))
         if kind.takes_lists and not other_kinds:
@@ -120,9 +118,6 @@ def format_of(path: files.PathLike) -> SourceKind:
         (files.is_folder, FOLDER),
     ]
     return next((kind for fits, kind in signs if fits(path)), RECORDS)
-
-
-format_to_convert = format_of  # MOVED
 
 
 def suited(kind: SourceKind, options: Iterable[str]) -> SourceKind:
@@ -170,7 +165,7 @@ def check_convertible(data: Dataset) -> None:
         )
 
 
-def as_list(source: DatasetLike) -> list[Any]:
+def source_list(source: DatasetLike) -> list[Any]:
     """Return a list of datasets and paths. What is in memory becomes a dataset."""
     if is_frame(source):
         return [ImageList(source)]

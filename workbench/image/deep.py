@@ -26,7 +26,6 @@ _NO_DATA = (-9999, -32768, -32767)  # as maps and scans mark what was not measur
 _HUGE = 1e30  # larger floats mark no data too
 _TWELVE_BITS = 4095
 _LEAST_BYTES = 8  # floats that stay under this may be standardized values
-_RANGE_NOTE = "are shown as black to white."
 
 
 class Extent(NamedTuple):
@@ -175,11 +174,7 @@ def as_text(value_range: Range) -> str:
 
 
 def in_words(value_range: Range) -> str:
-    return f"Values from {as_text(value_range)} {_RANGE_NOTE}"
-
-
-def is_range_note(note: str) -> bool:
-    return note.endswith(_RANGE_NOTE)
+    return f"Values from {as_text(value_range)} are shown as black to white."
 
 
 def bands_in_words(count: int) -> list[str]:

@@ -9,7 +9,6 @@ from workbench.image.pixels import Pixels
 
 WHITE = 255
 BACKGROUNDS = {WHITE: "white", 0: "black", 128: "gray"}  # in order of preference
-_NOTE = "Transparent pixels are laid on"
 _LEAST_CONTRAST = 32  # gray levels
 
 
@@ -51,8 +50,4 @@ def choose_background(images: Iterable[Pixels]) -> int:
 
 
 def in_words(background: int) -> str:
-    return f"{_NOTE} {BACKGROUNDS[background]}, as some images would be blank on white."
-
-
-def is_note(note: str) -> bool:
-    return note.startswith(_NOTE)
+    return f"Transparent pixels are laid on {BACKGROUNDS[background]}, as some images would be blank on white."

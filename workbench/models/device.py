@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench._util.limits import cores
+from workbench._util.capacity import cores
 from workbench.backend import keras
 from workbench.errors import WorkbenchError, cause_of, check_choice, check_flags, counted
 

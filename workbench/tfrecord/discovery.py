@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from workbench._util import capacity, documents, files, shard_names
+from workbench._util import capacity, documents, files
 from workbench._util.progress import Watcher
 from workbench.data.origin import Call
 from workbench.data.splits import SPLITS, split_names
@@ -83,7 +83,7 @@ def foreign(paths: list[Path], call: Call, progress: Watcher) -> RecordCatalog:
     guesses = _split_unnamed(shards)
     is_one_file = len(paths) == 1 and paths[0] in records
     missing = {} if is_one_file else _missing_shards(shards)
-    damage += [_file_damage(path, shard_names.MISSING) for path in missing]
+    damage += [_file_damage(path, files.MISSING_SHARD) for path in missing]
     catalog = RecordCatalog(paths[0] if len(paths) == 1 else paths[0].parent, call, shards, damage, missing)
     catalog.note("guess", *guesses, *notes)
     catalog.is_train_guessed = bool(guesses) and "train" not in named
@@ -105,7 +105,7 @@ def _missing_shards(shards: list[Shard]) -> dict[Path, str | None]:
     split_of = {shard.path: shard.split for shard in shards}
     homes = {path.parent for path in split_of if "of" in path.name}
     beside = [path for folder in homes for path in _listed_in(folder) if path.suffix not in _SIDECAR_SUFFIXES]
-    missing = shard_names.missing_shards(split_of, beside)
+    missing = files.missing_shards(split_of, beside)
     return {path.absolute(): split_of[sibling] for path, sibling in missing.items()}
 
 

@@ -12,7 +12,7 @@ import xxhash
 from msgspec import UNSET, Meta, UnsetType
 
 from workbench._util import files
-from workbench._util.documents import Format, require
+from workbench._util.documents import DocumentFormat, require
 from workbench.data.catalog import Skipped
 from workbench.data.classes import ClassMap, Label
 from workbench.data.schema import BOX_KEYS, BOX_LABELS, IMAGENET, IMAGENET_SIZE_KEYS, MASK, SIMPLE, Layout, Schema
@@ -161,7 +161,7 @@ class Manifest:
 
 
 # Version 2 adds `background` to the history. A body of version 1 is valid as it is.
-FORMAT = Format("data set", 2, Manifest, {1: lambda body: None})
+FORMAT = DocumentFormat("data set", 2, Manifest, {1: lambda body: None})
 
 
 def save(path: Path, manifest: Manifest) -> None:

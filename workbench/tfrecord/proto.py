@@ -5,7 +5,7 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from workbench._util.protos import message_class
+from workbench._util.documents import message_class
 from workbench.data.features import Features, parse_tensor
 from workbench.errors import CorruptImage
 from workbench.image.codec import is_image

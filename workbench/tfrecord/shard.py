@@ -36,7 +36,7 @@ class Shard:
         self._index_file: Path | None = None
         with files.explained(f"read {path}"):
             self._stamp = files.stamp(path)
-            self.cache = cache.Entry(path)
+            self.cache = cache.CacheEntry(path)
         self.size = self._stamp[0]
         self._unpacked = self.cache.path("plain")
 

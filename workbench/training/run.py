@@ -14,8 +14,7 @@ from workbench.augment.recipe import Recipe, unchecked_evaluation
 from workbench.data.classes import ClassNames
 from workbench.data.model_input import renamed
 from workbench.errors import WorkbenchError, counted
-from workbench.formats.detect import DatasetLike, open_dataset
-from workbench.formats.unlabelled import open_images
+from workbench.formats.detect import DatasetLike, open_dataset, open_images
 from workbench.models.head import set_temperature
 from workbench.training import unseen
 from workbench.training.evaluation import Evaluation, evaluate

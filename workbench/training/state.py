@@ -265,6 +265,3 @@ def promote_successor(folder: Path) -> None:
             commit(folder, state)
             (successor / STATE).unlink()
     shutil.rmtree(successor, ignore_errors=True)
-
-
-State = RunState  # MOVED

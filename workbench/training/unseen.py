@@ -14,7 +14,7 @@ from workbench.data.planner import fingerprints
 from workbench.data.splits import TEST, VALIDATION
 from workbench.errors import WorkbenchError
 from workbench.image.preparation import sizings
-from workbench.training.state import State
+from workbench.training.state import RunState
 
 
 class Scored(NamedTuple):
@@ -24,7 +24,7 @@ class Scored(NamedTuple):
     notes: list[str]
 
 
-def choose(data: Dataset, split: str | None, state: State, seen: Seen | None, progress: Watcher) -> Scored:
+def choose(data: Dataset, split: str | None, state: RunState, seen: Seen | None, progress: Watcher) -> Scored:
     """Take a split as `Run.evaluate` does. Images that were trained on stay only if they were asked for."""
     is_held_by_run = split == "validation" and split not in data.splits
     part, notes = subsets.training_part(data) if is_held_by_run else subsets.evaluation_part(data, split)
@@ -63,7 +63,7 @@ def choose(data: Dataset, split: str | None, state: State, seen: Seen | None, pr
     return Scored(part.select(is_scored), epochs[is_scored], is_trained[is_scored], notes)
 
 
-def _roles(data: Dataset, state: State, seen: Seen, progress: Watcher) -> NDArray[np.uint8]:
+def _roles(data: Dataset, state: RunState, seen: Seen, progress: Watcher) -> NDArray[np.uint8]:
     catalog = data._catalog
     indices = data.indices
     preparations = pending(data, state.preparations, state.channels).preparations
@@ -71,7 +71,7 @@ def _roles(data: Dataset, state: State, seen: Seen, progress: Watcher) -> NDArra
     return seen.roles_of(prints, data._groups)
 
 
-def _check_comparable(data: Dataset, state: State) -> None:
+def _check_comparable(data: Dataset, state: RunState) -> None:
     """Refuse images that are framed so unlike the training images that a copy could not be recognized."""
     if sizings(state.preparations):  # then `pending` frames these alike, or refuses them
         return
@@ -84,7 +84,7 @@ def _check_comparable(data: Dataset, state: State) -> None:
             )
 
 
-def _released_roles(data: Dataset, state: State, *, must_know: bool) -> NDArray[np.uint8]:
+def _released_roles(data: Dataset, state: RunState, *, must_know: bool) -> NDArray[np.uint8]:
     """Runs before format 4 list their examples by index in one dataset, and those of format 1 not even so."""
     catalog = data._catalog
     indices = data.indices
@@ -104,6 +104,3 @@ def _released_roles(data: Dataset, state: State, *, must_know: bool) -> NDArray[
             advice='Score the dataset that it trained on, or give {split="all"} if these images are new.',
         )
     return np.where(splits == VALIDATION, Role.FIRST_HALF, Role.UNSEEN).astype(np.uint8)
-
-
-Choice = Scored  # MOVED

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from workbench.augment import trial
 from workbench.augment.libraries import adapters
-from workbench.augment.libraries.adapters import transforms_of as transforms_of  # MOVED
 from workbench.augment.steps.apply import Apply
 from workbench.augment.steps.geometry import CenterCrop, Resize, as_size
 from workbench.augment.steps.mixing import CutMix, MixUp

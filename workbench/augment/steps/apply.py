@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 from workbench.augment.libraries import adapters
-from workbench.augment.libraries.adapters import Inference as Inference  # MOVED
 from workbench.augment.steps.step import Params, Step
 from workbench.augment.trial import traits_of
 from workbench.errors import WorkbenchError, brief

@@ -14,8 +14,6 @@ from workbench.image import codec
 from workbench.image.canvas import Tones
 from workbench.image.pixels import Image, Shape, to_pixels
 
-Fixed = Certain  # MOVED
-
 
 @dataclass(frozen=True, repr=False)
 class Brightness(Ranged, ToneStep):

@@ -11,7 +11,6 @@ import numpy as np
 import xxhash
 
 from workbench._util.options import check_settings
-from workbench._util.options import is_whole as is_whole  # MOVED
 from workbench.augment.trial import traits_of
 from workbench.errors import WorkbenchError, brief
 from workbench.image.canvas import Canvas, Tones

@@ -1,2 +1,0 @@
-# MOVED
-from workbench._util.text import csv_text as csv_text

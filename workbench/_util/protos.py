@@ -1,2 +1,0 @@
-# MOVED
-from workbench._util.documents import message_class as message_class

@@ -1,2 +1,0 @@
-# MOVED
-from workbench.augment.batches import Augmented as Augmented

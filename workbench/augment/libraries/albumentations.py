@@ -1,2 +1,0 @@
-# MOVED
-from workbench.augment.libraries.adapters import is_transform as is_transform

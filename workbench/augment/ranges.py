@@ -1,2 +1,0 @@
-# MOVED
-from workbench.augment.lint import evaluation_recipe as evaluation_recipe

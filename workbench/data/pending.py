@@ -1,3 +1,0 @@
-# MOVED
-# ruff: noqa
-from workbench.data.model_input import pending as pending

@@ -1,3 +1,0 @@
-# MOVED
-# ruff: noqa
-from workbench.tfrecord.framing import is_compressed as is_compressed

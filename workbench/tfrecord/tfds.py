@@ -1,3 +1,0 @@
-# MOVED
-# ruff: noqa
-from workbench.tfrecord.manifest import tfds_metadata as metadata
