@@ -269,8 +269,3 @@ class Catalog(ABC):
         if all(groups):
             return groups
         return [group or group_of_file(name) for group, name in zip(groups, self.filenames, strict=True)]
-
-    @property
-    def doubts(self) -> list[str]:
-        """The notes that conversion and training warn of."""
-        return self.notes_of("doubt")
