@@ -231,7 +231,7 @@ class Task:
             carried[BOX_LABELS] = [index + 1 for index in indices]  # 0 is the background
         mask = part.schema.mask(features)
         if mask is not None:
-            if part.has_white_foreground:
+            if part.is_surely_black_and_white:
                 mask = np.minimum(mask, 1)  # so that 255 is free for padding
             carried[MASK] = [masks.encode(warp.moved_mask(mask, shape, [placement]))]
             carried[MASK_FORMAT] = [b"png"]

@@ -27,6 +27,7 @@ from workbench.data.groups import (
 from workbench.data.origin import Call
 from workbench.data.schema import Schema
 from workbench.errors import CorruptImage, WorkbenchError, brief, listed
+from workbench.image import masks
 from workbench.image.stored import StoredImage
 
 _MASK_SAMPLES = 64
@@ -203,17 +204,27 @@ class Catalog(ABC):
 
     @cached_property
     def has_white_foreground(self) -> bool:
-        """Whether a sample of the masks holds just 0 and 255. Beside other classes, 255 marks unlabelled pixels."""
+        """Whether 255 is the masks' foreground, judged from a sample. That is quick enough for drawing them."""
+        return self._is_black_and_white(range(0, len(self), len(self) // _MASK_SAMPLES + 1))
+
+    @cached_property
+    def is_surely_black_and_white(self) -> bool:
+        """Whether 255 is the foreground in all masks, which must be certain before any is rewritten."""
+        return self._is_black_and_white(range(len(self)))
+
+    def _is_black_and_white(self, indices: range) -> bool:
+        """Tell whether these masks hold just 0 and 255. Beside other classes, 255 marks unlabelled pixels."""
         if self.schema.mask_key is None:
             return False
         has_white = False
-        for index in range(0, len(self), len(self) // _MASK_SAMPLES + 1):
+        for index in indices:
             part, part_index = self.locate(index)
             with suppress(CorruptImage):
-                mask = part.schema.mask(part.features(part_index))
+                features = part.features(part_index)
+                mask = part.schema.mask(features)
                 if mask is None:
                     continue
-                if np.any((mask != 0) & (mask != 255)):
+                if masks.is_numbered(features[str(part.schema.mask_key)][0]) or np.any((mask != 0) & (mask != 255)):
                     return False
                 has_white |= bool(mask.any())
         return has_white

@@ -143,7 +143,8 @@ def _write_files(example: Example, folder: Path, stem: str) -> dict[str, Any]:
         files.write_bytes(folder / names["file"], data)
         if example.mask is not None:
             names["mask"] = f"masks/{stem}.png"
-            files.write_bytes(folder / names["mask"], masks.encode(example.mask))
+            is_numbered = not example._catalog.locate(example.index)[0].is_surely_black_and_white
+            files.write_bytes(folder / names["mask"], masks.encode(example.mask, is_numbered=is_numbered))
     except CorruptImage as error:
         raise CorruptImage(
             f"Example {example.index} ({example._catalog.name(example.index)}) is corrupt: {error}. Leave it out with "

@@ -252,6 +252,8 @@ def mask_values(tree: Tree, paths: list[str]) -> MaskValues:
     for name in spread(paths, 32):
         with suppress(CorruptImage):
             data = tree.read(name)
+            if masks.is_numbered(data):  # an export of ours
+                return MaskValues()
             if codec.is_lossy(data):
                 continue
             mask = masks.decode(data)

@@ -131,7 +131,7 @@ def decode(
         orientation = _orientation(image) if upright else 1
         early = shrink if orientation == 1 else math.gcd(shrink, image.height, image.width)
         pixels = _eight_bit(image, data, value_range, background, early)
-        if image.has_transparency_data and pixels.min() == pixels.max():
+        if image.has_transparency_data and transparency.is_blank(pixels, background):
             transparency.check_visible(pixels, np.asarray(image.convert("RGBA"))[..., 3], background)
         image.close()
     return reduce(turned(pixels, orientation), shrink // early)

@@ -185,9 +185,12 @@ def bands_in_words(count: int) -> list[str]:
 def _measured(values: NDArray) -> NDArray:
     """Return the values that do not mark missing data, in one row."""
     if values.dtype == np.uint16:
-        # The highest value marks no data, unless the other values lead up to it, as in a bright photo.
-        others = values[values < SIXTEEN_BITS[1]]
-        return values if others.max(initial=0) > SIXTEEN_BITS[1] / 4 else others
+        # The highest value marks no data in a margin, unless the other values lead up to it, as in a bright photo.
+        # Anywhere else it is a saturated spot.
+        is_highest = values == SIXTEEN_BITS[1]
+        is_in_margin = values.ndim < 2 or is_highest[[0, -1]].any() or is_highest[:, [0, -1]].any()
+        others = values[~is_highest]
+        return others if is_in_margin and others.max(initial=0) <= SIXTEEN_BITS[1] / 4 else values
     floats = values.astype(np.float64)
     return values[(np.abs(floats) < _HUGE) & ~np.isin(floats, _NO_DATA)]
 

@@ -1,5 +1,7 @@
 """Masks: a class number for each pixel."""
 
+import zlib
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +12,9 @@ from workbench.image.pixels import brightest
 
 MAX_CLASSES = 256  # DeepLab reads 8-bit gray
 _BLUR = 64  # how far from black or white JPEG's noise takes a mask of the two
+# A PNG text chunk. Without it, a mask of 0 and 255 may as well be black and white.
+_NUMBERED = b"tEXtComment\0Class numbers, with 255 for unlabelled pixels"
+_AFTER_HEADER = 33  # bytes of a PNG
 
 
 def decode(data: bytes) -> NDArray[np.int32]:
@@ -36,8 +41,20 @@ def upright(mask: NDArray[np.int32], data: bytes) -> NDArray[np.int32]:
     return mask if tiff.is_tiff(data) else codec.turned(mask, codec.orientation_of(data))
 
 
-def encode(mask: NDArray) -> bytes:
-    """Encode as gray PNG. TensorFlow would turn a palette's numbers into their colors."""
+def encode(mask: NDArray, *, is_numbered: bool = True) -> bytes:
+    """Encode as gray PNG. TensorFlow would turn a palette's numbers into their colors.
+
+    The file says that it holds class numbers, unless `is_numbered` is False because 255 is its foreground.
+    """
     if mask.min() < 0 or mask.max() >= MAX_CLASSES:
         raise CorruptImage(f"its mask has values outside 0 to {MAX_CLASSES - 1}")
-    return cv2.imencode(".png", mask.astype(np.uint8))[1].tobytes()
+    png = cv2.imencode(".png", mask.astype(np.uint8))[1].tobytes()
+    if not is_numbered:
+        return png
+    chunk = (len(_NUMBERED) - 4).to_bytes(4) + _NUMBERED + zlib.crc32(_NUMBERED).to_bytes(4)
+    return png[:_AFTER_HEADER] + chunk + png[_AFTER_HEADER:]
+
+
+def is_numbered(data: object) -> bool:
+    """Tell whether a mask's file says that its values are class numbers."""
+    return isinstance(data, bytes) and data.startswith(_NUMBERED, _AFTER_HEADER + 4)

@@ -10,6 +10,7 @@ from workbench.image.pixels import Pixels
 WHITE = 255
 BACKGROUNDS = {WHITE: "white", 0: "black", 128: "gray"}  # in order of preference
 _LEAST_CONTRAST = 32  # gray levels
+_FAINT = 8  # gray levels, which an eye does not see
 
 
 def is_alpha(band: Pixels) -> bool:
@@ -24,9 +25,14 @@ def flattened(pixels: Pixels, background: int) -> Pixels:
     return ((color * alpha + background * (255 - alpha) + 127) // 255).astype(np.uint8)
 
 
+def is_blank(flat: Pixels, background: int) -> bool:
+    """Tell whether nothing in an image stands out from the background."""
+    return background - _FAINT < int(flat.min()) and int(flat.max()) < background + _FAINT
+
+
 def check_visible(flat: Pixels, alpha: Pixels, background: int) -> None:
     """Refuse an image whose shapes have all vanished in the background."""
-    if flat.min() == flat.max() == background and alpha.min() < 128 <= alpha.max():
+    if is_blank(flat, background) and alpha.min() < 128 <= alpha.max():
         color = BACKGROUNDS.get(background, "gray")
         raise CorruptImage(
             f"it is {color} on transparency, and so blank on the dataset's {color} background; "

@@ -41,7 +41,7 @@ _SIGNS = r"\s*[+/&]\s*"
 _NESTED = re.compile(r"\[?\{.*\}\]?|(-?[\d.]+[ ,;]+){3,}-?[\d.]+")  # an object, or four numbers or more
 # What a spreadsheet shows for a formula that failed, in any language: #N/A, #DIV/0!, #NAME?, #WERT! or Err:502.
 _FORMULA_ERROR = re.compile(r"#([^\W\d]/[^\W\d]|NV|[¡¿]?[^\W\d][\w/]*[!?])|Err:\d{3}")
-_NOT_A_NUMBER = re.compile(r"na|n/a|nan|<na>|null|\?|-+|\.", re.IGNORECASE)
+_NOT_A_NUMBER = re.compile(r"na|n/a|nan|<na>|null|none|\?|-+|\.", re.IGNORECASE)
 _NAMES_FILE = re.compile(r"label|class|categor|names", re.IGNORECASE)
 _MOST_NAMES_FILES = 20
 
