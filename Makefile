@@ -26,7 +26,7 @@ quick: .venv/has-test
 
 test: .venv/has-test $(CUDA)
 	$(BIN)/python -m pytest $(WORKERS)
-	$(BIN)/python $(NBVAL) notebooks/*.ipynb
+	$(BIN)/python $(NBVAL) -n 2 --dist loadscope notebooks/*.ipynb
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

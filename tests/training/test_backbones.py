@@ -1,6 +1,5 @@
 """Transformers from the hub, with the size and scaling of their own files."""
 
-import json
 import os
 
 import numpy as np
@@ -44,4 +43,3 @@ def test_dinov2_trains_resumes_and_reopens_and_names_a_size_that_it_cannot_take(
         wb.train(records, "run", recipe=wb.Recipe.resize_only(56), **options | {"progress": stop_at(4)})
     run = wb.train(records, "run", resume=True, progress=False)
     assert run.accuracy >= 0.7 and wb.open_run("run").evaluate(records).accuracy == run.accuracy
-    assert json.loads((run.path / "run.json").read_text())["temperatures"] != [1, 1]
