@@ -46,6 +46,7 @@ def setting(
         >>> @dataclass(frozen=True)
         ... class Dim(aug.Step):
         ...     factor: float = aug.setting(0.5, 0, 1, unit="times")
+        ...
         ...     def apply(self, image, params):
         ...         return image * self.factor
         >>> Dim(2)
