@@ -44,7 +44,7 @@ def race(name: str, data: wb.Dataset, out: Path, rounds: int, **options: object)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="*")
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
     print("| Conversion | Images a second | Share of the speed without the search (range) |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as work:

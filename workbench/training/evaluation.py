@@ -204,7 +204,7 @@ def _scores(evaluation: Evaluation) -> list[Block]:
         plots.confusion(evaluation.confusion, evaluation.class_names),
         evaluation.reliability(),
     ]
-    return [markup.paragraph(evaluation, bold=True), markup.notices(evaluation.notes), Row(figures)]
+    return [markup.paragraph(evaluation, bold=True), markup.notices(evaluation.notes, "info"), Row(figures)]
 
 
 def score_table(evaluation: Evaluation) -> tuple[list[str], list[list[object]]]:
