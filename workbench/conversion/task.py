@@ -150,7 +150,7 @@ class Task:
             classes,
             lambda row: self._stored_image(rows[row]),
             progress,
-            lambda row: self.catalog.image(int(positions[row])),  # the original, for a closer look
+            lambda row: self.catalog.image(int(positions[row])),  # the original tells how the file was saved
         )
         groups = [self.groups[position] or None for position in positions.tolist()] if self.groups else ()
         return Families.of(copies, classes, groups)
@@ -283,8 +283,7 @@ class Task:
         image = self.catalog.image(int(row["position"]))
         if image.digest == row["digest"]:  # it is stored as it is
             return image
-        data, shape, *_ = self.preparation.encode(image)
-        return StoredImage(np.frombuffer(data, np.uint8).reshape(shape) if self.preparation.encoding == "raw" else data)
+        return self.preparation.read_back(self.preparation.encode(image))
 
 
 class BinaryTask(Task):

@@ -91,8 +91,13 @@ class Preparation:
         """Return the image as it would be read back from records."""
         if self.size is None and self.encoding == "keep":
             return self._ranged(image)
-        data, shape, *_ = self._encode(self._ranged(image))
-        return StoredImage(np.frombuffer(data, np.uint8).reshape(shape) if self.encoding == "raw" else data)
+        return self.read_back(self._encode(self._ranged(image)))
+
+    def read_back(self, encoded: Encoded) -> StoredImage:
+        """Return the image that a record with these bytes holds."""
+        if self.encoding == "raw":
+            return StoredImage(np.frombuffer(encoded.data, np.uint8).reshape(encoded.shape))
+        return StoredImage(encoded.data)
 
     def __str__(self) -> str:
         size = "at their own size" if self.size is None else f"at {self.size[0]} × {self.size[1]} by {self.fit}"

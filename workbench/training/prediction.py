@@ -1,6 +1,6 @@
 """A trained model's answers for any images, which are prepared as the training images were."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -23,6 +23,7 @@ from workbench.errors import WorkbenchError, check_flags, check_number, counted,
 from workbench.formats.image_files import FileCatalog, read_photo
 from workbench.image.pixels import Image, Pixels, Shape
 from workbench.image.preparation import Preparation, reading_in
+from workbench.image.warp import Reducer
 from workbench.viz import markup
 from workbench.viz.display import Block, Displayed
 from workbench.viz.grid import Tiles
@@ -100,7 +101,7 @@ class _SharedViews(Chain):
 
     def run(
         self,
-        reduced: Callable[[int], NDArray],
+        reduced: Reducer,
         shape: Shape,
         key: Key,
         forced: Forced | None = None,
