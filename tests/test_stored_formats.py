@@ -20,6 +20,7 @@ def stored(in_own_folder):
     shutil.copytree(ROOT / "tests/fixtures/version-2/run", "run-2")
     shutil.copytree(ROOT / "tests/fixtures/version-3/run", "run-3")
     shutil.copytree(ROOT / "tests/fixtures/version-4/run", "run-4")
+    shutil.copytree(ROOT / "tests/fixtures/version-5/run", "run-5")
     shutil.copy(ROOT / "tests/fixtures/version-2/decisions.json", "decisions-2.json")
 
 
@@ -60,7 +61,7 @@ def linear(shape, classes):
 
 
 @pytest.mark.framework
-@pytest.mark.parametrize("folder", ["run", "run-2", "run-3", "run-4"])
+@pytest.mark.parametrize("folder", ["run", "run-2", "run-3", "run-4", "run-5"])
 def test_the_run_evaluates_and_resumes(folder):
     run = wb.open_run(folder)
     assert run.evaluate("records").accuracy == pytest.approx(run.accuracy)
@@ -180,7 +181,7 @@ def test_decisions_with_a_slip_are_refused_or_applied_as_they_are_written():
         assert sum(map(Counter, survey.counts.values()), Counter()) == Counter(filter(None, names.values()))
 
 
-@pytest.mark.parametrize("folder", ["run", "run-2", "run-3", "run-4"])
+@pytest.mark.parametrize("folder", ["run", "run-2", "run-3", "run-4", "run-5"])
 def test_a_run_with_a_slip_is_refused_or_keeps_its_classes_and_epochs(folder):
     def read():
         run = wb.open_run(folder)

@@ -11,6 +11,7 @@ from .augment.lint import lint as lint
 from .augment.preview import preview as preview
 from .augment.recipe import Recipe as Recipe
 from .conversion.convert import convert as convert
+from .conversion.extend import extend as extend
 from .conversion.survey import survey as survey
 from .course.doctor import doctor as doctor
 from .data.dataset import Dataset as Dataset

@@ -200,7 +200,7 @@ def test_an_undecodable_record_is_named():
     ("options", "message"),
     [
         ({"model": "huge"}, "'small', 'resnet', 'pretrained'"),
-        ({"epochs": 0}, "epochs is 0"),
+        ({"epochs": 0, "model": "small"}, "epochs is 0"),
         ({"fine_tune": True}, 'model="pretrained"'),
         ({"model": "pretrained", "recipe": wb.Recipe.classic(32)}, "Take Standardize"),
         ({"model": "pretrained", "preset": "no/such/folder"}, "give their folder as preset="),

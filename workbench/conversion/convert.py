@@ -1,7 +1,7 @@
 """`convert`: labelled images to a folder of sharded TFRecords."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -91,7 +91,7 @@ def convert(
     folder = files.any_path(out)
     datasets = open_sources(source, progress)
     for data in datasets:
-        _check_apart(data._catalog, folder)
+        check_apart(data._catalog, folder)
     task = plan_task(datasets, options)
     for data in datasets:
         for doubt in data._catalog.notes_of("doubt"):
@@ -100,18 +100,31 @@ def convert(
     if beam_options is not None:
         beam = import_extra("workbench.conversion.beam", "beam", "Converting on Beam")
         executor = beam.BeamExecutor(progress, options=beam_options)
+    return write_records(task, options, folder, executor, plan_records)
 
+
+def write_records(
+    task: Task,
+    options: ConvertOptions,
+    folder: Path,
+    executor: Executor,
+    planner: Callable[[Task, Prepared, ConvertOptions, Watcher], Plan],
+    known_faults: Collection[str] = (),
+) -> Records:
+    """Prepare a task's examples, plan where each goes, and write them. Files named in `known_faults` stop nothing."""
+    progress = executor.progress
     with atomic_folder(folder, partial(_check_replaceable, overwrite=options.overwrite)) as draft:
         with executor.spool_folder(draft) as spools:
             prepared = executor.prepare(task, spools)
-            plan = plan_records(task, prepared, options, progress)
+            plan = planner(task, prepared, options, progress)
             faults = task.faults(prepared)
             if not plan.shards and not faults:
                 raise WorkbenchError("The source has no examples to convert. Choose another.")
             if not plan.shards:
                 raise refusal(faults, "No valid image is left.")
-            if faults and not options.skip_bad:
-                raise refusal(faults, "Fix or remove them, or leave them out with {skip_bad=True}.")
+            new_faults = [fault for fault in faults if fault.name not in known_faults]
+            if new_faults and not options.skip_bad:
+                raise refusal(new_faults, "Fix or remove them, or leave them out with {skip_bad=True}.")
             outputs = {draft / shard.name: shard.positions for shard in plan.shards}
             checksums = executor.write(task, spools, prepared.rows, outputs)
         entries = _write_indexes(draft, prepared, plan, checksums)
@@ -188,7 +201,7 @@ def _stored_settings(task: Task, options: ConvertOptions, unlabelled: int) -> St
     )
 
 
-def _check_apart(catalog: Catalog, folder: Path) -> None:
+def check_apart(catalog: Catalog, folder: Path) -> None:
     shards = catalog.shards if isinstance(catalog, RecordCatalog) else []
     if any(shard.path.resolve().parent == folder.resolve() for shard in shards):
         raise WorkbenchError(

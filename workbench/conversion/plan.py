@@ -36,6 +36,7 @@ from workbench.tfrecord.manifest import NO_SPLIT, shard_name
 from workbench.tfrecord.records import Records
 
 SHARD_BYTES = 128 << 20  # TensorFlow advises 100 to 200 MB
+DROPPED = "dropped by a decision"  # the reason that a manifest stores
 
 Verdicts = dict[int, str | None]  # by index in a catalog: an example's new class, or None to drop it
 
@@ -62,7 +63,7 @@ def open_sources(source: DatasetLike, progress: Watcher) -> list[Dataset]:
 def plan_task(datasets: Sequence[Dataset], options: ConvertOptions) -> Task:
     capacity.check_examples(sum(map(len, datasets)), "the source")
     verdicts = _verdicts(datasets, options.decisions)
-    is_copy = _is_copy(datasets, options)
+    is_copy = must_copy(datasets, options)
     catalog = _merged(datasets, verdicts, options, is_copy)
     preparation = _preparation(catalog, options, is_copy)
     catalog = _with_history(catalog, preparation, options)
@@ -74,7 +75,7 @@ def plan_task(datasets: Sequence[Dataset], options: ConvertOptions) -> Task:
     if options.class_names is not None:
         catalog, renamed = _renumbered(catalog, given_names(options.class_names))
     capacity.check_classes(len(catalog.classes), "the class names")
-    groups = _groups_to_store(catalog)
+    groups = groups_to_store(catalog)
     if not is_copy:
         catalog = catalog.changed(classes=ClassMap.of(catalog.classes.names))
         return task_for(catalog, preparation, options.layout, groups=groups, renamed=renamed)
@@ -95,6 +96,13 @@ def plan_records(task: Task, prepared: Prepared, options: ConvertOptions, progre
             notes.append(
                 f"A ready-made held-out split gains {counted(gained, 'image')}, whose copies or groups it already has."
             )
+    return Plan(plan_shards(valid, rows["length"], splits, options), notes)
+
+
+def plan_shards(
+    valid: NDArray[np.intp], lengths: NDArray, splits: NDArray[np.int8], options: ConvertOptions
+) -> list[ShardPlan]:
+    """Shuffle the examples at the positions `valid`, and share each split out among shards."""
     order = np.arange(len(valid)) if options.keeps_order else shuffled(len(valid), options.seed)
     shards = []
     for split in (*SPLITS, None):
@@ -102,13 +110,13 @@ def plan_records(task: Task, prepared: Prepared, options: ConvertOptions, progre
         if not len(members):
             continue
         if options.shards is None:
-            count = math.ceil(rows["length"][members].sum(dtype=np.int64) / SHARD_BYTES)
+            count = math.ceil(lengths[members].sum(dtype=np.int64) / SHARD_BYTES)
         else:  # that many for the largest split, and fewer for the others
             count = round(options.shards * len(members) / np.bincount(splits + 1).max())
         count = min(max(1, count), len(members))
         for number, positions in enumerate(np.array_split(valid[members], count)):
             shards.append(ShardPlan(shard_name(split or NO_SPLIT, number, count), split, positions))
-    return Plan(shards, notes)
+    return shards
 
 
 def shuffled(count: int, seed: int) -> NDArray[np.int64]:
@@ -153,7 +161,7 @@ def _verdicts(datasets: Sequence[Dataset], decisions: Decisions | files.PathLike
     return verdicts
 
 
-def _is_copy(datasets: Sequence[Dataset], options: ConvertOptions) -> bool:
+def must_copy(datasets: Sequence[Dataset], options: ConvertOptions) -> bool:
     """Tell whether the records stay as they are: as was asked, or because anything else would lose much."""
     first, *others = datasets
     changes = options.preparation.changes_images or options.layout == "simple" or options.class_names is not None
@@ -181,7 +189,7 @@ def _merged(datasets: Sequence[Dataset], verdicts: list[Verdicts], options: Conv
         kept.append(data.select(~is_dropped) if is_dropped.any() else data)
         if not isinstance(data, Records):  # what an earlier conversion left out is not listed again
             ignored += data._catalog.ignored
-        ignored += [Skipped(data._catalog.name(index), "dropped by a decision") for index in data.indices[is_dropped]]
+        ignored += [Skipped(data._catalog.name(index), DROPPED) for index in data.indices[is_dropped]]
     catalog = Combined(kept)
     capacity.check_classes(len(catalog.classes), "the source")
     if not options.asks_for_split:
@@ -325,7 +333,7 @@ def _renumbered(catalog: Combined, names: Names) -> tuple[Combined, dict[str, st
     return catalog.changed(classes=wanted, class_indices=new_indices[catalog.class_indices]), renamed
 
 
-def _groups_to_store(catalog: Combined) -> Sequence[str | None]:
+def groups_to_store(catalog: Combined) -> Sequence[str | None]:
     """Return "" where the user turned groups off, so that reading the records does not find them again."""
     if any(part.group_column is False for part in catalog.parts):
         return [group or "" for group in catalog.groups]

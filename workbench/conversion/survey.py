@@ -17,7 +17,7 @@ from workbench.conversion.plan import Plan, open_sources, plan_records, plan_tas
 from workbench.conversion.task import Prepared, Task
 from workbench.conversion.writer import Executor
 from workbench.data.catalog import Catalog, Skipped
-from workbench.data.example import tiles
+from workbench.data.example import tied, tiles
 from workbench.errors import counted, listed
 from workbench.formats.detect import DatasetLike
 from workbench.tfrecord.manifest import NO_SPLIT
@@ -175,7 +175,7 @@ def _finding(catalog: Catalog, group: list[int], splits: NDArray[np.int8]) -> Fi
     else:
         kind = "duplicate"
     message = f"{listed(map(catalog.name, group), 4)} are the same image. {_ADVICE[kind]}"
-    return Finding(kind, message, group, partial(tiles, catalog, group[:6], 112))
+    return Finding(kind, message, tied(catalog, group), partial(tiles, catalog, group[:6], 112))
 
 
 def _problems(survey: Survey) -> list[Block]:

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from workbench._util import files
 from workbench._util.progress import PATIENCE, Watcher, stage
 from workbench._util.threads import ordered_map
-from workbench.data.catalog import Catalog, Skipped
+from workbench.data.catalog import Skipped
 from workbench.data.classes import NO_CLASS, normalized
 from workbench.data.combined import Combined
 from workbench.data.features import Features
@@ -104,6 +104,7 @@ class Task:
     groups: Sequence[str | None] = ()  # by position, if there are any. "" stores that groups were turned off
     renamed: Mapping[str, str] = field(default_factory=dict)  # classes that were bare numbers
     relabelled: frozenset[int] = frozenset()  # the positions of copied records that get a new class
+    earlier: Sequence[Sequence[Preparation]] = ()  # for each of the catalog's parts, what comes before `preparation`
 
     needs_spool: ClassVar[bool] = True
 
@@ -156,8 +157,9 @@ class Task:
         return Families.of(copies, classes, groups)
 
     def faults(self, prepared: Prepared) -> list[Skipped]:
+        known = set(self.catalog.faults)
         corrupt = [Skipped(self.catalog.name(position), reason) for position, reason in sorted(prepared.faults.items())]
-        return self.catalog.faults + corrupt
+        return [*self.catalog.faults, *(fault for fault in corrupt if fault not in known)]
 
     def written_schema(self, prepared: Prepared) -> Schema:
         """Return the schema of the records, with what preparing them has shown of the images."""
@@ -186,7 +188,7 @@ class Task:
         part, index = self.catalog.locate(position)
         features = part.features(index) if _carries_features(part.schema) else None
         image = part.image(index) if features is None else part.schema.image(features)
-        encoded = self.preparation.encode(image)
+        encoded = self._encoded(position, image)
         data, shape, *_ = encoded
         label = int(self.catalog.class_indices[position])
         values: dict[str | None, Any] = {schema.image_key: data, schema.label_key: -1, schema.text_key: ""}
@@ -202,7 +204,7 @@ class Task:
             values[GROUP] = str(self.groups[position])
         lost_boxes = 0
         if features is not None:
-            carried = self._carried(part, features, image.shape, label)
+            carried = self._carried(position, features, image.shape)
             values.update(carried.items())
             lost_boxes = len(features.get(BOX_NAMES, ())) - len(carried.get(BOX_NAMES, ()))
         if schema.box_keys or schema.mask_key:
@@ -212,12 +214,27 @@ class Task:
         digest = xxhash.xxh3_64_intdigest(data)
         return _Record(serialized, digest, _spectrum(encoded), shape, lost_boxes, encoded.is_exact)
 
-    def _carried(self, part: Catalog, features: Features, shape: Shape, class_index: int) -> Features:
+    def _preparations(self, position: int) -> list[Preparation]:
+        return [*(self.earlier[self.catalog.part_number(position)] if self.earlier else ()), self.preparation]
+
+    def _encoded(self, position: int, image: StoredImage) -> Encoded:
+        *earlier, last = self._preparations(position)
+        for preparation in earlier:
+            image = preparation.apply(image)
+        return last.encode(image)
+
+    def _carried(self, position: int, features: Features, shape: Shape) -> Features:
         """Return a table's kept columns, and the boxes and mask as they lie on the prepared image."""
-        placement = self.preparation.placement(shape)
+        part = self.catalog.locate(position)[0]
+        class_index = int(self.catalog.class_indices[position])
+        corners = corners_of(features)
+        placements: list[warp.Placement] = []
+        for preparation in self._preparations(position):
+            size = placements[-1].size if placements else shape
+            placements.append(preparation.placement(size))
+            corners = warp.moved_boxes(corners, size, placements[-1])
         carried = {key: features[key] for key in part.schema.carried or () if key in features}
         if BOX_NAMES in features:
-            corners = warp.moved_boxes(corners_of(features), shape, placement)
             visible = np.flatnonzero((corners[:, 2:] - corners[:, :2] > 1e-6).all(axis=1)).tolist()
             for key in features:
                 if key.startswith(OBJECT):
@@ -233,7 +250,7 @@ class Task:
         if mask is not None:
             if part.is_surely_black_and_white:
                 mask = np.minimum(mask, 1)  # so that 255 is free for padding
-            carried[MASK] = [masks.encode(warp.moved_mask(mask, shape, [placement]))]
+            carried[MASK] = [masks.encode(warp.moved_mask(mask, shape, placements))]
             carried[MASK_FORMAT] = [b"png"]
         return carried
 
@@ -283,7 +300,7 @@ class Task:
         image = self.catalog.image(int(row["position"]))
         if image.digest == row["digest"]:  # it is stored as it is
             return image
-        return self.preparation.read_back(self.preparation.encode(image))
+        return self.preparation.read_back(self._encoded(int(row["position"]), image))
 
 
 class BinaryTask(Task):

@@ -73,8 +73,11 @@ class Combined(Catalog):
     def parts(self) -> Sequence[Catalog]:
         return self._parts
 
+    def part_number(self, index: int) -> int:
+        return bisect_right(self._starts, index) - 1
+
     def locate(self, index: int) -> tuple[Catalog, int]:
-        number = bisect_right(self._starts, index) - 1
+        number = self.part_number(index)
         return self._parts[number].locate(int(self.picks[number][index - self._starts[number]]))
 
     def features(self, index: int) -> Features:
@@ -196,10 +199,10 @@ class Combined(Catalog):
         self.schema = replace(self.schema, history=history, mixed_scales=mixed_scales)
         if backgrounds and not any(schema.is_converted for schema in schemas):
             depth.set_background(self, range(len(self)))
-        self._parts = [_read_as(part, self.schema) for part in self._parts]
+        self._parts = [read_as(part, self.schema) for part in self._parts]
 
 
-def _read_as(catalog: Catalog, schema: Schema) -> Catalog:
+def read_as(catalog: Catalog, schema: Schema) -> Catalog:
     """Return a copy of a catalog that decodes its images with this schema's range and background."""
     if catalog.schema.is_converted:
         return catalog
@@ -207,5 +210,5 @@ def _read_as(catalog: Catalog, schema: Schema) -> Catalog:
     history = with_reading(catalog.schema.history, value_range=reading.value_range, background=reading.background)
     other = catalog.changed(schema=replace(catalog.schema, history=history, mixed_scales=schema.mixed_scales))
     if isinstance(other, Combined):
-        return other.changed(_parts=[_read_as(part, schema) for part in other.parts])
+        return other.changed(_parts=[read_as(part, schema) for part in other.parts])
     return other

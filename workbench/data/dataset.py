@@ -3,7 +3,7 @@
 import copy
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -17,6 +17,7 @@ from workbench._util import files
 from workbench._util.progress import Watcher
 from workbench.data import planner, tabular
 from workbench.data.catalog import Catalog, MissingFile, Skipped
+from workbench.data.crops import CropCatalog
 from workbench.data.example import Example, tiles
 from workbench.data.features import describe
 from workbench.data.groups import GroupColumn, Groups
@@ -238,28 +239,83 @@ class Dataset(Displayed):
         """
         return [self._remarks[index].suggestion if index in self._remarks else None for index in self.indices.tolist()]
 
-    def filter(self, class_name: str | None = None, *, filename: str | None = None) -> Self:
-        """Pick the examples of one class, or those whose file name contains some text.
+    def filter(
+        self,
+        class_name: str | Iterable[str] | None = None,
+        *,
+        filename: str | None = None,
+        where: Callable[[Example], object] | None = None,
+    ) -> Self:
+        """Pick the examples of some classes, those whose file name contains some text, or those that pass a test.
 
         Args:
-            class_name: One of `class_names`. An example with several labels is picked if any of them matches.
+            class_name: One of `class_names`, or a list. An example with several labels is picked if any matches.
             filename: Text to look for in each file's path, in any letter case, such as "2024/".
+            where: A function that gets each `Example`, and returns True for those to keep.
 
         Returns:
-            A view of this dataset, with the examples that meet both conditions. Nothing is copied.
+            A view of this dataset, with the examples that meet all conditions. Nothing is copied.
 
         Example:
-            >>> len(records.filter("roses")), len(records.filter(filename="TULIPS/"))
-            (12, 12)
+            >>> len(records.filter(["roses", "tulips"])), len(records.filter(filename="TULIPS/"))
+            (24, 12)
+            >>> len(records.filter(where=lambda example: example.split == "train"))
+            50
         """
+        if callable(class_name) or not (where is None or callable(where)):
+            raise WorkbenchError("filter takes class names, and a function of an example as where=.")
         data = self
         if class_name is not None:
-            data = data._of_class(class_name)
+            data = data._of_classes(class_name)
         if filename is not None:
             text = str(filename).casefold()
             matches = np.array([text in (name or "").casefold() for name in data._filenames], bool)
             data = data._narrowed(data.indices[matches], ".filter(filename={!r})", str(filename))
+        if where is not None:
+            wanted = np.array([example.index for example in data if where(example)], np.int64)
+            data = data._narrowed(wanted, ".select({})", wanted)
         return data
+
+    def sample(self, count: int, *, seed: int = 0) -> Self:
+        """Pick a random subset, with each class in proportion, and within a class each split.
+
+        Args:
+            count: How many examples to pick, at most `len(self)`.
+            seed: The same seed picks the same examples.
+
+        Returns:
+            A view of this dataset, in the same order. Nothing is copied.
+
+        Example:
+            >>> records.sample(10).class_counts["roses"]
+            2
+        """
+        check_number("count", count, 0, len(self), whole=True)
+        check_seed(seed)
+        random = np.random.RandomState(seed)
+        classes = random.permutation(len(self.class_names) + 1)[self._class_indices]
+        order = np.lexsort((random.permutation(len(self)), self._splits, classes))
+        # Evenly spaced picks take from every stretch of that order its share, to within one example.
+        picks = order[(np.arange(count) * len(self) + random.randint(len(self) or 1)) // max(1, count)]
+        return self._narrowed(self.indices[np.sort(picks)], f".sample({{}}, seed={seed})", count)
+
+    def crops(self, *, margin: float = 0.0) -> "Dataset":
+        """Cut out every box as an image of its own, so that a classifier can learn from a detection dataset.
+
+        A crop has its box's class and its image's split. The crops of one image are a group, and so stay in one split.
+
+        Args:
+            margin: Context to add on each side, as a share of the box's width or height. From 0 to 10; 0.1 is usual.
+
+        Returns:
+            A dataset with an example for each box. Crops are made when they are read.
+
+        Example:
+            >>> wb.open_dataset("coco").crops(margin=0.1).class_counts  # doctest: +SKIP
+            {'cat': 210, 'dog': 184}
+        """
+        check_number("margin", margin, 0, 10)
+        return Dataset(CropCatalog(self._catalog, self, margin, self._origin))
 
     def select(self, indices: Iterable[int] | Iterable[bool]) -> Self:
         """Pick examples by their `index`, in the order given, or by True or False for each.
@@ -453,15 +509,17 @@ class Dataset(Displayed):
         """Keep some examples. The template and its value spell the Python that selects them."""
         return self._with(_picked=indices, _selections=(*self._selections, Selection(template, value)))
 
-    def _of_class(self, class_name: str) -> Self:
+    def _of_classes(self, class_names: str | Iterable[str]) -> Self:
         classes = self._catalog.classes
-        if isinstance(class_name, str):
-            class_name = classes.spelling_of(class_name)
-        check_choice("class_name", class_name, classes.names)
-        wanted = classes.names.index(class_name)
-        among_others = [index for index, several in self._catalog.several.items() if wanted in several]
-        has_class = (self._class_indices == wanted) | np.isin(self.indices, among_others)
-        return self._narrowed(self.indices[has_class], ".filter({!r})", class_name)
+        is_one = isinstance(class_names, str) or not isinstance(class_names, Iterable)
+        given: list[Any] = [class_names] if is_one else list(class_names)
+        names = [classes.spelling_of(str(name)) if isinstance(name, str) else name for name in given]
+        for name in names:
+            check_choice("class_name", name, classes.names)
+        wanted = set(map(classes.names.index, names))
+        among_others = [index for index, several in self._catalog.several.items() if wanted.intersection(several)]
+        has_class = np.isin(self._class_indices, list(wanted)) | np.isin(self.indices, among_others)
+        return self._narrowed(self.indices[has_class], ".filter({!r})", names[0] if is_one else names)
 
     def _unsplit(self) -> Self:
         return self.select(self._splits == UNSPLIT)

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -18,13 +18,13 @@ from workbench._util import documents, files
 from workbench._util.documents import DocumentFormat, require
 from workbench.data.catalog import Catalog
 from workbench.data.dataset import Dataset
-from workbench.data.example import Example
+from workbench.data.example import Example, TiedIndex
 from workbench.errors import CorruptImage, WorkbenchError, brief, counted
 from workbench.viz import markup
 
 MAX_AT_ONCE = 100_000  # examples in one call
 
-Examples = Example | Dataset
+Examples = Example | Dataset | int | Sequence[Example | int]  # the numbers are from a finding's `records`
 
 
 class Decision(NamedTuple):
@@ -145,7 +145,7 @@ class Decisions:
         """Leave examples out of the next conversion.
 
         Args:
-            example: One example, or a dataset of up to 100,000.
+            example: One example, or up to 100,000: a dataset, a list, or some of a finding's `records`.
 
         Example:
             >>> decisions = wb.Decisions("decisions.json")
@@ -159,7 +159,7 @@ class Decisions:
         """Move examples to another class. The new label goes to all of an example's boxes too.
 
         Args:
-            example: One example, or a dataset of up to 100,000.
+            example: One example, or up to 100,000: a dataset, a list, or some of a finding's `records`.
             class_name: The class, which may be a new one. For a dataset, it may be a list with a name for each example.
 
         Example:
@@ -168,7 +168,7 @@ class Decisions:
             >>> [decision.class_name for decision in decisions]
             ['tulips', 'lilies']
         """
-        if not isinstance(example, Dataset) or not isinstance(class_name, list | tuple | np.ndarray):
+        if not isinstance(example, Dataset | Sequence) or not isinstance(class_name, list | tuple | np.ndarray):
             names: Iterable[str] = repeat(_checked_name(class_name))
         elif len(class_name) == len(example):
             names = list(map(_checked_name, class_name))
@@ -183,7 +183,7 @@ class Decisions:
         """Mark examples as checked and right. This overrules earlier decisions on them.
 
         Args:
-            example: One example, or a dataset of up to 100,000.
+            example: One example, or up to 100,000: a dataset, a list, or some of a finding's `records`.
 
         Example:
             >>> decisions = wb.Decisions("decisions.json")
@@ -413,7 +413,7 @@ def _renumber(history: list[_Entry], examples: Examples, subjects: set[tuple[int
     """Update the indices in earlier decisions on these examples, since files come and go in a folder."""
     digests = {digest for _, digest in subjects}
     others = [entry.decision for entry in history if entry.digest in digests and entry.decision[:2] not in subjects]
-    indices = located(others, examples._catalog, {})
+    indices = located(others, _subjects(examples)[0][0], {}) if others else {}
     if indices:
         history[:] = [replace(entry, record=indices.get(entry.decision, entry.record)) for entry in history]
 
@@ -422,24 +422,38 @@ def _as_entry(row: Any, call: int) -> _Entry:
     return msgspec.convert(Decision(*row)._asdict() | {"is_kept": False, "call": call}, _Entry)
 
 
+def _subjects(examples: Examples) -> list[tuple[Catalog, int]]:
+    """Return each example's catalog and its index there."""
+    if isinstance(examples, Dataset):
+        return [(examples._catalog, index) for index in examples.indices.tolist()]
+    subjects = []
+    for item in examples if isinstance(examples, list | tuple | set) else [examples]:
+        if isinstance(item, Example):
+            subjects.append((item._catalog, item.index))
+        elif isinstance(item, TiedIndex):
+            subjects.append((item.catalog, int(item)))
+        else:
+            raise WorkbenchError(
+                f"{brief(examples)} is not an example. Give one such as records[7], several as "
+                "records.select([7, 9]), or a finding's records."
+            )
+    return subjects
+
+
 def _undecided(examples: Examples) -> list[Decision]:
     """Identify each example, in the form of a decision to drop it."""
     if isinstance(examples, Example):
         return [Decision(examples.index, examples.digest, examples.filename, None)]
-    if not isinstance(examples, Dataset):
+    subjects = _subjects(examples)
+    if isinstance(examples, Sized) and len(examples) > MAX_AT_ONCE:
         raise WorkbenchError(
-            f"{brief(examples)} is not an example. Give one such as records[7], or several as records.select([7, 9])."
-        )
-    indices = examples.indices.tolist()
-    if len(indices) > MAX_AT_ONCE:
-        raise WorkbenchError(
-            f"These are {len(indices):,} examples, and one decision takes up to {MAX_AT_ONCE:,}. Decide on fewer, or "
+            f"These are {len(examples):,} examples, and one decision takes up to {MAX_AT_ONCE:,}. Decide on fewer, or "
             "convert a selection of the examples that you want."
         )
     decisions = []
-    for index in indices:
+    for catalog, index in subjects:
         try:
-            decisions += _undecided(Example(examples._catalog, index))
+            decisions += _undecided(Example(catalog, index))
         except CorruptImage as error:
             raise WorkbenchError(
                 f"Example {index} cannot be read ({error}), so no decision can be tied to it. Decide on the others: "

@@ -11,6 +11,7 @@ from workbench.data.catalog import Catalog
 from workbench.data.classes import NO_CLASS, normalized
 from workbench.data.features import Features, as_text, describe
 from workbench.data.schema import Box
+from workbench.data.splits import SPLITS, UNSPLIT
 from workbench.errors import CorruptImage
 from workbench.image.pixels import Pixels, with_channels
 from workbench.image.stored import StoredImage
@@ -108,6 +109,17 @@ class Example(Displayed):
         return self._schema.filename(self.features)
 
     @property
+    def split(self) -> str | None:
+        """The split that it is in: "train", "validation" or "test", or None if it is in none.
+
+        Example:
+            >>> records[0].split, records[-1].split
+            ('train', 'validation')
+        """
+        number = self._catalog.splits[self.index]
+        return None if number == UNSPLIT else SPLITS[number]
+
+    @property
     def group(self) -> str | None:
         """The group whose examples must all be in one split, such as a patient's ID, or None if it has no group.
 
@@ -161,6 +173,23 @@ class Example(Displayed):
         image = Tiles(tiles(self._catalog, [self.index], 320), 320) if self._schema.image_key else ""
         rows = ((key, describe(values)) for key, values in self.features.items())
         return [image, markup.table(("Feature", "Value"), rows)]
+
+
+class TiedIndex(int):
+    """An example's index that knows its dataset, so that a decision can be made on it. A copy is a plain number."""
+
+    catalog: Catalog
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return int, (int(self),)
+
+
+def tied(catalog: Catalog, indices: Iterable[int]) -> list[int]:
+    """Return indices as a finding holds them."""
+    numbers = list(map(TiedIndex, indices))
+    for number in numbers:
+        number.catalog = catalog
+    return list(numbers)
 
 
 def labels_in_words(catalog: Catalog, example: Example) -> str:

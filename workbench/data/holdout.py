@@ -15,7 +15,7 @@ from workbench._util import documents, files
 from workbench._util.progress import Watcher
 from workbench._util.threads import chunks
 from workbench.data.planner import UNGROUP, Families, Images, find_families
-from workbench.data.splits import TRAIN, VALIDATION
+from workbench.data.splits import TRAIN, UNSPLIT, VALIDATION
 from workbench.errors import WorkbenchError, counted
 from workbench.image.fingerprint import WIDE_FINGERPRINT, directions
 
@@ -27,6 +27,7 @@ _SAME = 0.95
 _CLOSER = 3**2  # in 1 - cosine, which goes by the square of the distance
 _ROUNDING = 1e-4  # what rounding the terms does to a cosine
 _MOST_COSINES = 1 << 24  # at a time
+_NO_INDEX = 2**32 - 1  # of an image that only an earlier run had
 
 
 class Role(IntEnum):
@@ -79,6 +80,14 @@ class Seen:
         roles[unknown] = np.min(by_kinship, axis=0)
         return roles
 
+    def after(self, earlier: "Seen") -> "Seen":
+        """Add the images that the first weights had trained on, so that they never count as new."""
+        trained = earlier.rows[earlier.rows["role"] == Role.TRAINED]
+        inherited = trained[self.roles_of(trained, [None] * len(trained)) != Role.TRAINED]
+        inherited["index"] = _NO_INDEX
+        inherited["family"] += self.rows["family"].max() + 1
+        return Seen(np.concatenate([self.rows, inherited]))
+
     def _roles_by(self, column: str, keys: NDArray[np.uint64]) -> NDArray[np.uint8]:
         roles = np.full(len(keys), Role.UNSEEN, np.uint8)
         for role in (Role.SECOND_HALF, Role.FIRST_HALF, Role.TRAINED):
@@ -102,10 +111,17 @@ class Seen:
 class Pool:
     """The candidates for training, and their families together with those of every held-out image.
 
-    Masks that it takes or returns have a value for each candidate.
+    Masks that it takes or returns have a value for each candidate. `earlier` is the record of a run whose weights
+    the new one starts from. What that trained on can never validate.
     """
 
-    def __init__(self, candidates: Images, validation: Images | None = None, progress: Watcher = None) -> None:
+    def __init__(
+        self,
+        candidates: Images,
+        validation: Images | None = None,
+        progress: Watcher = None,
+        earlier: Seen | None = None,
+    ) -> None:
         self._path = candidates.catalog.path
         self._count = len(candidates.indices)
         self._validation_count = 0 if validation is None else len(validation.indices)
@@ -114,6 +130,12 @@ class Pool:
         self._families, self._prints = find_families(self._parts, progress)
         self.is_unrelated = ~self._families.related_to(np.arange(self._count, len(self._prints)))[: self._count]
         self._related_count = int((~self.is_unrelated).sum())
+        self._earlier = earlier
+        self._earlier_splits = np.full(len(self._prints), UNSPLIT, np.int8)
+        if earlier:
+            roles = earlier.roles_of(self._prints, self._families.groups.tolist())
+            self._earlier_splits[roles != Role.UNSEEN] = VALIDATION
+            self._earlier_splits[self._families.related_to(roles == Role.TRAINED)] = TRAIN
 
     def notes(self) -> list[str]:
         """Say how many candidates are related to held-out images, or refuse if all are."""
@@ -139,7 +161,7 @@ class Pool:
         """Pick a fifth of each class to validate on, in whole families. A few images may have none to spare."""
         positions = np.flatnonzero(self.is_unrelated)
         families = self._families.take(positions)
-        splits = families.split(_SHARES, seed)
+        splits = families.split(_SHARES, seed, self._earlier_splits[positions])
         families.check_filled(splits, _SHARES, self._path)
         return np.isin(np.arange(self._count), positions[splits == VALIDATION])
 
@@ -158,8 +180,18 @@ class Pool:
         rows["role"] = Role.UNSEEN
         rows["role"][np.flatnonzero(is_train)] = Role.TRAINED
         validating = np.append(np.flatnonzero(is_held), self._count + np.arange(self._validation_count))
+        is_spent = self._earlier_splits == TRAIN
+        validating = validating[~is_spent[validating]]
+        if not len(validating):
+            raise WorkbenchError(
+                f"The run in start_from trained on all the validation images of {self._path}, so they would flatter "
+                "the new one. Validate on other images. wb.extend adds images to records and keeps their splits."
+            )
         rows["role"][validating] = Role.FIRST_HALF + self._families.take(validating).folds(2, seed)
-        return Seen(np.delete(rows, np.flatnonzero(~is_train & ~is_held)))
+        is_dropped = is_spent & (rows["role"] == Role.UNSEEN)
+        is_dropped[: self._count] |= ~is_train & ~is_held
+        seen = Seen(rows[~is_dropped])
+        return seen.after(self._earlier) if self._earlier else seen
 
 
 def held_out_beside(used: Sequence[Images]) -> list[Images]:

@@ -77,15 +77,20 @@ class Families:
         """Tell for each example whether its family has one of some examples, which are given by mask or by position."""
         return np.isin(self.labels, self.labels[which])
 
-    def split(self, shares: Sequence[float], seed: int, ready: NDArray[np.int8] | None = None) -> NDArray[np.int8]:
+    def split(
+        self, shares: Sequence[float], seed: int, ready: NDArray[np.int8] | None = None, *, continues: bool = False
+    ) -> NDArray[np.int8]:
         """Divide each class by `shares`, as nearly as whole families allow.
 
-        An example that has a `ready` split keeps it, and the rest of its family joins it.
+        An example that has a `ready` split keeps it, and the rest of its family joins it. If this `continues` the
+        deal that made those, the counts are rounded for all together. Or images that come one by one would all train.
         """
         ready = np.full(len(self.labels), UNSPLIT, np.int8) if ready is None else ready
         classes = np.unique(self.classes, return_inverse=True)[1]
         sizes = np.bincount(classes[ready == UNSPLIT], minlength=classes.max(initial=0) + 1)
-        room = np.array([quotas(size, shares) for size in sizes.tolist()])
+        dealt = np.bincount(classes) - sizes if continues else np.zeros_like(sizes)
+        pairs = zip(dealt.tolist(), sizes.tolist(), strict=True)
+        room = np.array([quotas(before + size, shares) - quotas(before, shares) for before, size in pairs]).clip(0)
         return _Dealer(self.labels, classes, room, seed, favors_first=True).deal(ready)
 
     def folds(self, count: int, seed: int) -> NDArray[np.int8 | np.int16]:

@@ -150,20 +150,20 @@ class Candidates:
                 self._notes.append(f"The validation split of {data.path} is not used, as other images are given.")
             self._validate_on(other)
 
-    def divide(self, seed: int, progress: Watcher) -> TrainingData:
+    def divide(self, seed: int, progress: Watcher, earlier: Seen | None = None) -> TrainingData:
         """Leave out what is related to a held-out image, and hold some images out if none are yet."""
         check_groups(self._train._catalog)
         if self._validation is not None:
             _check_comparable(self._train, self._validation)
-        pool = self._pool(progress)
+        pool = self._pool(progress, earlier)
         self._notes += pool.notes()
         is_held = np.zeros_like(pool.is_unrelated)
         if self._validation is None:
             is_held = pool.hold_out(seed)
             if not is_held.any():
                 raise WorkbenchError(
-                    f"{self._train.path} has too few distinct images to hold any out for validation. Add more to each "
-                    "class."
+                    f"{self._train.path} has too few distinct {'new ' if earlier else ''}images to hold any out for "
+                    "validation. Add more to each class."
                 )
             self._notes.insert(
                 0,
@@ -179,10 +179,16 @@ class Candidates:
         """Take the examples that a run's record lists as trained and validated on."""
         indices = self._train.indices
         train = self._train.select(np.isin(indices, seen.indices(Role.TRAINED)))
-        held_out = self._train.select(np.isin(indices, seen.indices(Role.FIRST_HALF, Role.SECOND_HALF)))
-        validation = self._validation or held_out
-        labels = validation._class_indices if self._labels is None else self._labels
+        candidates = self._validation or self._train
+        is_validating = np.isin(candidates.indices, seen.indices(Role.FIRST_HALF, Role.SECOND_HALF))
+        validation = candidates if is_validating.all() else candidates.select(is_validating)
+        labels = validation._class_indices if self._labels is None else self._labels[is_validating]
         notes = [*self._notes, *self._warnings, *self._guesses]
+        if self._validation and not is_validating.all():
+            notes.append(
+                f"Left out {len(candidates) - len(validation):,} of the {len(candidates):,} validation images, since "
+                "the run in start_from trained on them. wb.extend adds images to records and keeps their splits."
+            )
         return TrainingData(train, validation, labels, self._preparations, seen, notes, self._warnings)
 
     def as_released(self, trained: NDArray[np.int64] | None, seed: int, progress: Watcher) -> TrainingData:
@@ -199,9 +205,9 @@ class Candidates:
         is_held = ~is_train & (self._validation is None)
         return self.as_recorded(pool.seen(is_train, is_held, seed))
 
-    def _pool(self, progress: Watcher) -> Pool:
+    def _pool(self, progress: Watcher, earlier: Seen | None = None) -> Pool:
         validation = None if self._validation is None else _images(self._validation, self._preparations)
-        return Pool(_images(self._train), validation, progress)
+        return Pool(_images(self._train), validation, progress, earlier)
 
     def _validate_on(self, other: Dataset) -> None:
         check_images(other)

@@ -1,6 +1,7 @@
 """`audit`: one pass over the images, then each kind of finding."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import cv2
@@ -12,7 +13,7 @@ from workbench._util.progress import Watcher, stage
 from workbench._util.threads import chunks, ordered_map
 from workbench.data.classes import NO_CLASS
 from workbench.data.dataset import Dataset, words_of
-from workbench.data.example import tiles
+from workbench.data.example import tied, tiles
 from workbench.data.groups import in_several_splits
 from workbench.data.planner import find_copies
 from workbench.errors import CorruptImage, brief, counted, listed
@@ -59,17 +60,16 @@ def audit(records: DatasetLike, *, embeddings: Embeddings | None = None, progres
     data = open_dataset(records, progress=progress)
     space = None if embeddings is None else check_embeddings(embeddings, data)
     checks = _Checks(data, progress)
-    return Findings(
-        [
-            *checks.undecodable(),
-            *checks.copies(space.copies(progress=progress) if space else []),
-            *(_by_embeddings(space, progress) if space else []),
-            *checks.group_leaks(),
-            *checks.low_quality(),
-            *checks.imbalance(),
-            *checks.class_order(),
-        ]
-    )
+    findings = [
+        *checks.undecodable(),
+        *checks.copies(space.copies(progress=progress) if space else []),
+        *(_by_embeddings(space, progress) if space else []),
+        *checks.group_leaks(),
+        *checks.low_quality(),
+        *checks.imbalance(),
+        *checks.class_order(),
+    ]
+    return Findings(replace(finding, records=tied(data._catalog, finding.records)) for finding in findings)
 
 
 def _by_embeddings(space: Embeddings, progress: Watcher) -> Iterator[Finding]:

@@ -1,8 +1,8 @@
-"""The built-in models, new or loaded. Each takes values from 0 to 1, and gives float32 probabilities."""
+"""The built-in models, and checkpoints. Each model takes values from 0 to 1, and gives float32 probabilities."""
 
 import json
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,24 +11,22 @@ import numpy as np
 
 from workbench.augment.trial import seeded
 from workbench.backend import keras
-from workbench.errors import WorkbenchError, brief
+from workbench.errors import WorkbenchError
 from workbench.image.pixels import Shape
+from workbench.models.anatomy import all_layers, keep_head_in_float32
 from workbench.models.weights import PRESET, backbone_input, load_backbone
 
 layers = keras.layers
-ModelFunction = Callable[[Shape, int], Any]  # (input shape, number of classes) to a Keras model
 
 
 def build(
-    model: str | ModelFunction, shape: Shape, classes: int, *, steps: int, preset: str | None = None, seed: int = 0
+    model: str, shape: Shape, classes: int, *, steps: int, preset: str | None = None, seed: int = 0
 ) -> keras.Model:
     """Build a model whose first weights follow from the seed. `steps` is the number of batches in an epoch."""
     # Keras's momentum of 0.99 takes hundreds of batches to settle, and until then evaluation is at chance.
     momentum = float(np.clip(1 - 2 / steps, 0.5, 0.9))
     with seeded(int(seed)):  # initializers take their seeds from Python's generator
         images = keras.Input(shape, name="images")
-        if callable(model):
-            return _user_model(model, images, classes)
         if model == "pretrained":
             features = _pretrained(images, preset or PRESET)
         else:
@@ -36,37 +34,55 @@ def build(
             features = body(layers.Rescaling(2, -1)(images), momentum)
             features = layers.Dropout(0.2)(features)
         head = layers.Dense(classes, kernel_initializer="zeros", dtype="float32", name="scores")
-        return keras.Model(images, _softmax(head(features)), name=model)
+        return keras.Model(images, softmax(head(features)), name=model)
 
 
-def load_checkpoint(path: Path, policy: str, custom: Iterable[Any] = ()) -> keras.Model:
-    """Load a model without its optimizer, in the precision of `policy`. `custom` has the user's layer classes."""
+def save(model: keras.Model, path: Path) -> None:
+    """Save a model without how the models inside it were compiled, since loading would need their losses too."""
+    inner = [layer for layer in all_layers(model)[1:] if isinstance(layer, keras.Model) and layer.compiled]
+    try:
+        for layer in inner:
+            layer.compiled = False
+        model.save(path)
+    finally:
+        for layer in inner:
+            layer.compiled = True
+
+
+def load(path: Path, custom: Iterable[Any]) -> keras.Model:
+    """Load a model without its optimizer. `custom` has the user's own classes and functions."""
     if "keras_hub" in _config_text(path):
         with suppress(ImportError):
             import keras_hub  # noqa: F401  (registers its layers)
+    custom_objects = {getattr(kind, "__name__", ""): kind for kind in custom}
+    return keras.saving.load_model(path, custom_objects=custom_objects, compile=False)
+
+
+def load_checkpoint(path: Path, policy: str, custom: Iterable[Any] = ()) -> keras.Model:
+    """Load a run's model in the precision of `policy`."""
     try:
-        custom_objects = {getattr(kind, "__name__", ""): kind for kind in custom}
-        model = keras.saving.load_model(path, custom_objects=custom_objects, compile=False)
+        model = load(path, custom)
     except (TypeError, ValueError, OSError, KeyError) as error:
         raise WorkbenchError(
-            f"Could not load {path}: {str(error)[-300:]}\nIf the model has layers of your own, "
-            "pass their classes along: wb.open_run(path, custom=[MyLayer])."
+            f"Could not load {path}: {str(error)[-300:]}\nIf the model has layers or functions of your own, "
+            "pass them along: wb.open_run(path, custom=[MyLayer])."
         ) from error
-    # The weights are float32 in any precision, and the head always computes in float32.
-    for layer in all_layers(model):
-        if layer.name not in ("scores", "probabilities") and layer.variable_dtype == "float32":
-            layer.dtype_policy = policy
+    set_policy(model, policy)
     return model
+
+
+def set_policy(model: keras.Model, policy: str) -> None:
+    """Set a model's precision. The weights are float32 in any precision, and the head always computes in float32."""
+    for layer in all_layers(model):
+        if layer.variable_dtype == "float32":
+            layer.dtype_policy = policy
+    if policy != "float32":
+        keep_head_in_float32(model)
 
 
 def compile_config(checkpoint: Path) -> str:
     """Return the JSON text that describes a checkpoint's optimizer and loss."""
     return json.dumps(json.loads(_config_text(checkpoint))["compile_config"])
-
-
-def all_layers(model: keras.Model) -> list[Any]:
-    """List a model's layers at any depth. Keras has no public way to list those inside another layer."""
-    return list(model._flatten_layers())
 
 
 def extractor(model: keras.Model) -> keras.Model:
@@ -92,13 +108,13 @@ def unfreeze(model: keras.Model) -> None:
             variable.trainable = False
 
 
+def softmax(logits: Any) -> Any:
+    return layers.Activation("softmax", dtype="float32", name="probabilities")(logits)
+
+
 def _config_text(checkpoint: Path) -> str:
     with zipfile.ZipFile(checkpoint) as archive:
         return archive.read("config.json").decode() if "config.json" in archive.namelist() else ""
-
-
-def _softmax(logits: Any) -> Any:
-    return layers.Activation("softmax", dtype="float32", name="probabilities")(logits)
 
 
 def _conv(x: Any, filters: int, momentum: float, *, size: int = 3, strides: int = 1, relu: bool = True) -> Any:
@@ -155,23 +171,3 @@ def _pooled(stage: Any) -> list[Any]:
         first = layers.Cropping1D((0, stage.shape[1] - 1))(stage)
         return [layers.Flatten()(first), layers.GlobalAveragePooling1D()(stage)]
     return [stage]
-
-
-def _user_model(function: ModelFunction, images: Any, classes: int) -> keras.Model:
-    """Call the user's function, and add a softmax unless its model gives probabilities already."""
-    shape = tuple(images.shape[1:])
-    model = function(shape, classes)
-    wanted = f"function(input_shape, num_classes) must return a Keras model from {shape} to {classes} logits."
-    if not isinstance(model, keras.Model):
-        raise WorkbenchError(f"Your model function returned {brief(model)}. {wanted}")
-    try:
-        logits = model(images)
-    except ValueError as error:
-        raise WorkbenchError(f"Your model does not take the recipe's images ({error}). {wanted}") from error
-    if tuple(getattr(logits, "shape", ()))[1:] != (classes,):
-        raise WorkbenchError(f"Your model gives {getattr(logits, 'shape', brief(logits))}. {wanted}")
-    noise = np.random.default_rng(0).random((4, *shape), np.float32)
-    outputs = keras.ops.convert_to_numpy(model(noise)).astype(np.float32)
-    if (outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=5e-3):
-        return keras.Model(images, layers.Identity(dtype="float32", name="probabilities")(logits))
-    return keras.Model(images, _softmax(logits))

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-MAX_IMAGES = 2_000  # that the discriminant is fitted on
+MAX_IMAGES = 2_000  # that the discriminant is fitted on, if epochs follow
+MAX_IMAGES_ALONE = 10_000  # if none do. Their features are all in memory
 SOFTENING = 4  # a discriminant takes classes for Gaussians, and so is far too sure of itself
 BINS = 10
 TINY = 1e-37  # about the least probability that float32 holds
@@ -33,8 +34,8 @@ def balanced_sample(labels: NDArray[np.int32], seed: int, count: int = MAX_IMAGE
     return np.sort(_in_turns(labels, seed)[:count])
 
 
-def set_head(model: Any, features: NDArray, labels: NDArray[np.int32], prior: NDArray) -> None:
-    """Fit a pretrained model's last layer to its features. `prior` is how common each class is, in any unit."""
+def set_head(model: Any, features: NDArray, labels: NDArray[np.int32], prior: NDArray) -> NDArray[np.float64]:
+    """Fit a pretrained model's last layer, and return its logits. `prior` is how common each class is, in any unit."""
     standardized = model.get_layer("standardized")
     head = model.get_layer("scores")
     features = features.astype(float)
@@ -44,7 +45,16 @@ def set_head(model: Any, features: NDArray, labels: NDArray[np.int32], prior: ND
     shrinkage = min(1, features.shape[1] / (2 * len(features)))  # the more images to a feature, the less is needed
     scaled = (features - mean) / np.sqrt(variance + standardized.epsilon)
     kernel, bias = discriminant(scaled, labels, head.units, shrinkage)
-    head.set_weights([kernel / SOFTENING, bias / SOFTENING + np.log(np.maximum(prior, 1e-9))])
+    kernel /= SOFTENING
+    bias = bias / SOFTENING + np.log(np.maximum(prior, 1e-9))
+    head.set_weights([kernel, bias])
+    return scaled @ kernel + bias
+
+
+def scores(logits: NDArray, labels: NDArray[np.int32]) -> dict[str, float]:
+    """Return the cross-entropy and the accuracy, as Keras names them."""
+    loss = -_log_likelihood(logits, labels) / len(labels)
+    return {"loss": loss, "accuracy": float(np.mean(logits.argmax(axis=1) == labels))}
 
 
 def discriminant(

@@ -1,6 +1,7 @@
 """What watches a run as it trains: the progress monitor, the user's Keras callbacks, and TensorBoard."""
 
 import math
+import string
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
@@ -9,7 +10,7 @@ from typing import Any
 
 from workbench.augment.loader import Batches
 from workbench.backend import keras
-from workbench.errors import WorkbenchError, brief
+from workbench.errors import WorkbenchError, brief, listed
 from workbench.image import codec
 from workbench.image.pixels import Pixels
 from workbench.training.state import RunState
@@ -52,7 +53,7 @@ class Monitor(keras.callbacks.Callback):
     def report(self, batches: int) -> None:
         state = self._state
         epoch = min(state.epochs_done + 1, state.options.epochs)
-        text = f"epoch {epoch}/{state.options.epochs}"
+        text = f"epoch {epoch}/{state.options.epochs}" if epoch else "scoring"
         if state.epochs_done:
             text += f", validation {state.history['val_accuracy'][-1]:.3f}"
         seconds = self._seconds_spent or 1
@@ -83,6 +84,24 @@ def checked_callbacks(callbacks: Any) -> list[Any]:
                 advice="Leave it out: every epoch is saved, and {resume=True} goes on from the last.",
             )
     return callbacks
+
+
+def check_watched(callbacks: Sequence[Any], scores: Iterable[str]) -> None:
+    """Refuse a callback that watches a score which the run does not have, or puts one into a file's name."""
+    names = list(scores)
+    added = {"epoch", "batch", "learning_rate"}
+    for callback in callbacks:
+        template = str(callback.filepath) if isinstance(callback, keras.callbacks.ModelCheckpoint) else ""
+        watched = [getattr(callback, "monitor", None), *(field[1] for field in string.Formatter().parse(template))]
+        for name in watched:
+            if isinstance(name, str) and name not in {*names, *added}:
+                raise WorkbenchError(
+                    f"{type(callback).__name__} watches {name!r}, and this run's scores are {listed(names)}. "
+                    "Name one of those, or compile your model with that metric."
+                )
+        # A callback may add a score for the later ones to watch, and then its code spells out the name.
+        code = getattr(callback.on_epoch_end, "__code__", None)
+        added.update(getattr(code, "co_consts", ()))
 
 
 def log_to_tensorboard(folder: Path, epoch: int, scores: Mapping[str, float], images: Sequence[Pixels]) -> None:

@@ -71,7 +71,7 @@ def explain(
     check_number("count", count, 1, MAX_COUNT, whole=True)
     if class_name is not None:
         check_choice("class_name", class_name, names)
-    loader, notes = classifier.loader(data)
+    loader, (_, notes) = classifier.loader(data)
     if len(data) > count:
         notes.append(f"These are the first {count:,} of {len(data):,} images.")
         data = data[:count]

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from workbench.augment.recipe import Recipe
     from workbench.data.dataset import Dataset
 
-USER_MODEL = "function"  # a run calls the user's own model this, followed by the function's name
+# A run calls the user's own model one of these, followed by the name of the function or of the built model.
+FUNCTION = "function"
+BUILT = "built"
 
 
 class ModelDefaults(NamedTuple):
@@ -39,7 +41,8 @@ class TrainOptions:
 
     model: str = setting("small", choices=tuple(DEFAULTS), help="The built-in model to train.")
     preset: str | None = setting(None, help="For pretrained: a keras-hub preset or a folder. By default ResNet-18.")
-    epochs: int | None = setting(None, 1, 100_000, help="Passes over the images. By default more for a small dataset.")
+    start_from: Any = setting(None, help="A run whose weights to continue from, also with new classes.")
+    epochs: int | None = setting(None, 0, 100_000, help="Passes over the images. By default more for a small dataset.")
     batch_size: int | None = setting(None, 1, 1 << 20, unit="images", help="By default from 8 to 64 for each device.")
     learning_rate: float | None = setting(None, 1e-12, help="The peak rate. By default one that suits the model.")
     balance_classes: bool = setting(False, help="Weigh each class equally in the loss.")
@@ -74,7 +77,7 @@ class TrainOptions:
 class RunSettings:
     """The options that decide a run's result, as run.json stores them: with the defaults worked out."""
 
-    model: str  # a built-in model, or USER_MODEL and a name
+    model: str  # a built-in model, or FUNCTION or BUILT and a name
     preset: str | None
     epochs: int
     batch_size: int
@@ -94,10 +97,17 @@ class RunSettings:
                 "Fine-tuning and presets are for pretrained weights.",
                 advice='Use {model="pretrained"}, or leave out {fine_tune=} and {preset=}.',
             )
+        if self.fine_tune and not self.epochs:
+            raise WorkbenchError("Fine-tuning takes epochs, and epochs is 0.", advice="Leave out {epochs=}.")
+
+    @property
+    def passes(self) -> int:
+        """The rows that the complete history has. A run of no epochs has one, with the scores of its model as it is."""
+        return max(1, self.epochs)
 
     @property
     def has_user_model(self) -> bool:
-        return self.model.startswith(USER_MODEL)
+        return self.model.startswith((FUNCTION, BUILT))
 
     @property
     def unfreeze_epoch(self) -> int:
@@ -129,12 +139,14 @@ def default_size(data: "Dataset", model: str, preset: str | None = None) -> int:
     return side if model == "pretrained" else max(8, min(side, data._typical_side()))
 
 
-def default_recipe(data: "Dataset", model: str, preset: str | None = None) -> "Recipe":
+def default_recipe(
+    data: "Dataset", model: str, preset: str | None = None, size: int | tuple[int, int] | None = None
+) -> "Recipe":
     """Make a mild recipe of the default size. It has no flips, which would turn a "b" into a "d"."""
     from workbench import augment as aug
     from workbench.augment.recipe import Recipe
 
-    size = default_size(data, model, preset)
+    size = size or default_size(data, model, preset)
     geometry: list[aug.Step]
     if model == "pretrained":  # frozen weights do best when they see the whole image
         geometry = [aug.Resize(size), aug.Zoom(1.0, 1.15)]

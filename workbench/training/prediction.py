@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,11 @@ from workbench.augment.chain import Chain, Examples, Forced, Key, Result
 from workbench.augment.loader import Batches, Loader
 from workbench.augment.recipe import Recipe
 from workbench.augment.steps.step import varies
+from workbench.data.brightness import Brightness
 from workbench.data.catalog import Catalog
 from workbench.data.classes import ClassMap
 from workbench.data.dataset import Dataset
-from workbench.data.model_input import check_images, pending
+from workbench.data.model_input import Pending, check_images, pending
 from workbench.errors import WorkbenchError, check_flags, check_number, counted, itemized
 from workbench.formats.image_files import FileCatalog, read_photo
 from workbench.image.pixels import Image, Pixels, Shape
@@ -39,6 +40,7 @@ class Answers(NamedTuple):
     probabilities: NDArray[np.float32]  # a row for each example
     faults: dict[int, str]  # by index: why an image could not be read
     notes: list[str]
+    preparations: Sequence[Preparation]  # that the images went through
 
 
 class Classifier(NamedTuple):
@@ -51,11 +53,11 @@ class Classifier(NamedTuple):
     channels: int
     preparations: Sequence[Preparation]  # ahead of the recipe
 
-    def loader(self, data: Dataset, *, caches: bool = False) -> tuple[Loader, list[str]]:
-        """Return a loader that prepares images as the training images were, and notes on where it cannot."""
-        preparations, notes = pending(data, self.preparations, self.channels)
+    def loader(self, data: Dataset, *, caches: bool = False) -> tuple[Loader, Pending]:
+        """Return a loader that prepares images as the training images were, and how it does."""
+        plan = pending(data, self.preparations, self.channels)
         cache_bytes = None if caches else 0
-        return Loader(data, channels=self.channels, preparations=preparations, cache_bytes=cache_bytes), notes
+        return Loader(data, channels=self.channels, preparations=plan.preparations, cache_bytes=cache_bytes), plan
 
     def answers(
         self, data: Dataset, stage_name: str, progress: Watcher, *, tta: int, skip_corrupt: bool = False
@@ -67,7 +69,7 @@ class Classifier(NamedTuple):
                 "This run's recipe has no random step, so all views of an image would be the same.",
                 advice="Leave out {tta=}.",
             )
-        loader, notes = self.loader(data, caches=tta > 0)
+        loader, plan = self.loader(data, caches=tta > 0)
         total = np.zeros((len(data), len(self.classes)), np.float32)
         faults: dict[int, str] = {}
         with stage(progress, stage_name, (1 + tta) * len(data), delay=PATIENCE) as advance:
@@ -93,7 +95,7 @@ class Classifier(NamedTuple):
                 "wb.lint(data, run.recipe) shows whether the recipe gives values that are not finite."
             )
         total /= 1 + tta
-        return Answers(total, faults, notes)
+        return Answers(total, faults, plan.notes, plan.preparations)
 
 
 class _SharedViews(Chain):
@@ -157,8 +159,10 @@ class Prediction:
 class Predictions(list[Prediction], Displayed):
     """A list with a `Prediction` for each image. A notebook shows the first 16 with their images.
 
+    A slice is such a list too.
+
     Attributes:
-        notes: Sentences on files that were passed over, and on guesses in reading the images.
+        notes: Sentences on images that are unlike the training images, on files that were passed over, and on guesses.
 
     Example:
         >>> len(run.predict("photos/roses"))
@@ -168,6 +172,13 @@ class Predictions(list[Prediction], Displayed):
     notes: Sequence[str] = ()
     _catalog: Catalog
     _reading: Preparation  # how the model's images became 8-bit
+
+    def __getitem__(self, position: Any) -> Any:
+        if not isinstance(position, slice):
+            return super().__getitem__(position)
+        part = Predictions(super().__getitem__(position))
+        vars(part).update(vars(self))
+        return part
 
     def csv(self, *, all_classes: bool = False) -> str:
         """Write the predictions as CSV text, with a row for each image.
@@ -230,7 +241,9 @@ class Predictions(list[Prediction], Displayed):
         return pixels, f"{prediction.class_name} {prediction.probability:.0%}\n{Path(prediction._name).name}"
 
 
-def predict(classifier: Classifier, data: Dataset, tta: int, skip_bad: bool, progress: Watcher) -> Predictions:
+def predict(
+    classifier: Classifier, data: Dataset, learned: Brightness | None, tta: int, skip_bad: bool, progress: Watcher
+) -> Predictions:
     check_flags(skip_bad=skip_bad)
     check_images(data)
     catalog = data._catalog
@@ -258,6 +271,8 @@ def predict(classifier: Classifier, data: Dataset, tta: int, skip_bad: bool, pro
             advice="Remove them, or list them with {skip_bad=True}.",
         )
     notes = [*answers.notes, *catalog.notes_of("doubt", "guess", "groups")]
+    if learned:
+        notes += learned.notes_on(data, answers.preparations)
     ignored = catalog.ignored
     if ignored:
         notes.append(f"Passed over {counted(len(ignored), 'file')}, such as {ignored[0].name}: {ignored[0].reason}.")

@@ -77,6 +77,8 @@ class Run(Displayed):
     def history(self) -> dict[str, list[float]]:
         """The loss and the accuracy of each complete epoch, in training and in validation.
 
+        It also has the metrics that your own model was compiled with. After `epochs=0` it has one row.
+
         Example:
             >>> list(run.history)
             ['loss', 'accuracy', 'val_loss', 'val_accuracy']
@@ -231,14 +233,15 @@ class Run(Displayed):
             progress: A function that gets each `Progress`, None for a bar, or False for silence.
 
         Returns:
-            A list with a `Prediction` for each image, which can be saved as CSV.
+            A list with a `Prediction` for each image, which can be saved as CSV. Its `.notes` say if the images are
+            far brighter or darker than the training images.
 
         Example:
             >>> len(run.predict("photos/roses"))
             12
         """
         data = open_images(paths, self._state.channels, progress)
-        return predict(self._classifier(devices, xla), data, tta, skip_bad, progress)
+        return predict(self._classifier(devices, xla), data, self._state.brightness, tta, skip_bad, progress)
 
     def explain(
         self,
@@ -307,6 +310,9 @@ class Run(Displayed):
         done = self._state.epochs_done
         length = counted(done, "epoch") if done >= options.epochs else f"{done} of {options.epochs} epochs"
         best = f", validation accuracy {self.accuracy:.3f} (best epoch: {self.best_epoch})" if done else ""
+        if done and not options.epochs:
+            length = "no epochs, scored"
+            best = f", validation accuracy {self.accuracy:.3f}"
         return f"{self.path.name}: {options.model} model, {length} on {self.device}{best}"
 
     def _blocks(self) -> list[Block]:
@@ -339,7 +345,7 @@ class Run(Displayed):
         first = Device(devices or self._devices).names[0]
         return Device(first, mixed_precision=False, xla=self._xla if xla is None else xla)
 
-    def _load(self, device: "Device", epoch: int) -> Any:
+    def _load(self, device: "Device", epoch: int, *, calibrated: bool = True) -> Any:
         from workbench.models.architectures import load_checkpoint
 
         path = checkpoint_path(self._checked_folder(), epoch)
@@ -352,7 +358,8 @@ class Run(Displayed):
             model = load_checkpoint(path, device.policy, self._custom)
         if model.output_shape[-1] != len(self.class_names):
             raise documents.invalid(self.path / STATE, f"its model has {model.output_shape[-1]} classes")
-        set_temperature(model, self._state.temperatures[epoch - 1])
+        if calibrated:
+            set_temperature(model, self._state.temperatures[epoch - 1])
         return model
 
     def _classifier(self, devices: Sequence[str] | None = None, xla: bool | None = None, epoch: int = 0) -> Classifier:

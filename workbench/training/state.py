@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.documents import DocumentFormat, require
+from workbench.data.brightness import Brightness
 from workbench.data.classes import ClassMap, Label
 from workbench.data.dataset import Dataset
 from workbench.data.holdout import Seen
@@ -121,6 +122,7 @@ class RunState:
     validation_count: Annotated[int, Meta(ge=1)]
     device: str
     notes: list[str]
+    brightness: Brightness | None  # of the training images
     history: dict[str, list[float]] = field(default_factory=lambda: {name: [] for name in METRICS})
     temperatures: list[float] = field(default_factory=list)  # for each epoch, the divisor that calibrates its logits
     halves: list[Halves] = field(default_factory=list)  # for each epoch, its scores on the validation halves
@@ -128,14 +130,15 @@ class RunState:
     def __post_init__(self) -> None:
         self.classes.check()
         require(len(self.labels) > 1, "it has fewer than two classes")
-        require(self.history.keys() == set(METRICS), f"its history does not hold just {', '.join(METRICS)}")
+        require(self.history.keys() >= set(METRICS), f"its history lacks one of {', '.join(METRICS)}")
         require(len(set(map(len, self.history.values()))) == 1, "the columns of its history differ in length")
         require(len(self.temperatures) == self.epochs_done, "it does not have one temperature for each epoch")
         require(len(self.halves) == self.epochs_done, "it does not have the validation halves' scores for each epoch")
         require(all(0 < value < np.inf for value in self.temperatures), "a temperature is not above 0")
-        require(self.epochs_done <= self.options.epochs, "its history has more epochs than its settings")
-        require(all(0 <= value < np.inf for column in self.history.values() for value in column), "a score is negative")
-        require(max([0, *self.history["accuracy"], *self.history["val_accuracy"]]) < 1.001, "an accuracy is above 1")
+        require(self.epochs_done <= self.options.passes, "its history has more epochs than its settings")
+        require(np.isfinite([self.history[name] for name in METRICS]).all(), "a score is not finite")
+        accuracies = [*self.history["accuracy"], *self.history["val_accuracy"]]
+        require(all(0 <= value < 1.001 for value in accuracies), "an accuracy is not from 0 to 1")
 
     @property
     def classes(self) -> ClassMap:
@@ -160,7 +163,7 @@ class RunState:
         options = self.options
         # Fine-tuning gets its turn, and its own patience, however the frozen epochs went.
         since = max(self.best_epoch, options.unfreeze_epoch if options.fine_tune else 0)
-        return self.epochs_done >= min(options.epochs, since + (options.patience or options.epochs))
+        return self.epochs_done >= min(options.passes, since + (options.patience or options.passes))
 
     def after(self, epochs: int) -> "RunState":
         """Return the state as it was after that many epochs."""
@@ -189,7 +192,12 @@ def _from_version_3(body: dict[str, Any]) -> None:
     body["halves"] = [None] * len(body["history"]["loss"])
 
 
-FORMAT = DocumentFormat("run", 4, RunState, {1: _from_version_1, 2: _from_version_2, 3: _from_version_3})
+def _from_version_4(body: dict[str, Any]) -> None:
+    body["brightness"] = None
+
+
+_UPGRADES = {1: _from_version_1, 2: _from_version_2, 3: _from_version_3, 4: _from_version_4}
+FORMAT = DocumentFormat("run", 5, RunState, _UPGRADES)
 
 
 def seen_in(folder: Path) -> Seen | None:

@@ -17,20 +17,33 @@ from workbench._util.progress import Progress, Watcher, say, stage
 from workbench.augment import recipe_file
 from workbench.augment.preview import Previewer
 from workbench.augment.recipe import Recipe, check_recipe
+from workbench.augment.steps.geometry import Resize
+from workbench.augment.steps.step import varies
+from workbench.backend import keras
+from workbench.data.brightness import Brightness
 from workbench.data.dataset import Dataset
 from workbench.data.splits import UNSPLIT
 from workbench.data.subsets import Candidates, TrainingData
-from workbench.errors import WorkbenchError, import_extra, listed, warn
+from workbench.errors import WorkbenchError, counted, import_extra, listed, warn
 from workbench.formats.detect import DatasetLike, open_dataset
-from workbench.models.architectures import ModelFunction, all_layers
+from workbench.models import head
+from workbench.models.anatomy import custom_objects
 from workbench.models.device import Device
+from workbench.models.user_model import UserModel, input_of
 from workbench.training.callbacks import Monitor, checked_callbacks, log_to_tensorboard
-from workbench.training.options import USER_MODEL, RunSettings, TrainOptions, default_recipe, with_defaults
-from workbench.training.run import Run
+from workbench.training.options import (
+    BUILT,
+    FUNCTION,
+    RunSettings,
+    TrainOptions,
+    default_recipe,
+    default_size,
+    with_defaults,
+)
+from workbench.training.run import Run, open_run
 from workbench.training.state import (
     FORMAT,
     LOGS,
-    METRICS,
     RECIPE,
     SEEN,
     STATE,
@@ -55,8 +68,9 @@ def train(
     *,
     validation: DatasetLike | None = None,
     recipe: Recipe | None = None,
-    model: str | ModelFunction = "small",
+    model: str | UserModel = "small",
     preset: files.PathLike | None = None,
+    start_from: Run | files.PathLike | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
@@ -85,11 +99,17 @@ def train(
         validation: Another dataset to choose the best epoch by, in place of a validation split.
         recipe: How images are resized and augmented, such as `wb.Recipe.light(64)`. By default a mild recipe
             with no flips, sized from the data.
-        model: "small", "resnet", "pretrained", or a `function(input_shape, num_classes)` that returns a Keras model.
+        model: "small", "resnet", "pretrained", a Keras model, or a `function(input_shape, num_classes)` that returns
+            one. Your model gets values from 0 to 1, or from 0 to 255 if it scales them by itself. If it is compiled,
+            its optimizer, loss and metrics are used. A built model is copied, and stays as it is.
         preset: For "pretrained": a keras-hub preset or a folder of weights. By default ResNet-18.
-        epochs: Passes over the training images, from 1 up. By default from 2 to 100, and more for a small dataset.
+        start_from: A run, or its folder, whose best weights to begin with, and whose model and recipe are the defaults.
+            Classes are matched by name, and may be new. Images that it trained on never validate.
+        epochs: Passes over the training images. By default from 6 to 100, and more for a small dataset. 0 makes a run
+            of a model as it is. For "pretrained" that only fits the last layer, which is its default.
         batch_size: Images in each step, from 1 up. By default from 8 to 64 for each device.
-        learning_rate: The peak rate, above 0. By default 4e-3 for "small", 2e-3 for "resnet" and 3e-5 for "pretrained".
+        learning_rate: The peak rate, above 0. By default 4e-3 for "small", 2e-3 for "resnet" and 3e-5 for "pretrained",
+            or else the rate that your model was compiled with.
         balance_classes: Weigh each class equally in the loss, however few images it has.
         patience: Stop after this many epochs without a better validation accuracy, such as 5. By default never.
         fine_tune: Let pretrained weights learn too, in the second half of the epochs.
@@ -111,13 +131,13 @@ def train(
         >>> len(run.history["val_accuracy"])
         1
     """
-    model_function = model if callable(model) else None
-    model = "small" if model_function else model  # whose defaults the user's own model gets
+    given_model = model if callable(model) else None
+    model = model if given_model is None else "small"  # whose defaults the user's own model gets
     preset = os.fspath(preset) if preset else None
     options = from_arguments(TrainOptions, locals())
+    earlier = start_from if start_from is None or isinstance(start_from, Run) else open_run(start_from)
     changed = options.changed_settings()
-    if model_function:
-        changed["model"] = f"{USER_MODEL} {getattr(model_function, '__name__', '')}".strip()
+    changed |= _model_settings(changed, given_model, earlier)
     callbacks = checked_callbacks(callbacks)
     if recipe is not None:
         check_recipe(recipe)
@@ -135,15 +155,19 @@ def train(
             recipe = _recipe_to_resume(folder, recipe)
             state = last_complete(folder, replace(state, options=_settings_to_resume(folder, state.options, changed)))
         else:
-            examples = Candidates(data, held_out).divide(seed, progress)
-            state = _new_state(with_defaults(changed, len(examples.train), len(device.names)), examples)
+            seen = seen_in(earlier._checked_folder()) if earlier else None
+            examples = Candidates(data, held_out).divide(seed, progress, seen)
+            settings = with_defaults(changed, len(examples.train), len(device.names))
+            if recipe is None:
+                recipe = earlier.recipe if earlier else _default_recipe(examples.train, settings, given_model)
+                say(progress, f"recipe = {recipe!r}")
+            if not callbacks and _needs_no_epochs(settings, changed, recipe, examples.train):
+                settings = replace(settings, epochs=0)
+            state = _new_state(settings, examples, given_model, earlier)
         for message in examples.warnings:
             warn(message)
-        if state.options.has_user_model and not model_function:
+        if state.options.has_user_model and given_model is None and earlier is None:
             raise WorkbenchError(f"{folder} was trained with your {state.options.model}. Pass it again as model=.")
-        if recipe is None:
-            recipe = default_recipe(examples.train, state.options.model, state.options.preset)
-            say(progress, f"recipe = {recipe!r}")
         recipe_file.saved(recipe.steps, recipe.evaluation)  # refuses a recipe that cannot be saved, before any work
         state.device = str(device)
         for line in (*state.notes, f"Training on {device}."):
@@ -153,15 +177,53 @@ def train(
             if callable(progress):  # a panel shows no warning of another thread's
                 progress(Progress(device.warning, 0, 1))
         with device.scope():
-            trainer = Trainer(state, examples, recipe, model_function, device, callbacks)
+            trainer = Trainer(state, examples, recipe, given_model, earlier, device, callbacks)
             try:
                 _fit(trainer, folder, options, progress)
             finally:
                 promote_successor(folder)
-    custom = [type(layer) for layer in all_layers(trainer.model) if not type(layer).__module__.startswith("keras")]
+    custom = custom_objects(trainer.model)
     del trainer
     gc.collect()  # a model and its graphs refer to each other, and hold much memory
     return Run(folder, recipe, custom)._running_on(devices, xla)
+
+
+def _model_settings(changed: dict[str, Any], given_model: UserModel | None, earlier: Run | None) -> dict[str, Any]:
+    """Return the settings that name the user's own model, or the model of the run to start from."""
+    if earlier:
+        earlier._require_model()
+    if isinstance(given_model, keras.Model):
+        return {"model": f"{BUILT} {type(given_model).__name__}"}
+    if given_model is not None:
+        return {"model": f"{FUNCTION} {getattr(given_model, '__name__', '')}".strip()}
+    if earlier is None:
+        return {}
+    inherited = {name: earlier.settings[name] for name in ("model", "preset")}
+    for name, value in inherited.items():
+        if changed.get(name, value) != value:
+            raise WorkbenchError(
+                f"{earlier.path} has {name}={value!r}, so its weights do not fit {changed[name]!r}.",
+                advice=f"Leave out {{{name}=}} or {{start_from=}}.",
+            )
+    return inherited
+
+
+def _default_recipe(data: Dataset, settings: RunSettings, given_model: UserModel | None) -> Recipe:
+    """Make the default recipe, at a built model's own size. A model that was trained elsewhere sees whole images."""
+    height, width, _ = input_of(given_model)
+    size = (height, width) if height and width else None
+    if settings.has_user_model and not settings.epochs:
+        return Recipe([Resize(size or default_size(data, settings.model))])
+    return default_recipe(data, settings.model, settings.preset, size)
+
+
+def _needs_no_epochs(settings: RunSettings, changed: dict[str, Any], recipe: Recipe, data: Dataset) -> bool:
+    """Tell whether fitting a frozen model's last layer is all: epochs add nothing, unless the user asks for more."""
+    if settings.model != "pretrained" or changed.keys() & {"epochs", "fine_tune", "learning_rate", "patience"}:
+        return False
+    if len(data) > head.MAX_IMAGES_ALONE:
+        return False
+    return not any(map(varies, recipe)) or recipe == default_recipe(data, settings.model, settings.preset)
 
 
 def _run_to_resume(folder: Path, options: TrainOptions) -> RunState | None:
@@ -238,22 +300,53 @@ def _cannot_resume(folder: Path, difference: str) -> WorkbenchError:
     return WorkbenchError(f"{folder} was trained {difference}. Resume it as it was, or train into another folder.")
 
 
-def _new_state(settings: RunSettings, examples: TrainingData) -> RunState:
+def _new_state(
+    settings: RunSettings, examples: TrainingData, given_model: UserModel | None, earlier: Run | None
+) -> RunState:
     catalog = examples.train._catalog
     content = catalog.checksum()
+    channels = earlier._state.channels if earlier else input_of(given_model)[2] or catalog.channels
     return RunState(
         options=settings,
         class_names=list(catalog.classes.names),
         labels=list(catalog.classes.labels),
         has_names=catalog.classes.has_names,
-        channels=3 if catalog.channels == 3 else 1,
+        channels=1 if channels == 1 else 3,
         preparations=catalog.schema.history,
         data_checksum=examples.checksum(content),
         trained_on=TrainedOn.of(content, examples.train),
         validation_count=len(examples.validation),
         device="",
-        notes=examples.notes,
+        notes=[*examples.notes, *_notes_on_start(settings, examples.train, earlier)],
+        brightness=Brightness.of(examples.train),
     )
+
+
+def _notes_on_start(settings: RunSettings, train: Dataset, earlier: Run | None) -> list[str]:
+    """Say where the first weights come from, unless they are random. Random weights need epochs."""
+    notes = []
+    if earlier:
+        classes = earlier._state.classes
+        new = [name for name in train.class_names if classes.spelling_of(name) not in classes.names]
+        notes.append(f"It starts from {earlier.path}" + (f", which lacks the classes {listed(new)}." if new else "."))
+        if seen_in(earlier._checked_folder()) is None:
+            notes.append("That run is too old to list its images, so any that it trained on may flatter the scores.")
+    if settings.epochs:
+        return notes
+    if settings.model == "pretrained":
+        images = counted(min(len(train), head.MAX_IMAGES_ALONE), "training image")
+        notes.append(f"The last layer is fitted to {images} in one pass, with no augmentation and no epochs.")
+    elif settings.has_user_model and not earlier:
+        notes.append(
+            f"The model is taken as it is, with its outputs in the order {listed(train.class_names)}. "
+            "Its scores hold only if it has not trained on the validation images."
+        )
+    elif not earlier:
+        raise WorkbenchError(
+            "epochs is 0, so the model would keep its random weights.",
+            advice="Give {epochs=} from 1 up, or a trained model as {model=} or {start_from=}.",
+        )
+    return notes
 
 
 def _fit(trainer: Trainer, folder: Path, options: TrainOptions, progress: Watcher) -> None:
@@ -262,7 +355,7 @@ def _fit(trainer: Trainer, folder: Path, options: TrainOptions, progress: Watche
     if state.epochs_done:
         trainer.restore(checkpoint_path(folder, state.epochs_done))
     else:
-        trainer.start(progress)
+        trainer.start(options.learning_rate, progress)
     target = folder
     if options.overwrite and (folder / STATE).exists():
         target = folder / SUCCESSOR
@@ -272,10 +365,10 @@ def _fit(trainer: Trainer, folder: Path, options: TrainOptions, progress: Watche
     if not state.epochs_done:
         trainer.recipe.save(target / RECIPE)
 
-    steps = trainer.train.steps + trainer.validation.steps
-    with stage(progress, "Training", state.options.epochs * steps, done=state.epochs_done * steps) as advance:
+    steps = trainer.validation.steps + (trainer.train.steps if state.options.epochs else 0)
+    with stage(progress, "Training", state.options.passes * steps, done=state.epochs_done * steps) as advance:
         monitor = Monitor(trainer.train, state, partial(advance, device=state.device, run=folder.name))
-        trainer.callbacks.set_model(trainer.model)
+        trainer.callbacks.set_model(trainer.fitted)
         trainer.callbacks.on_train_begin()
         logs: dict[str, float] = {}
         is_stopped = False
@@ -286,11 +379,11 @@ def _fit(trainer: Trainer, folder: Path, options: TrainOptions, progress: Watche
                 break
             logs = scores.logs
             trainer.save(checkpoint_path(target, state.epochs_done + 1))
-            for name in METRICS:
-                state.history[name].append(logs[name])
+            for name, column in state.history.items():
+                column.append(logs[name])
             state.temperatures.append(scores.temperature)
             state.halves.append(scores.halves)
-            is_stopped = trainer.model.stop_training
+            is_stopped = getattr(trainer.fitted, "stop_training", False)
             if is_stopped:
                 state.notes.append(f"A callback stopped training in epoch {state.epochs_done}.")
             commit(target, state)

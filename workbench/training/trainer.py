@@ -6,6 +6,7 @@ Each epoch is a `fit` of its own. The trainer calls the user's callbacks itself,
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,18 +19,23 @@ from workbench.augment.batches import as_tf_data
 from workbench.augment.lint import evaluation_recipe
 from workbench.augment.loader import Batch, Batches, Loader
 from workbench.augment.recipe import Recipe
+from workbench.augment.trial import seeded
 from workbench.backend import keras
+from workbench.data.dataset import Dataset
 from workbench.data.subsets import TrainingData
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, listed
 from workbench.image.preparation import reading_in
-from workbench.models import architectures, head
-from workbench.models.architectures import ModelFunction
+from workbench.models import anatomy, architectures, head, user_model
 from workbench.models.device import BACKEND, Device, Runner, is_out_of_memory, seeded_dropout, skip_steps_together
-from workbench.training.callbacks import Monitor
-from workbench.training.state import HalfScore, Halves, RunState
+from workbench.models.user_model import Compilation, UserModel
+from workbench.training.callbacks import Monitor, check_watched
+from workbench.training.options import RunSettings
+from workbench.training.run import Run
+from workbench.training.state import METRICS, HalfScore, Halves, RunState
 
 WARM_UP = 0.1  # of the steps
 _LEAST_PROBABILITY = 1e-7  # that counts in the loss, as in Keras
+_SCORED_SAMPLE = 500  # training images that a run of no epochs is scored on
 _RATE_SETTERS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
 
 
@@ -42,25 +48,32 @@ class EpochScores(NamedTuple):
 class Trainer:
     """Make and use it inside `device.scope()`, and call `start` or `restore` first."""
 
-    model: keras.Model
+    model: keras.Model  # which gives probabilities, and is saved
+    fitted: keras.Model  # the same, or else its part whose outputs the user's own loss takes
 
     def __init__(
         self,
         state: RunState,
         data: TrainingData,
         recipe: Recipe,
-        model_function: ModelFunction | None,
+        given_model: UserModel | None,
+        earlier: Run | None,
         device: Device,
         callbacks: list[Any],
     ) -> None:
         self.state = state
         self.data = data
         self.recipe = recipe
-        self._options = options = state.options
-        self._model_function = model_function
+        options = state.options
+        self._given_model = given_model
+        self._earlier = earlier
+        self._compilation: Compilation | None = None
         self._device = device
         self._class_counts = np.bincount(data.train._class_indices, minlength=len(state.labels))
         self._tf_data: Any = None
+        self._sample_scores: dict[
+            str, float
+        ] = {}  # on the training images that a pretrained model's head was fitted to
 
         # A resumed run keeps the black and white that it began with, however the dataset is read today.
         reading = [reading_in(state.preparations)] if state.epochs_done else []
@@ -91,36 +104,47 @@ class Trainer:
         # Keras lets no callback set the rate of an optimizer that has a schedule.
         self._has_schedule = not any(isinstance(callback, _RATE_SETTERS) for callback in callbacks)
 
-    def start(self, progress: Watcher) -> None:
-        """Begin with a new model."""
+    @property
+    def _options(self) -> RunSettings:
+        return self.state.options
+
+    def start(self, learning_rate: float | None, progress: Watcher) -> None:
+        """Begin with a new model. `learning_rate` is the one that the user asked for, if any."""
         self.model = self._new_model()
+        compilation = self._compilation
+        if compilation and compilation.has_schedule and (learning_rate or not self._has_schedule):
+            raise WorkbenchError(
+                "Your model's optimizer has a schedule, so nothing else can set its rate.",
+                advice="Leave out {learning_rate=}, and any callback that sets it.",
+            )
+        if compilation and compilation.rate and not learning_rate:
+            self.state.options = replace(self._options, learning_rate=float(f"{compilation.rate:.6g}"))
         self._compile(0, self._device.scales_loss)
+        self.state.history = {name: [] for name in self._score_names()}
         if self._options.model == "pretrained":
             self._fit_head(progress)
 
     def restore(self, checkpoint: Path) -> None:
         """Load the weights and the optimizer's state, in whichever precision they were saved."""
         config = architectures.compile_config(checkpoint)
-        if ("CosineDecay" in config) != self._has_schedule:
+        was_compiled = user_model.OPTIMIZER_NAME in config
+        if not was_compiled and ("CosineDecay" in config) != self._has_schedule:
             raise WorkbenchError(
                 f"{checkpoint.parent} was trained with {'a' if self._has_schedule else 'no'} callback that sets the "
                 "learning rate. Resume it as it was, or train into another folder."
             )
-        if self._model_function:
-            self.model = self._new_model()
-        else:  # a later release may build a built-in model differently
-            self.model = architectures.load_checkpoint(checkpoint, self._device.policy)
+        self.model = self._restored_model(checkpoint, was_compiled)
         if self._options.model == "pretrained":
             architectures.freeze(self.model)
         epoch = self.state.epochs_done - 1
         scaled_loss = "LossScaleOptimizer" in config
         self._compile(epoch, scaled_loss)
+        if set(self._score_names()) != self.state.history.keys():
+            raise _another_model(checkpoint, f"its scores are {listed(self.state.history)}")
         try:
             self.model.load_weights(checkpoint)
         except ValueError as error:
-            raise WorkbenchError(
-                f"{checkpoint} does not fit this model: {error!s:.200} Resume with the model that it was trained with."
-            ) from error
+            raise _another_model(checkpoint, f"{error!s:.200}") from error
         if scaled_loss != self._device.scales_loss:
             values = list(map(keras.ops.convert_to_numpy, self._inner_optimizer().variables))
             self._compile(epoch, self._device.scales_loss)
@@ -130,6 +154,9 @@ class Trainer:
         """Train and validate the next epoch. Return None if a callback cut it short."""
         epoch = self.state.epochs_done
         callbacks = self.callbacks
+        if not self._options.epochs:
+            with self._explained():
+                return self._with_validation(self._sample_scores or self._score_sample(), monitor)
         if epoch and epoch == self._options.unfreeze_epoch:
             rate = float(keras.ops.convert_to_numpy(self.model.optimizer.learning_rate))
             self._compile(epoch, self._device.scales_loss)
@@ -141,7 +168,7 @@ class Trainer:
         )
         with self._explained():
             with seeded_dropout(self.model, self._options.seed, epoch) as seeding, self._inputs(epoch) as inputs:
-                fitted = self.model.fit(
+                fitted = self.fitted.fit(
                     inputs,
                     callbacks=[*seeding, monitor, relay],
                     # A generator cannot tell its length, and Keras warns when one ends unannounced.
@@ -149,18 +176,25 @@ class Trainer:
                     shuffle=False,
                     verbose=0,
                 )
-            if self.model.stop_training and monitor.steps_done < self.train.steps:
+            if self.fitted.stop_training and monitor.steps_done < self.train.steps:
                 return None
-            scores = self._validate(monitor)
-        monitor.check_finite(scores.logs["loss"])
-        logs = {name: float(values[0]) for name, values in fitted.history.items()}
-        logs |= {f"val_{name}": value for name, value in scores.logs.items()}
-        callbacks.on_epoch_end(epoch, dict(logs))
-        return scores._replace(logs=logs)
+            scores = self._with_validation({name: values[0] for name, values in fitted.history.items()}, monitor)
+        callbacks.on_epoch_end(epoch, dict(scores.logs))
+        return scores
 
     def save(self, checkpoint: Path) -> None:
         with files.replacing(checkpoint, durable=True) as draft, files.explained(f"write {checkpoint}"):
-            self.model.save(draft)
+            architectures.save(self.model, draft)
+
+    def _with_validation(self, training_logs: dict[str, Any], monitor: Monitor) -> EpochScores:
+        scores = self._validate(monitor)
+        validation_logs = scores.logs | self._compiled_scores(self.validation, self.data.labels)
+        validation_logs["accuracy"] = scores.logs["accuracy"]  # as the halves count it
+        monitor.check_finite(validation_logs["loss"])
+        logs = training_logs | {f"val_{name}": value for name, value in validation_logs.items()}
+        # A metric may have a value for each class.
+        means = {name: float(np.mean(keras.ops.convert_to_numpy(value))) for name, value in logs.items()}
+        return scores._replace(logs=means)
 
     def _validate(self, monitor: Monitor) -> EpochScores:
         """Score all the validation images and each half of them, and fit the temperature, in one pass."""
@@ -188,7 +222,7 @@ class Trainer:
                 monitor.report(1)
         self.callbacks.on_test_end(logs)
         temperature = 1.0  # the user's own model may not end in a linear layer that could take another
-        if not self._model_function:
+        if not self._options.has_user_model:
             temperature = head.helpful_temperature(np.concatenate(sample), labels[::stride])
         counts = np.bincount(halves, minlength=2)
         if not counts.all():
@@ -196,33 +230,123 @@ class Trainer:
         first, second = map(HalfScore, counts.tolist(), right.tolist(), (losses / counts).tolist())
         return EpochScores(logs, temperature, (first, second))
 
+    def _compiled_scores(self, batches: Batches, labels: NDArray[np.int32], steps: int = 0) -> dict[str, Any]:
+        """Score some images by the loss and the metrics that the user compiled their model with, if they did."""
+        if self._compilation is None:
+            return {}
+        size = self._options.batch_size
+        targets = map(self._compilation.targets, np.split(labels, range(size, len(labels), size)))
+        with closing(batches.epoch()) as epoch:
+            inputs = ((batch.images, target) for batch, target in zip(epoch, targets, strict=True))
+            return self.fitted.evaluate(inputs, steps=steps or batches.steps, return_dict=True, verbose=0)
+
+    def _score_names(self) -> list[str]:
+        """List what each epoch will report, and check that the callbacks watch nothing else."""
+        with self._explained():
+            tried = self._compiled_scores(self.validation, self.data.labels, steps=1)
+        names = [prefix + name for name in tried if name not in METRICS for prefix in ("", "val_")]
+        check_watched(self.callbacks.callbacks, [*METRICS, *names])
+        return [*METRICS, *names]
+
     def _new_model(self) -> keras.Model:
         options = self._options
-        return architectures.build(
-            self._model_function or options.model,
-            self.train.shape,
-            len(self.state.labels),
-            steps=self.train.steps,
-            preset=options.preset,
-            seed=options.seed,
-        )
+        shape = self.train.shape
+        classes = self.state.classes
+        earlier = self._earlier and self._earlier._load(self._device, self._earlier.best_epoch, calibrated=False)
+        if self._given_model is not None:
+            model = self._user_classifier(self._given_model)
+        elif earlier:
+            with seeded(options.seed):
+                model = anatomy.resized(earlier, shape, len(classes))
+        else:
+            steps = self.train.steps
+            model = architectures.build(
+                options.model, shape, len(classes), steps=steps, preset=options.preset, seed=options.seed
+            )
+        if self._earlier:
+            anatomy.copy_weights(earlier, model, self._earlier._state.classes.indices_of(classes)[:-1].tolist())
+            if options.model == "pretrained":
+                architectures.freeze(model)
+        return model
 
-    def _fit_head(self, progress: Watcher) -> None:
-        """Fit a pretrained model's last layer to a sample that has every class."""
+    def _user_classifier(self, given: UserModel) -> keras.Model:
+        """Wrap the user's model, and try whether it can be saved and loaded."""
+        shape = self.train.shape
+        model = self._user_model(given)
+        images = self.validation.load(0, 0).images
+        scale = user_model.input_scale(model, images)
+        note = f"Your model scales its input by itself, so it gets values from 0 to {scale:,}."
+        if scale > 1 and note not in self.state.notes:
+            self.state.notes.append(note)
+        classifier = user_model.classifier(model, shape, scale)
+        copy = user_model.reloaded(classifier, images[:2])
+        if model is given:  # it stays as it is, so that each run from it begins alike
+            architectures.set_policy(copy, self._device.policy)
+            return copy
+        anatomy.keep_head_in_float32(classifier)
+        return classifier
+
+    def _user_model(self, given: UserModel) -> keras.Model:
+        """Build the user's model, and take over how it was compiled."""
+        with seeded(self._options.seed):  # initializers take their seeds from Python's generator
+            model = user_model.built(given, self.train.shape, len(self.state.labels))
+        if Compilation.is_in(model):
+            self._compilation = Compilation(model, self.train.shape)
+            if self._compilation.takes_indices and self.train.has_probabilities:
+                raise WorkbenchError(
+                    "The recipe mixes examples, and your model's loss takes one class for each. Compile it with a loss "
+                    "for one-hot labels, such as CategoricalCrossentropy."
+                )
+        return model
+
+    def _restored_model(self, checkpoint: Path, was_compiled: bool) -> keras.Model:
+        """Load a checkpoint's own model, since a later release may build or wrap one differently."""
+        given = None if self._given_model is None else self._user_model(self._given_model)
+        custom = anatomy.custom_objects(given) if given else []
+        if self._earlier:
+            custom += self._earlier._custom
+        model = architectures.load_checkpoint(checkpoint, self._device.policy, custom)
+        if given and [weights.shape for weights in given.weights] != [weights.shape for weights in model.weights]:
+            raise _another_model(checkpoint, "its weights have other shapes")
+        if was_compiled and not self._compilation:
+            raise _another_model(checkpoint, "it was compiled")
+        if not was_compiled:
+            self._compilation = None
+        return model
+
+    def _sample(
+        self, network: keras.Model, count: int, name: str, progress: Watcher
+    ) -> tuple[Dataset, Batches, NDArray]:
+        """Run a network on a sample of the training images that has every class, with no augmentation."""
         train = self.data.train
         options = self._options
-        sample = train.select(train.indices[head.balanced_sample(train._class_indices, options.seed)])
+        sample = train.select(train.indices[head.balanced_sample(train._class_indices, options.seed, count)])
         batches = Batches(
             sample, self._evaluation_recipe, batch_size=options.batch_size, seed=None, loader=self.train.loader
         )
-        extractor = Runner(architectures.extractor(self.model), self._device)
-        features = []
-        with stage(progress, "Fitting the last layer", len(sample)) as advance, self._explained():
+        runner = Runner(network, self._device)
+        outputs = []
+        with stage(progress, name, len(sample)) as advance, self._explained():
             for batch in batches.epoch():
-                features.append(extractor(batch.images))
+                outputs.append(runner(batch.images))
                 advance(len(batch.images))
+        return sample, batches, np.concatenate(outputs)
+
+    def _score_sample(self) -> dict[str, Any]:
+        sample, batches, probabilities = self._sample(self.model, _SCORED_SAMPLE, "Scoring", False)
+        scores = head.scores(np.log(np.maximum(probabilities, head.TINY)), sample._class_indices)
+        return scores | self._compiled_scores(batches, sample._class_indices)
+
+    def _fit_head(self, progress: Watcher) -> None:
+        """Fit a pretrained model's last layer to the features of the training images."""
+        options = self._options
+        count = head.MAX_IMAGES if options.epochs else head.MAX_IMAGES_ALONE
+        sample, _, features = self._sample(
+            architectures.extractor(self.model), count, "Fitting the last layer", progress
+        )
         prior = self._class_counts > 0 if options.balance_classes else self._class_counts
-        head.set_head(self.model, np.concatenate(features), sample._class_indices, prior)
+        logits = head.set_head(self.model, features, sample._class_indices, prior)
+        self._sample_scores = head.scores(logits, sample._class_indices)
 
     def _compile(self, epoch: int, scales_loss: bool) -> None:
         """Compile the model for the phase that this epoch is in: frozen, or fine-tuning."""
@@ -231,14 +355,23 @@ class Trainer:
         if options.fine_tune and epoch >= options.unfreeze_epoch:
             architectures.unfreeze(self.model)
             epochs = options.epochs - options.unfreeze_epoch
-        steps = epochs * self.train.steps if self._has_schedule else None
-        mixes = self.train.has_probabilities
-        compile_model(self.model, options.learning_rate, steps, self._device.compiles, scales_loss, mixes=mixes)
+        steps = max(1, epochs) * self.train.steps if self._has_schedule else None
+        compilation = self._compilation
+        compile_model(
+            self.model,
+            options.learning_rate,
+            steps,
+            self._device.compiles,
+            scales_loss,
+            mixes=self.train.has_probabilities,
+            optimizer=compilation and compilation.optimizer(options.learning_rate),
+        )
         if scales_loss and len(self._device.names) > 1:
             skip_steps_together(self.model.optimizer)
+        self.fitted = compilation.fitted(self.model) if compilation else self.model
 
     def _inner_optimizer(self) -> Any:
-        """Return AdamW itself, without any loss scaling around it."""
+        """Return the optimizer itself, without any loss scaling around it."""
         return getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
 
     @contextmanager
@@ -249,11 +382,12 @@ class Trainer:
         # tf.data holds on to these functions, so they must not keep the trainer and its model alive.
         state = self.state
         is_mixed = self.train.has_probabilities
+        targets = self._compilation.targets if self._compilation else np.asarray
 
         def columns(batch: Batch) -> list[NDArray[Any]]:
             if not state.options.balance_classes:
-                return [batch.labels]
-            return [batch.labels, batch.labels @ weights if is_mixed else weights[batch.labels]]
+                return [targets(batch.labels)]
+            return [targets(batch.labels), batch.labels @ weights if is_mixed else weights[batch.labels]]
 
         if BACKEND != "tensorflow":
             with closing(self.train.epoch(epoch)) as batches:
@@ -284,10 +418,26 @@ class Trainer:
 
 
 def compile_model(
-    model: keras.Model, peak_rate: float, steps: int | None, compiles: bool, scales_loss: bool, *, mixes: bool = False
+    model: keras.Model,
+    peak_rate: float,
+    steps: int | None,
+    compiles: bool,
+    scales_loss: bool,
+    *,
+    mixes: bool = False,
+    optimizer: Any = None,
 ) -> None:
-    """Compile with AdamW, at a rate that warms up and then follows a cosine to zero. With no `steps` it is constant."""
-    rate = float(peak_rate)
+    """Compile for cross-entropy, by default with AdamW."""
+    optimizer = optimizer or _adamw(model, float(peak_rate), steps)
+    if scales_loss:
+        optimizer = keras.optimizers.LossScaleOptimizer(optimizer, name="loss_scale_optimizer")
+    loss = "categorical_crossentropy" if mixes else "sparse_categorical_crossentropy"
+    model.compile(optimizer, loss, metrics=["accuracy"], jit_compile=compiles, auto_scale_loss=False)
+    optimizer.build(model.trainable_variables)
+
+
+def _adamw(model: keras.Model, rate: float, steps: int | None) -> Any:
+    """Make AdamW with a rate that warms up and then follows a cosine to zero. With no `steps` it is constant."""
     if steps is not None:
         warm = int(WARM_UP * steps)
         rate = keras.optimizers.schedules.CosineDecay(rate / 10, steps - warm, warmup_target=rate, warmup_steps=warm)
@@ -296,8 +446,10 @@ def compile_model(
     optimizer.exclude_from_weight_decay(
         [variable for variable in model.trainable_variables if re.search("bias|beta|gamma", variable.name)]
     )
-    if scales_loss:
-        optimizer = keras.optimizers.LossScaleOptimizer(optimizer, name="loss_scale_optimizer")
-    loss = "categorical_crossentropy" if mixes else "sparse_categorical_crossentropy"
-    model.compile(optimizer, loss, metrics=["accuracy"], jit_compile=compiles, auto_scale_loss=False)
-    optimizer.build(model.trainable_variables)
+    return optimizer
+
+
+def _another_model(checkpoint: Path, difference: str) -> WorkbenchError:
+    return WorkbenchError(
+        f"{checkpoint} does not fit this model: {difference}. Resume with the model that it was trained with."
+    )

@@ -18,7 +18,7 @@ class Finding(Displayed):
     Args:
         kind: A short name for this sort of problem, such as "duplicate".
         message: What is wrong, and what to do about it.
-        records: The `index` of each example that it is about, for `data.select`.
+        records: The `index` of each example that it is about, for `data.select` or `decisions.drop`.
 
     Example:
         >>> print(wb.Finding("duplicate", "Examples 3 and 4 are the same image.", [3, 4]))

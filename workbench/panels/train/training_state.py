@@ -17,7 +17,7 @@ from workbench.panels.base.controller import REPORT_EVERY, Cancelled, OnProgress
 from workbench.panels.base.controls import parse_number
 from workbench.panels.base.panel import call, changed_from, not_yet_run
 from workbench.training.evaluation import Evaluation, scores_html
-from workbench.training.options import TrainOptions, default_size
+from workbench.training.options import DEFAULTS, TrainOptions, default_size
 from workbench.training.run import Run, open_run
 from workbench.training.state import STATE
 
@@ -244,6 +244,8 @@ class TrainingState:
         if not self.folder:
             raise WorkbenchError("Type a name beside “Run folder”.")
         options = self.options()
+        if mode == "compare" and self.model == "pretrained":  # with no epochs, neither run would be augmented
+            options.setdefault("epochs", DEFAULTS[self.model].min_epochs)
         if self.overwrite and not resume:
             options["overwrite"] = True
         elif resume or mode == "compare":  # a comparison continues with whichever run it had reached
