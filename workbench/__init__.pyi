@@ -41,5 +41,6 @@ from .training.run import Run as Run
 from .training.run import open_run as open_run
 from .training.train import train as train
 from .viz.findings import Finding as Finding
+from .viz.report import report as report
 
 __version__: str

@@ -10,6 +10,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import distance, encoded, keras, make_tree, photo, python, write_records
+from tests.training.test_training import linear
 
 pytestmark = pytest.mark.framework
 
@@ -111,15 +112,54 @@ print(json.dumps([(a["class_name"][0].numpy().decode(), a["probabilities"][0].nu
         assert distance(probabilities, list(prediction.probabilities.values())).max() < 0.03
 
 
+def scoring(run, name, accuracy, seed=0):
+    """Copy a run, as if it had scored that on 400 images."""
+    state = json.loads((shutil.copytree(run.path, Path(name)) / "run.json").read_text())
+    state["history"]["val_accuracy"], state["validation_count"] = [accuracy] * 12, 400
+    state["halves"] = [[{"count": 200, "right": round(200 * accuracy), "loss": 1.0}] * 2] * 12
+    state["options"]["seed"] = seed
+    Path(name, "run.json").write_text(json.dumps(state))
+    return name
+
+
+def test_groups_are_paired_by_seed(run):
+    from scipy import stats
+
+    accuracies = {"a": [0.9, 0.7, 0.8, 0.6], "b": [0.8, 0.65, 0.7, 0.52]}
+    groups = {
+        name: [scoring(run, f"{name}{seed}", accuracy, seed) for seed, accuracy in enumerate(values)]
+        for name, values in accuracies.items()
+    }
+    comparison = wb.compare({"b": groups["b"][::-1], "a": groups["a"]})
+    assert comparison.interval == pytest.approx(stats.ttest_rel(*accuracies.values()).confidence_interval(), abs=1e-4)
+    assert comparison.spreads["a"] == pytest.approx(np.std(accuracies["a"], ddof=1))
+    assert comparison.verdict.startswith("a leads b by 8.") and "more than the noise of 4 paired" in comparison.verdict
+    with pytest.raises(wb.WorkbenchError, match="a run twice"):
+        wb.compare({"a": ["a0", "a0"], "b": groups["b"]})
+
+
+def test_runs_are_ranked_only_on_the_same_images_at_whichever_size(records, run):
+    options = {"model": linear, "recipe": wb.Recipe.light(8), "epochs": 0, "progress": False}
+    smaller = wb.train(wb.convert(records, "smaller", size=48), "same", **options)
+    assert "different data" in wb.compare([run, smaller]).verdict
+    other = wb.train(records.folds(6)[0], "other", **options)
+    with pytest.raises(wb.WorkbenchError, match="scored on different images"):
+        wb.compare([run, other])
+    assert "2 paired folds" in wb.compare({"a": [run, other], "b": [other, smaller]}).verdict
+
+
+def test_a_slice_of_predictions_saves_as_a_table_or_a_figure(records, run):
+    some = run.predict(records[:6])[2:4]
+    some.save("some.csv")
+    some.save("some.svg")
+    assert len(Path("some.csv").read_text().splitlines()) == 3
+    assert Path("some.svg").read_text().count("<image") == 2
+
+
 @pytest.mark.parametrize(
     ("other", "verdict"), [(0.78, "2.0 points, which is within"), (0.7, "10.0 points, which is more than")]
 )
 def test_a_gap_is_weighed_against_the_noise(run, other, verdict):
-    for name, accuracy in (("a", 0.8), ("b", other)):
-        state = json.loads((shutil.copytree(run.path, Path(name)) / "run.json").read_text())
-        state["history"]["val_accuracy"], state["validation_count"] = [accuracy] * 12, 400
-        state["halves"] = [[{"count": 200, "right": round(200 * accuracy), "loss": 1.0}] * 2] * 12
-        Path(name, "run.json").write_text(json.dumps(state))
-    comparison = wb.compare(["b", "a"])
+    comparison = wb.compare([scoring(run, "b", other), scoring(run, "a", 0.8)])
     assert f"a leads b by {verdict}" in comparison._repr_html_()
     assert comparison.noise == pytest.approx(1.96 * np.sqrt((0.16 + other * (1 - other)) / 400), rel=0.01)

@@ -37,9 +37,10 @@ from workbench.errors import (
 )
 from workbench.viz import markup
 from workbench.viz.display import Block, Displayed, Fold
-from workbench.viz.grid import Tiles
+from workbench.viz.grid import SAVED_SIDE, Grid, Tile, Tiles
 
 SPLIT_TEMPLATE = ".splits[{!r}]"
+_MOST_CLASSES_SHOWN = 200
 
 
 class _NoSuchExample(WorkbenchError, IndexError):
@@ -560,6 +561,12 @@ class Dataset(Displayed):
     def __repr__(self) -> str:
         return self._summary()
 
+    def __str__(self) -> str:
+        counts = [f"{name} {count:,}" for name, count in self.class_counts.items()]
+        if len(counts) > _MOST_CLASSES_SHOWN:
+            counts[_MOST_CLASSES_SHOWN:] = [f"and {len(counts) - _MOST_CLASSES_SHOWN:,} more"]
+        return f"{self._summary()}\n{', '.join(counts)}".rstrip("\n")
+
     def _summary(self) -> str:
         splits = ", ".join(f"{name} {len(part):,}" for name, part in self.splits.items())
         count = counted(len(self), self._catalog.NOUN) + (f" ({splits})" if splits else "")
@@ -569,15 +576,35 @@ class Dataset(Displayed):
         blocks: list[Block] = [markup.paragraph(self._summary(), bold=True), markup.notices(self.notes)]
         if self.class_names and not self._remarks:
             blocks.append(markup.table(*self._count_table()))
-        if self._remarks:  # their order means something
-            blocks.append(Tiles(tiles(self._catalog, self.indices[:12], 120, words_of(self._remarks)), 120))
-        elif self._has_images:
-            blocks.append(Tiles(tiles(self._catalog, self._spread(6), 120), 120))
+        if self._has_images:
+            blocks.append(Tiles(self._tiles(120), 120))
         else:
             blocks.append(self[:8]._feature_table())
         if self.skipped:
             blocks.append(Fold("Skipped files", [markup.table(("File", "Reason"), self.skipped)]))
         return blocks
+
+    def _figure(self) -> list[Grid]:
+        if not self._has_images:
+            raise WorkbenchError(f"{self.path} has no images to draw. .table() gives its other features.")
+        return [Grid(self._tiles(SAVED_SIDE, with_names=False), "")]
+
+    def _tiles(self, side: int, *, with_names: bool = True) -> list[Tile]:
+        """Draw an example of every class, or a few of each if there are few classes. Remarks keep their order."""
+        if self._remarks or len(self) <= 12:
+            return tiles(self._catalog, self.indices[:12], side, words_of(self._remarks), with_names=with_names)
+        indices = self.indices
+        classes = self._class_indices
+        present = np.unique(classes)[:_MOST_CLASSES_SHOWN]
+        each = max(1, 6 // len(present))
+        shown = [index for number in present for index in self._with(_picked=indices[classes == number])._spread(each)]
+        # A class of boxes or of several labels may have no example of its own.
+        selected = set(indices.tolist()) if self._catalog.several else set()
+        shared = {
+            number: index for index, several in self._catalog.several.items() if index in selected for number in several
+        }
+        shown += [index for number, index in sorted(shared.items()) if number not in present]
+        return tiles(self._catalog, list(dict.fromkeys(shown))[:_MOST_CLASSES_SHOWN], side, with_names=with_names)
 
     def _count_table(self) -> tuple[list[str], list[list[object]]]:
         """Return a header, and a row for each class with its count in each split."""

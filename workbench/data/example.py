@@ -209,6 +209,7 @@ def tiles(
     *,
     draw_boxes: bool = True,
     draw_masks: bool = True,
+    with_names: bool = True,
 ) -> list[Tile]:
     """Make small images with their boxes and masks drawn, and captions. A corrupt one is gray, and says why."""
 
@@ -216,7 +217,9 @@ def tiles(
         caption = f"{index}:"
         try:
             example = Example(catalog, index)
-            lines = f"{index}: {labels_in_words(catalog, example)}", (remarks or {}).get(index), example.filename
+            lines = [labels_in_words(catalog, example), (remarks or {}).get(index)]
+            if with_names:
+                lines = [f"{index}: {lines[0]}", lines[1], example.filename]
             caption = "\n".join(filter(None, lines))
             pixels = example._stored_image().thumbnail(side)
             boxes = example.boxes if draw_boxes else []

@@ -80,6 +80,14 @@ class Seen:
         roles[unknown] = np.min(by_kinship, axis=0)
         return roles
 
+    def validates_like(self, other: "Seen") -> bool:
+        """Tell whether two runs validated on the same images, even if those were stored at other sizes."""
+        halves = (Role.FIRST_HALF, Role.SECOND_HALF)
+        mine, theirs = (seen.rows[np.isin(seen.rows["role"], halves)] for seen in (self, other))
+        return len(mine) == len(theirs) and bool(
+            np.isin(Seen(mine).roles_of(theirs, [None] * len(theirs)), halves).all()
+        )
+
     def after(self, earlier: "Seen") -> "Seen":
         """Add the images that the first weights had trained on, so that they never count as new."""
         trained = earlier.rows[earlier.rows["role"] == Role.TRAINED]

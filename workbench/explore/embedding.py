@@ -28,6 +28,7 @@ from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.image.pixels import Pixels
 from workbench.models.weights import PRESET, local_preset
 from workbench.viz import markup, plots
+from workbench.viz.display import Block, Displayed
 
 SIDE = 288  # pixels that the model sees of a photo
 SMALL_SIDE = 128  # and of an image with a side of 64 or less
@@ -184,7 +185,7 @@ class Embeddings:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Map:
+class Map(Displayed):
     """A dataset laid out in two dimensions, as `Embeddings.map` returns it. A notebook opens the browser panel on it.
 
     Attributes:
@@ -212,6 +213,9 @@ class Map:
         names = [*data.class_names, "no label"]  # NO_CLASS is -1, which picks the last
         present, groups = np.unique(data._class_indices % len(names), return_inverse=True)
         return plots.scatter(self.points, groups, [names[index] for index in present])
+
+    def _blocks(self) -> list[Block]:
+        return [self.plot()]
 
     def __len__(self) -> int:
         return len(self.points)

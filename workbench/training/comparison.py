@@ -1,75 +1,125 @@
-"""Runs side by side, and whether their gap means anything."""
+"""Runs, or groups of them, side by side, and whether their gap means anything."""
 
-import math
-from collections.abc import Iterable
+import statistics
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from workbench._util import files
-from workbench.errors import WorkbenchError
+from workbench.data.holdout import Seen
+from workbench.errors import WorkbenchError, brief
+from workbench.training.difference import Difference, Score, difference, mean_accuracy
 from workbench.training.run import Run, open_run
+from workbench.training.state import seen_in
 from workbench.viz import markup, plots
 from workbench.viz.display import Block, Displayed
+
+Group = Run | files.PathLike | Iterable[Run | files.PathLike]
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Displayed):
-    """Runs side by side, as `wb.compare` returns them. A notebook shows the verdict, a table and the curves.
+    """Groups of runs side by side, as `wb.compare` returns them. A notebook shows the verdict, a table and the curves.
 
     Attributes:
-        runs: The runs, in the order in which they were given.
+        groups: Each group's runs, by its name. A run that was given by itself is a group of one.
 
     Example:
-        >>> len(wb.compare([run, run.path]).runs)
-        2
+        >>> list(wb.compare({"first": [run], "again": [run.path]}).groups)
+        ['first', 'again']
     """
 
-    runs: list[Run]
+    groups: dict[str, list[Run]]
+    _scores: dict[str, list[Score]]
+
+    @property
+    def runs(self) -> list[Run]:
+        """All the runs, in the order in which they were given.
+
+        Example:
+            >>> len(wb.compare([run, run.path]).runs)
+            2
+        """
+        return [run for runs in self.groups.values() for run in runs]
+
+    @property
+    def means(self) -> dict[str, float]:
+        """Each group's mean `accuracy`, from 0 to 1.
+
+        Example:
+            >>> wb.compare({"first": [run], "again": [run]}).means["first"] == run.accuracy
+            True
+        """
+        return {name: mean_accuracy(scores) for name, scores in self._scores.items()}
+
+    @property
+    def spreads(self) -> dict[str, float | None]:
+        """The standard deviation of each group's accuracies, or None for a group of one run.
+
+        Example:
+            >>> wb.compare({"first": [run], "again": [run]}).spreads
+            {'first': None, 'again': None}
+        """
+        return {
+            name: statistics.stdev(run.accuracy for run in runs) if len(runs) > 1 else None
+            for name, runs in self.groups.items()
+        }
 
     @property
     def gap(self) -> float:
-        """The best run's accuracy less that of the second best, from 0 to 1.
+        """The best group's mean accuracy less that of the second best, from 0 to 1.
 
         Example:
             >>> wb.compare([run, run.path]).gap
             0.0
         """
-        best, second = self._leaders
-        return best.accuracy - second.accuracy
+        return self._difference.gap
 
     @property
     def noise(self) -> float:
-        """The gap that validation sets of this size stay under by chance, 19 times out of 20.
+        """The gap that two equal groups stay under by chance, 19 times out of 20.
 
         Example:
             >>> wb.compare([run, run.path]).noise > 0.1  # with only ten validation images
             True
         """
-        variance = 0.0
-        for run in self._leaders:  # Agresti and Caffo: a success and a failure more, so that 100% has noise too
-            count = run._state.validation_count + 2
-            share = (run.accuracy * (count - 2) + 1) / count
-            variance += share * (1 - share) / count
-        return 1.96 * math.sqrt(variance)
+        return self._difference.noise
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The gap's 95% confidence interval. The two best groups differ if it lies above 0.
+
+        Example:
+            >>> low, high = wb.compare([run, run.path]).interval
+            >>> low < 0 < high
+            True
+        """
+        return max(-1, self.gap - self.noise), min(1, self.gap + self.noise)
 
     @property
     def verdict(self) -> str:
-        """A sentence on which run leads, and whether its lead is larger than the noise.
+        """A sentence on which group leads, and whether its lead is larger than the noise.
 
         Example:
             >>> wb.compare([run, run.path]).verdict
             "... leads ... by 0.0 points, ...: too close to call."
         """
         best, second = self._leaders
-        names = dict(zip(self.runs, self._names, strict=True))
-        lead = f"{names[best]} leads {names[second]} by {100 * self.gap:.1f} points"
-        noise = f"the validation set's noise (±{100 * self.noise:.1f} points)"
-        caveat = "" if best._state.data_checksum == second._state.data_checksum else " They used different data."
-        if self.gap > self.noise:
+        low, high = self.interval
+        lead = f"{best} leads {second} by {100 * self.gap:.1f} points"
+        noise = f"the noise of {self._difference.basis} (95% interval: {100 * low:z.1f} to {100 * high:.1f})"
+        data = [{run._state.data_checksum for run in self.groups[name]} for name in (best, second)]
+        caveat = "" if data[0] == data[1] else " They used different data."
+        if low > 0 and len(self.groups[best]) == len(self.groups[second]) == 1:
+            caveat += " That may be the luck of their seeds: compare several of each to judge the policies."
+        if low > 0:
             return f"{lead}, which is more than {noise}.{caveat}"
         return f"{lead}, which is within {noise}: too close to call.{caveat}"
 
     def curves(self) -> plots.Plot:
-        """Plot the loss and the accuracy of all the runs together.
+        """Plot each group's mean loss and accuracy, in a band from its lowest run to its highest.
 
         Returns:
             An image, which a notebook shows and `.save(path)` writes.
@@ -77,46 +127,108 @@ class Comparison(Displayed):
         Example:
             >>> wb.compare([run, run.path]).curves().save("curves.png")
         """
-        return plots.curves({name: run.history for name, run in zip(self._names, self.runs, strict=True)})
+        return plots.curves({name: [run.history for run in runs] for name, runs in self.groups.items()})
 
     def __repr__(self) -> str:
         return self.verdict
 
     def _blocks(self) -> list[Block]:
-        rows = (
-            (name, run.settings["model"], len(run.history["loss"]), run.best_epoch, f"{run.accuracy:.3f}")
-            for name, run in zip(self._names, self.runs, strict=True)
-        )
-        table = markup.table(("Run", "Model", "Epochs", "Best epoch", "Validation accuracy"), rows)
+        rows = []
+        for name, runs in self.groups.items():
+            models = ", ".join(dict.fromkeys(run.settings["model"] for run in runs))
+            spread = self.spreads[name]
+            accuracy = f"{self.means[name]:.3f}" + ("" if spread is None else f" ± {spread:.3f}")
+            rows.append((name, models, len(runs), accuracy, ", ".join(f"{run.accuracy:.3f}" for run in runs)))
+        table = markup.table(("Name", "Model", "Runs", "Accuracy ± deviation", "Each run"), rows)
         return [markup.paragraph(self.verdict, bold=True), table, self.curves()]
 
     @property
-    def _leaders(self) -> list[Run]:
-        return sorted(self.runs, key=lambda run: -run.accuracy)[:2]
+    def _leaders(self) -> list[str]:
+        means = self.means
+        return sorted(means, key=lambda name: -means[name])[:2]
 
-    @property
-    def _names(self) -> list[str]:
-        names = [run.path.name for run in self.runs]
-        return names if len(set(names)) == len(names) else [str(run.path) for run in self.runs]
+    @cached_property
+    def _difference(self) -> Difference:
+        best, second = self._leaders
+        return difference(self._scores[best], self._scores[second])
 
 
-def compare(runs: Iterable[Run | files.PathLike]) -> Comparison:
-    """Compare runs, and tell whether the best one leads by more than the noise of its validation images.
+def compare(runs: Mapping[str, Group] | Iterable[Group]) -> Comparison:
+    """Compare runs or groups of runs, and tell whether the best leads the second best by more than chance would.
 
-    That leaves out the noise between seeds, so repeat a close call.
+    A group is one policy, trained with several seeds or on each fold. Its runs are paired with the other groups' by
+    their validation images and seeds. Single runs show nothing of the noise between seeds, so repeat a close call.
 
     Args:
-        runs: Two or more runs, or their folders.
+        runs: Lists of runs by name, such as {"light": [...], "strong": [...]}, or a list of two or more runs. A run
+            may be given by its folder. All groups must have been validated on the same images.
 
     Returns:
-        A `Comparison`, with the gap, the noise and a verdict in words.
+        A `Comparison`, with each group's mean and spread, the gap with its interval, and a verdict in words.
 
     Example:
-        >>> comparison = wb.compare([run, run.path])
+        >>> comparison = wb.compare({"first": [run], "again": [run.path]})
         >>> comparison.gap > comparison.noise
         False
     """
-    runs = list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str) else []
-    if len(runs) < 2:
-        raise WorkbenchError("There is nothing to compare with. Give a list of two or more runs.")
-    return Comparison([run if isinstance(run, Run) else open_run(run) for run in runs])
+    if isinstance(runs, Mapping):
+        groups = {str(name): _opened(group) for name, group in runs.items()}
+    else:
+        groups = _named(list(map(_opened, runs)) if isinstance(runs, Iterable) and not isinstance(runs, str) else [])
+    if len(groups) < 2:
+        raise WorkbenchError("There is nothing to compare with. Give two or more runs, or groups of runs by name.")
+    return Comparison(groups, _scores(groups))
+
+
+def _opened(group: Group) -> list[Run]:
+    members = list(group) if isinstance(group, Iterable) and not isinstance(group, str) else [group]
+    runs = [run if isinstance(run, Run) else open_run(run) for run in members]
+    if not runs or len({run._folder.resolve() for run in runs}) < len(runs):
+        raise WorkbenchError(
+            f"The group {brief([run.path.name for run in runs])} is empty, or has a run twice. Train each seed or fold "
+            "into a folder of its own."
+        )
+    return runs
+
+
+def _named(groups: list[list[Run]]) -> dict[str, list[Run]]:
+    """Name each group after its first run, as briefly as tells them apart."""
+    paths = [runs[0].path for runs in groups]
+    names = [path.name for path in paths]
+    if len(set(names)) < len(names):
+        names = list(map(str, paths))
+    if len(set(names)) < len(names):
+        names = [f"{path.name} ({number})" for number, path in enumerate(paths, 1)]
+    return dict(zip(names, groups, strict=True))
+
+
+def _scores(groups: dict[str, list[Run]]) -> dict[str, list[Score]]:
+    """Number the sets of validation images, and refuse groups that do not have the same ones."""
+    folds: list[tuple[Run, Seen | None]] = []  # the first run that was scored on each
+
+    def score(run: Run) -> Score:
+        state = run._state
+        seen = seen_in(run._checked_folder())
+        fold = next((number for number, other in enumerate(folds) if _validate_alike(run, seen, *other)), len(folds))
+        if fold == len(folds):
+            folds.append((run, seen))
+        trained = np.count_nonzero(state.trained_on.mask) if state.trained_on else 4 * state.validation_count
+        return Score(run.accuracy, fold, state.options.seed, state.validation_count, int(trained))
+
+    scores = {name: list(map(score, runs)) for name, runs in groups.items()}
+    for name, group in scores.items():
+        missing = set(range(len(folds))) - {score.fold for score in group}
+        if missing:
+            raise WorkbenchError(
+                f"These runs were scored on different images, so they cannot be ranked: {name!r} has no run with the "
+                f"validation images of {folds[min(missing)][0].path}. Train each group on the same records or folds. "
+                "On a dataset with no splits the seed picks those images, so give each group the same seeds. Or "
+                "evaluate the runs on one test split."
+            )
+    return scores
+
+
+def _validate_alike(run: Run, seen: Seen | None, other: Run, other_seen: Seen | None) -> bool:
+    if seen is None or other_seen is None:  # a run from before format 4 has no record of its images
+        return run._state.data_checksum == other._state.data_checksum
+    return seen.validates_like(other_seen)

@@ -70,6 +70,8 @@ class ClassScore:
 class Evaluation(Displayed):
     """A model's scores on a dataset, as `run.evaluate` returns them. A notebook shows them with the worst mistakes.
 
+    `.save(path)` writes the confusion matrix, and `.worst.save(path)` the mistakes.
+
     Attributes:
         class_names: The model's classes, in the order of its outputs.
         confusion: Counts of images, with a row for each true class and a column for each predicted one.
@@ -185,6 +187,12 @@ class Evaluation(Displayed):
             f"with the most common class gives {self.baseline:.3f}"
         )
 
+    def _figure(self) -> plots.Plot:
+        return plots.confusion(self.confusion, self.class_names)
+
+    def _headline(self) -> str:
+        return str(self).partition(";")[0]
+
     def _blocks(self) -> list[Block]:
         shown = self.mistakes[:12]
         if not shown:
@@ -201,7 +209,7 @@ def scores_html(evaluation: Evaluation) -> str:
 def _scores(evaluation: Evaluation) -> list[Block]:
     figures: list[Block] = [
         markup.table(*score_table(evaluation)),
-        plots.confusion(evaluation.confusion, evaluation.class_names),
+        evaluation._figure(),
         evaluation.reliability(),
     ]
     return [markup.paragraph(evaluation, bold=True), markup.notices(evaluation.notes, "info"), Row(figures)]

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench._util import files
 from workbench._util.progress import PATIENCE, Watcher, stage
 from workbench.augment.chain import Chain, Key
 from workbench.augment.preview import as_pixels
@@ -44,17 +43,6 @@ class Explanation(Displayed):
     class_names: list[str]
     notes: list[str]
     _grid: Grid
-
-    def save(self, path: files.PathLike) -> None:
-        """Save the grid of heat maps as an image.
-
-        Args:
-            path: The file to write, such as "heat.png".
-
-        Example:
-            >>> run.explain(records, count=2).save("heat.png")
-        """
-        self._grid.plot().save(path)
 
     def __repr__(self) -> str:
         return f"Heat maps of {counted(len(self.indices), 'image')}"

@@ -22,18 +22,19 @@ from workbench.data.dataset import Dataset
 from workbench.data.model_input import Pending, check_images, pending
 from workbench.errors import WorkbenchError, check_flags, check_number, counted, itemized
 from workbench.formats.image_files import FileCatalog, read_photo
-from workbench.image.pixels import Image, Pixels, Shape
+from workbench.image.pixels import Image, Shape
 from workbench.image.preparation import Preparation, reading_in
 from workbench.image.warp import Reducer
-from workbench.viz import markup
+from workbench.viz import markup, plots
 from workbench.viz.display import Block, Displayed
-from workbench.viz.grid import Tiles
+from workbench.viz.grid import SAVED_SIDE, Grid, Tile, Tiles
 
 if TYPE_CHECKING:  # this starts Keras
     from workbench.models.device import Runner
 
 BATCH_SIZE = 32
 MAX_VIEWS = 1000
+_SHOWN = 16  # predictions, with their images
 
 
 class Answers(NamedTuple):
@@ -196,17 +197,24 @@ class Predictions(list[Prediction], Displayed):
         check_flags(all_classes=all_classes)
         return csv_text(self._rows(all_classes))
 
-    def save(self, path: files.PathLike, *, all_classes: bool = False) -> None:
-        """Save the predictions as a CSV file, marked as UTF-8 so that spreadsheets show accents.
+    def save(self, path: files.PathLike, *, all_classes: bool = False, **options: Any) -> None:
+        """Save all predictions as a CSV file, or the first 16 as a figure if the name is that of an image or a PDF.
+
+        The CSV file is marked as UTF-8, so that spreadsheets show accents.
 
         Args:
-            path: The file to write, such as "predictions.csv".
-            all_classes: Add a column for each class, with its probability.
+            path: The file to write, such as "predictions.csv" or "predictions.png".
+            all_classes: Add a column for each class to the CSV file, with its probability.
+            **options: A figure's `title`, `size` and `columns`.
 
         Example:
             >>> run.predict("photos/roses").save("predictions.csv", all_classes=True)
+            >>> run.predict("photos/roses")[:6].save("predictions.png", columns=3)
         """
-        files.write_bytes(path, self.csv(all_classes=all_classes).encode("utf-8-sig"))
+        if options or files.any_path(path).suffix.lower() in plots.SUFFIXES:
+            super().save(path, **options)
+        else:
+            files.write_bytes(path, self.csv(all_classes=all_classes).encode("utf-8-sig"))
 
     def _rows(self, all_classes: bool) -> Iterator[list[object]]:
         are_files = all(prediction.path for prediction in self)
@@ -229,15 +237,24 @@ class Predictions(list[Prediction], Displayed):
         return [(prediction._name, prediction.problem) for prediction in self if prediction.problem]
 
     def _blocks(self) -> list[Block]:
-        tiles = [self._tile(prediction) for prediction in self[:16] if not prediction.problem]
         faults = self._faults()
         problems = markup.table(("Skipped", "Reason"), faults) if faults else ""
         heading = markup.paragraph(counted(len(self), "image"), bold=True)
-        return [heading, markup.notices(self.notes), problems, Tiles(tiles)]
+        return [heading, markup.notices(self.notes), problems, Tiles(self._tiles(112))]
 
-    def _tile(self, prediction: Prediction) -> tuple[Pixels, str]:
+    def _headline(self) -> str:
+        first = f"the first {_SHOWN} of " if len(self) > _SHOWN else ""
+        return f"Predictions for {first}{counted(len(self), 'image')}"
+
+    def _figure(self) -> list[Grid]:
+        return [Grid(self._tiles(SAVED_SIDE), "")]
+
+    def _tiles(self, side: int) -> list[Tile]:
+        return [self._tile(prediction, side) for prediction in self[:_SHOWN] if not prediction.problem]
+
+    def _tile(self, prediction: Prediction, side: int) -> Tile:
         image = read_photo(prediction.path) if prediction.path else self._catalog.image(prediction.index or 0)
-        pixels = self._reading.apply(image._replace(value_range=None, mixed_scales="")).thumbnail(112)
+        pixels = self._reading.apply(image._replace(value_range=None, mixed_scales="")).thumbnail(side)
         return pixels, f"{prediction.class_name} {prediction.probability:.0%}\n{Path(prediction._name).name}"
 
 

@@ -303,7 +303,7 @@ class Run(Displayed):
         Example:
             >>> run.curves().save("curves.png")
         """
-        return plots.curves({self.path.name: self.history})
+        return plots.curves({self.path.name: [self.history]})
 
     def __repr__(self) -> str:
         options = self._state.options

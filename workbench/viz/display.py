@@ -1,4 +1,4 @@
-"""How a result shows itself: as one piece of HTML inside a panel, and as outputs of its own below a cell.
+"""How a result shows itself: as one piece of HTML inside a panel, as outputs of its own below a cell, and in a file.
 
 JupyterLab's HTML export escapes every `img`, `details` and `th` in an output, so there images are image outputs.
 """
@@ -6,11 +6,13 @@ JupyterLab's HTML export escapes every `img`, `details` and `th` in an output, s
 import base64
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, no_type_check
 
+from workbench._util import files
+from workbench.errors import check_number
 from workbench.viz import markup, plots
-from workbench.viz.grid import Tiles
-from workbench.viz.plots import Plot
+from workbench.viz.grid import Grid, Tiles, sheet
+from workbench.viz.plots import Plot, Size
 
 
 class Fold(NamedTuple):
@@ -32,8 +34,45 @@ Block: TypeAlias = str | Plot | Tiles | Fold | Row  # a string is HTML from `mar
 class Displayed:
     """A result that gives `_blocks`."""
 
+    @no_type_check  # or the narrower `save` of Preview and ShownBatch would be a type error
+    def save(
+        self, path: files.PathLike, *, title: str | None = None, size: Size | None = None, columns: int | None = None
+    ) -> None:
+        """Save this result's figure for a slide or a paper: its plot, or else its images with their captions.
+
+        Args:
+            path: A name that ends in .png, .svg, .pdf, .jpg or .webp, which sets the format.
+            title: A heading above the figure. By default the result's own headline, and "" for none.
+            size: The width in pixels, or (width, height). By default it fills as much of 1920 × 1080 as it can.
+            columns: Images in a row, from 1 to 100. By default as many as make them largest.
+
+        Example:
+            >>> records.save("flowers.svg", title="One of each", size=(1280, 720), columns=3)
+        """
+        if columns is not None:
+            check_number("columns", columns, 1, 100, whole=True)
+        figure = self._figure()
+        if not isinstance(figure, Plot):
+            width, height = plots.file_size(size, *plots.SLIDE)
+            figure = sheet(figure, columns or figure[0].columns, width / height)
+        figure.save(path, title=self._headline() if title is None else title, size=size)
+
     def _blocks(self) -> Sequence[Block]:
         raise NotImplementedError
+
+    def _headline(self) -> str:
+        return str(self).partition("\n")[0]
+
+    def _figure(self) -> Plot | list[Grid]:
+        """Return the first plot, or the only grid, or else all grids below their words."""
+        blocks = list(_flattened(self._blocks()))
+        images = [block for block in blocks if not isinstance(block, str)]
+        for image in images:
+            if isinstance(image, Plot):
+                return image
+            if len(images) == 1:
+                return [Grid(image.captioned, image.legend, image.columns)]
+        return grids_of(blocks)
 
     def _repr_html_(self) -> str:
         return html(self._blocks())
@@ -45,6 +84,17 @@ class Displayed:
             display({"text/plain": repr(self) if number == 0 else ""} | output, raw=True)
 
 
+def grids_of(blocks: Iterable[Block]) -> list[Grid]:
+    """Turn tiles into grids, and text into the legends of empty ones."""
+    grids = []
+    for block in _flattened(blocks):
+        if isinstance(block, Tiles):
+            grids.append(Grid(block.captioned, "", block.columns))
+        elif isinstance(block, str):
+            grids.append(Grid((), markup.plain(block)))
+    return grids
+
+
 def html(blocks: Iterable[Block]) -> str:
     return "".join(map(_html, blocks))
 
@@ -53,7 +103,7 @@ def _html(block: Block) -> str:
     if isinstance(block, Plot):
         return markup.image(block.png)
     if isinstance(block, Tiles):
-        return markup.tiles(block.captioned, block.side)
+        return markup.tiles(block.captioned, block.side, block.columns)
     if isinstance(block, Fold):
         return markup.folded(block.title, html(block.blocks))
     if isinstance(block, Row):
@@ -63,26 +113,33 @@ def _html(block: Block) -> str:
 
 def _outputs(blocks: Iterable[Block]) -> Iterator[dict[str, str]]:
     """Join neighboring texts into one output, and likewise neighboring plots."""
-    for is_text, group in groupby(filter(None, _flattened(blocks)), lambda block: isinstance(block, str)):
-        parts = list(group)
-        if is_text:
-            yield {"text/html": html(parts)}
+    parts = (part for block in _flattened(blocks) for part in _text_and_pngs(block) if part)
+    for kind, group in groupby(parts, type):
+        same: list[Any] = list(group)
+        if kind is bytes:
+            yield {"image/png": base64.b64encode(plots.side_by_side(same)).decode()}
         else:
-            png = plots.side_by_side([part for part in parts if isinstance(part, Plot)]).png
-            yield {"image/png": base64.b64encode(png).decode()}
+            yield {"text/html": "".join(same)}
 
 
-def _flattened(blocks: Iterable[Block]) -> Iterator[str | Plot]:
+def _text_and_pngs(block: str | Plot | Tiles) -> Iterator[str | bytes]:
+    if isinstance(block, Plot):
+        yield block.png
+    elif isinstance(block, Tiles):
+        yield block.png()
+        if not block.can_be_lettered:
+            rows = enumerate((caption for _, caption in block.captioned), 1)
+            yield markup.table(("Image", "Caption"), rows)
+    else:
+        yield block
+
+
+def _flattened(blocks: Iterable[Block]) -> Iterator[str | Plot | Tiles]:
     for block in blocks:
         if isinstance(block, Fold):
             yield markup.paragraph(block.title, bold=True)
             yield from _flattened(block.blocks)
         elif isinstance(block, Row):
             yield from _flattened(block.blocks)
-        elif not isinstance(block, Tiles):
+        elif not isinstance(block, Tiles) or block.captioned:
             yield block
-        elif block.captioned:
-            yield block.plot()
-            if not block.can_be_lettered:
-                rows = enumerate((caption for _, caption in block.captioned), 1)
-                yield markup.table(("Image", "Caption"), rows)

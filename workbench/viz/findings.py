@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from workbench.errors import counted
 from workbench.viz import markup
-from workbench.viz.display import Block, Displayed
-from workbench.viz.grid import Tile, Tiles
+from workbench.viz.display import Block, Displayed, grids_of
+from workbench.viz.grid import Grid, Tile, Tiles
 
 SHOWN_OF_A_KIND = 8
 
@@ -50,6 +51,12 @@ class Findings(list[Finding], Displayed):
 
     def _blocks(self) -> list[Block]:
         return blocks_of(self)
+
+    def _headline(self) -> str:
+        return counted(len(self), "finding")
+
+    def _figure(self) -> list[Grid]:
+        return grids_of(self._blocks())
 
 
 def blocks_of(findings: Sequence[Finding]) -> list[Block]:

@@ -1,10 +1,10 @@
-"""Captioned tiles: with boxes and masks drawn on them, as HTML, and as a PNG."""
+"""Captioned tiles: with boxes and masks drawn on them, as HTML, as a PNG, and as a figure for a file."""
 
-import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -14,16 +14,23 @@ from PIL import Image, ImageDraw, ImageFont
 from workbench.image import warp
 from workbench.image.pixels import Pixels, with_channels
 from workbench.viz import markup
-from workbench.viz.plots import INK, Plot, as_plot
+from workbench.viz.plots import INK, SLIDE, Plot, as_png
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Tile = tuple[Pixels, str]
 
+SAVED_SIDE = 300  # pixels of a tile in a file
 _MARKS = np.array([(255, 64, 64), (64, 224, 64), (64, 128, 255), (255, 208, 0), (224, 64, 224), (0, 216, 216)])
 _FONT = (cv2.FONT_HERSHEY_SIMPLEX, 0.45)
 _PAGE_WIDTH = 840  # pixels below a cell, in a window of 1280
 _GAP = 8  # pixels between tiles
 _LINE = 15  # pixels from one line of text to the next
 _MOST_LINES = 16  # of a caption
+_CELL = 150  # pixels of the font, along a tile in a file
+_FONT_DPI = 108  # at which the 12 pixels of the font are 8 points
+_MOST_LINES_IN_A_FILE = 6
 _BEYOND_THE_FONT = re.compile("[^\0-\u052f\u1e00-\u22ff]")  # which has Latin, Greek, Cyrillic and symbols
 
 
@@ -32,15 +39,17 @@ class Tiles(NamedTuple):
 
     captioned: Sequence[Tile]
     side: int = 112
+    columns: int | None = None  # by default as many as fit
+    legend: str = ""  # for a file. A page has it as a block of its own
 
     @property
     def can_be_lettered(self) -> bool:
         return not any(_BEYOND_THE_FONT.search(caption) for _, caption in self.captioned)
 
-    def plot(self) -> Plot:
+    def png(self) -> bytes:
         """Draw with no background, in gray ink. Numbers stand for captions that the font cannot spell."""
         side = self.side
-        columns = min(len(self.captioned), _PAGE_WIDTH // (self.side + _GAP))
+        columns = min(len(self.captioned), self.columns or _PAGE_WIDTH // (self.side + _GAP))
         images = [Image.fromarray(with_channels(scaled(pixels, side), 3)) for pixels, _ in self.captioned]
         words = [caption for _, caption in self.captioned]
         if not self.can_be_lettered:
@@ -62,36 +71,81 @@ class Tiles(NamedTuple):
                 for number, (line, font) in enumerate(lines):
                     pen.text((left, top + height + 3 + number * _LINE), line, INK, font)
             top += height + text
-        return as_plot(sheet)
+        return as_png(sheet)
 
 
 class Grid(NamedTuple):
     tiles: Sequence[Tile]
     legend: str
+    columns: int | None = None
 
     def blocks(self) -> tuple[Tiles, str]:
-        return Tiles(self.tiles, 160), markup.paragraph(self.legend, muted=True)
+        return Tiles(self.tiles, 160, self.columns, self.legend), markup.paragraph(self.legend, muted=True)
 
     def plot(self) -> Plot:
-        """Draw for a file: on white, and about square."""
-        side = 200
-        font = _font("DejaVuSans")
-        columns = max(1, math.ceil(math.sqrt(len(self.tiles))))
-        width = columns * (side + _GAP) + _GAP
-        heading = _wrapped(self.legend, font, width - 2 * _GAP)
-        captions = [_wrapped(caption, font, side)[:6] for _, caption in self.tiles]
-        top = _GAP + (_LINE * len(heading) + _GAP if heading else 0)
-        row = side + _GAP + _LINE * max(map(len, captions), default=0)
-        sheet = Image.new("RGB", (width, top + row * math.ceil(len(self.tiles) / columns)), "white")
-        pen = ImageDraw.Draw(sheet)
-        pen.text((_GAP, _GAP), "\n".join(heading), "black", font, spacing=3)
-        for i, ((pixels, _), caption) in enumerate(zip(self.tiles, captions, strict=True)):
-            x = _GAP + i % columns * (side + _GAP)
-            y = top + i // columns * row
-            tile = Image.fromarray(with_channels(scaled(pixels, side), 3))
-            sheet.paste(tile, (x + (side - tile.width) // 2, y + (side - tile.height) // 2))
-            pen.text((x, y + side + 2), "\n".join(caption), "black", font, spacing=3)
-        return as_plot(sheet)
+        return replace(sheet([self], self.columns), quick_png=self.blocks()[0].png)
+
+
+class _Row(NamedTuple):
+    """A line of text, or some tiles with the lines of their captions."""
+
+    text: str = ""
+    tiles: Sequence[tuple[Pixels, list[str]]] = ()
+
+    @property
+    def image_height(self) -> float:
+        return max((_CELL * pixels.shape[0] / max(pixels.shape[:2]) for pixels, _ in self.tiles), default=0)
+
+    @property
+    def height(self) -> float:
+        return max((self.image_height + _LINE * len(lines) + 2 * _GAP for _, lines in self.tiles), default=_LINE + 3)
+
+
+def sheet(grids: Sequence[Grid], columns: int | None = None, aspect: float = SLIDE[0] / SLIDE[1]) -> Plot:
+    """Draw grids for a file, each below its legend. The default columns make the tiles largest on a slide."""
+    font = _font("DejaVuSans")
+    captioned = [
+        [(pixels, _wrapped(caption, font, _CELL)[:_MOST_LINES_IN_A_FILE]) for pixels, caption in grid.tiles]
+        for grid in grids
+    ]
+
+    def width_of(columns: int) -> int:
+        return max(columns, 3 if any(grid.legend for grid in grids) else 1) * (_CELL + _GAP) + _GAP
+
+    def rows_of(columns: int) -> list[_Row]:
+        rows = []
+        for grid, tiles in zip(grids, captioned, strict=True):
+            rows += [_Row(line) for line in _wrapped(grid.legend, font, width_of(columns) - 2 * _GAP)]
+            rows += [_Row(tiles=tiles[start : start + columns]) for start in range(0, len(tiles), columns)]
+        return rows
+
+    def extent(columns: int) -> float:
+        return max(width_of(columns), aspect * sum(row.height for row in rows_of(columns)))
+
+    columns = columns or min(range(1, min(60, max(6, *map(len, captioned))) + 1), key=extent)
+    rows = rows_of(columns)
+    width = width_of(columns)
+    height = sum(row.height for row in rows) + 2 * _GAP
+
+    def draw(figure: "Figure") -> None:
+        figure.set_layout_engine("none")
+        axes = figure.add_axes((0, 0, 1, 1))
+        top: float = _GAP
+        for row in rows:
+            axes.text(_GAP, top, row.text, va="top", size=8)
+            for column, (pixels, lines) in enumerate(row.tiles):
+                left = _GAP + column * (_CELL + _GAP)
+                down, across = np.multiply(pixels.shape[:2], _CELL / max(pixels.shape[:2]))
+                bottom = top + row.image_height
+                box = (left, left + across, bottom, bottom - down)
+                axes.imshow(with_channels(scaled(pixels, SAVED_SIDE), 3), extent=box, aspect="auto")
+                axes.fill_between(box[:2], *box[2:], fc="none", ec=INK, lw=0.4)  # or a blank one would not show
+                axes.text(left, bottom + 3, "\n".join(lines), va="top", size=8)
+            top += row.height
+        axes.set(xlim=(0, width), ylim=(height, 0))
+        axes.set_axis_off()
+
+    return Plot(draw, width / _FONT_DPI, height / _FONT_DPI)
 
 
 def overlaid(pixels: Pixels, boxes: Sequence[Any], mask: NDArray | None, *, with_names: bool) -> Pixels:

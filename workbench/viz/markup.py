@@ -17,6 +17,12 @@ def text(value: object) -> str:
     return html.escape(str(value)).replace("$", "<span>$</span>")
 
 
+def plain(content: str) -> str:
+    """Return the words of some paragraphs or notices, a line for each. A table has none."""
+    lines = (html.unescape(re.sub("<[^>]*>", "", part)) for part in content.split("</div>") if "<table" not in content)
+    return "\n".join(filter(None, lines))
+
+
 def paragraph(value: object, *, bold: bool = False, muted: bool = False) -> str:
     style = "margin:.3em 0;line-height:1.4;white-space:pre-wrap;overflow-wrap:anywhere;"
     if bold:
@@ -80,7 +86,7 @@ def image(png: bytes, style: str = "max-width:100%") -> str:
     return f'<img alt="" style="{style}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
 
 
-def tiles(captioned: Iterable[tuple[Pixels, str]], side: int = 112) -> str:
+def tiles(captioned: Iterable[tuple[Pixels, str]], side: int = 112, columns: int | None = None) -> str:
     captioned = list(captioned)
     box = f"width:{side}px;{'max-height' if len(captioned) == 1 else 'height'}:{side}px;object-fit:contain;margin:0;"
     box += "filter:drop-shadow(0 0 1px #888);"  # or a blank image would not show
@@ -91,7 +97,8 @@ def tiles(captioned: Iterable[tuple[Pixels, str]], side: int = 112) -> str:
         + "</div>"
         for pixels, words in captioned
     )
-    return f'<div style="display:flex;flex-wrap:wrap;gap:6px;margin:.4em 0">{cells}</div>'
+    layout = f"grid;grid-template-columns:repeat({columns},{side}px)" if columns else "flex;flex-wrap:wrap"
+    return f'<div style="display:{layout};gap:6px;margin:.4em 0">{cells}</div>'
 
 
 def large_image(pixels: Pixels, words: str, height: int) -> str:

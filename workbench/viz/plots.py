@@ -1,13 +1,17 @@
-"""Curves, histograms, the confusion matrix and the reliability plot, as PNG. Safe in threads: no pyplot.
+"""Curves, histograms, the confusion matrix and the reliability plot. Safe in threads: no pyplot.
 
-They have no background, and gray ink, so one image suits a light and a dark page.
+On a page they have no background, and gray ink, so one image suits a light and a dark theme.
+In a file they are black on white.
 """
 
 import base64
 import io
+import textwrap
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,42 +19,86 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from workbench._util import files
-from workbench.errors import WorkbenchError, listed
+from workbench.errors import WorkbenchError, brief, check_number, listed
 from workbench.viz import markup
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_FORMATS = {
-    ".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP", ".pdf": "PDF", ".bmp": "BMP", ".gif": "GIF",
-    ".tif": "TIFF", ".tiff": "TIFF",
-}  # fmt: skip
+Size = int | Sequence[int]  # of a file in pixels: its width, or (width, height)
+History = Mapping[str, Sequence[float]]
+
+SLIDE = (1920, 1080)
+_VECTOR_SUFFIXES = (".svg", ".pdf")
+SUFFIXES = (".png", *_VECTOR_SUFFIXES, ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 _OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95, "subsampling": 0}, "WEBP": {"lossless": True}}
 COLORS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#a8705f", "#e377c2", "#bcbd22", "#17becf", "#5c9e8f")
 INK = "#808080"  # as far from white as from JupyterLab's black
 _INKED = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color", "grid.color")
 # Without parse_math, a class named "$5" is text and not a formula.
 _STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9, "legend.framealpha": 0}
-_MOST_CELLS = 250  # along a side of the confusion matrix. Further classes share one with their neighbors
+# The words and images in an SVG or a PDF stay objects of their own, which can be searched and moved.
+_EDITABLE = {"svg.fonttype": "none", "pdf.fonttype": 42, "image.composite_image": False}
+_MOST_CLASSES = 30  # in a confusion matrix. With more, no name or count could be read
+_WORST_CLASSES = 16  # that are shown then
+_LONGEST_NAME = 24  # characters
+_TITLE_LINE = 0.22  # inches
 _DRAWING = threading.Lock()  # matplotlib's settings and font cache are shared
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Plot:
-    """A PNG that shows itself in a notebook."""
+    """A figure that shows itself in a notebook. It is drawn anew for each file, at that file's size."""
 
-    png: bytes
+    draw: Callable[["Figure"], None]
+    width: float  # inches
+    height: float
+    quick_png: Callable[[], bytes] | None = None  # draws for a page, without waiting for matplotlib
 
-    def save(self, path: files.PathLike) -> None:
-        """Save on a white background, in the format that the name says, or as PNG if it has no suffix."""
+    @cached_property
+    def png(self) -> bytes:
+        if self.quick_png:
+            return self.quick_png()
+        return _rendered(self.draw, (self.width, self.height), INK, format="png", dpi=100, transparent=True)
+
+    def save(self, path: files.PathLike, *, title: str | None = None, size: Size | None = None) -> None:
+        """Save on white, as PNG, SVG, PDF or whichever image format the name ends in.
+
+        Args:
+            path: The file to write, such as "curves.svg".
+            title: A heading above the figure.
+            size: The width in pixels, or (width, height). By default it fills as much of 1920 × 1080 as it can.
+        """
         suffix = files.any_path(path).suffix.lower() or ".png"
-        if suffix not in _FORMATS:
-            raise WorkbenchError(f"An image cannot be saved as {path}. End its name in one of {listed(_FORMATS, 9)}.")
-        drawn = Image.open(io.BytesIO(self.png)).convert("RGBA")
-        saved = io.BytesIO()
-        on_white = Image.alpha_composite(Image.new("RGBA", drawn.size, "white"), drawn).convert("RGB")
-        on_white.save(saved, _FORMATS[suffix], **_OPTIONS.get(_FORMATS[suffix], {}))
-        files.write_bytes(path, saved.getvalue())
+        if suffix not in SUFFIXES:
+            raise WorkbenchError(f"An image cannot be saved as {path}. End its name in one of {listed(SUFFIXES)}.")
+        least_width = max(self.width, 5 if title else 0)
+        lines = [line for text in str(title or "").splitlines() for line in textwrap.wrap(text, int(9.5 * least_width))]
+        top = _TITLE_LINE * len(lines) + 0.15 * bool(lines)
+        pixels = file_size(size, least_width, self.height + top)
+        dpi = min(pixels[0] / least_width, pixels[1] / (self.height + top))
+        width, height = ((side + 0.01) / dpi for side in pixels)  # matplotlib rounds down
+
+        def draw(figure: "Figure") -> None:
+            self.draw(figure)
+            figure.text(0.5, 1 - 0.1 / height, "\n".join(lines), ha="center", va="top", size=11, weight="bold")
+            room = 1 - top / height
+            engine: Any = figure.get_layout_engine()
+            if hasattr(engine, "get") and "rect" in engine.get():
+                engine.set(rect=(0, 0, 1, room))
+            else:  # a drawing on one pair of axes, which keeps its proportions
+                across = self.width / width
+                down = self.height / height
+                figure.axes[0].set_position(((1 - across) / 2, (room - down) / 2, across, down))
+
+        is_vector = suffix in _VECTOR_SUFFIXES
+        content = _rendered(draw, (width, height), "black", format=suffix[1:] if is_vector else "png", dpi=dpi)
+        if not is_vector:
+            format = Image.registered_extensions()[suffix]
+            saved = io.BytesIO()
+            Image.open(io.BytesIO(content)).convert("RGB").save(saved, format, **_OPTIONS.get(format, {}))
+            content = saved.getvalue()
+        files.write_bytes(path, content)
 
     def _repr_png_(self) -> bytes:
         return self.png
@@ -65,41 +113,68 @@ class Plot:
         display({"image/png": base64.b64encode(self.png).decode()}, raw=True)
 
 
-def side_by_side(plots: Sequence[Plot]) -> Plot:
-    if len(plots) == 1:
-        return plots[0]
-    images = [Image.open(io.BytesIO(plot.png)) for plot in plots]
+plotted = Plot  # as a function that plots what `draw` does
+
+
+def file_size(size: Size | None, width: float, height: float) -> tuple[int, int]:
+    """Return the width and height in pixels of the file for a figure of that many inches."""
+    if size is None:
+        dpi = max(100, min(SLIDE[0] / width, SLIDE[1] / height))  # a large figure outgrows a slide, and stays legible
+        return round(width * dpi), round(height * dpi)
+    sides: list[Any] = list(size) if isinstance(size, tuple | list) else [size]
+    if len(sides) not in (1, 2):
+        raise WorkbenchError(f"size is {brief(size)}, but it must be a width in pixels, or (width, height).")
+    for side in sides:
+        check_number("A side of size, in pixels,", side, 200, 10_000, whole=True)
+    return sides[0], sides[1] if len(sides) == 2 else round(sides[0] * height / width)
+
+
+def side_by_side(pngs: Sequence[bytes]) -> bytes:
+    if len(pngs) == 1:
+        return pngs[0]
+    images = [Image.open(io.BytesIO(png)) for png in pngs]
     gap = 24
     sheet = Image.new("RGBA", (sum(image.width + gap for image in images) - gap, max(image.height for image in images)))
     left = 0
     for image in images:
         sheet.paste(image, (left, 0))
         left += image.width + gap
-    return as_plot(sheet)
+    return as_png(sheet)
 
 
-def as_plot(sheet: Image.Image) -> Plot:
+def as_png(sheet: Image.Image) -> bytes:
     png = io.BytesIO()
     sheet.save(png, "PNG", compress_level=3)
-    return Plot(png.getvalue())
+    return png.getvalue()
 
 
-def curves(histories: Mapping[str, Mapping[str, Sequence[float]]]) -> Plot:
-    """Plot loss and accuracy by epoch, in one color for each run."""
+def curves(groups: Mapping[str, Sequence[History]]) -> Plot:
+    """Plot loss and accuracy by epoch: in one color for each group, its mean, and a band that holds all its runs."""
+
+    def columns(histories: Sequence[History], metric: str) -> NDArray:
+        """Return a row for each epoch. A run that has stopped has NaN there."""
+        rows = zip_longest(*(history[metric] for history in histories), fillvalue=np.nan)
+        return np.array(list(rows)).reshape(-1, len(histories))
 
     def draw(figure: "Figure") -> None:
         for axes, metric in zip(figure.subplots(1, 2), ("loss", "accuracy"), strict=True):
             lines = []
-            for i, history in enumerate(histories.values()):
-                epochs = range(1, len(history.get(metric, [])) + 1)
-                axes.plot(epochs, history.get(metric, []), ".--", color=f"C{i}", linewidth=1, markersize=3)
-                lines += axes.plot(epochs, history.get(f"val_{metric}", []), ".-", color=f"C{i}")
+            for number, histories in enumerate(groups.values()):
+                color = f"C{number}"
+                training = columns(histories, metric)
+                validation = columns(histories, f"val_{metric}")
+                epochs = range(1, len(training) + 1)
+                axes.plot(epochs, np.nanmean(training, axis=1), ".--", color=color, linewidth=1, markersize=3)
+                lines += axes.plot(epochs, np.nanmean(validation, axis=1), ".-", color=color)
+                if len(histories) > 1:
+                    band = np.nanmin(validation, axis=1), np.nanmax(validation, axis=1)
+                    axes.fill_between(epochs, *band, color=color, alpha=0.2, linewidth=2)
             axes.set(xlabel="epoch", title=f"{metric.capitalize()} (dashed: training, solid: validation)")
             axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
             axes.grid(alpha=0.3)
-        axes.legend(lines, list(histories))
+        axes.legend(lines, list(groups))
 
-    return plotted(draw, 9, 3)
+    return Plot(draw, 9, 3)
 
 
 def histograms(values: Mapping[str, NDArray]) -> Plot:
@@ -114,29 +189,37 @@ def histograms(values: Mapping[str, NDArray]) -> Plot:
                 axes.stairs(counts, edges, color=color)
             axes.set(title=f"{title}: {array.min():.2f} to {array.max():.2f}", yticks=[])
 
-    return plotted(draw, 6, 1.7)
+    return Plot(draw, 6, 1.7)
 
 
 def confusion(matrix: NDArray, class_names: Sequence[str]) -> Plot:
+    """Plot counts, shaded by their share of the true class. Of many classes, show those that are confused the most."""
+    mistakes = matrix * ~np.eye(len(matrix), dtype=bool)
+    worst_rows = np.argsort(-mistakes.max(axis=1), kind="stable")
+    pairs = np.column_stack([worst_rows, mistakes.argmax(axis=1)[worst_rows]])
+    shown = sorted(
+        list(dict.fromkeys(pairs.ravel().tolist()))[: _WORST_CLASSES if len(matrix) > _MOST_CLASSES else None]
+    )
+    counts = matrix[np.ix_(shown, shown)]
+    shares = counts / np.maximum(1, matrix[shown].sum(axis=1, keepdims=True))
+    names = [_shortened(class_names[index]) for index in shown]
+
     def draw(figure: "Figure") -> None:
         axes = figure.subplots()
-        starts = np.arange(0, len(matrix), -(-len(matrix) // _MOST_CELLS))
-        end = len(matrix) - 0.5
-        blocks = np.add.reduceat(np.add.reduceat(matrix, starts, axis=1), starts, axis=0)
-        shares = blocks / np.maximum(1, blocks.sum(axis=1, keepdims=True))
-        colors = np.dstack([np.full((*shares.shape, 3), (0.1, 0.4, 0.75)), shares])
-        axes.imshow(colors, extent=(-0.5, end, end, -0.5))
+        # The square root keeps a few mistakes visible beside a full diagonal.
+        axes.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1, interpolation="none")
         axes.set(xlabel="predicted", ylabel="true")
-        if len(class_names) <= 30:
-            names = [name if len(name) <= 24 else f"{name[:23]}…" for name in class_names]
-            axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
-            axes.set_yticks(range(len(names)), names)
-            for (y, x), count in np.ndenumerate(matrix):
-                color = "white" if shares[y, x] > 0.6 else INK
-                axes.text(x, y, str(count or ""), ha="center", va="center", color=color, weight="bold")
+        if len(shown) < len(matrix):
+            axes.set_title(f"The {len(shown)} most confused of {len(matrix):,} classes")
+        axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
+        axes.set_yticks(range(len(names)), names)
+        for y, x in zip(*np.nonzero(counts), strict=True):
+            color = "white" if shares[y, x] > 0.4 else "black"
+            axes.text(x, y, str(counts[y, x]), ha="center", va="center", color=color)
 
-    side = min(9, 2 + 0.26 * len(class_names))
-    return plotted(draw, side, side)
+    cell = max(0.24, 0.08 * len(str(counts.max())) + 0.08, 2.2 / len(shown))  # inches
+    labels = 0.07 * max(map(len, names))
+    return Plot(draw, cell * len(shown) + labels + 0.6, cell * len(shown) + 0.7 * labels + 0.6)
 
 
 def reliability(bins: Sequence[tuple[int, float, float]], title: str) -> Plot:
@@ -152,7 +235,7 @@ def reliability(bins: Sequence[tuple[int, float, float]], title: str) -> Plot:
         axes.set(xlim=(0, 1.03), ylim=(0, 1.03))
         axes.grid(alpha=0.3)
 
-    return plotted(draw, 3.3, 3.3)
+    return Plot(draw, 3.3, 3.3)
 
 
 def scatter(points: NDArray, groups: NDArray, names: Sequence[str]) -> Plot:
@@ -163,21 +246,26 @@ def scatter(points: NDArray, groups: NDArray, names: Sequence[str]) -> Plot:
         size = float(np.clip(12_000 / len(points), 1, 30))
         axes.scatter(points[:, 0], points[:, 1], s=size, c=np.take(COLORS, groups, mode="wrap"), linewidths=0)
         marks = [axes.scatter([], [], color=color) for color in COLORS[: len(names)]]
-        figure.legend(marks, [name[:24] for name in names[: len(marks)]], loc="outside right upper")
+        figure.legend(marks, list(map(_shortened, names[: len(marks)])), loc="outside right upper")
         axes.set_axis_off()
         axes.invert_yaxis()  # as on the browser's map
 
-    return plotted(draw, 7, 5)
+    return Plot(draw, 7, 5)
 
 
-def plotted(draw: Callable[["Figure"], None], width: float, height: float) -> Plot:
-    """Render what `draw` puts on a figure of that many inches."""
+def _shortened(name: str) -> str:
+    """Leave out the middle of a long name, since names often share their start."""
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def _rendered(draw: Callable[["Figure"], None], inches: tuple[float, float], ink: str, **options: Any) -> bytes:
     import matplotlib
     from matplotlib.figure import Figure
 
-    png = io.BytesIO()
-    with _DRAWING, matplotlib.rc_context(_STYLE | dict.fromkeys(_INKED, INK)):
-        figure = Figure((width, height), dpi=100, layout="constrained")
+    content = io.BytesIO()
+    with _DRAWING, matplotlib.rc_context(_STYLE | _EDITABLE | dict.fromkeys(_INKED, ink)):
+        figure = Figure(inches, dpi=options["dpi"], layout="constrained", facecolor="white")
         draw(figure)
-        figure.savefig(png, format="png", transparent=True)
-    return Plot(png.getvalue())
+        figure.savefig(content, **options)
+    return content.getvalue()

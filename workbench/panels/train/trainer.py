@@ -101,7 +101,7 @@ class TrainingPanel(Panel[TrainingState]):
         ui = self._ui
         self._job: TrainingJob | None = None
         self._pace = ""  # HTML
-        self._curves_png = b""
+        self._curves_plot: plots.Plot | None = None
         self._curves_subject: tuple[Mapping[str, History], tuple[str, ...]] = ({}, ())  # histories and overlay
         self._curves = w.Image(format="png", layout={"max_width": "900px", "width": "100%", "display": "none"})
         self._summary = w.HTML()
@@ -446,27 +446,29 @@ class TrainingPanel(Panel[TrainingState]):
         self._show_curves(state, delay=_REDRAW_AFTER if is_busy else 0)
 
     def _show_curves(self, state: TrainingState, delay: float) -> None:
-        def draw(_: object) -> bytes:
+        def draw(_: object) -> plots.Plot | None:
             histories = {folder: open_run(folder).history for folder in state.overlay} | dict(state.histories)
-            histories = {name: history for name, history in histories.items() if history["loss"]}
-            return plots.curves(histories).png if histories else b""
+            groups = {name: [history] for name, history in histories.items() if history["loss"]}
+            plot = plots.curves(groups)
+            return plot if groups and plot.png else None  # which draws it here, in the background
 
-        def show(png: bytes) -> None:
-            self._curves.value = self._curves_png = png
-            show_if(png, self._curves)
+        def show(plot: plots.Plot | None) -> None:
+            self._curves_plot = plot
+            self._curves.value = plot.png if plot else b""
+            show_if(plot, self._curves)
 
         subject = (state.histories, state.overlay)
         if subject == self._curves_subject:
             return
         if not state.histories or self._curves_subject[0].keys() - state.histories.keys():
             self._drawing.cancel()  # remove an earlier run's curves at once
-            show(b"")
+            show(None)
         self._curves_subject = subject
         if any(subject):
             self._drawing.submit(draw, show, delay=delay)
 
     def _snapshot(self) -> Snapshot | None:
-        return Snapshot(self._curves_png, plots.Plot) if self._curves_png else None
+        return Snapshot(self._curves_plot, lambda plot: plot) if self._curves_plot else None
 
 
 def _other_data_notice(state: TrainingState) -> str:
