@@ -1,6 +1,7 @@
 """What a competent user would write without the workbench."""
 
 import io
+from collections.abc import Callable
 from pathlib import Path
 
 import cv2
@@ -59,16 +60,61 @@ def example_for_each_record(binary: Path, out: Path) -> None:
             writer.write(_example(record[1:], label=record[0]))
 
 
-def classic_tf_data(shards: list[str]) -> tf.data.Dataset:
-    def load(record):
-        parsed = tf.io.parse_single_example(record, _FEATURES)
-        image = tf.image.random_crop(tf.io.decode_jpeg(parsed["image/encoded"], 3), (SIDE, SIDE, 3))
-        image = tf.image.convert_image_dtype(tf.image.random_flip_left_right(image), tf.float32)
-        image = tf.image.random_contrast(tf.image.random_brightness(image, 63 / 255), 0.2, 1.8)
-        return tf.image.per_image_standardization(image), parsed["image/class/label"]
-
+def _mapped(shards: list[str], load: Callable) -> tf.data.Dataset:
     records = tf.data.TFRecordDataset(shards, num_parallel_reads=tf.data.AUTOTUNE).shuffle(1000)
     return records.map(load, num_parallel_calls=tf.data.AUTOTUNE).batch(BATCH).prefetch(tf.data.AUTOTUNE)
+
+
+def _decoded(record):
+    parsed = tf.io.parse_single_example(record, _FEATURES)
+    return tf.io.decode_jpeg(parsed["image/encoded"], 3), parsed["image/class/label"]
+
+
+def with_generated_code(shards: list[str], source: str) -> tf.data.Dataset:
+    """Read as the peers do, and augment with the code that a recipe wrote."""
+    code: dict = {}
+    exec(source, code)
+
+    def load(record, seed):
+        image, label = _decoded(record)
+        return code["augment"](image, seed), label
+
+    records = tf.data.TFRecordDataset(shards, num_parallel_reads=tf.data.AUTOTUNE).shuffle(1000)
+    seeded = tf.data.Dataset.zip(records, tf.data.Dataset.random(rerandomize_each_iteration=True).batch(2))
+    return seeded.map(load, num_parallel_calls=tf.data.AUTOTUNE).batch(BATCH).prefetch(tf.data.AUTOTUNE)
+
+
+def warping_keras_layers(shards: list[str]) -> tf.data.Dataset:
+    """The layers get whole batches, which is their quickest."""
+    layers = keras.layers
+    steps = keras.Sequential(
+        [
+            layers.RandomRotation(20 / 360, fill_mode="constant"),
+            layers.RandomZoom(0.1, fill_mode="constant"),
+            layers.RandomCrop(SIDE, SIDE),
+            layers.RandomFlip("horizontal"),
+            layers.RandomBrightness(0.2),
+            layers.RandomContrast(0.2),
+            layers.RandomSaturation((0.4, 0.6)),
+            layers.Rescaling(1 / 255),
+        ]
+    )
+
+    def distort(images, labels):
+        return steps(tf.ensure_shape(images, (None, 256, 256, 3)), training=True), labels
+
+    return _mapped(shards, _decoded).map(distort, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
+
+
+def classic_tf_data(shards: list[str]) -> tf.data.Dataset:
+    def load(record):
+        image, label = _decoded(record)
+        image = tf.image.random_crop(image, (SIDE, SIDE, 3))
+        image = tf.image.convert_image_dtype(tf.image.random_flip_left_right(image), tf.float32)
+        image = tf.image.random_contrast(tf.image.random_brightness(image, 63 / 255), 0.2, 1.8)
+        return tf.image.per_image_standardization(image), label
+
+    return _mapped(shards, load)
 
 
 def classic_keras_layers(folder: Path) -> tf.data.Dataset:

@@ -149,9 +149,14 @@ def batching(bench: Bench, folder: Path, work: Path) -> None:
     tenth = with_cache_of(count * 256 * 256 * 3 // 10, records, classic)
     bench.race("Classic, ten times the cache / tf.data", count, tenth, epoch(lambda: by_hand), check)
     moves = [aug.Rotate(20), aug.Zoom(0.9, 1.1), aug.RandomCrop(227), aug.Flip()]
-    warped = wb.train_batches(
-        records, wb.Recipe([*moves, aug.Brightness(0.2), aug.Contrast(), aug.Saturation(), aug.Clip()])
-    )
+    warping = wb.Recipe([*moves, aug.Brightness(0.2), aug.Contrast(), aug.Saturation(), aug.Clip()])
+    for name, recipe, peer in (
+        ("TensorFlow code, classic / tf.data", classic, by_hand),
+        ("TensorFlow code, warps and color / Keras layers", warping, peers.warping_keras_layers(shards)),
+    ):
+        generated = peers.with_generated_code(shards, recipe.tensorflow_code())
+        bench.race(name, count, epoch(generated.__iter__), epoch(peer.__iter__), check)
+    warped = wb.train_batches(records, warping)
     for name, loader in loaders.LOADERS.items():
         if bench.wants(name := f"Warps and colour / Albumentations in {name}"):
             bench.race(name, count, epoch(lambda: warped), epoch(loader(work / "files")), check)

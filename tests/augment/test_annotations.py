@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 
@@ -52,6 +54,42 @@ def test_cut_mix_pastes_the_partners_mask_and_boxes():
         for left, top, right, bottom in (in_pixels(box, image).round().astype(int) for box in boxes):
             mask[top:bottom, left:right] = 0
         assert not mask.any()
+
+
+IMAGE = np.random.default_rng(0).random((6, 8, 3), np.float32)
+
+
+@dataclass(frozen=True)
+class Fixed(aug.GeometricStep):
+    placement: object
+
+    def place(self, params, shape):
+        return self.placement
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        aug.Perspective(0.2),
+        aug.Perspective(0.1, fill=0.2),
+        Fixed([[1, 0.2, -9], [0, 1, 4]]),
+        Fixed(aug.Placement(np.array([[2, 0, 0], [0, 2, 0], [0, 0, 2.5]]), (80, 100))),
+        Fixed(aug.Placement(-np.array([[1, 0, 0], [0.1, 1, 0], [0.002, 0.001, 1]]), (80, 120))),
+    ],
+)
+def test_boxes_and_masks_follow_any_matrix(step):
+    assert_follow_the_pixels(wb.preview(scenes(), wb.Recipe([aug.Flip(), step, aug.Zoom()])))
+
+
+def test_a_matrix_takes_the_input_to_the_output():
+    moved = wb.Recipe([Fixed([[1, 0, 2], [0, 1, 1]])])(IMAGE)
+    np.testing.assert_array_equal(moved[1:, 2:], IMAGE[:-1, :-2])
+
+
+@pytest.mark.parametrize("matrix", [np.eye(2), np.zeros((2, 3)), None, "left", [[1, 0, 0], [0, 1, 0], [-1, 0, 1]]])
+def test_an_unusable_matrix_is_refused(matrix):
+    with pytest.raises(wb.WorkbenchError, match="Fixed.place gave .* 2 × 3 or 3 × 3"):
+        wb.Recipe([Fixed(matrix)])(IMAGE)
 
 
 def kinds(data, *steps):

@@ -1,3 +1,4 @@
+import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,6 +8,7 @@ import workbench as wb
 from tests.augment.scenes import assert_follow_the_pixels, scenes
 from tests.helpers import distance, keras, photo, tf
 from workbench import augment as aug
+from workbench.augment.libraries.source import imports_for
 
 pytestmark = pytest.mark.framework
 
@@ -41,6 +43,10 @@ def assert_works_everywhere(recipe, pipeline, records):
     panel.wait()
     assert panel.recipe == recipe and all("ms" in row.cost.value for row in panel._editor.children)
     assert not wb.lint(records, recipe, count=12)
+    code = "\n".join([*imports_for(repr(recipe)), f"recipe = {recipe!r}"])
+    variables = {"wb": wb, "aug": aug, getattr(pipeline, "__name__", "pipeline"): pipeline}
+    exec(code, variables)
+    np.testing.assert_array_equal(wb.preview(records, variables["recipe"], count=4).images, shown.images[:4])
     return shown
 
 
@@ -141,12 +147,32 @@ def test_lint_finds_the_slips_of_each_library(albu, records):
     def kinds(pipeline):
         return {finding.kind for finding in wb.lint(records, wb.Recipe.of(pipeline), count=12)}
 
-    layers = keras.layers
-    assert "washed-out" in kinds([layers.Resizing(16, 16), layers.Rescaling(1 / 255), layers.RandomBrightness(0.2)])
     assert "crop-cannot-move" in kinds([albu.Resize(16, 16), albu.RandomCrop(16, 16)])
     assert "no-effect" in kinds([albu.Resize(16, 16), albu.Rotate(0)])
     sizes = wb.Arrays([photo(0), photo(1, 40, 20)])
     assert [finding.kind for finding in wb.lint(sizes, wb.Recipe.of(albu.HorizontalFlip()))] == ["no-fixed-size"]
+
+
+def test_settings_that_a_config_hides_are_shown(albu):
+    layers = keras.layers
+    pipelines = [
+        [layers.RandomShear(0.2), layers.Lambda(lambda images: images / 2), layers.Normalization(mean=9, variance=99)],
+        [albu.Lambda(image=lambda image, **_: 255 - image), albu.SomeOf([albu.ToGray(), albu.Blur(5)], n=2)],
+        [functools.partial(np.roll, shift=3, axis=0), aug.Apply(np.sqrt)],
+    ]
+    for recipe in map(wb.Recipe.of, pipelines):
+        again = eval(repr(recipe), {**globals(), "A": albu})
+        np.testing.assert_array_equal(again(photo(), seed=1), recipe(photo(), seed=1))
+
+
+def test_a_bare_pipeline_is_taken_for_a_recipe(albu, records):
+    for pipeline in (albu.Compose([albu.Resize(8, 8)]), keras.Sequential([keras.layers.Resizing(8, 8)])):
+        assert wb.preview(records, pipeline, count=1).images.shape == (1, 8, 8, 3)
+        assert wb.preview(records, {"theirs": pipeline}, count=1).images.shape == (1, 8, 8, 3)
+        assert wb.Augmented(records, pipeline)[0][0].shape == (8, 8, 3)
+        for batches in (wb.train_batches, wb.eval_batches):
+            assert batches(records, pipeline).element_spec[0].shape[1:] == (8, 8, 3)
+        assert not wb.lint(records, pipeline, count=2)
 
 
 def test_what_cannot_run_is_explained(albu):

@@ -85,6 +85,16 @@ def test_identical_epochs_and_class_order():
     assert kinds(Pipeline(shuffles=False), count=32) == ["class-order"]
 
 
+@pytest.mark.parametrize("change", CHANGES)
+def test_labels_that_are_shuffled_apart_from_their_images(change):
+    class Apart(Pipeline):
+        def __iter__(self):
+            random = np.random.default_rng(next(self.seeds))
+            return ((images, random.choice(LABELS, 16)) for images, _ in super().__iter__())
+
+    assert kinds(Apart(change)) == ["labels-shuffled"]
+
+
 def test_a_dataset_needs_its_recipe(records):
     with pytest.raises(wb.WorkbenchError, match="recipe"):
         wb.lint(records)

@@ -47,6 +47,25 @@ def test_rescaled_images_are_shown_faithfully(records):
     np.testing.assert_array_equal(is_marked, (values.max(axis=3) > 1.0001) & (values.min(axis=3) >= -0.0001))
 
 
+@pytest.mark.parametrize("view", ["batch", "draws", "evaluation"])
+def test_recipes_stand_side_by_side_on_the_same_images(records, view):
+    recipes = {"light": wb.Recipe.light(16), "mixed": wb.Recipe([aug.Resize(16), aug.MixUp()])}
+    both = wb.preview(records, recipes, count=4, view=view, seed=3)
+    for column, (name, recipe) in enumerate(recipes.items()):
+        alone = wb.preview(records, recipe, count=4, view=view, seed=3)
+        np.testing.assert_array_equal(both.images[column::2], alone.images)
+        assert both.captions[column::2] == [f"{name}: {caption}" for caption in alone.captions]
+    assert both.labels.shape == (8, 5)
+
+
+def test_with_no_recipe_images_are_shown_as_they_are(records):
+    shown = wb.preview(records, count=2)
+    assert distance(shown.images[1], records[shown.indices[1]].image / 255).max() < 1e-6
+    example = records.splits["validation"][3]
+    assert wb.preview(example).filenames == [example.filename]
+    assert len(wb.preview(example, wb.Recipe.light(8), view="draws", count=3).images) == 3
+
+
 def test_the_grid_is_saved_as_a_png(records):
     wb.preview(records, wb.Recipe([aug.Resize(8), aug.Apply(np.zeros_like)]), count=4).save("grid.png")
     assert (np.asarray(Image.open("grid.png")) == 0).all(axis=2).sum() >= 4 * 200 * 200

@@ -1,5 +1,6 @@
 from collections import Counter
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -108,6 +109,25 @@ def test_the_classic_recipe_is_the_scripts(records):
             tf.image.adjust_brightness(expected, brightness["delta"]), contrast["factor"]
         )
         assert distance(image, tf.image.per_image_standardization(expected)).max() < 1e-3
+
+
+def test_a_fill_is_saved_only_if_it_is_not_black():
+    recipe = wb.Recipe([aug.Rotate(), aug.Pad(fill="reflect"), aug.Gamma(), Gamma()])
+    recipe.save("recipe.json")
+    assert Path("recipe.json").read_text().count("fill") == 1
+    assert wb.Recipe.load("recipe.json", custom=[Gamma]) == recipe == eval(repr(recipe))
+
+
+def test_a_step_that_is_no_dataclass_is_refused():
+    class Dim(aug.Step):
+        factor: float = 0.5
+
+        def apply(self, image, params):
+            return image * self.factor
+
+    for arguments in ((), (0.3,)):
+        with pytest.raises(wb.WorkbenchError, match=r"Dim has settings.*@dataclass\(frozen=True\)"):
+            Dim(*arguments)
 
 
 def test_own_steps_are_saved_by_name_and_supplied_on_loading():

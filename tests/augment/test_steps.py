@@ -2,9 +2,10 @@
 
 from dataclasses import fields, replace
 
+import cv2
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageEnhance, ImageOps
 
 import workbench as wb
 from tests.helpers import distance, encoded, photo, tf, tf_decode
@@ -131,6 +132,77 @@ def test_blur_noise_jpeg_and_cutout():
     assert holed.mean() == 0.75
 
 
+def test_exposure_and_gamma(image):
+    close(aug.Exposure().apply(image, {"factor": 1.5}), 1.5 * image)
+    close(
+        wb.Recipe([aug.Brightness(0.2), aug.Exposure(2, 2)])(image, seed=1),
+        2 * wb.Recipe([aug.Brightness(0.2)])(image, seed=1),
+    )
+    close(aug.Gamma().apply(image, {"power": 0.5}), np.sqrt(image))
+    close(aug.Gamma().apply(-image, {"power": 0.5}), -np.sqrt(image))
+
+
+@pytest.mark.parametrize(
+    ("step", "change"),
+    [
+        (aug.Sharpen(2.5, 2.5), lambda image: ImageEnhance.Sharpness(image).enhance(2.5)),
+        (aug.Posterize(3, 3), lambda image: ImageOps.posterize(image, 3)),
+        (aug.Solarize(0.5, 0.5), ImageOps.solarize),
+        (aug.AutoContrast(), ImageOps.autocontrast),
+        (aug.Equalize(), ImageOps.equalize),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_rand_augments_operations_as_steps(step, change):
+    pixels = photo(0, 200, 260)
+    expected = np.asarray(change(Image.fromarray(pixels))) / 255
+    close(wb.Recipe([step])(pixels)[1:-1, 1:-1], expected[1:-1, 1:-1], 3 / 255)
+
+
+def test_clahe_equalizes_the_gray_and_keeps_the_color():
+    gray = photo(0, 50, 70, 1)
+    close(wb.Recipe([aug.Clahe(3, 4)])(gray)[..., 0], cv2.createCLAHE(3, (4, 4)).apply(gray) / 255)
+    tinted = wb.Recipe([aug.Clahe(1, 4)])(gray / 1000 + [0.4, 0.35, 0.3])
+    assert np.median(tinted[..., 0] - tinted[..., 2]) == pytest.approx(0.1, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("fill", "mode"), [("reflect", {"mode": "symmetric"}), ("edge", {"mode": "edge"}), (0.5, {"constant_values": 0.5})]
+)
+def test_a_fill_continues_the_image_that_the_step_gets(fill, mode):
+    image = (photo(0, 20, 30) / 255).astype(np.float32)
+    padded = np.pad(image[6:14, 11:19], ((10, 10), (10, 10), (0, 0)), **mode)
+    close(wb.Recipe([aug.CenterCrop(8), aug.Pad(10, fill=fill)])(image), padded)
+    close(
+        wb.Recipe([aug.CenterCrop(8), aug.Pad(10, fill=fill), aug.Pad(1)])(image),
+        np.pad(padded, ((1, 1), (1, 1), (0, 0))),
+    )
+    shifted = aug.Shift(fill=fill).apply(image, {"right": 3, "down": 0})
+    close(shifted, np.pad(image, ((0, 0), (3, 0), (0, 0)), **mode)[:, :30])
+    for step in (aug.Rotate(45), aug.Zoom(0.5, 0.6), aug.Shear(40), aug.Perspective(0.2), aug.Resize(9, "pad")):
+        assert wb.Recipe([replace(step, fill=fill)])(np.full((20, 30), 0.5), seed=1).min() == pytest.approx(0.5)
+
+
+def test_perspective_is_opencvs():
+    image = (photo(0, 40, 60) / 255).astype(np.float32)
+    step = aug.Perspective(0.2, fill="edge")
+    params = step.draw(3, image.shape)
+    corners = np.float32([[0, 0], [60, 0], [0, 40], [60, 40]])
+    moved = corners + np.float32(params["moves"]).reshape(4, 2) * np.float32([60, 40])
+    matrix = cv2.getPerspectiveTransform(corners - 0.5, moved - 0.5)
+    close(
+        step.apply(image, params), cv2.warpPerspective(image, matrix, (60, 40), borderMode=cv2.BORDER_REPLICATE), 0.01
+    )
+
+
+def test_normalize_takes_its_figures_from_the_training_split(records):
+    recipe = wb.Recipe([aug.Normalize.of(records)])
+    images = [recipe(example.image) for example in records.splits["train"]]
+    assert distance(np.mean([image.mean((0, 1), float) for image in images], axis=0), 0).max() < 1e-3
+    assert distance(np.mean([(image**2).mean((0, 1), float) for image in images], axis=0), 1).max() < 2e-3
+    assert aug.Normalize.of(np.repeat(np.uint8([0, 102]), 64).reshape(2, 8, 8, 1)) == aug.Normalize(0.2, 0.2)
+
+
 @pytest.mark.parametrize("kind", [kind for kind in BUILT_IN.values() if kind not in (aug.OneOf, aug.MixUp, aug.CutMix)])
 def test_every_slider_position_works_and_leaves_the_input_alone(kind, image):
     variants, before = [kind()], image.copy()
@@ -156,6 +228,7 @@ def test_every_slider_position_works_and_leaves_the_input_alone(kind, image):
         (lambda: aug.Contrast(2, 1), r"low \(2\) is above its high \(1\)"),
         (lambda: aug.RandomCrop(22.5), "whole number"),
         (lambda: aug.Resize((1, 2, 3)), "one number or"),
+        (lambda: aug.Rotate(fill=255), 'Rotate takes "reflect", "edge" or a gray from 0 to 1 as fill, not 255'),
         (lambda: aug.Flip(p=2), "Flip's p is 2"),
         (lambda: aug.Flip("diagonal"), "'horizontal', 'vertical'"),
         (lambda: aug.Resize(8, p=0.5), "every image"),

@@ -1,6 +1,7 @@
 """Augmentation steps and recipes. Steps work on floats from 0 to 1, and few but `Clip` clip."""
 
 from workbench._util.options import setting
+from workbench.augment.libraries.adapters import Inference as Inference
 from workbench.augment.libraries.imported import Imported as Imported
 from workbench.augment.steps.apply import Apply
 from workbench.augment.steps.choice import OneOf, RandAugment, TrivialAugment
@@ -10,6 +11,8 @@ from workbench.augment.steps.color import (
     Clip,
     Contrast,
     Cutout,
+    Exposure,
+    Gamma,
     Greyscale,
     Hue,
     JpegQuality,
@@ -22,6 +25,7 @@ from workbench.augment.steps.geometry import (
     CenterCrop,
     Flip,
     Pad,
+    Perspective,
     QuarterTurns,
     RandomCrop,
     RandomResizedCrop,
@@ -31,20 +35,26 @@ from workbench.augment.steps.geometry import (
     Shift,
     Zoom,
 )
+from workbench.augment.steps.levels import AutoContrast, Clahe, Equalize, Posterize, Sharpen, Solarize
 from workbench.augment.steps.mixing import CutMix, MixUp
 from workbench.augment.steps.step import GeometricStep, Step
 from workbench.image.warp import Placement
 
 __all__ = [
     "Apply",
+    "AutoContrast",
     "Blur",
     "Brightness",
     "CenterCrop",
+    "Clahe",
     "Clip",
     "Contrast",
     "CutMix",
     "Cutout",
+    "Equalize",
+    "Exposure",
     "Flip",
+    "Gamma",
     "GeometricStep",
     "Greyscale",
     "Hue",
@@ -54,7 +64,9 @@ __all__ = [
     "Normalize",
     "OneOf",
     "Pad",
+    "Perspective",
     "Placement",
+    "Posterize",
     "QuarterTurns",
     "RandAugment",
     "RandomCrop",
@@ -62,8 +74,10 @@ __all__ = [
     "Resize",
     "Rotate",
     "Saturation",
+    "Sharpen",
     "Shear",
     "Shift",
+    "Solarize",
     "Standardize",
     "Step",
     "TrivialAugment",

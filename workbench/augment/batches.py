@@ -18,7 +18,7 @@ from workbench import backend
 from workbench.augment.chain import Key, fresh_seed
 from workbench.augment.lint import evaluation_recipe
 from workbench.augment.loader import Batch, Batches, Loader
-from workbench.augment.recipe import Recipe, check_recipe
+from workbench.augment.recipe import Recipe, as_recipe
 from workbench.data import subsets
 from workbench.errors import check_flags, check_number, check_seed
 from workbench.formats.detect import DatasetLike, open_dataset
@@ -61,7 +61,7 @@ def train_batches(
         >>> tuple(images.shape)
         (8, 32, 32, 3)
     """
-    check_recipe(recipe)
+    recipe = as_recipe(recipe)
     check_seed(seed)
     check_number("epoch", epoch, 0, 2**31, whole=True)
     check_flags(with_filenames=with_filenames)
@@ -96,7 +96,7 @@ def eval_batches(
         >>> tuple(images.shape)
         (10, 32, 32, 3)
     """
-    check_recipe(recipe)
+    recipe = as_recipe(recipe)
     check_flags(with_filenames=with_filenames)
     data = subsets.for_evaluation(open_dataset(records), split)
     loader = Loader(data)
@@ -200,7 +200,7 @@ class Augmented:
     def __init__(
         self, data: DatasetLike, recipe: Recipe, *, seed: int | None = None, channels_first: bool = False
     ) -> None:
-        check_recipe(recipe)
+        recipe = as_recipe(recipe)
         check_flags(channels_first=channels_first)
         if seed is not None:
             check_seed(seed)

@@ -4,6 +4,7 @@ import copy
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -171,6 +172,13 @@ class Chain:
                 applied[-1] = applied[-1]._replace(partner=partner)
 
 
+def fixed_size(steps: Iterable[Step]) -> Sequence[int | None]:
+    """Return the height and the width that these steps give any image, or None for both."""
+    with suppress(WorkbenchError):
+        return Chain(steps).output_shape(1)[:2]
+    return None, None
+
+
 def step_name(step: Step) -> str:
     return step._name if isinstance(step, Apply) else type(step).__name__
 
@@ -197,7 +205,7 @@ def follow(stored: Callable[[int], Targets], index: int, applied: Sequence[Appli
             if isinstance(part, GeometricStep):
                 if not moves:
                     shape_before_moves = action.shape
-                moves.append(part.place(params, action.shape))
+                moves.append(part._placement(params, action.shape))
             elif isinstance(part, Mix | Apply):
                 targets = targets.placed(shape_before_moves, moves)
                 moves = []

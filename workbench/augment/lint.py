@@ -5,34 +5,36 @@ Training and evaluation batches run one of its checks too, `range_mismatch`, and
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.progress import Watcher, stage
+from workbench.augment import step_faults, trial
 from workbench.augment.chain import Applied, Chain, Forced, Key, Result, step_name
 from workbench.augment.libraries import pipeline_lint
 from workbench.augment.libraries.imported import Imported
 from workbench.augment.loader import Loader, epoch_order
-from workbench.augment.recipe import Recipe, check_recipe, evaluation_mismatch, unchecked_evaluation
+from workbench.augment.recipe import Recipe, as_recipe, evaluation_mismatch, unchecked_evaluation
+from workbench.augment.steps.apply import Apply
 from workbench.augment.steps.choice import Policy
 from workbench.augment.steps.color import Clip, Cutout, Standardize
 from workbench.augment.steps.geometry import CenterCrop, RandomCrop, RandomResizedCrop, Shift, Zoom
 from workbench.augment.steps.mixing import CutMix, Mix
-from workbench.augment.steps.step import GeometricStep, Step, enabled_steps
+from workbench.augment.steps.step import GeometricStep, Step, enabled_steps, varies
 from workbench.data.dataset import Dataset
 from workbench.data.subsets import training_part
 from workbench.errors import CorruptImage, WorkbenchError, check_number, check_seed, warn
 from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.image import deep
-from workbench.image.pixels import Image, Shape, with_channels
-from workbench.image.warp import combined
+from workbench.image.pixels import Image, Shape, brightest, with_channels
+from workbench.image.warp import combined, reduce
 from workbench.viz.findings import Finding, Findings
 
 _COUNT = 48  # images
@@ -44,7 +46,9 @@ _SATURATED = 0.5  # and so is one with this share of its values newly stuck at 0
 _OFTEN = 0.1  # of the images, or of the boxes
 _ZOOM_GAP = 1.25  # times
 _RANGE_GAP = 0.45  # of the narrower range: 0 to 1 against -0.5 to 0.5 is 0.5
-_SAME_EDGES = 0.7  # the correlation of two images' edges, above which nothing has moved
+_VISIBLE = 0.03  # a pixel that is brighter than this can be told from black
+_CRUSHED = 0.2  # the share of an image that was visible and is now black
+_OFTEN_CRUSHED = 1 / 9  # of the images. Brightness() crushes 3% of flower photos, and 18% of photos of candled eggs
 
 
 def lint(
@@ -57,8 +61,9 @@ def lint(
 ) -> Findings:
     """Check a recipe on your own images, or check a finished pipeline, for common slips.
 
-    In a recipe it finds steps with no effect, values out of range, crops that cannot move, and differences between
-    training and evaluation. In a pipeline it finds wrong scaling, poor shuffling, and augmentation that repeats.
+    In a recipe it finds steps with no effect, values that are out of range, scaled twice, crushed or wrapped around,
+    crops that cannot move, and differences between training and evaluation. In a pipeline it finds wrong scaling, poor
+    shuffling, labels that are parted from their images, and augmentation that repeats.
 
     Args:
         records: A dataset or its path. With no recipe: a tf.data dataset, a DataLoader or any iterable of batches.
@@ -84,7 +89,7 @@ def lint(
         return Findings(pipeline_lint.findings(records, count or pipeline_lint.COUNT, expected))
     if value_range is not None:
         raise WorkbenchError("value_range is for a finished pipeline. For a recipe, give it to wb.Recipe.of.")
-    check_recipe(recipe)
+    recipe = as_recipe(recipe)
     check_seed(seed)
     data, notes = training_part(open_dataset(records))  # type: ignore[arg-type]
     for note in notes:
@@ -105,10 +110,15 @@ def findings(
         for key in keys:
             linter.results[key] = linter.run(unscaled, key)
             advance()
+        mismatch = range_mismatch(recipe, data, loader)
+        # The symptoms of these faults are left out, since their advice would mislead.
+        causes = linter.wrong_range() or linter.wraps_around()
+        yield from causes
         for check in (
             linter.no_effect,
-            linter.out_of_range,
-            linter.washed_out,
+            linter.frozen_random,
+            *(() if causes else (linter.out_of_range, linter.lost_detail)),
+            *(() if causes or mismatch else (linter.missing_in_evaluation,)),
             linter.crop_too_large,
             linter.zoom_mismatch,
             linter.crop_cannot_move,
@@ -119,7 +129,6 @@ def findings(
         ):
             advance(0)  # which lets a panel cancel the job
             yield from check()
-        mismatch = range_mismatch(recipe, data, loader)
         if mismatch:
             yield Finding("range-mismatch", mismatch)
 
@@ -151,26 +160,92 @@ def costs(loader: Loader, recipe: Recipe, indices: list[int], progress: Watcher)
 
 @dataclass
 class _Linter:
-    """The checks, each named for the kind of finding that it yields."""
+    """The checks. Most are named for the kind of finding that they yield."""
 
     loader: Loader
     recipe: Recipe
     unscaled: Recipe  # the steps ahead of the first that rescales
     results: dict[Key, Result]  # of those steps
+    _inputs: dict[int, list[Image]] = field(default_factory=dict)  # by position
 
     def run(self, recipe: Recipe, key: Key, forced: Forced | None = None) -> Result:
         return self.loader.run(recipe._chain, key, forced)
 
+    def inputs(self, position: int) -> list[Image]:
+        """Return a few of the images that a step gets. Past the last step, they are the recipe's output."""
+        if position not in self._inputs:
+            keys = list(self.results)[:_FEW]
+            if all(isinstance(step, GeometricStep) for step in self.recipe[:position]):
+                self._inputs[position] = [self.run(self.recipe[:position], key).image for key in keys]
+            else:
+                chain = self.recipe[position - 1 : position]._chain
+                results = map(chain.on_array, self.inputs(position - 1), keys)
+                self._inputs[position] = [result.image for result in results]
+        return self._inputs[position]
+
+    def wrong_range(self) -> list[Finding]:
+        for position, step in self._value_steps():
+            before = self.inputs(position)
+            after = step_faults.outputs(step, before)
+            fault = step_faults.unsuited_range(step, before, after, is_rescaled=position > len(self.unscaled))
+            if fault:
+                kind = "washed-out" if step_faults.clips(before, after) else "out-of-range"
+                return [Finding(kind, f"{self._title(position)} {fault}")]
+            if step_faults.flattens(before, after) and step_faults.flattens(before, self.inputs(len(self.recipe))):
+                message = (
+                    f"{self._title(position)} leaves the images nearly flat, with values from {after[0].min():.3g} to "
+                    f"{after[0].max():.3g}. If they are scaled twice, as by / 255 and then preprocess_input or "
+                    "Normalize, take one of the two out."
+                )
+                return [Finding("out-of-range", message)]
+        return []
+
+    def wraps_around(self) -> list[Finding]:
+        for position, step in self._value_steps():
+            if not any(part._is_opaque for part in enabled_steps([step])):
+                continue
+            wrapped = self._showing(position, partial(step_faults.wraps_around, step))
+            if len(wrapped) > 1:
+                message = (
+                    f"{self._title(position)} makes values wrap around: what passes white turns black, or the reverse, "
+                    "as when bytes overflow. Compute in floats, and clip to 0 to 255 before casting to uint8."
+                )
+                return [Finding("wraps-around", message, wrapped)]
+        return []
+
+    def frozen_random(self) -> Iterator[Finding]:
+        for position, step in self._value_steps():
+            if isinstance(step, Imported) and step._is_frozen_by_tracing():
+                message = (
+                    f"{self._title(position)} takes random numbers from Python or NumPy. They vary here, but under "
+                    "Dataset.map, which traces it once, they are fixed for all images. Use tf.random instead."
+                )
+                yield Finding("frozen-random", message)
+
+    def missing_in_evaluation(self) -> Iterator[Finding]:
+        fixed = unchecked_evaluation(self.recipe)
+        for position, step in self._value_steps():
+            if step.p < 1 or step in fixed.steps or not step_faults.changes_all_alike(step, self.inputs(position)):
+                continue
+            if self.recipe.evaluation is None or self._is_nearer_without(position, fixed):
+                message = (
+                    f"{self._title(position)} changes every training image in much the same way, and evaluation lacks "
+                    "it. As preprocessing, it needs fixed settings, as aug.Clahe has, or a counterpart in evaluation=. "
+                    "As augmentation, it needs a p below 1."
+                )
+                yield Finding("missing-in-evaluation", message)
+
     def no_effect(self) -> Iterator[Finding]:
         for position, step in enumerate(self.recipe):
             # A step that only sets the size or the range is a safeguard, even when it has nothing to do.
-            if not step.enabled or step.is_certain or _is_kept_import(step):
+            if not step.enabled or step.is_certain or _is_safeguard(step):
                 continue
             later = self.recipe[position + 1 :]
             always = [*self.recipe[:position], replace(step, p=1)]
-            if step.p and self._changes(Recipe([*always, *later]), position):
+            acts = step.p and self._acts(position)
+            if acts and self._changes(Recipe([*always, *later]), position):
                 continue
-            if not (step.p and self._changes(Recipe(always), position)):
+            if not acts:
                 reason = "with these settings and images it changes nothing. Widen its settings, or remove it"
             elif _has(later, Standardize):
                 reason = "Standardize cancels it. Put a Clip between them, or remove it"
@@ -195,12 +270,45 @@ class _Linter:
             )
             yield Finding("out-of-range", message, outside)
 
-    def washed_out(self) -> Iterator[Finding]:
+    def lost_detail(self) -> list[Finding]:
+        return self.washed_out() or self.crushed()
+
+    def crushed(self) -> list[Finding]:
+        steps = [position for position, step in self._value_steps() if position < len(self.unscaled)]
+        if not steps or min(result.image.min() for result in self.results.values()) < -_INVISIBLE:
+            return []  # nothing is clipped, and so nothing is lost
+        chain = self.unscaled[steps[0] :]._chain
+
+        def is_crushed(key: Key, skipped: int = -1) -> Any:
+            # A white stencil of the visible detail takes the same moves and holes, and so shows where those went.
+            image = self.run(self.recipe[: steps[0]], key).image
+            gray = brightest(image)
+            is_detail = (gray > _VISIBLE) & (gray != np.median(gray))  # a plain background has none to lose
+            stencil = with_channels(is_detail[..., None].astype(np.float32), image.shape[2])
+            after, was_visible = (
+                brightest(chain.run(partial(reduce, version), image.shape, key, {skipped - steps[0]: None}).image)
+                for version in (image, stencil)
+            )
+            return after.shape == was_visible.shape and np.mean((after < _INVISIBLE) & (was_visible > 0.4)) > _CRUSHED
+
+        keys = list(self.results)
+        mostly_black = [key for key in keys if np.mean(self.results[key].image < _INVISIBLE) > _CRUSHED]
+        crushed = list(filter(is_crushed, mostly_black))
+        if len(crushed) > _OFTEN_CRUSHED * len(keys) / 3:  # one epoch is too few to tell
+            keys = [key._replace(epoch=key.epoch + epoch * _FEW) for epoch in range(4) for key in keys]
+            crushed += filter(is_crushed, keys[len(self.results) :])
+        suspects = [position for position in steps if not self.recipe[position].is_certain]
+        if len(crushed) <= _OFTEN_CRUSHED * len(keys) or not suspects:
+            return []
+        culprit = min(suspects, key=lambda position: sum(is_crushed(key, position) for key in crushed[:_FEW]))
+        message = (
+            f"{self._title(culprit)} crushes much of the image to black, in {len(crushed)} of {len(keys)} tries. "
+            "These images have dark detail: use aug.Exposure or aug.Gamma, which keep it, or narrow the step."
+        )
+        return [Finding("crushed", message, list(dict.fromkeys(key.example for key in crushed)))]
+
+    def washed_out(self) -> list[Finding]:
         rescaled = self.recipe[len(self.unscaled) :]
-        if _has(rescaled, Clip):
-            name = step_name(rescaled[0])
-            message = f"A Clip after {name} turns all below the mean to black. Move it ahead of {name}."
-            yield Finding("washed-out", message)
         no_color_steps = {position: None for position, step in enumerate(self.unscaled) if not _shapes_the_image(step)}
         # Values out of range lose nothing if they are rescaled unclipped.
         is_clipped = not rescaled or _has(self.unscaled, Clip)
@@ -216,7 +324,8 @@ class _Linter:
                 f"{self._some(washed)} lose most of their contrast, or are pushed to black and white. "
                 "Narrow the brightness, contrast or blur."
             )
-            yield Finding("washed-out", message, washed)
+            return [Finding("washed-out", message, washed)]
+        return []
 
     def crop_too_large(self) -> Iterator[Finding]:
         for position, step in enumerate(self.unscaled):
@@ -251,13 +360,13 @@ class _Linter:
 
     def crop_cannot_move(self) -> Iterator[Finding]:
         for position, step in enumerate(self.unscaled):
-            if not (step.enabled and step_name(step) == "RandomCrop"):  # ours, or another library's
+            if not ("crop" in step_name(step).lower() and varies(step)):  # ours, or another library's
                 continue
-            stuck = [key.example for key in self.results if not self._can_move(position, key)]
+            stuck = [key.example for key in self.results if self._is_stuck(position, key)]
             if len(stuck) > len(self.results) / 2:
                 message = (
                     f"{self._title(position)} has no room to move in {self._some(stuck)}, so it cuts the same part "
-                    "each time. Pad first, or resize to more than the crop."
+                    "each time. Pad first, or resize to more than the crop in both height and width."
                 )
                 yield Finding("crop-cannot-move", message, stuck)
 
@@ -300,32 +409,60 @@ class _Linter:
         schema = self.loader.catalog.schema
         if not (schema.box_keys or schema.mask_key):
             return
-        keys = list(self.results)[:16]
-        for position, step in enumerate(self.recipe):
-            if all(inner._tells_moves for inner in enabled_steps([step])):
-                continue
-            moved = [key.example for key in keys if self._moves_unseen(position, key)]
-            if len(moved) > len(keys) / 8:
-                message = (
-                    f"{self._title(position)} seems to move the pixels of {len(moved)} of {len(keys)} images, and "
-                    "their boxes and masks stay behind. Use a step that tells where pixels go, such as a GeometricStep."
-                )
-                yield Finding("boxes-not-moved", message, moved)
+        for position, step in self._value_steps():
+            for part in enabled_steps([step]):
+                moved = [] if part._tells_moves else self._showing(position, partial(step_faults.moves_pixels, part))
+                if len(moved) > 1:
+                    message = (
+                        f"{self._title(position)} seems to move the pixels, and boxes and masks stay behind. "
+                        "Use a step that tells where pixels go, such as a GeometricStep."
+                    )
+                    yield Finding("boxes-not-moved", message, moved)
 
-    def _moves_unseen(self, position: int, key: Key) -> bool:
-        """Tell whether a step moved the edges in an image, without saying where to."""
-        before = self.run(self.recipe[:position], key)
-        after = self.run(self.recipe[: position + 1], key)
-        if all(part._tells_moves for part, _ in after.applied[position].parts):
-            return False
-        return np.corrcoef(_edges(before.image), _edges(after.image))[0, 1] < _SAME_EDGES
+    def _showing(self, position: int, has_fault: Callable[[Image, int], bool]) -> list[int]:
+        """List the examples among a step's inputs that show a fault, with either of two seeds."""
+        examples = zip(self.results, self.inputs(position), strict=False)
+        return [
+            key.example
+            for seed, (key, image) in enumerate(examples)
+            if has_fault(image, seed) or has_fault(image, seed + _FEW)
+        ]
 
-    def _can_move(self, position: int, key: Key) -> bool:
+    def _value_steps(self) -> list[tuple[int, Step]]:
+        """List the steps that may change values and can be tried on one image, with their positions."""
+        return [
+            (position, step)
+            for position, step in enumerate(self.recipe)
+            if step.enabled and step.p and not isinstance(step, GeometricStep) and not _has([step], Mix)
+        ]
+
+    def _is_stuck(self, position: int, key: Key) -> bool:
         step = self.recipe[position]
-        shape = self._input_shape(position, key)
         if isinstance(step, RandomCrop):  # one that is larger than its input has a finding of its own
-            return step.sides != shape[:2]
-        return self.run(self.recipe[: position + 1], key).image.shape != shape
+            return step.sides == self._input_shape(position, key)[:2]
+        image = self.run(self.recipe[:position], key).image
+        first = trial.run([step], image)
+        return all(np.array_equal(trial.run([step], image, seed), first) for seed in range(1, 6))
+
+    def _is_nearer_without(self, position: int, fixed: Recipe) -> bool:
+        """Tell whether the given evaluation is more like the derived one without this step than with it."""
+        ahead, behind = (unchecked_evaluation(part) for part in (self.recipe[:position], self.recipe[position + 1 :]))
+        key = next(iter(self.results))
+        given = self.run(fixed, key).image.std()
+        with_step = self.run(Recipe([*ahead, self.recipe[position], *behind]), key).image.std()
+        return abs(self.run(Recipe([*ahead, *behind]), key).image.std() - given) < abs(with_step - given)
+
+    def _acts(self, position: int) -> bool:
+        """Tell whether a step by itself changes any of a few images, by more than passing through bytes does."""
+        step = self.recipe[position]
+        if not isinstance(step, Apply):
+            return self._changes(Recipe([*self.recipe[:position], replace(step, p=1)]), position)
+        # A function may act on only a few images.
+        for seed, image in enumerate(self.inputs(position) * 4):
+            output = trial.run([step], image, seed)
+            if output.shape != image.shape or not np.abs(output - image).max() < step_faults.ROUNDING:
+                return True
+        return False
 
     def _changes(self, recipe: Recipe, position: int) -> bool:
         """Tell whether skipping a step changes any of a few images."""
@@ -359,6 +496,10 @@ def _is_kept_import(step: Step) -> bool:
     return isinstance(step, Imported) and bool(step.for_evaluation())
 
 
+def _is_safeguard(step: Step) -> bool:
+    return isinstance(step, Imported) and _is_kept_import(step) and not step_faults.is_idle(step)
+
+
 def _shapes_the_image(step: Step) -> bool:
     return (_is_kept_import(step) and step._tells_moves) or _has([step], GeometricStep | Cutout | Mix)
 
@@ -370,20 +511,13 @@ def _contrast(image: Image) -> float:
 def _scale(applied: list[Applied]) -> float:
     """Return how many times larger these steps made things appear."""
     moves = [
-        part.place(params, action.shape)
+        part._placement(params, action.shape)
         for action in applied
         for part, params in action.parts
         if isinstance(part, GeometricStep)
     ]
     a, b, _, d, e, _ = combined(moves)
     return math.sqrt(abs(a * e - b * d))
-
-
-def _edges(image: Image) -> NDArray:
-    """Return where the edges are, which a change of color keeps and a move does not."""
-    small = cv2.resize(np.nan_to_num(image), (32, 32), interpolation=cv2.INTER_AREA).reshape(32, 32, -1)
-    edges = np.hypot(*np.gradient(small, axis=(0, 1))).sum(axis=2).ravel()
-    return edges + np.linspace(0, 1e-6, edges.size)  # so that a blank image correlates with itself
 
 
 def evaluation_recipe(recipe: Recipe, data: Dataset, loader: Loader) -> Recipe:

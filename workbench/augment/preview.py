@@ -1,6 +1,6 @@
 """`preview`: the very tensors that training gets, as a labelled grid."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -18,7 +18,7 @@ from workbench.augment.chain import Applied, Forced, Key, Result, step_name
 from workbench.augment.libraries.imported import Imported
 from workbench.augment.lint import range_mismatch
 from workbench.augment.loader import Loader, epoch_order
-from workbench.augment.recipe import Recipe, check_recipe, unchecked_evaluation
+from workbench.augment.recipe import Recipe, as_recipe, unchecked_evaluation
 from workbench.augment.steps.color import Clip, Normalize, Standardize, normalized
 from workbench.augment.steps.step import Params, Step, enabled_steps, varies
 from workbench.data.catalog import Catalog
@@ -31,10 +31,13 @@ from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.image.pixels import Image, Pixels, Shape, with_channels
 from workbench.viz import markup
 from workbench.viz.display import Block, Displayed
-from workbench.viz.grid import Grid, overlaid, scaled
+from workbench.viz.grid import Grid, Tiles, overlaid, scaled
+from workbench.viz.plots import Plot
 
 VIEWS = ("batch", "draws", "steps", "extremes", "evaluation")
 
+_PAGE = 840  # pixels below a cell
+_COLUMNS = 6  # at most, when recipes stand side by side
 _SHARP = 160  # pixels. A smaller tile is enlarged before boxes are drawn on it
 _DEVIATIONS = 2.5  # from gray to white, in a standardized tile
 _MAGENTA = (255, 0, 255)
@@ -92,8 +95,8 @@ class Preview(Displayed):
 
 
 def preview(
-    records: DatasetLike,
-    recipe: Recipe,
+    records: DatasetLike | Example,
+    recipe: Recipe | Mapping[str, Recipe] | None = None,
     *,
     count: int = 16,
     seed: int = 0,
@@ -108,9 +111,10 @@ def preview(
     """Show what a recipe makes of your images. Each tile is the tensor that training gets with the same seed.
 
     Args:
-        records: Any dataset or its path, even one photo. Its training split is shown.
-        recipe: The steps to apply.
-        count: How many tiles to show, at least 1.
+        records: Any dataset or its path, even one photo or one example. Its training split is shown.
+        recipe: The steps to apply. A dict of names and recipes shows the same images under each, side by side.
+            With no recipe, the images are shown as they are.
+        count: How many tiles to show, at least 1. With several recipes, each gets that many.
         seed: The seed of the order and of the parameters, as in `train_batches`. From 0 to 2**32 - 1.
         epoch: Which pass over the data to show, from 0.
         view: "batch" shows the first examples of that pass, and "evaluation" sets each beside its evaluation image.
@@ -129,9 +133,14 @@ def preview(
     Example:
         >>> wb.preview(records, wb.Recipe.light(32), count=4).images.shape
         (4, 32, 32, 3)
+        >>> both = wb.preview(records, {"light": wb.Recipe.light(32), "strong": wb.Recipe.strong(32)}, count=3)
+        >>> len(both.images)
+        6
     """
     check_flags(mark_range=mark_range, draw_boxes=draw_boxes, draw_masks=draw_masks)
     style = Style(mark_range, draw_boxes, draw_masks, box_method)
+    if isinstance(records, Example):
+        records = Dataset(records._catalog).select([records.index])
     previewer = Previewer(open_dataset(records))
     return previewer.show(recipe, style, count=count, seed=seed, epoch=epoch, view=view, position=position)[0]
 
@@ -150,6 +159,20 @@ class _TileRequest(NamedTuple):
     forced: Forced | None = None
     captioned: slice = slice(None)  # the steps that its caption describes
     if_skipped: str = ""  # the caption for such a step that did not act
+    prefix: str = ""  # of the title: the recipe's name, if there are several
+
+
+class _Comparison(Grid):
+    """A grid of groups of tiles, one for each recipe, which a row's end never parts."""
+
+    group: int = 1
+
+    def blocks(self) -> tuple[Tiles, str]:
+        columns = self.group * max(1, _COLUMNS // self.group)
+        return Tiles(self.tiles, _PAGE // columns - 8), super().blocks()[1]
+
+    def plot(self) -> Plot:
+        return self.blocks()[0].plot()
 
 
 class _PreviewTile(NamedTuple):
@@ -174,7 +197,7 @@ class Previewer:
 
     def show(
         self,
-        recipe: Recipe,
+        recipe: Recipe | Mapping[str, Recipe] | None,
         style: Style = Style(),  # noqa: B008
         *,
         count: int = 16,
@@ -183,7 +206,7 @@ class Previewer:
         view: str = "batch",
         position: int = 0,
     ) -> tuple[Preview, Grid]:
-        check_recipe(recipe)
+        recipes = _by_prefix(recipe)
         check_seed(seed)
         check_choice("view", view, VIEWS)
         check_choice("box_method", style.box_method, BOX_METHODS)
@@ -191,7 +214,14 @@ class Previewer:
         check_number("epoch", epoch, 0, 2**31, whole=True)
         check_number("position", position, 0, len(self.data) - 1, whole=True)
         order = self.data.indices[epoch_order(len(self.data), seed, epoch)[position : position + count]]
-        requests = self._requests(view, recipe, [Key(seed, epoch, index) for index in order.tolist()], count)
+        keys = [Key(seed, epoch, index) for index in order.tolist()]
+        columns = [
+            [request._replace(prefix=prefix) for request in self._requests(view, recipe, keys, count)]
+            for prefix, recipe in recipes.items()
+        ]
+        # In these two views each recipe has tiles of its own, which follow each other.
+        groups = columns if view in ("steps", "extremes") else zip(*columns, strict=True)
+        requests = [request for group in groups for request in group]
         with ordered_map(partial(self._tile, style), requests) as finished:
             results, pixels, captions, value_ranges, boxes, masks = map(list, zip(*finished, strict=True))
 
@@ -199,10 +229,14 @@ class Previewer:
         images = [result.image for result in results]
         applied = [result.applied for result in results]
         grid = Grid(list(zip(pixels, captions, strict=True)), _legend(applied, value_ranges, style.mark_range))
-        if recipe._chain.mixes:
+        if len(recipes) > 1:
+            grid = _Comparison(*grid)
+            grid.group = len(recipes)
+        if any(recipe._chain.mixes for recipe in recipes.values()):
             labels = np.stack(list(map(self.loader.probabilities, indices, results)))
         else:
             labels = np.array(list(map(self.loader.label, indices)), np.int32)
+        notes = [prefix + note for prefix, recipe in recipes.items() for note in self._notes(recipe, view)]
         shown = Preview(
             images=np.stack(images) if len(set(map(np.shape, images))) == 1 else images,
             labels=labels,
@@ -210,7 +244,7 @@ class Previewer:
             filenames=[self._class_and_filename(index)[1] for index in indices],
             params=[[action.params for action in actions] for actions in applied],
             captions=captions,
-            notes=self._notes(recipe, view),
+            notes=self._data_notes + notes,
             boxes=boxes,
             masks=masks,
             _grid=grid,
@@ -227,7 +261,7 @@ class Previewer:
         pixels = as_pixels(result, style.mark_range)
         words = [request.if_skipped if action.params is None else str(action) for action in result.applied]
         title = request.title or self._class_and_filename(index)[0]
-        caption = f"{title}\n{', '.join(filter(None, words[request.captioned]))}".strip()
+        caption = f"{request.prefix}{title}\n{', '.join(filter(None, words[request.captioned]))}".strip()
         boxes = []
         mask = None
         if self.has_boxes or self.has_masks:
@@ -243,7 +277,7 @@ class Previewer:
         return _PreviewTile(result, pixels, caption, (result.image.min(), result.image.max()), boxes, mask)
 
     def _notes(self, recipe: Recipe, view: str) -> list[str]:
-        notes = list(self._data_notes)
+        notes = []
         mismatch = range_mismatch(recipe, self.data, self.loader) if view == "evaluation" else None
         if mismatch:
             notes.append(mismatch)
@@ -283,6 +317,14 @@ class Previewer:
                 forced = {**skipped, position: params}
                 requests.append(_TileRequest(recipe, key, step_name(step), forced, slice(position, position + 1)))
         return requests
+
+
+def _by_prefix(recipes: Recipe | Mapping[str, Recipe] | None) -> dict[str, Recipe]:
+    """Return each recipe by the words that its tiles' titles begin with."""
+    named = {f"{name}: ": recipes[name] for name in recipes} if isinstance(recipes, Mapping) else {"": recipes}
+    if not named:
+        raise WorkbenchError('The dict of recipes is empty. Give names and recipes: {"light": wb.Recipe.light(224)}.')
+    return {prefix: Recipe() if recipe is None else as_recipe(recipe) for prefix, recipe in named.items()}
 
 
 def parameter_rows(shown: Preview, position: int) -> list[tuple[str, str]]:

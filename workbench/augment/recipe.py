@@ -1,5 +1,6 @@
 """Recipe: steps in order, the presets, and what stands in for them in evaluation."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 from workbench._util import files
 from workbench.augment import recipe_file, trial
 from workbench.augment.chain import Chain, Key, fresh_seed, step_name
+from workbench.augment.libraries.adapters import is_layer, is_transform
 from workbench.augment.libraries.imported import MAX_FLOAT, Imported, steps_of
+from workbench.augment.libraries.tensorflow_code import tensorflow_code
 from workbench.augment.steps.choice import OneOf
 from workbench.augment.steps.color import (
     Blur,
@@ -63,6 +66,8 @@ class Recipe:
 
     steps: tuple[Step, ...]
     evaluation: tuple[Step, ...] | None
+
+    autograph_info__ = None  # or TensorFlow would rewrite `__call__`, and bury its error in one of its own
 
     def __init__(self, steps: Iterable[Step] = (), *, evaluation: Iterable[Step] | None = None) -> None:
         object.__setattr__(self, "steps", checked_steps(steps))
@@ -193,8 +198,33 @@ class Recipe:
             raise WorkbenchError(mismatch)
         return fixed
 
+    def tensorflow_code(self) -> str:
+        """Write this recipe as plain TensorFlow code, with no need for the workbench.
+
+        It uses stateless operations only, so it runs in `tf.data.Dataset.map` and on the tf.data service. Only built-in
+        steps can be written so.
+
+        Returns:
+            Python source that defines `augment(image, seed)` for training and `preprocess(image)` for evaluation. Both
+            take a uint8 tensor of height × width × channels and return float32, and `seed` is two integers. With MixUp
+            or CutMix it also defines `mix(images, labels, seed)`, which finishes a batch that has one-hot labels.
+
+        Example:
+            >>> code = {}
+            >>> exec(wb.Recipe.light(32).tensorflow_code(), code)
+            >>> tuple(code["augment"](records[0].image, (0, 1)).shape)
+            (32, 32, 3)
+        """
+        for step in enabled_steps([*self.steps, *(self.evaluation or ())]):
+            if type(step) not in recipe_file.BUILT_IN.values():
+                raise WorkbenchError(
+                    f"{step_name(step)} is not one of the workbench's own steps, so it has no TensorFlow code. Put a "
+                    "built-in step in its place, or use wb.train_batches(data, recipe), which runs any step."
+                )
+        return tensorflow_code(self.steps, self.for_evaluation().steps)
+
     def __call__(
-        self, image: ArrayLike, *, seed: int | None = None, epoch: int | None = None, index: int | None = None
+        self, image: ArrayLike, *_rest: Any, seed: int | None = None, epoch: int | None = None, index: int | None = None
     ) -> Image:
         """Apply the recipe to one image.
 
@@ -210,6 +240,13 @@ class Recipe:
         Returns:
             A float32 array of height × width × channels.
         """
+        if _is_traced([image, *_rest]):
+            raise WorkbenchError(
+                "A recipe runs in NumPy, so it cannot be used in Dataset.map or tf.function. recipe.tensorflow_code() "
+                "writes it as TensorFlow code that can, and wb.train_batches(data, recipe) gives a finished dataset."
+            )
+        if _rest:
+            raise WorkbenchError("A recipe takes one image and no label. Give a seed by name: recipe(image, seed=0).")
         if seed is None and epoch is None and index is None:
             seed = fresh_seed()
         key = Key(seed or 0, epoch or 0, index or 0)
@@ -241,7 +278,7 @@ class Recipe:
         return Recipe(self.steps[index]) if isinstance(index, slice) else self.steps[index]
 
     def __repr__(self) -> str:
-        """Return Python that runs after `import workbench as wb` and `from workbench import augment as aug`."""
+        """Return Python that runs after the imports of `wb` and `aug`, and of `keras` or `A` if it has their steps."""
 
         def as_list(steps: Sequence[Step]) -> str:
             return "[\n{}]".format("".join(f"    {_as_python(step)},\n" for step in steps))
@@ -322,10 +359,19 @@ def evaluation_mismatch(recipe: Recipe, shape: Shape | None = None) -> str | Non
     return None
 
 
+def as_recipe(recipe: Any) -> Recipe:
+    """Return a recipe as it is, and make one of a Keras layer or of a transform of Albumentations."""
+    if is_layer(recipe) or is_transform(recipe):
+        return Recipe.of(recipe)
+    check_recipe(recipe)
+    return recipe
+
+
 def check_recipe(recipe: object) -> None:
     if not isinstance(recipe, Recipe):
         raise WorkbenchError(
-            f"{brief(recipe)} is not a recipe. Give wb.Recipe([...]) or a preset such as wb.Recipe.light(224)."
+            f"{brief(recipe)} is not a recipe. Give wb.Recipe([...]), a preset such as wb.Recipe.light(224), "
+            "or wb.Recipe.of(pipeline)."
         )
 
 
@@ -342,6 +388,12 @@ def _try_in_order(steps: Sequence[Step]) -> None:
             with trial.attempt():
                 Chain(steps).on_array(trial.noise(shape), Key())
                 return
+
+
+def _is_traced(arguments: list[Any]) -> bool:
+    """Tell whether TensorFlow is building a graph from this call."""
+    tf = sys.modules.get("tensorflow")
+    return tf is not None and not tf.executing_eagerly() and any(map(tf.is_symbolic_tensor, tf.nest.flatten(arguments)))
 
 
 def _as_image(image: ArrayLike) -> NDArray:

@@ -26,7 +26,7 @@ from workbench.augment import trial
 from workbench.augment.libraries import adapters
 from workbench.augment.libraries.adapters import Inference, is_layer, is_transform, name_of, transforms_of
 from workbench.augment.libraries.imported import Imported
-from workbench.augment.steps import choice, color, geometry, mixing
+from workbench.augment.steps import choice, color, geometry, levels, mixing
 from workbench.augment.steps.apply import Apply
 from workbench.augment.steps.step import Step
 from workbench.errors import WorkbenchError, counted, listed, warn
@@ -37,8 +37,10 @@ BUILT_IN: dict[str, type[Step]] = {
     for kind in (
         geometry.Resize, geometry.CenterCrop, geometry.RandomCrop, geometry.RandomResizedCrop, geometry.Pad,
         geometry.Flip, geometry.QuarterTurns, geometry.Rotate, geometry.Zoom, geometry.Shift, geometry.Shear,
-        color.Brightness, color.Contrast, color.Saturation, color.Hue, color.Greyscale, color.Blur,
-        color.Noise, color.JpegQuality, color.Cutout, color.Clip, color.Standardize, color.Normalize,
+        geometry.Perspective,
+        color.Brightness, color.Exposure, color.Gamma, color.Contrast, color.Saturation, color.Hue, color.Greyscale,
+        color.Blur, color.Noise, color.JpegQuality, color.Cutout, color.Clip, color.Standardize, color.Normalize,
+        levels.Sharpen, levels.Posterize, levels.Solarize, levels.AutoContrast, levels.Equalize, levels.Clahe,
         choice.OneOf, choice.RandAugment, choice.TrivialAugment, mixing.MixUp, mixing.CutMix,
     )
 }  # fmt: skip
@@ -64,8 +66,9 @@ class SavedStep:
         if self.wraps_code:
             documents.require(isinstance(self.settings.get("function"), str), f"an {self.step} names no function")
         if not self.custom and self.step in _KNOWN:
-            names = [field.name for field in fields(_KNOWN[self.step])]
-            documents.require(self.settings.keys() == set(names), f"{self.step} needs the settings {listed(names)}")
+            names = [field.name for field in fields(_KNOWN[self.step]) if field.name != "fill"]
+            is_complete = self.settings.keys() - {"fill"} == set(names)
+            documents.require(is_complete, f"{self.step} needs the settings {listed(names)}")
         self.inner()  # which checks them
 
     @property
@@ -116,6 +119,8 @@ def saved(steps: Sequence[Step], evaluation: Sequence[Step] | None) -> SavedReci
 
     def save(step: Step) -> SavedStep:
         settings = {field.name: getattr(step, field.name) for field in fields(step)}
+        if isinstance(step, geometry.Filled) and step.fill == 0:
+            del settings["fill"]  # so that a release without it reads the file, and its runs resume
         if isinstance(step, Apply):
             settings["function"] = step._name
         if type(step) is choice.OneOf:

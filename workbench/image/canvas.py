@@ -36,6 +36,10 @@ class Tones:
         for channel in range(len(self._offsets)):
             self._offsets[channel] += delta
 
+    def multiply(self, factor: float) -> None:
+        self._factor *= factor
+        self._offsets = [factor * offset for offset in self._offsets]
+
     def saturate(self, factor: float) -> None:
         channels = len(self._offsets)
         if channels == 3:
@@ -62,8 +66,8 @@ class Tones:
             mean += (scaled_mean + offset) / channels
             mean_square += offset * (2 * scaled_mean + offset) / channels
         scale = max(mean_square - mean**2, 1 / size) ** -0.5
-        self._factor *= scale
-        self._offsets = [scale * (offset - mean) for offset in self._offsets]
+        self.add(-mean)
+        self.multiply(scale)
 
     def floats(self, out: Image | None = None) -> Image:
         """Make the changes, into `out` if that has the image's shape, and else into a new array."""

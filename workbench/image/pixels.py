@@ -36,6 +36,6 @@ def with_channels(pixels: NDArray, channels: int) -> NDArray:
     return cv2.cvtColor(pixels, code).reshape(*pixels.shape[:2], channels)
 
 
-def brightest(pixels: Pixels) -> Pixels:
+def brightest(pixels: NDArray) -> NDArray:
     """Return each pixel's largest channel. `max` is many times slower over a last axis of three."""
     return np.asarray(reduce(np.maximum, pixels.transpose(2, 0, 1)))

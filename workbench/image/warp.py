@@ -6,7 +6,7 @@ An image is halved for as long as bilinear sampling would skip pixels, and then 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -16,7 +16,8 @@ from workbench.image.pixels import Pixels, Shape, as_floats
 
 # (a, b, c, d, e, f) takes the point (x, y) to (a x + b y + c, d x + e y + f). The image's corner
 # is (0, 0), and the first pixel's center (0.5, 0.5). Plain floats multiply faster than small arrays.
-Matrix = tuple[float, float, float, float, float, float]
+# A perspective has a third row, and so nine numbers.
+Matrix = tuple[float, ...]
 IDENTITY: Matrix = (1, 0, 0, 0, 1, 0)
 
 # Given n, it returns an image reduced n times. Asking for no more pixels than are needed is both the
@@ -35,21 +36,24 @@ class Placement(NamedTuple):
     """Where a geometric step puts its input. `GeometricStep.place` returns one.
 
     Args:
-        matrix: Six numbers (a, b, c, d, e, f) that take the input's point (x, y) to (a x + b y + c, d x + e y + f).
-            They are in pixels, from the top left corner. (1, 0, 0, 0, 1, 0) moves nothing.
+        matrix: A 2 × 3 matrix [[a, b, c], [d, e, f]] that takes the input's point (x, y) to the output's
+            (a x + b y + c, d x + e y + f), or a 3 × 3 matrix for a perspective. Points are in pixels from the top left
+            corner, with y downward. It may be an array, rows, or the numbers in one row.
         size: The output's (height, width), in pixels.
-        uncovers: Whether the output may reach past the input. There it is black, and 255 in a mask.
+        uncovers: Whether the output may reach past the input. There it gets the `fill`, and a mask gets 255.
         antialias: Whether an image that shrinks is smoothed first.
+        fill: "reflect", "edge", or a gray from 0 to 1.
 
     Example:
         >>> aug.Pad(2).place({}, (10, 20, 3))
-        Placement(matrix=(1, 0, 2, 0, 1, 2), size=(14, 24), uncovers=True, antialias=True)
+        Placement(matrix=(1, 0, 2, 0, 1, 2), size=(14, 24), uncovers=True, antialias=True, fill=0)
     """
 
-    matrix: Matrix
+    matrix: Any
     size: tuple[int, int]
     uncovers: bool = True
     antialias: bool = True
+    fill: float | str = 0
 
 
 def about_center(a: float, b: float, d: float, e: float, shape: Shape, size: Sequence[int] | None = None) -> Matrix:
@@ -61,10 +65,10 @@ def about_center(a: float, b: float, d: float, e: float, shape: Shape, size: Seq
 
 
 def combined(placements: Sequence[Placement]) -> Matrix:
-    """Return the one matrix that does what these placements do in turn."""
-    matrix = placements[0].matrix if placements else IDENTITY
+    """Return the one matrix that does what these placements do in turn. With a perspective, it fits the middle only."""
+    matrix = _affine(placements[0]) if placements else IDENTITY
     for placement in placements[1:]:
-        a, b, c, d, e, f = placement.matrix
+        a, b, c, d, e, f = _affine(placement)
         g, h, i, j, k, m = matrix
         matrix = a * g + b * j, a * h + b * k, a * i + b * m + c, d * g + e * j, d * h + e * k, d * i + e * m + f
     return matrix
@@ -121,8 +125,8 @@ def warp(reduced: Reducer, shape: Shape, placements: Sequence[Placement], *, as_
 def placed(reduced: Reducer, shape: Shape, placements: Sequence[Placement], *, as_bytes: bool = False) -> NDArray:
     """Resample as `warp` does, but leave bytes as they are if they are only cropped and flipped. It may be a view."""
     size = placements[-1].size if placements else shape[:2]
-    matrix = combined(placements)
-    a, b, c, d, e, f = matrix
+    a, b, c, d, e, f = combined(placements)
+    down = across = 1
     scale_across = math.hypot(a, d)
     scale_down = math.hypot(b, e)
     if min(scale_across, scale_down) <= _UNREDUCED and all(placement.antialias for placement in placements):
@@ -130,10 +134,12 @@ def placed(reduced: Reducer, shape: Shape, placements: Sequence[Placement], *, a
         down = max(shrink, shrink_for(SLACK * scale_down))
         across = max(shrink, shrink_for(SLACK * scale_across))
         image = reduce(reduced(shrink), down // shrink, across // shrink)
-        matrix = (a * across, b * down, c, d * across, e * down, f)
     else:
         image = reduced(1)
+    if any(placement.fill or len(placement.matrix) > 6 for placement in placements):
+        return _remapped(as_floats(image), shape, placements, down, across)
 
+    matrix = (a * across, b * down, c, d * across, e * down, f)
     window = _sliced(image, matrix, size)
     if window is not None:
         result = window if window.dtype == np.uint8 else as_floats(window)
@@ -156,21 +162,79 @@ def moved_boxes(corners: NDArray, shape: Shape, placement: Placement) -> NDArray
 
 def moved_points(points: NDArray, shape: Shape, placement: Placement) -> NDArray[np.float64]:
     """Move (x, y) pairs from fractions of the input to fractions of the output."""
-    matrix = np.reshape(placement.matrix, (2, 3))
-    return ((points * shape[1::-1]) @ matrix[:, :2].T + matrix[:, 2]) / placement.size[::-1]
+    xs, ys = np.moveaxis(points * shape[1::-1], -1, 0)
+    return np.stack(_projected(as_square(placement.matrix), xs, ys), axis=-1) / placement.size[::-1]
 
 
 def moved_mask(mask: NDArray, shape: Shape, placements: Sequence[Placement]) -> NDArray:
     """Move a mask by nearest neighbor, and mark new area as unlabelled. `shape` is that of its image."""
-    height, width = placements[-1].size if placements else shape[:2]
-    a, b, c, d, e, f = _inverse(combined(placements))
-    ys = np.arange(height)[:, None] + 0.5
-    xs = np.arange(width) + 0.5
-    rows = (d * xs + e * ys + f) * (mask.shape[0] / shape[0])
-    columns = (a * xs + b * ys + c) * (mask.shape[1] / shape[1])
-    moved = mask[rows.astype(int).clip(0, mask.shape[0] - 1), columns.astype(int).clip(0, mask.shape[1] - 1)]
-    covered = _covered(shape, placements)
-    return moved if covered is None else np.where(covered, moved, np.uint8(UNLABELLED))
+    xs, ys = _pixel_centers(placements[-1].size, float)
+    is_new = np.zeros(placements[-1].size, bool)
+    for placement, frame in _from_last_to_first(shape, placements):
+        xs, ys = _projected(np.linalg.inv(as_square(placement.matrix)), xs, ys)
+        is_new |= placement.uncovers and _is_outside(xs, ys, frame)
+    rows = (ys * (mask.shape[0] / shape[0])).clip(0, mask.shape[0] - 1).astype(int)
+    columns = (xs * (mask.shape[1] / shape[1])).clip(0, mask.shape[1] - 1).astype(int)
+    return np.where(is_new, np.uint8(UNLABELLED), mask[rows, columns]) if is_new.any() else mask[rows, columns]
+
+
+def as_square(matrix: Matrix) -> NDArray[np.float64]:
+    return np.reshape((*matrix, 0.0, 0.0, 1.0)[:9], (3, 3))
+
+
+def _remapped(image: NDArray, shape: Shape, placements: Sequence[Placement], down: int, across: int) -> NDArray:
+    """Resample by tracing each pixel back through the steps, which any perspective or fill needs.
+
+    The image has been reduced from `shape` by `down` and `across`.
+    """
+    xs, ys = _pixel_centers(placements[-1].size, np.float32)
+    grays = []
+    for placement, frame in _from_last_to_first(shape, placements):
+        xs, ys = _projected(np.linalg.inv(as_square(placement.matrix)), xs, ys)
+        if placement.fill == "reflect":
+            xs = _mirrored(xs, frame[1])
+            ys = _mirrored(ys, frame[0])
+        elif placement.fill == "edge":
+            xs = xs.clip(0.5, frame[1] - 0.5)
+            ys = ys.clip(0.5, frame[0] - 0.5)
+        elif placement.uncovers:
+            grays.append((_is_outside(xs, ys, frame), placement.fill))
+    result = cv2.remap(image, xs / across - 0.5, ys / down - 0.5, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    for is_outside, gray in reversed(grays):
+        result[is_outside] = gray
+    return np.atleast_3d(result)
+
+
+def _from_last_to_first(shape: Shape, placements: Sequence[Placement]) -> list[tuple[Placement, Shape]]:
+    """Pair each placement with the size of its input."""
+    return list(zip(placements, [shape, *(placement.size for placement in placements)], strict=False))[::-1]
+
+
+def _pixel_centers(size: Sequence[int], dtype: Any) -> tuple[NDArray, NDArray]:
+    return np.arange(0.5, size[1], dtype=dtype), np.arange(0.5, size[0], dtype=dtype)[:, None]
+
+
+def _projected(matrix: NDArray, xs: NDArray, ys: NDArray) -> tuple[NDArray, NDArray]:
+    (a, b, c), (d, e, f), (g, h, i) = matrix.tolist()
+    depths = np.maximum(g * xs + h * ys + i, 1e-9) if g or h else i  # past the horizon is far outside
+    return (a * xs + (b * ys + c)) / depths, (d * xs + (e * ys + f)) / depths
+
+
+def _is_outside(xs: NDArray, ys: NDArray, frame: Shape) -> NDArray[np.bool_]:
+    return (xs < -EDGE) | (xs >= frame[1] - EDGE) | (ys < -EDGE) | (ys >= frame[0] - EDGE)
+
+
+def _mirrored(coordinates: NDArray, side: int) -> NDArray:
+    return np.abs(coordinates - 2 * side * np.rint(coordinates / (2 * side)))
+
+
+def _affine(placement: Placement) -> Matrix:
+    """Return its matrix, or for a perspective the affine one that does the same in the output's middle."""
+    if len(placement.matrix) == 6:
+        return placement.matrix
+    after = np.array([[0, 0], [1, 0], [0, 1]]) + np.divide(placement.size[::-1], 2)
+    before = np.column_stack(_projected(np.linalg.inv(as_square(placement.matrix)), *after.T))
+    return tuple(cv2.getAffineTransform(before.astype(np.float32), after.astype(np.float32)).ravel().tolist())
 
 
 def _covered(shape: Shape, placements: Sequence[Placement]) -> NDArray[np.uint8] | None:

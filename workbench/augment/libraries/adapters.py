@@ -35,6 +35,7 @@ _GEOMETRIC_LAYERS = (
     "CenterCrop", "Cropping2D", "RandomCrop", "RandomElasticTransform", "RandomFlip", "RandomPerspective",
     "RandomRotation", "RandomShear", "RandomTranslation", "RandomZoom", "Resizing", "ZeroPadding2D",
 )  # fmt: skip
+_COMPOSITE_LAYERS = ("AugMix", "Pipeline", "RandAugment", "RandomApply", "RandomChoice")  # which may move pixels
 _OPAQUE_LAYERS = ("Functional", "Lambda", "Normalization")  # they hold code or weights
 # What the libraries report beside the parameters that they sampled.
 _KERAS_SETTINGS = ("input_shape", "image_height", "image_width", "batch_size")
@@ -203,14 +204,26 @@ class MapAdapter(Adapter):
         with _tensorflow_seeded(tf, seed) if tf else nullcontext():
             if self.as_tensor:
                 image, label, seed = map(tf.constant, (image, label, np.array([seed, 0], np.int32)))
-            example = {"image": image, "label": label}
-            by_role = {**example, "seed": seed, "pair": (image, label), "dict": example}
-            result = python_function(self.code)(*(by_role[role] for role in (self.form, *self._further_roles())))
+            result = self._call(image, label, seed)
         while isinstance(result, tuple | list | Mapping):
             result = result.get("image", result.get("images")) if isinstance(result, Mapping) else result[0]
         if result is None:
             raise ValueError("it returned no image")
         return np.asarray(result)
+
+    def traced(self, image: NDArray) -> str:
+        """Trace the function as `Dataset.map` does, and return its graph's operations and constants."""
+        tf: Any = sys.modules["tensorflow"]
+        specs = tf.TensorSpec(image.shape, image.dtype), tf.TensorSpec((), tf.int64), tf.TensorSpec((2,), tf.int32)
+        with mock.patch.object(tf.get_logger(), "disabled", True):  # AutoGraph warns of source that it cannot find
+            graph = tf.function(self._call).get_concrete_function(*specs).graph.as_graph_def()
+        nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+        return repr(sorted((node.op, node.attr["value"].SerializeToString()) for node in nodes))
+
+    def _call(self, image: Any, label: Any, seed: Any) -> Any:
+        example = {"image": image, "label": label}
+        by_role = {**example, "seed": seed, "pair": (image, label), "dict": example}
+        return python_function(self.code)(*(by_role[role] for role in (self.form, *self._further_roles())))
 
     def _argument_names(self) -> list[str]:
         arguments = filter(_is_passed, _positional(python_function(self.code)))
@@ -283,6 +296,12 @@ class KerasAdapter(Adapter):
 
     @property
     def tells_moves(self) -> bool:  # type: ignore[override]
+        kind = type(self.code)
+        is_stock = kind.__module__.startswith("keras.") and re.search("preprocessing|regularization", kind.__module__)
+        return self._is_geometric or bool(is_stock and kind.__name__ not in _COMPOSITE_LAYERS)
+
+    @property
+    def _is_geometric(self) -> bool:
         return any(isinstance(self.code, getattr(_keras().layers, name)) for name in _GEOMETRIC_LAYERS)
 
     @cached_property
@@ -318,7 +337,7 @@ class KerasAdapter(Adapter):
 
         Keras has code of its own for this, but that misplaces boxes under RandomCrop and RandomShear, and blends masks.
         """
-        if not self.tells_moves:
+        if not self._is_geometric:
             return targets
         coordinates = np.dstack([_pixel_centers(shape), np.ones(shape[:2])]).astype(np.float32)
         mask = targets.mask_for(shape)

@@ -97,12 +97,29 @@ class Imported(Apply):
         map_adapter = adapters.MapAdapter(self.function, form=self.form, as_tensor="tensor" in str(self.feed))
         return adapters.adapter_for(self.function, map_adapter)
 
+    def _is_frozen_by_tracing(self) -> bool:
+        """Tell whether a graph of this function would keep one sample of its random numbers for good."""
+        traits = trial.traits_of(self)
+        if traits.has_state and "tensor" in self.feed and isinstance(self._adapter, adapters.MapAdapter):
+            with trial.attempt():  # what cannot be traced runs in tf.numpy_function, once for each image
+                image = self._fed(trial.noise(traits.shape))
+                graphs = set()
+                for seed in range(24):
+                    with trial.seeded(seed):
+                        graphs.add(self._adapter.traced(image))
+                    if len(graphs) > 1:
+                        return True
+        return False
+
+    def _fed(self, image: Image) -> NDArray:
+        """Return an image in the transform's own values and type."""
+        black, white = self.takes
+        values = image * np.float32(white - black) + np.float32(black)
+        return np.rint(np.clip(values, 0, 255)).astype(np.uint8) if "uint8" in self.feed else values
+
     def _raw_output(self, image: Image, params: Params) -> NDArray:
         """Return the transform's output in its own values and type."""
-        black, white = self.takes
-        values: NDArray = image * np.float32(white - black) + np.float32(black)
-        if "uint8" in self.feed:
-            values = np.rint(np.clip(values, 0, 255)).astype(np.uint8)
+        values = self._fed(image)
         params |= self._adapter.sampled(values, params)
         values = self._adapter.run(values, params)
         if values.ndim != 2 and values.shape[2:] not in ((1,), (3,)):

@@ -62,11 +62,20 @@ def findings(pipeline: Any, count: int, value_range: Sequence[float] | None) -> 
     if isinstance(pipeline, Iterator) or is_one_batch(pipeline):
         return  # it has no second pass
     second = _next_epoch(pipeline, count)
+    relabelled = _relabelled(first, second)
+    if relabelled:
+        yield Finding(
+            "labels-shuffled",
+            f"The same image has different labels in two passes, for {counted(len(relabelled), 'image')}. Images and "
+            "labels seem to be shuffled apart. Zip them first, and then shuffle the pairs.",
+            relabelled,
+        )
     if _are_identical(first, second):
         yield Finding(
             "identical-epochs",
             "Two passes give the very same images. That is right for evaluation. For training, put the augmentation "
-            "after any cache(), call Keras layers with training=True, and let seeds change with the epoch.",
+            "after any cache(), call Keras layers with training=True, and let seeds change with the epoch. In a map "
+            "function use tf.random: Python's random and NumPy's run only once, when Dataset.map traces it.",
         )
         return
     shared = _shared_by_batches(first, second)
@@ -185,6 +194,19 @@ def _class_order(seen: _Pass) -> str | None:
 
 def _share_of_equal_pairs(labels: list[Any]) -> float:
     return sum(count * (count - 1) for count in Counter(labels).values()) / (len(labels) * (len(labels) - 1))
+
+
+def _relabelled(first: _Pass, second: _Pass) -> list[int]:
+    """List the images that have another label in the second pass, if about as many do as chance would give."""
+    if len(second.thumbnails) < 2 or None in first.labels:
+        return []
+    distances = _distances(first.thumbnails, second.thumbnails)
+    nearest, second_nearest = np.partition(distances, 1, axis=1)[:, :2].T
+    known_again = np.flatnonzero(nearest < second_nearest / 10 - 1e-6).tolist()
+    changed = [index for index in known_again if first.labels[index] != second.labels[distances[index].argmin()]]
+    if len(changed) < _FEWEST_PAIRS / 2:
+        return []
+    return changed if len(changed) > 0.6 * len(known_again) * (1 - _share_of_equal_pairs(first.labels)) else []
 
 
 def _are_identical(first: _Pass, second: _Pass) -> bool:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from workbench.augment.libraries import adapters
+from workbench.augment.libraries.source import source_of
 from workbench.augment.steps.step import Params, Step
 from workbench.augment.trial import traits_of
 from workbench.errors import WorkbenchError, brief
@@ -63,7 +64,7 @@ class Apply(Step):
         return () if fixed_traits.has_state or fixed_traits.is_identity else (self._inference_step,)
 
     def __repr__(self) -> str:
-        return super().__repr__().replace(f"function={self.function!r}", self._name)
+        return super().__repr__().replace(f"function={self.function!r}", source_of(self.function))
 
     @cached_property
     def _adapter(self) -> adapters.Adapter:

@@ -5,20 +5,18 @@ from bisect import bisect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
-import cv2
 import numpy as np
 
 from workbench._util.options import setting
 from workbench.augment import trial
 from workbench.augment.steps.geometry import linear_map, rotation, translation
+from workbench.augment.steps.levels import AutoContrast, Equalize, Posterize, Sharpen, Solarize, enhanced
 from workbench.augment.steps.step import GeometricStep, Params, Step, checked_steps, fraction, fractions
 from workbench.errors import WorkbenchError
 from workbench.image.pixels import Image, Shape, with_channels
 from workbench.image.warp import Placement
-
-_SMOOTHING = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
 
 
 @dataclass(frozen=True, repr=False)
@@ -101,7 +99,7 @@ class Policy(Composite):
     _is_wide: ClassVar[bool]  # whether it has TrivialAugment's ranges
 
     def _parts(self, params: Params) -> list[tuple[Step, Params]]:
-        return [(_OPERATIONS[name].step, {"name": name, "amount": amount}) for name, amount in params["operations"]]
+        return [_OPERATIONS[name].part(name, amount) for name, amount in params["operations"]]
 
     def _sample(self, seed: int, level: float) -> tuple[str, float]:
         """Pick an operation and its sign. `level` is its strength, from 0 to 1."""
@@ -174,43 +172,29 @@ def _inner_seed(seed: int, number: int) -> int:
 
 
 @dataclass(frozen=True, repr=False)
-class _ColorOperation(Step):
-    """An operation on values, as Pillow defines it. Its parameters are its name and its amount."""
+class _Enhancement(Step):
+    """Pillow's change of brightness, saturation or contrast. Its parameters are its name and its amount."""
 
     is_random: ClassVar = False
 
     def apply(self, image: Image, params: Params) -> Image:
-        amount = params["amount"]
         image = np.clip(image, 0, 1)
-        dull: Any  # the image with none of the quality that is enhanced
-        match params["name"]:
-            case "brightness":
-                dull = 0.0
-            case "saturation":
-                dull = with_channels(image, 1)
-            case "contrast":
-                dull = float(with_channels(image, 1).mean())
-            case "sharpness":
-                dull = cv2.filter2D(image, -1, _SMOOTHING).reshape(image.shape)
-            case "solarize":
-                return np.where(image > 1 - amount, 1 - image, image)
-            case "autocontrast":
-                low = image.min(axis=0).min(axis=0)
-                high = image.max(axis=0).max(axis=0)
-                return np.where(high > low, (image - low) / np.maximum(high - low, 1e-9), image)
-            case "posterize":
-                return (_levels(image) >> round(amount) << round(amount)) / np.float32(255)
-            case _:
-                return np.dstack([cv2.equalizeHist(plane) for plane in cv2.split(_levels(image))]) / np.float32(255)
-        return np.clip(image + np.float32(amount) * (image - dull), 0, 1)
+        gray = with_channels(image, 1)
+        dull = {"brightness": 0.0, "saturation": gray, "contrast": gray.mean()}
+        return enhanced(image, dull[params["name"]], params["amount"])
 
     def describe(self, params: Params) -> str:
-        return _OPERATIONS[params["name"]].caption(params["amount"])
+        return f"{params['name']} ×{1 + params['amount']:.2f}"
 
 
 @dataclass(frozen=True, repr=False)
-class _MoveOperation(GeometricStep, _ColorOperation):
-    """An operation that moves pixels, with the same parameters and captions."""
+class _Move(GeometricStep):
+    """An operation that moves pixels. Its parameters are its name and its amount."""
+
+    is_random: ClassVar = False
+
+    def describe(self, params: Params) -> str:
+        return _MOVE_CAPTIONS[params["name"]].format(params["amount"])
 
     def place(self, params: Params, shape: Shape) -> Placement:
         amount = params["amount"]
@@ -226,34 +210,39 @@ class _MoveOperation(GeometricStep, _ColorOperation):
         return rotation(amount, shape)  # by 0 for the identity
 
 
-def _levels(image: Image) -> np.ndarray:
-    return np.rint(image * 255).astype(np.uint8)
-
-
 class _Operation(NamedTuple):
     step: Step
-    usual: float  # its amount at full strength in RandAugment
-    wide: float  # and in TrivialAugment
-    caption: Callable[[float], str]
+    usual: float = 0  # its amount at full strength in RandAugment
+    wide: float = 0  # and in TrivialAugment
     is_signed: bool = True
+    params: Callable[[float], Params] | None = None  # of a public step, for an amount
+
+    def part(self, name: str, amount: float) -> tuple[Step, Params]:
+        return self.step, self.params(amount) if self.params else {"name": name, "amount": amount}
 
 
-_MOVE = _MoveOperation()
-_COLOR = _ColorOperation()
+_MOVE_CAPTIONS = {
+    "identity": "unchanged",
+    "shear_x": "sheared across {:+z.2f}",
+    "shear_y": "sheared down {:+z.2f}",
+    "shift_x": "moved across {:+z.0%}",
+    "shift_y": "moved down {:+z.0%}",
+    "rotate": "turned {:z.0f}°",
+}
 # A seed picks an operation by its position, so the order must stay.
 _OPERATIONS = {
-    "identity": _Operation(_MOVE, 0, 0, "unchanged".format),
-    "shear_x": _Operation(_MOVE, 0.3, 0.99, "sheared across {:+z.2f}".format),
-    "shear_y": _Operation(_MOVE, 0.3, 0.99, "sheared down {:+z.2f}".format),
-    "shift_x": _Operation(_MOVE, 0.45, 0.45, "moved across {:+z.0%}".format),
-    "shift_y": _Operation(_MOVE, 0.45, 0.45, "moved down {:+z.0%}".format),
-    "rotate": _Operation(_MOVE, 30, 135, "turned {:z.0f}°".format),
-    "brightness": _Operation(_COLOR, 0.9, 0.99, lambda amount: f"brightness ×{1 + amount:.2f}"),
-    "saturation": _Operation(_COLOR, 0.9, 0.99, lambda amount: f"saturation ×{1 + amount:.2f}"),
-    "contrast": _Operation(_COLOR, 0.9, 0.99, lambda amount: f"contrast ×{1 + amount:.2f}"),
-    "sharpness": _Operation(_COLOR, 0.9, 0.99, lambda amount: f"sharpness ×{1 + amount:.2f}"),
-    "posterize": _Operation(_COLOR, 4, 6, lambda amount: f"{8 - round(amount)} bits", is_signed=False),
-    "solarize": _Operation(_COLOR, 1, 1, lambda amount: f"solarized from {1 - amount:.2f}", is_signed=False),
-    "autocontrast": _Operation(_COLOR, 0, 0, "autocontrast".format, is_signed=False),
-    "equalize": _Operation(_COLOR, 0, 0, "equalized".format, is_signed=False),
+    "identity": _Operation(_Move()),
+    "shear_x": _Operation(_Move(), 0.3, 0.99),
+    "shear_y": _Operation(_Move(), 0.3, 0.99),
+    "shift_x": _Operation(_Move(), 0.45, 0.45),
+    "shift_y": _Operation(_Move(), 0.45, 0.45),
+    "rotate": _Operation(_Move(), 30, 135),
+    "brightness": _Operation(_Enhancement(), 0.9, 0.99),
+    "saturation": _Operation(_Enhancement(), 0.9, 0.99),
+    "contrast": _Operation(_Enhancement(), 0.9, 0.99),
+    "sharpness": _Operation(Sharpen(), 0.9, 0.99, params=lambda amount: {"factor": 1 + amount}),
+    "posterize": _Operation(Posterize(), 4, 6, False, lambda amount: {"bits": 8 - round(amount)}),
+    "solarize": _Operation(Solarize(), 1, 1, False, lambda amount: {"threshold": 1 - amount}),
+    "autocontrast": _Operation(AutoContrast(), is_signed=False),
+    "equalize": _Operation(Equalize(), is_signed=False),
 }

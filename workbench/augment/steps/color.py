@@ -1,7 +1,7 @@
 """Steps that change pixel values. Each works on gray images as well as on color ones."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import cv2
 import numpy as np
@@ -9,10 +9,15 @@ from numpy.typing import NDArray
 
 from workbench._util.options import setting
 from workbench.augment.steps.step import CHANCE, Certain, Params, Ranged, Step, ToneStep, fraction, fractions
-from workbench.errors import WorkbenchError
+from workbench.data.planner import prepared_image
+from workbench.data.subsets import training_part
+from workbench.errors import WorkbenchError, warn
+from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.image import codec
 from workbench.image.canvas import Tones
-from workbench.image.pixels import Image, Shape, to_pixels
+from workbench.image.pixels import Image, Shape, to_pixels, with_channels
+
+_MEASURED = 2000  # images, which give a mean to about 0.003
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,6 +41,54 @@ class Brightness(Ranged, ToneStep):
 
     def _tone(self, tones: Tones, params: Params) -> None:
         tones.add(params["delta"])
+
+
+@dataclass(frozen=True, repr=False)
+class Exposure(Ranged, ToneStep):
+    """Multiply every value by one random factor, as more or less light does. Unlike Brightness, it keeps dark detail.
+
+    Args:
+        low: The smallest factor, from 0 to 10. 0.8 is usual.
+        high: The largest factor, from `low` to 10. 1.2 is usual. Above 1, follow the step with a Clip.
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Exposure(0.5, 0.5)])([[0.0, 0.5]]).ravel().tolist()
+        [0.0, 0.25]
+    """
+
+    low: float = setting(0.8, 0, 10, unit="times", slider=(0, 3))
+    high: float = setting(1.2, 0, 10, unit="times", slider=(0, 3))
+    _parameter = "factor"
+    _caption = "exposure ×{:.2f}"
+
+    def _tone(self, tones: Tones, params: Params) -> None:
+        tones.multiply(params["factor"])
+
+
+@dataclass(frozen=True, repr=False)
+class Gamma(Ranged):
+    """Raise every value to one random power. Below 1 it brightens and above 1 it darkens, while black and white stay.
+
+    Args:
+        low: The smallest power, from 0.1 to 10. 0.8 is usual.
+        high: The largest power, from `low` to 10. 1.2 is usual.
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Gamma(2, 2)])([[0.0, 0.5, 1.0]]).ravel().tolist()
+        [0.0, 0.25, 1.0]
+    """
+
+    low: float = setting(0.8, 0.1, 10, slider=(0.2, 3))
+    high: float = setting(1.2, 0.1, 10, slider=(0.2, 3))
+    _parameter = "power"
+    _caption = "gamma {:.2f}"
+
+    def apply(self, image: Image, params: Params) -> Image:
+        return np.copysign(np.abs(image) ** np.float32(params["power"]), image)  # a negative value has no power
 
 
 @dataclass(frozen=True, repr=False)
@@ -327,6 +380,28 @@ class Normalize(Certain):
         super().__post_init__()
         if not {np.size(self.mean), np.size(self.std)} <= {1, 3}:
             raise WorkbenchError(f"{self!r} needs one number or three, for mean and for std.")
+
+    @classmethod
+    def of(cls, data: DatasetLike) -> Self:
+        """Make the step from the mean and the standard deviation of each channel in a dataset's training split.
+
+        Every image counts alike, whatever its size. Of a large split, 2,000 images are measured.
+
+        Args:
+            data: A dataset, or the path of one.
+
+        Example:
+            >>> len(aug.Normalize.of(records).mean)
+            3
+        """
+        part, notes = training_part(open_dataset(data))
+        for note in notes:
+            warn(note)
+        images = (prepared_image(part._catalog, (), index).decode() for index in part._spread(_MEASURED))
+        figures = [cv2.meanStdDev(with_channels(image, part._catalog.channels)) for image in images]
+        means, stds = np.swapaxes(figures, 0, 1)[..., 0] / 255  # each has a row for each image
+        std = np.sqrt(np.mean(stds**2, axis=0) + means.var(axis=0)).clip(min=0.001)
+        return cls(means.mean(axis=0).squeeze().round(4), std.squeeze().round(4))
 
     def for_channels(self, channels: int) -> tuple[NDArray, NDArray]:
         """Return the mean and the deviation of each channel. A gray image gets their averages."""

@@ -6,11 +6,35 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
+import cv2
+import numpy as np
+
 from workbench._util.options import setting
-from workbench.augment.steps.step import CHANCE, Certain, GeometricStep, Params, Ranged, Step, fraction, fractions
+from workbench.augment.steps.step import (
+    CHANCE,
+    Certain,
+    GeometricStep,
+    Params,
+    Ranged,
+    Step,
+    check_fill,
+    fraction,
+    fractions,
+)
 from workbench.errors import MAX_SIDE, check_size
 from workbench.image.pixels import Shape
 from workbench.image.warp import Placement, about_center, fitted
+
+
+@dataclass(frozen=True, repr=False)
+class Filled(GeometricStep):
+    """A step that may uncover area that its input does not have."""
+
+    fill: float | str = field(default=0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_fill(type(self).__name__, self.fill)
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,13 +59,15 @@ class Sized(Certain, GeometricStep):
 
 
 @dataclass(frozen=True, repr=False)
-class Resize(Sized):
+class Resize(Sized, Filled):
     """Scale the whole image to one size.
 
     Args:
         size: The output's size in pixels: one side, or (height, width). 224 suits most pretrained models.
-        fit: For an image of other proportions: "stretch" it, "crop" what is over, or "pad" with black.
+        fit: For an image of other proportions: "stretch" it, "crop" what is over, or "pad" with the fill.
             "tf1" stretches as `tf.compat.v1.image.resize` does, with no half-pixel centers and no antialiasing.
+        fill: What the uncovered area gets: "reflect" mirrors the image, "edge" repeats its outermost pixels, and a
+            number from 0 to 1 is a gray. By default it is black.
         p: Leave it at 1, since this step must act on every image.
         enabled: False switches the step off.
 
@@ -53,6 +79,8 @@ class Resize(Sized):
     fit: str = setting("stretch", choices=("stretch", "crop", "pad", "tf1"))
 
     def place(self, params: Params, shape: Shape) -> Placement:
+        if self.fit == "pad":
+            return fitted(shape, self.sides, self.fit)._replace(fill=self.fill)
         if self.fit != "tf1":
             return fitted(shape, self.sides, self.fit)
         down = self.sides[0] / shape[0]
@@ -177,11 +205,13 @@ class RandomResizedCrop(Sized):
 
 
 @dataclass(frozen=True, repr=False)
-class Pad(Certain, GeometricStep):
-    """Add a black border, usually ahead of a RandomCrop.
+class Pad(Certain, Filled):
+    """Add a border, usually ahead of a RandomCrop.
 
     Args:
         pixels: The border's width on each side, from 0 to 1,024. 4 is usual for images of 32 pixels.
+        fill: What the uncovered area gets: "reflect" mirrors the image, "edge" repeats its outermost pixels, and a
+            number from 0 to 1 is a gray. By default it is black.
         p: Leave it at 1, since this step must act on every image.
         enabled: False switches the step off.
 
@@ -194,7 +224,7 @@ class Pad(Certain, GeometricStep):
 
     def place(self, params: Params, shape: Shape) -> Placement:
         size = (shape[0] + 2 * self.pixels, shape[1] + 2 * self.pixels)
-        return Placement((1, 0, self.pixels, 0, 1, self.pixels), size)
+        return Placement((1, 0, self.pixels, 0, 1, self.pixels), size, fill=self.fill)
 
 
 @dataclass(frozen=True, repr=False)
@@ -255,11 +285,13 @@ class QuarterTurns(GeometricStep):
 
 
 @dataclass(frozen=True, repr=False)
-class Rotate(Ranged, GeometricStep):
-    """Rotate about the center by a random angle. The corners that this uncovers are black.
+class Rotate(Ranged, Filled):
+    """Rotate about the center by a random angle.
 
     Args:
         degrees: The largest angle either way, from 0 to 180. 10 to 20 suits photos. A positive one is anticlockwise.
+        fill: What the uncovered area gets: "reflect" mirrors the image, "edge" repeats its outermost pixels, and a
+            number from 0 to 1 is a gray. By default it is black.
         p: The chance that it acts on an image, from 0 to 1.
         enabled: False switches the step off.
 
@@ -273,16 +305,18 @@ class Rotate(Ranged, GeometricStep):
     _caption = "turned {:z.0f}°"
 
     def place(self, params: Params, shape: Shape) -> Placement:
-        return rotation(params["degrees"], shape)
+        return rotation(params["degrees"], shape, self.fill)
 
 
 @dataclass(frozen=True, repr=False)
-class Zoom(Ranged, GeometricStep):
-    """Magnify about the center by a random factor. Below 1, the image shrinks inside a black border.
+class Zoom(Ranged, Filled):
+    """Magnify about the center by a random factor. Below 1, the image shrinks inside a border.
 
     Args:
         low: The smallest factor, from 0.1 to 10. 0.9 is usual.
         high: The largest factor, from `low` to 10. 1.1 is usual.
+        fill: What the uncovered area gets: "reflect" mirrors the image, "edge" repeats its outermost pixels, and a
+            number from 0 to 1 is a gray. By default it is black.
         p: The chance that it acts on an image, from 0 to 1.
         enabled: False switches the step off.
 
@@ -297,15 +331,17 @@ class Zoom(Ranged, GeometricStep):
     _caption = "zoom ×{:.2f}"
 
     def place(self, params: Params, shape: Shape) -> Placement:
-        return linear_map(params["factor"], 0, 0, params["factor"], shape)
+        return linear_map(params["factor"], 0, 0, params["factor"], shape, self.fill)
 
 
 @dataclass(frozen=True, repr=False)
-class Shear(Ranged, GeometricStep):
+class Shear(Ranged, Filled):
     """Slant sideways by a random angle. A positive one moves the bottom to the right.
 
     Args:
         degrees: The largest angle either way, from 0 to 60. 10 suits handwriting.
+        fill: What the uncovered area gets: "reflect" mirrors the image, "edge" repeats its outermost pixels, and a
+            number from 0 to 1 is a gray. By default it is black.
         p: The chance that it acts on an image, from 0 to 1.
         enabled: False switches the step off.
 
@@ -319,15 +355,17 @@ class Shear(Ranged, GeometricStep):
     _caption = "sheared {:z.0f}°"
 
     def place(self, params: Params, shape: Shape) -> Placement:
-        return linear_map(1, math.tan(math.radians(params["degrees"])), 0, 1, shape)
+        return linear_map(1, math.tan(math.radians(params["degrees"])), 0, 1, shape, self.fill)
 
 
 @dataclass(frozen=True, repr=False)
-class Shift(GeometricStep):
-    """Move the image by a random number of whole pixels. What this uncovers is black.
+class Shift(Filled):
+    """Move the image by a random number of whole pixels.
 
     Args:
         fraction: The longest move either way, as a share of the width and of the height. From 0 to 1; 0.1 is usual.
+        fill: What the uncovered area gets: "reflect" mirrors the image, "edge" repeats its outermost pixels, and a
+            number from 0 to 1 is a gray. By default it is black.
         p: The chance that it acts on an image, from 0 to 1.
         enabled: False switches the step off.
 
@@ -344,7 +382,7 @@ class Shift(GeometricStep):
         return self._in_pixels(2 * right - 1, 2 * down - 1, shape)
 
     def place(self, params: Params, shape: Shape) -> Placement:
-        return translation(params["right"], params["down"], shape)
+        return translation(params["right"], params["down"], shape, self.fill)
 
     def describe(self, params: Params) -> str:
         return "moved ({right:+},{down:+})".format_map(params)
@@ -356,18 +394,55 @@ class Shift(GeometricStep):
         return {"right": round(right * self.fraction * shape[1]), "down": round(down * self.fraction * shape[0])}
 
 
-def linear_map(a: float, b: float, d: float, e: float, shape: Shape) -> Placement:
+@dataclass(frozen=True, repr=False)
+class Perspective(Filled):
+    """Show the image as if from another viewpoint, by moving each of its corners at random.
+
+    Args:
+        fraction: The longest move of a corner either way, as a share of the width and of the height.
+            From 0 to 0.2; 0.1 is usual.
+        fill: What the uncovered area gets: "reflect" mirrors the image, "edge" repeats its outermost pixels, and a
+            number from 0 to 1 is a gray. By default it is black.
+        p: The chance that it acts on an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Resize(64), aug.Perspective(0.1, fill="edge")])(records[0].image).shape
+        (64, 64, 3)
+    """
+
+    fraction: float = setting(0.1, 0, 0.2, unit="of the side")  # at 0.25, three corners could fall in one line
+    is_random: ClassVar = True
+
+    def draw(self, seed: int, shape: Shape) -> Params:
+        """Sample how far right and down each corner moves: the top left, top right, bottom left and bottom right."""
+        return {"moves": [self.fraction * (2 * number - 1) for number in fractions(seed, 8)]}
+
+    def place(self, params: Params, shape: Shape) -> Placement:
+        corners = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
+        before, after = (np.array([corners, corners + np.reshape(params["moves"], (4, 2))]) * shape[1::-1]).astype("f4")
+        return Placement(tuple(cv2.getPerspectiveTransform(before, after).flat), (shape[0], shape[1]), fill=self.fill)
+
+    def describe(self, params: Params) -> str:
+        return f"perspective {np.abs(params['moves']).max():.0%}"
+
+    def extremes(self, shape: Shape) -> list[Params]:
+        tilts = (1, 0, -1, 0, -1, 0, 1, 0), (0, 1, 0, -1, 0, -1, 0, 1)
+        return [{"moves": [self.fraction * sign for sign in tilt]} for tilt in tilts]
+
+
+def linear_map(a: float, b: float, d: float, e: float, shape: Shape, fill: float | str = 0) -> Placement:
     """Apply a 2 × 2 matrix about the image's center, and keep its size."""
-    return Placement(about_center(a, b, d, e, shape), (shape[0], shape[1]))
+    return Placement(about_center(a, b, d, e, shape), (shape[0], shape[1]), fill=fill)
 
 
-def rotation(degrees: float, shape: Shape) -> Placement:
+def rotation(degrees: float, shape: Shape, fill: float | str = 0) -> Placement:
     angle = math.radians(degrees)
-    return linear_map(math.cos(angle), math.sin(angle), -math.sin(angle), math.cos(angle), shape)
+    return linear_map(math.cos(angle), math.sin(angle), -math.sin(angle), math.cos(angle), shape, fill)
 
 
-def translation(right: int, down: int, shape: Shape) -> Placement:
-    return Placement((1, 0, right, 0, 1, down), (shape[0], shape[1]))
+def translation(right: int, down: int, shape: Shape, fill: float | str = 0) -> Placement:
+    return Placement((1, 0, right, 0, 1, down), (shape[0], shape[1]), fill=fill)
 
 
 def as_size(sides: Iterable[float]) -> int | tuple[int, int]:

@@ -1,21 +1,25 @@
 """The contract that every step keeps, built in or the user's own."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from contextlib import suppress
+from dataclasses import Field, dataclass, field, fields
 from functools import cached_property, partial
+from numbers import Real
 from operator import itemgetter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import xxhash
+from numpy.typing import ArrayLike
 
 from workbench._util.options import check_settings
 from workbench.augment.trial import traits_of
-from workbench.errors import WorkbenchError, brief
+from workbench.errors import WorkbenchError, brief, check_size
 from workbench.image.canvas import Canvas, Tones
 from workbench.image.pixels import Image, Shape
-from workbench.image.warp import Placement, reduce, warp
+from workbench.image.warp import Placement, as_square, reduce, warp
 
 Params = dict[str, Any]
 CHANCE = {"limits": (0, 1), "slider": (0, 1)}  # the metadata of `p`
@@ -60,6 +64,14 @@ class Step(ABC):
         # What a built-in step declares does not hold for somebody's subclass, which may do anything.
         if not is_ours(cls) and "is_random" not in vars(cls):
             cls.is_random = None
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        if "__dataclass_fields__" not in vars(cls) and _declares_settings(cls):
+            raise WorkbenchError(
+                f"{cls.__name__} has settings, but it is not a dataclass. Put @dataclass(frozen=True) above the class, "
+                "and declare each setting as a field, such as `amount: float = 0.5`."
+            )
+        return super().__new__(cls)
 
     def __post_init__(self) -> None:
         name = type(self).__name__
@@ -201,7 +213,7 @@ class GeometricStep(Step):
         >>> @dataclass(frozen=True)
         ... class Transpose(aug.GeometricStep):
         ...     def place(self, params, shape):
-        ...         return aug.Placement((0, 1, 0, 1, 0, 0), (shape[1], shape[0]))
+        ...         return aug.Placement([[0, 1, 0], [1, 0, 0]], (shape[1], shape[0]))
         >>> wb.Recipe([Transpose()])(np.zeros((4, 6, 3))).shape
         (6, 4, 3)
     """
@@ -209,7 +221,7 @@ class GeometricStep(Step):
     _tells_moves: ClassVar = True
 
     @abstractmethod
-    def place(self, params: Params, shape: Shape) -> Placement:
+    def place(self, params: Params, shape: Shape) -> Placement | ArrayLike:
         """Say where the pixels of one image go.
 
         Args:
@@ -217,7 +229,8 @@ class GeometricStep(Step):
             shape: The input's (height, width, channels).
 
         Returns:
-            An `aug.Placement` of a matrix and the output's size.
+            A 2 × 3 or 3 × 3 matrix that takes each point (x, y) of the input to its position in the output, in pixels
+            from the top left corner. To set the output's size or a fill too, return an `aug.Placement`.
 
         Example:
             >>> aug.Shift().place({"right": 2, "down": 0}, (8, 8, 3)).matrix
@@ -238,10 +251,22 @@ class GeometricStep(Step):
             >>> aug.Pad(1).apply(np.ones((2, 2, 3), np.float32), {}).shape
             (4, 4, 3)
         """
-        return warp(partial(reduce, image), image.shape, [self.place(params, image.shape)])
+        return warp(partial(reduce, image), image.shape, [self._placement(params, image.shape)])
 
     def _paint(self, canvas: Canvas, params: Params) -> None:
-        canvas.move(self.place(params, canvas.shape))
+        canvas.move(self._placement(params, canvas.shape))
+
+    def _placement(self, params: Params, shape: Shape) -> Placement:
+        """Return what `place` gives, in the one form that the resizer takes."""
+        placement: Any = self.place(params, shape)
+        if not self._is_opaque:
+            return placement
+        if not isinstance(placement, Placement):
+            placement = Placement(placement, (shape[0], shape[1]))
+        name = type(self).__name__
+        check_fill(name, placement.fill)
+        matrix = _checked_matrix(name, placement.matrix, shape)
+        return placement._replace(matrix=matrix, size=check_size(placement.size))
 
 
 @dataclass(frozen=True, repr=False)
@@ -332,6 +357,32 @@ def fraction(seed: int, number: int = 0) -> float:
 
 def fractions(seed: int, count: int) -> list[float]:
     return [fraction(seed, number) for number in range(count)]
+
+
+def check_fill(owner: str, fill: Any) -> None:
+    if fill not in ("reflect", "edge") and not (isinstance(fill, Real) and 0 <= float(fill) <= 1):
+        raise WorkbenchError(f'{owner} takes "reflect", "edge" or a gray from 0 to 1 as fill, not {brief(fill)}.')
+
+
+def _checked_matrix(owner: str, matrix: Any, shape: Shape) -> tuple[float, ...]:
+    """Return six numbers, or nine for a perspective."""
+    with suppress(TypeError, ValueError), np.errstate(all="ignore"):
+        values = np.asarray(matrix, float)
+        if values.shape in ((2, 3), (3, 3), (6,), (9,)):
+            square = as_square(tuple(values.flat))
+            square /= square[2, 2]
+            is_in_front = (square[2] @ [[0, shape[1], 0, shape[1]], [0, 0, shape[0], shape[0]], [1] * 4] > 0).all()
+            if np.isfinite(square).all() and np.linalg.det(square) and is_in_front:
+                return tuple(square.ravel().tolist()[: 9 if square[2, :2].any() else 6])
+    raise WorkbenchError(
+        f"{owner}.place gave {brief(matrix)}. Have it return a 2 × 3 or 3 × 3 matrix that can be inverted and keeps "
+        "the whole image at a finite position, such as [[1, 0, 5], [0, 1, 0]] for 5 pixels to the right."
+    )
+
+
+def _declares_settings(kind: type) -> bool:
+    has_fields = any("ClassVar" not in str(annotation) for annotation in inspect.get_annotations(kind).values())
+    return has_fields or "__init__" in vars(kind) or any(isinstance(value, Field) for value in vars(kind).values())
 
 
 def _plain(value: Any) -> Any:

@@ -13,7 +13,7 @@ from workbench._util.progress import Watcher
 from workbench.augment import lint
 from workbench.augment.annotations import BOX_METHODS
 from workbench.augment.preview import Preview, Previewer, Style, parameter_rows
-from workbench.augment.recipe import PRESETS, Recipe, check_recipe
+from workbench.augment.recipe import PRESETS, Recipe, as_recipe
 from workbench.augment.recipe_file import code_in
 from workbench.augment.steps.geometry import Resize, Sized
 from workbench.data.dataset import Dataset
@@ -115,7 +115,7 @@ class AugmentPanel(Panel[AugmentState]):
         self, records: DatasetLike | None = None, recipe: Recipe | None = None, *, custom: Iterable[Any] = ()
     ) -> None:
         if recipe is not None:
-            check_recipe(recipe)
+            recipe = as_recipe(recipe)
         super().__init__(AugmentState())
         ui = self._ui
         self._trainer: TrainingPanel | None = None
@@ -182,7 +182,7 @@ class AugmentPanel(Panel[AugmentState]):
 
     @recipe.setter
     def recipe(self, recipe: Recipe) -> None:
-        check_recipe(recipe)
+        recipe = as_recipe(recipe)
         self._ui.act(self._editor.load, recipe)
 
     @property

@@ -16,7 +16,7 @@ from workbench.augment.libraries.imported import Imported
 from workbench.augment.recipe import Recipe, unchecked_evaluation
 from workbench.augment.recipe_file import BUILT_IN
 from workbench.augment.steps.color import Certain
-from workbench.augment.steps.geometry import Sized
+from workbench.augment.steps.geometry import Filled, Sized
 from workbench.augment.steps.mixing import Mix
 from workbench.augment.steps.step import Step
 from workbench.errors import WorkbenchError
@@ -27,6 +27,7 @@ Menu = Mapping[str, Callable[[], Step]]  # a function that makes the step, for e
 
 _STYLE = {"description_width": "130px"}
 _LAYOUT = {"width": "auto", "height": "24px"}
+_FILLS: dict[str, float | str] = {"black": 0, "gray": 0.5, "white": 1, "reflect": "reflect", "edge": "edge"}
 _USUAL_RANKS = {aug.Resize: 0, aug.GeometricStep: 1, aug.Clip: 3, Certain: 4, Mix: 5}  # all other steps have 2
 
 
@@ -215,8 +216,14 @@ def _controls_for(step: Step) -> dict[tuple[str, ...], w.Widget]:
         values = [getattr(step, field_name) for field_name in names]
         is_hidden = name == "enabled" or (name == "p" and step.is_certain) or callable(values[0])
         if not is_hidden and names not in controls:
-            controls[names] = _control(field, values)
+            is_fill = name == "fill" and isinstance(step, Filled)
+            controls[names] = _fill_control(values[0]) if is_fill else _control(field, values)
     return controls
+
+
+def _fill_control(fill: float | str) -> w.Widget:
+    options = _FILLS if fill in _FILLS.values() else {**_FILLS, f"gray {fill}": fill}
+    return w.Dropdown(options=list(options.items()), value=fill, description="fill", style=_STYLE, layout=_LAYOUT)
 
 
 def _control(field: Field[Any], values: list[Any]) -> w.Widget:

@@ -1,0 +1,450 @@
+"""The built-in steps in plain TensorFlow. Nothing imports this: `tensorflow_code` copies what a recipe needs of it.
+
+A step's function has its name in snake case and takes its settings by name. A geometric one adds to the `moves` that
+wait to be resampled, and a random one takes a `seed`. Each definition uses only those above it.
+"""
+# mypy: allow-untyped-defs
+
+import collections
+import functools
+import math
+
+import tensorflow as tf
+
+
+def uniform(seed, low=0.0, high=1.0, shape=()):
+    return tf.random.stateless_uniform(shape, seed, low, high)
+
+
+def choose(seed, weights):
+    """Pick an index, with chances in proportion to the weights."""
+    return tf.argmax(tf.cumsum(weights) > uniform(seed, 0, sum(weights)))
+
+
+def shape_of(image):
+    return tf.cast(tf.shape(image)[:2], tf.float32)
+
+
+def as_floats(image):
+    return tf.image.convert_image_dtype(image, tf.float32)
+
+
+def as_ints(values):
+    return tf.cast(values, tf.int32)
+
+
+# A geometric step only adds a move to a list, and the image is resampled once for the whole list.
+# The matrix takes a point (y, x, 1) of the output back to the input. Both are in pixels from the center.
+Move = collections.namedtuple("Move", "matrix shape fill")
+
+
+def scaling(step, offset):
+    rows = tf.concat([tf.eye(2) * step, (tf.ones(2) * offset)[:, None]], 1)
+    return tf.concat([rows, [[0, 0, 1]]], 0)
+
+
+def start_moves(image):
+    """Start a list of moves. The first leads from the image's center to its corner, where indices count from."""
+    return [Move(scaling(1, shape_of(image) / 2), shape_of(image), None)]
+
+
+def window(moves, size, step, offset=0, fill=None):
+    """Add a move to an output of `size`, whose pixels lie `step` apart in the input, around `offset`."""
+    return [*moves, Move(scaling(step, offset), size * tf.ones(2), fill)]
+
+
+def warped(moves, a, b, c, d, fill):
+    """Add a move by the matrix [[a, b], [c, d]], which keeps the shape."""
+    return [*moves, Move(tf.stack([[a, b, 0.0], [c, d, 0.0], [0.0, 0, 1]]), moves[-1].shape, fill)]
+
+
+def only_if(condition, moves):
+    """Undo the last move unless the condition holds."""
+    *earlier, (matrix, shape, fill) = moves
+    return [*earlier, Move(tf.where(condition, matrix, tf.eye(3)), tf.where(condition, shape, earlier[-1].shape), fill)]
+
+
+def resize(moves, size, fit, fill):
+    step = {"crop": tf.reduce_min, "pad": tf.reduce_max}.get(fit, tf.identity)(moves[-1].shape / size)
+    offset = (1 - step) / 2 if fit == "tf1" else 0  # TensorFlow 1 has no half-pixel centers
+    return window(moves, size, step, offset, fill if fit == "pad" else None)
+
+
+def crop(moves, size, pick_corner):
+    shape = moves[-1].shape
+    step = tf.minimum(1.0, tf.reduce_min(shape / size))  # an image that is too small is enlarged
+    room = shape - step * size
+    return window(moves, size, step, pick_corner((room + 1e-3) // 1) - room / 2)
+
+
+def center_crop(moves, size):
+    return crop(moves, size, lambda room: room // 2)
+
+
+def random_crop(moves, seed, size):
+    return crop(moves, size, lambda room: uniform(seed, 0, room + 1, [2]) // 1)
+
+
+def random_resized_crop(moves, seed, size, low, high, stretch):
+    shape = moves[-1].shape
+    numbers = uniform(seed, [low, -0.5, -0.5, -0.5], [high, 0.5, 0.5, 0.5], [4])  # area, stretch, down and across
+    step = tf.reduce_min(shape / size) * numbers[0] ** 0.5 * stretch ** (numbers[1] * [-1, 1])
+    step = tf.minimum(step, shape / size)
+    return window(moves, size, step, numbers[2:] * (shape - step * size))
+
+
+def pad(moves, pixels, fill):
+    return window(moves, moves[-1].shape + 2 * pixels, 1, fill=fill)
+
+
+def flip(moves, direction):
+    return window(moves, moves[-1].shape, [1, -1] if direction == "horizontal" else [-1, 1])
+
+
+def turned(moves, degrees, fill):
+    angle = degrees * math.pi / 180
+    return warped(moves, tf.cos(angle), tf.sin(angle), -tf.sin(angle), tf.cos(angle), fill)
+
+
+def quarter_turns(moves, seed):
+    turns = uniform(seed, 0, 4) // 1
+    matrix, shape, _ = turned(moves, 90 * turns, None)[-1]
+    return [*moves, Move(matrix, tf.roll(shape, as_ints(turns), 0), None)]
+
+
+def rotate(moves, seed, degrees, fill):
+    return turned(moves, uniform(seed, -degrees, degrees), fill)
+
+
+def zoom(moves, seed, low, high, fill):
+    return window(moves, moves[-1].shape, 1 / uniform(seed, low, high), fill=fill)
+
+
+def shear(moves, seed, degrees, fill):
+    return warped(moves, 1, 0, -tf.tan(uniform(seed, -degrees, degrees) * math.pi / 180), 1, fill)
+
+
+def shifted(moves, fractions, fill):
+    return window(moves, moves[-1].shape, 1, -tf.round(fractions * moves[-1].shape), fill)
+
+
+def shift(moves, seed, fraction, fill):
+    return shifted(moves, uniform(seed, -fraction, fraction, [2]), fill)
+
+
+def perspective(moves, seed, fraction, fill):
+    shape = moves[-1].shape
+
+    def to_corners(shifts):
+        """Find the matrix that takes the three unit vectors and their sum to the four corners, once shifted."""
+        corners = (tf.constant([[0.0, 0, 1, 1], [0, 1, 0, 1]]) - 0.5 + shifts) * shape[:, None]
+        three, fourth = tf.split(tf.concat([corners, tf.ones([1, 4])], 0), [3, 1], 1)
+        return three * tf.transpose(tf.linalg.solve(three, fourth))
+
+    matrix = to_corners(0) @ tf.linalg.inv(to_corners(uniform(seed, -fraction, fraction, [2, 4])))
+    return [*moves, Move(matrix / matrix[2, 2], shape, fill)]
+
+
+def antialiased(image, moves):
+    """Halve the image for as long as bilinear sampling would skip pixels."""
+
+    def halved(images, times, block):
+        def halve(images):
+            return [tf.nn.avg_pool2d(images, block, block, "SAME")]
+
+        shapes = [tf.TensorShape([1, None, None, image.shape[2]])]
+        return tf.while_loop(lambda _: True, halve, [images], shapes, maximum_iterations=as_ints(times))[0]
+
+    first, *later = moves
+    scales = tf.norm(tf.linalg.inv(functools.reduce(tf.matmul, [move.matrix[:2, :2] for move in later])), axis=0)
+    scales = tf.minimum(1.25 * scales, tf.reduce_max(scales))  # a slight stretch halves no axis by itself
+    times = tf.nn.relu((1e-5 - tf.math.log(scales)) // math.log(2))
+    image = halved(halved(as_floats(image)[None], times[0], (2, 1)), times[1], (1, 2))[0]
+    return image, [first._replace(matrix=scaling(0.5**times, 0) @ first.matrix), *later]
+
+
+def resample_upright(image, moves):
+    """Apply moves that only crop, scale and flip."""
+    matrix = functools.reduce(tf.matmul, [move.matrix for move in moves])
+    step = tf.linalg.diag_part(matrix)[:2]
+    scale = 1 / abs(step)
+    corner = matrix[:2, 2] - moves[-1].shape / scale / 2
+    size = as_ints(moves[-1].shape)
+    flips = tf.where(step < 0)[:, 0]
+    return tf.cond(
+        tf.reduce_all((scale == 1) & (corner % 1 == 0)),  # whole pixels need no blending
+        lambda: as_floats(tf.reverse(tf.strided_slice(image, as_ints(corner), as_ints(corner) + size), flips)),
+        lambda: tf.reverse(
+            tf.raw_ops.ScaleAndTranslate(
+                images=[as_floats(image)],
+                size=size,
+                scale=scale,
+                translation=-corner * scale,
+                kernel_type="triangle",
+                antialias=False,
+            )[0],
+            flips,
+        ),
+    )
+
+
+def pixel_centers(shape):
+    """Return a row of y and a row of x, with a column for each pixel."""
+    return tf.reshape(tf.meshgrid(tf.range(shape[0]), tf.range(shape[1]), indexing="ij"), [2, -1]) + 0.5
+
+
+def bilinear(look_up, points, shape):
+    """Blend what `look_up` gives for the four cells around each point, in a grid of this shape."""
+    y, x = tf.unstack(tf.clip_by_value(points - 0.5, 0, shape[:, None] - 1))
+
+    def blend(value_at, positions):
+        first = value_at(as_ints(positions))
+        return first + (value_at(as_ints(tf.math.ceil(positions))) - first) * (positions - tf.floor(positions))
+
+    return blend(lambda row: blend(lambda column: look_up(row * as_ints(shape[1]) + column), x), y)
+
+
+def resample(image, moves):
+    """Trace each pixel of the output back through all moves, and sample the image there."""
+    shape = moves[-1].shape
+    points = pixel_centers(shape) - shape[:, None] / 2
+    new_areas = []
+    matrix = tf.eye(3)
+    for index, (own_matrix, _, fill) in reversed(list(enumerate(moves))):
+        matrix = own_matrix @ matrix
+        if fill is None and index:  # it uncovers nothing, so the points need not be looked at here
+            continue
+        points = matrix[:, :2] @ points + matrix[:, 2:]
+        points = points[:2] / tf.maximum(points[2], 1e-9)
+        matrix = tf.eye(3)
+        half = moves[index - 1].shape[:, None] / 2  # of the move's input
+        if fill == "reflect":
+            points = abs((points - half) % (4 * half) - 2 * half) - half
+        elif fill == "edge":
+            points = tf.clip_by_value(points, 0.5 - half, half - 0.5)
+        elif fill is not None:
+            new_areas.insert(0, (tf.reduce_any(abs(points + 1e-3) > half, 0), fill))
+    planes = tf.transpose(tf.reshape(as_floats(image), [-1, tf.shape(image)[2]]))  # a row for each channel
+    planes = bilinear(functools.partial(tf.gather, planes, axis=1), points, shape_of(image))
+    for is_new, fill in new_areas:
+        planes = tf.where(is_new, float(fill), planes)
+    return tf.reshape(tf.transpose(planes), [*tf.unstack(as_ints(shape)), -1])
+
+
+def clip(image):
+    return tf.clip_by_value(image, 0, 1)
+
+
+def by_channel(values, image):
+    """Arrange three values with a row for each channel, so that all three go to a gray image's one."""
+    return tf.reshape(values * tf.ones(3), [tf.shape(image)[-1], -1])
+
+
+def gray(image):
+    return image @ tf.reduce_sum(by_channel([0.299, 0.587, 0.114], image), 1, keepdims=True)
+
+
+def levels(image):
+    return as_ints(tf.round(255 * clip(image)))
+
+
+def brightness(image, seed, delta):
+    return image + uniform(seed, -delta, delta)
+
+
+def exposure(image, seed, low, high):
+    return image * uniform(seed, low, high)
+
+
+def gamma(image, seed, low, high):
+    return tf.sign(image) * abs(image) ** uniform(seed, low, high)
+
+
+def contrast(image, seed, low, high):
+    return tf.image.adjust_contrast(image, uniform(seed, low, high))
+
+
+def saturation(image, seed, low, high):
+    factor = uniform(seed, low, high)
+    identity = tf.eye(tf.shape(image)[2])
+    return image @ (factor * identity + (1 - factor) * gray(identity))
+
+
+def hue(image, seed, degrees):
+    color = tf.image.adjust_hue(image * tf.ones(3), uniform(seed, -degrees, degrees) / 360)
+    return color[..., : tf.shape(image)[2]]
+
+
+def greyscale(image):
+    return gray(image) * tf.ones_like(image)
+
+
+def mirrored(image, before, after):
+    """Pad the height and the width with their mirror images, however small the image is."""
+    for axis in (0, 1):
+        last = tf.shape(image)[axis] - 1
+        indices = tf.range(-before[axis], last + 1 + after[axis]) % tf.maximum(2 * last, 1)
+        image = tf.gather(image, last - abs(last - indices), axis=axis)
+    return image
+
+
+def filtered(image, kernel):
+    reach = [side // 2 for side in kernel.shape]
+    kernels = kernel[..., None, None] / tf.reduce_sum(kernel) * tf.ones([tf.shape(image)[2], 1])
+    return tf.nn.depthwise_conv2d(mirrored(image, reach, reach)[None], kernels, [1] * 4, "VALID")[0]
+
+
+def blur(image, seed, sigma):
+    reach = math.ceil(4 * sigma)
+    weights = tf.exp(-0.5 * (tf.range(-reach, reach + 1.0) / uniform(seed, 1e-6, sigma)) ** 2)
+    return filtered(filtered(image, weights[None]), weights[:, None])
+
+
+def noise(image, seed, sigma):
+    return image + tf.random.stateless_normal(tf.shape(image), seed + 1, 0, uniform(seed, 0, sigma))
+
+
+def jpeg_quality(image, seed, low, high):
+    saved = tf.image.adjust_jpeg_quality(clip(image), as_ints(uniform(seed, low, high) + 0.5), "INTEGER_ACCURATE")
+    return saved + image - clip(image)  # what lies outside 0 to 1 cannot be saved
+
+
+def rectangle(image, start, end):
+    """Mark the pixels between two corners."""
+    centers = tf.transpose(pixel_centers(shape_of(image)))
+    return tf.reshape(tf.reduce_all((start < centers) & (centers < end), 1), tf.shape(image[..., :1]))
+
+
+def cutout(image, seed, fraction):
+    sides = tf.round(fraction * shape_of(image))
+    corner = uniform(seed, 0, shape_of(image) - sides + 1, [2]) // 1
+    return tf.where(rectangle(image, corner, corner + sides), 0.0, image)
+
+
+def standardize(image):
+    """Do as `tf.image.per_image_standardization` does, in fewer passes."""
+    image -= tf.reduce_mean(image)
+    return image * (tf.cast(tf.size(image), tf.float32) / tf.maximum(2 * tf.nn.l2_loss(image), 1)) ** 0.5
+
+
+def normalize(image, mean, std):
+    return (image - tf.reduce_mean(by_channel(mean, image), 1)) / tf.reduce_mean(by_channel(std, image), 1)
+
+
+def enhanced(image, dull, factor):
+    """Scale an image's distance from a version of it that has none of some quality."""
+    return clip(dull + factor * (clip(image) - dull))
+
+
+def sharpen(image, seed, low, high):
+    smooth = filtered(clip(image), tf.constant([[1.0, 1, 1], [1, 5, 1], [1, 1, 1]]))
+    return enhanced(image, smooth, uniform(seed, low, high))
+
+
+def posterize(image, seed, low, high):
+    width = 2 ** (8 - uniform(seed, low, high + 1) // 1)
+    return tf.round(255 * clip(image)) // width * width / 255
+
+
+def solarize(image, seed, low, high):
+    image = clip(image)
+    return tf.where(image > uniform(seed, low, high), 1 - image, image)
+
+
+def auto_contrast(image):
+    image = clip(image)
+    low = tf.reduce_min(image, (0, 1))
+    high = tf.reduce_max(image, (0, 1))
+    return tf.where(high > low, (image - low) / (high - low), image)
+
+
+def histograms(bins, count):
+    """Count values that are 256 times their histogram's index, plus their level."""
+    return tf.reshape(tf.math.bincount(bins, minlength=256 * count, dtype=tf.float32), [-1, 256])
+
+
+def equalize(image):
+    channels = tf.shape(image)[2]
+    bins = 256 * tf.range(channels) + levels(image)
+    ranks = tf.cumsum(histograms(bins, channels), 1)
+    ranks -= tf.reduce_min(tf.where(ranks > 0, ranks, math.inf), 1, keepdims=True)  # the darkest level becomes black
+    equalized = tf.gather(tf.reshape(ranks / ranks[:, -1:], [-1]), bins)
+    return tf.where(ranks[:, -1] > 0, equalized, clip(image))
+
+
+def clahe(image, limit, tiles):
+    """Equalize each tile's gray as OpenCV does, and blend between neighboring tiles."""
+    grays = gray(image)
+    rest = tf.shape(image)[:2] % tiles
+    padded = mirrored(grays, (0, 0), (tiles - rest) * tf.sign(tf.reduce_max(rest)))
+    tile = shape_of(padded)[:, None] / tiles
+    area = tf.reduce_prod(tile)
+    row, column = tf.unstack(as_ints(pixel_centers(shape_of(padded)) / tile))
+    counts = histograms(256 * (row * tiles + column) + levels(tf.reshape(padded, [-1])), tiles**2)
+    counts = tf.minimum(counts, tf.maximum(limit * area // 256, 1))
+    # What was cut off is dealt out again: evenly, and the remainder at equal distances.
+    excess = area - tf.reduce_sum(counts, 1, keepdims=True)
+    remainder = excess % 256
+    dealt = tf.minimum(tf.range(256.0) // (256 // tf.maximum(remainder, 1)) + 1, remainder)
+    tables = tf.reshape(tf.cumsum(counts + excess // 256, 1) + dealt, [-1]) / area
+    own_levels = levels(tf.reshape(grays, [-1]))
+    points = (pixel_centers(shape_of(image)) - 0.5) / tile
+    equalized = bilinear(lambda index: tf.gather(tables, 256 * index + own_levels), points, tiles * tf.ones(2))
+    return clip(image - grays + tf.reshape(equalized, tf.shape(grays)))
+
+
+def random_operation(image, seed, level, slope, degrees, gain, bits):
+    """Apply one of 14 operations. `level` is the share that it gets of the largest amounts, which follow it."""
+    signed = tf.sign(uniform(seed + 1) - 0.5) * level
+    factor = 1 + gain * signed
+    bits = 8 - tf.round(bits * level)
+
+    def moved(move, *amounts):
+        return resample(image, move(start_moves(image), *amounts, 0))
+
+    operations = [
+        lambda: image,
+        lambda: moved(warped, 1, 0, -slope * signed, 1),
+        lambda: moved(warped, 1, -slope * signed, 0, 1),
+        lambda: moved(shifted, signed * [0, 0.45]),
+        lambda: moved(shifted, signed * [0.45, 0]),
+        lambda: moved(turned, degrees * signed),
+        lambda: enhanced(image, 0, factor),
+        lambda: enhanced(image, gray(clip(image)), factor),
+        lambda: enhanced(image, tf.reduce_mean(gray(clip(image))), factor),
+        lambda: sharpen(image, seed, factor, factor),
+        lambda: posterize(image, seed, bits, bits),
+        lambda: solarize(image, seed, 1 - level, 1 - level),
+        lambda: auto_contrast(image),
+        lambda: equalize(image),
+    ]
+    return tf.switch_case(as_ints(uniform(seed, 0, 14)), operations)
+
+
+def rand_augment(image, seed, count, magnitude):
+    for own_seed in tf.unstack(tf.random.split(seed, count)):
+        image = random_operation(image, own_seed, magnitude / 30, slope=0.3, degrees=30, gain=0.9, bits=4)
+    return image
+
+
+def trivial_augment(image, seed):
+    level = uniform(seed + 2, 0, 31) // 1 / 30
+    return random_operation(image, seed, level, slope=0.99, degrees=135, gain=0.99, bits=6)
+
+
+def beta(seed, alpha):
+    first, second = tf.unstack(tf.random.stateless_gamma([2], seed + 1, alpha, dtype=tf.float64))  # or they underflow
+    return tf.cast(first / (first + second), tf.float32)
+
+
+def mix_up(image, label, partner, seed, alpha):
+    share = 0.5 - abs(beta(seed, alpha) - 0.5)  # the partner gets the smaller share
+    return image + share * (partner[0] - image), label + share * (partner[1] - label)
+
+
+def cut_mix(image, label, partner, seed, alpha):
+    center = uniform(seed, 0, shape_of(image), [2])
+    reach = beta(seed, alpha) ** 0.5 / 2 * shape_of(image)
+    is_pasted = rectangle(image, center - reach, center + reach)
+    share = tf.reduce_mean(tf.cast(is_pasted, tf.float32))
+    return tf.where(is_pasted, partner[0], image), label + share * (partner[1] - label)
