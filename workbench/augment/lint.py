@@ -29,6 +29,7 @@ from workbench.augment.steps.geometry import CenterCrop, RandomCrop, RandomResiz
 from workbench.augment.steps.mixing import CutMix, Mix
 from workbench.augment.steps.step import GeometricStep, Step, enabled_steps, varies
 from workbench.data.dataset import Dataset
+from workbench.data.example import tied
 from workbench.data.subsets import training_part
 from workbench.errors import CorruptImage, WorkbenchError, check_number, check_seed, warn
 from workbench.formats.detect import DatasetLike, open_dataset
@@ -94,7 +95,8 @@ def lint(
     data, notes = training_part(open_dataset(records))  # type: ignore[arg-type]
     for note in notes:
         warn(note)
-    return Findings(findings(data, Loader(data), recipe, count=count or _COUNT, seed=seed))
+    found = findings(data, Loader(data), recipe, count=count or _COUNT, seed=seed)
+    return Findings(replace(finding, records=tied(data._catalog, finding.records)) for finding in found)
 
 
 def findings(

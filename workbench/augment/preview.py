@@ -10,7 +10,6 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench._util import files
 from workbench._util.threads import ordered_map
 from workbench.augment import trial
 from workbench.augment.annotations import BOX_METHODS
@@ -31,13 +30,11 @@ from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.image.pixels import Image, Pixels, Shape, with_channels
 from workbench.viz import markup
 from workbench.viz.display import Block, Displayed
-from workbench.viz.grid import Grid, Tiles, overlaid, scaled
-from workbench.viz.plots import Plot
+from workbench.viz.grid import Grid, overlaid, scaled
 
 VIEWS = ("batch", "draws", "steps", "extremes", "evaluation")
 
-_PAGE = 840  # pixels below a cell
-_COLUMNS = 6  # at most, when recipes stand side by side
+_COLUMNS = 5  # that fit below a cell
 _SHARP = 160  # pixels. A smaller tile is enlarged before boxes are drawn on it
 _DEVIATIONS = 2.5  # from gray to white, in a standardized tile
 _MAGENTA = (255, 0, 255)
@@ -75,17 +72,6 @@ class Preview(Displayed):
     masks: list[NDArray | None]
     _grid: Grid
     _applied: list[list[Applied]]
-
-    def save(self, path: files.PathLike) -> None:
-        """Write the grid to a file.
-
-        Args:
-            path: A name that ends in .png, .jpg, .webp or .pdf, which sets the format.
-
-        Example:
-            >>> wb.preview(records, wb.Recipe.light(32), count=2).save("preview.png")
-        """
-        self._grid.plot().save(path)
 
     def __repr__(self) -> str:
         return "\n".join([f"Preview of {counted(len(self.images), 'image')}", *self.notes])
@@ -162,19 +148,6 @@ class _TileRequest(NamedTuple):
     prefix: str = ""  # of the title: the recipe's name, if there are several
 
 
-class _Comparison(Grid):
-    """A grid of groups of tiles, one for each recipe, which a row's end never parts."""
-
-    group: int = 1
-
-    def blocks(self) -> tuple[Tiles, str]:
-        columns = self.group * max(1, _COLUMNS // self.group)
-        return Tiles(self.tiles, _PAGE // columns - 8), super().blocks()[1]
-
-    def plot(self) -> Plot:
-        return self.blocks()[0].plot()
-
-
 class _PreviewTile(NamedTuple):
     result: Result
     pixels: Pixels
@@ -229,9 +202,8 @@ class Previewer:
         images = [result.image for result in results]
         applied = [result.applied for result in results]
         grid = Grid(list(zip(pixels, captions, strict=True)), _legend(applied, value_ranges, style.mark_range))
-        if len(recipes) > 1:
-            grid = _Comparison(*grid)
-            grid.group = len(recipes)
+        if len(recipes) > 1:  # so that no row ends between the tiles of one image
+            grid = grid._replace(columns=len(recipes) * max(1, _COLUMNS // len(recipes)))
         if any(recipe._chain.mixes for recipe in recipes.values()):
             labels = np.stack(list(map(self.loader.probabilities, indices, results)))
         else:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench._util import files
 from workbench.data.schema import MAX_FRACTION, Box
 from workbench.errors import WorkbenchError, check_choice, check_number, counted
 from workbench.image import deep, transparency
@@ -51,10 +50,6 @@ class ShownBatch(Displayed):
     boxes: list[list[Box]]  # in fractions of each image
     masks: list[NDArray | None]
     _box_note: str
-
-    def save(self, path: files.PathLike) -> None:
-        """Write the grid to a file whose name ends in .png, .jpg, .webp or .pdf."""
-        self._grid().plot().save(path)
 
     def __repr__(self) -> str:
         first = self.images[0]
