@@ -26,8 +26,8 @@ from .explore.embedding import embed as embed
 from .formats.arrays import Arrays as Arrays
 from .formats.binary import CifarBin as CifarBin
 from .formats.detect import open_dataset as open_dataset
-from .formats.layouts import ImageFolder as ImageFolder
-from .formats.tables.image_list import ImageList as ImageList
+from .formats.named import ImageFolder as ImageFolder
+from .formats.named import ImageList as ImageList
 from .panels.augment.augmenter import AugmentPanel as AugmentPanel
 from .panels.browse.browser import BrowserPanel as BrowserPanel
 from .panels.convert.converter import ConverterPanel as ConverterPanel

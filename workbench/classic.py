@@ -29,7 +29,7 @@ from workbench.data.schema import IMAGENET
 from workbench.errors import CorruptImage, WorkbenchError, check_choice, check_flags, check_number, listed
 from workbench.formats.binary import CifarBin
 from workbench.formats.image_files import read_photo
-from workbench.formats.layouts import ImageFolder
+from workbench.formats.named import ImageFolder
 from workbench.image.pixels import Pixels
 from workbench.image.preparation import Preparation
 from workbench.samples.drawn import SPECIES

@@ -10,7 +10,7 @@ import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 MAX_SIDE = 16_384  # pixels
 
@@ -19,14 +19,25 @@ _BRIEF.maxstring = _BRIEF.maxother = 120
 _BRIEF.maxlevel = 2
 
 
+class Choice(NamedTuple):
+    """One answer to a question about a dataset: a few words, and the options of `open_dataset` that give it."""
+
+    label: str
+    options: dict[str, Any]
+
+
 class WorkbenchError(Exception):
     """A mistake or a corrupt file. The message names the thing, the cause and the way out.
+
+    If a dataset can be read in several ways, `.choices` lists them, each with a `.label` and `.options`.
+    `wb.open_dataset(source, **choice.options)` then opens it, or asks the next question.
 
     Args:
         message: What is wrong, in a sentence or two.
         advice: A way out that names settings in braces, as in "Replace it with {overwrite=True}.", so that a panel
             can speak of its controls and the shell of its flags. It holds no text of the user's.
         setting: The setting whose name begins the message, if any does.
+        choices: The answers, if this is a question about a dataset.
 
     Example:
         >>> try:
@@ -36,13 +47,20 @@ class WorkbenchError(Exception):
         train_size is 2, but it must be a number from 0 to 1.
     """
 
-    def __init__(self, *message: object, advice: str = "", setting: str = "") -> None:
+    _source = "source"  # the dataset that the choices are about, as Python
+
+    def __init__(self, *message: object, advice: str = "", setting: str = "", choices: Iterable[Choice] = ()) -> None:
         super().__init__(*message)
+        self.choices = list(choices)
         self._advice = advice
         self._setting = setting
 
     def __str__(self) -> str:
-        return worded(self, lambda name, value: f"{name}={value}")
+        def as_call(options: Mapping[str, Any]) -> str:
+            arguments = "".join(f", {name}={value!r}" for name, value in options.items())
+            return f"wb.open_dataset({self._source}{arguments})"
+
+        return worded(self, lambda name, value: f"{name}={value}") + offered(self, as_call)
 
 
 class CorruptImage(WorkbenchError):
@@ -71,6 +89,12 @@ def worded(error: WorkbenchError, spell: Callable[[str, str], str]) -> str:
             name, _, value = (f"{setting}:{after_colon}" if after_colon else setting).partition("=")
             advice += spell(name, value)
     return f"{message} {advice}" if advice and not message.endswith("\n") else message + advice
+
+
+def offered(error: WorkbenchError, spell: Callable[[Mapping[str, Any]], str]) -> str:
+    """Return the end of a question: a line for each choice, with `spell(options)` for what to type."""
+    lines = "".join(f"\n  {spell(options)}  # {label}" for label, options in error.choices)
+    return lines and f" Choose one:{lines}"
 
 
 def in_a_panel(error: WorkbenchError, controls: Mapping[str, str]) -> str:

@@ -1,10 +1,11 @@
-"""Addresses such as `s3://` and `gs://`, through universal-pathlib. Only `files` calls these functions.
+"""Addresses such as `s3://` and `gs://`, through universal-pathlib.
 
 A bucket has no folders, renames or locks, and an object appears only once it is complete.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, BinaryIO
 
 import xxhash
@@ -17,6 +18,8 @@ _CLIENTS = ("aiobotocore", "aiohttp", "azure", "botocore", "fsspec", "gcsfs", "g
 _VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "updated", "created")
 
 Address = Any  # a upath.UPath, which has the methods of a pathlib.Path but is none
+
+_LISTINGS: ContextVar[dict[str, list[str]] | None] = ContextVar("listings", default=None)  # by folder
 
 
 def address(name: object) -> Address:
@@ -51,19 +54,49 @@ def stamp(path: Address) -> tuple[int, int]:
     return _stamp_of(path.fs.info(path.path))
 
 
+@contextmanager
+def listed_once() -> Iterator[None]:
+    """Within this block, a folder that has been listed, or lies in one that has, is not asked for again."""
+    token = _LISTINGS.set(_LISTINGS.get() or {})
+    try:
+        yield
+    finally:
+        _LISTINGS.reset(token)
+
+
 def names_in(folder: Address) -> list[str]:
+    known = _listed_under(folder)
+    if known is not None:
+        return list(dict.fromkeys(name.partition("/")[0] for name in known))
     names = (name.rstrip("/") for name in folder.fs.ls(folder.path, detail=False))
     return [name.rpartition("/")[2] for name in names if name != folder.path.rstrip("/")]
 
 
 def names_under(folder: Address) -> list[str]:
     """List all objects, at any depth, by their names from the folder."""
+    names = _listed_under(folder)
+    if names is not None:
+        return names
     prefix = folder.path.rstrip("/") + "/"
     try:
-        names = folder.fs.find(folder.path)
+        paths = folder.fs.find(folder.path)
     except FileNotFoundError:
         return []
-    return [name.removeprefix(prefix) for name in names if name.startswith(prefix) and not name.endswith("/")]
+    names = [path.removeprefix(prefix) for path in paths if path.startswith(prefix) and not path.endswith("/")]
+    listings = _LISTINGS.get()
+    if listings is not None:
+        listings[str(folder).rstrip("/") + "/"] = names
+    return names
+
+
+def _listed_under(folder: Address) -> list[str] | None:
+    """Return the names under a folder from an earlier listing, if `listed_once` has kept one."""
+    address = str(folder).rstrip("/") + "/"
+    for top, names in (_LISTINGS.get() or {}).items():
+        if address.startswith(top):
+            prefix = address.removeprefix(top)
+            return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+    return None
 
 
 def reader(path: Address, *, ahead: bool) -> BinaryIO:

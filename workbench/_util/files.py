@@ -4,6 +4,7 @@ A `Path` from `any_path` may be an address in a bucket, and the functions here w
 that tells the two apart. A `Path` from `local_path` is always on a disk.
 """
 
+import glob
 import os
 import re
 import shutil
@@ -27,7 +28,11 @@ Stamp = tuple[int, int]  # a file's size, and its time of change or its version 
 MISSING_SHARD = "the other shards' names count this file, but it is missing"
 
 _NUMBERED = re.compile(r"(?P<prefix>.*?)(?P<number>[0-9]{1,6})(?P<of>[-_]of[-_](?P<total>[0-9]{1,5}))(?P<suffix>\D.*)?")
-_LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
+_LITTER = re.compile(
+    r"(\.|~\$).*|.*(zone\.identifier|~)|__macosx|__pycache__|(eh)?thumbs\.db|desktop\.ini|@eadir|icon\r|lost\+found"
+    r"|\$recycle\.bin|system volume information",
+    re.IGNORECASE | re.DOTALL,
+)
 _HIDDEN = "a hidden or system file"
 _OWN_SIBLING = re.compile(r"\..*\.workbench-(partial|previous|lock)")
 
@@ -90,12 +95,33 @@ def existing_path(name: PathLike) -> Path:
 
 
 def existing_paths(names: PathLike | Iterable[PathLike]) -> list[Path]:
+    """Return the paths that one name or several stand for. A name may be a glob."""
     if is_path(names) or not isinstance(names, Iterable):
-        return [existing_path(names)]
-    paths = [existing_path(name) for name in names]
+        names = [names]
+    paths = [path for name in names for path in matches_of(name) or [existing_path(name)]]
     if not paths:
         raise WorkbenchError("The list of files is empty. Give a file, several files or a folder.")
     return paths
+
+
+def matches_of(pattern: PathLike) -> list[Path]:
+    """Return what a glob matches, in natural order. Any other path gives nothing, as does a file of that very name."""
+    path = any_path(pattern)
+    if not glob.has_magic(str(path)) or is_file(path) or is_folder(path):
+        return []
+    root = fixed_part(path)
+    paths = []
+    with explained(f"read {root}"), suppress(ValueError):  # as for a misplaced **
+        matches = root.glob("/".join(path.parts[len(root.parts) :]))
+        paths = [match for match in matches if not any(map(is_litter, match.parts[len(root.parts) :]))]
+    if not paths:
+        raise WorkbenchError(f"No file or folder matches {path!s:.300}. Check the path.")
+    return sorted(paths, key=lambda match: natural(str(match)))
+
+
+def fixed_part(pattern: Path) -> Path:
+    """Return the folder in which a glob's first wildcard stands."""
+    return next(folder for folder in pattern.parents if not glob.has_magic(str(folder)) or is_folder(folder))
 
 
 def is_file(path: Path) -> bool:
@@ -113,7 +139,7 @@ def sibling(path: Path, role: str) -> Path:
 
 def is_litter(name: str) -> bool:
     """Tell whether an operating system or a tool, and not a person, put this file or folder there."""
-    return name.startswith(".") or name.lower() in _LITTER
+    return _LITTER.fullmatch(name) is not None
 
 
 def natural(name: str) -> tuple[list[str | int], str]:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from cyclopts import CycloptsError
 
 from workbench.cli.commands import app
-from workbench.cli.flags import as_flag
-from workbench.errors import WorkbenchError, WorkbenchWarning, worded
+from workbench.cli.flags import in_the_shell
+from workbench.errors import WorkbenchError, WorkbenchWarning
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -24,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except CycloptsError:  # which the library has printed
             raise SystemExit(2) from None
         except WorkbenchError as error:
-            print(f"Error: {worded(error, as_flag)}", file=sys.stderr)
+            print(f"Error: {in_the_shell(error)}", file=sys.stderr)
             return 1
         except KeyboardInterrupt:
             print("Stopped.", file=sys.stderr)

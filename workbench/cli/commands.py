@@ -26,6 +26,7 @@ app = App(
 )
 classic = app.command(App(name="classic", help="The TensorFlow 1 scripts, with their flags."))
 
+_LAYOUT = ("image_key", "label_key", "shape", "dtype", "channels_first")
 _READING = ReadFlags()
 _WRITING = ConvertFlags()
 _TRAINING = TrainFlags()
@@ -90,18 +91,17 @@ def convert(
         raise _usage(f"Unknown option: {passed_on[0]}")
     if len(names) < 2:
         raise _usage("Give a source and the folder to write.")
-    sources = _datasets(names[:-1], replace(reading, class_names=None))
+    source = _dataset(names[:-1] if names[2:] else names[0], replace(reading, class_names=None))
     options = as_options(writing)
     options["class_names"] = reading.class_names
     if survey:
-        result = wb.survey(sources, **options)
+        result = wb.survey(source, **options)
         counts = ([name, *(split[name] for split in result.counts.values())] for name in result.class_names)
         _print(result, *result.notes, _table(["Class", *result.counts], counts), *result.findings)
         _print(*(f"Corrupt: {name}: {reason}" for name, reason in result.bad))
         return
-    records = wb.convert(sources, names[-1], beam_options=passed_on if beam else None, **options)
-    formats = dict.fromkeys(data._catalog.format for data in sources)
-    _print(records, read_as(" and ".join(formats), records.class_names))
+    records = wb.convert(source, names[-1], beam_options=passed_on if beam else None, **options)
+    _print(records, read_as(source._catalog.format, records.class_names))
     _print(*(note for note in records.notes if not note.startswith("Read as")))
     _print(*(f"Skipped {name}: {reason}" for name, reason in records.skipped))
 
@@ -127,7 +127,6 @@ def inspect(
     """
     from workbench.data import example, features
     from workbench.data.model_input import check_images
-    from workbench.formats.detect import RECORDS
     from workbench.viz.grid import Grid
 
     data = _dataset([path, *more] if more else path, reading)
@@ -150,7 +149,7 @@ def inspect(
             "records": len(data),
             "splits": {name: len(part) for name, part in data.splits.items()},
             "class_counts": data.class_counts,
-            "layout": {name: getattr(data.layout, name) for name in RECORDS.options},
+            "layout": {name: getattr(data.layout, name) for name in _LAYOUT},
             "first_record": first,
             "guesses": data.guesses,
             "damage": [asdict(fault) for fault in damage],
@@ -308,25 +307,7 @@ def _recipe(text: str | None) -> "wb.Recipe | None":
 
 
 def _dataset(path: str | list[str], reading: ReadFlags) -> "wb.Dataset":
-    if as_options(reading).keys() <= {"group_column"}:
-        return wb.open_dataset(path, **as_options(reading))
-    return _datasets([path], reading)[0]
-
-
-def _datasets(paths: Sequence[str | list[str]], reading: ReadFlags) -> "list[wb.Dataset]":
-    """Open each source with those of the flags that are about its kind. A list of files is taken for records."""
-    from workbench.formats.detect import RECORDS, format_of, open_as, suited
-
-    options = as_options(reading)
-    kinds = [suited(format_of(path), options) if isinstance(path, str) else RECORDS for path in paths]
-    accepted = [{"group_column", *kind.options, *(["class_names"] if kind is RECORDS else [])} for kind in kinds]
-    unused = set(options).difference(*accepted)
-    if unused:
-        raise WorkbenchError(f"{as_flag(min(unused), '')} does not apply to this kind of source. Leave it out.")
-    return [
-        wb.open_dataset(open_as(kind, path, None, **{name: options[name] for name in options.keys() & names}))
-        for path, kind, names in zip(paths, kinds, accepted, strict=True)
-    ]
+    return wb.open_dataset(path, **as_options(reading))
 
 
 def _paths_and_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import Field, dataclass, fields, make_dataclass
 from typing import Annotated, Any
 
@@ -10,6 +11,8 @@ from cyclopts import Parameter, Token
 
 from workbench._util.options import is_whole
 from workbench.conversion.options import ConvertOptions
+from workbench.errors import WorkbenchError, offered, worded
+from workbench.formats.registry import FORMATS
 from workbench.training.options import TrainOptions
 
 
@@ -90,7 +93,7 @@ TrainFlags = _flags_of(TrainOptions, "Training")
 class ReadFlags:
     """
     Args:
-        format: For a folder: folders, filenames, tables, coco, voc, yolo, masks, webdataset or unlabelled.
+        ignore: A file, folder or glob inside the source to leave out. Give it again for each further one.
         class_names: A file of names, or names with commas between them.
         image_key: For records: the image's feature.
         label_key: For records: the label's feature.
@@ -103,11 +106,16 @@ class ReadFlags:
         split_column: For a table: a header, or a number from 0.
         group_column: Examples that agree in it stay in one split: a column, a feature, folder, or False for no groups.
         keep_columns: For a table: headers, with commas between them.
+        sheet: For a workbook: the sheet to read.
+        box_format: For a table of boxes: xyxy, xywh or cxcywh.
+        splits_from: A table whose numbers 0, 1 and 2 are the splits.
+        first_label: The label of the first name in a file of class names.
         label_bytes: For .bin files: 0, 1 or 2.
         label_index: For .bin files: 0 is CIFAR-100's coarse label.
     """
 
-    format: str | None = None
+    format: Annotated[str | None, Parameter(help=f"What gives the classes: {', '.join(FORMATS)}.")] = None
+    ignore: Annotated[list[str] | None, Parameter(negative=())] = None
     class_names: Annotated[str | None, Parameter(converter=_names)] = None
     image_key: str | None = None
     label_key: str | None = None
@@ -120,6 +128,10 @@ class ReadFlags:
     split_column: Column = None
     group_column: Annotated[str | None, Parameter(converter=_group_column)] = None
     keep_columns: Annotated[str | None, Parameter(converter=_columns)] = None
+    sheet: str | None = None
+    box_format: str | None = None
+    splits_from: str | None = None
+    first_label: Whole = None
     label_bytes: Whole = None
     label_index: Whole = None
 
@@ -142,6 +154,24 @@ class PredictFlags:
 def as_options(flags: object) -> dict[str, Any]:
     """Return the flags that were given. For the others, the function's default holds."""
     return {name: value for name, value in vars(flags).items() if value is not None}
+
+
+def in_the_shell(error: WorkbenchError) -> str:
+    """Return an error's message, with flags for its settings and its choices."""
+    return worded(error, as_flag) + offered(error, _as_flags)
+
+
+def _as_flags(options: Mapping[str, Any]) -> str:
+    words = []
+    for name, value in options.items():
+        flag = as_flag(name, "")
+        if name == "channels_first":
+            words.append(flag if value else "--no-channels-first")
+        elif name == "ignore":
+            words += [f"{flag}={pattern}" for pattern in value]
+        else:
+            words.append(f"{flag}={','.join(map(str, value)) if isinstance(value, list | tuple) else value}")
+    return shlex.join(words) or "(no flags)"
 
 
 def as_flag(name: str, value: str) -> str:

@@ -21,7 +21,7 @@ from PIL import Image
 from workbench._util import capacity, files
 from workbench._util.capacity import free_memory
 from workbench.data import depth
-from workbench.data.catalog import Catalog
+from workbench.data.catalog import Catalog, Skipped
 from workbench.data.classes import (
     NO_CLASS,
     ClassMap,
@@ -37,10 +37,10 @@ from workbench.data.dataset import Dataset
 from workbench.data.features import Features, serialize_tensor
 from workbench.data.origin import Call, Variable
 from workbench.data.schema import SIMPLE, as_image
-from workbench.data.splits import UNSPLIT, split_names, split_number
-from workbench.errors import CorruptImage, WorkbenchError, brief, listed
-from workbench.formats.names import base_name, has_word, words
-from workbench.formats.tree import Tree, check_unchanged, has_suffix
+from workbench.data.splits import UNSPLIT, split_names, split_number, without_split
+from workbench.errors import Choice, CorruptImage, WorkbenchError, brief, check_choice, listed
+from workbench.formats.names import base_name, has_word, preferred, words
+from workbench.formats.tree import STRAY, Tree, check_unchanged, has_suffix
 from workbench.image import codec
 from workbench.image.stored import StoredImage
 
@@ -223,17 +223,21 @@ def _plain_label(value: Any) -> int | str | None:
 # Arrays in files
 
 
-def is_array_file(name: str) -> bool:
+def fits(tree: Tree, name: str) -> bool:
+    return _is_array_file(name) or _is_pickle(tree, name)
+
+
+def _is_array_file(name: str) -> bool:
     return has_suffix(name, ".npz", ".npy") or _IDX_NAME.search(base_name(name)) is not None
 
 
-def is_pickle(tree: Tree, name: str) -> bool:
+def _is_pickle(tree: Tree, name: str) -> bool:
     if not _PICKLE_NAME.fullmatch(base_name(name)):
         return False
-    return name.endswith(".pkl.gz") or re.match(rb"\x80[\2-\5]|\(dp|\}q", tree.read(name, 3)) is not None
+    return name.endswith(".pkl.gz") or re.match(rb"\x80[\2-\5]|\(dp|\}q", tree.head(name, 3)) is not None
 
 
-def tree_of(path: Path) -> Tree:
+def _with_partners(path: Path) -> Tree:
     """List a file of images with the file of their labels beside it, such as x_train.npy with y_train.npy."""
 
     def subject(file: Path) -> list[str]:
@@ -245,18 +249,23 @@ def tree_of(path: Path) -> Tree:
     return Tree(path.parent, [path.name, *partners])
 
 
-def read(tree: Tree) -> ArrayCatalog | None:
-    """Read the arrays in a tree's files, or return None if it has none."""
-    array_files = list(filter(is_array_file, tree.others))
+def open_arrays(path: Path, tree: Tree, *, image_key: str | None = None, label_key: str | None = None) -> Catalog:
+    """Read the arrays in a tree's files. A key names an array, and in the other splits those that are named alike."""
+    if tree.path != path:
+        tree = _with_partners(path)
+    array_files = list(filter(_is_array_file, tree.others))
     compressed_copies = {f"{name}.gz" for name in array_files}
     array_files = [name for name in array_files if name not in compressed_copies]
     if not array_files:
-        _refuse_pickles(tree)
-        return None
+        raise WorkbenchError(
+            f"{path} is or holds a pickle, which can run any code, so it is never loaded. CIFAR has a binary version "
+            "(cifar-10-binary.tar.gz, cifar-100-binary.tar.gz): unpack that and open it. Or load a pickle that you "
+            "trust yourself, and give its arrays to wb.Arrays."
+        )
     arrays: dict[str, NDArray] = {}
     for name in array_files:
         arrays |= _load(tree, name, len(array_files) > 1)
-    pairs = _pairs(tree, arrays)
+    pairs = _pairs(path, arrays, image_key, label_key)
     image_keys, label_keys = zip(*pairs.values(), strict=True)
     images = [_as_images(arrays[key], key) for key in image_keys]
     labels = np.concatenate([arrays[key] for key in label_keys]) if any(label_keys) else None
@@ -264,10 +273,11 @@ def read(tree: Tree) -> ArrayCatalog | None:
     names_key = next((key for key in unused if _holds_class_names(key, arrays[key])), None)
     class_names = arrays[names_key].astype(str).tolist() if names_key and any(label_keys) else None
     mapped = [(tree.path / key).absolute() for key in image_keys if isinstance(arrays[key], np.memmap)]
-    catalog = ArrayCatalog(tree.path, images, labels, class_names, {path: files.stamp(path) for path in mapped})
+    catalog = ArrayCatalog(path, images, labels, class_names, {file: files.stamp(file) for file in mapped})
     if len(pairs) > 1:
         catalog.splits[:] = np.repeat([split_number(split or "train") for split in pairs], list(map(len, images)))
     catalog.ignored = tree.ignored_with([name for name in tree.others if name not in array_files])
+    catalog.ignored += [Skipped(name, STRAY) for name in tree.images]
     left_out = [key for key in unused if key != names_key]
     if left_out:
         catalog.note("info", f"Left out the arrays {listed(left_out)}.")
@@ -279,57 +289,45 @@ def _holds_class_names(key: str, array: NDArray) -> bool:
     return is_named_so and array.dtype.kind in "US" and array.ndim == 1
 
 
-def _refuse_pickles(tree: Tree) -> None:
-    for name in tree.others:
-        if is_pickle(tree, name):
-            raise WorkbenchError(
-                f"{tree.path / name} is a pickle, which can run any code, so it is never loaded. CIFAR has a binary "
-                "version (cifar-10-binary.tar.gz, cifar-100-binary.tar.gz): unpack that and open it. Or load a pickle "
-                "that you trust yourself, and give its arrays to wb.Arrays."
-            )
-
-
-def _pairs(tree: Tree, arrays: dict[str, NDArray]) -> dict[str | None, tuple[str, str | None]]:
+def _pairs(
+    path: Path, arrays: dict[str, NDArray], image_key: str | None, label_key: str | None
+) -> dict[str | None, tuple[str, str | None]]:
     """Return the keys of each split's images and labels. If some splits have labels, the others are left out."""
+
+    def question(problem: str, option: str = "", keys: Sequence[str] = ()) -> WorkbenchError:
+        shapes = listed(f"{key} {array.shape}" for key, array in arrays.items())
+        advice = "" if keys else " Load them yourself, and give them to wb.Arrays(images, labels)."
+        choices = [Choice(f"The array {key!r}", {option: key}) for key in keys]
+        return WorkbenchError(f"{path} has the arrays {shapes}. {problem}.{advice}", choices=choices)
+
+    def narrowed(keys: list[str], wanted: str | None) -> list[str]:
+        if wanted is not None:
+            check_choice("The array's key", wanted, arrays)
+        return preferred(keys, lambda key: without_split(key) == without_split(wanted or ""))
+
     splits = split_names(key.replace("t10k", "test") for key in arrays)
     keys_by_split = defaultdict(list)
     for key in arrays:
         keys_by_split[splits[key.replace("t10k", "test")]].append(key)
-    pairs = {}
+    pairs: dict[str | None, tuple[str, str | None]] = {}
     for split, keys in keys_by_split.items():
-        images = [key for key in keys if arrays[key].ndim > 2]
+        images = narrowed([key for key in keys if arrays[key].ndim > 2], image_key)
         if len(images) > 1:
-            raise _unclear(tree, arrays, f"The images could be {listed(images)}")
-        if images:
-            pairs[split] = images[0], _label_key(tree, arrays, keys, len(arrays[images[0]]))
+            raise question(f"The images could be {listed(images)}", "image_key", images)
+        if not images:
+            continue
+        flat = narrowed([key for key in keys if arrays[key].ndim in (1, 2)], label_key)
+        named = [key for key in flat if has_word(key, _LABEL_WORDS) and "names" not in words(key)]
+        labels = [key for key in named or flat if len(arrays[key]) == len(arrays[images[0]])]
+        if named and not labels:
+            raise question("Their lengths differ")
+        is_varied = labels and not named and len(np.unique(arrays[labels[0]])) > max(10, len(arrays[images[0]]) / 2)
+        if len(labels) > 1 or (is_varied and not label_key):
+            raise question(f"It is not clear whether the labels are {listed(labels)}", "label_key", labels)
+        pairs[split] = images[0], next(iter(labels), None)
     if not pairs:
-        raise _unclear(tree, arrays, "None of them holds images")
+        raise question("None of them holds images")
     return {split: pair for split, pair in pairs.items() if pair[1]} or pairs
-
-
-def _label_key(tree: Tree, arrays: dict[str, NDArray], keys: list[str], count: int) -> str | None:
-    """Return the one of these keys that holds the labels of `count` images, if any does."""
-    keys = [key for key in keys if arrays[key].ndim in (1, 2)]
-    named = [key for key in keys if has_word(key, _LABEL_WORDS) and "names" not in words(key)]
-    fitting = [key for key in named or keys if len(arrays[key]) == count]
-    if not fitting:
-        if named:
-            raise _unclear(tree, arrays, "Their lengths differ")
-        return None
-    key, *others = fitting
-    if others:
-        raise _unclear(tree, arrays, f"The labels could be {listed(fitting)}")
-    if not named and len(np.unique(arrays[key])) > max(10, count / 2):
-        raise _unclear(tree, arrays, f"{key!r} has too many values for classes")
-    return key
-
-
-def _unclear(tree: Tree, arrays: dict[str, NDArray], why: str) -> WorkbenchError:
-    shapes = listed(f"{key} {array.shape}" for key, array in arrays.items())
-    return WorkbenchError(
-        f"{tree.path} has the arrays {shapes}. {why}. Give one file of images, or load them yourself and give "
-        "wb.Arrays(images, labels)."
-    )
 
 
 def _load(tree: Tree, name: str, is_one_of_many: bool) -> dict[str, NDArray]:

@@ -23,7 +23,7 @@ from workbench.data.schema import Schema
 from workbench.data.splits import UNSPLIT, split_names, split_number, without_split
 from workbench.errors import WorkbenchError, check_choice, check_flags, check_number
 from workbench.formats.image_files import as_argument
-from workbench.formats.tree import check_unchanged, has_suffix, walk_sources
+from workbench.formats.tree import check_unchanged, has_suffix
 from workbench.image import raw
 from workbench.image.raw import Reading
 from workbench.tfrecord.manifest import checksum
@@ -292,11 +292,6 @@ class BinCatalog(Catalog):
 
     def checksum(self) -> str:
         return xxhash.xxh3_128_hexdigest(" ".join(map(checksum, self.rows.paths)).encode())
-
-
-def fits(path: Path) -> bool:
-    names = (entry.name for entry in walk_sources(path) if entry.is_file) if files.is_folder(path) else [path.name]
-    return any(has_suffix(name, ".bin") for name in names)
 
 
 def _bin_files(path: Path) -> list[Path]:

@@ -1,63 +1,56 @@
-"""`open_dataset`: tell from a path or an object what kind of dataset it is, and open it."""
+"""`open_dataset`, the one door: tell from a path or an object what kind of dataset it is, and open it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence, Set
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from numpy.typing import NDArray
 
-from workbench._util import files
+from workbench._util import buckets, files
 from workbench._util.progress import Watcher
+from workbench.data.catalog import Catalog
 from workbench.data.combined import merge
 from workbench.data.dataset import Dataset
 from workbench.data.example import Example
-from workbench.data.groups import GroupColumn
-from workbench.errors import WorkbenchError, brief
-from workbench.formats import archives, arrays, binary, class_folders, image_files, layouts
-from workbench.formats.tables import image_list
-from workbench.formats.tables.image_list import ImageList, is_frame
-from workbench.formats.tree import TEXT_SUFFIXES, Tree, has_suffix, is_image_file, walk_sources
-from workbench.image import codec
-from workbench.tfrecord import discovery, manifest
-from workbench.tfrecord.framing import is_compressed
-from workbench.tfrecord.records import during_swap, open_records
+from workbench.data.origin import Call, Variable
+from workbench.errors import Choice, WorkbenchError, brief, check_choice
+from workbench.formats import arrays, folder_doubts
+from workbench.formats.image_files import FileCatalog, as_argument, tree_of_files
+from workbench.formats.inventory import Inventory
+from workbench.formats.listing import Item, Listing
+from workbench.formats.named import IN_MEMORY, ImageList, columns_of, is_frame, read_named
+from workbench.formats.options import ReadOptions
+from workbench.formats.reading import catalog_of, read_images
+from workbench.formats.registry import FORMATS, not_read
+from workbench.formats.tree import Tree, are_strays, is_image_file, is_tree
+from workbench.tfrecord import manifest
+from workbench.tfrecord.records import during_swap
 
 DatasetLike = Dataset | files.PathLike | Sequence[Any] | NDArray
 
-_NOT_RECORDS = (*codec.SUFFIXES, *TEXT_SUFFIXES, ".npy", ".npz", ".parquet", ".xlsx", ".mat")
-_RECORDS_BESIDE_IMAGES = "The record files are read. wb.ImageFolder reads the images beside them."
 
-
-class SourceKind(NamedTuple):
-    open: Callable[..., Dataset]
-    options: tuple[str, ...] = ()  # of `open`, that say how to read it
-    takes_lists: bool = False
-
-
-RECORDS = SourceKind(open_records, ("image_key", "label_key", "shape", "dtype", "channels_first"), takes_lists=True)
-FOLDER = SourceKind(layouts.Detected, ("format",))
-TABLE = SourceKind(ImageList, ("root", "path_column", "label_column", "split_column", "keep_columns"))
-BINARY = SourceKind(binary.CifarBin, ("shape", "label_bytes", "label_index", "channels_first"), takes_lists=True)
-IMAGES = SourceKind(image_files.ImageFiles, takes_lists=True)
-
-
-def open_dataset(
-    source: DatasetLike, *, format: str | None = None, group_column: GroupColumn = None, progress: Watcher = None
-) -> Dataset:
+def open_dataset(source: DatasetLike, *, progress: Watcher = None, **options: Any) -> Dataset:
     """Open whatever holds images, and find out how they are labelled. Nothing is written.
 
-    `ImageList`, `CifarBin` and `open_records` take more options.
+    If it can be read in several ways, the error is a question. Each of its `.choices` has the options that answer it.
 
     Args:
-        source: A folder or archive of any known layout, a table, records, binaries, arrays, or one photo. A list of
-            these is merged, with classes matched by name.
-        format: The layout of a folder or archive: "folders", "filenames", "tables", "coco", "voc", "yolo", "masks",
-            "webdataset" or "unlabelled". By default it is detected, and an error asks for it if there is a doubt.
+        source: A folder or archive of any known layout, a table, records, binaries, arrays, one photo, or a glob such
+            as "records/train-*". A list of these is merged, with classes matched by name.
+        progress: False hides the progress bar, and a function gets the progress instead.
+        **options: Those below, and those of `ImageList`, `CifarBin` and `open_records`. In a list, each source takes
+            those that apply to it.
+        format: What gives the classes, with no questions about other files: "folders", "subfolders", "filenames",
+            "tables", "coco", "voc", "yolo", "masks", "webdataset", "unlabelled", "records", "binaries" or "arrays".
+        ignore: Files, folders or globs inside the source to leave out, such as ["old", "*.json"].
         group_column: What says which examples must share a split, such as one patient's. It is the name of a
             table's column or of a feature of records, "folder" for the folders inside the classes, or False for no
             groups. By default a column such as `patient_id` or folders such as `patient_001` are found.
-        progress: False hides the progress bar, and a function gets the progress instead.
+        sheet: The sheet of an Excel workbook to read.
+        box_format: What a table's four numbers are: "xyxy" for two corners, "xywh" for the top left corner and the
+            size, or "cxcywh" for the center and the size.
+        splits_from: A table whose numbers 0, 1 and 2 are the splits, and not the labels.
+        first_label: The label of the first name in a file of class names, 0 or 1.
 
     Returns:
         A `Dataset`. Its `.notes` tell what was guessed and what was left out.
@@ -66,25 +59,16 @@ def open_dataset(
         >>> data = wb.open_dataset("photos")
         >>> len(data), data[0].class_name
         (60, 'daisy')
+        >>> wb.open_dataset("photos", ignore=["daisy", "dandelion"]).class_names
+        ['roses', 'sunflowers', 'tulips']
     """
-    if format is not None:
-        return open_as(FOLDER, source, progress, format=format, group_column=group_column)._listed()
-    if isinstance(source, Dataset):
-        if group_column is None:
-            return source._listed()
-        parts = source._catalog.taken_apart(source.indices)
-        return open_dataset(parts, group_column=group_column) if parts else source._regrouped(group_column)
-    if files.is_path(source):
-        return open_as(format_of(source), source, progress, group_column=group_column)._listed()
-    if is_frame(source):
-        return ImageList(source, group_column=group_column)._listed()
-    sources = source_list(source)
-    if not any(isinstance(part, Dataset) or files.is_folder(files.any_path(part)) for part in sources):
-        kind, *other_kinds = set(map(format_of, sources))
-        if kind.takes_lists and not other_kinds:
-            return open_as(kind, sources, progress, group_column=group_column)._listed()
-    parts = _open_each(sources, group_column, progress)
-    return merge(parts) if len(parts) > 1 else parts[0]
+    stated = ReadOptions.of(**options)
+    if stated.format is not None:
+        check_choice("format", stated.format, FORMATS)
+    with buckets.listed_once():
+        if files.is_path(source) or isinstance(source, Dataset) or is_frame(source):
+            return _open_one(source, stated, progress)
+        return _open_several(source_list(source), stated, progress)
 
 
 def open_images(images: Any, channels: int, progress: Watcher) -> Dataset:
@@ -98,71 +82,28 @@ def open_images(images: Any, channels: int, progress: Watcher) -> Dataset:
         images = [images]
     elif isinstance(images, Iterator | Set) or _is_column_of_paths(images):
         images = list(images)
-    paths = images if isinstance(images, list | tuple) else [images]
-    if paths and all(map(files.is_path, paths)) and any(map(_holds_loose_images, files.existing_paths(paths))):
-        return image_files.ImageFiles(paths)._listed()
-    return open_dataset(images, progress=progress)
-
-
-def format_of(path: files.PathLike) -> SourceKind:
-    """Tell a path's kind, by the surest signs first. The last two readers say what is wrong with anything else."""
-    path = files.existing_path(during_swap(path))
-    signs = [
-        (manifest.is_converted, RECORDS),
-        (layouts.fits, FOLDER),
-        (image_list.fits, TABLE),
-        (_holds_records, RECORDS),
-        (class_folders.fits, FOLDER),
-        (binary.fits, BINARY),
-        (image_files.fits, IMAGES),
-        (files.is_folder, FOLDER),
-    ]
-    return next((kind for fits, kind in signs if fits(path)), RECORDS)
-
-
-def suited(kind: SourceKind, options: Iterable[str]) -> SourceKind:
-    """Return the kind that a folder's options ask for: a layout's name wins over records, and columns mean tables."""
-    if kind is RECORDS and "format" in options:
-        return FOLDER
-    return TABLE if kind is FOLDER and set(options) & set(TABLE.options) else kind
-
-
-def open_as(
-    kind: SourceKind, path: Any, progress: Watcher, /, *, group_column: GroupColumn = None, **options: Any
-) -> Dataset:
-    """Open a path with the options of its kind. Every kind takes `group_column`."""
-    if kind is RECORDS:  # only records do slow work on opening
-        data = open_records(path, **options, group_column=group_column, progress=progress)
-        if files.is_path(path) and not manifest.is_converted(data.path) and class_folders.fits(files.any_path(path)):
-            data._catalog.note("guess", _RECORDS_BESIDE_IMAGES)
-        return data
-    if kind is TABLE:
-        return ImageList(path, **options, group_column=group_column)
-    dataset = kind.open(path, **options)
-    if group_column is None:
-        return dataset
-    try:
-        return dataset._regrouped(group_column)
-    except WorkbenchError:
-        if kind is FOLDER and options.get("format") in (None, "tables") and group_column is not False:
-            # A folder that is read as usual keeps only those of its tables' columns that look like groups.
-            with suppress(WorkbenchError):
-                return ImageList(path, group_column=group_column)._listed()
-        raise
+    names = images if isinstance(images, list | tuple) else [images]
+    with buckets.listed_once():
+        if names and all(map(files.is_path, names)):
+            paths = files.existing_paths(names)
+            if any(map(_holds_loose_images, paths)):
+                return _open_image_files(paths, ReadOptions())
+        return open_dataset(images, progress=progress)
 
 
 def check_convertible(data: Dataset) -> None:
-    """Ask before converting images that nothing labels, or record files that lie among class folders."""
+    """Ask before converting images that nothing labels, unless the user has said that they have no labels."""
     catalog = data._catalog
-    is_unasked = isinstance(data, layouts.Detected) and data.format is None
-    if (is_unasked and catalog.format == class_folders.UNLABELLED) or isinstance(data, image_files.ImageFiles):
-        raise class_folders.no_classes(data.path)
-    if ("guess", _RECORDS_BESIDE_IMAGES) in catalog.all_notes:
-        raise WorkbenchError(
-            f"{data.path} holds both record files and folders of images. Say which to convert: "
-            "wb.ImageFolder(path) takes the images, and wb.open_records(path) the records.",
-            advice='Or open the images with {format="folders"}.',
-        )
+    function, argument, options = data._call
+    is_unasked = function == "open_dataset" and not options.get("format")
+    if is_unasked and isinstance(catalog, FileCatalog) and catalog.format == FORMATS["unlabelled"].title:
+        inventory = Inventory(catalog.tree, ReadOptions.of(**options))
+        with inventory.options.asking_about(argument):
+            raise folder_doubts.question(
+                inventory,
+                "the images are not in class folders, and nothing else labels them. You may want the folder above, or "
+                "a table of their labels beside them.",
+            )
 
 
 def source_list(source: DatasetLike) -> list[Any]:
@@ -184,19 +125,143 @@ def source_list(source: DatasetLike) -> list[Any]:
     return sources
 
 
-def _open_each(sources: Sequence[DatasetLike], group_column: GroupColumn, progress: Watcher) -> list[Dataset]:
-    """Open the parts of a merged dataset. Those that lack `group_column` keep their own groups, unless all lack it."""
-    parts = []
-    errors = []
-    for source in sources:
-        try:
-            parts.append(open_dataset(source, group_column=group_column, progress=progress))
-        except WorkbenchError as error:
-            errors.append(error)
-            if group_column is None or len(errors) == len(sources):
-                raise errors[0] from None
-            parts.append(open_dataset(source, progress=progress))
-    return parts
+def _open_one(source: Any, options: ReadOptions, progress: Watcher) -> Dataset:
+    if isinstance(source, Dataset):
+        _check_options(options, source.path, ())
+        if options.group_column is None:
+            return source._listed()
+        parts = source._catalog.taken_apart(source.indices)
+        return _open_several(parts, options, progress) if parts else source._regrouped(options.group_column)
+    if is_frame(source):
+        with options.asking_about(Variable("table")):
+            return _dataset(read_named(IN_MEMORY, "tables", options, columns_of(source)), Variable("table"), options)
+    path = during_swap(source)
+    matches = files.matches_of(path)
+    with options.asking_about(str(source)):
+        if matches and all(map(is_image_file, matches)):  # their folders still give the classes
+            return _dataset(read_images(Inventory(tree_of_files(matches), options)), str(path), options)
+        if matches:
+            return _open_several(matches, options, progress)
+        return _open_path(files.existing_path(path), options, progress)
+
+
+def _open_several(sources: list[Any], options: ReadOptions, progress: Watcher) -> Dataset:
+    """Open files of one format together, and merge anything else. A source need not take every option."""
+    if not any(isinstance(source, Dataset) for source in sources):
+        sources = files.existing_paths(sources)
+        name, *others = {"" if is_tree(path) else _format_of_file(path) for path in sources}
+        if name == "unlabelled" and not others:
+            return _open_image_files(sources, options)
+        if name in ("records", "binaries") and not others:
+            with options.asking_about(as_argument(sources)):
+                return _open_container(name, sources, None, options, progress)
+    refusals: list[WorkbenchError] = []
+    parts = [_open_part(source, options, refusals, progress) for source in sources]
+    for error in refusals:
+        if sum(other._setting == error._setting for other in refusals) == len(sources):
+            raise error
+    return merge(parts) if len(parts) > 1 else parts[0]
+
+
+def _open_part(source: Any, options: ReadOptions, refusals: list[WorkbenchError], progress: Watcher) -> Dataset:
+    """Open one of several sources without the options that it refuses."""
+    try:
+        return _open_one(source, options, progress)
+    except WorkbenchError as error:
+        if error._setting not in options.stated():
+            raise
+        refusals.append(error)
+        return _open_part(source, ReadOptions.of(**options.stated() | {error._setting: None}), refusals, progress)
+
+
+def _open_path(path: Path, options: ReadOptions, progress: Watcher) -> Dataset:
+    if manifest.is_converted(path):
+        return _open_container("records", path, None, options, progress)
+    if not is_tree(path):
+        name = _format_of_file(path)
+        if name == "unlabelled":
+            return _open_image_files([path], options)
+        if FORMATS[name].open:
+            return _open_container(name, path, Tree(path.parent, [path.name]), options, progress)
+        _check_options(options, path, ("format", "ignore", *FORMATS[name].options))
+        return _dataset(read_named(path, name, options), str(path), options)
+    tree = Tree(path, ignore=options.ignore)
+    inventory = Inventory(tree, options)
+    container = _container_in(inventory)
+    try:
+        if container:
+            return _open_container(container, path, tree, options, progress)
+    except WorkbenchError as error:
+        if error.choices or not tree.images or container == "records":
+            raise  # otherwise the few images are the dataset, and the files are such as their embeddings
+    _check_options(options, path, ("format", "ignore", *FORMATS["tables"].options))
+    return _dataset(read_images(inventory), str(path), options)
+
+
+def _open_image_files(paths: list[Path], options: ReadOptions) -> Dataset:
+    """Open photos that the user lists. They have no labels, unless a `format` says where to find them."""
+    _check_options(options, paths[0], ("format",))
+    tree = tree_of_files(paths)
+    unlabelled = Listing("unlabelled", list(map(Item, tree.images)))
+    catalog = read_images(Inventory(tree, options)) if options.format else catalog_of(Inventory(tree, options), unlabelled)
+    return _dataset(catalog.changed(path=paths[0]), as_argument(paths), options)
+
+
+def _format_of_file(path: Path) -> str:
+    """Name the format of a file. The reader of records says what is wrong with one that has none."""
+    tree = Tree(path.parent, [path.name])
+    if tree.images:
+        return "unlabelled"
+    unread = not_read(tree, tree.others)
+    if unread:
+        raise WorkbenchError(unread)
+    return next((name for name, format in FORMATS.items() if format.files(tree)), "records")
+
+
+def _container_in(inventory: Inventory) -> str | None:
+    """Name the format of the files that hold the images themselves, if those are the dataset."""
+    tree = inventory.tree
+    chosen = inventory.options.format
+    if chosen:
+        return chosen if FORMATS[chosen].open else None
+    has_images = not are_strays(tree.images)
+    records = FORMATS["records"].files(tree)
+    if records and has_images and any("/" in path for path in tree.images):
+        raise inventory.question(
+            f"there are both record files, such as {records[0]}, and folders of images.",
+            Choice("The records", {"format": "records"}),
+            inventory.without(records, "The images"),
+        )
+    if records:
+        return "records"
+    return None if has_images else next((name for name in ("binaries", "arrays") if FORMATS[name].files(tree)), None)
+
+
+def _open_container(name: str, path: Any, tree: Tree | None, options: ReadOptions, progress: Watcher) -> Dataset:
+    format = FORMATS[name]
+    assert format.open
+    _check_options(options, path, ("ignore", *format.options, *["format"] * (options.format == name)))
+    arguments = {key: value for key, value in options.stated().items() if key in format.options}
+    if name == "arrays":
+        return _dataset(format.open(path, tree, **arguments).grouped_by(options.group_column), str(path), options)
+    if tree and any(map(tree.is_packed, format.files(tree))):
+        raise WorkbenchError(f"{path} holds {format.title}, which are not read inside an archive. Unpack it first.")
+    if tree and options.ignore:
+        path = list(map(tree.file, format.files(tree)))
+    if name == "records":  # only they have groups, and do slow work on opening
+        arguments |= {"group_column": options.group_column, "progress": progress}
+    data: Dataset = format.open(path, **arguments)
+    return data._listed()
+
+
+def _dataset(catalog: Catalog, argument: object, options: ReadOptions) -> Dataset:
+    return Dataset(catalog.changed(call=Call("open_dataset", argument, options.stated())))
+
+
+def _check_options(options: ReadOptions, path: object, accepted: Sequence[str]) -> None:
+    for name in options.stated().keys() - {"group_column", *accepted}:
+        choice = Choice("Leave it out", {name: None})
+        raise WorkbenchError(f"{name} does not apply to this kind of source: {path!s:.300}.", setting=name, choices=[choice])
 
 
 def _are_images(thing: Any) -> bool:
@@ -220,23 +285,5 @@ def _holds_loose_images(path: Path) -> bool:
     """Tell whether a path is a folder with image files, or a file that is no dataset by itself."""
     if files.is_folder(path):
         return not manifest.is_converted(path) and bool(Tree(path).images)
-    signs = (manifest.is_converted, layouts.fits, image_list.fits, _holds_records, binary.fits)
-    return image_files.fits(path) or not any(fits(path) for fits in signs)
-
-
-def _holds_records(path: Path) -> bool:
-    if not files.is_folder(path):
-        return _is_record_file(path)
-    names = (entry.name for entry in walk_sources(path) if entry.is_file)
-    return any(_is_record_file(path / name) for name in names if not has_suffix(name, *_NOT_RECORDS))
-
-
-def _is_record_file(path: Path) -> bool:
-    """Accept also a file that is only named like records, since their reader can say what it is instead."""
-    if not files.is_file(path) or is_image_file(path) or archives.fits(path):
-        return False
-    try:
-        is_compressed(path)
-        return files.stamp(path)[0] > 0
-    except WorkbenchError as error:
-        return discovery.is_named_like_records(path) or getattr(error, "is_damaged", False)
+    tree = Tree(path.parent, [path.name])
+    return not is_tree(path) and not any(format.files(tree) for format in FORMATS.values())

@@ -6,18 +6,16 @@ from collections.abc import Sequence
 
 from workbench._util import files
 from workbench.data.splits import split_names
-from workbench.errors import WorkbenchError, counted, listed
-from workbench.formats import split_lists
+from workbench.errors import listed
+from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Item, Listing
-from workbench.formats.masks import masks_of_other_images
-from workbench.formats.names import Finder, folder_of, is_structural, stem_of
-from workbench.formats.tree import Tree
-
-FORMAT = "classes in file names"
+from workbench.formats.names import folder_of, is_structural, stem_of
 
 _WORD_PATTERNS = (re.compile(r"(?P<name>\D*[^\W\d_])[\W_]*\d[\W\d_]*"), re.compile(r"\d[\W\d_]*(?P<name>[^\W\d_]\D*)"))
 # These also fit names that are only numbered twice, so they are tried only on request.
-_LOOSE_PATTERNS = (re.compile(r"(?P<name>.*?[^\W_])[\W_]+\d+\)?"), re.compile(r"\d+[\W_]+(?P<name>.+)"))
+_LOOSE_PATTERNS = tuple(
+    map(re.compile, (r"(?P<name>.*?[^\W_])[\W_]+\d+\)?", r"\d+[\W_]+(?P<name>.+)", r"(?P<name>[^\W_]+)[\W_].+"))
+)
 _COPY = re.compile(r"_[A-Za-z]{3,4}\.rf\.\w+$| - Copy( \(\d+\))?$| copy( \d+)?$")
 _CAMERAS = re.compile(
     r"_?(img|dsc[a-z]?|dcim|pxl|pict?|mvimg|gopr|dji|vid|frame|scan|screen ?shot|whatsapp|untitled|download|left|right"
@@ -26,38 +24,27 @@ _CAMERAS = re.compile(
 )
 
 
-def read(tree: Tree) -> Listing | None:
-    """Return None unless the names are plainly those of several classes, and not those that a camera gives."""
-    class_of = _classes_in_names(tree.images, _WORD_PATTERNS)
+def read(inventory: Inventory) -> list[Listing]:
+    """Take the classes from the names, however they look."""
+    return _listings(_classes_in_names(inventory.photos(), _WORD_PATTERNS + _LOOSE_PATTERNS))
+
+
+def detect(inventory: Inventory) -> list[Listing]:
+    """Read the names only if they are plainly those of several classes, and not those that a camera gives."""
+    images = inventory.photos()
+    class_of = _classes_in_names(images, _WORD_PATTERNS)
     classes = split_names(dict.fromkeys(class_of.values()))
     plausible = [
         name for name, split in classes.items() if not (_CAMERAS.fullmatch(name) or is_structural(name) or split)
     ]
     if len(classes) > len(class_of) / 2 or len(plausible) < max(2, 0.9 * len(classes)):
-        return None
+        return []
     # A folder's images must nearly all have a class, unless none has, as in a test set.
-    image_counts = Counter(map(folder_of, tree.images))
+    image_counts = Counter(map(folder_of, images))
     if any(count < 0.95 * image_counts[folder] for folder, count in Counter(map(folder_of, class_of)).items()):
-        return None
-    listing = _listing(tree, class_of)
-    listing.note("guess", f"The classes are taken from the file names: {listed(classes, 5)}.")
-    return listing
-
-
-def require(tree: Tree) -> Listing:
-    """Take the classes from the names, however they look."""
-    masks = masks_of_other_images(tree)
-    class_of = _classes_in_names([path for path in tree.images if path not in masks], _WORD_PATTERNS + _LOOSE_PATTERNS)
-    if not class_of:
-        raise WorkbenchError(
-            f"No name in {tree.path}, such as {tree.images[0]}, has a class before or after a number. "
-            "Name the files like cat_12.jpg, or give their labels in a table with wb.ImageList."
-        )
-    listing = _listing(tree, class_of)
-    if masks:
-        listing.note("info", f"Left out {counted(len(masks), 'mask')}, such as {min(masks)}.")
-        listing.used |= masks
-    return listing
+        return []
+    inventory.note("guess", f"The classes are taken from the file names: {listed(classes, 5)}.")
+    return _listings(class_of)
 
 
 def _classes_in_names(images: list[str], patterns: Sequence[re.Pattern[str]]) -> dict[str, str]:
@@ -76,7 +63,5 @@ def _merit(class_of: dict[str, str]) -> tuple[bool, int, int]:
     return class_count > 1, len(class_of), -class_count
 
 
-def _listing(tree: Tree, class_of: dict[str, str]) -> Listing:
-    listing = Listing(FORMAT, [Item(*pair) for pair in class_of.items()], unlisted="its name holds no class")
-    split_lists.apply(listing, Finder(tree))
-    return listing
+def _listings(class_of: dict[str, str]) -> list[Listing]:
+    return [Listing("filenames", [Item(*pair) for pair in class_of.items()])] if class_of else []

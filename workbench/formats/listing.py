@@ -1,14 +1,12 @@
-"""Listing: what a layout makes of a tree's files. `FileCatalog` turns that into examples."""
+"""Listing: what one format, or one table, says about some images."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench._util import files
-from workbench.data.catalog import Note, NoteKind, Skipped
 from workbench.data.classes import normalized
-from workbench.formats.names import splits_by_folder
+from workbench.errors import listed
 
 FRACTIONS = (1.0, 1.0)  # the frame of boxes that are measured in fractions of their image
 
@@ -21,7 +19,7 @@ class Objects:
 
     frame: tuple[float, float] | None = None  # the height and width that they are measured in. None: the image's
     corners: list[Corners] = field(default_factory=list)
-    names: list[str] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)  # empty texts, if the annotation has no classes
     flags: dict[str, list[int]] = field(default_factory=dict)  # further features, with a value for each box
     empty_count: int = 0  # of the boxes with no area, which are left out
 
@@ -38,79 +36,60 @@ class Objects:
         for key, value in flags.items():
             self.flags.setdefault(key, []).append(value)
 
-    @property
-    def class_name(self) -> str | None:
-        """The class of all the boxes, if they have just one."""
-        return self.names[0] if len(set(self.names)) == 1 else None
-
 
 @dataclass(slots=True)
 class Item:
-    """One image, and what a layout says of it."""
+    """One image, with a value for each column. None means that the listing says nothing."""
 
     path: str  # in its tree
     class_name: str | None = None
     split: str | None = None
     objects: Objects | None = None
-    mask: str | None = None  # its path
+    masks: Sequence[str] = ()  # their paths. Several are laid over each other
     group: str | None = None
-    columns: Mapping[str, Any] | None = None  # kept from a table
+    columns: Mapping[str, Any] | None = None  # further features
     group_cells: Mapping[str, str | None] | None = None  # from a table's columns that may hold groups
 
     @property
-    def box_names(self) -> list[str]:
-        return self.objects.names if self.objects else []
+    def classes(self) -> set[str]:
+        """The classes of its boxes, or else its own."""
+        box_names = set(filter(None, self.objects.names)) if self.objects else None
+        return box_names or ({self.class_name} if self.class_name else set())
+
+    @property
+    def is_labelled(self) -> bool:
+        return bool(self.class_name or self.objects or self.masks)
+
+    def settle_class(self) -> None:
+        """Name boxes that have no class after their image. An image whose boxes all have one class has that class."""
+        if self.objects and self.objects.names:
+            names = self.objects.names = [name or self.class_name or "object" for name in self.objects.names]
+            self.class_name = names[0] if len(set(names)) == 1 else None
 
 
 @dataclass
 class Listing:
-    format: str  # in words
-    items: list[Item] = field(default_factory=list)
-    used: set[str] = field(default_factory=set)  # the other files that it has read or has named in a note
+    format: str  # its name in the registry
+    items: list[Item]
+    files: Sequence[str] = ()  # that state all this. There are none if it is inferred from the images' paths
     class_names: Sequence[str] = ()  # where the dataset gives them an order
-    unlisted: str | None = "it has no label"  # why the tree's other images are left out. None: they do not belong to it
-    faults: list[Skipped] = field(default_factory=list)
-    notes: dict[Note, None] = field(default_factory=dict)  # as an ordered set
 
-    def note(self, kind: NoteKind, *texts: str) -> None:
-        self.notes |= {Note(kind, text): None for text in texts}
+    def classes(self) -> set[str]:
+        return {name for item in self.items for name in item.classes}
 
-    def paths(self) -> list[str]:
-        return [item.path for item in self.items]
+    def preview(self) -> str:
+        """Name a few of the classes, for a message."""
+        return listed(sorted(self.classes()), 3)
 
-    def item_classes(self) -> set[str]:
-        """Return the classes that the images have."""
-        return {item.class_name for item in self.items if item.class_name}
+    def is_labelled(self) -> bool:
+        return any(item.is_labelled for item in self.items)
 
-    def present_classes(self) -> set[str]:
-        """Return the classes that the images or their boxes have."""
-        return self.item_classes() | {name for item in self.items for name in item.box_names}
-
-    def unused(self, paths: Iterable[str]) -> list[str]:
-        """Return those of these files that the listing says nothing of."""
-        taken = self.used | {path for item in self.items for path in (item.path, item.mask)}
-        return [path for path in paths if path not in taken]
-
-    def refuse(self, name: str, reason: object, image: object = None) -> None:
-        """Record a file or row that should have been an example. `image` is the path that it is about, if any."""
-        self.faults.append(Skipped(files.printable(name), str(reason)))
-        if isinstance(image, str):
-            self.used.add(image)
-
-    def rename_classes(self, new_names: Mapping[Any, str]) -> None:
+    def rename(self, new_names: Mapping[Any, str]) -> None:
+        self.class_names = [new_names.get(name, name) for name in self.class_names]
         for item in self.items:
             item.class_name = new_names.get(item.class_name, item.class_name)
             if item.objects:
                 item.objects.names = [new_names.get(name, name) for name in item.objects.names]
-
-    def assign_splits(self, by_path: Mapping[str, str] = {}) -> None:
-        """Give each item with no split the one in `by_path`, or else the one that its folder is named for."""
-        paths = self.paths()
-        splits = {**splits_by_folder(paths), **by_path}
-        assigned = set(map(splits.get, paths)) | {item.split for item in self.items if item.split}
-        if len(assigned) > 1:  # one name alone is no split
-            for item in self.items:
-                item.split = item.split or splits.get(item.path)
 
 
 def frame_of(height: Any, width: Any) -> tuple[float, float] | None:

@@ -91,8 +91,8 @@ class UprightAnnotations:
                     continue
                 if item.objects and item.objects.frame != FRACTIONS:
                     verdicts.add(_verdict_of_boxes(item.objects, photo))
-                if item.mask:
-                    mask = self._tree.read(item.mask)
+                if item.masks:
+                    mask = self._tree.read(item.masks[0])
                     if codec.orientation_of(mask) == 1:
                         verdicts.add(_verdict_of_size(_upright_size(mask), photo))
         return verdicts - {None}

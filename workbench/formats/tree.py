@@ -1,12 +1,14 @@
 """Tree: the files under a folder, in a bucket or in an archive, by their paths from its top."""
 
+import fnmatch
 import io
 import os
+import re
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from workbench._util import files
 from workbench._util.text import decoded
@@ -18,6 +20,10 @@ from workbench.image import codec
 from workbench.tfrecord import manifest
 
 MAX_FILE = 1 << 30  # bytes, of an image or a file of annotations
+UNWANTED = "ignore= names it"
+STRAY = "the dataset is in the files beside it"
+_START = 1 << 18  # bytes that tell what a file is about
+_MOST_STRAYS = 5
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".cls", ".names")
 
 
@@ -29,27 +35,47 @@ def has_image_suffix(name: str) -> bool:
     return name.lower().endswith(codec.SUFFIXES)
 
 
-class Tree:
-    """The files of a dataset, listed once. In a folder with no images, each archive counts as a subfolder.
+def are_strays(images: Sequence[str]) -> bool:
+    """Tell whether images are too few to be the dataset, as a preview is beside archives, arrays or records."""
+    return len(images) <= _MOST_STRAYS and len({path.rpartition("/")[0] for path in images} - {""}) <= 1
 
-    `only` names the files to take, where the rest of a folder does not belong to the dataset.
+
+def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
+    """Return a test for the paths that are among these files, folders and globs, or lie under one of them."""
+    literals = set(patterns)
+    globs = [fnmatch.translate(pattern) for pattern in patterns if "*" in pattern or "?" in pattern]
+    wildcards = re.compile("|".join(globs) or "(?!)")
+
+    def matches(path: str) -> bool:
+        return bool(path) and bool(path in literals or wildcards.match(path) or matches(path.rpartition("/")[0]))
+
+    return matches
+
+
+class Tree:
+    """The files of a dataset, listed once. In a folder with hardly any images, each archive counts as a subfolder.
+
+    `only` names the files to take, where the rest of a folder does not belong to the dataset. `ignore` has the files,
+    folders and globs to leave out.
     """
 
-    def __init__(self, path: Path, only: Sequence[str] | None = None) -> None:
+    def __init__(self, path: Path, only: Sequence[str] | None = None, ignore: Sequence[str] = ()) -> None:
         self.path = path
         self.images: list[str] = []
         self.others: list[str] = []  # the files that are not images
-        self.ignored: list[Skipped] = []  # hidden and system files
+        self.ignored: list[Skipped] = []
         self.faults: list[Skipped] = []  # what cannot be listed or unpacked
         self.guesses: list[str] = []  # about the encodings of the texts that have been read
         self._root = path.absolute()
         self._members: dict[str, tuple[Archive, str]] = {}  # the files that lie inside other files
+        self._links: dict[str, Path] = {}  # the files that do not lie under its path
         self._stamps: dict[str, files.Stamp] = {}  # of the images on a disk, from when they were listed
-        for entry in self._entries() if only is None else map(files.Entry, only):
-            if entry.unreadable:
+        is_unwanted = matcher(ignore)
+        for entry in self._entries(is_unwanted) if only is None else map(files.Entry, only):
+            if entry.ignored or (ignore and is_unwanted(entry.name)):
+                self.ignored.append(Skipped(files.printable(entry.name), entry.ignored or UNWANTED))
+            elif entry.unreadable:
                 self.faults.append(Skipped(files.printable(entry.name), entry.unreadable))
-            elif entry.ignored:
-                self.ignored.append(Skipped(files.printable(entry.name), entry.ignored))
             elif self._is_image(entry.name):
                 self.images.append(entry.name)
             else:
@@ -60,24 +86,28 @@ class Tree:
 
     def file(self, name: str) -> Path | None:
         """Return a file's path, or None if it lies inside another file."""
+        if name in self._links:
+            return files.any_path(name)
         return None if name in self._members else self.path / name
 
-    def ignored_with(self, others: list[str]) -> list[Skipped]:
-        """Return the hidden files, and these files that are not images, each with why it is ignored."""
-        return self.ignored + [Skipped(files.printable(name), "not an image") for name in others]
-
-    def with_suffix(self, *suffixes: str) -> list[str]:
-        return [name for name in self.others if name.lower().endswith(suffixes)]
+    def ignored_with(self, names: list[str], reason: str = "it is no image") -> list[Skipped]:
+        return self.ignored + [Skipped(files.printable(name), reason) for name in names]
 
     def add(self, name: str, archive: Archive, member: str) -> None:
         """Add an image that lies inside one of the files."""
         self._members[name] = archive, member
         self.images.append(name)
 
+    def link(self, name: str, path: Path) -> None:
+        """Let a name stand for a file that lies elsewhere."""
+        self._links[name] = path.absolute()
+        if not files.is_remote(path):
+            self.remember(name)
+
     def remember(self, name: str) -> bool:
         """Note a local file's size and time, so that `read` can tell if it changes. False if it is no regular file."""
         try:
-            status = os.stat(os.path.join(self._root, name))
+            status = os.stat(self._absolute(name))
         except (OSError, ValueError):
             return False
         if not stat.S_ISREG(status.st_mode):
@@ -88,8 +118,7 @@ class Tree:
     def read(self, name: str, most: int | None = None) -> bytes:
         """Read a file, or its first `most` bytes. Raises CorruptImage, with the reason but not the name."""
         if name not in self._members:
-            path = self._root / name if files.is_remote(self._root) else os.path.join(self._root, name)
-            return read_file(path, most, self._stamps.get(name))
+            return read_file(self._absolute(name), most, self._stamps.get(name))
         archive, member = self._members[name]
         if most is None:
             _check_size(archive.sizes[member])
@@ -105,39 +134,57 @@ class Tree:
     def text(self, name: str) -> str:
         return decoded(self.content(name), self.path / name, self.guesses)
 
-    def start_of(self, name: str, most: int = 1 << 18) -> str:
+    def head(self, name: str, most: int = _START) -> bytes:
+        """Read the first bytes of a file, or none if it cannot be read."""
+        with suppress(CorruptImage):
+            if self.is_packed(name) or files.is_remote(self._root) or os.path.isfile(self._absolute(name)):  # no pipe
+                return self.read(name, most)
+        return b""
+
+    def start_of(self, name: str, most: int = _START) -> str:
         """Read enough of a file to tell what it is about. The result is empty unless it is text."""
+        data = self.head(name, most)
+        if len(data) == most and b"\0" not in data:  # do not stop in the middle of a character
+            data = data.rstrip(bytes(range(128, 256)))
         with suppress(WorkbenchError):
-            data = self.read(name, most)
-            if len(data) == most and b"\0" not in data:  # do not stop in the middle of a character
-                data = data.rstrip(bytes(range(128, 256)))
             return decoded(data, name)
         return ""
 
     def open(self, name: str) -> BinaryIO:
-        return io.BytesIO(self.content(name)) if name in self._members else files.reader(self._root / name, ahead=False)
+        if name in self._members:
+            return io.BytesIO(self.content(name))
+        return files.reader(self._absolute(name), ahead=False)
 
-    def no_images(self) -> WorkbenchError:
+    def no_images(self, cause: str = "") -> WorkbenchError:
         if self.faults:
             name, reason = self.faults[0]
             return WorkbenchError(f"No images were found in {self.path}, as {name}: {reason}. Check that first.")
         return WorkbenchError(
             f"There are no images in {self.path} ({counted(len(self.others) + len(self.ignored), 'other file')}). "
-            "Put them in one folder for each class, such as roses/1.jpg."
+            + (cause or "Put them in one folder for each class, such as roses/1.jpg.")
         )
 
-    def _entries(self) -> list[files.Entry]:
+    def _absolute(self, name: str) -> Any:
+        if name in self._links:
+            return self._links[name]
+        return self._root / name if files.is_remote(self._root) else os.path.join(self._root, name)
+
+    def _entries(self, is_unwanted: Callable[[str], bool]) -> list[files.Entry]:
         if archives.fits(self.path):
             return self._archive_entries("", self._root)
-        entries = list(walk_sources(self._root))
-        if any(entry.is_file and has_image_suffix(entry.name) for entry in entries):
+        entries = list(files.walk(self._root, unless=manifest.NAME))
+        loose = [name for name in _image_names(entries) if not is_unwanted(name)]
+        if not are_strays(loose):
             return entries
         unpacked = []
         for entry in entries:
-            if entry.is_file and archives.SUFFIX.search(entry.name):
+            if entry.is_file and archives.SUFFIX.search(entry.name) and not is_unwanted(entry.name):
                 unpacked += self._archive_entries(archives.SUFFIX.sub("/", entry.name), self._root / entry.name)
             else:
-                unpacked.append(entry)
+                unpacked.append(entry._replace(ignored=STRAY) if entry.name in loose else entry)
+        if loose and len(_image_names(unpacked)) <= len(loose):
+            self._members = {}
+            return entries
         return unpacked
 
     def _archive_entries(self, prefix: str, path: Path) -> list[files.Entry]:
@@ -150,27 +197,19 @@ class Tree:
 
     def _is_image(self, name: str) -> bool:
         """Judge by content, unless the name promises an image: then any other content counts as a corrupt image."""
-        if name not in self._members and not files.is_remote(self._root):
-            if has_image_suffix(name) and self.remember(name):
-                return True
-            is_image = is_image_file(os.path.join(self._root, name))
-            if is_image:
-                self.remember(name)
-            return is_image
-        if has_image_suffix(name):
+        if not has_image_suffix(name) and (has_suffix(name, *TEXT_SUFFIXES) or not codec.is_image(self.head(name, 32))):
+            return False
+        if name in self._members or files.is_remote(self._root):
             return True
-        with suppress(CorruptImage):
-            return not has_suffix(name, *TEXT_SUFFIXES) and codec.is_image(self.read(name, 32))
-        return False
+        return self.remember(name) or is_image_file(self._absolute(name))
+
+
+def _image_names(entries: list[files.Entry]) -> list[str]:
+    return [entry.name for entry in entries if entry.is_file and has_image_suffix(entry.name)]
 
 
 def is_tree(path: Path) -> bool:
     return files.is_folder(path) or archives.fits(path)
-
-
-def walk_sources(root: Path) -> Iterator[files.Entry]:
-    """Walk a folder, but not the converted datasets inside it."""
-    return files.walk(root, unless=manifest.NAME)
 
 
 def is_image_file(path: Path | str) -> bool:

@@ -1,6 +1,7 @@
 """Pascal VOC: an XML file for each image. Its pixels count from 1, and a box includes its last one."""
 
 import re
+from collections.abc import Set
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
@@ -8,58 +9,59 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from workbench.data.schema import DIFFICULT
 from workbench.data.splits import is_split_name
-from workbench.errors import CorruptImage, WorkbenchError, listed
-from workbench.formats import split_lists
+from workbench.errors import CorruptImage, WorkbenchError
+from workbench.formats.finder import the_one
+from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Item, Listing, Objects, frame_of
-from workbench.formats.masks import masks_of_other_images
-from workbench.formats.names import Finder, Partners, folder_of, is_prose, stem_of, words
+from workbench.formats.names import spread, stem_of
 from workbench.formats.tree import Tree
 
 MAX_XML = 16 << 20  # bytes
+_TASKS = ("Main", "Segmentation")  # the folders in ImageSets whose splits can be read
 
 
-def read(tree: Tree) -> Listing | None:
-    xml_files = [name for name in tree.with_suffix(".xml") if not is_prose(name)]
-    if not any(re.search(r"<annotation[\s>]", tree.start_of(name)) for name in xml_files[:50]):
-        return None
-    segmentations = {path for path in tree.images if "segmentation" in words(folder_of(path))}
-    class_masks = [path for path in tree.images if "/SegmentationClass/" in f"/{path}"]
-    all_masks = segmentations | masks_of_other_images(tree)
-    partners = Partners(path for path in tree.images if path not in all_masks)
-    finder = Finder(tree)
-    mask_of = {image: mask for mask in class_masks for image in partners.of(mask)[:1]}
-    listing = Listing("Pascal VOC", unlisted="it has no XML file")
+def read(inventory: Inventory) -> list[Listing]:
+    tree = inventory.tree
+    names = inventory.unread(".xml")
+    if not any(re.search(r"<annotation[\s>]", tree.start_of(name)) for name in spread(names, 50)):
+        return []
+    items = []
     origins: dict[str, str] = {}  # the XML file of each image
-    for name in xml_files:
-        images = partners.of(name)
+    for name in names:
+        images = inventory.partners.of(name)
         try:
             root = _parse(tree, name)
             if root.tag != "annotation":
                 continue
             # The name inside is often from before the files were renamed, so it comes second.
-            images = images or finder.candidates(root.findtext("filename", "").strip())
-            if len(images) != 1:
-                raise ValueError(f"its image could be {listed(images, 3)}" if images else "there is no image for it")
-            image = images[0]
+            image = the_one(images or inventory.finder.candidates(root.findtext("filename", "").strip()))
             if origins.setdefault(image, name) != name:
                 raise ValueError(f"{origins[image]} is for the same image")
-            objects = _objects(root)
-            listing.items.append(Item(image, objects.class_name, objects=objects, mask=mask_of.get(image)))
+            items.append(Item(image, objects=_objects(root)))
+            inventory.used.add(name)
         except (ValueError, CorruptImage) as error:
-            listing.refuse(name, error, images[0] if len(images) == 1 else None)
-        listing.used.add(name)
-    annotated = origins.keys() | listing.used
-    listing.items += [Item(image, mask=mask) for image, mask in mask_of.items() if image not in annotated]
-    instance_masks = segmentations.difference(class_masks)
-    if instance_masks:
-        listing.note("info", f"Of the masks, only SegmentationClass is read, and not {folder_of(min(instance_masks))}.")
-        listing.used |= instance_masks
-    image_sets = [name for name in tree.with_suffix(".txt") if "imagesets/" in name.lower()]
-    main_sets = [name for name in image_sets if "/main/" in name.lower() and is_split_name(stem_of(name))]
-    split_lists.apply(listing, finder, main_sets)
-    if main_sets:  # the other lists are of one class or one task each
-        listing.used.update(image_sets)
-    return listing
+            inventory.refuse(name, error, name, *images[:1])
+    instance_masks = [path for path in tree.images if "SegmentationObject/" in path]
+    inventory.pass_over(instance_masks, "of the masks, only SegmentationClass is read")
+    others = _images_of_other_tasks(inventory, origins.keys())
+    inventory.pass_over(sorted(others), "the task's lists do not name it")
+    return [Listing("voc", [item for item in items if item.path not in others], list(origins.values()))]
+
+
+def _images_of_other_tasks(inventory: Inventory, images: Set[str]) -> Set[str]:
+    """Leave one task's lists in ImageSets to be read as tables, and return the images that are no part of that task."""
+    image_sets = [name for name in inventory.unread(".txt") if "imagesets/" in name.lower()]
+    split_lists = [name for name in image_sets if is_split_name(stem_of(name))]
+    by_task = {task: [name for name in split_lists if f"/{task.lower()}/" in name.lower()] for task in _TASKS}
+    if all(by_task.values()):
+        choices = inventory.one_of({f"The task in ImageSets/{task}": names for task, names in by_task.items()})
+        raise inventory.question("ImageSets has splits for two tasks: boxes in Main, and Segmentation.", *choices)
+    main, segmentation = by_task.values()
+    if main or segmentation:
+        other_lists = [name for name in image_sets if name not in main + segmentation]
+        inventory.pass_over(other_lists, "it is for one class, or for another task")
+    stems = {stem for name in segmentation for stem in inventory.tree.text(name).split()}
+    return {path for path in images if stems and stem_of(path) not in stems}
 
 
 def _parse(tree: Tree, name: str) -> Any:

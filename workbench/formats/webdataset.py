@@ -1,47 +1,59 @@
 """WebDataset: tar files in which `KEY.jpg` has its class in `KEY.cls`, or in `KEY.json`."""
 
 import json
+import re
+from collections import defaultdict
+from collections.abc import Container
 from contextlib import suppress
 
 from workbench.errors import WorkbenchError, listed
+from workbench.formats.finder import the_one
+from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Item, Listing
-from workbench.formats.names import folder_of, stem_of
 from workbench.formats.tree import Tree, has_suffix
 
 _LABEL_SUFFIXES = (".cls", ".class", ".cls2", ".label")
 _LABEL_FIELDS = ("label", "cls", "class", "class_name", "category")
 
 
-def read(tree: Tree) -> Listing | None:
-    class_files = tree.with_suffix(*_LABEL_SUFFIXES)
-    candidates = class_files or tree.with_suffix(".json")
-    if not candidates:
-        return None
-    images = {_key(path): path for path in tree.images}
-    label_files = {_key(name): name for name in candidates if _key(name) in images}
-    if len(images) < len(tree.images) or not label_files or _label(tree, next(iter(label_files.values()))) is None:
-        return None
-    listing = Listing("WebDataset", used=set(label_files.values()), unlisted="it has no class file")
-    for key, name in label_files.items():
+def read(inventory: Inventory) -> list[Listing]:
+    tree = inventory.tree
+    class_files = inventory.unread(*_LABEL_SUFFIXES)
+    label_files = {name.rpartition(".")[0]: name for name in class_files or inventory.unread(".json")}
+    samples = defaultdict(list)
+    for path in tree.images if label_files else ():
+        samples[_key(path, label_files)].append(path)
+    keys = [key for key in label_files if key in samples]
+    if not keys or _label(tree, label_files[keys[0]]) is None:
+        return []
+    if len(samples[keys[0]]) > 1:
+        by_ending = defaultdict(list)
+        for key in keys:
+            for path in samples[key]:
+                by_ending[f"The images that end in {path.removeprefix(key)!r}"].append(path)
+        problem = f"a sample has several images, such as {listed(samples[keys[0]])}."
+        raise inventory.question(problem, *inventory.one_of(by_ending))
+    items = []
+    for key in label_files if class_files else keys:
+        name = label_files[key]
         label = _label(tree, name)
-        if label is None:
-            listing.refuse(name, "it holds no single class", images[key])
-        else:
-            listing.items.append(Item(images[key], None if label == "-1" else label))
-    for name in class_files:
-        if _key(name) not in images:
-            listing.refuse(name, "there is no image for it", name)
-    rest = [name for name in tree.others if _key(name) in images and name not in listing.used]
-    if rest:
-        suffixes = {name.removeprefix(_key(name)) for name in rest}
-        listing.note("info", f"Left out each sample's {listed(sorted(suffixes))}.")
-        listing.used.update(rest)
-    listing.assign_splits()
-    return listing
+        try:
+            if label is None:
+                raise ValueError("it holds no single class")
+            items.append(Item(the_one(samples[key]), None if label == "-1" else label))
+        except ValueError as error:
+            inventory.refuse(name, error, *samples[key])
+        inventory.used.add(name)
+    if class_files:
+        rest = [name for name in tree.others if _key(name, label_files) in label_files]
+        inventory.pass_over(rest, "a sample's class is in its class file")
+    return [Listing("webdataset", items, [label_files[key] for key in keys])]
 
 
-def _key(path: str) -> str:
-    return f"{folder_of(path)}/{stem_of(path)}".lstrip("/")
+def _key(path: str, keys: Container[str]) -> str:
+    """Return a file's sample. Its key ends at the first dot of the name, unless a label file has a longer one."""
+    whole = path.rpartition(".")[0]
+    return whole if whole in keys else re.sub(r"\.[^/]*$", "", path)
 
 
 def _label(tree: Tree, name: str) -> str | None:

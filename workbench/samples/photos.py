@@ -15,7 +15,7 @@ from workbench._util.folders import new_folder
 from workbench._util.progress import Watcher, say, stage
 from workbench._util.threads import ordered_map
 from workbench.errors import WorkbenchError, check_number, check_seed
-from workbench.formats.layouts import ImageFolder
+from workbench.formats.named import ImageFolder
 from workbench.image import codec
 from workbench.samples import drawn
 

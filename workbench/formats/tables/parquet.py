@@ -4,7 +4,7 @@ import json
 import threading
 from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import accumulate
 from typing import Any
@@ -12,8 +12,9 @@ from typing import Any
 from workbench._util import capacity, files
 from workbench.errors import CorruptImage, WorkbenchError, import_extra
 from workbench.formats.archives import Archive
-from workbench.formats.names import Finder
-from workbench.formats.tables.cells import Column, Table, from_columns
+from workbench.formats.inventory import Inventory
+from workbench.formats.options import Column
+from workbench.formats.tables.table import Table
 from workbench.formats.tree import Tree
 from workbench.image import codec
 
@@ -52,8 +53,10 @@ class _ImageColumn(Archive):
         return data[:most]
 
 
-def read(tree: Tree, name: str, make_finder: Callable[[], Finder], path_column: Column) -> Table | None:
-    """Read a table. Images that lie in the file are added to the tree, and then no folder has to be listed."""
+def read(inventory: Inventory, name: str) -> Table:
+    """Read a table. Images that lie in the file are added to the tree."""
+    tree = inventory.tree
+    path_column = inventory.options.path_column
     with _opened(tree, name) as file:
         schema = file.schema_arrow
         row_groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
@@ -73,25 +76,21 @@ def read(tree: Tree, name: str, make_finder: Callable[[], Finder], path_column: 
     for key in class_names.keys() & columns.keys():
         by_label = dict(enumerate(class_names[key]))
         columns[key] = [by_label.get(label, label) if isinstance(label, int) else label for label in columns[key]]
-    nested = [key for key in columns if any(isinstance(cell, dict | list | bytes) for cell in columns[key][:100])]
-    table: Table | None
     if image_keys:
         images = _ImageColumn(tree, name, str(image_key), [group.num_rows for group in row_groups])
         if not all(paths) or len({path for path in paths if not tree.is_packed(path)}) < row_count:
             paths = [f"{name}#{row}" for row in images.sizes]
         for row, path in zip(images.sizes, paths, strict=True):
             tree.add(path, images, row)
-        unread = [key for key in image_keys if key != image_key] + nested
-        table = Table.of_columns(name, {image_key: paths, **columns, **dict.fromkeys(unread, ["…"] * row_count)})
-        table.embedded = paths
-        table.nested = list(map(table.header.index, unread))
+        further_images = {key: ["{an image}"] * row_count for key in image_keys if key != image_key}
+        columns = {image_key: paths, **columns, **further_images}
     else:
-        for key in nested:  # an image may be {"path": …} with no bytes
+        for key in columns:  # an image may be {"path": …} with no bytes
             with suppress(TypeError, KeyError):
                 columns[key] = [cell["path"] for cell in columns[key]]
-        table = from_columns(name, columns, make_finder(), path_column)
-    if table:
-        table.class_orders = {index: class_names[key] for index, key in enumerate(table.header) if key in class_names}
+    table = Table.of_columns(name, columns)
+    table.embedded = paths
+    table.class_orders = {index: class_names[key] for index, key in enumerate(table.header) if key in class_names}
     return table
 
 

@@ -1,0 +1,163 @@
+"""Which image is meant: by a table's cell, or by the name of an annotation or a mask."""
+
+import os
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from workbench._util import files
+from workbench.data.splits import split_names
+from workbench.errors import listed
+from workbench.formats.names import (
+    MASK_WORDS,
+    base_name,
+    folder_of,
+    folders_of,
+    has_word,
+    preferred,
+    splits_by_path,
+    stem_of,
+    without_roles,
+)
+from workbench.formats.tree import Tree, is_image_file
+
+_NUMBER = re.compile(r"0*([0-9]+?)(\.0*)?")
+
+
+def the_one(images: Sequence[str]) -> str:
+    """Return the only image that a name stands for. Raises ValueError, with the reason, for none or several."""
+    if len(images) != 1:
+        raise ValueError(f"its image could be {listed(images, 3)}" if images else "there is no such image")
+    return images[0]
+
+
+class Partners:
+    """Finds the image that a file of annotations, or a mask, is named after."""
+
+    def __init__(self, images: Iterable[str]) -> None:
+        self._by_key: dict[object, list[str]] = defaultdict(list)
+        for image in images:
+            for key in self._keys(image, stem_of(image)):
+                self._by_key[key].append(image)
+
+    def of(self, path: str, stem: str | None = None) -> list[str]:
+        """Return up to three images with this `stem`, which is by default that of the `path`."""
+        keys = self._keys(path, stem_of(path) if stem is None else stem)
+        images = next(filter(None, map(self._by_key.get, keys)), [])[:3]
+        return preferred(images, _is_no_mask) if len(images) > 1 else images
+
+    def _keys(self, path: str, stem: str) -> tuple[object, ...]:
+        """Look in the matching folder (`images/train` for `labels/train`), then in one of that name, then anywhere."""
+        folder = folder_of(path)
+        stem = stem.casefold()
+        return (without_roles(folder), stem), (base_name(folder), stem), stem
+
+
+class Finder:
+    """Finds the image that a table's cell names: by its path, the end of its path, its stem or its number.
+
+    Only a table that the user has named `may_leave` the tree, by an absolute path or by `..`.
+    """
+
+    def __init__(self, tree: Tree, *, may_leave: bool = False) -> None:
+        self.tree = tree
+        self._may_leave = may_leave and not files.is_remote(tree.path)
+        self._root = str(tree.path.absolute())
+
+    def candidates(self, cell: str) -> list[str]:
+        if not cell or "\0" in cell or len(cell) > 4096:
+            return []
+        path = posixpath.normpath(cell.replace("\\", "/"))
+        if self._may_leave and self._is_on_disk(path):
+            name = path.removeprefix(self._root.replace("\\", "/") + "/")
+            self.tree.remember(name)
+            return [name]
+        key = _folded(path)
+        images = self._by_end.get(key) or self._by_end.get(key.lstrip("/"))
+        images = images or self._by_foreign_path(key) or self._by_number(key)
+        if 1 < len(images) < 10:  # the disk may tell A.jpg from a.jpg
+            return [image for image in images if base_name(path) in base_name(image)] or images
+        return images
+
+    def choose(self, cells: Sequence[str], document: str) -> list[list[str]]:
+        """Return the images that each cell may name. Of namesakes, keep those nearest the `document`."""
+        candidates = {cell: self.candidates(cell) for cell in dict.fromkeys(cells)}
+        # Thousands of cells may get the very same list of namesakes, so each list is gone through only once.
+        lists = {id(images): images for images in candidates.values()}
+        uses = Counter(map(id, candidates.values()))
+        hits: Counter[str] = Counter()
+        for key, images in lists.items():
+            for image in images:
+                hits[folder_of(image)] += uses[key]
+        scores = {folder: _nearness(folder, document, count >= len(candidates)) for folder, count in hits.items()}
+        for key, images in lists.items():
+            if len(images) > 1:
+                best = max(scores[folder_of(image)] for image in images)
+                lists[key] = [image for image in images if scores[folder_of(image)] == best]
+        return [lists[id(candidates[cell])] for cell in cells]
+
+    def _is_on_disk(self, path: str) -> bool:
+        absolute = os.path.join(self._root, path)
+        return os.path.isfile(absolute) and is_image_file(absolute)
+
+    def _by_foreign_path(self, key: str) -> list[str]:
+        """Match a path from another machine, which has more folders than this tree, or other ones."""
+        parts = key.split("/")
+        for start in range(1, len(parts)):
+            from_top = "/" + "/".join(parts[start:])
+            if from_top in self._by_end:
+                return self._by_end[from_top]
+        return self._by_end.get(parts[-1], []) if len(parts) > 1 and parts[-2] not in self.folder_names else []
+
+    def _by_number(self, key: str) -> list[str]:
+        """Match `7` or `7.0` to 000007.jpg. A spreadsheet drops the zeros, and pandas makes a float of it."""
+        number = _NUMBER.fullmatch(base_name(key))
+        return self._by_end.get(f"{key.removesuffix(number[0])}#{number[1]}", []) if number else []
+
+    @cached_property
+    def _by_end(self) -> dict[str, list[str]]:
+        """Index the images by every end of their paths.
+
+        `a/007.jpg` is under `007.jpg`, `007` and `#7`, under these after `a/`, and under these after `/a/`.
+        """
+        by_end = defaultdict(list)
+        for path in self.tree.images:
+            *folders, name = _folded(path).split("/")
+            stem = stem_of(name)
+            ends = {name, stem}
+            if stem.isdecimal():
+                ends.add(f"#{stem.lstrip('0') or 0}")
+            for start in range(len(folders) + 1):
+                above = "".join(f"{folder}/" for folder in folders[start:])
+                for end in ends:
+                    by_end[above + end].append(path)
+                    if not start:
+                        by_end[f"/{above}{end}"].append(path)
+        return by_end
+
+    @cached_property
+    def folder_names(self) -> set[str]:
+        return {part for folder in folders_of(self.tree.images) for part in _folded(folder).split("/")}
+
+
+def _is_no_mask(path: str) -> bool:
+    return not has_word(base_name(folder_of(path)), MASK_WORDS)
+
+
+def _nearness(folder: str, document: str, has_all_images: bool) -> tuple[bool, ...]:
+    """Score how likely a document is about a folder's images. The surest sign comes first.
+
+    Kaggle has train/1.jpg and test/1.jpg beside train.csv, and Roboflow has a table in each of those folders.
+    """
+    document_folder = folder_of(document)
+    split = splits_by_path([document]).get(document)
+    is_under_document = bool(document_folder) and f"{folder}/".startswith(f"{document_folder}/")
+    is_same_split = split is not None and split in split_names(folder.split("/")).values()
+    is_named_alike = bool(set(_folded(folder).split("/")) & set(re.split(r"[\W_]", _folded(stem_of(document)))))
+    return not has_word(folder, MASK_WORDS), is_under_document, is_same_split, is_named_alike, has_all_images
+
+
+def _folded(path: str) -> str:
+    return files.printable(path).casefold()

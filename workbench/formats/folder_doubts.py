@@ -1,0 +1,131 @@
+"""Questions about classes that are inferred from the images' paths, and that no file bears out."""
+
+from collections import Counter, defaultdict
+from contextlib import suppress
+from functools import cache, partial
+from itertools import permutations
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.data.groups import subject_names
+from workbench.data.splits import is_split_name, split_names, without_split
+from workbench.errors import Choice, CorruptImage, WorkbenchError, listed
+from workbench.formats import class_folders, masks
+from workbench.formats.class_folders import may_be_class
+from workbench.formats.inventory import Inventory
+from workbench.formats.listing import Listing
+from workbench.formats.names import IMAGE_WORDS, is_structural, spread
+from workbench.formats.registry import FORMATS, FROM_PATHS
+from workbench.formats.tree import Tree
+from workbench.image import codec
+
+_ENOUGH = 20  # images, for one large class to be a sign of anything
+_NO_CLASSES = IMAGE_WORDS - {"image"} | {"annotations", "masks", "labels"}
+_BESIDE_SPLITS = {"query", "gallery", "probe", "pred", "predict", "extra", "unlabeled", "unlabelled"}
+_SAME_SCENE = 0.8  # the correlation of two small copies
+
+
+def check(inventory: Inventory, listing: Listing) -> None:
+    paths_of = defaultdict(list)
+    for item in listing.items:
+        paths_of[str(item.class_name)].append(item.path)
+    if listing.format == "folders":
+        _check_names(inventory, list(paths_of))
+        _check_inner_folders(inventory, paths_of)
+        _check_namesakes(inventory, paths_of)
+    largest = max(paths_of, key=lambda name: len(paths_of[name]))
+    count = len(listing.items)
+    if count >= _ENOUGH and len(paths_of[largest]) > 0.95 * count:
+        problem = f"{len(paths_of[largest]):,} of the {count:,} images would be in the one class {largest!r}."
+        raise question(inventory, problem)
+
+
+def question(inventory: Inventory, problem: str, *choices: Choice) -> WorkbenchError:
+    """Ask, and offer also each way in which the paths give other classes that repeat."""
+    ways: dict[str, Choice] = {}
+    for name in FROM_PATHS:
+        for listing in FORMATS[name].read(inventory):
+            if name != "filenames" or 1 < len(listing.classes()) <= len(listing.items) / 2:
+                label = f"Read as {FORMATS[name].title}: {listing.preview()}".removesuffix(": ")
+                ways.setdefault(listing.preview(), Choice(label, {"format": name}))
+    return inventory.question(problem, *choices, *ways.values())
+
+
+def _check_names(inventory: Inventory, classes: list[str]) -> None:
+    """Ask about classes such as `images`, `part_1` or `faces_train`. A lone `train` may be one of several vehicles."""
+    splits = [name for name, split in split_names(classes).items() if split or name.lower() in _BESIDE_SPLITS]
+    repeat_a_name = len(set(map(without_split, splits))) < len(splits)
+    if repeat_a_name or sum(map(is_split_name, splits)) > 1 or len(splits) >= max(2, len(classes) / 2):
+        raise question(inventory, f"the folders {listed(splits, 4)} are named like splits, and not like classes.")
+    odd = [name for name in classes if name.lower() in _NO_CLASSES]
+    if odd or all(map(is_structural, classes)):
+        _check_masks(inventory)
+        name = (odd or classes)[0]
+        raise question(inventory, f"the classes would be {listed(classes, 6)}, and {name!r} is no name for one.")
+
+
+def _check_inner_folders(inventory: Inventory, paths_of: dict[str, list[str]]) -> None:
+    """Ask where the folders inside the classes may be the real classes, or a second copy of the dataset."""
+    located = class_folders.locations(inventory.photos())
+    subjects = subject_names({name for location in located.values() for name in location.inside})
+    inner = defaultdict(set)  # the folders in each class that could be classes, and "" for images outside these
+    for class_name, _, inside in set(located.values()):
+        names = [name for name in inside if may_be_class(name) and name not in subjects and name != class_name]
+        inner[class_name].add(names[0] if names else "")
+    nested = [name for name in paths_of if len(inner[name] - {""}) > 1]
+    flat = [name for name in paths_of if inner[name] == {""}]
+    uses = Counter(folder for name in nested for folder in sorted(inner[name] - {""}))
+    shared = [folder for folder, count in uses.items() if count > max(1, len(inner) / 2)]
+    if len(shared) > 1:
+        problem = f"{listed(nested, 4)} hold the same folders, {listed(shared, 4)}, so either may be the classes."
+        raise question(inventory, problem)
+    for name in nested:
+        is_copy = len(inner[name].intersection(flat)) > max(1, len(inner[name]) / 2)
+        is_deeper = "" not in inner[name] and len(inner) <= len(inner[name])
+        is_split = is_split_name(name) and len(paths_of[name]) > len(located) / 2
+        if is_split or (flat and (is_copy or is_deeper)):
+            rest = [path for path in located if located[path].class_name != name]
+            choices = inventory.one_of({f"Only {name!r}": paths_of[name], f"All but {name!r}": rest})
+            problem = f"{name!r} holds class folders, {listed(sorted(inner[name]), 3)}, and {rest[0]} lies beside it."
+            raise question(inventory, problem, *choices)
+    if nested:
+        inventory.note(
+            "guess",
+            f"The outer folders are taken for the classes, and not those inside them: {listed(uses, 4)}. "
+            'format="subfolders" takes those. If each holds one subject\'s images, give group_column="folder".',
+        )
+
+
+def _check_masks(inventory: Inventory) -> None:
+    for photo, [mask] in masks.unnamed_masks(inventory.tree, inventory.photos()).items():
+        problem = f"{mask} looks like the mask of {photo}, and so do the others in its folder."
+        raise question(inventory, problem, Choice("They are masks", {"format": "masks"}))
+
+
+def _check_namesakes(inventory: Inventory, paths_of: dict[str, list[str]]) -> None:
+    """Ask about folders that hold masks or other versions of the same scenes, such as sharp and blurred ones."""
+    _check_masks(inventory)
+    small = cache(partial(_small_copy, inventory.tree))
+
+    def likeness(first: str, second: str) -> float:
+        return float(np.corrcoef(small(first), small(second))[0, 1])
+
+    for pairs in class_folders.namesakes(inventory.photos()):
+        sample = spread(pairs, 5)
+        with suppress(CorruptImage), np.errstate(all="ignore"):
+            if len(sample) < 3 or not all(likeness(*pair) > _SAME_SCENE for pair in sample):
+                continue
+            # The images of a fixed camera are all alike. Here, each is most like its namesake.
+            if all(likeness(first, second) > likeness(first, other) for (first, second), (_, other) in permutations(sample, 2)):
+                choices = inventory.one_of({f"Only {name!r}, with no labels": paths_of[name] for name in paths_of})
+                for choice in choices:
+                    choice.options["format"] = "unlabelled"
+                problem = f"the folders hold versions of the same images, such as {listed(sample[0])}."
+                raise question(inventory, problem, *choices)
+
+
+def _small_copy(tree: Tree, path: str) -> NDArray:
+    pixels = cv2.resize(codec.decode(tree.read(path), upright=True), (16, 16), interpolation=cv2.INTER_AREA)
+    return np.broadcast_to(np.atleast_3d(pixels), (16, 16, 3)).ravel()

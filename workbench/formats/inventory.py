@@ -1,0 +1,112 @@
+"""Inventory: a tree's files while they are being read, with what has become of each."""
+
+import posixpath
+import re
+from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
+from itertools import islice
+
+from workbench._util import files
+from workbench.data.catalog import Note, NoteKind, Skipped
+from workbench.errors import Choice, WorkbenchError, listed
+from workbench.formats.finder import Finder, Partners
+from workbench.formats.names import folder_of, folders_of, is_companion, stem_of
+from workbench.formats.options import ReadOptions
+from workbench.formats.tree import Tree, has_suffix, matcher
+
+_MOST_NAMED = 3  # files that a choice spells out
+
+
+class Inventory:
+    """All formats read from one inventory. Each marks the files that it uses, and the next one sees the rest.
+
+    `named` is the table or file of annotations that the user gave in the place of a folder.
+    """
+
+    def __init__(self, tree: Tree, options: ReadOptions, named: str | None = None) -> None:
+        self.tree = tree
+        self.options = options
+        self.named = named
+        self.finder = Finder(tree, may_leave=named is not None)
+        self.used: set[str] = set()  # annotations, masks, and images that a fault or a note accounts for
+        self.doubts: dict[str, WorkbenchError] = {}  # why a table gave no classes
+        self.notes: dict[Note, None] = {}  # as an ordered set
+        self._files = [*tree.images]  # without those that tables turn out to hold
+
+    @cached_property
+    def partners(self) -> Partners:
+        return Partners(self.tree.images)
+
+    @cached_property
+    def sidecars(self) -> set[str]:
+        """The files that are named after an image, as `cat_1.json` and `cat_1.jpg.json` are after `cat_1.jpg`."""
+        stems = {stem_of(path).casefold() for path in self.tree.images} if self.tree.others else set()
+        return {name for name in self.tree.others if {stem_of(name).casefold(), _bare_stem(name)} & stems}
+
+    def inside(self, path: str) -> str:
+        """Drop the folders that hold the whole dataset, such as a zip's top one, since their names say nothing."""
+        return path.removeprefix(self._wrapper)
+
+    def photos(self) -> list[str]:
+        """Return the image files that are not masks, or otherwise used."""
+        return [path for path in self._files if path not in self.used]
+
+    def unread(self, *suffixes: str) -> list[str]:
+        """Return the files with these suffixes that no format has used."""
+        return [name for name in self.tree.others if has_suffix(name, *suffixes) and name not in self.used]
+
+    def documents(self, *suffixes: str) -> list[str]:
+        """Return those of the unread files that may be about many images."""
+        names = self.unread(*suffixes)
+        return [name for name in names if name == self.named or not (is_companion(name) or name in self.sidecars)]
+
+    def note(self, kind: NoteKind, *texts: str) -> None:
+        self.notes |= {Note(kind, text): None for text in texts}
+
+    def refuse(self, name: str, reason: object, *about: str) -> None:
+        """Record a file or row that should have been an example, and the files that it is `about`."""
+        self.tree.faults.append(Skipped(files.printable(name), str(reason)))
+        self.used.update(about)
+
+    def pass_over(self, names: Iterable[str], reason: str) -> None:
+        """Leave out files that are understood and not needed."""
+        names = [name for name in names if name not in self.used]
+        self.tree.ignored = self.tree.ignored_with(names, reason)
+        self.used.update(names)
+        if names:
+            self.note("info", f"Left out {listed(map(files.printable, names), 3)}: {reason}.")
+
+    def question(self, problem: str, *choices: Choice) -> WorkbenchError:
+        return WorkbenchError(f"In {self.tree.path}, {problem}", choices=choices)
+
+    def without(self, names: Collection[str], label: str = "") -> Choice:
+        """Return the choice that leaves out these files, with as few patterns as match them and no others."""
+        others = {*self.tree.images, *self.tree.others}.difference(names)
+        patterns = sorted(names)
+        for column in zip(*map(_patterns_for, names), strict=True) if len(names) > _MOST_NAMED else ():
+            shorter = sorted(set(column))
+            if len(shorter) < len(patterns) and not any(map(matcher(shorter), others)):
+                patterns = shorter
+        return Choice(label or f"Leave out {listed(patterns, 2)}", {"ignore": patterns})
+
+    def one_of(self, sets: Mapping[str, Collection[str]]) -> list[Choice]:
+        """Return a choice for each set of files, which leaves out the other sets."""
+        everything = {name for names in sets.values() for name in names}
+        return [self.without(everything.difference(names), label) for label, names in islice(sets.items(), 12)]
+
+    @cached_property
+    def _wrapper(self) -> str:
+        folders = [folder.split("/")[:-1] for folder in folders_of(self.tree.images)]
+        folders += [folder.split("/") for folder in folders_of(self.tree.others) if folder]
+        return "".join(f"{name}/" for name in posixpath.commonprefix(folders))
+
+
+def _bare_stem(name: str) -> str:
+    return stem_of(stem_of(name)).casefold()
+
+
+def _patterns_for(name: str) -> list[str]:
+    """List ways to name a file together with others: by one of its folders, or by how its name ends."""
+    parts = name.split("/")
+    endings = [re.sub(rf".*?((?:[\W_][^\W_]+){{{count}}})$", r"*\1", name) for count in (1, 2, 3)]
+    return [*("/".join(parts[:depth]) for depth in range(1, 5)), *endings, posixpath.join(folder_of(name), endings[0])]

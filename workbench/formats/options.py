@@ -1,0 +1,75 @@
+"""ReadOptions: what the user says about how to read a dataset, and the choices that say more."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from workbench._util import files
+from workbench.data.classes import ClassNames
+from workbench.data.groups import GroupColumn
+from workbench.errors import Choice, WorkbenchError, check_choice
+
+Column = str | int | None  # a header's text, or a number counted from 0
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The options of `open_dataset`, which describes them. None leaves one to be found."""
+
+    format: str | None = None
+    ignore: Sequence[str] = ()
+    root: str | None = None
+    sheet: str | None = None
+    path_column: Column = None
+    label_column: Column = None
+    split_column: Column = None
+    group_column: GroupColumn = None
+    keep_columns: Sequence[str | int] = ()
+    splits_from: str | None = None
+    box_format: str | None = None
+    first_label: int | None = None
+    class_names: ClassNames | None = None
+    image_key: str | None = None
+    label_key: str | None = None
+    shape: Sequence[int] | None = None
+    dtype: Any = None
+    channels_first: bool | None = None
+    label_bytes: int | None = None
+    label_index: int | None = None
+
+    @classmethod
+    def of(cls, **options: Any) -> Self:
+        """Check the names, and put the values into the form in which a call shows them."""
+        options = {name: value for name, value in options.items() if value is not None}
+        for name in options:
+            check_choice("An option's name", name, [field.name for field in fields(cls)])
+        for name in options.keys() & {"ignore", "keep_columns"}:
+            values = options.pop(name)
+            values = [values] if isinstance(values, int) or files.is_path(values) else list(values)
+            if values:
+                options[name] = [str(value).strip("/") for value in values] if name == "ignore" else values
+        if "root" in options:
+            options["root"] = str(files.existing_path(options["root"]))
+        return cls(**options)
+
+    def stated(self) -> dict[str, Any]:
+        """Return the options that the user has set."""
+        values = vars(self)
+        return {field.name: values[field.name] for field in fields(self) if values[field.name] is not field.default}
+
+    def complete(self, error: WorkbenchError, source: object) -> None:
+        """Add these options to each of an error's choices, so that it alone opens the `source`."""
+        error._source = repr(source)
+        for index, (label, options) in enumerate(error.choices):
+            ignore = dict.fromkeys([*self.ignore, *options.get("ignore", ())])
+            error.choices[index] = Choice(label, self.of(**self.stated() | options | {"ignore": ignore}).stated())
+
+    @contextmanager
+    def asking_about(self, source: object) -> Iterator[None]:
+        """Complete the choices of any question that the block asks."""
+        try:
+            yield
+        except WorkbenchError as error:
+            self.complete(error, source)
+            raise

@@ -1,0 +1,93 @@
+"""Read a tree of image files: run the formats, ask about what is left over, and merge what they say."""
+
+from collections import defaultdict
+
+from workbench.data.splits import split_names
+from workbench.errors import Choice
+from workbench.formats import class_folders, filenames, folder_doubts, leftovers
+from workbench.formats.image_files import FileCatalog
+from workbench.formats.inventory import Inventory
+from workbench.formats.listing import Listing
+from workbench.formats.names import IMAGE_WORDS, has_word, is_structural, splits_by_path
+from workbench.formats.reconciler import reconcile
+from workbench.formats.registry import FORMATS, FROM_PATHS, not_read
+
+_MOST_NOTES = 12  # of each kind, since there may be a table or a text file for each folder or image
+
+
+def read_images(inventory: Inventory) -> FileCatalog:
+    """With a `format` in the options, only that one gives the classes, and nothing is asked about the rest."""
+    tree = inventory.tree
+    chosen = inventory.options.format
+    # Beside a chosen format, tables still give the splits and groups, and masks stay masks.
+    beside = ("tables",) if chosen in ("folders", "subfolders", "unlabelled") else ("tables", "masks")
+    names = [name for name in FORMATS if name not in FROM_PATHS and (chosen in (None, name) or name in beside)]
+    stated = [listing for name in names for listing in FORMATS[name].read(inventory)]
+    if not tree.images:
+        raise next(iter(inventory.doubts.values()), tree.no_images(not_read(tree, tree.others)))
+    is_stated = any(map(Listing.is_labelled, stated))
+    by_paths = FORMATS[chosen].read(inventory) if chosen in FROM_PATHS else _infer(inventory, is_stated=is_stated)
+    inferred = next(iter(by_paths), None)
+    if inferred and inferred.format == "folders":
+        class_folders.join_spellings(inventory, inferred)
+    if chosen is None:
+        leftovers.Leftovers(inventory, stated + by_paths).check()
+        if inferred and inferred.is_labelled() and not is_stated:
+            folder_doubts.check(inventory, inferred)
+    elif chosen not in [listing.format for listing in stated + by_paths]:
+        problem = f"nothing labels the images in the format {chosen!r}."
+        raise inventory.question(problem, Choice("Detect the format", {"format": None}))
+    if chosen == "tables" and not is_stated and inventory.doubts:
+        raise next(iter(inventory.doubts.values()))
+    merged = reconcile(inventory, stated, inferred)
+    if chosen is None:
+        leftovers.check_images(inventory, merged)
+    _check_shared_classes(inventory, merged)
+    return catalog_of(inventory, merged)
+
+
+def catalog_of(inventory: Inventory, listing: Listing) -> FileCatalog:
+    """Make the catalog, with the notes and the groups. Each file that it does not use is listed as ignored."""
+    tree = inventory.tree
+    taken = inventory.used.union(item.path for item in listing.items)
+    for names, reason in ((tree.images, "nothing labels it"), (tree.others, "it is no image, and labels none")):
+        inventory.pass_over([name for name in names if name not in taken], reason)
+    inventory.note("guess", *tree.guesses[:3])
+    catalog = FileCatalog(tree, listing, FORMATS[listing.format].title)
+    for kind in ("doubt", "guess", "info"):
+        catalog.note(kind, *[note.text for note in inventory.notes if note.kind == kind][:_MOST_NOTES])
+    group_column = inventory.options.group_column
+    has_groups = group_column is None and any(item.group for item in listing.items)
+    return catalog if has_groups else catalog.grouped_by(group_column)
+
+
+def _infer(inventory: Inventory, *, is_stated: bool) -> list[Listing]:
+    """Find the classes in the images' paths: in their folders, or failing all else in their names."""
+    folders = class_folders.read(inventory)
+    if is_stated:
+        class_of = class_folders.folder_classes(inventory.photos())
+        return [Listing("folders", [item for item in folders[0].items if item.path in class_of])] if class_of else []
+    splits = split_names(name for listing in folders for name in listing.classes())
+    names = [name for name, split in splits.items() if not split and not is_structural(name)]
+    if names and len(splits) > 1:
+        return folders
+    # Folders such as `part_1` and `part_2` may be classes, which is worth a question. `images` and `train` are none.
+    are_parts = len(splits) > 1 and not any(split or has_word(name, IMAGE_WORDS) for name, split in splits.items())
+    return filenames.detect(inventory) or (folders if names or are_parts else class_folders.read_unlabelled(inventory))
+
+
+def _check_shared_classes(inventory: Inventory, listing: Listing) -> None:
+    """Ask if a split has none of the classes to train on. With boxes, that happens by chance in a small dataset."""
+    by_split: dict[str | None, Listing] = defaultdict(lambda: Listing(listing.format, []))
+    for item in listing.items:
+        if item.class_name and not item.objects:
+            by_split[item.split].items.append(item)
+    train = by_split.pop("train", None)
+    for split, part in by_split.items():
+        if train and split and train.classes().isdisjoint(part.classes()):
+            problem = f"the splits share no class: train has {train.preview()}, and {split} has {part.preview()}."
+            if not inventory.options.format and not inventory.named:
+                tables = [name for name, other in splits_by_path(inventory.used).items() if other == split]
+                leave_out = inventory.without([item.path for item in part.items] + tables, f"Leave out {split}")
+                raise inventory.question(problem, leave_out, Choice("Keep it", {"format": listing.format}))
+            inventory.note("guess", f"As it is read, {problem}")

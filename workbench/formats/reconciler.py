@@ -1,0 +1,204 @@
+"""Merge what the formats say about the images. Columns that agree, complete or rename each other become one.
+
+Where they differ, it asks.
+"""
+
+import re
+from dataclasses import fields
+from enum import Enum, auto
+from itertools import product
+
+import numpy as np
+
+from workbench.data.classes import normalized
+from workbench.data.groups import subject_names
+from workbench.errors import Choice, WorkbenchError, listed
+from workbench.formats.inventory import Inventory
+from workbench.formats.listing import FRACTIONS, Item, Listing, Objects
+from workbench.formats.names import IMAGE_WORDS, folders_of, has_word, is_batch
+from workbench.formats.official_splits import assign_splits
+
+Pairs = dict[tuple[str, str], str]  # the classes that two listings give one image, with such an image
+
+_COLUMNS = [field.name for field in fields(Item) if field.name != "split"]
+_SERIAL = re.compile(r"[\W_]\d{3}|\d{4}")  # in the name of a patient or a recording
+_LEAST_GROUPS = 3  # for there to be one for each split
+
+
+class Relation(Enum):
+    SAME = auto()
+    RENAMED = auto()
+    CONFLICT = auto()
+
+
+def reconcile(inventory: Inventory, stated: list[Listing], inferred: Listing | None) -> Listing:
+    """Merge the listings that files state, and then the one that is inferred from the images' paths."""
+    merger = _Merger(inventory)
+    for listing in filter(None, [*stated, inferred]):
+        listing.rename({name: normalized(name) for name in listing.classes().union(listing.class_names)})
+    for listing in filter(Listing.is_labelled, stated):
+        merger.add_stated(listing)
+    if inferred and not merger.add_inferred(inferred):
+        inferred = None
+    for listing in stated:
+        if not listing.is_labelled():
+            merger.complete(listing.items)
+    for item in merger.merged.items:
+        item.settle_class()
+    assign_splits(inventory, merger.merged.items, stated, inferred)
+    return merger.merged
+
+
+class _Merger:
+    def __init__(self, inventory: Inventory) -> None:
+        self.merged = Listing("", [])
+        self._inventory = inventory
+        self._sources: list[Listing] = []
+        self._by_path: dict[str, Item] = {}
+
+    def add_stated(self, listing: Listing) -> None:
+        pairs = self._pairs(listing)
+        relation = self._relation(pairs, listing)
+        if relation is Relation.CONFLICT:
+            ours, theirs = _first_difference(pairs)
+            raise self._which_file(listing, pairs[ours, theirs], f"is {ours!r} in one and {theirs!r} in the other")
+        for item in listing.items:
+            if item.path in self._by_path and _boxes_differ(self._by_path[item.path].objects, item.objects):
+                raise self._which_file(listing, item.path, "has other boxes in each")
+        if relation is Relation.RENAMED:
+            self._rename(listing, pairs, prefers_ours=True)
+        self._add(listing)
+
+    def add_inferred(self, listing: Listing) -> bool:
+        """Add the classes that the paths give. Return False if they are no classes, or the files overrule them."""
+        classes = self.merged.classes()
+        has_boxes = any(item.objects for item in self.merged.items)
+        has_only_masks = self.merged.items and not classes and not has_boxes
+        if has_only_masks and listing.format == "folders" and not self._are_classes_beside_masks(listing):
+            return False
+        pairs = self._pairs(listing)
+        relation = self._relation(pairs, listing)
+        is_unrelated = classes and not pairs and classes.isdisjoint(listing.classes())
+        # Boxes with names of their own do not say whether a folder with no boxes is a class.
+        is_partial = has_boxes and relation is Relation.RENAMED and len(pairs) < len(listing.classes())
+        if relation is Relation.CONFLICT or is_unrelated or is_partial:
+            self._check_files_overrule(listing, pairs, has_boxes=has_boxes)
+            self._inventory.note("guess", f"The folders {listing.preview()} are not taken for classes.")
+            return False
+        if relation is Relation.RENAMED:
+            self._rename(listing, pairs, prefers_ours=has_boxes)
+        self._add(listing)
+        return True
+
+    def complete(self, items: list[Item]) -> None:
+        """Give each image what it lacks and one of these items has."""
+        for item in items:
+            earlier = self._by_path.get(item.path, item)
+            for name in _COLUMNS if earlier is not item else ():
+                setattr(earlier, name, getattr(earlier, name) or getattr(item, name))
+
+    def _add(self, listing: Listing) -> None:
+        merged = self.merged
+        for item in listing.items:
+            earlier = self._by_path.setdefault(item.path, item)
+            # A table may list an image again with another class. That slip stays, for the audit to show.
+            is_slip = item.class_name and earlier.class_name not in (None, item.class_name) and not earlier.objects
+            if earlier is item or is_slip or self._inventory.named:
+                merged.items.append(item)
+        self.complete(listing.items)
+        merged.format = merged.format or listing.format
+        merged.class_names = list(dict.fromkeys([*merged.class_names, *listing.class_names]))
+        self._sources.append(listing)
+
+    def _pairs(self, listing: Listing) -> Pairs:
+        """An image with boxes of several classes agrees with any one of them."""
+        pairs: Pairs = {}
+        for item in listing.items:
+            if item.path in self._by_path:
+                ours = self._by_path[item.path].classes
+                shared = ours & item.classes
+                pairs |= dict.fromkeys(
+                    zip(shared, shared, strict=True) if shared else product(ours, item.classes), item.path
+                )
+        return pairs
+
+    def _relation(self, pairs: Pairs, listing: Listing) -> Relation:
+        renamed = {name for ours, theirs in pairs if ours != theirs for name in (ours, theirs)}
+        if not renamed:
+            return Relation.SAME
+        is_one_to_one = len(pairs) == len(dict(pairs.keys())) == len({theirs for _, theirs in pairs})
+        swaps_names = renamed & self.merged.classes() & listing.classes()
+        return Relation.RENAMED if is_one_to_one and not swaps_names else Relation.CONFLICT
+
+    def _rename(self, listing: Listing, pairs: Pairs, *, prefers_ours: bool) -> None:
+        """Give two listings one set of names. Ours are given up if they are only numbers."""
+        old, new = _first_difference(pairs)
+        if prefers_ours and not old.isdecimal():
+            listing.rename({theirs: ours for ours, theirs in pairs})
+        else:
+            self.merged.rename(dict(pairs.keys()))
+        self._inventory.note("guess", f"The classes have two sets of names, and {old!r} is the same as {new!r}.")
+
+    def _check_files_overrule(self, folders: Listing, pairs: Pairs, *, has_boxes: bool) -> None:
+        """Ask, unless the user has chosen the files, or the folders only store the images and are no classes."""
+        inventory = self._inventory
+        names = folders.classes()
+        source = next(listing for listing in self._sources if listing.classes())
+        are_batches = len(subject_names(names).union(filter(is_batch, names))) > len(names) / 2
+        # The objects in a scene need not have the name of its folder. But then no annotation lies in that folder.
+        are_scenes = has_boxes and len(pairs) > len(names) and names.isdisjoint(self.merged.classes())
+        are_scenes &= folders_of(inventory.sidecars.intersection(source.files)).isdisjoint(folders_of(self._by_path))
+        are_storage = not pairs or are_batches or are_scenes or len(names) == len(folders.items) > _LEAST_GROUPS
+        unlabelled = [item.path for item in folders.items if item.path not in self._by_path]
+        is_chosen = inventory.options.format or inventory.options.label_column is not None
+        if is_chosen or (are_storage and len(unlabelled) <= len(self._by_path)):
+            return
+        ours, theirs = _first_difference(pairs)
+        problem = (
+            f"{pairs[ours, theirs]} lies in {theirs!r} and is labelled {ours!r}"
+            if ours
+            else f"{unlabelled[0]} has no label"
+        )
+        raise inventory.question(
+            f"the folders and {listed(source.files, 1)} give different classes: {problem}.",
+            Choice(f"The folders: {folders.preview()}", {"format": "folders"}),
+            Choice(f"The labels: {source.preview()}", {"format": source.format}),
+        )
+
+    def _are_classes_beside_masks(self, folders: Listing) -> bool:
+        """Tell whether the folders of images with masks are classes. If they are numbered, they become groups."""
+        names = folders.classes()
+        example = folders.items[0]
+        above = self._inventory.inside(example.path).partition(f"{example.class_name}/")[0]
+        if has_word(above, IMAGE_WORDS) or 2 * len(names) > len(folders.items):  # as Cityscapes' cities are
+            return False
+        are_classes = sum(bool(is_batch(name) or _SERIAL.search(name)) for name in names) <= len(names) / 2
+        if are_classes or len(names) >= _LEAST_GROUPS:
+            role = "the images' classes" if are_classes else "groups, which each stay in one split"
+            self._inventory.note("guess", f"The folders {folders.preview()} are taken for {role}.")
+            self.complete([Item(item.path, group=item.class_name) for item in folders.items if not are_classes])
+        return are_classes
+
+    def _which_file(self, listing: Listing, path: str, problem: str) -> WorkbenchError:
+        both = [next(source for source in self._sources if any(item.path == path for item in source.items)), listing]
+        choices = self._inventory.one_of({f"The labels in {listed(source.files, 1)}": source.files for source in both})
+        for source in both:
+            if source.format == "tables" and {"0"} < source.classes() <= set("012"):
+                choices.append(Choice(f"{source.files[0]!r} gives the splits", {"splits_from": source.files[0]}))
+        first, second = (listed(source.files, 1) for source in both)
+        return self._inventory.question(f"{first} and {second} disagree: {path} {problem}.", *choices)
+
+
+def _first_difference(pairs: Pairs) -> tuple[str, str]:
+    return min(((ours, theirs) for ours, theirs in pairs if ours != theirs), default=("", ""))
+
+
+def _boxes_differ(first: Objects | None, second: Objects | None) -> bool:
+    """Compare two annotations of one image. Their corners can be compared only if they are in the same units."""
+    if not first or not second:
+        return False
+    if len(first.corners) != len(second.corners):
+        return True
+    tolerance = 0.01 if first.frame == FRACTIONS else 1.5
+    are_close = np.allclose(sorted(first.corners), sorted(second.corners), atol=tolerance)
+    return first.frame == second.frame and not are_close

@@ -1,0 +1,122 @@
+"""Tables with a row for each box: which columns hold it, and what their four numbers mean."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.errors import Choice, CorruptImage, WorkbenchError, check_choice
+from workbench.formats.inventory import Inventory
+from workbench.formats.listing import FRACTIONS, Corners, Objects, frame_of, from_center, from_top_left
+from workbench.formats.names import spread
+from workbench.formats.tables.table import Row, Table, are_numbers, is_number
+from workbench.image import codec
+
+BOX_FORMATS: dict[str, tuple[str, Callable[..., Corners]]] = {
+    "xyxy": ("left, top, right and bottom", lambda *corners: corners),
+    "xywh": ("left, top, width and height", from_top_left),
+    "cxcywh": ("center x, center y, width and height", from_center),
+}
+_PREFIX = re.compile(r"^(bounding|bbox|box|roi|bndbox|b(?=[^a-z]))|[^a-z0-9]")
+_CORNERS = ("xmin ymin xmax ymax", "x1 y1 x2 y2", "x0 y0 x1 y1", "minx miny maxx maxy", "left top right bottom")
+_POINTS = {
+    **dict.fromkeys(("xcenter ycenter", "centerx centery", "cx cy", "xc yc"), ("cxcywh",)),
+    **dict.fromkeys(("xmin ymin", "left top", "x1 y1"), ("xywh",)),
+    "x y": ("xywh", "cxcywh"),
+}
+# The titles of four columns, each with what they may mean.
+_HEADERS = dict.fromkeys(_CORNERS, ("xyxy",)) | {
+    f"{point} {size}": formats for point, formats in _POINTS.items() for size in ("w h", "width height")
+}
+_MOST_MEASURED = 200  # boxes that are compared with the sizes of their images
+
+
+class BoxColumns(NamedTuple):
+    columns: list[int]  # four, or one that holds a list of four
+    size_columns: list[int]  # the image's height and width, if the table has them
+    is_fractions: bool
+    format: str = "xyxy"
+
+    def corners(self, row: Row) -> Corners | None:
+        """Return a row's box, or None if the row only says that an image has no boxes. Raises ValueError."""
+        cells = _cells(row, self.columns)
+        if not any(cells):
+            return None
+        if len(cells) != 4 or not are_numbers(cells):
+            raise ValueError("its box is not four numbers")
+        return BOX_FORMATS[self.format][1](*map(_as_float, cells))
+
+    def new_objects(self, row: Row) -> Objects:
+        if self.is_fractions:
+            return Objects(FRACTIONS)
+        return Objects(frame_of(*(row[index] for index in self.size_columns)) if self.size_columns else None)
+
+
+def find(inventory: Inventory, table: Table, paths: list[str], free: list[int]) -> BoxColumns | None:
+    """Find the boxes among the `free` columns. Of several readings, take the one that fits the images, or ask."""
+    titles = {_PREFIX.sub("", table.header[index].lower()): index for index in free}  # a box's `width` is the second
+    header = next((header for header in _HEADERS if titles.keys() >= set(header.split())), "")
+    lists = [index for index in free if table.header[index].lower() in ("bbox", "box", "bounding_box")]
+    columns = [titles[title] for title in header.split()] or lists[:1] or _untitled(table, paths, free)
+    if not columns:
+        return None
+    sides = (re.compile(f"(image|img)?[ _]?{side}", re.IGNORECASE) for side in ("height", "width"))
+    sizes = [index for side in sides for index in free if index not in columns and side.fullmatch(table.header[index])]
+    numbers = (cell for row in table.rows for cell in _cells(row, columns) if is_number(cell))
+    is_fractions = all(_as_float(cell) <= 1.05 for cell in numbers)
+    boxes = BoxColumns(columns, sizes if len(sizes) == 2 else [], is_fractions)
+
+    stated = inventory.options.box_format
+    formats = [stated] if stated else list(_HEADERS.get(header, BOX_FORMATS))
+    check_choice("box_format", formats[0], BOX_FORMATS)
+    if len(formats) == 1:
+        return boxes._replace(format=formats[0])
+    sample = spread(list(zip(table.rows, paths, strict=True)), _MOST_MEASURED)
+    misfits = {
+        name: sum(_misfits(inventory, boxes._replace(format=name), *pair) for pair in sample) for name in formats
+    }
+    best = [name for name in formats if misfits[name] == min(*misfits.values(), len(sample) // 4)]
+    if best[:1] == ["xyxy"] and not any(table.header):  # as keras-retinanet has them
+        best = best[:1]
+    if len(best) != 1:
+        raise WorkbenchError(
+            f"The boxes in {table.titles(columns)} of {table.name} fit their images in "
+            f"{'several ways' if best else 'no way'}, so it is not clear what the numbers mean.",
+            choices=[Choice(BOX_FORMATS[name][0].capitalize(), {"box_format": name}) for name in best or formats],
+        )
+    inventory.note("guess", f"The boxes in {table.name} fit their images as {BOX_FORMATS[best[0]][0]}.")
+    return boxes._replace(format=best[0])
+
+
+def _untitled(table: Table, paths: list[str], free: list[int]) -> list[int]:
+    """Find four numbers in a row, in a table with no header. After a class, they are boxes only if images recur.
+
+    a.jpg,10,20,110,90,cat
+    a.jpg,15,40,60,80,dog
+    """
+    numeric = [index for index in free if not any(table.header) and table.is_numeric(index)]
+    starts = [index for index in numeric if set(range(index, index + 4)) <= set(numeric)]
+    if not starts or len(numeric) > 5 or (starts[0] != free[0] and len(set(paths)) == len(paths)):
+        return []
+    return list(range(starts[0], starts[0] + 4))
+
+
+def _misfits(inventory: Inventory, boxes: BoxColumns, row: Row, path: str) -> bool:
+    """Tell whether a box is backwards, or goes over the edge of its image."""
+    with suppress(ValueError, CorruptImage):
+        corners = boxes.corners(row)
+        if corners:
+            height, width = boxes.new_objects(row).frame or codec.shape_of(inventory.tree.read(path), upright=True)[:2]
+            left, top, right, bottom = np.divide(corners, (width, height, width, height))
+            return not (-0.01 <= left < right <= 1.01 and -0.01 <= top < bottom <= 1.01)
+    return False
+
+
+def _cells(row: Row, columns: list[int]) -> list[str]:
+    return [row[index] for index in columns] if len(columns) == 4 else re.findall(r"[^\s,;\[\]()]+", row[columns[0]])
+
+
+def _as_float(cell: str) -> float:
+    return float(cell.replace(",", "."))
