@@ -56,11 +56,11 @@ class WorkbenchError(Exception):
         self._setting = setting
 
     def __str__(self) -> str:
-        def as_call(options: Mapping[str, Any]) -> str:
-            arguments = "".join(f", {name}={value!r}" for name, value in options.items())
-            return f"wb.open_dataset({self._source}{arguments})"
+        return worded(self, lambda name, value: f"{name}={value}") + offered(self, self._as_call)
 
-        return worded(self, lambda name, value: f"{name}={value}") + offered(self, as_call)
+    def _as_call(self, options: Mapping[str, Any]) -> str:
+        arguments = "".join(f", {name}={value!r}" for name, value in options.items())
+        return f"wb.open_dataset({self._source}{arguments})"
 
 
 class CorruptImage(WorkbenchError):
@@ -105,8 +105,10 @@ def in_a_panel(error: WorkbenchError, controls: Mapping[str, str]) -> str:
         return controls.get(in_python) or controls.get(name, in_python)
 
     message = worded(error, spell)
+    if error.choices:
+        message += controls.get("choices") or offered(error, error._as_call)
     setting = error._setting
-    return controls.get(setting, setting) + message.removeprefix(setting)
+    return controls.get(setting, setting) + message.removeprefix(setting) if message.startswith(setting) else message
 
 
 def warn(message: str) -> None:

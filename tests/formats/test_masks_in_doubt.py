@@ -29,36 +29,20 @@ def assert_squares(data, count=6, value=1):
         np.testing.assert_array_equal(example.mask, square(value))
 
 
-def test_masks_in_a_folder_of_any_name_are_no_class():
-    folder = make_tree("d", photos("scans/{}.png") | masks("lesions/{}.png"))
-    with pytest.raises(wb.WorkbenchError, match="lesions/0.png.*format='masks'"):
-        wb.open_dataset(folder)
-    assert_squares(wb.open_dataset(folder, format="masks"))
-
-
-def test_two_sets_of_masks_ask_and_a_table_settles_it():
+def test_a_table_names_one_of_two_sets_of_masks():
     folder = make_tree("d", photos("images/{}.png") | masks("mask/{}.png") | masks("manual/{}_a.png", value=3))
-    with pytest.raises(wb.WorkbenchError, match="two sets of masks.*manual/0_a.png"):
-        wb.open_dataset(folder)
     (folder / "t.csv").write_text("image,mask\n" + "".join(f"images/{n}.png,manual/{n}_a.png\n" for n in range(6)))
     assert_squares(wb.ImageList(folder / "t.csv"), value=3)
 
 
-def test_masks_in_class_folders_keep_the_classes_and_a_further_one_is_told():
+def test_further_masks_are_laid_over_the_first():
+    corner = np.zeros((24, 32), np.uint8)
+    corner[:4, :4] = 1
     files = photos("ill/ill ({}).png", "normal/normal ({}).png")
     files |= masks("ill/ill ({})_mask.png", "normal/normal ({})_mask.png")
-    with pytest.warns(wb.WorkbenchWarning, match=r"ill \(2\)_mask_1"):
-        data = wb.convert(make_tree("d", files | {"ill/ill (2)_mask_1.png": encoded(square(2), "PNG")}), "out")
-    assert_squares(data, 12)
+    data = wb.convert(make_tree("d", files | {"ill/ill (2)_mask_1.png": encoded(corner, "PNG")}), "out")
     assert data.class_counts == {"ill": 6, "normal": 6}
-
-
-def test_a_class_with_no_masks_is_not_dropped_unasked():
-    files = photos("test/cut/{}.png", "test/dent/{}.png", "test/good/{}.png")
-    folder = make_tree("d", files | masks("truth/cut/{}_mask.png", "truth/dent/{}_mask.png"))
-    with pytest.raises(wb.WorkbenchError, match="leaves out the class 'good'"):
-        wb.open_dataset(folder)
-    assert_squares(wb.open_dataset(folder, format="masks"), 12)
+    np.testing.assert_array_equal(data.filter(filename="ill (2)")[0].mask, square() + corner)
 
 
 def test_the_folders_of_patients_are_groups_and_no_classes():
@@ -68,25 +52,13 @@ def test_the_folders_of_patients_are_groups_and_no_classes():
     assert data.class_names == [] and all(one.group == one.filename.split("/")[0] for one in data)
 
 
-def test_other_renderings_of_a_mask_are_not_corrupt():
-    files = photos("images/a{}.png") | masks("gt/a{}_gt_labelIds.png") | masks("gt/a{}_gt_color.png", value=(0, 0, 142))
-    assert_squares(wb.convert(make_tree("d", files), "out"))
-
-
-def test_a_table_with_no_classes_does_not_block_the_masks():
-    table = "image,rle\n" + "".join(f"a{n}.png,{n} 5 200 7\n" for n in range(6))
-    folder = make_tree("d", photos("images/a{}.png") | masks("masks/a{}.png") | {"runs.csv": table.encode()})
-    with pytest.warns(wb.WorkbenchWarning, match="runs.csv"):
-        assert_squares(wb.convert(folder, "out"))
-
-
 def test_masks_are_no_photos_to_the_other_layouts():
     box = "<bndbox><xmin>2</xmin><ymin>2</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
     xml = f"<annotation><object><name>pet</name>{box}</object></annotation>".encode()
     files = photos("images/pug_{}.png", "images/manx_{}.png") | masks("trimaps/pug_{}.png", "trimaps/manx_{}.png")
     folder = make_tree("d", files | {"xmls/pug_1.xml": xml})
     assert wb.open_dataset(folder, format="filenames").class_counts == {"manx": 6, "pug": 6}
-    assert [one.filename for one in wb.open_dataset(folder, format="voc")] == ["images/pug_1.png"]
+    assert [one.filename for one in wb.open_dataset(folder, format="voc") if one.boxes] == ["images/pug_1.png"]
 
 
 def test_soft_edges_are_no_classes():

@@ -1,10 +1,11 @@
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 import workbench as wb
 from tests.helpers import make_tree
-from workbench.formats import names
+from workbench.formats import finder
 
 LABELS = {"p1": "007", "p2": "NA", "p3": "a", "p4": "A", "p 5": "café au lait", "p6": "007"}
 EXPECTED = {f"images/{name}.jpg": label for name, label in LABELS.items()}
@@ -70,7 +71,7 @@ def test_a_split_column_is_found_and_kept():
 )
 def test_splits_are_not_taken_for_missing_labels(table):
     (make_tree("set", ["1.jpg", "2.jpg"]) / "t.csv").write_text(table)
-    with pytest.raises(wb.WorkbenchError, match="no column of labels.*label_column=1"):
+    with pytest.raises(wb.WorkbenchError, match="(?s)no column of labels.*label_column="):
         wb.survey("set/t.csv")
     assert wb.ImageList("set/t.csv", label_column=1).class_names == ["train", "val"]
 
@@ -83,7 +84,7 @@ def test_labels_with_the_word_of_a_split_stay_labels(header, other):
 
 def test_an_ambiguous_label_is_refused_until_it_is_named():
     table = lines("{name}.jpg,{label},{label}s", "file,colour,shape\n")
-    with pytest.raises(wb.WorkbenchError, match="'colour', 'shape'. Choose one with label_column="):
+    with pytest.raises(wb.WorkbenchError, match="(?s)'colour', 'shape'.*label_column='colour'"):
         labelled(table)
     assert labelled(table, label_column="colour") == EXPECTED
 
@@ -106,7 +107,7 @@ def test_namesakes_are_told_apart_by_the_tables_name_or_refused():
     for name in ("train.csv", "labels.csv"):
         Path("set", name).write_text("id,label\n1,a\n2,b\n")
     assert {e.filename for e in wb.convert("set/train.csv", "out")} == {"train/1.jpg", "train/2.jpg"}
-    with pytest.raises(wb.WorkbenchError, match="could be 'test/1.jpg', 'train/1.jpg'; give root="):
+    with pytest.raises(wb.WorkbenchError, match="several folders, such as 'test/1.jpg', 'train/1.jpg'"):
         wb.convert("set/labels.csv", "other")
     assert len(wb.convert(wb.ImageList("set/labels.csv", root="set/test"), "other")) == 2
 
@@ -115,7 +116,7 @@ def test_namesakes_are_told_apart_by_the_tables_name_or_refused():
     ("content", "options", "message"),
     [
         ("a,b\nc,d\n", {}, "give the images' folder as root="),
-        (PLAIN, {"label_column": "kind"}, "columns of .* are 'file', 'label'"),
+        (PLAIN, {"label_column": "kind"}, "no label_column 'kind'. Its columns are 'file', 'label'"),
         (b"PK\3\4 a spreadsheet", {}, "not a text file"),
     ],
 )
@@ -124,12 +125,13 @@ def test_mistakes_are_explained(content, options, message):
         labelled(content, **options)
 
 
-@pytest.mark.parametrize(("folder", "found"), [("c", 1), ("elsewhere", 0)])
-def test_the_work_on_namesakes_grows_as_the_rows_do(monkeypatch, folder, found):
-    calls, folder_of = [], names.folder_of
-    monkeypatch.setattr(names, "folder_of", lambda name: calls.append(name) or folder_of(name))
+@pytest.mark.parametrize("folder", ["c", "elsewhere"])
+def test_the_work_on_namesakes_grows_as_the_rows_do(monkeypatch, folder):
+    calls, folder_of = [], finder.folder_of
+    monkeypatch.setattr(finder, "folder_of", lambda name: calls.append(name) or folder_of(name))
     rows = "".join(f"data/{folder}{n}/0.jpg,{n % 2}\n" for n in range(200))
     make_tree("set", [f"c{n}/0.jpg" for n in range(200)])
     Path("set/labels.csv").write_text(f"file,label\n{rows}")
-    assert len(wb.ImageList("set/labels.csv")) == 200 * found
-    assert len(calls) < 200 * 20
+    with nullcontext() if folder == "c" else pytest.raises(wb.WorkbenchError, match="several folders"):
+        assert len(wb.ImageList("set/labels.csv")) == 200
+    assert 0 < len(calls) < 200 * 20

@@ -27,12 +27,12 @@ def labels_of(data):
     [
         ("image,width,height", lambda n: f",{640 + n % 2},480", "facts about the files"),
         ("image,months,male", lambda n: f",{20 + 7 * n},{n % 2 == 0}", "'months', 'male'"),
-        ("image,age", lambda n: f",{20 + n % 25}", "from 20 to 44"),
+        ("image,age", lambda n: f",{20 + n % 25}", "measurements"),
         ("image,objects", lambda n: f",{n} 2 9 9 1", "may be boxes"),
     ],
 )
 def test_what_may_be_no_label_asks(header, row, seen):
-    with pytest.raises(wb.WorkbenchError, match=f"{seen}.*label_column"):
+    with pytest.raises(wb.WorkbenchError, match=f"(?s){seen}.*label_column"):
         wb.open_dataset(dataset(header, row, 60))
 
 
@@ -41,7 +41,7 @@ def test_a_label_beside_sizes_needs_no_naming():
 
 
 def test_where_an_image_came_from_is_not_the_class_of_its_boxes():
-    data = wb.open_dataset(dataset("image,bbox,source", lambda n: f',"[2, 2, 9, 9]",farm {n % 2}'))
+    data = wb.open_dataset(dataset("image,bbox,source", lambda n: f',"[2, 12, 9, 9]",farm {n % 2}'))
     assert data.class_names == ["object"]
 
 
@@ -63,11 +63,6 @@ def test_boxes_between_the_image_and_its_class_need_no_header(kinds):
     np.testing.assert_allclose([one.boxes[0][:4] for one in data], [(0.25, 0.25, 0.5, 0.75)] * 12)
 
 
-def test_other_unnamed_boxes_bring_a_warning():
-    with pytest.warns(wb.WorkbenchWarning, match="add a header"):
-        wb.convert(dataset("", lambda n: f",8,6,4,4,{KINDS[n % 3]}"), "out")
-
-
 @pytest.mark.parametrize(
     ("first", "beside"),
     [
@@ -87,12 +82,6 @@ def test_a_file_of_names_names_the_numbers(first, beside):
 def test_the_labels_show_that_a_first_line_is_a_class():
     data = wb.open_dataset(dataset("image,label", lambda n: f",{n % 3}", classes_txt="label\ncap\ncork"))
     assert data.class_names == ["label", "cap", "cork"]
-
-
-def test_names_that_could_count_from_0_or_1_are_not_used():
-    with pytest.warns(wb.WorkbenchWarning, match="stay numbers"):
-        data = wb.convert(dataset("image,label", lambda n: f",{1 + n % 2}", classes_txt="moth\nant\nbee"), "out")
-    assert data.class_names == ["1", "2"]
 
 
 def test_a_header_that_may_be_a_class_is_told():

@@ -118,7 +118,7 @@ def test_spellings_of_a_split_agree_and_a_slip_is_named():
 )
 def test_what_is_no_class_becomes_one_only_when_asked(header, labels, cause):
     path = table(header, "{name},{label}", labels)
-    with pytest.raises(wb.WorkbenchError, match=f"{cause}.*label_column"):
+    with pytest.raises(wb.WorkbenchError, match=f"(?s){cause}.*label_column"):
         wb.convert(path, "out")
     assert labels_of(wb.ImageList(path, label_column=1)) == labels
 

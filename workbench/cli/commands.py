@@ -14,7 +14,7 @@ from cyclopts import App, Parameter
 import workbench as wb
 from workbench._util import files
 from workbench.cli import lessons
-from workbench.cli.flags import ConvertFlags, PredictFlags, ReadFlags, TrainFlags, Whole, Words, as_flag, as_options
+from workbench.cli.flags import ConvertFlags, PredictFlags, ReadFlags, TrainFlags, Whole, Words, as_options
 from workbench.errors import WorkbenchError, check_choice, counted
 
 app = App(

@@ -4,8 +4,10 @@ Every piece of work ends with a file that appears complete, and gives the same b
 doubled bundle does no harm.
 """
 
+import difflib
 import io
 import json
+import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -109,12 +111,28 @@ def _run(function: Callable[..., None], work: list[Any], shared: tuple[Any, ...]
         raise WorkbenchError(f"beam_options is the text {options!r}. Give a list with one option in each item.")
     # Beam's default local runner downloads a program; this one is built in. A later --runner wins.
     flags = ["--runner=FnApiRunner", *options]
+    _check_flags(flags)
     try:
         with _safe_local_runner(), beam.Pipeline(options=PipelineOptions(flags)) as pipeline:
             _ = pipeline | beam.Create(work) | beam.Map(_attempt, function, *shared)
     except Exception as error:
         cause = str(error).strip().splitlines()[-1:] or [repr(error)]
         raise WorkbenchError(f"The Beam job failed, and nothing was written: {cause[0]} Check {flags}.") from error
+
+
+def _check_flags(flags: list[str]) -> None:
+    """Refuse a mistyped flag. Beam would only log it, and after a mistyped --runner it would run the job here.
+
+    Another runner may have flags that Beam does not know, so there only those that are close to a known one count.
+    """
+    known = PipelineOptions([]).get_all_options()
+    options = PipelineOptions(flags).get_all_options(retain_unknown_options=True)
+    single_dashes = [flag for flag in flags if re.match("-[a-z]", flag)]
+    for name in [*single_dashes, *options.keys() - known.keys()]:
+        close = difflib.get_close_matches(name.strip("-").partition("=")[0], known, 1, 0.8)
+        if close or options["runner"] == "FnApiRunner":
+            hint = f"Is --{close[0]} meant?" if close else "Check its spelling."
+            raise WorkbenchError(f"Beam has no option {name!r}. {hint}")
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from workbench._util import documents, files
 from workbench._util.documents import message_class, require
 from workbench._util.text import read_text
 from workbench.errors import WorkbenchError, brief, listed, warn
+from workbench.image.codec import SUFFIXES
 
 Label = int | str  # as stored
 NO_CLASS = -1
@@ -31,6 +32,7 @@ Names = list[str] | dict[int, str]  # with their labels, if a file gives both
 ClassNames = Sequence[str] | Mapping[str, int] | Mapping[int, str] | files.PathLike
 
 _NAMES_FILE = re.compile(r"(.*(labels?|classes|names|meta)\.txt|.*\.names|.*\.pbtxt)", re.IGNORECASE)
+_IMAGE_FILE = re.compile(rf"\w({'|'.join(map(re.escape, SUFFIXES))})\b", re.IGNORECASE)
 _NAMES_KEYS = ("names", "class_names", "classes", "labels", "id2label")
 _COMMENT = re.compile(r"(#+|//+)(\s|$|[^\W\d])")
 _TITLE = r'"?((class|label|category)(es|s)?([ _-]?(name|id|index)s?)?|categories|names?|id|index)"?'
@@ -279,7 +281,10 @@ def names_beside(
     for_this_label = [name for name in present if name.replace(".", "-") == tfds_name]
     for name in dict.fromkeys(for_this_label + [name for name in present if not name.endswith(".labels.txt")]):
         try:
-            candidates.append((name, read_names(folder / name, guesses)))
+            read = read_names(folder / name, guesses)
+            if any(map(_IMAGE_FILE.search, as_list(read))):
+                raise WorkbenchError("It lists images.")
+            candidates.append((name, read))
         except WorkbenchError as error:
             problems.append(f"No class names are taken from {name}. {error}")
     return candidates

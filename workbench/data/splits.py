@@ -11,7 +11,7 @@ _WORDS = {
     **dict.fromkeys(("train", "training", "trainset", "trainval"), "train"),
     **dict.fromkeys(("validation", "val", "valid", "validate", "valdation", "dev"), "validation"),
     **dict.fromkeys(("eval", "evaluation"), "eval"),
-    **dict.fromkeys(("test", "testing", "testset", "holdout"), "test"),
+    **dict.fromkeys(("test", "testing", "testset", "holdout", "query"), "test"),
 }
 _ONLY_SPLIT = re.compile(rf"({'|'.join(_WORDS)})[\W_]*(data|dataset|set|split|images|imgs)?[\W_\d]*", re.IGNORECASE)
 

@@ -38,7 +38,7 @@ def read(inventory: Inventory) -> list[Listing]:
 def read_subfolders(inventory: Inventory) -> list[Listing]:
     """Take the innermost folders that may be classes, as `cat` is in `art/cat/images`."""
     images = inventory.photos()
-    folders = {folder: files.printable(folder).split("/") for folder in folders_of(images)}
+    folders = {folder: files.printable(inventory.inside(folder)).split("/") for folder in folders_of(images)}
     subjects = subject_names({name for names in folders.values() for name in names})
     classes = {
         folder: [name for name in names if may_be_class(name) and name not in subjects]

@@ -24,6 +24,8 @@ from workbench.formats.reading import catalog_of, read_images
 from workbench.formats.registry import FORMATS, not_read
 from workbench.formats.tree import Tree, are_strays, is_image_file, is_tree
 from workbench.tfrecord import manifest
+from workbench.tfrecord.catalog import RecordCatalog
+from workbench.tfrecord.discovery import without_sidecars
 from workbench.tfrecord.records import during_swap
 
 DatasetLike = Dataset | files.PathLike | Sequence[Any] | NDArray
@@ -91,10 +93,18 @@ def open_images(images: Any, channels: int, progress: Watcher) -> Dataset:
         return open_dataset(images, progress=progress)
 
 
-def check_convertible(data: Dataset) -> None:
-    """Ask before converting images that nothing labels, unless the user has said that they have no labels."""
+def check_convertible(data: Dataset, *, is_copy: bool = False) -> None:
+    """Ask before a conversion drops images, or stores them with no labels. To look at them needs no answer."""
     catalog = data._catalog
     function, argument, options = data._call
+    if isinstance(catalog, RecordCatalog) and catalog.frame_count > 1 and not options.get("image_key") and not is_copy:
+        key = catalog.schema.image_key
+        with ReadOptions.of(**options).asking_about(argument):
+            raise WorkbenchError(
+                f"A record in {data.path} has up to {catalog.frame_count} images in {key!r}, and an example has one.",
+                advice='To copy the records as they are, give {layout="keep"}.',
+                choices=[Choice("Take the first image of each", {"image_key": key})],
+            )
     is_unasked = function == "open_dataset" and not options.get("format")
     if is_unasked and isinstance(catalog, FileCatalog) and catalog.format == FORMATS["unlabelled"].title:
         inventory = Inventory(catalog.tree, ReadOptions.of(**options))
@@ -141,7 +151,7 @@ def _open_one(source: Any, options: ReadOptions, progress: Watcher) -> Dataset:
         if matches and all(map(is_image_file, matches)):  # their folders still give the classes
             return _dataset(read_images(Inventory(tree_of_files(matches), options)), str(path), options)
         if matches:
-            return _open_several(matches, options, progress)
+            return _open_several(without_sidecars(matches), options, progress)
         return _open_path(files.existing_path(path), options, progress)
 
 
@@ -203,7 +213,9 @@ def _open_image_files(paths: list[Path], options: ReadOptions) -> Dataset:
     _check_options(options, paths[0], ("format",))
     tree = tree_of_files(paths)
     unlabelled = Listing("unlabelled", list(map(Item, tree.images)))
-    catalog = read_images(Inventory(tree, options)) if options.format else catalog_of(Inventory(tree, options), unlabelled)
+    catalog = (
+        read_images(Inventory(tree, options)) if options.format else catalog_of(Inventory(tree, options), unlabelled)
+    )
     return _dataset(catalog.changed(path=paths[0]), as_argument(paths), options)
 
 
@@ -261,7 +273,8 @@ def _dataset(catalog: Catalog, argument: object, options: ReadOptions) -> Datase
 def _check_options(options: ReadOptions, path: object, accepted: Sequence[str]) -> None:
     for name in options.stated().keys() - {"group_column", *accepted}:
         choice = Choice("Leave it out", {name: None})
-        raise WorkbenchError(f"{name} does not apply to this kind of source: {path!s:.300}.", setting=name, choices=[choice])
+        problem = f"An option does not apply to this kind of source: {path!s:.300}."
+        raise WorkbenchError(problem, advice=f"It has no use for {{{name}=}}.", setting=name, choices=[choice])
 
 
 def _are_images(thing: Any) -> bool:

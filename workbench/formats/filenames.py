@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from workbench._util import files
 from workbench.data.splits import split_names
-from workbench.errors import listed
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Item, Listing
 from workbench.formats.names import folder_of, is_structural, stem_of
@@ -29,9 +28,8 @@ def read(inventory: Inventory) -> list[Listing]:
     return _listings(_classes_in_names(inventory.photos(), _WORD_PATTERNS + _LOOSE_PATTERNS))
 
 
-def detect(inventory: Inventory) -> list[Listing]:
+def detect(images: list[str]) -> list[Listing]:
     """Read the names only if they are plainly those of several classes, and not those that a camera gives."""
-    images = inventory.photos()
     class_of = _classes_in_names(images, _WORD_PATTERNS)
     classes = split_names(dict.fromkeys(class_of.values()))
     plausible = [
@@ -43,7 +41,6 @@ def detect(inventory: Inventory) -> list[Listing]:
     image_counts = Counter(map(folder_of, images))
     if any(count < 0.95 * image_counts[folder] for folder, count in Counter(map(folder_of, class_of)).items()):
         return []
-    inventory.note("guess", f"The classes are taken from the file names: {listed(classes, 5)}.")
     return _listings(class_of)
 
 

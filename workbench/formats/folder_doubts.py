@@ -23,7 +23,7 @@ from workbench.image import codec
 
 _ENOUGH = 20  # images, for one large class to be a sign of anything
 _NO_CLASSES = IMAGE_WORDS - {"image"} | {"annotations", "masks", "labels"}
-_BESIDE_SPLITS = {"query", "gallery", "probe", "pred", "predict", "extra", "unlabeled", "unlabelled"}
+_BESIDE_SPLITS = {"gallery", "probe", "pred", "predict", "extra", "unlabeled", "unlabelled"}
 _SAME_SCENE = 0.8  # the correlation of two small copies
 
 
@@ -50,7 +50,8 @@ def question(inventory: Inventory, problem: str, *choices: Choice) -> WorkbenchE
             if name != "filenames" or 1 < len(listing.classes()) <= len(listing.items) / 2:
                 label = f"Read as {FORMATS[name].title}: {listing.preview()}".removesuffix(": ")
                 ways.setdefault(listing.preview(), Choice(label, {"format": name}))
-    return inventory.question(problem, *choices, *ways.values())
+    others = sorted(ways.values(), key=lambda choice: choice.options["format"] == "folders")  # which is in doubt
+    return inventory.question(problem, *choices, *others)
 
 
 def _check_names(inventory: Inventory, classes: list[str]) -> None:
@@ -118,7 +119,10 @@ def _check_namesakes(inventory: Inventory, paths_of: dict[str, list[str]]) -> No
             if len(sample) < 3 or not all(likeness(*pair) > _SAME_SCENE for pair in sample):
                 continue
             # The images of a fixed camera are all alike. Here, each is most like its namesake.
-            if all(likeness(first, second) > likeness(first, other) for (first, second), (_, other) in permutations(sample, 2)):
+            if all(
+                likeness(first, second) > likeness(first, other)
+                for (first, second), (_, other) in permutations(sample, 2)
+            ):
                 choices = inventory.one_of({f"Only {name!r}, with no labels": paths_of[name] for name in paths_of})
                 for choice in choices:
                     choice.options["format"] = "unlabelled"

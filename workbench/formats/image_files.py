@@ -10,14 +10,13 @@ from workbench._util import files
 from workbench.data import depth
 from workbench.data.catalog import Catalog, Skipped
 from workbench.data.classes import NO_CLASS, ClassMap
-from workbench.data.dataset import Dataset
 from workbench.data.features import Features
 from workbench.data.groups import group_of_file, path_groups
 from workbench.data.origin import Call
 from workbench.data.schema import BOX_KEYS, GROUP, IMAGENET, MASK, box_features
 from workbench.data.splits import UNSPLIT, split_number
 from workbench.errors import counted
-from workbench.formats.listing import Item, Listing, Objects
+from workbench.formats.listing import Listing, Objects
 from workbench.formats.mask_values import mask_values
 from workbench.formats.orientation import UprightAnnotations
 from workbench.formats.tree import Tree, has_suffix, read_file

@@ -26,6 +26,21 @@ from workbench.formats.tree import Tree, has_image_suffix, has_suffix
 
 _LABEL_WORDS = re.compile(r"label|annot|ground.?truth|(?<![a-z])gt(?![a-z])|bbox|boxes|polygon|regions|categor", re.I)
 _SIDECAR_WORDS = re.compile(rf"{_LABEL_WORDS.pattern}|shapes|points|class|object|tags|target|species|diagnos", re.I)
+_BINARY_TABLES = (
+    ".mat",
+    ".npy",
+    ".npz",
+    ".pkl",
+    ".pickle",
+    ".pt",
+    ".h5",
+    ".hdf5",
+    ".xls",
+    ".xlsx",
+    ".ods",
+    ".parquet",
+    ".db",
+)
 _MOST_READ = 200  # files that are looked into
 
 
@@ -83,8 +98,8 @@ class Leftovers:
         stem = stem_of(name)
         if self._has_splits or not (SPLIT_WORDS.search(stem) or re.search("(train|val|test).?(list|id|ind)", stem)):
             return False
-        text = self._tree.start_of(name)
-        return not text or len(re.findall(r"\d+", text)) >= min(1000, max(12, len(self._images)))
+        numbers = re.findall(r"\d+", self._tree.start_of(name))
+        return has_suffix(name, *_BINARY_TABLES) or len(numbers) >= min(1000, max(12, len(self._images)))
 
     def _is_about_images(self, name: str) -> bool:
         """Tell whether a file mentions many of the images, or may label them by their positions or their folders."""
@@ -92,8 +107,11 @@ class Leftovers:
         text = self._tree.start_of(name)
         is_named_so = _LABEL_WORDS.search(self._inventory.inside(name)) or is_split_name(stem_of(name))
         has_rows = has_suffix(name, ".csv", ".tsv") and text.count("\n") >= min(2000, count / 2)
-        is_binary = not text and self._tree.head(name, 1)
-        if (is_named_so or has_rows) if not self._labelled else is_named_so and (has_rows or is_binary):
+        if (
+            (is_named_so or has_rows)
+            if not self._labelled
+            else is_named_so and (has_rows or has_suffix(name, *_BINARY_TABLES))
+        ):
             return True
         # Pickles and databases keep their texts as they are, between other bytes.
         text = (text or self._tree.head(name).decode("ascii", "replace")).casefold()

@@ -81,6 +81,9 @@ class Listing:
         """Name a few of the classes, for a message."""
         return listed(sorted(self.classes()), 3)
 
+    def names_boxes(self) -> bool:
+        return any(item.objects and any(item.objects.names) for item in self.items)
+
     def is_labelled(self) -> bool:
         return any(item.is_labelled for item in self.items)
 

@@ -19,13 +19,14 @@ from workbench.formats.names import (
     has_word,
     spread,
     stem_of,
-    without_mask_mark,
     words,
 )
 from workbench.formats.tree import Tree
 from workbench.image import codec, masks
 from workbench.image.pixels import brightest
 
+_MASK_START = re.compile(r"^(mask|gt|seg|label)[\W_]+", re.IGNORECASE)
+_MASK_END = re.compile(rf"([\s._-]+({'|'.join(MASK_WORDS)}|l|m|lab))+$", re.IGNORECASE)
 _IMAGE_MARK = re.compile(r"[\s._-]+(image|img|rgb|sat|leftImg8bit)(?=\.\w+$)|\b(image|img)[ _-]+(?!.*/)", re.IGNORECASE)
 _LAST_WORD = re.compile(r"[\s._-]+([^\s._-]+)$")
 _MOST_EDGES = 0.3  # the share of neighboring pixels that differ, in a mask. In a photo nearly all do
@@ -76,10 +77,13 @@ def look_like_masks(tree: Tree, paths: Sequence[str]) -> bool:
 def _named_like_masks(images: list[str]) -> dict[str, str]:
     """Return the files that are named like masks, each with the stem that its image would have."""
     folders = folders_of(images)
-    # A word that every folder has, as in `segmentation_data/…`, marks none of them.
+    # A word that every folder or every file has, as in `segmentation_data/…`, marks none of them.
     marks = {word for word in MASK_WORDS if not all(word in words(folder) for folder in folders)}
     mask_folders = {folder for folder in folders if has_word(folder, marks)}
-    stems = {path: without_mask_mark(stem_of(path)) for path in images}
+    stems = {path: stem_of(path) for path in images}
+    for mark in (_MASK_START, _MASK_END):
+        if not all(map(mark.search, stems.values())):
+            stems = {path: mark.sub("", stem) for path, stem in stems.items()}
     return {path: stem for path, stem in stems.items() if stem != stem_of(path) or folder_of(path) in mask_folders}
 
 
@@ -141,7 +145,7 @@ def _further_masks(images: list[str], image_stems: dict[str, str]) -> dict[str, 
     further = {}
     for path in images:
         shortened = _LAST_WORD.sub("", stem_of(path))
-        stem = without_mask_mark(shortened)
+        stem = _MASK_END.sub("", shortened)
         if stem not in (shortened, image_stems.get(path)) and (folder_of(path), stem) in mask_at:
             further[path] = mask_at[folder_of(path), stem]
     return further

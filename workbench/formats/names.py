@@ -36,7 +36,6 @@ _COMPANION = re.compile(
     r"|.*\.(md5|sha\d+|sfv|html?|ipynb|py|log|pdf|xmp|aae|aux\.xml|[tjp][fg]w|prj|cr[23]|nef|arw|dng|raf|orf)",
     re.IGNORECASE,
 )
-_MASK_MARK = re.compile(rf"([\s._-]+({'|'.join(MASK_WORDS)}|l|m|lab))+$|^(mask|gt|seg|label)[\W_]+", re.IGNORECASE)
 
 Thing = TypeVar("Thing")
 
@@ -91,11 +90,6 @@ def is_batch(folder: str) -> bool:
 def is_companion(path: str) -> bool:
     """Tell by its whole name that a file holds no labels, as with LICENSE.txt and sample_submission.csv."""
     return _COMPANION.fullmatch(base_name(path)) is not None
-
-
-def without_mask_mark(stem: str) -> str:
-    """Turn `a_mask` or `gt_a` into `a`."""
-    return _MASK_MARK.sub("", stem)
 
 
 @lru_cache(4096)

@@ -2,16 +2,17 @@
 
 from collections import defaultdict
 
-from workbench.data.splits import split_names
+from workbench.data.splits import is_split_name, split_names
 from workbench.errors import Choice
 from workbench.formats import class_folders, filenames, folder_doubts, leftovers
 from workbench.formats.image_files import FileCatalog
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Listing
-from workbench.formats.names import IMAGE_WORDS, has_word, is_structural, splits_by_path
+from workbench.formats.names import IMAGE_WORDS, has_word, is_structural, splits_by_path, spread
 from workbench.formats.reconciler import reconcile
 from workbench.formats.registry import FORMATS, FROM_PATHS, not_read
 
+_MOST_NAMES = 1000  # of files, that are compared with their stated classes
 _MOST_NOTES = 12  # of each kind, since there may be a table or a text file for each folder or image
 
 
@@ -26,7 +27,7 @@ def read_images(inventory: Inventory) -> FileCatalog:
     if not tree.images:
         raise next(iter(inventory.doubts.values()), tree.no_images(not_read(tree, tree.others)))
     is_stated = any(map(Listing.is_labelled, stated))
-    by_paths = FORMATS[chosen].read(inventory) if chosen in FROM_PATHS else _infer(inventory, is_stated=is_stated)
+    by_paths = FORMATS[chosen].read(inventory) if chosen in FROM_PATHS else _infer(inventory, stated)
     inferred = next(iter(by_paths), None)
     if inferred and inferred.format == "folders":
         class_folders.join_spellings(inventory, inferred)
@@ -61,19 +62,28 @@ def catalog_of(inventory: Inventory, listing: Listing) -> FileCatalog:
     return catalog if has_groups else catalog.grouped_by(group_column)
 
 
-def _infer(inventory: Inventory, *, is_stated: bool) -> list[Listing]:
-    """Find the classes in the images' paths: in their folders, or failing all else in their names."""
+def _infer(inventory: Inventory, stated: list[Listing]) -> list[Listing]:
+    """Find the classes in the images' paths: in their folders, or failing that in their names."""
     folders = class_folders.read(inventory)
-    if is_stated:
+    if any(map(Listing.is_labelled, stated)):
         class_of = class_folders.folder_classes(inventory.photos())
-        return [Listing("folders", [item for item in folders[0].items if item.path in class_of])] if class_of else []
+        if class_of:
+            return [Listing("folders", [item for item in folders[0].items if item.path in class_of])]
+        # Beside files of labels, the names count only if they speak of the same classes.
+        classes = {name for listing in stated for name in listing.classes()}
+        paths = [item.path for listing in stated for item in listing.items if item.classes]
+        by_name = filenames.detect(spread(paths, _MOST_NAMES))
+        return [listing for listing in by_name if len(classes & listing.classes()) > 1]
     splits = split_names(name for listing in folders for name in listing.classes())
     names = [name for name, split in splits.items() if not split and not is_structural(name)]
     if names and len(splits) > 1:
         return folders
-    # Folders such as `part_1` and `part_2` may be classes, which is worth a question. `images` and `train` are none.
-    are_parts = len(splits) > 1 and not any(split or has_word(name, IMAGE_WORDS) for name, split in splits.items())
-    return filenames.detect(inventory) or (folders if names or are_parts else class_folders.read_unlabelled(inventory))
+    # Folders such as `part_1` or `faces_train` may be classes, which is worth a question. `images` and `train` are none.
+    are_parts = len(splits) > 1 and not any(is_split_name(name) or has_word(name, IMAGE_WORDS) for name in splits)
+    by_name = filenames.detect(inventory.photos())
+    if by_name:
+        inventory.note("guess", f"The classes are taken from the file names: {by_name[0].preview()}.")
+    return by_name or (folders if names or are_parts else class_folders.read_unlabelled(inventory))
 
 
 def _check_shared_classes(inventory: Inventory, listing: Listing) -> None:

@@ -72,8 +72,8 @@ class _Merger:
     def add_inferred(self, listing: Listing) -> bool:
         """Add the classes that the paths give. Return False if they are no classes, or the files overrule them."""
         classes = self.merged.classes()
-        has_boxes = any(item.objects for item in self.merged.items)
-        has_only_masks = self.merged.items and not classes and not has_boxes
+        has_boxes = self.merged.names_boxes()
+        has_only_masks = self.merged.format == "masks" and not classes
         if has_only_masks and listing.format == "folders" and not self._are_classes_beside_masks(listing):
             return False
         pairs = self._pairs(listing)
@@ -82,7 +82,7 @@ class _Merger:
         # Boxes with names of their own do not say whether a folder with no boxes is a class.
         is_partial = has_boxes and relation is Relation.RENAMED and len(pairs) < len(listing.classes())
         if relation is Relation.CONFLICT or is_unrelated or is_partial:
-            self._check_files_overrule(listing, pairs, has_boxes=has_boxes)
+            self._check_files_overrule(listing, pairs)
             self._inventory.note("guess", f"The folders {listing.preview()} are not taken for classes.")
             return False
         if relation is Relation.RENAMED:
@@ -139,29 +139,30 @@ class _Merger:
             self.merged.rename(dict(pairs.keys()))
         self._inventory.note("guess", f"The classes have two sets of names, and {old!r} is the same as {new!r}.")
 
-    def _check_files_overrule(self, folders: Listing, pairs: Pairs, *, has_boxes: bool) -> None:
+    def _check_files_overrule(self, folders: Listing, pairs: Pairs) -> None:
         """Ask, unless the user has chosen the files, or the folders only store the images and are no classes."""
         inventory = self._inventory
         names = folders.classes()
         source = next(listing for listing in self._sources if listing.classes())
         are_batches = len(subject_names(names).union(filter(is_batch, names))) > len(names) / 2
         # The objects in a scene need not have the name of its folder. But then no annotation lies in that folder.
-        are_scenes = has_boxes and len(pairs) > len(names) and names.isdisjoint(self.merged.classes())
+        are_scenes = source.names_boxes() and len(pairs) > len(names) and names.isdisjoint(self.merged.classes())
         are_scenes &= folders_of(inventory.sidecars.intersection(source.files)).isdisjoint(folders_of(self._by_path))
         are_storage = not pairs or are_batches or are_scenes or len(names) == len(folders.items) > _LEAST_GROUPS
         unlabelled = [item.path for item in folders.items if item.path not in self._by_path]
         is_chosen = inventory.options.format or inventory.options.label_column is not None
         if is_chosen or (are_storage and len(unlabelled) <= len(self._by_path)):
             return
+        origin = "folders" if folders.format == "folders" else "file names"
         ours, theirs = _first_difference(pairs)
         problem = (
-            f"{pairs[ours, theirs]} lies in {theirs!r} and is labelled {ours!r}"
+            f"{pairs[ours, theirs]} is {theirs!r} by its path and is labelled {ours!r}"
             if ours
             else f"{unlabelled[0]} has no label"
         )
         raise inventory.question(
-            f"the folders and {listed(source.files, 1)} give different classes: {problem}.",
-            Choice(f"The folders: {folders.preview()}", {"format": "folders"}),
+            f"the {origin} and {listed(source.files, 1)} give different classes: {problem}.",
+            Choice(f"The {origin}: {folders.preview()}", {"format": folders.format}),
             Choice(f"The labels: {source.preview()}", {"format": source.format}),
         )
 

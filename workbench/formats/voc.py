@@ -23,7 +23,7 @@ _TASKS = ("Main", "Segmentation")  # the folders in ImageSets whose splits can b
 def read(inventory: Inventory) -> list[Listing]:
     tree = inventory.tree
     names = inventory.unread(".xml")
-    if not any(re.search(r"<annotation[\s>]", tree.start_of(name)) for name in spread(names, 50)):
+    if not any(_is_voc(tree, name) for name in spread(names, 50)):
         return []
     items = []
     origins: dict[str, str] = {}  # the XML file of each image
@@ -40,7 +40,8 @@ def read(inventory: Inventory) -> list[Listing]:
             items.append(Item(image, objects=_objects(root)))
             inventory.used.add(name)
         except (ValueError, CorruptImage) as error:
-            inventory.refuse(name, error, name, *images[:1])
+            if images or _is_voc(tree, name):
+                inventory.refuse(name, error, name, *images[:1])
     instance_masks = [path for path in tree.images if "SegmentationObject/" in path]
     inventory.pass_over(instance_masks, "of the masks, only SegmentationClass is read")
     others = _images_of_other_tasks(inventory, origins.keys())
@@ -62,6 +63,10 @@ def _images_of_other_tasks(inventory: Inventory, images: Set[str]) -> Set[str]:
         inventory.pass_over(other_lists, "it is for one class, or for another task")
     stems = {stem for name in segmentation for stem in inventory.tree.text(name).split()}
     return {path for path in images if stems and stem_of(path) not in stems}
+
+
+def _is_voc(tree: Tree, name: str) -> bool:
+    return re.search(r"<annotation[\s>]", tree.start_of(name)) is not None
 
 
 def _parse(tree: Tree, name: str) -> Any:

@@ -1,5 +1,6 @@
 """RecordCatalog: the shards of one dataset, read through its schema."""
 
+import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
@@ -64,6 +65,7 @@ class RecordCatalog(Catalog):
     NOUN = "record"
     _has_stored_classes = True  # if not, an example's class is in the column, and its record may have another
     _has_stored_groups = True
+    frame_count = 1  # the most images that a sampled record has in its image's feature
 
     def __init__(
         self,
@@ -243,13 +245,20 @@ class RecordCatalog(Catalog):
             self.schema = replace(self.schema, label_key=self.schema.text_key, text_key=None, is_one_hot=False)
             self.find_classes(None, progress)
             return
-        is_named = any(isinstance(label, str) for label in labels) or any(texts.values())
+        # Numbers that are stored as text are named as other numbers are.
+        numbers = {label: int(label) if re.fullmatch("0|[1-9][0-9]{0,8}", str(label)) else label for label in labels}
+        if any(isinstance(number, str) for number in numbers.values()):
+            numbers = {label: label for label in labels}
+        is_named = any(isinstance(number, str) for number in numbers.values()) or any(texts.values())
         names: Mapping[Any, str] | None = None
         guesses: list[str] = []
         if class_names is not None:
-            names = self._fitted(given_names(class_names, guesses), labels)
+            wanted = given_names(class_names, guesses)
+            names = self._fitted(wanted, labels if set(labels) <= set(as_list(wanted)) else list(numbers.values()))
         elif labels and not is_named:
-            names = self._names_from_files(labels, guesses)
+            names = self._names_from_files(list(numbers.values()), guesses)
+        if names and isinstance(next(iter(labels), 0), str):
+            names = {str(label): name for label, name in names.items()}
         self.note("guess", *guesses)
         stored = {label: max(texts[label], key=texts[label].__getitem__, default=str(label)) for label in labels}
         self.classes = ClassMap.by_label(names or stored, has_names=is_named or bool(names))

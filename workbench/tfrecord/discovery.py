@@ -174,6 +174,12 @@ def _record_files(folder: Path) -> tuple[dict[Path, bool], list[Damage]]:
     return records, damage
 
 
+def without_sidecars(paths: list[Path]) -> list[Path]:
+    """Drop the indexes and checksums of record files, which a glob for those matches too."""
+    has_records = any(map(is_named_like_records, paths))
+    return [path for path in paths if not has_records or path.suffix not in _SIDECAR_SUFFIXES]
+
+
 def is_named_like_records(path: Path) -> bool:
     is_sidecar = path.suffix in _SIDECAR_SUFFIXES
     return not is_sidecar and any(mark in path.name.lower() for mark in (".tfrec", ".record", "-of-0"))

@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError
 
 from workbench._util.documents import message_class
 from workbench.data.features import Features, parse_tensor
+from workbench.data.schema import BOX_KEYS, BOX_NAMES
 from workbench.errors import CorruptImage
 from workbench.image.codec import is_image
 
@@ -48,8 +49,10 @@ def serialize(features: Mapping[str, bytes | str | int | list]) -> bytes:
             feature.int64_list.value.append(value)
         elif not isinstance(value, list):
             feature.bytes_list.value.append(value.encode() if isinstance(value, str) else value)
-        elif value:
-            getattr(feature, _KINDS[type(value[0])]).value.extend(value)
+        else:
+            values = getattr(feature, _KINDS[type(value[0]) if value else _type_of_empty(key)])
+            values.SetInParent()  # an empty list has a type too
+            values.value.extend(value)
     return bytes(example.SerializeToString(deterministic=True))
 
 
@@ -79,6 +82,13 @@ def changed(record: bytes, features: Features) -> bytes:
     for key, values in features.items():
         getattr(example.features.feature[key], _KINDS[type(values[0])]).value[:] = values
     return bytes(example.SerializeToString(deterministic=True))
+
+
+def _type_of_empty(key: str) -> type:
+    """Return the type of a feature that has a value for each box, in an image that has none."""
+    if key in BOX_KEYS:
+        return float
+    return bytes if key == BOX_NAMES else int
 
 
 def _message(record: bytes) -> Any:

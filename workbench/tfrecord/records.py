@@ -93,7 +93,8 @@ def open_records(
     files open with a warning, and give their valid records.
 
     Args:
-        path: A record file, a list of them, or a folder. Files may be compressed with gzip or zlib.
+        path: A record file, a list of them, a folder, or a glob such as "records/train-*". Files may be compressed
+            with gzip or zlib.
         class_names: A list in the order of the labels, a mapping such as {"cat": 0, "dog": 1}, or a file of names. By
             default they come from the records, or from a labels file beside them.
         image_key: The feature that holds the image, such as "image/encoded".
@@ -114,7 +115,7 @@ def open_records(
         >>> len(records), records.class_names[0]
         (60, 'daisy')
     """
-    paths = files.existing_paths(during_swap(path) if files.is_path(path) else path)
+    paths = discovery.without_sidecars(files.existing_paths(during_swap(path) if files.is_path(path) else path))
     if channels_first is not None:
         check_flags(channels_first=channels_first)
     hints = schema_guess.Hints(
@@ -126,7 +127,7 @@ def open_records(
     )
     if class_names is not None:
         class_names = str(class_names) if files.is_path(class_names) else given_names(class_names)
-    argument = str(paths[0]) if files.is_path(path) else list(map(str, paths))
+    argument = str(during_swap(path)) if files.is_path(path) else list(map(str, paths))
     call = Call("open_records", argument, {**asdict(hints), "class_names": class_names, "group_column": group_column})
 
     if len(paths) == 1 and manifest.is_converted(paths[0]):
@@ -189,6 +190,7 @@ def _guess_schema(catalog: RecordCatalog, hints: schema_guess.Hints, progress: W
     catalog.schema = replace(guessed.schema, history=known.history)
     catalog.image_keys = guessed.image_keys
     catalog.note("guess", *guessed.guesses)
+    catalog.frame_count = guessed.frame_count
     if known.is_converted and known.image_key == guessed.schema.image_key:
         catalog.schema = replace(catalog.schema, is_converted=True)
     elif guessed.schema.image_key is not None:

@@ -45,6 +45,7 @@ class Guessed:
     schema: Schema
     image_keys: list[str] = field(default_factory=list)  # every feature that holds an image
     guesses: list[str] = field(default_factory=list)
+    frame_count: int = 1  # the most images that a record has in its image's feature
 
 
 def guess(samples: Sequence[Features], hints: Hints) -> Guessed:
@@ -58,7 +59,21 @@ def guess(samples: Sequence[Features], hints: Hints) -> Guessed:
     flat = [{key: row for key, row in sample.items() if row and not isinstance(row[0], list)} for sample in samples]
     columns = {key: [sample[key] for sample in flat if key in sample] for key in sorted(set().union(*flat))}
 
+    sequences = [key for key in keys if key not in columns and any(_is_sequence(sample.get(key)) for sample in samples)]
+    about_sequences = (
+        f"The records are SequenceExamples, with a sequence of images in {listed(sequences)}. Sequences are only shown "
+        "as a table. To use their frames, write each as an image or a record of its own."
+    )
+    if hints.image_key in sequences:
+        raise WorkbenchError(about_sequences)
     guessed = _find_image(flat, columns, hints)
+    image_key = guessed.schema.image_key
+    if image_key is None and sequences:
+        guessed.guesses.append(about_sequences)
+    if image_key and isinstance(columns[image_key][0][0], bytes):
+        guessed.frame_count = max(map(len, columns[image_key]))
+    if guessed.frame_count > 1:
+        guessed.guesses.append(f"Only the first of up to {guessed.frame_count} images in {image_key!r} is taken.")
     masks = [key for key in guessed.image_keys if key != guessed.schema.image_key and _words(key) & _MASK_WORDS]
     others = {key: list(map(unpacked, column)) for key, column in columns.items() if key not in guessed.image_keys}
     others = {key: column for key, column in others.items() if all(column)}
@@ -69,6 +84,12 @@ def guess(samples: Sequence[Features], hints: Hints) -> Guessed:
     guessed.schema = _with_label(schema, others, hints.label_key, guessed.guesses)
     guessed.guesses += _box_guesses(schema.box_keys, columns)
     return guessed
+
+
+def _is_sequence(steps: list | None) -> bool:
+    """Tell whether a feature is a SequenceExample's list with an image in each step."""
+    first = steps[0][:1] if steps and isinstance(steps[0], list) else []
+    return any(isinstance(value, bytes) and codec.is_image(value) for value in first)
 
 
 def _words(key: str) -> set[str]:

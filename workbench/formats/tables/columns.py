@@ -70,7 +70,7 @@ class ColumnRoles:
             return
         try:
             columns = preferred(self._free, lambda index: index not in self._kept)
-            self.labels = labels.find(table, columns, list(map(class_of.get, self.paths)))
+            self.labels = labels.find(table, columns, list(map(class_of.get, self.paths)), set(class_of.values()))
         except labels.NoLabels as error:
             has_words = isinstance(error, labels.UnclearLabels) and not all(map(table.is_numeric, self._free))
             if has_words or not (self.boxes or self._mask_index is not None):
@@ -94,9 +94,7 @@ class ColumnRoles:
             split = split_cells[number]
             try:
                 if any(row[len(table.header) :]):
-                    raise ValueError(
-                        f"it has more than {len(table.header)} cells; put quotes around text with commas"
-                    )
+                    raise ValueError(f"it has more than {len(table.header)} cells; put quotes around text with commas")
                 if split and not splits[split]:
                     raise ValueError(f"its split {brief(split)} is not train, validation or test")
                 corners = self.boxes and self.boxes.corners(row)
@@ -196,8 +194,10 @@ class ColumnRoles:
             return True
         if _are_codes(counts):
             is_asked = self._inventory.options.splits_from == self.table.name
-            stem = stem_of(self.table.name)  # train_split.txt has labels, and partition.txt has splits
-            is_split_file = SPLIT_WORDS.search(stem) and not title and not split_names([stem])[stem]
+            stem = stem_of(self.table.name)  # train_split.txt has labels, and train_val_split.txt has splits
+            is_split_file = (
+                not title and SPLIT_WORDS.search(stem) and len(re.findall(r"train|test|(?<!e)val", stem)) != 1
+            )
             return bool(SPLIT_WORDS.search(title) or (len(free) == 1 and (is_asked or is_split_file)))
         if _SPLIT_HEADER.fullmatch(title):
             return any(split_names(counts).values())
@@ -260,7 +260,9 @@ def _image_columns(inventory: Inventory, table: Table) -> tuple[int, int | None]
     if stated is not None:
         return stated, None if mask_index == stated else mask_index
     # Labels and row numbers may be the names of images too, by chance.
-    columns = preferred(list(counts), lambda index: not (index in mask_columns or LABEL_HEADER.fullmatch(header[index])))
+    columns = preferred(
+        list(counts), lambda index: not (index in mask_columns or LABEL_HEADER.fullmatch(header[index]))
+    )
     if named and all(map(is_row_number, columns)):
         return named[0], mask_index
     columns = preferred(columns, lambda index: not is_row_number(index))

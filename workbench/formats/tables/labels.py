@@ -48,15 +48,21 @@ class Labels(NamedTuple):
     guesses: list[str]
 
 
-def find(table: Table, columns: list[int], folders: list[str | None]) -> Labels:
-    """Find the labels among the `columns` that have no other role. `folders` has each row's class folder, if any."""
+def find(table: Table, columns: list[int], folders: list[str | None], classes: set[str]) -> Labels:
+    """Find the labels among the `columns` that have no other role.
+
+    `classes` are those that the dataset has folders for, and `folders` has the one that each row's image lies in.
+    """
     values = {index: _filled(table.column(index)) for index in columns}
     columns = [index for index in columns if values[index]]
     named = [index for index in columns if LABEL_HEADER.fullmatch(table.header[index])]
     one_hot = None if len(named) == 1 else _one_hot(table, columns, named)
     if one_hot:
         return one_hot
-    chosen = _without_synonyms(table, values, named) if named else _likeliest(table, values, columns, folders)
+    like_folders = [index for index in columns if classes & set(values[index]) and not _describes_file(table, index)]
+    chosen = (
+        _without_synonyms(table, values, named) if named else like_folders[:1] or _likeliest(table, values, folders)
+    )
     labels = of_column(table, chosen[0])
     titles = table.titles(chosen)
     is_exact = chosen[0] in table.class_orders or table.header[chosen[0]] == EXPORT_HEADER
@@ -64,7 +70,7 @@ def find(table: Table, columns: list[int], folders: list[str | None]) -> Labels:
     problem = reason and f"Column {titles} of {table.name} {reason}."
     if len(chosen) > 1:
         problem = f"{table.name} is ambiguous: its label column could be {titles}."
-    elif not named and any(folders) and set(folders).isdisjoint(labels.cells):
+    elif any(folders) and not named and not like_folders:
         problem = problem or f"Column {titles} of {table.name} may give the images other classes than their folders."
     if problem:
         raise (WorkbenchError if named else UnclearLabels)(problem, choices=table.choices("label_column", chosen))
@@ -73,21 +79,25 @@ def find(table: Table, columns: list[int], folders: list[str | None]) -> Labels:
     return labels
 
 
-def _likeliest(table: Table, values: dict[int, list[str]], columns: list[int], folders: list[str | None]) -> list[int]:
+def _likeliest(table: Table, values: dict[int, list[str]], folders: list[str | None]) -> list[int]:
     """Return the columns that may hold the labels, where no header says which does."""
+    columns = [index for index in values if values[index]]
     free = [index for index in columns if not _describes_file(table, index)]
-    like_folders = [index for index in free if not set(folders).isdisjoint(values[index])]
-    if like_folders:
-        return like_folders[:1]
     # A column that follows from the folders says nothing new, even if it has other names for them.
-    chosen = [index for index in free if _may_hold_classes(values[index]) and not _follows(table.column(index), folders)]
+    chosen = [
+        index for index in free if _may_hold_classes(values[index]) and not _follows(table.column(index), folders)
+    ]
     if not chosen:
         others = f", only {table.titles(columns)}, which look like IDs, measurements or facts about the files"
         problem = f"{table.name} has no column of labels{others if columns else ''}. Add one beside the paths."
         raise NoLabels(problem, choices=table.choices("label_column", columns))
-    chosen = preferred(chosen, lambda index: 1 < len(set(values[index])) < len(values[index]))
+    chosen = preferred(
+        chosen, lambda index: len(set(values[index])) > 1, lambda index: len(set(values[index])) < len(values[index])
+    )
     # A measurement beside the only column of classes may be what the table is about, as an age beside a sex.
-    measured = [index for index in free if table.header[index] and table.is_numeric(index) and len(set(values[index])) > 1]
+    measured = [
+        index for index in free if table.header[index] and table.is_numeric(index) and len(set(values[index])) > 1
+    ]
     return sorted({*chosen, *measured})
 
 

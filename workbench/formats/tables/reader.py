@@ -58,8 +58,10 @@ def read_tables(inventory: Inventory, tables: list[Table]) -> list[Listing]:
         if listing:
             listings.append(listing)
             labelled_headers += [set(table.header)] if listing.is_labelled() else []
-    if labelled_headers:  # then the unclear ones only describe the images further
-        inventory.used.update(name for name, doubt in inventory.doubts.items() if isinstance(doubt, NoLabels))
+    for name, doubt in inventory.doubts.items():
+        # Beside a table of labels, one with several other columns only describes the images further.
+        if labelled_headers and isinstance(doubt, NoLabels) and len(doubt.choices) > 1:
+            inventory.pass_over([name], "another table gives the labels")
     if not inventory.named and not any(listing.classes() & set(class_of.values()) for listing in listings):
         names_files.name_the_numbers(inventory, listings)
     return listings
@@ -120,9 +122,7 @@ def _check_columns(inventory: Inventory, tables: list[Table]) -> None:
         if tables and column is not None and all(table.find(column) is None for table in tables):
             table = max(tables, key=lambda table: len(table.header))
             columns = range(len(table.header))
-            problem = (
-                f"has no {option} {brief(column)}. Its columns are {table.titles(columns, 40)}."
-            )
+            problem = f"has no {option} {brief(column)}. Its columns are {table.titles(columns, 40)}."
             raise table.question(problem, option, columns)
 
 

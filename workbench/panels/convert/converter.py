@@ -1,6 +1,6 @@
 """ConverterPanel: choose a source, see what is in it, and convert it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, ClassVar
 
@@ -12,19 +12,9 @@ from workbench.conversion.convert import convert
 from workbench.conversion.options import LAYOUTS, ConvertOptions
 from workbench.conversion.survey import problems_html, survey
 from workbench.data.dataset import Dataset
-from workbench.formats import class_folders, layouts
-from workbench.formats.detect import (
-    BINARY,
-    FOLDER,
-    RECORDS,
-    TABLE,
-    DatasetLike,
-    SourceKind,
-    format_of,
-    open_as,
-    open_dataset,
-    suited,
-)
+from workbench.errors import Choice
+from workbench.formats.detect import DatasetLike, open_dataset
+from workbench.formats.registry import FORMATS
 from workbench.image.codec import SUFFIXES
 from workbench.image.preparation import ENCODINGS, FITS
 from workbench.panels.base.controller import Cancelled
@@ -47,7 +37,6 @@ from workbench.panels.base.controls import (
 from workbench.panels.base.grid import NOTHING, TileGrid
 from workbench.panels.base.panel import Panel, Snapshot
 from workbench.panels.convert.converter_state import AUTO, ConverterState, Scan, estimate_result, scan_source
-from workbench.tfrecord import manifest
 from workbench.tfrecord.records import Records
 from workbench.viz import markup
 
@@ -75,13 +64,14 @@ class ConverterPanel(Panel[ConverterState]):
     _LABELS: ClassVar[Mapping[str, str]] = {
         "overwrite": "the box “Replace an older dataset”",
         "skip_bad": "the box “Skip corrupt files”",
+        "choices": " Choose one below.",
         "group_column=False": f"“{NO_GROUPS}” beside “Group by”",
     }
 
     def __init__(self, source: DatasetLike | None = None, out: files.PathLike | None = None) -> None:
         super().__init__(ConverterState(out=str(out or free_name("records"))))
         ui = self._ui
-        source_errors = ui.error_area()
+        source_errors = self._source_errors = ui.error_area()
         self._dataset: Dataset | None = None  # a source that was made in Python, until another is chosen
         self._picker = PathPicker(
             "Source",
@@ -90,6 +80,7 @@ class ConverterPanel(Panel[ConverterState]):
         )
         self._reading = _SourceOptions()
         self._label_errors(self._reading.form | self._reading.group_form)
+        self._choices = w.VBox(layout={"align_items": "flex-start"})
         self._meter = Meter()
         self._check_meter = Meter()
         self._summary = w.HTML()
@@ -126,6 +117,7 @@ class ConverterPanel(Panel[ConverterState]):
             self._picker,
             self._reading,
             source_errors,
+            self._choices,
             self._summary,
             row(self._balance, self._grid, align_items="flex-start"),
             self._check_meter,
@@ -192,7 +184,7 @@ class ConverterPanel(Panel[ConverterState]):
             self._open_new_path()
 
     def _open_new_path(self) -> None:
-        self._reading.fill(None, {})
+        self._reading.fill({})
         self._open()
 
     def _open(self) -> None:
@@ -200,8 +192,24 @@ class ConverterPanel(Panel[ConverterState]):
         self._forget()
         path = self._picker.path.value.strip()
         if path:
-            opener = self._reading.opener(path)
-            self._opening.submit(lambda progress: scan_source(opener(progress), progress), self._use)
+            opener = partial(open_dataset, path, **self._reading.options())
+            self._opening.submit(
+                lambda progress: scan_source(opener(progress=progress), progress), self._use, on_failure=self._ask
+            )
+
+    def _ask(self, error: Exception) -> None:
+        """Show a question's choices as buttons, or else every control that may help."""
+        choices: list[Choice] = getattr(error, "choices", [])
+        self._choices.children = [
+            self._ui.button(label, partial(self._answer, options), errors=self._source_errors, tooltip=label)
+            for label, options in choices
+        ]
+        if not choices and not isinstance(error, Cancelled):
+            self._reading.show_rows_for(None)
+
+    def _answer(self, options: Mapping[str, Any]) -> None:
+        self._reading.fill(options)
+        self._open()
 
     def _regroup(self) -> None:
         """Apply “Group by”. A dataset from Python is not opened again: it may be a selection, or have no path."""
@@ -219,6 +227,9 @@ class ConverterPanel(Panel[ConverterState]):
     def _forget(self) -> None:
         for runner in (self._opening, self._checking, self._estimating):
             runner.cancel()
+        for button in self._choices.children:
+            button.close()
+        self._choices.children = []
         self._set(scan=None, problems="", expected="", resplit=False, ran=None, result="")
 
     def _use(self, scan: Scan) -> None:
@@ -228,6 +239,7 @@ class ConverterPanel(Panel[ConverterState]):
             return verdict + problems_html(report)
 
         self._set(scan=scan)
+        self._reading.show_rows_for(scan.source._catalog.format)
         self._check_meter.begin("Checking the images…")
         self._checking.submit(check, lambda html: self._set(problems=html))
         self._ui.guard(self._adjust)
@@ -300,17 +312,17 @@ class _SourceOptions(w.VBox):
     """The controls for how a folder, a table or a binary is read. Empty boxes and "guess" leave it to detection."""
 
     def __init__(self) -> None:
-        self._format = dropdown("Read as", 220, ("detect", None), *as_choices(layouts.LAYOUTS))
-        self._format.index = 0  # ipywidgets takes a value of None for no choice
-        self._forms = {
-            FOLDER: {"format": self._format},
-            BINARY: {
+        read_as = dropdown("Read as", 220, ("detect", None), *as_choices(FORMATS))
+        read_as.index = 0  # ipywidgets takes a value of None for no choice
+        self._answers: dict[str, Any] = {}  # the options that a choice has set, and that have no control
+        forms = {
+            "binaries": {
                 "shape": text_box("Height × width × channels", 300, "guess"),
                 "label_bytes": dropdown("Label bytes", 160, _GUESS, ("0", 0), ("1", 1), ("2", 2)),
                 "channels_first": dropdown("Colours in", 160, _GUESS, ("planes", True), ("rows", False)),
-                "label_index": dropdown("Label", 170, ("last (fine)", -1), ("first (coarse)", 0)),
+                "label_index": dropdown("Label", 170, ("last (fine)", None), ("first (coarse)", 0)),
             },
-            TABLE: {
+            "tables": {
                 "path_column": text_box("Path column", 220, "find it"),
                 "label_column": text_box("Label column", 220, "find it"),
                 "split_column": text_box("Split column", 220, "find it"),
@@ -318,48 +330,31 @@ class _SourceOptions(w.VBox):
                 "root": text_box("Images are under", 400, "the table's folder"),
             },
         }
-        self.form = self._forms[FOLDER] | self._forms[BINARY] | self._forms[TABLE]
+        self.form = {"format": read_as} | forms["binaries"] | forms["tables"]
         self.group = text_box("Group by", 400, f"find it; or a column, folder or {NO_GROUPS}")
         self.group_form = {"group_column": self.group}
-        self._rows = {kind: row(*form.values()) for kind, form in self._forms.items()}
-        super().__init__([*self._rows.values(), row(self.group)])
-        self._show_rows_for(None)
+        self._rows = {FORMATS[name].title: row(*form.values()) for name, form in forms.items()}
+        super().__init__([row(read_as, self.group), *self._rows.values()])
+        self.show_rows_for("")
 
-    def fill(self, kind: SourceKind | None, options: Mapping[str, Any]) -> None:
+    def options(self) -> dict[str, Any]:
+        return self._answers | read_options(self.form | self.group_form)
+
+    def fill(self, options: Mapping[str, Any]) -> None:
+        self._answers = dict(options)
         fill_form(self.form | self.group_form, options)
-        self._show_rows_for(kind)
 
     def show_options_of(self, source: Dataset) -> None:
         """Show how a source that was made in Python is read."""
         function, _, arguments = source._origin.call
-        options = dict(arguments)
+        options = {name: value for name, value in arguments.items() if value is not None}
         if function == "ImageFolder":
-            options.setdefault("format", options.get("labels", "folders"))
-        options["label_index"] = 0 if options.get("label_index") in (0, -2) else -1
-        other_kind = FOLDER if options.get("format") else None
-        self.fill({"CifarBin": BINARY, "ImageList": TABLE}.get(function, other_kind), options)
+            options["format"] = options.pop("labels", "folders")
+        if "label_index" in options:
+            options["label_index"] = 0 if options["label_index"] in (0, -2) else None
+        self.fill(options)
 
-    def opener(self, path: str) -> Callable[[Watcher], Dataset]:
-        """Read the controls now, and return a function that opens the source in the background."""
-        options = {kind: read_options(form) for kind, form in self._forms.items()}
-        grouping = read_options(self.group_form)
-
-        def open_source(progress: Watcher) -> Dataset:
-            kind = format_of(path)
-            layout = options[FOLDER]["format"]
-            folder = files.any_path(path)
-            if kind is RECORDS and not manifest.is_converted(folder) and class_folders.fits(folder):
-                self._show_rows_for(FOLDER)  # "Read as" chooses the images in place of the records beside them
-                kind = FOLDER if layout else RECORDS
-            else:
-                self._show_rows_for(kind)
-            if layout == "tables":
-                kind = suited(kind, [name for name, value in options[TABLE].items() if value not in (None, [])])
-            return open_as(kind, path, progress, **grouping, **options.get(kind, {}))
-
-        return open_source
-
-    def _show_rows_for(self, kind: SourceKind | None) -> None:
-        is_folder_of_tables = kind is FOLDER and self._format.value == "tables"
-        for row_kind, controls in self._rows.items():
-            show_if(row_kind is kind or (row_kind is TABLE and is_folder_of_tables), controls)
+    def show_rows_for(self, title: str | None) -> None:
+        """Show the controls of the format with this title, or for None all of them."""
+        for row_title, controls in self._rows.items():
+            show_if(title in (None, row_title), controls)

@@ -1,0 +1,606 @@
+"""Datasets in shapes that people have, each with the reading that is right or the question that is true.
+
+A layout's `classes` are those of its images: each is drawn in the color that its class is named for. `question` is a
+pattern for the message, and then `answer` is a part of the label of the choice that gives the right reading.
+"""
+
+import io
+import json
+import pickle
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import yaml
+
+from tests.helpers import encoded, photo, write_records
+
+KINDS = ("blue", "green", "red")
+HEIGHT, WIDTH = 24, 32
+BOX = (2, 3, 14, 15)  # on a pale patch. Taken for a center and a size, it would leave the image
+YOLO_BOX = "0.25 0.375 0.375 0.5"
+
+
+@dataclass
+class Layout:
+    files: dict
+    count: int = 12
+    classes: tuple | None = KINDS  # None where the names are not those of colors
+    splits: dict = field(default_factory=dict)
+    boxes: int = 0
+    masks: int = 0
+    question: str = ""
+    answer: str = ""  # if empty, no choice gives labels that can be checked
+    path: str = "."
+
+
+def pixels(kind, seed):
+    image = photo(seed, HEIGHT, WIDTH) // 2
+    image[..., 2 - KINDS.index(kind)] += 110
+    left, top, right, bottom = BOX
+    image[top:bottom, left:right] = 200 + image[top:bottom, left:right] // 5
+    return image
+
+
+def color_of(image):
+    return KINDS[2 - int(image.mean(axis=(0, 1)).argmax())]
+
+
+def mask(value=1, box=BOX):
+    values = np.zeros((HEIGHT, WIDTH), np.uint8)
+    left, top, right, bottom = box
+    values[top:bottom, left:right] = value
+    return encoded(values, "PNG")
+
+
+def rows(numbers):
+    return [{"n": n, "k": n % 3, "kind": KINDS[n % 3], "other": KINDS[n // 4 % 3]} for n in numbers]
+
+
+ALL, TRAIN, HELD = range(12), range(9), range(9, 12)
+
+
+def images(pattern, numbers=ALL):
+    paths = {pattern.format(**row): row["kind"] for row in rows(numbers)}
+    return {path: encoded(pixels(kind, zlib.crc32(path.encode())), quality=95) for path, kind in paths.items()}
+
+
+def each(pattern, content, numbers=ALL):
+    return {
+        pattern.format(**row): content if isinstance(content, bytes) else content.format(**row).encode()
+        for row in rows(numbers)
+    }
+
+
+def table(name, header, line, numbers=ALL, end=""):
+    lines = [header] * bool(header) + [line.format(**row) for row in rows(numbers)]
+    return {name: "\n".join([*lines, end]).encode()}
+
+
+def document(name, value):
+    return {name: (yaml.dump(value) if name.endswith(".yaml") else json.dumps(value)).encode()}
+
+
+def names(pattern, numbers=ALL):
+    return [pattern.format(**row) for row in rows(numbers)]
+
+
+def coco(name, pattern, numbers=ALL, label="kind", categories=KINDS, panoptic=False):
+    box = {"bbox": [2, 3, 12, 12]}
+    objects = [box | {"category_id": 3 + 5 * categories.index(row.get(label, label))} for row in rows(numbers)]
+    annotations = [
+        {"image_id": 500 + n} | ({"segments_info": [entry]} if panoptic else entry)
+        for n, entry in zip(numbers, objects, strict=True)
+    ]
+    entries = [{"id": 500 + row["n"], "file_name": pattern.format(**row)} for row in rows(numbers)]
+    kinds = [{"id": 3 + 5 * k, "name": kind, "supercategory": kind} for k, kind in enumerate(categories)]
+    return document(name, {"images": entries, "annotations": annotations, "categories": kinds})
+
+
+def voc(name="{kind}"):
+    box = "<bndbox><xmin>3</xmin><ymin>4</ymin><xmax>14</xmax><ymax>15</ymax></bndbox>"
+    return f"<annotation><object><name>{name}</name>{box}</object></annotation>"
+
+
+def packed(name, files):
+    buffer = io.BytesIO()
+    if name.endswith(".zip"):
+        with zipfile.ZipFile(buffer, "w") as archive:
+            for member, content in files.items():
+                archive.writestr(member, content)
+    else:
+        with tarfile.open(fileobj=buffer, mode="w:gz" if name.endswith("gz") else "w") as archive:
+            for member, content in files.items():
+                info = tarfile.TarInfo(member)
+                info.size = len(content)
+                archive.addfile(info, io.BytesIO(content))
+    return {name: buffer.getvalue()}
+
+
+def records(name):
+    with tempfile.TemporaryDirectory() as folder:
+        return {name: write_records(Path(folder, name), [{"image": encoded(photo()), "label": 0}]).read_bytes()}
+
+
+def arrays(name, **values):
+    buffer = io.BytesIO()
+    np.savez(buffer, **values)
+    return {name: buffer.getvalue()}
+
+
+def workbook(name, **sheets):
+    book = openpyxl.Workbook()
+    for title, label in sheets.items():
+        sheet = book.create_sheet(title)
+        for line in [("file", "label"), *((f"x{row['n']}.jpg", row[label]) for row in rows(ALL))]:
+            sheet.append(line)
+    buffer = io.BytesIO()
+    book.save(buffer)
+    return {name: buffer.getvalue()}
+
+
+def scenes(folder, scale, ending=""):
+    return {f"{folder}/{n:04}{ending}.png": encoded(photo(n, 48, 64)[::scale, ::scale], "PNG") for n in ALL}
+
+
+FOLDERS = images("{kind}/x{n}.jpg")
+FLAT = images("images/x{n}.jpg")
+LABELS = table("labels.csv", "file,label", "x{n}.jpg,{kind}")
+YOLO = FLAT | each("labels/x{n}.txt", "{k} " + YOLO_BOX)
+YOLO_NAMES = f"names: {list(KINDS)}\n"
+VOC = images("JPEGImages/x{n}.jpg") | each("Annotations/x{n}.xml", voc())
+STACK = np.stack([pixels(row["kind"], row["n"]) for row in rows(ALL)])
+KIND_ARRAY = np.array(names("{kind}"))
+TEST = {"train": 9, "test": 3}
+VALIDATION = {"train": 9, "validation": 3}
+
+
+def lists(pattern="{kind}/x{n}.jpg", folder="", held="test"):
+    return table(f"{folder}train.txt", "", pattern, TRAIN) | table(f"{folder}{held}.txt", "", pattern, HELD)
+
+
+def split_document(name, entries=lambda numbers: names("{kind}/x{n}.jpg", numbers)):
+    return FOLDERS | document(name, {"seed": 1, "train": entries(TRAIN), "test": entries(HELD)})
+
+
+OPEN = {
+    # Class folders, with files beside them that give no other classes
+    "class folders": Layout(FOLDERS),
+    "one folder too high": Layout(images("download/insects/{kind}/x{n}.jpg")),
+    "splits above classes": Layout(
+        images("train/{kind}/x{n}.jpg", TRAIN) | images("test/{kind}/x{n}.jpg", HELD), splits=TEST
+    ),
+    "splits inside classes": Layout(
+        images("{kind}/train/x{n}.jpg", TRAIN) | images("{kind}/test/x{n}.jpg", HELD), splits=TEST
+    ),
+    "a split that repeats its name": Layout(images("train/train/{kind}/x{n}.jpg") | images("test/test/y{n}.jpg")),
+    "dates inside classes": Layout(images("{kind}/2019/x{n}.jpg", TRAIN) | images("{kind}/2020-05/x{n}.jpg", HELD)),
+    "the same numbers in each class": Layout(
+        {f"{path[:-4].split('/')[0]}/{n // 3}.jpg": image for n, (path, image) in enumerate(FOLDERS.items())}
+    ),
+    "a license": Layout(FOLDERS | table("LICENSE.txt", "", "{kind}/x{n}.jpg CC-BY") | {"notes.txt": b"Hi"}),
+    "checksums": Layout(FOLDERS | table("all.md5", "", "{n}abc  {kind}/x{n}.jpg")),
+    "a list of all files": Layout(FOLDERS | table("files.txt", "", "{kind}/x{n}.jpg")),
+    "a table of sizes": Layout(FOLDERS | table("meta.csv", "file,width,height,author", "x{n}.jpg,3{k},24,{other}")),
+    "a table of patients": Layout(FOLDERS | table("meta.csv", "file,patient_id,sex", "x{n}.jpg,p{other},s{other}")),
+    "a table that agrees": Layout(FOLDERS | LABELS),
+    "a table with numbers for the folders": Layout(FOLDERS | table("labels.csv", "file,label", "x{n}.jpg,{k}")),
+    "a table that tells namesakes by their class": Layout(
+        images("{kind}/a.jpg", range(3)) | table("labels.csv", "file,label", "a.jpg,{kind}", range(3)), 3
+    ),
+    "remarks on two images": Layout(FOLDERS | {"todo.csv": b"file,problem\nx1.jpg,dark\n"}),
+    "a log of numbers": Layout(images("{kind}/{n}.jpg") | table("history.csv", "epoch,loss,lr", "{n},0.{n}5,0.{k}")),
+    "a log with lists": Layout(FOLDERS | document("history.json", {"train": [0.9, 0.5] * 9, "test": [1.0, 0.7] * 9})),
+    "settings of a split": Layout(FOLDERS | document("split_config.json", {"train": 0.8, "test": 0.2})),
+    "when each was taken": Layout(FOLDERS | each("{kind}/x{n}.json", '{{"taken": "2020-01-{n}"}}')),
+    "the download beside its classes": Layout(FOLDERS | packed("download.zip", FOLDERS)),
+    "embeddings beside classes": Layout(FOLDERS | arrays("features.npz", values=np.ones((12, 8)))),
+    "Windows litter": Layout(
+        FOLDERS
+        | images("$RECYCLE.BIN/x{n}.jpg", HELD)
+        | {"~$labels.xlsx": b"\5", "red/x2.jpg:Zone.Identifier": b"[Zone]"}
+    ),
+    # Official splits
+    "split lists": Layout(FOLDERS | lists("{kind}/x{n}", "meta/"), splits=TEST),
+    "split lists that overlap": Layout(FOLDERS | lists() | table("train.txt", "", "{kind}/x{n}.jpg"), splits=TEST),
+    "split lists with numbers": Layout(FOLDERS | lists("{kind}/x{n}.jpg {k}"), splits=TEST),
+    "splits in JSON": Layout(split_document("dataset.json"), splits=TEST),
+    "splits in YAML": Layout(split_document("partition.yaml"), splits=TEST),
+    "splits of objects": Layout(
+        split_document("s.json", lambda numbers: [{"file": name} for name in names("x{n}.jpg", numbers)]), splits=TEST
+    ),
+    "a JSON list for each split": Layout(
+        FOLDERS | document("train.json", names("x{n}", TRAIN)) | document("test.json", names("x{n}", HELD)), splits=TEST
+    ),
+    "a split for each image": Layout(
+        FOLDERS | document("s.json", {f"x{n}.jpg": "train" if n in TRAIN else "test" for n in ALL}), splits=TEST
+    ),
+    "split tables that overlap": Layout(
+        FLAT | table("train.csv", "", "x{n}.jpg,{kind}") | table("test.csv", "", "x{n}.jpg,{kind}", HELD), splits=TEST
+    ),
+    "a flag for each ID": Layout(
+        FOLDERS
+        | table("images.txt", "", "7{n} {kind}/x{n}.jpg")
+        | {"train_test_split.txt": "".join(f"7{n} {int(n in TRAIN)}\n" for n in ALL).encode()},
+        splits=TEST,
+    ),
+    "a partition in numbers": Layout(
+        FLAT
+        | table("identity.txt", "", "x{n}.jpg {kind}")
+        | {"list_eval_partition.txt": "".join(f"x{n}.jpg {max(0, n // 3 - 1)}\n" for n in ALL).encode()},
+        splits={"train": 6, "validation": 3, "test": 3},
+    ),
+    "one table over split folders": Layout(
+        images("train/x{n}.jpg", TRAIN) | images("test/x{n}.jpg", HELD) | LABELS, splits=TEST, path="labels.csv"
+    ),
+    # Tables
+    "Kaggle": Layout(
+        images("train_images/x{n}.jpg")
+        | images("test_images/y{n}.jpg")
+        | table("train.csv", "id,kind,camera,side", "x{n},{kind},a,b")
+        | table("test.csv", "id,camera,side", "y{n},a,{other}")
+        | table("sample_submission.csv", "id,kind", "y{n},red")
+    ),
+    "Tiny ImageNet": Layout(
+        images("train/{kind}/images/x{n}.jpg", TRAIN)
+        | images("val/images/x{n}.jpg", HELD)
+        | table("val/val_annotations.txt", "", "x{n}.jpg\t{kind}\t0\t3\t20\t22", HELD),
+        splits=VALIDATION,
+    ),
+    "JSON Lines": Layout(FLAT | table("metadata.jsonl", "", '{{"file_name": "x{n}.jpg", "label": "{kind}"}}')),
+    "a list for each class": Layout(
+        FLAT | document("data.json", {kind: names("x{n}.jpg", ALL[k::3]) for k, kind in enumerate(KINDS)})
+    ),
+    "a table named like a license": Layout(FLAT | table("license_plates.csv", "file,label", "x{n}.jpg,{kind}")),
+    "labels over batches": Layout(images("batch_1/x{n}.jpg", TRAIN) | images("batch_2/x{n}.jpg", HELD) | LABELS),
+    "names for numbers": Layout(
+        FLAT | table("train.csv", "file,label", "x{n}.jpg,{k}") | {"classes.txt": "\n".join(KINDS).encode()}
+    ),
+    "classes in names": Layout(images("all/{kind}.{n}.jpg")),
+    "classes in names in one folder": Layout(images("pets/{n}_{kind}.jpg")),
+    # Boxes
+    "COCO": Layout(FLAT | coco("annotations/all.json", "x{n}.jpg"), boxes=12),
+    "COCO in batches": Layout(
+        images("batch_1/x{n}.jpg", TRAIN) | images("batch_2/x{n}.jpg", HELD) | coco("a.json", "x{n}.jpg"), boxes=12
+    ),
+    "COCO panoptic": Layout(
+        FLAT
+        | coco("annotations/panoptic.json", "x{n}.jpg", panoptic=True)
+        | each("annotations/panoptic/x{n}.png", mask(9)),
+        boxes=12,
+    ),
+    "COCO with other classes in each split": Layout(
+        images("images/x{n}.jpg", range(3))
+        | coco("train.json", "x{n}.jpg", range(2))
+        | coco("val.json", "x{n}.jpg", range(2, 3)),
+        3,
+        splits={"train": 2, "validation": 1},
+        boxes=3,
+    ),
+    "COCO and the same as YOLO": Layout(YOLO | coco("all.json", "x{n}.jpg"), boxes=12),
+    "COCO with masks": Layout(FLAT | coco("all.json", "x{n}.jpg") | each("masks/x{n}.png", mask()), boxes=12, masks=12),
+    "VOC": Layout(
+        VOC | lists("x{n}", "ImageSets/Main/", "val") | table("ImageSets/Main/red_val.txt", "", "x{n} -1"),
+        splits=VALIDATION,
+        boxes=12,
+    ),
+    "VOC with names like a readme": Layout(images("readme_{n}.jpg") | each("readme_{n}.xml", voc()), boxes=12),
+    "YOLO with names like a list of classes": Layout(
+        images("images/{n}_class_names.jpg")
+        | each("labels/{n}_class_names.txt", "{k} " + YOLO_BOX)
+        | {"data.yaml": YOLO_NAMES.encode()},
+        boxes=12,
+    ),
+    "YOLO with lists": Layout(
+        YOLO
+        | table("a_0.txt", "", "./images/x{n}.jpg", TRAIN)
+        | table("val_0.txt", "", "./images/x{n}.jpg", HELD)
+        | table("val_1.txt", "", "./images/x{n}.jpg", range(3))
+        | {"data.yaml": f"train: a_0.txt\nval: val_0.txt\n{YOLO_NAMES}".encode()},
+        splits=VALIDATION,
+        boxes=12,
+    ),
+    "YOLO with only a count, and a folder that it does not name": Layout(
+        images("images/a/x{n}.jpg", TRAIN)
+        | images("images/b/x{n}.jpg", HELD)
+        | images("images/old/y{n}.jpg", HELD)
+        | each("labels/a/x{n}.txt", "{k} " + YOLO_BOX, TRAIN)
+        | each("labels/b/x{n}.txt", "{k} " + YOLO_BOX, HELD)
+        | each("labels/old/y{n}.txt", "{k} " + YOLO_BOX, HELD)
+        | {"data.yaml": b"train: images/a\nval: images/b\nnc: 4\n"},
+        classes=("0", "1", "2", "3"),
+        splits=VALIDATION,
+        boxes=12,
+    ),
+    "YOLO in class folders": Layout(FOLDERS | each("{kind}/x{n}.txt", "{k} " + YOLO_BOX), boxes=12),
+    "VOC for some in class folders": Layout(FOLDERS | each("boxes/{kind}/x{n}.xml", voc(), range(6)), boxes=6),
+    "bare boxes beside class folders": Layout(
+        FOLDERS | table("faces.csv", "NAME_ID,X,Y,W,H", "{kind}/x{n},2,3,12,12"), boxes=12
+    ),
+    "boxes that fit only as centers": Layout(
+        images("x{n}.jpg")
+        | table("b.csv", "file,label,x,y,w,h", "x{n}.jpg,{kind},8,9,12,12")
+        | {
+            "b.csv": table("b.csv", "file,label,x,y,w,h", "x{n}.jpg,{kind},8,9,12,12", end="x0.jpg,blue,26,18,10,10")[
+                "b.csv"
+            ]
+        },
+        boxes=13,
+    ),
+    "boxes with no header": Layout(FLAT | table("b.csv", "", "x{n}.jpg,2,3,14,15,{kind}"), boxes=12),
+    # Masks
+    "masks beside class folders": Layout(FOLDERS | each("masks/x{n}.png", mask()), masks=12),
+    "a class with no masks": Layout(FOLDERS | each("truth/{kind}/x{n}_mask.png", mask(), [0, 1, 3, 4]), masks=4),
+    "further masks": Layout(
+        FOLDERS | each("{kind}/x{n}_mask.png", mask()) | {"red/x2_mask_1.png": mask(box=(4, 5, 9, 9))}, masks=12
+    ),
+    "other renderings of masks": Layout(
+        FLAT | each("gt/x{n}_gt_labelIds.png", mask()) | each("gt/x{n}_gt_color.png", mask(7)), classes=(), masks=12
+    ),
+    "masks and their run lengths": Layout(
+        FLAT | each("masks/x{n}.png", mask()) | table("runs.csv", "image,rle", "x{n}.jpg,{n} 5 200 7"),
+        classes=(),
+        masks=12,
+    ),
+    "lists of an image and its mask": Layout(
+        images("a/x{n}.jpg") | each("b/x{n}.png", mask()) | lists("/a/x{n}.jpg /b/x{n}.png", held="val"),
+        classes=(),
+        splits=VALIDATION,
+        masks=12,
+    ),
+    # Files that hold the images
+    "a preview beside arrays": Layout(arrays("data.npz", x=STACK, y=KIND_ARRAY) | images("preview.jpg", [0])),
+    "a preview beside shards": Layout(
+        packed("0.tar", images("{n}.jpg") | each("{n}.cls", "{kind}")) | images("preview.jpg", [0])
+    ),
+    "a key that ends at the first dot": Layout(packed("0.tar", images("{n}.rgb.jpg") | each("{n}.cls", "{kind}"))),
+}
+
+DICOM = bytes(128) + b"DICM" + bytes(40)
+ASK = {
+    # Folders that may be no classes
+    "splits with a prefix": Layout(
+        images("box_train/{kind}_c{n}s1_{n}.jpg", TRAIN)
+        | images("box_test/{kind}_c{n}s1_{n}.jpg", HELD)
+        | images("query/{kind}_c{n}s2_{n}.jpg", range(3)),
+        15,
+        splits={"train": 9, "test": 6},
+        question="named like splits",
+        answer="file names",
+    ),
+    "versions of the same scenes": Layout(
+        scenes("HR", 1) | scenes("LR", 2, "x2"), classes=(), question="versions of the same", answer="Only 'HR'"
+    ),
+    "originals beside copies": Layout(
+        images("ori/{kind}/x{n}.jpg") | images("out/y{n}.jpg"),
+        question="'ori' holds class folders",
+        answer="Only 'ori'",
+    ),
+    "a nested copy": Layout(
+        FOLDERS | images("copy/{kind}/x{n}.jpg"), question="'copy' holds class folders", answer="All but 'copy'"
+    ),
+    "domains": Layout(
+        images("lab/{kind}/x{n}.jpg") | images("field/images/{kind}/y{n}.jpg"),
+        24,
+        question="hold the same folders",
+        answer="innermost",
+    ),
+    "classes beside the splits": Layout(
+        images("train/{kind}/x{n}.jpg", TRAIN) | images("test/{kind}/x{n}.jpg", HELD) | images("more/{kind}/y{n}.jpg"),
+        24,
+        splits=TEST,
+        question="beside the splits",
+        answer="Use them too",
+    ),
+    "parts": Layout(
+        images("part_1/x{n}.jpg", TRAIN) | images("part_2/x{n}.jpg", HELD),
+        classes=(),
+        question="'part_1' is no name",
+        answer="no labels",
+    ),
+    "splits with other classes": Layout(
+        images("train/{kind}/x{n}.jpg") | images("val/all/y{n}.jpg"), question="share no class", answer="Leave out"
+    ),
+    "one large class": Layout(images("a/x{n}.jpg", range(30)) | images("b/logo.jpg", [0]), question="30 of the 31"),
+    "masks under any name": Layout(
+        images("scans/x{n}.jpg") | each("lesions/x{n}.png", mask()),
+        classes=(),
+        masks=12,
+        question="looks like the mask",
+        answer="are masks",
+    ),
+    "two sets of masks": Layout(
+        FLAT | each("masks/x{n}.png", mask(3)) | each("truth/x{n}.png", mask()),
+        classes=(),
+        masks=12,
+        question="sets of masks",
+        answer="truth/",
+    ),
+    "a second set of masks under any name": Layout(
+        FLAT | each("masks/x{n}.png", mask(3)) | each("manual/x{n}_a.png", mask()),
+        classes=(),
+        masks=12,
+        question="two sets of masks",
+        answer="manual/",
+    ),
+    "a class that is still packed": Layout(
+        FOLDERS | packed("wasp.tar.gz", images("wasp/y{n}.jpg")),
+        question="wasp.tar.gz.*further images",
+        answer="Leave out",
+    ),
+    # Labels that differ
+    "a table against the folders": Layout(
+        FOLDERS | table("labels.csv", "file,label", "x{n}.jpg,{other}"),
+        question="give different classes",
+        answer="The folders",
+    ),
+    "a table that swaps two names": Layout(
+        FOLDERS | {"labels.csv": b"file,label\nx0.jpg,red\n"},
+        question="'blue' by its path and is labelled 'red'",
+        answer="The folders",
+    ),
+    "another column beside the folders": Layout(
+        FOLDERS | table("t.csv", "file,size", "x{n}.jpg,s{other}"),
+        question="other classes than their folders",
+        answer="Leave out",
+    ),
+    "boxes against the folders": Layout(
+        FOLDERS | each("{kind}/x{n}.txt", f"0 {YOLO_BOX}"), question="give different classes", answer="The folders"
+    ),
+    "COCO against the folders": Layout(
+        FOLDERS | coco("a.json", "x{n}.jpg", label="other"), question="give different classes", answer="The folders"
+    ),
+    "a table against the file names": Layout(
+        images("{kind}_{n}.jpg") | table("labels.csv", "file,label", "{kind}_{n}.jpg,{other}"),
+        question="give different classes",
+        answer="The file names",
+    ),
+    "two tables": Layout(
+        FLAT | LABELS | table("old.csv", "file,label", "x{n}.jpg,{other}"), question="disagree", answer="labels.csv"
+    ),
+    "a list that may be the splits": Layout(
+        FLAT | LABELS | {"b.txt": "".join(f"x{n}.jpg {max(0, n // 3 - 1)}\n" for n in ALL).encode()},
+        splits={"train": 6, "validation": 3, "test": 3},
+        question="disagree",
+        answer="gives the splits",
+    ),
+    "two sheets": Layout(
+        FLAT | workbook("labels.xlsx", first="other", second="kind"), question="on the sheets", answer="second"
+    ),
+    "two tasks of VOC": Layout(
+        VOC
+        | each("SegmentationClass/x{n}.png", mask(), range(6))
+        | lists("x{n}", "ImageSets/Main/", "val")
+        | table("ImageSets/Segmentation/train.txt", "", "x{n}", range(3))
+        | table("ImageSets/Segmentation/val.txt", "", "x{n}", range(3, 6)),
+        6,
+        splits={"train": 3, "validation": 3},
+        boxes=6,
+        masks=6,
+        question="two tasks",
+        answer="Segmentation",
+    ),
+    "folds": Layout(
+        FOLDERS
+        | lists(folder="1/")
+        | table("2/train.txt", "", "x{n}", range(3, 12))
+        | table("2/test.txt", "", "x{n}", range(3)),
+        splits=TEST,
+        question="official splits, as for folds",
+        answer="'1/",
+    ),
+    "nothing to train on": Layout(
+        FOLDERS | table("train.txt", "", "x{n}") | table("test.txt", "", "x{n}"),
+        question="nothing to train on",
+        answer="split anew",
+    ),
+    "records beside images": Layout(
+        FOLDERS | records("old.tfrecord"), question="both record files", answer="The images"
+    ),
+    # Tables that can be read in several ways
+    "columns aligned with spaces": Layout(
+        FLAT | table("labels.csv", "", "images/x{n}.jpg  {kind:<8}  s{other}"),
+        question="label column could be 1, 2",
+        answer="Column 1",
+    ),
+    "a number and a word": Layout(
+        FLAT | table("labels.txt", "", "x{n}.jpg 0.{k} s{other}"), question="label column could be 1, 2"
+    ),
+    "tags and a column for each": Layout(
+        FLAT | table("t.csv", "Id,Tags,a,b,c", "x{n},\"['a', 'b{k}']\",1,1,0"),
+        question="several labels, such as 'a', 'b' on line 2",
+    ),
+    "boxes that fit in two ways": Layout(
+        FLAT | table("b.csv", "file,label,x,y,w,h", "x{n}.jpg,{kind},8,9,12,12"),
+        boxes=12,
+        question="several ways",
+        answer="Center",
+    ),
+    "names that could count from 0 or 1": Layout(
+        images("images/x{n}.jpg", [1, 2])
+        | table("train.csv", "file,label", "x{n}.jpg,{k}", [1, 2])
+        | {"classes.txt": "\n".join(KINDS).encode()},
+        2,
+        question="which name in 'classes.txt'",
+        answer="1 is 'green'",
+    ),
+    "namesakes": Layout(
+        images("a/x{n}.jpg") | images("b/x{n}.jpg") | LABELS,
+        question="several folders",
+        answer="in 'a'",
+        path="labels.csv",
+    ),
+    "a table with no rows": Layout(FLAT | {"labels.csv": b"file,label\n"}, question="labels.csv.*it has no rows"),
+    "a table of other images": Layout(
+        FLAT | table("labels.csv", "file,label", "z{n}.png,{kind}"), question="'z0.png,blue' names no image"
+    ),
+    "a table with no labels": Layout(
+        FLAT | table("labels.csv", "file,width", "x{n}.jpg,32"), question="no column of labels"
+    ),
+    "two arrays of labels": Layout(
+        arrays("a.npz", x=STACK, fine_labels=KIND_ARRAY, coarse_labels=KIND_ARRAY[::-1]),
+        question="whether the labels are",
+        answer="fine",
+        path="a.npz",
+    ),
+    "two images in a sample": Layout(
+        packed("0.tar", images("{n}.rgb.jpg") | each("{n}.depth.png", mask()) | each("{n}.cls", "{kind}")),
+        question="several images",
+        answer=".rgb",
+    ),
+    # Files that no format reads
+    "labels in MATLAB": Layout(
+        FOLDERS | {"labels.mat": b"MATLAB 5.0\0\1"}, question="'labels.mat' would go unread", answer="Leave out"
+    ),
+    "splits in MATLAB": Layout(
+        FOLDERS | {"datasplits.mat": b"MATLAB 5.0\0\1"}, question="may give the official splits", answer="Leave out"
+    ),
+    "splits by position": Layout(
+        split_document("splits.json", list), question="may give the official splits", answer="Leave out"
+    ),
+    "outlines for each class": Layout(
+        FOLDERS | each("Annotations/{kind}/a_{n}.mat", b"MATLAB\0\1"), question="Annotations/", answer="Leave out"
+    ),
+    "labels in a pickle": Layout(
+        FOLDERS | {"db.p": pickle.dumps(dict.fromkeys(names("x{n}.jpg"), 1))},
+        question="'db.p' would go unread",
+        answer="Leave out",
+    ),
+    "labels for folders": Layout(
+        images("{kind}/visit{kind}{n}/a.jpg") | table("labeled.csv", "", "{kind}/visit{kind}{n}/,{k}"),
+        question="labeled.csv",
+        answer="Leave out",
+    ),
+    "LabelMe": Layout(
+        FLAT | each("images/x{n}.json", '{{"shapes": [], "imagePath": "x{n}.jpg"}}'), question="is LabelMe"
+    ),
+    "VIA": Layout(
+        FLAT | document("via.json", {f"x{n}.jpg9": {"filename": f"x{n}.jpg", "file_attributes": {}} for n in ALL}),
+        question="is VIA",
+    ),
+    "CVAT": Layout(FLAT | table("a.xml", "<annotations>", '<image name="x{n}.jpg"/>'), question="is CVAT"),
+    "KITTI": Layout(FLAT | each("label_2/x{n}.txt", "Car" + " 0.5" * 14), question="is KITTI"),
+    "oriented boxes": Layout(
+        FLAT | each("labels/x{n}.txt", "1 1 9 1 9 9 1 9 {kind} 0"), question="none is in YOLO's format"
+    ),
+    "videos with a few stills": Layout(
+        images("{kind}/still.jpg", range(3)) | each("{kind}/v{n}.mp4", b"\0\0\0 ftyp"),
+        3,
+        question="is video",
+        answer="Leave out",
+    ),
+}
+
+NOT_READ = {
+    "DICOM": each("{kind}/{n}.dcm", DICOM),
+    "DICOM with no suffix": each("{kind}/IM{n}", DICOM),
+    "NIfTI": each("{kind}/{n}.nii.gz", b"\x1f\x8b\0"),
+    "video": each("{kind}/{n}.avi", b"RIFF\0"),
+    "HDF5": {"train.h5": b"\x89HDF\r\n\x1a\n\0"},
+    "a table of pixels": table("train.csv", "label,pixels", "{k}" + ",17" * 784),
+}

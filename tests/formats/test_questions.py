@@ -1,0 +1,124 @@
+"""Each layout opens rightly or asks a true question, and each choice opens it or leads to the next question."""
+
+import re
+import shlex
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.formats.layouts import ASK, BOX, HEIGHT, KINDS, NOT_READ, OPEN, WIDTH, color_of
+from tests.helpers import make_tree
+from workbench.cli import main
+
+
+def written(layout):
+    return str(make_tree("d", layout.files) / layout.path)
+
+
+def question_on(source, **options):
+    with pytest.raises(wb.WorkbenchError) as question:
+        wb.open_dataset(source, **options)
+    return question.value
+
+
+def assert_is_right(data, layout):
+    assert len(data) == layout.count
+    assert data.skipped == []
+    assert sorted(data.class_names) == sorted(layout.classes)
+    assert {split: len(part) for split, part in data.splits.items()} == layout.splits
+    examples = list(data)
+    if layout.classes == KINDS:
+        assert [example.class_name for example in examples] == [color_of(example.image) for example in examples]
+    assert sum(len(example.boxes) for example in examples) == layout.boxes
+    for box in (example.boxes[0] for example in examples if example.boxes):
+        np.testing.assert_allclose(np.multiply(box[:4], (WIDTH, HEIGHT) * 2), BOX, atol=1e-3)
+    masks = [example.mask for example in examples if example.mask is not None]
+    assert [int(mask.sum()) for mask in masks] == [12 * 12] * layout.masks
+
+
+def endings(source, options, depth=0):
+    """Follow all choices, and yield each dataset that they end in."""
+    assert depth < 4, f"the questions go in a circle: {options}"
+    try:
+        yield wb.open_dataset(source, **options)
+    except wb.WorkbenchError as error:
+        assert error.choices, f"{options} is a dead end: {error}"
+        for choice in error.choices:
+            yield from endings(source, choice.options, depth + 1)
+
+
+@pytest.mark.parametrize("name", OPEN)
+def test_a_layout_opens_rightly(name):
+    assert_is_right(wb.open_dataset(written(OPEN[name])), OPEN[name])
+
+
+@pytest.mark.parametrize("name", ASK)
+def test_a_layout_asks_and_the_right_choice_opens_it(name):
+    layout = ASK[name]
+    source = written(layout)
+    question = question_on(source)
+    assert re.search(layout.question, question.args[0])
+    if layout.answer:
+        [choice] = (choice for choice in question.choices if layout.answer in choice.label)
+        assert_is_right(wb.open_dataset(source, **choice.options), layout)
+
+
+@pytest.mark.parametrize("name", ASK)
+def test_every_choice_opens_the_dataset_or_asks_the_next_question(name):
+    assert list(endings(written(ASK[name]), {}))
+
+
+@pytest.mark.parametrize("name", ASK)
+def test_the_printed_calls_and_flags_are_the_choices(name, capsys):
+    source = written(ASK[name])
+    question = question_on(source)
+    calls = re.findall(r"(?m)^  wb\.open_dataset(\(.*\))  # ", str(question))
+    arguments = [eval(f"(lambda path, **options: (path, options)){call}") for call in calls]
+    assert arguments == [(source, choice.options) for choice in question.choices]
+    assert main(["inspect", source]) == 1
+    flags = re.findall(r"(?m)^  (.*?)  # ", capsys.readouterr().err)
+    for line, choice in zip(flags, question.choices, strict=True):
+        main(["inspect", source, *shlex.split(line)])
+        printed = capsys.readouterr()
+        try:
+            assert wb.open_dataset(source, **choice.options)._summary().partition(":")[2] in printed.out
+        except wb.WorkbenchError as error:
+            assert error.args[0] in printed.err
+
+
+@pytest.mark.parametrize("name", NOT_READ)
+def test_a_format_that_is_not_read_is_named(name):
+    folder = make_tree("d", NOT_READ[name])
+    title = name.removesuffix(" with no suffix")
+    for source in (folder, folder / min(NOT_READ[name])):
+        assert f"is {title}, a format that is not read" in str(question_on(source))
+
+
+def test_every_door_asks_the_same_question():
+    source = written(ASK["two tables"])
+    for door in (
+        wb.survey,
+        wb.audit,
+        lambda path: wb.convert(path, "out"),
+        lambda path: wb.preview(path, wb.Recipe.light(8)),
+    ):
+        with pytest.raises(wb.WorkbenchError) as question:
+            door(source)
+        assert question.value.choices == question_on(source).choices
+
+
+def test_loose_images_open_and_ask_before_they_are_converted():
+    folder = make_tree("d", [f"{n % 2}_c{n}s{n}.jpg" for n in range(6)])
+    assert wb.open_dataset(folder).class_names == []
+    with pytest.raises(wb.WorkbenchError, match="not in class folders") as question:
+        wb.convert(folder, "out")
+    readings = [wb.open_dataset(folder, **choice.options) for choice in question.value.choices]
+    assert [wb.convert(data, "out", overwrite=True).class_names for data in readings] == [["0", "1"], []]
+
+
+def test_an_option_for_another_kind_of_source_is_refused():
+    question = question_on(written(OPEN["class folders"]), image_key="x", ignore="red")
+    assert "no use for image_key" in str(question)
+    assert [choice.options for choice in question.choices] == [{"ignore": ["red"]}]
+    assert "'lable_column'" in str(question_on("d", lable_column=1))
