@@ -3,6 +3,7 @@
 import pytest
 
 import workbench as wb
+from tests.formats.layouts import ASK
 from tests.helpers import contents, encoded, make_tree, photo
 from tests.panels.driving import control, repeat, text_of, use
 
@@ -69,3 +70,13 @@ def test_splitting_records_anew_keeps_their_test_split(flowers):
     panel = use(wb.ConverterPanel(records), ("Split anew", True), ("Seed", "1"), "Convert")
     before, after = ({example.filename for example in data.splits["test"]} for data in (records, panel.records))
     assert after == before
+
+
+def test_a_question_shows_its_choices_as_buttons():
+    panel = wb.ConverterPanel(make_tree("d", ASK["two tables"].files))
+    with pytest.raises(wb.WorkbenchError, match="disagree"):
+        panel.wait()
+    assert "wb.open_dataset" not in text_of(panel)
+    use(panel, "The labels in 'labels.csv'", "Convert")
+    assert panel.records.class_counts == {"blue": 4, "green": 4, "red": 4}
+    assert "ignore=['old.csv']" in panel.code

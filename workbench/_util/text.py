@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 
 from workbench._util import files
@@ -21,11 +22,8 @@ def decoded(data: bytes, path: object, guesses: list[str] | None = None, *, is_f
 
     `is_from_dos` also allows the code pages that Windows still uses for the names in a zip.
     """
-    import chardet
-
-    era = chardet.EncodingEra.ALL if is_from_dos else chardet.EncodingEra.MODERN_WEB
     sample = _non_ascii_words(data)
-    encoding = chardet.detect(sample, encoding_era=era, prefer_superset=True)["encoding"]
+    encoding = _encoding_of(sample, is_from_dos)
     advice = "Save it as plain text or CSV, in UTF-8."
     if encoding is None:
         raise WorkbenchError(f"{path} is not a text file. {advice}")
@@ -57,6 +55,14 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
         )
         lines.append(line.getvalue().removesuffix("\r\n"))
     return "\n".join([*lines, ""])
+
+
+@lru_cache(1)  # a dataset may have a small file for each image, and then each sample is empty
+def _encoding_of(sample: bytes, is_from_dos: bool) -> str | None:
+    import chardet
+
+    era = chardet.EncodingEra.ALL if is_from_dos else chardet.EncodingEra.MODERN_WEB
+    return chardet.detect(sample, encoding_era=era, prefer_superset=True)["encoding"]
 
 
 def _non_ascii_words(data: bytes) -> bytes:

@@ -127,7 +127,7 @@ def _categories(document: _CocoFile) -> list[_Category]:
 
 def _item(path: str, image: _Image, annotations: list[_Annotation], classes: dict[str, str]) -> Item:
     objects = Objects(frame_of(image.height, image.width))
-    item = Item(path, objects=objects, columns={IMAGE_ID: str(image.id)})
+    columns = {IMAGE_ID: str(image.id)}
     labels = set()  # of the whole image, as camera-trap datasets have them
     for annotation in annotations:
         category_id = str(annotation.category_id)
@@ -144,4 +144,6 @@ def _item(path: str, image: _Image, annotations: list[_Annotation], classes: dic
             labels.add(classes[category_id])
     if labels and len(labels.union(objects.names)) > 1:
         raise ValueError(f"it has several labels: {listed(sorted(labels.union(objects.names)))}")
-    return Item(path, labels.pop(), columns=item.columns) if labels and not objects.names else item
+    if labels and not objects.names:
+        return Item(path, labels.pop(), columns=columns)
+    return Item(path, objects=objects, columns=columns)

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from workbench._util import files
 from workbench.data.splits import split_names
@@ -124,22 +124,24 @@ class Finder:
         """
         by_end = defaultdict(list)
         for path in self.tree.images:
-            *folders, name = _folded(path).split("/")
+            folder, _, name = _folded(path).rpartition("/")
             stem = stem_of(name)
-            ends = {name, stem}
-            if stem.isdecimal():
-                ends.add(f"#{stem.lstrip('0') or 0}")
-            for start in range(len(folders) + 1):
-                above = "".join(f"{folder}/" for folder in folders[start:])
+            ends = {name, stem, f"#{stem.lstrip('0') or 0}" if stem.isdecimal() else stem}
+            for start in _starts_of(folder):
                 for end in ends:
-                    by_end[above + end].append(path)
-                    if not start:
-                        by_end[f"/{above}{end}"].append(path)
+                    by_end[start + end].append(path)
         return by_end
 
     @cached_property
     def folder_names(self) -> set[str]:
         return {part for folder in folders_of(self.tree.images) for part in _folded(folder).split("/")}
+
+
+@lru_cache(4096)
+def _starts_of(folder: str) -> set[str]:
+    """Return what may stand before a file's name in a cell: for `a/b`, that is `/a/b/`, `a/b/`, `b/` or nothing."""
+    whole = posixpath.join("/", folder, "")
+    return {whole, *(whole[index + 1 :] for index, character in enumerate(whole) if character == "/")}
 
 
 def _is_no_mask(path: str) -> bool:

@@ -12,7 +12,7 @@ from workbench.errors import Choice, WorkbenchError, listed
 from workbench.formats.finder import Finder, Partners
 from workbench.formats.names import folder_of, folders_of, is_companion, stem_of
 from workbench.formats.options import ReadOptions
-from workbench.formats.tree import Tree, has_suffix, matcher
+from workbench.formats.tree import Tree, matcher
 
 _MOST_NAMED = 3  # files that a choice spells out
 
@@ -53,7 +53,7 @@ class Inventory:
 
     def unread(self, *suffixes: str) -> list[str]:
         """Return the files with these suffixes that no format has used."""
-        return [name for name in self.tree.others if has_suffix(name, *suffixes) and name not in self.used]
+        return [name for name in self.tree.others if name not in self.used and name.lower().endswith(suffixes)]
 
     def documents(self, *suffixes: str) -> list[str]:
         """Return those of the unread files that may be about many images."""

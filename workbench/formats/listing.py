@@ -75,7 +75,8 @@ class Listing:
     class_names: Sequence[str] = ()  # where the dataset gives them an order
 
     def classes(self) -> set[str]:
-        return {name for item in self.items for name in item.classes}
+        box_names = {name for item in self.items if item.objects for name in item.objects.names}
+        return set(filter(None, box_names.union(item.class_name for item in self.items)))
 
     def preview(self) -> str:
         """Name a few of the classes, for a message."""
@@ -89,7 +90,7 @@ class Listing:
 
     def rename(self, new_names: Mapping[Any, str]) -> None:
         self.class_names = [new_names.get(name, name) for name in self.class_names]
-        for item in self.items:
+        for item in self.items if new_names else ():
             item.class_name = new_names.get(item.class_name, item.class_name)
             if item.objects:
                 item.objects.names = [new_names.get(name, name) for name in item.objects.names]

@@ -64,22 +64,24 @@ def catalog_of(inventory: Inventory, listing: Listing) -> FileCatalog:
 
 def _infer(inventory: Inventory, stated: list[Listing]) -> list[Listing]:
     """Find the classes in the images' paths: in their folders, or failing that in their names."""
-    folders = class_folders.read(inventory)
     if any(map(Listing.is_labelled, stated)):
         class_of = class_folders.folder_classes(inventory.photos())
         if class_of:
-            return [Listing("folders", [item for item in folders[0].items if item.path in class_of])]
+            return [
+                Listing("folders", [item for item in class_folders.read(inventory)[0].items if item.path in class_of])
+            ]
         # Beside files of labels, the names count only if they speak of the same classes.
-        classes = {name for listing in stated for name in listing.classes()}
-        paths = [item.path for listing in stated for item in listing.items if item.classes]
-        by_name = filenames.detect(spread(paths, _MOST_NAMES))
+        sample = spread([item for listing in stated for item in listing.items], _MOST_NAMES)
+        classes = {name for item in sample for name in item.classes}
+        by_name = filenames.detect([item.path for item in sample if item.classes])
         return [listing for listing in by_name if len(classes & listing.classes()) > 1]
+    folders = class_folders.read(inventory)
     splits = split_names(name for listing in folders for name in listing.classes())
     names = [name for name, split in splits.items() if not split and not is_structural(name)]
     if names and len(splits) > 1:
         return folders
-    # Folders such as `part_1` or `faces_train` may be classes, which is worth a question. `images` and `train` are none.
-    are_parts = len(splits) > 1 and not any(is_split_name(name) or has_word(name, IMAGE_WORDS) for name in splits)
+    # Folders such as `part_1` or `faces_train` are worth a question. `images` and `train` are plainly no classes.
+    are_parts = sum(not is_split_name(name) and not has_word(name, IMAGE_WORDS) for name in splits) > 1
     by_name = filenames.detect(inventory.photos())
     if by_name:
         inventory.note("guess", f"The classes are taken from the file names: {by_name[0].preview()}.")

@@ -35,7 +35,8 @@ def reconcile(inventory: Inventory, stated: list[Listing], inferred: Listing | N
     """Merge the listings that files state, and then the one that is inferred from the images' paths."""
     merger = _Merger(inventory)
     for listing in filter(None, [*stated, inferred]):
-        listing.rename({name: normalized(name) for name in listing.classes().union(listing.class_names)})
+        names = {item.class_name for item in listing.items}.union(listing.class_names)
+        listing.rename({name: normalized(name) for name in names if name and name != normalized(name)})
     for listing in filter(Listing.is_labelled, stated):
         merger.add_stated(listing)
     if inferred and not merger.add_inferred(inferred):

@@ -45,9 +45,11 @@ def _file(suffixes: str, content: re.Pattern[str] | str = "") -> Test:
 
 def _is_records(tree: Tree, name: str) -> bool:
     """Accept also a file that is only named like records, since their reader can say what it is instead."""
+    if has_suffix(name, *TEXT_SUFFIXES, ".npy", ".npz", ".parquet", ".xlsx", ".mat", ".dcm", ".nii.gz"):
+        return False
     path = tree.file(name)
-    if has_suffix(name, *TEXT_SUFFIXES, ".npy", ".npz", ".parquet", ".xlsx", ".mat", ".dcm", ".nii.gz") or not path:
-        return not path and is_named_like_records(Path(name))
+    if not path:
+        return is_named_like_records(Path(name))
     try:
         return files.is_file(path) and is_compressed(path) is not None and files.stamp(path)[0] > 0
     except WorkbenchError as error:

@@ -67,6 +67,7 @@ class Tree:
         self.faults: list[Skipped] = []  # what cannot be listed or unpacked
         self.guesses: list[str] = []  # about the encodings of the texts that have been read
         self._root = path.absolute()
+        self._root_text = str(self._root)  # which is much quicker to join
         self._members: dict[str, tuple[Archive, str]] = {}  # the files that lie inside other files
         self._links: dict[str, Path] = {}  # the files that do not lie under its path
         self._stamps: dict[str, files.Stamp] = {}  # of the images on a disk, from when they were listed
@@ -167,7 +168,7 @@ class Tree:
     def _absolute(self, name: str) -> Any:
         if name in self._links:
             return self._links[name]
-        return self._root / name if files.is_remote(self._root) else os.path.join(self._root, name)
+        return self._root / name if files.is_remote(self._root) else os.path.join(self._root_text, name)
 
     def _entries(self, is_unwanted: Callable[[str], bool]) -> list[files.Entry]:
         if archives.fits(self.path):

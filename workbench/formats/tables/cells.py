@@ -8,7 +8,6 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from workbench._util import capacity, documents, files
@@ -63,8 +62,8 @@ def _best_parser(text: str, finder: Finder) -> Callable[[str], Iterator[Numbered
     """Choose the way to split the lines under which one column names the most images, with other columns beside it."""
     parsers: list[Any] = [partial(_split_at_delimiter, delimiter) for delimiter in ",;\t|"]
     parsers += [_split_after_path, _split_at_spaces]
-    for row_count in (PROBE, None):
-        scores = [_score(islice(parse(text), row_count), finder) for parse in parsers]
+    for sample in ("\n".join(text.split("\n", PROBE)[:PROBE]), text):
+        scores = [_score(parse(sample), finder) for parse in parsers]
         if max(scores)[0]:
             return parsers[scores.index(max(scores))]
     return None

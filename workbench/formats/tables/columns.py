@@ -132,11 +132,13 @@ class ColumnRoles:
             return table
         finder = self._inventory.finder
         cells = table.column(self.path_index)
-        for number, images in enumerate(finder.choose(cells, table.name)):
+        matches = finder.choose(cells, table.name)
+        for number, images in enumerate(matches):
             for folder in table.rows[number] * 2 if len(images) > 1 else ():
                 if folder.casefold() in finder.folder_names and finder.candidates(f"{folder}/{cells[number]}"):
                     cells[number] = f"{folder}/{cells[number]}"
-        matches = finder.choose(cells, table.name)
+        if cells != table.column(self.path_index):
+            matches = finder.choose(cells, table.name)
         namesakes = [images for images in matches if len(images) > 1]
         if len(namesakes) > len(matches) / 2:
             folders = defaultdict(list)

@@ -25,13 +25,14 @@ def read(inventory: Inventory) -> list[Listing]:
     """Return a listing for each table. One that gives no classes leaves the reason in the inventory's doubts."""
     tree = inventory.tree
     tables = []
-    for name in inventory.documents(*SUFFIXES)[:MAX_TABLES]:
+    candidates = inventory.documents(*SUFFIXES)
+    for name in candidates[:MAX_TABLES]:
         try:
             tables.append(_table(inventory, name))
         except WorkbenchError as error:
             inventory.doubts[name] = error
     listings = read_tables(inventory, [table for table in tables if table])
-    shards = missing_shards([Path(table.name) for table in tables if table], map(Path, tree.others))
+    shards = missing_shards([Path(table.name) for table in tables if table], map(Path, candidates))
     tree.faults += [MissingFile(path.as_posix(), MISSING_SHARD) for path in shards if not inventory.named]
     return listings
 

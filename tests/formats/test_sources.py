@@ -1,0 +1,133 @@
+"""What `open_dataset` takes in the place of one folder, and the readings that the table of layouts cannot express."""
+
+import fsspec
+import pandas as pd
+import pytest
+from fsspec.implementations.memory import MemoryFileSystem
+
+import workbench as wb
+from tests.formats.layouts import FLAT, FOLDERS, KINDS, LABELS, OPEN, YOLO, YOLO_BOX, each, images, table
+from tests.helpers import class_tree, encoded, make_tree, photo, write_records
+
+
+def shards(folder):
+    for name in ("train-00000-of-00002", "train-00001-of-00002", "test-00000-of-00001"):
+        write_records(f"{folder}/{name}", [{"image": encoded(photo(n)), "label": n % 2} for n in range(4)])
+    return make_tree(folder, {"train-00000-of-00002.idx": b"0 17"})
+
+
+@pytest.mark.parametrize("door", [wb.open_records, wb.open_dataset, lambda source: wb.convert(source, "out")])
+def test_a_glob_opens_the_records_that_it_matches(door):
+    shards("records")
+    data = door("records/train-*")
+    assert len(data) == 8
+    assert "test" not in data.splits
+
+
+def test_a_file_with_the_very_name_of_a_glob_comes_first():
+    write_records(shards("records") / "train-*", [{"image": encoded(photo()), "label": 0}])
+    assert len(wb.open_dataset("records/train-*")) == 1
+
+
+def test_a_glob_of_images_keeps_their_class_folders():
+    make_tree("d [1]", FOLDERS | images("{kind}/old{n}.jpg"))
+    assert wb.open_dataset("d [1]/*/x*.jpg").class_counts == dict.fromkeys(KINDS, 4)
+
+
+def test_a_glob_of_folders_merges_them():
+    class_tree("site_a", cat=2, dog=1), class_tree("site_b", dog=2, fox=1)
+    assert wb.open_dataset("site_?").class_counts == {"cat": 2, "dog": 3, "fox": 1}
+
+
+def test_a_glob_that_matches_nothing_says_so():
+    with pytest.raises(wb.WorkbenchError, match=r"No file or folder matches records/val-\*"):
+        wb.open_dataset(shards("records") / "val-*")
+
+
+def test_in_a_list_each_source_takes_the_options_that_apply_to_it():
+    make_tree("d", FLAT | table("t.csv", "file,a,b", "x{n}.jpg,{kind},s{other}"))
+    data = wb.open_dataset(["d/t.csv", shards("records")], label_column="a", class_names=["blue", "red"])
+    assert data.class_counts == {"blue": 10, "green": 4, "red": 10}
+    with pytest.raises(wb.WorkbenchError, match="no use for label_bytes"):
+        wb.open_dataset(["d/t.csv", "records"], label_column="a", label_bytes=1)
+
+
+def test_a_frame_asks_and_takes_the_answer():
+    frame = pd.DataFrame({"file": list(FLAT), "a": KINDS * 4, "b": ["x", "y"] * 6})
+    with pytest.raises(wb.WorkbenchError, match=r"wb.open_dataset\(table, root='d', label_column='a'\)") as question:
+        wb.open_dataset(frame, root=make_tree("d", FLAT))
+    assert wb.open_dataset(frame, **question.value.choices[1].options).class_names == ["x", "y"]
+
+
+@pytest.mark.parametrize("name", ["class folders", "COCO", "Kaggle", "records"])
+def test_a_bucket_is_listed_once(name, monkeypatch, tmp_path):
+    folder = shards("d") if name == "records" else make_tree("d", OPEN[name].files)
+    fsspec.filesystem("memory").put(str(folder), f"/{tmp_path.name}", recursive=True)
+    listings = []
+    for method in ("find", "ls"):
+        original = getattr(MemoryFileSystem, method)
+
+        def counted(system, path, *arguments, original=original, **options):
+            listings.append(path)
+            return original(system, path, *arguments, **options)
+
+        monkeypatch.setattr(MemoryFileSystem, method, counted)
+    assert len(wb.open_dataset(f"memory://{tmp_path.name}")) == 12
+    assert len(listings) == 1
+
+
+@pytest.mark.parametrize(
+    "classes", [("train", "car", "bus"), ("mask", "no_mask"), ("photos", "paintings"), ("image", "table", "text")]
+)
+def test_real_classes_with_suspect_names_convert(classes):
+    assert wb.convert(class_tree("data", **dict.fromkeys(classes, 3)), "out").class_names == sorted(classes)
+
+
+def test_cameras_are_no_classes():
+    assert wb.open_dataset(make_tree("roll", images("IMG_000{n}.jpg") | images("DSC_000{n}.jpg"))).class_names == []
+
+
+def test_other_inner_folders_are_named_in_a_guess():
+    data = wb.open_dataset(make_tree("d", images("{kind}/dark {kind}/{n}.jpg") | images("{kind}/pale {kind}/{n}.jpg")))
+    assert data.class_names == list(KINDS)
+    assert any("'dark blue'" in guess for guess in data.guesses)
+
+
+def test_splits_that_spell_a_class_differently_share_it():
+    folder = make_tree("d", images("train/{kind}/x{n}.jpg") | images("test/Red/y{n}.jpg", [2, 5]))
+    assert wb.open_dataset(folder).splits["test"].class_counts["red"] == 2
+    assert "Red" in wb.ImageFolder(folder).class_names
+
+
+def test_a_tables_own_names_for_the_folders_are_told():
+    data = wb.open_dataset(make_tree("d", FOLDERS | {"labels.csv": b"file,label\nx0.jpg,navy\n"}))
+    assert data.class_names == list(KINDS)
+    assert any("'navy' is the same as 'blue'" in guess for guess in data.guesses)
+
+
+@pytest.mark.parametrize("names", [["label", "cap", "cork"], ["1 euro", "2 euro", "0 none"]])
+def test_each_line_of_yolos_names_is_a_class(names):
+    data = wb.open_dataset(make_tree("d", YOLO | {"classes.txt": "\n".join(names).encode()}))
+    assert [data.filter(filename=f"x{n}.")[0].class_name for n in range(3)] == data.class_names == names
+
+
+def test_an_image_may_be_named_like_yolos_list_of_classes():
+    files = YOLO | images("images/classes.jpg", [0]) | each("labels/classes.txt", f"0 {YOLO_BOX}", [0])
+    assert len(wb.open_dataset(make_tree("d", files)).filter(filename="classes")[0].boxes) == 1
+
+
+@pytest.mark.parametrize(
+    ("last_line", "reason"), [("Total,4,4,4", "line 14.*no such image"), ("y1.jpg,0,l,0", "line 14.*neither 0 nor 1")]
+)
+def test_a_faulty_row_among_one_hot_labels_is_named_with_its_line(last_line, reason):
+    rows = "".join(f"x{n}.jpg,{int(n % 3 == 0)},{int(n % 3 == 1)},{int(n % 3 == 2)}\n" for n in range(12))
+    files = FLAT | images("images/y{n}.jpg", [1]) | {"t.csv": f"file,{','.join(KINDS)}\n{rows}{last_line}".encode()}
+    assert wb.open_dataset(make_tree("d", files)).class_counts == dict.fromkeys(KINDS, 4)
+    with pytest.raises(wb.WorkbenchError, match=reason):
+        wb.convert("d", "out")
+
+
+def test_the_survey_tells_the_layout_and_what_was_left_out():
+    survey = wb.survey(make_tree("d", FLAT | LABELS | images("test/y{n}.jpg") | {"notes.txt": b"Hi"}))
+    assert "a table of labels" in repr(survey)
+    assert all(name in " ".join(survey.notes) for name in ("test/y0.jpg", "notes.txt"))
