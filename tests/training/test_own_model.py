@@ -83,6 +83,24 @@ def test_a_model_from_elsewhere_answers_as_it_did_there_in_prediction_and_export
     assert run.finished
 
 
+def test_a_model_that_learned_on_plain_bytes_gets_them():
+    levels = np.arange(40) * 6
+    data = wb.Arrays([photo(level, 16, 16) // 16 + np.uint8(level) for level in levels], (levels >= 120).astype(int))
+    model = with_head(units=1)
+    model.set_weights([np.full((768, 1), 1 / 768), np.float32([-124])])
+    assert wb.train(data, "run", model=model, epochs=0, progress=False).accuracy == 1
+
+
+def test_a_pretrained_model_learns_with_no_epochs_and_takes_a_new_class(records, weights):
+    options = {"model": "pretrained", "preset": weights, "recipe": wb.Recipe.resize_only(32), "progress": False}
+    first = wb.train(
+        wb.convert(records.filter(["daisy", "roses"]), "two", class_names=["roses", "daisy"]), "first", **options
+    )
+    run = wb.train(records, "run", start_from=first, progress=False)
+    assert (run.settings["epochs"], run.finished) == (0, True)
+    assert run.accuracy > 0.4
+
+
 @pytest.mark.parametrize("loss", ["SparseCategoricalCrossentropy", "CategoricalCrossentropy"])
 def test_a_compiled_model_trains_as_keras_would_fit_it(records, loss):
     model = with_head()

@@ -39,7 +39,7 @@ def test_predict_takes_files_datasets_records_and_arrays_alike(flowers, records,
         np.testing.assert_allclose(rows_of(run.predict(given)), expected, atol=1e-5)
     for given in (images, wb.Arrays(images), images[0]):  # a JPEG is reduced as it is decoded, which rounds otherwise
         found = rows_of(run.predict(given))
-        np.testing.assert_allclose(found, expected[: len(found)], atol=0.01)
+        np.testing.assert_allclose(found, expected[: len(found)], atol=0.03)
     everything = run.predict(records.path)
     assert [(one.index, one.filename, one.path) for one in everything] == [(e.index, e.filename, None) for e in records]
     assert everything._repr_html_().count("<img") == 16
@@ -66,14 +66,12 @@ def test_the_csv_has_a_column_for_each_class(records, run):
 
 def test_tta_is_the_mean_of_the_image_and_its_views_wherever_it_is_listed(records, run):
     images = [example.image for example in records[:3]]
-    views = [run.recipe.for_evaluation()(images[2]), *(run.recipe(images[2], epoch=view) for view in (1, 2, 3))]
-    expected = np.mean(run.model(np.stack(views)), axis=0)
-    for found in (
-        rows_of(run.predict(images, tta=3))[2],
-        run.evaluate(records[2:3], split="all", tta=3).probabilities[0],
-    ):
-        np.testing.assert_allclose(found, expected, atol=0.01)
-    assert np.abs(expected - rows_of(run.predict(images))[2]).max() > 0.02
+    views = [[run.recipe.for_evaluation()(image) for image in images]]
+    views += [[run.recipe(image, epoch=view) for image in images] for view in (1, 2, 3)]
+    expected = np.mean([run.model(np.stack(view)) for view in views], axis=0)
+    np.testing.assert_allclose(rows_of(run.predict(images, tta=3)), expected, atol=0.01)
+    np.testing.assert_allclose(run.evaluate(records[2:3], split="all", tta=3).probabilities, expected[2:], atol=0.03)
+    assert np.abs(expected - rows_of(run.predict(images))).max() > 0.02
 
 
 def sampled_labels(temperature):

@@ -94,8 +94,8 @@ def _manifest_of(old: Dataset) -> Manifest:
     manifest = getattr(old._catalog, "manifest", None)
     if manifest is None or manifest.is_copy or not old._catalog.is_as_converted:  # type: ignore[attr-defined]
         raise WorkbenchError(
-            f"{old.path} is not as wb.convert laid it out, so there is no size and no shares to give new images. "
-            "Convert it, and extend the result."
+            f"{old.path} is not in a layout that wb.convert writes, so new images cannot be stored like its own. "
+            "Convert it, and extend the result. Records that can only be copied whole cannot be extended."
         )
     old._check_complete()
     return manifest

@@ -590,21 +590,34 @@ class Dataset(Displayed):
         return [Grid(self._tiles(SAVED_SIDE, with_names=False), "")]
 
     def _tiles(self, side: int, *, with_names: bool = True) -> list[Tile]:
-        """Draw an example of every class, or a few of each if there are few classes. Remarks keep their order."""
-        if self._remarks or len(self) <= 12:
-            return tiles(self._catalog, self.indices[:12], side, words_of(self._remarks), with_names=with_names)
-        indices = self.indices
-        classes = self._class_indices
-        present = np.unique(classes)[:_MOST_CLASSES_SHOWN]
+        """Draw an example of every class. A few examples, or those with remarks, are drawn in their order."""
+        shown = self.indices[:12].tolist() if self._remarks or len(self) <= 12 else self._of_each_class()
+        return tiles(self._catalog, shown, side, words_of(self._remarks), with_names=with_names)
+
+    def _of_each_class(self) -> list[int]:
+        """Pick the index of the first example of each class, or of the first few if there are few classes."""
+        catalog = self._catalog
+        present = np.flatnonzero(catalog.class_counts(self.indices))[:_MOST_CLASSES_SHOWN].tolist()
+        if not present:
+            return self._spread(6)
         each = max(1, 6 // len(present))
-        shown = [index for number in present for index in self._with(_picked=indices[classes == number])._spread(each)]
-        # A class of boxes or of several labels may have no example of its own.
-        selected = set(indices.tolist()) if self._catalog.several else set()
-        shared = {
-            number: index for index, several in self._catalog.several.items() if index in selected for number in several
-        }
-        shown += [index for number, index in sorted(shared.items()) if number not in present]
-        return tiles(self._catalog, list(dict.fromkeys(shown))[:_MOST_CLASSES_SHOWN], side, with_names=with_names)
+        firsts: dict[int, list[int]] = {number: [] for number in present}
+        lacking = set(present)
+        # Converted records state their counts and are shuffled, so reading a few spares a pass over all.
+        is_listed = "class_indices" in vars(catalog)
+        for index in self.indices.tolist():
+            with suppress(CorruptImage):
+                if is_listed:
+                    numbers = catalog.several.get(index) or [int(catalog.class_indices[index])]
+                else:
+                    numbers = [catalog.class_index(index, catalog.details(index))]
+                for number in lacking.intersection(numbers):
+                    firsts[number].append(index)
+                    if len(firsts[number]) == each:
+                        lacking.remove(number)
+            if not lacking:
+                break
+        return list(dict.fromkeys(index for indices in firsts.values() for index in indices))
 
     def _count_table(self) -> tuple[list[str], list[list[object]]]:
         """Return a header, and a row for each class with its count in each split."""

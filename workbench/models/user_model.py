@@ -20,6 +20,7 @@ UserModel = Callable[..., Any]  # a Keras model, or a function of the input shap
 
 OPTIMIZER_NAME = "own_optimizer"  # which tells that a checkpoint was trained as its model was compiled
 _OUTPUTS = "own_outputs"  # the layer ahead of those that make probabilities
+_LEAST_CHANCE = 1e-5  # closer to 1 than this, a sigmoid is mostly rounding
 _BYTES_FROM = 20  # a recipe that gives larger values gives bytes. Standardized values stay far below
 
 
@@ -77,7 +78,7 @@ def classifier(model: keras.Model, shape: Shape, scale: int) -> keras.Model:
         x = keras.ops.sigmoid(x) if kind == "logits" else x
         x = keras.ops.concatenate([1 - x, x], axis=-1)
     elif kind == "sigmoid":
-        x = x + keras.config.epsilon()
+        x = (x + _LEAST_CHANCE) / (1 - x + _LEAST_CHANCE)  # given that just one class is right, each has its odds
         x = x / keras.ops.sum(x, axis=-1, keepdims=True)
     elif kind == "logits":
         return keras.Model(images, architectures.softmax(x))
@@ -103,8 +104,8 @@ def reloaded(model: keras.Model, images: NDArray[np.float32]) -> keras.Model:
             copy = architectures.load(path, anatomy.custom_objects(model))
             answers = [keras.ops.convert_to_numpy(network(images)) for network in (model, copy)]
         except Exception as error:  # the user's own code runs here
-            cause = " ".join(str(error).split())[-200:]
-            raise WorkbenchError(f"Your model cannot be saved and loaded again (…{cause}). {way_out}") from error
+            cause = " ".join(str(error).rpartition("Exception encountered:")[2].split()).partition(". ")[0]
+            raise WorkbenchError(f"Your model cannot be saved and loaded again ({cause:.300}). {way_out}") from error
     if not np.allclose(answers[0], answers[1], atol=1e-3, equal_nan=True):
         raise WorkbenchError(f"Your model gives other answers once it has been saved and loaded. {way_out}")
     return copy

@@ -104,7 +104,7 @@ class Comparison(Displayed):
 
         Example:
             >>> wb.compare([run, run.path]).verdict
-            "... leads ... by 0.0 points, ...: too close to call."
+            '... leads ... by 0.0 points, ...: too close to call.'
         """
         best, second = self._leaders
         low, high = self.interval

@@ -339,7 +339,7 @@ def _notes_on_start(settings: RunSettings, train: Dataset, earlier: Run | None) 
     elif settings.has_user_model and not earlier:
         notes.append(
             f"The model is taken as it is, with its outputs in the order {listed(train.class_names)}. "
-            "Its scores hold only if it has not trained on the validation images."
+            "The training images count as trained on. The scores hold only if it has not seen the validation images."
         )
     elif not earlier:
         raise WorkbenchError(

@@ -36,6 +36,7 @@ from workbench.training.state import METRICS, HalfScore, Halves, RunState
 WARM_UP = 0.1  # of the steps
 _LEAST_PROBABILITY = 1e-7  # that counts in the loss, as in Keras
 _SCORED_SAMPLE = 500  # training images that a run of no epochs is scored on
+_TRIED_SAMPLE = 64  # that show which range such a run's model has learned on
 _RATE_SETTERS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
 
 
@@ -275,7 +276,9 @@ class Trainer:
         model = self._user_model(given)
         images = self.validation.load(0, 0).images
         scale = user_model.input_scale(model, images)
-        note = f"Your model scales its input by itself, so it gets values from 0 to {scale:,}."
+        if scale == 1 and not self._options.epochs and self._learned_on_bytes(model):
+            scale = 255
+        note = f"Your model expects values from 0 to {scale:,}, and so gets those."
         if scale > 1 and note not in self.state.notes:
             self.state.notes.append(note)
         classifier = user_model.classifier(model, shape, scale)
@@ -285,6 +288,16 @@ class Trainer:
             return copy
         anatomy.keep_head_in_float32(classifier)
         return classifier
+
+    def _learned_on_bytes(self, model: keras.Model) -> bool:
+        """Tell whether a trained model with no scaling of its own is clearly more often right on 0 to 255."""
+        is_right = []
+        for scale in (1, 255):
+            classifier = user_model.classifier(model, self.train.shape, scale)
+            sample, _, probabilities = self._sample(classifier, _TRIED_SAMPLE, "Trying a range", False)
+            is_right.append(probabilities.argmax(axis=1) == sample._class_indices)
+        gain = is_right[1].sum() - is_right[0].sum()
+        return bool(gain > 2 * np.sqrt((is_right[0] != is_right[1]).sum()))  # McNemar's test
 
     def _user_model(self, given: UserModel) -> keras.Model:
         """Build the user's model, and take over how it was compiled."""

@@ -6,7 +6,7 @@ JupyterLab's HTML export escapes every `img`, `details` and `th` in an output, s
 import base64
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple, TypeAlias, no_type_check
+from typing import Any, NamedTuple, TypeAlias
 
 from workbench._util import files
 from workbench.errors import check_number
@@ -34,7 +34,6 @@ Block: TypeAlias = str | Plot | Tiles | Fold | Row  # a string is HTML from `mar
 class Displayed:
     """A result that gives `_blocks`."""
 
-    @no_type_check  # or the narrower `save` of Preview and ShownBatch would be a type error
     def save(
         self, path: files.PathLike, *, title: str | None = None, size: Size | None = None, columns: int | None = None
     ) -> None:
