@@ -237,9 +237,9 @@ class Trainer:
             return {}
         size = self._options.batch_size
         targets = map(self._compilation.targets, np.split(labels, range(size, len(labels), size)))
-        with closing(batches.epoch()) as epoch:
-            inputs = ((batch.images, target) for batch, target in zip(epoch, targets, strict=True))
-            return self.fitted.evaluate(inputs, steps=steps or batches.steps, return_dict=True, verbose=0)
+        steps = steps or batches.steps
+        inputs = ((batches.load(0, step).images, target) for step, target in zip(range(steps), targets, strict=False))
+        return self.fitted.evaluate(inputs, steps=steps, return_dict=True, verbose=0)
 
     def _score_names(self) -> list[str]:
         """List what each epoch will report, and check that the callbacks watch nothing else."""

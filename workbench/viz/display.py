@@ -51,10 +51,13 @@ class Displayed:
         if columns is not None:
             check_number("columns", columns, 1, 100, whole=True)
         figure = self._figure()
+        headline = self._headline()
         if not isinstance(figure, Plot):
+            if figure[0].legend.startswith(headline):  # it would stand there twice
+                headline = ""
             width, height = plots.file_size(size, *plots.SLIDE)
             figure = sheet(figure, columns or figure[0].columns, width / height)
-        figure.save(path, title=self._headline() if title is None else title, size=size)
+        figure.save(path, title=headline if title is None else title, size=size)
 
     def _blocks(self) -> Sequence[Block]:
         raise NotImplementedError
