@@ -65,6 +65,11 @@ def test_a_step_that_takes_normalized_values_for_pixels(step):
     assert said(SIZED, step, aug.Normalize()) == "Nothing found."
 
 
+def test_a_clip_to_the_normalized_range_is_meant():
+    clip = aug.Apply(lambda image: image.clip(-1, 1))
+    assert "gets values" not in said(SIZED, aug.Normalize(0.5, 0.5), aug.Brightness(0.6), clip, images=PHOTOS // 4)
+
+
 def test_preprocessing_that_evaluation_lacks():
     steps = SIZED, aug.Clahe(), aug.Flip()
     assert said(*steps, evaluation=[SIZED]).startswith("missing-in-evaluation: Clahe (step 2)")
@@ -111,6 +116,7 @@ def test_pythons_random_numbers_in_a_map_function():
         return tf.ensure_shape(tf.numpy_function(flip, [image], image.dtype), image.shape)
 
     assert said(flip).startswith("frozen-random: flip (step 1)")
+    assert said(keras.layers.Lambda(lambda images: images * random.uniform(0.9, 1))).startswith("frozen-random: Lambda")
     assert said(flip_when_run) == said(lambda image: flip(np.asarray(image))) == "Nothing found."
 
 
@@ -120,6 +126,7 @@ def test_a_function_that_does_nothing_is_told_from_a_safeguard():
         tf.image.random_flip_left_right(image)
         return image
 
+    assert "crop-cannot-move" in said(lambda image: tf.image.random_crop(tf.image.resize(image, (9, 9)), (9, 9, 3)))
     assert said(forgetful).startswith("no-effect: forgetful")
     assert (
         said(lambda image: tf.cast(image, tf.float32), lambda image: tf.clip_by_value(image, 0, 255))

@@ -19,6 +19,7 @@ from workbench._util.progress import Watcher, stage
 from workbench.augment import step_faults, trial
 from workbench.augment.chain import Applied, Chain, Forced, Key, Result, step_name
 from workbench.augment.libraries import pipeline_lint
+from workbench.augment.libraries.adapters import python_function
 from workbench.augment.libraries.imported import Imported
 from workbench.augment.loader import Loader, epoch_order
 from workbench.augment.recipe import Recipe, as_recipe, evaluation_mismatch, unchecked_evaluation
@@ -362,7 +363,7 @@ class _Linter:
 
     def crop_cannot_move(self) -> Iterator[Finding]:
         for position, step in enumerate(self.unscaled):
-            if not ("crop" in step_name(step).lower() and varies(step)):  # ours, or another library's
+            if not (step.enabled and _crops_at_random(step)):
                 continue
             stuck = [key.example for key in self.results if self._is_stuck(position, key)]
             if len(stuck) > len(self.results) / 2:
@@ -496,6 +497,13 @@ def _first_rescaling(steps: Sequence[Step]) -> int:
 def _is_kept_import(step: Step) -> bool:
     """Tell whether this is another library's step that evaluation needs too, as it does one that sets the size."""
     return isinstance(step, Imported) and bool(step.for_evaluation())
+
+
+def _crops_at_random(step: Step) -> bool:
+    """Tell whether a step is meant as a random crop, by its name or by the names that its function uses."""
+    code = getattr(python_function(getattr(step, "function", None)), "__code__", None)
+    calls_one = any("random_crop" in name for name in getattr(code, "co_names", ()))
+    return calls_one or ("crop" in step_name(step).lower() and varies(step))
 
 
 def _is_safeguard(step: Step) -> bool:

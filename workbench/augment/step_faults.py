@@ -64,7 +64,7 @@ def unsuited_range(step: Step, before: Sequence[Image], after: Sequence[Image], 
                 f"{gets}, but its value_range is ({stated[0]:g}, {stated[1]:g}). "
                 "Give it the value_range of its input, or move it ahead of the step that rescales."
             )
-    if is_spoiled and is_rescaled:
+    if is_spoiled and is_rescaled and not _extent(after)[0] < 0:  # a clip to -1 to 1 is meant
         return f"{gets}, and spoils those outside 0 to 1. Move it ahead of the step that normalizes."
     if growth > 3 and reach > MAX_FLOAT:
         if varies(step):

@@ -103,6 +103,10 @@ class Adapter:
         """Take the boxes and the mask to where `run` takes the pixels."""
         return targets
 
+    def traced(self, image: NDArray) -> str:
+        """Describe the graph that TensorFlow would make of the code, if the code is meant to be traced."""
+        return ""
+
     def _takes_seed_by_name(self) -> bool:
         seed = inspect.signature(self.code).parameters.get("seed")
         return seed is not None and seed.kind == seed.KEYWORD_ONLY
@@ -212,13 +216,7 @@ class MapAdapter(Adapter):
         return np.asarray(result)
 
     def traced(self, image: NDArray) -> str:
-        """Trace the function as `Dataset.map` does, and return its graph's operations and constants."""
-        tf: Any = sys.modules["tensorflow"]
-        specs = tf.TensorSpec(image.shape, image.dtype), tf.TensorSpec((), tf.int64), tf.TensorSpec((2,), tf.int32)
-        with mock.patch.object(tf.get_logger(), "disabled", True):  # AutoGraph warns of source that it cannot find
-            graph = tf.function(self._call).get_concrete_function(*specs).graph.as_graph_def()
-        nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
-        return repr(sorted((node.op, node.attr["value"].SerializeToString()) for node in nodes))
+        return _graph_of(self._call, image, np.int64(0), np.zeros(2, np.int32)) if self.as_tensor else ""
 
     def _call(self, image: Any, label: Any, seed: Any) -> Any:
         example = {"image": image, "label": label}
@@ -231,6 +229,15 @@ class MapAdapter(Adapter):
 
     def _further_roles(self) -> list[str]:
         return ["seed" if re.search("seed|rng|key", name) else "label" for name in self._argument_names()[1:]]
+
+
+def _graph_of(function: Callable[..., Any], *arguments: Any) -> str:
+    """Trace a function as `Dataset.map` does, and return its graph's operations and constants."""
+    tf: Any = sys.modules["tensorflow"]
+    with mock.patch.object(tf.get_logger(), "disabled", True):  # AutoGraph warns of source that it cannot find
+        graph = tf.function(function).get_concrete_function(*map(tf.constant, arguments)).graph.as_graph_def()
+    nodes = [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
+    return repr(sorted((node.op, node.attr["value"].SerializeToString()) for node in nodes))
 
 
 @contextmanager
@@ -362,6 +369,9 @@ class KerasAdapter(Adapter):
         return targets.moved_to(
             cv2.perspectiveTransform(targets.outlines * shape[1::-1], matrix) / origins.shape[1::-1]
         )
+
+    def traced(self, image: NDArray) -> str:
+        return _graph_of(lambda batch: _layer_by_layer(self.code, batch, training=True), image[None])
 
     def _random_states(self) -> list[Any]:
         return [variable for variable in self.code.variables if "seed_generator" in variable.path]

@@ -100,7 +100,7 @@ class Imported(Apply):
     def _is_frozen_by_tracing(self) -> bool:
         """Tell whether a graph of this function would keep one sample of its random numbers for good."""
         traits = trial.traits_of(self)
-        if traits.has_state and "tensor" in self.feed and isinstance(self._adapter, adapters.MapAdapter):
+        if traits.has_state:
             with trial.attempt():  # what cannot be traced runs in tf.numpy_function, once for each image
                 image = self._fed(trial.noise(traits.shape))
                 graphs = set()

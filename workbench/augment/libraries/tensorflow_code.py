@@ -82,6 +82,7 @@ def _body(steps: Iterable[Step]) -> str:
     for is_geometric, run in groupby(lines, lambda line: line.startswith("moves")):
         calls = "".join(run)
         if is_geometric:
+            # The quick sampler only crops, flips and scales, within the image. TensorFlow 1 sampled past its edge.
             is_upright = not re.search("pad|tf1|turns|rotate|zoom|shear|shift|perspective", calls)
             if re.search("resize|zoom|perspective", calls) and "tf1" not in calls:
                 calls += "image, moves = antialiased(image, moves)\n"
