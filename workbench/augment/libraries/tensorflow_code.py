@@ -88,8 +88,8 @@ def _body(steps: Iterable[Step]) -> str:
                 calls += "image, moves = antialiased(image, moves)\n"
             calls = f"moves = start_moves(image)\n{calls}image = resample{'_upright' * is_upright}(image, moves)\n"
         body += calls
-    # Resampling converts too, and bytes are quicker to crop.
-    body = body.replace("image = as_floats(image)\nmoves", "moves")
+    # A first run that only crops and flips is quicker on bytes, and converts them itself.
+    body = re.sub(r"\Aimage = .*\n(?=(moves = .*\n)+image = resample_upright)", "", body)
     seed_count = next(seeds)
     return indent(f"seeds = tf.unstack(tf.random.split(seed, {seed_count}))\n{body}" if seed_count else body, "    ")
 
@@ -115,13 +115,13 @@ def _lines(step: Step, chance: float, conditions: list[str], seeds: Iterator[int
 
 def _with_definitions(code: str) -> str:
     """Add the definitions and imports that the code uses. Each definition uses only those above it."""
-    definitions = Path(__file__).with_name("tensorflow_steps.py").read_text("utf-8").split("\n\n\n")
+    definitions = Path(__file__).with_name("tensorflow_steps.py").read_text().split("\n\n\n")
     used = _names_in(code)
     helpers = ""
     for definition in reversed(definitions):
         if re.findall(r"(?m)^(?:def )?(\w+)", definition)[0] in used:
             used |= _names_in(definition)
-            helpers = f"\n\n{definition.rstrip()}\n{helpers}"
+            helpers = f"\n\n{definition}\n{helpers}"
     imports = "".join(f"import {name}\n" for name in ("collections", "functools", "math") if name in used)
     return f"{imports}\n{code}{helpers}".lstrip()
 

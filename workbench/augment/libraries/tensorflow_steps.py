@@ -38,24 +38,25 @@ def as_ints(values):
 Move = collections.namedtuple("Move", "matrix shape fill")
 
 
-def scaling(step, offset):
-    rows = tf.concat([tf.eye(2) * step, (tf.ones(2) * offset)[:, None]], 1)
+def affine(linear, offset=0):
+    """Complete a 2 x 2 matrix and an offset to a 3 x 3 matrix."""
+    rows = tf.concat([linear, (tf.ones(2) * offset)[:, None]], 1)
     return tf.concat([rows, [[0, 0, 1]]], 0)
 
 
 def start_moves(image):
     """Start a list of moves. The first leads from the image's center to its corner, where indices count from."""
-    return [Move(scaling(1, shape_of(image) / 2), shape_of(image), None)]
+    return [Move(affine(tf.eye(2), shape_of(image) / 2), shape_of(image), None)]
 
 
 def window(moves, size, step, offset=0, fill=None):
     """Add a move to an output of `size`, whose pixels lie `step` apart in the input, around `offset`."""
-    return [*moves, Move(scaling(step, offset), size * tf.ones(2), fill)]
+    return [*moves, Move(affine(tf.eye(2) * step, offset), size * tf.ones(2), fill)]
 
 
 def warped(moves, a, b, c, d, fill):
     """Add a move by the matrix [[a, b], [c, d]], which keeps the shape."""
-    return [*moves, Move(tf.stack([[a, b, 0.0], [c, d, 0.0], [0.0, 0, 1]]), moves[-1].shape, fill)]
+    return [*moves, Move(affine([[a, b], [c, d]]), moves[-1].shape, fill)]
 
 
 def only_if(condition, moves):
@@ -65,12 +66,14 @@ def only_if(condition, moves):
 
 
 def resize(moves, size, fit, fill):
+    """Scale the whole image. `step` is how many of its pixels go to one of the output, down and across."""
     step = {"crop": tf.reduce_min, "pad": tf.reduce_max}.get(fit, tf.identity)(moves[-1].shape / size)
     offset = (1 - step) / 2 if fit == "tf1" else 0  # TensorFlow 1 has no half-pixel centers
     return window(moves, size, step, offset, fill if fit == "pad" else None)
 
 
 def crop(moves, size, pick_corner):
+    """Crop at the corner that `pick_corner` picks, from the pixels that there are to spare down and across."""
     shape = moves[-1].shape
     step = tf.minimum(1.0, tf.reduce_min(shape / size))  # an image that is too small is enlarged
     room = shape - step * size
@@ -125,7 +128,8 @@ def shear(moves, seed, degrees, fill):
 
 
 def shifted(moves, fractions, fill):
-    return window(moves, moves[-1].shape, 1, -tf.round(fractions * moves[-1].shape), fill)
+    shape = moves[-1].shape
+    return window(moves, shape, 1, -tf.round(fractions * shape), fill)
 
 
 def shift(moves, seed, fraction, fill):
@@ -159,8 +163,8 @@ def antialiased(image, moves):
     scales = tf.norm(tf.linalg.inv(functools.reduce(tf.matmul, [move.matrix[:2, :2] for move in later])), axis=0)
     scales = tf.minimum(1.25 * scales, tf.reduce_max(scales))  # a slight stretch halves no axis by itself
     times = tf.nn.relu((1e-5 - tf.math.log(scales)) // math.log(2))
-    image = halved(halved(as_floats(image)[None], times[0], (2, 1)), times[1], (1, 2))[0]
-    return image, [first._replace(matrix=scaling(0.5**times, 0) @ first.matrix), *later]
+    image = halved(halved(image[None], times[0], (2, 1)), times[1], (1, 2))[0]
+    return image, [first._replace(matrix=affine(tf.eye(2) / 2**times) @ first.matrix), *later]
 
 
 def resample_upright(image, moves):
@@ -168,23 +172,26 @@ def resample_upright(image, moves):
     matrix = functools.reduce(tf.matmul, [move.matrix for move in moves])
     step = tf.linalg.diag_part(matrix)[:2]
     scale = 1 / abs(step)
-    corner = matrix[:2, 2] - moves[-1].shape / scale / 2
-    size = as_ints(moves[-1].shape)
-    flips = tf.where(step < 0)[:, 0]
+    size = moves[-1].shape
+    corner = matrix[:2, 2] - size / scale / 2
+
+    def flipped(image):
+        return tf.cond(tf.reduce_any(step < 0), lambda: tf.reverse(image, tf.where(step < 0)[:, 0]), lambda: image)
+
+    def scaled():
+        return tf.raw_ops.ScaleAndTranslate(
+            images=[as_floats(image)],
+            size=as_ints(size),
+            scale=scale,
+            translation=-corner * scale,
+            kernel_type="triangle",
+            antialias=False,
+        )[0]
+
     return tf.cond(
         tf.reduce_all((scale == 1) & (corner % 1 == 0)),  # whole pixels need no blending
-        lambda: as_floats(tf.reverse(tf.strided_slice(image, as_ints(corner), as_ints(corner) + size), flips)),
-        lambda: tf.reverse(
-            tf.raw_ops.ScaleAndTranslate(
-                images=[as_floats(image)],
-                size=size,
-                scale=scale,
-                translation=-corner * scale,
-                kernel_type="triangle",
-                antialias=False,
-            )[0],
-            flips,
-        ),
+        lambda: as_floats(flipped(tf.strided_slice(image, as_ints(corner), as_ints(corner + size)))),
+        lambda: flipped(scaled()),
     )
 
 
@@ -224,7 +231,7 @@ def resample(image, moves):
             points = tf.clip_by_value(points, 0.5 - half, half - 0.5)
         elif fill is not None:
             new_areas.insert(0, (tf.reduce_any(abs(points + 1e-3) > half, 0), fill))
-    planes = tf.transpose(tf.reshape(as_floats(image), [-1, tf.shape(image)[2]]))  # a row for each channel
+    planes = tf.transpose(tf.reshape(image, [-1, tf.shape(image)[2]]))  # a row for each channel
     planes = bilinear(functools.partial(tf.gather, planes, axis=1), points, shape_of(image))
     for is_new, fill in new_areas:
         planes = tf.where(is_new, float(fill), planes)
@@ -235,13 +242,13 @@ def clip(image):
     return tf.clip_by_value(image, 0, 1)
 
 
-def by_channel(values, image):
-    """Arrange three values with a row for each channel, so that all three go to a gray image's one."""
-    return tf.reshape(values * tf.ones(3), [tf.shape(image)[-1], -1])
+def by_channel(values, image, combine=tf.reduce_mean):
+    """Return a value for each channel. A gray image gets the three combined."""
+    return combine(tf.reshape(values * tf.ones(3), [tf.shape(image)[-1], -1]), 1)
 
 
 def gray(image):
-    return image @ tf.reduce_sum(by_channel([0.299, 0.587, 0.114], image), 1, keepdims=True)
+    return image @ by_channel([0.299, 0.587, 0.114], image, tf.reduce_sum)[:, None]
 
 
 def levels(image):
@@ -271,8 +278,7 @@ def saturation(image, seed, low, high):
 
 
 def hue(image, seed, degrees):
-    color = tf.image.adjust_hue(image * tf.ones(3), uniform(seed, -degrees, degrees) / 360)
-    return color[..., : tf.shape(image)[2]]
+    return tf.image.adjust_hue(image * tf.ones(3), uniform(seed, -degrees, degrees) / 360)[..., : tf.shape(image)[2]]
 
 
 def greyscale(image):
@@ -289,6 +295,7 @@ def mirrored(image, before, after):
 
 
 def filtered(image, kernel):
+    """Replace each value by the average of those around it, with these weights."""
     reach = [side // 2 for side in kernel.shape]
     kernels = kernel[..., None, None] / tf.reduce_sum(kernel) * tf.ones([tf.shape(image)[2], 1])
     return tf.nn.depthwise_conv2d(mirrored(image, reach, reach)[None], kernels, [1] * 4, "VALID")[0]
@@ -328,7 +335,7 @@ def standardize(image):
 
 
 def normalize(image, mean, std):
-    return (image - tf.reduce_mean(by_channel(mean, image), 1)) / tf.reduce_mean(by_channel(std, image), 1)
+    return (image - by_channel(mean, image)) / by_channel(std, image)
 
 
 def enhanced(image, dull, factor):
@@ -368,8 +375,8 @@ def equalize(image):
     bins = 256 * tf.range(channels) + levels(image)
     ranks = tf.cumsum(histograms(bins, channels), 1)
     ranks -= tf.reduce_min(tf.where(ranks > 0, ranks, math.inf), 1, keepdims=True)  # the darkest level becomes black
-    equalized = tf.gather(tf.reshape(ranks / ranks[:, -1:], [-1]), bins)
-    return tf.where(ranks[:, -1] > 0, equalized, clip(image))
+    totals = ranks[:, -1]
+    return tf.where(totals > 0, tf.gather(tf.reshape(ranks, [-1]), bins) / totals, clip(image))
 
 
 def clahe(image, limit, tiles):
