@@ -77,10 +77,10 @@ def with_generated_code(shards: list[str], source: str) -> tf.data.Dataset:
 
     def load(record, seed):
         image, label = _decoded(record)
-        return code["augment"](image, seed), label
+        return code["augment"](image, (seed, 0)), label
 
     records = tf.data.TFRecordDataset(shards, num_parallel_reads=tf.data.AUTOTUNE).shuffle(1000)
-    seeded = tf.data.Dataset.zip(records, tf.data.Dataset.random(rerandomize_each_iteration=True).batch(2))
+    seeded = tf.data.Dataset.zip(records, tf.data.Dataset.random(rerandomize_each_iteration=True))
     return seeded.map(load, num_parallel_calls=tf.data.AUTOTUNE).batch(BATCH).prefetch(tf.data.AUTOTUNE)
 
 

@@ -40,8 +40,7 @@ Move = collections.namedtuple("Move", "matrix shape fill")
 
 def affine(linear, offset=0):
     """Complete a 2 x 2 matrix and an offset to a 3 x 3 matrix."""
-    rows = tf.concat([linear, (tf.ones(2) * offset)[:, None]], 1)
-    return tf.concat([rows, [[0, 0, 1]]], 0)
+    return tf.concat([tf.concat([linear, (tf.ones(2) * offset)[:, None]], 1), [[0, 0, 1]]], 0)
 
 
 def start_moves(image):
@@ -91,8 +90,7 @@ def random_crop(moves, seed, size):
 def random_resized_crop(moves, seed, size, low, high, stretch):
     shape = moves[-1].shape
     numbers = uniform(seed, [low, -0.5, -0.5, -0.5], [high, 0.5, 0.5, 0.5], [4])  # area, stretch, down and across
-    step = tf.reduce_min(shape / size) * numbers[0] ** 0.5 * stretch ** (numbers[1] * [-1, 1])
-    step = tf.minimum(step, shape / size)
+    step = tf.minimum(shape / size, tf.reduce_min(shape / size) * numbers[0] ** 0.5 * stretch ** (numbers[1] * [-1, 1]))
     return window(moves, size, step, numbers[2:] * (shape - step * size))
 
 
@@ -206,7 +204,7 @@ def bilinear(look_up, points, shape):
 
     def blend(value_at, positions):
         first = value_at(as_ints(positions))
-        return first + (value_at(as_ints(tf.math.ceil(positions))) - first) * (positions - tf.floor(positions))
+        return first + (value_at(as_ints(tf.math.ceil(positions))) - first) * (positions - tf.floor(positions))[:, None]
 
     return blend(lambda row: blend(lambda column: look_up(row * as_ints(shape[1]) + column), x), y)
 
@@ -231,11 +229,11 @@ def resample(image, moves):
             points = tf.clip_by_value(points, 0.5 - half, half - 0.5)
         elif fill is not None:
             new_areas.insert(0, (tf.reduce_any(abs(points + 1e-3) > half, 0), fill))
-    planes = tf.transpose(tf.reshape(image, [-1, tf.shape(image)[2]]))  # a row for each channel
-    planes = bilinear(functools.partial(tf.gather, planes, axis=1), points, shape_of(image))
+    look_up = functools.partial(tf.gather, tf.reshape(image, [-1, tf.shape(image)[2]]))
+    pixels = bilinear(look_up, points, shape_of(image))
     for is_new, fill in new_areas:
-        planes = tf.where(is_new, float(fill), planes)
-    return tf.reshape(tf.transpose(planes), [*tf.unstack(as_ints(shape)), -1])
+        pixels += (fill - pixels) * tf.cast(is_new, tf.float32)[:, None]  # which is quicker than tf.where
+    return tf.reshape(pixels, [*tf.unstack(as_ints(shape)), -1])
 
 
 def clip(image):
@@ -393,7 +391,7 @@ def clahe(image, limit, tiles):
     excess = area - tf.reduce_sum(counts, 1, keepdims=True)
     remainder = excess % 256
     dealt = tf.minimum(tf.range(256.0) // (256 // tf.maximum(remainder, 1)) + 1, remainder)
-    tables = tf.reshape(tf.cumsum(counts + excess // 256, 1) + dealt, [-1]) / area
+    tables = tf.reshape(tf.cumsum(counts + excess // 256, 1) + dealt, [-1, 1]) / area
     own_levels = levels(tf.reshape(grays, [-1]))
     points = (pixel_centers(shape_of(image)) - 0.5) / tile
     equalized = bilinear(lambda index: tf.gather(tables, 256 * index + own_levels), points, tiles * tf.ones(2))
