@@ -58,18 +58,14 @@ class ReadOptions:
         values = vars(self)
         return {field.name: values[field.name] for field in fields(self) if values[field.name] is not field.default}
 
-    def complete(self, error: WorkbenchError, source: object) -> None:
-        """Add these options to each of an error's choices, so that it alone opens the `source`."""
-        error._source = repr(source)
-        for index, (label, options) in enumerate(error.choices):
-            ignore = dict.fromkeys([*self.ignore, *options.get("ignore", ())])
-            error.choices[index] = Choice(label, self.of(**self.stated() | options | {"ignore": ignore}).stated())
-
     @contextmanager
     def asking_about(self, source: object) -> Iterator[None]:
-        """Complete the choices of any question that the block asks."""
+        """Add these options to the choices of any question that the block asks, so that each alone opens `source`."""
         try:
             yield
         except WorkbenchError as error:
-            self.complete(error, source)
+            error._source = repr(source)
+            for index, (label, options) in enumerate(error.choices):
+                ignore = dict.fromkeys([*self.ignore, *options.get("ignore", ())])
+                error.choices[index] = Choice(label, self.of(**self.stated() | options | {"ignore": ignore}).stated())
             raise

@@ -90,16 +90,15 @@ def _infer(inventory: Inventory, stated: list[Listing]) -> list[Listing]:
 
 def _check_shared_classes(inventory: Inventory, listing: Listing) -> None:
     """Ask if a split has none of the classes to train on. With boxes, that happens by chance in a small dataset."""
-    by_split: dict[str | None, Listing] = defaultdict(lambda: Listing(listing.format, []))
+    classes = defaultdict(set)
     for item in listing.items:
         if item.class_name and not item.objects:
-            by_split[item.split].items.append(item)
-    train = by_split.pop("train", None)
-    for split, part in by_split.items():
-        if train and split and train.classes().isdisjoint(part.classes()):
-            problem = f"the splits share no class: train has {train.preview()}, and {split} has {part.preview()}."
+            classes[item.split].add(item.class_name)
+    for split in classes.keys() & {"validation", "test"} if "train" in classes else ():
+        if classes["train"].isdisjoint(classes[split]):
+            problem = f"the splits share no class: train has {min(classes['train'])!r}, and {split} has {min(classes[split])!r}."
             if not inventory.options.format and not inventory.named:
-                tables = [name for name, other in splits_by_path(inventory.used).items() if other == split]
-                leave_out = inventory.without([item.path for item in part.items] + tables, f"Leave out {split}")
+                paths = splits_by_path([*inventory.used]) | {item.path: item.split for item in listing.items}
+                leave_out = inventory.without([path for path in paths if paths[path] == split], f"Leave out {split}")
                 raise inventory.question(problem, leave_out, Choice("Keep it", {"format": listing.format}))
             inventory.note("guess", f"As it is read, {problem}")

@@ -134,13 +134,10 @@ def _trailing_columns(rows: list[Row]) -> int:
 
 
 def _content_lines(text: str) -> Iterator[tuple[int, str]]:
-    lines = enumerate(text.split("\n"), 1)
-    return ((line, content) for line, content in lines if content.strip() and not _is_comment(content))
-
-
-def _is_comment(line: str) -> bool:
-    """Tell a comment from an image whose name begins with #."""
-    return line.lstrip().startswith("#") and not any(suffix in line.lower() for suffix in codec.SUFFIXES)
+    """Skip empty lines and comments, but not an image whose name begins with #."""
+    for line, content in enumerate(text.split("\n"), 1):
+        if content.strip() and (not content.lstrip().startswith("#") or _IMAGE_FIRST.match(f"{content[:5000]} ")):
+            yield line, content
 
 
 def _sheet_with_images(inventory: Inventory, name: str, data: bytes) -> list[NumberedRow]:

@@ -92,9 +92,9 @@ def _is_about_images(inventory: Inventory, table: Table) -> bool:
 def _listing(inventory: Inventory, table: Table, class_of: dict[str, str], *, wants_labels: bool) -> Listing | None:
     """Read one table. If it gives the images nothing and may yet label them, it is left over."""
     roles = ColumnRoles(inventory, table)
-    is_list = len(table.header) == 1 and not inventory.named
+    is_list = len(table.header) == 1 and (table.embedded or not inventory.named)
     try:
-        if wants_labels and not is_list and not (table.embedded and len(table.header) == 1):
+        if wants_labels and not is_list:
             roles.find_labels(class_of)
     except NoLabels as error:
         inventory.doubts[table.name] = error
@@ -103,8 +103,10 @@ def _listing(inventory: Inventory, table: Table, class_of: dict[str, str], *, wa
     if not has_labels and len(roles.paths) < len(table.rows) / 10:
         return None
     is_split = bool(splits_by_path([inventory.inside(table.name)]))
-    for name, reason, images in roles.faults if has_labels or (is_list and is_split) else ():
-        inventory.refuse(name, reason, *images)
+    if has_labels or (is_list and is_split):
+        inventory.used |= roles.refused
+        for name, reason in roles.faults:
+            inventory.refuse(name, reason)
     is_unclear = isinstance(inventory.doubts.get(table.name), UnclearLabels)
     says_more = any(item.split or item.group_cells or item.columns for item in listing.items)
     if has_labels or says_more or table.embedded or (is_split and not is_unclear):
