@@ -147,7 +147,7 @@ def check_number(
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     if not isinstance(value, str | Real) or value not in choices:
-        raise WorkbenchError(f"{name} is {brief(value)}, but it must be one of {listed(choices)}.", setting=name)
+        raise WorkbenchError(f"{name} is {brief(value)}, but it must be one of {listed(choices, 24)}.", setting=name)
 
 
 def check_flags(**flags: object) -> None:

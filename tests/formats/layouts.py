@@ -1,7 +1,7 @@
 """Datasets in shapes that people have, each with the reading that is right or the question that is true.
 
 A layout's `classes` are those of its images: each is drawn in the color that its class is named for. `question` is a
-pattern for the message, and then `answer` is a part of the label of the choice that gives the right reading.
+pattern for the message, and then `answer` is one for the label of the choice that gives the right reading.
 """
 
 import io
@@ -238,7 +238,26 @@ OPEN = {
     "one table over split folders": Layout(
         images("train/x{n}.jpg", TRAIN) | images("test/x{n}.jpg", HELD) | LABELS, splits=TEST, path="labels.csv"
     ),
+    "train and validation in one list": Layout(
+        FOLDERS | table("train_val_list.txt", "", "x{n}.jpg", TRAIN) | table("test_list.txt", "", "x{n}.jpg", HELD),
+        splits=TEST,
+    ),
+    "splits in the file names": Layout(
+        images("{kind}/train_{n}.jpg", TRAIN) | images("{kind}/testA_{n}.jpg", HELD), splits=TEST
+    ),
+    "pairs of classes for testing": Layout(FOLDERS | table("pairsDevTest.txt", "", "{kind} 1 {n}")),
+    "films beside a phone's photos": Layout(FOLDERS | each("{kind}/x{n}.MOV", b"\0\0\0 ftypqt")),
     # Tables
+    "spaces in names and between cells": Layout(
+        images("a/my photo ({n}).jpg") | table("t.txt", "", "a/my photo ({n}).jpg {kind}")
+    ),
+    "an object for each column": Layout(
+        FLAT | document("t.json", {"file": dict(enumerate(FLAT)), "label": dict(enumerate(names("{kind}")))})
+    ),
+    "no title above the row names": Layout(FLAT | table("t.txt", "12\nage label", "x{n}.jpg 3{n} {kind}")),
+    "a COCO file in a folder of its own": Layout(
+        FLAT | coco("annotations/a.json", "x{n}.jpg"), boxes=12, path="annotations/a.json"
+    ),
     "Kaggle": Layout(
         images("train_images/x{n}.jpg")
         | images("test_images/y{n}.jpg")
@@ -336,6 +355,11 @@ OPEN = {
     # Masks
     "masks beside class folders": Layout(FOLDERS | each("masks/x{n}.png", mask()), masks=12),
     "a class with no masks": Layout(FOLDERS | each("truth/{kind}/x{n}_mask.png", mask(), [0, 1, 3, 4]), masks=4),
+    "masks with the same names in each class": Layout(
+        {f"{row['kind']}/images/{row['n'] // 3}.jpg": FOLDERS["{kind}/x{n}.jpg".format(**row)] for row in rows(ALL)}
+        | {f"{row['kind']}/masks/{row['n'] // 3}.png": mask() for row in rows(ALL)},
+        masks=12,
+    ),
     "further masks": Layout(
         FOLDERS | each("{kind}/x{n}_mask.png", mask()) | {"red/x2_mask_1.png": mask(box=(4, 5, 9, 9))}, masks=12
     ),
@@ -400,7 +424,7 @@ ASK = {
     "parts": Layout(
         images("part_1/x{n}.jpg", TRAIN) | images("part_2/x{n}.jpg", HELD),
         classes=(),
-        question="'part_1' is no name",
+        question="'part_1' does not sound",
         answer="no labels",
     ),
     "splits with other classes": Layout(
@@ -425,15 +449,43 @@ ASK = {
         FLAT | each("masks/x{n}.png", mask(3)) | each("manual/x{n}_a.png", mask()),
         classes=(),
         masks=12,
-        question="two sets of masks",
-        answer="manual/",
+        question="sets of masks",
+        answer="manual/|are masks",
     ),
     "a class that is still packed": Layout(
         FOLDERS | packed("wasp.tar.gz", images("wasp/y{n}.jpg")),
         question="wasp.tar.gz.*further images",
         answer="Leave out",
     ),
+    "masks with the names of their photos": Layout(
+        FLAT | each("images/x{n}.png", mask()), classes=(), masks=12, question="looks like the mask", answer="are masks"
+    ),
+    "masks with a last word": Layout(
+        images("a/01_{n}.jpg") | each("b/01_{n}_P.png", mask()),
+        classes=(),
+        masks=12,
+        question="looks like the mask",
+        answer="are masks",
+    ),
     # Labels that differ
+    "patients' folders and a column that may be their class": Layout(
+        images("p{n}/x{n}.jpg")
+        | images("p{n}/y{n}.jpg", [0])
+        | table("t.csv", "patient_id,file,tint", "p{n},x{n}.jpg,{kind}"),
+        question="'tint'",
+        answer="'tint'",
+    ),
+    "corrections to the folders": Layout(
+        FOLDERS | {"red/x0.jpg": FOLDERS["blue/x0.jpg"], "labels.csv": b"file,label\nred/x0.jpg,blue\n"},
+        13,
+        question="give different classes",
+        answer="The labels",
+    ),
+    "numbers for the test set only": Layout(
+        images("train/{kind}/x{n}.jpg") | images("test/y{n}.jpg") | table("test.csv", "file,label", "y{n}.jpg,{k}"),
+        question="has no label",
+        answer="The folders",
+    ),
     "a table against the folders": Layout(
         FOLDERS | table("labels.csv", "file,label", "x{n}.jpg,{other}"),
         question="give different classes",
@@ -576,6 +628,18 @@ ASK = {
         question="labeled.csv",
         answer="Leave out",
     ),
+    "labels by position": Layout(
+        images("a/{n}.jpg") | table("train_labels.txt", "", "{k}"), question="train_labels.txt"
+    ),
+    "labels for videos": Layout(
+        images("v{n}/1.jpg") | table("a.csv", "", "v{n};{kind}"), question="'a.csv' would go unread"
+    ),
+    "splits for videos": Layout(
+        images("{kind}/v_{n}/1.jpg") | table("testlist01.txt", "", "{kind}/v_{n}.avi", HELD),
+        question="testlist01",
+        answer="Leave out",
+    ),
+    "a table that is still packed": Layout(FLAT | packed("train.csv.zip", LABELS), question="must be unpacked"),
     "LabelMe": Layout(
         FLAT | each("images/x{n}.json", '{{"shapes": [], "imagePath": "x{n}.jpg"}}'), question="is LabelMe"
     ),

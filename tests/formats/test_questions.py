@@ -37,6 +37,14 @@ def assert_is_right(data, layout):
     assert [int(mask.sum()) for mask in masks] == [12 * 12] * layout.masks
 
 
+def answered(source, question, answer):
+    [choice] = (choice for choice in question.choices if re.search(answer, choice.label))
+    try:
+        return wb.open_dataset(source, **choice.options)
+    except wb.WorkbenchError as next_question:
+        return answered(source, next_question, answer)
+
+
 def endings(source, options, depth=0):
     """Follow all choices, and yield each dataset that they end in."""
     assert depth < 4, f"the questions go in a circle: {options}"
@@ -60,8 +68,7 @@ def test_a_layout_asks_and_the_right_choice_opens_it(name):
     question = question_on(source)
     assert re.search(layout.question, question.args[0])
     if layout.answer:
-        [choice] = (choice for choice in question.choices if layout.answer in choice.label)
-        assert_is_right(wb.open_dataset(source, **choice.options), layout)
+        assert_is_right(answered(source, question, layout.answer), layout)
 
 
 @pytest.mark.parametrize("name", ASK)

@@ -131,3 +131,20 @@ def test_the_survey_tells_the_layout_and_what_was_left_out():
     survey = wb.survey(make_tree("d", FLAT | LABELS | images("test/y{n}.jpg") | {"notes.txt": b"Hi"}))
     assert "a table of labels" in repr(survey)
     assert all(name in " ".join(survey.notes) for name in ("test/y0.jpg", "notes.txt"))
+
+
+def test_a_glob_of_class_folders_keeps_their_classes():
+    assert wb.open_dataset(make_tree("d", FOLDERS) / "[bg]*").class_counts == {"blue": 4, "green": 4}
+
+
+@pytest.mark.parametrize(
+    "options", [{"ignore": "rde"}, {"label_column": "kind"}, {"splits_from": "t.csv"}, {"box_format": "x"}]
+)
+def test_an_option_that_finds_nothing_is_refused(options):
+    with pytest.raises(wb.WorkbenchError, match=f"{min(options)}|{min(options.values())}"):
+        wb.open_dataset(make_tree("d", FOLDERS), **options)
+
+
+@pytest.mark.parametrize("pattern", ["red", "./red", "red/", "red\\*.jpg", "r*"])
+def test_a_folder_to_ignore_may_be_typed_in_several_ways(pattern):
+    assert wb.open_dataset(make_tree("d", FOLDERS), ignore=pattern).class_names == ["blue", "green"]

@@ -30,6 +30,8 @@ def split_names(names: Iterable[str]) -> dict[str, str | None]:
             for word in re.findall("[a-z]+", spaced)
         )
         words = [_WORDS[stem] for stem in stems if stem in _WORDS]
+        if words[1:] and words[-1] == "validation":  # `train_val` is for training, and `test-dev` for testing
+            words.pop()
         splits[name] = words[-1] if words else None
     eval_means = "test" if "validation" in splits.values() else "validation"
     return {name: eval_means if split == "eval" else split for name, split in splits.items()}

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import permutations
@@ -14,10 +14,19 @@ from workbench.data.splits import is_split_name, split_names
 from workbench.errors import listed
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Item, Listing
-from workbench.formats.names import IMAGE_WORDS, folder_of, folders_of, is_batch, is_role, is_structural, stem_of
+from workbench.formats.names import (
+    IMAGE_WORDS,
+    base_name,
+    folder_of,
+    folders_of,
+    is_batch,
+    is_role,
+    is_structural,
+    stem_of,
+)
 
 CLASS_FOLDERS = "class folders"
-_MOST_FOLDERS = 6  # among which one may hold versions or masks of another's images
+_MOST_SETS = 6  # among which one may hold versions or masks of another's images
 
 
 class Location(NamedTuple):
@@ -40,8 +49,9 @@ def read_subfolders(inventory: Inventory) -> list[Listing]:
     images = inventory.photos()
     folders = {folder: files.printable(inventory.inside(folder)).split("/") for folder in folders_of(images)}
     subjects = subject_names({name for names in folders.values() for name in names})
+    others = subjects | IMAGE_WORDS | {""}
     classes = {
-        folder: [name for name in names if may_be_class(name) and name not in subjects]
+        folder: [name for name in names if not (name in others or is_split_name(name) or is_batch(name))]
         for folder, names in folders.items()
     }
     items = [Item(path, classes[folder_of(path)][-1]) for path in images if classes[folder_of(path)]]
@@ -75,17 +85,31 @@ def locations(images: Sequence[str]) -> dict[str, Location]:
 
 
 def namesakes(images: Sequence[str]) -> Iterator[list[tuple[str, str]]]:
-    """Yield the pairs of images in each two class folders whose files have the same names, or the same numbers."""
+    """Yield the pairs of images in each two sets whose files have the same names, or the same numbers.
+
+    A set is a class folder, or the files with one ending, as `1.png` and `1_b.jpg` have beside `1.jpg`.
+    """
     located = locations(images)
-    if len({location.class_name for location in located.values()}) > _MOST_FOLDERS:
-        return
-    for key_of in (stem_of, _first_number):
-        by_class: dict[str, dict[object, str]] = defaultdict(dict)
-        for path, location in located.items():
-            by_class[location.class_name][location.split, key_of(path)] = path
-        for first, second in permutations(by_class.values(), 2):
+    stems = set(map(stem_of, images))
+    scenes = {path: _scene_of(stem_of(path), stems) for path in images}
+    endings = {path: base_name(path).removeprefix(scene) for path, scene in scenes.items()}
+    ways: list[dict[str, tuple[object, object]]] = [
+        {path: (endings[path], (folder_of(path), scenes[path])) for path in images}
+    ]
+    if len({location.class_name for location in located.values()}) <= _MOST_SETS:
+        ways.append(
+            {path: ((name, endings[path]), (split, scenes[path])) for path, (name, split, _) in located.items()}
+        )
+        ways.append({path: (name, (split, _first_number(path))) for path, (name, split, _) in located.items()})
+    for way in ways:
+        sets: dict[object, dict[object, str]] = defaultdict(dict)
+        for path, (name, key) in way.items():
+            sets[name][key] = path
+        sizes = Counter(name for name, _ in way.values())
+        unique = [paths for name, paths in sets.items() if len(paths) == sizes[name]]
+        for first, second in permutations(unique, 2) if len(unique) <= _MOST_SETS else ():
             pairs = [(path, second[key]) for key, path in first.items() if key in second]
-            if len(pairs) >= 0.9 * len(first):
+            if len(pairs) >= max(2, 0.9 * len(first)):
                 yield pairs
 
 
@@ -107,6 +131,12 @@ def join_spellings(inventory: Inventory, listing: Listing) -> None:
             f"The folders {listed(new_names, 3)} are taken for {listed(new_names.values(), 3)}, as another split "
             "spells them. wb.ImageFolder keeps them apart.",
         )
+
+
+def _scene_of(stem: str, stems: set[str]) -> str:
+    """Drop a name's last word, if another image has the rest for its name."""
+    shorter = stem.replace("-", "_").rfind("_")
+    return stem[:shorter] if shorter > 0 and stem[:shorter] in stems else stem
 
 
 def _first_number(path: str) -> str:

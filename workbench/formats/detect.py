@@ -22,7 +22,8 @@ from workbench.formats.named import IN_MEMORY, ImageList, columns_of, is_frame, 
 from workbench.formats.options import ReadOptions
 from workbench.formats.reading import catalog_of, read_images
 from workbench.formats.registry import FORMATS, not_read
-from workbench.formats.tree import Tree, are_strays, is_image_file, is_tree
+from workbench.formats.tables.boxes import BOX_FORMATS
+from workbench.formats.tree import UNWANTED, Tree, are_strays, is_image_file, is_tree
 from workbench.tfrecord import manifest
 from workbench.tfrecord.catalog import RecordCatalog
 from workbench.tfrecord.discovery import without_sidecars
@@ -67,6 +68,8 @@ def open_dataset(source: DatasetLike, *, progress: Watcher = None, **options: An
     stated = ReadOptions.of(**options)
     if stated.format is not None:
         check_choice("format", stated.format, FORMATS)
+    if stated.box_format is not None:
+        check_choice("box_format", stated.box_format, BOX_FORMATS)
     with buckets.listed_once():
         if files.is_path(source) or isinstance(source, Dataset) or is_frame(source):
             return _open_one(source, stated, progress)
@@ -148,7 +151,7 @@ def _open_one(source: Any, options: ReadOptions, progress: Watcher) -> Dataset:
     path = during_swap(source)
     matches = files.matches_of(path)
     with options.asking_about(str(source)):
-        if matches and all(map(is_image_file, matches)):  # their folders still give the classes
+        if matches and all(map(_holds_only_images, matches)):  # their folders still give the classes
             return _dataset(read_images(Inventory(tree_of_files(matches), options)), str(path), options)
         if matches:
             return _open_several(without_sidecars(matches), options, progress)
@@ -196,6 +199,11 @@ def _open_path(path: Path, options: ReadOptions, progress: Watcher) -> Dataset:
         _check_options(options, path, ("format", "ignore", *FORMATS[name].options))
         return _dataset(read_named(path, name, options), str(path), options)
     tree = Tree(path, ignore=options.ignore)
+    if options.ignore and all(reason != UNWANTED for _, reason in tree.ignored):
+        problem = (
+            f"ignore is {list(options.ignore)}, but nothing in {path} matches. Give paths from inside that folder."
+        )
+        raise WorkbenchError(problem, setting="ignore")
     inventory = Inventory(tree, options)
     container = _container_in(inventory)
     try:
@@ -292,6 +300,10 @@ def _is_column_of_paths(thing: Any) -> bool:
     if isinstance(thing, str | Dataset) or not isinstance(thing, Iterable) or is_frame(thing):
         return False
     return files.is_path(next(iter(thing), None))
+
+
+def _holds_only_images(path: Path) -> bool:
+    return all(map(is_image_file, files.children(path) if files.is_folder(path) else [path]))
 
 
 def _holds_loose_images(path: Path) -> bool:

@@ -16,7 +16,7 @@ from workbench.formats import class_folders, masks
 from workbench.formats.class_folders import may_be_class
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Listing
-from workbench.formats.names import IMAGE_WORDS, is_structural, spread
+from workbench.formats.names import IMAGE_WORDS, folders_of, is_structural, spread
 from workbench.formats.registry import FORMATS, FROM_PATHS
 from workbench.formats.tree import Tree
 from workbench.image import codec
@@ -28,13 +28,18 @@ _SAME_SCENE = 0.8  # the correlation of two small copies
 
 
 def check(inventory: Inventory, listing: Listing) -> None:
+    for photo, [mask, *_] in masks.unnamed_masks(inventory.tree, inventory.photos()).items():
+        problem = f"{mask} looks like the mask of {photo}, and more images come in such pairs."
+        raise question(inventory, problem, Choice("They are masks", {"format": "masks"}))
+    if not listing.is_labelled():
+        return
     paths_of = defaultdict(list)
     for item in listing.items:
         paths_of[str(item.class_name)].append(item.path)
     if listing.format == "folders":
         _check_names(inventory, list(paths_of))
         _check_inner_folders(inventory, paths_of)
-        _check_namesakes(inventory, paths_of)
+        _check_same_scenes(inventory, paths_of)
     largest = max(paths_of, key=lambda name: len(paths_of[name]))
     count = len(listing.items)
     if count >= _ENOUGH and len(paths_of[largest]) > 0.95 * count:
@@ -58,13 +63,15 @@ def _check_names(inventory: Inventory, classes: list[str]) -> None:
     """Ask about classes such as `images`, `part_1` or `faces_train`. A lone `train` may be one of several vehicles."""
     splits = [name for name, split in split_names(classes).items() if split or name.lower() in _BESIDE_SPLITS]
     repeat_a_name = len(set(map(without_split, splits))) < len(splits)
-    if repeat_a_name or sum(map(is_split_name, splits)) > 1 or len(splits) >= max(2, len(classes) / 2):
+    are_half = len(splits) >= len(classes) / 2 and not all(map(is_split_name, splits))
+    if repeat_a_name or are_half or sum(map(is_split_name, splits)) > 1:
         raise question(inventory, f"the folders {listed(splits, 4)} are named like splits, and not like classes.")
     odd = [name for name in classes if name.lower() in _NO_CLASSES]
     if odd or all(map(is_structural, classes)):
-        _check_masks(inventory)
         name = (odd or classes)[0]
-        raise question(inventory, f"the classes would be {listed(classes, 6)}, and {name!r} is no name for one.")
+        raise question(
+            inventory, f"the classes would be {listed(classes, 6)}, but {name!r} does not sound like a class."
+        )
 
 
 def _check_inner_folders(inventory: Inventory, paths_of: dict[str, list[str]]) -> None:
@@ -99,22 +106,15 @@ def _check_inner_folders(inventory: Inventory, paths_of: dict[str, list[str]]) -
         )
 
 
-def _check_masks(inventory: Inventory) -> None:
-    for photo, [mask] in masks.unnamed_masks(inventory.tree, inventory.photos()).items():
-        problem = f"{mask} looks like the mask of {photo}, and so do the others in its folder."
-        raise question(inventory, problem, Choice("They are masks", {"format": "masks"}))
-
-
-def _check_namesakes(inventory: Inventory, paths_of: dict[str, list[str]]) -> None:
-    """Ask about folders that hold masks or other versions of the same scenes, such as sharp and blurred ones."""
-    _check_masks(inventory)
+def _check_same_scenes(inventory: Inventory, paths_of: dict[str, list[str]]) -> None:
+    """Ask about folders that hold versions of the same scenes, such as sharp and blurred ones."""
     small = cache(partial(_small_copy, inventory.tree))
 
     def likeness(first: str, second: str) -> float:
         return float(np.corrcoef(small(first), small(second))[0, 1])
 
     for pairs in class_folders.namesakes(inventory.photos()):
-        sample = spread(pairs, 5)
+        sample = spread([pair for pair in pairs if len(folders_of(pair)) > 1], 5)
         with suppress(CorruptImage), np.errstate(all="ignore"):
             if len(sample) < 3 or not all(likeness(*pair) > _SAME_SCENE for pair in sample):
                 continue

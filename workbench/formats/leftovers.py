@@ -8,7 +8,7 @@ from functools import cached_property
 from workbench._util import files
 from workbench.data.splits import is_split_name, split_names
 from workbench.errors import Choice, WorkbenchError, counted, listed
-from workbench.formats import archives, masks
+from workbench.formats import archives
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Listing
 from workbench.formats.names import (
@@ -22,7 +22,7 @@ from workbench.formats.names import (
     stem_of,
 )
 from workbench.formats.registry import not_read
-from workbench.formats.tree import Tree, has_image_suffix, has_suffix
+from workbench.formats.tree import TEXT_SUFFIXES, Tree, has_image_suffix, has_suffix
 
 _LABEL_WORDS = re.compile(r"label|annot|ground.?truth|(?<![a-z])gt(?![a-z])|bbox|boxes|polygon|regions|categor", re.I)
 _SIDECAR_WORDS = re.compile(rf"{_LABEL_WORDS.pattern}|shapes|points|class|object|tags|target|species|diagnos", re.I)
@@ -50,16 +50,22 @@ class Leftovers:
         self._tree = inventory.tree
         self._labelled = {item.path for listing in listings for item in listing.items if item.is_labelled}
         self._images = self._labelled or set(inventory.tree.images)
+        self._classes = {name for listing in listings for name in listing.classes()}
+        if any(listing.format == "masks" for listing in listings):  # their folders are often films
+            self._classes = set()
         self._has_splits = any(item.split for listing in listings for item in listing.items)
 
     def check(self) -> None:
         """Ask about the first of the unused files that may label or split the images."""
         inventory = self._inventory
         sidecars = [name for name in inventory.unread("") if name in inventory.sidecars and not is_companion(name)]
+        sidecars = [name for name in sidecars if not has_suffix(name, ".mov", ".mp4", ".wav")]  # as a phone adds
         if self._may_be_labels(sidecars):
             raise self._question(sidecars, "may label the images of the same names")
         for name, doubt in inventory.doubts.items():
-            if not self._labelled or (name not in inventory.used and self._is_about_images(name)):
+            if not self._labelled or (
+                name not in inventory.used and (self._mentions_images(name) or self._is_named_like_labels(name))
+            ):
                 doubt.choices.append(inventory.without([name]))
                 raise self._question([name], "") if not_read(self._tree, [name]) else doubt
         documents = inventory.documents("")
@@ -68,16 +74,23 @@ class Leftovers:
         for name in sorted(documents, key=lambda name: name.count("/"))[:_MOST_READ]:
             problem = self._problem_with(name)
             if problem:
-                # Such files often come as a series, which differ only in their numbers and their last folder.
-                shapes = {other: re.sub(r"\d+|[^/]*(?=/[^/]*$)", "", other) for other in documents}
+                # Such files often come as a series, which differ only in a number, a split or their last folder.
+                shapes = {other: re.sub(r"\d+|train|val\w*|test|[^/]*(?=/[^/]*$)", "", other) for other in documents}
                 raise self._question([other for other in documents if shapes[other] == shapes[name]], problem)
 
-    def _problem_with(self, name: str) -> str:
-        if archives.SUFFIX.search(name):
-            return "holds further images, which must be unpacked to be used" * self._holds_further_images(name)
+    def _problem_with(self, name: str) -> str | None:
+        """Return the end of a sentence on why a file may matter."""
+        unpacked = re.sub(r"(?i)(\.(zip|tar|tgz|gz|bz2|xz|7z|rar))+$", "", name)
+        if unpacked != name:
+            is_table = has_suffix(unpacked, *TEXT_SUFFIXES) or _LABEL_WORDS.search(base_name(unpacked))
+            is_unpacked = is_companion(unpacked) or any(other.startswith(unpacked) for other in self._inventory.used)
+            is_needed = (is_table and not is_unpacked) or self._holds_further_images(name)
+            return "may hold labels or further images, which must be unpacked to be used" if is_needed else None
         if self._may_be_splits(name):
             return "may give the official splits, so test images could be trained on"
-        return f"may hold labels or splits{why_no_table(self._tree, name)}" * self._is_about_images(name)
+        if self._mentions_images(name) or self._is_about_folders(name):
+            return "may hold labels, boxes or splits in a form that is not known"
+        return f"may hold labels{why_no_table(self._tree, name)}" if self._is_named_like_labels(name) else None
 
     def _question(self, names: list[str], problem: str) -> WorkbenchError:
         problem = not_read(self._tree, names) or f"{listed(names, 3)} would go unread, but {problem}."
@@ -101,22 +114,46 @@ class Leftovers:
         numbers = re.findall(r"\d+", self._tree.start_of(name))
         return has_suffix(name, *_BINARY_TABLES) or len(numbers) >= min(1000, max(12, len(self._images)))
 
-    def _is_about_images(self, name: str) -> bool:
-        """Tell whether a file mentions many of the images, or may label them by their positions or their folders."""
-        count = len(self._images)
-        text = self._tree.start_of(name)
+    def _is_named_like_labels(self, name: str) -> bool:
+        """Tell whether a file may label the images by their positions, or by IDs of its own."""
         is_named_so = _LABEL_WORDS.search(self._inventory.inside(name)) or is_split_name(stem_of(name))
-        has_rows = has_suffix(name, ".csv", ".tsv") and text.count("\n") >= min(2000, count / 2)
-        if (
-            (is_named_so or has_rows)
-            if not self._labelled
-            else is_named_so and (has_rows or has_suffix(name, *_BINARY_TABLES))
-        ):
-            return True
+        text = self._tree.start_of(name)
+        has_rows = has_suffix(name, ".csv", ".tsv") and text.count("\n") >= min(2000, len(self._images) / 2)
+        has_rows |= len(text.split()) == len(self._images) > len(set(text.split()))  # one label for each
+        if not self._labelled:
+            return bool(is_named_so or has_rows)
+        is_truth = re.match(r"(?i)gt\b|ground.?truth", stem_of(name))
+        return bool(is_named_so and (has_rows or is_truth or has_suffix(name, *_BINARY_TABLES)))
+
+    def _mentions_images(self, name: str) -> bool:
         # Pickles and databases keep their texts as they are, between other bytes.
-        text = (text or self._tree.head(name).decode("ascii", "replace")).casefold()
+        text = (self._tree.start_of(name) or self._tree.head(name).decode("ascii", "replace")).casefold()
         mentions = self._words.intersection(re.findall(r"\w+", text) + re.findall(r"\b\d+\.[a-z]+", text))
-        return len(mentions) >= (1 if is_named_so else max(2, min(100, len(self._words) / 4)))
+        least = 1 if _LABEL_WORDS.search(base_name(name)) else max(2, min(100, len(self._words) / 4))
+        return len(mentions) >= least
+
+    def _is_about_folders(self, name: str) -> bool:
+        """Tell whether a text gives some folders a split, or gives many of them a few labels. It may only name them.
+
+        video_12,swimming
+        video_13,running
+        video_14,swimming
+        """
+        rests = []
+        for line in self._tree.start_of(name).split("\n"):
+            cells = set(re.split(r"[\s,;/]+|\.(?=[a-z])", line.strip()))
+            if cells & self._folder_names:
+                rests.append(frozenset(cells - self._folder_names))
+        count = len(self._folder_names)
+        is_split = split_names([stem_of(name)])[stem_of(name)] and not self._has_splits
+        gives_labels = 1 < len(set(rests)) <= len(rests) / 2 and min(1000, count / 2) <= len(rests) <= count
+        return bool(rests and is_split) or gives_labels
+
+    @cached_property
+    def _folder_names(self) -> set[str]:
+        """The images' folders that may be videos or patients: all but the classes that are named in words."""
+        names = set(map(base_name, folders_of(self._images)))
+        return {name for name in names if name and (name not in self._classes or re.search(r"\d", name))}
 
     @cached_property
     def _words(self) -> set[str]:
@@ -136,7 +173,7 @@ class Leftovers:
 
 
 def check_images(inventory: Inventory, merged: Listing) -> None:
-    """Ask about images that are left out and look like a further part of the dataset, or like further masks."""
+    """Ask about images that are left out and look like a further part of the dataset."""
     taken = {item.path for item in merged.items}
     left_out = [path for path in inventory.photos() if path not in taken]
     if not left_out:
@@ -150,12 +187,6 @@ def check_images(inventory: Inventory, merged: Listing) -> None:
         raise inventory.question(
             problem, Choice("Use them too", {"format": "subfolders"}), inventory.without(in_classes)
         )
-    used_masks = [mask for item in merged.items for mask in item.masks]
-    others = [mask for [mask] in masks.unnamed_masks(inventory.tree, inventory.photos()).values()] if used_masks else []
-    if others:
-        choices = inventory.one_of({f"The masks like {paths[0]!r}": paths for paths in (used_masks, others)})
-        choices[1].options["format"] = "masks"
-        raise inventory.question(f"there are two sets of masks, such as {used_masks[0]} and {others[0]}.", *choices)
     # Unlike a test set in a folder of its own, images among the labelled ones were likely meant to have labels.
     folders = folders_of(taken)
     unlabelled = [path for path in left_out if folder_of(path) in folders]
@@ -172,7 +203,7 @@ def why_no_table(tree: Tree, name: str) -> str:
     if not has_suffix(name, ".csv", ".tsv", ".txt"):
         return ""
     rows = [line for line in tree.start_of(name).split("\n") if line.strip(" \t,;")][1:]
-    return f" (a row such as {rows[0][:80]!r} names no image)" if rows else " (it has no rows)"
+    return f" (a row such as {rows[0][:80]!r} names no image)" if rows else " (it has no rows below its first line)"
 
 
 def _last_two(path: str) -> str:

@@ -38,10 +38,21 @@ def read(inventory: Inventory) -> list[Listing]:
     tree = inventory.tree
     images = inventory.photos()
     image_stems = _named_like_masks(images)
-    if inventory.options.format == "masks":
-        masks_of = _paired(inventory, image_stems) or unnamed_masks(tree, images)
-    else:
-        masks_of = _paired(inventory, image_stems) if _are_masks(tree, image_stems, images) else {}
+    is_asked = inventory.options.format == "masks"
+    further = _further_masks(images, image_stems) if image_stems else {}
+    masks_of = _paired(inventory, image_stems, further) if is_asked or _are_masks(tree, image_stems, images) else {}
+    if not masks_of and not is_asked:
+        return []
+    named = set(further).union(*masks_of.values())
+    for photo, paths in unnamed_masks(tree, [path for path in inventory.photos() if path not in named]).items():
+        masks_of.setdefault(photo, []).extend(paths)
+    _check_one_set(inventory, masks_of)
+    # A few numbered ones are further objects. A complete set is another rendering of the same masks.
+    objects = [path for path in further if stem_of(path)[-1].isdecimal()]
+    lists = {paths[0]: paths for paths in masks_of.values()}
+    for path in objects if len(objects) < len(masks_of) else ():
+        lists.get(further.pop(path), []).append(path)
+    inventory.pass_over(further, "they are another version of the masks")
     paths = [mask for paths in masks_of.values() for mask in paths]
     inventory.used.update(paths)
     items = [Item(path, masks=masks_of[path]) for path in images if path in masks_of]
@@ -49,14 +60,22 @@ def read(inventory: Inventory) -> list[Listing]:
 
 
 def unnamed_masks(tree: Tree, images: list[str]) -> dict[str, list[str]]:
-    """Find a folder of masks by its looks alone: it has a flat image of a few colors for each photo in another."""
+    """Find sets of masks by their looks alone: a flat image of a few colors for each photo of the same name."""
+    masks_of: dict[str, list[str]] = defaultdict(list)
+    taken: set[str] = set()
     for pairs in namesakes(images):
         sample = spread(pairs, 4)
         candidates, photos = zip(*sample, strict=True)
         with suppress(CorruptImage):
-            if all(_fits(tree, *pair) for pair in sample) and _differ_in_kind(tree, candidates, photos):
-                return {photo: [mask] for mask, photo in pairs}
-    return {}
+            if (
+                taken.isdisjoint(candidates)
+                and all(_fits(tree, *pair) for pair in sample)
+                and _differ_in_kind(tree, candidates, photos)
+            ):
+                for mask, photo in pairs:
+                    masks_of[photo].append(mask)
+                    taken.add(mask)
+    return masks_of
 
 
 def look_like_masks(tree: Tree, paths: Sequence[str]) -> bool:
@@ -106,11 +125,9 @@ def _fits(tree: Tree, mask: str, photo: str) -> bool:
     return values.shape == size and len(np.unique(values)) <= _MOST_COLORS
 
 
-def _paired(inventory: Inventory, image_stems: dict[str, str]) -> dict[str, list[str]]:
+def _paired(inventory: Inventory, image_stems: dict[str, str], further: dict[str, str]) -> dict[str, list[str]]:
     """Find each image's masks. `image_stems` has the stem that each mask's image should have."""
-    images = inventory.photos()
-    further = _further_masks(images, image_stems)
-    photos = [path for path in images if path not in image_stems and path not in further]
+    photos = [path for path in inventory.photos() if path not in image_stems and path not in further]
     unmarked = {_IMAGE_MARK.sub("", path): path for path in photos}
     partners = Partners(photos)
     unmarked_partners = Partners(unmarked)
@@ -124,18 +141,9 @@ def _paired(inventory: Inventory, image_stems: dict[str, str]) -> dict[str, list
             further.pop(mask, None)
         except ValueError as error:
             faults[mask] = error
-    if not masks_of:
-        return {}
-    _check_one_set(inventory, masks_of)
-    for mask, reason in faults.items():
+    for mask, reason in faults.items() if masks_of else ():
         if mask not in further:
             inventory.refuse(mask, reason, mask)
-    # A few numbered ones are further objects. A complete set is another rendering of the same masks.
-    objects = [path for path in further if stem_of(path)[-1].isdecimal()]
-    lists = {paths[0]: paths for paths in masks_of.values()}
-    for path in objects if len(objects) < len(masks_of) else ():
-        lists.get(further.pop(path), []).append(path)
-    inventory.pass_over(further, "it is a second version of a mask")
     return masks_of
 
 
@@ -152,7 +160,7 @@ def _further_masks(images: list[str], image_stems: dict[str, str]) -> dict[str, 
 
 
 def _check_one_set(inventory: Inventory, masks_of: dict[str, list[str]]) -> None:
-    most = max(masks_of.values(), key=len)
+    most = max(masks_of.values(), key=len, default=[])
     if len(most) > 1:
         sets = {
             f"The masks like {example!r}": [paths[min(index, len(paths) - 1)] for paths in masks_of.values()]

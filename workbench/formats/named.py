@@ -150,7 +150,7 @@ def read_named(path: Path, format: str, options: ReadOptions, columns: dict[Any,
             listings = read_tables(inventory, [Table.of_columns(name, columns)])
         for doubt in inventory.doubts.values():
             raise doubt
-        if listings:
+        if any(listing.items for listing in listings) or (listings and tree.images):
             catalog = _catalog(inventory, listings)
             catalog.path = path
             return catalog

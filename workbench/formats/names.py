@@ -33,7 +33,7 @@ _COMPANION = re.compile(
     r"|(md5|sha\d+)(sums?)?|((train|training|test|run|error|download)[ _-]?)?log"
     r"|(stage_?\d_)?sample[ _-]?(submission|solution)([ _-]?(v|stage_?)?\d+)?"
     r"|submission([ _-](format|example|sample|template))?)(\..*)?"
-    r"|.*\.(md5|sha\d+|sfv|html?|ipynb|py|log|pdf|xmp|aae|aux\.xml|[tjp][fg]w|prj|cr[23]|nef|arw|dng|raf|orf)",
+    r"|.*\.(md5|sha\d+|sfv|bak|orig|html?|ipynb|py|log|pdf|xmp|aae|aux\.xml|[tjp][fg]w|prj|cr[23]|nef|arw|dng|raf|orf)",
     re.IGNORECASE,
 )
 

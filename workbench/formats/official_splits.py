@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from workbench.data.splits import SPLITS, split_names
+from workbench.data.splits import SPLITS, is_split_name, split_names
 from workbench.errors import listed
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Item, Listing
-from workbench.formats.names import splits_by_folder, splits_by_path
+from workbench.formats.names import base_name, splits_by_folder, splits_by_path, words
 
 Splits = dict[str, str | None]  # by an image's path
 
@@ -20,6 +20,8 @@ def assign_splits(inventory: Inventory, items: list[Item], stated: list[Listing]
     by_folder = splits_by_folder(list(paths))
     if inferred and inferred.format == "folders":
         by_folder |= {item.path: item.split for item in inferred.items}
+    if not any(by_folder.values()) and not by_file:
+        by_folder = _splits_by_first_word(paths)
     # A table that is named `train`, with nothing held out beside it, may well list the images of all the folders.
     first, second = (by_file, by_folder) if set(by_file.values()) - {"train"} else (by_folder, by_file)
     splits = [first.get(item.path) or second.get(item.path) for item in items]
@@ -53,9 +55,20 @@ def _stated_splits(inventory: Inventory, listings: list[Listing], paths: set[str
     if lists and len(merged) == len(paths) and "train" in by_name.values() and "train" not in merged.values():
         problem = f"{listed(lists, 3)} may give the official splits, but they leave nothing to train on."
         raise inventory.question(problem, inventory.without(lists, "Leave them out, and split anew"))
-    if lists:
+    if lists and set(merged.values()) - {"train"}:
         inventory.note("info", f"The splits are those of {listed(lists, 4)}. An image in two of them is held out.")
     return merged
+
+
+def _splits_by_first_word(paths: set[str]) -> Splits:
+    """Read names such as `train_1.jpg` and `test_1.jpg`, if every image has one."""
+    splits: Splits = {}
+    for path in paths:
+        [(word, split)] = split_names(words(base_name(path))[:1] or [""]).items()
+        if not is_split_name(word):
+            return {}
+        splits[path] = split
+    return splits
 
 
 def _hold_out(splits: Splits, more: Iterable[tuple[str, str | None]]) -> None:

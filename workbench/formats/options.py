@@ -1,5 +1,6 @@
 """ReadOptions: what the user says about how to read a dataset, and the choices that say more."""
 
+import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -48,7 +49,11 @@ class ReadOptions:
             values = options.pop(name)
             values = [values] if isinstance(values, int) or files.is_path(values) else list(values)
             if values:
-                options[name] = [str(value).strip("/") for value in values] if name == "ignore" else values
+                options[name] = (
+                    [posixpath.normpath(str(value).replace("\\", "/")) for value in values]
+                    if name == "ignore"
+                    else values
+                )
         if "root" in options:
             options["root"] = str(files.existing_path(options["root"]))
         return cls(**options)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from workbench.data.splits import is_split_name, split_names
-from workbench.errors import Choice
+from workbench.errors import Choice, WorkbenchError, listed
 from workbench.formats import class_folders, filenames, folder_doubts, leftovers
 from workbench.formats.image_files import FileCatalog
 from workbench.formats.inventory import Inventory
@@ -32,9 +32,7 @@ def read_images(inventory: Inventory) -> FileCatalog:
     if inferred and inferred.format == "folders":
         class_folders.join_spellings(inventory, inferred)
     if chosen is None:
-        leftovers.Leftovers(inventory, stated + by_paths).check()
-        if inferred and inferred.is_labelled() and not is_stated:
-            folder_doubts.check(inventory, inferred)
+        _check_for_doubts(inventory, stated, by_paths)
     elif chosen not in [listing.format for listing in stated + by_paths]:
         problem = f"nothing labels the images in the format {chosen!r}."
         raise inventory.question(problem, Choice("Detect the format", {"format": None}))
@@ -51,7 +49,7 @@ def catalog_of(inventory: Inventory, listing: Listing) -> FileCatalog:
     """Make the catalog, with the notes and the groups. Each file that it does not use is listed as ignored."""
     tree = inventory.tree
     taken = inventory.used.union(item.path for item in listing.items)
-    for names, reason in ((tree.images, "nothing labels it"), (tree.others, "it is no image, and labels none")):
+    for names, reason in ((tree.images, "no label was found"), (tree.others, "no image or label was found")):
         inventory.pass_over([name for name in names if name not in taken], reason)
     inventory.note("guess", *tree.guesses[:3])
     catalog = FileCatalog(tree, listing, FORMATS[listing.format].title)
@@ -60,6 +58,17 @@ def catalog_of(inventory: Inventory, listing: Listing) -> FileCatalog:
     group_column = inventory.options.group_column
     has_groups = group_column is None and any(item.group for item in listing.items)
     return catalog if has_groups else catalog.grouped_by(group_column)
+
+
+def _check_for_doubts(inventory: Inventory, stated: list[Listing], by_paths: list[Listing]) -> None:
+    """Ask about unused files first, since the answer to a question on the folders ends all questions."""
+    try:
+        if by_paths and not any(map(Listing.is_labelled, stated)):
+            folder_doubts.check(inventory, by_paths[0])
+    except WorkbenchError as doubt:
+        leftovers.Leftovers(inventory, stated).check()  # the real labels may be in a file
+        raise doubt from None
+    leftovers.Leftovers(inventory, stated + by_paths).check()
 
 
 def _infer(inventory: Inventory, stated: list[Listing]) -> list[Listing]:
@@ -96,9 +105,11 @@ def _check_shared_classes(inventory: Inventory, listing: Listing) -> None:
             classes[item.split].add(item.class_name)
     for split in classes.keys() & {"validation", "test"} if "train" in classes else ():
         if classes["train"].isdisjoint(classes[split]):
-            problem = f"the splits share no class: train has {min(classes['train'])!r}, and {split} has {min(classes[split])!r}."
+            train, other = (listed(sorted(classes[name]), 3) for name in ("train", split))
+            problem = f"the splits share no class: train has {train}, and {split} has {other}."
             if not inventory.options.format and not inventory.named:
-                paths = splits_by_path([*inventory.used]) | {item.path: item.split for item in listing.items}
-                leave_out = inventory.without([path for path in paths if paths[path] == split], f"Leave out {split}")
-                raise inventory.question(problem, leave_out, Choice("Keep it", {"format": listing.format}))
+                tables = [name for name, of_name in splits_by_path(inventory.used).items() if of_name == split]
+                paths = tables or [item.path for item in listing.items if item.split == split]
+                keep = Choice("Read both all the same", {"format": listing.format})
+                raise inventory.question(problem, inventory.without(paths, f"Leave out the {split} split"), keep)
             inventory.note("guess", f"As it is read, {problem}")

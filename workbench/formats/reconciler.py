@@ -84,10 +84,13 @@ class _Merger:
         is_partial = has_boxes and relation is Relation.RENAMED and len(pairs) < len(listing.classes())
         if relation is Relation.CONFLICT or is_unrelated or is_partial:
             self._check_files_overrule(listing, pairs)
+            if classes & listing.classes():  # the files correct some of the folders' labels
+                self._add(listing)
+                return True
             self._inventory.note("guess", f"The folders {listing.preview()} are not taken for classes.")
             return False
         if relation is Relation.RENAMED:
-            self._rename(listing, pairs, prefers_ours=has_boxes)
+            self._rename(listing, pairs, prefers_ours=has_boxes or self.merged.format != "tables")
         self._add(listing)
         return True
 
@@ -104,7 +107,7 @@ class _Merger:
             earlier = self._by_path.setdefault(item.path, item)
             # A table may list an image again with another class. That slip stays, for the audit to show.
             is_slip = item.class_name and earlier.class_name not in (None, item.class_name) and not earlier.objects
-            if earlier is item or is_slip or self._inventory.named:
+            if earlier is item or (is_slip and listing.files) or self._inventory.named:
                 merged.items.append(item)
         self.complete(listing.items)
         merged.format = merged.format or listing.format
@@ -134,7 +137,7 @@ class _Merger:
     def _rename(self, listing: Listing, pairs: Pairs, *, prefers_ours: bool) -> None:
         """Give two listings one set of names. Ours are given up if they are only numbers."""
         old, new = _first_difference(pairs)
-        if prefers_ours and not old.isdecimal():
+        if prefers_ours and (new.isdecimal() or not old.isdecimal()):
             listing.rename({theirs: ours for ours, theirs in pairs})
         else:
             self.merged.rename(dict(pairs.keys()))
@@ -152,7 +155,10 @@ class _Merger:
         are_storage = not pairs or are_batches or are_scenes or len(names) == len(folders.items) > _LEAST_GROUPS
         unlabelled = [item.path for item in folders.items if item.path not in self._by_path]
         is_chosen = inventory.options.format or inventory.options.label_column is not None
-        if is_chosen or (are_storage and len(unlabelled) <= len(self._by_path)):
+        loses_much = len(unlabelled) > len(self._by_path) or (
+            not pairs and any(item.split == "train" for item in folders.items)
+        )
+        if is_chosen or (are_storage and not loses_much):
             return
         origin = "folders" if folders.format == "folders" else "file names"
         ours, theirs = _first_difference(pairs)
@@ -172,7 +178,9 @@ class _Merger:
         names = folders.classes()
         example = folders.items[0]
         above = self._inventory.inside(example.path).partition(f"{example.class_name}/")[0]
-        if has_word(above, IMAGE_WORDS) or 2 * len(names) > len(folders.items):  # as Cityscapes' cities are
+        if has_word(f"{above} {example.class_name}", IMAGE_WORDS) or 2 * len(names) > len(
+            folders.items
+        ):  # as Cityscapes' cities are
             return False
         are_classes = sum(bool(is_batch(name) or _SERIAL.search(name)) for name in names) <= len(names) / 2
         if are_classes or len(names) >= _LEAST_GROUPS:

@@ -45,7 +45,7 @@ def read(inventory: Inventory) -> list[Listing]:
     instance_masks = [path for path in tree.images if "SegmentationObject/" in path]
     inventory.pass_over(instance_masks, "of the masks, only SegmentationClass is read")
     others = _images_of_other_tasks(inventory, origins.keys())
-    inventory.pass_over(sorted(others), "the task's lists do not name it")
+    inventory.pass_over(sorted(others), "not in the task's lists")
     return [Listing("voc", [item for item in items if item.path not in others], list(origins.values()))]
 
 
@@ -60,7 +60,7 @@ def _images_of_other_tasks(inventory: Inventory, images: Set[str]) -> Set[str]:
     main, segmentation = by_task.values()
     if main or segmentation:
         other_lists = [name for name in image_sets if name not in main + segmentation]
-        inventory.pass_over(other_lists, "it is for one class, or for another task")
+        inventory.pass_over(other_lists, "such lists are for one class or another task")
     stems = {stem for name in segmentation for stem in inventory.tree.text(name).split()}
     return {path for path in images if stems and stem_of(path) not in stems}
 

@@ -147,11 +147,11 @@ def _splits(inventory: Inventory, settings: dict[str, Any], images: list[str]) -
             splits |= dict.fromkeys(members, split)
     if "train" not in splits.values() or len(set(splits.values())) < 2:
         return dict.fromkeys(images)
-    inventory.pass_over(splits_by_path(lists), "data.yaml does not name it")
+    inventory.pass_over(splits_by_path(lists), "not named in data.yaml")
     # A folder that data.yaml does not name is left out, unless its own name says that it is held out.
     by_folder = splits_by_folder(images)
     splits = {path: split for path, split in by_folder.items() if split not in (None, "train")} | splits
-    inventory.pass_over([path for path in images if path not in splits], "data.yaml does not name it")
+    inventory.pass_over([path for path in images if path not in splits], "not named in data.yaml")
     return {path: splits[path] for path in images if path in splits}
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.errors import Choice, CorruptImage, WorkbenchError, check_choice
+from workbench.errors import Choice, CorruptImage, WorkbenchError
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import FRACTIONS, Corners, Objects, frame_of, from_center, from_top_left
 from workbench.formats.names import spread
@@ -59,6 +59,7 @@ def find(inventory: Inventory, table: Table, paths: list[str], free: list[int]) 
     titles = {_PREFIX.sub("", table.header[index].lower()): index for index in free}  # a box's `width` is the second
     header = next((header for header in _HEADERS if titles.keys() >= set(header.split())), "")
     lists = [index for index in free if table.header[index].lower() in ("bbox", "box", "bounding_box")]
+    lists = [index for index in lists if any(are_numbers(_cells(row, [index]) or "?") for row in table.rows)]
     columns = [titles[title] for title in header.split()] or lists[:1] or _untitled(table, paths, free)
     if not columns:
         return None
@@ -70,7 +71,6 @@ def find(inventory: Inventory, table: Table, paths: list[str], free: list[int]) 
 
     stated = inventory.options.box_format
     formats = [stated] if stated else list(_HEADERS.get(header, BOX_FORMATS))
-    check_choice("box_format", formats[0], BOX_FORMATS)
     if len(formats) == 1:
         return boxes._replace(format=formats[0])
     sample = spread(list(zip(table.rows, paths, strict=True)), _MOST_MEASURED)
@@ -98,7 +98,7 @@ def _untitled(table: Table, paths: list[str], free: list[int]) -> list[int]:
     """
     numeric = [index for index in free if not any(table.header) and table.is_numeric(index)]
     starts = [index for index in numeric if set(range(index, index + 4)) <= set(numeric)]
-    if not starts or len(numeric) > 5 or (starts[0] != free[0] and len(set(paths)) == len(paths)):
+    if not starts or (len(set(paths)) == len(paths) and (starts[0] != free[0] or len(starts) > 2)):
         return []
     return list(range(starts[0], starts[0] + 4))
 

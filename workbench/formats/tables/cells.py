@@ -5,9 +5,11 @@ import io
 import json
 import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from workbench._util import capacity, documents, files
@@ -26,7 +28,7 @@ from workbench.formats.tables.table import (
     as_cell,
     image_counts,
 )
-from workbench.formats.tree import MAX_FILE, has_suffix
+from workbench.formats.tree import MAX_FILE, has_image_suffix, has_suffix
 from workbench.image import codec
 
 _IMAGE_FIRST = re.compile(rf'\s*"?(.*?(?:{"|".join(map(re.escape, codec.SUFFIXES))}))"?\s+(.*?)\s*', re.IGNORECASE)
@@ -105,16 +107,18 @@ def _split_after_path(text: str) -> Iterator[NumberedRow]:
         match = _IMAGE_FIRST.fullmatch(content) if len(content) < 5000 else None
         paths[line], *others = match.groups() if match else content.split(None, 1)
         rests[line] = "".join(others).strip()
-    rows = [rest.split() for rest in rests.values() if rest]
-    has_header = bool(rows) and PATH_HEADER.fullmatch(paths[min(paths)]) and rows[0][0] != "name"
-    trailing = len(rows[0]) - 1 if has_header else _trailing_columns(rows)
-    is_aligned = not has_header and all("  " in rest or re.match(r"[-\d.]+\s+\S", rest) for rest in rests.values())
+    body = [rest for line, rest in rests.items() if rest and has_image_suffix(paths[line])]
+    body = body or list(filter(None, rests.values()))
+    titles = next(filter(None, rests.values()), "").split()
+    has_header = bool(titles) and PATH_HEADER.fullmatch(paths[min(paths)]) and titles[0] != "name"
+    trailing = len(titles) - 1 if has_header else _trailing_columns(list(map(str.split, body)))
+    is_aligned = not has_header and all("  " in rest or re.match(r"[-\d.]+\s+\S", rest) for rest in body)
     for line, rest in rests.items():
         words = rest.split()
         end = max(1, len(words) - trailing)
         cells = [" ".join(words[:end]).strip('"'), *words[end:]]
         if is_aligned:
-            cells = re.split(r"\s{2,}|(?<=\d)\s", rest)
+            cells = re.split(r"\s{2,}|(?<=\d)\s", rest) if has_image_suffix(paths[line]) else words
         yield line, [paths[line], *filter(None, cells)]
 
 
@@ -184,6 +188,14 @@ def _objects(document: Any, finder: Finder) -> list[dict[Any, Any]]:
     is_by_split = all(split_names(map(str, lists)).values())
     if lists and (is_by_split or len(lists) > 1):
         return [{**row, "split" if is_by_split else "key": key} for key, rows in lists.items() for row in rows]
+    if not any(
+        map(finder.candidates, map(str, islice(document, PROBE)))
+    ):  # an object for each column, as pandas writes
+        by_row: dict[str, dict[str, Any]] = defaultdict(dict)
+        for title, column in document.items():
+            for key, value in column.items() if isinstance(column, dict) else ():
+                by_row[key][title] = value
+        return [{"index": key, **row} for key, row in by_row.items()]
     title = "split" if all(is_split_name(str(value)) for value in document.values()) else "label"
     return [{"file": key, **(value if isinstance(value, dict) else {title: value})} for key, value in document.items()]
 

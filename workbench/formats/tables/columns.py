@@ -28,7 +28,7 @@ class ColumnRoles:
         self._table = table
         self._kept = [index for index in map(table.find, options.keep_columns) if index is not None]
         self._group_index = table.find(options.group_column)
-        self._label_index = table.find(options.label_column)
+        self._label_index = None if options.splits_from == table.name else table.find(options.label_column)
         self._split_index = table.find(options.split_column)
         taken = (self._path_index, self._mask_index, self._label_index, self._group_index, table.find(GROUP))
         self._free = [index for index in range(len(table.header)) if index not in taken and any(table.column(index))]
@@ -111,7 +111,9 @@ class ColumnRoles:
     def add_notes(self) -> None:
         titles = self._table.titles(index for index in self._free if index not in self._kept)
         if titles:
-            self._inventory.note("info", f"Left out {titles} of {self._table.name}. keep_columns= keeps columns.")
+            self._inventory.note(
+                "info", f"Left out the columns {titles} of {self._table.name}. keep_columns= keeps them."
+            )
         self._inventory.note("guess", *(self.labels.guesses if self.labels else ()))
 
     def _take(self, columns: Sequence[int | None]) -> None:

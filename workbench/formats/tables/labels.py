@@ -174,7 +174,9 @@ def _may_hold_classes(cells: list[str]) -> bool:
 
 
 def _follows(cells: list[str], folders: list[str | None]) -> bool:
-    return any(folders) and len(set(zip(cells, folders, strict=True))) == len(set(folders))
+    """Tell whether a column is constant, or has one name for each folder."""
+    pairs = set(zip(cells, folders, strict=True))
+    return any(folders) and len(pairs) == len(set(folders)) and len(set(cells)) in (1, len(pairs))
 
 
 def _one_hot(table: Table, columns: list[int], named: list[int]) -> Labels | None:

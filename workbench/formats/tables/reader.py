@@ -5,7 +5,7 @@ from pathlib import Path
 
 from workbench._util.files import MISSING_SHARD, missing_shards
 from workbench.data.catalog import MissingFile
-from workbench.errors import WorkbenchError, brief
+from workbench.errors import Choice, WorkbenchError, brief
 from workbench.formats.class_folders import folder_classes
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Listing
@@ -72,9 +72,13 @@ def _table(inventory: Inventory, name: str) -> Table | None:
     if has_suffix(name, ".parquet"):
         return parquet.read(inventory, name)
     start = "" if inventory.named or has_suffix(name, ".xlsx") else inventory.tree.start_of(name)
-    if start and not any(map(inventory.finder.candidates, {*re.split(r'[,;|"\t\n]', start), *start.split()})):
+    if start and not any(map(inventory.finder.candidates, _possible_paths(start))):
         return None
     return cells.read(inventory, name)
+
+
+def _possible_paths(text: str) -> set[str]:
+    return {*re.split(r'[,;|"\t\n]', text), *text.split(), *re.findall(r"(?m)^.{1,300}?\.\w{3,4}\b", text)}
 
 
 def _is_about_images(inventory: Inventory, table: Table) -> bool:
@@ -100,7 +104,7 @@ def _listing(inventory: Inventory, table: Table, class_of: dict[str, str], *, wa
         inventory.doubts[table.name] = error
     listing = roles.listing()
     has_labels = roles.labels or roles.boxes or listing.is_labelled()
-    if not has_labels and len(roles.paths) < len(table.rows) / 10:
+    if not has_labels and len(set(roles.paths)) < len(table.rows) / 2:
         return None
     is_split = bool(splits_by_path([inventory.inside(table.name)]))
     if has_labels or (is_list and is_split):
@@ -108,12 +112,14 @@ def _listing(inventory: Inventory, table: Table, class_of: dict[str, str], *, wa
         for name, reason in roles.faults:
             inventory.refuse(name, reason)
     is_unclear = isinstance(inventory.doubts.get(table.name), UnclearLabels)
-    says_more = any(item.split or item.group_cells or item.columns for item in listing.items)
+    # If the groups are the folders, then those are no classes, and the labels are likely in this table.
+    groups = {group for item in listing.items for group in (item.group_cells or {}).values()}
+    says_more = groups - set(class_of.values()) or any(item.split or item.columns for item in listing.items)
     if has_labels or says_more or table.embedded or (is_split and not is_unclear):
         roles.add_notes()
         inventory.used.update([table.name], *(item.masks for item in listing.items))
     elif not is_unclear and (not is_list or len(listing.items) >= len(inventory.photos())):
-        inventory.pass_over([table.name], "it gives no labels")
+        inventory.pass_over([table.name], "no label was found")
     return listing
 
 
@@ -121,7 +127,14 @@ def _check_columns(inventory: Inventory, tables: list[Table]) -> None:
     """Refuse a column that the user names and no table has."""
     options = inventory.options
     wanted = [(option, getattr(options, option)) for option in _COLUMN_OPTIONS]
+    if options.splits_from not in (None, *(table.name for table in tables)):
+        raise inventory.question(
+            f"there is no table {options.splits_from!r}.", Choice("Do without", {"splits_from": None})
+        )
     for option, column in [*wanted, *(("keep_columns", column) for column in options.keep_columns)]:
+        if column is not None and not tables and not inventory.named and not inventory.doubts:
+            problem = f"{option} names a column, but no table in {inventory.tree.path} names its images."
+            raise WorkbenchError(problem, setting=option, choices=[Choice("Do without", {option: None})])
         if tables and column is not None and all(table.find(column) is None for table in tables):
             table = max(tables, key=lambda table: len(table.header))
             columns = range(len(table.header))

@@ -60,6 +60,12 @@ class Table:
         }
         header_line = _header_line(above, list(body.values()), index)
         header = above.get(header_line, [""] * width)
+        if (
+            index == 0
+            and len(dict(numbered).get(header_line, ())) == width - 1
+            and not PATH_HEADER.fullmatch(header[0])
+        ):
+            header = ["file", *header[:-1]]  # R, for one, writes no title above the row names
         # Files that were joined repeat their header.
         rows = {line: row for line, row in (above | body).items() if line > header_line and row != header}
         return cls(name, header, [_padded(row, len(header)) for row in rows.values()], list(rows))
