@@ -30,8 +30,20 @@ def is_ours(code: Any) -> bool:
     return bool(code.__module__.startswith("workbench."))
 
 
+class _Dataclass:
+    """Refuses a subclass that lacks the decorator. In Step itself, this `__new__` would hide the signature."""
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        if "__dataclass_fields__" not in vars(cls) and _declares_settings(cls):
+            raise WorkbenchError(
+                f"{cls.__name__} has settings, but it is not a dataclass. Put @dataclass(frozen=True) above the class, "
+                "and declare each setting as a field, such as `amount: float = 0.5`."
+            )
+        return super().__new__(cls)
+
+
 @dataclass(frozen=True, repr=False)
-class Step(ABC):
+class Step(_Dataclass, ABC):
     """One change to an image, in two halves: `draw` samples its parameters, and `apply` uses them.
 
     Subclass it as a frozen dataclass. Its fields are its settings, and `aug.setting` gives them limits.
@@ -64,14 +76,6 @@ class Step(ABC):
         # What a built-in step declares does not hold for somebody's subclass, which may do anything.
         if not is_ours(cls) and "is_random" not in vars(cls):
             cls.is_random = None
-
-    def __new__(cls, *arguments: Any, **options: Any) -> Self:
-        if "__dataclass_fields__" not in vars(cls) and _declares_settings(cls):
-            raise WorkbenchError(
-                f"{cls.__name__} has settings, but it is not a dataclass. Put @dataclass(frozen=True) above the class, "
-                "and declare each setting as a field, such as `amount: float = 0.5`."
-            )
-        return super().__new__(cls)
 
     def __post_init__(self) -> None:
         name = type(self).__name__
