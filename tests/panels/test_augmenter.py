@@ -41,8 +41,8 @@ def test_the_grid_is_saved_as_its_name_says(records, name, kind):
     with Image.open(name) as saved:
         assert saved.format == kind
     with pytest.raises(wb.WorkbenchError, match=r"\.png"):
-        use(panel, (panel._grid_path, "a.svg"), "Save grid")
-    assert not Path("a.svg").exists()
+        use(panel, (panel._grid_path, "a.doc"), "Save grid")
+    assert not Path("a.doc").exists()
 
 
 def test_moving_one_handle_leaves_the_other_exact(records):
