@@ -66,6 +66,12 @@ def test_doubled_bundles_do_no_harm(records, monkeypatch):
     assert contents("out") == contents("local")
 
 
+@pytest.mark.parametrize("flags", [["--runer=DataflowRunner"], ["-runner", "FlinkRunner"], ["--bogus"]])
+def test_a_mistyped_flag_is_refused(flowers, flags):
+    with pytest.raises(wb.WorkbenchError, match="Beam has no option"):
+        wb.convert(flowers, "out", beam_options=flags)
+
+
 def test_a_failed_job_publishes_nothing(flowers):
     with pytest.raises(wb.WorkbenchError, match="The Beam job failed"):
         wb.convert(flowers, "out", beam_options=["--runner=NoSuchRunner"])

@@ -89,7 +89,7 @@ def convert(
     """
     options = from_arguments(ConvertOptions, locals())
     folder = files.any_path(out)
-    datasets = open_sources(source, progress)
+    datasets = open_sources(source, progress, is_copy=layout == "keep")
     for data in datasets:
         check_apart(data._catalog, folder)
     task = plan_task(datasets, options)
@@ -128,7 +128,7 @@ def write_records(
             outputs = {draft / shard.name: shard.positions for shard in plan.shards}
             checksums = executor.write(task, spools, prepared.rows, outputs)
         entries = _write_indexes(draft, prepared, plan, checksums)
-        _write_metadata(draft, _manifest(task, prepared, plan, entries, options))
+        _write_metadata(draft, task, _manifest(task, prepared, plan, entries, options))
     return open_records(folder, progress=progress)
 
 
@@ -143,10 +143,10 @@ def _write_indexes(folder: Path, prepared: Prepared, plan: Plan, checksums: list
     return entries
 
 
-def _write_metadata(folder: Path, contents: Manifest) -> None:
+def _write_metadata(folder: Path, task: Task, contents: Manifest) -> None:
     """Write the files that other libraries read, and last of all the manifest."""
     if not contents.is_copy:
-        for name, content in manifest.tfds_metadata(contents).items():
+        for name, content in manifest.tfds_metadata(contents, task.further_features()).items():
             files.write_bytes(folder / name, content)
         if contents.layout.box_keys:
             files.write_bytes(folder / manifest.LABEL_MAP, classes.label_map_text(contents.class_names).encode())

@@ -52,11 +52,11 @@ class Plan(NamedTuple):
     notes: list[str]
 
 
-def open_sources(source: DatasetLike, progress: Watcher) -> list[Dataset]:
+def open_sources(source: DatasetLike, progress: Watcher, *, is_copy: bool = False) -> list[Dataset]:
     """Open the sources. A merged one is taken apart, since each part has its own features to account for."""
     parts = [part for item in source_list(source) for part in open_dataset(item, progress=progress)._unmerged()]
     for part in parts:
-        check_convertible(part)
+        check_convertible(part, is_copy=is_copy)
     return parts
 
 

@@ -117,7 +117,7 @@ def survey(source: DatasetLike, *, progress: Watcher = None, **settings: Any) ->
     """
     settings.pop("beam_options", None)
     options = ConvertOptions(**settings)
-    task = plan_task(open_sources(source, progress), options)
+    task = plan_task(open_sources(source, progress, is_copy=options.layout == "keep"), options)
     prepared = Executor(progress, options.workers).prepare(task, None)
     return summarize(task, prepared, plan_records(task, prepared, options, progress))
 

@@ -6,6 +6,7 @@ fetches them in shuffled order. So each image is read and decoded once, and the 
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -29,6 +30,8 @@ from workbench.data.schema import (
     BOX_LABELS,
     BOX_NAMES,
     GROUP,
+    IMAGE_CHANNELS,
+    IMAGE_FORMAT,
     IMAGENET,
     IMAGENET_SIZE_KEYS,
     MASK,
@@ -36,6 +39,7 @@ from workbench.data.schema import (
     OBJECT,
     RAW_SIZE_KEYS,
     SIMPLE,
+    SOURCE_ID,
     Schema,
     box_features,
     corners_of,
@@ -173,6 +177,25 @@ class Task:
         shape = shapes[0].item() if (shapes == shapes[0]).all() else None
         return replace(schema, dtype="uint8", shape=shape, size_keys=RAW_SIZE_KEYS)
 
+    def further_features(self) -> dict[str, type]:
+        """Return the type of each feature that a record may have any number of values in, or lack."""
+        types: dict[str, type] = {GROUP: bytes} if self.groups else {}
+        if self._schema.mask_key:
+            types |= {MASK: bytes, MASK_FORMAT: bytes}
+        for part in filter(lambda part: _carries_features(part.schema), self.catalog.parts):
+            columns = set(part.schema.carried or ())
+            for index in range(len(part)):
+                with suppress(CorruptImage):
+                    features = (
+                        part.details(index) if types.keys() >= set(part.schema.box_keys) else part.features(index)
+                    )
+                    for key, values in features.items():
+                        if key in columns or key.startswith(OBJECT):
+                            types[key] = proto.type_of(key, values)
+                    if columns <= types.keys():
+                        break
+        return types
+
     @cached_property
     def _schema(self) -> Schema:
         if self.layout == "simple":
@@ -209,7 +232,9 @@ class Task:
             lost_boxes = len(features.get(BOX_NAMES, ())) - len(carried.get(BOX_NAMES, ()))
         if schema.box_keys or schema.mask_key:
             format = "png" if data.startswith(b"\x89PNG") else "jpeg"
-            values |= {"image/format": format, "image/channels": shape[2], "image/source_id": str(position)}
+            values = {SOURCE_ID: str(position), **values, IMAGE_FORMAT: format, IMAGE_CHANNELS: shape[2]}
+        if schema.box_keys:  # an image with no boxes has the same features, as empty lists
+            values = {**{key: [] for key in (*BOX_KEYS, BOX_NAMES, BOX_LABELS)}, **values}
         serialized = proto.serialize({key: value for key, value in values.items() if key})
         digest = xxhash.xxh3_64_intdigest(data)
         return _Record(serialized, digest, _spectrum(encoded), shape, lost_boxes, encoded.is_exact)
@@ -386,7 +411,7 @@ def _label_features(catalog: Combined, position: int) -> Features:
     label = catalog.classes.labels[class_index]
     name = catalog.classes.names[class_index]
     stored = part.features(index)
-    pattern = stored.get(key)
+    pattern = schema.label_values(stored) if schema.label_dtype else stored.get(key)
     if not pattern:
         labelled = np.flatnonzero(part.class_indices != NO_CLASS)
         pattern = part.features(int(labelled[0]))[key] if len(labelled) else [0]
@@ -407,6 +432,8 @@ def _label_features(catalog: Combined, position: int) -> Features:
         raise WorkbenchError(
             f"The labels in {part.path} are fractions, so {name!r} cannot be one. Relabel to a number."
         ) from None
+    if schema.label_dtype:
+        features[key] = [np.array(values, schema.label_dtype).tobytes()]
     if has_boxes and schema.carried is not None:  # our own layout, which has one name for the image
         box_count = len(stored[BOX_NAMES])
         features[str(schema.text_key)] = [name.encode()]

@@ -19,7 +19,7 @@ from workbench._util.progress import PATIENCE, Watcher, stage
 from workbench._util.threads import chunks, ordered_map
 from workbench.data.catalog import Catalog
 from workbench.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, VALIDATION
-from workbench.errors import CorruptImage, WorkbenchError, counted, listed, warn
+from workbench.errors import Choice, CorruptImage, WorkbenchError, counted, listed, warn
 from workbench.image import codec
 from workbench.image.close_ups import close_ups
 from workbench.image.fingerprint import WIDE_FINGERPRINT, look_alikes, wide_fingerprint
@@ -209,7 +209,10 @@ def check_groups(catalog: Catalog) -> None:
         raise WorkbenchError(
             f"In {catalog.path}, each of {listed(catalog.group_choices)} looks like a group of images that must stay "
             "in one split, such as one patient's.",
-            advice="Open the dataset with one of them as {group_column=}, or with {group_column=False} for no groups.",
+            choices=[
+                *(Choice(f"Group by {title!r}", {"group_column": title}) for title in catalog.group_choices),
+                Choice("No groups", {"group_column": False}),
+            ],
         )
 
 

@@ -34,6 +34,9 @@ DIFFICULT = "image/object/difficult"
 MASK = "image/segmentation/class/encoded"
 MASK_FORMAT = "image/segmentation/class/format"
 GROUP = "image/group"
+SOURCE_ID = "image/source_id"
+IMAGE_FORMAT = "image/format"
+IMAGE_CHANNELS = "image/channels"
 IMAGENET_SIZE_KEYS = ("image/height", "image/width")
 RAW_SIZE_KEYS = ("height", "width")
 
@@ -96,6 +99,7 @@ class Schema(Layout):
     holds_photos: bool = False  # files as a camera wrote them, yet to be turned upright
     carried: tuple[str, ...] | None = None  # the other features that a conversion keeps, if it knows them all
     is_converted: bool = False  # whether the stored pixels have gone through `history` already
+    label_dtype: str | None = None  # of labels that are stored as an array's bytes
     mixed_scales: str = ""  # why no one range suits the deep images, if none does
 
     @property
@@ -105,7 +109,7 @@ class Schema(Layout):
     def image(self, features: Features) -> StoredImage:
         values = self.values(features)
         if not isinstance(values, bytes) and values.ndim == 1:
-            values = Reading(self._shape_of(features, len(values)), self.channels_first).arrange(values)
+            values = Reading(self._shape_of(features, values), self.channels_first).arrange(values)
         image = self.image_of(values)
         if image.value_range is None and self.dtype is not None:
             return image._replace(value_range=self.value_range)
@@ -137,17 +141,30 @@ class Schema(Layout):
             raise CorruptImage(f"its {len(data):,} bytes are not {self.dtype} values")
         return np.frombuffer(data, self.dtype)
 
-    def _shape_of(self, features: Features, count: int) -> Shape:
+    def _shape_of(self, features: Features, values: NDArray) -> Shape:
+        count = len(values)
         shape = stated_shape(features, self.size_keys, count)
         if shape:
             return shape
         if self.shape and math.prod(self.shape) == count:
             return self.shape
+        # Among color images, some may have come from files with transparency. An alpha channel is mostly 0 or 255.
+        is_a_third_more = self.shape and self.shape[2] == 3 and 3 * count == 4 * math.prod(self.shape)
+        if self.shape and is_a_third_more and np.isin(values[3::4], (0, 255)).mean() > 0.8:
+            return self.shape[0], self.shape[1], 4
         raise CorruptImage(f"its {count:,} values do not fit the image size. Give shape= or dtype=")
+
+    def label_values(self, features: Features) -> list:
+        stored = features.get(self.label_key or "", [])
+        if self.label_dtype and stored:
+            return np.frombuffer(
+                stored[0], self.label_dtype, len(stored[0]) // np.dtype(self.label_dtype).itemsize
+            ).tolist()
+        return unpacked(stored)
 
     def label(self, features: Features) -> Any:
         """Return the label as stored: a number, a text, or a list for objects, one-hot and several labels."""
-        stored = unpacked(features.get(self.label_key or "", []))
+        stored = self.label_values(features)
         values = [value.decode(errors="replace") if isinstance(value, bytes) else value for value in stored]
         if not values:
             return None
@@ -155,7 +172,7 @@ class Schema(Layout):
 
     def labels(self, features: Features) -> dict[Label, str | None]:
         """Return each distinct label of an example, with the name that the example gives it."""
-        values = unpacked(features.get(self.label_key or "", []))
+        values = self.label_values(features)
         texts = unpacked(features.get(self.text_key or "", []))
         if self.is_one_hot:
             values = [position for position, value in enumerate(values) if isinstance(value, int | float) and value > 0]

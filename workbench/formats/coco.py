@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from workbench.data.classes import normalized, told_apart
-from workbench.data.schema import IS_CROWD, OBJECT
+from workbench.data.schema import IS_CROWD, OBJECT, SOURCE_ID
 from workbench.errors import WorkbenchError, brief, counted, listed
 from workbench.formats.finder import the_one
 from workbench.formats.inventory import Inventory
@@ -15,7 +15,6 @@ from workbench.formats.listing import Item, Listing, Objects, frame_of, from_top
 from workbench.formats.names import folder_of, stem_of, words
 
 # COCO's own numbers are kept, so that results can be scored against the annotations.
-IMAGE_ID = "image/source_id"
 CATEGORY_ID = f"{OBJECT}category_id"
 SECTION = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[')
 
@@ -127,7 +126,7 @@ def _categories(document: _CocoFile) -> list[_Category]:
 
 def _item(path: str, image: _Image, annotations: list[_Annotation], classes: dict[str, str]) -> Item:
     objects = Objects(frame_of(image.height, image.width))
-    columns = {IMAGE_ID: str(image.id)}
+    columns = {SOURCE_ID: str(image.id)}
     labels = set()  # of the whole image, as camera-trap datasets have them
     for annotation in annotations:
         category_id = str(annotation.category_id)

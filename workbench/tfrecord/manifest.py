@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -15,7 +16,19 @@ from workbench._util import files
 from workbench._util.documents import DocumentFormat, require
 from workbench.data.catalog import Skipped
 from workbench.data.classes import ClassMap, Label
-from workbench.data.schema import BOX_KEYS, BOX_LABELS, IMAGENET, IMAGENET_SIZE_KEYS, MASK, SIMPLE, Layout, Schema
+from workbench.data.schema import (
+    BOX_KEYS,
+    BOX_LABELS,
+    IMAGE_CHANNELS,
+    IMAGE_FORMAT,
+    IMAGENET,
+    IMAGENET_SIZE_KEYS,
+    MASK,
+    SIMPLE,
+    SOURCE_ID,
+    Layout,
+    Schema,
+)
 from workbench.data.splits import SPLITS
 from workbench.image.preparation import Preparation, background_in
 from workbench.image.transparency import WHITE
@@ -26,6 +39,7 @@ METADATA = ("dataset_info.json", "features.json", "image.class.label.labels.txt"
 NO_SPLIT = "data"  # in the place of a split's name, for records that are kept as they were and have none
 SHARD_NAME = re.compile(rf"({'|'.join((*SPLITS, NO_SPLIT))})-\d{{5,}}-of-\d{{5,}}")
 
+_TFDS_TYPES = {bytes: "string", float: "float32", int: "int64"}
 _TFDS_FEATURES = "tensorflow_datasets.core.features"
 
 _Share = Annotated[float, Meta(ge=0, le=1)]
@@ -190,8 +204,11 @@ def checksum(path: Path) -> str:
 # TensorFlow Datasets
 
 
-def tfds_metadata(manifest: Manifest) -> dict[str, bytes]:
-    """Make the files that `tfds.builder_from_directory` needs, each by its name."""
+def tfds_metadata(manifest: Manifest, further: Mapping[str, type]) -> dict[str, bytes]:
+    """Make the files that `tfds.builder_from_directory` needs, each by its name.
+
+    The `further` features are described as sequences, since only those may be missing from a record.
+    """
     layout = manifest.layout
     assert layout.image_key and layout.label_key
     features = {
@@ -201,8 +218,11 @@ def tfds_metadata(manifest: Manifest) -> dict[str, bytes]:
         **{key: _tensor_feature("int64", []) for key in (IMAGENET_SIZE_KEYS if layout.text_key else layout.size_keys)},
     }
     if layout.box_keys:
-        features |= {key: _sequence_feature(_tensor_feature("float32", [])) for key in layout.box_keys}
-        features[BOX_LABELS] = _sequence_feature(_tensor_feature("int64", []))
+        further = {**further, BOX_LABELS: int}
+    features |= {key: _sequence_feature(_tensor_feature(_TFDS_TYPES[kind], [])) for key, kind in further.items()}
+    if layout.box_keys or layout.mask_key:
+        features |= {key: _feature("text_feature.Text", text={}) for key in (SOURCE_ID, IMAGE_FORMAT)}
+        features[IMAGE_CHANNELS] = _tensor_feature("int64", [])
     splits = [
         {
             "name": split,

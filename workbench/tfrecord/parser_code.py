@@ -189,6 +189,9 @@ def _label(catalog: RecordCatalog, first_values: Features) -> Iterator[str]:
     if tensor is not None:
         values = f"tf.reshape({_parsed(values + '[0]', tensor)}, [-1])"
         stored = tensor.flat[0]
+    if schema.label_dtype:
+        values = f"tf.io.decode_raw({values}[0], tf.{schema.label_dtype})"
+        stored = 0
     if schema.is_one_hot:
         values = f"tf.where({values} > 0)[:, 0]"
     if isinstance(stored, bytes):

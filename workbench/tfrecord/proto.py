@@ -50,7 +50,7 @@ def serialize(features: Mapping[str, bytes | str | int | list]) -> bytes:
         elif not isinstance(value, list):
             feature.bytes_list.value.append(value.encode() if isinstance(value, str) else value)
         else:
-            values = getattr(feature, _KINDS[type(value[0]) if value else _type_of_empty(key)])
+            values = getattr(feature, _KINDS[type_of(key, value)])
             values.SetInParent()  # an empty list has a type too
             values.value.extend(value)
     return bytes(example.SerializeToString(deterministic=True))
@@ -84,8 +84,10 @@ def changed(record: bytes, features: Features) -> bytes:
     return bytes(example.SerializeToString(deterministic=True))
 
 
-def _type_of_empty(key: str) -> type:
-    """Return the type of a feature that has a value for each box, in an image that has none."""
+def type_of(key: str, values: list) -> type:
+    """Return the type of a feature's values. It has none if it is for each box, in an image with no boxes."""
+    if values:
+        return type(values[0])
     if key in BOX_KEYS:
         return float
     return bytes if key == BOX_NAMES else int

@@ -12,6 +12,7 @@ from workbench._util import cache, files, folders
 from workbench._util.progress import Watcher
 from workbench.data.classes import ClassNames, given_names
 from workbench.data.dataset import Dataset
+from workbench.data.features import Features
 from workbench.data.groups import GroupColumn
 from workbench.data.origin import Call
 from workbench.data.schema import Schema
@@ -136,6 +137,9 @@ def open_records(
         catalog = discovery.foreign(paths, call, progress)
     if catalog.manifest is None or hints != schema_guess.Hints():
         _guess_schema(catalog, hints, progress)
+    elif catalog.manifest.is_copy and all(isinstance(label, int) for label in catalog.classes.labels):
+        column = [sample.get(catalog.schema.label_key or "") for sample in _samples(catalog)]
+        catalog.schema = replace(catalog.schema, label_dtype=schema_guess.number_dtype(list(filter(None, column))))
     if catalog.manifest is None or class_names is not None or label_key is not None:
         catalog.find_classes(class_names, progress)
     if group_column is None:
@@ -170,9 +174,8 @@ def _finished(catalog: RecordCatalog) -> Records:
     return Records(catalog)
 
 
-def _guess_schema(catalog: RecordCatalog, hints: schema_guess.Hints, progress: Watcher) -> None:
+def _samples(catalog: RecordCatalog) -> list[Features]:
     count = len(catalog)
-    known = catalog.schema
     samples = []
     size = 0
     # Sample at random, because even steps can fall in with a repeating pattern of labels.
@@ -184,6 +187,12 @@ def _guess_schema(catalog: RecordCatalog, hints: schema_guess.Hints, progress: W
             samples.append(proto.parse(record))
         if size > SAMPLE_BYTES:
             break
+    return samples
+
+
+def _guess_schema(catalog: RecordCatalog, hints: schema_guess.Hints, progress: Watcher) -> None:
+    known = catalog.schema
+    samples = _samples(catalog)
     # Of a converted dataset, what the user leaves open is known, and needs no guess.
     hints = replace(hints, image_key=hints.image_key or known.image_key, label_key=hints.label_key or known.label_key)
     guessed = schema_guess.guess(samples, hints)
@@ -196,5 +205,5 @@ def _guess_schema(catalog: RecordCatalog, hints: schema_guess.Hints, progress: W
     elif guessed.schema.image_key is not None:
         catalog.find_depth(progress)
     is_fixed = guessed.schema.shape is not None and not guessed.schema.size_keys
-    if guessed.schema.channels == 1 and len(samples) < count and not is_fixed:
+    if guessed.schema.channels == 1 and len(samples) < len(catalog) and not is_fixed:
         catalog.find_channels(progress)

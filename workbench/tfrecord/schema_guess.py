@@ -77,13 +77,35 @@ def guess(samples: Sequence[Features], hints: Hints) -> Guessed:
     masks = [key for key in guessed.image_keys if key != guessed.schema.image_key and _words(key) & _MASK_WORDS]
     others = {key: list(map(unpacked, column)) for key, column in columns.items() if key not in guessed.image_keys}
     others = {key: column for key, column in others.items() if all(column)}
+    dtypes = {
+        key: number_dtype(column)
+        for key, column in others.items()
+        if key == hints.label_key or _words(key) & _LABEL_WORDS.keys()
+    }
+    for key in filter(dtypes.get, dtypes):
+        others[key] = [np.frombuffer(values[0], dtypes[key]).tolist() for values in others[key]]
     schema = replace(
         guessed.schema, box_keys=_box_keys(keys), mask_key=next(iter(masks), None), filename_key=_filename_key(others)
     )
     others.pop(schema.filename_key or "", None)
     guessed.schema = _with_label(schema, others, hints.label_key, guessed.guesses)
+    guessed.schema = replace(guessed.schema, label_dtype=dtypes.get(guessed.schema.label_key or ""))
     guessed.guesses += _box_guesses(schema.box_keys, columns)
     return guessed
+
+
+def number_dtype(column: Column) -> str | None:
+    """Find the type under which each record's bytes are one small whole number, or a one-hot row."""
+    stored = [values[0] for values in column if len(values) == 1 and isinstance(values[0], bytes)]
+    if len(stored) < len(column) or len(set(map(len, stored))) != 1 or all(map(as_text, stored)):
+        return None
+    for dtype in ("int64", "int32", "float32", "float64", "uint8"):
+        with suppress(ValueError):
+            rows = np.frombuffer(b"".join(stored), dtype).reshape(len(stored), -1)
+            is_number = rows.shape[1] == 1 and np.isin(rows, np.arange(-1, 1 << 16)).all()
+            if is_number or (np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all()):
+                return dtype
+    return None
 
 
 def _is_sequence(steps: list | None) -> bool:

@@ -178,7 +178,7 @@ class ConverterPanel(Panel[ConverterState]):
             path = source._origin.call.argument
             self._picker.path.value = path if type(path) is str else ""
             self._reading.show_options_of(source)
-            self._opening.submit(partial(scan_source, source), self._use)
+            self._opening.submit(partial(scan_source, source), self._use, on_failure=self._ask)
         else:
             self._picker.path.value = str(source or "")
             self._open_new_path()
@@ -208,8 +208,12 @@ class ConverterPanel(Panel[ConverterState]):
             self._reading.show_rows_for(None)
 
     def _answer(self, options: Mapping[str, Any]) -> None:
-        self._reading.fill(options)
-        self._open()
+        if options.keys() == self._reading.group_form.keys():  # which also a dataset from Python can be asked
+            fill_form(self._reading.group_form, options)
+            self._regroup()
+        else:
+            self._reading.fill(options)
+            self._open()
 
     def _regroup(self) -> None:
         """Apply “Group by”. A dataset from Python is not opened again: it may be a selection, or have no path."""
@@ -221,7 +225,7 @@ class ConverterPanel(Panel[ConverterState]):
             if not self._reading.group.value.strip():  # an empty box goes back to the dataset's choice
                 self._reading.show_options_of(self._dataset)
             regroup = partial(open_dataset, self._dataset, **read_options(self._reading.group_form))
-            self._opening.submit(lambda progress: scan_source(regroup(), progress), self._use)
+            self._opening.submit(lambda progress: scan_source(regroup(), progress), self._use, on_failure=self._ask)
         self._set(resplit=resplit)
 
     def _forget(self) -> None:
