@@ -298,6 +298,7 @@ class ConverterPanel(Panel[ConverterState]):
         is_busy = self._converting.is_busy
         prompt = "Looking…" if self._opening.is_busy else "Type a path and press Enter, or browse to one."
         self._summary.value = scan.summary if scan else hint(prompt)
+        show_if(not self._choices.children, self._summary)
         self._balance.value = scan.balance if scan else ""
         self._grid.show(scan.tiles if scan else NOTHING)
         bound["train_size"].disabled = bound["test_size"].disabled = not state.makes_splits
