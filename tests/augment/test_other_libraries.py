@@ -1,4 +1,5 @@
 import functools
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,7 +9,6 @@ import workbench as wb
 from tests.augment.scenes import assert_follow_the_pixels, scenes
 from tests.helpers import distance, keras, photo, tf
 from workbench import augment as aug
-from workbench.augment.libraries.source import imports_for
 
 pytestmark = pytest.mark.framework
 
@@ -43,10 +43,9 @@ def assert_works_everywhere(recipe, pipeline, records):
     panel.wait()
     assert panel.recipe == recipe and all("ms" in row.cost.value for row in panel._editor.children)
     assert not wb.lint(records, recipe, count=12)
-    code = "\n".join([*imports_for(repr(recipe)), f"recipe = {recipe!r}"])
-    variables = {"wb": wb, "aug": aug, getattr(pipeline, "__name__", "pipeline"): pipeline}
-    exec(code, variables)
-    np.testing.assert_array_equal(wb.preview(records, variables["recipe"], count=4).images, shown.images[:4])
+    variables = {getattr(pipeline, "__name__", "pipeline"): pipeline}
+    exec(panel.code, variables)
+    np.testing.assert_array_equal(variables["shown"].images, shown.images)
     return shown
 
 
@@ -185,11 +184,22 @@ def test_what_cannot_run_is_explained(albu):
 
 def test_from_keras_layers_to_an_exported_model(records):
     layers = [keras.layers.Resizing(16, 16), keras.layers.RandomFlip(), keras.layers.Rescaling(1 / 127.5, -1)]
-    wb.train(records, "run", recipe=wb.Recipe.of([*layers, keras.layers.MixUp()]), epochs=2, progress=False)
+    wb.train(records, "run", recipe=keras.Sequential([*layers, keras.layers.MixUp()]), epochs=2, progress=False)
     run = wb.open_run("run", custom=layers)
     exported = keras.saving.load_model(run.export("model.keras"))(records[0].image[None].astype("float32"))
     expected = run.model(run.recipe.for_evaluation()(records[0].image)[None])
     assert distance(exported["probabilities"], expected).max() < 1e-4
+
+
+def test_a_fill_that_would_show_is_not_exported_as_black(run):
+    def exported(*steps):
+        shutil.copytree(run.path, "run", dirs_exist_ok=True)
+        wb.Recipe(steps).save("run/recipe.json")
+        return wb.open_run("run").export(f"{len(steps)}.keras")
+
+    assert exported(aug.Resize(32), aug.Pad(4, fill="reflect"), aug.RandomCrop(32)).exists()
+    with pytest.raises(wb.WorkbenchError, match="pads with black only"):
+        exported(aug.Resize(32, "pad", fill="edge"))
 
 
 def test_functions_pass_on_the_values_and_the_type_that_they_give():

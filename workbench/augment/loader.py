@@ -21,7 +21,7 @@ from workbench._util.threads import ordered_map
 from workbench.augment.annotations import Targets
 from workbench.augment.chain import Applied, Chain, Forced, Key, Partner, Result, follow, shares
 from workbench.augment.libraries.imported import Imported
-from workbench.augment.recipe import Recipe, check_recipe
+from workbench.augment.recipe import Recipe
 from workbench.augment.steps.step import enabled_steps
 from workbench.augment.trial import traits_of
 from workbench.data.classes import NO_CLASS
@@ -167,7 +167,6 @@ class Batches:
         multiple_of: int = 1,
         chain_type: type[Chain] = Chain,
     ) -> None:
-        check_recipe(recipe)
         check_number("batch_size", batch_size, 1, 1 << 20, whole=True)
         self._chain = chain_type(recipe)
         self.loader = loader or Loader(data)

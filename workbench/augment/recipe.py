@@ -363,16 +363,12 @@ def as_recipe(recipe: Any) -> Recipe:
     """Return a recipe as it is, and make one of a Keras layer or of a transform of Albumentations."""
     if is_layer(recipe) or is_transform(recipe):
         return Recipe.of(recipe)
-    check_recipe(recipe)
-    return recipe
-
-
-def check_recipe(recipe: object) -> None:
     if not isinstance(recipe, Recipe):
         raise WorkbenchError(
             f"{brief(recipe)} is not a recipe. Give wb.Recipe([...]), a preset such as wb.Recipe.light(224), "
             "or wb.Recipe.of(pipeline)."
         )
+    return recipe
 
 
 def _as_python(step: Step) -> str:

@@ -15,7 +15,7 @@ from workbench._util.threads import chunks, ordered_map
 from workbench.augment.chain import Chain, Key, shares, step_name
 from workbench.augment.loader import Loader
 from workbench.augment.preview import as_pixels
-from workbench.augment.recipe import Recipe, check_recipe, unchecked_evaluation
+from workbench.augment.recipe import Recipe, as_recipe, unchecked_evaluation
 from workbench.augment.steps.step import Step, varies
 from workbench.data.dataset import Dataset
 from workbench.data.subsets import training_data
@@ -150,7 +150,7 @@ def affinity(
         >>> len(report.steps)
         2
     """
-    check_recipe(recipe)
+    recipe = as_recipe(recipe)
     check_seed(seed)
     check_number("count", count, 10, whole=True)
     examples = training_data(open_dataset(data, progress=progress), seed, progress)

@@ -16,7 +16,7 @@ from workbench._util.options import from_arguments
 from workbench._util.progress import Progress, Watcher, say, stage
 from workbench.augment import recipe_file
 from workbench.augment.preview import Previewer
-from workbench.augment.recipe import Recipe, check_recipe
+from workbench.augment.recipe import Recipe, as_recipe
 from workbench.augment.steps.geometry import Resize
 from workbench.augment.steps.step import varies
 from workbench.backend import keras
@@ -140,7 +140,7 @@ def train(
     changed |= _model_settings(changed, given_model, earlier)
     callbacks = checked_callbacks(callbacks)
     if recipe is not None:
-        check_recipe(recipe)
+        recipe = as_recipe(recipe)
     if tensorboard:
         import_extra("tensorboard", "tensorboard", "Logging for TensorBoard")
     data = open_dataset(records, progress=progress)

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 import ipywidgets as w
 from IPython.display import DisplayHandle, display
 
+from workbench.augment.libraries.source import imports_for
 from workbench.errors import WorkbenchError
 from workbench.panels.base.controller import LOCK, Action, Controller, do_nothing
 from workbench.panels.base.controls import dispose, fold
@@ -92,8 +93,8 @@ class Panel(w.VBox, Generic[StateT]):
             records = wb.convert(source, 'my_records')
         """
         body = "\n".join(self._state.lines())
-        aug_import = "from workbench import augment as aug\n" if "aug." in body else ""
-        return f"import workbench as wb\n{aug_import}\n{body}\n"
+        aug_import = ["from workbench import augment as aug"] if "aug." in body else []
+        return "\n".join([*imports_for(body), "import workbench as wb", *aug_import, "", body, ""])
 
     def wait(self, timeout: float | None = None) -> None:
         """Block until the background work is done, and raise its error if it failed.

@@ -11,7 +11,7 @@ import ipywidgets as w
 
 from workbench._util import files
 from workbench._util.progress import Progress
-from workbench.augment.recipe import PRESETS, Recipe, check_recipe
+from workbench.augment.recipe import PRESETS, Recipe, as_recipe
 from workbench.data.dataset import Dataset
 from workbench.errors import WorkbenchError, check_choice, counted
 from workbench.formats.detect import DatasetLike, open_dataset
@@ -200,7 +200,7 @@ class TrainingPanel(Panel[TrainingState]):
 
     @recipe.setter
     def recipe(self, recipe: Recipe) -> None:
-        check_recipe(recipe)
+        recipe = as_recipe(recipe)
         self._ui.act(self._choose_recipe, "your own", recipe)
 
     def start(self) -> None:

@@ -6,6 +6,7 @@ import re
 import shutil
 import tempfile
 import threading
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from itertools import groupby
@@ -19,7 +20,8 @@ from workbench import augment as aug
 from workbench._util import files, folders
 from workbench.augment.libraries.adapters import Inference, is_layer, transforms_of
 from workbench.augment.libraries.imported import Imported
-from workbench.augment.steps.geometry import Sized
+from workbench.augment.recipe import Recipe
+from workbench.augment.steps.geometry import Filled, Sized
 from workbench.backend import keras
 from workbench.errors import WorkbenchError, check_size, warn
 from workbench.image import deep, warp
@@ -200,12 +202,24 @@ def _with_preprocessing(classifier: Classifier, size: tuple[int, int] | None) ->
     steps = [step for step in classifier.recipe if step.enabled]
     for is_geometry, group in groupby(steps, lambda step: type(step) in (aug.Resize, aug.CenterCrop, aug.Pad)):
         if is_geometry:
-            x = resampled(x, list(group))
+            x = resampled(x, _without_fill(list(group)))
         else:
             for step in group:
                 x = _applied(step, x)
     # Keras's image layers default to training=True, and that would spread to BatchNormalization and Dropout.
     return keras.Model(images, classifier.runner.network(x, training=False), name="classifier")
+
+
+def _without_fill(steps: list[aug.Step]) -> list[aug.Step]:
+    """Return these steps with black padding, the only kind that is exported. Refuse them if that would show."""
+    black = [replace(step, fill=0) if isinstance(step, Filled) else step for step in steps]
+    for white in (np.ones((24, 40)), np.ones((600, 400))):
+        if not np.allclose(Recipe(steps)(white), Recipe(black)(white), atol=0.01):
+            raise WorkbenchError(
+                "An exported model pads with black only, and the evaluation recipe has another fill. "
+                "Save run.model instead, and apply the preprocess function of run.recipe.tensorflow_code()."
+            )
+    return black
 
 
 def _from_0_to_1(images: Any, value_range: deep.Range | None) -> Any:
