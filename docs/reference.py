@@ -21,6 +21,7 @@ SPACES = {"wb": wb, "aug": wb.augment, "samples": wb.samples, "classic": wb.clas
 # What calls return, and what all panels share. These are used and never made, so they have no public name.
 RESULTS = {
     "conversion.survey": ["Survey"],
+    "viz.display": ["Displayed"],
     "viz.findings": ["Findings"],
     "augment.preview": ["Preview"],
     "explore.affinity": ["Affinity", "Effect"],

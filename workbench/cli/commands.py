@@ -101,7 +101,7 @@ def convert(
         _print(*(f"Corrupt: {name}: {reason}" for name, reason in result.bad))
         return
     records = wb.convert(source, names[-1], beam_options=passed_on if beam else None, **options)
-    _print(records, read_as(source._catalog.format, records.class_names))
+    _print(repr(records), read_as(source._catalog.format, records.class_names))
     _print(*(note for note in records.notes if not note.startswith("Read as")))
     _print(*(f"Skipped {name}: {reason}" for name, reason in records.skipped))
 
@@ -160,7 +160,7 @@ def inspect(
             ]
         print(json.dumps(summary, indent=1, default=str))
     else:
-        _print(data if isinstance(data, wb.Records) else f"{data._summary()}\nRead as {catalog.format}.")
+        _print(repr(data) if isinstance(data, wb.Records) else f"{data._summary()}\nRead as {catalog.format}.")
         _print(f"Image: {catalog.schema.image_key or 'none'}. Label: {catalog.schema.label_key or 'none'}.")
         _print(*data.notes, _table(*data._count_table()), _table(["Feature", "First example"], first.items()))
         _print(*(f"Damage: {fault}" for fault in damage))
