@@ -47,6 +47,7 @@ class Bench:
                 times[side].append(time.perf_counter() - began)
                 if number == 0:  # the first round warms up, and has its output checked
                     check(result)
+                del result  # outside the timing
                 shutil.rmtree(self.out) if self.out.is_dir() else self.out.unlink(missing_ok=True)
         ratios = [theirs / own for own, theirs in zip(times[0][1:], times[1][1:], strict=True)]
         own, theirs = (count / statistics.median(side[1:]) for side in times)
@@ -70,11 +71,18 @@ def decoding(files: list[bytes]) -> Job:
 
 
 def epoch(make: Callable[[], object]) -> Job:
-    return lambda: [(tuple(images.shape), images.dtype) for images, _ in make()]
+    """Read one pass. The job returns its iterator too, since freeing that may wait seconds for tf.data's tuner."""
+
+    def read() -> tuple[list, object]:
+        iterator = iter(make())
+        return [(tuple(images.shape), images.dtype) for images, _ in iterator], iterator
+
+    return read
 
 
 def gave(count: int) -> Callable[[object], None]:
-    def check(batches: object) -> None:
+    def check(result: object) -> None:
+        batches, _ = result
         assert sum(shape[0] for shape, _ in batches) == count
         assert all(shape[1:] == (227, 227, 3) and dtype == np.float32 for shape, dtype in batches)
 
