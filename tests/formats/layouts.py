@@ -271,6 +271,9 @@ OPEN = {
         | table("val/val_annotations.txt", "", "x{n}.jpg\t{kind}\t0\t3\t20\t22", HELD),
         splits=VALIDATION,
     ),
+    "plots with the names of tables": Layout(
+        FLAT | LABELS | images("labels.jpg", [0]) | images("stats.jpg", [1]) | document("stats.json", {"classes": 3})
+    ),
     "JSON Lines": Layout(FLAT | table("metadata.jsonl", "", '{{"file_name": "x{n}.jpg", "label": "{kind}"}}')),
     "a list for each class": Layout(
         FLAT | document("data.json", {kind: names("x{n}.jpg", ALL[k::3]) for k, kind in enumerate(KINDS)})

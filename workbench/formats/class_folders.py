@@ -2,8 +2,8 @@
 
 import posixpath
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import permutations
 from typing import NamedTuple
@@ -26,6 +26,7 @@ from workbench.formats.names import (
 )
 
 CLASS_FOLDERS = "class folders"
+Namesakes = list[tuple[str, str]]  # pairs of images
 _MOST_SETS = 6  # among which one may hold versions or masks of another's images
 
 
@@ -84,33 +85,37 @@ def locations(images: Sequence[str]) -> dict[str, Location]:
     return {path: location for path, location in located.items() if location}
 
 
-def namesakes(images: Sequence[str]) -> Iterator[list[tuple[str, str]]]:
-    """Yield the pairs of images in each two sets whose files have the same names, or the same numbers.
+def namesakes(images: Sequence[str]) -> list[Namesakes]:
+    """Pair the images of each two sets whose files have the same names, or the same numbers.
 
     A set is a class folder, or the files with one ending, as `1.png` and `1_b.jpg` have beside `1.jpg`.
     """
-    located = locations(images)
-    stems = set(map(stem_of, images))
-    scenes = {path: _scene_of(stem_of(path), stems) for path in images}
+    stems = {path: stem_of(path) for path in images}
+    present = set(stems.values())
+    scenes = {path: _scene_of(stem, present) for path, stem in stems.items()}
     endings = {path: base_name(path).removeprefix(scene) for path, scene in scenes.items()}
-    ways: list[dict[str, tuple[object, object]]] = [
-        {path: (endings[path], (folder_of(path), scenes[path])) for path in images}
-    ]
-    if len({location.class_name for location in located.values()}) <= _MOST_SETS:
-        ways.append(
-            {path: ((name, endings[path]), (split, scenes[path])) for path, (name, split, _) in located.items()}
-        )
-        ways.append({path: (name, (split, _first_number(path))) for path, (name, split, _) in located.items()})
-    for way in ways:
-        sets: dict[object, dict[object, str]] = defaultdict(dict)
-        for path, (name, key) in way.items():
-            sets[name][key] = path
-        sizes = Counter(name for name, _ in way.values())
-        unique = [paths for name, paths in sets.items() if len(paths) == sizes[name]]
-        for first, second in permutations(unique, 2) if len(unique) <= _MOST_SETS else ():
-            pairs = [(path, second[key]) for key, path in first.items() if key in second]
-            if len(pairs) >= max(2, 0.9 * len(first)):
-                yield pairs
+    pairs = _pairs((path, endings[path], (folder_of(path), scenes[path])) for path in images)
+    located = locations(images).items()
+    if len({location.class_name for _, location in located}) <= _MOST_SETS:
+        pairs += _pairs((path, (name, endings[path]), (split, scenes[path])) for path, (name, split, _) in located)
+        pairs += _pairs((path, name, (split, _first_number(path))) for path, (name, split, _) in located)
+    return pairs
+
+
+def _pairs(images: Iterable[tuple[str, object, object]]) -> list[Namesakes]:
+    """Each image comes with its set, and with its key in that set. A set in which keys repeat pairs with no other."""
+    sets: dict[object, dict[object, str]] = defaultdict(dict)
+    repeating = set()
+    for path, name, key in images:
+        if sets[name].setdefault(key, path) != path:
+            repeating.add(name)
+    unique = [paths for name, paths in sets.items() if name not in repeating]
+    paired = []
+    for first, second in permutations(unique, 2) if len(unique) <= _MOST_SETS else ():
+        pairs = [(path, second[key]) for key, path in first.items() if key in second]
+        if len(pairs) >= max(2, 0.9 * len(first)):
+            paired.append(pairs)
+    return paired
 
 
 def join_spellings(inventory: Inventory, listing: Listing) -> None:

@@ -13,7 +13,7 @@ from workbench.data.groups import subject_names
 from workbench.data.splits import is_split_name, split_names, without_split
 from workbench.errors import Choice, CorruptImage, WorkbenchError, listed
 from workbench.formats import class_folders, masks
-from workbench.formats.class_folders import may_be_class
+from workbench.formats.class_folders import Namesakes, may_be_class
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Listing
 from workbench.formats.names import IMAGE_WORDS, folders_of, is_structural, spread
@@ -28,7 +28,8 @@ _SAME_SCENE = 0.8  # the correlation of two small copies
 
 
 def check(inventory: Inventory, listing: Listing) -> None:
-    for photo, [mask, *_] in masks.unnamed_masks(inventory.tree, inventory.photos()).items():
+    namesakes = class_folders.namesakes(inventory.photos())
+    for photo, [mask, *_] in masks.unnamed_masks(inventory.tree, namesakes).items():
         problem = f"{mask} looks like the mask of {photo}, and more images come in such pairs."
         raise question(inventory, problem, Choice("They are masks", {"format": "masks"}))
     if not listing.is_labelled():
@@ -39,7 +40,7 @@ def check(inventory: Inventory, listing: Listing) -> None:
     if listing.format == "folders":
         _check_names(inventory, list(paths_of))
         _check_inner_folders(inventory, paths_of)
-        _check_same_scenes(inventory, paths_of)
+        _check_same_scenes(inventory, paths_of, namesakes)
     largest = max(paths_of, key=lambda name: len(paths_of[name]))
     count = len(listing.items)
     if count >= _ENOUGH and len(paths_of[largest]) > 0.95 * count:
@@ -106,15 +107,15 @@ def _check_inner_folders(inventory: Inventory, paths_of: dict[str, list[str]]) -
         )
 
 
-def _check_same_scenes(inventory: Inventory, paths_of: dict[str, list[str]]) -> None:
+def _check_same_scenes(inventory: Inventory, paths_of: dict[str, list[str]], namesakes: list[Namesakes]) -> None:
     """Ask about folders that hold versions of the same scenes, such as sharp and blurred ones."""
     small = cache(partial(_small_copy, inventory.tree))
 
     def likeness(first: str, second: str) -> float:
         return float(np.corrcoef(small(first), small(second))[0, 1])
 
-    for pairs in class_folders.namesakes(inventory.photos()):
-        sample = spread([pair for pair in pairs if len(folders_of(pair)) > 1], 5)
+    for pairs in namesakes:
+        sample = [pair for pair in spread(pairs, 5) if len(folders_of(pair)) > 1]
         with suppress(CorruptImage), np.errstate(all="ignore"):
             if len(sample) < 3 or not all(likeness(*pair) > _SAME_SCENE for pair in sample):
                 continue

@@ -10,11 +10,11 @@ from workbench._util import files
 from workbench.data.catalog import Note, NoteKind, Skipped
 from workbench.errors import Choice, WorkbenchError, listed
 from workbench.formats.finder import Finder, Partners
-from workbench.formats.names import folder_of, folders_of, is_companion, stem_of
+from workbench.formats.names import folder_of, folders_of, is_companion, named_after
 from workbench.formats.options import ReadOptions
-from workbench.formats.tree import Tree, matcher
+from workbench.formats.tree import Tree, has_suffix, matcher
 
-_MOST_NAMED = 3  # files that a choice spells out
+_FEW = 3  # files, which a choice spells out
 
 
 class Inventory:
@@ -40,8 +40,9 @@ class Inventory:
     @cached_property
     def sidecars(self) -> set[str]:
         """The files that are named after an image, as `cat_1.json` and `cat_1.jpg.json` are after `cat_1.jpg`."""
-        stems = {stem_of(path).casefold() for path in self.tree.images} if self.tree.others else set()
-        return {name for name in self.tree.others if {stem_of(name).casefold(), _bare_stem(name)} & stems}
+        sidecars = named_after(self.tree.images, self.tree.others)
+        tables = {name for name in sidecars if has_suffix(name, ".csv", ".tsv", ".xlsx")}
+        return sidecars - tables if len(tables) <= _FEW else sidecars  # as labels.csv beside its plot
 
     def inside(self, path: str) -> str:
         """Drop the folders that hold the whole dataset, such as a zip's top one, since their names say nothing."""
@@ -83,7 +84,7 @@ class Inventory:
         """Return the choice that leaves out these files, with as few patterns as match them and no others."""
         others = {*self.tree.images, *self.tree.others}.difference(names)
         patterns = sorted(names)
-        for column in zip(*map(_patterns_for, names), strict=True) if len(names) > _MOST_NAMED else ():
+        for column in zip(*map(_patterns_for, names), strict=True) if len(names) > _FEW else ():
             shorter = sorted(set(column))
             if len(shorter) < len(patterns) and not any(map(matcher(shorter), others)):
                 patterns = shorter
@@ -99,10 +100,6 @@ class Inventory:
         folders = [folder.split("/")[:-1] for folder in folders_of(self.tree.images)]
         folders += [folder.split("/") for folder in folders_of(self.tree.others) if folder]
         return "".join(f"{name}/" for name in posixpath.commonprefix(folders))
-
-
-def _bare_stem(name: str) -> str:
-    return stem_of(stem_of(name)).casefold()
 
 
 def _patterns_for(name: str) -> list[str]:

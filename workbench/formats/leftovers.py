@@ -18,6 +18,7 @@ from workbench.formats.names import (
     folders_of,
     is_companion,
     is_role,
+    named_after,
     spread,
     stem_of,
 )
@@ -26,46 +27,34 @@ from workbench.formats.tree import TEXT_SUFFIXES, Tree, has_image_suffix, has_su
 
 _LABEL_WORDS = re.compile(r"label|annot|ground.?truth|(?<![a-z])gt(?![a-z])|bbox|boxes|polygon|regions|categor", re.I)
 _SIDECAR_WORDS = re.compile(rf"{_LABEL_WORDS.pattern}|shapes|points|class|object|tags|target|species|diagnos", re.I)
-_BINARY_TABLES = (
-    ".mat",
-    ".npy",
-    ".npz",
-    ".pkl",
-    ".pickle",
-    ".pt",
-    ".h5",
-    ".hdf5",
-    ".xls",
-    ".xlsx",
-    ".ods",
-    ".parquet",
-    ".db",
-)
+_BINARY_TABLES = (".mat", ".npy", ".npz", ".pkl", ".pickle", ".pt", ".h5", ".hdf5", ".xls", ".xlsx", ".parquet", ".db")
+_RECORDINGS = (".mov", ".mp4", ".wav")  # which a phone or a camera saves beside a photo
 _MOST_READ = 200  # files that are looked into
 
 
 class Leftovers:
+    """The files that no format has used, judged against the images that these listings label."""
+
     def __init__(self, inventory: Inventory, listings: list[Listing]) -> None:
         self._inventory = inventory
         self._tree = inventory.tree
         self._labelled = {item.path for listing in listings for item in listing.items if item.is_labelled}
         self._images = self._labelled or set(inventory.tree.images)
         self._classes = {name for listing in listings for name in listing.classes()}
-        if any(listing.format == "masks" for listing in listings):  # their folders are often films
+        if any(listing.format == "masks" for listing in listings):  # their folders are often videos, and no classes
             self._classes = set()
         self._has_splits = any(item.split for listing in listings for item in listing.items)
 
     def check(self) -> None:
         """Ask about the first of the unused files that may label or split the images."""
         inventory = self._inventory
-        sidecars = [name for name in inventory.unread("") if name in inventory.sidecars and not is_companion(name)]
-        sidecars = [name for name in sidecars if not has_suffix(name, ".mov", ".mp4", ".wav")]  # as a phone adds
+        sidecars = sorted(named_after(self._images, inventory.sidecars - inventory.used))
+        sidecars = [name for name in sidecars if not is_companion(name) and not has_suffix(name, *_RECORDINGS)]
         if self._may_be_labels(sidecars):
             raise self._question(sidecars, "may label the images of the same names")
         for name, doubt in inventory.doubts.items():
-            if not self._labelled or (
-                name not in inventory.used and (self._mentions_images(name) or self._is_named_like_labels(name))
-            ):
+            is_left_over = name not in inventory.used and self._problem_with(name)
+            if is_left_over or not self._labelled:
                 doubt.choices.append(inventory.without([name]))
                 raise self._question([name], "") if not_read(self._tree, [name]) else doubt
         documents = inventory.documents("")

@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from workbench.errors import CorruptImage, listed
-from workbench.formats.class_folders import folder_classes, namesakes
+from workbench.formats.class_folders import Namesakes, folder_classes, namesakes
 from workbench.formats.finder import Partners, the_one
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Item, Listing
@@ -44,7 +44,8 @@ def read(inventory: Inventory) -> list[Listing]:
     if not masks_of and not is_asked:
         return []
     named = set(further).union(*masks_of.values())
-    for photo, paths in unnamed_masks(tree, [path for path in inventory.photos() if path not in named]).items():
+    others = [path for path in inventory.photos() if path not in named]
+    for photo, paths in unnamed_masks(tree, namesakes(others)).items():
         masks_of.setdefault(photo, []).extend(paths)
     _check_one_set(inventory, masks_of)
     # A few numbered ones are further objects. A complete set is another rendering of the same masks.
@@ -59,11 +60,11 @@ def read(inventory: Inventory) -> list[Listing]:
     return [Listing("masks", items, paths)] if items else []
 
 
-def unnamed_masks(tree: Tree, images: list[str]) -> dict[str, list[str]]:
+def unnamed_masks(tree: Tree, sets_of_pairs: list[Namesakes]) -> dict[str, list[str]]:
     """Find sets of masks by their looks alone: a flat image of a few colors for each photo of the same name."""
     masks_of: dict[str, list[str]] = defaultdict(list)
     taken: set[str] = set()
-    for pairs in namesakes(images):
+    for pairs in sets_of_pairs:
         sample = spread(pairs, 4)
         candidates, photos = zip(*sample, strict=True)
         with suppress(CorruptImage):

@@ -92,6 +92,11 @@ def is_companion(path: str) -> bool:
     return _COMPANION.fullmatch(base_name(path)) is not None
 
 
+def named_after(images: Iterable[str], names: Collection[str]) -> set[str]:
+    stems = {stem_of(path).casefold() for path in images} if names else set()
+    return {name for name in names if stem_of(name).casefold() in stems or stem_of(stem_of(name)).casefold() in stems}
+
+
 @lru_cache(4096)
 def without_roles(folder: str) -> tuple[str, ...]:
     """Return the words and numbers that `images/train` and `labels/train` share."""
