@@ -75,7 +75,7 @@ class Finder:
             self.tree.remember(name)
             return [name]
         key = _folded(path)
-        images = self._by_end.get(key) or self._by_end.get(key.lstrip("/"))
+        images = self._ending_in(key) or self._ending_in(key.lstrip("/"))
         images = images or self._by_foreign_path(key) or self._by_number(key)
         if 1 < len(images) < 10:  # the disk may tell A.jpg from a.jpg
             return [image for image in images if base_name(path) in base_name(image)] or images
@@ -109,27 +109,35 @@ class Finder:
             from_top = "/" + "/".join(parts[start:])
             if from_top in self._by_end:
                 return self._by_end[from_top]
-        return self._by_end.get(parts[-1], []) if len(parts) > 1 and parts[-2] not in self.folder_names else []
+        return self._ending_in(parts[-1]) if len(parts) > 1 and parts[-2] not in self.folder_names else []
 
     def _by_number(self, key: str) -> list[str]:
         """Match `7` or `7.0` to 000007.jpg. A spreadsheet drops the zeros, and pandas makes a float of it."""
         number = _NUMBER.fullmatch(base_name(key))
-        return self._by_end.get(f"{key.removesuffix(number[0])}#{number[1]}", []) if number else []
+        return self._ending_in(f"{key.removesuffix(number[0])}#{number[1]}") if number else []
+
+    def _ending_in(self, key: str) -> list[str]:
+        return (self._by_end if "/" in key else self._by_name).get(key, [])
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        """Index the images by their names: `a/007.jpg` is under `007.jpg`, `007` and `#7`."""
+        by_name = defaultdict(list)
+        for path in self.tree.images:
+            name = _folded(base_name(path))
+            stem = stem_of(name)
+            for key in {name, stem, f"#{stem.lstrip('0') or 0}" if stem.isdecimal() else stem}:
+                by_name[key].append(path)
+        return by_name
 
     @cached_property
     def _by_end(self) -> dict[str, list[str]]:
-        """Index the images by every end of their paths.
-
-        `a/007.jpg` is under `007.jpg`, `007` and `#7`, under these after `a/`, and under these after `/a/`.
-        """
+        """Index the images by those names after their folders: `a/007.jpg` is under `a/007` and `/a/007`, for two."""
         by_end = defaultdict(list)
-        for path in self.tree.images:
-            folder, _, name = _folded(path).rpartition("/")
-            stem = stem_of(name)
-            ends = {name, stem, f"#{stem.lstrip('0') or 0}" if stem.isdecimal() else stem}
-            for start in _starts_of(folder):
-                for end in ends:
-                    by_end[start + end].append(path)
+        for name, paths in self._by_name.items():
+            for path in paths:
+                for start in _starts_of(folder_of(path)):
+                    by_end[start + name].append(path)
         return by_end
 
     @cached_property
@@ -139,9 +147,9 @@ class Finder:
 
 @lru_cache(4096)
 def _starts_of(folder: str) -> set[str]:
-    """Return what may stand before a file's name in a cell: for `a/b`, that is `/a/b/`, `a/b/`, `b/` or nothing."""
-    whole = posixpath.join("/", folder, "")
-    return {whole, *(whole[index + 1 :] for index, character in enumerate(whole) if character == "/")}
+    """Return what may stand before a file's name in a cell: for `a/b`, that is `/a/b/`, `a/b/` or `b/`."""
+    whole = posixpath.join("/", _folded(folder), "")
+    return {whole, *(whole[index + 1 :] for index, character in enumerate(whole[:-1]) if character == "/")}
 
 
 def _is_no_mask(path: str) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from workbench.data.classes import normalized
@@ -96,6 +97,7 @@ class Listing:
                 item.objects.names = [new_names.get(name, name) for name in item.objects.names]
 
 
+@lru_cache(1024)  # most images share a few sizes
 def frame_of(height: Any, width: Any) -> tuple[float, float] | None:
     """Return a stated image size, or None. Some tools write 0 for a size that they do not know."""
     try:

@@ -38,8 +38,10 @@ def _stated_splits(inventory: Inventory, listings: list[Listing], paths: set[str
     files_of: dict[str, list[str]] = defaultdict(list)
     lists: list[str] = []  # the files that give nothing but splits
     for name, listing in zip(names, listings, strict=True):
-        splits = [(item.path, item.split or by_name.get(name)) for item in listing.items if item.path in paths]
-        if any(split for _, split in splits):
+        named_for = by_name.get(name)
+        splits = [(item.path, item.split or named_for) for item in listing.items if item.split or named_for]
+        splits = [(path, split) for path, split in splits if path in paths]
+        if splits:
             _hold_out(by_series[_series_of(name)], splits)
             files_of[_series_of(name)] += listing.files
             lists += [] if listing.is_labelled() else listing.files

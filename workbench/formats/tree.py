@@ -42,6 +42,8 @@ def are_strays(images: Sequence[str]) -> bool:
 
 def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
     """Return a test for the paths that are among these files, folders and globs, or lie under one of them."""
+    if not patterns:
+        return lambda path: False
     literals = set(patterns)
     globs = [fnmatch.translate(pattern) for pattern in patterns if "*" in pattern or "?" in pattern]
     wildcards = re.compile("|".join(globs) or "(?!)")
@@ -73,7 +75,7 @@ class Tree:
         self._stamps: dict[str, files.Stamp] = {}  # of the images on a disk, from when they were listed
         is_unwanted = matcher(ignore)
         for entry in self._entries(is_unwanted) if only is None else map(files.Entry, only):
-            if entry.ignored or (ignore and is_unwanted(entry.name)):
+            if entry.ignored or is_unwanted(entry.name):
                 self.ignored.append(Skipped(files.printable(entry.name), entry.ignored or UNWANTED))
             elif entry.unreadable:
                 self.faults.append(Skipped(files.printable(entry.name), entry.unreadable))
