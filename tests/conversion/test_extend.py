@@ -81,6 +81,7 @@ def test_decisions_and_known_corrupt_files_last(photos):
     grown = wb.extend(wb.extend(old, photos, "grown"), photos, "again")
     assert by_name(grown) == by_name(old)
     assert grown.skipped == old.skipped
+    assert f"dropped: {data[0].filename!r}" in grown.notes[1]
     Path(photos, "dog/empty.jpg").touch()
     with pytest.raises(wb.WorkbenchError, match="1 corrupt file"):
         wb.extend(old, photos, "refused")
@@ -108,3 +109,14 @@ def test_what_cannot_be_extended_is_refused(photos):
         wb.extend(photos, photos, "out")
     with pytest.raises(wb.WorkbenchError, match="never changed in place"):
         wb.extend(wb.convert(photos, "old"), photos, "old", overwrite=True)
+
+
+@pytest.mark.parametrize("visits", [[0, 1], [1]])
+def test_a_patients_second_image_joins_the_first(visits):
+    def scans(root, visits):
+        numbers = {f"{'ab'[p % 2]}/patient_{p}_{v}.jpg": 2 * p + v for p in range(12) for v in visits}
+        return make_tree(root, {name: encoded(photo(number)) for name, number in numbers.items()})
+
+    grown = wb.extend(wb.convert(scans("first", [0]), "old", train_size=0.5), scans("new", visits), "grown")
+    assert len(grown) == 24
+    assert len({(example.filename.rpartition("_")[0], example.split) for example in grown}) == 12

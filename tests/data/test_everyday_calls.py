@@ -47,6 +47,9 @@ def test_crops_are_the_boxes_pixels_and_those_of_one_image_share_a_split():
     data = wb.open_dataset(make_tree("coco", files | {"annotations.json": json.dumps(document).encode()}))
     crops = data.crops()
     assert crops.class_counts == {"cat": 10, "dog": 10}
+    document["annotations"].pop(0)
+    fewer = wb.open_dataset(make_tree("fewer", files | {"annotations.json": json.dumps(document).encode()}))
+    assert [crop.label for crop in fewer[:1].crops()] == [crops[1].label]
     assert np.array_equal(crops[0].image, images[0][4:24, 6:18])
     assert np.array_equal(eval(repr(data.crops(margin=0.5)._origin))[1].image, images[0][25:, 45:])
     records = wb.convert(crops, "crops")

@@ -88,7 +88,12 @@ def test_a_model_that_learned_on_plain_bytes_gets_them():
     data = wb.Arrays([photo(level, 16, 16) // 16 + np.uint8(level) for level in levels], (levels >= 120).astype(int))
     model = with_head(units=1)
     model.set_weights([np.full((768, 1), 1 / 768), np.float32([-124])])
-    assert wb.train(data, "run", model=model, epochs=0, progress=False).accuracy == 1
+    model.compile(keras.optimizers.SGD(1e-9))
+    run = wb.train(data, "run", model=model, epochs=0, progress=False)
+    assert (run.accuracy, run.settings["learning_rate"]) == (1, 1e-9)
+    with pytest.raises(wb.WorkbenchError, match="was compiled"):
+        wb.train(data, "refused", start_from=run, epochs=1, progress=False)
+    assert wb.train(data, "later", model=with_head(units=1), start_from=run, epochs=0, progress=False).accuracy == 1
 
 
 def test_a_pretrained_model_learns_with_no_epochs_and_takes_a_new_class(records, weights):
@@ -160,10 +165,14 @@ def test_what_would_fail_later_is_refused_before_the_first_epoch(records):
 
     sparse = with_head()
     sparse.compile("sgd", "sparse_categorical_crossentropy")
+    precise = with_head()
+    precise.compile("sgd", "sparse_categorical_crossentropy", metrics=[keras.metrics.Precision()])
     standardizing = wb.Recipe([aug.Resize(16), aug.Standardize()])
     for options, message in (
         ({"model": with_head(keras.layers.Lambda(lambda x: x))}, "Lambda layer"),
         ({"model": lambda shape, classes: Net(classes)}, "get_config"),
+        ({"model": lambda: with_head()}, "input_shape, num_classes"),
+        ({"model": precise}, "the same labels"),
         ({"model": with_head(Forgetful(5))}, "other answers"),
         ({"model": with_head(keras.layers.Rescaling(1 / 255)), "recipe": standardizing}, "scales its input by itself"),
         ({"model": sparse, "recipe": wb.Recipe([aug.Resize(16), aug.MixUp()])}, "one-hot"),
@@ -190,10 +199,11 @@ def test_start_from_keeps_each_old_class_under_its_name_beside_a_new_one(records
 
 
 def test_what_the_first_weights_trained_on_is_never_scored(flowers, records):
-    earlier = train(records, "earlier", epochs=1)
+    earlier = train(records, "earlier", epochs=1, learning_rate=0.002)
     trained = set(records.splits["train"].table()["filename"])
     reshuffled = wb.convert(flowers, "reshuffled", seed=3, train_size=0.5)
     later = wb.train(reshuffled, "later", start_from=earlier, epochs=1, progress=False)
+    assert later.settings["learning_rate"] == 0.002
     later = wb.train(reshuffled, "later", model=linear, epochs=2, resume=True, progress=False)
     for data in (reshuffled, records):
         scored = data.select(later.evaluate(data).indices).table()["filename"]
@@ -201,6 +211,16 @@ def test_what_the_first_weights_trained_on_is_never_scored(flowers, records):
         assert not trained & set(scored)
     with pytest.raises(wb.WorkbenchError, match="trained on all the validation images"):
         wb.train(records.splits["validation"], "third", validation=records.splits["train"], start_from=earlier)
+
+
+def test_a_run_that_was_cut_off_before_its_first_checkpoint_does_not_resume_from_random_weights(records, run):
+    def interrupt(logs):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        wb.train(records, "later", start_from=run, callbacks=[keras.callbacks.LambdaCallback(on_train_begin=interrupt)])
+    with pytest.raises(wb.WorkbenchError, match="start_from"):
+        wb.train(records, "later", resume=True)
 
 
 def test_predict_notes_images_that_are_unlike_the_training_images(records, run):

@@ -18,7 +18,7 @@ from workbench.data.catalog import Note
 from workbench.data.classes import NO_CLASS
 from workbench.data.combined import Combined, read_as
 from workbench.data.dataset import Dataset
-from workbench.data.groups import filename_groups, folder_groups
+from workbench.data.groups import Groups, filename_groups, folder_groups
 from workbench.data.model_input import class_indices_among, pending
 from workbench.data.planner import check_groups, quotas
 from workbench.data.schema import GROUP
@@ -26,7 +26,7 @@ from workbench.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, VALIDATION
 from workbench.errors import WorkbenchError, counted, listed, warn
 from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.image.preparation import Preparation, sizings
-from workbench.tfrecord.manifest import Manifest
+from workbench.tfrecord.manifest import Manifest, StoredSettings
 from workbench.tfrecord.records import Records
 
 _SHARE_SLACK = 0.05  # by which large families may have moved the records' shares from those that were asked for
@@ -67,7 +67,7 @@ def extend(
     old = open_dataset(records, progress=progress)
     manifest = _manifest_of(old)
     settings = manifest.settings
-    shares = _shares(old, manifest)
+    shares = _shares(old, settings)
     options = ConvertOptions(
         train_size=shares[TRAIN],
         test_size=shares[TEST],
@@ -101,9 +101,8 @@ def _manifest_of(old: Dataset) -> Manifest:
     return manifest
 
 
-def _shares(old: Dataset, manifest: Manifest) -> tuple[float, ...]:
+def _shares(old: Dataset, settings: StoredSettings) -> tuple[float, ...]:
     """Return the shares that the records were converted with, or else those that their ready-made splits have."""
-    settings = manifest.settings
     asked = ConvertOptions(train_size=settings.train_size, test_size=settings.test_size).shares
     counts = np.bincount(old._splits[old._splits != UNSPLIT], minlength=len(SPLITS))
     expected = sum(quotas(count, asked) for count in np.bincount(old._class_indices + 1).tolist())
@@ -119,15 +118,19 @@ def _plan_task(old: Dataset, sources: Sequence[Dataset], options: ConvertOptions
     if schema.shape and not sizings(history):  # raw pixels of one size, as from a binary
         history = (*history, Preparation(schema.shape[:2], encoding="raw"))
     plans = [pending(data, history, channels=3) for data in sources]
-    new = [_like(old, data) for data in sources]
+    notes = [Note("info", text) for plan in plans for text in plan.notes]
+    new = [_like(old, _without_dropped(old, data, notes)) for data in sources]
     catalog = Combined([old, *new])
     check_groups(catalog)
+    if "" not in groups_to_store(catalog):  # which is stored where groups are turned off
+        catalog = catalog.changed(groups=_joint_groups(catalog))
     splits = catalog.splits.copy()
     added = splits[len(old) :]
     if any(data._catalog.is_train_guessed for data in new) and VALIDATION not in added:
         added[added == TRAIN] = UNSPLIT
-    notes = [note for data in new for note in data._catalog.notes_without("range", "background")]
-    notes += [Note("info", text) for plan in plans for text in plan.notes]
+    for data in new:
+        if not data._catalog.schema.is_converted:  # what an earlier conversion said of its work is not said again
+            notes += data._catalog.notes_without("range", "background")
     catalog = catalog.changed(
         splits=splits,
         schema=replace(catalog.schema, history=history),
@@ -141,11 +144,19 @@ def _plan_task(old: Dataset, sources: Sequence[Dataset], options: ConvertOptions
     return task_for(catalog, as_stored, options.layout, groups=groups_to_store(catalog), earlier=earlier)
 
 
-def _like(old: Dataset, data: Dataset) -> Dataset:
-    """Read new examples as the old ones were read, and leave out those that a decision has dropped from them."""
+def _without_dropped(old: Dataset, data: Dataset, notes: list[Note]) -> Dataset:
+    """Leave out the files that a decision has dropped. Only their names are known, so add a note that lists them."""
     dropped = {name for name, reason in old.ignored if reason == DROPPED}
-    if dropped:
-        data = data.select(np.array([data._catalog.name(index) not in dropped for index in data.indices.tolist()]))
+    names = list(map(data._catalog.name, data.indices.tolist()))
+    met = sorted(dropped.intersection(names))
+    if not met:
+        return data
+    notes.append(Note("info", f"Left out what a decision has dropped: {listed(met, 3)}. Rename any file that is new."))
+    return data.select([name not in dropped for name in names])
+
+
+def _like(old: Dataset, data: Dataset) -> Dataset:
+    """Read new examples as the old ones were read."""
     data = data._with(_catalog=read_as(data._catalog, old._catalog.schema))
     if not set(data.class_names) & set(old.class_names):
         data = _classed_like(old, data)
@@ -185,6 +196,15 @@ def _grouped_like(old: Dataset, data: Dataset) -> Dataset:
     return data._regrouped(titles[0]) if len(titles) == 1 else data
 
 
+def _joint_groups(catalog: Combined) -> Groups:
+    """Add the groups that old and new images only show together, as when a patient's second image arrives."""
+    names = list(dict.fromkeys(catalog.filenames))
+    group_of = dict(zip(names, filename_groups(names, catalog.classes.names), strict=True))
+    examples = list(zip(catalog.filenames, catalog.groups, strict=True))
+    group_of.update(filter(all, examples))  # a newer table may state the group of an old file
+    return [group or group_of[name] for name, group in examples]
+
+
 def _plan_records(task: Task, prepared: Prepared, options: ConvertOptions, progress: Watcher) -> Plan:
     """Pass over the images that the records have, and deal out the others."""
     catalog = task.catalog
@@ -208,8 +228,8 @@ def _plan_records(task: Task, prepared: Prepared, options: ConvertOptions, progr
 def _summary(catalog: Combined, rows: NDArray[np.void], is_known: NDArray[np.bool_]) -> str:
     old = catalog.parts[0]
     old_count = len(catalog.picks[0])
-    is_added = rows["length"][old_count:] > 0
-    words = f"Added {counted(int(is_added.sum()), 'image')} to the {old_count:,} of {old.path.name}"
+    added = catalog.class_indices[old_count:][rows["length"][old_count:] > 0].tolist()
+    words = f"Added {counted(len(added), 'image')} to the {old_count:,} of {old.path.name}"
     words += f", and skipped {is_known.sum():,} that it has already." if is_known.any() else "."
     pairs = list(zip(rows["digest"].tolist(), catalog.class_indices.tolist(), strict=True))
     labelled = set(pairs[:old_count])
@@ -218,8 +238,7 @@ def _summary(catalog: Combined, rows: NDArray[np.void], is_known: NDArray[np.boo
     ]
     if moved:
         words += f" Of those, {len(moved):,} came with another class, and keep their old one: {listed(moved, 3)}."
-    unlabelled = (catalog.class_indices[old_count:][is_added] == NO_CLASS).sum()
-    if unlabelled:
-        words += f" Of the added images, {unlabelled:,} have no class."
+    if NO_CLASS in added and not catalog.schema.box_keys:
+        words += f" Of the added images, {added.count(NO_CLASS):,} have no class."
     new_classes = catalog.classes.names[len(old.classes) :]
     return f"{words} New classes: {listed(new_classes)}." if new_classes else words

@@ -41,8 +41,9 @@ class CropCatalog(Catalog):
                 names.append(box.name or example.class_name)
         if not names:
             raise WorkbenchError(f"These examples of {source.path} have no boxes, so there is nothing to crop.")
-        present = dict.fromkeys(filter(None, names))
-        classes = ClassMap.of([name for name in dict.fromkeys([*source.classes.names, *present]) if name in present])
+        # Where the boxes have the source's classes, all stay, so that the crops of any two splits have the same labels.
+        known = source.classes.names if set(names) & set(source.classes.names) else []
+        classes = ClassMap.of(list(dict.fromkeys([*known, *filter(None, names)])))
         call = Call(f"{origin.absolute()!r}.crops".removeprefix("wb."), Variable(f"margin={margin!r}"), {})
         schema = replace(IMAGENET, carried=(), history=(reading_in(source.schema.history),))
         super().__init__(source.path, call, schema, classes)

@@ -3,6 +3,7 @@
 import copy
 import operator
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -563,8 +564,8 @@ class Dataset(Displayed):
 
     def __str__(self) -> str:
         counts = [f"{name} {count:,}" for name, count in self.class_counts.items()]
-        if len(counts) > _MOST_CLASSES_SHOWN:
-            counts[_MOST_CLASSES_SHOWN:] = [f"and {len(counts) - _MOST_CLASSES_SHOWN:,} more"]
+        if len(counts) > _MOST_CLASSES_SHOWN:  # the summary says how many there are
+            counts[_MOST_CLASSES_SHOWN:] = ["…"]
         return f"{self._summary()}\n{', '.join(counts)}".rstrip("\n")
 
     def _summary(self) -> str:
@@ -600,9 +601,8 @@ class Dataset(Displayed):
         present = np.flatnonzero(catalog.class_counts(self.indices))[:_MOST_CLASSES_SHOWN].tolist()
         if not present:
             return self._spread(6)
-        each = max(1, 6 // len(present))
-        firsts: dict[int, list[int]] = {number: [] for number in present}
-        lacking = set(present)
+        lacking = Counter(present * max(1, 6 // len(present)))
+        picks = []
         # Converted records state their counts and are shuffled, so reading a few spares a pass over all.
         is_listed = "class_indices" in vars(catalog)
         for index in self.indices.tolist():
@@ -611,13 +611,12 @@ class Dataset(Displayed):
                     numbers = catalog.several.get(index) or [int(catalog.class_indices[index])]
                 else:
                     numbers = [catalog.class_index(index, catalog.details(index))]
-                for number in lacking.intersection(numbers):
-                    firsts[number].append(index)
-                    if len(firsts[number]) == each:
-                        lacking.remove(number)
+                if lacking.keys() & numbers:
+                    picks.append((numbers, index))
+                    lacking -= Counter(numbers)
             if not lacking:
                 break
-        return list(dict.fromkeys(index for indices in firsts.values() for index in indices))
+        return [index for _, index in sorted(picks)]
 
     def _count_table(self) -> tuple[list[str], list[list[object]]]:
         """Return a header, and a row for each class with its count in each split."""

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -445,9 +445,9 @@ def _undecided(examples: Examples) -> list[Decision]:
     if isinstance(examples, Example):
         return [Decision(examples.index, examples.digest, examples.filename, None)]
     subjects = _subjects(examples)
-    if isinstance(examples, Sized) and len(examples) > MAX_AT_ONCE:
+    if len(subjects) > MAX_AT_ONCE:
         raise WorkbenchError(
-            f"These are {len(examples):,} examples, and one decision takes up to {MAX_AT_ONCE:,}. Decide on fewer, or "
+            f"These are {len(subjects):,} examples, and one decision takes up to {MAX_AT_ONCE:,}. Decide on fewer, or "
             "convert a selection of the examples that you want."
         )
     decisions = []

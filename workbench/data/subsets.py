@@ -118,9 +118,9 @@ class TrainingData(NamedTuple):
         return digest.hexdigest()
 
 
-def training_data(data: Dataset, seed: int, progress: Watcher = False, other: Dataset | None = None) -> TrainingData:
-    """Choose the examples of a new run. An `other` dataset validates in place of the data's own split."""
-    return Candidates(data, other).divide(seed, progress)
+def training_data(data: Dataset, seed: int, progress: Watcher) -> TrainingData:
+    """Choose the examples that a new run would take."""
+    return Candidates(data, None).divide(seed, progress)
 
 
 class Candidates:

@@ -1,6 +1,7 @@
 """The built-in models, and checkpoints. Each model takes values from 0 to 1, and gives float32 probabilities."""
 
 import json
+import re
 import zipfile
 from collections.abc import Iterable
 from contextlib import suppress
@@ -64,11 +65,17 @@ def load_checkpoint(path: Path, policy: str, custom: Iterable[Any] = ()) -> kera
         model = load(path, custom)
     except (TypeError, ValueError, OSError, KeyError) as error:
         raise WorkbenchError(
-            f"Could not load {path}: {str(error)[-300:]}\nIf the model has layers or functions of your own, "
+            f"Could not load {path} ({root_cause(error)}). If the model has classes or functions of your own, "
             "pass them along: wb.open_run(path, custom=[MyLayer])."
         ) from error
     set_policy(model, policy)
     return model
+
+
+def root_cause(error: Exception) -> str:
+    """Pick the sentence that matters from a Keras error, which has pages of configuration around it."""
+    innermost = re.split("Exception encountered:|\x1b\\[1m", str(error))[-1]
+    return re.split("\\. |[\n\x1b]", innermost.strip())[0][:300]
 
 
 def set_policy(model: keras.Model, policy: str) -> None:

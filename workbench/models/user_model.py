@@ -14,6 +14,7 @@ from workbench.errors import WorkbenchError, brief, cause_of
 from workbench.image.deep import OVERSHOOT
 from workbench.image.pixels import Shape
 from workbench.models import anatomy, architectures
+from workbench.models.architectures import root_cause
 
 layers = keras.layers
 UserModel = Callable[..., Any]  # a Keras model, or a function of the input shape and the number of classes
@@ -27,23 +28,27 @@ _BYTES_FROM = 20  # a recipe that gives larger values gives bytes. Standardized 
 def input_of(model: UserModel | None) -> tuple[int | None, ...]:
     """Return the height, width and channels that a built model is bound to, with None for each that is free."""
     shape = getattr(model, "input_shape", ())
-    return shape[1:] if len(shape) == 4 else (None, None, None)
+    return shape[1:] if isinstance(shape, tuple) and len(shape) == 4 else (None, None, None)
 
 
 def built(given: UserModel, shape: Shape, classes: int) -> keras.Model:
     """Call the user's function if that is what was given, and check that the model suits the images and classes."""
-    is_function = not isinstance(given, keras.Model)
-    model = given(shape, classes) if is_function else given
-    wanted = "function(input_shape, num_classes) must return" if is_function else "It must be"
-    wanted += f" a Keras model from {shape} to {classes} logits or probabilities."
+    wanted = (
+        f"Give a Keras model from {shape} to {classes} logits or probabilities, or a "
+        "function(input_shape, num_classes) that returns one."
+    )
+    try:
+        model = given if isinstance(given, keras.Model) else given(shape, classes)
+    except TypeError as error:
+        raise WorkbenchError(f"Your model function failed ({error}). {wanted}") from error
     if not isinstance(model, keras.Model):
         raise WorkbenchError(f"Your model function returned {brief(model)}. {wanted}")
     try:
         outputs = model(keras.Input(shape))
     except ValueError as error:
-        raise WorkbenchError(f"Your model does not take the recipe's images ({error}). {wanted}") from error
+        raise WorkbenchError(f"Your model does not take the recipe's images ({root_cause(error)}). {wanted}") from error
     widths = [(classes,), (1,)] if classes == 2 else [(classes,)]
-    if tuple(getattr(outputs, "shape", ()))[1:] not in widths:
+    if getattr(outputs, "shape", ())[1:] not in widths:
         raise WorkbenchError(f"Your model gives {getattr(outputs, 'shape', brief(outputs))}. {wanted}")
     if not anatomy.has_kernels(model):
         raise WorkbenchError("Your model has no layer such as Dense or Conv2D, so it has nothing to learn. Add one.")
@@ -75,6 +80,8 @@ def classifier(model: keras.Model, shape: Shape, scale: int) -> keras.Model:
     x = model(images if scale == 1 else layers.Rescaling(scale, dtype="float32")(images))
     x = layers.Activation("linear", dtype="float32", name=_OUTPUTS)(x)
     if x.shape[-1] == 1:  # the second of two classes
+        if kind == "softmax":
+            raise WorkbenchError("Your model ends in a softmax of one value, which is always 1. Use a sigmoid.")
         x = keras.ops.sigmoid(x) if kind == "logits" else x
         x = keras.ops.concatenate([1 - x, x], axis=-1)
     elif kind == "sigmoid":
@@ -104,8 +111,7 @@ def reloaded(model: keras.Model, images: NDArray[np.float32]) -> keras.Model:
             copy = architectures.load(path, anatomy.custom_objects(model))
             answers = [keras.ops.convert_to_numpy(network(images)) for network in (model, copy)]
         except Exception as error:  # the user's own code runs here
-            cause = " ".join(str(error).rpartition("Exception encountered:")[2].split()).partition(". ")[0]
-            raise WorkbenchError(f"Your model cannot be saved and loaded again ({cause:.300}). {way_out}") from error
+            raise WorkbenchError(f"Your model cannot be saved and loaded ({root_cause(error)}). {way_out}") from error
     if not np.allclose(answers[0], answers[1], atol=1e-3, equal_nan=True):
         raise WorkbenchError(f"Your model gives other answers once it has been saved and loaded. {way_out}")
     return copy
@@ -118,20 +124,20 @@ class Compilation:
         self._model = model
         self._optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
         self._width = model(keras.Input(shape)).shape[-1]
-        loss = keras.tree.flatten(model.loss)[0]
-        self._loss = keras.losses.get(loss)
+        usual_loss = "binary_crossentropy" if self._width == 1 else "categorical_crossentropy"
+        self._loss = keras.losses.get(keras.tree.flatten(model.loss)[0] or usual_loss)
         self._gives_logits = anatomy.output_kind(model, shape) == "logits"
         # Keras's cross-entropies take probabilities unless told otherwise, and would learn nothing from logits.
         name = getattr(self._loss, "__name__", type(self._loss).__name__).lower()
+        if self._width == 1 and "categorical" in name:
+            raise WorkbenchError(
+                f"Your model gives one value, and its loss takes one for each class. Use {usual_loss}."
+            )
         is_stock_entropy = "crossentropy" in name and self._loss.__module__.startswith("keras")
         self._needs_probabilities = is_stock_entropy and not getattr(self._loss, "from_logits", False)
         self.takes_indices = self._width > 1 and not self._takes_rows()
         self.has_schedule = not isinstance(self._optimizer._learning_rate, keras.Variable)
         self.rate = float(keras.ops.convert_to_numpy(self._optimizer.learning_rate))
-
-    @staticmethod
-    def is_in(model: keras.Model) -> bool:
-        return bool(model.compiled and model.optimizer and model.loss)
 
     def optimizer(self, rate: float) -> Any:
         """Make an optimizer like the user's, which has not taken a step. A schedule keeps its own rates."""

@@ -1,6 +1,7 @@
 """Runs, or groups of them, side by side, and whether their gap means anything."""
 
 import statistics
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -112,11 +113,12 @@ class Comparison(Displayed):
         noise = f"the noise of {self._difference.basis} (95% interval: {100 * low:z.1f} to {100 * high:.1f})"
         data = [{run._state.data_checksum for run in self.groups[name]} for name in (best, second)]
         caveat = "" if data[0] == data[1] else " They used different data."
-        if low > 0 and len(self.groups[best]) == len(self.groups[second]) == 1:
+        if low <= 0:
+            return f"{lead}, which is within {noise}: too close to call.{caveat}"
+        trials = [{(score.fold, score.seed) for score in self._scores[name]} for name in (best, second)]
+        if max(map(len, trials)) == 1:
             caveat += " That may be the luck of their seeds: compare several of each to judge the policies."
-        if low > 0:
-            return f"{lead}, which is more than {noise}.{caveat}"
-        return f"{lead}, which is within {noise}: too close to call.{caveat}"
+        return f"{lead}, which is more than {noise}.{caveat}"
 
     def curves(self) -> plots.Plot:
         """Plot each group's mean loss and accuracy, in a band from its lowest run to its highest.
@@ -144,8 +146,7 @@ class Comparison(Displayed):
 
     @property
     def _leaders(self) -> list[str]:
-        means = self.means
-        return sorted(means, key=lambda name: -means[name])[:2]
+        return [name for name, _ in Counter(self.means).most_common(2)]
 
     @cached_property
     def _difference(self) -> Difference:

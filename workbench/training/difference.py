@@ -49,9 +49,8 @@ def difference(first: Sequence[Score], second: Sequence[Score]) -> Difference:
 @cache
 def t_quantile(freedom: int) -> float:
     """Return the size that Student's t stays under 19 times in 20."""
-    angles = (
-        (np.arange(100_000) + 0.5) * np.pi / 200_000
-    )  # at which t is a tangent, and its density a power of the cosine
+    # As the tangent of an angle, t has a density that is a power of the cosine.
+    angles = np.linspace(0, np.pi / 2, 200_000)
     mass = np.cumsum(np.cos(angles) ** (freedom - 1))
     return math.sqrt(freedom) * math.tan(angles[np.searchsorted(mass, 0.95 * mass[-1])])
 

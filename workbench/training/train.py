@@ -60,6 +60,7 @@ from workbench.training.trainer import Trainer
 
 # Stored in run.json and looked for there, so its wording must stay.
 _IGNORES_SPLITS = "This run ignores the dataset's list of splits, as did the release that began it."
+_STARTS_FROM = "It starts from"  # likewise
 
 
 def train(
@@ -136,6 +137,8 @@ def train(
     preset = os.fspath(preset) if preset else None
     options = from_arguments(TrainOptions, locals())
     earlier = start_from if start_from is None or isinstance(start_from, Run) else open_run(start_from)
+    if earlier:
+        earlier._require_model()
     changed = options.changed_settings()
     changed |= _model_settings(changed, given_model, earlier)
     callbacks = checked_callbacks(callbacks)
@@ -166,8 +169,8 @@ def train(
             state = _new_state(settings, examples, given_model, earlier)
         for message in examples.warnings:
             warn(message)
-        if state.options.has_user_model and given_model is None and earlier is None:
-            raise WorkbenchError(f"{folder} was trained with your {state.options.model}. Pass it again as model=.")
+        if given_model is None and earlier is None and _needs_model(state):
+            raise WorkbenchError(f"{folder} began with a model= or start_from= of your own. Pass the same again.")
         recipe_file.saved(recipe.steps, recipe.evaluation)  # refuses a recipe that cannot be saved, before any work
         state.device = str(device)
         for line in (*state.notes, f"Training on {device}."):
@@ -190,8 +193,6 @@ def train(
 
 def _model_settings(changed: dict[str, Any], given_model: UserModel | None, earlier: Run | None) -> dict[str, Any]:
     """Return the settings that name the user's own model, or the model of the run to start from."""
-    if earlier:
-        earlier._require_model()
     if isinstance(given_model, keras.Model):
         return {"model": f"{BUILT} {type(given_model).__name__}"}
     if given_model is not None:
@@ -296,6 +297,11 @@ def _recipe_to_resume(folder: Path, recipe: Recipe | None) -> Recipe:
     return recipe
 
 
+def _needs_model(state: RunState) -> bool:
+    """Tell whether resuming takes the user's own model, or another run's weights that no checkpoint has yet."""
+    return state.options.has_user_model or (not state.epochs_done and _STARTS_FROM in "".join(state.notes))
+
+
 def _cannot_resume(folder: Path, difference: str) -> WorkbenchError:
     return WorkbenchError(f"{folder} was trained {difference}. Resume it as it was, or train into another folder.")
 
@@ -328,7 +334,7 @@ def _notes_on_start(settings: RunSettings, train: Dataset, earlier: Run | None) 
     if earlier:
         classes = earlier._state.classes
         new = [name for name in train.class_names if classes.spelling_of(name) not in classes.names]
-        notes.append(f"It starts from {earlier.path}" + (f", which lacks the classes {listed(new)}." if new else "."))
+        notes.append(f"{_STARTS_FROM} {earlier.path}" + (f", which lacks the classes {listed(new)}." if new else "."))
         if seen_in(earlier._checked_folder()) is None:
             notes.append("That run is too old to list its images, so any that it trained on may flatter the scores.")
     if settings.epochs:

@@ -31,13 +31,17 @@ from workbench.models.user_model import Compilation, UserModel
 from workbench.training.callbacks import Monitor, check_watched
 from workbench.training.options import RunSettings
 from workbench.training.run import Run
-from workbench.training.state import METRICS, HalfScore, Halves, RunState
+from workbench.training.state import METRICS, HalfScore, Halves, RunState, checkpoint_path
 
 WARM_UP = 0.1  # of the steps
 _LEAST_PROBABILITY = 1e-7  # that counts in the loss, as in Keras
 _SCORED_SAMPLE = 500  # training images that a run of no epochs is scored on
 _TRIED_SAMPLE = 64  # that show which range such a run's model has learned on
 _RATE_SETTERS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
+_UNSUITED_LABELS = (
+    "Your model's loss or metrics fail on the first batch. They must all take the same labels: a sparse loss takes "
+    "class numbers, and metrics such as Precision, AUC and F1Score take one-hot labels."
+)
 
 
 class EpochScores(NamedTuple):
@@ -72,9 +76,7 @@ class Trainer:
         self._device = device
         self._class_counts = np.bincount(data.train._class_indices, minlength=len(state.labels))
         self._tf_data: Any = None
-        self._sample_scores: dict[
-            str, float
-        ] = {}  # on the training images that a pretrained model's head was fitted to
+        self._sample_scores: dict[str, float] = {}  # on the images that a pretrained model's head was fitted to
 
         # A resumed run keeps the black and white that it began with, however the dataset is read today.
         reading = [reading_in(state.preparations)] if state.epochs_done else []
@@ -118,8 +120,7 @@ class Trainer:
                 "Your model's optimizer has a schedule, so nothing else can set its rate.",
                 advice="Leave out {learning_rate=}, and any callback that sets it.",
             )
-        if compilation and compilation.rate and not learning_rate:
-            self.state.options = replace(self._options, learning_rate=float(f"{compilation.rate:.6g}"))
+        self.state.options = replace(self._options, learning_rate=learning_rate or self._default_rate())
         self._compile(0, self._device.scales_loss)
         self.state.history = {name: [] for name in self._score_names()}
         if self._options.model == "pretrained":
@@ -187,6 +188,21 @@ class Trainer:
         with files.replacing(checkpoint, durable=True) as draft, files.explained(f"write {checkpoint}"):
             architectures.save(self.model, draft)
 
+    def _default_rate(self) -> float:
+        """Return the rate that the model was compiled with, or that it had in the run to start from."""
+        earlier = self._earlier
+        if self._compilation and self._compilation.rate:
+            return float(f"{self._compilation.rate:.6g}")
+        if earlier is None or self._given_model is not None or not self._options.epochs:
+            return self._options.learning_rate
+        config = architectures.compile_config(checkpoint_path(earlier._checked_folder(), earlier.best_epoch))
+        if user_model.OPTIMIZER_NAME in config:
+            raise WorkbenchError(
+                f"The model of {earlier.path} was compiled, and a run does not keep its loss and metrics.",
+                advice="Give it again as {model=}, or give {learning_rate=} to continue with AdamW and cross-entropy.",
+            )
+        return earlier._state.options.learning_rate
+
     def _with_validation(self, training_logs: dict[str, Any], monitor: Monitor) -> EpochScores:
         scores = self._validate(monitor)
         validation_logs = scores.logs | self._compiled_scores(self.validation, self.data.labels)
@@ -243,11 +259,11 @@ class Trainer:
 
     def _score_names(self) -> list[str]:
         """List what each epoch will report, and check that the callbacks watch nothing else."""
-        with self._explained():
+        with self._explained(otherwise=_UNSUITED_LABELS):
             tried = self._compiled_scores(self.validation, self.data.labels, steps=1)
-        names = [prefix + name for name in tried if name not in METRICS for prefix in ("", "val_")]
-        check_watched(self.callbacks.callbacks, [*METRICS, *names])
-        return [*METRICS, *names]
+        names = [*METRICS, *(prefix + name for name in tried if name not in METRICS for prefix in ("", "val_"))]
+        check_watched(self.callbacks.callbacks, names)
+        return names
 
     def _new_model(self) -> keras.Model:
         options = self._options
@@ -255,14 +271,13 @@ class Trainer:
         classes = self.state.classes
         earlier = self._earlier and self._earlier._load(self._device, self._earlier.best_epoch, calibrated=False)
         if self._given_model is not None:
-            model = self._user_classifier(self._given_model)
+            model = self._user_classifier(self._given_model, earlier)
         elif earlier:
             with seeded(options.seed):
                 model = anatomy.resized(earlier, shape, len(classes))
         else:
-            steps = self.train.steps
             model = architectures.build(
-                options.model, shape, len(classes), steps=steps, preset=options.preset, seed=options.seed
+                options.model, shape, len(classes), steps=self.train.steps, preset=options.preset, seed=options.seed
             )
         if self._earlier:
             anatomy.copy_weights(earlier, model, self._earlier._state.classes.indices_of(classes)[:-1].tolist())
@@ -270,13 +285,15 @@ class Trainer:
                 architectures.freeze(model)
         return model
 
-    def _user_classifier(self, given: UserModel) -> keras.Model:
+    def _user_classifier(self, given: UserModel, earlier: keras.Model | None) -> keras.Model:
         """Wrap the user's model, and try whether it can be saved and loaded."""
         shape = self.train.shape
         model = self._user_model(given)
         images = self.validation.load(0, 0).images
         scale = user_model.input_scale(model, images)
-        if scale == 1 and not self._options.epochs and self._learned_on_bytes(model):
+        if earlier:  # its weights need the range that they learned on
+            scale = getattr(earlier.layers[1], "scale", 1)
+        elif scale == 1 and not self._options.epochs and self._learned_on_bytes(model):
             scale = 255
         note = f"Your model expects values from 0 to {scale:,}, and so gets those."
         if scale > 1 and note not in self.state.notes:
@@ -303,7 +320,7 @@ class Trainer:
         """Build the user's model, and take over how it was compiled."""
         with seeded(self._options.seed):  # initializers take their seeds from Python's generator
             model = user_model.built(given, self.train.shape, len(self.state.labels))
-        if Compilation.is_in(model):
+        if model.compiled and model.optimizer:
             self._compilation = Compilation(model, self.train.shape)
             if self._compilation.takes_indices and self.train.has_probabilities:
                 raise WorkbenchError(
@@ -321,10 +338,10 @@ class Trainer:
         model = architectures.load_checkpoint(checkpoint, self._device.policy, custom)
         if given and [weights.shape for weights in given.weights] != [weights.shape for weights in model.weights]:
             raise _another_model(checkpoint, "its weights have other shapes")
-        if was_compiled and not self._compilation:
-            raise _another_model(checkpoint, "it was compiled")
         if not was_compiled:
             self._compilation = None
+        elif not self._compilation:
+            raise _another_model(checkpoint, "it was compiled")
         return model
 
     def _sample(
@@ -412,7 +429,7 @@ class Trainer:
         yield self._tf_data
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explained(self, otherwise: str = "") -> Iterator[None]:
         """Turn the framework's errors back into the ones that a user can act on."""
         try:
             yield
@@ -427,6 +444,8 @@ class Trainer:
             cause = self.train.error or self.validation.error
             if cause and cause is not error:
                 raise cause from None
+            if otherwise and not cause:
+                raise WorkbenchError(otherwise) from error
             raise
 
 

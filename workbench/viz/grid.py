@@ -49,7 +49,7 @@ class Tiles(NamedTuple):
     def png(self) -> bytes:
         """Draw with no background, in gray ink. Numbers stand for captions that the font cannot spell."""
         side = self.side
-        columns = min(len(self.captioned), self.columns or _PAGE_WIDTH // (self.side + _GAP))
+        columns = min(len(self.captioned), self.columns or _PAGE_WIDTH // (side + _GAP))
         images = [Image.fromarray(with_channels(scaled(pixels, side), 3)) for pixels, _ in self.captioned]
         words = [caption for _, caption in self.captioned]
         if not self.can_be_lettered:

@@ -83,13 +83,10 @@ class Plot:
             self.draw(figure)
             figure.text(0.5, 1 - 0.1 / height, "\n".join(lines), ha="center", va="top", size=11, weight="bold")
             room = 1 - top / height
-            engine: Any = figure.get_layout_engine()
-            if hasattr(engine, "get") and "rect" in engine.get():
-                engine.set(rect=(0, 0, 1, room))
+            if figure.get_constrained_layout():
+                figure.set_layout_engine("constrained", rect=(0, 0, 1, room))
             else:  # a drawing on one pair of axes, which keeps its proportions
-                across = self.width / width
-                down = self.height / height
-                figure.axes[0].set_position(((1 - across) / 2, (room - down) / 2, across, down))
+                figure.axes[0].set(position=(0, 0, 1, room), aspect="equal")
 
         is_vector = suffix in _VECTOR_SUFFIXES
         content = _rendered(draw, (width, height), "black", format=suffix[1:] if is_vector else "png", dpi=dpi)
