@@ -122,7 +122,7 @@ def test_a_run_is_never_overwritten_by_accident(records, flowers):
         (wb.convert(flowers, "other", seed=1), {"resume": True}, "on other data"),
         (records, {"resume": True, "batch_size": 3}, "with batch_size=8, not 3"),
         (records, {"resume": True, "recipe": wb.Recipe.light(20)}, "with another recipe"),
-        (records, {"overwrite": True, "model": lambda *_: None}, "must return a Keras model"),
+        (records, {"overwrite": True, "model": lambda *_: None}, "Give a Keras model"),
     ):
         with pytest.raises(wb.WorkbenchError, match=message):
             train(data, **options)

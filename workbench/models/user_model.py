@@ -39,8 +39,8 @@ def built(given: UserModel, shape: Shape, classes: int) -> keras.Model:
     )
     try:
         model = given if isinstance(given, keras.Model) else given(shape, classes)
-    except TypeError as error:
-        raise WorkbenchError(f"Your model function failed ({error}). {wanted}") from error
+    except (TypeError, ValueError) as error:
+        raise WorkbenchError(f"Your model function failed ({root_cause(error)}). {wanted}") from error
     if not isinstance(model, keras.Model):
         raise WorkbenchError(f"Your model function returned {brief(model)}. {wanted}")
     try:
