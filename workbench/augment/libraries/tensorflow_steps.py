@@ -33,35 +33,52 @@ def as_ints(values):
     return tf.cast(values, tf.int32)
 
 
+def blend(start, end, share):
+    """Go a share of the way from one value to another."""
+    return start + (end - start) * share
+
+
+def pixel_centers(shape):
+    """Return a row of y and a row of x, with a column for each pixel."""
+    return tf.reshape(tf.meshgrid(tf.range(shape[0]), tf.range(shape[1]), indexing="ij"), [2, -1]) + 0.5
+
+
 # A geometric step only adds a move to a list, and the image is resampled once for the whole list.
-# The matrix takes a point (y, x, 1) of the output back to the input. Both are in pixels from the center.
-Move = collections.namedtuple("Move", "matrix shape fill")
+# A move takes a point (y, x) of its output back to its input, both in pixels from the center: through the 3 x 3 matrix
+# `warp`, times `step`, plus `offset`. `shape` is that of its output, and `fill` is for what it uncovers.
+Move = collections.namedtuple("Move", "warp step offset shape fill")
 
 
-def affine(linear, offset=0):
-    """Complete a 2 x 2 matrix and an offset to a 3 x 3 matrix."""
-    return tf.concat([tf.concat([linear, (tf.ones(2) * offset)[:, None]], 1), [[0, 0, 1]]], 0)
-
-
-def start_moves(image):
-    """Start a list of moves. The first leads from the image's center to its corner, where indices count from."""
-    return [Move(affine(tf.eye(2), shape_of(image) / 2), shape_of(image), None)]
+def matrix_of(move):
+    columns = tf.concat([tf.linalg.diag(move.step), move.offset[:, None]], 1)
+    return tf.concat([columns, [[0, 0, 1]]], 0) @ move.warp
 
 
 def window(moves, size, step, offset=0, fill=None):
     """Add a move to an output of `size`, whose pixels lie `step` apart in the input, around `offset`."""
-    return [*moves, Move(affine(tf.eye(2) * step, offset), size * tf.ones(2), fill)]
+    both = tf.ones(2)
+    return [*moves, Move(tf.eye(3), both * step, both * offset, both * size, fill)]
 
 
-def warped(moves, a, b, c, d, fill):
-    """Add a move by the matrix [[a, b], [c, d]], which keeps the shape."""
-    return [*moves, Move(affine([[a, b], [c, d]]), moves[-1].shape, fill)]
+def start_moves(image):
+    """Start a list of moves. The first leads from the image's center to its corner, where indices count from."""
+    return window([], shape_of(image), 1, shape_of(image) / 2)
+
+
+def warped(moves, warp, fill):
+    """Add a move by a matrix, which keeps the shape."""
+    return [*moves, Move(warp, tf.ones(2), tf.zeros(2), moves[-1].shape, fill)]
+
+
+def linear(moves, a, b, c, d, fill):
+    return warped(moves, [[a, b, 0], [c, d, 0], [0, 0, 1]], fill)
 
 
 def only_if(condition, moves):
     """Undo the last move unless the condition holds."""
-    *earlier, (matrix, shape, fill) = moves
-    return [*earlier, Move(tf.where(condition, matrix, tf.eye(3)), tf.where(condition, shape, earlier[-1].shape), fill)]
+    *earlier, (*parts, fill) = moves
+    undone = tf.eye(3), 1.0, 0.0, earlier[-1].shape
+    return [*earlier, Move(*map(functools.partial(tf.where, condition), parts, undone), fill)]
 
 
 def resize(moves, size, fit, fill):
@@ -104,13 +121,13 @@ def flip(moves, direction):
 
 def turned(moves, degrees, fill):
     angle = degrees * math.pi / 180
-    return warped(moves, tf.cos(angle), tf.sin(angle), -tf.sin(angle), tf.cos(angle), fill)
+    return linear(moves, tf.cos(angle), tf.sin(angle), -tf.sin(angle), tf.cos(angle), fill)
 
 
 def quarter_turns(moves, seed):
     turns = uniform(seed, 0, 4) // 1
-    matrix, shape, _ = turned(moves, 90 * turns, None)[-1]
-    return [*moves, Move(matrix, tf.roll(shape, as_ints(turns), 0), None)]
+    move = turned(moves, 90 * turns, None)[-1]
+    return [*moves, move._replace(shape=tf.roll(move.shape, as_ints(turns), 0))]
 
 
 def rotate(moves, seed, degrees, fill):
@@ -122,7 +139,7 @@ def zoom(moves, seed, low, high, fill):
 
 
 def shear(moves, seed, degrees, fill):
-    return warped(moves, 1, 0, -tf.tan(uniform(seed, -degrees, degrees) * math.pi / 180), 1, fill)
+    return linear(moves, 1, 0, -tf.tan(uniform(seed, -degrees, degrees) * math.pi / 180), 1, fill)
 
 
 def shifted(moves, fractions, fill):
@@ -135,16 +152,14 @@ def shift(moves, seed, fraction, fill):
 
 
 def perspective(moves, seed, fraction, fill):
-    shape = moves[-1].shape
-
     def to_corners(shifts):
         """Find the matrix that takes the three unit vectors and their sum to the four corners, once shifted."""
-        corners = (tf.constant([[0.0, 0, 1, 1], [0, 1, 0, 1]]) - 0.5 + shifts) * shape[:, None]
+        corners = (pixel_centers([2.0, 2.0]) - 1 + shifts) * moves[-1].shape[:, None]
         three, fourth = tf.split(tf.concat([corners, tf.ones([1, 4])], 0), [3, 1], 1)
         return three * tf.transpose(tf.linalg.solve(three, fourth))
 
     matrix = to_corners(0) @ tf.linalg.inv(to_corners(uniform(seed, -fraction, fraction, [2, 4])))
-    return [*moves, Move(matrix / matrix[2, 2], shape, fill)]
+    return warped(moves, matrix / matrix[2, 2], fill)
 
 
 def antialiased(image, moves):
@@ -158,20 +173,23 @@ def antialiased(image, moves):
         return tf.while_loop(lambda _: True, halve, [images], shapes, maximum_iterations=as_ints(times))[0]
 
     first, *later = moves
-    scales = tf.norm(tf.linalg.inv(functools.reduce(tf.matmul, [move.matrix[:2, :2] for move in later])), axis=0)
+    scales = tf.norm(tf.linalg.inv(functools.reduce(tf.matmul, map(matrix_of, later))[:2, :2]), axis=0)
     scales = tf.minimum(1.25 * scales, tf.reduce_max(scales))  # a slight stretch halves no axis by itself
     times = tf.nn.relu((1e-5 - tf.math.log(scales)) // math.log(2))
     image = halved(halved(image[None], times[0], (2, 1)), times[1], (1, 2))[0]
-    return image, [first._replace(matrix=affine(tf.eye(2) / 2**times) @ first.matrix), *later]
+    return image, [first._replace(step=0.5**times, offset=first.offset / 2**times), *later]
 
 
 def resample_upright(image, moves):
     """Apply moves that only crop, scale and flip."""
-    matrix = functools.reduce(tf.matmul, [move.matrix for move in moves])
-    step = tf.linalg.diag_part(matrix)[:2]
+    step = 1
+    center = 0
+    for move in moves:
+        center += step * move.offset
+        step *= move.step
+    size = move.shape
     scale = 1 / abs(step)
-    size = moves[-1].shape
-    corner = matrix[:2, 2] - size / scale / 2
+    corner = center - size / scale / 2
 
     def flipped(image):
         return tf.cond(tf.reduce_any(step < 0), lambda: tf.reverse(image, tf.where(step < 0)[:, 0]), lambda: image)
@@ -193,20 +211,15 @@ def resample_upright(image, moves):
     )
 
 
-def pixel_centers(shape):
-    """Return a row of y and a row of x, with a column for each pixel."""
-    return tf.reshape(tf.meshgrid(tf.range(shape[0]), tf.range(shape[1]), indexing="ij"), [2, -1]) + 0.5
-
-
 def bilinear(look_up, points, shape):
     """Blend what `look_up` gives for the four cells around each point, in a grid of this shape."""
     y, x = tf.unstack(tf.clip_by_value(points - 0.5, 0, shape[:, None] - 1))
 
-    def blend(value_at, positions):
-        first = value_at(as_ints(positions))
-        return first + (value_at(as_ints(tf.math.ceil(positions))) - first) * (positions - tf.floor(positions))[:, None]
+    def along(value_at, positions):
+        share = positions - tf.floor(positions)
+        return blend(value_at(as_ints(positions)), value_at(as_ints(tf.math.ceil(positions))), share[:, None])
 
-    return blend(lambda row: blend(lambda column: look_up(row * as_ints(shape[1]) + column), x), y)
+    return along(lambda row: along(lambda column: look_up(row * as_ints(shape[1]) + column), x), y)
 
 
 def resample(image, moves):
@@ -215,8 +228,9 @@ def resample(image, moves):
     points = pixel_centers(shape) - shape[:, None] / 2
     new_areas = []
     matrix = tf.eye(3)
-    for index, (own_matrix, _, fill) in reversed(list(enumerate(moves))):
-        matrix = own_matrix @ matrix
+    for index, move in reversed(list(enumerate(moves))):
+        fill = move.fill
+        matrix = matrix_of(move) @ matrix
         if fill is None and index:  # it uncovers nothing, so the points need not be looked at here
             continue
         points = matrix[:, :2] @ points + matrix[:, 2:]
@@ -232,7 +246,7 @@ def resample(image, moves):
     look_up = functools.partial(tf.gather, tf.reshape(image, [-1, tf.shape(image)[2]]))
     pixels = bilinear(look_up, points, shape_of(image))
     for is_new, fill in new_areas:
-        pixels += (fill - pixels) * tf.cast(is_new, tf.float32)[:, None]  # which is quicker than tf.where
+        pixels = blend(pixels, fill, tf.cast(is_new, tf.float32)[:, None])  # which is quicker than tf.where
     return tf.reshape(pixels, [*tf.unstack(as_ints(shape)), -1])
 
 
@@ -270,9 +284,8 @@ def contrast(image, seed, low, high):
 
 
 def saturation(image, seed, low, high):
-    factor = uniform(seed, low, high)
     identity = tf.eye(tf.shape(image)[2])
-    return image @ (factor * identity + (1 - factor) * gray(identity))
+    return image @ blend(gray(identity), identity, uniform(seed, low, high))
 
 
 def hue(image, seed, degrees):
@@ -338,7 +351,7 @@ def normalize(image, mean, std):
 
 def enhanced(image, dull, factor):
     """Scale an image's distance from a version of it that has none of some quality."""
-    return clip(dull + factor * (clip(image) - dull))
+    return clip(blend(dull, clip(image), factor))
 
 
 def sharpen(image, seed, low, high):
@@ -409,8 +422,8 @@ def random_operation(image, seed, level, slope, degrees, gain, bits):
 
     operations = [
         lambda: image,
-        lambda: moved(warped, 1, 0, -slope * signed, 1),
-        lambda: moved(warped, 1, -slope * signed, 0, 1),
+        lambda: moved(linear, 1, 0, -slope * signed, 1),
+        lambda: moved(linear, 1, -slope * signed, 0, 1),
         lambda: moved(shifted, signed * [0, 0.45]),
         lambda: moved(shifted, signed * [0.45, 0]),
         lambda: moved(turned, degrees * signed),
@@ -444,7 +457,7 @@ def beta(seed, alpha):
 
 def mix_up(image, label, partner, seed, alpha):
     share = 0.5 - abs(beta(seed, alpha) - 0.5)  # the partner gets the smaller share
-    return image + share * (partner[0] - image), label + share * (partner[1] - label)
+    return blend(image, partner[0], share), blend(label, partner[1], share)
 
 
 def cut_mix(image, label, partner, seed, alpha):
@@ -452,4 +465,4 @@ def cut_mix(image, label, partner, seed, alpha):
     reach = beta(seed, alpha) ** 0.5 / 2 * shape_of(image)
     is_pasted = rectangle(image, center - reach, center + reach)
     share = tf.reduce_mean(tf.cast(is_pasted, tf.float32))
-    return tf.where(is_pasted, partner[0], image), label + share * (partner[1] - label)
+    return tf.where(is_pasted, partner[0], image), blend(label, partner[1], share)
