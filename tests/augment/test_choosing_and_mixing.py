@@ -54,6 +54,8 @@ def test_one_of_takes_each_chance_for_a_weight():
 def test_one_of_several_crops_keeps_its_size_in_evaluation():
     recipe = wb.Recipe([aug.OneOf([aug.RandomCrop(16), aug.RandomResizedCrop(16)])])
     assert recipe.for_evaluation() == wb.Recipe([aug.CenterCrop(16)])
+    nested = wb.Recipe([aug.OneOf([aug.OneOf(recipe.steps, p=0.5), aug.Resize(16)])])
+    assert nested.for_evaluation() == wb.Recipe([aug.CenterCrop(16)])
 
 
 def test_code_inside_a_one_of_is_supplied_and_its_file_is_checked():

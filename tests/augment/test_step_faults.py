@@ -38,8 +38,9 @@ def test_bytes_that_wrap_around():
         lambda image: np.where(image > 0.95, 1 - image, image),
         lambda image: np.roll(image, 5, 0),
         lambda image: image > 0.5,
+        lambda image: np.random.default_rng().permutation(np.round(image) * 0.9 + image / 10),
     ],
-    ids=["solarize", "roll", "threshold"],
+    ids=["solarize", "roll", "threshold", "unseeded"],
 )
 def test_other_leaps_are_no_wrapping(function):
     assert "wraps-around" not in said(SIZED, aug.Exposure(1.2, 1.2), aug.Clip(), aug.Apply(function))

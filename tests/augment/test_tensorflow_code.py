@@ -188,6 +188,12 @@ def test_the_code_holds_only_what_the_recipe_needs():
     assert "delta=0.3" in code
 
 
+@pytest.mark.parametrize("call", ["augment(image, (0, 0))", "preprocess(image)"])
+def test_floats_are_refused_since_their_range_is_unknown(call):
+    with pytest.raises(TypeError, match="as it was decoded"):
+        eval(call, functions_of(wb.Recipe([aug.Clip()])), {"image": tf.image.resize(IMAGES[0], (4, 4))})
+
+
 @dataclass(frozen=True)
 class Gamma(aug.Gamma):
     def apply(self, image, params):

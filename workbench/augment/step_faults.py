@@ -80,7 +80,8 @@ def wraps_around(step: Step, image: Image, seed: int) -> bool:
     Solarizing leaps too, but its values then turn back. Those of a threshold stand still.
     """
     dark, middle, bright = (trial.run([step], image - nudges * _NUDGE, seed) for nudges in (2, 1, 0))
-    if not dark.shape == middle.shape == bright.shape:
+    # A step that no seed repeats leaps by chance.
+    if not dark.shape == middle.shape == bright.shape or not trial.traits_of(step).is_repeatable:
         return False
     leap = middle - dark
     onward = bright - middle

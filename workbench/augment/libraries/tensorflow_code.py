@@ -20,6 +20,7 @@ _FUNCTIONS = '''import tensorflow as tf
 @tf.autograph.experimental.do_not_convert
 def augment(image, seed):
     """Turn a uint8 image into a float32 one for training. `seed` is two integers, new for each image and epoch."""
+    tf.debugging.assert_type(image, tf.uint8, "Give the image as it was decoded, before any resize or scaling")
     channels = image.shape[-1]
 {0}    return tf.ensure_shape(image, ({2[0]}, {2[1]}, channels))
 
@@ -27,6 +28,7 @@ def augment(image, seed):
 @tf.autograph.experimental.do_not_convert
 def preprocess(image):
     """Turn a uint8 image into a float32 one for evaluation or prediction."""
+    tf.debugging.assert_type(image, tf.uint8, "Give the image as it was decoded, before any resize or scaling")
     channels = image.shape[-1]
 {1}    return tf.ensure_shape(image, ({3[0]}, {3[1]}, channels))
 '''

@@ -26,7 +26,8 @@ def shape_of(image):
 
 
 def as_floats(image):
-    return tf.image.convert_image_dtype(image, tf.float32)
+    """Scale bytes to 0 to 1. This takes one pass, where a cast and a division take two."""
+    return image if image.dtype == tf.float32 else tf.quantization.dequantize(tf.bitcast(image, tf.quint8), 0, 1)
 
 
 def as_ints(values):
@@ -169,7 +170,7 @@ def antialiased(image, moves):
         def halve(images):
             return [tf.nn.avg_pool2d(images, block, block, "SAME")]
 
-        shapes = [tf.TensorShape([1, None, None, image.shape[2]])]
+        shapes = [tf.TensorShape([None] * 4)]
         return tf.while_loop(lambda _: True, halve, [images], shapes, maximum_iterations=as_ints(times))[0]
 
     first, *later = moves

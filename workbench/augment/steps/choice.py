@@ -13,7 +13,7 @@ from workbench._util.options import setting
 from workbench.augment import trial
 from workbench.augment.steps.geometry import linear_map, rotation, translation
 from workbench.augment.steps.levels import AutoContrast, Equalize, Posterize, Sharpen, Solarize, enhanced
-from workbench.augment.steps.step import GeometricStep, Params, Step, checked_steps, fraction, fractions
+from workbench.augment.steps.step import GeometricStep, Params, Step, checked_steps, enabled_steps, fraction, fractions
 from workbench.errors import WorkbenchError
 from workbench.image.pixels import Image, Shape, with_channels
 from workbench.image.warp import Placement
@@ -77,8 +77,9 @@ class OneOf(Composite):
 
     def for_evaluation(self) -> tuple[Step, ...]:
         """Return the first option's stand-in, if it is the only option or if each one sets the size."""
-        is_settled = len(self._options) == 1 or all(step.is_certain for step in self._options)
-        return self._options[0].for_evaluation() if self.p == 1 and is_settled else ()
+        options = [step for step in enabled_steps(self._options) if step.p and not step._inner_steps]
+        is_settled = len(options) == 1 or all(step.is_certain for step in options)
+        return options[0].for_evaluation() if self.p == 1 and is_settled else ()
 
     @property
     def _inner_steps(self) -> Sequence[Step]:
