@@ -265,8 +265,7 @@ class _Linter:
         if broken:
             yield Finding("out-of-range", "The recipe gives NaN or infinite values. Look at it step by step.", broken)
         elif outside and len(self.unscaled) == len(self.recipe):
-            low = min(map(np.min, images.values()))
-            high = max(map(np.max, images.values()))
+            low, high = step_faults.extent(images.values())
             message = (
                 f"Values run from {low:.2f} to {high:.2f}, and leave 0 to 1 in {self._some(outside)}. "
                 "A screen hides that, and real photos never do it. End with a Clip."
@@ -311,10 +310,9 @@ class _Linter:
         return [Finding("crushed", message, list(dict.fromkeys(key.example for key in crushed)))]
 
     def washed_out(self) -> list[Finding]:
-        rescaled = self.recipe[len(self.unscaled) :]
         no_color_steps = {position: None for position, step in enumerate(self.unscaled) if not _shapes_the_image(step)}
         # Values out of range lose nothing if they are rescaled unclipped.
-        is_clipped = not rescaled or _has(self.unscaled, Clip)
+        is_clipped = len(self.unscaled) == len(self.recipe) or _has(self.unscaled, Clip)
         washed = []
         for key, result in self.results.items():
             before = self.run(self.unscaled, key, no_color_steps).image[::2, ::2]
@@ -461,20 +459,17 @@ class _Linter:
         if not isinstance(step, Apply):
             return self._changes(Recipe([*self.recipe[:position], replace(step, p=1)]), position)
         # A function may act on only a few images.
-        for seed, image in enumerate(self.inputs(position) * 4):
-            output = trial.run([step], image, seed)
-            if output.shape != image.shape or not np.abs(output - image).max() < step_faults.ROUNDING:
-                return True
-        return False
+        return any(
+            _differ(trial.run([step], image, seed), image, step_faults.ROUNDING)
+            for seed, image in enumerate(self.inputs(position) * 4)
+        )
 
     def _changes(self, recipe: Recipe, position: int) -> bool:
         """Tell whether skipping a step changes any of a few images."""
-        for key in list(self.results)[:_FEW]:
-            with_step = self.run(recipe, key).image
-            without = self.run(recipe, key, {position: None}).image
-            if with_step.shape != without.shape or not np.abs(with_step - without).max() < _INVISIBLE:
-                return True
-        return False
+        return any(
+            _differ(self.run(recipe, key).image, self.run(recipe, key, {position: None}).image, _INVISIBLE)
+            for key in list(self.results)[:_FEW]
+        )
 
     def _input_shape(self, position: int, key: Key) -> Shape:
         return self.results[key].applied[position].shape
@@ -488,6 +483,10 @@ class _Linter:
 
 def _has(steps: Iterable[Step], kind: Any) -> bool:
     return any(isinstance(step, kind) for step in enabled_steps(steps))
+
+
+def _differ(first: Image, second: Image, tolerance: float) -> bool:
+    return first.shape != second.shape or not np.abs(first - second).max() < tolerance
 
 
 def _first_rescaling(steps: Sequence[Step]) -> int:

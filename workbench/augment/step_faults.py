@@ -1,6 +1,6 @@
 """Faults of a single step, whoever wrote it, judged by what it makes of the images that it gets in a recipe."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import cv2
@@ -53,8 +53,8 @@ def unsuited_range(step: Step, before: Sequence[Image], after: Sequence[Image], 
     # An earlier step may overshoot in a few pixels.
     low, high = black + (white - black) * np.quantile(_samples(before), [0.02, 0.98])
     gets = f"gets values from about {low:.3g} to {high:.3g}"
-    reach = np.abs(_extent(after)).max()
-    growth = reach / max(1, np.abs(_extent(before)).max())
+    reach = np.abs(extent(after)).max()
+    growth = reach / max(1, np.abs(extent(before)).max())
     is_spoiled = clips(before, after) or np.isnan(reach)
     stated = getattr(step._adapter.code, "value_range", None) if isinstance(step, Apply) else None
     if stated is not None and (is_spoiled or growth > 1.01):
@@ -64,7 +64,7 @@ def unsuited_range(step: Step, before: Sequence[Image], after: Sequence[Image], 
                 f"{gets}, but its value_range is ({stated[0]:g}, {stated[1]:g}). "
                 "Give it the value_range of its input, or move it ahead of the step that rescales."
             )
-    if is_spoiled and is_rescaled and not _extent(after)[0] < 0:  # a clip to -1 to 1 is meant
+    if is_spoiled and is_rescaled and not extent(after)[0] < 0:  # a clip to -1 to 1 is meant
         return f"{gets}, and spoils those outside 0 to 1. Move it ahead of the step that normalizes."
     if growth > 3 and reach > MAX_FLOAT:
         if varies(step):
@@ -94,7 +94,7 @@ def moves_pixels(step: Step, image: Image, seed: int) -> bool:
     """Tell whether a patch that is made dark and then bright shows at another position in the step's output."""
     height, width = image.shape[:2]
     versions = [image.copy(), image.copy()]
-    for version, value in zip(versions, np.quantile(_extent([image]), [0.2, 0.8]), strict=True):
+    for version, value in zip(versions, np.quantile(extent([image]), [0.2, 0.8]), strict=True):
         version[height // 4 : height * 3 // 8 + 1, width // 8 : width // 4 + 1] = value
     before = _center_of_change(*versions)
     after = _center_of_change(*(trial.run([step], version, seed) for version in versions))
@@ -132,8 +132,10 @@ def is_idle(step: Imported) -> bool:
     return True
 
 
-def _extent(images: Sequence[Image]) -> NDArray:
-    return np.array([np.min(list(map(np.min, images))), np.max(list(map(np.max, images)))])
+def extent(images: Iterable[Image]) -> NDArray:
+    """Return the lowest and the highest value in the images."""
+    ends = [(image.min(), image.max()) for image in images]
+    return np.array([np.min(ends), np.max(ends)])
 
 
 def _samples(images: Sequence[Image]) -> NDArray:
