@@ -54,7 +54,7 @@ def test_no_module_takes_the_place_of_a_public_name():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_examples_run_and_its_links_lead_somewhere(page, flowers, records):
     text = page.read_text()
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", re.sub(r"(?s)```.*?```", "", text)):
         assert (page.parent / target).exists(), target
     # The files that the examples speak of.
     shutil.copytree(flowers, "photos")

@@ -209,7 +209,7 @@ def test_several_columns_that_may_be_the_group_are_asked_about():
     make_tree(".", [f"{n}.jpg" for n in range(40)])
     rows = [f"{n}.jpg,{'ab'[n // 20]},p{n // 4},s{n % 9}" for n in range(40)]
     Path("labels.csv").write_text("\n".join(["file,label,patient_id,session_id", *rows]))
-    with pytest.raises(wb.WorkbenchError, match="'patient_id', 'session_id'.*group_column="):
+    with pytest.raises(wb.WorkbenchError, match="(?s)'patient_id', 'session_id'.*group_column='patient_id'"):
         wb.convert("labels.csv", "out")
     with pytest.raises(wb.WorkbenchError, match="group_column="):
         wb.open_dataset("labels.csv").folds()

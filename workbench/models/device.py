@@ -209,4 +209,8 @@ def _normalized_name(name: Any) -> Any:
 @cache
 def _mirrored(names: tuple[str, ...]) -> Any:
     """Return the process's one strategy for these devices. The collective operations of two would clash."""
-    return sys.modules["tensorflow"].distribute.MirroredStrategy(list(names))
+
+    class Mirrored(sys.modules["tensorflow"].distribute.MirroredStrategy):  # type: ignore[misc, name-defined]
+        _collective_key_base = 10_000  # or it would clash with a strategy that the user has made
+
+    return Mirrored(list(names))
