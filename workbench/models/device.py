@@ -210,7 +210,7 @@ def _normalized_name(name: Any) -> Any:
 def _mirrored(names: tuple[str, ...]) -> Any:
     """Return the process's one strategy for these devices. The collective operations of two would clash."""
 
-    class Mirrored(sys.modules["tensorflow"].distribute.MirroredStrategy):  # type: ignore[misc, name-defined]
+    class Mirrored(sys.modules["tensorflow"].distribute.MirroredStrategy):  # type: ignore[misc]
         _collective_key_base = 10_000  # or it would clash with a strategy that the user has made
 
     return Mirrored(list(names))
