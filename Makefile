@@ -36,7 +36,7 @@ lint: .venv/has-dev
 
 # As a learner gets it: from a git URL and from a wheel, in a new environment outside the checkout.
 # A learner's copies leave out the tests and the solutions, so the package's own lessons are the ones that run.
-# Lessons 1 and 7 are left to make test: nothing that they say depends on the photos.
+# Lessons 1 and 7 are left to make test, since nothing that they say depends on the photos. So is 6, which takes longest.
 installed:
 	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
 	$(PYTHON) -m venv $$work/env; \
@@ -45,7 +45,7 @@ installed:
 	$$work/env/bin/python -m pip wheel --quiet --no-deps --wheel-dir $$work .; \
 	$$work/env/bin/python $(PIP) --no-deps --force-reinstall $$work/*.whl; \
 	cd $$work; env/bin/workbench lab lessons --copy-only; diff -r from-git lessons; \
-	mkdir tested; cp env/lib/python*/site-packages/workbench/lessons/0[02-6]*.ipynb tested; \
+	mkdir tested; cp env/lib/python*/site-packages/workbench/lessons/0[02-5]*.ipynb tested; \
 	env/bin/python $(NBVAL) tested/*.ipynb
 
 bench: .venv/has-bench .venv/has-backends

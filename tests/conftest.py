@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -27,6 +28,13 @@ def pytest_configure(config):
 def pytest_collection_finish(session):
     if any(item.get_closest_marker("framework") for item in session.items):
         start_frameworks()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_heap():
+    """Each training ends in a full collection, which would go through the frameworks' millions of objects."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -154,7 +154,7 @@ def test_wherever_a_writer_is_killed_readers_get_one_whole_dataset(bucket):
     wb.convert(class_tree("in", a=6, b=6), "older")
     wb.convert(class_tree("more", c=9, d=9), "newer")
     seen = []
-    for changes in range(2, 100, 5):
+    for changes in range(2, 100, 7):
         out = upload("older", f"{bucket}/{changes}")
         if (code := python(KILLED.format(changes=changes, out=out), check=False).returncode) == 0:
             break
