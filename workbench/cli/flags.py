@@ -48,9 +48,10 @@ def _names(_: type, tokens: Sequence[Token]) -> list[str] | str:
     return text.split(",") if "," in text and not os.path.exists(text) else text
 
 
+# A flag with a converter is typed Any, because the library checks the converted value against the type.
 Whole = Annotated[int | None, Parameter(converter=_whole)]
-Sides = Annotated[str | None, Parameter(converter=_sides)]
-Column = Annotated[str | None, Parameter(converter=_column)]
+Sides = Annotated[Any, Parameter(converter=_sides)]
+Column = Annotated[Any, Parameter(converter=_column)]
 Switch = Annotated[bool | None, Parameter(negative_bool="no-")]
 Words = Annotated[str, Parameter(allow_leading_hyphen=True)]  # with the flags that are another program's
 
@@ -60,7 +61,7 @@ _FLAG_TYPES: dict[object, object] = {
     bool | None: Switch,
     float | None: float | None,
     int | Sequence[int] | None: Sides,
-    Sequence[float] | None: Annotated[str | None, Parameter(converter=_range, allow_leading_hyphen=True)],
+    Sequence[float] | None: Annotated[Any, Parameter(converter=_range, allow_leading_hyphen=True)],
     Sequence[str] | None: Annotated[list[str] | None, Parameter(negative=())],
 }
 
@@ -116,7 +117,7 @@ class ReadFlags:
 
     format: Annotated[str | None, Parameter(help=f"What gives the classes: {', '.join(FORMATS)}.")] = None
     ignore: Annotated[list[str] | None, Parameter(negative=())] = None
-    class_names: Annotated[str | None, Parameter(converter=_names)] = None
+    class_names: Annotated[Any, Parameter(converter=_names)] = None
     image_key: str | None = None
     label_key: str | None = None
     shape: Sides = None
@@ -126,8 +127,8 @@ class ReadFlags:
     path_column: Column = None
     label_column: Column = None
     split_column: Column = None
-    group_column: Annotated[str | None, Parameter(converter=_group_column)] = None
-    keep_columns: Annotated[str | None, Parameter(converter=_columns)] = None
+    group_column: Annotated[Any, Parameter(converter=_group_column)] = None
+    keep_columns: Annotated[Any, Parameter(converter=_columns)] = None
     sheet: str | None = None
     box_format: str | None = None
     splits_from: str | None = None
