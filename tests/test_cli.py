@@ -22,6 +22,11 @@ def test_convert_takes_the_functions_options(flowers):
     assert contents("out") == contents("expected")
 
 
+def test_flags_with_numbers_work_beside_pydantic(flowers):
+    pytest.importorskip("pydantic")  # once it is loaded, the flags' library checks types with it
+    assert main(["convert", str(flowers), "out", "--size", "8x9", "--group-column", "False"]) == 0
+
+
 def test_names_that_the_output_cannot_spell_are_escaped(monkeypatch):
     wb.convert(class_tree("set", 猫=2), "out")
     monkeypatch.setenv("PYTHONIOENCODING", "cp1252")

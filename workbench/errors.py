@@ -9,10 +9,14 @@ import string
 import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 MAX_SIDE = 16_384  # pixels
+
+# Gets the warnings in place of Python's `warnings`, where a panel works: a cell would not show a thread's.
+WARNING_LISTENER: ContextVar[Callable[[str], None] | None] = ContextVar("warning_listener", default=None)
 
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 120
@@ -113,6 +117,10 @@ def in_a_panel(error: WorkbenchError, controls: Mapping[str, str]) -> str:
 
 def warn(message: str) -> None:
     """Warn, and point at the user's line, however deep in the package this is called."""
+    listener = WARNING_LISTENER.get()
+    if listener:
+        listener(message)
+        return
     frame = sys._getframe()
     level = 1
     while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):

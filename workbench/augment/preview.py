@@ -245,7 +245,8 @@ class Previewer:
             if drawn_boxes and max(pixels.shape) < _SHARP:
                 pixels = scaled(pixels, 2 * _SHARP)
             with_names = len(set(targets.names)) > 1
-            pixels = overlaid(pixels, drawn_boxes, mask if style.draw_masks else None, with_names=with_names)
+            drawn_mask = mask if style.draw_masks else None
+            pixels = overlaid(pixels, drawn_boxes, drawn_mask, self.data.class_names, with_names=with_names)
         return _PreviewTile(result, pixels, caption, (result.image.min(), result.image.max()), boxes, mask)
 
     def _notes(self, recipe: Recipe, view: str) -> list[str]:

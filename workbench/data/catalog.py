@@ -91,6 +91,7 @@ class Catalog(ABC):
         self.faults: list[Skipped] = []  # what should have been an example, and is known not to be one
         self.skipped: list[Skipped] = []  # the faults that an earlier conversion was told to pass over
         self.ignored: list[Skipped] = []  # what was never meant as an example
+        self.column_titles: list[str | int] = []  # of the tables that it was read from, for a form to offer
         self.group_columns: dict[str, Groups] = {}  # the columns, features and folders that may hold groups
         self.group_choices: list[str] = []  # those of them that fit equally well, so that the user has to choose
 

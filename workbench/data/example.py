@@ -226,7 +226,7 @@ def tiles(
             mask = example.mask if draw_masks else None
             if mask is not None and catalog.has_white_foreground:
                 mask = np.minimum(mask, 1)
-            return overlaid(pixels, boxes, mask, with_names=side > 200), caption
+            return overlaid(pixels, boxes, mask, catalog.classes.names, with_names=side > 200), caption
         except CorruptImage as error:
             return _NO_IMAGE, f"{caption}\n{error}"
 

@@ -42,6 +42,16 @@ class Origin(NamedTuple):
         """Return Python that gives the dataset again."""
         return f"wb.{self.call}{''.join(map(str, self.selections))}"
 
+    def path_and_options(self) -> tuple[str, dict[str, Any]] | None:
+        """Return the arguments of `open_dataset` that give the dataset again, if one path and some options do."""
+        function, argument, options = self.call
+        if self.selections or type(argument) is not str:
+            return None
+        stated = {name: value for name, value in options.items() if value is not None}
+        if function == "ImageFolder":
+            stated["format"] = stated.pop("labels", "folders")
+        return argument, stated
+
     def absolute(self) -> "Origin":
         """Make the paths absolute, for a script that runs in any folder."""
         function, argument, options = self.call

@@ -30,6 +30,7 @@ class Inventory:
         self.finder = Finder(tree, may_leave=named is not None)
         self.used: set[str] = set()  # annotations, masks, and images that a fault or a note accounts for
         self.doubts: dict[str, WorkbenchError] = {}  # why a table gave no classes
+        self.column_titles: list[str | int] = []  # of the tables that name images
         self.notes: dict[Note, None] = {}  # as an ordered set
         self._files = [*tree.images]  # without those that tables turn out to hold
 

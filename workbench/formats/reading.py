@@ -53,6 +53,7 @@ def catalog_of(inventory: Inventory, listing: Listing) -> FileCatalog:
         inventory.pass_over([name for name in names if name not in taken], reason)
     inventory.note("guess", *tree.guesses[:3])
     catalog = FileCatalog(tree, listing, FORMATS[listing.format].title)
+    catalog.column_titles = inventory.column_titles
     for kind in ("doubt", "guess", "info"):
         catalog.note(kind, *[note.text for note in inventory.notes if note.kind == kind][:_MOST_NOTES])
     group_column = inventory.options.group_column

@@ -1,5 +1,7 @@
 """A run's folder: run.json, the checkpoints that it names, and how a new run takes an older one's place."""
 
+import json
+import os
 import re
 import shutil
 import zipfile
@@ -12,7 +14,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import xxhash
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 from numpy.typing import NDArray
 
 from workbench._util import files
@@ -107,6 +109,23 @@ class TrainedOn:
         return np.zeros(0, bool)
 
 
+@dataclass(frozen=True)
+class DataSource:
+    """Where a run's dataset was opened from, so that a panel can resume the run by itself."""
+
+    path: str  # from the run's folder, so that a project can be moved
+    options: dict[str, Any]  # of `open_dataset`
+
+    @classmethod
+    def of(cls, data: Dataset, folder: Path) -> Self | UnsetType:
+        """Describe a dataset, unless it is a selection, or lies in memory or on another machine or drive."""
+        path, options = data._origin.absolute().path_and_options() or ("", {})
+        if os.path.isabs(path):
+            with suppress(TypeError, ValueError):
+                return cls(os.path.relpath(path, folder), json.loads(json.dumps(options)))
+        return UNSET
+
+
 @dataclass
 class RunState:
     """run.json. Replacing it is what makes an epoch count, so it never names an incomplete checkpoint."""
@@ -126,6 +145,7 @@ class RunState:
     history: dict[str, list[float]] = field(default_factory=lambda: {name: [] for name in METRICS})
     temperatures: list[float] = field(default_factory=list)  # for each epoch, the divisor that calibrates its logits
     halves: list[Halves] = field(default_factory=list)  # for each epoch, its scores on the validation halves
+    source: DataSource | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         self.classes.check()

@@ -13,7 +13,7 @@ import numpy as np
 from workbench._util import files
 from workbench._util.folders import check_writable
 from workbench._util.options import from_arguments
-from workbench._util.progress import Progress, Watcher, say, stage
+from workbench._util.progress import Watcher, say, stage
 from workbench.augment import recipe_file
 from workbench.augment.preview import Previewer
 from workbench.augment.recipe import Recipe, as_recipe
@@ -48,6 +48,7 @@ from workbench.training.state import (
     SEEN,
     STATE,
     SUCCESSOR,
+    DataSource,
     RunState,
     TrainedOn,
     checkpoint_path,
@@ -173,12 +174,11 @@ def train(
             raise WorkbenchError(f"{folder} began with a model= or start_from= of your own. Pass the same again.")
         recipe_file.saved(recipe.steps, recipe.evaluation)  # refuses a recipe that cannot be saved, before any work
         state.device = str(device)
+        state.source = DataSource.of(data, folder)
         for line in (*state.notes, f"Training on {device}."):
             say(progress, line)
         if device.warning:
             warn(f"{device.warning}.")
-            if callable(progress):  # a panel shows no warning of another thread's
-                progress(Progress(device.warning, 0, 1))
         with device.scope():
             trainer = Trainer(state, examples, recipe, given_model, earlier, device, callbacks)
             try:

@@ -1,6 +1,7 @@
 """Captioned tiles: with boxes and masks drawn on them, as HTML, as a PNG, and as a figure for a file."""
 
 import re
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -9,12 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from workbench.image import warp
 from workbench.image.pixels import Pixels, with_channels
 from workbench.viz import markup
-from workbench.viz.plots import INK, SLIDE, Plot, as_png
+from workbench.viz.plots import COLORS, INK, SLIDE, Plot, as_png
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -148,7 +149,15 @@ def sheet(grids: Sequence[Grid], columns: int | None = None, aspect: float = SLI
     return Plot(draw, width / _FONT_DPI, height / _FONT_DPI)
 
 
-def overlaid(pixels: Pixels, boxes: Sequence[Any], mask: NDArray | None, *, with_names: bool) -> Pixels:
+def class_color(name: str, class_names: Sequence[str]) -> str:
+    """Return the one color that a class has in tiles, boxes and maps."""
+    number = class_names.index(name) if name in class_names else zlib.crc32(ascii(name).encode())
+    return COLORS[number % len(COLORS)]
+
+
+def overlaid(
+    pixels: Pixels, boxes: Sequence[Any], mask: NDArray | None, class_names: Sequence[str] = (), *, with_names: bool
+) -> Pixels:
     """Draw boxes and a mask on an image. `boxes` are in fractions of the image, and `mask` may have another size."""
     if mask is None and not boxes:
         return pixels
@@ -162,14 +171,14 @@ def overlaid(pixels: Pixels, boxes: Sequence[Any], mask: NDArray | None, *, with
         is_unlabelled = small == warp.UNLABELLED
         tints[is_unlabelled] = np.where(is_light[is_unlabelled, None], 224, 64)
         pixels[small > 0] = ((pixels + tints) // 2)[small > 0]
-    for number, box in enumerate(boxes):
+    for box in boxes:
         left, top, right, bottom = (np.clip(box[:4], 0, 1) * ((width - 1, height - 1) * 2)).astype(int).tolist()
-        color = _MARKS[number % len(_MARKS)].tolist()
+        color = ImageColor.getrgb(class_color(box.name, class_names))
         cv2.rectangle(pixels, (left, top), (right, bottom), color, 2 if width > 100 else 1)
         if box.name and with_names:
             length = cv2.getTextSize(box.name, *_FONT, 1)[0][0]
             cv2.rectangle(pixels, (left, top), (left + length + 8, top + 18), color, cv2.FILLED)
-            cv2.putText(pixels, box.name, (left + 4, top + 14), *_FONT, (0, 0, 0))
+            cv2.putText(pixels, box.name, (left + 4, top + 14), *_FONT, (255, 255, 255))
     return pixels
 
 

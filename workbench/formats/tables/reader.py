@@ -42,6 +42,7 @@ def read_tables(inventory: Inventory, tables: list[Table]) -> list[Listing]:
     flags = [_with_flags(inventory, name, tables) for name in inventory.documents(".txt")]
     tables = list({table.name: table for table in tables + flags if table}.values())
     _check_columns(inventory, tables)
+    inventory.column_titles += [table.title(index) for table in tables for index in range(len(table.header))]
     class_of = {} if inventory.named else folder_classes(inventory.photos())
     listings: list[Listing] = []
     labelled_headers: list[set[str]] = []
