@@ -1,0 +1,134 @@
+"""Make the manual's pictures from the drawn flowers: python -m docs.pictures [PAGE …]
+
+A picture below an example shows that example's result. The panels are photographed in a real JupyterLab.
+"""
+
+import io
+import os
+import sys
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+from PIL import Image, ImageChops, ImageOps
+from playwright.sync_api import Page, sync_playwright
+
+import workbench as wb
+from docs.examples import examples_of
+from tests.end_to_end.jupyter import CHROMIUM
+from workbench import augment as aug
+from workbench import samples
+from workbench.viz import markup
+
+DOCS = Path(__file__).parent.resolve()
+# In this order, since a page opens what the earlier ones wrote.
+PAGES = ["layouts", "converting", "records", "cleaning", "augmentation", "own-steps", "other-libraries", "batches"]
+PAGES += ["classic", "training", "evaluating", "exporting", "exploring"]
+WIDTH = 880  # pixels, as a page of the manual has them
+MARGIN = 12
+STYLE = """
+:root { --jp-warn-color1: #f57c00; --jp-info-color1: #0097a7; --jp-success-color1: #388e3c }
+body { font: 14px "Liberation Sans", Arial, sans-serif; color: #222; margin: 0 }
+div { max-height: none !important }
+table { border-collapse: collapse }
+tr { border-bottom: 1px solid #eee }
+"""
+SIDE = 104  # pixels of an image in the gallery
+# Each step with settings that are strong enough to see.
+GALLERY = [
+    aug.Resize(SIDE, fit="pad"),
+    aug.CenterCrop(SIDE),
+    aug.RandomCrop(SIDE),
+    aug.RandomResizedCrop(SIDE, 0.3, 0.4),
+    aug.Pad(30),
+    aug.Flip(p=1),
+    aug.QuarterTurns(),
+    aug.Rotate(40),
+    aug.Shear(30),
+    aug.Zoom(0.6, 0.7),
+    aug.Shift(0.3),
+    aug.Perspective(0.2),
+    aug.Brightness(0.4),
+    aug.Exposure(0.5, 0.6),
+    aug.Gamma(2, 2.5),
+    aug.Contrast(0.4, 0.5),
+    aug.AutoContrast(),
+    aug.Equalize(),
+    aug.Clahe(4),
+    aug.Saturation(1.8, 2),
+    aug.Hue(120),
+    aug.Greyscale(),
+    aug.Posterize(2, 2),
+    aug.Solarize(0.5, 0.6),
+    aug.Blur(6),
+    aug.Sharpen(8, 10),
+    aug.Noise(0.3),
+    aug.JpegQuality(3, 5),
+    aug.Cutout(0.4, p=1),
+    aug.Clip(),
+    aug.Standardize(),
+    aug.Normalize(),
+    aug.OneOf([aug.Greyscale(), aug.Flip("vertical")]),
+    aug.RandAugment(2, 15),
+    aug.TrivialAugment(),
+    aug.MixUp(20),
+    aug.CutMix(20),
+]
+
+
+def photograph(browser: Page, html: str, name: str) -> None:
+    """Save the HTML as a picture, cropped to its content."""
+    browser.set_content(f"<style>{STYLE}</style>{html}")
+    image = Image.open(io.BytesIO(browser.screenshot(full_page=True))).convert("RGB")
+    content = image.crop(ImageChops.invert(image).getbbox())
+    ImageOps.expand(content, MARGIN, "white").save(DOCS / "images" / name, quality=88, method=6)
+
+
+def four_findings(findings: list[wb.Finding]) -> str:
+    """The whole audit is several screens long."""
+    kinds = ["label-conflict", "near-duplicate", "split-leak"]
+    chosen = [finding for finding in findings if finding.kind in kinds or "dark image" in finding.message]
+    cells = "".join(f"<div>{finding._repr_html_()}</div>" for finding in chosen)
+    return f'<div style="display: grid; grid-template-columns: 1fr 1fr; gap: 8px 24px">{cells}</div>'
+
+
+def gallery() -> str:
+    raise NotImplementedError
+
+
+def mislabel(photos: Path) -> None:
+    """Move six flowers into the next class's folder."""
+    folders = sorted(photos.iterdir())
+    for number in range(6):
+        source = folders[number % 5]
+        target = folders[(number + 1) % 5]
+        (source / f"{source.name}_{10 + number:03}.jpg").rename(target / f"IMG_{number + 1}.jpg")
+
+
+def show_results(browser: Page, page: str) -> None:
+    examples = examples_of(DOCS / f"{page}.md")
+    last = max(position for position, example in enumerate(examples) if example.picture)
+    variables: dict[str, object] = {}
+    for example in examples[: last + 1]:
+        result = example.run(variables)
+        if example.picture == "audit.webp":
+            photograph(browser, four_findings(result), example.picture)
+        elif example.picture and example.picture.endswith(".webp"):  # the others are of panels
+            photograph(browser, result._repr_html_(), example.picture)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        os.environ["WORKBENCH_DATA"] = folder  # which has no real photos
+        photos = samples.drawn_flowers("photos").path
+        with sync_playwright() as playwright:
+            chromium = playwright.chromium.launch(executable_path=CHROMIUM)
+            browser = chromium.new_page(viewport={"width": WIDTH - 2 * MARGIN, "height": 100})
+            for page in PAGES:
+                if page == "exploring":
+                    mislabel(photos)
+                show_results(browser, page)
+
+
+if __name__ == "__main__":
+    main()
