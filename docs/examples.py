@@ -24,3 +24,12 @@ class Example(NamedTuple):
 def examples_of(page: Path) -> list[Example]:
     blocks = _BLOCK.findall(page.read_text("utf-8"))
     return [Example(code, language == "python", picture or None) for language, code, picture in blocks]
+
+
+def example_that_loads(export: str) -> Example:
+    """Find the example that runs an exported model, such as "model.onnx"."""
+    examples = examples_of(Path(__file__).with_name("exporting.md"))
+    (example,) = [
+        example for example in examples if f'("{export}")' in example.code and "run.export" not in example.code
+    ]
+    return example

@@ -10,21 +10,24 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageChops, ImageOps
 from playwright.sync_api import Page, sync_playwright
 
 import workbench as wb
 from docs.examples import examples_of
-from tests.end_to_end.jupyter import CHROMIUM
+from tests.end_to_end.jupyter import CHROMIUM, running_lab
 from workbench import augment as aug
 from workbench import samples
+from workbench.image.pixels import Pixels
 from workbench.viz import markup
+from workbench.viz.grid import scaled
 
 DOCS = Path(__file__).parent.resolve()
 # In this order, since a page opens what the earlier ones wrote.
 PAGES = ["layouts", "converting", "records", "cleaning", "augmentation", "own-steps", "other-libraries", "batches"]
 PAGES += ["classic", "training", "evaluating", "exporting", "exploring"]
-WIDTH = 880  # pixels, as a page of the manual has them
+WIDTH = 1000  # pixels, which is room for six previewed images
 MARGIN = 12
 STYLE = """
 :root { --jp-warn-color1: #f57c00; --jp-info-color1: #0097a7; --jp-success-color1: #388e3c }
@@ -33,7 +36,10 @@ div { max-height: none !important }
 table { border-collapse: collapse }
 tr { border-bottom: 1px solid #eee }
 """
-SIDE = 104  # pixels of an image in the gallery
+# Some results fill a picture better in another shape.
+LAYOUTS = {"example.webp": "display: flex; gap: 24px", "extremes.webp": "width: 660px"}
+FLOWER = 254  # the index of the gallery's flower
+SIDE = 160  # pixels of the gallery's flower
 # Each step with settings that are strong enough to see.
 GALLERY = [
     aug.Resize(SIDE, fit="pad"),
@@ -74,11 +80,15 @@ GALLERY = [
     aug.MixUp(20),
     aug.CutMix(20),
 ]
+PANELS = {
+    "browse": 'wb.BrowserPanel("flower_records")',
+    "map": 'wb.embed("photos").map()',
+}
 
 
 def photograph(browser: Page, html: str, name: str) -> None:
     """Save the HTML as a picture, cropped to its content."""
-    browser.set_content(f"<style>{STYLE}</style>{html}")
+    browser.set_content(f'<!doctype html><style>{STYLE}</style><body style="{LAYOUTS.get(name, "")}">{html}')
     image = Image.open(io.BytesIO(browser.screenshot(full_page=True))).convert("RGB")
     content = image.crop(ImageChops.invert(image).getbbox())
     ImageOps.expand(content, MARGIN, "white").save(DOCS / "images" / name, quality=88, method=6)
@@ -92,8 +102,24 @@ def four_findings(findings: list[wb.Finding]) -> str:
     return f'<div style="display: grid; grid-template-columns: 1fr 1fr; gap: 8px 24px">{cells}</div>'
 
 
-def gallery() -> str:
-    raise NotImplementedError
+def gallery(photos: Path) -> str:
+    """Show one flower after each step. Of several random results, take the one that differs most."""
+    data = wb.open_dataset(photos)
+    pair = wb.Arrays([data[FLOWER].image, data.filter("tulips")[0].image], ["first", "second"])
+    square = aug.Resize(SIDE, fit="crop")
+
+    def results(*steps: aug.Step) -> list[Pixels]:
+        shown = wb.preview(pair, wb.Recipe(steps), view="draws", count=6, position=position)
+        return [scaled(pixels, 118) for pixels, _ in shown._figure()[0].tiles]
+
+    position = list(wb.preview(pair).indices).index(0)
+    (original, *_) = results(square)
+    tiles = [(original, "The original")]
+    for step in GALLERY:
+        candidates = results(step) if hasattr(step, "size") else results(square, step)
+        strongest = max(candidates, key=lambda pixels: np.abs(pixels.astype(int) - original).mean())
+        tiles.append((strongest, type(step).__name__))
+    return markup.tiles(tiles, side=118)
 
 
 def mislabel(photos: Path) -> None:
@@ -117,17 +143,30 @@ def show_results(browser: Page, page: str) -> None:
             photograph(browser, result._repr_html_(), example.picture)
 
 
+def show_panels(folder: Path) -> None:
+    with running_lab(folder) as lab:
+        for name, cell in PANELS.items():
+            page = lab.run(cell, height=800)
+            page.locator(".wb-panel").first.wait_for()
+            page.wait_for_timeout(8000)
+            image = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
+            image.quantize().save(DOCS / "images" / f"{name}.png", optimize=True)
+            page.close()
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         os.environ["WORKBENCH_DATA"] = folder  # which has no real photos
         photos = samples.drawn_flowers("photos").path
         with sync_playwright() as playwright:
             chromium = playwright.chromium.launch(executable_path=CHROMIUM)
-            browser = chromium.new_page(viewport={"width": WIDTH - 2 * MARGIN, "height": 100})
-            for page in PAGES:
+            browser = chromium.new_page(viewport={"width": WIDTH, "height": 100})
+            photograph(browser, gallery(photos), "gallery.webp")
+            for page in sys.argv[1:] or PAGES:
                 if page == "exploring":
                     mislabel(photos)
                 show_results(browser, page)
+        show_panels(Path(folder))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,7 @@
-"""The set-up files agree with each other, and the docs' examples run."""
+"""The set-up files agree with each other, and the reference with the docstrings."""
 
 import re
-import shutil
 import tomllib
-from pathlib import Path
 
 import pytest
 import yaml
@@ -12,10 +10,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 import workbench as wb
-from tests.helpers import ROOT, make_tree, photo
+from tests.helpers import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_conda_environment_is_the_one_that_make_lab_installs():
@@ -48,19 +45,3 @@ def test_the_reference_says_what_the_docstrings_say():
 def test_no_module_takes_the_place_of_a_public_name():
     assert not {path.stem for path in (ROOT / "workbench").iterdir()} & set(wb.__all__)
     assert all(callable(getattr(wb, name)) for name in wb.__all__)
-
-
-@pytest.mark.framework
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_examples_run_and_its_links_lead_somewhere(page, flowers, records):
-    text = page.read_text()
-    for target in re.findall(r"\]\((?!http)([^)#]+)", re.sub(r"(?s)```.*?```", "", text)):
-        assert (page.parent / target).exists(), target
-    # The files that the examples speak of.
-    shutil.copytree(flowers, "photos")
-    shutil.copytree(records.path, "flower_records")
-    Path("labels.csv").write_text("".join(f"{path},{path.parent.name}\n" for path in Path("photos").glob("*/*")))
-    make_tree("cifar", {"data.bin": b"".join(bytes([n % 2]) + photo(n, 32, 32).tobytes() for n in range(9))})
-    variables = {}
-    for example in re.findall(r"(?s)```python\n(.*?)```", text):
-        exec(example, variables)
