@@ -37,7 +37,11 @@ table { border-collapse: collapse }
 tr { border-bottom: 1px solid #eee }
 """
 # Some results fill a picture better in another shape.
-LAYOUTS = {"example.webp": "display: flex; gap: 24px", "extremes.webp": "width: 660px"}
+LAYOUTS = {
+    "example.webp": "display: flex; gap: 24px",
+    "extremes.webp": "width: 660px",
+    "mistakes.webp": "width: 1100px",
+}
 FLOWER = 254  # the index of the gallery's flower
 SIDE = 160  # pixels of the gallery's flower
 # Each step with settings that are strong enough to see.
