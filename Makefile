@@ -5,6 +5,9 @@
 PYTHON ?= python3
 GPU ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo 1 || echo 0)
 BIN := .venv/bin
+COLAB_PYTHON ?= python3.13
+COLAB := .venv/colab
+QUICK_TOOLS := hypothesis "moto[server]" nbval pandas playwright pytest-xdist tfrecord
 PIP := -m pip install --quiet -c constraints.txt
 WORKERS := -n 2 --dist worksteal
 NBVAL := -m pytest -v --nbval-lax --nbval-current-env --nbval-cell-timeout=600
@@ -16,7 +19,7 @@ EXTRAS_dev := dev
 EXTRAS_bench := bench
 CUDA := $(if $(filter 1,$(GPU)),.venv/has-gpu)
 
-.PHONY: lab quick test installed lint bench constraints screenshot
+.PHONY: lab quick test installed colab lint bench constraints pictures
 
 lab: .venv/has-lab $(CUDA)
 	$(BIN)/workbench lab $(FLAGS)
@@ -48,11 +51,15 @@ installed:
 	mkdir tested; cp env/lib/python*/site-packages/workbench/lessons/0[02-5]*.ipynb tested; \
 	env/bin/python $(NBVAL) tested/*.ipynb
 
+colab: $(COLAB)/has-test
+	$(COLAB)/bin/python -m pytest $(WORKERS) --quick
+	$(COLAB)/bin/python $(NBVAL) notebooks/0[045]*.ipynb
+
 bench: .venv/has-bench .venv/has-backends
 	$(BIN)/python -m benchmarks.speed $(FLAGS)
 
-screenshot: .venv/has-test
-	$(BIN)/python -m docs.screenshot
+pictures: .venv/has-test
+	$(BIN)/python -m docs.pictures
 
 constraints: .venv/has-dev
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --universal --python-version 3.11 \
@@ -65,6 +72,15 @@ $(BIN)/python:
 # With these, the tests also train under PyTorch and JAX. Their builds differ by platform, so they are no extra.
 .venv/has-backends: constraints.txt | $(BIN)/python
 	$(BIN)/python $(PIP) torch==2.13.0 jax==0.10.2
+	@touch $@
+
+# Colab's libraries come first. The package is then installed with no pins, as on Colab, and must replace none of them.
+$(COLAB)/has-test: pyproject.toml tests/colab-versions.txt
+	$(COLAB_PYTHON) -m venv --clear $(COLAB)
+	$(COLAB)/bin/pip install --quiet -r tests/colab-versions.txt
+	$(COLAB)/bin/pip install --quiet -e ".[pretrained,explore]"
+	$(COLAB)/bin/pip install --quiet --dry-run --no-index -r tests/colab-versions.txt
+	$(COLAB)/bin/pip install --quiet -c tests/colab-versions.txt -e ".[tiff,excel,parquet,s3]" $(QUICK_TOOLS)
 	@touch $@
 
 .venv/has-%: pyproject.toml constraints.txt | $(BIN)/python

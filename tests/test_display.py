@@ -6,6 +6,7 @@ import io
 import nbformat
 import numpy as np
 import pytest
+from IPython.display import display
 from nbconvert import HTMLExporter
 from nbformat import v4
 from PIL import Image
@@ -22,7 +23,7 @@ def outputs_of(monkeypatch):
 
     def outputs(result):
         sent = []
-        monkeypatch.setattr("IPython.core.display_functions.publish_display_data", lambda data, **_: sent.append(data))
+        monkeypatch.setattr(f"{display.__module__}.publish_display_data", lambda data, **_: sent.append(data))
         result._ipython_display_()
         return sent
 

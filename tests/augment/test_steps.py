@@ -94,8 +94,9 @@ def test_random_resized_crop():
     ids=["rotate", "zoom", "shear"],
 )
 def test_warps(image, step, params, change):
+    tolerance = 1e-2 if cv2.__version__.startswith("4.") else 1e-3  # OpenCV 4 rounds positions to 1/32 of a pixel
     # A pixel whose centre lies on the very edge may fall either way.
-    assert np.mean(distance(step.apply(image, params), with_pillow(image, change)) > 1e-3) < 0.01
+    assert np.mean(distance(step.apply(image, params), with_pillow(image, change)) > tolerance) < 0.01
 
 
 @pytest.mark.framework

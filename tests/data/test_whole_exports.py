@@ -49,7 +49,7 @@ def test_a_killed_export_into_an_existing_folder_does_not_open_and_can_be_run_ag
 def test_an_export_that_is_killed_while_its_files_are_put_in_place_does_not_open(data):
     Path("out").mkdir()
     code = """
-import os, workbench as wb
+import os, filelock, workbench as wb  # some versions of filelock try os.link when they are imported
 link = os.link
 os.link = lambda source, target: os.kill(os.getpid(), 9) if target.suffix == ".csv" else link(source, target)
 wb.open_dataset("in").export("out")"""

@@ -7,7 +7,6 @@ import workbench as wb
 from tests.helpers import keras, photo
 from tests.training.test_training import linear, train
 from workbench import augment as aug
-from workbench.models import anatomy, user_model
 
 pytestmark = pytest.mark.framework
 SHAPE = (16, 16, 3)
@@ -48,11 +47,15 @@ def halved(images):
     ],
 )
 def test_the_range_that_a_model_expects_is_found(make, white):
+    from workbench.models import anatomy
+
     assert anatomy.white_of(make(), SHAPE) == white
 
 
 @pytest.mark.parametrize("units", [1, 2, 5])
 def test_a_models_head_is_told_whatever_its_weights_are(units):
+    from workbench.models import anatomy
+
     for activation, kind in ((None, "logits"), ("sigmoid", "sigmoid"), ("softmax", "softmax"), ("tanh", "logits")):
         if (units, kind) != (1, "softmax"):
             model = with_head(units=units, activation=activation)
@@ -65,6 +68,8 @@ def test_a_models_head_is_told_whatever_its_weights_are(units):
     [(3, "sigmoid", [0, 0, 1]), (1, "sigmoid", [0, 1]), (1, None, [0, 1])],
 )
 def test_a_sure_sigmoid_gives_a_probability_near_1(units, activation, expected):
+    from workbench.models import user_model
+
     model = with_head(units=units, activation=activation)
     model.set_weights([np.zeros((768, units)), np.float32([-9, -9, 9][-units:])])
     answer = user_model.classifier(model, SHAPE, 1)(np.zeros((1, *SHAPE), np.float32))
