@@ -7,7 +7,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from nbformat.v4 import new_code_cell, new_notebook
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 import workbench as wb
 from tests.helpers import ROOT
@@ -87,16 +87,29 @@ def test_a_learners_copy_has_no_tests_and_runs_no_solution():
 
 
 @pytest.mark.slow
-def test_handouts_show_images_and_only_one_set_has_the_solutions(capsys):
+def test_handouts_are_the_instructors_lesson_with_its_images_and_only_one_set_has_the_solutions(capsys):
+    path = lessons.copy_lessons(Path("out"))[2]
+    edited = nbformat.read(path, 4)
+    shows_paths = "import warnings\nwarnings.warn(str(records.path.absolute()))"
+    edited.cells += [new_markdown_cell("Lunch is at noon."), new_code_cell(shows_paths)]
+    nbformat.write(edited, path)
     assert main(["handouts", "out", "--lesson", "2"]) == 0
     exercises, solutions = (Path(f"out/{name}/02_raw_and_cifar.html").read_text("utf-8") for name in SETS)
-    assert capsys.readouterr().out.count("Wrote") == 2
+    assert capsys.readouterr().out.count("from out/02_raw_and_cifar.ipynb") == 2
     assert "# Solution" in solutions and "# Solution" not in exercises
     for page in (exercises, solutions):
         assert page.count('src="data:image/png') >= 5 and 'href="03_browse_and_audit.html"' in page
         assert "A test of the lesson" not in page and "Not answered" not in page
+        assert "Lunch is at noon." in page
+        assert "UserWarning: work/02/cifar" in page and "ipykernel_" not in page
         assert not re.search(r'(src|href)="https?:', page)
     assert [path.name for path in Path().iterdir()] == ["out"]
+
+
+def test_handouts_look_for_copies_where_lab_puts_them(capsys):
+    lessons.copy_lessons(Path("workbench-lessons"))[0].write_text("no notebook")
+    assert main(["handouts", "--lesson", "0"]) == 1
+    assert "workbench-lessons/00_start_here.ipynb is not a notebook" in capsys.readouterr().err
 
 
 def test_handouts_refuse_a_lesson_that_is_not_there(capsys):
@@ -106,10 +119,13 @@ def test_handouts_refuse_a_lesson_that_is_not_there(capsys):
 
 @pytest.mark.slow
 def test_a_failed_test_warns_of_a_handout_and_a_failed_cell_stops_it(monkeypatch):
+    Path("data").mkdir()
+    monkeypatch.setenv("WORKBENCH_DATA", "data")  # a lesson runs in another folder, and must still find it
+    finds_data = new_code_cell("import os\nassert os.path.isdir(os.environ['WORKBENCH_DATA'])")
     cells = {"tested": new_code_cell("assert 1 > 2", metadata={"tags": ["test"]}), "broken": new_code_cell("1 / 0")}
     for name, cell in cells.items():
-        nbformat.write(new_notebook(cells=[cell]), f"{name}.ipynb")
+        nbformat.write(new_notebook(cells=[finds_data, cell]), f"{name}.ipynb")
     monkeypatch.setattr(lessons, "notebooks", lambda: [Path("tested.ipynb"), Path("broken.ipynb")])
     with pytest.warns(UserWarning, match="may not match"), pytest.raises(wb.WorkbenchError, match="broken.*ZeroDiv"):
-        list(lessons.write_handouts(Path("out")))
+        list(lessons.write_handouts(Path("out"), Path("out")))
     assert sorted(path.name for path in Path("out").glob("*/*")) == ["tested.html"] * 2

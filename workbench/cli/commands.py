@@ -57,16 +57,19 @@ def lab(*words: Words, copy_only: bool = False, port: Whole = None) -> int:
 
 @app.command
 def handouts(
-    folder: str = "workbench-handouts", /, *, lesson: Annotated[list[int] | None, Parameter(negative=())] = None
+    folder: str | None = None, /, *, lesson: Annotated[list[int] | None, Parameter(negative=())] = None
 ) -> None:
     """Run the lessons, and write them as web pages with their images, with and without solutions.
 
     Args:
-        folder: By default workbench-handouts. Pages that are there are replaced.
+        folder: Gets the pages, which replace earlier ones. If it has copies of the lessons, those are run. By default
+            the copies in workbench-lessons are run, and the pages go into workbench-handouts.
         lesson: Only the lesson of this number. Give it again for each further one.
     """
-    for page in lessons.write_handouts(files.local_path(folder), lesson or ()):
-        print(f"Wrote {page}.", flush=True)
+    out = files.local_path(folder or "workbench-handouts")
+    edited = files.local_path(folder or "workbench-lessons")
+    for page, source in lessons.write_handouts(out, edited, lesson or ()):
+        print(f"Wrote {page} from {source}.", flush=True)
 
 
 @app.command(usage="workbench convert SOURCE... OUT [OPTIONS]")

@@ -81,40 +81,56 @@ def open_lab(folder: Path, options: Sequence[str]) -> int:
     return subprocess.call(command, cwd=folder, env=environment)
 
 
-def write_handouts(folder: Path, numbers: Sequence[int] = ()) -> Iterator[Path]:
-    """Run the lessons of these numbers, or all, and yield each page once it is written."""
+def write_handouts(folder: Path, edited: Path, numbers: Sequence[int] = ()) -> Iterator[tuple[Path, Path]]:
+    """Run the lessons of these numbers, or all, and yield each page with its lesson once it is written.
+
+    Where the folder `edited` has a copy of a lesson, that copy is run, in that folder.
+    """
     import_extra("nbconvert", "handouts", "Writing handouts")  # which needs the other two libraries
     lessons = dict(enumerate(notebooks()))
     for number in numbers:
         check_choice("--lesson", number, lessons)
     with files.explained(f"write {folder}"):  # before minutes of training
         folder.mkdir(parents=True, exist_ok=True)
-    for lesson in (lessons[number] for number in numbers or lessons):
-        notebook = _executed(lesson)
+    for packaged in (lessons[number] for number in numbers or lessons):
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            is_edited = (edited / packaged.name).is_file()
+            lesson = edited / packaged.name if is_edited else packaged
+            home = Path(edited if is_edited else scratch).resolve()
+            notebook = _executed(lesson, home)
         for name, with_solutions in (("exercises", False), ("solutions", True)):
             page = _page(notebook, lesson.stem, with_solutions=with_solutions)
-            yield files.write_bytes(folder / name / f"{lesson.stem}.html", page.encode())
+            page = page.replace(f"{home}{os.sep}", "")  # the readers do not have this folder
+            yield files.write_bytes(folder / name / f"{lesson.stem}.html", page.encode()), lesson
 
 
-def _executed(lesson: Path) -> Any:
+def _executed(lesson: Path, home: Path) -> Any:
     import nbformat
     from nbclient import NotebookClient
     from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
 
-    notebook = nbformat.read(lesson, 4)
+    try:
+        notebook = nbformat.read(lesson, 4)
+    except ValueError as error:
+        raise WorkbenchError(f"{lesson} is not a notebook. Delete it to use the packaged lesson.") from error
+    for index, cell in enumerate(notebook.cells):
+        folded = re.search(r"(?s)```python\n(.*)\n```", cell.source)
+        if folded and role(cell) == "solution":
+            notebook.cells[index] = nbformat.v4.new_code_cell(f"# Solution\n{folded[1]}", metadata=cell.metadata)
     tests = [cell for cell in notebook.cells if role(cell) == "test"]
     for cell in tests:
         cell.metadata.tags.append("raises-exception")
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        client = NotebookClient(
-            notebook, timeout=_CELL_SECONDS, store_widget_state=False, resources={"metadata": {"path": scratch}}
-        )
-        try:
-            client.execute(env=os.environ | {"WORKBENCH_DATA": str(data_folder())})  # it may have been relative
-        except CellExecutionError as error:
-            raise WorkbenchError(f"{lesson.name} stopped with {error.ename}: {error.evalue}") from error
-        except (CellTimeoutError, DeadKernelError) as error:
-            raise WorkbenchError(f"{lesson.name} did not finish. `workbench doctor` checks this machine.") from error
+    client = NotebookClient(
+        notebook, timeout=_CELL_SECONDS, store_widget_state=False, resources={"metadata": {"path": str(home)}}
+    )
+    # The data folder may have been relative. In a handout, a panel finishes its work before it draws its still image.
+    environment = os.environ | {"WORKBENCH_DATA": str(data_folder()), "WORKBENCH_HANDOUT": "1"}
+    try:
+        client.execute(env=environment)
+    except CellExecutionError as error:
+        raise WorkbenchError(f"{lesson} stopped with {error.ename}: {error.evalue}") from error
+    except (CellTimeoutError, DeadKernelError) as error:
+        raise WorkbenchError(f"{lesson} did not finish. `workbench doctor` checks this machine.") from error
     for cell in tests:
         if any(output.output_type == "error" for output in cell.outputs):
             warn(f"The text of {lesson.name} may not match its results here, as this test failed:\n{cell.source}")
@@ -139,7 +155,10 @@ def _page(executed: Any, title: str, *, with_solutions: bool) -> str:
 
 
 def _for_print(outputs: list[Any]) -> list[Any]:
-    """Leave out progress bars and widgets. A panel's still image stays."""
+    """Leave out progress bars, widgets, and the kernel's temporary file in a warning. A panel's still image stays."""
+    for output in outputs:
+        if output.output_type == "stream":
+            output.text = re.sub(r"(?m)^\S*ipykernel_\d+\S+ ", "", output.text)
     return [
         output for output in outputs if _WIDGET not in output.get("data", {}) and "\r" not in output.get("text", "")
     ]
