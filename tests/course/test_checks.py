@@ -1,4 +1,7 @@
-"""Each exercise's check, on blank, wrong and right answers. The lessons' own tests try the printed solutions."""
+"""Each exercise's check, on blank, wrong and right answers. The lessons' own tests try the printed solutions.
+
+A check that looks at flowers is tried on the drawn ones, and on the real photos where there are some.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,10 +9,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import workbench as wb
-from tests.helpers import photo, tf
+from tests.helpers import tf
 from workbench import augment as aug
+from workbench import samples
 from workbench.course import check
 from workbench.course.checking import EXERCISES
 from workbench.tfrecord import proto
@@ -20,15 +25,16 @@ RELEASED = (
     "recall gap noise"
 )
 FUNCTIONS = ("count_records", "to_planes", "flip_box", "margin")
-RUN = SimpleNamespace(
-    history={
-        "loss": [1.5, 1.0, 0.7, 0.5, 0.3],
-        "val_loss": [1.6, 1.3, 0.9, 1.0, 1.1],
-        "accuracy": [0.3, 0.5, 0.7, 0.8, 0.9],
-        "val_accuracy": [0.3, 0.5, 0.6, 0.7, 0.65],
-    },
-    accuracy=0.7,
-)
+# In this run, both losses are lowest in the same epoch, and the gap is 0 either way round.
+RUN = SimpleNamespace(history={"loss": [2, 1], "val_loss": [2, 1], "accuracy": [0.5, 0.7], "val_accuracy": [0.5, 0.7]})
+
+
+@pytest.fixture(scope="module", params=["drawn", "real"])
+def records(request, flowers, tmp_path_factory):
+    """60 flowers: 50 for training and 10 for validation."""
+    if request.param == "real":
+        flowers = wb.open_dataset(request.getfixturevalue("real_data") / "flower_photos").sample(60)
+    return wb.convert(flowers, tmp_path_factory.mktemp(request.param) / "records", progress=False)
 
 
 def assert_right(exercise, answers, *given):
@@ -66,53 +72,65 @@ def test_a_function_may_be_blank_or_broken(exercise):
     assert_replies(exercise, [*replies, (lambda *_: 1 / 0, "ZeroDivisionError")])
 
 
-def test_mean_colour():
-    image = photo() * np.array([1, 0.6, 0.3])
+def test_a_long_error_is_cut_short_and_gets_no_hint():
+    def fails(*_):
+        raise ValueError("internals " * 100)
+
+    text = check("margin", fails).text
+    assert len(text) < 250 and "Hint" not in text
+
+
+def test_mean_colour(records):
+    image = records[0].image
     means = image.reshape(-1, 3).mean(axis=0)
-    assert_right("mean_colour", [means, [round(one) for one in means], means[None, None]], image)
+    assert_right("mean_colour", [means, [round(mean) for mean in means], means[None, None]], image)
     replies = [
         (image.mean(), "one number"),
         (image.mean(axis=2), "gray image"),
-        (image.mean(axis=0), "an axis besides"),
+        (image.mean(axis=0), "each column"),
+        (image.mean(axis=1), "each row"),
+        (image.mean(axis=(1, 2)), "Name the two axes"),
         (means / 255, "from 0 to 1"),
         (means[::-1], "blue, green, red"),
-        ([1, 2, 3], "other ones"),
+        ([1, 2, 3], "your answer is 1, 2, 3"),
     ]
     assert_replies("mean_colour", replies, image)
 
 
-def test_baseline():
-    garden = wb.Arrays([photo()] * 8, list("aaabbbcd"))
-    assert_right("baseline", [3 / 8, 0.38, np.float32(0.375), np.array([0.375])], garden)
+def test_baseline(records):
+    garden = wb.open_dataset([records.filter("daisy")[:5], records.filter("roses")[:12], records.filter("tulips")[:3]])
+    assert_right("baseline", [12 / 20, 0.604, np.float32(0.6), np.array([0.6])], garden)
     replies = [
-        (1 / 8, "least common"),
-        (1 / 4, "at random"),
-        (3, "number of images"),
-        (37.5, "percentage"),
-        ("0.375", "is text"),
-        (True, "is a number"),
-        (np.array(["daisy"]), "that is an array"),
-        (float("nan"), "it is not"),
+        (3 / 20, "least common"),
+        (1 / 5, "random guessing"),
+        (1 / 3, "random guessing"),
+        (12, "number of images"),
+        (60, "percentage"),
+        ("0.6", "is text"),
+        (True, "not a number"),
+        (float("nan"), "not right"),
     ]
     assert_replies("baseline", replies, garden)
 
 
 @pytest.mark.slow
-def test_three_splits_and_own_records():
-    source = wb.Arrays([photo(seed) for seed in range(100)], list("ab") * 50)
-
+def test_three_splits_and_own_records(records):
     def converted(name, **settings):
-        return wb.convert(source, name, progress=False, **settings)
+        return wb.convert(records.sample(50), name, progress=False, **settings)
 
     right = converted("right", size=(64, 64), encoding="png", train_size=0.6, test_size=0.2, seed=4)
-    of_the_rest = converted("of_the_rest", size=64, train_size=0.64, test_size=0.2)
-    unresized, two = converted("unresized", train_size=0.6, test_size=0.2), converted("two")
+    too_small = converted("too_small", size=32, train_size=0.6, test_size=0.2)
+    other_shares = converted("other_shares", train_size=0.7, test_size=0.2)
+    without_a_split = [
+        (converted("no_test", train_size=0.6), "and 0% for testing"),
+        (converted("no_validation", train_size=0.8, test_size=0.2), "80% for training, 0% for validation"),
+    ]
     assert_right("three_splits", [right])
-    replies = [(of_the_rest, "64% for training"), (unresized, "24 × 32"), (two, "no test split"), ("right", "a str")]
-    assert_replies("three_splits", replies)
-    assert_right("own_records", [right, of_the_rest, unresized])
+    replies = [(other_shares, "70% for training"), (too_small, "32 × 32"), ("right", "the type str")]
+    assert_replies("three_splits", replies + without_a_split)
+    assert_right("own_records", [right, too_small, other_shares])
     starved = converted("starved", train_size=0.2, test_size=0.4)
-    assert_replies("own_records", [(two, "no test split"), (starved, "at least half")])
+    assert_replies("own_records", [(starved, "at least half"), *without_a_split])
 
 
 @pytest.mark.framework
@@ -124,10 +142,10 @@ def test_own_example():
     label = tf.train.Feature(int64_list=tf.train.Int64List(value=[2]))
     assert_right("own_example", [example(name=name, label=label).SerializeToString()], "roses")
     replies = [
-        (example(name=name), "still an object"),
-        (b"roses", "no Example"),
-        ("roses", "a record is bytes"),
-        (example(text=name).SerializeToString(), "none is called name"),
+        (example(name=name), "serialized to bytes"),
+        (b"roses", "not an Example"),
+        ("roses", "the type str"),
+        (example(text=name).SerializeToString(), "must be called"),
         (example(name=label).SerializeToString(), "holds [2]"),
     ]
     assert_replies("own_example", replies, "roses")
@@ -143,11 +161,12 @@ def test_read_label(records):
 
     assert_right("read_label", [with_no_description, lambda record: parsed(record)["image/class/label"]], records)
     replies = [
-        (parsed, "whole parsed dictionary"),
+        (parsed, "dictionary of all parsed"),
         (lambda record: parsed(record, "label")["label"], "no feature of that name"),
         (lambda record: parsed(record, kind="string")["image/class/label"], "another type"),
+        (lambda record: parsed(record, kind="int32")["image/class/label"], "tf.float32 or tf.int64"),
         (lambda record: parsed(record, "image/class/text", "string")["image/class/text"], "holds text"),
-        (lambda record: proto.parse(record)["image/height"][0], "your function gives"),
+        (lambda record: proto.parse(record)["image/height"][0], "for a record with the label"),
         (lambda record: ..., "Not answered yet"),
     ]
     assert_replies("read_label", replies, records)
@@ -166,28 +185,42 @@ def test_count_records():
         return count
 
     assert_right("count_records", [counter(8)])
-    assert_replies("count_records", [(counter(4), "counts"), (lambda path: len(Path(path).read_bytes()), "counts")])
+    assert_replies(
+        "count_records", [(counter(4), "not right"), (lambda path: len(Path(path).read_bytes()), "not right")]
+    )
 
 
 def test_record_bytes():
     assert_right("record_bytes", [27650, 27650.0, np.int32(27650)])
-    replies = [(27648, "pixels alone"), (27649, "one label byte"), (9218, "gray"), ("27650", "is text"), (5, "not 5")]
+    replies = [
+        (27648, "only the pixels"),
+        (27649, "one label byte"),
+        (9218, "gray"),
+        ((96 * 96 + 2) * 3, "labels three times"),
+        (27650 + 16, "TFRecord"),
+        ("27650", "is text"),
+        (5, "answer is 5."),
+    ]
     assert_replies("record_bytes", replies)
 
 
-def test_planes():
-    image = photo(0, 32, 32)
+def test_planes(records):
+    image = np.asarray(Image.fromarray(records[0].image).resize((32, 32)))
     values = np.concatenate([image[..., channel].ravel() for channel in range(3)])
     assert_right("planes", [image, image / 255, image.tolist()], values)
     replies = [
-        (values.reshape(3, 32, 32), "halfway"),
-        (values.reshape(32, 32, 3), "ghosts"),
-        (values.reshape(3, 32, 32).T, "on its side"),
-        (image[..., ::-1], "pixels are not"),
+        (values.reshape(3, 32, 32), "reshape is right"),
+        (values.reshape(3, 32, 32).transpose(2, 0, 1), "reshape is right"),
+        (values.reshape(3, 32, 32).T, "swapped"),
+        (values.reshape(32, 32, 3), "mixes up the colors"),
+        (values.reshape(32, 32, 3).transpose(2, 0, 1), "mixes up the colors"),
+        (values.reshape(32, 32, 3).transpose(1, 2, 0), "mixes up the colors"),
+        (image[..., ::-1], "not in the right order"),
         (values, "its shape is (3072,)"),
     ]
     assert_replies("planes", replies, values)
-    assert np.array_equal(check("planes", values.reshape(32, 32, 3), values)._image.ravel(), values)
+    mixed_up = values.reshape(32, 32, 3)
+    assert np.array_equal(check("planes", mixed_up.transpose(2, 0, 1), values)._image, mixed_up)
 
 
 def test_to_planes():
@@ -200,7 +233,7 @@ def test_to_planes():
         (lambda image, label: bytes([label]) + image.tobytes(), "rows of pixels"),
         (lambda image, label: planes(image), "label is missing"),
         (lambda image, label: bytes(label) + planes(image).tobytes(), "63 bytes"),
-        (lambda image, label: bytes([label]) + image.T.tobytes(), "order is not"),
+        (lambda image, label: bytes([label]) + image.T.tobytes(), "order of the bytes"),
         (lambda image, label: bytes([7]) + planes(image).tobytes(), "first byte is 7"),
     ]
     assert_replies("to_planes", replies)
@@ -221,22 +254,34 @@ def test_filter(records):
     assert_replies("filter", replies, records)
 
 
-def test_leak(records):
-    findings = [wb.Finding("duplicate", "", (1, 2)), wb.Finding("split-leak", "", (7, 53))]
-    assert_right("leak", [53, np.int64(53), [53], records[53]], records, findings)
-    replies = [(7, "training split"), (3, "position within"), ((7, 53), "2 numbers"), (2, "in no leak")]
-    assert_replies("leak", replies, records, findings)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["drawn", "real"])
+def test_leak_and_poor_images(kind, request, monkeypatch):
+    if kind == "real":
+        monkeypatch.setenv("WORKBENCH_DATA", str(request.getfixturevalue("real_data")))
+    faulty = wb.open_records(samples.faulty_flowers("faulty"))
+    findings = wb.audit(faulty, progress=False)
 
+    def of_kind(kind):
+        return [index for finding in findings if finding.kind == kind for index in finding.records]
 
-def test_poor_images():
-    kinds = {"duplicate": (1, 2), "low-quality": (3, 4), "undecodable": (5,)}
-    findings = [wb.Finding(kind, "", records) for kind, records in kinds.items()]
-    assert_right("poor_images", [lambda _: {5, 4, 3}, lambda _: np.array([3, 4, 5])], findings)
+    original, copy = of_kind("split-leak")[-2:]
+    assert_right("leak", [copy, np.int64(copy), [copy], faulty[copy]], faulty, findings)
     replies = [
-        (lambda found: found[1:], "those are findings"),
-        (lambda _: [(3, 4), (5,)], "list of lists"),
-        (lambda _: [3, 4], "undecodable are missing"),
-        (lambda _: [2, 3, 4, 5], "record 2 is neither"),
+        (original, "training split"),
+        (copy - len(faulty.splits["train"]), "position in the validation"),
+        ((original, copy), "2 numbers"),
+        (0, "not part of a leak"),
+    ]
+    assert_replies("leak", replies, faulty, findings)
+
+    poor = of_kind("low-quality") + of_kind("undecodable")
+    assert_right("poor_images", [lambda _: set(poor), lambda _: np.array(poor)], findings)
+    replies = [
+        (lambda findings: findings[1:], "those are findings"),
+        (lambda _: [of_kind("low-quality"), of_kind("undecodable")], "list of lists"),
+        (lambda _: of_kind("low-quality"), "undecodable examples are missing"),
+        (lambda _: [0, *poor], "example 0 is not"),
         (lambda _: ..., "Not answered yet"),
     ]
     assert_replies("poor_images", replies, findings)
@@ -251,7 +296,7 @@ def test_mended(records):
     ]
     assert_right("mended", answers, records)
     replies = [
-        (wb.Recipe.classic(227), "lint still says"),
+        (wb.Recipe.classic(227), "lint still finds"),
         ([aug.Resize(256, "crop"), aug.RandomCrop(16), *ending], "at least 128"),
         ([aug.RandomCrop(16), aug.Resize(128), *ending], "at least 128"),
         ([aug.RandomResizedCrop(128), aug.Standardize()], "keep the Brightness"),
@@ -282,13 +327,13 @@ def test_own_step():
     assert_right("own_step", [negative(p=0.5), WithItsOwnCoin()])
     replies = [
         (negative, "that is the class"),
-        (negative(), "200 images of 200"),
+        (negative(), "200 of 200"),
         (WithItsOwnCoin(p=0.5), "about half"),
         (applying(lambda image: 255 - image)(p=0.5), "white is 1"),
         (applying(lambda image: -image)(p=0.5), "negative numbers"),
         (applying(lambda image: image.max() - image)(p=0.5), "brightest value"),
-        (applying(np.flip)(p=0.5), "not negatives"),
-        (applying(lambda image: image)(), "as it is"),
+        (applying(np.flip)(p=0.5), "not right"),
+        (applying(lambda image: image)(), "does not change"),
         (applying(lambda image: ...)(p=0.5), "Not answered yet"),
     ]
     assert_replies("own_step", replies)
@@ -299,26 +344,27 @@ def test_flip_box():
     replies = [
         (lambda x0, y0, x1, y1: (1 - x0, y0, 1 - x1, y1), "larger than xmax"),
         (lambda x0, y0, x1, y1: (x0, 1 - y1, x1, 1 - y0), "upside down"),
-        (lambda x0, y0, x1, y1: (x1, y0, x0, y1), "same side"),
-        (lambda x0, y0, x1, y1: (1 - x1, 1 - x0), "four numbers"),
-        (lambda x0, y0, x1, y1: (x0 + 0.5, y0, x1 + 0.5, y1), "came out as (1.0, 0.1, 1.45, 0.3)"),
+        (lambda x0, y0, x1, y1: (x1, y0, x0, y1), "has not moved"),
+        (lambda x0, y0, x1, y1: (-x1, y0, -x0, y1), "outside the image"),
+        (lambda x0, y0, x1, y1: (1 - x1, 1 - x0), "answer is 0.6, 0.9."),
+        (lambda x0, y0, x1, y1: (x0 + 0.5, y0, x1 + 0.5, y1), "answer is 1, 0.1, 1.45, 0.3"),
     ]
     assert_replies("flip_box", replies)
 
 
 @pytest.mark.framework
-def test_own_pipeline():
+def test_own_pipeline(records):
     def augment(image, label):
         return tf.image.random_flip_left_right(image), label
 
-    images = np.stack([photo(seed) for seed in range(60)]).astype("float32") / 255
-    decoded = tf.data.Dataset.from_tensor_slices((images, np.arange(60) % 3))
+    images = np.stack([tf.image.resize(example.image, (32, 32)) / 255 for example in records])
+    decoded = tf.data.Dataset.from_tensor_slices((images, [example.class_index for example in records]))
     assert_right("own_pipeline", [decoded.map(augment).shuffle(60, seed=0).batch(10).prefetch(1)])
     replies = [
         (decoded.map(augment).cache().shuffle(60, seed=0).batch(10), "identical-epochs"),
         (decoded.cache().shuffle(60, seed=0).batch(10), "augment"),
-        (decoded.shuffle(60, seed=0).cache().map(augment).batch(10), "Shuffle after the cache"),
-        (decoded.cache().map(augment).batch(10).shuffle(60, seed=0), "before batching"),
+        (decoded.shuffle(60, seed=0).cache().map(augment).batch(10), "Shuffle after cache"),
+        (decoded.cache().map(augment).batch(10).shuffle(60, seed=0), "before batch"),
         (decoded.cache().map(augment).batch(10), "share a batch"),
         (tf.data.Dataset.from_tensor_slices([b"a record"]).batch(10), "stage that decodes"),
         (decoded.map(augment), "Call batch"),
@@ -330,8 +376,8 @@ def test_own_pipeline():
 def test_any_way_up():
     assert_right("any_way_up", [[aug.Resize(48), aug.Rotate(180)], [aug.QuarterTurns(), aug.RandomResizedCrop(48)]])
     replies = [
-        ([aug.Resize(48), aug.Flip(), aug.Rotate(20)], "never ends up at the bottom"),
-        ([aug.Resize(128), aug.RandomCrop(48), aug.Noise()], "never ends up at the bottom"),
+        ([aug.Resize(48), aug.Flip(), aug.Rotate(20)], "never moves to the bottom"),
+        ([aug.Resize(128), aug.RandomCrop(48), aug.Noise()], "never moves to the bottom"),
         ([aug.QuarterTurns()], "48 × 48"),
         (aug.QuarterTurns(), "list of steps"),
     ]
@@ -341,38 +387,60 @@ def test_any_way_up():
 @pytest.mark.slow
 def test_own_recipe(records):
     assert_right("own_recipe", [[aug.Resize(32, "pad"), aug.QuarterTurns()]], records)
-    replies = [([aug.Resize(32)], "augments nothing"), (wb.Recipe.classic(227), "lint still says")]
+    replies = [([aug.Resize(32)], "same image every time"), (wb.Recipe.classic(227), "lint still finds")]
     assert_replies("own_recipe", replies, records)
 
 
 def test_conv_weights():
     assert_right("conv_weights", [4608])
-    assert_replies("conv_weights", [(288, "one input channel"), (144, "one filter"), (4640, "bias")])
+    assert_replies("conv_weights", [(288, "one input channel"), (144, "one filter"), (512, "1 × 1"), (4640, "bias")])
 
 
 def test_best_epoch():
-    assert_right("best_epoch", [3, np.int64(3)], RUN)
-    replies = [(2, "counts from 0"), (0.9, "loss itself"), (1, "highest"), (4, "accuracy"), (5, "training loss")]
+    def by_sorting(history):
+        return min(enumerate(history["val_loss"], 1), key=lambda pair: pair[1])[0]
+
+    assert_right("best_epoch", [by_sorting], RUN)
+    replies = [
+        (lambda history: np.argmin(history["val_loss"]), "starts at 0"),
+        (lambda history: min(history["val_loss"]), "the lowest loss"),
+        (lambda history: np.argmax(history["val_loss"]) + 1, "highest loss"),
+        (lambda history: np.argmax(history["val_accuracy"]) + 1, "validation accuracy"),
+        (lambda history: np.argmin(history["loss"]) + 1, "training loss"),
+        (lambda history: np.argmax(history["accuracy"]) + 1, "training curve"),
+        (lambda history: np.argmax(history["val_accuracy"]), "whose best epoch is 3"),
+        (lambda history: np.argmin(history["loss"]), "training curve"),
+        (lambda history: 3, "for your run"),
+    ]
     assert_replies("best_epoch", replies, RUN)
 
 
-def evaluation_of(confusion, records):
+def test_recall_is_told_from_the_precision_even_where_the_model_has_them_equal():
     nothing = np.zeros(0)
-    return Evaluation(["roses", "tulips"], np.array(confusion), [], records, [], nothing, nothing, nothing, 0, 0)
-
-
-def test_recall(records):
-    evaluation = evaluation_of([[11, 1], [5, 3]], records)
-    assert_right("recall", [3 / 8, 0.38, 0.37], evaluation)
-    replies = [(3 / 4, "precision"), (37.5, "percentage"), (0.7, "accuracy"), (3, "how many"), (0.4, "not 0.4")]
+    symmetric = np.array([[9, 1], [1, 9]])
+    evaluation = Evaluation(["roses", "tulips"], symmetric, [], None, [], nothing, nothing, nothing, 0, 0)
+    assert_right("recall", [lambda matrix, label: round(matrix[label][label] / sum(matrix[label]), 2)], evaluation)
+    replies = [
+        (lambda matrix, label: matrix[label, label] / matrix[:, label].sum(), "precision"),
+        (lambda matrix, label: matrix[label, label] / matrix.sum(), "divides by all images"),
+        (lambda matrix, label: 100 * matrix[label, label] / matrix[label].sum(), "percentage"),
+        (lambda matrix, label: matrix.trace() / matrix.sum(), "accuracy"),
+        (lambda matrix, label: matrix[label, label], "number of images found"),
+        (lambda matrix, label: 3 / 8, "for roses"),
+    ]
     assert_replies("recall", replies, evaluation)
-    none_found = evaluation_of([[11, 1], [5, 0]], records)
-    assert_replies("recall", [(0.4, "not 0.4")], none_found)
 
 
 def test_gap():
-    assert_right("gap", [0.25, 0.9 - 0.65], RUN)
-    assert_replies("gap", [(-0.25, "sign"), (25, "percentage"), (0.8, "gap in loss"), (0.2, "best epoch")], RUN)
+    assert_right("gap", [lambda history: np.subtract(history["accuracy"], history["val_accuracy"])[-1]], RUN)
+    replies = [
+        (lambda history: history["val_accuracy"][-1] - history["accuracy"][-1], "sign"),
+        (lambda history: 100 * (history["accuracy"][-1] - history["val_accuracy"][-1]), "percentage"),
+        (lambda history: history["val_loss"][-1] - history["loss"][-1], "losses"),
+        (lambda history: max(history["accuracy"]) - max(history["val_accuracy"]), "best accuracies"),
+        (lambda history: 0.28, "for your run"),
+    ]
+    assert_replies("gap", replies, RUN)
 
 
 def test_margin():
@@ -381,6 +449,7 @@ def test_margin():
         (lambda p, n: 1.96 * p * (1 - p) / n, "square root is missing"),
         (lambda p, n: (p * (1 - p) / n) ** 0.5, "standard error"),
         (lambda p, n: 1.96 * (p * (1 - p)) ** 0.5 / n, "under the square root"),
+        (lambda p, n: 196 * (p * (1 - p) / n) ** 0.5, "percentage points"),
         (lambda p, n: 0.111, "for 0.3 on 400"),
     ]
     assert_replies("margin", replies)
@@ -388,4 +457,4 @@ def test_margin():
 
 def test_noise():
     assert_right("noise", [6146.56, 6400, 6000])
-    assert_replies("noise", [(3136, "squares the 1.96"), (0, "number of images"), (1000, "±0.0248")])
+    assert_replies("noise", [(3136, "square the 1.96"), (0, "number of images"), (1000, "±0.0248")])

@@ -18,7 +18,9 @@ def test_the_training_step_is_ok_only_if_the_loss_falls(monkeypatch):
     assert training_step().status == "ok"
     compile_model = trainer.compile_model
     monkeypatch.setattr(trainer, "compile_model", lambda model, rate, *rest: compile_model(model, 1e-12, *rest))
-    assert training_step()[1] == "problem" and "from 0.69 to 0.69" in training_step().detail
+    step = training_step()
+    assert step.status == "problem"
+    assert "from 0.69 to 0.69" in step.detail
 
 
 @pytest.mark.parametrize(
@@ -26,7 +28,7 @@ def test_the_training_step_is_ok_only_if_the_loss_falls(monkeypatch):
     [
         ({"system": "Darwin arm64", "card": None}, "KERAS_BACKEND=torch"),
         ({"system": "Windows AMD64"}, "KERAS_BACKEND=torch"),
-        ({"card": None}, "No NVIDIA driver answers"),
+        ({"card": None}, "No NVIDIA GPU"),
         ({"visible": "-1"}, "CUDA_VISIBLE_DEVICES is '-1'"),
         ({"has_cuda": False}, '".[gpu]"'),
         ({"has_cuda": False, "backend": "jax"}, "jax[cuda12]"),

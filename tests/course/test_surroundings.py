@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import workbench as wb
 from tests.helpers import encoded, make_tree, photo
 from workbench import course, samples
 from workbench.course import figures, surroundings
+from workbench.models import weights
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +36,21 @@ def test_the_newest_photo_beside_the_notebook_is_the_learners(tmp_path):
 
 def test_with_no_photo_a_flower_stands_in(capsys):
     assert Image.open(course.own_photo()).format == "JPEG"
-    assert "stands in" in capsys.readouterr().out
+    assert "a sunflower is used instead" in capsys.readouterr().out
+
+
+def test_a_photo_that_cannot_be_read_is_named(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    make_tree(".", {"IMG_1.HEIC": b"\0\0\0\x18ftypheic" + bytes(100)})
+    assert course.own_photo().suffix == ".jpg"
+    assert "Cannot read IMG_1.HEIC: HEIC needs the heif extra" in capsys.readouterr().out
+
+
+def test_with_no_network_the_error_names_the_download_of_the_weights(monkeypatch):
+    monkeypatch.setattr(weights, "import_extra", lambda *_: None)
+    monkeypatch.setattr(weights, "local_preset", lambda preset: None)
+    with pytest.raises(wb.WorkbenchError, match=r"(?s)download failed.*download_weights"), weights._hub(weights.PRESET):
+        raise FileNotFoundError("`config.json` doesn't exist")  # as keras-hub reports it
 
 
 def test_a_part_that_needs_missing_weights_says_that_it_is_skipped(monkeypatch, capsys):

@@ -1,11 +1,11 @@
-"""`check`: the verdict on an answer. A wrong or missing answer gets a reply, and never raises."""
+"""`check`: judge an answer. A wrong or missing answer gets a reply, and never raises an error."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from workbench.course import data_exercises, model_exercises, recipe_exercises
 from workbench.course.judging import Blank, Slip, Wrong
-from workbench.errors import check_choice
+from workbench.errors import cause_of, check_choice
 from workbench.image.pixels import Pixels
 from workbench.viz import markup
 from workbench.viz.display import Block, Displayed
@@ -32,7 +32,7 @@ class Verdict(Displayed):
 
 
 def check(exercise: str, answer: Any, *context: Any) -> Verdict:
-    """Judge the answer to one of the lessons' exercises. A wrong answer never raises.
+    """Judge the answer to one of the lessons' exercises. A wrong answer raises no error.
 
     Args:
         exercise: The exercise's name, as its cell gives it.
@@ -44,11 +44,11 @@ def check(exercise: str, answer: Any, *context: Any) -> Verdict:
 
     Example:
         >>> course.check("record_bytes", 96 * 96 * 3)
-        Not yet: those are the pixels alone.
+        Not yet: that counts only the pixels. Add the label bytes.
     """
     check_choice("exercise", exercise, EXERCISES)
     judge, hint = EXERCISES[exercise]
-    unanswered = Verdict(False, f"Not answered yet: put your answer in place of the three dots. Hint: {hint}")
+    unanswered = Verdict(False, f"Not answered yet: replace the three dots with your answer. Hint: {hint}")
     if answer is ...:
         return unanswered
     try:
@@ -62,4 +62,4 @@ def check(exercise: str, answer: Any, *context: Any) -> Verdict:
     except Exception as error:  # a learner's function can fail in any way
         if "ellipsis" in str(error).lower():
             return unanswered
-        return Verdict(False, f"Not yet: trying your answer gave {type(error).__name__}: {error}\nHint: {hint}")
+        return Verdict(False, f"Not yet: your code raised {type(error).__name__}: {cause_of(error)[:200]}")

@@ -77,19 +77,19 @@ def explain_no_gpu(machine: Machine) -> Check:
     """Say why the backend sees no GPU, and which one would."""
     to_torch = "and start with KERAS_BACKEND=torch."
     if machine.system == "Darwin arm64":
-        return Check("GPU", "note", f"Only PyTorch reaches Apple's GPU. Run pip install torch, {to_torch}")
+        return Check("GPU", "note", f"Only PyTorch can use Apple's GPU. Run pip install torch, {to_torch}")
     if machine.card is None:
-        return Check("GPU", "note", "No NVIDIA driver answers, so training runs on the CPU. Every lesson works there.")
+        return Check("GPU", "note", "No NVIDIA GPU was found, so training runs on the CPU. All lessons work there.")
     if machine.visible is not None and machine.visible.strip() in ("", "-1"):
         why = f"CUDA_VISIBLE_DEVICES is {machine.visible!r}, which hides it. Unset that, and restart."
     elif machine.system.startswith("Windows"):
-        why = f"on Windows only PyTorch reaches it, or TensorFlow inside WSL2. Install {_CUDA['torch']}, {to_torch}"
+        why = f"on Windows, only PyTorch or WSL2 can use it. Install {_CUDA['torch']}, {to_torch}"
     elif not machine.has_cuda:
         why = f"the CUDA libraries are missing. Install {_CUDA.get(machine.backend, 'them')}."
     else:
         message = next((line for line in machine.log if re.search("(?i)cuda|cuinit|gpu", line)), "nothing")
         why = f"CUDA did not start. Update the NVIDIA driver. The backend said: {message}"
-    return Check("GPU", "note", f"{machine.card} is there but unused: {why}")
+    return Check("GPU", "note", f"{machine.card} is not used: {why}")
 
 
 def _training() -> list[Check]:
@@ -107,7 +107,7 @@ def _training() -> list[Check]:
     status = "ok" if losses[-1] < 0.9 * losses[0] else "problem"
     step = Check("Training step", status, f"Ran on {device}: the loss went from {losses[0]:.2f} to {losses[-1]:.2f}.")
     if device.is_gpu:
-        return [step, Check("GPU", "ok", "In use, with memory taken only as needed.")]
+        return [step, Check("GPU", "ok", "The GPU is used. It takes memory only as needed.")]
     machine = Machine(
         backend=BACKEND,
         system=f"{platform.system()} {platform.machine()}",
@@ -158,7 +158,7 @@ def _flowers() -> Check:
 
 def _weights() -> Check:
     if not find_spec("keras_hub"):
-        return Check("Pretrained weights", "note", 'The extra is missing. Run pip install ".[pretrained]" to add it.')
+        return Check("Pretrained weights", "note", 'keras-hub is missing. Run pip install ".[pretrained]".')
     folder = local_preset(PRESET)
     if folder:
         return Check("Pretrained weights", "ok", f"ResNet-18 is in {folder}.")

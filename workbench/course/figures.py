@@ -70,7 +70,7 @@ def _path(pen: _Pen) -> None:
     stages = [
         ("Images", "a folder for\neach class", _GRAY),
         ("Records", "packed, shuffled\nand split\n(lessons 1 to 3)", _BLUE),
-        ("Batches", "one size, varied\na little each time\n(lesson 4)", _GREEN),
+        ("Batches", "one size, changed\na little each time\n(lesson 4)", _GREEN),
         ("Model", "learns from\nthe batches\n(lessons 5 and 6)", _PURPLE),
         ("Answer", "a probability\nfor each class", _ORANGE),
     ]
@@ -85,7 +85,7 @@ def _record(pen: _Pen) -> None:
     pen.arrow((183, 60), (12, 108))
     pen.arrow((433, 60), (828, 108))
     parts = [
-        (10, 150, "length", "8 bytes, the\nlowest first", _ORANGE),
+        (10, 150, "length", "8 bytes, lowest\nbyte first", _ORANGE),
         (163, 120, "checksum", "4 bytes, of\nthe length", _PURPLE),
         (286, 421, "data", "as many bytes as the length says,\nusually a serialized Example", _BLUE),
         (710, 120, "checksum", "4 bytes, of\nthe data", _PURPLE),
@@ -165,8 +165,8 @@ def _pipeline(pen: _Pen) -> None:
         ("augment", "new random\nchanges", _GREEN),
         ("batch", "stack several\nfor the model", _GREEN),
     ]
-    pen.box(10, 6, 398, 24, "the same in every epoch, so once is enough", _BLUE)
-    pen.box(432, 6, 398, 24, "anew in every epoch", _GREEN)
+    pen.box(10, 6, 398, 24, "the same in every epoch, so done only once", _BLUE)
+    pen.box(432, 6, 398, 24, "done again in every epoch", _GREEN)
     pen.chain(44, stages)
 
 
@@ -192,14 +192,14 @@ def _evaluation(pen: _Pen) -> None:
     for epoch in range(3):
         pen.note(460 + 145 * epoch, 2, f"epoch {epoch + 1}")
     row(26, "Training", "random: another\ncrop or flip\nin each epoch", [(0.02, 0.02), (0.28, 0.1), (0.1, 0.28)], True)
-    row(166, "Evaluation", "fixed: always the\nmiddle, and at\nthe same scale", [(0.15, 0.15)] * 3, False)
+    row(166, "Evaluation", "fixed: always the\ncenter, and at\nthe same scale", [(0.15, 0.15)] * 3, False)
 
 
 def _splits(pen: _Pen) -> None:
     parts = [
-        (10, 400, "train", "The model learns from these.\nIts score here is too good.", _BLUE),
-        (413, 207, "validation", "You choose by these: the\nepoch, model and recipe.", _GREEN),
-        (623, 207, "test", "Nothing is chosen by these.\nScore once, at the end.", _ORANGE),
+        (10, 400, "train", "The model learns from these.\nIts score here is too high.", _BLUE),
+        (413, 207, "validation", "Use these to choose the\nepoch, model and recipe.", _GREEN),
+        (623, 207, "test", "Use these only once,\nfor the final score.", _ORANGE),
     ]
     pen.strip(8, parts)
 
@@ -214,7 +214,7 @@ def _model(pen: _Pen) -> None:
             pen.axes.fill(
                 left + np.array([0, side, side, 0]), top + np.array([0, 0, side, side]), fc=_BLUE, ec="white", lw=0.5
             )
-    pen.note(355, 150, "convolutions and pooling\never fewer pixels, ever more channels")
+    pen.note(355, 150, "convolutions and pooling\nfewer pixels, but more channels")
     pen.box(590, 20, 16, 110, color=_PURPLE)
     pen.note(598, 150, "one number for\neach channel")
     for number, (name, share) in enumerate(zip(drawn.SPECIES, (0.08, 0.2, 0.03, 0.65, 0.04), strict=True)):

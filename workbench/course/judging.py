@@ -1,20 +1,20 @@
-"""What the exercises' judges share: their ways to say no, and the reading of a number."""
+"""What the exercises' judges share: their ways to refuse an answer, and the comparison of numbers."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from workbench.errors import brief
 from workbench.image.pixels import Pixels
 
-_ROUNDING = 0.005 + 1e-9  # the lessons print two decimals, and such a figure is a right answer
+TWO_DECIMALS = 0.005 + 1e-9  # the lessons print two decimals, and such a figure is a right answer
 
 
 class Exercise(NamedTuple):
-    judge: Callable[..., Pixels | None]  # raises unless the answer is right, and may give an image to show
-    hint: str  # a nudge, which leaves the solving to the learner
+    judge: Callable[..., Pixels | None]  # raises unless the answer is right, and may return an image to show
+    hint: str  # points the way, and leaves the solving to the learner
 
 
 class Blank(Exception):
@@ -22,7 +22,7 @@ class Blank(Exception):
 
 
 class Wrong(Exception):
-    """The answer is wrong for a reason that is not known, so the hint follows."""
+    """The answer is wrong for a reason that is not known, so the hint follows the reply."""
 
     def __init__(self, reply: str, image: Pixels | None = None) -> None:
         super().__init__(reply)
@@ -30,59 +30,66 @@ class Wrong(Exception):
 
 
 class Slip(Wrong):
-    """A mistake that many make. The reply is about that mistake."""
+    """The answer has a common mistake, which the reply explains."""
 
 
-def kind_of(answer: object) -> str:
-    name = "array" if isinstance(answer, np.ndarray) else type(answer).__name__
-    return f"an {name}" if name[0] in "aeioAEIO" else f"a {name}"
+def require(condition: object, reply: str) -> None:
+    """Refuse the answer with `reply`, unless the condition holds."""
+    if not condition:
+        raise Slip(reply)
+
+
+def require_type(answer: object, expected: Any, advice: str) -> None:
+    """Refuse an answer of another type."""
+    require(isinstance(answer, expected), f"your answer has the type {type(answer).__name__}. {advice}")
 
 
 def result_of(function: Any, *arguments: Any) -> Any:
     """Call a learner's function, and refuse a missing result."""
-    if not callable(function):
-        raise Slip(f"that is {kind_of(function)}. Give the function itself, with no brackets after its name.")
+    require_type(function, Callable, "Give the function itself, with no parentheses after its name.")
     result = function(*arguments)
     if result is ... or (isinstance(result, tuple | list) and any(part is ... for part in result)):
         raise Blank
-    if result is None:
-        raise Slip("your function gives None. Does it end with a `return`?")
+    require(result is not None, "your function returns None. Does it end with a `return`?")
     return result
 
 
-def number(answer: Any) -> float:
-    """Read an answer that should be one number: Python's, NumPy's or a tensor."""
-    if isinstance(answer, str | bytes):
-        raise Slip(f"{brief(answer)} is text. Give a number, with no quotes.")
-    if callable(answer):
-        raise Slip("that is a function. Call it, with brackets, to get its number.")
+def numbers(answer: Any) -> NDArray[np.float64]:
+    """Read an answer that should be one or more numbers: Python's, NumPy's or a tensor."""
+    require(not callable(answer), "that is a function. Call it, with parentheses, to get its result.")
     values = np.asarray(answer)
-    if values.dtype.kind not in "iuf":
-        raise Slip(f"that is {kind_of(answer)}, and the answer is a number.")
-    if values.size != 1:
-        raise Slip(f"those are {values.size:,} numbers, and the answer is one.")
-    return float(values.item())
+    require(values.dtype.kind not in "SU", f"{brief(answer)} is text. Give a number, without quotes.")
+    require(values.dtype.kind in "iuf", f"{brief(answer)} is not a number.")
+    return values.astype(float).squeeze()
 
 
-def judge_count(answer: Any, right: int, slips: Mapping[int, str]) -> None:
-    """Judge a whole number. `slips` has a reply for each wrong number that is expected."""
-    value = number(answer)
-    if value == right:
+def number(answer: Any) -> float:
+    """Read an answer that should be one number."""
+    values = numbers(answer)
+    require(values.size == 1, f"you gave {values.size:,} numbers, but the answer is one number.")
+    return values.item()
+
+
+def compare(
+    answer: Any, right: ArrayLike, slips: Mapping[str, ArrayLike], tolerance: float = 1e-6, case: str = ""
+) -> None:
+    """Refuse an answer whose values are not the right ones.
+
+    Args:
+        answer: A number, or an array of numbers.
+        right: The values that it should have.
+        slips: The reply to each common mistake, with the values that this mistake gives.
+        tolerance: How far a value may be off.
+        case: What a function was tried on, such as "for 0.8 on 50 images, ".
+    """
+    values = numbers(answer)
+
+    def equals(expected: ArrayLike) -> bool:
+        return values.shape == np.shape(expected) and np.allclose(values, expected, rtol=0, atol=tolerance)
+
+    if equals(right):
         return
-    for wrong, reply in slips.items():
-        if value == wrong:
-            raise Slip(reply)
-    raise Wrong(f"it is not {value:,g}.")
-
-
-def judge_share(answer: Any, right: float, slips: Mapping[float, str]) -> None:
-    """Judge a share, which has to be right to two decimals."""
-    value = number(answer)
-    if math.isclose(value, right, abs_tol=_ROUNDING):
-        return
-    for wrong, reply in slips.items():
-        if math.isclose(value, wrong, abs_tol=_ROUNDING):
-            raise Slip(reply)
-    if value > 1 and math.isclose(value / 100, right, abs_tol=_ROUNDING):
-        raise Slip("that is a percentage. Give it as a share, where 1 is all.")
-    raise Wrong(f"it is not {value:.3g}.")
+    for reply, wrong in slips.items():
+        require(not equals(wrong), reply)
+    shown = ", ".join(f"{value:g}" for value in values.flat) if values.size <= 4 else brief(values)
+    raise Wrong(f"{case}your answer is {shown}. That is not right.")

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from workbench import samples
 from workbench._util import files
+from workbench.errors import CorruptImage
+from workbench.image import codec
 from workbench.models.weights import PRESET, local_preset
-
-_PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 
 
 @cache
@@ -36,18 +36,21 @@ def start(lesson: str) -> Path:
 
 
 def own_photo() -> Path:
-    """Find the newest photo beside the notebook, and print its name.
+    """Find the newest photo next to the notebook, and print its name.
 
     Returns:
-        Its path, or that of a drawn flower if there is no photo.
+        Its path, or that of a drawn flower if there is no photo that can be read.
     """
-    photos = [path for path in _notebook_folder().iterdir() if path.suffix.lower() in _PHOTO_SUFFIXES]
-    photos = [path for path in photos if path.is_file() and not path.name.startswith(".")]
-    if photos:
-        photo = max(photos, key=lambda path: path.stat().st_mtime)
+    photos = [path for path in _notebook_folder().glob("[!.]*") if path.suffix.lower() in codec.SUFFIXES]
+    for photo in sorted(filter(Path.is_file, photos), key=os.path.getmtime, reverse=True):
+        try:
+            codec.decode(photo.read_bytes())
+        except CorruptImage as error:
+            print(f"Cannot read {photo.name}: {error}. Save it as a JPEG, and run this cell again.")
+            continue
         print(f"Using your photo, {photo.name}.")
         return photo
-    print("There is no JPEG, PNG or WebP file beside this notebook, so a sunflower stands in for your photo.")
+    print("There is no readable photo next to this notebook, so a sunflower is used instead.")
     return samples.drawn_flowers(per_class=1, seed=1, progress=False).path / "sunflowers" / "sunflowers_000.jpg"
 
 
@@ -66,6 +69,6 @@ def has_weights(part: str) -> bool:
         print(f"Skipping {part}: it needs the workbench's `pretrained` extra, which is not installed.")
         return False
     if local_preset(PRESET) is None:
-        print(f"Skipping {part}: it needs pretrained weights. samples.download_weights() fetches them (47 MB).")
+        print(f"Skipping {part}: it needs pretrained weights. samples.download_weights() downloads them (47 MB).")
         return False
     return True

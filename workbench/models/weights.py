@@ -138,8 +138,11 @@ def _hub(preset: str) -> Iterator[tuple[Any, str]]:
     except WorkbenchError:
         raise
     except Exception as error:  # each hub and file format has errors of its own
+        # keras-hub reports a failed download as a missing config.json.
+        is_download = isinstance(error, FileNotFoundError) and "://" in preset and local_preset(preset) is None
+        cause = "they are not on this machine, and the download failed." if is_download else str(error).strip()[:300]
         raise WorkbenchError(
-            f"Could not load the pretrained weights {preset!r}: {str(error).strip()[:300]}\n",
-            advice="Without a network, copy the weights to this machine and give their folder as {preset=}, "
-            'or use {model="small"}.',
+            f"Could not load the pretrained weights {preset!r}: {cause}\n",
+            advice="To work without a network, run samples.download_weights() beforehand, or give a folder of weights "
+            'as {preset=}, or use {model="small"}.',
         ) from error
