@@ -5,7 +5,7 @@ python -m benchmarks.comparing
 
 import numpy as np
 
-from workbench.training.difference import Score, difference
+from workbench.training.comparison import Score, difference
 
 TRIALS = 4000
 # For each group, the fold of each run.

@@ -238,7 +238,7 @@ def convert_bins(data_dir: files.PathLike, *, size: int = 256, progress: Watcher
         raise WorkbenchError(
             f"{root} has no folders such as gender_train, gender_val and gender_test. Check --data-dir."
         )
-    for bins in jobs.values():  # so that a bad last file leaves all three older outputs in place
+    for bins in jobs.values():  # so that a corrupt last file leaves all three older outputs in place
         CifarBin(bins, shape=(size, size, 3), label_bytes=1, channels_first=True)._listed()
     return {
         path: convert_to_tfrecord(bins, path, shape=(size, size, 3), progress=progress) for path, bins in jobs.items()

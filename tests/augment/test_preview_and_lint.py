@@ -16,7 +16,7 @@ def test_views(records):
     example = records[batch.indices[0]]
     _, turn, contrast, _ = batch.params[0]
     assert (
-        batch.captions[0] == f"{example.class_name}\nturned {turn['degrees']:.0f}°, contrast ×{contrast['factor']:.2f}"
+        batch.captions[0] == f"{example.class_name}\nrotated {turn['degrees']:.0f}°, contrast ×{contrast['factor']:.2f}"
     )
     np.testing.assert_array_equal(
         draws.images[3], wb.preview(records.select([example.index]), recipe, epoch=3).images[0]
@@ -24,9 +24,9 @@ def test_views(records):
     assert distance(steps.images[0], example.image / 255).max() < 1e-6
     np.testing.assert_array_equal(steps.images[-1], batch.images[0])
     assert [caption.split("\n")[-1] for caption in extremes.captions] == [
-        "at rest",
-        "turned -30°",
-        "turned 30°",
+        "no random change",
+        "rotated -30°",
+        "rotated 30°",
         "contrast ×0.50",
         "contrast ×2.00",
     ]

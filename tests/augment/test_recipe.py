@@ -66,7 +66,7 @@ def test_changing_one_step_leaves_the_others_draws(records):
 
 def test_a_seed_gives_the_same_draws_in_every_version(records):
     drawn = Chain(wb.Recipe.classic(20)).on_array(IMAGE, Key(1, 2, 3)).applied
-    assert ", ".join(filter(None, map(str, drawn))) == "cut at (11,18), brightness -0.19, contrast ×0.55"
+    assert ", ".join(filter(None, map(str, drawn))) == "cropped at (11,18), brightness -0.19, contrast ×0.55"
 
 
 @pytest.mark.parametrize(

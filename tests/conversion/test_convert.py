@@ -195,7 +195,7 @@ def test_records_with_boxes_are_copied_whole():
     )
     copy = wb.convert(path, "out")
     assert sorted((e.label, e.class_name, len(e.boxes)) for e in copy) == [([n], str(n), 1) for n in (1, 2, 3)]
-    with pytest.raises(wb.WorkbenchError, match="only be copied whole"):
+    with pytest.raises(wb.WorkbenchError, match="only be copied unchanged"):
         wb.convert(path, "small", size=8)
 
 

@@ -114,7 +114,7 @@ def test_altered_copies_align_and_another_subject_on_one_background_does_not(flo
         (ImageOps.mirror(one), "mirrored"),
         (one.crop((30, 20, 280, 200)), "cropped"),
         (ImageOps.mirror(one).crop((30, 20, 280, 200)), "mirrored and cropped"),
-        (one.convert("L"), "recoloured"),
+        (one.convert("L"), "recolored"),
         (other, None),
     ):
         assert alignment.change_between(marked(one)[0], marked(changed)) == words

@@ -552,7 +552,7 @@ ASK = {
     "nothing to train on": Layout(
         FOLDERS | table("train.txt", "", "x{n}") | table("test.txt", "", "x{n}"),
         question="nothing to train on",
-        answer="split anew",
+        answer="split again",
     ),
     "records beside images": Layout(
         FOLDERS | records("old.tfrecord"), question="both record files", answer="The images"

@@ -73,7 +73,7 @@ def test_a_cut_checkpoint_falls_back_to_the_one_before(records):
     with pytest.raises(Stop):
         train(records, epochs=3, progress=stop_at(20))
     Path("run/epoch-002.keras").write_bytes(Path("run/epoch-002.keras").read_bytes()[:999])
-    with pytest.warns(wb.WorkbenchWarning, match="goes on from epoch 1"):
+    with pytest.warns(wb.WorkbenchWarning, match="continues from epoch 1"):
         resumed = train(records, epochs=3, resume=True)
     assert resumed.history == train(records, "unbroken", epochs=3).history
 

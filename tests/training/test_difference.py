@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.comparing import DESIGNS, share_called_different
-from workbench.training.difference import Score, difference, t_quantile
+from workbench.training.comparison import Score, difference, t_quantile
 
 
 def test_the_t_quantiles_are_those_of_the_tables():

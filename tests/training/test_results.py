@@ -28,7 +28,7 @@ def test_evaluation_agrees_with_the_models_own_answers(records, run):
     worst_first = [n for n in np.argsort(probabilities[range(37), truth]) if given[n] != truth[n]]
     assert [(m.index, m.filename) for m in result.mistakes] == [(n, records[n].filename) for n in worst_first] != []
     assert result.worst.indices.tolist() == worst_first
-    assert "flatters" in result._repr_html_()
+    assert "inflates" in result._repr_html_()
 
 
 def test_scoring_many_runs_in_a_row_brings_no_warning(records, run):

@@ -71,7 +71,7 @@ def data_folder() -> Path:
 
 
 def entries() -> Path:
-    """Return the folder that has a subfolder for each thing that is remembered. `prune` removes them whole."""
+    """Return the folder that has a subfolder for each thing that is remembered. `prune` removes entire subfolders."""
     return folder().absolute() / "index"
 
 

@@ -24,7 +24,7 @@ _ITEM_END = b"\n  }"
 
 
 def invalid(path: object, cause: object) -> WorkbenchError:
-    """Return the error for a document that is cut, edited or at odds with the files beside it."""
+    """Return the error for a document that is cut short, edited or in conflict with the files beside it."""
     return WorkbenchError(f"{path} is not a valid file: {cause!s:.400}. Restore it from a copy, or make it again.")
 
 

@@ -1,12 +1,13 @@
 """Threads for work that releases the GIL. Forking is unsafe once TensorFlow has run."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
 from workbench._util.capacity import cores
+from workbench._util.progress import PATIENCE, Watcher, stage
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -33,6 +34,28 @@ def ordered_map(
         yield results()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def map_all(
+    function: Callable[[In], Out],
+    items: Sequence[In],
+    progress: Watcher = False,
+    name: str = "",
+    *,
+    at_a_time: int = 1,
+    delay: float = PATIENCE,
+) -> list[Out]:
+    """Return all results in order, as a stage of this name. Quick work needs a thread to take several `at_a_time`."""
+    results: list[Out] = []
+    pieces = (items[start : start + at_a_time] for start in range(0, len(items), at_a_time))
+    with (
+        stage(progress, name, len(items), delay=delay) as advance,
+        ordered_map(lambda piece: list(map(function, piece)), pieces) as finished,
+    ):
+        for piece in finished:
+            results += piece
+            advance(len(piece))
+    return results
 
 
 def chunks(count: int, size: int) -> list[range]:

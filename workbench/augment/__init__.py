@@ -6,11 +6,14 @@ from workbench.augment.libraries.imported import Imported as Imported
 from workbench.augment.steps.apply import Apply
 from workbench.augment.steps.choice import OneOf, RandAugment, TrivialAugment
 from workbench.augment.steps.color import (
+    AutoContrast,
     Blur,
     Brightness,
+    Clahe,
     Clip,
     Contrast,
     Cutout,
+    Equalize,
     Exposure,
     Gamma,
     Greyscale,
@@ -18,7 +21,10 @@ from workbench.augment.steps.color import (
     JpegQuality,
     Noise,
     Normalize,
+    Posterize,
     Saturation,
+    Sharpen,
+    Solarize,
     Standardize,
 )
 from workbench.augment.steps.geometry import (
@@ -35,7 +41,6 @@ from workbench.augment.steps.geometry import (
     Shift,
     Zoom,
 )
-from workbench.augment.steps.levels import AutoContrast, Clahe, Equalize, Posterize, Sharpen, Solarize
 from workbench.augment.steps.mixing import CutMix, MixUp
 from workbench.augment.steps.step import GeometricStep, Step
 from workbench.image.warp import Placement

@@ -39,7 +39,7 @@ def fresh_seed() -> int:
 
 
 class Applied(NamedTuple):
-    """What one step did to one image. `params` is None if it did not act."""
+    """What one step did to one image. `params` is None if it was skipped."""
 
     step: Step
     params: Params | None
@@ -48,7 +48,7 @@ class Applied(NamedTuple):
 
     @property
     def parts(self) -> list[tuple[Step, Params]]:
-        """The simple steps that acted."""
+        """The simple steps that were applied."""
         return [] if self.params is None else self.step._parts(self.params)
 
     def __str__(self) -> str:
@@ -110,7 +110,7 @@ class Chain:
         canvas = Canvas(reduced, shape)
         applied: list[Applied] = []
         for step, name, threshold, is_simple in self._links:
-            # One hash gives two numbers: one decides whether the step acts, and the other seeds its parameters.
+            # One hash gives two numbers: one decides whether the step is applied, and the other seeds its parameters.
             gate, seed = divmod(xxhash.xxh3_128_intdigest(prefix + name), 1 << 64)
             if forced and len(applied) in forced:
                 params = copy.deepcopy(forced[len(applied)])

@@ -61,7 +61,7 @@ def lint(
     seed: int = 0,
     value_range: Sequence[float] | None = None,
 ) -> Findings:
-    """Check a recipe on your own images, or check a finished pipeline, for common slips.
+    """Check a recipe on your own images, or check a finished pipeline, for common mistakes.
 
     In a recipe it finds steps with no effect, values that are out of range, scaled twice, crushed or wrapped around,
     crops that cannot move, and differences between training and evaluation. In a pipeline it finds wrong scaling, poor
@@ -137,7 +137,7 @@ def findings(
 
 
 def costs(loader: Loader, recipe: Recipe, indices: list[int], progress: Watcher) -> list[float | None]:
-    """Return the milliseconds that each step takes by itself when it acts, or None if it is switched off."""
+    """Return the milliseconds that each step takes by itself when it is applied, or None if it is switched off."""
 
     def seconds(position: int, index: int) -> float:
         start = time.perf_counter()
@@ -366,7 +366,7 @@ class _Linter:
             stuck = [key.example for key in self.results if self._is_stuck(position, key)]
             if len(stuck) > len(self.results) / 2:
                 message = (
-                    f"{self._title(position)} has no room to move in {self._some(stuck)}, so it cuts the same part "
+                    f"{self._title(position)} has no room to move in {self._some(stuck)}, so it crops the same part "
                     "each time. Pad first, or resize to more than the crop in both height and width."
                 )
                 yield Finding("crop-cannot-move", message, stuck)
@@ -401,8 +401,8 @@ class _Linter:
             cut += [key.example for share in visible if share < 0.5]
         if len(cut) > _OFTEN * total:
             message = (
-                f"{len(cut)} of {total} boxes are left less than half visible, so an image may no longer show what it "
-                "is labelled with. Crop, zoom and shift less."
+                f"{len(cut)} of {total} sampled boxes are left less than half visible, so an image may no longer show "
+                "what it is labelled with. Crop, zoom and shift less."
             )
             yield Finding("boxes-cut", message, list(dict.fromkeys(cut)))
 
@@ -458,7 +458,7 @@ class _Linter:
         step = self.recipe[position]
         if not isinstance(step, Apply):
             return self._changes(Recipe([*self.recipe[:position], replace(step, p=1)]), position)
-        # A function may act on only a few images.
+        # A function may change only a few images.
         return any(
             _differ(trial.run([step], image, seed), image, step_faults.ROUNDING)
             for seed, image in enumerate(self.inputs(position) * 4)
@@ -478,7 +478,7 @@ class _Linter:
         return f"{step_name(self.recipe[position])} (step {position + 1})"
 
     def _some(self, indices: list[int]) -> str:
-        return f"{len(indices)} of {len(self.results)} images"
+        return f"{len(indices)} of {len(self.results)} sampled images"
 
 
 def _has(steps: Iterable[Step], kind: Any) -> bool:

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench._util.threads import ordered_map
+from workbench._util.threads import map_all
 from workbench.augment import trial
 from workbench.augment.annotations import BOX_METHODS
 from workbench.augment.chain import Applied, Forced, Key, Result, step_name
@@ -50,7 +50,7 @@ class Preview(Displayed):
         labels: Class indices, or a row of probabilities each if the recipe mixes examples.
         indices: The examples' indices in their dataset.
         filenames: Their file names, where they have any.
-        params: For each tile, each step's sampled parameters, or None if it did not act.
+        params: For each tile, each step's sampled parameters, or None if it was skipped.
         captions: The text under each tile.
         notes: What was guessed or left out.
         boxes: The boxes that are still in view, clipped to the tile.
@@ -102,7 +102,7 @@ def preview(
             With no recipe, the images are shown as they are.
         count: How many tiles to show, at least 1. With several recipes, each gets that many.
         seed: The seed of the order and of the parameters, as in `train_batches`. From 0 to 2**32 - 1.
-        epoch: Which pass over the data to show, from 0.
+        epoch: How many epochs come before the one to show. 0 shows the first, which captions and training call epoch 1.
         view: "batch" shows the first examples of that pass, and "evaluation" sets each beside its evaluation image.
             The others show one example: its "draws" epoch after epoch, its "steps" from the original on, or the
             "extremes" of each setting.
@@ -144,7 +144,7 @@ class _TileRequest(NamedTuple):
     title: str | None = None  # by default the class
     forced: Forced | None = None
     captioned: slice = slice(None)  # the steps that its caption describes
-    if_skipped: str = ""  # the caption for such a step that did not act
+    if_skipped: str = ""  # the caption for such a step that was skipped
     prefix: str = ""  # of the title: the recipe's name, if there are several
 
 
@@ -195,8 +195,8 @@ class Previewer:
         # In these two views each recipe has tiles of its own, which follow each other.
         groups = columns if view in ("steps", "extremes") else zip(*columns, strict=True)
         requests = [request for group in groups for request in group]
-        with ordered_map(partial(self._tile, style), requests) as finished:
-            results, pixels, captions, value_ranges, boxes, masks = map(list, zip(*finished, strict=True))
+        finished = map_all(partial(self._tile, style), requests)
+        results, pixels, captions, value_ranges, boxes, masks = map(list, zip(*finished, strict=True))
 
         indices = [request.key.example for request in requests]
         images = [result.image for result in results]
@@ -267,7 +267,7 @@ class Previewer:
             return [_TileRequest(recipe, key) for key in keys]
         if view == "draws":
             epochs = range(first.epoch, first.epoch + count)
-            return [_TileRequest(recipe, first._replace(epoch=epoch), f"epoch {epoch}") for epoch in epochs]
+            return [_TileRequest(recipe, first._replace(epoch=epoch), f"epoch {epoch + 1}") for epoch in epochs]
         if view == "evaluation":
             recipes = {"training": recipe, "evaluation": unchecked_evaluation(recipe)}
             return [_TileRequest(recipes[title], key, title) for key in keys[: max(1, count // 2)] for title in recipes]
@@ -277,14 +277,14 @@ class Previewer:
         for number, step in enumerate(recipe, 1):
             if step.enabled:
                 title = f"{number}. {step_name(step)}"
-                requests.append(_TileRequest(recipe[:number], first, title, None, slice(-1, None), "not this time"))
+                requests.append(_TileRequest(recipe[:number], first, title, None, slice(-1, None), "skipped"))
         return requests
 
     def _extremes(self, recipe: Recipe, key: Key) -> list[_TileRequest]:
         """Request each random step at its limits. The others are skipped, unless they set the size."""
         self.loader.run(recipe._chain, key)  # so that steps are tried on this image's shapes
         skipped = {position: None for position, step in enumerate(recipe) if not step.for_evaluation()}
-        requests = [_TileRequest(recipe, key, "at rest", skipped, slice(0))]
+        requests = [_TileRequest(recipe, key, "no random change", skipped, slice(0))]
         for position, (step, _, shape, _) in enumerate(self.loader.run(recipe._chain, key, skipped).applied):
             for params in step.extremes(shape) if varies(step) else []:
                 forced = {**skipped, position: params}
@@ -311,7 +311,7 @@ def parameter_rows(shown: Preview, position: int) -> list[tuple[str, str]]:
         return f"{value:.4g}" if isinstance(value, float) else f"{value!s:.60}"
 
     return [
-        (step_name(action.step), "did not act" if action.params is None else words(action.params) or "acted")
+        (step_name(action.step), "skipped" if action.params is None else words(action.params) or "applied")
         for action in shown._applied[position]
     ]
 

@@ -26,7 +26,7 @@ from workbench.augment import trial
 from workbench.augment.libraries import adapters
 from workbench.augment.libraries.adapters import Inference, is_layer, is_transform, name_of, transforms_of
 from workbench.augment.libraries.imported import Imported
-from workbench.augment.steps import choice, color, geometry, levels, mixing
+from workbench.augment.steps import choice, color, geometry, mixing
 from workbench.augment.steps.apply import Apply
 from workbench.augment.steps.step import Step
 from workbench.errors import WorkbenchError, counted, listed, warn
@@ -40,7 +40,7 @@ BUILT_IN: dict[str, type[Step]] = {
         geometry.Perspective,
         color.Brightness, color.Exposure, color.Gamma, color.Contrast, color.Saturation, color.Hue, color.Greyscale,
         color.Blur, color.Noise, color.JpegQuality, color.Cutout, color.Clip, color.Standardize, color.Normalize,
-        levels.Sharpen, levels.Posterize, levels.Solarize, levels.AutoContrast, levels.Equalize, levels.Clahe,
+        color.Sharpen, color.Posterize, color.Solarize, color.AutoContrast, color.Equalize, color.Clahe,
         choice.OneOf, choice.RandAugment, choice.TrivialAugment, mixing.MixUp, mixing.CutMix,
     )
 }  # fmt: skip

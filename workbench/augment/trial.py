@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 TYPICAL_SHAPES = ((300, 400, 3), (300, 400, 1))
 LEAST_ZOOM = 0.04  # the share by which a scale must differ to count
 
-_TRIALS = 64  # a step that acts on one image in ten slips through once in a thousand
+_TRIALS = 64  # a step that changes one image in ten is missed once in a thousand
 _SAMPLES = 32  # of a step's parameters, for each pattern
 _LEAST_SHIFT = 0.007  # of the range of values. Rounding to bytes a few times stays under this
 _LEAST_BLUR = 1.3  # times less or more fine detail. Two ways of resizing differ by up to 1.2

@@ -144,7 +144,7 @@ class PredictFlags:
     Args:
         tta: Test-time augmentation: average over the image and so many views from the training recipe.
         devices: Such as GPU:1, or CPU:0 to do without a GPU.
-        xla: Compile the model. By default on where that pays.
+        xla: Compile the model. By default on where that is faster.
     """
 
     tta: Whole = None

@@ -95,7 +95,7 @@ def _manifest_of(old: Dataset) -> Manifest:
     if manifest is None or manifest.is_copy or not old._catalog.is_as_converted:  # type: ignore[attr-defined]
         raise WorkbenchError(
             f"{old.path} is not in a layout that wb.convert writes, so new images cannot be stored like its own. "
-            "Convert it, and extend the result. Records that can only be copied whole cannot be extended."
+            "Convert it, and extend the result. Records that can only be copied unchanged cannot be extended."
         )
     old._check_complete()
     return manifest
@@ -206,7 +206,7 @@ def _joint_groups(catalog: Combined) -> Groups:
 
 
 def _plan_records(task: Task, prepared: Prepared, options: ConvertOptions, progress: Watcher) -> Plan:
-    """Pass over the images that the records have, and deal out the others."""
+    """Skip the images that the records have, and assign the others to splits."""
     catalog = task.catalog
     rows = prepared.rows
     old_count = len(catalog.picks[0])

@@ -85,7 +85,7 @@ def plan_task(datasets: Sequence[Dataset], options: ConvertOptions) -> Task:
 
 
 def plan_records(task: Task, prepared: Prepared, options: ConvertOptions, progress: Watcher) -> Plan:
-    """Split the valid examples that have no split yet, shuffle them, and share them out among shards."""
+    """Split the valid examples that have no split yet, shuffle them, and distribute them among shards."""
     valid = np.flatnonzero(prepared.rows["length"])
     rows = prepared.rows if len(valid) == len(prepared.rows) else prepared.rows.take(valid)
     splits = task.catalog.splits[valid]
@@ -102,7 +102,7 @@ def plan_records(task: Task, prepared: Prepared, options: ConvertOptions, progre
 def plan_shards(
     valid: NDArray[np.intp], lengths: NDArray, splits: NDArray[np.int8], options: ConvertOptions
 ) -> list[ShardPlan]:
-    """Shuffle the examples at the positions `valid`, and share each split out among shards."""
+    """Shuffle the examples at the positions `valid`, and distribute each split among shards."""
     order = np.arange(len(valid)) if options.keeps_order else shuffled(len(valid), options.seed)
     shards = []
     for split in (*SPLITS, None):
@@ -173,7 +173,7 @@ def must_copy(datasets: Sequence[Dataset], options: ConvertOptions) -> bool:
             reason = f"The records in {data.path} hold {extra}, so they"
     if reason and not can_copy:
         raise WorkbenchError(
-            f"{reason} can only be copied whole. Give records as the only source (wb.open_records takes a list of "
+            f"{reason} can only be copied unchanged. Give records as the only source (wb.open_records takes a list of "
             "files).",
             advice='Leave out {size=}, {encoding=}, {class_names=} and {layout="simple"}.',
         )
@@ -181,7 +181,7 @@ def must_copy(datasets: Sequence[Dataset], options: ConvertOptions) -> bool:
 
 
 def _merged(datasets: Sequence[Dataset], verdicts: list[Verdicts], options: ConvertOptions, is_copy: bool) -> Combined:
-    """Join the datasets without their dropped examples. Those examples that are to be split anew have no split."""
+    """Join the datasets without their dropped examples. Those examples that are to be split again have no split."""
     kept = []
     ignored = []
     for data, verdict in zip(datasets, verdicts, strict=True):
@@ -221,14 +221,14 @@ def _freed(splits: NDArray[np.int8], options: ConvertOptions) -> tuple[NDArray[n
     if options.test_size is not None or is_test.all() or not is_test.any():
         return np.full_like(splits, UNSPLIT), []
     # An official test split is hard to get back.
-    note = "The test split is kept, and the other records are split anew. Give test_size to split them all."
+    note = "The test split is kept, and the other records are split again. Give test_size to split them all."
     return np.where(is_test, splits, UNSPLIT), [note]
 
 
 def _notes_on_kept_splits(splits: NDArray[np.int8], options: ConvertOptions) -> list[str]:
     if not len(splits) or UNSPLIT in splits:
         return []
-    how = " To split anew, convert the result once more with train_size." if options.asks_for_split else ""
+    how = " To split again, convert the result once more with train_size." if options.asks_for_split else ""
     return [f"The source's own splits are kept.{how}"]
 
 
@@ -386,5 +386,5 @@ def _losses(records: Records) -> list[str]:
     if lost:
         notes.append(f"These features of {records.path.name} are not carried over: {listed(lost)}.")
     if catalog.classes.labels != tuple(range(len(catalog.classes))):
-        notes.append(f'The labels of {records.path.name} are numbered anew, from 0. layout="keep" leaves them alone.')
+        notes.append(f'The labels of {records.path.name} are renumbered from 0. layout="keep" leaves them alone.')
     return notes

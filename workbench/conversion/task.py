@@ -18,8 +18,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from workbench._util import files
-from workbench._util.progress import PATIENCE, Watcher, stage
-from workbench._util.threads import ordered_map
+from workbench._util.progress import Watcher
+from workbench._util.threads import map_all
 from workbench.data.catalog import Skipped
 from workbench.data.classes import NO_CLASS, normalized
 from workbench.data.combined import Combined
@@ -306,20 +306,18 @@ class Task:
         try:
             image = part.image(index)
             return _Record(record, image.digest, spectrum_of(image))
-        except CorruptImage:  # it is copied all the same
+        except CorruptImage:  # it is copied anyway
             return _Record(record, xxhash.xxh3_64_intdigest(record))
 
     def _refine(self, rows: NDArray[np.void], progress: Watcher) -> None:
         """Give the very terms that the audit will find to those new files for which they may matter."""
         similar = np.unique(look_alikes(rows["terms"], progress, ALIKE - _ENCODING_MARGIN))
         rough = similar[~rows["is_exact"][similar]].tolist()
-        with (
-            stage(progress, "Encoding similar images", len(rough), delay=PATIENCE) as advance,
-            ordered_map(lambda row: spectrum_of(self._stored_image(rows[row])), rough) as spectra,
-        ):
-            for row, exact in zip(rough, spectra, strict=True):
-                rows["terms"][row] = terms_of(exact)
-                advance()
+
+        def refine(row: int) -> None:
+            rows["terms"][row] = terms_of(spectrum_of(self._stored_image(rows[row])))
+
+        map_all(refine, rough, progress, "Encoding similar images")
 
     def _stored_image(self, row: np.void) -> StoredImage:
         image = self.catalog.image(int(row["position"]))

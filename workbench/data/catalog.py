@@ -89,7 +89,7 @@ class Catalog(ABC):
         self.classes = classes
         self.all_notes: list[Note] = []
         self.faults: list[Skipped] = []  # what should have been an example, and is known not to be one
-        self.skipped: list[Skipped] = []  # the faults that an earlier conversion was told to pass over
+        self.skipped: list[Skipped] = []  # the faults that an earlier conversion was told to skip
         self.ignored: list[Skipped] = []  # what was never meant as an example
         self.column_titles: list[str | int] = []  # of the tables that it was read from, for a form to offer
         self.group_columns: dict[str, Groups] = {}  # the columns, features and folders that may hold groups

@@ -235,7 +235,7 @@ def _parse(text: str, path: object, doubts: list[str], is_bare: bool) -> Names:
         if _LONE_WORD.fullmatch(lines[0]) and not _numbered_lines(lines[1:]):
             doubts.append(
                 f"The first line of {path}, {brief(lines[0])}, is taken for a header. If it is a class, every name is "
-                "one place off: put each class's number before its name. If not, remove it."
+                "off by one: put each class's number before its name. If not, remove it."
             )
         lines = lines[1:]
     return _numbered_lines(lines) or list(map(_unquoted, lines))

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench._util import files
+from workbench._util.folders import atomic_folder
 from workbench._util.progress import Watcher
 from workbench.data import planner, tabular
 from workbench.data.catalog import Catalog, MissingFile, Skipped
@@ -302,7 +303,7 @@ class Dataset(Displayed):
         return self._narrowed(self.indices[np.sort(picks)], f".sample({{}}, seed={seed})", count)
 
     def crops(self, *, margin: float = 0.0) -> "Dataset":
-        """Cut out every box as an image of its own, so that a classifier can learn from a detection dataset.
+        """Crop every box as an image of its own, so that a classifier can learn from a detection dataset.
 
         A crop has its box's class and its image's split. The crops of one image are a group, and so stay in one split.
 
@@ -324,7 +325,7 @@ class Dataset(Displayed):
 
         Args:
             indices: Positions in the whole dataset, counted from 0, or one boolean for each of these examples. An index
-                outside the whole dataset is an error. One that is only outside this selection is passed over.
+                outside the whole dataset is an error. One that is only outside this selection is skipped.
 
         Returns:
             A view of this dataset. Nothing is copied.
@@ -370,7 +371,7 @@ class Dataset(Displayed):
     def folds(self, count: int = 5, *, seed: int = 0, progress: Watcher = None) -> list[Self]:
         """Divide the dataset for cross-validation, so that each example validates in one fold and trains in the rest.
 
-        Each class is shared out evenly, and an image stays with its copies, near-duplicates and group. A test split
+        Each class is divided evenly, and an image stays with its copies, near-duplicates and group. A test split
         stays as it is, and its copies and groups are left out.
 
         Args:
@@ -426,7 +427,8 @@ class Dataset(Displayed):
         if not len(self) or not self._has_images:
             raise WorkbenchError(f"There are no images to export from {self.path}. .table() gives its other features.")
         target = files.any_path(folder)
-        tabular.export(self._catalog, self.indices, target, progress)
+        with atomic_folder(target) as draft:
+            tabular.export(self._catalog, self.indices, draft, progress)
         return target
 
     # The columns of these examples, and other facts for the rest of the package
@@ -472,7 +474,7 @@ class Dataset(Displayed):
         return int(np.median(sides)) if sides else 32
 
     def _check_complete(self) -> None:
-        """Refuse a dataset that lacks whole shards, since a model would silently learn from only a part."""
+        """Refuse a dataset that lacks entire shards, since a model would silently learn from only a part."""
         missing = [fault.name for fault in self._faults if isinstance(fault, MissingFile)]
         if missing:
             raise WorkbenchError(
@@ -603,7 +605,7 @@ class Dataset(Displayed):
             return self._spread(6)
         lacking = Counter(present * max(1, 6 // len(present)))
         picks = []
-        # Converted records state their counts and are shuffled, so reading a few spares a pass over all.
+        # Converted records state their counts and are shuffled, so reading a few saves a pass over all.
         is_listed = "class_indices" in vars(catalog)
         for index in self.indices.tolist():
             with suppress(CorruptImage):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench._util.threads import chunks, ordered_map
+from workbench._util.threads import map_all
 from workbench.data.catalog import Catalog
 from workbench.errors import CorruptImage
 from workbench.image import deep, transparency
@@ -48,20 +48,15 @@ def has_deep_images(catalog: Catalog, candidates: Sequence[int]) -> bool:
 def extents(catalog: Catalog, indices: Sequence[int]) -> dict[int, deep.Extent]:
     """Measure every deep image among these examples."""
 
-    def measure(positions: range) -> dict[int, deep.Extent]:
-        measured = {}
-        for position in positions:
-            with suppress(CorruptImage):
-                extent = catalog.image(indices[position]).extent()
-                if extent is not None:
-                    measured[indices[position]] = extent
-        return measured
+    def measure(index: int) -> deep.Extent | None:
+        with suppress(CorruptImage):
+            return catalog.image(index).extent()
+        return None
 
     first = next(_sample(catalog, indices[:1]), None)
-    if first is None or (not isinstance(first.content, bytes) and first.content.size < _SMALL):
-        return measure(range(len(indices)))
-    with ordered_map(measure, chunks(len(indices), 16)) as pieces:
-        return {index: extent for piece in pieces for index, extent in piece.items()}
+    is_small = first is None or (not isinstance(first.content, bytes) and first.content.size < _SMALL)
+    measured = map(measure, indices) if is_small else map_all(measure, indices, at_a_time=16)
+    return {index: extent for index, extent in zip(indices, measured, strict=True) if extent}
 
 
 def set_range(catalog: Catalog, measured: Mapping[int, deep.Extent]) -> None:

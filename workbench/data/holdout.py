@@ -160,7 +160,7 @@ class Pool:
         return WorkbenchError(
             f"Too little of {self._path} is left to train on: {self._related_count:,} of its "
             f"{counted(self._count, 'training image')} are copies of held-out ones, or share their group. Hold out "
-            "other images, or split anew with wb.convert(records, out, train_size=0.8). If these are no records yet, "
+            "other images, or split again with wb.convert(records, out, train_size=0.8). If these are not records yet, "
             "first convert them as they are.",
             advice=UNGROUP if any(self._families.groups) else "",
         )
@@ -192,8 +192,9 @@ class Pool:
         validating = validating[~is_spent[validating]]
         if not len(validating):
             raise WorkbenchError(
-                f"The run in start_from trained on all the validation images of {self._path}, so they would flatter "
-                "the new one. Validate on other images. wb.extend adds images to records and keeps their splits."
+                f"The run in start_from trained on all the validation images of {self._path}, which would "
+                "inflate the new run's score. Validate on other images. wb.extend adds images to records and keeps "
+                "their splits."
             )
         rows["role"][validating] = Role.FIRST_HALF + self._families.take(validating).folds(2, seed)
         is_dropped = is_spent & (rows["role"] == Role.UNSEEN)

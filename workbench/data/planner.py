@@ -1,12 +1,13 @@
-"""The split planner. It finds families (an image with its copies, near-duplicates and group) and deals them out."""
+"""The split planner. Each family (an image with its copies, near-duplicates and group) goes to one split."""
 
 import io
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import accumulate
+from tempfile import SpooledTemporaryFile
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,13 +17,12 @@ from numpy.typing import NDArray
 from workbench._util import cache, files
 from workbench._util.disjoint_sets import DisjointSets, sharing
 from workbench._util.progress import PATIENCE, Watcher, stage
-from workbench._util.threads import chunks, ordered_map
+from workbench._util.threads import chunks, map_all
 from workbench.data.catalog import Catalog
 from workbench.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, VALIDATION
 from workbench.errors import Choice, CorruptImage, WorkbenchError, counted, listed, warn
 from workbench.image import codec
-from workbench.image.close_ups import close_ups
-from workbench.image.fingerprint import WIDE_FINGERPRINT, look_alikes, wide_fingerprint
+from workbench.image.fingerprint import WIDE_FINGERPRINT, CloseUps, look_alikes, wide_fingerprint
 from workbench.image.pixels import Shape
 from workbench.image.preparation import Preparation
 from workbench.image.stored import StoredImage
@@ -35,6 +35,7 @@ _MOST_MISSES = 4  # closer looks at one image that find another photo. Its copie
 _MOST_COPIES = 8  # that were all saved in the same way. More are frames of a scene, if they hinder splitting
 _SCENE_SHARE = 0.1  # of their class, from which on they do
 _NEARLY_ALL = 0.75  # of a class
+_CLOSE_UPS_IN_MEMORY = 64 << 20  # bytes. More go to a temporary file
 _CACHED_FROM = 5_000  # images
 _CACHE_VERSION = 2  # raise it when fingerprints change
 
@@ -301,21 +302,13 @@ def prepared_image(catalog: Catalog, preparations: Sequence[Preparation], index:
 
 
 def _fingerprints(images: Images, progress: Watcher) -> NDArray[np.void]:
-    total = len(images.indices)
-    prints = np.zeros(total, WIDE_FINGERPRINT)
+    prints = np.zeros(len(images.indices), WIDE_FINGERPRINT)
 
-    def take(positions: range) -> int:
-        for position in positions:
-            with suppress(CorruptImage):  # the job that needs the image names it
-                prints[position] = wide_fingerprint(images.load(position))
-        return len(positions)
+    def take(position: int) -> None:
+        with suppress(CorruptImage):  # the job that needs the image names it
+            prints[position] = wide_fingerprint(images.load(position))
 
-    with (
-        stage(progress, "Fingerprinting images", total, delay=PATIENCE) as advance,
-        ordered_map(take, chunks(total, 32)) as counts,
-    ):
-        for count in counts:
-            advance(count)
+    map_all(take, range(len(prints)), progress, "Fingerprinting images", at_a_time=32)
     return prints
 
 
@@ -324,10 +317,10 @@ def _confirmed(pairs: NDArray[np.int64], count: int, image_at: ImageAt, progress
     links = []
     linked = DisjointSets(count)
     misses = Counter[int]()
-    with (
-        close_ups(image_at, np.unique(pairs).tolist(), progress) as closer,
-        stage(progress, "Comparing similar images", len(pairs), delay=PATIENCE) as advance,
-    ):
+    with ExitStack() as stack:
+        file = stack.enter_context(SpooledTemporaryFile(_CLOSE_UPS_IN_MEMORY))
+        closer = CloseUps(image_at, np.unique(pairs).tolist(), file, progress)
+        advance = stack.enter_context(stage(progress, "Comparing similar images", len(pairs), delay=PATIENCE))
         for block in chunks(len(pairs), 1000):
             for first, second in pairs[block].tolist():
                 if max(misses[first], misses[second]) >= _MOST_MISSES or linked.root(first) == linked.root(second):
@@ -371,7 +364,7 @@ def _is_scene(images: NDArray[np.int64], class_size: float, image_at: ImageAt) -
     """Tell whether some look-alikes are frames of a scene, and not versions of one photo.
 
     Versions differ in size, format or quality, where a camera saves all its frames alike. A few frames, such as a
-    burst or one clip of many, stay together all the same. A class that is nearly all one look could not be split.
+    burst or one clip of many, stay together anyway. A class that is nearly all one look could not be split.
     """
     if len(images) > 2 and len(images) >= _NEARLY_ALL * class_size:
         return True

@@ -96,7 +96,7 @@ class Schema(Layout):
     """How to read one dataset's features."""
 
     history: tuple[Preparation, ...] = ()  # what each conversion did to the images, and so must be done to new ones
-    holds_photos: bool = False  # files as a camera wrote them, yet to be turned upright
+    holds_photos: bool = False  # files as a camera wrote them, yet to be rotated upright
     carried: tuple[str, ...] | None = None  # the other features that a conversion keeps, if it knows them all
     is_converted: bool = False  # whether the stored pixels have gone through `history` already
     label_dtype: str | None = None  # of labels that are stored as an array's bytes
@@ -248,7 +248,7 @@ def corners_of(features: Features) -> NDArray[np.float64]:
 
 
 def stated_shape(features: Features, keys: Sequence[str], count: int) -> Shape | None:
-    """Return the shape that size features state, if the image's `count` values bear it out."""
+    """Return the shape that size features state, if the image's `count` values confirm it."""
     sizes = [size for key in keys for size in features.get(key, [])]
     if len(sizes) == 3 and sizes[0] in (1, 3) and sizes[2] not in (1, 3, 4):
         sizes = sizes[1:]  # channels, height, width

@@ -62,7 +62,7 @@ def selected_split(data: Dataset) -> str | None:
 
 
 def _left_out(data: Dataset, *used: Dataset) -> list[str]:
-    """Note what a job passes over that the user would not expect. The other splits of a whole dataset are expected."""
+    """Note what a job leaves out that the user would not expect. The other splits of a whole dataset are expected."""
     notes = []
     is_unused = ~np.isin(data.indices, np.concatenate([part.indices for part in used]))
     unsplit_count = int((data._splits[is_unused] == UNSPLIT).sum())
@@ -72,7 +72,7 @@ def _left_out(data: Dataset, *used: Dataset) -> list[str]:
             f"Left out {is_unused.sum():,} of the {len(data):,} selected examples, to use only the {names} ones."
         )
     elif "train" in names and unsplit_count:
-        notes.append(f"Left out {counted(unsplit_count, 'example')} of no split. wb.convert shares them out.")
+        notes.append(f"Left out {counted(unsplit_count, 'example')} of no split. wb.convert assigns them to splits.")
     faults = data._faults
     if faults:
         name, reason = faults[0]
@@ -268,7 +268,7 @@ def for_training(data: Dataset, split: str | None) -> Dataset:
     if name in _HELD_OUT and selected_split(data) != name:
         raise WorkbenchError(
             f"{data.path} has only held-out images, and eval_batches gives those too.",
-            advice='To train on them all the same, give {split="all"}.',
+            advice='To train on them anyway, give {split="all"}.',
         )
     return without_relatives(part)
 
@@ -320,7 +320,7 @@ def _held_out_split(data: Dataset, split: str) -> Dataset:
         cause = "too few distinct images to hold any out" if split == "validation" else "these images are held out"
         raise WorkbenchError(
             f"{data.path} has no splits, and {cause}.",
-            advice='To use them all the same, give {split="all"}.',
+            advice='To use them anyway, give {split="all"}.',
         )
     say(
         None,

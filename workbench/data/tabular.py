@@ -3,16 +3,17 @@
 import json
 import re
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench._util import files, folders
-from workbench._util.progress import Watcher, stage
+from workbench._util import files
+from workbench._util.progress import Watcher
 from workbench._util.text import csv_text
-from workbench._util.threads import ordered_map
+from workbench._util.threads import map_all
 from workbench.data.catalog import Catalog
 from workbench.data.classes import NO_CLASS
 from workbench.data.example import Example
@@ -74,12 +75,7 @@ def order(catalog: Catalog, indices: NDArray[np.int64], column: str, descending:
 
 
 def export(catalog: Catalog, indices: NDArray[np.int64], folder: Path, progress: Watcher) -> None:
-    """Write the examples as files. An export that fails or is killed leaves nothing that opens as a dataset."""
-    with folders.atomic_folder(folder) as destination:
-        _write_all(catalog, indices, destination, progress)
-
-
-def _write_all(catalog: Catalog, indices: NDArray[np.int64], folder: Path, progress: Watcher) -> None:
+    """Write the examples into an empty folder, as image files with a table."""
     table = columns(catalog, indices)
     stems = _stems(table["filename"])
     others = [key for key in table if key not in (*_STANDARD_COLUMNS, "class_names")]
@@ -96,11 +92,7 @@ def _write_all(catalog: Catalog, indices: NDArray[np.int64], folder: Path, progr
         ]
         return [row | box for box in boxes] or [row]
 
-    rows = []
-    with stage(progress, "Exporting", len(indices)) as advance, ordered_map(write, range(len(indices))) as results:
-        for example_rows in results:
-            rows += example_rows
-            advance()
+    rows = list(chain(*map_all(write, range(len(indices)), progress, "Exporting", delay=0)))
     header = list(dict.fromkeys(key for row in rows for key, value in row.items() if value is not None))
     text = csv_text([header, *([row.get(key) for key in header] for row in rows)])
     if catalog.classes.names:
@@ -136,7 +128,7 @@ def _stems(filenames: list[str | None]) -> list[str]:
 def _write_files(example: Example, folder: Path, stem: str) -> dict[str, Any]:
     image = example._stored_image()
     try:
-        # A JPEG or PNG stays as it is, unless reading it back would turn it.
+        # A JPEG or PNG stays as it is, unless reading it back would rotate it.
         header = codec.storable(image.content, upright=True) if isinstance(image.content, bytes) else None
         data = bytes(image.content) if header else codec.encode(image.decode(), "png")
         names = {"file": f"images/{stem}.{'jpg' if header and header.format == 'jpeg' else 'png'}"}

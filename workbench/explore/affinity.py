@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench._util.progress import Watcher, stage
-from workbench._util.threads import chunks, ordered_map
-from workbench.augment.chain import Chain, Key, shares, step_name
+from workbench._util.threads import chunks, map_all
+from workbench.augment.chain import Key, shares, step_name
 from workbench.augment.loader import Loader
 from workbench.augment.preview import as_pixels
 from workbench.augment.recipe import Recipe, as_recipe, unchecked_evaluation
@@ -87,7 +87,7 @@ class Affinity(Displayed):
         return "\n".join([self._headline(), *lines, *self.notes])
 
     def _blocks(self) -> list[Block]:
-        table = markup.table(("Step", "Accuracy", "Change, in points", "Suffers most"), self._rows())
+        table = markup.table(("Step", "Accuracy", "Change, in points", "Worst class"), self._rows())
         folds = (
             Fold(f"{name}: {counted(len(effect.changed), 'answer')} changed", [Tiles(effect._tiles)])
             for name, effect in self._named_effects()
@@ -255,15 +255,13 @@ class _Probe:
 
     def _views(self, data: Dataset, loader: Loader, recipe: Recipe) -> list[_View]:
         def view(index: int) -> _View:
-            result = loader.run(chain, Key(self._seed, 0, index))
+            result = loader.run(recipe._chain, Key(self._seed, 0, index))
             parts = shares(index, result.applied)
             caption = ", ".join(filter(None, map(str, result.applied)))
             pixels = StoredImage(as_pixels(result)).thumbnail(2 * _SIDE)
             return _View(pixels, loader.label(max(parts, key=parts.__getitem__)), caption)
 
-        chain = Chain(recipe)
-        with ordered_map(view, data.indices.tolist()) as views:
-            return list(views)
+        return map_all(view, data.indices.tolist())
 
     def _features(self, views: Sequence[_View]) -> NDArray[np.float32]:
         rows = []

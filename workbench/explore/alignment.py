@@ -33,7 +33,7 @@ class Corners(NamedTuple):
 
 
 class _Overlap(NamedTuple):
-    """The part that two images both show, cut from each."""
+    """The part that two images both show, cropped from each."""
 
     first: NDArray  # float32, from 0 to 255
     second: NDArray
@@ -56,9 +56,9 @@ def change_between(first: Corners, second: tuple[Corners, Corners]) -> str | Non
             if overlap and _details_agree(overlap):
                 changes = {
                     "mirrored": is_mirrored,
-                    "turned": abs(np.arctan2(move[1, 0], move[0, 0])) > 0.05 and not is_mirrored,
+                    "rotated": abs(np.arctan2(move[1, 0], move[0, 0])) > 0.05 and not is_mirrored,
                     "cropped": overlap.share < 0.93,
-                    "recoloured": np.abs(overlap.first - overlap.second).mean() > 8,
+                    "recolored": np.abs(overlap.first - overlap.second).mean() > 8,
                 }
                 return " and ".join(word for word, is_so in changes.items() if is_so) or "nearly unchanged"
     return None
@@ -94,7 +94,7 @@ def _refined(first: Pixels, second: Pixels, move: NDArray) -> NDArray:
 
 
 def _overlap(first: Pixels, second: Pixels, move: NDArray) -> _Overlap | None:
-    """Cut out the part that both images show. Return None unless it covers most of one, and some of the other."""
+    """Crop the part that both images show. Return None unless it covers most of one, and some of the other."""
     size = first.shape[1::-1]
     flags = cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR
     is_covered = cv2.warpAffine(np.ones(second.shape[:2], np.uint8), move, size, flags=flags)

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench._util.disjoint_sets import DisjointSets, sharing
-from workbench._util.progress import Watcher, stage
-from workbench._util.threads import chunks, ordered_map
+from workbench._util.progress import Watcher
+from workbench._util.threads import map_all
 from workbench.data.classes import NO_CLASS
 from workbench.data.dataset import Dataset, words_of
 from workbench.data.example import tied, tiles
@@ -115,10 +115,7 @@ class _Checks:
         self.measures = np.zeros(len(data), _MEASURES)
         self.faults: dict[int, str] = {}  # why an example has no image
         if data._has_images:
-            batches = chunks(len(data), 32)
-            with stage(progress, "Auditing", len(data)) as advance, ordered_map(self._measure_all, batches) as counts:
-                for count in counts:
-                    advance(count)
+            map_all(self._add_measures, range(len(data)), progress, "Auditing", at_a_time=32, delay=0)
 
     def undecodable(self) -> Iterator[Finding]:
         for name, reason in self.data._faults:
@@ -156,8 +153,8 @@ class _Checks:
         for group, positions in in_several_splits(self.data._groups, self.splits).items():
             message = (
                 f"The group {brief(group)} lies in different splits: examples {self._names(positions)}. wb.train "
-                "leaves out its training images. wb.convert(records, out, train_size=0.8) splits records anew, and "
-                "keeps each group whole."
+                "leaves out its training images. wb.convert(records, out, train_size=0.8) splits records again, and "
+                "keeps each group in one split."
             )
             yield self._finding("group-leak", message, positions)
 
@@ -210,13 +207,11 @@ class _Checks:
                 )
                 yield self._finding("class-order", message, np.flatnonzero(np.isin(self.indices, part.indices[:8])))
 
-    def _measure_all(self, positions: range) -> int:
-        for position in positions:
-            try:
-                self.measures[position] = _measure(self._image(position))
-            except CorruptImage as error:
-                self.faults[position] = str(error)
-        return len(positions)
+    def _add_measures(self, position: int) -> None:
+        try:
+            self.measures[position] = _measure(self._image(position))
+        except CorruptImage as error:
+            self.faults[position] = str(error)
 
     def _image(self, position: int) -> StoredImage:
         return self.data._catalog.image(int(self.indices[position]))

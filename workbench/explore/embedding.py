@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from workbench._util import cache, files, shown_as
 from workbench._util.progress import PATIENCE, Watcher, stage
-from workbench._util.threads import chunks, ordered_map
+from workbench._util.threads import chunks, map_all, ordered_map
 from workbench.data.catalog import Catalog
 from workbench.data.classes import NO_CLASS
 from workbench.data.dataset import Dataset, Remark
@@ -372,16 +372,8 @@ def _find_copies(space: Embeddings, progress: Watcher) -> list[tuple[int, int, s
 
     nearest = space._once(_find_neighbors, progress).positions[:, :_CANDIDATES].tolist()
     pairs = sorted({(min(row, other), max(row, other)) for row, others in enumerate(nearest) for other in others})
-    copies = []
-    with (
-        stage(progress, "Looking for copies", len(pairs), delay=PATIENCE) as advance,
-        ordered_map(difference, pairs) as differences,
-    ):
-        for (first, second), words in zip(pairs, differences, strict=True):
-            if words:
-                copies.append((indices[first], indices[second], words))
-            advance()
-    return copies
+    differences = zip(pairs, map_all(difference, pairs, progress, "Looking for copies"), strict=True)
+    return [(indices[first], indices[second], words) for (first, second), words in differences if words]
 
 
 # Computing the vectors, and their cache. Its files are only ever added, so processes can share it.

@@ -48,7 +48,7 @@ def directions(vectors: Rows, *, centered: bool) -> Rows:
 def nearest(points: Rows, progress: Watcher) -> Neighbors:
     count = min(NEIGHBORS, len(points) - 1)
     near = Neighbors(np.zeros((len(points), count), np.intp), np.zeros((len(points), count), np.float32))
-    with stage(progress, "Finding neighbours", len(points), delay=PATIENCE) as advance:
+    with stage(progress, "Finding neighbors", len(points), delay=PATIENCE) as advance:
         for block in chunks(len(points), 256):
             similarities = points[block] @ points.T
             similarities[range(len(block)), block] = -np.inf

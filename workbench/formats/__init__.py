@@ -1,1 +1,1 @@
-"""From whatever holds images to a Dataset, with a module for each format. `detect` and `layouts` pick among them."""
+"""From whatever holds images to a Dataset, with a module for each format. `detect` is the way in."""

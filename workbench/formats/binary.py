@@ -13,7 +13,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from workbench._util import capacity, files
-from workbench._util.threads import chunks, ordered_map
+from workbench._util.threads import chunks, map_all
 from workbench.data.catalog import Catalog
 from workbench.data.classes import ClassMap, names_beside, numbered
 from workbench.data.dataset import ListedDataset
@@ -166,8 +166,7 @@ class CifarBin(ListedDataset):
         count = rows.reading.label_bytes
         check_number(f"With {count} label byte, label_index", self._label_index, -count, count - 1, whole=True)
         blocks = chunks(rows.count, rows.count_in(4 << 20))
-        with ordered_map(lambda block: rows.read(block)[:, self._label_index % count].copy(), blocks) as labels:
-            return np.concatenate(list(labels))
+        return np.concatenate(map_all(lambda block: rows.read(block)[:, self._label_index % count].copy(), blocks))
 
     def _class_names(self, reading: Reading, highest: int) -> list[str]:
         """Name every label up to the highest, so that labels keep their numbers."""

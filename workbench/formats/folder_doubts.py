@@ -1,4 +1,4 @@
-"""Questions about classes that are inferred from the images' paths, and that no file bears out."""
+"""Questions about classes that are inferred from the images' paths, and that no file confirms."""
 
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -71,7 +71,7 @@ def _check_names(inventory: Inventory, classes: list[str]) -> None:
     if odd or all(map(is_structural, classes)):
         name = (odd or classes)[0]
         raise question(
-            inventory, f"the classes would be {listed(classes, 6)}, but {name!r} does not sound like a class."
+            inventory, f"the classes would be {listed(classes, 6)}, but {name!r} is not like the name of a class."
         )
 
 

@@ -17,7 +17,7 @@ from workbench.data.schema import BOX_KEYS, GROUP, IMAGENET, MASK, box_features
 from workbench.data.splits import UNSPLIT, split_number
 from workbench.errors import counted
 from workbench.formats.listing import Listing, Objects
-from workbench.formats.mask_values import mask_values
+from workbench.formats.masks import mask_values
 from workbench.formats.orientation import UprightAnnotations
 from workbench.formats.tree import Tree, has_suffix, read_file
 from workbench.image import masks
@@ -30,6 +30,7 @@ class FileCatalog(Catalog):
         self.tree = tree
         self.items = items
         self.format = title
+        self.filenames = [files.printable(item.path) for item in items]
         boxed = [item.objects for item in items if item.objects]
         mask_paths = [mask for item in items for mask in item.masks]
         schema = replace(
@@ -66,9 +67,6 @@ class FileCatalog(Catalog):
     def image(self, index: int) -> StoredImage:
         return self.schema.image_of(self.tree.read(self.items[index].path))
 
-    def name(self, index: int) -> str:
-        return files.printable(self.items[index].path)
-
     def file(self, index: int) -> Path | None:
         return self.tree.file(self.items[index].path)
 
@@ -95,10 +93,6 @@ class FileCatalog(Catalog):
             layers = [self._mask_values.numbers(self._annotations.mask(item.path, mask, photo)) for mask in item.masks]
             features[MASK] = [masks.encode(np.max(layers, axis=0))]
         return features
-
-    @cached_property
-    def filenames(self) -> list[str | None]:
-        return [files.printable(item.path) for item in self.items]
 
     @cached_property
     def groups(self) -> list[str | None]:

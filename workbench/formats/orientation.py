@@ -61,7 +61,7 @@ class UprightAnnotations:
             if upright.shape == size:
                 return upright
         elif orientation != 1 and self._is_as_stored(path, _verdict_of_size(mask.shape, photo)):
-            mask = codec.turned(mask, orientation)
+            mask = codec.made_upright(mask, orientation)
         if mask.shape != size:
             raise CorruptImage("it is {} × {}, and its mask {} × {}".format(*size, *mask.shape))
         return mask
@@ -126,7 +126,7 @@ def _verdict_of_boxes(objects: Objects, photo: bytes) -> bool | None:
 
 
 def _rotated(corners: NDArray[np.float64], orientation: int) -> NDArray[np.float64]:
-    """Move boxes as `codec.turned` moves pixels."""
+    """Move boxes as `codec.made_upright` moves pixels."""
     if orientation >= _SIDEWAYS:
         corners = corners[:, [1, 0, 3, 2]]
     if orientation in (2, 3, 6, 7):

@@ -111,6 +111,6 @@ def _check_shared_classes(inventory: Inventory, listing: Listing) -> None:
             if not inventory.options.format and not inventory.named:
                 tables = [name for name, of_name in splits_by_path(inventory.used).items() if of_name == split]
                 paths = tables or [item.path for item in listing.items if item.split == split]
-                keep = Choice("Read both all the same", {"format": listing.format})
+                keep = Choice("Read both anyway", {"format": listing.format})
                 raise inventory.question(problem, inventory.without(paths, f"Leave out the {split} split"), keep)
             inventory.note("guess", f"As it is read, {problem}")

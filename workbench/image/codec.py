@@ -121,11 +121,11 @@ def decode(
             early = math.gcd(early, header.height, header.width)  # or a partial block would end up on the wrong side
         pixels = _decode_jpeg(data, header, early)
         if pixels is not None:
-            return reduce(turned(pixels, orientation), shrink // early)
+            return reduce(made_upright(pixels, orientation), shrink // early)
     tiff.check_one_image(data)
     bands = _tiff_bands(data)
     if bands:
-        return reduce(turned(scaled(tiff.values(data), value_range), bands.orientation), shrink)
+        return reduce(made_upright(scaled(tiff.values(data), value_range), bands.orientation), shrink)
     with _opened(data) as image:
         image.load()
         orientation = _orientation(image) if upright else 1
@@ -134,7 +134,7 @@ def decode(
         if image.has_transparency_data and transparency.is_blank(pixels, background):
             transparency.check_visible(pixels, np.asarray(image.convert("RGBA"))[..., 3], background)
         image.close()
-    return reduce(turned(pixels, orientation), shrink // early)
+    return reduce(made_upright(pixels, orientation), shrink // early)
 
 
 def deep_values(data: bytes) -> NDArray | None:
@@ -166,12 +166,12 @@ def of_pillow(image: Image.Image) -> bytes | NDArray:
     orientation = _orientation(image)
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image)
-        return turned(values.astype(values.dtype.newbyteorder("=")), orientation)
+        return made_upright(values.astype(values.dtype.newbyteorder("=")), orientation)
     mode = _opaque_mode(image)
     if not image.has_transparency_data:
-        return turned(np.asarray(image if image.mode == mode else image.convert(mode)), orientation)
+        return made_upright(np.asarray(image if image.mode == mode else image.convert(mode)), orientation)
     png = io.BytesIO()
-    Image.fromarray(turned(np.asarray(image.convert(mode + "A")), orientation)).save(png, "PNG", compress_level=0)
+    Image.fromarray(made_upright(np.asarray(image.convert(mode + "A")), orientation)).save(png, "PNG", compress_level=0)
     return png.getvalue()
 
 
@@ -182,7 +182,9 @@ def decode_indices(data: bytes) -> NDArray[np.int32] | None:
     if bands:
         if bands.number > 1:
             return None
-        return turned(np.nan_to_num(tiff.values(data)[..., 0]).astype(np.int32), bands.orientation)  # as Pillow does
+        return made_upright(
+            np.nan_to_num(tiff.values(data)[..., 0]).astype(np.int32), bands.orientation
+        )  # as Pillow does
     with _opened(data) as image:
         return np.array(image, np.int32) if len(image.getbands()) == 1 else None
 
@@ -201,7 +203,7 @@ def orientation_of(data: bytes) -> int:
 
 
 def storable(data: bytes, *, upright: bool) -> Storable | None:
-    """Check a file that can be stored unchanged, or return None if it has to be encoded anew.
+    """Check a file that can be stored unchanged, or return None if it has to be encoded again.
 
     That is a complete 8-bit JPEG or PNG, gray or RGB, which TensorFlow shows as `decode` does.
     """
@@ -340,7 +342,7 @@ def _jpeg_orientation(jpeg: bytes) -> int:
     return 1
 
 
-def turned(pixels: NDArray, orientation: int) -> NDArray:
+def made_upright(pixels: NDArray, orientation: int) -> NDArray:
     """Make pixels upright, from any of EXIF's eight orientations."""
     if orientation not in range(2, 9):
         return pixels

@@ -18,7 +18,6 @@ UNIT = (0.0, 1.0)
 SIGNED = (-1.0, 1.0)
 BYTES = (0.0, 255.0)
 SIXTEEN_BITS = (0.0, 65_535.0)
-USUAL_RANGES = (UNIT, SIGNED, BYTES)  # how 8-bit images are held in floats
 OVERSHOOT = 0.125  # of a range: how far resizing, sharpening or noise takes values past its ends
 
 _GLINTS = 0.001  # the share of a float image's values that may lie far above 1

@@ -1,13 +1,17 @@
 """Fingerprints, which stay the same when an image is resized or saved again, and a search for similar ones."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
+from typing import IO
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench._util import files
 from workbench._util.progress import PATIENCE, Watcher, stage
-from workbench._util.threads import chunks
+from workbench._util.threads import chunks, ordered_map
 from workbench.image import codec, warp
 from workbench.image.pixels import Pixels, Shape, with_channels
 from workbench.image.stored import StoredImage
@@ -26,12 +30,15 @@ _WEIGHTS = np.hypot(_ROWS, _COLUMNS).astype(np.float32)
 _SAMPLES = 48  # along the shorter side. More would not change the terms
 _FLAT = 0.5  # gray levels. An image whose weighted terms are all smaller has no pattern to know it by
 
-ALIKE = 0.99  # the cosine that earns a closer look. A resized or recompressed copy has about 0.999
+ALIKE = 0.99  # the cosine above which two images are compared closely. A resized or recompressed copy has about 0.999
 _TABLES = 12
 _NEIGHBORS = 3  # that follow a row in each table, and are compared with it
 _MOST_UNLIKE_BITS = 11  # of 64 random ones. At a cosine of 0.99, three differ on average
 _MOST_PRODUCTS = 200_000  # of two numbers, in one matrix product
 _BLOCK = 1 << 16  # pairs
+
+_CLOSE_UP_SIDE = 48  # pixels of a close-up, unless the image has fewer
+_MEAN = np.full((1, 3), 1 / 3)
 
 
 def fingerprint(image: StoredImage) -> tuple[int, NDArray[np.int8]]:
@@ -165,3 +172,52 @@ def _neighbors(order: NDArray[np.int64], signatures: NDArray[np.uint64]) -> NDAr
         second = order[positions + gap]
         pairs.append(np.minimum(first, second) * len(order) + np.maximum(first, second))
     return np.concatenate(pairs)
+
+
+# The closer look at images whose fingerprints are alike: small versions of them, compared pixel by pixel
+
+
+class CloseUps:
+    """Frames from a fixed camera are each like dozens of others, so each image is decoded once and then kept."""
+
+    def __init__(
+        self, image_at: Callable[[int], StoredImage], positions: list[int], file: IO[bytes], progress: Watcher
+    ) -> None:
+        self._image_at = image_at
+        self._file = file
+        self._stored: dict[int, tuple[int, int]] = {}  # offset and side, by position
+        with (
+            stage(progress, "Reading similar images", len(positions), delay=PATIENCE) as advance,
+            ordered_map(self._close_up, positions) as taken,
+        ):
+            for position, pixels in zip(positions, taken, strict=True):
+                self._stored[position] = self._file.tell(), len(pixels)
+                with files.explained("write a temporary file"):
+                    self._file.write(pixels.tobytes())
+                advance()
+
+    def distance(self, first: int, second: int) -> float | None:
+        """Return the largest difference between two copies of one photo, or None if these are different photos."""
+        side = min(self._stored[first][1], self._stored[second][1])
+        pixels = self._at_side(first, side)
+        difference = cv2.transform(cv2.absdiff(pixels, self._at_side(second, side)), _MEAN)
+        spread = float(cv2.meanStdDev(pixels.reshape(side, -1))[1][0, 0])
+        # Two handwritten ones agree on average, but not along their strokes.
+        strays = np.count_nonzero(difference >= 0.5 * spread)
+        if strays > side * side / 100 or difference.mean() >= 0.12 * spread:
+            return None
+        return float(difference.max())
+
+    def _at_side(self, position: int, side: int) -> NDArray[np.uint16]:
+        offset, stored_side = self._stored[position]
+        if side != stored_side:
+            return self._close_up(position, side)
+        self._file.seek(offset)
+        return np.frombuffer(self._file.read(side * side * 3 * 2), np.uint16).reshape(side, side, 3)
+
+    def _close_up(self, position: int, most: int = _CLOSE_UP_SIDE) -> NDArray[np.uint16]:
+        """Shrink an image, in 256ths of a level, since rounding would blur what sets two faint images apart."""
+        image = self._image_at(position)
+        side = min(most, *image.shape[:2])
+        fine = with_channels(image.thumbnail(4 * side), 3).astype(np.uint16) << 8
+        return np.asarray(cv2.resize(fine, (side, side), interpolation=cv2.INTER_AREA))

@@ -38,7 +38,7 @@ def of_file(data: bytes) -> NDArray[np.int32]:
 
 def upright(mask: NDArray[np.int32], data: bytes) -> NDArray[np.int32]:
     """Rotate the mask in a file as that file's own EXIF says. A TIFF is rotated as it is decoded."""
-    return mask if tiff.is_tiff(data) else codec.turned(mask, codec.orientation_of(data))
+    return mask if tiff.is_tiff(data) else codec.made_upright(mask, codec.orientation_of(data))
 
 
 def encode(mask: NDArray, *, is_numbered: bool = True) -> bytes:

@@ -97,7 +97,7 @@ def faulty_flowers(out: files.PathLike) -> Path:
         frames = []
         for image, name, _ in photos:
             data = image if isinstance(image, bytes) else codec.encode(image, "jpeg")
-            filename = f"{name}/IMG_{next(numbers)}.jpg"  # which gives no fault away
+            filename = f"{name}/IMG_{next(numbers)}.jpg"  # which does not reveal the fault
             record = proto.serialize({"photo": data, "class_id": names.index(name), "file": filename})
             frames.append(framing.frame(record))
         files.write_bytes(folder / f"{split}.tfrecord", b"".join(frames))

@@ -13,7 +13,7 @@ from workbench._util import cache, files
 from workbench._util.cache import data_folder
 from workbench._util.folders import new_folder
 from workbench._util.progress import Watcher, say, stage
-from workbench._util.threads import ordered_map
+from workbench._util.threads import map_all
 from workbench.errors import WorkbenchError, check_number, check_seed
 from workbench.formats.named import ImageFolder
 from workbench.image import codec
@@ -33,7 +33,7 @@ def flowers(*, progress: Watcher = None) -> ImageFolder:
     """Open a dataset of daisies, dandelions, roses, sunflowers and tulips. This never downloads.
 
     Args:
-        progress: False keeps back the line that says which flowers these are.
+        progress: False hides the line that says which flowers these are.
 
     Returns:
         The real photos if `download_flowers` has fetched them, and otherwise 400 drawn ones.
@@ -83,15 +83,11 @@ def drawn_flowers(
     def draw(job: tuple[str, int]) -> None:
         species, number = job
         data = codec.encode(drawn.flower(species, seed, number), "jpeg", 88)
-        (draft / species / f"{species}_{number:03d}.jpg").write_bytes(data)
+        files.write_bytes(draft / species / f"{species}_{number:03d}.jpg", data)
 
     jobs = [(species, number) for species in drawn.SPECIES for number in range(per_class)]
-    with new_folder(folder) as draft, stage(progress, "Drawing flowers", len(jobs), delay=0.5) as advance:
-        for species in drawn.SPECIES:
-            (draft / species).mkdir()
-        with ordered_map(draw, jobs) as done:
-            for _ in done:
-                advance()
+    with new_folder(folder) as draft:
+        map_all(draw, jobs, progress, "Drawing flowers")
     return ImageFolder(folder)
 
 

@@ -1,4 +1,4 @@
-"""Which record files a path holds, which split each belongs to, and whether they bear out their manifest."""
+"""Which record files a path holds, which split each belongs to, and whether they match their manifest."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -190,7 +190,7 @@ def _conflict(catalog: RecordCatalog, listed: manifest.Manifest) -> str | None:
     if catalog.damage:
         return None
     schema = catalog.schema
-    if listed.is_copy:  # no class counts vouch for its shards' counts, and any one record may lack a feature
+    if listed.is_copy:  # no class counts confirm its shards' counts, and any one record may lack a feature
         count = sum(len(shard.frames) for shard in catalog.shards)
         with suppress(CorruptImage):
             if schema.image_key and not any(schema.image_key in catalog.features(index) for index in range(count)):

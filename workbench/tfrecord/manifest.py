@@ -111,7 +111,7 @@ class Manifest:
             for number in range(counts[split])
         ]
         listed = [(shard.name, shard.split or NO_SPLIT) for shard in self.shards]
-        require(listed and listed == series, "its shards are not a whole series for each split")
+        require(listed and listed == series, "its shards are not a complete series for each split")
         require(self.class_counts.keys() == counts.keys(), "its class counts and its shards have different splits")
         require(set(map(len, self.class_counts.values())) == {len(self.labels)}, "it counts other classes")
 

@@ -137,7 +137,7 @@ def _find_image(samples: list[Features], columns: dict[str, Column], hints: Hint
             where = repr(hints.image_key) if hints.image_key else f"any of {listed(columns)}"
             raise WorkbenchError(
                 f"There is no image in {where} with shape={hints.shape} and dtype={hints.dtype}.",
-                advice="Put {image_key=}, {shape=(height, width, channels)} and {dtype=} right, or leave them out.",
+                advice="Correct {image_key=}, {shape=(height, width, channels)} and {dtype=}, or leave them out.",
             )
         return Guessed(Schema())
     guessed = readings[chosen]
@@ -238,7 +238,7 @@ def _as_bare(key: str, samples: list[Features], hints: Hints) -> Guessed | None:
         others = f" Runners-up: {'; '.join(map(str, ranked[1:4]))}." if ranked[1:] else ""
         guesses.append(f"Nothing states the image size, so {best} of {schema.dtype} is a guess.{others}")
     elif best.shape[2] > 1 and hints.channels_first is None:
-        guesses.append(f"The colours are read as {'planes' if best.channels_first else 'rows'}, by their look.")
+        guesses.append(f"The colors are read as {'planes' if best.channels_first else 'rows'}, by their look.")
     schema = replace(schema, shape=best.shape, size_keys=size_keys, channels_first=best.channels_first)
     return Guessed(schema, guesses=guesses)
 

@@ -80,8 +80,8 @@ def checked_callbacks(callbacks: Any) -> list[Any]:
             )
         if isinstance(callback, keras.callbacks.BackupAndRestore):
             raise WorkbenchError(
-                "BackupAndRestore would load weights behind the run's back.",
-                advice="Leave it out: every epoch is saved, and {resume=True} goes on from the last.",
+                "BackupAndRestore would load weights that the run does not know of.",
+                advice="Leave it out: every epoch is saved, and {resume=True} continues from the last.",
             )
     return callbacks
 

@@ -15,11 +15,10 @@ from workbench.augment.chain import Chain, Examples, Forced, Key, Result
 from workbench.augment.loader import Batches, Loader
 from workbench.augment.recipe import Recipe
 from workbench.augment.steps.step import varies
-from workbench.data.brightness import Brightness
 from workbench.data.catalog import Catalog
 from workbench.data.classes import ClassMap
 from workbench.data.dataset import Dataset
-from workbench.data.model_input import Pending, check_images, pending
+from workbench.data.model_input import Brightness, Pending, check_images, pending
 from workbench.errors import WorkbenchError, check_flags, check_number, counted, itemized
 from workbench.formats.image_files import FileCatalog, read_photo
 from workbench.image.pixels import Image, Shape
@@ -292,7 +291,7 @@ def predict(
         notes += learned.notes_on(data, answers.preparations)
     ignored = catalog.ignored
     if ignored:
-        notes.append(f"Passed over {counted(len(ignored), 'file')}, such as {ignored[0].name}: {ignored[0].reason}.")
+        notes.append(f"Ignored {counted(len(ignored), 'file')}, such as {ignored[0].name}: {ignored[0].reason}.")
     predictions.notes = notes
     predictions._catalog = catalog
     predictions._reading = reading_in(classifier.preparations)

@@ -16,8 +16,7 @@ from workbench.data.model_input import renamed
 from workbench.errors import WorkbenchError, counted
 from workbench.formats.detect import DatasetLike, open_dataset, open_images
 from workbench.models.head import set_temperature
-from workbench.training import unseen
-from workbench.training.evaluation import Evaluation, evaluate
+from workbench.training.evaluation import Evaluation, evaluate, unseen_images
 from workbench.training.prediction import Classifier, Predictions, predict
 from workbench.training.state import (
     FORMAT,
@@ -208,7 +207,7 @@ class Run(Displayed):
         data = open_dataset(records, progress=progress)
         self._require_model()
         classes = self._state.classes if class_names is None else renamed(self._state.classes, class_names)
-        scored = unseen.choose(data, split, self._state, seen_in(self._checked_folder()), progress)
+        scored = unseen_images(data, split, self._state, seen_in(self._checked_folder()), progress)
         return evaluate(partial(self._classifier, devices, xla), classes, scored, tta, progress)
 
     def predict(
@@ -326,7 +325,9 @@ class Run(Displayed):
 
     def _require_model(self) -> None:
         if not self.best_epoch:
-            raise WorkbenchError(f"{self.path} has not finished an epoch yet.", advice="Train on with {resume=True}.")
+            raise WorkbenchError(
+                f"{self.path} has not finished an epoch yet.", advice="Continue it with {resume=True}."
+            )
 
     def _checked_folder(self) -> Path:
         """Return the folder of the run's files, unless another run has replaced this one since it was opened."""
@@ -352,7 +353,7 @@ class Run(Displayed):
         if not is_complete(path):
             raise WorkbenchError(
                 f"{path} is cut short or gone. If the run has been trained on since, open it again.",
-                advice="Otherwise restore it from a copy, or go on from an earlier checkpoint with {resume=True}.",
+                advice="Otherwise restore it from a copy, or continue from an earlier checkpoint with {resume=True}.",
             )
         with device.scope():
             model = load_checkpoint(path, device.policy, self._custom)

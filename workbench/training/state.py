@@ -19,10 +19,10 @@ from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.documents import DocumentFormat, require
-from workbench.data.brightness import Brightness
 from workbench.data.classes import ClassMap, Label
 from workbench.data.dataset import Dataset
 from workbench.data.holdout import Seen
+from workbench.data.model_input import Brightness
 from workbench.errors import WorkbenchError, warn
 from workbench.image.preparation import Preparation
 from workbench.training.options import RunSettings
@@ -181,7 +181,7 @@ class RunState:
     @property
     def is_finished(self) -> bool:
         options = self.options
-        # Fine-tuning gets its turn, and its own patience, however the frozen epochs went.
+        # Fine-tuning always starts, and its patience is counted from then.
         since = max(self.best_epoch, options.unfreeze_epoch if options.fine_tune else 0)
         return self.epochs_done >= min(options.passes, since + (options.patience or options.passes))
 
@@ -258,13 +258,13 @@ def last_complete(folder: Path, state: RunState) -> RunState:
         earlier = state.after(epochs)
         if all(is_complete(checkpoint_path(folder, epoch)) for epoch in sorted(earlier.needed_epochs(), reverse=True)):
             if epochs < state.epochs_done:
-                note = f"A checkpoint of {folder} is cut short or missing, so training goes on from epoch {epochs}."
+                note = f"A checkpoint of {folder} is cut short or missing, so training continues from epoch {epochs}."
                 warn(note)
                 earlier.notes.append(note)
             return earlier
     raise WorkbenchError(
-        f"{folder} has no whole checkpoint: they are cut short or missing. Restore it from a copy.",
-        advice="Or train anew with {overwrite=True}.",
+        f"{folder} has no complete checkpoint: they are cut short or missing. Restore it from a copy.",
+        advice="Or train again with {overwrite=True}.",
     )
 
 

@@ -20,8 +20,8 @@ from workbench.augment.recipe import Recipe, as_recipe
 from workbench.augment.steps.geometry import Resize
 from workbench.augment.steps.step import varies
 from workbench.backend import keras
-from workbench.data.brightness import Brightness
 from workbench.data.dataset import Dataset
+from workbench.data.model_input import Brightness
 from workbench.data.splits import UNSPLIT
 from workbench.data.subsets import Candidates, TrainingData
 from workbench.errors import WorkbenchError, counted, import_extra, listed, warn
@@ -228,7 +228,7 @@ def _needs_no_epochs(settings: RunSettings, changed: dict[str, Any], recipe: Rec
 
 
 def _run_to_resume(folder: Path, options: TrainOptions) -> RunState | None:
-    """Return the state of the run to continue, or None to begin anew. Refuse to lose anything unasked."""
+    """Return the state of the run to continue, or None to begin again. Refuse to replace a run unless asked to."""
     names = [path.name for path in files.children(folder)] if os.path.exists(folder) else []
     if not names:
         return None
@@ -244,7 +244,7 @@ def _run_to_resume(folder: Path, options: TrainOptions) -> RunState | None:
     if state.epochs_done:
         raise WorkbenchError(
             f"{folder} already holds a run.",
-            advice="Go on with it with {resume=True}, replace it with {overwrite=True}, or choose another folder.",
+            advice="Continue it with {resume=True}, replace it with {overwrite=True}, or choose another folder.",
         )
     return None
 
@@ -336,7 +336,7 @@ def _notes_on_start(settings: RunSettings, train: Dataset, earlier: Run | None) 
         new = [name for name in train.class_names if classes.spelling_of(name) not in classes.names]
         notes.append(f"{_STARTS_FROM} {earlier.path}" + (f", which lacks the classes {listed(new)}." if new else "."))
         if seen_in(earlier._checked_folder()) is None:
-            notes.append("That run is too old to list its images, so any that it trained on may flatter the scores.")
+            notes.append("That run is too old to list its images, so any that it trained on may inflate the scores.")
     if settings.epochs:
         return notes
     if settings.model == "pretrained":

@@ -48,7 +48,7 @@ _DRAWING = threading.Lock()  # matplotlib's settings and font cache are shared
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Plot:
-    """A figure that shows itself in a notebook. It is drawn anew for each file, at that file's size."""
+    """A figure that shows itself in a notebook. It is drawn again for each file, at that file's size."""
 
     draw: Callable[["Figure"], None]
     width: float  # inches

@@ -82,7 +82,7 @@ def findings(pipeline: Any, count: int, value_range: Sequence[float] | None) -> 
     if shared:
         yield Finding(
             "one-draw-a-batch",
-            f"One draw serves a whole batch: its images all change alike ({shared}). Augment before batching.",
+            f"All images of a batch get the same random change ({shared}). Augment before batching.",
         )
 
 
@@ -188,7 +188,7 @@ def _class_order(seen: _Pass) -> str | None:
     pairs = len(runs) * length * (length - 1) / 2
     luck = 5 * np.sqrt(chance * (1 - chance) / pairs)  # five deviations of a true shuffle
     if near - chance > max(luck, max(0.1, count**-0.5) * (1 - chance)):
-        return f"Neighbours share their class {near:.0%} of the time, and would {chance:.0%} if shuffled. {advice}"
+        return f"Neighbors share their class {near:.0%} of the time, and would {chance:.0%} if shuffled. {advice}"
     return None
 
 

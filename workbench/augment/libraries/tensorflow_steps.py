@@ -120,19 +120,19 @@ def flip(moves, direction):
     return window(moves, moves[-1].shape, [1, -1] if direction == "horizontal" else [-1, 1])
 
 
-def turned(moves, degrees, fill):
+def rotated(moves, degrees, fill):
     angle = degrees * math.pi / 180
     return linear(moves, tf.cos(angle), tf.sin(angle), -tf.sin(angle), tf.cos(angle), fill)
 
 
 def quarter_turns(moves, seed):
     turns = uniform(seed, 0, 4) // 1
-    move = turned(moves, 90 * turns, None)[-1]
+    move = rotated(moves, 90 * turns, None)[-1]
     return [*moves, move._replace(shape=tf.roll(move.shape, as_ints(turns), 0))]
 
 
 def rotate(moves, seed, degrees, fill):
-    return turned(moves, uniform(seed, -degrees, degrees), fill)
+    return rotated(moves, uniform(seed, -degrees, degrees), fill)
 
 
 def zoom(moves, seed, low, high, fill):
@@ -427,7 +427,7 @@ def random_operation(image, seed, level, slope, degrees, gain, bits):
         lambda: moved(linear, 1, -slope * signed, 0, 1),
         lambda: moved(shifted, signed * [0, 0.45]),
         lambda: moved(shifted, signed * [0.45, 0]),
-        lambda: moved(turned, degrees * signed),
+        lambda: moved(rotated, degrees * signed),
         lambda: enhanced(image, 0, factor),
         lambda: enhanced(image, gray(clip(image)), factor),
         lambda: enhanced(image, tf.reduce_mean(gray(clip(image))), factor),

@@ -23,7 +23,7 @@ class Apply(Step):
     Args:
         function: A function of `image`, a random function of `image, seed`, or a Keras layer. The image is a float32
             array of height × width × channels, from 0 to 1, and the seed is a whole number.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:

@@ -11,8 +11,8 @@ import numpy as np
 
 from workbench._util.options import setting
 from workbench.augment import trial
+from workbench.augment.steps.color import AutoContrast, Equalize, Posterize, Sharpen, Solarize, enhanced
 from workbench.augment.steps.geometry import linear_map, rotation, translation
-from workbench.augment.steps.levels import AutoContrast, Equalize, Posterize, Sharpen, Solarize, enhanced
 from workbench.augment.steps.step import GeometricStep, Params, Step, checked_steps, enabled_steps, fraction, fractions
 from workbench.errors import WorkbenchError
 from workbench.image.pixels import Image, Shape, with_channels
@@ -43,7 +43,7 @@ class OneOf(Composite):
 
     Args:
         steps: A list of steps. Each one's `p` is its weight in the choice, as in Albumentations.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -62,7 +62,7 @@ class OneOf(Composite):
             raise WorkbenchError("OneOf has nothing to choose from. Give it a step that is enabled, with a p above 0.")
         for step in self._options:
             if step.rescales:
-                raise WorkbenchError(f"{step!r} must act on every image. Put it after the OneOf.")
+                raise WorkbenchError(f"{step!r} must be applied to every image. Put it after the OneOf.")
 
     def draw(self, seed: int, shape: Shape) -> Params:
         bounds = list(accumulate(step.p * step.enabled for step in self.steps))
@@ -124,7 +124,7 @@ class RandAugment(Policy):
     Args:
         count: How many operations each image gets, from 1 to 16. 2 is usual.
         magnitude: Their strength, from 0 to 30. 9 is usual.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -151,7 +151,7 @@ class TrivialAugment(Policy):
     It has nothing to tune. Values are clipped to 0 to 1.
 
     Args:
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -228,7 +228,7 @@ _MOVE_CAPTIONS = {
     "shear_y": "sheared down {:+z.2f}",
     "shift_x": "moved across {:+z.0%}",
     "shift_y": "moved down {:+z.0%}",
-    "rotate": "turned {:z.0f}°",
+    "rotate": "rotated {:z.0f}°",
 }
 # A seed picks an operation by its position, so the order must stay.
 _OPERATIONS = {

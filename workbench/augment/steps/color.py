@@ -15,9 +15,11 @@ from workbench.errors import WorkbenchError, warn
 from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.image import codec
 from workbench.image.canvas import Tones
-from workbench.image.pixels import Image, Shape, to_pixels, with_channels
+from workbench.image.pixels import Image, Pixels, Shape, as_floats, to_pixels, with_channels
 
 _MEASURED = 2000  # images, which give a mean to about 0.003
+
+_SMOOTHING = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,7 +28,7 @@ class Brightness(Ranged, ToneStep):
 
     Args:
         delta: The most that is added or taken away, as a share of the range. From 0 to 1; 0.1 to 0.2 is usual.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -37,20 +39,29 @@ class Brightness(Ranged, ToneStep):
 
     delta: float = setting(0.2, 0, 1, unit="of the range")
     _parameter = "delta"
-    _caption = "brightness {:+z.2f}"
+    _caption = "brightness {delta:+z.2f}"
 
     def _tone(self, tones: Tones, params: Params) -> None:
         tones.add(params["delta"])
 
 
 @dataclass(frozen=True, repr=False)
-class Exposure(Ranged, ToneStep):
+class _Factor(Ranged, ToneStep):
+    """A step that scales some quality of the image by a random factor."""
+
+    low: float = setting(0.8, 0, 10, unit="times", slider=(0, 3))
+    high: float = setting(1.2, 0, 10, unit="times", slider=(0, 3))
+    _parameter = "factor"
+
+
+@dataclass(frozen=True, repr=False)
+class Exposure(_Factor):
     """Multiply every value by one random factor, as more or less light does. Unlike Brightness, it keeps dark detail.
 
     Args:
         low: The smallest factor, from 0 to 10. 0.8 is usual.
         high: The largest factor, from `low` to 10. 1.2 is usual. Above 1, follow the step with a Clip.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -58,10 +69,7 @@ class Exposure(Ranged, ToneStep):
         [0.0, 0.25]
     """
 
-    low: float = setting(0.8, 0, 10, unit="times", slider=(0, 3))
-    high: float = setting(1.2, 0, 10, unit="times", slider=(0, 3))
-    _parameter = "factor"
-    _caption = "exposure ×{:.2f}"
+    _caption = "exposure ×{factor:.2f}"
 
     def _tone(self, tones: Tones, params: Params) -> None:
         tones.multiply(params["factor"])
@@ -74,7 +82,7 @@ class Gamma(Ranged):
     Args:
         low: The smallest power, from 0.1 to 10. 0.8 is usual.
         high: The largest power, from `low` to 10. 1.2 is usual.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -85,20 +93,20 @@ class Gamma(Ranged):
     low: float = setting(0.8, 0.1, 10, slider=(0.2, 3))
     high: float = setting(1.2, 0.1, 10, slider=(0.2, 3))
     _parameter = "power"
-    _caption = "gamma {:.2f}"
+    _caption = "gamma {power:.2f}"
 
     def apply(self, image: Image, params: Params) -> Image:
         return np.copysign(np.abs(image) ** np.float32(params["power"]), image)  # a negative value has no power
 
 
 @dataclass(frozen=True, repr=False)
-class Contrast(Ranged, ToneStep):
+class Contrast(_Factor):
     """Scale each channel's distance from its mean by a random factor.
 
     Args:
         low: The smallest factor, from 0 to 10. 0 gives a flat image, and 0.8 is usual.
         high: The largest factor, from `low` to 10. 1.2 is usual.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -106,23 +114,20 @@ class Contrast(Ranged, ToneStep):
         [0.25, 0.75]
     """
 
-    low: float = setting(0.8, 0, 10, unit="times", slider=(0, 3))
-    high: float = setting(1.2, 0, 10, unit="times", slider=(0, 3))
-    _parameter = "factor"
-    _caption = "contrast ×{:.2f}"
+    _caption = "contrast ×{factor:.2f}"
 
     def _tone(self, tones: Tones, params: Params) -> None:
         tones.set_contrast(params["factor"])
 
 
 @dataclass(frozen=True, repr=False)
-class Saturation(Ranged, ToneStep):
+class Saturation(_Factor):
     """Make colors stronger or weaker: scale each pixel's distance from its gray by a random factor.
 
     Args:
         low: The smallest factor, from 0 to 10. 0 gives gray, and 0.8 is usual.
         high: The largest factor, from `low` to 10. 1.2 is usual.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -130,10 +135,7 @@ class Saturation(Ranged, ToneStep):
         (64, 64, 3)
     """
 
-    low: float = setting(0.8, 0, 10, unit="times", slider=(0, 3))
-    high: float = setting(1.2, 0, 10, unit="times", slider=(0, 3))
-    _parameter = "factor"
-    _caption = "saturation ×{:.2f}"
+    _caption = "saturation ×{factor:.2f}"
 
     def _tone(self, tones: Tones, params: Params) -> None:
         tones.saturate(params["factor"])
@@ -145,7 +147,7 @@ class Hue(Ranged):
 
     Args:
         degrees: The largest angle either way, from 0 to 180. 10 is usual, and 120 makes red green.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -156,7 +158,7 @@ class Hue(Ranged):
 
     degrees: float = setting(10.0, 0, 180)
     _parameter = "degrees"
-    _caption = "hue {:+z.0f}°"
+    _caption = "hue {degrees:+z.0f}°"
 
     def apply(self, image: Image, params: Params) -> Image:
         if image.shape[2] == 1:
@@ -176,7 +178,7 @@ class Greyscale(ToneStep):
     """Take the color out. The number of channels stays.
 
     Args:
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -186,12 +188,10 @@ class Greyscale(ToneStep):
     """
 
     is_random: ClassVar = False
+    _caption = "gray"
 
     def _tone(self, tones: Tones, params: Params) -> None:
         tones.saturate(0)
-
-    def describe(self, params: Params) -> str:
-        return "gray"
 
 
 @dataclass(frozen=True, repr=False)
@@ -200,7 +200,7 @@ class Blur(Ranged):
 
     Args:
         sigma: The largest standard deviation, in pixels, from 0 to 50. 1.5 suits images of 224 pixels.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -210,7 +210,7 @@ class Blur(Ranged):
 
     sigma: float = setting(1.5, 0, 50, unit="pixels", slider=(0, 10))
     _parameter = "sigma"
-    _caption = "blur {:.1f} px"
+    _caption = "blur {sigma:.1f} px"
 
     @property
     def _range(self) -> tuple[float, float]:
@@ -228,7 +228,7 @@ class Noise(Step):
 
     Args:
         sigma: The largest standard deviation, as a share of the range. From 0 to 1; 0.05 is usual.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -238,6 +238,7 @@ class Noise(Step):
 
     sigma: float = setting(0.05, 0, 1, unit="of the range", slider=(0, 0.5))
     is_random: ClassVar = True
+    _caption = "noise {sigma:.2f}"
 
     def draw(self, seed: int, shape: Shape) -> Params:
         return {"sigma": self.sigma * fraction(seed), "seed": seed}
@@ -247,9 +248,6 @@ class Noise(Step):
         noise *= np.float32(params["sigma"])
         noise += image
         return noise
-
-    def describe(self, params: Params) -> str:
-        return "noise {sigma:.2f}".format_map(params)
 
     def extremes(self, shape: Shape) -> list[Params]:
         return [{"sigma": self.sigma, "seed": 0}]
@@ -262,7 +260,7 @@ class JpegQuality(Ranged):
     Args:
         low: The worst quality, from 1 to 100. 40 is usual.
         high: The best quality, from `low` to 100. 95 is usual.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -273,7 +271,7 @@ class JpegQuality(Ranged):
     low: int = setting(40, 1, 100)
     high: int = setting(95, 1, 100)
     _parameter = "quality"
-    _caption = "JPEG {:.0f}"
+    _caption = "JPEG {quality:.0f}"
 
     def apply(self, image: Image, params: Params) -> Image:
         saved = codec.decode(codec.encode(to_pixels(image, 0, 1), "jpeg", round(params["quality"])))
@@ -287,7 +285,7 @@ class Cutout(Step):
 
     Args:
         fraction: The rectangle's sides, as a share of the image's. From 0 to 1; 0.3 is usual.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -298,6 +296,7 @@ class Cutout(Step):
     fraction: float = setting(0.3, 0, 1, unit="of the side")
     p: float = field(default=0.5, kw_only=True, metadata=CHANCE)
     is_random: ClassVar = True
+    _caption = "hole at {left}, {top}"
 
     def draw(self, seed: int, shape: Shape) -> Params:
         height = round(self.fraction * shape[0])
@@ -313,9 +312,6 @@ class Cutout(Step):
         from_corner[: params["height"], : params["width"]] = 0
         return result
 
-    def describe(self, params: Params) -> str:
-        return "hole at {left}, {top}".format_map(params)
-
     def extremes(self, shape: Shape) -> list[Params]:
         return super().extremes(shape)[:2]
 
@@ -325,7 +321,7 @@ class Clip(Certain, ToneStep):
     """Bring values back into 0 to 1, after steps that change brightness, contrast or saturation.
 
     Args:
-        p: Leave it at 1, since this step must act on every image.
+        p: Leave it at 1, since this step must be applied to every image.
         enabled: False switches the step off.
 
     Example:
@@ -342,7 +338,7 @@ class Standardize(Certain, ToneStep):
     """Give each image mean 0 and standard deviation 1, as `tf.image.per_image_standardization` does.
 
     Args:
-        p: Leave it at 1, since this step must act on every image.
+        p: Leave it at 1, since this step must be applied to every image.
         enabled: False switches the step off.
 
     Example:
@@ -364,7 +360,7 @@ class Normalize(Certain):
     Args:
         mean: One number, or three for red, green and blue, on the image's scale of 0 to 1.
         std: One number or three, on that scale, each at least 0.001.
-        p: Leave it at 1, since this step must act on every image.
+        p: Leave it at 1, since this step must be applied to every image.
         enabled: False switches the step off.
 
     Example:
@@ -417,3 +413,163 @@ def normalized(image: Image, means: NDArray, stds: NDArray) -> Image:
     """Return `(image - means) / stds`. NumPy is many times slower over a last axis of three."""
     matrix = np.column_stack([np.diag(1 / stds), -means / stds])
     return np.asarray(cv2.transform(image, matrix), np.float32).reshape(image.shape)
+
+
+# Steps that are defined on gray levels from black to white, as in Pillow and OpenCV. Each clips to 0 to 1
+
+
+@dataclass(frozen=True, repr=False)
+class Sharpen(Ranged):
+    """Sharpen by a random factor, as Pillow's `ImageEnhance.Sharpness` does. Values are clipped to 0 to 1.
+
+    Args:
+        low: The smallest factor, from 0 to 10. 1 changes nothing, and less than 1 smooths.
+        high: The largest factor, from `low` to 10. 2 is usual.
+        p: The chance that it is applied to an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Resize(64), aug.Sharpen(1, 3)])(records[0].image).shape
+        (64, 64, 3)
+    """
+
+    low: float = setting(1.0, 0, 10, unit="times", slider=(0, 5))
+    high: float = setting(2.0, 0, 10, unit="times", slider=(0, 5))
+    _parameter = "factor"
+    _caption = "sharpness ×{factor:.2f}"
+
+    def apply(self, image: Image, params: Params) -> Image:
+        image = np.clip(image, 0, 1)
+        return enhanced(image, cv2.filter2D(image, -1, _SMOOTHING).reshape(image.shape), params["factor"] - 1)
+
+
+@dataclass(frozen=True, repr=False)
+class Posterize(Ranged):
+    """Keep a random number of each value's 8 bits, which leaves bands of flat color. Values are clipped to 0 to 1.
+
+    Args:
+        low: The fewest bits, from 1 to 8. 4 is usual.
+        high: The most bits, from `low` to 8. 8 changes nothing.
+        p: The chance that it is applied to an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> (255 * wb.Recipe([aug.Posterize(1, 1)])([[0.4, 0.9]])).round().ravel().tolist()
+        [0.0, 128.0]
+    """
+
+    low: int = setting(4, 1, 8, unit="bits")
+    high: int = setting(8, 1, 8, unit="bits")
+    _parameter = "bits"
+    _caption = "{bits} bits"
+
+    def draw(self, seed: int, shape: Shape) -> Params:
+        return {"bits": self.low + int((self.high - self.low + 1) * fraction(seed))}
+
+    def apply(self, image: Image, params: Params) -> Image:
+        dropped = 8 - params["bits"]
+        return (_levels(image) >> dropped << dropped) / np.float32(255)
+
+
+@dataclass(frozen=True, repr=False)
+class Solarize(Ranged):
+    """Invert the values above a random threshold. Values are clipped to 0 to 1.
+
+    Args:
+        low: The lowest threshold, from 0 to 1. 0 inverts all but black, and 0.5 is usual.
+        high: The highest threshold, from `low` to 1. 1 changes nothing.
+        p: The chance that it is applied to an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Solarize(0.5, 0.5)])([[0.25, 0.875]]).ravel().tolist()
+        [0.25, 0.125]
+    """
+
+    low: float = setting(0.5, 0, 1, unit="of the range")
+    high: float = setting(1.0, 0, 1, unit="of the range")
+    _parameter = "threshold"
+    _caption = "solarized from {threshold:.2f}"
+
+    def apply(self, image: Image, params: Params) -> Image:
+        image = np.clip(image, 0, 1)
+        return np.where(image > params["threshold"], 1 - image, image)
+
+
+@dataclass(frozen=True, repr=False)
+class AutoContrast(Step):
+    """Stretch each channel until it runs from 0 to 1. With `p=1`, evaluation does so too.
+
+    Args:
+        p: The chance that it is applied to an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.AutoContrast()])([[0.25, 0.5, 0.75]]).ravel().tolist()
+        [0.0, 0.5, 1.0]
+    """
+
+    is_random: ClassVar = False
+    _caption = "autocontrast"
+
+    def apply(self, image: Image, params: Params) -> Image:
+        image = np.clip(image, 0, 1)
+        low = image.min(axis=0).min(axis=0)
+        high = image.max(axis=0).max(axis=0)
+        return np.where(high > low, (image - low) / np.maximum(high - low, 1e-9), image)
+
+
+@dataclass(frozen=True, repr=False)
+class Equalize(Step):
+    """Spread each channel's values evenly from 0 to 1, by their histogram. With `p=1`, evaluation does so too.
+
+    Args:
+        p: The chance that it is applied to an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Equalize()])([[0.4, 0.5]]).ravel().tolist()
+        [0.0, 1.0]
+    """
+
+    is_random: ClassVar = False
+    _caption = "equalized"
+
+    def apply(self, image: Image, params: Params) -> Image:
+        return np.dstack([cv2.equalizeHist(plane) for plane in cv2.split(_levels(image))]) / np.float32(255)
+
+
+@dataclass(frozen=True, repr=False)
+class Clahe(Step):
+    """Bring out local contrast, by contrast-limited adaptive histogram equalization, as for X-rays and dim photos.
+
+    It changes each pixel's gray and keeps its color. Values are clipped to 0 to 1. With `p=1`, evaluation does so too.
+
+    Args:
+        limit: OpenCV's clip limit: about how many times the contrast may grow. From 1 to 40; 2 to 4 is usual.
+        tiles: How many tiles along each side get a histogram of their own. From 1 to 32; 8 is usual.
+        p: The chance that it is applied to an image, from 0 to 1.
+        enabled: False switches the step off.
+
+    Example:
+        >>> wb.Recipe([aug.Resize(64), aug.Clahe(2), aug.Flip()]).for_evaluation()[1]
+        Clahe(limit=2, tiles=8)
+    """
+
+    limit: float = setting(2.0, 1, 40, unit="times", slider=(1, 10))
+    tiles: int = setting(8, 1, 32, unit="a side", slider=(1, 16))
+    is_random: ClassVar = False
+
+    def apply(self, image: Image, params: Params) -> Image:
+        gray = with_channels(image, 1)
+        equalized = cv2.createCLAHE(self.limit, (self.tiles, self.tiles)).apply(_levels(gray))
+        return np.clip(image + (as_floats(equalized).reshape(gray.shape) - gray), 0, 1)
+
+
+def enhanced(image: Image, dull: NDArray | float, amount: float) -> Image:
+    """Move an image away from a version of it that has none of some quality, or toward that for a negative amount."""
+    return np.clip(image + np.float32(amount) * (image - dull), 0, 1)
+
+
+def _levels(image: Image) -> Pixels:
+    return np.rint(np.clip(image, 0, 1) * 255).astype(np.uint8)

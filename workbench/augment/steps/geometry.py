@@ -68,7 +68,7 @@ class Resize(Sized, Filled):
             "tf1" stretches as `tf.compat.v1.image.resize` does, with no half-pixel centers and no antialiasing.
         fill: What the uncovered area gets: "reflect" mirrors the image, "edge" repeats its outermost pixels, and a
             number from 0 to 1 is a gray. By default it is black.
-        p: Leave it at 1, since this step must act on every image.
+        p: Leave it at 1, since this step must be applied to every image.
         enabled: False switches the step off.
 
     Example:
@@ -95,7 +95,7 @@ class CenterCrop(Sized):
 
     Args:
         size: The output's size in pixels: one side, or (height, width). 224 suits most pretrained models.
-        p: Leave it at 1, since this step must act on every image.
+        p: Leave it at 1, since this step must be applied to every image.
         enabled: False switches the step off.
 
     Example:
@@ -123,7 +123,7 @@ class RandomCrop(CenterCrop):
 
     Args:
         size: The output's size in pixels: one side, or (height, width). 224 suits most pretrained models.
-        p: Leave it at 1, since this step must act on every image.
+        p: Leave it at 1, since this step must be applied to every image.
         enabled: False switches the step off.
 
     Example:
@@ -132,6 +132,7 @@ class RandomCrop(CenterCrop):
     """
 
     is_random: ClassVar = True
+    _caption = "cropped at ({left},{top})"
 
     def draw(self, seed: int, shape: Shape) -> Params:
         height, width = self._crop_size(shape)
@@ -141,9 +142,6 @@ class RandomCrop(CenterCrop):
 
     def place(self, params: Params, shape: Shape) -> Placement:
         return self._window(params["top"], params["left"], *self._crop_size(shape))
-
-    def describe(self, params: Params) -> str:
-        return "cut at ({left},{top})".format_map(params)
 
     def extremes(self, shape: Shape) -> list[Params]:
         height, width = self._crop_size(shape)
@@ -164,7 +162,7 @@ class RandomResizedCrop(Sized):
         low: The smallest part, as a share of the largest crop that has the output's proportions. From 0.01 to 1.
         high: The largest part, as such a share. From `low` to 1.
         stretch: The part is up to this many times wider or taller than the output's proportions. From 1 to 2.
-        p: Leave it at 1, since this step must act on every image.
+        p: Leave it at 1, since this step must be applied to every image.
         enabled: False switches the step off.
 
     Example:
@@ -176,6 +174,7 @@ class RandomResizedCrop(Sized):
     high: float = setting(1.0, 0.01, 1, unit="of the area")
     stretch: float = setting(1.2, 1, 2, unit="times")
     is_random: ClassVar = True
+    _caption = "cropped to {area:.0%}"
 
     def draw(self, seed: int, shape: Shape) -> Params:
         area, stretch, down, across = fractions(seed, 4)
@@ -188,9 +187,6 @@ class RandomResizedCrop(Sized):
         height = min(shape[0], self.sides[0] * factor / stretch)
         width = min(shape[1], self.sides[1] * factor * stretch)
         return self._window(params["down"] * (shape[0] - height), params["across"] * (shape[1] - width), height, width)
-
-    def describe(self, params: Params) -> str:
-        return "cut to {area:.0%}".format_map(params)
 
     def extremes(self, shape: Shape) -> list[Params]:
         return [
@@ -212,7 +208,7 @@ class Pad(Certain, Filled):
         pixels: The border's width on each side, from 0 to 1,024. 4 is usual for images of 32 pixels.
         fill: What the uncovered area gets: "reflect" mirrors the image, "edge" repeats its outermost pixels, and a
             number from 0 to 1 is a gray. By default it is black.
-        p: Leave it at 1, since this step must act on every image.
+        p: Leave it at 1, since this step must be applied to every image.
         enabled: False switches the step off.
 
     Example:
@@ -233,7 +229,7 @@ class Flip(GeometricStep):
 
     Args:
         direction: "horizontal" swaps left and right, and "vertical" top and bottom.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -258,7 +254,7 @@ class QuarterTurns(GeometricStep):
     """Rotate by 0, 90, 180 or 270 degrees, for images that have no up and down, such as aerial photos.
 
     Args:
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -278,7 +274,7 @@ class QuarterTurns(GeometricStep):
         return Placement(about_center(cos, sin, -sin, cos, shape, size), size, uncovers=False)
 
     def describe(self, params: Params) -> str:
-        return f"turned {90 * params['turns']}°" if params["turns"] else ""
+        return f"rotated {90 * params['turns']}°" if params["turns"] else ""
 
     def extremes(self, shape: Shape) -> list[Params]:
         return [{"turns": 1}, {"turns": 2}]
@@ -292,7 +288,7 @@ class Rotate(Ranged, Filled):
         degrees: The largest angle either way, from 0 to 180. 10 to 20 suits photos. A positive one is anticlockwise.
         fill: What the uncovered area gets: "reflect" mirrors the image, "edge" repeats its outermost pixels, and a
             number from 0 to 1 is a gray. By default it is black.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -302,7 +298,7 @@ class Rotate(Ranged, Filled):
 
     degrees: float = setting(15.0, 0, 180)
     _parameter = "degrees"
-    _caption = "turned {:z.0f}°"
+    _caption = "rotated {degrees:z.0f}°"
 
     def place(self, params: Params, shape: Shape) -> Placement:
         return rotation(params["degrees"], shape, self.fill)
@@ -317,7 +313,7 @@ class Zoom(Ranged, Filled):
         high: The largest factor, from `low` to 10. 1.1 is usual.
         fill: What the uncovered area gets: "reflect" mirrors the image, "edge" repeats its outermost pixels, and a
             number from 0 to 1 is a gray. By default it is black.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -328,7 +324,7 @@ class Zoom(Ranged, Filled):
     low: float = setting(0.9, 0.1, 10, unit="times", slider=(0.25, 3))
     high: float = setting(1.1, 0.1, 10, unit="times", slider=(0.25, 3))
     _parameter = "factor"
-    _caption = "zoom ×{:.2f}"
+    _caption = "zoom ×{factor:.2f}"
 
     def place(self, params: Params, shape: Shape) -> Placement:
         return linear_map(params["factor"], 0, 0, params["factor"], shape, self.fill)
@@ -342,7 +338,7 @@ class Shear(Ranged, Filled):
         degrees: The largest angle either way, from 0 to 60. 10 suits handwriting.
         fill: What the uncovered area gets: "reflect" mirrors the image, "edge" repeats its outermost pixels, and a
             number from 0 to 1 is a gray. By default it is black.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -352,7 +348,7 @@ class Shear(Ranged, Filled):
 
     degrees: float = setting(10.0, 0, 60)
     _parameter = "degrees"
-    _caption = "sheared {:z.0f}°"
+    _caption = "sheared {degrees:z.0f}°"
 
     def place(self, params: Params, shape: Shape) -> Placement:
         return linear_map(1, math.tan(math.radians(params["degrees"])), 0, 1, shape, self.fill)
@@ -366,7 +362,7 @@ class Shift(Filled):
         fraction: The longest move either way, as a share of the width and of the height. From 0 to 1; 0.1 is usual.
         fill: What the uncovered area gets: "reflect" mirrors the image, "edge" repeats its outermost pixels, and a
             number from 0 to 1 is a gray. By default it is black.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -376,6 +372,7 @@ class Shift(Filled):
 
     fraction: float = setting(0.1, 0, 1, unit="of the side")
     is_random: ClassVar = True
+    _caption = "moved ({right:+},{down:+})"
 
     def draw(self, seed: int, shape: Shape) -> Params:
         right, down = fractions(seed, 2)
@@ -383,9 +380,6 @@ class Shift(Filled):
 
     def place(self, params: Params, shape: Shape) -> Placement:
         return translation(params["right"], params["down"], shape, self.fill)
-
-    def describe(self, params: Params) -> str:
-        return "moved ({right:+},{down:+})".format_map(params)
 
     def extremes(self, shape: Shape) -> list[Params]:
         return [self._in_pixels(-1, -1, shape), self._in_pixels(1, 1, shape)]
@@ -403,7 +397,7 @@ class Perspective(Filled):
             From 0 to 0.2; 0.1 is usual.
         fill: What the uncovered area gets: "reflect" mirrors the image, "edge" repeats its outermost pixels, and a
             number from 0 to 1 is a gray. By default it is black.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:

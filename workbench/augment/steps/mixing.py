@@ -59,7 +59,7 @@ class MixUp(Mix):
 
     Args:
         alpha: The share is sampled from Beta(alpha, alpha). From 0.01 to 100; a larger one blends more. 0.2 is usual.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -88,7 +88,7 @@ class CutMix(Mix):
     Args:
         alpha: The rectangle's area is sampled from Beta(alpha, alpha), less what is over the edge.
             From 0.01 to 100. 1 is usual, and makes all areas equally likely.
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:

@@ -50,7 +50,7 @@ class Step(_Dataclass, ABC):
     Whether your step is random is found by trying it, unless its class sets `is_random`.
 
     Args:
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -67,9 +67,10 @@ class Step(_Dataclass, ABC):
     enabled: bool = field(default=True, kw_only=True)
 
     is_random: ClassVar[bool | None] = None  # whether it samples parameters. With None, a trial finds that out
-    is_certain: ClassVar[bool] = False  # it sets the size or the range, so it must act on every image
+    is_certain: ClassVar[bool] = False  # it sets the size or the range, so it must be applied to every image
     rescales: ClassVar[bool] = False  # it takes values out of 0 to 1 on purpose
     _may_transpose: ClassVar[bool] = False  # it swaps height and width for some images
+    _caption: ClassVar[str | None] = None  # a format for its parameters, by their names
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -87,7 +88,7 @@ class Step(_Dataclass, ABC):
         if high is not None and low > high:
             raise WorkbenchError(f"{name}'s low ({low}) is above its high ({high}). Swap them.")
         if self.is_certain and self.p != 1:
-            raise WorkbenchError(f"{name} must act on every image. Leave p out.")
+            raise WorkbenchError(f"{name} must be applied to every image. Leave p out.")
 
     def draw(self, seed: int, shape: Shape) -> Params:
         """Sample the parameters for one image. By default there are none.
@@ -131,6 +132,8 @@ class Step(_Dataclass, ABC):
             >>> aug.Zoom().describe({"factor": 1.1})
             'zoom ×1.10'
         """
+        if self._caption is not None:
+            return self._caption.format_map(params)
         words = [type(self).__name__]
         for name, value in params.items():
             words.append(f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value!s:.20}")
@@ -194,7 +197,7 @@ class Step(_Dataclass, ABC):
         return ()
 
     def _parts(self, params: Params) -> list[tuple["Step", Params]]:
-        """Return the simple steps that act with these parameters, each with its own."""
+        """Return the simple steps that are applied with these parameters, each with its own."""
         return [(self, params)]
 
     def _paint(self, canvas: Canvas, params: Params) -> None:
@@ -209,7 +212,7 @@ class GeometricStep(Step):
     Boxes and masks then follow it, and neighboring geometric steps resample the image only once.
 
     Args:
-        p: The chance that it acts on an image, from 0 to 1.
+        p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
     Example:
@@ -298,7 +301,6 @@ class Ranged(Step):
 
     is_random: ClassVar[bool | None] = True
     _parameter: ClassVar[str]  # the number's name
-    _caption: ClassVar[str]  # a format for it
 
     @cached_property
     def _range(self) -> tuple[float, float]:
@@ -309,26 +311,21 @@ class Ranged(Step):
         low, high = self._range
         return {self._parameter: low + (high - low) * fraction(seed)}
 
-    def describe(self, params: Params) -> str:
-        return self._caption.format(params[self._parameter])
-
     def extremes(self, shape: Shape) -> list[Params]:
         return [{self._parameter: bound} for bound in self._range]
 
 
 @dataclass(frozen=True, repr=False)
 class Certain(Step):
-    """A step that sets the size or the range of values, and so acts on every image."""
+    """A step that sets the size or the range of values, and so is applied to every image."""
 
     is_certain: ClassVar = True
     is_random: ClassVar[bool | None] = False
-
-    def describe(self, params: Params) -> str:
-        return ""
+    _caption = ""
 
 
 def varies(step: Step) -> bool:
-    """Tell whether a step acts differently in training than in evaluation."""
+    """Tell whether a step behaves differently in training than in evaluation."""
     return step.enabled and step.for_evaluation() != (step,)
 
 

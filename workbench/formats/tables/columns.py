@@ -2,20 +2,41 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
 
 from workbench.data import groups
 from workbench.data.groups import Groups
 from workbench.data.schema import GROUP
-from workbench.errors import brief, counted
+from workbench.data.splits import SPLITS, is_split_name, split_names
+from workbench.errors import brief, counted, listed
+from workbench.formats.finder import the_one
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Item, Listing
-from workbench.formats.names import preferred
-from workbench.formats.tables import boxes, image_column, labels, split_column
-from workbench.formats.tables.table import Table, is_number
+from workbench.formats.masks import look_like_masks
+from workbench.formats.names import SPLIT_WORDS, base_name, folder_of, preferred, stem_of
+from workbench.formats.tables import boxes, labels
+from workbench.formats.tables.table import (
+    INDEX_HEADER,
+    LABEL_HEADER,
+    PATH_HEADER,
+    PROBE,
+    Table,
+    image_counts,
+    is_number,
+)
+from workbench.formats.tree import has_image_suffix
 
 _RESERVED = re.compile(r"image|label|height|width|image/.*")  # the features of converted records
+
+_SPLIT_HEADER = re.compile(r"(.*[ _-])?(split|subset|partition|usage|phase)|(data[ _]?)?set", re.IGNORECASE)
+_FLAG_HEADER = re.compile(
+    r"(?:is|in|for)[ _-]?(train|training|val|valid|validation|test|testing)([ _-]?(image|img|set|sample|data|split))?",
+    re.IGNORECASE,
+)
 
 
 class ColumnRoles:
@@ -24,7 +45,7 @@ class ColumnRoles:
     def __init__(self, inventory: Inventory, whole_table: Table) -> None:
         options = inventory.options
         self._inventory = inventory
-        table, self.paths, self._path_index, self._mask_index, self.faults = image_column.find(inventory, whole_table)
+        table, self.paths, self._path_index, self._mask_index, self.faults = _image_rows(inventory, whole_table)
         self._table = table
         self._kept = [index for index in map(table.find, options.keep_columns) if index is not None]
         self._group_index = table.find(options.group_column)
@@ -33,7 +54,7 @@ class ColumnRoles:
         taken = (self._path_index, self._mask_index, self._label_index, self._group_index, table.find(GROUP))
         self._free = [index for index in range(len(table.header)) if index not in taken and any(table.column(index))]
         if self._split_index is None:
-            self._split_index = split_column.find(inventory, table, self._free)
+            self._split_index = _split_column(inventory, table, self._free)
         self._take([self._split_index])
         self.refused: set[str] = set()  # the images of faulty rows
         self.boxes: boxes.BoxColumns | None = None
@@ -57,7 +78,7 @@ class ColumnRoles:
                 raise
             return
         self._take(self.labels.columns)
-        # A few images with several labels are slips, which the audit shows.
+        # A few images with several labels are mistakes, which the audit shows.
         counts = Counter(path for path, _ in set(zip(self.paths, map(str, self.labels.cells), strict=True)))
         several = [path for path in counts if counts[path] > 1]
         if not self.boxes and len(several) > max(1, len(counts) / 20):
@@ -73,7 +94,7 @@ class ColumnRoles:
         mask_cells = table.column(self._mask_index)
         masks = self._inventory.finder.choose(mask_cells, table.name)
         split_cells = table.column(self._split_index)
-        splits = split_column.meanings(self._inventory, table, self._split_index)
+        splits = _split_meanings(self._inventory, table, self._split_index)
         stored_groups = table.column(table.find(GROUP))
         kept = {self._feature_key(index): _typed(table.column(index)) for index in self._kept}
         group_columns = self._group_columns(label_cells)
@@ -100,7 +121,7 @@ class ColumnRoles:
                     if corners:
                         first.objects.add(item.class_name or "", corners)
             except ValueError as error:
-                self.faults.append((image_column.name_of_row(table, number, self._path_index), error))
+                self.faults.append((_name_of_row(table, number, self._path_index), error))
                 self.refused.add(path)
         class_names = table.class_orders.get(self.labels.columns[0], ()) if self.labels else ()
         # With one box refused, an image's others would mislead.
@@ -152,3 +173,137 @@ def _typed(cells: list[str]) -> list[Any]:
     elif all(is_number(cell) and "," not in cell and not re.match(r"0\d|\d{8}", cell) for cell in filled):
         kind = float
     return [kind(re.sub("^'(?=[=+@-])", "", cell)) if cell else None for cell in cells]
+
+
+# Which column names the images, and which image each row means
+
+
+class ImageRows(NamedTuple):
+    table: Table  # with only the rows that name an image
+    paths: list[str]  # of each of these rows
+    path_index: int
+    mask_index: int | None
+    faults: list[tuple[str, object]]  # the other rows, each with the reason
+
+
+def _image_rows(inventory: Inventory, table: Table) -> ImageRows:
+    if table.embedded:
+        return ImageRows(table, list(table.embedded), 0, None, [])
+    counts = image_counts((row[: len(table.header)] for row in table.rows), inventory.finder)
+    mask_index = _mask_column(inventory, table, counts)
+    path_index = table.find(inventory.options.path_column)
+    if path_index is None:
+        path_index = _path_column(inventory, table, counts, mask_index)
+    paths = {}
+    faults: list[tuple[str, object]] = []
+    for number, images in enumerate(_candidates(inventory, table, path_index)):
+        try:
+            paths[number] = the_one(images)
+        except ValueError as error:
+            faults.append((_name_of_row(table, number, path_index), error))
+    table = replace(table, rows=[table.rows[n] for n in paths], lines=[table.lines[n] for n in paths])
+    return ImageRows(table, list(paths.values()), path_index, None if mask_index == path_index else mask_index, faults)
+
+
+def _name_of_row(table: Table, number: int, path_index: int) -> str:
+    return f"{table.rows[number][path_index]} (line {table.lines[number]} of {base_name(table.name)})"
+
+
+def _mask_column(inventory: Inventory, table: Table, counts: dict[int, int]) -> int | None:
+    """Find a column of files that is called a mask, or else the only one of several whose images look like masks."""
+    columns = [index for index in range(len(table.header)) if _has_suffixes(table, index)]
+    named = [index for index in columns if re.match("(?i)mask|segmentation", table.header[index])]
+    if not named and len(counts) > 1:
+        samples = {index: inventory.finder.choose(table.column(index)[:8], table.name) for index in columns}
+        named = [index for index in columns if look_like_masks(inventory.tree, list(chain(*samples[index])))]
+    return named[0] if named and named != list(counts) else None
+
+
+def _path_column(inventory: Inventory, table: Table, counts: dict[int, int], mask_index: int | None) -> int:
+    """Choose among the columns that name images. Labels and row numbers may do so by chance."""
+    header = table.header
+    named = [index for index, title in enumerate(header) if title and PATH_HEADER.fullmatch(title)]
+    numbering = [index for index in counts if any(header) and INDEX_HEADER.fullmatch(header[index])]
+    others = {mask_index, *filter(table.is_numeric, numbering)}
+    columns = [index for index in counts if index not in others and not LABEL_HEADER.fullmatch(header[index])]
+    columns = columns or named[:1] or list(counts)
+    columns = preferred(
+        columns,
+        lambda index: 2 * counts.get(index, 0) >= max(counts.values()),
+        partial(_has_suffixes, table),
+        named.__contains__,
+        lambda index: len(set(table.column(index))) == len(table.rows),
+    )
+    candidates = inventory.finder.candidates
+    if any(
+        candidates(row[index]) != candidates(row[columns[0]]) for row in table.rows[:PROBE] for index in columns[1:]
+    ):
+        raise table.question(f"is ambiguous: its path column could be {table.titles(columns)}.", "path_column", columns)
+    return columns[0]
+
+
+def _candidates(inventory: Inventory, table: Table, path_index: int) -> list[list[str]]:
+    """Return the images that each row may mean. Among namesakes, the row's other cells may name its folders."""
+    finder = inventory.finder
+    cells = table.column(path_index)
+    matches = finder.choose(cells, table.name)
+    for number in (number for number, images in enumerate(matches) if len(images) > 1):
+        for folder in table.rows[number] * 2:
+            if folder.casefold() in finder.folder_names and finder.candidates(f"{folder}/{cells[number]}"):
+                cells[number] = f"{folder}/{cells[number]}"
+    if cells != table.column(path_index):
+        matches = finder.choose(cells, table.name)
+    namesakes = [images for images in matches if len(images) > 1]
+    if len(namesakes) > len(matches) / 2:
+        folders = {f"The images in {folder_of(path)!r}": [folder_of(path) or path] for path in namesakes[0]}
+        problem = f"the rows of {table.name} fit images in several folders, such as {listed(namesakes[0], 3)}."
+        raise inventory.question(problem, *inventory.one_of(folders))
+    return matches
+
+
+def _has_suffixes(table: Table, index: int) -> bool:
+    return any(has_image_suffix(row[index]) for row in table.rows[:PROBE])
+
+
+# Which column gives the splits, and which split each cell stands for
+
+
+def _split_column(inventory: Inventory, table: Table, free: list[int]) -> int | None:
+    stem = stem_of(table.name)
+    # train_val_split.txt has splits, and train_split.txt has the labels of one.
+    is_split_file = SPLIT_WORDS.search(stem) and len(re.findall(r"train|test|(?<!e)val", stem)) != 1
+    is_split_file = len(free) == 1 and (inventory.options.splits_from == table.name or is_split_file)
+    for index in reversed(free):
+        title = table.header[index]
+        cells = set(table.column(index)) - {""}
+        is_label = LABEL_HEADER.fullmatch(title)
+        if (
+            _FLAG_HEADER.fullmatch(title)
+            or (_are_codes(cells) and (SPLIT_WORDS.search(title) or (is_split_file and not is_label)))
+            or (_SPLIT_HEADER.fullmatch(title) and any(split_names(cells).values()))
+            or (sum(map(is_split_name, cells)) > len(cells) / 2 and not is_label)
+        ):
+            return index
+    return None
+
+
+def _split_meanings(inventory: Inventory, table: Table, index: int | None) -> Mapping[str, str | None]:
+    """Return the split that each cell stands for: a word, a yes or a no under `is_train`, or a number."""
+    counts = Counter(filter(None, table.column(index)))
+    flag = index is not None and _FLAG_HEADER.fullmatch(table.header[index])
+    if flag:
+        split = split_names([flag[1]])[flag[1]]
+        by_answer = {True: split, False: "test" if split == "train" else "train", None: None}
+        return dict(zip(counts, map(by_answer.get, labels.yes_or_no(list(counts))), strict=True))
+    if not _are_codes(set(counts)):
+        return split_names(counts)
+    [(commonest, _)] = counts.most_common(1)
+    codes = dict.fromkeys([commonest, *sorted(counts)])
+    splits = dict(zip(codes, SPLITS if len(codes) == 3 else ("train", "test"), strict=True))
+    inventory.note("guess", f"The numbers in {table.name} are taken for these splits: {splits}.")
+    return splits
+
+
+def _are_codes(cells: set[str]) -> bool:
+    """Tell whether two or three digits may stand for the splits, as 0, 1 and 2 do in CelebA."""
+    return len(cells) > 1 and (cells <= set("012") or cells <= set("123"))

@@ -130,12 +130,12 @@ def _check_columns(inventory: Inventory, tables: list[Table]) -> None:
     wanted = [(option, getattr(options, option)) for option in _COLUMN_OPTIONS]
     if options.splits_from not in (None, *(table.name for table in tables)):
         raise inventory.question(
-            f"there is no table {options.splits_from!r}.", Choice("Do without", {"splits_from": None})
+            f"there is no table {options.splits_from!r}.", Choice("Leave it out", {"splits_from": None})
         )
     for option, column in [*wanted, *(("keep_columns", column) for column in options.keep_columns)]:
         if column is not None and not tables and not inventory.named and not inventory.doubts:
             problem = f"{option} names a column, but no table in {inventory.tree.path} names its images."
-            raise WorkbenchError(problem, setting=option, choices=[Choice("Do without", {option: None})])
+            raise WorkbenchError(problem, setting=option, choices=[Choice("Leave it out", {option: None})])
         if tables and column is not None and all(table.find(column) is None for table in tables):
             table = max(tables, key=lambda table: len(table.header))
             columns = range(len(table.header))

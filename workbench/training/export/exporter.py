@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from workbench import augment as aug
 from workbench._util import files, folders
-from workbench.augment.libraries.adapters import Inference, is_layer, transforms_of
+from workbench.augment.libraries.adapters import is_layer, transforms_of
 from workbench.augment.libraries.imported import Imported
 from workbench.augment.recipe import Recipe
 from workbench.augment.steps.geometry import Filled, Sized
@@ -246,7 +246,7 @@ def _applied(step: aug.Step, x: Any) -> Any:
     if kind is aug.Greyscale:
         return _gray(x)
     if isinstance(step, aug.Apply):
-        code = step.function.function if isinstance(step.function, Inference) else step.function
+        code = step._adapter.code
         if is_layer(code):
             takes = gives = UNIT
             if isinstance(step, Imported):
