@@ -40,7 +40,7 @@ from .training.comparison import compare as compare
 from .training.run import Run as Run
 from .training.run import open_run as open_run
 from .training.train import train as train
+from .viz.display import report as report
 from .viz.findings import Finding as Finding
-from .viz.report import report as report
 
 __version__: str

@@ -427,7 +427,7 @@ ASK = {
     "parts": Layout(
         images("part_1/x{n}.jpg", TRAIN) | images("part_2/x{n}.jpg", HELD),
         classes=(),
-        question="'part_1' does not sound",
+        question="'part_1' is not like",
         answer="no labels",
     ),
     "splits with other classes": Layout(
