@@ -170,14 +170,15 @@ def batching(bench: Bench, folder: Path, work: Path) -> None:
             bench.race(name, count, epoch(lambda: warped), epoch(loader(work / "files")), check)
 
     panel = wb.AugmentPanel(records, classic)
-    slider = panel._editor.children[0].inputs["size",]  # which changes every tile
+    model = panel._model
 
     def slide() -> bytes:
-        panel._checking.cancel()  # a moving slider keeps the slower checks from starting
-        slider.value = 228 if slider.value != 228 else 227
-        panel._drawing.wait(None)
-        panel._checking.cancel()
-        return panel._grid.visible[15].png
+        model.checking.cancel()  # a moving slider keeps the slower checks from starting
+        model.act(model.change, (0,), "size", 455 - model.recipe[0].size)  # 227 and 228, which changes every tile
+        model.drawing.wait()
+        panel._grid._loading.wait()
+        model.checking.cancel()
+        return panel._grid.delivery[15]["png"]
 
     def is_png(data: object) -> None:
         assert data.startswith(b"\x89PNG")

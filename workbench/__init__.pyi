@@ -28,11 +28,11 @@ from .formats.binary import CifarBin as CifarBin
 from .formats.detect import open_dataset as open_dataset
 from .formats.named import ImageFolder as ImageFolder
 from .formats.named import ImageList as ImageList
-from .panels.augment.augmenter import AugmentPanel as AugmentPanel
-from .panels.browse.browser import BrowserPanel as BrowserPanel
-from .panels.convert.converter import ConverterPanel as ConverterPanel
+from .panels.augment.panel import AugmentPanel as AugmentPanel
+from .panels.browse.panel import BrowserPanel as BrowserPanel
+from .panels.convert.panel import ConverterPanel as ConverterPanel
 from .panels.tabs import Workbench as Workbench
-from .panels.train.trainer import TrainingPanel as TrainingPanel
+from .panels.train.panel import TrainingPanel as TrainingPanel
 from .tfrecord.framing import Damage as Damage
 from .tfrecord.records import Records as Records
 from .tfrecord.records import open_records as open_records

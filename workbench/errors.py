@@ -101,20 +101,6 @@ def offered(error: WorkbenchError, spell: Callable[[Mapping[str, Any]], str]) ->
     return lines and f" Choose one:{lines}"
 
 
-def in_a_panel(error: WorkbenchError, controls: Mapping[str, str]) -> str:
-    """Return the error's message, with the names that `controls` has for settings."""
-
-    def spell(name: str, value: str) -> str:
-        in_python = f"{name}={value}"
-        return controls.get(in_python) or controls.get(name, in_python)
-
-    message = worded(error, spell)
-    if error.choices:
-        message += controls.get("choices") or offered(error, error._as_call)
-    setting = error._setting
-    return controls.get(setting, setting) + message.removeprefix(setting) if message.startswith(setting) else message
-
-
 def warn(message: str) -> None:
     """Warn, and point at the user's line, however deep in the package this is called."""
     listener = WARNING_LISTENER.get()

@@ -41,7 +41,8 @@ def assert_works_everywhere(recipe, pipeline, records):
     assert wb.Recipe.load("recipe.json", custom=[pipeline]) == wb.Recipe.load("recipe.json", custom=recipe) == recipe
     panel = wb.AugmentPanel(records, recipe)
     panel.wait()
-    assert panel.recipe == recipe and all("ms" in row.cost.value for row in panel._editor.children)
+    assert panel.recipe == recipe
+    assert all(panel._model.costs)
     assert not wb.lint(records, recipe, count=12)
     variables = {getattr(pipeline, "__name__", "pipeline"): pipeline}
     exec(panel.code, variables)

@@ -15,7 +15,7 @@ from tests.panels.driving import control, select, tiles_in, use
 
 COUNT = 6  # images
 ACTIONS = ["drop", "keep", "relabel", "clear", "undo", "reopen"]
-KEYS = {"drop": "d", "keep": "k", "relabel": "r", "clear": "u"}
+KEYS = {"drop": "d", "keep": "k", "relabel": "2", "clear": "u"}
 MARKS = {"drop": "dropped", "keep": "kept", "relabel": "relabelled as b"}
 
 
@@ -58,7 +58,7 @@ class InTheBrowser(InPython):
     def reopen(self):
         if self.panel:
             self.panel.close()
-        self.panel = use(wb.BrowserPanel(self.data, decisions=self.path), ("class", "b"))
+        self.panel = use(wb.BrowserPanel(self.data, decisions=self.path))
 
     def do(self, action, indices):
         use(self.panel, select(*sorted(indices), key=KEYS[action]))
@@ -67,7 +67,7 @@ class InTheBrowser(InPython):
         use(self.panel, "Undo")
 
     def marks(self):
-        return {index: tile.mark for index, tile in enumerate(tiles_in(self.panel)) if tile.mark}
+        return {index: tile.tip.split("\n")[-1] for index, tile in enumerate(tiles_in(self.panel)) if tile.note}
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +112,7 @@ def test_undo_restores_the_state_before_any_action_in_the_browser(data, sequence
 def test_clearing_every_decision_is_undone_in_a_new_panel(data):
     use(wb.BrowserPanel(data), select(0, key="d"), select(1, key="k"), select(*range(COUNT), key="u"))
     panel = use(wb.BrowserPanel(data), "Undo")
-    assert [tile.mark for tile in tiles_in(panel)[:2]] == ["dropped", "kept"]
+    assert [tile.note for tile in tiles_in(panel)[:2]] == ["dropped", "kept"]
 
 
 def test_undo_is_off_once_everything_is_undone(data):
@@ -142,10 +142,9 @@ def test_the_browser_does_not_undo_a_decision_on_another_dataset(data, records):
     decisions.drop(data[0])
     decisions.drop(records[0])
     panel = use(wb.BrowserPanel(data, decisions=decisions))
-    with pytest.raises(wb.WorkbenchError, match="press Undecide"):
+    with pytest.raises(wb.WorkbenchError, match="press U"):
         use(panel, "Undo")
-    panel._ui.error = None  # or waiting after the selection would raise it again
-    use(panel, select(0), "Undecide")
+    use(panel, select(0, key="u"))
     assert [decision.digest for decision in decisions] == [records[0].digest]
 
 

@@ -1,24 +1,36 @@
-"""What the panels share, and the converter."""
+"""What the panels share."""
 
+import gc
 import inspect
+import os
+import subprocess
+import sys
 import threading
+import weakref
 from pathlib import Path
 
 import ipywidgets as w
-import numpy as np
 import pytest
-from ipywidgets.widgets.widget import _instances
 
 import workbench as wb
-from tests.helpers import class_tree, contents, make_tree, photo, shards
-from tests.panels.driving import control, images_in, repeat, text_of, use
-from workbench.conversion.plan import plan_records
-from workbench.panels.base.controller import Cancelled, JobRunner
+from tests.helpers import class_tree
+from tests.panels.driving import control, controls, grid_of, refused, row, text_of, use
+from workbench.errors import warn
+from workbench.panels.base.jobs import Cancelled, JobRunner
+from workbench.panels.base.model import LOCK, Model
+from workbench.panels.base.settings import cleaned, parsed
+
+# ipywidgets 8 has moved its list of open widgets.
+WIDGETS = w.widgets.widget._instances if w.__version__ >= "8" else w.Widget.widgets
 
 
-def test_a_runner_does_the_newest_job_and_reports_its_last_state():
+def plain_runner(on_progress=None):
+    return JobRunner(lambda action, *arguments: action(*arguments), print, on_progress)
+
+
+def test_a_runner_does_only_the_newest_waiting_job_and_reports_seldom():
     done, reports, gate, started = [], [], threading.Event(), threading.Event()
-    runner = JobRunner(lambda action: action(), reports.append)
+    runner = plain_runner(reports.append)
 
     def first(progress):
         started.set()
@@ -30,106 +42,134 @@ def test_a_runner_does_the_newest_job_and_reports_its_last_state():
     runner.submit(first, done.append)
     started.wait()
     for name in ("second", "third"):
-        runner.submit(lambda _, name=name: name, done.append)
+        runner.submit(lambda progress, name=name: name, done.append)
     gate.set()
-    assert runner.wait(30) and done == ["first", "third"]
-    assert reports[-1] == 4999 and len(reports) < 1000
+    assert runner.wait(30)
+    assert done == ["first", "third"]
+    assert 0 < len(reports) < 1000
 
 
-def test_panels_display_and_hide_nothing_of_ipywidgets(records):
-    for panel in (wb.Workbench(), wb.AugmentPanel(records)):
-        assert "application/vnd.jupyter.widget-view+json" in use(panel)._repr_mimebundle_()
-    for widget in list(_instances.values()):
+def test_a_cancelled_job_shows_no_result_unless_it_wrote_one():
+    seen, runner = [], plain_runner()
+    for writes in (False, True):
+        runner.submit(lambda progress: runner.cancel() or "result", seen.append, on_failure=seen.append, writes=writes)
+        assert runner.wait(30)
+    assert isinstance(seen[0], Cancelled)
+    assert seen[1:] == ["result"]
+
+
+def test_the_models_need_no_widgets():
+    imports = "; ".join(f"import workbench.panels.{name}.model" for name in ("convert", "browse", "augment", "train"))
+    subprocess.run([sys.executable, "-c", f"import sys; sys.modules['ipywidgets'] = None; {imports}"], check=True)
+
+
+def test_panels_hide_nothing_of_ipywidgets(records):
+    use(wb.Workbench(records))
+    for widget in list(WIDGETS.values()):
         if type(widget).__module__.startswith("workbench"):
             assert not [name for name in vars(widget) if inspect.isfunction(getattr(w.VBox, name, None))], type(widget)
 
 
-def test_the_converter_converts_and_its_code_repeats_it(flowers):
-    panel = use(wb.ConverterPanel(), ("Source", str(flowers)))
-    assert "60 images in 5 classes" in text_of(panel) and len(images_in(panel)) == 12
-    use(panel, ("Training %", 50), ("Size in pixels", "20 x 30"), ("Encoding", "raw"))
-    use(panel, "Convert")
-    size = sum(path.stat().st_size for path in shards("records"))
-    assert f"Expect about {size / 1000:.1f} kB: 30 train, 30 validation" in text_of(panel)
-    assert panel.records[0].image.shape == (20, 30, 3)
-    repeat(panel)
-    assert contents("again/records") == contents("records")
+def test_a_warning_is_shown_each_time_from_a_job_and_from_an_action():
+    model = Model()
+    for _ in range(2):
+        model.act(warn, "From an action.")
+        model.runner().submit(lambda progress: warn("From a job."), str)
+        model.wait(30)
+        assert [notice.text for notice in model.banners()] == ["From an action.", "From a job."]
 
 
-def test_the_converter_shows_problems_and_errors_as_text():
-    make_tree(class_tree("in", **{"<img src=x>": 2}), {"a/<script>.jpg": b""})
-    panel = use(wb.ConverterPanel("in"))
-    assert "a/&lt;script&gt;.jpg" in text_of(panel)
-    with pytest.raises(wb.WorkbenchError, match="corrupt file"):
-        use(panel, "Convert")
-    assert panel.error and "with the box “Skip corrupt files”" in text_of(panel)
-    control(panel, "Skip corrupt files").value = True
-    assert len(use(panel, "Convert").records) == 2 and panel.error is None
-    assert "<script>" not in text_of(panel) and "<img src=x>" not in text_of(panel)
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        ("It is a guess. label_column= picks another.", "It is a guess. “Label column” picks another."),
+        ("They are groups. group_column=False turns this off.", "They are groups. “Group by: none” turns this off."),
+        ("It is bad. wb.convert(data, out, skip_bad=True) saves it.", "It is bad. “Convert” saves it."),
+        ("It moved. wb.extend keeps it. Look.", "It moved. Look."),
+        ("Left out a.jpg. keep_columns= keeps them.", "Left out a.jpg."),
+    ],
+)
+def test_messages_speak_of_controls_and_not_of_python(message, shown):
+    model = Model()
+    model.labels = {"label_column": "Label column", "group_column": "Group by"}
+    assert model.without_python(message) == shown
+
+
+@pytest.mark.parametrize("pasted", ['"{}"', "'{}'", " {} ", "\u202a{}\u202c", '\ufeff"{}" ', "“{}”", "{}\xa0", "~/{}"])
+def test_a_pasted_path_is_cleaned(pasted, monkeypatch):
+    monkeypatch.setenv("HOME", os.getcwd())
+    class_tree("my photos", a=1)
+    assert Path(cleaned(pasted.format("my photos"))).samefile("my photos")
+
+
+def test_a_name_that_really_has_quotes_is_left_alone():
+    os.mkdir("'a'")
+    assert cleaned("'a'") == "'a'"
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"), [("", None), (" 8 ", 8), ("20 x 30", (20, 30)), ("1e-3", 0.001), ("-1, 1", (-1, 1)), ("x", "x")]
+)
+def test_typed_text_becomes_a_value(typed, value):
+    assert parsed(typed) == value
 
 
 def test_a_source_can_be_browsed_to():
     class_tree("photos/pets", cats=1)
-    panel = use(wb.ConverterPanel(), ("Browse", True))
-    for folder in ("photos/", "pets/"):
-        panel._picker._entries.label = folder
-    assert "wb.open_dataset('photos/pets')" in use(panel, "Use this folder").code
+    panel = use(wb.ConverterPanel(), "Browse…", row("photos/"), row("pets/"), "Use this folder")
+    assert "wb.open_dataset('photos/pets')" in panel.code
 
 
-def test_thumbnails_follow_how_a_binary_is_read():
-    pictures = [photo(n, 16, 24) for n in range(6)]
-    make_tree(".", {"a.bin": b"".join(b"\1" + p.transpose(2, 0, 1).tobytes() for p in pictures)})
-    panel = use(wb.ConverterPanel("a.bin"))
-    np.testing.assert_array_equal(images_in(panel), pictures)
-    use(panel, ("Height × width × channels", "24x16x3"), ("Colours in", False))
-    np.testing.assert_array_equal(images_in(panel)[0], pictures[0].transpose(2, 0, 1).reshape(24, 16, 3))
+@pytest.mark.parametrize(
+    ("label", "name", "button"),
+    [("Recipe file", "recipe.json", "Save recipe"), ("Script", "mine.py", "Save the script")],
+)
+def test_a_file_is_replaced_only_under_the_name_that_was_asked_about(records, label, name, button):
+    Path(name).write_text("mine")
+    bench = use(wb.Workbench(records), (label, name), button)
+    assert f"{name} exists" in text_of(bench)
+    assert "Replace it" not in controls(use(bench, (label, "other")))
+    assert Path(name).read_text() == "mine"
+    use(bench, (label, name), button, "Replace it")
+    assert Path(name).read_text() != "mine"
 
 
-def test_cancel_publishes_nothing(flowers, monkeypatch):
+def test_only_the_latest_panel_of_a_kind_keeps_its_images(records):
+    first = use(wb.AugmentPanel(records, wb.Recipe.light(16)))
+    images = first.shown.images.copy()
+    preview = weakref.ref(first.shown)
+    use(wb.AugmentPanel(records, wb.Recipe.light(16)))
+    gc.collect()
+    assert preview() is None
+    assert not grid_of(first).delivery
+    assert (first.shown.images == images).all()
+
+
+def test_a_closed_panel_leaves_no_widgets(records):
+    before = len(WIDGETS)
+    use(wb.Workbench(records)).close()
+    assert len(WIDGETS) == before
+
+
+def test_a_closed_panel_is_collected_without_waiting_for_the_other_panels(records):
+    panel = use(wb.BrowserPanel(records))
+    panel.close()
+    collector = threading.Thread(target=panel.__del__)
+    with LOCK:
+        collector.start()
+        collector.join(30)
+        assert not collector.is_alive()
+
+
+def test_on_colab_a_job_is_drawn_when_the_page_polls(flowers, monkeypatch):
+    monkeypatch.setattr("workbench.panels.base.panel._IS_COLAB", True)
     panel = use(wb.ConverterPanel(flowers))
-    monkeypatch.setattr(
-        "workbench.conversion.convert.plan_records",
-        lambda *arguments: (panel.stop(), plan_records(*arguments))[1],
-    )
-    assert "Cancelled" in text_of(use(panel, "Convert")) and not Path("records").exists()
+    assert control(panel, "Convert").disabled
+    panel._grid.receive({"type": "poll"})
+    assert not control(panel, "Convert").disabled
 
 
-def test_a_cancelled_job_shows_no_result_unless_it_wrote_one():
-    seen, runner = [], JobRunner(lambda action: action())
-    for writes in (False, True):
-        runner.submit(lambda _: runner.cancel() or "result", seen.append, on_failure=seen.append, writes=writes)
-        assert runner.wait(30)
-    assert isinstance(seen[0], Cancelled) and seen[1:] == ["result"]
-
-
-def test_a_new_source_forgets_the_old_scan_and_result(flowers):
-    panel = use(wb.ConverterPanel(flowers), "Convert")
-    with pytest.raises(wb.WorkbenchError):
-        use(panel, ("Source", "nowhere"))
-    assert not images_in(panel) and not any(words in text_of(panel) for words in ("decodes", "Written", "Expect"))
-
-
-def test_records_are_split_as_the_sliders_say_even_at_their_first_values(flowers):
-    halves = wb.convert(flowers, Path("halves").absolute(), train_size=0.5, progress=False)
-    panel = use(wb.ConverterPanel(halves, "kept"), "Convert")
-    assert control(panel, "Training %").disabled and len(panel.records.splits["train"]) == 30
-    use(panel, ("Split anew", True), ("Write to", "anew"), "Convert")
-    assert len(panel.records.splits["train"]) == len(repeat(panel)["records"].splits["train"]) == 50
-
-
-def test_the_code_is_what_ran_and_replace_holds_once(flowers):
-    panel = use(wb.ConverterPanel(flowers), "Convert", ("Replace an older dataset", True), "Convert")
-    use(panel, ("Size in pixels", "8"))
-    assert "# records = wb.convert(source, 'records', size=8)" in panel.code
-    assert repeat(panel)["records"][0].image.shape == panel.records[0].image.shape != (8, 8, 3)
-    with pytest.raises(wb.WorkbenchError):
-        use(panel, "Convert")
-    assert "Written" not in text_of(panel)
-
-
-@pytest.mark.parametrize(("label", "typed"), [("Shards", "0"), ("Seed", "x"), ("Size in pixels", "0")])
-def test_errors_name_the_control(flowers, label, typed):
-    panel = wb.ConverterPanel(flowers)
-    with pytest.raises(wb.WorkbenchError):
-        use(panel, (label, typed))
-    assert f"“{label}” is " in text_of(panel)
+def test_an_error_is_raised_by_wait_and_cleared_by_the_next_action(flowers):
+    panel = wb.ConverterPanel("nowhere")
+    assert "There is no file or folder nowhere" in refused(panel)
+    assert use(panel, ("From", f' "{flowers}" ')).error is None

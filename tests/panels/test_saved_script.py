@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 import workbench as wb
-from tests.helpers import contents
-from tests.panels.driving import repeat, use
+from tests.helpers import class_tree, contents
+from tests.panels.driving import refused, repeat, text_of, use
 
 pytestmark = pytest.mark.framework
 
@@ -29,13 +29,22 @@ def stopped_run(records, tmp_path_factory):
 
 @pytest.fixture
 def restarted(records, stopped_run):
-    """A new Workbench whose run folder holds the stopped run."""
+    """A new Workbench beside the stopped run."""
     shutil.copytree(stopped_run, "runs/old")
-    return use(wb.Workbench(records), ("Run folder", "runs/old"))
+    return use(wb.Workbench(records))
+
+
+def test_resume_opens_the_runs_own_data(stopped_run, records):
+    panel = use(wb.TrainingPanel(class_tree("other", a=5, b=5), stopped_run.with_name("copy")))
+    shutil.copytree(stopped_run, stopped_run.with_name("copy"))
+    use(panel, ("Run folder", "runs/other"), ("Run folder", str(stopped_run.with_name("copy"))), "Resume")
+    assert panel.run.finished
+    assert f"wb.open_records({str(records.path)!r})" in panel.code
 
 
 def test_the_script_of_a_resumed_run_trains_the_same_model_elsewhere(restarted):
-    use(restarted, ("Seed", "0"), "Resume")
+    assert "runs/old stopped after 1 of 2 epochs" in text_of(restarted)
+    use(restarted, ("Seed", "7"), "Resume")
     run = restarted.trainer.run
     again = repeat(restarted)["run"]
     assert again.settings == run.settings
@@ -44,7 +53,7 @@ def test_the_script_of_a_resumed_run_trains_the_same_model_elsewhere(restarted):
 
 
 def test_the_script_keeps_a_run_that_was_resumed_with_more_epochs(restarted):
-    use(restarted, ("Recipe", "mild, without flips"), ("Epochs", "3"), "Resume")
+    use(restarted, ("Run folder", "runs/old"), ("Recipe", "recipe: mild"), ("Epochs", "3"), "Resume")
     history = restarted.trainer.run.history
     exec(restarted.code, {})
     assert wb.open_run("runs/old").history == history
@@ -52,24 +61,25 @@ def test_the_script_keeps_a_run_that_was_resumed_with_more_epochs(restarted):
 
 def test_the_script_does_not_replace_a_run_that_was_never_confirmed(restarted):
     before = contents("runs/old")
-    with pytest.raises(wb.WorkbenchError, match="already holds a run"):
-        use(restarted, ("Epochs", "1"), "Start")
+    assert "already holds a run" in refused(restarted.trainer, ("Run folder", "runs/old"), ("Epochs", "1"), "Train")
     with pytest.raises(wb.WorkbenchError, match="train into another folder"):
         exec(restarted.code, {})
     assert contents("runs/old") == before
 
 
 def test_the_script_converts_as_the_run_was_trained_though_the_name_was_written_again(flowers):
-    bench = use(wb.Workbench(flowers), ("Size in pixels", "8"), "Convert", ("Epochs", "1"), "Start")
-    use(bench.converter, ("Size in pixels", "12"), ("Replace an older dataset", True), "Convert")
+    bench = use(wb.Workbench(flowers), ("Size (pixels)", "8"), "Convert", ("Epochs", "1"), "Train")
+    refused(bench.converter, ("Size (pixels)", "12"), "Convert")
+    use(bench.converter, "Replace it")
     assert repeat(use(bench))["run"].history == bench.trainer.run.history
 
 
 def test_the_script_keeps_a_run_whose_dataset_is_gone(flowers):
     wb.convert(flowers, "small", size=8, progress=False)
-    bench = use(wb.Workbench("small"), ("Epochs", "1"), "Start")
+    bench = use(wb.Workbench("small"), ("Epochs", "1"), "Train")
     before = contents("runs/run")
-    use(bench.converter, ("Source", str(flowers)), ("Write to", "small"), ("Replace an older dataset", True), "Convert")
+    refused(bench.converter, ("From", str(flowers)), ("To", "small"), "Convert")
+    use(bench.converter, "Replace it")
     with pytest.raises(wb.WorkbenchError, match="other data"):
         exec(use(bench).code, {})
     assert contents("runs/run") == before

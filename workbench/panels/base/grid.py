@@ -1,199 +1,226 @@
 """TileGrid: the one grid of images. static/grid.js draws it, owns the selection, and asks for the tiles in view."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import anywidget
-import ipywidgets as w
 import numpy as np
 import traitlets as t
-from numpy.typing import NDArray
 
 from workbench._util.threads import ordered_map
-from workbench.errors import WorkbenchError
+from workbench.data import example
+from workbench.data.dataset import Dataset
+from workbench.data.example import Example
+from workbench.data.features import describe
+from workbench.errors import CorruptImage
 from workbench.image import codec
 from workbench.image.pixels import Pixels
 from workbench.image.stored import StoredImage
-from workbench.panels.base.controller import Action, Controller, do_nothing
-from workbench.panels.base.panel import STATIC, Snapshot
-from workbench.viz.grid import Grid
+from workbench.panels.base.components import Component, static
+from workbench.panels.base.jobs import Action, do_nothing
+from workbench.panels.base.links import Links
+from workbench.viz import markup
+from workbench.viz.grid import Grid, class_color
 from workbench.viz.plots import Plot
 
-_FIRST_TILES = 16  # tiles that are sent before the page has said what it shows
+TILE_SIDE = 118  # pixels, at least
+_FIRST_TILES = 16  # that are sent before the page has said what it shows
 
 
 class Tile(NamedTuple):
-    png: bytes  # empty for an example with no image
-    caption: str
-    mark: str = ""  # a decision, in words
-
-
-def encode_tiles(tiles: Iterable[tuple[Pixels, str]], *, fast: bool = False) -> list[Tile]:
-    """Encode captioned images as PNG, since JPEG would add artefacts. `fast` leaves out the compression."""
-
-    def encode(tile: tuple[Pixels, str]) -> Tile:
-        image, caption = tile
-        pixels = StoredImage(image).thumbnail(256)
-        return Tile(codec.stored_png(pixels) if fast else codec.encode(pixels, "png"), caption)
-
-    with ordered_map(encode, tiles) as results:
-        return list(results)
+    pixels: Pixels | None  # None for a record with no image, whose tile shows its tip
+    title: str
+    note: str = ""
+    tip: str = ""
+    color: str = ""  # of a dot before the title
+    is_faded: bool = False
 
 
 class GridContent(NamedTuple):
-    """What a grid shows. Its functions run in the background."""
+    """What a grid shows. Its functions take positions, and run in the background."""
 
+    subject: object  # while this stays the same, so do the selection and the scrolling
     count: int  # type: ignore[assignment]
-    load: Callable[[list[int]], Sequence[Tile]]  # by position
+    load: Callable[[list[int]], Sequence[Tile]]
     enlarge: Callable[[int], str]  # as HTML
-    is_ready: bool = False  # loading takes no time
-
-    @classmethod
-    def of(cls, tiles: Sequence[Tile], enlarge: Callable[[int], str]) -> "GridContent":
-        return cls(len(tiles), lambda positions: [tiles[position] for position in positions], enlarge, is_ready=True)
 
 
-NOTHING = GridContent.of([], str)
+NOTHING = GridContent(None, 0, lambda _: [], str)
 
 
-class TileGrid(anywidget.AnyWidget):
-    """A grid of images.
+class TileGrid(Component):
+    """A grid that scrolls. With `on_select`, a click selects. Without, it opens the large view."""
 
-    With a `height` it scrolls, and a click selects. Without, it shows all its tiles, and a click opens the large view.
-    """
-
-    _esm = (STATIC / "grid.js").read_text(encoding="utf-8")
+    _esm = static("common.js", "grid.js")
 
     label = t.Unicode().tag(sync=True)
-    height = t.Int(0).tag(sync=True)
-    columns = t.Int(4).tag(sync=True)
-    shortcuts = t.Dict().tag(sync=True)  # what each key does, in words
+    side = t.Int(TILE_SIDE).tag(sync=True)
+    pairs = t.Bool(False).tag(sync=True)  # an even number of columns
+    selects = t.Bool(False).tag(sync=True)
+    shortcuts: Any = t.List().tag(sync=True)
     count = t.Int(0).tag(sync=True)
     listing = t.Int(0).tag(sync=True)  # goes up when the positions mean other examples
     revision = t.Int(0).tag(sync=True)  # goes up when the tiles look different
-    delivery = t.List[Any]().tag(sync=True)  # the tiles that were loaded last
+    delivery: Any = t.List().tag(sync=True)  # the tiles that were loaded last
     large = t.Dict().tag(sync=True)
-    jump = t.List[int]().tag(sync=True)  # a position to select, and a number that makes each jump a change
+    jump: Any = t.List().tag(sync=True)  # a position to select, and a number that makes each jump a change
 
     def __init__(
-        self,
-        ui: Controller,
-        *,
-        on_select: Action = do_nothing,
-        actions: Mapping[str, tuple[str, Action]] | None = None,
-        errors: w.HTML | None = None,
-        **traits: Any,
+        self, links: Links, label: str, *, on_select: Action | None = None, on_key: Action = do_nothing, **traits: Any
     ) -> None:
-        """Make an empty grid. `actions` has a label and a function for each key."""
-        self._ui = ui
-        self._on_select = on_select
-        self._actions = actions or {}
-        self._errors = errors
-        super().__init__(shortcuts={key: label for key, (label, _) in self._actions.items()}, **traits)
-        self._loading = ui.runner()
-        self._enlarging = ui.runner()
-        self._content = NOTHING
+        """Make an empty grid. `on_select` gets the selected positions, and `on_key` a key of `shortcuts`."""
+        super().__init__(links, label=label, selects=on_select is not None, **traits)
+        self.add_class("wb-grid-area")
+        self._on_select = on_select or do_nothing
+        self._on_key = on_key
+        self._loading = self._model.runner()
+        self._enlarging = self._model.runner()
+        self.content = NOTHING
         self._in_view = range(_FIRST_TILES)
-        self._clear_tiles()
-        self.on_msg(lambda _, message, buffers: self.receive(message))
+        self._enlarged: int | None = None
+        self._tiles: list[dict[str, Any]] = []
+        self._large: dict[str, Any] = {}
+        self._links = links
+        links.traits(self, delivery=lambda: self._tiles, large=lambda: self._large)
+        self._model.on_release.append(self._release)
 
-    @property
-    def selected(self) -> NDArray[np.intp]:
-        return np.concatenate([np.arange(0), *(np.arange(*span) for span in self._ranges)])
-
-    def show(self, content: GridContent, *, same_examples: bool = False) -> None:
-        """Show other tiles. With `same_examples`, the selection and the old tiles stay until the new ones are there."""
-        if content is self._content:
-            return
+    def show(self, content: GridContent) -> None:
         with self.hold_sync():
-            if not same_examples or content.count != self.count:
+            if content.subject is not self.content.subject or content.count != self.count:
                 self.listing += 1
+                self.jump = []
                 self._in_view = range(len(self._in_view))
-                self._clear_tiles()
-            self._content = content
+                self._enlarged = None
+                self._tiles = []
+            self.content = content
             self.count = content.count
             self.revision += 1
-            self._load(self._in_view if self.height else range(self.count))
+        self._load(self._in_view)
         self._enlarge()
 
     def go_to(self, position: int) -> None:
         self.jump = [position, self.jump[1] + 1 if self.jump else 0]
-        self._select({"ranges": [[position, position + 1]], "cursor": position, "isLarge": False})
+        self._on_select(np.array([position]))
 
     def receive(self, message: Mapping[str, Any]) -> None:
         """Take a message from the page. A key press is an action of the user's, so it clears the earlier error."""
-        run = self._ui.act if message["type"] == "key" else self._ui.guard
-        run(self._handle, message, errors=self._errors)
+        run = self._model.act if message["type"] == "key" else self._model.guard
+        run(self._handle, message)
 
-    def snapshot(self) -> Snapshot | None:
-        return Snapshot(self.visible, _plot_tiles) if any(tile.png for tile in self.visible.values()) else None
+    def still(self) -> Plot | None:
+        """Draw the first tiles as one image."""
+        tiles = self.content.load(list(range(min(self.count, _FIRST_TILES))))
+        images = [(tile.pixels, f"{tile.title}\n{tile.note}") for tile in tiles if tile.pixels is not None]
+        return Grid(images, "").plot() if images else None
 
-    def _clear_tiles(self) -> None:
-        self._ranges: list[list[int]] = []  # of the selection, each as start and stop
-        self.cursor: int | None = None
-        self._is_large = False
-        self.visible: dict[int, Tile] = {}
-        self.delivery = []
-        self.large = {}
-        self.jump = []
+    def _release(self) -> None:
+        self._tiles = []  # the page has its own copies
+        self._large = {}
+        self._links.update()
 
     def _handle(self, message: Mapping[str, Any]) -> None:
-        if message["listing"] != self.listing:  # it was sent before the page knew of the new examples
+        if message["type"] == "poll" or message["listing"] != self.listing:  # the page will ask again
             return
         if message["type"] == "view":
             self._in_view = range(*message["range"])
             self._load(message["missing"])
             return
-        self._select(message)
-        if message["type"] == "key":
-            self._press(message["key"])
-
-    def _press(self, key: str) -> None:
-        try:
-            self._actions[key][1]()
-        except WorkbenchError:
-            if len(self.selected) == 1:  # the page has moved on already
-                self.go_to(int(self.selected[0]))
-            raise
-
-    def _select(self, message: Mapping[str, Any]) -> None:
-        self._ranges = message["ranges"]
-        self.cursor = message["cursor"]
-        self._is_large = message["isLarge"]
-        self._on_select()
+        selected = np.concatenate([np.arange(0), *(np.arange(*span) for span in message["ranges"])])
+        self._enlarged = message["cursor"] if message["isLarge"] else None
         self._enlarge()
+        self._on_select(selected)
+        if message["type"] == "key":
+            try:
+                self._on_key(message["key"])
+            except Exception:
+                if len(selected) == 1:  # the page has moved on already
+                    self.go_to(int(selected[0]))
+                raise
 
-    def _load(self, wanted: Iterable[int]) -> None:
-        content = self._content
+    def _load(self, wanted: Sequence[int]) -> None:
+        content = self.content
+        revision = self.revision
+        listing = self.listing
         positions = [position for position in wanted if position < self.count]
-        deliver = partial(self._deliver, self.revision, positions)
-        if content.is_ready:
-            deliver(content.load(positions))
-        elif positions:
-            self._loading.submit(lambda _: content.load(positions), deliver)
 
-    def _deliver(self, revision: int, positions: list[int], tiles: Sequence[Tile]) -> None:
-        if revision != self.revision:
-            return
-        loaded = dict(zip(positions, tiles, strict=True))
-        self.visible = {position: tile for position, tile in self.visible.items() if position in self._in_view} | loaded
-        self.delivery = [
-            {"position": position, "revision": revision, **tile._asdict()} for position, tile in loaded.items()
-        ]
+        def load(progress: object) -> list[dict[str, Any]]:
+            with ordered_map(as_json, content.load(positions)) as tiles:
+                return [
+                    {"position": position, "revision": revision, "listing": listing, **tile}
+                    for position, tile in zip(positions, tiles, strict=True)
+                ]
+
+        if positions:
+            self._model.claim_memory()
+            self._loading.submit(load, lambda tiles: setattr(self, "_tiles", tiles))
 
     def _enlarge(self) -> None:
-        content = self._content
-        position = self.cursor
-
-        def show(html: str) -> None:
-            self.large = {"position": position, "html": html}
-
+        content = self.content
+        position = self._enlarged
         self._enlarging.cancel()
-        if self._is_large and position is not None:
-            self._enlarging.submit(lambda _: content.enlarge(position), show)
+        if position is not None:
+            self._enlarging.submit(
+                lambda progress: {"position": position, "html": content.enlarge(position)},
+                lambda large: setattr(self, "_large", large),
+            )
 
 
-def _plot_tiles(tiles: dict[int, Tile]) -> Plot:
-    first = [tile for _, tile in sorted(tiles.items()) if tile.png][:_FIRST_TILES]
-    return Grid([(codec.decode(tile.png), f"{tile.caption}\n{tile.mark}") for tile in first], "").plot()
+def as_json(tile: Tile) -> dict[str, Any]:
+    """Prepare a tile for the page, as PNG: JPEG would add artefacts to what the user is judging."""
+    words = tile._asdict()
+    pixels = words.pop("pixels")
+    return words | {"png": b"" if pixels is None else codec.stored_png(StoredImage(pixels).thumbnail(320))}
+
+
+def captioned_tile(pixels: Pixels, caption: str, class_names: Sequence[str] = ()) -> Tile:
+    """Make a tile whose title and note are the first two lines of a caption."""
+    title, note, *_ = f"{caption}\n".split("\n")
+    return Tile(pixels, title, note, caption, class_color(title, class_names) if title in class_names else "")
+
+
+def example_tile(data: Dataset, index: int, side: int, **overlays: Any) -> Tile:
+    """Make an example's tile, with its class as the title, and its index and file name as the tip."""
+    if not data._has_images:
+        return Tile(None, f"record {index}", tip="\n".join([f"{index}:", *map(": ".join, features_of(data, index))]))
+    [(pixels, caption)] = example.tiles(data._catalog, [index], side, **overlays)
+    title = caption.partition("\n")[0].partition(": ")[2]
+    color = class_color(title, data.class_names) if data._catalog.class_indices[index] >= 0 else ""
+    return Tile(pixels, title or "corrupt", tip=caption, color=color)
+
+
+def features_of(data: Dataset, index: int) -> list[tuple[str, str]]:
+    try:
+        return [(key, describe(values)) for key, values in Example(data._catalog, index).features.items()]
+    except CorruptImage as error:
+        return [("corrupt", str(error))]
+
+
+def dataset_content(
+    data: Dataset | None, tile_of: Callable[..., Tile] = example_tile, side: int = TILE_SIDE
+) -> GridContent:
+    """Describe a dataset's tiles. `tile_of` takes the same as `example_tile`."""
+    if data is None:
+        return NOTHING
+    indices = data.indices
+
+    def load(positions: list[int]) -> list[Tile]:
+        with ordered_map(lambda index: tile_of(data, index, side * 3 // 2), indices[positions].tolist()) as tiles:
+            return list(tiles)
+
+    def enlarge(position: int) -> str:
+        index = int(indices[position])
+        tile = tile_of(data, index, 768)
+        details = markup.paragraph(tile.tip) + markup.table(("Feature", "Value"), features_of(data, index))
+        return large_view([tile], details)
+
+    return GridContent(data, len(data), load, enlarge)
+
+
+def large_view(tiles: Sequence[Tile], details: str) -> str:
+    """Lay out images beside their details, which are HTML."""
+    images = [tile.pixels for tile in tiles if tile.pixels is not None]
+    tags = [markup.image(codec.encode(pixels, "png"), _rendering(pixels)) for pixels in images]
+    return f"{''.join(tags)}<div>{details}</div>"
+
+
+def _rendering(pixels: Pixels) -> str:
+    return "image-rendering:pixelated" if max(pixels.shape) < 200 else ""

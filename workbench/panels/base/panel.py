@@ -1,46 +1,38 @@
-"""Panel: a state, the widgets that follow it, the Python that repeats it, and a still image of it."""
+"""Panel: the frame that all panels share, with a toolbar, problems, a body, a footer and menus."""
 
 import base64
+import math
+import os
+import sys
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
-from importlib.resources import files
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from functools import partial
+from typing import Generic, Self, TypeVar
 
 import ipywidgets as w
 from IPython.display import DisplayHandle, display
 
 from workbench.augment.libraries.source import imports_for
 from workbench.errors import WorkbenchError
-from workbench.panels.base.controller import LOCK, Action, Controller, do_nothing
-from workbench.panels.base.controls import dispose, fold
+from workbench.panels.base.components import static
+from workbench.panels.base.jobs import Action, do_nothing
+from workbench.panels.base.links import Links, Read, dispose, group, span, styled
+from workbench.panels.base.model import LOCK, Model, Notice
 from workbench.viz import markup
 from workbench.viz.plots import Plot
 
-STATIC = files("workbench.panels") / "static"
-_FIRST_STILL_WAIT = 3  # seconds that displaying a panel waits for something to make a still image of
+_IS_COLAB = "google.colab" in sys.modules
+_STYLE = f"<style>{static('panel.css')}</style>"
+# Seconds that displaying a panel waits for something to make a still image of. A handout has only that image.
+_FIRST_STILL_WAIT = math.inf if os.environ.get("WORKBENCH_HANDOUT") else 3
 _STILL_DELAY = 1  # seconds that a panel must rest before its still image is drawn again
 
-
-class PanelState(Protocol):
-    """A frozen dataclass, which each action replaces."""
-
-    def lines(self) -> list[str]:
-        """Return Python that repeats this state."""
+ModelT = TypeVar("ModelT", bound=Model)
 
 
-class Snapshot(NamedTuple):
-    """What a panel's still image shows. JupyterLab hides that image while the panel lives, and saves it."""
-
-    subject: object  # the image is drawn again only when this is another object
-    draw: Callable[..., Plot]  # takes the subject
-
-
-StateT = TypeVar("StateT", bound=PanelState)
-
-
-class Panel(w.VBox, Generic[StateT]):
+class Panel(w.VBox, Generic[ModelT]):
     """What all panels share. Make a panel the last line of a cell to show it.
 
     A panel works in the background, so the notebook stays free. It shows its errors instead of raising them.
@@ -53,19 +45,25 @@ class Panel(w.VBox, Generic[StateT]):
     """
 
     children: tuple[w.Widget, ...]
-    _LABELS: ClassVar[Mapping[str, str]] = {}  # for settings that an error may name, beside those of bound controls
 
-    def __init__(self, state: StateT) -> None:
+    def __init__(self, model: ModelT) -> None:
         super().__init__()
-        self.add_class("wb-panel")
-        self._state = self._drawn_state = state
-        self._bound: dict[str, w.Widget] = {}  # by the field of the state that each one shows
-        self._ui = Controller(self._redraw, self._LABELS)
-        self._code_area = w.HTML().add_class("wb-code")
-        self._code_fold = fold("Python for this", self._code_area)
+        styled(self, "wb-panel tex2jax_ignore mathjax_ignore")  # dollar signs in names are no formulas
+        self._model = model
+        self._links = Links(model)
+        self._banner_links = Links(model)
+        self._open_menu = ""  # its title
+        self._menus: list[w.Widget] = []
         self._still: DisplayHandle | None = None  # None until the panel is displayed
-        self._still_subject: object = None
-        self._still_drawing = self._ui.runner()
+        self._still_drawing = model.runner()
+
+    @classmethod
+    def _on(cls, model: ModelT) -> Self:
+        """Make the panel for a model that exists, as a tab of the Workbench does."""
+        panel = cls.__new__(cls)
+        Panel.__init__(panel, model)
+        panel._build()
+        return panel
 
     @property
     def error(self) -> Exception | None:
@@ -75,7 +73,7 @@ class Panel(w.VBox, Generic[StateT]):
             >>> wb.AugmentPanel("nowhere").error
             WorkbenchError(...)
         """
-        return self._ui.error
+        return self._model.error
 
     @property
     def code(self) -> str:
@@ -92,7 +90,7 @@ class Panel(w.VBox, Generic[StateT]):
             source = wb.open_dataset('photos')
             records = wb.convert(source, 'my_records')
         """
-        body = "\n".join(self._state.lines())
+        body = "\n".join(self._model.lines())
         aug_import = ["from workbench import augment as aug"] if "aug." in body else []
         return "\n".join([*imports_for(body), "import workbench as wb", *aug_import, "", body, ""])
 
@@ -108,16 +106,7 @@ class Panel(w.VBox, Generic[StateT]):
             >>> len(panel.records)
             60
         """
-        end = None if timeout is None else time.monotonic() + timeout
-        while True:
-            with LOCK:  # a finishing job may start another, but only while it holds this
-                busy = [runner for runner in self._ui.runners if runner.is_busy]
-            if not busy:
-                break
-            if not busy[0].wait(None if end is None else max(0, end - time.monotonic())):
-                raise TimeoutError(f"The panel is still working after {timeout} seconds.")
-        if self.error:
-            raise self.error
+        self._model.wait(timeout)
 
     def close(self) -> None:
         """Stop the background work, remove the panel from the page and free its widgets.
@@ -125,120 +114,141 @@ class Panel(w.VBox, Generic[StateT]):
         Example:
             >>> wb.BrowserPanel(records).close()
         """
-        if hasattr(self, "_ui"):  # ipywidgets also closes a panel whose constructor failed
-            self._ui.redraws = []
-            for runner in self._ui.runners:
-                runner.cancel()
-        children = self.children
-        self.children = ()
-        for child in children:
-            dispose(child)
+        # The garbage collector calls this again, in any thread. Waiting for the lock there could deadlock.
+        if getattr(self, "comm", None) is None or not hasattr(self, "_model"):
+            return
+        with LOCK:
+            self._model.close()
+            children = self.children
+            self.children = ()
+        for part in (*children, self.layout):
+            dispose(part)
         super().close()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__} (run this cell in JupyterLab to use it)"
 
+    def _build(self) -> None:
+        """Make the widgets, and hand them to `_arrange`."""
+        raise NotImplementedError
+
+    def _still_subject(self) -> object:
+        """Return what the still image is of, or None. It is drawn again only when this changes."""
+        raise NotImplementedError
+
+    def _draw_still(self) -> Plot | None:
+        """Draw the image that a saved notebook keeps. JupyterLab hides it while the panel lives."""
+        raise NotImplementedError
+
+    def _arrange(
+        self, toolbar: Sequence[w.Widget], body: Sequence[w.Widget], status: Sequence[w.Widget], *footer: w.Widget
+    ) -> None:
+        """Put the parts into the frame. While a long job runs, its progress stands in place of `status`."""
+        model = self._model
+        links = self._links
+        meter = group(
+            "wb-row wb-grow",
+            links.traits(w.FloatProgress(max=1), value=lambda: model.share_done),
+            links.text(lambda: model.activity, "wb-muted"),
+            links.button("Cancel", model.stop, "wb-quiet wb-cancel"),
+        )
+        links.shown_if(lambda: model.is_busy, meter)
+        resting = links.shown_if(lambda: not model.is_busy, group("wb-row wb-grow", *status))
+        self._start_showing(
+            group("wb-row wb-toolbar", *toolbar),
+            self._banners(),
+            group("wb-body", *body, *self._menus),
+            group("wb-row wb-footer", resting, meter, *footer),
+        )
+
+    def _start_showing(self, *parts: w.Widget) -> None:
+        self.children = (styled(w.HTML(_STYLE), "wb-style"), *parts)
+        self._links.follow(self._still_subject, self._redraw_still)
+        self._model.listeners.append(self._redraw)
+        self._model.guard(do_nothing)
+
+    def _banners(self) -> w.Box:
+        return self._banner_links.box(self._model.banners, _banner_rows, "wb-column wb-banners")
+
+    def _menu(self, title: str, corner: str, *children: w.Widget, css: str = "wb-quiet wb-arrow") -> w.Button:
+        """Make a button that opens a box in a corner of the body, such as "top right". One is open at a time."""
+
+        def toggle() -> None:
+            self._open_menu = "" if self._open_menu == title else title
+
+        def mark(is_open: bool) -> None:
+            (button.add_class if is_open else button.remove_class)("wb-open")
+
+        button = styled(w.Button(description=title), css)
+        button.on_click(lambda _: self._model.guard(toggle))  # looking into a menu clears no message
+        self._links.follow(lambda: self._open_menu == title, mark)
+        box = group("wb-column wb-menu " + " ".join(f"wb-{side}" for side in corner.split()), *children)
+        self._menus.append(self._links.shown_if(lambda: self._open_menu == title, box))
+        return button
+
+    def _closing(self, action: Action) -> Action:
+        """Make an action close the open menu first."""
+
+        def close_and_act(*arguments: object) -> None:
+            self._open_menu = ""
+            action(*arguments)
+
+        return close_and_act
+
+    def _code_menu(
+        self,
+        title: str = "Python",
+        read: Read | None = None,
+        corner: str = "bottom right",
+        heading: w.Widget | None = None,
+    ) -> w.Button:
+        def html() -> str:
+            try:
+                return markup.code(read() if read else self.code) if self._open_menu == title else ""
+            except WorkbenchError as error:
+                return markup.paragraph(self._model.without_python(str(error)))
+
+        return self._menu(title, corner, *filter(None, [heading]), self._links.html(html, "wb-code"), css="wb-quiet")
+
+    def _redraw(self) -> None:
+        # Colab passes on only the main thread's changes. There the page polls, which redraws.
+        if _IS_COLAB and threading.current_thread() is not threading.main_thread():
+            return
+        try:
+            self._links.update()
+        except Exception as error:
+            self._model.error = error
+        self._banner_links.update()
+
     def _ipython_display_(self) -> None:
-        display(self._repr_mimebundle_(), raw=True)
+        view = {"model_id": self.model_id, "version_major": 2, "version_minor": 0}
+        display({"text/plain": repr(self), "application/vnd.jupyter.widget-view+json": view}, raw=True)
         end = time.monotonic() + _FIRST_STILL_WAIT
-        while self._snapshot() is None and time.monotonic() < end:
+        while self._still_subject() is None and time.monotonic() < end:
             with suppress(TimeoutError):
                 with suppress(WorkbenchError):
                     self.wait(0.05)
                 break
-        snapshot = self._snapshot()
-        self._still_subject = snapshot and snapshot.subject
         self._still = self._still or DisplayHandle()
-        self._still.display(_still_bundle(snapshot), raw=True)
+        self._still.display(self._still_bundle(), raw=True)
+        self._redraw_still(None)  # in case the panel has changed meanwhile
 
-    def _snapshot(self) -> Snapshot | None:
-        """Return what the still image should show."""
-        raise NotImplementedError
+    def _redraw_still(self, _: object) -> None:
+        if self._still:
+            self._still_drawing.cancel()
+            show = partial(self._still.update, raw=True)
+            self._still_drawing.submit(lambda progress: self._still_bundle(), show, delay=_STILL_DELAY)
 
-    def _show(self, state: StateT) -> None:
-        """Update the widgets that are not bound to a field of the state."""
-
-    def _set(self, **changes: Any) -> None:
-        # A ticked Replace is for one name, so it is unticked whenever the name changes.
-        if "out" in changes:
-            changes["overwrite"] = False
-        self._state = replace(self._state, **changes)  # type: ignore[type-var]
-
-    def _html(self, name: str) -> w.HTML:
-        """Make a widget that shows the HTML in a field of the state."""
-        self._bound[name] = w.HTML(getattr(self._state, name))
-        return self._bound[name]
-
-    def _bind(self, on_change: Action = do_nothing, /, **controls: Any) -> list[Any]:
-        """Tie controls to the state's fields of the same names. `on_change` follows each change by the user."""
-        for name, control in controls.items():
-
-            def changed(name: str = name) -> None:
-                self._set(**{name: controls[name].value})
-                on_change()
-
-            control.value = getattr(self._state, name)
-            self._ui.on_change(changed, control)
-        self._bound |= controls
-        self._label_errors(controls)
-        return list(controls.values())
-
-    def _label_errors(self, controls: Mapping[str, Any]) -> None:
-        """Have errors speak of these controls by their labels, in place of the options' names."""
-        for name, control in controls.items():
-            self._ui.labels.setdefault(name, f"“{control.description}”")
-
-    def _redraw(self) -> None:
-        state = self._state
-        self._show(state)
-        earlier = self._drawn_state
-        self._drawn_state = state
-        for name, widget in self._bound.items():
-            # Set only what has changed, since the user may be changing another control at this moment.
-            if getattr(state, name) != getattr(earlier, name):
-                widget.value = getattr(state, name)
-        try:
-            self._code_area.value = markup.code(self.code)
-        except WorkbenchError:
-            self._code_area.value = markup.code("# Fix the setting first.")
-        self._redraw_still()
-
-    def _redraw_still(self) -> None:
-        still = self._still
-        snapshot = self._snapshot()
-        subject = snapshot and snapshot.subject
-        if still and subject is not self._still_subject:
-            self._still_subject = subject
-            self._still_drawing.submit(
-                lambda _: _still_bundle(snapshot),
-                lambda bundle: still.update(bundle, raw=True),
-                interrupt=True,
-                delay=_STILL_DELAY,
-            )
-
-    def _arrange(self, *children: w.Widget) -> None:
-        style = f"<style>{(STATIC / 'panel.css').read_text()}</style>"
-        self.children = (w.HTML(style, layout={"display": "none"}), *children)
+    def _still_bundle(self) -> dict[str, str]:
+        plot = None if self._still_subject() is None else self._draw_still()
+        if plot is None:
+            return {"text/plain": ""}
+        return {"text/plain": "A still image of the panel", "image/png": base64.b64encode(plot.png).decode()}
 
 
-def call(function: str, /, *arguments: str, **options: object) -> str:
-    """Write a call as Python. `arguments` are source text already, and `options` are values."""
-    keywords = [f"{name}={value!r}" for name, value in options.items()]
-    return f"{function}({', '.join([*arguments, *keywords])})"
+def _banner_rows(links: Links, notices: Sequence[Notice]) -> list[w.Widget]:
+    def row(notice: Notice) -> w.Box:
+        buttons = [links.button(fix.label, fix.apply, tooltip=fix.label) for fix in notice.fixes]
+        return group(f"wb-row wb-banner wb-{notice.level}", styled(w.HTML(span(notice.text)), "wb-grow"), *buttons)
 
-
-def changed_from(defaults: object, **options: Any) -> dict[str, Any]:
-    """Leave out the options that are None, or equal to the attributes of `defaults`."""
-    return {name: value for name, value in options.items() if value not in (None, getattr(defaults, name))}
-
-
-def not_yet_run(*lines: str) -> list[str]:
-    """Turn what the controls ask for now into a comment, to stand below the code that ran."""
-    return ["", "# With the settings as they are now:", *(f"# {line}" for line in "\n".join(lines).splitlines())]
-
-
-def _still_bundle(snapshot: Snapshot | None) -> dict[str, str]:
-    if snapshot is None:
-        return {"text/plain": ""}
-    png = snapshot.draw(snapshot.subject).png
-    return {"text/plain": "A still image of the panel", "image/png": base64.b64encode(png).decode()}
+    return list(map(row, notices))

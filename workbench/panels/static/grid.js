@@ -1,21 +1,16 @@
 // The page's side of TileGrid. Only the rows in view exist, and Python is asked only for the tiles that they lack.
 
 const GAP = 6; // pixels between tiles
-const CAPTION = 46; // pixels below each image, where the grid scrolls
+const CAPTION = 18; // pixels below each image
 const TALLEST = 8e6; // pixels; browsers cut an element off at about twice that
-const REMEMBERED = 600; // tiles
-
-function element(tag, className, parent, attributes = {}) {
-  const made = parent.appendChild(document.createElement(tag));
-  made.className = className;
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  return made;
-}
+const REMEMBERED = 300; // tiles
+const PATIENCE = 1500; // milliseconds after which missing tiles are asked for again
+const POLL_EVERY = 500; // milliseconds, on Colab
 
 // A selection is a list of [start, stop) ranges, so that a million tiles cost as little as one.
-const holds = (ranges, at) => ranges.some(([start, stop]) => start <= at && at < stop);
-const without = (ranges, at) =>
-  ranges.flatMap(([start, stop]) => [[start, Math.min(stop, at)], [Math.max(start, at + 1), stop]])
+const holds = (ranges, position) => ranges.some(([start, stop]) => start <= position && position < stop);
+const without = (ranges, position) =>
+  ranges.flatMap(([start, stop]) => [[start, Math.min(stop, position)], [Math.max(start, position + 1), stop]])
     .filter(([start, stop]) => start < stop);
 
 class Grid {
@@ -25,47 +20,58 @@ class Grid {
 
   constructor(model, el) {
     this.model = model;
-    // JupyterLab would take the keys for its own shortcuts, and "d d" deletes the cell.
-    this.root = element("div", "wb-grid", el, { "data-lm-suppress-shortcuts": "true" });
+    this.root = element("div", "wb-grid", el);
+    this.root.classList.toggle("wb-selects", this.selects);
     this.scroller = element("div", "wb-scroller", this.root, {
-      role: "listbox", tabindex: 0, "aria-label": model.get("label"), "aria-multiselectable": this.scrolls,
+      role: "listbox", tabindex: 0, "aria-label": model.get("label"), "aria-multiselectable": this.selects,
     });
     this.spacer = element("div", "wb-spacer", this.scroller, { role: "presentation" });
     this.window = element("div", "wb-window", this.spacer, { role: "presentation" });
     this.rows = element("div", "wb-rows", this.window, { role: "presentation" });
     this.large = element("div", "wb-large", this.root, { role: "dialog", "aria-label": "Large view" });
+    this.largeBody = element("div", "wb-large-body", this.large);
     const close = element("button", "jupyter-button", this.large);
     close.textContent = "Close";
     close.onclick = () => this.choose({ isLarge: false });
-    this.largeBody = element("div", "", this.large);
-    this.root.classList.toggle("wb-scrolls", this.scrolls);
 
     this.root.onkeydown = (event) => this.onKey(event);
+    // JupyterLab would take a Shift-click for selecting cells.
+    this.scroller.addEventListener("mousedown", (event) => event.shiftKey && event.stopPropagation());
     this.scroller.onscroll = () => this.refresh();
     this.observer = new ResizeObserver(() => this.refresh());
     this.observer.observe(this.scroller);
     model.on("change:listing", () => this.reset());
     model.on("change:delivery", () => this.receive());
-    model.on("change:columns", () => this.reveal(this.cursor ?? this.range[0]));
-    model.on("change:large", () => this.draw());
+    for (const name of ["side", "pairs", "large"]) model.on(`change:${name}`, () => this.refresh());
+    model.on("change:revision", () => this.askLater()); // Python sends the new tiles by itself
     model.on("change:jump", () => this.jump());
-    model.on("msg:custom", (message) => message.do === "focus" && this.scroller.focus({ preventScroll: true }));
+    if (globalThis.google?.colab) this.poller = setInterval(() => this.send({ type: "poll" }), POLL_EVERY);
     this.reset();
     this.receive();
     this.jump();
     this.report("select"); // after a reload of the page, Python must not act on a selection that nobody sees
   }
 
-  get scrolls() { return this.model.get("height") > 0; }
+  get selects() { return this.model.get("selects"); }
   get count() { return this.model.get("count"); }
-  get columns() { return this.model.get("columns"); }
-  get rowHeight() { return Math.ceil((this.scroller.clientWidth + GAP) / this.columns) + CAPTION; }
+  get height() { return this.scroller.clientHeight; }
   get fullHeight() { return Math.ceil(this.count / this.columns) * this.rowHeight; }
+
+  get columns() {
+    const fitting = Math.max(1, Math.floor((this.scroller.clientWidth + GAP) / (this.model.get("side") + GAP)));
+    return this.model.get("pairs") ? Math.max(2, fitting - (fitting % 2)) : fitting;
+  }
+
+  // Tiles are square, unless a little less height lets one more row fit.
+  get rowHeight() {
+    const square = Math.floor((this.scroller.clientWidth + GAP) / this.columns) + CAPTION;
+    const rows = Math.max(1, Math.floor((this.height + GAP) / (this.model.get("side") + CAPTION + GAP)));
+    return Math.max(CAPTION + 4 * GAP, Math.min(square, Math.floor((this.height + GAP) / rows)));
+  }
 
   // How far the rows move for each pixel of scrolling: more than 1 only past TALLEST.
   get gearing() {
-    const view = this.model.get("height");
-    return this.fullHeight > TALLEST ? (this.fullHeight - view) / (TALLEST - view) : 1;
+    return this.fullHeight > TALLEST ? (this.fullHeight - this.height) / (TALLEST - this.height) : 1;
   }
 
   reset() {
@@ -73,6 +79,7 @@ class Grid {
     Object.assign(this, { ranges: [], cursor: null, anchor: 0, isLarge: false, asked: "" });
     this.draw();
     this.scroller.scrollTop = 0;
+    this.askLater();
   }
 
   forget(keep) {
@@ -85,12 +92,12 @@ class Grid {
 
   receive() {
     for (const { png, ...tile } of this.model.get("delivery")) {
+      if (tile.listing !== this.model.get("listing")) continue;
       URL.revokeObjectURL(this.tiles.get(tile.position)?.url);
-      tile.url = png.byteLength ? URL.createObjectURL(new Blob([png], { type: "image/png" })) : "";
       this.tiles.delete(tile.position);
-      this.tiles.set(tile.position, tile);
+      this.tiles.set(tile.position, { ...tile, url: pngUrl(png) });
     }
-    this.forget(REMEMBERED);
+    this.forget(Math.max(REMEMBERED, 2 * this.cells.size));
     this.refresh();
   }
 
@@ -98,15 +105,26 @@ class Grid {
     this.draw();
     const revision = this.model.get("revision");
     const missing = [...this.cells.keys()].filter((position) => this.tiles.get(position)?.revision !== revision);
-    const question = `${revision} ${this.range} ${missing}`;
-    if (question === this.asked || !this.scroller.clientWidth) return;
+    const question = `${this.range} ${missing}`;
+    if (missing.length) this.askLater();
+    else this.patience = PATIENCE;
+    if (question === this.asked || !this.height) return;
     this.asked = question;
-    if (this.scrolls || missing.length) this.send({ type: "view", range: this.range, missing });
+    this.send({ type: "view", range: this.range, missing });
+  }
+
+  // A request or its answer can be lost, as when it crosses a new listing. Each try waits longer, for a busy kernel.
+  askLater() {
+    clearTimeout(this.timer);
+    this.timer = setTimeout(() => {
+      this.patience = Math.min(1.5 * (this.patience ?? PATIENCE), 10 * PATIENCE);
+      this.asked = "";
+      this.refresh();
+    }, this.patience ?? PATIENCE);
   }
 
   draw() {
-    this.range = this.scrolls ? this.placeRows() : [0, this.count];
-    this.rows.style.gridTemplateColumns = `repeat(${this.columns}, minmax(0, 1fr))`;
+    this.range = this.placeRows();
     const [start, stop] = this.range;
     for (const [position, cell] of this.cells) {
       if (position >= start && position < stop) continue;
@@ -127,55 +145,63 @@ class Grid {
   }
 
   placeRows() {
-    const view = this.model.get("height");
-    this.scroller.style.height = this.window.style.height = `${view}px`;
-    this.spacer.style.height = `${Math.min(this.fullHeight, TALLEST)}px`;
-    if (!this.scroller.clientWidth) return [0, 0]; // in a tab that is not open
+    if (!this.height) return [0, 0]; // in a tab that is not open
+    this.window.style.height = `${this.height}px`;
+    this.spacer.style.height = `${Math.min(this.fullHeight - GAP, TALLEST)}px`;
     const top = this.scroller.scrollTop * this.gearing;
     const first = Math.floor(top / this.rowHeight);
+    this.rows.style.gridTemplateColumns = `repeat(${this.columns}, minmax(0, 1fr))`;
     this.rows.style.gridAutoRows = `${this.rowHeight - GAP}px`;
     this.rows.style.marginTop = `${first * this.rowHeight - top}px`;
-    return [first, Math.ceil((top + view) / this.rowHeight)].map((row) => Math.min(this.count, row * this.columns));
+    const last = Math.ceil((top + this.height) / this.rowHeight);
+    return [first, last].map((row) => Math.min(this.count, row * this.columns));
   }
 
   newCell(position) {
-    const cell = element("div", "wb-tile tex2jax_ignore mathjax_ignore", this.rows, {
+    const cell = element("div", "wb-tile", this.rows, {
       id: `${this.id}-${position}`, role: "option", "aria-posinset": position + 1,
     });
     const image = element("img", "", cell, { alt: "", draggable: false });
-    image.onload = () => image.classList.toggle("wb-tiny", Math.max(image.naturalWidth, image.naturalHeight) < 100);
-    element("div", "wb-caption", cell);
-    element("div", "wb-mark", cell);
-    cell.onclick = (event) => this.pick(position, event.shiftKey, event.ctrlKey || event.metaKey, !this.scrolls);
+    image.onload = () => image.classList.toggle("wb-blocky", Math.max(image.naturalWidth, image.naturalHeight) < 100);
+    element("div", "wb-words", cell);
+    const caption = element("div", "wb-caption", cell);
+    element("i", "wb-dot", caption);
+    element("b", "", caption);
+    element("span", "", caption);
+    cell.onclick = (event) => this.pick(position, event.shiftKey, event.ctrlKey || event.metaKey, !this.selects);
     cell.ondblclick = () => this.choose({ isLarge: true });
     return cell;
   }
 
   fill(cell, position) {
-    cell.setAttribute("aria-selected", holds(this.ranges, position));
+    cell.setAttribute("aria-selected", this.selects && holds(this.ranges, position));
     cell.setAttribute("aria-setsize", this.count);
     cell.classList.toggle("wb-cursor", position === this.cursor);
     const tile = this.tiles.get(position);
     if (cell.tile === tile && cell.title) return;
-    const { url = "", caption = "", mark = "" } = tile ?? {};
-    const [image, words, badge] = cell.children;
+    const { url = "", title = "", note = "", tip = "Loading", color = "", is_faded: isFaded = false } = tile ?? {};
+    const [image, words, caption] = cell.children;
+    const [dot, bold, muted] = caption.children;
     if (url) image.src = url;
     else image.removeAttribute("src");
-    words.textContent = caption;
-    badge.textContent = cell.dataset.mark = mark;
-    cell.classList.toggle("wb-words", Boolean(tile) && !url);
-    cell.title = tile ? `${caption}\n${mark}`.trim() : "Loading";
-    cell.setAttribute("aria-label", cell.title.replaceAll("\n", ", "));
+    words.textContent = tile && !url ? tip : "";
+    dot.style.background = color;
+    dot.hidden = !color;
+    bold.textContent = title;
+    muted.textContent = note;
+    cell.classList.toggle("wb-faded", isFaded);
+    cell.title = tip;
+    cell.setAttribute("aria-label", tip.replaceAll("\n", ", "));
     cell.tile = tile;
   }
 
   pick(position, extend = false, toggle = false, isLarge = this.isLarge) {
     let ranges = [[position, position + 1]];
-    if (extend && this.scrolls) {
+    if (extend && this.selects) {
       ranges = [[Math.min(position, this.anchor), Math.max(position, this.anchor) + 1]];
     } else {
       this.anchor = position;
-      if (toggle && this.scrolls) {
+      if (toggle && this.selects) {
         ranges = holds(this.ranges, position) ? without(this.ranges, position) : [...this.ranges, ...ranges];
       }
     }
@@ -188,7 +214,6 @@ class Grid {
     if (this.isLarge) this.ranges = [[this.cursor, this.cursor + 1]];
     this.draw();
     this.scroller.focus({ preventScroll: true });
-    if (changes.isLarge) this.large.scrollIntoView({ block: "nearest" });
     this.report("select");
   }
 
@@ -202,12 +227,10 @@ class Grid {
 
   reveal(position) {
     this.draw();
-    if (this.scrolls) {
-      const top = Math.floor(position / this.columns) * this.rowHeight;
-      const lowest = Math.min(top, top + this.rowHeight - this.model.get("height"));
-      const now = this.scroller.scrollTop * this.gearing;
-      this.scroller.scrollTop = Math.min(top, Math.max(now, lowest)) / this.gearing;
-    }
+    const top = Math.floor(position / this.columns) * this.rowHeight;
+    const lowest = Math.min(top, top + this.rowHeight - GAP - this.height);
+    const now = this.scroller.scrollTop * this.gearing;
+    this.scroller.scrollTop = Math.min(top, Math.max(now, lowest)) / this.gearing;
     this.refresh();
   }
 
@@ -217,42 +240,40 @@ class Grid {
     this.reveal(position);
   }
 
+  // After a decision on one image, the next one is selected.
+  decide(key) {
+    this.report("key", { key });
+    const isSingle = this.ranges.length === 1 && this.ranges[0][1] - this.ranges[0][0] === 1;
+    if (isSingle && key !== "u") this.move(this.ranges[0][1]);
+  }
+
   onKey(event) {
     const { key, shiftKey, altKey } = event;
     const withControl = event.ctrlKey || event.metaKey;
-    const page = this.columns * Math.max(1, Math.floor(this.model.get("height") / this.rowHeight));
+    const page = this.columns * Math.max(1, Math.floor(this.height / this.rowHeight));
     const steps = {
       ArrowLeft: -1, ArrowRight: 1, ArrowUp: -this.columns, ArrowDown: this.columns,
       PageUp: -page, PageDown: page, Home: -Infinity, End: Infinity,
     };
-    if (altKey) return;
-    if (/^\S$/.test(key) && !withControl) event.stopPropagation(); // X would cut the cell
-    if (!this.count || event.target.tagName === "BUTTON") return;
+    if (altKey || !this.count || event.target.tagName === "BUTTON") return;
     if (key in steps) {
-      this.move(this.cursor === null && Number.isFinite(steps[key]) ? this.range[0] : this.cursor + steps[key], shiftKey);
-    } else if (withControl && key === "a" && this.scrolls) {
-      this.choose({ ranges: [[0, this.count]], isLarge: false });
+      const isFirstMove = this.cursor === null && Number.isFinite(steps[key]);
+      this.move(isFirstMove ? this.range[0] : this.cursor + steps[key], shiftKey);
     } else if (withControl) {
-      return this.passOn(event);
-    } else if ((key === "Enter" || key === " ") && !shiftKey && this.cursor !== null) {
+      if (key === "a" && this.selects) this.choose({ ranges: [[0, this.count]], isLarge: false });
+      else if (key === "z" && this.selects) this.report("key", { key: "undo" });
+      else return;
+    } else if ((key === "Enter" || key === " ") && this.cursor !== null) {
       this.choose({ isLarge: !this.isLarge });
     } else if (key === "Escape") {
       this.choose(this.isLarge ? { isLarge: false } : { ranges: [], cursor: null });
-    } else if (key.toLowerCase() in this.model.get("shortcuts") && this.ranges.length && !event.repeat) {
-      this.report("key", { key: key.toLowerCase() });
-      const isSingle = this.ranges.length === 1 && this.ranges[0][1] - this.ranges[0][0] === 1;
-      if (isSingle && key.toLowerCase() !== "u") this.move(this.ranges[0][1]);
+    } else if (this.model.get("shortcuts").includes(key.toLowerCase()) && this.ranges.length && !event.repeat) {
+      this.decide(key.toLowerCase());
     } else {
       return;
     }
     event.preventDefault();
     event.stopPropagation();
-  }
-
-  // Such as Ctrl+S, which is still JupyterLab's.
-  passOn(event) {
-    const copy = new KeyboardEvent("keydown", event);
-    if (!this.root.parentElement.dispatchEvent(copy)) event.preventDefault();
   }
 
   report(type, more = {}) {
@@ -265,6 +286,8 @@ class Grid {
 
   close() {
     this.observer.disconnect();
+    clearTimeout(this.timer);
+    clearInterval(this.poller);
     this.forget(0);
   }
 }

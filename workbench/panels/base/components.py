@@ -1,0 +1,114 @@
+"""The panels' own widgets: the base of those that a module in static/ draws, the list of rows, and the path picker."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from importlib.resources import files as package_files
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import anywidget
+import ipywidgets as w
+import traitlets as t
+
+from workbench._util import files
+from workbench.panels.base.jobs import Action, do_nothing
+from workbench.panels.base.links import Links, group, styled
+from workbench.panels.base.settings import cleaned
+
+_MAX_ENTRIES = 500  # that the path picker lists
+
+
+def static(*names: str) -> str:
+    return "\n".join((package_files("workbench.panels") / "static" / name).read_text("utf-8") for name in names)
+
+
+class Component(anywidget.AnyWidget):
+    def __init__(self, links: Links, **traits: Any) -> None:
+        super().__init__(**traits)
+        self._model = links.model
+        self.on_msg(lambda _, message, buffers: self.receive(message))
+
+    def receive(self, message: Mapping[str, Any]) -> None:
+        """Take a message from the page."""
+        raise NotImplementedError
+
+
+class Row(NamedTuple):
+    """A row of a RowList. Without an `action`, it is a heading."""
+
+    label: str
+    action: Action | None = None
+    note: str = ""  # at the right
+    is_chosen: bool = False
+    color: str = ""  # of a dot
+    key: str = ""
+    tip: str = ""
+    depth: int = 0
+    is_on: bool | None = None  # of a switch, whose action is the button "switch"
+    buttons: Mapping[str, Action] = {}  # by their labels
+
+
+class RowList(Component):
+    """A list of rows to click, which static/list.js draws."""
+
+    _esm = static("common.js", "list.js")
+
+    label = t.Unicode().tag(sync=True)
+    rows: Any = t.List().tag(sync=True)
+
+    def __init__(self, links: Links, label: str, read: Callable[[], Sequence[Row]]) -> None:
+        super().__init__(links, label=label)
+        self._read = read
+        links.traits(self, rows=lambda: list(map(_as_json, read())))
+
+    def receive(self, message: Mapping[str, Any]) -> None:
+        for row in self._read()[message["row"] : message["row"] + 1]:
+            action = row.buttons.get(message["button"]) if message.get("button") else row.action
+            if action and row.label == message["label"]:  # the page may have shown an earlier list
+                self._model.act(action)
+
+
+def _as_json(row: Row) -> dict[str, Any]:
+    return row._asdict() | {"action": row.action is not None, "buttons": list(row.buttons)}
+
+
+def path_box(links: Links, label: str, placeholder: str, read: Callable[[], str], choose: Action) -> w.Text:
+    """Make a box for a path to read. Enter chooses the path again, even if it is the same."""
+    box = styled(w.Text(description=label, placeholder=placeholder, continuous_update=False), "wb-grow")
+    links.control(box, read, lambda typed: choose(cleaned(typed)))
+    box.on_msg(lambda *_: links.model.act(choose, cleaned(box.value)))
+    return box
+
+
+def folder_list(links: Links, read: Callable[[], str | None], choose: Action, hidden_suffixes: Sequence[str]) -> w.Box:
+    """Browse the kernel's machine, from the path that `read` returns. An upload would drop the connection at 10 MB."""
+    folder = Path.cwd()
+    rows: list[Row] = []
+
+    def start(path: str | None) -> None:
+        if path is not None:
+            typed = Path(os.path.abspath(path))
+            enter(next(filter(os.path.isdir, (typed, *typed.parents))))
+
+    def enter(path: Path) -> None:
+        nonlocal folder, rows
+        with files.explained(f"read {path}"):
+            entries = [entry for entry in path.iterdir() if not files.is_litter(entry.name)]
+        entries = [entry for entry in entries if entry.suffix.lower() not in hidden_suffixes or entry.is_dir()]
+        entries.sort(key=lambda entry: (not entry.is_dir(), files.natural(entry.name.casefold())))
+        folder = path
+        rows = [Row("../", lambda: enter(path.parent)), *map(row_of, entries[:_MAX_ENTRIES])]
+        if len(entries) > _MAX_ENTRIES:
+            rows.append(Row("Type the path of any other entry.", do_nothing))
+
+    def row_of(path: Path) -> Row:
+        name = files.printable(path.name)
+        return Row(f"{name}/", lambda: enter(path)) if path.is_dir() else Row(name, lambda: pick(path))
+
+    def pick(path: Path) -> None:
+        choose(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))
+
+    links.follow(read, start)
+    title = links.text(lambda: files.printable(str(folder)), "wb-grow")
+    header = group("wb-row", title, links.button("Use this folder", lambda: pick(folder)))
+    return group("wb-column wb-folders", header, RowList(links, "Files", lambda: rows))

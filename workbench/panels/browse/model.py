@@ -1,0 +1,416 @@
+"""BrowseModel: a dataset, the part of it that is shown, what has been found in it, and what has been decided."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench._util import files
+from workbench._util.progress import Watcher
+from workbench.conversion.convert import convert
+from workbench.conversion.options import ConvertOptions
+from workbench.data import tabular
+from workbench.data.dataset import Dataset, Remark
+from workbench.data.decisions import Decisions
+from workbench.errors import WorkbenchError, brief, counted
+from workbench.explore.audit import audit
+from workbench.explore.embedding import Embeddings, Map, check_embeddings, checkable_classes, embed
+from workbench.formats.registry import FORMATS
+from workbench.panels.base.jobs import Action, Cancelled, do_nothing
+from workbench.panels.base.model import Fix, Notice
+from workbench.panels.base.session import Session
+from workbench.panels.base.settings import call, changed_from, free_name
+from workbench.panels.base.source import SourceModel
+from workbench.panels.browse.remedies import KINDS, OUTLIERS, SUSPECTS
+from workbench.panels.browse.review import Review
+from workbench.panels.convert.model import written_notice
+from workbench.tfrecord.records import Records
+from workbench.viz.findings import Finding, Findings
+
+ALL = "All"
+UNLABELLED = "Unlabelled"
+MISTAKES = "Mistakes"
+LASSOED = "On the map"
+CLASS_KEYS = "1234567890"
+_SIMILAR_COUNT = 48  # images
+
+
+class Subset(NamedTuple):
+    """Some examples that the list under “Show” offers."""
+
+    data: Dataset
+    python: str = ""  # that gives them, if it is not a selection from `records`
+
+
+class Filters(NamedTuple):
+    subset: str = ALL
+    class_name: str | None = None
+    split: str | None = None
+    filename: str = ""
+    sort_by: str | None = None
+    descending: bool = False
+
+
+class BrowseModel(SourceModel):
+    review: Review  # once a source has opened
+
+    def __init__(self, decisions: Decisions | files.PathLike | None = None, session: Session | None = None) -> None:
+        super().__init__(session)
+        self._decisions_argument = decisions
+        self.embeddings_argument: Embeddings | None = None  # these two are for the next source only
+        self.mistakes_argument: Dataset | None = None
+        self.is_map = False
+        self.out = ""
+        self._written: Dataset | None = None
+        self._filtering = self.runner()
+        self._analyzing = self.runner(is_long=True)
+        self._writing = self.runner(is_long=True)
+        self.forget()
+
+    # Opening
+
+    def forget(self) -> None:
+        self._filtering.cancel()
+        self._analyzing.cancel()
+        self.column_names: list[str] = []
+        self.split_counts: dict[str, int] = {}
+        self.subsets: dict[str, Subset] = {}
+        self.filters = Filters()
+        self.shown: Dataset | None = None
+        self._shown_from = Subset(None)  # type: ignore[arg-type]
+        self.selected: list[int] = []  # the indices of examples
+        self.relabel_choice: str | None = None  # None takes the suggestions
+        self.space: Embeddings | None = None
+        self.map: Map | None = None
+        self.findings: Findings | None = None
+        self._calls: dict[str, list[str]] = {}  # the Python for what has been done
+
+    def inspect(self, data: Dataset, progress: Watcher) -> tuple[Review, list[str]]:
+        return Review(data, self._decisions_argument), tabular.column_names(data._catalog, data._spread(16))
+
+    def on_opened(self, data: Dataset, inspection: tuple[Review, list[str]]) -> None:
+        self.review, self.column_names = inspection
+        self.split_counts = {name: len(part) for name, part in data.splits.items()}
+        self.out = free_name(f"{data.path.resolve().name.split('.')[0]}-clean")
+        self.is_map = False
+        self._list_decisions()
+        self.filter()
+        for guess in data.guesses[:1]:
+            self.say(guess, "info")
+        if not self.review.class_names and data._has_images:
+            self.say(
+                "These images have no classes yet. Add some at the left, then select an image and press 1, 2, …", "info"
+            )
+        space, self.embeddings_argument = self.embeddings_argument, None
+        mistakes, self.mistakes_argument = self.mistakes_argument, None
+        if mistakes is not None:
+            self._show_mistakes(mistakes)
+        elif self.session.data is None or self.session.data._catalog is not data._catalog:
+            self.session.share("data", data)
+        if space is not None:
+            self.is_map = True
+            self._analyze(lambda progress: check_embeddings(space, data), self._on_embedded)
+
+    def on_session_change(self, name: str) -> None:
+        data = self.session.data
+        mistakes = self.session.mistakes
+        if name == "data" and data is not self.source and data is not self._written:
+            self.act(self.use, data)
+        elif name == "mistakes" and mistakes is not None:
+            if self.source is not None and self.source._catalog is mistakes._catalog:
+                self._show_mistakes(mistakes)
+            else:
+                self.mistakes_argument = mistakes
+                self.use(mistakes._whole())
+
+    # Choosing what to look at
+
+    def filter(self, on_shown: Action = do_nothing, /, **changes: Any) -> None:
+        self.filters = filters = self.filters._replace(**changes)
+        subset = self.subsets[filters.subset]
+
+        def work(progress: Watcher) -> Dataset:
+            data = subset.data
+            if filters.split:
+                data = data.splits[filters.split] if filters.split in data.splits else data[:0]
+            if filters.class_name:
+                data = self.review.of_class(data, filters.class_name)
+            data = data.filter(filename=filters.filename or None)
+            return data.sorted_by(filters.sort_by, descending=filters.descending) if filters.sort_by else data._with()
+
+        def show(data: Dataset) -> None:
+            self.shown = data
+            self._shown_from = subset
+            on_shown()
+
+        self.shown = None
+        self.selected = []
+        self._filtering.cancel()
+        self._filtering.submit(work, show)
+
+    def show_only(self, name: str, subset: Subset | None = None) -> None:
+        if subset:
+            self.subsets[name] = subset
+        self.filters = Filters(name)
+        self.filter()
+
+    def select(self, positions: NDArray[np.intp]) -> None:
+        self.selected = [] if self.shown is None else self.shown.indices[positions].tolist()
+
+    def go_to(self, index: object, on_found: Callable[[int], None]) -> None:
+        """Show all examples, and hand the position of one to `on_found`."""
+        assert self.source is not None
+        indices = self.source.indices
+        if not isinstance(index, int) or index not in indices:
+            raise WorkbenchError(f"There is no record {index} here. They go up to {indices.max(initial=0):,}.")
+        self.filters = Filters()
+        self.filter(lambda: on_found(int(np.argmax(indices == index))))
+
+    def show_lassoed(self, is_inside: NDArray[np.bool_]) -> None:
+        assert self.source is not None and self.space is not None
+        if is_inside.any():
+            self.show_only(LASSOED, Subset(self.source.select(self.space.data.indices[is_inside])))
+        elif self.filters.subset == LASSOED:
+            self.show_only(ALL)
+
+    def remark_on(self, index: int) -> Remark | None:
+        """Return what a model or the embeddings said of an example. It follows the example into any list."""
+        for name in (self.filters.subset, MISTAKES, SUSPECTS):
+            if name in self.subsets and index in self.subsets[name].data._remarks:
+                return self.subsets[name].data._remarks[index]
+        return None
+
+    # Finding problems
+
+    def find_problems(self) -> None:
+        def show(findings: Findings) -> None:
+            assert self.source is not None
+            self.findings = findings
+            self._calls["audit"] = [f"findings = wb.audit(records{', embeddings=space' if space else ''})"]
+            for kind in KINDS.keys() - {SUSPECTS, OUTLIERS}:  # those two are listed with their remarks
+                self.subsets.pop(kind, None)
+                if self._findings_of(kind):
+                    indices = dict.fromkeys(index for finding in self._findings_of(kind) for index in finding.records)
+                    self.subsets[kind] = Subset(self.source.select(indices))
+            self.show_only(next((kind for kind in KINDS if kind in self.subsets), ALL))
+            more = [] if space or not self.source._has_images else [Fix("Check the labels too", self.explore)]
+            self.say(f"Found {counted(len(findings), 'problem')}.", "info" if findings else "success", *more)
+
+        space = self.space
+        self._analyze(partial(audit, self.review.data, embeddings=space), show)
+
+    def show_map(self, is_map: bool) -> None:
+        self.is_map = is_map
+        if is_map and self.map is None:
+            self.explore()
+
+    def find_similar(self) -> None:
+        index = self.selected[0]
+
+        def show() -> None:
+            assert self.source is not None and self.space is not None
+            similar = self.source._remarked(self.space.similar(index, _SIMILAR_COUNT)._remarks)
+            self.show_only("Similar", Subset(similar, f"space.similar({index}, count={_SIMILAR_COUNT})"))
+
+        if self.space:
+            show()
+        else:
+            self._analyze(partial(embed, self.review.data), partial(self._on_embedded, then=show))
+
+    def explore(self) -> None:
+        """Take the next step that is missing: the embeddings, the map if it is wanted, and then the slower lists."""
+        space = self.space
+        if space is None:
+            self._analyze(partial(embed, self.review.data), self._on_embedded)
+        elif self.is_map and self.map is None:
+            self._analyze(space.map, self._on_mapped)
+        elif "lists" not in self._calls:
+            self._analyze(partial(_suspects_and_outliers, space), self._on_listed)
+
+    def verify(self) -> None:
+        def show(faults: list[Any]) -> None:
+            self.say("\n".join(map(str, faults[:50])) or "Every checksum is right.", "error" if faults else "success")
+
+        assert isinstance(self.source, Records)
+        self._analyze(self.source.verify, show)
+
+    def problems(self) -> list[Notice]:
+        kind = self.filters.subset
+        if kind not in KINDS or self.error or any(notice.level == "success" for notice in self.notices):
+            return []
+        first, *others = self._findings_of(kind)
+        text = first.message + (f" There are {len(others):,} more like it." if others else "")
+        return [Notice(text, "warn", [Fix(KINDS[kind].button, self.fix_findings)])]
+
+    def fix_findings(self) -> None:
+        """Do what the shown kind of finding asks for. What the user has decided already stays as it is."""
+        kind = self.filters.subset
+        marks = self.review.marks
+        to_drop = KINDS[kind].to_drop
+        if kind in ("undecodable", "class-order"):
+            self.apply(**{"skip_bad": True} if kind == "undecodable" else {"layout": None})
+            return
+        indices: list[int] = []
+        for finding in self._findings_of(kind):
+            remaining = [int(index) for index in finding.records if marks.get(index) != "dropped"]
+            indices += to_drop(self.review, remaining) if to_drop else remaining
+        undecided = [index for index in dict.fromkeys(indices) if index not in marks]
+        if not undecided:
+            self.say("These images have been decided already, or they need you to choose between labels.", "info")
+            return
+        self.say(f"Decided on {counted(len(undecided), 'image')}. Apply writes the new dataset.", "success")
+        if to_drop:
+            self._decide(self.review.decide, Decisions.drop, self.review.data.select(undecided))
+        else:
+            self._relabel(undecided, None)
+
+    # Deciding
+
+    def press(self, key: str) -> None:
+        selected = self.review.data.select(self.selected)
+        if key in CLASS_KEYS:
+            self._relabel(self.selected, self.review.class_names[CLASS_KEYS.index(key)])
+        elif key == "r":
+            self._relabel(self.selected, self.relabel_choice)
+        elif key == "u":
+            self._decide(self.review.clear, selected)
+        elif key == "undo":
+            self._decide(self.review.undo)
+        else:
+            self._decide(self.review.decide, {"k": Decisions.keep, "d": Decisions.drop}[key], selected)
+
+    def relabel_as(self, name: str | None) -> None:
+        self.relabel_choice = name
+        self.press("r")
+
+    def to_write(self) -> Dataset:
+        """Return the examples that Apply converts: all of them, but of loose photos only those that have a label."""
+        data = self.review.data._whole()
+        if data._catalog.format != FORMATS["unlabelled"].title or not self.review.class_names:
+            return data
+        call = data._call._replace(options={**data._call.options, "format": "unlabelled"})
+        return data._with(_call=call).select(sorted(self.review.changes))
+
+    def apply(self, **remedies: Any) -> None:
+        """Write a new dataset, with the decisions applied."""
+        self._decide(self.review.check_current)
+        if not self.out:
+            raise WorkbenchError("Type a name for the new dataset.")
+        data = self.to_write()
+        out = self.out
+        decisions = Decisions.of(self.review.changes.values())
+        options = changed_from(ConvertOptions, {"layout": "keep" if isinstance(data, Records) else None} | remedies)
+
+        def lines(source: str, **more_options: bool) -> list[str]:
+            converting = call("wb.convert", source, repr(out), "decisions=decisions", **options | more_options)
+            return [f"decisions = wb.{decisions!r}", f"records = {converting}"]
+
+        def show(clean: Records) -> None:
+            self._written = clean
+            self._calls["apply"] = lines(repr(data._origin))
+            self.say(written_notice(clean), "success")
+            self.session.share_written(data, clean, lines("records", overwrite=True))
+
+        self.begin("Writing…")
+        work = partial(convert, data, out, decisions=decisions, **options)
+        on_failure = partial(self.offer_remedies, partial(self.apply, **remedies))
+        self._writing.submit(work, show, on_failure=on_failure, writes=True)
+
+    def lines(self) -> list[str]:
+        if self.source is None:
+            return ["# Choose a dataset first."]
+        lines = [f"records = {self.source._origin!r}", *self._calls.get("embed", ()), *self._calls.get("audit", ())]
+        if self.shown is not None:
+            start, python = self._shown_from
+            selections = self.shown._selections[len((start if python else self.source)._selections) :]
+            lines.append(f"shown = {python or 'records'}{''.join(map(str, selections))}")
+        return [*lines, *self._calls.get("apply", ())]
+
+    def _relabel(self, indices: list[int], name: str | None) -> None:
+        names = {}
+        for index in indices:
+            remark = self.remark_on(index)
+            names[index] = name or (remark and remark.suggestion)
+            if not names[index]:
+                raise WorkbenchError(f"No class is suggested for example {index}. Choose one under “Relabel”.")
+        self._decide(self.review.relabel, names)
+
+    def _decide(self, action: Action, *arguments: object) -> None:
+        """Act on the review. The grid is not filtered again, so that no image moves away under the next key."""
+        try:
+            action(*arguments)
+        finally:
+            self._list_decisions()
+
+    def _list_decisions(self) -> None:
+        data = self.review.data
+        indices = data.indices
+        is_decided = np.isin(indices, list(self.review.marks))
+        lacks_label = (data._class_indices < 0) & ~np.isin(indices, list(data._catalog.several))
+        masks = {"Undecided": ~is_decided, "Decided": is_decided}
+        if lacks_label.any():
+            masks = {UNLABELLED: lacks_label & ~np.isin(indices, list(self.review.changes)), **masks}
+        self.subsets[ALL] = Subset(data)
+        for name, mask in masks.items():
+            self.subsets[name] = Subset(data._narrowed(indices[mask], ".select({})", indices[mask]))
+
+    def _show_mistakes(self, mistakes: Dataset) -> None:
+        self.show_only(MISTAKES, Subset(_as_part_of(self.review.data, mistakes)))
+
+    def _findings_of(self, kind: str) -> list[Finding]:
+        if kind in (SUSPECTS, OUTLIERS):
+            indices = self.subsets[kind].data.indices.tolist()
+            words = "may be in the wrong class" if kind == SUSPECTS else "unlike all others"
+            return [Finding(kind, f"{counted(len(indices), 'image')} {words}. Keep those that are right.", indices)]
+        return [finding for finding in self.findings or () if finding.kind == kind]
+
+    def _analyze(self, work: Action, on_done: Action) -> None:
+        def on_failure(error: Exception) -> None:
+            self.is_map &= self.map is not None
+            if isinstance(error, Cancelled) and self.source is not None:
+                self.say("Cancelled.", "info")
+
+        self.begin("Starting…")
+        self._analyzing.submit(work, on_done, on_failure=on_failure)
+
+    def _on_embedded(self, space: Embeddings, then: Action | None = None) -> None:
+        self.space = space
+        options = {"preset": space.preset} if space.preset else {}
+        self._calls["embed"] = ["space = " + call("wb.embed", "records", **options)]
+        (then or self.explore)()
+
+    def _on_mapped(self, new_map: Map) -> None:
+        self.map = new_map
+        self.explore()
+
+    def _on_listed(self, lists: dict[str, Subset]) -> None:
+        self._calls["lists"] = []
+        for kind, (data, python) in lists.items():
+            if len(data):
+                self.subsets[kind] = Subset(self.review.data._remarked(data._remarks), python)
+        if not self.is_map:
+            counts = [counted(len(data), kind.replace("-", " ")) for kind, (data, _) in lists.items()]
+            self.say(f"Found {' and '.join(counts)}.", "info")
+
+
+def _suspects_and_outliers(space: Embeddings, progress: Watcher) -> dict[str, Subset]:
+    lists = {}
+    if len(checkable_classes(space.data)) > 1:
+        lists[SUSPECTS] = Subset(space.suspect_labels(progress=progress), "space.suspect_labels()")
+    lists[OUTLIERS] = Subset(space.outliers(progress=progress), "space.outliers()")
+    return lists
+
+
+def _as_part_of(data: Dataset, mistakes: Dataset) -> Dataset:
+    """Select a model's mistakes from `data`, after checking that they were made on it."""
+    if not isinstance(mistakes, Dataset):
+        raise WorkbenchError(
+            f"mistakes is {brief(mistakes)}. Give a selection of the dataset, such as evaluation.worst."
+        )
+    ours = data._catalog
+    theirs = mistakes._catalog
+    if len(ours) != len(theirs) or any(ours.digest(index) != theirs.digest(index) for index in mistakes._spread(8)):
+        raise WorkbenchError(f"These mistakes were made on {mistakes.path}, and not on {data.path}. Open that instead.")
+    return data.select(mistakes.indices)._with(_remarks=mistakes._remarks)

@@ -1,0 +1,326 @@
+"""BrowserPanel: look through any dataset, find what is wrong, and decide what to do."""
+
+from collections import Counter
+from functools import partial
+from typing import Any
+
+import ipywidgets as w
+
+from workbench._util import files
+from workbench.data.dataset import Dataset
+from workbench.data.decisions import Decisions
+from workbench.errors import counted
+from workbench.explore.embedding import Embeddings
+from workbench.formats.detect import DatasetLike
+from workbench.image.codec import SUFFIXES
+from workbench.panels.base.components import Row, RowList, folder_list, path_box
+from workbench.panels.base.grid import TILE_SIDE, Tile, TileGrid, dataset_content, example_tile
+from workbench.panels.base.links import group, span, styled
+from workbench.panels.base.panel import Panel
+from workbench.panels.base.settings import Setting, parsed
+from workbench.panels.browse.model import CLASS_KEYS, UNLABELLED, BrowseModel
+from workbench.panels.browse.remedies import KINDS
+from workbench.panels.browse.scatter import Scatter
+from workbench.tfrecord.records import Records
+from workbench.viz import markup
+from workbench.viz.grid import class_color
+from workbench.viz.plots import Plot
+
+_LOOKS = [
+    Setting("side", "Tile size (pixels)", TILE_SIDE, slider=(48, 320), is_whole=True),
+    Setting("color_by", "Color the map by", "class", {"class": "class", "split": "split"}),
+    Setting("draw_boxes", "Boxes", True),
+    Setting("draw_masks", "Masks", True),
+]
+_KEYS = (
+    "Arrows move, Shift and Ctrl select several, and Enter opens the large view. K keeps, D drops, a number relabels, "
+    "R repeats the choice under “Relabel”, U clears a decision, and Ctrl+Z undoes."
+)
+
+
+class BrowserPanel(Panel[BrowseModel]):
+    """Look through a dataset, find its problems, and keep, drop or relabel its images. It also labels loose photos.
+
+    Decisions are saved at once. The dataset itself is never changed: Apply writes a new one.
+
+    Args:
+        records: Any dataset, or its path. By default, choose it in the panel.
+        decisions: A `wb.Decisions`, or the path of its file. By default a file in the working folder, which the same
+            dataset finds again.
+        embeddings: What `wb.embed` gave for this dataset. The panel then opens on the map.
+        mistakes: A selection of this dataset to open on, such as `evaluation.worst`.
+
+    Example:
+        >>> panel = wb.BrowserPanel(records)
+        >>> panel.wait()
+        >>> len(panel.shown)
+        60
+    """
+
+    def __init__(
+        self,
+        records: DatasetLike | None = None,
+        *,
+        decisions: Decisions | files.PathLike | None = None,
+        embeddings: Embeddings | None = None,
+        mistakes: Dataset | None = None,
+    ) -> None:
+        model = BrowseModel(decisions)
+        model.embeddings_argument = embeddings
+        model.mistakes_argument = mistakes
+        super().__init__(model)
+        self._build()
+        model.act(model.use, records)
+
+    @property
+    def records(self) -> Dataset | None:
+        """The whole dataset that is open, whatever the filters say. None until one has opened.
+
+        Example:
+            >>> panel = wb.BrowserPanel("photos")
+            >>> panel.wait()
+            >>> len(panel.records)
+            60
+        """
+        return self._model.source
+
+    @property
+    def shown(self) -> Dataset | None:
+        """The examples that pass the filters, in the grid's order. None while the filters are at work.
+
+        Example:
+            >>> panel = wb.BrowserPanel(records, mistakes=records[:3])
+            >>> panel.wait()
+            >>> len(panel.shown)
+            3
+        """
+        return self._model.shown
+
+    @property
+    def decisions(self) -> Decisions | None:
+        """The `wb.Decisions` that the panel saves to, which `wb.convert` takes. None until a dataset has opened.
+
+        Example:
+            >>> panel = wb.BrowserPanel(records, decisions="review.json")
+            >>> panel.wait()
+            >>> len(panel.decisions)
+            0
+        """
+        return self._model.review.decisions if self._is_open() else None
+
+    def _build(self) -> None:
+        model = self._model
+        links = self._links
+        self._looks = {setting.name: setting.default for setting in _LOOKS}
+        self._grid = grid = TileGrid(links, "Examples", on_select=model.select, on_key=model.press)
+        links.traits(grid, side=lambda: self._looks["side"], shortcuts=self._shortcuts)
+        links.follow(self._grid_subject, lambda _: grid.show(dataset_content(model.shown, self._tile, grid.side)))
+        scatter = Scatter(
+            links, lambda index: self._tile(model.review.data, index, 160), lambda: self._looks["color_by"]
+        )
+
+        new_class = styled(
+            w.Text(description="New class", placeholder="+ New class", continuous_update=False), "wb-unlabelled"
+        )
+        sidebar = group(
+            "wb-sidebar",
+            RowList(links, "Show", self._subset_and_class_rows),
+            links.control(new_class, str, lambda name: model.review.add_class(name)),
+            RowList(links, "Splits", self._split_rows),
+        )
+        images = group("wb-fill", sidebar, links.shown_if(lambda: model.is_map, styled(scatter, "wb-map-area")), grid)
+        prompt = "Press Open to choose TFRecords, a folder of images or a table of labels."
+        body = [
+            links.shown_if(self._is_open, images),
+            links.text(lambda: "" if model.argument is not None else prompt, "wb-prompt"),
+        ]
+        self._arrange(self._toolbar(), body, self._selection_bar(), *self._decision_bar(), self._code_menu())
+
+    def _toolbar(self) -> list[w.Widget]:
+        model = self._model
+        links = self._links
+
+        def sort_orders() -> dict[str, Any]:
+            orders = {f"{name} {arrow}": (name, arrow == "↓") for name in model.column_names for arrow in "↑↓"}
+            return {"Sort": (None, False), **orders}
+
+        choose = self._closing(model.choose_path)
+        opener = self._menu(
+            "Open",
+            "top left",
+            path_box(links, "Path", "TFRecords, a folder of images or a table of labels", lambda: model.path, choose),
+            folder_list(links, lambda: model.path if self._open_menu == "Open" else None, choose, SUFFIXES),
+        )
+        search = w.Text(description="Search file names", placeholder="Search file names", continuous_update=False)
+        tools = [
+            links.control(
+                styled(search, "wb-unlabelled"),
+                lambda: model.filters.filename,
+                lambda text: model.filter(filename=text),
+            ),
+            links.choice(
+                styled(w.Dropdown(description="Sort"), "wb-unlabelled wb-narrow"),
+                sort_orders,
+                lambda: (model.filters.sort_by, model.filters.descending),
+                lambda order: model.filter(sort_by=order[0], descending=order[1]),
+            ),
+            links.choice(w.ToggleButtons(), lambda: {"Grid": False, "Map": True}, lambda: model.is_map, model.show_map),
+        ]
+        find = links.button(
+            "Find problems",
+            model.find_problems,
+            button_style="primary",
+            enabled=lambda: self._is_open() and not model.is_busy,
+        )
+        title = links.html(self._title, "wb-grow")
+        return [title, opener, links.shown_if(self._is_open, group("wb-row", *tools)), self._more_menu(), find]
+
+    def _more_menu(self) -> w.Widget:
+        model = self._model
+        links = self._links
+
+        def go_to(typed: str) -> None:
+            model.go_to(parsed(typed), self._jump)
+
+        def notes() -> str:
+            texts = [] if model.source is None or self._open_menu != "More" else model.source.notes
+            return markup.notices(map(model.without_python, texts), "info")
+
+        verify = links.button("Verify the checksums", self._closing(model.verify))
+        jump = links.control(w.Text(description="Go to record", continuous_update=False), str, self._closing(go_to))
+        looks = group(
+            "wb-form",
+            *(links.setting(setting, lambda: self._looks, self._looks.__setitem__) for setting in _LOOKS),
+            jump,
+            links.shown_if(lambda: isinstance(model.source, Records), verify),
+        )
+        reading = links.form(lambda: model.read_settings, lambda: model.reading, model.set_reading)
+        forms = group("wb-forms", links.shown_if(self._is_open, looks), reading)
+        return self._menu("More", "top right", forms, links.html(notes), links.text(lambda: _KEYS, "wb-muted wb-wraps"))
+
+    def _selection_bar(self) -> list[w.Widget]:
+        model = self._model
+        links = self._links
+
+        def classes() -> dict[str, str | None]:
+            names = model.review.class_names if self._is_open() else []
+            return {"as suggested": None} | {name: name for name in names}
+
+        buttons = group(
+            "wb-row",
+            links.button("Keep", partial(model.press, "k"), "wb-key-k"),
+            links.button("Drop", partial(model.press, "d"), "wb-key-d"),
+            links.menu("Relabel", classes, model.relabel_as, "wb-narrow"),
+            links.button("Find similar", model.find_similar, enabled=lambda: len(model.selected) == 1),
+        )
+        return [links.html(self._count), links.shown_if(lambda: model.selected, buttons)]
+
+    def _decision_bar(self) -> list[w.Widget]:
+        model = self._model
+        links = self._links
+        write = links.button("Write the dataset", self._closing(model.apply), button_style="primary")
+        summary = links.text(lambda: self._what_apply_does() if self._open_menu == "Apply…" else "", "wb-wraps")
+        apply = self._menu("Apply…", "bottom right small", summary, links.name_box("New dataset", "out"), write, css="")
+        return [
+            links.text(lambda: counted(len(model.review.marks), "decision") if self._is_open() else "", "wb-muted"),
+            links.button(
+                "Undo",
+                partial(model.press, "undo"),
+                "wb-quiet",
+                enabled=lambda: self._is_open() and model.review.latest_call,
+            ),
+            links.traits(apply, disabled=lambda: not (self._is_open() and model.review.changes) or model.is_busy),
+        ]
+
+    def _is_open(self) -> bool:
+        return self._model.source is not None
+
+    def _title(self) -> str:
+        data = self._model.source
+        if data is None:
+            return span(self._model.path, "wb-strong")
+        return span(data.path.name, "wb-strong") + span(counted(len(data), data._catalog.NOUN), "wb-muted")
+
+    def _count(self) -> str:
+        model = self._model
+        if model.shown is None:
+            return ""
+        unlabelled = model.subsets.get(UNLABELLED)
+        left = span(f"{len(unlabelled.data):,} left to label", "wb-muted") if unlabelled else ""
+        if model.selected:
+            return span(f"{len(model.selected):,} selected", "wb-strong") + left
+        return span(f"{len(model.shown):,} shown", "wb-muted") + left
+
+    def _what_apply_does(self) -> str:
+        if not self._is_open():
+            return ""
+        review = self._model.review
+        counts = Counter(words.partition(" ")[0] for words in review.marks.values())
+        text = f"{counts['dropped']:,} dropped and {counts['relabelled']:,} relabelled."
+        left_out = len(review.data._catalog) - len(self._model.to_write())
+        if left_out:
+            text += f" The new dataset leaves out {counted(left_out, 'image')} with no label yet."
+        if review.elsewhere_count:
+            text += (
+                f" It ignores {counted(review.elsewhere_count, 'decision')} on examples that are not in this dataset."
+            )
+        return f"{text} The original stays as it is. The decisions are saved in {review.decisions.path}."
+
+    def _subset_and_class_rows(self) -> list[Row]:
+        model = self._model
+        if not self._is_open():
+            return []
+        rows = [Row("Show")]
+        for name, (data, _) in model.subsets.items():
+            title = KINDS[name].title if name in KINDS else name
+            if len(data) or name != "Decided":
+                rows.append(Row(title, partial(model.show_only, name), f"{len(data):,}", name == model.filters.subset))
+        rows.append(Row("Class"))
+        names = model.review.class_names
+        for number, name in enumerate(names):
+            row = self._filter_row("class_name", name, model.review.class_counts[name])
+            rows.append(row._replace(color=class_color(name, names), key=CLASS_KEYS[number : number + 1]))
+        return rows
+
+    def _split_rows(self) -> list[Row]:
+        rows = [self._filter_row("split", name, count) for name, count in self._model.split_counts.items()]
+        return rows and [Row("Split"), *rows]
+
+    def _filter_row(self, field: str, name: str, count: int) -> Row:
+        """Make a row that sets a filter, or clears it if it is set."""
+        is_chosen = getattr(self._model.filters, field) == name
+        return Row(name, partial(self._model.filter, **{field: None if is_chosen else name}), f"{count:,}", is_chosen)
+
+    def _shortcuts(self) -> list[str]:
+        class_count = len(self._model.review.class_names) if self._is_open() else 0
+        return [*"kdru", "undo", *CLASS_KEYS[:class_count]]
+
+    def _grid_subject(self) -> object:
+        model = self._model
+        return None if model.shown is None else (model.shown, model.review.marks, dict(self._looks), len(model.subsets))
+
+    def _tile(self, data: Dataset, index: int, side: int) -> Tile:
+        """Make an example's tile, with what has been decided or else remarked on it."""
+        review = self._model.review
+        tile = example_tile(
+            data, index, side, draw_boxes=self._looks["draw_boxes"], draw_masks=self._looks["draw_masks"]
+        )
+        mark = review.marks.get(index)
+        remark = self._model.remark_on(index)
+        note = mark or (remark.words if remark else "")
+        tile = tile._replace(note=note, tip=f"{tile.tip}\n{note}".strip(), is_faded=mark == "dropped")
+        new_class = review.class_of(index) if index in review.changes else None
+        if new_class is None:
+            return tile
+        was = f"was {tile.title}" if tile.color else ""
+        return tile._replace(title=new_class, note=was, color=class_color(new_class, review.class_names))
+
+    def _jump(self, position: int) -> None:
+        self._links.update()  # which shows the new list
+        self._grid.go_to(position)
+
+    def _still_subject(self) -> object:
+        return self._model.map if self._model.is_map else self._model.shown
+
+    def _draw_still(self) -> Plot | None:
+        return self._model.map.plot() if self._model.is_map and self._model.map else self._grid.still()

@@ -1,0 +1,57 @@
+"""The kinds of findings as the browser lists them, and which examples each one's button drops."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from workbench.explore.audit import IMBALANCE
+from workbench.panels.browse.review import Review
+
+SUSPECTS = "suspect-label"
+OUTLIERS = "outlier"
+
+
+def _all(review: Review, indices: Sequence[int]) -> Sequence[int]:
+    return indices
+
+
+def _copies(review: Review, indices: Sequence[int]) -> Sequence[int]:
+    """Keep one copy: one that the user has checked, or else a held-out one. Copies with different labels all stay."""
+    splits = review.data._catalog.splits
+    if len(set(map(review.class_of, indices))) > 1:
+        return []
+    return sorted(indices, key=lambda index: (index not in review.marks, -splits[index]))[1:]
+
+
+def _leaked(review: Review, indices: Sequence[int]) -> Sequence[int]:
+    """Keep the examples in the split that is held out longest: test, or else validation."""
+    splits = review.data._catalog.splits
+    return [index for index in indices if splits[index] < splits[list(indices)].max()]
+
+
+def _surplus(review: Review, _: Sequence[int]) -> Iterator[int]:
+    """Thin out the classes that are several times as large as the smallest."""
+    counts = {name: review.class_counts[name] for name in review.class_names if review.class_counts[name]}
+    most = IMBALANCE * min(counts.values()) - 1
+    for name, count in counts.items():
+        yield from review.of_class(review.data, name)._spread(max(0, count - most))
+
+
+class Kind(NamedTuple):
+    title: str
+    button: str
+    to_drop: Callable[[Review, Sequence[int]], Sequence[int] | Iterator[int]] | None = None  # of one finding's examples
+
+
+KINDS = {
+    SUSPECTS: Kind("Suspect labels", "Accept the suggestions"),
+    "label-conflict": Kind("Label conflicts", "Drop them all", _all),
+    "duplicate": Kind("Duplicates", "Drop the copies", _copies),
+    "near-duplicate": Kind("Near-duplicates", "Drop the copies", _copies),
+    "split-leak": Kind("Leaked copies", "Drop the training copies", _leaked),
+    "group-leak": Kind("Leaked groups", "Drop the training images", _leaked),
+    "low-quality": Kind("Low quality", "Drop them all", _all),
+    OUTLIERS: Kind("Outliers", "Drop them all", _all),
+    "imbalance": Kind("Imbalance", "Thin out the large classes", _surplus),
+    "undecodable": Kind("Corrupt", "Write a dataset without them"),
+    "class-order": Kind("Not shuffled", "Write a shuffled dataset"),
+}

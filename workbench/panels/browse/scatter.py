@@ -1,0 +1,70 @@
+"""Scatter: a dataset's map. static/scatter.js draws it, and reports the point under the pointer and the lasso."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import traitlets as t
+
+from workbench.data.splits import SPLITS
+from workbench.panels.base.components import Component, static
+from workbench.panels.base.grid import Tile, as_json
+from workbench.panels.base.links import Links
+from workbench.panels.browse.model import BrowseModel
+from workbench.viz.plots import COLORS
+
+_GRAY = "#999999"
+
+
+class Scatter(Component):
+    _esm = static("common.js", "scatter.js")
+    _model: BrowseModel
+
+    points = t.Bytes().tag(sync=True)  # x and y of each, as float32
+    groups = t.Bytes().tag(sync=True)  # indices into `legend`, as uint32
+    is_shown = t.Bytes().tag(sync=True)  # the other points are faint
+    legend: Any = t.List().tag(sync=True)  # a name and a color each
+    tip = t.Dict().tag(sync=True)
+
+    def __init__(self, links: Links, tile_of: Callable[[int], Tile], color_by: Callable[[], str]) -> None:
+        super().__init__(links)
+        model = self._model
+        self._tile_of = tile_of
+        self._loading = model.runner()
+        self._tip: dict[str, Any] = {}
+        links.traits(self, tip=lambda: self._tip)
+        links.follow(lambda: model.map and (model.map, model.shown, model.review.changes, color_by()), self._draw)
+
+    def receive(self, message: Mapping[str, Any]) -> None:
+        from matplotlib.path import Path
+
+        model = self._model
+        if not model.map or not model.space:
+            return
+        if message["type"] == "hover":
+            position = message["position"]
+            index = int(model.space.data.indices[position])
+            self._loading.submit(
+                lambda progress: {"position": position, **as_json(self._tile_of(index))}, partial(setattr, self, "_tip")
+            )
+        else:
+            model.act(model.show_lassoed, Path(message["outline"]).contains_points(model.map.points))
+
+    def _draw(self, subject: tuple | None) -> None:
+        if not subject:
+            return
+        dataset_map, shown, changes, color_by = subject
+        review = self._model.review
+        indices = dataset_map._embeddings.data.indices
+        catalog = review.data._catalog
+        names = list(SPLITS) if color_by == "split" else review.class_names
+        groups = (catalog.splits if color_by == "split" else catalog.class_indices).astype(int)
+        if color_by == "class":
+            groups[list(changes)] = [names.index(new.class_name) if new.class_name else -1 for new in changes.values()]
+        colors = np.resize(COLORS, len(names)).tolist()
+        with self.hold_sync():
+            self.points = dataset_map.points.astype("<f4").tobytes()
+            self.groups = (groups[indices] + 1).astype("<u4").tobytes()
+            self.legend = [[f"no {color_by}", _GRAY], *map(list, zip(names, colors, strict=True))]
+            self.is_shown = np.isin(indices, indices if shown is None else shown.indices).tobytes()

@@ -1,0 +1,191 @@
+"""ConvertModel: a source, what a conversion would make of it, and the conversion."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench._util import files
+from workbench._util.progress import Watcher
+from workbench.conversion.convert import convert
+from workbench.conversion.options import ConvertOptions
+from workbench.conversion.plan import open_sources, plan_task
+from workbench.conversion.survey import Survey, survey
+from workbench.data.dataset import Dataset
+from workbench.errors import Choice, WorkbenchError, counted
+from workbench.formats.detect import open_dataset
+from workbench.panels.base.model import Fix, Notice
+from workbench.panels.base.session import Session
+from workbench.panels.base.settings import call, changed_from, free_name, not_yet_run, settings_of
+from workbench.panels.base.source import SourceModel
+from workbench.tfrecord.records import Records
+
+SETTINGS = settings_of(
+    ConvertOptions,
+    *("train_size", "test_size", "seed", "size", "fit", "encoding", "layout", "shards", "value_range", "skip_bad"),
+)
+_MOST_PREVIEWS = 6  # of a question's choices, since each opens the source once more
+
+
+class Conversion(NamedTuple):
+    """The arguments of a call of `convert`."""
+
+    source: Dataset
+    out: str
+    options: dict[str, Any]
+
+    def line(self, source_name: str, **more_options: object) -> str:
+        return "records = " + call("wb.convert", source_name, repr(self.out), **self.options | more_options)
+
+
+class Question(NamedTuple):
+    text: str
+    choices: list[Choice]
+
+
+class ConvertModel(SourceModel):
+    def __init__(self, out: files.PathLike | None = None, session: Session | None = None) -> None:
+        super().__init__(session)
+        self.out = str(out or free_name("records"))
+        self.options: dict[str, Any] = {}
+        self.records: Records | None = None
+        self.labels |= {setting.name: setting.label for setting in SETTINGS}
+        self.converting = self.runner(is_long=True)
+        self._checking = self.runner(is_long=True)
+        self._previewing = self.runner()
+        self.forget()
+
+    def forget(self) -> None:
+        self._checking.cancel()
+        self._previewing.cancel()
+        self.images: Dataset | None = None  # all that would be written, with the classes taking turns
+        self.shown: Dataset | None = None
+        self.class_counts: dict[str, int] = {}
+        self.class_name: str | None = None  # that is shown alone
+        self.survey: Survey | None = None
+        self.question: Question | None = None
+        self.previews: dict[str, Dataset] = {}  # what each of the question's choices would give, by its label
+        self._ran: Conversion | None = None
+
+    def inspect(self, data: Dataset, progress: Watcher) -> Dataset:
+        return _classes_in_turn(Dataset(plan_task(open_sources(data, progress), ConvertOptions()).catalog))
+
+    def on_opened(self, data: Dataset, inspection: Dataset) -> None:
+        self.images = self.shown = inspection
+        self.class_counts = inspection.class_counts
+        self._check()
+
+    def on_question(self, error: Exception) -> None:
+        super().on_question(error)
+        if isinstance(error, WorkbenchError) and error.choices:
+            self.question = Question(self.without_python(Exception.__str__(error)), error.choices)
+            self._preview(error.choices[:_MOST_PREVIEWS])
+
+    def show_class(self, name: str | None) -> None:
+        assert self.images is not None
+        self.class_name = name
+        self.shown = self.images.filter(name)
+
+    def set_option(self, name: str, value: Any) -> None:
+        self.options = changed_from(ConvertOptions, self.options | {name: value})
+        if (name, value) == ("encoding", "raw"):  # only the simple layout holds raw pixels
+            self.options["layout"] = "simple"
+        if name != "skip_bad":
+            self._check()
+
+    def convert(self, **remedies: Any) -> None:
+        if self.source is None:
+            raise WorkbenchError("There is no source to convert. Choose one first.")
+        if not self.out:
+            raise WorkbenchError("Type a name for the new dataset beside “To”.")
+        conversion = Conversion(self.source, self.out, self.options | remedies)
+        work = partial(convert, self.source, self.out, **conversion.options)
+        if not self.converting.is_busy:
+            self._checking.cancel()
+            self.begin("Converting…")
+            on_failure = partial(self.offer_remedies, partial(self.convert, **remedies))
+            self.converting.submit(work, partial(self._on_converted, conversion), on_failure=on_failure, writes=True)
+
+    def banners(self) -> list[Notice]:
+        return [] if self.question else super().banners()  # a question fills the body instead
+
+    def problems(self) -> list[Notice]:
+        if self.images is None or self._ran or self.error:
+            return []
+        problems = [Notice(note, "info") for note in self.images._catalog.notes_of("doubt", "guess", "groups")]
+        if self.survey and self.survey.bad and not self.options.get("skip_bad"):
+            name, reason = self.survey.bad[0]
+            text = f"{counted(len(self.survey.bad), 'file')} cannot be read, such as {name}: {reason}."
+            problems.insert(0, Notice(text, "warn", [Fix("Skip them", self._skip_bad), Fix("Look again", self.reopen)]))
+        return problems
+
+    def forecast(self) -> str:
+        """Say what the conversion would write."""
+        if self.survey is None:
+            return ""
+        splits = [f"{sum(counts.values()):,} {split}" for split, counts in self.survey.counts.items()]
+        sizes = list(self.survey.sizes)
+        images = "all {} × {}".format(*sizes[0]) if len(sizes) == 1 else "images keep their sizes"
+        return " · ".join([", ".join(splits), files.byte_size(self.survey.expected_bytes), images])
+
+    def lines(self) -> list[str]:
+        if self.source is None:
+            return ["# Choose a source first."]
+        planned = Conversion(self.source, self.out, self.options)
+        shown = self._ran or planned
+        lines = [f"source = {shown.source._origin!r}", shown.line("source")]
+        if planned.line("", overwrite=True) != shown.line("", overwrite=True):
+            lines += not_yet_run(planned.line("source"))
+        return lines
+
+    def _skip_bad(self) -> None:
+        self.set_option("skip_bad", True)
+
+    def _check(self) -> None:
+        """Decode every image and plan the splits, so that the forecast is exact."""
+        self._checking.cancel()
+        self.survey = None
+        ConvertOptions(**self.options)  # refuses a wrong value at once
+        if self.source is not None:
+            self.begin("Checking the images…")
+            self._checking.submit(partial(survey, self.source, **self.options), partial(setattr, self, "survey"))
+
+    def _preview(self, choices: list[Choice]) -> None:
+        """Open the source in the way of each choice, one after the other."""
+        if not choices:
+            return
+        argument = self.argument
+        label, options = choices[0]
+
+        def work(progress: Watcher) -> dict[str, Dataset]:
+            try:
+                return {label: open_dataset(argument, progress=progress, **options)}
+            except WorkbenchError:  # this choice leads to another question
+                return {}
+
+        def show(preview: dict[str, Dataset]) -> None:
+            self.previews = self.previews | preview
+            self._preview(choices[1:])
+
+        self._previewing.submit(work, show)
+
+    def _on_converted(self, conversion: Conversion, records: Records) -> None:
+        self.records = records
+        if self.source is conversion.source:
+            self._ran = conversion
+            self.options |= {"skip_bad": True} if records.skipped else {}
+        self.say(written_notice(records), "success")
+        self.session.share_written(conversion.source, records, [conversion.line("records", overwrite=True)])
+
+
+def written_notice(records: Records) -> str:
+    skipped = f" It leaves out {counted(len(records.skipped), 'corrupt file')}." if records.skipped else ""
+    return f"Wrote {records._summary()}.{skipped}"
+
+
+def _classes_in_turn(data: Dataset) -> Dataset:
+    """Put the first image of every class first, then the second of each, and so on."""
+    classes = data._class_indices
+    by_class = np.argsort(classes, kind="stable")
+    turns = np.arange(len(data)) - np.searchsorted(classes[by_class], classes[by_class])
+    return data.select(by_class[np.argsort(turns, kind="stable")])

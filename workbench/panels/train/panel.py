@@ -1,0 +1,321 @@
+"""TrainingPanel: start, watch, stop, resume and compare runs."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import ipywidgets as w
+
+from workbench._util import files
+from workbench.augment.recipe import PRESETS, Recipe, as_recipe
+from workbench.data.dataset import Dataset
+from workbench.errors import check_choice
+from workbench.formats.detect import DatasetLike, open_dataset
+from workbench.panels.augment.editing import as_list
+from workbench.panels.base.components import path_box
+from workbench.panels.base.grid import (
+    GridContent,
+    Tile,
+    TileGrid,
+    captioned_tile,
+    dataset_content,
+    example_tile,
+    large_view,
+)
+from workbench.panels.base.links import group, span, styled
+from workbench.panels.base.panel import Panel
+from workbench.panels.base.settings import cleaned
+from workbench.panels.train import charts
+from workbench.panels.train.model import EPOCHS, MILD, OWN, PRETRAINED_SETTINGS, SETTINGS, TrainModel
+from workbench.panels.train.request import Outcome
+from workbench.training.evaluation import Evaluation, scores_html
+from workbench.training.options import DEFAULTS
+from workbench.training.run import Run
+from workbench.viz import markup, plots
+
+_PAGES = ("Mistakes", "Heat maps", "Confusion", "Compare", "Label photos")
+_FORMATS = "End the name in .keras, .tflite or .onnx, or in / for a SavedModel."
+
+
+class TrainingPanel(Panel[TrainModel]):
+    """Train a classifier in the background, watch its curves, look at its mistakes and export it.
+
+    The results are `.run` and `.evaluation`. If an earlier panel is still training the same run, this one follows it.
+    If a run was stopped, the panel offers to resume it.
+
+    Args:
+        records: Any dataset, or its path.
+        out: The run's folder. By default "runs/run", or "runs/run-2" and so on if that exists.
+        recipe: The augmentation. By default a mild one without flips, which suits the data and the model.
+        model: "small", "resnet" or "pretrained".
+        epochs: How many passes over the training images, such as 10. By default more for a small dataset.
+        custom: Your own steps, functions or layers that an earlier run's recipe uses, if `recipe` does not have them.
+
+    Example:
+        >>> panel = wb.TrainingPanel(records, "runs/first", epochs=1)
+        >>> print(panel.code)
+        import workbench as wb
+        ...
+        run = wb.train(records, 'runs/first', epochs=1)
+        ...
+    """
+
+    def __init__(
+        self,
+        records: DatasetLike | None = None,
+        out: files.PathLike | None = None,
+        *,
+        recipe: Recipe | None = None,
+        model: str = "small",
+        epochs: int | None = None,
+        custom: Iterable[Any] = (),
+    ) -> None:
+        check_choice("model", model, DEFAULTS)
+        super().__init__(TrainModel(out, as_list(custom)))
+        self._build()
+        if recipe is not None:
+            self.recipe = recipe
+
+        def begin() -> None:
+            self._model.set_option("model", model)
+            self._model.session.share("data", None if records is None else open_dataset(records))
+            self._model.set_option("epochs", epochs)
+            self._model.open()
+
+        self._model.act(begin)
+
+    @property
+    def run(self) -> Run | None:
+        """The run that the panel trained, stopped or opened last. None before that, and while it trains.
+
+        Example:
+            >>> wb.TrainingPanel(records).run is None
+            True
+        """
+        return self._model.run
+
+    @property
+    def evaluation(self) -> Evaluation | None:
+        """The finished run's scores and mistakes on the validation split, as `run.evaluate` returns them, or None.
+
+        Example:
+            >>> wb.TrainingPanel(records).evaluation is None
+            True
+        """
+        return self._model.outcome.evaluation if self._model.outcome else None
+
+    @property
+    def recipe(self) -> Recipe | None:
+        """The chosen recipe, or None if the choice is left to `wb.train`. Assign one to use it for the next run.
+
+        Example:
+            >>> panel = wb.TrainingPanel(records)
+            >>> panel.recipe = wb.Recipe.light(32)
+            >>> "recipe=recipe" in panel.code
+            True
+        """
+        return self._model.recipe
+
+    @recipe.setter
+    def recipe(self, recipe: Recipe) -> None:
+        self._model.act(self._model.session.share, "recipe", as_recipe(recipe))
+
+    def start(self) -> None:
+        """Train in the background, as the Train button does. `wait()` blocks until the run has been scored.
+
+        Example:
+            >>> panel = wb.TrainingPanel(records, recipe=wb.Recipe.light(16), epochs=1)
+            >>> panel.start()
+            >>> panel.wait()
+            >>> len(panel.run.history["loss"])
+            1
+        """
+        self._model.act(self._model.train)
+
+    def stop(self) -> None:
+        """Stop training within a batch, as the Stop button does. Complete epochs are kept, and Resume continues.
+
+        Example:
+            >>> panel = wb.TrainingPanel(records, epochs=100)
+            >>> panel.start()
+            >>> panel.stop()
+            >>> panel.wait()
+        """
+        self._model.stop()
+
+    def _build(self) -> None:
+        model = self._model
+        links = self._links
+        self._page = _PAGES[0]
+        links.follow(lambda: model.verdict, self._on_verdict)
+        self._grid = TileGrid(links, "Images")
+        links.follow(self._grid_subject, lambda _: self._grid.show(self._content()))
+
+        pages = links.choice(
+            w.ToggleButtons(), lambda: dict(zip(_PAGES, _PAGES, strict=True)), lambda: self._page, self._turn_to
+        )
+        review = links.shown_if(
+            lambda: len(model.session.observers) > 1,
+            links.button("Review in Browse", model.review_mistakes, "wb-quiet"),
+        )
+        body = group(
+            "wb-column wb-fill wb-training",
+            links.html(partial(charts.cards, model), "wb-cards"),
+            links.html(
+                lambda: "" if self._is_on("Confusion", "Label photos") else charts.curves(model.histories), "wb-curves"
+            ),
+            links.shown_if(lambda: model.outcome, group("wb-row", pages, group("wb-grow"), review)),
+            links.text(self._hint, "wb-muted wb-wraps"),
+            links.shown_if(lambda: not self._is_on(*_PAGES[2:]), self._grid),
+            links.slow_html(lambda: self.evaluation if self._is_on("Confusion") else None, scores_html, "wb-page"),
+            links.shown_if(lambda: self._is_on("Compare"), self._comparing_page()),
+            links.shown_if(lambda: self._is_on("Label photos"), self._labelling_page()),
+        )
+        export = self._menu(
+            "Export",
+            "bottom right small",
+            links.text(lambda: model.run and f"The model of {model.run.path}. {_FORMATS}", "wb-wraps"),
+            links.name_box("Model file", "model_path"),
+            links.button("Export the model", self._closing(model.export), button_style="primary"),
+        )
+        earlier = links.menu(
+            "Earlier runs", lambda: dict(zip(model.earlier, model.earlier, strict=True)), model.open_earlier
+        )
+        links.traits(export, disabled=lambda: model.run is None or model.is_busy)
+        self._arrange(self._toolbar(), [body], [earlier], self._code_menu(), export)
+
+    def _toolbar(self) -> list[w.Widget]:
+        model = self._model
+        links = self._links
+
+        def recipes() -> dict[str, str]:
+            names = [MILD, *PRESETS] if model.session.recipe is None else [OWN, MILD, *PRESETS]
+            return {f"recipe: {name}": name for name in names}
+
+        def settings() -> list[Any]:
+            return SETTINGS + PRETRAINED_SETTINGS if model.model_name == "pretrained" else SETTINGS
+
+        folder = w.Text(description="Run folder", continuous_update=False)
+        more = group(
+            "wb-form",
+            links.control(folder, lambda: model.out, lambda typed: model.set_out(cleaned(typed))),
+            links.form(settings, lambda: model.options, model.set_option),
+        )
+        train = links.button(
+            "Train",
+            self._closing(model.train),
+            button_style="primary",
+            enabled=lambda: model.session.data is not None and not model.is_busy,
+        )
+        return [
+            links.html(self._title, "wb-grow"),
+            links.choice(
+                styled(w.Dropdown(description="Model"), "wb-unlabelled"),
+                lambda: {f"{name} model": name for name in DEFAULTS},
+                lambda: model.model_name,
+                partial(model.set_option, "model"),
+            ),
+            links.choice(
+                styled(w.Dropdown(description="Recipe"), "wb-unlabelled"),
+                recipes,
+                lambda: model.recipe_name,
+                partial(setattr, model, "recipe_name"),
+            ),
+            styled(links.setting(EPOCHS, lambda: model.options, model.set_option), "wb-tiny"),
+            self._menu("More", "top right", more),
+            links.shown_if(lambda: not model.training.is_busy, train),
+            links.shown_if(lambda: model.training.is_busy, links.button("Stop", model.stop)),
+        ]
+
+    def _comparing_page(self) -> w.Widget:
+        model = self._model
+        links = self._links
+
+        def others() -> dict[str, str]:
+            return {folder: folder for folder in model.earlier if model.ran and folder != model.ran.out}
+
+        twin = links.button("Train it without augmentation", model.train_plain, enabled=lambda: not model.is_busy)
+        choices = group("wb-row", twin, links.menu("Compare with an earlier run", others, model.compare_with))
+        return group("wb-column", choices, links.text(lambda: model.verdict, "wb-wraps"))
+
+    def _labelling_page(self) -> w.Widget:
+        model = self._model
+        links = self._links
+        photos = path_box(
+            links, "Photos", "a folder of images", lambda: model.photos_path, partial(setattr, model, "photos_path")
+        )
+        label = links.button("Label the photos", model.label_photos, enabled=lambda: not model.is_busy)
+        predictions = links.slow_html(
+            lambda: model.predictions, lambda predictions: predictions._repr_html_(), "wb-page"
+        )
+        return group(
+            "wb-column wb-fill",
+            group("wb-row", photos, links.name_box("Labels file", "labels_path"), label),
+            predictions,
+        )
+
+    def _is_on(self, *pages: str) -> bool:
+        return self._model.outcome is not None and self._page in pages
+
+    def _on_verdict(self, verdict: str) -> None:
+        if verdict:
+            self._page = "Compare"
+
+    def _turn_to(self, page: str) -> None:
+        self._page = page
+        if page == "Heat maps":
+            self._model.uses[page] = "heat_maps = run.explain(evaluation.worst)"
+
+    def _title(self) -> str:
+        model = self._model
+        data = model.session.data
+        return span(model.folder, "wb-strong") + ("" if data is None else span(f"on {data.path.name}", "wb-muted"))
+
+    def _hint(self) -> str:
+        model = self._model
+        if model.session.data is None:
+            return "Convert or open a dataset first."
+        if model.outcome is None:
+            return "" if model.ran else f"{model.session.data._summary()}. Press Train to start."
+        return "There are no mistakes." if self._is_on(*_PAGES[:2]) and not model.outcome.evaluation.mistakes else ""
+
+    def _grid_subject(self) -> object:
+        return (self._model.outcome, self._page) if self._model.outcome else self._model.session.data
+
+    def _content(self) -> GridContent:
+        outcome = self._model.outcome
+        if outcome is None:
+            return dataset_content(self._model.session.data)
+        if self._page == "Heat maps":
+            return _heat_maps(outcome)
+        return dataset_content(outcome.evaluation.worst, _mistake_tile)
+
+    def _still_subject(self) -> object:
+        model = self._model
+        return None if model.training.is_busy else model.histories or model.session.data
+
+    def _draw_still(self) -> plots.Plot | None:
+        groups = {name: [history] for name, history in self._model.histories.items() if history["loss"]}
+        return plots.curves(groups) if groups else self._grid.still()
+
+
+def _mistake_tile(mistakes: Dataset, index: int, side: int) -> Tile:
+    tile = example_tile(mistakes, index, side)
+    words = mistakes._remarks[index].words
+    return tile._replace(note=words.replace("taken for", "→"), tip=f"{tile.tip}\n{words}")
+
+
+def _heat_maps(outcome: Outcome) -> GridContent:
+    """Describe the mistakes' tiles with heat maps, each of which is computed when it comes into view."""
+    mistakes = outcome.evaluation.worst
+
+    def load(positions: list[int]) -> list[Tile]:
+        chosen = mistakes.select(mistakes.indices[positions])
+        grid = outcome.run.explain(chosen, count=len(chosen), progress=False)._grid
+        return [captioned_tile(pixels, f"{caption}\n{grid.legend}") for pixels, caption in grid.tiles]
+
+    def enlarge(position: int) -> str:
+        [tile] = load([position])
+        return large_view([tile], markup.paragraph(tile.tip))
+
+    return GridContent(outcome, len(mistakes), load, enlarge)
