@@ -13,6 +13,7 @@ import workbench as wb
 from tests.helpers import ROOT
 from workbench.cli import lessons, main
 from workbench.course.checking import EXERCISES
+from workbench.panels.convert.model import SETTINGS
 
 LESSONS = {path.name: nbformat.read(path, 4) for path in lessons.notebooks()}
 SETS = ("exercises", "solutions")
@@ -55,6 +56,15 @@ def test_each_exercise_has_a_solution_that_the_lesson_puts_to_its_check(name):
         assert (lessons.role(cell) == "exercise") == (lessons.role(following) == "solution")
         if lessons.role(cell) == "exercise" and (call := re.search(r"(?m)^check\(.*", cell.source)):
             assert f"assert {call[0]}" in cells[place + 2].source
+
+
+def test_the_controls_that_the_lessons_name_in_italics_exist():
+    sources = "".join(path.read_text("utf-8") for path in (ROOT / "workbench/panels").rglob("*.py"))
+    labels = {*re.findall(r'(?="([^"\n]+)")', sources), *(setting.label for setting in SETTINGS)}
+    text = "\n".join(cell.source for notebook in LESSONS.values() for cell in notebook.cells)
+    named = set(re.findall(r"(?<!\*)\*([A-Z][^*\n]*)\*(?!\*)", text))
+    assert "Find problems" in named
+    assert named <= labels
 
 
 def test_every_check_belongs_to_one_exercise():
