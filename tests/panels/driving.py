@@ -12,6 +12,8 @@ import workbench as wb
 from workbench.panels.base.components import RowList
 from workbench.panels.base.grid import TileGrid
 
+WIDGETS = w.widgets.widget._instances if w.__version__ >= "8" else w.Widget.widgets
+
 
 def everything_in(widget):
     """The widgets that are shown, or that a menu or a tab would show."""

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from ipywidgets.widgets.widget import _instances
 from PIL import Image
 
 import workbench as wb
 from tests.augment.scenes import scenes
 from tests.panels.driving import (
+    WIDGETS,
     control,
     controls,
     grid_of,
@@ -205,7 +205,7 @@ def test_every_preset_view_and_step_draws_and_leaves_no_widgets_behind(small, mo
         for preset in control(panel, "Presets").options[1:]:
             use(panel, ("Presets", preset))
         use(panel, *map(page, ("One image", "Step by step", "Extremes", "Evaluation", "Batch")))
-        return len(_instances)
+        return len(WIDGETS)
 
     assert tour() == tour()
 

@@ -14,14 +14,13 @@ import pytest
 
 import workbench as wb
 from tests.helpers import class_tree
-from tests.panels.driving import control, controls, grid_of, refused, row, text_of, use
+from tests.panels.driving import WIDGETS, control, controls, grid_of, refused, row, text_of, use
 from workbench.errors import warn
 from workbench.panels.base.jobs import Cancelled, JobRunner
 from workbench.panels.base.model import LOCK, Model
 from workbench.panels.base.settings import cleaned, parsed
 
 # ipywidgets 8 has moved its list of open widgets.
-WIDGETS = w.widgets.widget._instances if w.__version__ >= "8" else w.Widget.widgets
 
 
 def plain_runner(on_progress=None):
