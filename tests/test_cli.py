@@ -50,7 +50,7 @@ def test_convert_knows_tables_binaries_and_records(records, capsys):
         ("convert in out", "leave them out with --skip-bad."),
         ("inspect in --verify", "holds no records"),
         ("evaluate in in", "not a training run"),
-        ("classic raw --data_dir nosuch://x --tfrecord_writer o", "no address that fsspec knows"),
+        ("classic raw --data_dir nosuch://x --tfrecord_writer o", "not an address that fsspec knows"),
     ],
 )
 def test_a_mistake_is_one_message_and_a_failing_exit(arguments, message):

@@ -56,5 +56,5 @@ def test_a_report_holds_its_images_and_keeps_text_as_text(records):
     assert [source[:11] for source in re.findall(r'(?:src|href)="([^"]*)', page)] == ["data:image/"] * 7
     assert re.findall("<h[12]>(.*?)</h", page) == ["A &amp; B", "Dataset", "Findings", "Recipe"]
     assert "&lt;script&gt;" in page
-    with pytest.raises(wb.WorkbenchError, match="no name for a report"):
+    with pytest.raises(wb.WorkbenchError, match="not a valid name for a report"):
         wb.report(records, findings)

@@ -70,8 +70,8 @@ def test_a_jpeg_without_its_end_mark_is_fixed():
         (encoded(PHOTO, "PNG")[:300], "does not decode"),
         (b"", "empty"),
         (b"<html>404</html>", "not an image"),
-        (png(30_000, 30_000, 8, 0, [b"\0"]), "past the limit of 500,000,000"),
-        (png(90_000, 90_000, 8, 0, [b"\0"]), "past the limit of 500,000,000"),
+        (png(30_000, 30_000, 8, 0, [b"\0"]), "over the limit of 500,000,000"),
+        (png(90_000, 90_000, 8, 0, [b"\0"]), "over the limit of 500,000,000"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -116,7 +116,7 @@ def convert_folders(
         try:
             families.check_filled(splits, shares, input)
         except WorkbenchError as error:
-            advice = "If they are no groups, use wb.convert(wb.open_dataset(input, group_column=False), out)."
+            advice = "If they are not groups, use wb.convert(wb.open_dataset(input, group_column=False), out)."
             raise WorkbenchError(*error.args, advice=advice) from None
         order = plan.shuffled(len(catalog), 0)
         return [order[splits[order] == 0], order[splits[order] != 0]]

@@ -1,4 +1,4 @@
-"""The errors that a user can cause, the argument checks that raise them, and the words for their messages."""
+"""The errors that a user can cause, the argument checks that raise them, and helpers for their messages."""
 
 import importlib
 import math
@@ -38,8 +38,8 @@ class WorkbenchError(Exception):
 
     Args:
         message: What is wrong, in a sentence or two.
-        advice: A way out that names settings in braces, as in "Replace it with {overwrite=True}.", so that a panel
-            can speak of its controls and the shell of its flags. It holds no text of the user's.
+        advice: Advice that names settings in braces, as in "Replace it with {overwrite=True}.", so that a panel can
+            name its controls instead, and the shell its flags. It must not contain the user's text.
         setting: The setting whose name begins the message, if any does.
         choices: The answers, if this is a question about a dataset.
 
@@ -68,7 +68,7 @@ class WorkbenchError(Exception):
 
 
 class CorruptImage(WorkbenchError):
-    """Bytes that give no image. The message is the bare reason: the catcher knows the name."""
+    """Bytes that cannot be decoded. The message is only the reason, and whoever catches it adds the name."""
 
 
 class WorkbenchWarning(UserWarning):
@@ -77,7 +77,7 @@ class WorkbenchWarning(UserWarning):
     Example:
         >>> import warnings
         >>> with warnings.catch_warnings():
-        ...     warnings.simplefilter("error", wb.WorkbenchWarning)  # stop at any doubt about the data
+        ...     warnings.simplefilter("error", wb.WorkbenchWarning)  # stop at any warning about the data
         ...     len(wb.open_dataset("photos"))
         60
     """

@@ -101,7 +101,7 @@ def test_lint_finds_boxes_that_are_cut_or_left_behind():
     assert "boxes-cut" in kinds(records, aug.RandomCrop(40))
     assert "boxes-not-moved" in kinds(records, aug.Resize(64), aug.Apply(np.fliplr))
     assert not kinds(records, aug.Resize(64), aug.Rotate(20), aug.Apply(np.sqrt), aug.Apply(lambda image: 1 - image))
-    assert "stay in place" in wb.preview(records, wb.Recipe([aug.Apply(np.fliplr)])).notes[-1]
+    assert "are not moved" in wb.preview(records, wb.Recipe([aug.Apply(np.fliplr)])).notes[-1]
 
 
 def test_lint_finds_the_raccoons_cut_boxes(real_data):

@@ -139,7 +139,7 @@ def test_boxes_and_masks_follow_each_librarys_moves(albu):
         for view in ("batch", "evaluation"):
             shown = wb.preview(records, wb.Recipe.of(pipeline), view=view)
             assert_follow_the_pixels(shown)
-            assert not any("stay in place" in note for note in shown.notes)
+            assert not any("are not moved" in note for note in shown.notes)
     assert all(shown.boxes[::2])
 
 

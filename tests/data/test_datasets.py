@@ -73,7 +73,7 @@ def test_a_file_with_no_split_beside_a_test_file_is_the_train_split(held_out):
     write_records(f"set/{held_out}", rows([0, 1], 6))
     records = wb.open_records("set")
     assert {name: len(part) for name, part in records.splits.items()} == {"train": 6, "test": 2}
-    assert "taken for the train split" in records.guesses[0]
+    assert "used as the train split" in records.guesses[0]
     assert set(wb.preview(records, RECIPE).indices) == set(records.splits["train"].indices)
     converted = wb.convert("set", "out").splits
     assert {name: len(part) for name, part in converted.items()} == {"train": 4, "validation": 2, "test": 2}
@@ -98,7 +98,7 @@ def test_shards_that_number_their_classes_differently_are_not_mixed_up():
         write_records(f"bare-{name}/data.rec", rows([0]))
         Path(f"bare-{name}/labels.txt").write_text("\n".join(counts))
     merged = wb.open_dataset(["x/train-00000-of-00001", "y/train-00000-of-00001"])
-    assert merged.class_counts == {"blue": 1, "red": 3} and "so the classes go by" in merged.guesses[0]
+    assert merged.class_counts == {"blue": 1, "red": 3} and "so the classes are taken from" in merged.guesses[0]
     with pytest.raises(wb.WorkbenchError, match="name the labels differently"):
         wb.open_dataset(["bare-x/data.rec", "bare-y/data.rec"])
 
@@ -158,7 +158,7 @@ def test_the_order_of_box_coordinates_is_shown_as_a_guess():
     path = write_records("data", [row | {"objects/bbox": [0.1, 0.2, 0.5, 0.9]} for row in rows([0, 1])])
     records = wb.open_records(path)
     assert records[0].boxes[0][:4] == pytest.approx((0.2, 0.1, 0.9, 0.5))
-    assert "Nothing states the order of the coordinates" in records.guesses[0]
+    assert "The order of the coordinates" in records.guesses[0]
 
 
 def test_one_color_image_among_many_gray_ones_keeps_its_color():

@@ -421,7 +421,7 @@ ASK = {
         images("train/{kind}/x{n}.jpg", TRAIN) | images("test/{kind}/x{n}.jpg", HELD) | images("more/{kind}/y{n}.jpg"),
         24,
         splits=TEST,
-        question="beside the splits",
+        question="outside the splits",
         answer="Use them too",
     ),
     "parts": Layout(
@@ -501,7 +501,7 @@ ASK = {
     ),
     "another column beside the folders": Layout(
         FOLDERS | table("t.csv", "file,size", "x{n}.jpg,s{other}"),
-        question="other classes than their folders",
+        question="classes that differ from their folders",
         answer="Leave out",
     ),
     "boxes against the folders": Layout(

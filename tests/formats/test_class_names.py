@@ -63,8 +63,8 @@ def test_conversion_refuses_numbers_that_it_would_have_to_shift():
     "class_names, cause",
     [
         ({"cat", "dog"}, "is a set"),
-        ({"cat": 0, "dog": 0}, "number of its own"),
-        ({"a": "cat", "b": "dog"}, "number of its own"),
+        ({"cat": 0, "dog": 0}, "a different whole number"),
+        ({"a": "cat", "b": "dog"}, "a different whole number"),
         ({0: "cat", 1: "cat"}, "more than once"),
         ({0: "cat"}, "do not cover|lack"),
         ([CAFE, DECOMPOSED], "more than once"),

@@ -93,7 +93,7 @@ def test_a_damaged_first_header_or_missing_bytes_cost_one_record_each():
 
 
 @pytest.mark.parametrize(
-    ("extra", "reason"), [(0, "manifest lists 50 records"), (5, "5 stray bytes"), (30, "bytes short")]
+    ("extra", "reason"), [(0, "manifest lists 50 records"), (5, "5 extra bytes"), (30, "bytes short")]
 )
 def test_a_cut_shard_is_caught(records, extra, reason):
     shard = shards(shutil.copytree(records.path, "copy"))[0]
@@ -111,7 +111,7 @@ def test_missing_and_exchanged_shards_are_caught(records):
     train.write_bytes(data[at:] + data[:at])
     validation.unlink()
     damage = {fault.path.name: fault.reason for fault in open_damaged("copy").verify()}
-    assert "missing" in damage[validation.name] and "not the manifest's" in damage[train.name]
+    assert "missing" in damage[validation.name] and "differs from the one in the manifest" in damage[train.name]
 
 
 def test_silent_rot_is_caught_on_reading(records):
@@ -149,7 +149,7 @@ def test_a_huge_length_is_refused_before_it_is_read(compress):
         compress(write_records("data", ROWS[:2]).read_bytes() + length + framing._checksum(length) + bytes(40 << 20))
     )
     records = open_damaged("data")
-    assert len(records) == 2 and "past the limit of 1,073,741,824" in records.verify()[0].reason
+    assert len(records) == 2 and "over the limit of 1,073,741,824" in records.verify()[0].reason
     if compress is not bytes:
         assert "the rest was not unpacked" in records.verify()[1].reason
 

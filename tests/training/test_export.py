@@ -91,7 +91,7 @@ def test_the_range_of_deep_pixels_is_in_the_graph():
 
 
 def test_a_step_that_keras_lacks_is_named():
-    with pytest.raises(wb.WorkbenchError, match=r"no layer for .*Blur"):
+    with pytest.raises(wb.WorkbenchError, match=r"no built-in layer for .*Blur"):
         export("saved/", [aug.Resize(2), aug.Blur()])
     assert not list(Path().iterdir())
 

@@ -99,7 +99,7 @@ def test_new_images_with_the_names_of_training_images_are_scored(lucky):
 @framework
 def test_padded_images_cannot_be_told_from_training_images(lucky, folder):
     padded = wb.convert(folder, "padded", size=32, fit="pad")
-    with pytest.raises(wb.WorkbenchError, match="cannot be told whether the model trained on some"):
+    with pytest.raises(wb.WorkbenchError, match="not possible to tell whether the model trained on some"):
         lucky.evaluate(padded)
     assert lucky.evaluate(padded, split="all").count == 40
 
@@ -116,7 +116,7 @@ def test_images_that_were_all_trained_on_are_refused(lucky, folder):
 def test_numbered_folders_are_matched_by_name(lucky):
     scores = lucky.evaluate(photos("shifted", range(50, 60), names="12"))
     assert scores.confusion.sum(axis=1).tolist() == [0, 5]
-    assert "without 5 more of classes that the model does not know" in repr(scores)
+    assert "not counting 5 more whose classes the model does not know" in repr(scores)
 
 
 @framework

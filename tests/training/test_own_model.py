@@ -178,7 +178,7 @@ def test_what_would_fail_later_is_refused_before_the_first_epoch(records):
         ({"model": lambda shape, classes: Net(classes)}, "get_config"),
         ({"model": lambda: with_head()}, "input_shape, num_classes"),
         ({"model": precise}, "the same labels"),
-        ({"model": with_head(Forgetful(5))}, "other answers"),
+        ({"model": with_head(Forgetful(5))}, "different answers"),
         ({"model": with_head(keras.layers.Rescaling(1 / 255)), "recipe": standardizing}, "scales its input by itself"),
         ({"model": sparse, "recipe": wb.Recipe([aug.Resize(16), aug.MixUp()])}, "one-hot"),
         ({"callbacks": [keras.callbacks.EarlyStopping("val_acc")]}, "'val_acc'.*'val_accuracy'"),

@@ -33,7 +33,7 @@ def address(name: object) -> Address:
         way = f'Run pip install ".[{_EXTRAS[protocol]}]" in the workbench folder' if protocol in _EXTRAS else error
         raise WorkbenchError(f"{protocol}:// needs a library that is not installed. {way}.") from error
     except ValueError as error:
-        raise WorkbenchError(f"{name} is no address that fsspec knows: {error}. Check its spelling.") from error
+        raise WorkbenchError(f"{name} is not an address that fsspec knows: {error}. Check its spelling.") from error
     return path
 
 
@@ -43,7 +43,7 @@ def is_failure(error: BaseException) -> bool:
 
 
 def kind(path: Address) -> str | None:
-    """Return "file", "directory" or None. fsspec's own `exists` would take every failure for a no."""
+    """Return "file", "directory" or None. fsspec's own `exists` would return False after any failure."""
     try:
         return str(path.fs.info(path.path)["type"])
     except FileNotFoundError:
@@ -122,7 +122,7 @@ def read_ranges(paths: list[Address], offsets: list[int], lengths: list[int]) ->
 
 @contextmanager
 def uploading(path: Address) -> Iterator[BinaryIO]:
-    """Yield a file to write. The object appears, or replaces an older one, only if the block ends well."""
+    """Yield a file to write. The object appears, or replaces an older one, only if the block raises no error."""
     _make_parent(path)
     file = path.fs.open(path.path, "wb", block_size=BLOCK, autocommit=False)
     try:
@@ -144,13 +144,13 @@ def write(path: Address, data: bytes) -> None:
 
 
 def copy(source: Address, target: Address) -> None:
-    """Copy within the storage, so that the bytes do not travel."""
+    """Copy within the storage, so that nothing is downloaded."""
     _make_parent(target)
     source.fs.cp_file(source.path, target.path)
 
 
 def remove(path: Address) -> None:
-    """Remove an object, or all under a folder. fsspec's own `rm` would take brackets in a name for a pattern."""
+    """Remove an object, or all under a folder. fsspec's own `rm` would read brackets in a name as a pattern."""
     for target in [path] if kind(path) == "file" else [path / name for name in names_under(path)]:
         with suppress(FileNotFoundError):
             target.fs.rm_file(target.path)

@@ -1,4 +1,4 @@
-"""The disk cache: what was worked out about a file, kept until the file changes or the room is needed."""
+"""The disk cache: results about a file, kept until the file changes or the space is needed."""
 
 import atexit
 import os

@@ -30,7 +30,13 @@ def check_rows(count: int, holder: object) -> None:
 
 
 def check_classes(count: int, holder: object) -> None:
-    _check(count, MAX_CLASSES, "classes", holder, "Are its labels IDs or measurements? Choose others, or bin them.")
+    _check(
+        count,
+        MAX_CLASSES,
+        "classes",
+        holder,
+        "Are its labels IDs or measurements? Choose other labels, or group the values into ranges.",
+    )
 
 
 def check_record_files(count: int, holder: object) -> None:
@@ -39,7 +45,7 @@ def check_record_files(count: int, holder: object) -> None:
 
 def _check(count: int, limit: int, what: str, holder: object, way_out: str) -> None:
     if count > limit:
-        raise WorkbenchError(f"There are {count:,} {what} in {holder}, past the limit of {limit:,}. {way_out}")
+        raise WorkbenchError(f"There are {count:,} {what} in {holder}, which is over the limit of {limit:,}. {way_out}")
 
 
 def cores() -> int:

@@ -115,7 +115,7 @@ def parse_data(text: str, path: object) -> Any:
     import yaml
 
     if len(text) > MAX_YAML:
-        raise WorkbenchError(f"{path} is past the limit of {files.byte_size(MAX_YAML)} for settings and names.")
+        raise WorkbenchError(f"{path} is over the limit of {files.byte_size(MAX_YAML)} for settings and names.")
     try:
         with suppress(ValueError):  # YAML reads nearly all JSON, but not its tabs
             return json.loads(text)
@@ -140,7 +140,7 @@ def _require_same_fields(stored: Any, read: Any) -> None:
         values = {member.name: getattr(read, member.name) for member in fields(read)}
         names = {name for name, value in values.items() if value is not msgspec.UNSET}
         require(names <= stored.keys(), f"it lacks {listed(sorted(names - stored.keys()))}")
-        require(stored.keys() <= names, f"it has the unknown {listed(sorted(stored.keys() - names))}")
+        require(stored.keys() <= names, f"it has the unknown field {listed(sorted(stored.keys() - names))}")
         for name in names:
             _require_same_fields(stored[name], values[name])
     elif isinstance(read, list | tuple) and read and is_dataclass(read[0]):

@@ -25,7 +25,7 @@ from workbench.errors import WorkbenchError, brief
 PathLike = str | os.PathLike[str]
 Stamp = tuple[int, int]  # a file's size, and its time of change or its version in a bucket
 
-MISSING_SHARD = "the other shards' names count this file, but it is missing"
+MISSING_SHARD = "the other shards' names show that this file should exist, but it is missing"
 
 _NUMBERED = re.compile(r"(?P<prefix>.*?)(?P<number>[0-9]{1,6})(?P<of>[-_]of[-_](?P<total>[0-9]{1,5}))(?P<suffix>\D.*)?")
 _LITTER = re.compile(
@@ -41,7 +41,7 @@ class Entry(NamedTuple):
     """A file that `walk` met, or a folder that it did not enter."""
 
     name: str  # from the root, with forward slashes
-    ignored: str = ""  # why it is none of the user's data
+    ignored: str = ""  # why it is not part of the user's data
     unreadable: str = ""  # why this folder cannot be listed
 
     @property
@@ -73,7 +73,7 @@ def any_path(path: PathLike) -> Path:
 def local_path(path: PathLike) -> Path:
     if is_path(path) and _is_address(str(path).removeprefix("file://")):
         raise WorkbenchError(
-            f"{path} is an address, and only datasets can lie in a bucket. Give a path on this machine."
+            f"{path} is an address, and only datasets can be in a bucket. Give a path on this machine."
         )
     return any_path(path)
 
@@ -195,7 +195,7 @@ def byte_size(size: float) -> str:
 
 @contextmanager
 def explained(action: str) -> Iterator[None]:
-    """Turn the system's refusals into a WorkbenchError. Wrap only the calls that do `action`, or it takes the blame."""
+    """Turn the system's errors into a WorkbenchError that says that `action` failed. Wrap only the calls that do it."""
     try:
         yield
     except Exception as error:
@@ -219,7 +219,7 @@ def children(folder: Path) -> list[Path]:
 
 
 def walk(root: Path, enters: Callable[[Path], bool] = lambda folder: True, *, unless: str = "") -> Iterator[Entry]:
-    """List every file under a folder, in a fixed order. Links are followed unless they lead in a circle.
+    """List every file under a folder, in a fixed order. Links are followed unless they form a loop.
 
     `unless` is the name of a file. A subfolder that holds it is skipped.
     """
@@ -249,7 +249,7 @@ def walk(root: Path, enters: Callable[[Path], bool] = lambda folder: True, *, un
                 continue
             real = Path(os.path.realpath(entry))
             if entry.is_symlink() and (hides or any(parent.is_relative_to(real) for parent in above)):
-                yield Entry(name, "a link that is hidden or leads in a circle")
+                yield Entry(name, "a link that is hidden or forms a loop")
             elif enters(real):
                 yield from inside(entry.path, f"{name}/", (*above, real), hides)
 
@@ -290,7 +290,9 @@ def unchanged(path: Path, since: Stamp, *, ahead: bool = False) -> Iterator[Bina
 
 
 def stale(path: Path) -> WorkbenchError:
-    return WorkbenchError(f"{path} has changed or gone since it was opened, so this dataset is stale. Open it again.")
+    return WorkbenchError(
+        f"{path} was changed or removed after it was opened, so this dataset is stale. Open it again."
+    )
 
 
 def read_bytes(path: Path) -> bytes:
@@ -301,14 +303,14 @@ def read_bytes(path: Path) -> bytes:
 def read_ranges(
     path_of: Callable[[int], Path], numbers: list[int], offsets: list[int], lengths: list[int]
 ) -> list[bytes]:
-    """Read many stretches from several files. For each stretch, `numbers` says which file it is in."""
+    """Read many byte ranges from several files. For each range, `numbers` says which file it is in."""
     first = path_of(numbers[0])
     pieces = [b""] * len(numbers)
     if is_remote(first):
         with explained(f"read {first}"):
             pieces = buckets.read_ranges(list(map(path_of, numbers)), offsets, lengths)
     else:
-        # A memory map is quicker, but it counts the whole file as the process's memory, and a file that is cut
+        # A memory map is quicker, but it counts the whole file as the process's memory, and a file that is truncated
         # meanwhile kills the process.
         by_file = sorted(range(len(numbers)), key=numbers.__getitem__)
         for number, indices in groupby(by_file, numbers.__getitem__):
@@ -318,13 +320,13 @@ def read_ranges(
                     pieces[index] = _read_at(descriptor, lengths[index], offsets[index])
     for number, piece, length in zip(numbers, pieces, lengths, strict=True):
         if len(piece) != length:
-            raise WorkbenchError(f"{path_of(number)} grew shorter while it was read. Try again when it is complete.")
+            raise WorkbenchError(f"{path_of(number)} became shorter while it was read. Try again when it is complete.")
     return pieces
 
 
 @contextmanager
 def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
-    """Yield a hidden name to write to. It takes the place of `path` once the block has ended well.
+    """Yield a hidden name to write to. It replaces `path` if the block raises no error.
 
     `durable` waits for the disk, so that a power cut leaves the older file or the complete new one.
     """
@@ -389,7 +391,7 @@ def make_folder(path: Path) -> None:
 
 
 def copy(source: Path, target: Path) -> None:
-    """Copy a file within one disk or bucket. On a disk that has hard links, this takes no room."""
+    """Copy a file within one disk or bucket. On a disk that has hard links, this takes no space."""
     if is_remote(source):
         buckets.copy(source, target)
         return
@@ -402,7 +404,7 @@ def copy(source: Path, target: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """Remove a file or a whole folder, if it is there."""
+    """Remove a file, or a folder with its contents, if it is there."""
     if is_remote(path):
         buckets.remove(path)
     elif path.is_dir() and not path.is_symlink():

@@ -1,7 +1,7 @@
-"""Output folders that appear complete or not at all, and never at the cost of the one that they replace.
+"""Output folders that appear complete or not at all. A failure never harms the folder that they replace.
 
-The work goes into a hidden draft. Usually that lies beside the output, and is renamed at the end. A bucket cannot
-rename, and an empty folder that exists may be the working folder or a mount point. There the draft lies inside the
+The work goes into a hidden draft. Usually that is beside the output, and is renamed at the end. A bucket cannot
+rename, and an empty folder that exists may be the working folder or a mount point. There the draft is inside the
 output, and its files are copied into place. A journal in the output then says where the draft is, so that readers
 find a complete folder and the next writer can finish a copy that was cut off.
 """
@@ -28,7 +28,7 @@ _REQUESTS = 16  # at a time, since each costs a round trip in a bucket
 class _Journal(msgspec.Struct):
     draft_id: int = 0  # of a draft inside the output, or 0 for the one beside it
     is_complete: bool = False  # the draft is, and its files are being copied into place
-    replaced: list[str] = []  # the names in the output that go
+    replaced: list[str] = []  # the names in the output that are removed
 
     def draft(self, folder: Path) -> Path:
         if self.draft_id:
@@ -50,7 +50,7 @@ def require_empty(folder: Path) -> None:
 
 @contextmanager
 def atomic_folder(folder: Path, check: Callable[[Path], object] = require_empty, *, wait: float = 0) -> Iterator[Path]:
-    """Yield an empty draft, whose files become those of `folder` if the block ends well. Hidden files are kept.
+    """Yield an empty draft, whose files become those of `folder` if the block raises no error. Hidden files are kept.
 
     `check` raises if what is in the folder must not be replaced. It runs before the block, and again after it.
     A second writer is refused after `wait` seconds.
@@ -74,7 +74,7 @@ def atomic_folder(folder: Path, check: Callable[[Path], object] = require_empty,
         try:
             yield draft
             with files.explained(f"write {folder}"):
-                # A bucket has no lock, and a later job clears away what it takes for a killed one's draft.
+                # A bucket has no lock, and a later job removes any draft, assuming that its writer was killed.
                 if journal.draft_id and _journal_in(folder) != journal:
                     raise WorkbenchError(f"Another job has begun to write {folder}. Wait for it, or write elsewhere.")
                 check(folder)

@@ -1,6 +1,7 @@
 """The one kind of progress callback, and the bar that is drawn when none is given."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -62,6 +63,8 @@ def stage(
         nonlocal done
         done += count
         if bar is not None:
+            if bar.n == bar.initial:  # The first item may include start-up, which would spoil the estimate.
+                bar.last_print_t = time.time()
             bar.set_postfix_str(detail.get("text", ""), refresh=False)
             bar.update(count)
         elif callable(progress):
@@ -76,7 +79,7 @@ def stage(
 
 
 def say(progress: Watcher, text: str) -> None:
-    """Print a remark beside the default bar. Results keep their remarks for other callers."""
+    """Print a line beside the default bar. Callers with no bar find it in the result's notes."""
     if _wants_bar(progress):
         print(text, file=_stream(), flush=True)
 

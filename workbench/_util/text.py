@@ -37,7 +37,8 @@ def decoded(data: bytes, path: object, guesses: list[str] | None = None, *, is_f
     if guesses is not None and not encoding.lower().startswith("utf"):
         example = sample.split()[0].decode(encoding, "replace")
         guess = (
-            f"The encoding of {path} is taken for {encoding}, which gives {brief(example)}. If not, save it in UTF-8."
+            f"{path} is read with the encoding {encoding}, which gives {brief(example)}. If that is wrong, save it in "
+            "UTF-8."
         )
         if guess not in guesses:
             guesses.append(guess)

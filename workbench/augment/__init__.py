@@ -1,4 +1,4 @@
-"""Augmentation steps and recipes. Steps work on floats from 0 to 1, and few but `Clip` clip."""
+"""Augmentation steps and recipes. Steps work on floats from 0 to 1, and most do not clip them."""
 
 from workbench._util.options import setting
 from workbench.augment.libraries.adapters import Inference as Inference

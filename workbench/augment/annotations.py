@@ -42,7 +42,7 @@ class Targets:
         return np.flatnonzero(self.visible > _LEAST_VISIBLE)
 
     def moved_to(self, outlines: NDArray[np.float64], frame: Sequence[float] = (0, 0, 1, 1)) -> Self:
-        """Take new outlines. What lies outside the frame is lost for good."""
+        """Take new outlines. What lies outside the frame is lost."""
         inside = np.clip(outlines, frame[:2], frame[2:])
         return replace(self, outlines=inside, visible=self.visible * _share(inside, outlines))
 

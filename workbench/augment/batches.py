@@ -6,7 +6,7 @@ import operator
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import count
 from multiprocessing.context import get_spawning_popen
 from typing import TYPE_CHECKING, Any
@@ -41,7 +41,8 @@ def train_batches(
 ) -> "TfDataset":
     """Make shuffled and augmented batches of the training split, as a tf.data dataset.
 
-    Each pass over it, even a peek, is the next epoch: every example once, in a new order and with new parameters.
+    Each pass over it is the next epoch, with a new order and new random parameters. Looking at one batch also counts as
+    a pass.
 
     Args:
         records: A dataset, or the path of one.
@@ -50,11 +51,12 @@ def train_batches(
             or group of one. A dataset with no splits gives four fifths of each class.
         batch_size: The number of images in a batch, usually 16 to 256. The last batch may have fewer.
         seed: The same seed gives the same order and parameters. From 0 to 2**32 - 1.
-        epoch: The epoch of the first pass, from 0. Give it to resume training.
+        epoch: How many epochs are already done. Give it to resume training.
         with_filenames: Add the file names as a third element.
 
     Returns:
         A dataset of (float32 images, int32 class indices). With MixUp or CutMix, labels are class probabilities.
+        Its `.class_names` lists the classes.
 
     Example:
         >>> images, labels = next(iter(wb.train_batches(records, wb.Recipe.light(32), batch_size=8)))
@@ -67,7 +69,7 @@ def train_batches(
     check_flags(with_filenames=with_filenames)
     data = subsets.for_training(open_dataset(records), split)
     batches = Batches(data, recipe, batch_size=batch_size, seed=seed)
-    return as_tf_data(batches, partial(_columns, batches, with_filenames), count(epoch).__next__)
+    return _for_users(batches, with_filenames, count(epoch).__next__)
 
 
 def eval_batches(
@@ -103,7 +105,7 @@ def eval_batches(
     fixed = evaluation_recipe(recipe, data, loader)
     mixes = recipe._chain.mixes
     batches = Batches(data, fixed, batch_size=batch_size, seed=None, loader=loader, as_probabilities=mixes)
-    return as_tf_data(batches, partial(_columns, batches, with_filenames))
+    return _for_users(batches, with_filenames)
 
 
 def filenames_of(batches: Batches, batch: Batch) -> NDArray[np.object_]:
@@ -111,8 +113,13 @@ def filenames_of(batches: Batches, batch: Batch) -> NDArray[np.object_]:
     return np.array([(names[index] or "").encode() for index in batch.indices.tolist()], object)
 
 
-def _columns(batches: Batches, with_filenames: bool, batch: Batch) -> list[NDArray]:
-    return [batch.labels, filenames_of(batches, batch)] if with_filenames else [batch.labels]
+def _for_users(batches: Batches, with_filenames: bool, next_epoch: Callable[[], int] = int) -> "TfDataset":
+    def columns(batch: Batch) -> list[NDArray]:
+        return [batch.labels, filenames_of(batches, batch)] if with_filenames else [batch.labels]
+
+    dataset = as_tf_data(batches, columns, next_epoch)
+    dataset.class_names = list(batches.loader.catalog.classes.names)  # as Keras's own datasets have them
+    return dataset
 
 
 def as_tf_data(
@@ -186,9 +193,9 @@ class Augmented:
     then those of `train_batches`. With MixUp or CutMix, a label is a probability for each class.
 
     Args:
-        data: A dataset, or the path of one. Its training split is taken, or else the one split that it has.
+        data: A dataset, or the path of one. Its training split is used, or else its only split.
         recipe: The steps to apply. For validation, give `recipe.for_evaluation()`.
-        seed: The seed of a repeatable run, from 0 to 2**32 - 1. Without `set_epoch`, every read is of epoch 0.
+        seed: The seed of a repeatable run, from 0 to 2**32 - 1. Without `set_epoch`, every read is of the first epoch.
         channels_first: Give images as channels × height × width, as PyTorch takes them.
 
     Example:
@@ -236,7 +243,7 @@ class Augmented:
         """Fix the sampled parameters to those of one epoch. It reaches PyTorch's workers too.
 
         Args:
-            epoch: The epoch that is about to begin, from 0.
+            epoch: How many epochs are already done, so 0 for the first.
 
         Example:
             >>> dataset = wb.Augmented(records, wb.Recipe.light(32))

@@ -165,7 +165,7 @@ class Chain:
                 partner = examples.partner(Chain(self.steps[: len(applied) - 1]), key, fraction(seed))
                 if partner.result.image.shape != canvas.shape:
                     raise WorkbenchError(
-                        f"{part!r} needs images of one size. Move it behind the step that sets their size."
+                        f"{part!r} needs images of one size. Move it after the step that sets their size."
                     )
                 params.update(partner=partner.example, partner_class=partner.class_name)
                 canvas.replace(part._mix(canvas.floats(), partner.result.image, params))

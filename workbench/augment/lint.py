@@ -65,7 +65,7 @@ def lint(
 
     In a recipe it finds steps with no effect, values that are out of range, scaled twice, crushed or wrapped around,
     crops that cannot move, and differences between training and evaluation. In a pipeline it finds wrong scaling, poor
-    shuffling, labels that are parted from their images, and augmentation that repeats.
+    shuffling, labels that no longer match their images, and augmentation that repeats.
 
     Args:
         records: A dataset or its path. With no recipe: a tf.data dataset, a DataLoader or any iterable of batches.
@@ -75,7 +75,7 @@ def lint(
         value_range: For a pipeline: the values that its model takes for black and white, such as (0, 1).
 
     Returns:
-        The findings, each with a `kind` and a `message`. There are none if all is well.
+        The findings, each with a `kind` and a `message`. The list is empty if nothing was found.
 
     Example:
         >>> recipe = wb.Recipe([aug.Resize(32), aug.RandomCrop(32)])
@@ -86,7 +86,9 @@ def lint(
         check_number("count", count, 1, whole=True)
     if recipe is None:
         if isinstance(records, Dataset | Recipe) or files.is_path(records):
-            raise WorkbenchError("lint takes a dataset with its recipe, or else a finished pipeline. Give both.")
+            raise WorkbenchError(
+                "lint needs a dataset and a recipe, or a finished pipeline. Give both the dataset and the recipe."
+            )
         expected = None if value_range is None else deep.check_range(value_range)
         return Findings(pipeline_lint.findings(records, count or pipeline_lint.COUNT, expected))
     if value_range is not None:
@@ -198,7 +200,7 @@ class _Linter:
                 message = (
                     f"{self._title(position)} leaves the images nearly flat, with values from {after[0].min():.3g} to "
                     f"{after[0].max():.3g}. If they are scaled twice, as by / 255 and then preprocess_input or "
-                    "Normalize, take one of the two out."
+                    "Normalize, remove one of the two."
                 )
                 return [Finding("out-of-range", message)]
         return []
@@ -210,8 +212,8 @@ class _Linter:
             wrapped = self._showing(position, partial(step_faults.wraps_around, step))
             if len(wrapped) > 1:
                 message = (
-                    f"{self._title(position)} makes values wrap around: what passes white turns black, or the reverse, "
-                    "as when bytes overflow. Compute in floats, and clip to 0 to 255 before casting to uint8."
+                    f"{self._title(position)} makes values wrap around: values above white become black, or the "
+                    "reverse, as when bytes overflow. Compute in floats, and clip to 0 to 255 before casting to uint8."
                 )
                 return [Finding("wraps-around", message, wrapped)]
         return []
@@ -220,8 +222,9 @@ class _Linter:
         for position, step in self._value_steps():
             if isinstance(step, Imported) and step._is_frozen_by_tracing():
                 message = (
-                    f"{self._title(position)} takes random numbers from Python or NumPy. They vary here, but under "
-                    "Dataset.map, which traces it once, they are fixed for all images. Use tf.random instead."
+                    f"{self._title(position)} takes random numbers from Python or NumPy. They vary here. But "
+                    "Dataset.map runs that code only once, so there all images get the same numbers. Use tf.random "
+                    "instead."
                 )
                 yield Finding("frozen-random", message)
 
@@ -232,9 +235,9 @@ class _Linter:
                 continue
             if self.recipe.evaluation is None or self._is_nearer_without(position, fixed):
                 message = (
-                    f"{self._title(position)} changes every training image in much the same way, and evaluation lacks "
-                    "it. As preprocessing, it needs fixed settings, as aug.Clahe has, or a counterpart in evaluation=. "
-                    "As augmentation, it needs a p below 1."
+                    f"{self._title(position)} changes every training image in about the same way, but evaluation does "
+                    "not apply it. If it is preprocessing, give it fixed settings, or add a matching step to "
+                    "evaluation=. If it is augmentation, give it a p below 1."
                 )
                 yield Finding("missing-in-evaluation", message)
 
@@ -249,7 +252,7 @@ class _Linter:
             if acts and self._changes(Recipe([*always, *later]), position):
                 continue
             if not acts:
-                reason = "with these settings and images it changes nothing. Widen its settings, or remove it"
+                reason = "with these settings and images it changes nothing. Make its settings stronger, or remove it"
             elif _has(later, Standardize):
                 reason = "Standardize cancels it. Put a Clip between them, or remove it"
             else:
@@ -267,8 +270,8 @@ class _Linter:
         elif outside and len(self.unscaled) == len(self.recipe):
             low, high = step_faults.extent(images.values())
             message = (
-                f"Values run from {low:.2f} to {high:.2f}, and leave 0 to 1 in {self._some(outside)}. "
-                "A screen hides that, and real photos never do it. End with a Clip."
+                f"Values run from {low:z.2f} to {high:z.2f}, and are outside 0 to 1 in {self._some(outside)}. You "
+                "cannot see that on a screen, and real photos never have such values. End the recipe with a Clip."
             )
             yield Finding("out-of-range", message, outside)
 
@@ -304,8 +307,8 @@ class _Linter:
             return []
         culprit = min(suspects, key=lambda position: sum(is_crushed(key, position) for key in crushed[:_FEW]))
         message = (
-            f"{self._title(culprit)} crushes much of the image to black, in {len(crushed)} of {len(keys)} tries. "
-            "These images have dark detail: use aug.Exposure or aug.Gamma, which keep it, or narrow the step."
+            f"{self._title(culprit)} makes much of the image black, in {len(crushed)} of {len(keys)} tries. These "
+            "images have dark detail: use aug.Exposure or aug.Gamma, which keep it, or make the step weaker."
         )
         return [Finding("crushed", message, list(dict.fromkeys(key.example for key in crushed)))]
 
@@ -322,8 +325,8 @@ class _Linter:
                 washed.append(key.example)
         if len(washed) >= _OFTEN * len(self.results):
             message = (
-                f"{self._some(washed)} lose most of their contrast, or are pushed to black and white. "
-                "Narrow the brightness, contrast or blur."
+                f"{self._some(washed)} lose most of their contrast, or become mostly black and white. Use less "
+                "brightness, contrast or blur."
             )
             return [Finding("washed-out", message, washed)]
         return []
@@ -337,8 +340,8 @@ class _Linter:
             ]
             if small:
                 message = (
-                    f"{self._title(position)} is larger than {self._some(small)}, which are "
-                    "enlarged first. Crop less, or put a Resize ahead of it."
+                    f"{self._title(position)} is larger than {self._some(small)}, which are enlarged first. Use a "
+                    "smaller crop, or put a Resize before it."
                 )
                 yield Finding("crop-too-large", message, small)
 
@@ -353,8 +356,8 @@ class _Linter:
         if not 1 / _ZOOM_GAP <= typical <= _ZOOM_GAP:
             how = f"{typical:.1f} times larger" if typical > 1 else f"{1 / typical:.1f} times smaller"
             message = (
-                f"Things appear {how} in training than in evaluation. "
-                "Resize the images first, and let zooms lie on both sides of 1."
+                f"Objects appear {how} in training than in evaluation. Resize the images first, and use zooms both "
+                "below and above 1."
             )
             furthest = sorted(zooms, key=lambda key: -abs(zooms[key]))[:8]
             yield Finding("zoom-mismatch", message, [key.example for key in furthest])
@@ -379,13 +382,16 @@ class _Linter:
             return
         odd = [key.example for key in self.results if self.run(self.recipe, key).image.shape != shape]
         if odd:
-            message = f"{self._some(odd)} come out in another size, and cannot be batched. End with a resize or a crop."
+            message = f"{self._some(odd)} get a different size, and cannot be batched. End with a resize or a crop."
             yield Finding("no-fixed-size", message, odd)
 
     def label_share(self) -> Iterator[Finding]:
         for position, step in enumerate(self.recipe):
             if _has(self.recipe[:position], CutMix) and _has([step], CenterCrop | RandomResizedCrop | Zoom | Shift):
-                message = f"{step_name(step)} comes after CutMix, so the label's shares are not the image's. Swap them."
+                message = (
+                    f"{step_name(step)} comes after CutMix, so the label's shares no longer match the image. Swap the "
+                    "two steps."
+                )
                 yield Finding("label-share", message)
                 return
 
@@ -415,8 +421,8 @@ class _Linter:
                 moved = [] if part._tells_moves else self._showing(position, partial(step_faults.moves_pixels, part))
                 if len(moved) > 1:
                     message = (
-                        f"{self._title(position)} seems to move the pixels, and boxes and masks stay behind. "
-                        "Use a step that tells where pixels go, such as a GeometricStep."
+                        f"{self._title(position)} seems to move the pixels, but the boxes and masks do not move. Use "
+                        "a step that tells where pixels go, such as a GeometricStep."
                     )
                     yield Finding("boxes-not-moved", message, moved)
 
@@ -530,7 +536,7 @@ def _scale(applied: list[Applied]) -> float:
 
 
 def evaluation_recipe(recipe: Recipe, data: Dataset, loader: Loader) -> Recipe:
-    """Return the recipe for evaluation, or refuse if a model would meet other images there than in training."""
+    """Return the recipe for evaluation, or refuse if a model would get different images there than in training."""
     mismatch = range_mismatch(recipe, data, loader)
     if mismatch:
         raise WorkbenchError(mismatch)
@@ -544,7 +550,7 @@ def range_mismatch(recipe: Recipe, data: Dataset, loader: Loader) -> str | None:
     for step in rescaled:
         if isinstance(step, Policy):
             first = step_name(rescaled[0])
-            return f"{step_name(step)} clips values to 0 to 1, in training only. Move it ahead of {first}."
+            return f"{step_name(step)} clips values to 0 to 1, in training only. Move it before {first}."
     if recipe.evaluation is None and all(step.is_random is not None and not step._is_opaque for step in steps):
         return None  # a built-in step that sets the range is never left out
     # Training first, so that the steps are tried on this dataset's shapes.
@@ -566,8 +572,8 @@ def range_mismatch(recipe: Recipe, data: Dataset, loader: Loader) -> str | None:
         if np.mean([_ranges_differ(_range_of_grays(recipe, shape, seed), expected) for seed in range(24)]) < 0.9:
             return None
     return (
-        "The recipe gives values from about {:.3g} to {:.3g} in training, but from {:.3g} to {:.3g} in evaluation. "
-        "Scale in a step of its own that is not random and comes last, or give evaluation= steps that scale alike."
+        "The recipe gives values from about {:.3g} to {:.3g} in training, but from {:.3g} to {:.3g} in evaluation. Do "
+        "the scaling in a separate last step that is not random, or give evaluation= steps with the same scaling."
     ).format(*training, *evaluation)
 
 

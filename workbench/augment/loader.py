@@ -188,9 +188,9 @@ class Batches:
             if step.is_random is None and not traits_of(step).is_repeatable:
                 self.threads = 1
                 warn(
-                    f"{step!r:.200} keeps its own random state, so batches are made in one thread, and neither a "
-                    "preview nor a resumed run repeats them. Have it take its random numbers from a seed: "
-                    "function(image, seed)."
+                    f"{step!r:.200} keeps its own random state, so batches are made in one thread, and a preview or a "
+                    "resumed run cannot repeat them. Let it take its random numbers from a seed: function(image, "
+                    "seed)."
                 )
 
     def load(self, epoch: int, step: int) -> Batch:

@@ -1,4 +1,4 @@
-"""`preview`: the very tensors that training gets, as a labelled grid."""
+"""`preview`: exactly the images that training gets, as a labelled grid."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -94,7 +94,7 @@ def preview(
     draw_masks: bool = True,
     box_method: str = "corners",
 ) -> Preview:
-    """Show what a recipe makes of your images. Each tile is the tensor that training gets with the same seed.
+    """Show what a recipe does to your images. Each tile is the image that training gets with the same seed.
 
     Args:
         records: Any dataset or its path, even one photo or one example. Its training split is shown.
@@ -103,7 +103,7 @@ def preview(
         count: How many tiles to show, at least 1. With several recipes, each gets that many.
         seed: The seed of the order and of the parameters, as in `train_batches`. From 0 to 2**32 - 1.
         epoch: How many epochs come before the one to show. 0 shows the first, which captions and training call epoch 1.
-        view: "batch" shows the first examples of that pass, and "evaluation" sets each beside its evaluation image.
+        view: "batch" shows the first examples of that pass, and "evaluation" shows each beside its evaluation image.
             The others show one example: its "draws" epoch after epoch, its "steps" from the original on, or the
             "extremes" of each setting.
         position: The position in that pass of the first or only example, from 0.
@@ -146,6 +146,13 @@ class _TileRequest(NamedTuple):
     captioned: slice = slice(None)  # the steps that its caption describes
     if_skipped: str = ""  # the caption for such a step that was skipped
     prefix: str = ""  # of the title: the recipe's name, if there are several
+
+    def words_for(self, action: Applied) -> str:
+        """Describe what a step did, without its name if the title has that."""
+        if action.params is None:
+            return self.if_skipped
+        name = step_name(action.step)
+        return str(action).removeprefix(name).strip() if name in (self.title or "") else str(action)
 
 
 class _PreviewTile(NamedTuple):
@@ -231,9 +238,9 @@ class Previewer:
         index = request.key.example
         result = self.loader.run(request.recipe._chain, request.key, request.forced)
         pixels = as_pixels(result, style.mark_range)
-        words = [request.if_skipped if action.params is None else str(action) for action in result.applied]
+        words = [request.words_for(action) for action in result.applied[request.captioned]]
         title = request.title or self._class_and_filename(index)[0]
-        caption = f"{request.prefix}{title}\n{', '.join(filter(None, words[request.captioned]))}".strip()
+        caption = f"{request.prefix}{title}\n{', '.join(filter(None, words))}".strip()
         boxes = []
         mask = None
         if self.has_boxes or self.has_masks:
@@ -256,9 +263,7 @@ class Previewer:
             notes.append(mismatch)
         for step in enabled_steps(recipe):
             if (self.has_boxes or self.has_masks) and not step._tells_moves:
-                notes.append(
-                    f"{step_name(step)} does not tell where it takes pixels, so boxes and masks stay in place."
-                )
+                notes.append(f"{step_name(step)} does not say where it moves pixels, so boxes and masks are not moved.")
         return notes
 
     def _requests(self, view: str, recipe: Recipe, keys: list[Key], count: int) -> list[_TileRequest]:
@@ -361,7 +366,7 @@ def _tried_bounds(step: Step, shape: Shape, channels: int) -> NDArray:
 
 
 def _legend(applied: list[list[Applied]], value_ranges: list[tuple[float, float]], mark_range: bool) -> str:
-    legend = f"Values run from {np.min(value_ranges):.2f} to {np.max(value_ranges):.2f}."
+    legend = f"Values run from {np.min(value_ranges):z.2f} to {np.max(value_ranges):z.2f}."
     if any(action.params is not None and action.step.rescales for actions in applied for action in actions):
         legend += " Rescaled images share one scale: Normalize is undone, and Standardize is shown from -2.5 to 2.5."
     if mark_range:

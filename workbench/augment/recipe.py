@@ -1,4 +1,4 @@
-"""Recipe: steps in order, the presets, and what stands in for them in evaluation."""
+"""Recipe: steps in order, the presets, and the steps for evaluation."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -75,7 +75,7 @@ class Recipe:
         _try_in_order(self.evaluation or ())
         for step in self.evaluation or ():
             if varies(step):
-                raise WorkbenchError(f"{step!r} is random, and evaluation must be fixed. Take it out of evaluation=.")
+                raise WorkbenchError(f"{step!r} is random, and evaluation must be fixed. Remove it from evaluation=.")
 
     @classmethod
     def of(
@@ -104,7 +104,7 @@ class Recipe:
 
     @classmethod
     def resize_only(cls, size: int = 224) -> Self:
-        """Make a recipe with no augmentation, which is the baseline to beat.
+        """Make a recipe with no augmentation, as a baseline to compare with.
 
         Args:
             size: The side of the square output, in pixels. 224 suits most pretrained models.
@@ -130,7 +130,7 @@ class Recipe:
 
     @classmethod
     def classic(cls, size: int = 227) -> Self:
-        """Make the TensorFlow 1 script's `distorted_inputs`, faults and all, with its `inputs` for evaluation.
+        """Make the TensorFlow 1 script's `distorted_inputs`, including its faults, with its `inputs` for evaluation.
 
         Args:
             size: The side of the square crop, in pixels. The script took 227 out of 256.
@@ -186,7 +186,8 @@ class Recipe:
     def for_evaluation(self) -> "Recipe":
         """Return the matching recipe with nothing random in it.
 
-        It is refused if a random step of your own also changes every image alike, until `evaluation=` is given.
+        It is refused if a random step of your own also changes every image in the same way, until `evaluation=` is
+        given.
 
         Example:
             >>> wb.Recipe([aug.RandomCrop(64), aug.Flip()]).for_evaluation().steps
@@ -201,8 +202,8 @@ class Recipe:
     def tensorflow_code(self) -> str:
         """Write this recipe as plain TensorFlow code, with no need for the workbench.
 
-        It uses stateless operations only, so it runs in `tf.data.Dataset.map` and on the tf.data service. Only built-in
-        steps can be written so.
+        It uses stateless operations only, so it runs in `tf.data.Dataset.map` and on the tf.data service. The recipe
+        may have only built-in steps.
 
         Returns:
             Python source that defines `augment(image, seed)` for training and `preprocess(image)` for evaluation. Both
@@ -218,8 +219,8 @@ class Recipe:
         for step in enabled_steps([*self.steps, *(self.evaluation or ())]):
             if type(step) not in recipe_file.BUILT_IN.values():
                 raise WorkbenchError(
-                    f"{step_name(step)} is not one of the workbench's own steps, so it has no TensorFlow code. Put a "
-                    "built-in step in its place, or use wb.train_batches(data, recipe), which runs any step."
+                    f"{step_name(step)} is not one of the workbench's own steps, so it has no TensorFlow code. "
+                    "Replace it with a built-in step, or use wb.train_batches(data, recipe), which runs any step."
                 )
         return tensorflow_code(self.steps, self.for_evaluation().steps)
 
@@ -234,7 +235,7 @@ class Recipe:
         Args:
             image: An array of height × width × channels, or of height × width: bytes, or floats from 0 to 1.
             seed: The seed of a training run, a whole number.
-            epoch: The epoch, from 0.
+            epoch: How many epochs are already done, so 0 for the first.
             index: The example's index in its dataset.
 
         Returns:

@@ -1,6 +1,6 @@
 """A recipe as JSON. A file holds only names and settings, so the user's own code is supplied on loading.
 
-That code is known again by its fingerprint, which is three things with spaces between them: a digest of its
+That code is recognized by its fingerprint, which is three things with spaces between them: a digest of its
 definition, a digest of the version of Python or of its library, and figures of what it makes of a test image. The first
 digest changes with that version and misses helper functions, so the figures decide wherever there are any. Early files
 hold only the first digest.
@@ -202,8 +202,8 @@ def check_same_code(path: Path, recipe: SavedRecipe, steps: Sequence[Step], eval
         elif not is_same:
             raise WorkbenchError(
                 f"{name} does not do what it did when {path} was saved. Pass the code as it was, in the order of the "
-                "recipe. If the change is meant, record it in that file first: "
-                f"wb.Recipe.load({str(path)!r}, custom=[...], allow_changed_code=True).save({str(path)!r})"
+                f"recipe. If the change is intended, record it in that file first: wb.Recipe.load({str(path)!r}, "
+                f"custom=[...], allow_changed_code=True).save({str(path)!r})"
             )
 
 
@@ -222,7 +222,7 @@ def _matched(path: Path, name: str, users: list[SavedStep], supplied: list[Any])
     """Find which of the supplied code each step that uses this name means: by its definition, or else by order."""
     namesakes = [code for code in supplied if name_of(code) == name]
     if not namesakes:
-        raise WorkbenchError(f"{path} uses {name:.100}, which is not built in. Pass it along: custom=[{name:.100}].")
+        raise WorkbenchError(f"{path} uses {name:.100}, which is not built in. Pass it as custom=[{name:.100}].")
     is_only_one = len(set(map(id, namesakes))) == 1
     numbers = [user.namesake for user in users if user.namesake is not UNSET]
     if len(numbers) < len(users):  # an older file, which does not say whether they were one or several

@@ -30,7 +30,7 @@ def outputs(step: Step, images: Sequence[Image]) -> list[Image]:
 
 
 def flattens(before: Sequence[Image], after: Sequence[Image]) -> bool:
-    """Tell whether the images have become all but one color, as they do when they are scaled twice."""
+    """Tell whether the images have become nearly one color, as they do when they are scaled twice."""
 
     def spread(images: Sequence[Image]) -> Any:
         return np.median([image.std(axis=(0, 1)).max() / max(1, np.abs(image).max()) for image in images])
@@ -48,7 +48,7 @@ def clips(before: Sequence[Image], after: Sequence[Image]) -> bool:
 
 
 def unsuited_range(step: Step, before: Sequence[Image], after: Sequence[Image], is_rescaled: bool) -> str | None:
-    """Say how the step takes its input for another range of values than it has, and what to do about it."""
+    """Say how the step expects another range of values than it gets, and what to do about it."""
     black, white = step.takes if isinstance(step, Imported) else UNIT
     # An earlier step may overshoot in a few pixels.
     low, high = black + (white - black) * np.quantile(_samples(before), [0.02, 0.98])
@@ -61,14 +61,14 @@ def unsuited_range(step: Step, before: Sequence[Image], after: Sequence[Image], 
         span = stated[1] - stated[0]
         if low < stated[0] - span / 2 or high > stated[1] + span / 4 or high - low < span / 25:
             return (
-                f"{gets}, but its value_range is ({stated[0]:g}, {stated[1]:g}). "
-                "Give it the value_range of its input, or move it ahead of the step that rescales."
+                f"{gets}, but its value_range is ({stated[0]:g}, {stated[1]:g}). Give it the value_range of its "
+                "input, or move it before the step that rescales."
             )
     if is_spoiled and is_rescaled and not extent(after)[0] < 0:  # a clip to -1 to 1 is meant
-        return f"{gets}, and spoils those outside 0 to 1. Move it ahead of the step that normalizes."
+        return f"{gets}, and destroys those outside 0 to 1. Move it before the step that normalizes."
     if growth > 3 and reach > MAX_FLOAT:
         if varies(step):
-            return f"{gets}, and changes them as if they ran to 255. Move it ahead of the step that rescales."
+            return f"{gets}, and changes them as if they were from 0 to 255. Move it before the step that rescales."
         if is_rescaled or (isinstance(step, Imported) and not step.rescales):
             return f"{gets} and makes them {growth:.0f} times larger, so they are scaled twice. Scale them once."
     return None

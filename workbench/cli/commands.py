@@ -45,7 +45,7 @@ def lab(*words: Words, copy_only: bool = False, port: Whole = None) -> int:
     Args:
         words: The folder, by default workbench-lessons. Other flags go to JupyterLab.
         copy_only: Do not start JupyterLab.
-        port: That JupyterLab listens on.
+        port: The port that JupyterLab listens on.
     """
     folder, passed_on = lessons.folder_and_options(words)
     path = files.local_path(folder or "workbench-lessons")
@@ -120,7 +120,7 @@ def inspect(
     grid: str | None = None,
     reading: ReadFlags = _READING,
 ) -> bool:
-    """Describe anybody's TFRecords, or any other dataset. Exits with 1 if it is damaged.
+    """Describe any program's TFRecords, or any other dataset. Exits with 1 if it is damaged.
 
     Args:
         verify: Check every checksum of records.
@@ -186,7 +186,7 @@ def train(
     """Train a classifier on any dataset, on the GPU if there is one.
 
     Args:
-        validation: Another dataset to choose the best epoch by.
+        validation: Another dataset for choosing the best epoch.
         recipe: A saved recipe, or a preset and a size such as light:64.
         export: Also write the model as this .keras, .tflite or .onnx file, or SavedModel folder.
     """

@@ -98,14 +98,14 @@ class ReadFlags:
         class_names: A file of names, or names with commas between them.
         image_key: For records: the image's feature.
         label_key: For records: the label's feature.
-        shape: Of bare pixels, as HxWxC.
-        dtype: Of bare pixels in records.
-        channels_first: A plane for each color.
+        shape: The size of raw pixels, as HxWxC.
+        dtype: The type of raw pixels in records.
+        channels_first: Raw pixels have one plane for each color.
         root: For a table: the images' folder.
         path_column: For a table: a header, or a number from 0.
         label_column: For a table: a header, or a number from 0.
         split_column: For a table: a header, or a number from 0.
-        group_column: Examples that agree in it stay in one split: a column, a feature, folder, or False for no groups.
+        group_column: What gives the groups that stay in one split: a column, a feature, folder, or False for none.
         keep_columns: For a table: headers, with commas between them.
         sheet: For a workbook: the sheet to read.
         box_format: For a table of boxes: xyxy, xywh or cxcywh.
@@ -142,8 +142,8 @@ class ReadFlags:
 class PredictFlags:
     """
     Args:
-        tta: Test-time augmentation: average over the image and so many views from the training recipe.
-        devices: Such as GPU:1, or CPU:0 to do without a GPU.
+        tta: Test-time augmentation: average over the image and this many views from the training recipe.
+        devices: Such as GPU:1, or CPU:0 to use no GPU.
         xla: Compile the model. By default on where that is faster.
     """
 

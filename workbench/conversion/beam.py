@@ -131,7 +131,7 @@ def _check_flags(flags: list[str]) -> None:
     for name in [*single_dashes, *options.keys() - known.keys()]:
         close = difflib.get_close_matches(name.strip("-").partition("=")[0], known, 1, 0.8)
         if close or options["runner"] == "FnApiRunner":
-            hint = f"Is --{close[0]} meant?" if close else "Check its spelling."
+            hint = f"Did you mean --{close[0]}?" if close else "Check its spelling."
             raise WorkbenchError(f"Beam has no option {name!r}. {hint}")
 
 

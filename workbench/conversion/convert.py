@@ -58,24 +58,24 @@ def convert(
     Args:
         source: Whatever `open_dataset` takes, or a list of them to merge.
         out: The folder to write, on a disk or in a bucket. It appears complete or not at all.
-        train_size: Each class's share for training, from 0 to 1, and 0.8 unless given. What it and `test_size`
-            leave is for validation. Records keep their splits unless a share is given; the
-            ready-made splits of other sources are always kept. An image shares its split with its
-            copies, its near-duplicates and its group.
-        test_size: Each class's share for testing, 0 unless given. Records keep their test split unless it is given.
+        train_size: The share of each class for training, from 0 to 1. By default 0.8. What is left after `train_size`
+            and `test_size` is for validation. Records keep their splits unless you give a share, and other ready-made
+            splits are always kept. An image stays in one split with its copies, its near-duplicates and its group.
+        test_size: The share of each class for testing. By default 0, and records keep their test split.
         seed: The same seed gives the same split and order. From 0 to 2**32 - 1.
         class_names: A list, a mapping such as {"cat": 0, "dog": 1}, or a file of names. It sets the numbering.
-        size: One side or (height, width) in pixels, such as 224, reached as `fit` says. By default images keep theirs.
+        size: Resize to one side or to (height, width), in pixels, such as 224. By default images keep their size.
         fit: "crop", "pad" or "stretch". By default images with boxes or masks are padded, and others are cropped.
         encoding: "keep" (a valid JPEG or PNG stays as it is), "jpeg", "png" or "raw".
-        layout: "imagenet" (with file and class names), "simple" (`image` and `label`), or "keep":
-            records as they are, with their features, labels, splits and order, but for the decisions.
-        value_range: (low, high): what becomes black and white in deep pixels. By default found for the whole set.
-        shards: Files for the largest split. By default each holds about 128 MB.
+        layout: "imagenet" (with file and class names), "simple" (`image` and `label`), or "keep", which copies records
+            with their features, labels, splits and order. Only decisions change them.
+        value_range: The values (low, high) that become black and white in 16-bit or float images. By default they are
+            found from the whole dataset.
+        shards: The number of files for the largest split. By default each holds about 128 MB.
         decisions: Examples to drop or relabel.
-        skip_bad: Leave corrupt files out and list them, rather than stop.
+        skip_bad: Leave corrupt files out and list them, instead of stopping.
         overwrite: Replace a dataset in `out`, once the new one is complete.
-        workers: Threads; by default one for each core. The result does not depend on it.
+        workers: The number of threads, by default one for each core. The result does not depend on it.
         beam_options: Apache Beam's pipeline options, to do the work there. [] runs it on this machine.
         progress: False for no bar, or a function that gets a `Progress` and cancels the job by raising.
 

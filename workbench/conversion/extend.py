@@ -51,9 +51,9 @@ def extend(
         records: What `wb.convert` or `wb.extend` wrote, or its folder. It is not changed.
         new_images: Whatever `open_dataset` takes. Classes are matched by name, and new ones get the next numbers.
         out: The folder to write. It appears complete or not at all.
-        skip_bad: Leave corrupt files out and list them, rather than stop.
+        skip_bad: Leave corrupt files out and list them, instead of stopping.
         overwrite: Replace a dataset in `out`, once the new one is complete.
-        workers: Threads; by default one for each core. The result does not depend on it.
+        workers: The number of threads, by default one for each core. The result does not depend on it.
         progress: False for no bar, or a function that gets a `Progress` and cancels the job by raising.
 
     Returns:
@@ -151,7 +151,8 @@ def _without_dropped(old: Dataset, data: Dataset, notes: list[Note]) -> Dataset:
     met = sorted(dropped.intersection(names))
     if not met:
         return data
-    notes.append(Note("info", f"Left out what a decision has dropped: {listed(met, 3)}. Rename any file that is new."))
+    text = f"Left out files that a decision dropped: {listed(met, 3)}. If one of them is a new image, rename it."
+    notes.append(Note("info", text))
     return data.select([name not in dropped for name in names])
 
 

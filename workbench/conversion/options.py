@@ -22,24 +22,33 @@ class ConvertOptions:
     """Each field that has a help is also a flag of `workbench convert`."""
 
     train_size: float | None = setting(
-        None, 0, 1, label="Training share", help="Each class's share for training. By default 0.8."
+        None, 0, 1, label="Training share", help="The share of each class for training. By default 0.8."
     )
     test_size: float | None = setting(
-        None, 0, 1, label="Test share", help="Each class's share for testing. By default 0, and records keep theirs."
+        None,
+        0,
+        1,
+        label="Test share",
+        help="The share of each class for testing. By default 0, and records keep their test split.",
     )
     seed: int = setting(0, 0, MAX_SEED, help="The same seed gives the same split and order.")
     class_names: ClassNames | None = None
     size: int | Sequence[int] | None = setting(None, unit="pixels", help="One side, or HxW.")
     fit: str | None = setting(
-        None, choices=FITS, help="How the size is reached. By default pad for images with boxes or masks, else crop."
+        None, choices=FITS, help="How images are resized. By default pad for images with boxes or masks, else crop."
     )
     encoding: str = setting(
         "keep", choices=ENCODINGS, help="How images are stored. keep leaves a JPEG or PNG as it is."
     )
     layout: str = setting("imagenet", choices=LAYOUTS, help="The records' features. keep copies records as they are.")
-    value_range: Sequence[float] | None = setting(None, help="Black and white in deep pixels, as LOW,HIGH.")
+    value_range: Sequence[float] | None = setting(
+        None, help="The values for black and white in 16-bit or float images, as LOW,HIGH."
+    )
     shards: int | None = setting(
-        None, 1, capacity.MAX_SHARDS, help="Files for the largest split. By default each holds about 128 MB."
+        None,
+        1,
+        capacity.MAX_SHARDS,
+        help="The number of files for the largest split. By default each holds about 128 MB.",
     )
     decisions: Decisions | files.PathLike | None = setting(None, help="A file of examples to drop or relabel.")
     skip_bad: bool = setting(False, label="Skip corrupt files", help="Leave corrupt files out instead of stopping.")
@@ -51,7 +60,7 @@ class ConvertOptions:
         if sum(self.shares) > 1 + 1e-6:
             raise WorkbenchError(
                 f"The shares {self.shares[0]} and {self.test_size} add up to more than 1.",
-                advice="Lower {train_size=} or {test_size=}: what they leave is the validation split.",
+                advice="Lower {train_size=} or {test_size=}. The rest is the validation split.",
             )
         if self.preparation.encoding == "raw" and self.layout == "imagenet":
             raise WorkbenchError(

@@ -94,7 +94,8 @@ def plan_records(task: Task, prepared: Prepared, options: ConvertOptions, progre
         splits, gained = _split(task, rows, splits, options, progress)
         if gained:
             notes.append(
-                f"A ready-made held-out split gains {counted(gained, 'image')}, whose copies or groups it already has."
+                f"Added {counted(gained, 'image')} to a ready-made validation or test split, because their copies or "
+                "groups are already there."
             )
     return Plan(plan_shards(valid, rows["length"], splits, options), notes)
 
@@ -166,7 +167,7 @@ def must_copy(datasets: Sequence[Dataset], options: ConvertOptions) -> bool:
     first, *others = datasets
     changes = options.preparation.changes_images or options.layout == "simple" or options.class_names is not None
     can_copy = isinstance(first, Records) and not others and not changes
-    reason = "The layout keep takes one set of records, which" if options.layout == "keep" else None
+    reason = "The layout keep needs one set of records, which" if options.layout == "keep" else None
     for data in datasets:
         extra = None if reason else _beyond_image_and_label(data)
         if extra:
@@ -264,14 +265,16 @@ def _with_history(catalog: Combined, preparation: Preparation, options: ConvertO
         if preparation.size is None:
             catalog.check_sizes()
         steps = without_reading([preparation])
-        notes.append(Note("info", f"The sources had been sized in different ways. New images are prepared {steps[0]}."))
+        notes.append(
+            Note("info", f"The sources had been resized in different ways. New images are prepared {steps[0]}.")
+        )
     reading = reading_in([preparation, *catalog.schema.history])
     history = with_reading(steps or [preparation], value_range=reading.value_range, background=reading.background)
     return catalog.changed(schema=replace(catalog.schema, history=history), all_notes=notes)
 
 
 def _with_checked_groups(catalog: Combined, options: ConvertOptions) -> Combined:
-    """Refuse groups that are in doubt, and note those that ready-made splits cut through."""
+    """Refuse groups that are in doubt, and note those that are in several ready-made splits."""
     if not options.keeps_order:
         check_groups(catalog)
     leaks = in_several_splits(catalog.groups if any(catalog.groups) else (), catalog.splits)
@@ -384,7 +387,7 @@ def _losses(records: Records) -> list[str]:
     notes = []
     lost = [key for key in present if key not in {*used, *schema.size_keys, *IMAGENET_SIZE_KEYS}]
     if lost:
-        notes.append(f"These features of {records.path.name} are not carried over: {listed(lost)}.")
+        notes.append(f"These features of {records.path.name} are not copied: {listed(lost)}.")
     if catalog.classes.labels != tuple(range(len(catalog.classes))):
-        notes.append(f'The labels of {records.path.name} are renumbered from 0. layout="keep" leaves them alone.')
+        notes.append(f'The labels of {records.path.name} are renumbered from 0. To keep them, give layout="keep".')
     return notes

@@ -27,7 +27,7 @@ from workbench.viz.findings import Finding, Findings, blocks_of
 
 _ADVICE = {
     "label-conflict": "They have different labels. Keep the right one.",
-    "split-leak": "They lie in different splits, so training leaves out its copy.",
+    "split-leak": "They are in different splits, so the training copy is left out of training.",
     "duplicate": "They stay in one split. Keep one of them.",
 }
 
@@ -42,7 +42,7 @@ class Survey(Displayed):
         sizes: How many stored images would have each (height, width).
         expected_bytes: The size of all shards together.
         bad: The corrupt files, each with its `name` and `reason`.
-        ignored: The files that are no examples, likewise.
+        ignored: The files that are not examples, each with its `name` and `reason`.
         duplicates: The names in each group of identical images.
         findings: Those groups as `wb.audit` reports them: duplicates, label conflicts and leaks.
         notes: What was guessed, kept or lost, in sentences.

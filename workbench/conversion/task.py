@@ -310,7 +310,7 @@ class Task:
             return _Record(record, xxhash.xxh3_64_intdigest(record))
 
     def _refine(self, rows: NDArray[np.void], progress: Watcher) -> None:
-        """Give the very terms that the audit will find to those new files for which they may matter."""
+        """Recompute the fingerprints of similar images from their new files, so that they equal the audit's."""
         similar = np.unique(look_alikes(rows["terms"], progress, ALIKE - _ENCODING_MARGIN))
         rough = similar[~rows["is_exact"][similar]].tolist()
 
@@ -327,9 +327,9 @@ class Task:
 
 
 class BinaryTask(Task):
-    """Stores the pixel bytes of CIFAR-style binaries as they lie, a block of records at a time.
+    """Stores the pixel bytes of CIFAR-style binaries unchanged, a block of records at a time.
 
-    They need no decoding, so the binaries serve as the spool. A real one would take half as long again.
+    They need no decoding, so the binaries serve as the spool. A real spool would take 1.5 times as long.
     """
 
     needs_spool = False
@@ -380,7 +380,7 @@ def task_for(catalog: Combined, preparation: Preparation, layout: str, **details
         return Task(catalog, preparation, layout, **details)
     schemas = [part.schema for part in catalog.parts]
     if any(schema.carried is not None and (schema.box_keys or schema.mask_key) for schema in schemas):
-        raise WorkbenchError("The simple layout has no place for boxes or masks.", advice='Use {layout="imagenet"}.')
+        raise WorkbenchError("The simple layout cannot store boxes or masks.", advice='Use {layout="imagenet"}.')
     is_binary = isinstance(first, BinCatalog) and not others and np.array_equal(catalog.picks[0], np.arange(len(first)))
     task_class = BinaryTask if is_binary and not preparation.changes_images else Task
     return task_class(catalog, preparation, layout, **details)
@@ -428,7 +428,7 @@ def _label_features(catalog: Combined, position: int) -> Features:
         features = {key: [str(value).encode() if kind is bytes else kind(value) for value in values]}
     except ValueError:
         raise WorkbenchError(
-            f"The labels in {part.path} are fractions, so {name!r} cannot be one. Relabel to a number."
+            f"The labels in {part.path} are floats, so {name!r} cannot be a label. Relabel to a number."
         ) from None
     if schema.label_dtype:
         features[key] = [np.array(values, schema.label_dtype).tobytes()]

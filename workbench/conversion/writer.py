@@ -84,7 +84,7 @@ def copy_records(
     task: Task, spools: Path, rows: NDArray[np.void], append: Callable[[bytes], int], advance: Advance
 ) -> str:
     digest = xxhash.xxh3_128()
-    # A block ends where a pile does, so that the pile can go at once.
+    # A block ends where a pile does, so that the pile can be removed at once.
     piles_before = rows["is_last"].cumsum() - rows["is_last"]
     blocks = _cut(rows, _starts(rows["length"]) // BLOCK + piles_before)
     # One thread gathers the next block while this one writes. A second would take the GIL from it at every read.
@@ -113,8 +113,9 @@ def refusal(faults: list[Skipped], advice: str) -> WorkbenchError:
 def _deal_into_piles(spools: Path, rows: NDArray[np.void], order: NDArray[np.int64], progress: Watcher) -> None:
     """Move the records of spool 0 into piles, and note that in `rows`. They must then be written in this `order`.
 
-    This keeps the shuffle from doubling the disk space. Each shard draws on all of the spool, which could go only
-    after the last shard. A pile holds one stretch of the output, and goes as soon as that stretch is written.
+    This keeps the shuffle from doubling the disk space. Each shard reads from all parts of the spool, so the spool
+    could be removed only after the last shard. A pile holds one part of the output, and is removed as soon as that part
+    is written.
     """
     lengths = rows["length"]
     pile_size = int(lengths.sum()) // PILES + 1
@@ -132,7 +133,7 @@ def _deal_into_piles(spools: Path, rows: NDArray[np.void], order: NDArray[np.int
 
 
 def _move_blocks(spools: Path, rows: NDArray[np.void], blocks: list[NDArray[np.int64]]) -> Generator[int, None, None]:
-    """Yield after each block, so that what a progress callback raises is not put down to the disk."""
+    """Yield after each block, so that what a progress callback raises is not reported as a disk error."""
     with files.explained(f"write {spools.parent}"), ExitStack() as stack:
         numbers = range(1, int(rows["spool"].max()) + 1)
         piles = {number: stack.enter_context(spool_name(spools, number).open("wb")) for number in numbers}

@@ -1,4 +1,4 @@
-"""Catalog: the columns that lie behind a Dataset, and the notes on how they were read."""
+"""Catalog: the columns behind a Dataset, and the notes on how they were read."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -64,7 +64,7 @@ class Skipped(NamedTuple):
 
 
 class MissingFile(Skipped):
-    """A file of an unknown number of examples that should be there, and is not."""
+    """A missing file, with an unknown number of examples."""
 
 
 class Catalog(ABC):
@@ -247,15 +247,15 @@ class Catalog(ABC):
             return self
         if len(titles) > 1:
             other = self.changed(group_choices=titles)
-            other.note("groups", f"The groups could be those of {listed(titles)}. Choose one with group_column=.")
+            other.note("groups", f"Each of {listed(titles)} could give the groups. Choose one with group_column=.")
             return other
         groups = columns[titles[0]]
         origin = {FOLDER: "folders", FILE_NAME: "starts of the file names"}.get(titles[0], f"values of {titles[0]!r}")
         other = self.changed(groups=self._with_roboflow_groups(groups))
         other.note(
             "groups",
-            f"The {origin}, such as {brief(next(filter(None, groups)))}, are taken for groups, which each stay "
-            "in one split. group_column=False turns this off.",
+            f"The {origin}, such as {brief(next(filter(None, groups)))}, are used as groups. Each group stays in one "
+            "split. group_column=False turns this off.",
         )
         return other
 

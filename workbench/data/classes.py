@@ -141,9 +141,9 @@ class ClassMap:
 
     def check(self) -> None:
         """Refuse classes from a stored document that contradict each other."""
-        require(len(self.labels) == len(self.names), "it has not as many labels as class names")
-        require(len(set(self.labels)) == len(self.labels), "two of its classes have one label")
-        require(len(set(self.names)) == len(self.names), "two of its classes have one name")
+        require(len(self.labels) == len(self.names), "it has different numbers of labels and class names")
+        require(len(set(self.labels)) == len(self.labels), "two of its classes have the same label")
+        require(len(set(self.names)) == len(self.names), "two of its classes have the same name")
 
 
 def told_apart(names: Mapping[Any, str]) -> dict[Any, str]:
@@ -176,8 +176,8 @@ def given_names(class_names: ClassNames, guesses: list[str] | None = None) -> Na
         names = NumberedByUser(_normalized(_by_label(class_names.items())))  # type: ignore[arg-type]
         if len(names) != len(class_names):
             raise WorkbenchError(
-                f"class_names is {brief(class_names)}, but a mapping must give each class a whole number of its own, "
-                'as {"cat": 0, "dog": 1} and {0: "cat", 1: "dog"} do.',
+                f"class_names is {brief(class_names)}, but a mapping must give each class a different whole number, "
+                'as in {"cat": 0, "dog": 1} or {0: "cat", 1: "dog"}.',
                 setting="class_names",
             )
     elif isinstance(class_names, set | frozenset):
@@ -234,7 +234,7 @@ def _parse(text: str, path: object, doubts: list[str], is_bare: bool) -> Names:
     ):
         if _LONE_WORD.fullmatch(lines[0]) and not _numbered_lines(lines[1:]):
             doubts.append(
-                f"The first line of {path}, {brief(lines[0])}, is taken for a header. If it is a class, every name is "
+                f"The first line of {path}, {brief(lines[0])}, is read as a header. If it is a class, every name is "
                 "off by one: put each class's number before its name. If not, remove it."
             )
         lines = lines[1:]

@@ -142,13 +142,13 @@ class Combined(Catalog):
         return selections
 
     def split_by_names(self) -> None:
-        """While merging, take datasets that have no splits and are named like `d/train` and `d/test` for splits."""
+        """While merging, make splits of datasets that have none and are named like `d/train` and `d/test`."""
         by_name = split_names(part.path.name for part in self._parts)
         splits = [split_number(by_name[part.path.name] or "train") for part in self._parts]
         if len(set(splits)) > 1 and (self.splits == UNSPLIT).all():
             self.splits[:] = np.repeat(splits, np.diff(self._starts))
             self.is_train_guessed = True
-            self.note("guess", f"By their names, {listed(by_name, 3)} are taken for splits.")
+            self.note("guess", f"By their names, {listed(by_name, 3)} are used as splits.")
 
     def check_sizes(self) -> None:
         """Refuse parts that were sized in different ways, since a new image could be prepared like only one of them."""
@@ -158,8 +158,8 @@ class Combined(Catalog):
         in_words = (", then ".join(map(str, part.schema.history)) or "at their own size" for part in self._parts)
         (height, width), fit = min(way[-1] for way in ways if way)
         raise WorkbenchError(
-            f"The sources' images were sized in different ways ({listed(in_words)}), so new images could not be "
-            "prepared as all of them were. Merge the original images instead.",
+            f"The sources' images were resized in different ways ({listed(in_words)}), so there is no single way to "
+            "prepare new images. Merge the original images instead.",
             advice=f"Or convert the list of sources with one size, such as {{size=({height}, {width})}} and "
             f'{{fit="{fit}"}}.',
         )

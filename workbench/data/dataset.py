@@ -85,6 +85,7 @@ class Dataset(Displayed):
     _picked: NDArray[np.int64] | None = None  # None for all of the catalog
     _selections: tuple[Selection, ...] = ()
     _remarks: Mapping[int, Remark] = {}
+    _reason = ""  # why these examples were picked, for the headline
 
     def __init__(self, _catalog: Catalog) -> None:
         self._catalog = _catalog
@@ -106,7 +107,7 @@ class Dataset(Displayed):
         indices = range(len(self._catalog)) if self._picked is None else self._picked
         if not -len(indices) <= operator.index(position) < len(indices):
             noun = self._catalog.NOUN
-            raise _NoSuchExample(f"There is no {noun} {position}: these are {len(indices):,}, counted from 0.")
+            raise _NoSuchExample(f"There is no {noun} {position}. The dataset has {len(indices):,}, counted from 0.")
         return Example(self._catalog, int(indices[position]))
 
     def __iter__(self) -> Iterator[Example]:
@@ -138,7 +139,7 @@ class Dataset(Displayed):
 
     @property
     def guesses(self) -> list[str]:
-        """A sentence for each thing that was guessed on opening. Most name the argument that overrules the guess.
+        """A sentence for each thing that was guessed on opening. Most name the argument that overrides the guess.
 
         Example:
             >>> records.guesses  # a converted dataset states how to read it
@@ -176,7 +177,7 @@ class Dataset(Displayed):
 
     @property
     def ignored(self) -> list[Skipped]:
-        """The files that were not taken for labelled images, each with `.name` and `.reason`.
+        """The files that were not used as labelled images, each with `.name` and `.reason`.
 
         Example:
             >>> _ = open("photos/LICENSE.txt", "w").close()
@@ -266,7 +267,7 @@ class Dataset(Displayed):
             50
         """
         if callable(class_name) or not (where is None or callable(where)):
-            raise WorkbenchError("filter takes class names, and a function of an example as where=.")
+            raise WorkbenchError("filter takes class names. To filter with a function, write where=function.")
         data = self
         if class_name is not None:
             data = data._of_classes(class_name)
@@ -345,8 +346,8 @@ class Dataset(Displayed):
             wanted = values.astype(np.int64)
         else:
             raise WorkbenchError(
-                f"select takes a list of indices, or True or False for each of the {len(self):,} examples, "
-                f"and not {brief(values)} of {values.dtype}."
+                f"select takes a list of indices, or True or False for each of the {len(self):,} examples, but it got "
+                f"{brief(values)} of {values.dtype}."
             )
         return self._narrowed(wanted[np.isin(wanted, present)], ".select({})", wanted)
 
@@ -528,13 +529,13 @@ class Dataset(Displayed):
     def _unsplit(self) -> Self:
         return self.select(self._splits == UNSPLIT)
 
-    def _remarked(self, remarks: Mapping[int, Remark]) -> Self:
+    def _remarked(self, remarks: Mapping[int, Remark], reason: str = "") -> Self:
         """Pick the examples that there are remarks on, in the order of the remarks."""
-        return self.select(list(remarks))._with(_remarks=remarks)
+        return self.select(list(remarks))._with(_remarks=remarks, _reason=reason)
 
     def _whole(self) -> Self:
         """Return the dataset that a selection was made from."""
-        return self._with(_picked=None, _selections=(), _remarks={})
+        return self._with(_picked=None, _selections=(), _remarks={}, _reason="")
 
     def _changed(self, **attributes: Any) -> Self:
         """Return the same selection from a changed copy of the catalog."""
@@ -573,7 +574,8 @@ class Dataset(Displayed):
     def _summary(self) -> str:
         splits = ", ".join(f"{name} {len(part):,}" for name, part in self.splits.items())
         count = counted(len(self), self._catalog.NOUN) + (f" ({splits})" if splits else "")
-        return f"{self.path.name or self.path}: {count}, {counted(len(self.class_names), 'class')}"
+        ending = f" {self._reason}" if self._reason else f", {counted(len(self.class_names), 'class')}"
+        return f"{self.path.name or self.path}: {count}{ending}"
 
     def _blocks(self) -> list[Block]:
         blocks: list[Block] = [markup.paragraph(self._summary(), bold=True), markup.notices(self.notes)]
@@ -605,7 +607,7 @@ class Dataset(Displayed):
             return self._spread(6)
         lacking = Counter(present * max(1, 6 // len(present)))
         picks = []
-        # Converted records state their counts and are shuffled, so reading a few saves a pass over all.
+        # Converted records store their counts and are shuffled, so reading a few saves a pass over all.
         is_listed = "class_indices" in vars(catalog)
         for index in self.indices.tolist():
             with suppress(CorruptImage):

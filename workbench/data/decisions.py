@@ -29,7 +29,7 @@ Examples = Example | Dataset | int | Sequence[Example | int]  # the numbers are 
 
 class Decision(NamedTuple):
     record: int  # an Example.index
-    digest: str  # of the record, so that the decision never lands on other data
+    digest: str  # of the record, so that the decision is never applied to other data
     filename: str | None
     class_name: str | None  # None drops the record
 
@@ -180,7 +180,7 @@ class Decisions:
         self._add(example, _relabelled(example, names))
 
     def keep(self, example: Examples) -> None:
-        """Mark examples as checked and right. This overrules earlier decisions on them.
+        """Mark examples as checked and correct. This cancels earlier decisions on them.
 
         Args:
             example: One example, or up to 100,000: a dataset, a list, or some of a finding's `records`.
@@ -195,11 +195,11 @@ class Decisions:
         self._add(example, _undecided(example), is_kept=True)
 
     def undo(self, example: Examples | None = None) -> None:
-        """Take back the latest call, or clear the decisions on some examples.
+        """Undo the latest call, or clear the decisions on some examples.
 
         Args:
             example: One example or a dataset, whose decisions are cleared. That is a call like any other, so `undo()`
-                brings them back. By default the latest call is taken back, whichever it was.
+                brings them back. By default the latest call of any kind is undone.
 
         Example:
             >>> decisions = wb.Decisions("decisions.json")
@@ -265,7 +265,7 @@ class Decisions:
             _renumber(history, examples, subjects)
             decided = [entry for entry in _in_force(history) if (entry.record, entry.digest) in subjects]
             if not decided:
-                raise WorkbenchError(f"{self.path} has no decision to undo on that.")
+                raise WorkbenchError(f"{self.path} has no decision to undo on those examples.")
             call = history[-1].call + 1
             history += [replace(entry, class_name=None, is_kept=False, is_cleared=True, call=call) for entry in decided]
 
@@ -369,8 +369,8 @@ def check_one_class(catalog: Catalog, index: int) -> None:
         if not catalog.schema.box_keys or len({box.name for box in Example(catalog, index).boxes}) < 2:
             return
         raise WorkbenchError(
-            f"{catalog.name(index)} has boxes of several classes, so one new label does not say which is wrong. "
-            "Keep the record, or drop it."
+            f"{catalog.name(index)} has boxes of several classes, so it is not clear which box should get the new "
+            "label. Keep the record, or drop it."
         )
 
 
@@ -447,8 +447,8 @@ def _undecided(examples: Examples) -> list[Decision]:
     subjects = _subjects(examples)
     if len(subjects) > MAX_AT_ONCE:
         raise WorkbenchError(
-            f"These are {len(subjects):,} examples, and one decision takes up to {MAX_AT_ONCE:,}. Decide on fewer, or "
-            "convert a selection of the examples that you want."
+            f"These are {len(subjects):,} examples, and one call can decide on at most {MAX_AT_ONCE:,}. Decide on "
+            "fewer, or convert a selection of the examples that you want."
         )
     decisions = []
     for catalog, index in subjects:
@@ -456,7 +456,7 @@ def _undecided(examples: Examples) -> list[Decision]:
             decisions += _undecided(Example(catalog, index))
         except CorruptImage as error:
             raise WorkbenchError(
-                f"Example {index} cannot be read ({error}), so no decision can be tied to it. Decide on the others: "
-                "a conversion that skips corrupt files leaves it out."
+                f"Example {index} cannot be read ({error}), so a decision on it cannot be stored. Decide on the other "
+                "examples. A conversion that skips corrupt files leaves this one out."
             ) from error
     return decisions

@@ -27,7 +27,8 @@ class Example(Displayed):
 
     Attributes:
         index: Its position in the whole dataset, which is the same through every split and filter.
-        features: All that is stored, as lists of bytes, floats or ints. The image is decoded only when you ask for it.
+        features: Everything that is stored, as lists of bytes, floats or ints. The image is decoded only when you ask
+            for it.
 
     Example:
         >>> example = records[7]
@@ -61,7 +62,7 @@ class Example(Displayed):
         except CorruptImage as error:
             name = self._catalog.name(self.index)
             raise CorruptImage(
-                f"Example {self.index} ({name}) is corrupt: {error}. wb.audit lists all such."
+                f"Example {self.index} ({name}) is corrupt: {error}. wb.audit lists all corrupt images."
             ) from error
         if pixels.shape[2] == 1:
             pixels = with_channels(pixels, self._catalog.channels)

@@ -46,7 +46,7 @@ def as_text(value: object) -> str | None:
 
 
 def describe(values: list[Any], most: int = 6) -> str:
-    """Sum up a feature in a few words, for a table."""
+    """Summarize a feature in a few words, for a table."""
     rest = f", … ({len(values):,} values)" if len(values) > most else ""
     return ", ".join(map(_describe_value, values[:most])) + rest
 

@@ -69,7 +69,7 @@ def group_of_file(filename: str | None) -> str | None:
 
 
 def in_several_splits(groups: Sequence[str | None], splits: NDArray[np.int8]) -> dict[str, list[int]]:
-    """Return the positions of each group that does not keep to one split."""
+    """Return the positions of each group that is in more than one split."""
     members = defaultdict(list)
     for position, group in enumerate(groups):
         if group is not None:
@@ -128,7 +128,7 @@ def evidence(title: str, groups: Groups, classes: Sequence[object]) -> Evidence:
 
 
 def best_columns(columns: Mapping[str, Groups], classes: Sequence[object]) -> list[str]:
-    """Return the one column whose groups keep those of the other likely columns whole, or else all the likely ones."""
+    """Return the one column whose groups contain those of the other likely columns, or else all the likely ones."""
     scores = {title: evidence(title, groups, classes) for title, groups in columns.items()}
     best_score = max([Evidence.SOME_ID, *scores.values()])
     likely = [title for title, score in scores.items() if score == best_score]

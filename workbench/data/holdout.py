@@ -41,7 +41,7 @@ class Role(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Seen:
-    """What a run did with each image, kept so that the images are known again in any dataset."""
+    """What a run did with each image, kept so that the images are recognized in any dataset."""
 
     rows: NDArray[np.void]
 
@@ -49,7 +49,7 @@ class Seen:
     def load(cls, path: Path) -> Self:
         try:
             rows = np.lib.format.read_array(io.BytesIO(files.read_bytes(path)))
-            documents.require(rows.dtype == _ROW and rows.ndim == 1, "it is no list of a run's images")
+            documents.require(rows.dtype == _ROW and rows.ndim == 1, "it is not a list of a run's images")
         except ValueError as error:
             raise documents.invalid(path, error) from error
         return cls(rows)
@@ -69,7 +69,7 @@ class Seen:
         return roles[np.isin(roles, (Role.FIRST_HALF, Role.SECOND_HALF))] - np.uint8(Role.FIRST_HALF)
 
     def roles_of(self, prints: NDArray[np.void], groups: Sequence[str | None]) -> NDArray[np.uint8]:
-        """Return the role of each image, or else that of an image with its look or its group."""
+        """Return the role of each image, or else that of a look-alike or of a member of its group."""
         roles = self._roles_by("digest", prints["digest"])
         unknown = np.flatnonzero(~np.isin(prints["digest"], self.rows["digest"]))
         by_kinship = [
@@ -152,21 +152,21 @@ class Pool:
         if not self._related_count:
             return []
         return [
-            f"Left out {self._related_count:,} of the {self._count:,} training images, since a held-out image is a "
-            "copy of each, or shares its group. wb.audit shows them."
+            f"Left out {self._related_count:,} of the {self._count:,} training images, since each has a copy or a "
+            "member of its group among the held-out images. wb.audit shows them."
         ]
 
     def nothing_left(self) -> WorkbenchError:
         return WorkbenchError(
             f"Too little of {self._path} is left to train on: {self._related_count:,} of its "
             f"{counted(self._count, 'training image')} are copies of held-out ones, or share their group. Hold out "
-            "other images, or split again with wb.convert(records, out, train_size=0.8). If these are not records yet, "
-            "first convert them as they are.",
+            "other images, or split again with wb.convert(records, out, train_size=0.8). If the dataset is not "
+            "records yet, convert it first.",
             advice=UNGROUP if any(self._families.groups) else "",
         )
 
     def hold_out(self, seed: int) -> NDArray[np.bool_]:
-        """Pick a fifth of each class to validate on, in whole families. A few images may have none to spare."""
+        """Pick a fifth of each class to validate on, keeping families together. A tiny dataset may give none."""
         positions = np.flatnonzero(self.is_unrelated)
         families = self._families.take(positions)
         splits = families.split(_SHARES, seed, self._earlier_splits[positions])
@@ -179,7 +179,7 @@ class Pool:
         return families.split(_SHARES, seed) != TRAIN
 
     def seen(self, is_train: NDArray[np.bool_], is_held: NDArray[np.bool_], seed: int) -> Seen:
-        """Record what a run does with each image. The validation images are divided in halves, in whole families."""
+        """Record what a run does with each image. The validation images are halved, keeping families together."""
         rows = np.zeros(len(self._prints), _ROW)
         rows["index"] = np.concatenate([part.indices for part in self._parts])
         rows["family"] = self._families.labels

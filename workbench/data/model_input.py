@@ -21,7 +21,7 @@ from workbench.image.pixels import with_channels
 from workbench.image.preparation import Preparation, background_in, range_in, sizings, without_reading
 
 _ONE_LABEL = (
-    "and a classifier takes one label an image. To continue with the others, use "
+    "and a classifier needs one label for each image. To continue with the other images, use "
     "data.select(example.index for example in data if example.class_name)."
 )
 
@@ -74,7 +74,7 @@ def labelled(data: Dataset, classes: ClassMap) -> Labelled:
         raise WorkbenchError(
             f"The model knows {listed(classes.names)}, and {data.path} has {listed(data.class_names) or 'no labels'}.",
             advice="In evaluate, give this dataset's name for each of the model's classes, in order, as "
-            "{class_names=}. Images with no labels are for predict.",
+            "{class_names=}. For images with no labels, use predict.",
         )
     has_label = data._class_indices != NO_CLASS
     unknown = data._class_indices[has_label & ~is_known]
@@ -138,7 +138,7 @@ def pending(data: Dataset, history: Sequence[Preparation], channels: int) -> Pen
     catalog = data._catalog
     sizing, notes = _sizing(catalog, history)
     if catalog.channels > channels:
-        notes.append("The model takes gray images, so the color in these was taken out.")
+        notes.append("The model takes gray images, so these were converted to gray.")
     trained_range = range_in(history)
     background = background_in(history)
     for part in catalog.parts:
@@ -177,7 +177,7 @@ def _sizing(catalog: Catalog, history: Sequence[Preparation]) -> Pending:
             f"{difference}, so they show other parts of the originals. Give the original images.",
             advice=f'Or convert those with {{size=({height}, {width})}} and {{fit="{fit}"}}.',
         )
-    return Pending(wanted, [f"{difference}. The model gets them resized once more."])
+    return Pending(wanted, [f"{difference}. They are resized again for the model."])
 
 
 def _check_converted(catalog: Catalog, trained_range: deep.Range | None, background: int) -> None:
@@ -193,8 +193,8 @@ def _check_converted(catalog: Catalog, trained_range: deep.Range | None, backgro
         )
     if background_in(catalog.schema.history) not in (background, transparency.WHITE):
         raise WorkbenchError(
-            f"The transparent images in {catalog.path} were laid on another background than the training images. "
-            "Give the original images."
+            f"The transparent images in {catalog.path} got a different background from the training images. Give the "
+            "original images."
         )
 
 
@@ -244,8 +244,8 @@ def _check_scale(catalog: Catalog, measured: Mapping[int, deep.Extent], value_ra
         if is_too_dim or not low - slack <= extent.mean <= high + slack:
             raise WorkbenchError(
                 f"The training images had values from {deep.as_text(value_range)}, but "
-                f"{depth.described(catalog, index, measured)}, so the model would see it as blank. "
-                "Scale the images as the training images were."
+                f"{depth.described(catalog, index, measured)}, so the model would see it as blank. Give the images "
+                "the same scale as the training images."
             )
 
 
@@ -289,9 +289,9 @@ class Brightness:
             level = float(np.median([levels[index] for index in unusual]))
             may_be_inverted = (level - 0.5) * (self.median - 0.5) < 0 and abs(1 - level - self.median) < _FAR
             notes.append(
-                f"Some images are far {word} than those that the model learned on, so its answers may be wrong: "
-                f"{len(unusual):,} of {len(levels):,} measured, such as {data._catalog.name(unusual[0])}. "
-                f"Their mean level is {level:.0%} of white, and that of the training images {self.median:.0%}."
+                f"Some images are far {word} than the training images, so the model's answers may be wrong: "
+                f"{len(unusual):,} of {len(levels):,} sampled, such as {data._catalog.name(unusual[0])}. Their mean "
+                f"brightness is {level:.0%}, and that of the training images is {self.median:.0%}."
                 + (" If light and dark are swapped, invert them." if may_be_inverted else "")
             )
         return notes

@@ -81,10 +81,10 @@ class Families:
     def split(
         self, shares: Sequence[float], seed: int, ready: NDArray[np.int8] | None = None, *, continues: bool = False
     ) -> NDArray[np.int8]:
-        """Divide each class by `shares`, as nearly as whole families allow.
+        """Divide each class by `shares`, as closely as possible without dividing a family.
 
-        An example that has a `ready` split keeps it, and the rest of its family joins it. If this `continues` the
-        deal that made those, the counts are rounded for all together. Or images that come one by one would all train.
+        An example that has a `ready` split keeps it, and the rest of its family joins it. With `continues`, the counts
+        are rounded for the old and new examples together. Otherwise, images that are added one by one would all train.
         """
         ready = np.full(len(self.labels), UNSPLIT, np.int8) if ready is None else ready
         classes = np.unique(self.classes, return_inverse=True)[1]
@@ -111,13 +111,14 @@ class Families:
         if empty and len(distinct) < len(groups):
             raise WorkbenchError(
                 f"{name} has only {counted(len(distinct), 'group')} ({listed(distinct, 4)}). Each group stays in one "
-                f"split and each class is trained on, so none is left for the {empty[0]} split. Add more groups.",
+                f"split, and training needs every class. So no group is left for the {empty[0]} split. Add more "
+                "groups.",
                 advice=UNGROUP,
             )
 
 
 class _Dealer:
-    """Deals examples to parts. `room` has a row for each class, with the number that each part should get."""
+    """Assigns examples to parts. `room` has a row for each class, with the number that each part should get."""
 
     def __init__(self, labels: NDArray, classes: NDArray, room: NDArray, seed: int, *, favors_first: bool) -> None:
         self._labels = labels
@@ -130,7 +131,7 @@ class _Dealer:
         self._random = np.random.RandomState([seed, 1])
 
     def deal(self, ready: NDArray) -> NDArray:
-        """Deal the largest families first, and then fill up with single examples."""
+        """Assign the largest families first, and then fill up with single examples."""
         parts = ready.copy()
         firsts = np.unique(self._labels, return_index=True)[1]
         firsts = firsts[~np.isin(self._labels[firsts], self._labels[ready != UNSPLIT])]
@@ -154,7 +155,7 @@ class _Dealer:
         room = self._room[classes]
         quota = self._quotas[main_class]
         is_empty = (quota > 0) & (self._room[main_class] == quota)
-        if families_left <= is_empty.sum():  # no part goes without a class while it need not
+        if families_left <= is_empty.sum():  # every part gets every class, if there are enough families
             choices = np.flatnonzero(is_empty)[: 1 if self._favors_first else None]
         else:
             weights = room.sum(axis=0) * (room >= counts[:, None]).all(axis=0)
@@ -175,7 +176,7 @@ class _Dealer:
 
 
 def quotas(count: int, shares: Sequence[float] | NDArray) -> NDArray[np.int64]:
-    """Return the whole numbers nearest to the shares. No part that has a share is empty while another can spare one."""
+    """Return the whole numbers nearest to the shares. A part with a share gets at least one, if that is possible."""
     exact = np.round(np.array(shares) * count, 6)
     counts = exact.astype(np.int64)
     counts[np.argsort(counts - exact, kind="stable")[: count - counts.sum()]] += 1
@@ -336,7 +337,7 @@ def _confirmed(pairs: NDArray[np.int64], count: int, image_at: ImageAt, progress
 
 
 def _without_scenes(links: list[_Link], class_sizes: NDArray[np.int64], image_at: ImageAt) -> list[_Link]:
-    """Drop the links among frames of a fixed camera, but for those that are far closer than the scene's others.
+    """Drop the links among frames of a fixed camera, except those that are far closer than the scene's others.
 
     `class_sizes` has the size of each image's class.
     """

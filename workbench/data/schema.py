@@ -85,9 +85,12 @@ class Layout:
 
     def __post_init__(self) -> None:
         require(self.dtype in (None, *DTYPES), "its dtype is unknown")
-        require(self.channels in (1, 3), "its images have neither 1 channel nor 3")
+        require(self.channels in (1, 3), "its images do not have 1 or 3 channels")
         require(self.value_range[0] < self.value_range[1], "its range of values is empty")
-        require(self.shape is None or (min(self.shape) > 0 and self.shape[2] <= MAX_BANDS), "its shape is no image's")
+        require(
+            self.shape is None or (min(self.shape) > 0 and self.shape[2] <= MAX_BANDS),
+            "its shape is not that of an image",
+        )
         require(len(self.box_keys) in (0, 1, 4), "its boxes do not have four corners")
 
 

@@ -30,7 +30,7 @@ class Part(NamedTuple):
 
 
 def training_part(data: Dataset) -> Part:
-    """Pick the train split, or else what has no split. A held-out split serves only if there is nothing else."""
+    """Pick the train split, or else what has no split. A held-out split is used only if there is nothing else."""
     check_images(data)
     splits = data.splits
     part = data
@@ -69,10 +69,11 @@ def _left_out(data: Dataset, *used: Dataset) -> list[str]:
     names = " and ".join(dict.fromkeys(name for part in used for name in part.splits or ["unsplit"]))
     if data._selections and is_unused.any():
         notes.append(
-            f"Left out {is_unused.sum():,} of the {len(data):,} selected examples, to use only the {names} ones."
+            f"Left out {is_unused.sum():,} of the {len(data):,} selected examples, because only the {names} ones are "
+            "used."
         )
     elif "train" in names and unsplit_count:
-        notes.append(f"Left out {counted(unsplit_count, 'example')} of no split. wb.convert assigns them to splits.")
+        notes.append(f"Left out {counted(unsplit_count, 'example')} with no split. wb.convert assigns them to splits.")
     faults = data._faults
     if faults:
         name, reason = faults[0]
@@ -140,14 +141,19 @@ class Candidates:
         if unlabelled:
             self._warnings.append(f"Left out {counted(unlabelled, 'example')} without a label.")
         if "test" in self._train.splits:
-            self._warnings.append("There is only a test split, so that is trained on, but for the part held out.")
+            self._warnings.append(
+                "There is only a test split, so the model trains on it, except for a part that is held out for "
+                "validation."
+            )
 
         self._validation = next(filter(None, validation), None)
         self._labels: NDArray[np.int32] | None = None  # of the validation images, if they have classes of their own
         self._preparations: Sequence[Preparation] = ()
         if other is not None:
             if has_validation:
-                self._notes.append(f"The validation split of {data.path} is not used, as other images are given.")
+                self._notes.append(
+                    f"The validation split of {data.path} is not used, because other validation images are given."
+                )
             self._validate_on(other)
 
     def divide(self, seed: int, progress: Watcher, earlier: Seen | None = None) -> TrainingData:
@@ -227,7 +233,7 @@ class Candidates:
 
 
 def _check_comparable(train: Dataset, validation: Dataset) -> None:
-    """Refuse validation images that are framed so unlike the training images that a copy could not be recognized."""
+    """Refuse validation images that were cropped or padded so differently that a copy could not be recognized."""
     if sizings(train._catalog.schema.history):  # then `pending` frames them alike, or refuses them
         return
     for (height, width), fit in sizings(validation._catalog.schema.history):
@@ -243,8 +249,8 @@ def _check_comparable(train: Dataset, validation: Dataset) -> None:
 def _check_classes(train: Dataset) -> None:
     if not len(train) and train._catalog.schema.mask_key:
         raise WorkbenchError(
-            f"{train.path} has masks and no labels, and the workbench trains only classifiers, with one label an "
-            "image. Its records suit DeepLab."
+            f"{train.path} has masks and no labels, and the workbench trains only classifiers, which need one label "
+            "for each image. You can use its records with DeepLab."
         )
     if len(np.unique(train._class_indices)) < 2:
         raise WorkbenchError(
@@ -324,8 +330,8 @@ def _held_out_split(data: Dataset, split: str) -> Dataset:
         )
     say(
         None,
-        f"{data.path} has no splits, so a fifth is held out for eval_batches. These batches have {len(part):,} of "
-        f'its {len(data):,} images. split="all" gives them all.',
+        f"{data.path} has no splits, so a fifth is held out for eval_batches. These batches have {len(part):,} of its "
+        f'{len(data):,} images. To get all of them, give split="all".',
     )
     return part
 

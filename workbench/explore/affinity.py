@@ -1,4 +1,4 @@
-"""`affinity`: how far each step takes images from what a model of the clean ones knows, with no training.
+"""`affinity`: how much each step lowers the accuracy of a model that was fitted on clean images.
 
 After Gontijo-Lopes and others, "Affinity and Diversity" (arXiv 2002.08973), with a linear probe for the model.
 """
@@ -41,10 +41,10 @@ class Effect:
     Attributes:
         step: The step, or the recipe.
         accuracy: On the augmented images, from 0 to 1.
-        drop: The accuracy on the clean images, less that on the augmented ones.
+        drop: The accuracy on the clean images, minus that on the augmented ones.
         margin: The true drop is within `drop ± margin`, 19 times out of 20.
         worst_class: The class that loses the largest share of its images, or None if no class loses.
-        changed: The indices of the examples whose answer changed, those that turned wrong first.
+        changed: The indices of the examples whose answer changed, those that became wrong first.
 
     Example:
         >>> effect = wb.affinity(records, wb.Recipe([aug.Resize(32)]), progress=False).whole
@@ -63,7 +63,7 @@ class Effect:
 
 @dataclass(frozen=True, repr=False)
 class Affinity(Displayed):
-    """How far each step takes images from the clean ones, as `wb.affinity` returns it. A notebook shows a table.
+    """How much each step lowers a simple classifier's accuracy, as `wb.affinity` returns it. A notebook shows a table.
 
     Attributes:
         baseline: The accuracy on the clean images, from 0 to 1.
@@ -128,11 +128,12 @@ def affinity(
     preset: str | None = None,
     progress: Watcher = None,
 ) -> Affinity:
-    """Measure how far each step of a recipe takes images from the clean ones, without training a network.
+    """Measure how much each step of a recipe lowers a simple classifier's accuracy, without training a network.
 
     A linear probe is fitted on pretrained features of clean training images, which are those of the evaluation
-    recipe. It then scores held-out images, with each step put in by itself. A drop is a shift away from the clean
-    data, and not a loss of final accuracy. A test split is never used. It needs the pretrained extra.
+    recipe. It then scores held-out images, with one step applied at a time. A drop shows that the step makes images
+    unlike the clean ones. It does not prove that training with the step is worse. A test split is never used. It needs
+    the pretrained extra.
 
     Args:
         data: Any dataset with labels, or its path.

@@ -85,7 +85,7 @@ def _by_embeddings(space: Embeddings, progress: Watcher) -> Iterator[Finding]:
             "suspect-label", suspects, "may be in the wrong class. Look at each, and relabel or keep it."
         )
     outliers = space.outliers(progress=progress)
-    yield from findings("outlier", outliers, "unlike all others. Drop what does not belong in the dataset.")
+    yield from findings("outlier", outliers, "unlike all others. Drop those that do not belong in the dataset.")
 
 
 def _measure(image: StoredImage) -> tuple[object, ...]:
@@ -152,9 +152,9 @@ class _Checks:
     def group_leaks(self) -> Iterator[Finding]:
         for group, positions in in_several_splits(self.data._groups, self.splits).items():
             message = (
-                f"The group {brief(group)} lies in different splits: examples {self._names(positions)}. wb.train "
-                "leaves out its training images. wb.convert(records, out, train_size=0.8) splits records again, and "
-                "keeps each group in one split."
+                f"The group {brief(group)} is in different splits: examples {self._names(positions)}. wb.train leaves "
+                "out its training images. wb.convert(records, out, train_size=0.8) splits records again, and keeps "
+                "each group in one split."
             )
             yield self._finding("group-leak", message, positions)
 
@@ -174,7 +174,7 @@ class _Checks:
             positions = np.flatnonzero(is_poor & is_unreported)
             if len(positions):
                 images = counted(len(positions), f"{word} image")
-                message = f"{images}: {self._names(positions)}. Drop what shows nothing of its class."
+                message = f"{images}: {self._names(positions)}. Drop those in which you cannot recognize the class."
                 yield self._finding("low-quality", message, positions)
             is_unreported &= ~is_poor
 
@@ -186,8 +186,8 @@ class _Checks:
         common = max(counts, key=counts.__getitem__)
         if counts[common] >= IMBALANCE * counts[rare]:
             message = (
-                f"{common!r} has {counts[common]:,} examples and {rare!r} only {counts[rare]:,}. Add images, "
-                "or train with balance_classes=True and go by balanced accuracy."
+                f"{common!r} has {counts[common]:,} examples and {rare!r} only {counts[rare]:,}. Add images, or train "
+                "with balance_classes=True and judge by the balanced accuracy."
             )
             yield self._finding("imbalance", message, np.flatnonzero(self.classes == self.data.class_names.index(rare)))
 
@@ -221,8 +221,9 @@ class _Checks:
         names = [
             f"{index} ({filenames[index]})" if filenames[index] else str(index) for index in self.indices[positions[:4]]
         ]
-        rest = f" and {len(positions) - 4:,} more" if len(positions) > 4 else ""
-        return ", ".join(names) + rest
+        if len(positions) > 4:
+            names.append(f"{len(positions) - 4:,} more")
+        return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
     def _finding(self, kind: str, message: str, positions: Sequence[int] | NDArray) -> Finding:
         indices = self.indices[positions].tolist()

@@ -1,4 +1,4 @@
-"""`embed`: a pretrained model's features of each image, and what they tell about a dataset."""
+"""`embed`: a pretrained model's features of each image, and what they show about a dataset."""
 
 import io
 import os
@@ -83,10 +83,11 @@ class Embeddings:
         lengths = np.maximum(np.linalg.norm(self._points, axis=1), 1e-6)
         cosines = self._points @ self._points[position] / (lengths * lengths[position])
         order = np.argsort(-cosines, kind="stable")
-        return self._select({row: Remark(f"similarity {cosines[row]:.2f}") for row in order[order != position][:count]})
+        remarks = {row: Remark(f"similarity {cosines[row]:.2f}") for row in order[order != position][:count]}
+        return self._select(remarks, f"most similar to example {self.data.indices[position]}")
 
     def suspect_labels(self, *, progress: Watcher = None) -> Dataset:
-        """Find the examples whose label is more likely wrong than right. It takes two classes of five images or more.
+        """Find the examples whose label is more likely wrong than right. It needs two classes of five images or more.
 
         Args:
             progress: A function that gets each `Progress`, None for a bar, or False for silence.
@@ -102,7 +103,7 @@ class Embeddings:
         return self._once(_find_suspects, progress)
 
     def outliers(self, *, progress: Watcher = None) -> Dataset:
-        """Find the examples that look like no others. It takes 30 different images to find any.
+        """Find the examples that look like no others. It needs at least 30 different images.
 
         Args:
             progress: A function that gets each `Progress`, None for a bar, or False for silence.
@@ -132,7 +133,7 @@ class Embeddings:
         return list(self._once(_find_copies, progress))
 
     def map(self, *, mistakes: Dataset | None = None, progress: Watcher = None) -> "Map":
-        """Lay the images out in two dimensions, so that look-alikes lie together. It needs the explore extra.
+        """Arrange the images in two dimensions, so that similar ones are close together. It needs the explore extra.
 
         Args:
             mistakes: Examples to highlight, such as `evaluation.worst`.
@@ -167,10 +168,10 @@ class Embeddings:
             self._results[find] = find(self, progress)
         return self._results[find]
 
-    def _select(self, remarks: dict[Any, Remark]) -> Dataset:
+    def _select(self, remarks: dict[Any, Remark], reason: str = "") -> Dataset:
         """Select examples by their row in `vectors`, each with a remark."""
         indices = self.data.indices
-        return self.data._remarked({int(indices[row]): remark for row, remark in remarks.items()})
+        return self.data._remarked({int(indices[row]): remark for row, remark in remarks.items()}, reason)
 
     def _position_of(self, example: object) -> int:
         index = example.index if isinstance(example, Example) else example
@@ -281,7 +282,10 @@ def check_embeddings(space: object, data: Dataset) -> Embeddings:
     if not isinstance(space, Embeddings):
         raise WorkbenchError(f"embeddings is {brief(space)}. Give what wb.embed returns.")
     if not _is_same(data._catalog, space.data._catalog):
-        raise WorkbenchError(f"These embeddings are of {space.data.path} as it was then. Embed {data.path} itself.")
+        raise WorkbenchError(
+            f"These embeddings are of another dataset, or of an earlier state of it: {space.data.path}. Embed "
+            f"{data.path} itself."
+        )
     for index in np.setdiff1d(data.indices, space.data.indices).tolist():
         with suppress(CorruptImage):  # such an image was rightly left out
             data._catalog.image(index).thumbnail(SMALL_SIDE)
@@ -327,7 +331,7 @@ def _find_outliers(space: Embeddings, progress: Watcher) -> Dataset:
     else:
         scores = neighbors.isolation(_find_neighbors(space, progress, distinct))[inverse]
     rows = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > neighbors.OUTLYING)]
-    return space._select(dict.fromkeys(rows, Remark("unlike the others")))
+    return space._select(dict.fromkeys(rows, Remark("unlike the others")), "unlike all others")
 
 
 def _find_suspects(space: Embeddings, progress: Watcher) -> Dataset:
@@ -336,8 +340,8 @@ def _find_suspects(space: Embeddings, progress: Watcher) -> Dataset:
     classes = checkable_classes(space.data)
     if len(classes) < 2:
         raise WorkbenchError(
-            f"Labels are checked against each other, which takes two classes of at least {LEAST_IN_A_CLASS} "
-            f"images, and {space.data.path} has {len(classes)}. Embed a dataset with more labelled images."
+            f"Labels are checked against each other, which needs two classes of at least {LEAST_IN_A_CLASS} images, "
+            f"and {space.data.path} has {len(classes)}. Embed a dataset with more labelled images."
         )
     rare = [names[index] for index in np.setdiff1d(class_indices, [*classes, NO_CLASS])]
     if rare:
@@ -354,7 +358,7 @@ def _find_suspects(space: Embeddings, progress: Watcher) -> Dataset:
     for suspect in np.argsort(in_label, kind="stable")[: np.count_nonzero(in_label < 0.5)]:
         name = names[classes[beliefs[suspect].argmax()]]
         remarks[rows[suspect]] = Remark(f"{name}? {beliefs[suspect].max():.0%}", name)
-    return space._select(remarks)
+    return space._select(remarks, "whose label may be wrong")
 
 
 def _find_copies(space: Embeddings, progress: Watcher) -> list[tuple[int, int, str]]:

@@ -87,7 +87,7 @@ class Archive(ABC):
                 yield
             except _CORRUPTION_ERRORS as error:
                 raise WorkbenchError(
-                    f"{self.path} is cut short, or is no archive ({error!s:.200}). Copy or download it again."
+                    f"{self.path} is cut short, or is not an archive ({error!s:.200}). Copy or download it again."
                 ) from error
 
 
@@ -158,7 +158,7 @@ class Tar(Archive):
             if target:
                 usable.append((info.name, target.size, target.offset_data))
             else:
-                self.faults[info.name] = "it is a link, and no file"
+                self.faults[info.name] = "it is a link, not a file"
         self._index(usable)
 
     def read(self, member: str, most: int) -> bytes:

@@ -70,7 +70,7 @@ class Arrays(Dataset):
         names = None if class_names is None else given_names(class_names)
         catalog = ArrayCatalog(Path("arrays"), [_as_images(images, "images")], labels, names)
         if labels is None and may_be_planes(images):
-            catalog.note("guess", "These are three gray images. For one in color, give [images].")
+            catalog.note("guess", "The array is read as three gray images. If it is one color image, give [images].")
         options = {"labels": None if labels is None else Variable("labels"), "class_names": class_names}
         catalog.call = Call("Arrays", Variable("images"), options)
         super().__init__(catalog)
@@ -166,7 +166,7 @@ def _content(image: Any) -> bytes | NDArray:
         return image
     values = as_image(np.asarray(image))
     if values.ndim != 3 or values.dtype.kind not in "iuf" or not values.size:
-        raise CorruptImage(f"{brief(image)} is no image")
+        raise CorruptImage(f"{brief(image)} is not an image")
     return values
 
 
@@ -196,14 +196,17 @@ def _plain_labels(labels: Any, count: int) -> list[Any]:
     try:
         values = np.asarray(labels)
     except ValueError:
-        raise WorkbenchError("Some images have several labels, and a classifier takes one. Give one each.") from None
+        raise WorkbenchError(
+            "Some images have several labels, but a classifier needs one label for each image."
+        ) from None
     if values.shape[:1] != (count,):
         raise WorkbenchError(f"There are {count:,} images, and the labels are {brief(values)}. Give one for each.")
     if values.size <= count:
         return list(map(_plain_label, values.ravel().tolist()))
     if values.ndim > 2 or not np.isin(values, (0, 1)).all() or values.sum(axis=1).max() > 1:
         raise WorkbenchError(
-            f"The labels have the shape {values.shape} and are not one-hot. A classifier takes one label an image."
+            f"The labels have the shape {values.shape} and are not one-hot. A classifier needs one label for each "
+            "image."
         )
     return [int(row.argmax()) if row.any() else None for row in values]
 
@@ -216,7 +219,9 @@ def _plain_label(value: Any) -> int | str | None:
     if not math.isfinite(value):
         return None
     if value % 1:
-        raise WorkbenchError(f"The labels have fractions, such as {value:g}, which are no classes. Bin them first.")
+        raise WorkbenchError(
+            f"The labels have fractions, such as {value:g}, which are not classes. Group them into ranges first."
+        )
     return int(value)
 
 
@@ -375,7 +380,7 @@ def _read_values(file: IO[bytes], shape: Sequence[int], dtype: np.dtype) -> NDAr
     size = math.prod(shape) * dtype.itemsize
     limit = min(MAX_BYTES, free_memory())
     if size > limit:
-        raise ValueError(f"an array of {files.byte_size(size)} is past the limit of {files.byte_size(limit)}")
+        raise ValueError(f"an array of {files.byte_size(size)} is over the limit of {files.byte_size(limit)}")
     data = bytearray()
     while len(data) < size:
         block = file.read(min(size - len(data), 1 << 24))

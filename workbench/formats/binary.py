@@ -29,7 +29,7 @@ from workbench.image.raw import Reading
 from workbench.tfrecord.manifest import checksum
 
 MAX_GUESSED_RECORD = 1024 * 1024 * 3 + 2  # bytes
-_USUAL_SIDES = (28, 32, 48, 64, 96, 128, 224, 227, 256)  # tried even if they leave bytes over
+_USUAL_SIDES = (28, 32, 48, 64, 96, 128, 224, 227, 256)  # tried even if some bytes are left over
 _SAMPLE_BYTES = 500_000
 _ADVICE = "Give {shape=(height, width, channels)} and {label_bytes=}."
 
@@ -123,7 +123,7 @@ class CifarBin(ListedDataset):
         best, *others = self._readings
         if self._shape and not others:
             return []
-        runners_up = f" Runners-up: {'; '.join(map(str, others[:3]))}." if others else ""
+        runners_up = f" Next best: {'; '.join(map(str, others[:3]))}." if others else ""
         return [f"The files are read as {best}.{runners_up}"]
 
     def _list(self) -> "BinCatalog":
@@ -133,8 +133,8 @@ class CifarBin(ListedDataset):
             count, rest = divmod(size, reading.length)
             if rest:
                 raise WorkbenchError(
-                    f"{path} is {size:,} bytes: {count:,} records of {reading.length:,} and {rest:,} left over. "
-                    f"Is the file cut short, or is it not {reading}?",
+                    f"{path} is {size:,} bytes: {count:,} records of {reading.length:,} and {rest:,} left over. Is "
+                    f"the file cut short, or is its layout not {reading}?",
                     advice=_ADVICE,
                 )
         first = self._paths[0]
@@ -198,7 +198,7 @@ class CifarBin(ListedDataset):
         for reading in readings:
             rows = BinRows(self._paths, stamps, reading)
             if rows.count >= (4 if reading in cut_short else 1):
-                # All readings are judged on the same bytes, or a smooth image would favor the one that met it.
+                # All readings are judged on the same bytes, or a smooth image would favor the reading that includes it.
                 sample = rows.read(range(min(rows.count, max(2, rows.count_in(_SAMPLE_BYTES)))))
                 likeness[reading] = raw.likeness(reading, sample[:, reading.label_bytes :])
         ranked = raw.rank(likeness, cut_short)
@@ -208,8 +208,8 @@ class CifarBin(ListedDataset):
             return sorted(readings, key=lambda reading: not reading.channels_first)  # as in CIFAR
         smoothest = sorted(likeness, key=lambda reading: likeness[reading].roughness)[:5]
         raise WorkbenchError(
-            f"{self._paths[0]} does not look like images in any of {len(likeness)} readings, "
-            f"such as: {'; '.join(map(str, smoothest)) or 'none'}. Is it compressed, or has it a header?",
+            f"{self._paths[0]} does not look like images in any of {len(likeness)} readings, such as: "
+            f"{'; '.join(map(str, smoothest)) or 'none'}. Is it compressed, or does it have a header?",
             advice=_ADVICE,
         )
 

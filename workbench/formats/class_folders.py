@@ -39,7 +39,7 @@ class Location(NamedTuple):
 
 
 def read(inventory: Inventory) -> list[Listing]:
-    """Take the outermost folders that are not splits for the classes."""
+    """Use the outermost folders that are not splits as the classes."""
     located = locations(inventory.photos())
     items = [Item(path, location.class_name, location.split) for path, location in located.items()]
     return [Listing("folders", items)] if items else []
@@ -133,8 +133,8 @@ def join_spellings(inventory: Inventory, listing: Listing) -> None:
         listing.rename(new_names)
         inventory.note(
             "guess",
-            f"The folders {listed(new_names, 3)} are taken for {listed(new_names.values(), 3)}, as another split "
-            "spells them. wb.ImageFolder keeps them apart.",
+            f"The folders {listed(new_names, 3)} are read as {listed(new_names.values(), 3)}, which is their spelling "
+            "in another split. wb.ImageFolder keeps them apart.",
         )
 
 

@@ -108,7 +108,7 @@ def _listing(inventory: Inventory, name: str, document: _CocoFile) -> Listing:
         inventory.refuse(f"image_id {image_id} (in {name})", reason)
     for kind in ("segmentation", "keypoints"):
         if any(len(getattr(annotation, kind)) > _LONGEST_EMPTY for annotation in document.annotations):
-            inventory.note("info", f"The boxes are read, and the {kind} left out.")
+            inventory.note("info", f"The boxes are read, but not the {kind}.")
     return Listing("coco", list(items.values()), [name], list(classes.values()))
 
 

@@ -1,4 +1,4 @@
-"""`open_dataset`, the one door: tell from a path or an object what kind of dataset it is, and open it."""
+"""`open_dataset`: find out from a path or an object what kind of dataset it is, and open it."""
 
 from collections.abc import Iterable, Iterator, Sequence, Set
 from pathlib import Path
@@ -33,7 +33,7 @@ DatasetLike = Dataset | files.PathLike | Sequence[Any] | NDArray
 
 
 def open_dataset(source: DatasetLike, *, progress: Watcher = None, **options: Any) -> Dataset:
-    """Open whatever holds images, and find out how they are labelled. Nothing is written.
+    """Open any dataset of images, and find out how they are labelled. Nothing is written.
 
     If it can be read in several ways, the error is a question. Each of its `.choices` has the options that answer it.
 
@@ -43,10 +43,11 @@ def open_dataset(source: DatasetLike, *, progress: Watcher = None, **options: An
         progress: False hides the progress bar, and a function gets the progress instead.
         **options: Those below, and those of `ImageList`, `CifarBin` and `open_records`. In a list, each source takes
             those that apply to it.
-        format: What gives the classes, with no questions about other files: "folders", "subfolders", "filenames",
-            "tables", "coco", "voc", "yolo", "masks", "webdataset", "unlabelled", "records", "binaries" or "arrays".
+        format: Where the classes come from. Other files then raise no question. One of "folders", "subfolders",
+            "filenames", "tables", "coco", "voc", "yolo", "masks", "webdataset", "unlabelled", "records", "binaries" or
+            "arrays".
         ignore: Files, folders or globs inside the source to leave out, such as ["old", "*.json"].
-        group_column: What says which examples must share a split, such as one patient's. It is the name of a
+        group_column: Which examples must stay in one split, such as one patient's images. It is the name of a
             table's column or of a feature of records, "folder" for the folders inside the classes, or False for no
             groups. By default a column such as `patient_id` or folders such as `patient_001` are found.
         sheet: The sheet of an Excel workbook to read.
@@ -97,14 +98,15 @@ def open_images(images: Any, channels: int, progress: Watcher) -> Dataset:
 
 
 def check_convertible(data: Dataset, *, is_copy: bool = False) -> None:
-    """Ask before a conversion drops images, or stores them with no labels. To look at them needs no answer."""
+    """Ask before a conversion drops images, or stores them with no labels. Looking at them needs no answer."""
     catalog = data._catalog
     function, argument, options = data._call
     if isinstance(catalog, RecordCatalog) and catalog.frame_count > 1 and not options.get("image_key") and not is_copy:
         key = catalog.schema.image_key
         with ReadOptions.of(**options).asking_about(argument):
             raise WorkbenchError(
-                f"A record in {data.path} has up to {catalog.frame_count} images in {key!r}, and an example has one.",
+                f"A record in {data.path} has up to {catalog.frame_count} images in {key!r}, but an example has only "
+                "one.",
                 advice='To copy the records as they are, give {layout="keep"}.',
                 choices=[Choice("Take the first image of each", {"image_key": key})],
             )
@@ -114,8 +116,8 @@ def check_convertible(data: Dataset, *, is_copy: bool = False) -> None:
         with inventory.options.asking_about(argument):
             raise folder_doubts.question(
                 inventory,
-                "the images are not in class folders, and nothing else labels them. You may want the folder above, or "
-                "a table of their labels beside them.",
+                "the images are not in class folders, and nothing else labels them. Try the folder above this one, or "
+                "put a table of labels beside the images.",
             )
 
 
@@ -282,7 +284,7 @@ def _check_options(options: ReadOptions, path: object, accepted: Sequence[str]) 
     for name in options.stated().keys() - {"group_column", *accepted}:
         choice = Choice("Leave it out", {name: None})
         problem = f"An option does not apply to this kind of source: {path!s:.300}."
-        raise WorkbenchError(problem, advice=f"It has no use for {{{name}=}}.", setting=name, choices=[choice])
+        raise WorkbenchError(problem, advice=f"Leave out {{{name}=}}.", setting=name, choices=[choice])
 
 
 def _are_images(thing: Any) -> bool:

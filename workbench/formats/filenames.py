@@ -29,7 +29,7 @@ def read(inventory: Inventory) -> list[Listing]:
 
 
 def detect(images: list[str]) -> list[Listing]:
-    """Read the names only if they are plainly those of several classes, and not those that a camera gives."""
+    """Read the names only if they are clearly those of several classes, and not those that a camera gives."""
     class_of = _classes_in_names(images, _WORD_PATTERNS)
     classes = split_names(dict.fromkeys(class_of.values()))
     plausible = [

@@ -88,7 +88,10 @@ def _check_inner_folders(inventory: Inventory, paths_of: dict[str, list[str]]) -
     uses = Counter(folder for name in nested for folder in sorted(inner[name] - {""}))
     shared = [folder for folder, count in uses.items() if count > max(1, len(inner) / 2)]
     if len(shared) > 1:
-        problem = f"{listed(nested, 4)} hold the same folders, {listed(shared, 4)}, so either may be the classes."
+        problem = (
+            f"{listed(nested, 4)} hold the same folders, {listed(shared, 4)}, so the classes may be the outer or the "
+            "inner folders."
+        )
         raise question(inventory, problem)
     for name in nested:
         is_copy = len(inner[name].intersection(flat)) > max(1, len(inner[name]) / 2)
@@ -97,13 +100,13 @@ def _check_inner_folders(inventory: Inventory, paths_of: dict[str, list[str]]) -
         if is_split or (flat and (is_copy or is_deeper)):
             rest = [path for path in located if located[path].class_name != name]
             choices = inventory.one_of({f"Only {name!r}": paths_of[name], f"All but {name!r}": rest})
-            problem = f"{name!r} holds class folders, {listed(sorted(inner[name]), 3)}, and {rest[0]} lies beside it."
+            problem = f"{name!r} holds class folders, {listed(sorted(inner[name]), 3)}, and {rest[0]} is outside it."
             raise question(inventory, problem, *choices)
     if nested:
         inventory.note(
             "guess",
-            f"The outer folders are taken for the classes, and not those inside them: {listed(uses, 4)}. "
-            'format="subfolders" takes those. If each holds one subject\'s images, give group_column="folder".',
+            f"The outer folders are used as the classes. To use the folders inside them ({listed(uses, 4)}), give "
+            'format="subfolders". If each holds one subject\'s images, give group_column="folder".',
         )
 
 

@@ -82,7 +82,7 @@ class Leftovers:
         return f"may hold labels{why_no_table(self._tree, name)}" if self._is_named_like_labels(name) else None
 
     def _question(self, names: list[str], problem: str) -> WorkbenchError:
-        problem = not_read(self._tree, names) or f"{listed(names, 3)} would go unread, but {problem}."
+        problem = not_read(self._tree, names) or f"{listed(names, 3)} would not be read, but {problem}."
         return self._inventory.question(problem, self._inventory.without(names))
 
     def _may_be_labels(self, sidecars: list[str]) -> bool:
@@ -171,7 +171,7 @@ def check_images(inventory: Inventory, merged: Listing) -> None:
     in_classes = [path for path in left_out if base_name(folder_of(path)) in classes]
     if in_classes and merged.format == "folders":
         problem = (
-            f"{counted(len(in_classes), 'image')} lie in class folders beside the splits: {listed(in_classes, 2)}."
+            f"{counted(len(in_classes), 'image')} are in class folders outside the splits: {listed(in_classes, 2)}."
         )
         raise inventory.question(
             problem, Choice("Use them too", {"format": "subfolders"}), inventory.without(in_classes)

@@ -217,7 +217,7 @@ def mask_values(tree: Tree, paths: list[str]) -> MaskValues:
             gray_count += is_gray.sum()
             flat_gray_count += (is_gray & (pixels == mask[1:, :-1]) & (pixels == mask[:-1, 1:])).sum()
     if len(sampled) > _LEAST_GRAYS and (min(sampled), max(sampled)) == (0, 255) and flat_gray_count < gray_count / 10:
-        note = "The masks are black and white with soft edges. Each gray becomes the nearer: 0 or 1."
+        note = "The masks are black and white with soft edges. Dark grays become class 0, and light grays class 1."
         return MaskValues(note, is_binary=True)
     if not has_colors and not sampled <= _BLACK_AND_WHITE:
         return MaskValues()
@@ -249,7 +249,7 @@ def _all_values(tree: Tree, paths: list[str]) -> set[int]:
             all_values.update(values)
             if len(all_values) > masks.MAX_CLASSES:
                 raise WorkbenchError(
-                    f"With {name}, the masks in {tree.path} have over {masks.MAX_CLASSES} colors, so these are no "
-                    "classes. Were they resized with smoothing? Save them with one color for each class."
+                    f"With {name}, the masks in {tree.path} have over {masks.MAX_CLASSES} colors, so the colors "
+                    "cannot be classes. Were they resized with smoothing? Save them with one color for each class."
                 )
     return all_values

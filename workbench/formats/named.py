@@ -29,7 +29,7 @@ IN_MEMORY = Path("the table")  # stands for a DataFrame
 
 
 class ImageFolder(ListedDataset):
-    """A dataset of the images in a folder or an archive, labelled just as `labels` says, whatever else lies there.
+    """A dataset of the images in a folder or an archive, labelled as `labels` says. Other files are ignored.
 
     Args:
         path: A folder, or a zip or tar file.
@@ -84,7 +84,7 @@ class ImageList(ListedDataset):
 
     Args:
         table: A CSV or other text file, .xlsx, JSON, Parquet, a DataFrame, or a folder with such files.
-        root: The folder that the images lie in or under. By default it is the table's folder.
+        root: The folder that the images are in, at any depth. By default it is the table's folder.
         path_column: The column of images. A cell may lack the file's suffix or its leading zeros.
         label_column: The column of classes. One-hot columns are found by themselves.
         split_column: The column that says train, validation or test.
@@ -155,7 +155,7 @@ def read_named(path: Path, format: str, options: ReadOptions, columns: dict[Any,
             catalog.path = path
             return catalog
     raise WorkbenchError(
-        f"No row of {path} labels an image that lies in or under {roots[0].absolute()}{why_no_table(tree, name)}.",
+        f"No row of {path} labels an image in or under {roots[0].absolute()}{why_no_table(tree, name)}.",
         advice="Write a path and a label on each line, or give the images' folder as {root=}." * (format == "tables"),
     )
 

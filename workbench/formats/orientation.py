@@ -42,10 +42,10 @@ class UprightAnnotations:
         annotated = size[::-1] if orientation >= _SIDEWAYS else size
         height, width = objects.frame or annotated
         if not is_fractions and not _has_same_proportions((height, width), annotated):
-            raise CorruptImage(f"it is {size[0]} × {size[1]}, and its boxes are for {height:g} × {width:g}")
+            raise CorruptImage(f"it is {size[0]} × {size[1]}, but its boxes are for {height:g} × {width:g}")
         corners = np.divide(objects.corners, (width, height, width, height))
         if (corners[:, :2] >= 1).any() or (corners[:, 2:] <= 0).any():
-            raise CorruptImage("one of its boxes lies outside it")
+            raise CorruptImage("one of its boxes is outside the image")
         return _rotated(np.clip(corners, 0, 1), orientation)
 
     def mask(self, path: str, mask_path: str, photo: bytes) -> NDArray[np.int32]:
@@ -63,7 +63,7 @@ class UprightAnnotations:
         elif orientation != 1 and self._is_as_stored(path, _verdict_of_size(mask.shape, photo)):
             mask = codec.made_upright(mask, orientation)
         if mask.shape != size:
-            raise CorruptImage("it is {} × {}, and its mask {} × {}".format(*size, *mask.shape))
+            raise CorruptImage("it is {} × {}, but its mask is {} × {}".format(*size, *mask.shape))
         return mask
 
     def _is_as_stored(self, path: str, verdict: bool | None) -> bool:
@@ -72,7 +72,9 @@ class UprightAnnotations:
             return verdict
         if len(self._verdicts) == 1:
             return True in self._verdicts
-        cause = "The dataset has photos of both kinds" if self._verdicts else "No size in the dataset tells which"
+        cause = (
+            "The dataset has photos of both kinds" if self._verdicts else ("The sizes in the dataset do not show which")
+        )
         raise WorkbenchError(
             f"{files.printable(path)} has an EXIF orientation, so its boxes or mask may be meant for the upright "
             f"photo or for the pixels as they are stored. {cause}. If they were drawn on upright photos, save each "

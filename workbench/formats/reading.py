@@ -90,7 +90,7 @@ def _infer(inventory: Inventory, stated: list[Listing]) -> list[Listing]:
     names = [name for name, split in splits.items() if not split and not is_structural(name)]
     if names and len(splits) > 1:
         return folders
-    # Folders such as `part_1` or `faces_train` are worth a question. `images` and `train` are plainly no classes.
+    # Folders such as `part_1` or `faces_train` are worth a question. `images` and `train` are clearly not classes.
     are_parts = sum(not is_split_name(name) and not has_word(name, IMAGE_WORDS) for name in splits) > 1
     by_name = filenames.detect(inventory.photos())
     if by_name:
@@ -113,4 +113,4 @@ def _check_shared_classes(inventory: Inventory, listing: Listing) -> None:
                 paths = tables or [item.path for item in listing.items if item.split == split]
                 keep = Choice("Read both anyway", {"format": listing.format})
                 raise inventory.question(problem, inventory.without(paths, f"Leave out the {split} split"), keep)
-            inventory.note("guess", f"As it is read, {problem}")
+            inventory.note("guess", f"With this reading, {problem}")

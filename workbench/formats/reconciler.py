@@ -78,13 +78,13 @@ class _Merger:
             raise self._which_file(listing, pairs[ours, theirs], f"is {ours!r} in one and {theirs!r} in the other")
         for item in listing.items:
             if item.path in self._by_path and _boxes_differ(self._by_path[item.path].objects, item.objects):
-                raise self._which_file(listing, item.path, "has other boxes in each")
+                raise self._which_file(listing, item.path, "has different boxes in the two")
         if relation is Relation.RENAMED:
             self._rename(listing, pairs, prefers_ours=True)
         self._add(listing)
 
     def add_inferred(self, listing: Listing) -> bool:
-        """Add the classes that the paths give. Return False if they are no classes, or the files overrule them."""
+        """Add the classes that the paths give. Return False if they are not classes, or the files override them."""
         classes = self.merged.classes()
         has_boxes = self.merged.names_boxes()
         has_only_masks = self.merged.format == "masks" and not classes
@@ -100,7 +100,7 @@ class _Merger:
             if classes & listing.classes():  # the files correct some of the folders' labels
                 self._add(listing)
                 return True
-            self._inventory.note("guess", f"The folders {listing.preview()} are not taken for classes.")
+            self._inventory.note("guess", f"The folders {listing.preview()} are not used as classes.")
             return False
         if relation is Relation.RENAMED:
             self._rename(listing, pairs, prefers_ours=has_boxes or self.merged.format != "tables")
@@ -157,7 +157,7 @@ class _Merger:
         self._inventory.note("guess", f"The classes have two sets of names, and {old!r} is the same as {new!r}.")
 
     def _check_files_overrule(self, folders: Listing, pairs: Pairs) -> None:
-        """Ask, unless the user has chosen the files, or the folders only store the images and are no classes."""
+        """Ask, unless the user has chosen the files, or the folders only store the images and are not classes."""
         inventory = self._inventory
         names = folders.classes()
         source = next(listing for listing in self._sources if listing.classes())
@@ -197,8 +197,8 @@ class _Merger:
             return False
         are_classes = sum(bool(is_batch(name) or _SERIAL.search(name)) for name in names) <= len(names) / 2
         if are_classes or len(names) >= _LEAST_GROUPS:
-            role = "the images' classes" if are_classes else "groups, which each stay in one split"
-            self._inventory.note("guess", f"The folders {folders.preview()} are taken for {role}.")
+            role = "the images' classes" if are_classes else "groups. Each group stays in one split"
+            self._inventory.note("guess", f"The folders {folders.preview()} are used as {role}.")
             self.complete([Item(item.path, group=item.class_name) for item in folders.items if not are_classes])
         return are_classes
 
@@ -275,7 +275,10 @@ def _stated_splits(inventory: Inventory, listings: list[Listing], paths: set[str
         problem = f"{listed(lists, 3)} may give the official splits, but they leave nothing to train on."
         raise inventory.question(problem, inventory.without(lists, "Leave them out, and split again"))
     if lists and set(merged.values()) - {"train"}:
-        inventory.note("info", f"The splits are those of {listed(lists, 4)}. An image in two of them is held out.")
+        inventory.note(
+            "info",
+            f"The splits are those of {listed(lists, 4)}. An image that is in two of them is not used for training.",
+        )
     return merged
 
 

@@ -21,7 +21,7 @@ from workbench.tfrecord import manifest
 
 MAX_FILE = 1 << 30  # bytes, of an image or a file of annotations
 UNWANTED = "ignore= names it"
-STRAY = "the dataset is in the files beside it"
+STRAY = "the dataset is in the other files of its folder"
 _START = 1 << 18  # bytes that tell what a file is about
 _MOST_STRAYS = 5
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".cls", ".names")
@@ -93,7 +93,7 @@ class Tree:
             return files.any_path(name)
         return None if name in self._members else self.path / name
 
-    def ignored_with(self, names: list[str], reason: str = "it is no image") -> list[Skipped]:
+    def ignored_with(self, names: list[str], reason: str = "it is not an image") -> list[Skipped]:
         return self.ignored + [Skipped(files.printable(name), reason) for name in names]
 
     def add(self, name: str, archive: Archive, member: str) -> None:
@@ -161,7 +161,7 @@ class Tree:
     def no_images(self, cause: str = "") -> WorkbenchError:
         if self.faults:
             name, reason = self.faults[0]
-            return WorkbenchError(f"No images were found in {self.path}, as {name}: {reason}. Check that first.")
+            return WorkbenchError(f"No images were found in {self.path}. First check {name}: {reason}.")
         return WorkbenchError(
             f"There are no images in {self.path} ({counted(len(self.others) + len(self.ignored), 'other file')}). "
             + (cause or "Put them in one folder for each class, such as roses/1.jpg.")
@@ -257,4 +257,4 @@ def check_unchanged(stamps: Mapping[Path, files.Stamp]) -> None:
 
 def _check_size(size: int) -> None:
     if size > MAX_FILE:
-        raise CorruptImage(f"its {files.byte_size(size)} are past the limit of {files.byte_size(MAX_FILE)}")
+        raise CorruptImage(f"its {files.byte_size(size)} are over the limit of {files.byte_size(MAX_FILE)}")

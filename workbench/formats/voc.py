@@ -72,7 +72,7 @@ def _is_voc(tree: Tree, name: str) -> bool:
 def _parse(tree: Tree, name: str) -> Any:
     data = tree.read(name, MAX_XML + 1)
     if len(data) > MAX_XML:
-        raise ValueError(f"it is past the limit of {MAX_XML:,} bytes for one image's XML")
+        raise ValueError(f"it is over the limit of {MAX_XML:,} bytes for one image's XML")
     try:
         return ElementTree.fromstring(data.lstrip())
     except DefusedXmlException:

@@ -39,7 +39,7 @@ def read(inventory: Inventory) -> list[Listing]:
         label = _label(tree, name)
         try:
             if label is None:
-                raise ValueError("it holds no single class")
+                raise ValueError("it does not hold exactly one class")
             items.append(Item(the_one(samples[key]), None if label == "-1" else label))
         except ValueError as error:
             inventory.refuse(name, error, *samples[key])

@@ -62,7 +62,10 @@ def read(inventory: Inventory) -> list[Listing]:
     paths = [path for path in inventory.photos() if folder_of(path) in image_folders]
     splits = _splits(inventory, settings, paths)
     if len(paths) > len(objects_of):
-        inventory.note("info", f"With no label file, {counted(len(paths) - len(objects_of), 'image')} have no boxes.")
+        inventory.note(
+            "info",
+            f"There is no label file for {counted(len(paths) - len(objects_of), 'image')}, so they have no boxes.",
+        )
     items = [Item(path, None, split, objects_of.get(path) or Objects(FRACTIONS)) for path, split in splits.items()]
     class_names = list(classes.values() or map(str, range(max(map(int, box_names), default=-1) + 1)))
     return [Listing("yolo", items, label_files, class_names)]

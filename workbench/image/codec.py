@@ -38,7 +38,7 @@ _JPEG_END = b"\xff\xd9"
 _PNG = b"\x89PNG\r\n\x1a\n"
 _PNG_END = b"IEND\xaeB`\x82"
 _PNG_BITS = 24  # the offset of a PNG's bits for each sample. Its color type follows
-# By Pillow's name for each. Knowing no others also keeps its exotic readers away from strangers' files.
+# By Pillow's name for each. Knowing no others also keeps its rarely used readers away from untrusted files.
 _SIGNATURES = re.compile(
     rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG\r\n)|(?P<GIF>GIF8[79]a)|(?P<BMP>BM.{4}\0{4})|(?P<WEBP>RIFF.{4}WEBP)"
     rb"|(?P<TIFF>II[*+]\0|MM\0[*+])|(?P<PSD>8BPS\0)|(?P<PPM>P[1-6]\s+[#\d])|(?P<JPEG2000>\0{3}\x0cjP  )"
@@ -211,7 +211,7 @@ def storable(data: bytes, *, upright: bool) -> Storable | None:
     if header:
         if upright and _jpeg_orientation(data) != 1:
             return None
-        # A small gray decoding still reads every coefficient, so it meets every fault.
+        # A small gray decoding still reads every coefficient, so it finds every fault.
         shrink = next((factor for factor in (8, 4, 2) if min(header.height, header.width) >= factor * _GRAY_SIDE), 1)
         gray = _decode_jpeg(data, header._replace(channels=1), shrink)
         return None if gray is None else Storable("jpeg", header[:], gray[..., 0])
@@ -257,7 +257,7 @@ def _tiff_bands(data: bytes) -> tiff.Bands | None:
 
 def _check_size(height: int, width: int) -> None:
     if height * width > MAX_PIXELS:
-        raise CorruptImage(f"{width:,} × {height:,} pixels is past the limit of {MAX_PIXELS:,}")
+        raise CorruptImage(f"{width:,} × {height:,} pixels is over the limit of {MAX_PIXELS:,}")
 
 
 def _jpeg_segments(data: bytes) -> Iterator[tuple[int, int]]:

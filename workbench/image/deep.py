@@ -163,7 +163,7 @@ def are_alike(first: Range, second: Range) -> bool:
 
 def scale_question(mixed_scales: str) -> WorkbenchError:
     return WorkbenchError(
-        f"{mixed_scales} With one range for all, some would be blank. Scale them alike.",
+        f"{mixed_scales} With one range for all, some would be blank. Bring them to the same scale.",
         advice="Or convert them with {value_range=(low, high)}, which sets black and white for all.",
     )
 
@@ -178,7 +178,7 @@ def in_words(value_range: Range) -> str:
 
 def bands_in_words(count: int) -> list[str]:
     shown = "the first is" if count == 2 else "the first three are"
-    return [] if count in (0, 1, 3) else [f"The images have {count} bands, of which {shown} taken."]
+    return [] if count in (0, 1, 3) else [f"The images have {count} bands, of which {shown} used."]
 
 
 def _measured(values: NDArray) -> NDArray:

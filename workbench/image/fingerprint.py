@@ -18,7 +18,7 @@ from workbench.image.stored import StoredImage
 
 TERMS = 64  # the lowest frequencies of the cosine transform
 FINGERPRINT = np.dtype([("digest", "u8"), ("terms", "i1", TERMS)])  # all zeros where there is no image
-# With the terms of the central square too, an image is known again after it has been cropped to that.
+# With the terms of the central square too, an image is recognized after it has been cropped to that square.
 WIDE_FINGERPRINT = np.dtype([*FINGERPRINT.descr, ("center", "i1", TERMS)])
 FREQUENCIES = 10  # along each side, enough to hold all the terms
 Spectrum = NDArray[np.float32]  # FREQUENCIES × FREQUENCIES
@@ -28,7 +28,7 @@ _ROWS, _COLUMNS = np.array(_LOWEST).T
 # Photos have most of their energy in the lowest terms. Evening that out makes unrelated photos unlike.
 _WEIGHTS = np.hypot(_ROWS, _COLUMNS).astype(np.float32)
 _SAMPLES = 48  # along the shorter side. More would not change the terms
-_FLAT = 0.5  # gray levels. An image whose weighted terms are all smaller has no pattern to know it by
+_FLAT = 0.5  # gray levels. An image whose weighted terms are all smaller has no pattern to recognize
 
 ALIKE = 0.99  # the cosine above which two images are compared closely. A resized or recompressed copy has about 0.999
 _TABLES = 12

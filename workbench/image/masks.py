@@ -12,7 +12,7 @@ from workbench.image.pixels import brightest
 
 MAX_CLASSES = 256  # DeepLab reads 8-bit gray
 _BLUR = 64  # how far from black or white JPEG's noise takes a mask of the two
-# A PNG text chunk. Without it, a mask of 0 and 255 may as well be black and white.
+# A PNG text chunk. Without it, a mask of 0 and 255 could also be a black and white one.
 _NUMBERED = b"tEXtComment\0Class numbers, with 255 for unlabelled pixels"
 _AFTER_HEADER = 33  # bytes of a PNG
 
@@ -32,7 +32,9 @@ def of_file(data: bytes) -> NDArray[np.int32]:
         return decode(data)
     gray = brightest(codec.decode(data))
     if np.mean((gray > _BLUR) & (gray < 255 - _BLUR)) > 0.05 or 0 < gray.max() < 128:
-        raise CorruptImage("it is a JPEG in more than black and white, which blurs the classes; save masks as PNG")
+        raise CorruptImage(
+            "it is a JPEG with more colors than black and white, and JPEG blurs the classes; save masks as PNG"
+        )
     return np.where(gray > 127, 255, 0).astype(np.int32)
 
 

@@ -1,4 +1,4 @@
-"""How a conversion sizes and encodes an image. Prediction takes new photos the same way."""
+"""How a conversion sizes and encodes an image. Prediction prepares new photos in the same way."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -57,7 +57,9 @@ class Preparation:
         """Return the bytes to store, or raise CorruptImage unless they decode here and in TensorFlow."""
         encoded = self._encode(self._ranged(image))
         if self.encoding != "raw" and 3 * encoded.shape[0] * encoded.shape[1] >= _TENSORFLOW_LIMIT:
-            raise CorruptImage(f"TensorFlow decodes no image over {_TENSORFLOW_LIMIT // 3:,} pixels; give a size")
+            raise CorruptImage(
+                f"TensorFlow cannot decode an image of over {_TENSORFLOW_LIMIT // 3:,} pixels; give a size"
+            )
         return encoded
 
     def _ranged(self, image: StoredImage) -> StoredImage:
@@ -131,7 +133,7 @@ def reading_in(history: Sequence[Preparation]) -> Preparation:
 
 
 def background_in(history: Iterable[Preparation]) -> int:
-    """Return the gray on which transparent pixels were laid."""
+    """Return the gray on which transparent pixels were placed."""
     return next((step.background for step in history if step.background is not UNSET), transparency.WHITE)
 
 

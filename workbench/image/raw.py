@@ -122,7 +122,7 @@ def likeness(reading: Reading, samples: NDArray) -> Likeness:
 
 
 def rank(judged: dict[Reading, Likeness], cut_short: Collection[Reading] = ()) -> list[Reading]:
-    """Return the readings that look like images, best first. Those in `cut_short` leave bytes over."""
+    """Return the readings that look like images, best first. Those in `cut_short` leave some bytes unused."""
     smooth = {reading: like for reading, like in judged.items() if like.is_smooth}
     best = min((like.roughness for like in smooth.values()), default=0)
 

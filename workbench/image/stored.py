@@ -11,7 +11,7 @@ from workbench.image.pixels import Pixels
 
 
 class StoredImage(NamedTuple):
-    """An image file's content, or bare pixels. Whatever looks inside may raise CorruptImage."""
+    """An image file's content, or bare pixels. Any method may raise CorruptImage."""
 
     content: bytes | NDArray  # height × width × bands
     # A photo is rotated as its EXIF says. An image in a record is not, so that it looks as it does to TensorFlow.

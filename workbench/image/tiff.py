@@ -1,4 +1,4 @@
-"""TIFFs that are measurements more than photos: deep, signed, float, or with bands beyond red, green and blue."""
+"""TIFFs that hold measurements: deep, signed, float, or with bands beyond red, green and blue."""
 
 import io
 import math
@@ -67,7 +67,7 @@ def values(data: bytes) -> NDArray:
     """Decode to height × width × bands."""
     with _first_page(data) as page:
         if math.prod(page.shaped) * page.dtype.itemsize > MAX_BYTES:
-            raise CorruptImage(f"its values take more than the limit of {MAX_BYTES:,} bytes")
+            raise CorruptImage(f"its values need more than the limit of {MAX_BYTES:,} bytes")
         if max(np.add(page.dataoffsets, page.databytecounts), default=0) > len(data):
             raise CorruptImage("it is cut short")
         planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # planes × height × width × samples

@@ -1,4 +1,4 @@
-"""Transparent pixels: the gray that they are laid on, so that what is drawn stays visible."""
+"""Transparent pixels: the gray that replaces them, so that what is drawn stays visible."""
 
 from collections.abc import Iterable
 
@@ -35,7 +35,7 @@ def check_visible(flat: Pixels, alpha: Pixels, background: int) -> None:
     if is_blank(flat, background) and alpha.min() < 128 <= alpha.max():
         color = BACKGROUNDS.get(background, "gray")
         raise CorruptImage(
-            f"it is {color} on transparency, and so blank on the dataset's {color} background; "
+            f"it is {color} with a transparent background, so it is invisible on the dataset's {color} background; "
             "save it with a background of another color"
         )
 
@@ -56,4 +56,4 @@ def choose_background(images: Iterable[Pixels]) -> int:
 
 
 def in_words(background: int) -> str:
-    return f"Transparent pixels are laid on {BACKGROUNDS[background]}, as some images would be blank on white."
+    return f"Transparent pixels become {BACKGROUNDS[background]}, because some images would be invisible on white."

@@ -33,7 +33,7 @@ EDGE = 1e-3  # pixels. A center this near to an edge counts as on it, so that ro
 
 
 class Placement(NamedTuple):
-    """Where a geometric step puts its input. `GeometricStep.place` returns one.
+    """Where a geometric step moves its input's pixels. `GeometricStep.place` returns one.
 
     Args:
         matrix: A 2 × 3 matrix [[a, b, c], [d, e, f]] that takes the input's point (x, y) to the output's
@@ -75,7 +75,7 @@ def combined(placements: Sequence[Placement]) -> Matrix:
 
 
 def fitted(shape: Shape, size: tuple[int, int], fit: str) -> Placement:
-    """Scale a whole image to `size`: "stretch" it, "crop" what is over, or "pad" with black."""
+    """Scale a whole image to `size`: "stretch" it, "crop" what does not fit, or "pad" with black."""
     down = size[0] / shape[0]
     across = size[1] / shape[1]
     if fit != "stretch":

@@ -112,7 +112,7 @@ def copy_weights(source: keras.Model, target: keras.Model, columns: Sequence[int
     for position, variable in enumerate(source.weights):
         if id(variable) in head and not is_unchanged:
             if variable.shape[-1] != source.output_shape[-1]:
-                raise _cannot_continue("Its last layer has no output of its own for each class.")
+                raise _cannot_continue("Its last layer does not have a separate output for each class.")
             # A new class starts as the mean of the others, so it changes no answer until it has been learned.
             values = weights[position]
             weights[position] = np.concatenate([values, values.mean(axis=-1, keepdims=True)], axis=-1)[..., columns]

@@ -65,8 +65,8 @@ def load_checkpoint(path: Path, policy: str, custom: Iterable[Any] = ()) -> kera
         model = load(path, custom)
     except (TypeError, ValueError, OSError, KeyError) as error:
         raise WorkbenchError(
-            f"Could not load {path} ({root_cause(error)}). If the model has classes or functions of your own, "
-            "pass them along: wb.open_run(path, custom=[MyLayer])."
+            f"Could not load {path} ({root_cause(error)}). If the model has classes or functions of your own, pass "
+            "them as in wb.open_run(path, custom=[MyLayer])."
         ) from error
     set_policy(model, policy)
     return model

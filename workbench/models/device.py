@@ -72,7 +72,7 @@ class Device:
         cards = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
         if all(has_kernels(card["compute_capability"]) for card in cards if "compute_capability" in card):
             return None
-        return "TensorFlow has no ready code for this GPU and compiles some first, which can take 30 minutes"
+        return "TensorFlow has no ready code for this GPU so it compiles some first, which can take 30 minutes"
 
     def placed(self) -> AbstractContextManager[Any]:
         """Return a context in which new variables and operations go to this device."""
@@ -86,13 +86,13 @@ class Device:
 
     @contextmanager
     def explained(self) -> Iterator[None]:
-        """Turn a GPU's failure into an error that says how to do without it."""
+        """Turn a GPU's failure into an error that says how to run without it."""
         try:
             yield
         except Exception as error:
             if isinstance(error, WorkbenchError) or not self.is_gpu or not _FROM_THE_GPU.search(cause_of(error)):
                 raise
-            first = "Try {xla=False}, or do" if self.compiles else "Do"
+            first = "Try {xla=False}, or run" if self.compiles else "Run"
             raise WorkbenchError(
                 f"The GPU failed: {cause_of(error)}\n", advice=f'{first} without the GPU, with {{devices="CPU:0"}}.'
             ) from error

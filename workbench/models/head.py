@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 MAX_IMAGES = 2_000  # that the discriminant is fitted on, if epochs follow
 MAX_IMAGES_ALONE = 10_000  # if none do. Their features are all in memory
-SOFTENING = 4  # a discriminant takes classes for Gaussians, and so is far too sure of itself
+SOFTENING = 4  # a discriminant assumes Gaussian classes, and so is far too confident
 BINS = 10
 TINY = 1e-37  # about the least probability that float32 holds
 _TEMPERATURES = (0.25, 50.0)
@@ -119,7 +119,7 @@ def _log_likelihood(logits: NDArray, labels: NDArray[np.int32]) -> float:
 
 def _fit_temperature(logits: NDArray, labels: NDArray[np.int32]) -> float:
     """Return the divisor of the logits that gives the least cross-entropy."""
-    # As if one more image had been taken for the runner-up. A few right answers do not prove certainty.
+    # As if one more image belonged to the second likeliest class. A few right answers do not prove certainty.
     doubt = 1 / (len(labels) + 2)
     runner_up = np.partition(logits, -2, axis=1)[:, -2]
     wanted = (1 - doubt) * logits[np.arange(len(labels)), labels].mean() + doubt * runner_up.mean()

@@ -68,7 +68,7 @@ def input_scale(model: keras.Model, images: NDArray[np.float32]) -> int:
     if images.min() < -OVERSHOOT or images.max() > 1 + OVERSHOOT:
         raise WorkbenchError(
             f"Your model scales its input by itself, from 0 to {white:,}, and the recipe gives values from "
-            f"{images.min():.2f} to {images.max():.2f}. Take the step that normalizes out of the recipe."
+            f"{images.min():.2f} to {images.max():.2f}. Remove the step that normalizes from the recipe."
         )
     return white
 
@@ -113,7 +113,7 @@ def reloaded(model: keras.Model, images: NDArray[np.float32]) -> keras.Model:
         except Exception as error:  # the user's own code runs here
             raise WorkbenchError(f"Your model cannot be saved and loaded ({root_cause(error)}). {way_out}") from error
     if not np.allclose(answers[0], answers[1], atol=1e-3, equal_nan=True):
-        raise WorkbenchError(f"Your model gives other answers once it has been saved and loaded. {way_out}")
+        raise WorkbenchError(f"Your model gives different answers after it has been saved and loaded. {way_out}")
     return copy
 
 
@@ -131,7 +131,7 @@ class Compilation:
         name = getattr(self._loss, "__name__", type(self._loss).__name__).lower()
         if self._width == 1 and "categorical" in name:
             raise WorkbenchError(
-                f"Your model gives one value, and its loss takes one for each class. Use {usual_loss}."
+                f"Your model gives one value, and its loss needs one for each class. Use {usual_loss}."
             )
         is_stock_entropy = "crossentropy" in name and self._loss.__module__.startswith("keras")
         self._needs_probabilities = is_stock_entropy and not getattr(self._loss, "from_logits", False)

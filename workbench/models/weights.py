@@ -88,7 +88,7 @@ def backbone_input(preset: str) -> BackboneInput:
         converter = keras_hub.layers.ImageConverter.from_preset(location)
     if converter is None:
         raise WorkbenchError(
-            f"{preset} does not say how its images are scaled, so it would be fed wrongly.",
+            f"{preset} does not say how its images are scaled, so the model would get wrong values.",
             advice="Give a {preset=} with all of its files.",
         )
     scale = 255 * np.array(1.0 if converter.scale is None else converter.scale)

@@ -50,7 +50,7 @@ def flowers(*, progress: Watcher = None) -> ImageFolder:
         return ImageFolder(data_folder() / FOLDER)
     say(
         progress,
-        f"Using drawn flowers, as {data_folder()} has no {FOLDER}. samples.download_flowers() fetches real ones.",
+        f"Using drawn flowers, because {data_folder()} has no {FOLDER}. samples.download_flowers() fetches real ones.",
     )
     return drawn_flowers(progress=progress)
 
@@ -123,7 +123,7 @@ def download_flowers(*, url: str = URL, sha256: str = SHA256, progress: Watcher 
                 "or continue with the drawn flowers."
             ) from error
         if digest.hexdigest() != sha256:
-            raise WorkbenchError(f"The download from {url} has the wrong checksum, and was thrown away. Try again.")
+            raise WorkbenchError(f"The download from {url} has the wrong checksum, so it was deleted. Try again.")
         archive.seek(0)
         with tarfile.open(fileobj=archive) as tar:
             for member in tar:

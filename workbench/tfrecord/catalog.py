@@ -239,8 +239,9 @@ class RecordCatalog(Catalog):
         if unsure and class_names is None and self.call.options.get("label_key") is None:
             self.note(
                 "guess",
-                f"The records call label {unsure[0]!r} {listed(texts[unsure[0]], 3)}, so the classes go by "
-                f"{self.schema.text_key!r}. label_key={self.schema.label_key!r} takes the labels instead.",
+                f"The records give the label {unsure[0]!r} the names {listed(texts[unsure[0]], 3)}, so the classes "
+                f"are taken from {self.schema.text_key!r}. To use the labels instead, give "
+                f"label_key={self.schema.label_key!r}.",
             )
             self.schema = replace(self.schema, label_key=self.schema.text_key, text_key=None, is_one_hot=False)
             self.find_classes(None, progress)
@@ -345,7 +346,7 @@ class RecordCatalog(Catalog):
                     advice="Or give one list for all as {class_names=}.",
                 )
         if isinstance(names, list) and 0 not in labels:
-            guesses.append(f"The first name in {path.name} is taken as label {min(fitted)}.")
+            guesses.append(f"The first name in {path.name} is used for the label {min(fitted)}.")
         elif isinstance(names, list) and len(names) == len(labels) + 1 and self.manifest is None:
             guesses.append(f"{path.name} has one name more than there are labels. Is {names[0]!r} a heading?")
         return fitted

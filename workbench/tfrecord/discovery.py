@@ -113,7 +113,9 @@ def _left_below(folder: Path, records: Collection[Path]) -> list[str]:
     """Note any record files in subfolders that were left out, because the folder has some of its own."""
     inner = (path for sub in files.children(folder) if files.is_folder(sub) for path in _listed_in(sub))
     left = [path for path in inner if path not in records and is_named_like_records(path)]
-    return [f"Record files in subfolders, such as {left[0]}, are left out. List them to read them too."] if left else []
+    if not left:
+        return []
+    return [f"Record files in subfolders, such as {left[0]}, are left out. To read them too, give a list of all files."]
 
 
 def _listed_in(folder: Path) -> list[Path]:
@@ -123,16 +125,16 @@ def _listed_in(folder: Path) -> list[Path]:
 
 
 def _split_unnamed(shards: list[Shard]) -> list[str]:
-    """Take `data.tfrecord` beside `test.tfrecord` for the train split, and return the guess."""
+    """Use `data.tfrecord` beside `test.tfrecord` as the train split, and return the guess."""
     loose = [shard for shard in shards if shard.split is None]
     if not loose or len(loose) == len(shards):
         return []
-    which = f"No split is named by {counted(len(loose), 'file')}, such as {loose[0].path.name}"
+    which = f"There is no split in the name of {counted(len(loose), 'file')}, such as {loose[0].path.name}"
     if any(shard.split == "train" for shard in shards):
-        return [f"{which}, so they belong to none."]
+        return [f"{which}. Their records are in no split."]
     for shard in loose:
         shard.split = "train"
-    return [f"{which}, so they are taken for the train split."]
+    return [f"{which}. Their records are used as the train split."]
 
 
 def _record_files(folder: Path) -> tuple[dict[Path, bool], list[Damage]]:

@@ -36,7 +36,7 @@ _OTHER_FILES = {
     b"PAR1": "a Parquet table. Open it with wb.open_dataset",
     b"\x93NUMPY": "a NumPy array. Open it with wb.open_dataset",
     b"\x89HDF": "an HDF5 file. Export its images to class folders and convert those",
-    b"<!DOCTYPE": "a web page, perhaps saved in place of a download. Download the raw file",
+    b"<!DOCTYPE": "a web page, perhaps saved instead of the file to download. Download the raw file",
 }
 
 
@@ -67,7 +67,7 @@ class Damage:
 
 
 class Frame(NamedTuple):
-    """A stretch of a file: one valid record, or a fault with its reason."""
+    """A part of a file: one valid record, or a fault with its reason."""
 
     offset: int
     length: int
@@ -133,11 +133,11 @@ def scan(file: BinaryIO) -> Iterator[Frame]:
         length = data_length(header)
         left = size - offset - HEADER - FOOTER
         if len(header) < HEADER:
-            fault = f"the file ends inside a record's header, with {len(header)} stray bytes"
+            fault = f"the file ends inside a record's header, with {len(header)} extra bytes"
         elif length is None:
             fault = "the checksum of the record's length is wrong"
         elif length > MAX_RECORD:
-            fault = f"the record claims {length:,} bytes, past the limit of {MAX_RECORD:,}"
+            fault = f"the record claims {length:,} bytes, which is over the limit of {MAX_RECORD:,}"
         elif length > left:
             fault = f"the file ends inside the record, {length - left:,} bytes short"
         elif _checksum(file.read(length)) != file.read(FOOTER):
@@ -210,7 +210,7 @@ def is_compressed(path: Path) -> bool:
             return False
     if other is None and is_broken:
         raise _refusal(path, "compressed, and damaged near its start. Copy or download it again", is_damaged=True)
-    raise _refusal(path, other or "not a TFRecord file. If it holds bare pixels, try wb.CifarBin")
+    raise _refusal(path, other or "not a TFRecord file. If it holds raw pixels, try wb.CifarBin")
 
 
 def inflate(packed: BinaryIO, target: BinaryIO, advance: Callable[[int], None]) -> str | None:

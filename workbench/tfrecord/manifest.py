@@ -36,7 +36,7 @@ from workbench.image.transparency import WHITE
 NAME = "workbench.json"
 LABEL_MAP = "label_map.pbtxt"  # for the TensorFlow Object Detection API
 METADATA = ("dataset_info.json", "features.json", "image.class.label.labels.txt", "label.labels.txt", LABEL_MAP)
-NO_SPLIT = "data"  # in the place of a split's name, for records that are kept as they were and have none
+NO_SPLIT = "data"  # instead of a split's name, for records that are kept as they were and have none
 SHARD_NAME = re.compile(rf"({'|'.join((*SPLITS, NO_SPLIT))})-\d{{5,}}-of-\d{{5,}}")
 
 _TFDS_TYPES = {bytes: "string", float: "float32", int: "int64"}
@@ -113,7 +113,9 @@ class Manifest:
         listed = [(shard.name, shard.split or NO_SPLIT) for shard in self.shards]
         require(listed and listed == series, "its shards are not a complete series for each split")
         require(self.class_counts.keys() == counts.keys(), "its class counts and its shards have different splits")
-        require(set(map(len, self.class_counts.values())) == {len(self.labels)}, "it counts other classes")
+        require(
+            set(map(len, self.class_counts.values())) == {len(self.labels)}, "its class counts are for other classes"
+        )
 
     def _expected_layout(self) -> Layout:
         """Return the layout that a conversion with these settings writes for such images."""
@@ -258,7 +260,7 @@ def tfds_conflict(folder: Path, manifest: Manifest) -> str | None:
     with suppress(OSError, ValueError, KeyError, TypeError):
         features = json.loads((folder / "features.json").read_bytes())["featuresDict"]["features"]
         if features[manifest.layout.image_key] != _image_feature(manifest):
-            return "its images are not of the shape that features.json states"
+            return "its images are not of the shape that features.json gives"
     return None
 
 

@@ -55,7 +55,7 @@ def parser_code(catalog: RecordCatalog, indices: NDArray[np.int64]) -> str:
             "",
             "",
             "def parse(record):",
-            '    """An image as uint8, and its index in CLASS_NAMES or else -1."""',
+            '    """Return the image as uint8, and its index in CLASS_NAMES, or -1 if it has no class."""',
             *(f"    {line}" for line in body),
             "",
             "",
@@ -89,7 +89,7 @@ def _samples(catalog: RecordCatalog, indices: NDArray[np.int64]) -> list[Feature
 
 def _files(shards: list[Shard], count: int) -> Iterator[str]:
     if sum(shard.count for shard in shards) != count:
-        yield "# These are whole files, which hold more records than were selected."
+        yield "# All records of these files are read, and not only the selected ones."
     if any(shard.damage for shard in shards):
         yield "# TensorFlow stops at a damaged record, and these files have some."
     yield "FILES = {  # for each split: a path and its compression"

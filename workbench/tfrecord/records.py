@@ -1,4 +1,4 @@
-"""Records and `open_records`: TFRecord files as a Dataset, whoever wrote them."""
+"""Records and `open_records`: any program's TFRecord files as a Dataset."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -88,7 +88,7 @@ def open_records(
     group_column: GroupColumn = None,
     progress: Watcher = None,
 ) -> Records:
-    """Open TFRecord files, whoever wrote them. TensorFlow is not needed.
+    """Open TFRecord files from any program. TensorFlow is not needed.
 
     Whatever you leave as None is detected from the content, and `records.guesses` says what was uncertain. Damaged
     files open with a warning, and give their valid records.
@@ -103,7 +103,7 @@ def open_records(
         shape: The size of raw pixels as (height, width, channels), such as (32, 32, 3). JPEG and PNG need none.
         dtype: The type of raw pixels, such as "uint8", "uint16" or "float32".
         channels_first: True if raw pixels are stored as one plane for each color, as in CIFAR.
-        group_column: A feature such as "patient_id". Records that agree in it stay in one split. "folder" takes the
+        group_column: A feature such as "patient_id". Records with the same value stay in one split. "folder" takes the
             folders in the records' file names, and False turns groups off. By default the stored groups are used, or
             such a feature is found.
         progress: False hides the progress bars, and a function gets the progress instead.
@@ -148,7 +148,7 @@ def open_records(
 
 
 def open_known(paths: list[str], schema: Schema) -> Records:
-    """Open files whose schema is given, so that nothing else in them is taken for a label."""
+    """Open files whose schema is given, so that nothing else in them is mistaken for a label."""
     catalog = discovery.foreign(files.existing_paths(paths), Call("open_records", paths, {}), None)
     catalog.schema = schema
     catalog.find_classes(None, None)
@@ -178,7 +178,7 @@ def _samples(catalog: RecordCatalog) -> list[Features]:
     count = len(catalog)
     samples = []
     size = 0
-    # Sample at random, because even steps can fall in with a repeating pattern of labels.
+    # Sample at random, because even steps can match a repeating pattern of labels.
     indices = np.arange(count) if count <= SAMPLES else np.random.default_rng(0).choice(count, SAMPLES, replace=False)
     for index in indices.tolist():
         with suppress(CorruptImage):
@@ -193,7 +193,7 @@ def _samples(catalog: RecordCatalog) -> list[Features]:
 def _guess_schema(catalog: RecordCatalog, hints: schema_guess.Hints, progress: Watcher) -> None:
     known = catalog.schema
     samples = _samples(catalog)
-    # Of a converted dataset, what the user leaves open is known, and needs no guess.
+    # In a converted dataset, whatever the user leaves out is known, and needs no guess.
     hints = replace(hints, image_key=hints.image_key or known.image_key, label_key=hints.label_key or known.label_key)
     guessed = schema_guess.guess(samples, hints)
     catalog.schema = replace(guessed.schema, history=known.history)

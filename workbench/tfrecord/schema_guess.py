@@ -73,7 +73,7 @@ def guess(samples: Sequence[Features], hints: Hints) -> Guessed:
     if image_key and isinstance(columns[image_key][0][0], bytes):
         guessed.frame_count = max(map(len, columns[image_key]))
     if guessed.frame_count > 1:
-        guessed.guesses.append(f"Only the first of up to {guessed.frame_count} images in {image_key!r} is taken.")
+        guessed.guesses.append(f"Only the first of up to {guessed.frame_count} images in {image_key!r} is used.")
     masks = [key for key in guessed.image_keys if key != guessed.schema.image_key and _words(key) & _MASK_WORDS]
     others = {key: list(map(unpacked, column)) for key, column in columns.items() if key not in guessed.image_keys}
     others = {key: column for key, column in others.items() if all(column)}
@@ -217,7 +217,7 @@ def _as_bare(key: str, samples: list[Features], hints: Hints) -> Guessed | None:
     elif stated:
         shapes = [stated, (stated[1], stated[0], stated[2])][: len(size_keys)]
     else:
-        # Tables are full of short or smooth lists, so a guess needs a telling name or a fair size.
+        # Tables are full of short or smooth lists, so a guess needs a name such as `image`, or many values.
         is_named = is_chosen or _words(key) & (_IMAGE_WORDS - {"x"} | {"mask"})
         shapes = list(raw.shapes_of(count)) if count >= (64 if is_named else 256) else []
         if not is_named and not isinstance(samples[0][key][0], bytes):
@@ -233,12 +233,15 @@ def _as_bare(key: str, samples: list[Features], hints: Hints) -> Guessed | None:
     guesses = []
     if stated and best.shape != stated:
         size_keys = size_keys[::-1]
-        guesses.append(f"The features {listed(size_keys)} seem swapped, and are read the other way round.")
+        guesses.append(f"The features {listed(size_keys)} seem swapped, so they are read in the opposite order.")
     if not (hints.shape or stated):
-        others = f" Runners-up: {'; '.join(map(str, ranked[1:4]))}." if ranked[1:] else ""
-        guesses.append(f"Nothing states the image size, so {best} of {schema.dtype} is a guess.{others}")
+        others = f" Next best: {'; '.join(map(str, ranked[1:4]))}." if ranked[1:] else ""
+        guesses.append(f"The image size is not stored, so {best} of {schema.dtype} is a guess.{others}")
     elif best.shape[2] > 1 and hints.channels_first is None:
-        guesses.append(f"The colors are read as {'planes' if best.channels_first else 'rows'}, by their look.")
+        guesses.append(
+            f"The colors are read as {'planes' if best.channels_first else 'rows'}, because the images look right "
+            "that way."
+        )
     schema = replace(schema, shape=best.shape, size_keys=size_keys, channels_first=best.channels_first)
     return Guessed(schema, guesses=guesses)
 
@@ -326,8 +329,8 @@ def _box_guesses(keys: tuple[str, ...], columns: dict[str, Column]) -> list[str]
     guesses = []
     if values and len(keys) == 1:
         guesses.append(
-            f"Nothing states the order of the coordinates in {keys[0]!r}. They are read as ymin, xmin, ymax, xmax, "
-            "as TensorFlow Datasets stores them: check the boxes by eye."
+            f"The order of the coordinates in {keys[0]!r} is not stored. They are read as ymin, xmin, ymax, xmax, as "
+            "TensorFlow Datasets stores them. Look at some boxes to check that."
         )
     if values and max(values) > MAX_FRACTION:
         guesses.append("The boxes' coordinates are read as pixels, since they are too large for fractions.")
@@ -380,7 +383,7 @@ def _with_label(schema: Schema, columns: dict[str, Column], label_key: str | Non
         if any(len(values) > 1 for values in column):
             return False
         firsts = [values[0] for values in column]
-        # With no telling name, a label is a number or text that repeats.
+        # If the name says nothing, a label is a number or text that repeats.
         is_plain = all(isinstance(value, int) for value in firsts) or _is_text(column)
         is_other = _words(key) & _NO_LABEL_WORDS.union(*_SIZE_WORDS) or key in schema.box_keys
         return is_plain and not is_other and 1 < len(set(firsts)) <= len(firsts) / 2
@@ -397,7 +400,7 @@ def _with_label(schema: Schema, columns: dict[str, Column], label_key: str | Non
     unfit = list(filter(weight, columns))
     if key is None and unfit:
         guesses.append(
-            f"There is no label: {listed(unfit)} holds no whole numbers or text. label_key= takes it anyway."
+            f"There is no label: {listed(unfit)} holds no whole numbers or text. To use it anyway, give label_key=."
         )
     if key is None or key not in columns:
         return replace(schema, label_key=key)

@@ -72,7 +72,7 @@ class Shard:
         if entry:
             faults += against_manifest(self.path, entry, len(frames), faults)
             if not faults and checksum(self.path) != entry.xxh128:
-                faults.append(Damage(self.path, None, None, "its checksum is not the manifest's"))
+                faults.append(Damage(self.path, None, None, "its checksum differs from the one in the manifest"))
         return faults
 
     def read(self, position: int) -> bytes:

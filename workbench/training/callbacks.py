@@ -96,8 +96,8 @@ def check_watched(callbacks: Sequence[Any], scores: Iterable[str]) -> None:
         for name in watched:
             if isinstance(name, str) and name not in {*names, *added}:
                 raise WorkbenchError(
-                    f"{type(callback).__name__} watches {name!r}, and this run's scores are {listed(names)}. "
-                    "Name one of those, or compile your model with that metric."
+                    f"{type(callback).__name__} watches {name!r}, and this run's scores are {listed(names)}. Choose "
+                    "one of those, or compile your model with that metric."
                 )
         # A callback may add a score for the later ones to watch, and then its code spells out the name.
         code = getattr(callback.on_epoch_end, "__code__", None)

@@ -89,7 +89,7 @@ class Comparison(Displayed):
 
     @property
     def gap(self) -> float:
-        """The best group's mean accuracy less that of the second best, from 0 to 1.
+        """The best group's mean accuracy minus that of the second best, from 0 to 1.
 
         Example:
             >>> wb.compare([run, run.path]).gap
@@ -99,7 +99,7 @@ class Comparison(Displayed):
 
     @property
     def noise(self) -> float:
-        """The gap that two equal groups stay under by chance, 19 times out of 20.
+        """How large a gap can be by chance. Two equal groups have a smaller gap 19 times out of 20.
 
         Example:
             >>> wb.compare([run, run.path]).noise > 0.1  # with only ten validation images
@@ -124,7 +124,7 @@ class Comparison(Displayed):
 
         Example:
             >>> wb.compare([run, run.path]).verdict
-            '... leads ... by 0.0 points, ...: too close to call.'
+            '... leads ... by 0.0 points, ...: the difference may be chance.'
         """
         best, second = self._leaders
         low, high = self.interval
@@ -133,10 +133,10 @@ class Comparison(Displayed):
         data = [{run._state.data_checksum for run in self.groups[name]} for name in (best, second)]
         caveat = "" if data[0] == data[1] else " They used different data."
         if low <= 0:
-            return f"{lead}, which is within {noise}: too close to call.{caveat}"
+            return f"{lead}, which is within {noise}: the difference may be chance.{caveat}"
         trials = [{(score.fold, score.seed) for score in self._scores[name]} for name in (best, second)]
         if max(map(len, trials)) == 1:
-            caveat += " That may be the luck of their seeds: compare several of each to judge the policies."
+            caveat += " That may be due to their seeds. To be sure, compare several seeds of each."
         return f"{lead}, which is more than {noise}.{caveat}"
 
     def curves(self) -> plots.Plot:
@@ -176,8 +176,9 @@ class Comparison(Displayed):
 def compare(runs: Mapping[str, Group] | Iterable[Group]) -> Comparison:
     """Compare runs or groups of runs, and tell whether the best leads the second best by more than chance would.
 
-    A group is one policy, trained with several seeds or on each fold. Its runs are paired with the other groups' by
-    their validation images and seeds. Single runs show nothing of the noise between seeds, so repeat a close call.
+    A group is one choice of settings, trained with several seeds or on each fold. Its runs are paired with the other
+    groups' by their validation images and seeds. Single runs show nothing of the noise between seeds, so use several
+    seeds if the gap is small.
 
     Args:
         runs: Lists of runs by name, such as {"light": [...], "strong": [...]}, or a list of two or more runs. A run

@@ -57,7 +57,7 @@ class Mistake:
 
     def __str__(self) -> str:
         name = self.filename or f"example {self.index}"
-        return f"{self.class_name}, taken for {self.predicted} ({self.probability:.0%})\n{name}"
+        return f"{self.class_name}, predicted as {self.predicted} ({self.probability:.0%})\n{name}"
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class ClassScore:
     Attributes:
         count: How many of the scored images are of this class.
         recall: The share of those images that the model found, from 0 to 1.
-        precision: The share that is right of the images that the model gave this class, from 0 to 1.
+        precision: Of the images that the model put in this class, the share that is right, from 0 to 1.
 
     Example:
         >>> run.evaluate(records).by_class["roses"]
@@ -194,7 +194,7 @@ class Evaluation(Displayed):
         if self.trained:
             images += f", of which the model trained on {self.trained:,}, which inflates the score"
         if self.unknown:
-            images += f", without {self.unknown:,} more of classes that the model does not know"
+            images += f", not counting {self.unknown:,} more whose classes the model does not know"
         return (
             f"Accuracy {self.accuracy:.3f} (balanced {self.balanced_accuracy:.3f}) on {images}; always answering "
             f"with the most common class gives {self.baseline:.3f}"
@@ -257,10 +257,10 @@ def evaluate(
     np.add.at(confusion, (labels, probabilities.argmax(axis=1)), 1)
     mistakes = _mistakes(data, names, probabilities, labels)
     remarks = {
-        mistake.index: Remark(f"taken for {mistake.predicted} ({mistake.probability:.0%})", mistake.predicted)
+        mistake.index: Remark(f"predicted as {mistake.predicted} ({mistake.probability:.0%})", mistake.predicted)
         for mistake in mistakes
     }
-    worst = data._whole()._remarked(remarks)
+    worst = data._whole()._remarked(remarks, "that the model got wrong")
     trained = int(scored.is_trained[is_scored].sum())
     return Evaluation(names, confusion, mistakes, worst, notes, probabilities, labels, indices, unknown, trained)
 
@@ -311,11 +311,12 @@ def unseen_images(data: Dataset, split: str | None, state: RunState, seen: Seen 
     scoring = (state.epochs_done,) * 2 if seen is None else state.scoring_epochs
     epochs = np.array([0, *scoring, state.best_epoch])[roles]
     if (epochs[is_validating] != state.best_epoch).any():
-        used = " and ".join(f"epoch {epoch}" for epoch in sorted(set(scoring)))
-        notes.append(
-            f"Validation images chose epoch {state.best_epoch} as the model, which would inflate its score. So each is "
-            f"scored by an epoch that it did not choose: {used}."
-        )
+        if seen is None or not any(state.halves):
+            how = f"the validation images are scored by the last epoch ({scoring[0]})"
+        else:
+            how = "each half of the validation images is scored by the epoch that did best on the other half"
+            how += ": {} and {}".format(*scoring)
+        notes.append(f"The best epoch ({state.best_epoch}) is partly luck. So {how}.")
     return Scored(part.select(is_scored), epochs[is_scored], is_trained[is_scored], notes)
 
 
@@ -328,20 +329,21 @@ def _roles(data: Dataset, state: RunState, seen: Seen, progress: Watcher) -> NDA
 
 
 def _check_comparable(data: Dataset, state: RunState) -> None:
-    """Refuse images that are framed so unlike the training images that a copy could not be recognized."""
+    """Refuse images that were cropped or padded so differently that a copy could not be recognized."""
     if sizings(state.preparations):  # then `pending` frames these alike, or refuses them
         return
     for (height, width), fit in sizings(data._catalog.schema.history):
         if fit == "pad" or (fit == "crop" and height != width):
             raise WorkbenchError(
                 f"The images in {data.path} were stored at {height} × {width} by {fit}, and the training images at "
-                "their own size, so it cannot be told whether the model trained on some. Give the original images.",
+                "their own size, so it is not possible to tell whether the model trained on some. Give the original "
+                "images.",
                 advice='If it trained on none of them, give {split="all"}.',
             )
 
 
 def _released_roles(data: Dataset, state: RunState, *, must_know: bool) -> NDArray[np.uint8]:
-    """Runs before format 4 list their examples by index in one dataset, and those of format 1 not even so."""
+    """Runs before format 4 list their examples by index in one dataset, and those of format 1 do not list them."""
     catalog = data._catalog
     indices = data.indices
     splits = catalog.splits[indices]

@@ -93,7 +93,7 @@ def explain(
     return Explanation(np.stack(maps), np.stack(images), data.indices, explained, notes, Grid(tiles, method.legend))
 
 
-# Two ways to make a map. Neither needs gradients, so any backend serves
+# Two ways to make a map. Neither needs gradients, so any backend works
 
 
 class Occlusion:
@@ -124,14 +124,14 @@ class Occlusion:
 class ClassActivation:
     """Weighs a pretrained convolutional network's feature maps by its head, which is linear. That is Grad-CAM."""
 
-    legend = "Bright is where the backbone's features speak for the class (Grad-CAM)."
+    legend = "Bright is where the backbone's features support the class (Grad-CAM)."
 
     def __init__(self, model: Runner, pools: list[Any]) -> None:
         network = model.network
         standardized = network.get_layer("standardized")
         kernel = network.get_layer("scores").get_weights()[0]
         kernel = kernel / np.sqrt(standardized.get_weights()[1] + standardized.epsilon)[:, None]
-        kernel -= kernel.mean(axis=1, keepdims=True)  # what speaks for all classes speaks for none
+        kernel -= kernel.mean(axis=1, keepdims=True)  # a feature that supports all classes equally tells nothing
         self._kernels = np.split(kernel, np.cumsum([pool.output.shape[-1] for pool in pools])[:-1])
         self._stages = model._replace(network=keras.Model(network.input, [pool.input for pool in pools]))
 

@@ -55,7 +55,7 @@ class TrainOptions:
     seed: int = setting(0, 0, MAX_SEED, help="On the CPU, the same seed gives the same model.")
     resume: bool = setting(False, help="Continue from the last complete epoch, with the run's own settings.")
     overwrite: bool = setting(False, help="Replace the run in the folder, once the new one has a complete epoch.")
-    devices: Sequence[str] | None = setting(None, help="Such as GPU:1, or CPU:0 to do without a GPU.")
+    devices: Sequence[str] | None = setting(None, help="Such as GPU:1, or CPU:0 to use no GPU.")
     mixed_precision: bool | None = setting(None, help="Compute in float16. By default on for NVIDIA GPUs.")
     xla: bool | None = setting(None, label="XLA", help="Compile the model. By default on where that is faster.")
     tensorboard: bool = setting(False, label="TensorBoard", help="Log the curves and 20 augmented images.")

@@ -44,7 +44,7 @@ class Answers(NamedTuple):
 
 
 class Classifier(NamedTuple):
-    """A trained model, with all that it takes to feed it and to read its answers."""
+    """A trained model, with all that is needed to prepare its input and to read its answers."""
 
     runner: "Runner"
     recipe: Recipe  # for evaluation
@@ -159,10 +159,10 @@ class Prediction:
 class Predictions(list[Prediction], Displayed):
     """A list with a `Prediction` for each image. A notebook shows the first 16 with their images.
 
-    A slice is such a list too.
+    A slice of it is also a `Predictions`.
 
     Attributes:
-        notes: Sentences on images that are unlike the training images, on files that were passed over, and on guesses.
+        notes: Sentences on images that are unlike the training images, on files that were ignored, and on guesses.
 
     Example:
         >>> len(run.predict("photos/roses"))

@@ -126,7 +126,7 @@ class Run(Displayed):
 
     @property
     def finished(self) -> bool:
-        """Whether all epochs are done or the patience ran out. If not, `wb.train(..., resume=True)` continues.
+        """Whether all epochs are done, or `patience` stopped the run. If not, `wb.train(..., resume=True)` continues.
 
         Example:
             >>> run.finished
@@ -183,7 +183,7 @@ class Run(Displayed):
     ) -> Evaluation:
         """Score the model on those images of a dataset that it did not train on. Classes are matched by name.
 
-        Validation images are scored as for `accuracy`, by an epoch that they did not choose.
+        As for `accuracy`, each half of the validation images is scored by the epoch that did best on the other half.
 
         Args:
             records: Any dataset with labels, or its path.
@@ -193,8 +193,8 @@ class Run(Displayed):
                 or a mapping such as {"cat": "Katze"}.
             tta: Test-time augmentation: average over the image and this many views from the training recipe.
                 From 0 to 1,000; 4 is usual.
-            devices: Such as "CPU:0". By default the first GPU, or what `wb.train` was told.
-            xla: Compile the model. By default on where that is faster, or what `wb.train` was told.
+            devices: Such as "CPU:0". By default the first GPU, or as given to `wb.train`.
+            xla: Compile the model. By default on where that is faster, or as given to `wb.train`.
             progress: A function that gets each `Progress`, None for a bar, or False for silence.
 
         Returns:
@@ -227,8 +227,8 @@ class Run(Displayed):
             skip_bad: List corrupt images with their `problem` instead of stopping.
             tta: Test-time augmentation: average over the image and this many views from the training recipe.
                 From 0 to 1,000; 4 is usual.
-            devices: Such as "CPU:0". By default the first GPU, or what `wb.train` was told.
-            xla: Compile the model. By default on where that is faster, or what `wb.train` was told.
+            devices: Such as "CPU:0". By default the first GPU, or as given to `wb.train`.
+            xla: Compile the model. By default on where that is faster, or as given to `wb.train`.
             progress: A function that gets each `Progress`, None for a bar, or False for silence.
 
         Returns:
@@ -274,7 +274,8 @@ class Run(Displayed):
     def export(self, path: files.PathLike, *, size: int | tuple[int, int] | None = None) -> Path:
         """Write the model with its preprocessing and class names, for use without the workbench.
 
-        It takes float32 images with values from 0 to 255, or after training on deep images, values as those had them.
+        It takes float32 images with values from 0 to 255. After training on 16-bit or float images, it takes values on
+        their scale.
 
         Args:
             path: A file that ends in .keras, .tflite or .onnx, or a folder for a SavedModel.
@@ -352,7 +353,7 @@ class Run(Displayed):
         path = checkpoint_path(self._checked_folder(), epoch)
         if not is_complete(path):
             raise WorkbenchError(
-                f"{path} is cut short or gone. If the run has been trained on since, open it again.",
+                f"{path} is cut short or missing. If the run has trained further since you opened it, open it again.",
                 advice="Otherwise restore it from a copy, or continue from an earlier checkpoint with {resume=True}.",
             )
         with device.scope():
@@ -364,7 +365,7 @@ class Run(Displayed):
         return model
 
     def _classifier(self, devices: Sequence[str] | None = None, xla: bool | None = None, epoch: int = 0) -> Classifier:
-        """Load the model of an epoch, by default the best one, with all that it takes to feed it."""
+        """Load the model of an epoch, by default the best one, with all that is needed to prepare its input."""
         from workbench.models.device import Runner
 
         self._require_model()

@@ -1,4 +1,4 @@
-"""A run's folder: run.json, the checkpoints that it names, and how a new run takes an older one's place."""
+"""A run's folder: run.json, the checkpoints that it names, and how a new run replaces an older one."""
 
 import json
 import os

@@ -98,7 +98,7 @@ def train(
     Args:
         records: Any dataset with one label for each image, or its path.
         out: The run's folder, such as "runs/first".
-        validation: Another dataset to choose the best epoch by, in place of a validation split.
+        validation: Another dataset for choosing the best epoch, instead of a validation split.
         recipe: How images are resized and augmented, such as `wb.Recipe.light(64)`. By default a mild recipe
             with no flips, sized from the data.
         model: "small", "resnet", "pretrained", a Keras model, or a `function(input_shape, num_classes)` that returns
@@ -106,9 +106,9 @@ def train(
             its optimizer, loss and metrics are used. A built model is copied, and stays as it is.
         preset: For "pretrained": a keras-hub preset or a folder of weights. By default ResNet-18.
         start_from: A run, or its folder, whose best weights to begin with, and whose model and recipe are the defaults.
-            Classes are matched by name, and may be new. Images that it trained on never validate.
-        epochs: Passes over the training images. By default from 6 to 100, and more for a small dataset. 0 makes a run
-            of a model as it is. For "pretrained" that only fits the last layer, which is its default.
+            Classes are matched by name, and may be new. Images that it trained on are never used for validation.
+        epochs: Passes over the training images. By default from 6 to 100, and more for a small dataset. With 0, the
+            model is only scored. For "pretrained" that only fits the last layer, which is its default.
         batch_size: Images in each step, from 1 up. By default from 8 to 64 for each device.
         learning_rate: The peak rate, above 0. By default 4e-3 for "small", 2e-3 for "resnet" and 3e-5 for "pretrained",
             or else the rate that your model was compiled with.
@@ -210,7 +210,7 @@ def _model_settings(changed: dict[str, Any], given_model: UserModel | None, earl
 
 
 def _default_recipe(data: Dataset, settings: RunSettings, given_model: UserModel | None) -> Recipe:
-    """Make the default recipe, at a built model's own size. A model that was trained elsewhere sees whole images."""
+    """Make the default recipe, at a built model's own size. For a model that is only scored, it does not crop."""
     height, width, _ = input_of(given_model)
     size = (height, width) if height and width else None
     if settings.has_user_model and not settings.epochs:
@@ -344,8 +344,8 @@ def _notes_on_start(settings: RunSettings, train: Dataset, earlier: Run | None) 
         notes.append(f"The last layer is fitted to {images} in one pass, with no augmentation and no epochs.")
     elif settings.has_user_model and not earlier:
         notes.append(
-            f"The model is taken as it is, with its outputs in the order {listed(train.class_names)}. "
-            "The training images count as trained on. The scores hold only if it has not seen the validation images."
+            f"The model is used without training, with its outputs in the order {listed(train.class_names)}. The "
+            "training images count as trained on. The scores are valid only if it has not seen the validation images."
         )
     elif not earlier:
         raise WorkbenchError(

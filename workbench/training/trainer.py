@@ -92,14 +92,12 @@ class Trainer:
         self.validation = Batches(data.validation, self._evaluation_recipe, batch_size=size, seed=None, loader=loader)
         if self.train.shape != self.validation.shape:
             raise WorkbenchError(
-                f"The recipe gives {self.train.shape} in training but {self.validation.shape} in evaluation. "
-                "Make them agree."
+                f"The recipe gives {self.train.shape} in training but {self.validation.shape} in evaluation. Give "
+                "both the same size."
             )
         for step in recipe:
             if options.model == "pretrained" and step.enabled and step.rescales:
-                raise WorkbenchError(
-                    f"A pretrained model scales its input as it was trained to. Take {step!r} out of the recipe."
-                )
+                raise WorkbenchError(f"A pretrained model scales its input itself. Remove {step!r} from the recipe.")
 
         self.callbacks = keras.callbacks.CallbackList(
             callbacks, epochs=options.epochs, steps=self.train.steps, verbose=0
@@ -295,7 +293,7 @@ class Trainer:
             scale = getattr(earlier.layers[1], "scale", 1)
         elif scale == 1 and not self._options.epochs and self._learned_on_bytes(model):
             scale = 255
-        note = f"Your model expects values from 0 to {scale:,}, and so gets those."
+        note = f"Your model expects values from 0 to {scale:,}, so it gets values in that range."
         if scale > 1 and note not in self.state.notes:
             self.state.notes.append(note)
         classifier = user_model.classifier(model, shape, scale)

@@ -66,7 +66,7 @@ class Displayed:
         figure = self._figure()
         headline = self._headline()
         if not isinstance(figure, Plot):
-            if figure[0].legend.startswith(headline):  # it would stand there twice
+            if figure[0].legend.startswith(headline):  # it would be shown twice
                 headline = ""
             width, height = plots.file_size(size, *plots.SLIDE)
             figure = sheet(figure, columns or figure[0].columns, width / height)
@@ -181,7 +181,7 @@ def report(path: files.PathLike, *results: object, title: str | None = None) -> 
     """
     if not files.is_path(path) or files.any_path(path).suffix.lower() not in (".html", ".htm"):
         raise WorkbenchError(
-            f'{brief(path)} is no name for a report. Give one such as "report.html", then the results.'
+            f'{brief(path)} is not a valid name for a report. Give a name such as "report.html", and then the results.'
         )
     if not results:
         raise WorkbenchError("There is nothing to report. Give some results after the path.")

@@ -1,4 +1,4 @@
-"""What `survey`, `audit` and `lint` have to say."""
+"""The findings of `survey`, `audit` and `lint`."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence

@@ -18,8 +18,9 @@ def text(value: object) -> str:
 
 
 def plain(content: str) -> str:
-    """Return the words of some paragraphs or notices, a line for each. A table has none."""
-    lines = (html.unescape(re.sub("<[^>]*>", "", part)) for part in content.split("</div>") if "<table" not in content)
+    """Return the text of some HTML, with a line for each paragraph and for each row of a table."""
+    parts = re.split("</div>|</tr>", content.replace("</td><td", "</td> | <td"))
+    lines = (html.unescape(re.sub("<[^>]*>", "", part)) for part in parts)
     return "\n".join(filter(None, lines))
 
 

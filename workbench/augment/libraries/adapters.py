@@ -92,7 +92,7 @@ class Adapter:
         else:
             result = self.code(image.copy(), seed)
         if result is None or isinstance(result, dict):
-            raise WorkbenchError(f"{name_of(self.code)} returned {brief(result)}. Have it return the image.")
+            raise WorkbenchError(f"{name_of(self.code)} returned {brief(result)}. It must return the image.")
         return np.asarray(result, np.float32)
 
     def sampled(self, image: NDArray, params: Params) -> Params:
@@ -188,7 +188,8 @@ class MapAdapter(Adapter):
         first, *others = self._argument_names()
         if any("mask" in name for name in others):
             raise WorkbenchError(
-                "A map function gets no mask. Give one of the image alone, or the finished dataset to wb.show_batch."
+                "A map function cannot get a mask. Give a function of the image alone, or give the finished dataset "
+                "to wb.show_batch."
             )
         return ("pair", "image", "dict") if re.search("label|pair", first) and len(others) < 2 else FORMS
 

@@ -56,8 +56,8 @@ class Imported(Apply):
             values = self._raw_output(image, params).astype(np.float32)
         except Exception as error:
             raise WorkbenchError(
-                f"{self._name} failed on an image of {' × '.join(map(str, image.shape))}: {error!s:.300} "
-                "If that is for its size, put a resize ahead of it."
+                f"{self._name} failed on an image of {' × '.join(map(str, image.shape))}: {error!s:.300} If the size "
+                "is the cause, put a resize before it."
             ) from error
         black, white = self.gives or UNIT
         return (values - np.float32(black)) / np.float32(white - black)
@@ -98,7 +98,7 @@ class Imported(Apply):
         return adapters.adapter_for(self.function, map_adapter)
 
     def _is_frozen_by_tracing(self) -> bool:
-        """Tell whether a graph of this function would keep one sample of its random numbers for good."""
+        """Tell whether a graph of this function would sample its random numbers only once."""
         traits = trial.traits_of(self)
         if traits.has_state:
             with trial.attempt():  # what cannot be traced runs in tf.numpy_function, once for each image
@@ -282,8 +282,8 @@ def _require_same_for_floats(step: Imported, output_dtype: str) -> str | None:
         differ = max(spreads) > _ROUNDING + 5 * min(spreads)
     if differ:
         raise WorkbenchError(
-            f"{step._name} gives other images for uint8 than for float32, "
-            "and follows a step that could hand it either.",
+            f"{step._name} gives different images for uint8 and for float32, and the step before it could give either "
+            "type.",
             advice='Say what it gets in your own pipeline: {dtype="float32"}, as after tf.image.resize, '
             'or {dtype="uint8"}.',
         )

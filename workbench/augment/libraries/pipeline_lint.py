@@ -22,7 +22,7 @@ from workbench.viz.findings import Finding
 COUNT = 2048  # images of each pass
 
 _NEIGHBORS = 32  # among which classes should be mixed
-_STRAYS = 0.01  # the share of values outside their range that is worth a finding
+_STRAYS = 0.01  # the share of values outside their range above which there is a finding
 _SIDE = 40  # of a thumbnail, in pixels
 _BORDER = 7  # of a thumbnail. It does not count when two are aligned, since moves fill and empty it
 _MOST_GROUPS = 200
@@ -67,15 +67,16 @@ def findings(pipeline: Any, count: int, value_range: Sequence[float] | None) -> 
         yield Finding(
             "labels-shuffled",
             f"The same image has different labels in two passes, for {counted(len(relabelled), 'image')}. Images and "
-            "labels seem to be shuffled apart. Zip them first, and then shuffle the pairs.",
+            "labels seem to be shuffled separately. Zip them first, and then shuffle the pairs.",
             relabelled,
         )
     if _are_identical(first, second):
         yield Finding(
             "identical-epochs",
-            "Two passes give the very same images. That is right for evaluation. For training, put the augmentation "
-            "after any cache(), call Keras layers with training=True, and let seeds change with the epoch. In a map "
-            "function use tf.random: Python's random and NumPy's run only once, when Dataset.map traces it.",
+            "Two passes give exactly the same images. That is right for evaluation. For training, put the "
+            "augmentation after any cache(), call Keras layers with training=True, and let seeds change with the "
+            "epoch. In a map function use tf.random: Python's random and NumPy's run only once, when Dataset.map "
+            "traces it.",
         )
         return
     shared = _shared_by_batches(first, second)
@@ -157,7 +158,7 @@ def _wrong_range(rows: list[NDArray], expected: Sequence[float] | None) -> str |
     if high > 400 or low < -400:
         return f"{seen}. Were they normalized, or multiplied by 255, before they were scaled to 0 to 1?"
     if high - low < abs(high + low) / 20:
-        return f"{seen}, far from 0. Was a mean for 0 to 255 taken off values from 0 to 1?"
+        return f"{seen}, far from 0. Was a mean for 0 to 255 subtracted from values from 0 to 1?"
     is_often_negative = np.mean(values < 0) > 0.15
     is_centered = is_often_negative and (low < -1.1 or 2 < high < 40 or not share_outside(-0.5, 0.5))
     if values.dtype == np.uint8 or is_centered:
@@ -166,9 +167,12 @@ def _wrong_range(rows: list[NDArray], expected: Sequence[float] | None) -> str |
     if high > 8:
         black, white = BYTES
     if share_outside(black, white) > _STRAYS:
-        return f"{seen}, and so leave {black:g} to {white:g}. A screen hides that. Clip after brightness and contrast."
+        return (
+            f"{seen}, which is outside {black:g} to {white:g}. You cannot see that on a screen. Clip after brightness "
+            "and contrast."
+        )
     if high > 8:
-        return f"{seen}. Most models expect 0 to 1. If yours scales its input itself, say value_range=(0, 255)."
+        return f"{seen}. Most models expect 0 to 1. If yours scales its input itself, give value_range=(0, 255)."
     return None
 
 
@@ -188,7 +192,10 @@ def _class_order(seen: _Pass) -> str | None:
     pairs = len(runs) * length * (length - 1) / 2
     luck = 5 * np.sqrt(chance * (1 - chance) / pairs)  # five deviations of a true shuffle
     if near - chance > max(luck, max(0.1, count**-0.5) * (1 - chance)):
-        return f"Neighbors share their class {near:.0%} of the time, and would {chance:.0%} if shuffled. {advice}"
+        return (
+            f"Neighboring images have the same class {near:.0%} of the time. If they were well shuffled, it would be "
+            f"{chance:.0%}. {advice}"
+        )
     return None
 
 

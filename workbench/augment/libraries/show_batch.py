@@ -53,10 +53,12 @@ class ShownBatch(Displayed):
 
     def __repr__(self) -> str:
         first = self.images[0]
+        is_one_shape = len(set(map(np.shape, self.images))) == 1
+        shape = " × ".join(map(str, first.shape)) if is_one_shape else "different sizes"
         black, white = self._value_range()
         broken = "" if all(np.isfinite(image).all() for image in self.images) else " Some are NaN or infinite."
         return (
-            f"{counted(len(self.images), 'image')} of {' × '.join(map(str, first.shape))}, {first.dtype}. "
+            f"{counted(len(self.images), 'image')} of {shape}, {first.dtype}. "
             f"Values run from {self.range[0]:.4g} to {self.range[1]:.4g}; "
             f"{black:.4g} is shown as black and {white:.4g} as white.{broken}{self._box_note}"
         )
@@ -134,7 +136,7 @@ def _read_boxes(
     in_pixels = all_rows.max() > MAX_FRACTION
     guess_note = ""
     if box_format is None:
-        guess_note = ' That is a guess, which box_format= overrules: TensorFlow mostly has "yxyx".'
+        guess_note = ' That is a guess. If it is wrong, give box_format=. TensorFlow mostly uses "yxyx".'
         box_format = "xywh" if in_pixels else "center_xywh"
         if (all_rows[:, 2:] >= all_rows[:, :2]).all():
             box_format = "xyxy"
@@ -148,7 +150,7 @@ def _read_boxes(
 
 
 def _real_rows(rows: NDArray) -> NDArray:
-    """Return the positions of the boxes that are no padding, which is zeros, -1 or NaN."""
+    """Return the positions of the boxes that are not padding, which is zeros, -1 or NaN."""
     return np.flatnonzero((rows > 0).any(axis=1) & np.isfinite(rows).all(axis=1))
 
 

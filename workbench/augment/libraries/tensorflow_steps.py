@@ -401,7 +401,7 @@ def clahe(image, limit, tiles):
     row, column = tf.unstack(as_ints(pixel_centers(shape_of(padded)) / tile))
     counts = histograms(256 * (row * tiles + column) + levels(tf.reshape(padded, [-1])), tiles**2)
     counts = tf.minimum(counts, tf.maximum(limit * area // 256, 1))
-    # What was cut off is dealt out again: evenly, and the remainder at equal distances.
+    # What was cut off is distributed again: evenly, and the remainder at equal distances.
     excess = area - tf.reduce_sum(counts, 1, keepdims=True)
     remainder = excess % 256
     dealt = tf.minimum(tf.range(256.0) // (256 // tf.maximum(remainder, 1)) + 1, remainder)

@@ -18,7 +18,7 @@ class Apply(Step):
     """Use a function or a Keras layer as a step.
 
     Whether it is random is found by trying it. Evaluation leaves out a random function, and calls a random layer with
-    `training=False`. Boxes and masks stay in place under a function.
+    `training=False`. A function does not move boxes and masks.
 
     Args:
         function: A function of `image`, a random function of `image, seed`, or a Keras layer. The image is a float32
@@ -41,7 +41,7 @@ class Apply(Step):
         if not callable(code):
             raise WorkbenchError(f"Apply needs a function or a Keras layer, not {brief(code)}.")
         if type(self) is Apply and adapters.is_transform(code):
-            raise WorkbenchError("Apply takes no transform of Albumentations. Use wb.Recipe.of(transform).")
+            raise WorkbenchError("Apply does not take Albumentations transforms. Use wb.Recipe.of(transform).")
 
     def draw(self, seed: int, shape: Shape) -> Params:
         return {"seed": seed % 2**31} if self._adapter.takes_seed else {}

@@ -27,7 +27,7 @@ class Brightness(Ranged, ToneStep):
     """Add one random amount to every value. Values may leave 0 to 1, so follow it with a Clip.
 
     Args:
-        delta: The most that is added or taken away, as a share of the range. From 0 to 1; 0.1 to 0.2 is usual.
+        delta: The most that is added or subtracted, as a share of the range. From 0 to 1; 0.1 to 0.2 is usual.
         p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.
 
@@ -175,7 +175,7 @@ class Hue(Ranged):
 
 @dataclass(frozen=True, repr=False)
 class Greyscale(ToneStep):
-    """Take the color out. The number of channels stays.
+    """Make the image gray. The number of channels stays.
 
     Args:
         p: The chance that it is applied to an image, from 0 to 1.
@@ -381,7 +381,7 @@ class Normalize(Certain):
     def of(cls, data: DatasetLike) -> Self:
         """Make the step from the mean and the standard deviation of each channel in a dataset's training split.
 
-        Every image counts alike, whatever its size. Of a large split, 2,000 images are measured.
+        Every image counts equally, whatever its size. In a large split, 2,000 images are measured.
 
         Args:
             data: A dataset, or the path of one.
@@ -541,7 +541,7 @@ class Equalize(Step):
 
 @dataclass(frozen=True, repr=False)
 class Clahe(Step):
-    """Bring out local contrast, by contrast-limited adaptive histogram equalization, as for X-rays and dim photos.
+    """Increase local contrast, by contrast-limited adaptive histogram equalization, as for X-rays and dim photos.
 
     It changes each pixel's gray and keeps its color. Values are clipped to 0 to 1. With `p=1`, evaluation does so too.
 

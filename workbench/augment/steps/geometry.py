@@ -64,7 +64,7 @@ class Resize(Sized, Filled):
 
     Args:
         size: The output's size in pixels: one side, or (height, width). 224 suits most pretrained models.
-        fit: For an image of other proportions: "stretch" it, "crop" what is over, or "pad" with the fill.
+        fit: For an image of other proportions: "stretch" it, "crop" what does not fit, or "pad" with the fill.
             "tf1" stretches as `tf.compat.v1.image.resize` does, with no half-pixel centers and no antialiasing.
         fill: What the uncovered area gets: "reflect" mirrors the image, "edge" repeats its outermost pixels, and a
             number from 0 to 1 is a gray. By default it is black.
@@ -155,7 +155,7 @@ class RandomCrop(CenterCrop):
 class RandomResizedCrop(Sized):
     """Crop a part of random size and position, and scale it to one size.
 
-    Evaluation crops the middle, at the scale of an average crop, so that things look as large as in training.
+    Evaluation crops the middle, at the scale of an average crop, so that objects look as large as in training.
 
     Args:
         size: The output's size in pixels: one side, or (height, width). 224 suits most pretrained models.
@@ -202,7 +202,7 @@ class RandomResizedCrop(Sized):
 
 @dataclass(frozen=True, repr=False)
 class Pad(Certain, Filled):
-    """Add a border, usually ahead of a RandomCrop.
+    """Add a border, usually before a RandomCrop.
 
     Args:
         pixels: The border's width on each side, from 0 to 1,024. 4 is usual for images of 32 pixels.
@@ -285,7 +285,7 @@ class Rotate(Ranged, Filled):
     """Rotate about the center by a random angle.
 
     Args:
-        degrees: The largest angle either way, from 0 to 180. 10 to 20 suits photos. A positive one is anticlockwise.
+        degrees: The largest angle either way, from 0 to 180. 10 to 20 suits photos. A positive one is counterclockwise.
         fill: What the uncovered area gets: "reflect" mirrors the image, "edge" repeats its outermost pixels, and a
             number from 0 to 1 is a gray. By default it is black.
         p: The chance that it is applied to an image, from 0 to 1.

@@ -29,8 +29,8 @@ class Mix(Step):
 
     def apply(self, image: Image, params: Params) -> Image:
         raise WorkbenchError(
-            f"{type(self).__name__} needs a second example, which one image does not give. "
-            "Use the recipe with a dataset: wb.preview, wb.train or wb.Augmented."
+            f"{type(self).__name__} needs a second example, so it cannot be applied to one image. Use the recipe with "
+            "a dataset: wb.preview, wb.train or wb.Augmented."
         )
 
     def describe(self, params: Params) -> str:
@@ -53,7 +53,7 @@ class Mix(Step):
 
 @dataclass(frozen=True, repr=False)
 class MixUp(Mix):
-    """Blend the image with another training example, and their labels alike. Put it after the size is set.
+    """Blend the image with another training example, and their labels too. Put it after the size is set.
 
     Labels become a probability for each class. The partner gets the smaller share.
 
@@ -86,7 +86,7 @@ class CutMix(Mix):
     Labels become a probability for each class.
 
     Args:
-        alpha: The rectangle's area is sampled from Beta(alpha, alpha), less what is over the edge.
+        alpha: The rectangle's area is sampled from Beta(alpha, alpha), minus any part outside the image.
             From 0.01 to 100. 1 is usual, and makes all areas equally likely.
         p: The chance that it is applied to an image, from 0 to 1.
         enabled: False switches the step off.

@@ -140,7 +140,7 @@ class Step(_Dataclass, ABC):
         return " ".join(words)
 
     def extremes(self, shape: Shape) -> list[Params]:
-        """List the outermost parameters that the settings allow, for the preview's "extremes" view.
+        """List the most extreme parameters that the settings allow, for the preview's "extremes" view.
 
         By default they are the lowest and highest among 200 samples.
 
@@ -157,9 +157,9 @@ class Step(_Dataclass, ABC):
         return outermost or samples[:1]
 
     def for_evaluation(self) -> tuple["Step", ...]:
-        """Return the fixed steps that stand in for this one in evaluation.
+        """Return the fixed steps that replace this one in evaluation.
 
-        By default that is the step itself if it treats every image alike, and else nothing.
+        By default that is the step itself if it treats every image in the same way, and otherwise nothing.
 
         Example:
             >>> aug.RandomCrop(64).for_evaluation()
@@ -376,7 +376,7 @@ def _checked_matrix(owner: str, matrix: Any, shape: Shape) -> tuple[float, ...]:
             if np.isfinite(square).all() and np.linalg.det(square) and is_in_front:
                 return tuple(square.ravel().tolist()[: 9 if square[2, :2].any() else 6])
     raise WorkbenchError(
-        f"{owner}.place gave {brief(matrix)}. Have it return a 2 × 3 or 3 × 3 matrix that can be inverted and keeps "
+        f"{owner}.place gave {brief(matrix)}. It must return a 2 × 3 or 3 × 3 matrix that can be inverted and keeps "
         "the whole image at a finite position, such as [[1, 0, 5], [0, 1, 0]] for 5 pixels to the right."
     )
 

@@ -217,6 +217,6 @@ def _check_quotes(name: str, rows: list[NumberedRow], finder: Finder) -> None:
         swallowed = (re.split(r'"?\s*[,;|\t]\s*"?', content) for content in cell.split("\n")[1:])
         if image_counts((row for row in swallowed if len(row) > 1), finder):
             raise WorkbenchError(
-                f"Line {line} of {name} opens a quote that takes in the rows below it: {brief(cell)}. "
-                "Close or remove that quote."
+                f"Line {line} of {name} opens a quote that includes the rows below it: {brief(cell)}. Close or remove "
+                "that quote."
             )

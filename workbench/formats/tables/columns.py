@@ -84,7 +84,7 @@ class ColumnRoles:
         if not self.boxes and len(several) > max(1, len(counts) / 20):
             problem = (
                 f"gives {counted(len(several), 'image')} several labels, such as {min(several)}, and a classifier "
-                "takes one label an image. Keep one row for each, or take each row as an example of its own."
+                "needs one label for each image. Keep one row for each image, or use each row as a separate example."
             )
             raise table.question(problem, "label_column", self.labels.columns[:1])
 
@@ -300,7 +300,7 @@ def _split_meanings(inventory: Inventory, table: Table, index: int | None) -> Ma
     [(commonest, _)] = counts.most_common(1)
     codes = dict.fromkeys([commonest, *sorted(counts)])
     splits = dict(zip(codes, SPLITS if len(codes) == 3 else ("train", "test"), strict=True))
-    inventory.note("guess", f"The numbers in {table.name} are taken for these splits: {splits}.")
+    inventory.note("guess", f"The numbers in {table.name} are read as these splits: {splits}.")
     return splits
 
 

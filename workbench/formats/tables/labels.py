@@ -35,7 +35,7 @@ _NOT_A_NUMBER = re.compile(r"na|n/a|nan|<na>|null|none|\?|-+|\.", re.IGNORECASE)
 
 
 class NoLabels(WorkbenchError):
-    """A table lists images, and no column is like their classes."""
+    """A table lists images, but no column looks like their classes."""
 
 
 class UnclearLabels(NoLabels):
@@ -71,7 +71,9 @@ def find(table: Table, columns: list[int], folders: list[str | None], classes: s
     if len(chosen) > 1:
         problem = f"{table.name} is ambiguous: its label column could be {titles}."
     elif any(folders) and not named and not like_folders:
-        problem = problem or f"Column {titles} of {table.name} may give the images other classes than their folders."
+        problem = problem or (
+            f"Column {titles} of {table.name} may give the images classes that differ from their folders."
+        )
     if problem:
         raise (WorkbenchError if named else UnclearLabels)(problem, choices=table.choices("label_column", chosen))
     if not named and len(columns) > 1:
@@ -114,17 +116,19 @@ def of_column(table: Table, index: int) -> Labels:
         marks = _missing_marks(set(column))
         if marks:
             label_of |= dict.fromkeys(marks)
-            guesses.append(f"In {table.name}, {listed(sorted(marks), 3)} is taken to mean that an image has no label.")
+            guesses.append(f"In {table.name}, {listed(sorted(marks), 3)} is read as no label.")
         classes = set(filter(None, label_of.values()))
         others = classes - {"-1"}
         is_signed = bool(others) and others <= {"+1", "1"}  # -1 beside +1 alone is a class
         if "-1" in classes and not is_signed:
             label_of = {cell: None if label == "-1" else label for cell, label in label_of.items()}
-            guesses.append(f"The label -1 in {table.name} is taken to mean that an image has none.")
+            guesses.append(f"The label -1 in {table.name} is read as no label.")
         spellings = Counter(map(str.casefold, classes))
         alike = sorted(name for name in classes if spellings[name.casefold()] > 1 and len(name) > 1)
         if alike:
-            guesses.append(f"{listed(alike, 4)} differ only in their capitals, and are different classes.")
+            guesses.append(
+                f"{listed(alike, 4)} differ only in upper and lower case. They are read as different classes."
+            )
     cells = [ValueError("it has no label") if label_of[cell] == "" else label_of[cell] for cell in column]
     return Labels([index], cells, guesses)
 
@@ -194,7 +198,8 @@ def _one_hot(table: Table, columns: list[int], named: list[int]) -> Labels | Non
         if row.count(True) > 1:
             raise (WorkbenchError if flags == columns else UnclearLabels)(
                 f"{table.name} gives some images several labels, such as {listed(compress(titles, row))} on line "
-                f"{line}, and a classifier takes one label an image. Fix those rows, or learn one column.",
+                f"{line}, and a classifier needs one label for each image. Fix those rows, or choose one column to "
+                "train on.",
                 choices=table.choices("label_column", columns),
             )
     cells = [next(compress(titles, row), None) for row in rows]
@@ -209,19 +214,21 @@ def yes_or_no(cells: list[str]) -> list[bool | None]:
 
 
 def _why_no_classes(labels: Labels) -> str:
-    """Return the end of a sentence on why a column's values are no classes. It is empty if they may be."""
+    """Return the end of a sentence on why a column's values are not classes. It is empty if they may be."""
     counts = Counter(cell for cell in labels.cells if isinstance(cell, str))
     for cell in counts:
         if is_number(cell) and re.search(r"[.,eE]", cell):
-            return f"holds numbers such as {cell}, which are a measurement and no classes"
+            return f"holds numbers such as {cell}, which are measurements, not classes"
         if _NESTED.fullmatch(cell):
             return (
-                f"holds {brief(cell)}, which may be boxes, outlines or several labels, and is no class. Boxes are read "
-                "from COCO, Pascal VOC, YOLO, or the columns xmin, ymin, xmax and ymax with a row for each"
+                f"holds {brief(cell)}, which may be boxes, outlines or several labels, but is not a class. Boxes are "
+                "read from COCO, Pascal VOC, YOLO, or the columns xmin, ymin, xmax and ymax with a row for each"
             )
     several = _cell_with_several_labels(list(counts))
     if several:
-        return f"holds several labels in a cell, such as {brief(several)}, and a classifier takes one label an image"
+        return (
+            f"holds several labels in a cell, such as {brief(several)}, and a classifier needs one label for each image"
+        )
     if len(counts) > 0.9 * counts.total() and counts.total() >= _FEW_ROWS:
         return (
             f"has {len(counts):,} different values in {counts.total():,} rows, and looks like IDs and not like classes"

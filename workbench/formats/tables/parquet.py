@@ -64,8 +64,8 @@ def read(inventory: Inventory, name: str) -> Table:
         capacity.check_rows(row_count, name)
         if any(group.total_byte_size > MAX_ROW_GROUP for group in row_groups):
             raise WorkbenchError(
-                f"{name} has a group of rows past the limit of {files.byte_size(MAX_ROW_GROUP)}. "
-                "Write it again with a smaller row_group_size."
+                f"{name} has a group of rows over the limit of {files.byte_size(MAX_ROW_GROUP)}. Write it again with "
+                "a smaller row_group_size."
             )
         first_row = next(file.iter_batches(1), None)
         image_keys = [key for key in schema.names if first_row and codec.is_image(_bytes_in(first_row[key][0]))]

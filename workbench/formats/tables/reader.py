@@ -113,7 +113,7 @@ def _listing(inventory: Inventory, table: Table, class_of: dict[str, str], *, wa
         for name, reason in roles.faults:
             inventory.refuse(name, reason)
     is_unclear = isinstance(inventory.doubts.get(table.name), UnclearLabels)
-    # If the groups are the folders, then those are no classes, and the labels are likely in this table.
+    # If the groups are the folders, then those are not classes, and the labels are likely in this table.
     groups = {group for item in listing.items for group in (item.group_cells or {}).values()}
     says_more = groups - set(class_of.values()) or any(item.split or item.columns for item in listing.items)
     if has_labels or says_more or table.embedded or (is_split and not is_unclear):
@@ -156,6 +156,6 @@ def _with_flags(inventory: Inventory, name: str, tables: list[Table]) -> Table |
     for table in sorted(tables, key=lambda table: table.name == name):
         if set(table.column(0)) == flags.keys():
             rows = [[row[table.name != name], flags[row[0]]] for row in table.rows]
-            inventory.note("guess", f"In {name}, 1 is taken for train and 0 for test.")
+            inventory.note("guess", f"In {name}, 1 is read as train and 0 as test.")
             return Table(name, ["file", "is_train"], rows, table.lines)
     return None

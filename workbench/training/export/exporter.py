@@ -60,8 +60,8 @@ class Destination:
         if self.suffix not in _FILE_SUFFIXES:
             if self.suffix and not has_slash and not files.is_folder(path):
                 raise WorkbenchError(
-                    f"{path} ends in {path.suffix}, which is no format to export to. "
-                    "End it in .keras, .tflite or .onnx, or in a slash for a SavedModel folder."
+                    f"{path} ends in {path.suffix}, which is not an export format. End it in .keras, .tflite or "
+                    ".onnx, or in a slash for a SavedModel folder."
                 )
             self.suffix = ""
             self._check_replaceable()
@@ -106,7 +106,7 @@ class Destination:
 def export(classifier: Classifier, path: files.PathLike, size: int | tuple[int, int] | None = None) -> Path:
     """Write a model that takes RGB or gray images, of `size` or else of any size, and gives `probabilities`.
 
-    It takes values from 0 to 255, or after training on deep images, values as those had them.
+    It takes values from 0 to 255, or after training on deep images, values on those images' scale.
     """
     destination = Destination(path)
     _check_installed(destination)
@@ -257,8 +257,8 @@ def _applied(step: aug.Step, x: Any) -> Any:
                 x = layer(x, training=False)
             return _rescaled(x, gives, UNIT)
     raise WorkbenchError(
-        f"Stock Keras has no layer for {step!r:.200}, which is in the evaluation recipe. "
-        "Save run.model instead, and apply run.recipe.for_evaluation() yourself."
+        f"Keras has no built-in layer for {step!r:.200}, which is in the evaluation recipe. Save run.model instead, "
+        "and apply run.recipe.for_evaluation() yourself."
     )
 
 
@@ -292,7 +292,7 @@ def _write_and_compare(job: ExportJob, model: Any, classifier: Classifier, size:
     expected = classifier.runner(np.stack([_prepared(classifier, image) for batch in batches for image in batch]))
     wrong = "the converted model is wrong, since on a test image it gives"
     if actual.shape != expected.shape:
-        raise ExportFailed(f"{wrong} probabilities of shape {actual.shape} in place of {expected.shape}")
+        raise ExportFailed(f"{wrong} probabilities of shape {actual.shape} instead of {expected.shape}")
     logs = np.log(np.maximum([actual, expected], _SMALLEST_PROBABILITY))
     is_close = np.isclose(logs[0], logs[1], _RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE, equal_nan=True)
     if not is_close.all():
