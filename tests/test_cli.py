@@ -46,7 +46,7 @@ def test_convert_knows_tables_binaries_and_records(records, capsys):
     [
         ("convert nowhere out", "There is no file or folder nowhere"),
         ("convert in out --size 0", "size is 0"),
-        ("convert in out --shape 3x3", "no use for --shape"),
+        ("convert in out --shape 3x3", "Leave out --shape"),
         ("convert in out", "leave them out with --skip-bad."),
         ("inspect in --verify", "holds no records"),
         ("evaluate in in", "not a training run"),

@@ -58,3 +58,13 @@ def test_a_report_holds_its_images_and_keeps_text_as_text(records):
     assert "&lt;script&gt;" in page
     with pytest.raises(wb.WorkbenchError, match="not a valid name for a report"):
         wb.report(records, findings)
+
+
+def test_a_saved_survey_has_its_table_of_counts(flowers):
+    wb.survey(flowers, progress=False).save("survey.svg")
+    assert "roses | 10 | 2" in Path("survey.svg").read_text()
+
+
+def test_a_batch_of_several_sizes_is_not_described_by_its_first_image():
+    shown = wb.show_batch([(photo(0, 30, 40), 0), (photo(1, 20, 20), 1), (photo(2, 20, 20), 1), (photo(3, 9, 9), 0)])
+    assert repr(shown).startswith("4 images of different sizes")

@@ -44,7 +44,7 @@ def test_each_pass_has_every_example_once_with_new_order_and_draws(records):
 @pytest.mark.framework
 def test_draws_do_not_depend_on_the_other_records_or_the_cache(records):
     whole = one_pass(wb.train_batches(records, RECIPE, with_filenames=True))
-    with pytest.warns(wb.WorkbenchWarning, match="Left out 2 of the 12 selected examples, to use only the train"):
+    with pytest.warns(wb.WorkbenchWarning, match="Left out 2 of the 12 selected examples, because only the train"):
         roses = one_pass(wb.train_batches(records.filter("roses"), RECIPE, with_filenames=True))
     assert len(roses) == 10 and all((whole[name] == roses[name]).all() for name in roses)
     for room in (0, 50_000):
@@ -119,3 +119,9 @@ next(batches)
 @pytest.mark.framework
 def test_the_end_of_a_pass_has_no_tuner_to_wait_for(records):
     assert wb.train_batches(records, RECIPE).prefetch(tf.data.AUTOTUNE).options().autotune.enabled is False
+
+
+@pytest.mark.framework
+def test_batches_carry_their_class_names(records):
+    batches = wb.eval_batches(records, wb.Recipe.light(8))
+    assert wb.show_batch(batches, count=1).labels == [records.splits["validation"][0].class_name]

@@ -20,13 +20,13 @@ def largest_change(recipe):
 
 @pytest.mark.framework
 def test_a_function_whose_result_depends_on_the_type_is_asked_about():
-    with pytest.raises(wb.WorkbenchError, match=r'brighten gives other images.*dtype="float32"'):
+    with pytest.raises(wb.WorkbenchError, match=r'brighten gives different images.*dtype="float32"'):
         wb.Recipe.of([aug.Resize(16), brighten])
 
 
 @pytest.mark.framework
 def test_the_question_is_asked_behind_a_function_that_takes_either_type():
-    with pytest.raises(wb.WorkbenchError, match="brighten gives other images"):
+    with pytest.raises(wb.WorkbenchError, match="brighten gives different images"):
         wb.Recipe.of([aug.Resize(16), lambda image: tf.image.random_flip_left_right(image), brighten])
 
 
@@ -37,7 +37,7 @@ def test_the_question_is_asked_of_a_function_with_its_own_generator():
     def jitter(image):
         return tf.image.stateless_random_brightness(image, 0.2, generator.make_seeds(1)[:, 0])
 
-    with pytest.raises(wb.WorkbenchError, match="jitter gives other images"):
+    with pytest.raises(wb.WorkbenchError, match="jitter gives different images"):
         wb.Recipe.of([aug.Resize(16), jitter])
 
 

@@ -145,3 +145,8 @@ def test_show_batch_takes_bare_arrays_and_explains_the_rest():
         assert [image.shape[:2] for image in wb.show_batch(batch).images] == [(10, 14)] * count
     with pytest.raises(wb.WorkbenchError, match="Decode the images first"):
         wb.show_batch(tf.data.Dataset.from_tensor_slices([b"serialized"]))
+
+
+def test_a_caption_does_not_repeat_the_name_in_its_title(records):
+    shown = wb.preview(records, wb.Recipe([aug.Apply(np.sqrt)]), view="steps")
+    assert shown.captions[1] == "1. sqrt"

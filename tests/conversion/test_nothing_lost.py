@@ -54,7 +54,7 @@ def test_a_nearly_white_shape_outside_the_sample_is_not_stored_blank(monkeypatch
     pixels = np.zeros((8, 8, 4), np.uint8)
     pixels[2:6, 2:6] = (253, 253, 253, 255)
     make_tree("in", {"a/pale.png": encoded(pixels, "PNG"), "b/photo.png": encoded(photo(), "PNG")})
-    with pytest.raises(wb.WorkbenchError, match="pale.png: it is white on transparency"):
+    with pytest.raises(wb.WorkbenchError, match="pale.png: it is white with a transparent background"):
         wb.convert("in", "out")
 
 

@@ -49,7 +49,7 @@ def test_keep_labels_an_unlabelled_record_and_keeps_the_splits():
 
 def test_rewriting_foreign_records_says_what_it_changes():
     notes = " ".join(wb.convert(foreign([7, 3, 7, 3]), "out").notes)
-    assert "not carried over: 'camera', 'exposure'" in notes and "renumbered" in notes
+    assert "not copied: 'camera', 'exposure'" in notes and "renumbered" in notes
 
 
 @pytest.mark.parametrize("options", [{"size": 8}, {"encoding": "png"}, {"class_names": ["a", "b"]}])

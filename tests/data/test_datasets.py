@@ -107,7 +107,7 @@ def test_a_file_with_no_split_beside_a_train_file_is_named_as_left_out():
     for number, name in enumerate(("train", "extra", "test")):
         write_records(f"set/{name}.tfrecord", rows([0, 1], 2 * number))
     shown = wb.preview("set", RECIPE)
-    assert len(shown.images) == 2 and "Left out 2 examples of no split" in shown.notes[0]
+    assert len(shown.images) == 2 and "Left out 2 examples with no split" in shown.notes[0]
 
 
 def test_records_that_were_replaced_say_that_they_are_stale():
@@ -150,7 +150,7 @@ def test_select_takes_a_mask_or_indices_and_nothing_in_between(records):
 def test_narrowing_a_selection_to_one_split_is_said(records):
     assert wb.preview(records, RECIPE).notes == []
     assert wb.preview(records.filter("roses"), RECIPE).notes == [
-        "Left out 2 of the 12 selected examples, to use only the train ones."
+        "Left out 2 of the 12 selected examples, because only the train ones are used."
     ]
 
 
@@ -185,7 +185,7 @@ def test_an_unreadable_subfolder_is_named(monkeypatch):
 def test_a_source_that_vanishes_is_not_blamed_on_the_output():
     path = write_records("set/data", rows([0, 1] * 4))
     records = wb.open_records(path)
-    with pytest.raises(wb.WorkbenchError, match="set/data has changed or gone"):
+    with pytest.raises(wb.WorkbenchError, match="set/data was changed or removed"):
         wb.convert(records, "out", progress=lambda _: shutil.rmtree("set", ignore_errors=True))
 
 

@@ -610,7 +610,7 @@ ASK = {
     ),
     # Files that no format reads
     "labels in MATLAB": Layout(
-        FOLDERS | {"labels.mat": b"MATLAB 5.0\0\1"}, question="'labels.mat' would go unread", answer="Leave out"
+        FOLDERS | {"labels.mat": b"MATLAB 5.0\0\1"}, question="'labels.mat' would not be read", answer="Leave out"
     ),
     "splits in MATLAB": Layout(
         FOLDERS | {"datasplits.mat": b"MATLAB 5.0\0\1"}, question="may give the official splits", answer="Leave out"
@@ -623,7 +623,7 @@ ASK = {
     ),
     "labels in a pickle": Layout(
         FOLDERS | {"db.p": pickle.dumps(dict.fromkeys(names("x{n}.jpg"), 1))},
-        question="'db.p' would go unread",
+        question="'db.p' would not be read",
         answer="Leave out",
     ),
     "labels for folders": Layout(
@@ -635,7 +635,7 @@ ASK = {
         images("a/{n}.jpg") | table("train_labels.txt", "", "{k}"), question="train_labels.txt"
     ),
     "labels for videos": Layout(
-        images("v{n}/1.jpg") | table("a.csv", "", "v{n};{kind}"), question="'a.csv' would go unread"
+        images("v{n}/1.jpg") | table("a.csv", "", "v{n};{kind}"), question="'a.csv' would not be read"
     ),
     "splits for videos": Layout(
         images("{kind}/v_{n}/1.jpg") | table("testlist01.txt", "", "{kind}/v_{n}.avi", HELD),

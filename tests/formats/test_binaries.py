@@ -24,7 +24,7 @@ def test_the_shape_is_guessed_and_the_pixels_are_exact(shape, label_bytes, plane
     make_tree(".", {"a.bin": binary(pictures, [[9, n % 3][-label_bytes:] for n in range(24)], planes)})
     source = wb.CifarBin("a.bin")
     assert (source.shape, source.label_bytes) == (shape, label_bytes)
-    assert "are read as" in source.guesses[0] and "Runners-up" in source.guesses[0]
+    assert "are read as" in source.guesses[0] and "Next best" in source.guesses[0]
     assert by_picture(wb.convert(source, "out")) == {p.tobytes(): n % 3 for n, p in enumerate(pictures)}
 
 
@@ -55,7 +55,7 @@ def test_kept_pixels_from_several_files_stay_with_their_labels(labels):
     assert sorted(bytes([one.label]) + one.features["image"][0] for one in records) == sorted(map(bytes, rows))
 
 
-@pytest.mark.parametrize(("count", "message"), [(2, "grew shorter"), (7, "has changed")])
+@pytest.mark.parametrize(("count", "message"), [(2, "became shorter"), (7, "was changed")])
 def test_a_file_that_is_replaced_meanwhile_is_refused(count, message):
     def write(count):
         make_tree(".", {"a.bin": binary([photo(count + n, 8, 8) for n in range(count)], [[0]] * count)})

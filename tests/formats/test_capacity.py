@@ -33,7 +33,7 @@ def test_a_table_may_have_just_as_many_rows_as_the_limit(monkeypatch, end):
 def test_a_conversion_past_a_limit_reads_no_image(monkeypatch, limit, what):
     monkeypatch.setattr(capacity, limit, 2)
     stages = []
-    with pytest.raises(wb.WorkbenchError, match=f"3 {what} in the source, past the limit of 2"):
+    with pytest.raises(wb.WorkbenchError, match=f"3 {what} in the source, which is over the limit of 2"):
         wb.convert(class_tree("in", a=1, b=1, c=1), "out", progress=stages.append)
     assert not stages
 

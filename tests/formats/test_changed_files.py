@@ -54,7 +54,7 @@ def test_an_image_that_is_rewritten_or_removed_makes_the_dataset_stale(folder, o
     data = opener(folder)
     len(data)
     change(folder / "cat/0.jpg")
-    with pytest.raises(wb.WorkbenchError, match="0.jpg has changed or gone.*stale"):
+    with pytest.raises(wb.WorkbenchError, match="0.jpg was changed or removed.*stale"):
         data[0]
 
 
@@ -76,7 +76,7 @@ def open_arrays():
 def test_a_rewritten_npy_file_makes_the_dataset_stale(count):
     data = open_arrays()
     np.save("x.npy", np.zeros((count, 64, 64, 3), np.uint8))
-    with pytest.raises(wb.WorkbenchError, match="x.npy has changed.*stale"):
+    with pytest.raises(wb.WorkbenchError, match="x.npy was changed.*stale"):
         data[5]
 
 

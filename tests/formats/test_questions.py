@@ -126,6 +126,6 @@ def test_loose_images_open_and_ask_before_they_are_converted():
 
 def test_an_option_for_another_kind_of_source_is_refused():
     question = question_on(written(OPEN["class folders"]), image_key="x", ignore="red")
-    assert "no use for image_key" in str(question)
+    assert "Leave out image_key" in str(question)
     assert [choice.options for choice in question.choices] == [{"ignore": ["red"]}]
     assert "'lable_column'" in str(question_on("d", lable_column=1))

@@ -48,7 +48,7 @@ def test_in_a_list_each_source_takes_the_options_that_apply_to_it():
     make_tree("d", FLAT | table("t.csv", "file,a,b", "x{n}.jpg,{kind},s{other}"))
     data = wb.open_dataset(["d/t.csv", shards("records")], label_column="a", class_names=["blue", "red"])
     assert data.class_counts == {"blue": 10, "green": 4, "red": 10}
-    with pytest.raises(wb.WorkbenchError, match="no use for label_bytes"):
+    with pytest.raises(wb.WorkbenchError, match="Leave out label_bytes"):
         wb.open_dataset(["d/t.csv", "records"], label_column="a", label_bytes=1)
 
 

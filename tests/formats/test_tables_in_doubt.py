@@ -86,7 +86,7 @@ def test_the_labels_show_that_a_first_line_is_a_class():
 
 def test_a_header_that_may_be_a_class_is_told():
     make_tree(".", {"names.txt": b"label\ncap\ncork"})
-    with pytest.warns(wb.WorkbenchWarning, match="'label', is taken for a header"):
+    with pytest.warns(wb.WorkbenchWarning, match="'label', is read as a header"):
         assert wb.Arrays([photo(0), photo(1)], [0, 1], "names.txt").class_names == ["cap", "cork"]
 
 

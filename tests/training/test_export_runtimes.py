@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from docs.examples import example_that_loads
 from tests.helpers import distance, encoded, keras, make_tree, needs, photo, python
 from tests.training.test_export import export
 from workbench import augment as aug
@@ -74,13 +75,14 @@ def train(data, **options):
     return wb.train(data, "run", progress=False, **options)
 
 
-@pytest.mark.parametrize("path", ["saved_model/", "m.tflite", "m.onnx"])
+@pytest.mark.parametrize("path", ["saved_model/", "model.tflite", "model.onnx"])
 def test_a_format_takes_any_size_and_is_written_quietly_from_any_thread(path, run, capfd, caplog):
     with ThreadPoolExecutor(1) as thread:
         written = thread.submit(run.export, path).result()
     assert written == Path(path) and list(Path().iterdir()) == [written]
     assert capfd.readouterr() == ("", "") and not caplog.records
     check_agreement(run, written, [(32, 32), (21, 13), (147, 201), (144, 72)])
+    example_that_loads(path).run({"images": photo(0, 32, 32)[None].astype("float32")})  # the manual's example
 
 
 def test_a_gray_resnet_on_padded_records_exports_for_one_size_under_another_backend():

@@ -118,7 +118,7 @@ def test_new_drawings_are_laid_on_the_background_of_training(deep_run):
 
 
 def test_a_drawing_that_the_background_of_training_hides_is_refused(run):
-    with pytest.raises(wb.WorkbenchError, match="white on transparency"):
+    with pytest.raises(wb.WorkbenchError, match="white with a transparent background"):
         run.predict(drawing(255))
 
 
