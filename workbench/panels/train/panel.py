@@ -302,7 +302,7 @@ class TrainingPanel(Panel[TrainModel]):
 def _mistake_tile(mistakes: Dataset, index: int, side: int) -> Tile:
     tile = example_tile(mistakes, index, side)
     words = mistakes._remarks[index].words
-    return tile._replace(note=words.replace("taken for", "→"), tip=f"{tile.tip}\n{words}")
+    return tile._replace(note=words.replace("predicted as", "→"), tip=f"{tile.tip}\n{words}")
 
 
 def _heat_maps(outcome: Outcome) -> GridContent:
