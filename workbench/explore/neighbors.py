@@ -40,7 +40,7 @@ def directions(vectors: Rows, *, centered: bool) -> Rows:
     mean = sample.mean(axis=0) if centered else 0
     spread = np.sqrt(sample.var(axis=0) + 1e-3)
 
-    axes = np.linalg.svd(_unit_length((sample - mean) / spread), full_matrices=False)[2][:DIMENSIONS]
+    axes = _principal_axes(_unit_length((sample - mean) / spread))[:DIMENSIONS]
     blocks = chunks(len(vectors), _BLOCK)
     return np.concatenate([_unit_length((vectors[block] - mean) / spread) @ axes.T for block in blocks])
 
@@ -73,7 +73,7 @@ def layout(points: Rows, progress: Watcher) -> Rows:
         if len(np.unique(known, axis=0)) < 5:
             fixed = np.pad(known, ((0, 0), (0, 2)))[:, :2]
         else:
-            tsne = manifold.TSNE(perplexity=min(30, len(known) / 4), max_iter=500, random_state=0)
+            tsne = manifold.TSNE(perplexity=min(30, len(known) / 4), max_iter=500, angle=0.8, random_state=0)
             fixed = tsne.fit_transform(known)
         coordinates = np.zeros((len(points), 2), np.float32)
         for block in chunks(len(points), _BLOCK):
@@ -85,6 +85,12 @@ def layout(points: Rows, progress: Watcher) -> Rows:
             advance(len(block))
     coordinates[chosen] = fixed
     return (coordinates - coordinates.min(axis=0)) / np.maximum(np.ptp(coordinates, axis=0), 1e-6)
+
+
+def _principal_axes(rows: Rows) -> Rows:
+    if len(rows) > rows.shape[1]:  # then the covariance is the smaller matrix, and three times as quick
+        return np.linalg.svd(rows.T @ rows, hermitian=True)[2]
+    return np.linalg.svd(rows, full_matrices=False)[2]
 
 
 def _unit_length(rows: Rows) -> Rows:
