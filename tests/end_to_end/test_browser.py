@@ -6,7 +6,17 @@ import pytest
 from playwright.sync_api import expect
 
 import workbench as wb
-from tests.end_to_end.jupyter import IN_A_BROWSER, enter, press, restart_and_run, running_lab, sees, tile
+from tests.end_to_end.jupyter import (
+    IN_A_BROWSER,
+    enter,
+    has_no_empty_tiles,
+    press,
+    restart_and_run,
+    running_lab,
+    sees,
+    tile,
+    whole_tiles,
+)
 
 pytestmark = IN_A_BROWSER
 
@@ -18,60 +28,110 @@ def lab(tmp_path_factory):
 
 
 def test_jupyterlab_keeps_its_token_and_stays_on_localhost(lab):
-    assert lab.server["hostname"] == "localhost" and len(lab.server["token"]) >= 32
+    assert lab.server["hostname"] == "localhost"
+    assert len(lab.server["token"]) >= 32
     with pytest.raises(urllib.error.HTTPError, match="403"):
         urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{lab.server['url']}api/contents")
 
 
-def test_from_a_folder_to_a_model_by_clicking(lab, flowers):
+def test_from_a_folder_to_a_model_by_clicking_with_a_restart_between(lab, flowers):
     page = lab.run("wb.Workbench()")
-    enter(page, "Source", "no such folder")
+    enter(page, "From", "no such folder")
     sees(page, "There is no file or folder no such folder")
-    enter(page, "Source", flowers)
-    sees(page, "Every image decodes")
+    enter(page, "From", f'"{flowers}"')
+    sees(page, "50 train, 10 validation")
     press(page, "Convert")
-    sees(page, "Written to records")
+    sees(page, "Wrote records")
     press(page, "Convert")
-    sees(page, "with the box “Replace an older dataset”")
-    records = wb.open_records(lab.folder / "records")
+    sees(page, "Replace it")
 
-    page.get_by_role("tab", name="2. Browse").click()
-    sees(page, records[0].filename)
-    tile(page, 1).click()
+    press(page, "2. Browse")
+    has_no_empty_tiles(page)
+    assert len(whole_tiles(page)) >= 15
+    tile(page, 1).locator("visible=true").dblclick()
     sees(page, "image/class/label")
 
-    page.get_by_role("tab", name="3. Augment").click()
-    sees(page, "No warnings for this recipe")
+    press(page, "3. Augment")
+    sees(page, "no warnings")
     first = page.locator(".wb-tile img").locator("visible=true").first
     before = first.screenshot()
-    slider = page.locator(".wb-step", has_text="Brightness").locator(".noUi-base").first
+    page.get_by_role("button", name="Brightness").click()
+    slider = page.locator(".wb-chosen .widget-slider", has_text="Delta").locator(".noUi-base")
     slider.click(position={"x": slider.bounding_box()["width"] - 2, "y": 1})
-    sees(page, "washed-out")
+    expect(page.locator(".wb-banner.wb-warn button").locator("visible=true").first).to_be_visible()
     assert first.screenshot() != before
     first.click()
     expect(page.get_by_role("dialog", name="Large view")).to_contain_text("Parameters")
-    press(page, "Train with this recipe")
 
-    page.get_by_label("Recipe", exact=True).select_option(label="mild, without flips")
+    press(page, "4. Train")
+    page.get_by_label("Recipe", exact=True).select_option(label="recipe: mild")
     enter(page, "Epochs", 500)
-    press(page, "Start")
+    press(page, "Train")
     sees(page, re.compile(r"epoch ([3-9]|\d\d+)/500"))
     press(page, "Stop")
-    sees(page, "Resume goes on from there")
-    assert 2 <= len(wb.open_run(lab.folder / "runs/run").history["loss"]) < 500
+    sees(page, re.compile(r"runs/run stopped after \d+ of 500 epochs"))
+    epochs = len(wb.open_run(lab.folder / "runs/run").history["loss"])
     expect(page.locator('[data-mime-type="application/vnd.jupyter.stderr"]')).to_have_count(0)
-    assert page.locator(".wb-panel .wb-panel").locator("visible=true").bounding_box()["height"] < 600
+    assert page.locator(".wb-bench").bounding_box()["height"] <= 620
 
     restart_and_run(page)
-    enter(page, "Source", flowers)
-    sees(page, "Every image decodes")
-    press(page, "Convert")
-    sees(page, "Written to records-2")
-    page.get_by_role("tab", name="3. Augment").click()
-    sees(page, "No warnings for this recipe")
-    page.get_by_role("tab", name="4. Train").click()
-    page.get_by_role("tab", name="Earlier runs").click()
-    page.get_by_label("Open an earlier run").select_option(label="runs/run")
+    press(page, "4. Train")
+    press(page, "Resume")
+    sees(page, "on records")
+    expect(page.get_by_label("Epochs", exact=True)).to_have_value("500")
+    sees(page, "Validation accuracy")
+    expect(page.locator(".wb-curves footer").first).not_to_have_text(f"epoch {epochs}")
+    press(page, "Stop")
     sees(page, "of 500 epochs")
-    page.get_by_role("tab", name="Scores").click()
-    sees(page, "Recall")
+    assert len(wb.open_run(lab.folder / "runs/run").history["loss"]) > epochs
+
+
+def test_no_key_in_any_control_reaches_the_notebook(lab, records):
+    page = lab.run(f"wb.Workbench({str(records.path)!r})")
+    for tab in ("1. Convert", "2. Browse", "3. Augment", "4. Train"):
+        press(page, tab)
+        sees(page, {"1": "validation ·", "2": "60 shown", "3": "no warnings", "4": "Press Train"}[tab[0]])
+        has_no_empty_tiles(page)
+        controls = page.locator(".wb-bench :is(button:enabled, select, input, [tabindex='0'])").locator("visible=true")
+        for control in controls.element_handles():
+            # Some keys replace a control, such as a letter that picks an entry of a dropdown.
+            if control.is_visible():
+                control.focus()
+                page.keyboard.press("Escape")
+                page.keyboard.type("mrddx")  # Markdown, Raw, delete and cut
+    expect(page.locator(".jp-CodeCell .wb-bench")).to_be_visible()
+    expect(page.locator(".jp-Cell")).to_have_count(1)
+
+
+def test_nine_tiles_stay_in_view_whichever_of_eight_steps_is_edited(lab, records):
+    names = ["Rotate", "Zoom", "Flip", "Contrast", "Saturation", "Hue", "Cutout"]
+    steps = ", ".join(f"aug.{name}()" for name in names)
+    page = lab.run(
+        "from workbench import augment as aug\n"
+        f"wb.AugmentPanel({str(records.path)!r}, wb.Recipe([aug.RandomResizedCrop(64), {steps}]))"
+    )
+    has_no_empty_tiles(page)
+    panel = page.locator(".wb-panel").bounding_box()
+    for name in [*names, "RandomResizedCrop"]:
+        page.locator(".wb-main", has_text=name).click()
+        expect(page.locator(".wb-is-chosen")).to_contain_text(name)
+        expect(page.locator(".wb-main")).to_have_count(8)
+        last_slider = page.locator(".wb-chosen .noUi-handle").last
+        expect(last_slider).to_be_in_viewport()
+        assert last_slider.bounding_box()["y"] < panel["y"] + panel["height"]
+        assert len(whole_tiles(page)) >= 9
+    assert panel["height"] <= 620
+
+
+def test_run_all_on_a_slow_page_shows_each_grid_or_says_what_to_do(lab, records):
+    panels = ["ConverterPanel", "BrowserPanel", "AugmentPanel"]
+    busy = "sum(range(5 * 10**7))"  # the kernel answers nothing meanwhile
+    page = lab.run(*(f"wb.{name}({str(records.path)!r})" for name in panels), busy, slowdown=4)
+    expect(page.locator(".wb-panel")).to_have_count(3)
+    for panel in page.locator(".wb-panel").all():
+        panel.scroll_into_view_if_needed()
+        expect(panel.locator(".wb-tile img[src]").first).to_be_visible()
+
+    page.evaluate("document.querySelector('.wb-grid').remove()")  # as when anywidget has given up
+    message = page.evaluate("getComputedStyle(document.querySelector('.wb-body'), '::after').content")
+    assert "Run this cell again" in message

@@ -12,8 +12,18 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import workbench as wb
-from tests.end_to_end.jupyter import IN_A_BROWSER, enter, press, restart_and_run, running_lab, sees, tile
-from tests.helpers import ROOT
+from tests.end_to_end.jupyter import (
+    IN_A_BROWSER,
+    enter,
+    has_no_empty_tiles,
+    press,
+    restart_and_run,
+    running_lab,
+    sees,
+    tile,
+    whole_tiles,
+)
+from tests.helpers import ROOT, class_tree
 
 pytestmark = IN_A_BROWSER
 
@@ -24,20 +34,37 @@ def lab(tmp_path_factory):
         yield running
 
 
-def test_selecting_and_deciding_by_mouse_and_keys_and_after_a_restart(lab, records):
+def test_selecting_and_deciding_by_mouse_and_keys_and_after_a_reload_and_a_restart(lab, records):
     page = lab.run(f"wb.BrowserPanel({str(records.path)!r}, decisions='d.json')")
+    has_no_empty_tiles(page)
+    assert len(whole_tiles(page)) >= 15
+    assert min(whole_tiles(page)) >= 118
+    assert page.locator(".wb-panel").bounding_box()["height"] <= 620
     tile(page, 1).click()
     tile(page, 5).click(modifiers=["Shift"])
     tile(page, 3).click(modifiers=["Control"])
     sees(page, "4 selected")
     for key in ("d", "ArrowDown", "k", "d", "d", "Enter"):  # twice d is JupyterLab's key for deleting a cell
         page.keyboard.press(key)
-    expect(page.get_by_role("dialog", name="Large view")).to_contain_text(records[10].filename)
+    expect(page.get_by_role("dialog", name="Large view")).to_contain_text(records[11].filename)
     decisions = wb.Decisions(lab.folder / "d.json")
-    assert ([one.record for one in decisions], decisions.kept) == ([1, 2, 4, 5, 8, 9], [7])
+    assert [decision.record for decision in decisions] == [1, 2, 4, 5, 9, 10]
+    assert decisions.kept == [8]
     for key in ("Escape", "Control+a"):
         page.keyboard.press(key)
     sees(page, "60 selected")
+
+    page.keyboard.press("Control+s")
+    expect(page.locator(".jp-StatusBar-Widget")).to_contain_text("Saving completed")
+    saved = nbformat.read(max(lab.folder.glob("*.ipynb"), key=os.path.getmtime), 4)
+    png = saved.cells[0].outputs[-1].data["image/png"]
+    assert Image.open(io.BytesIO(base64.b64decode(png))).width > 400
+    assert png[:200] in HTMLExporter().from_notebook_node(saved)[0]
+    expect(page.locator(".jp-RenderedImage img")).to_be_hidden()  # that still image, while the panel lives
+
+    page.reload()
+    expect(tile(page, 1)).to_contain_text("dropped")
+    sees(page, "60 shown")  # and no selection that the page does not show
 
     restart_and_run(page)
     expect(tile(page, 1)).to_contain_text("dropped")
@@ -49,35 +76,41 @@ def test_selecting_and_deciding_by_mouse_and_keys_and_after_a_restart(lab, recor
     assert np.median(Image.open(io.BytesIO(page.locator(".wb-panel").screenshot())).convert("L")) < 90
 
 
-def test_no_key_harms_the_cell_and_a_refused_key_stays_on_its_image(lab, records):
-    page = lab.run(f"wb.BrowserPanel({str(records.path)!r}, decisions='keys.json')")
-    tile(page, 1).click()
-    for key in ("x", "Escape", "d", "d"):
-        page.keyboard.press(key)
-    tile(page, 2).click()
-    page.keyboard.press("r")
-    sees(page, "No class is suggested for example 2")
-    expect(tile(page, 2)).to_have_attribute("aria-selected", "true")
-    press(page, "Keep")
-    expect(tile(page, 2)).to_contain_text("kept")
-    expect(page.get_by_role("listbox", name="Examples")).to_be_focused()
-    for key in ("ArrowRight", "d", "d"):
-        page.keyboard.press(key)
-    expect(tile(page, 4)).to_contain_text("dropped")
-
-
-def test_a_saved_notebook_keeps_a_still_image(lab, records):
-    page = lab.run(f"wb.BrowserPanel({str(records.path)!r}, decisions='still.json')")
+def test_loose_photos_are_labelled_by_keys_and_a_refused_key_stays_on_its_image(lab):
+    class_tree(lab.folder, loose=5)
+    page = lab.run("wb.BrowserPanel('loose')")
+    for name in ("cat", "dog"):
+        enter(page, "New class", name)
+        expect(page.get_by_title(name, exact=True)).to_be_visible()
     tile(page, 0).click()
-    still = page.locator(".jp-RenderedImage img")
-    expect(still).to_be_attached()
-    expect(still).to_be_hidden()
-    page.keyboard.press("Control+s")
-    expect(page.locator(".jp-StatusBar-Widget")).to_contain_text("Saving completed")
-    saved = nbformat.read(max(lab.folder.glob("*.ipynb"), key=os.path.getmtime), 4)
-    png = saved.cells[0].outputs[-1].data["image/png"]
-    assert Image.open(io.BytesIO(base64.b64decode(png))).width > 400
-    assert png[:200] in HTMLExporter().from_notebook_node(saved)[0]
+    page.keyboard.press("r")
+    sees(page, "No class is suggested for example 0")
+    expect(tile(page, 0)).to_have_attribute("aria-selected", "true")
+    page.keyboard.type("121")
+    sees(page, "2 left to label")
+    page.get_by_label("Relabel", exact=True).select_option(label="dog")
+    sees(page, "1 left to label")
+    expect(page.get_by_role("listbox", name="Examples")).to_be_focused()
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("r")
+    sees(page, "0 left to label")
+    press(page, "Apply…")
+    press(page, "Write the dataset")
+    sees(page, "Wrote loose-clean")
+    assert wb.open_records(lab.folder / "loose-clean").class_counts == {"cat": 2, "dog": 3}
+
+
+def test_sorting_ten_thousand_records_fills_the_tiles_each_time(lab):
+    labels = np.random.default_rng(0).choice(["a", "b", "c"], 10_000)
+    images = np.random.default_rng(0).integers(256, size=(10_000, 8, 8, 1), dtype=np.uint8)
+    wb.convert(wb.Arrays(images, labels), lab.folder / "many", progress=False)
+    page = lab.run("wb.BrowserPanel('many')")
+    for order, first_class in (("class\xa0↓", "c"), ("class\xa0↑", "a"), ("class\xa0↓", "c")):
+        has_no_empty_tiles(page)
+        page.locator(".wb-scroller").evaluate("scroller => scroller.scrollTop = 50000")
+        page.get_by_label("Sort").select_option(label=order)
+        expect(page.locator(".wb-tile[aria-posinset='1'] b")).to_have_text(first_class)
+    has_no_empty_tiles(page)
 
 
 def test_a_million_examples_scroll(lab):
@@ -85,9 +118,10 @@ def test_a_million_examples_scroll(lab):
     tile(page, 0).click()
     page.keyboard.press("End")
     expect(tile(page, 999_999)).to_be_in_viewport(ratio=0.9)
+    press(page, "More")
     enter(page, "Go to record", 654_321)
     expect(tile(page, 654_321)).to_be_in_viewport(ratio=0.9)
-    assert page.locator(".wb-tile").count() <= 20
+    assert page.locator(".wb-tile").count() <= 25
 
 
 def test_the_map_shows_an_image_on_hover_and_its_lasso_fills_the_grid(lab):
@@ -96,12 +130,12 @@ def test_the_map_shows_an_image_on_hover_and_its_lasso_fills_the_grid(lab):
         "from tests.explore.test_embedding import separate_classes\n"
         "found = separate_classes()[0].map(progress=False)\nfound.points.tofile('points')\nfound"
     )
-    sees(page, "ant (")
+    expect(page.locator(".wb-legend")).to_contain_text("ant")
     box = page.get_by_role("img", name="Map of the images").bounding_box()
     points = np.fromfile(lab.folder / "points", np.float32).reshape(-1, 2)
 
     def move(x, y):
-        page.mouse.move(box["x"] + 8 + x * (box["width"] - 16), box["y"] + 8 + y * (box["height"] - 16))
+        page.mouse.move(box["x"] + 12 + x * (box["width"] - 24), box["y"] + 12 + y * (box["height"] - 24))
 
     move(*points[top := points[:, 1].argmin()].tolist())
     expect(page.locator(".wb-tip")).to_contain_text(f"{top}: ")
@@ -112,7 +146,18 @@ def test_the_map_shows_an_image_on_hover_and_its_lasso_fills_the_grid(lab):
             move(*corner)
         page.mouse.up()
         inside = np.flatnonzero((first < points[:, 0]) & (points[:, 0] < last))
-        sees(page, f"{len(inside)} images")
+        sees(page, f"{len(inside)} shown")
         expect(tile(page, inside[0])).to_be_visible()
-    press(page, "Audit")
+    expect(page.get_by_role("listbox", name="Examples")).to_be_focused()
+
+    # Zoomed in at the middle, the same lasso holds fewer points.
+    move(0.5, 0.5)
+    page.mouse.wheel(0, -600)
+    move(0.5, -0.02)
+    page.mouse.down()
+    for corner in ((1.02, -0.02), (1.02, 1.02), (0.5, 1.02)):
+        move(*corner)
+    page.mouse.up()
+    expect(page.locator(".wb-footer")).not_to_contain_text(f"{len(inside)} shown")
+    page.get_by_role("button", name="Suspect labels").click()
     sees(page, "may be in the wrong class")

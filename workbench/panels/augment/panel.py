@@ -214,7 +214,9 @@ class AugmentPanel(Panel[AugmentModel]):
             preview = model.preview(drawn)
             tile = captioned_tile(*preview._grid.tiles[position], drawn.data.class_names)
             actions = [action for number, action in enumerate(preview._applied[position]) if number in captioned]
-            return tile._replace(note="" if actions[0].params is None else str(actions[0])) if actions else tile
+            if not actions:
+                return tile
+            return tile._replace(note=str(actions[0]).removeprefix(step_name(actions[0].step).lower() + " "))
 
         def load(positions: list[int]) -> list[Tile]:
             return list(map(tile_at, positions))

@@ -189,7 +189,9 @@ class BrowseModel(SourceModel):
             assert self.source is not None
             self.findings = findings
             self._calls["audit"] = [f"findings = wb.audit(records{', embeddings=space' if space else ''})"]
-            for kind in KINDS.keys() - {SUSPECTS, OUTLIERS}:  # those two are listed with their remarks
+            for kind in KINDS:
+                if kind in (SUSPECTS, OUTLIERS):  # those two are listed with their remarks
+                    continue
                 self.subsets.pop(kind, None)
                 if self._findings_of(kind):
                     indices = dict.fromkeys(index for finding in self._findings_of(kind) for index in finding.records)

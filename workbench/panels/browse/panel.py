@@ -141,8 +141,11 @@ class BrowserPanel(Panel[BrowseModel]):
         links = self._links
 
         def sort_orders() -> dict[str, Any]:
-            orders = {f"{name} {arrow}": (name, arrow == "↓") for name in model.column_names for arrow in "↑↓"}
-            return {"Sort": (None, False), **orders}
+            orders: dict[str, Any] = {"Sort": (None, False)}
+            for name in model.column_names:
+                title = "class" if name == "class_name" else name
+                orders |= {f"{title} ↑": (name, False), f"{title} ↓": (name, True)}
+            return orders
 
         choose = self._closing(model.choose_path)
         opener = self._menu(

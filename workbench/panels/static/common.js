@@ -17,30 +17,25 @@ function focusGrid(node) {
   if (!panel?.querySelector(".wb-open")) panel?.querySelector(".wb-selects .wb-scroller")?.focus({ preventScroll: true });
 }
 
-// JupyterLab takes plain keys for its shortcuts: M turns the cell into Markdown, and D, D deletes it.
-function keepKeys({ target }) {
-  const panel = panelOf(target);
-  panel?.setAttribute("data-lm-suppress-shortcuts", "true");
-  panel?.setAttribute("tabindex", "-1"); // or a click on its background would focus the cell
-}
-
 function closeMenus(panel) {
   for (const button of panel?.querySelectorAll(".wb-open") ?? []) button.click();
 }
 
 function watchPanels() {
   let typedIn = null; // someone who steps through a dropdown with the keys stays in it
-  const listen = (type, handler) => document.addEventListener(type, handler, true);
-  listen("focusin", keepKeys);
+  const listen = (type, handler) => window.addEventListener(type, handler, true); // ahead of JupyterLab's own
   listen("pointerdown", (event) => {
     typedIn = null;
-    keepKeys(event);
+    panelOf(event.target)?.setAttribute("tabindex", "-1"); // or a click on its background would focus the cell
     if (!event.target.closest?.(".wb-menu, button")) closeMenus(panelOf(event.target));
   });
   listen("keydown", (event) => {
     const panel = panelOf(event.target);
     if (!panel) return;
     typedIn = event.target;
+    // JupyterLab takes plain keys for its shortcuts: M turns the cell into Markdown, and D, D deletes it.
+    // They match any focused element, so marking the panel around it would not be enough.
+    event.target.setAttribute("data-lm-suppress-shortcuts", "true");
     if (event.key === "Escape") closeMenus(panel);
     if (event.key === "s" && (event.ctrlKey || event.metaKey)) {
       event.preventDefault();

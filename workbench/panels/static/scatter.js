@@ -80,13 +80,16 @@ class Scatter {
     const [left, top] = this.origin;
     const [width, height] = this.scale;
     for (const isShown of [0, 1]) {
-      pen.globalAlpha = isShown ? 0.85 : 0.12;
+      pen.globalAlpha = isShown ? 0.9 : 0.25;
       this.groups.forEach((group, position) => {
         if (this.isShown[position] !== isShown) return;
         pen.fillStyle = legend[group]?.[1];
         const x = left + this.points[2 * position] * width;
         const y = top + this.points[2 * position + 1] * height;
-        pen.fillRect(x - size / 2, y - size / 2, size, size);
+        if (size < 3) return pen.fillRect(x - size / 2, y - size / 2, size, size); // much quicker than a circle
+        pen.beginPath();
+        pen.arc(x, y, size / 2, 0, 2 * Math.PI);
+        pen.fill();
       });
     }
   }
