@@ -24,6 +24,7 @@ from workbench.viz.plots import Plot
 
 TILE_SIDE = 118  # pixels, at least
 _FIRST_TILES = 16  # that are sent before the page has said what it shows
+_STILL_TILES = 15  # three rows of five
 
 
 class Tile(NamedTuple):
@@ -108,7 +109,7 @@ class TileGrid(Component):
 
     def still(self) -> Plot | None:
         """Draw the first tiles as one image."""
-        tiles = self.content.load(list(range(min(self.count, _FIRST_TILES))))
+        tiles = self.content.load(list(range(min(self.count, _STILL_TILES))))
         images = [(tile.pixels, f"{tile.title}\n{tile.note}") for tile in tiles if tile.pixels is not None]
         return Grid(images, "").plot() if images else None
 

@@ -109,7 +109,7 @@ class Model:
             if name not in self.labels:
                 return argument[0]
             value = {"False": "none", "True": ""}.get(value, value).strip("\"'")
-            return f"“{self.labels[name]}: {value}”" if value.isidentifier() else f"“{self.labels[name]}”"
+            return f"“{self.labels[name]}: {value}”" if value.isidentifier() or value.isdecimal() else f"“{self.labels[name]}”"
 
         for call, words in _CALLS.items():
             text = re.sub(call, words, text)
