@@ -16,7 +16,7 @@ from playwright.sync_api import Page, sync_playwright
 
 import workbench as wb
 from docs.examples import examples_of
-from tests.end_to_end.jupyter import CHROMIUM, running_lab
+from tests.end_to_end.jupyter import CHROMIUM, has_no_empty_tiles, press, running_lab, sees, tile
 from workbench import augment as aug
 from workbench import samples
 from workbench.image.pixels import Pixels
@@ -84,10 +84,10 @@ GALLERY = [
     aug.MixUp(20),
     aug.CutMix(20),
 ]
-PANELS = {
-    "browse": 'wb.BrowserPanel("flower_records")',
-    "map": 'wb.embed("photos").map()',
-}
+PANEL_PICTURES = ["convert.webp", "browse.webp", "augment.webp", "train.webp", "map.webp"]
+AUGMENTING = """from workbench import augment as aug
+steps = [aug.RandomResizedCrop(160), aug.Flip(), aug.Rotate(25, fill="reflect"), aug.Exposure(), aug.Saturation()]
+wb.AugmentPanel("flower_records", wb.Recipe([*steps, aug.Cutout(0.25), aug.Clip()]))"""
 
 
 def photograph(browser: Page, html: str, name: str) -> None:
@@ -143,19 +143,47 @@ def show_results(browser: Page, page: str) -> None:
         result = example.run(variables)
         if example.picture == "audit.webp":
             photograph(browser, four_findings(result), example.picture)
-        elif example.picture and example.picture.endswith(".webp"):  # the others are of panels
+        elif example.picture and example.picture not in PANEL_PICTURES:
             photograph(browser, result._repr_html_(), example.picture)
 
 
+def photograph_panel(page: Page, name: str) -> None:
+    has_no_empty_tiles(page)
+    page.mouse.move(0, 0)
+    page.wait_for_timeout(1000)  # for the tiles that are being replaced
+    image = Image.open(io.BytesIO(page.locator(".wb-panel").first.screenshot())).convert("RGB")
+    image.save(DOCS / "images" / f"{name}.webp", quality=88, method=6)
+
+
 def show_panels(folder: Path) -> None:
+    samples.faulty_flowers("faulty_flowers")
     with running_lab(folder) as lab:
-        for name, cell in PANELS.items():
-            page = lab.run(cell, height=800)
-            page.locator(".wb-panel").first.wait_for()
-            page.wait_for_timeout(8000)
-            image = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
-            image.quantize().save(DOCS / "images" / f"{name}.png", optimize=True)
-            page.close()
+        page = lab.run('wb.Workbench("photos")')
+        sees(page, "validation ·")
+        photograph_panel(page, "convert")
+
+        page = lab.run('wb.BrowserPanel("faulty_flowers")')
+        has_no_empty_tiles(page)
+        press(page, "Find problems")
+        sees(page, "Found")
+        page.get_by_title("All", exact=True).click()
+        sees(page, "129 shown")
+        tile(page, 7).click()
+        page.keyboard.press("d")
+        photograph_panel(page, "browse")
+
+        page = lab.run(AUGMENTING)
+        page.locator(".wb-main", has_text="Rotate").click()
+        sees(page, "ms an image")
+        photograph_panel(page, "augment")
+
+        page = lab.run('panel = wb.TrainingPanel("flower_records", "runs/small", epochs=8)\npanel.start()\npanel')
+        sees(page, "Weakest class")
+        photograph_panel(page, "train")
+
+        page = lab.run('wb.embed("photos").map()')
+        page.get_by_title("Suspect labels").click()
+        photograph_panel(page, "map")
 
 
 def main() -> None:

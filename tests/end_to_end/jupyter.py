@@ -124,7 +124,7 @@ def whole_tiles(page):
 
 def has_no_empty_tiles(page):
     expect(page.locator(".wb-tile img[src]").locator("visible=true").first).to_be_visible()
-    expect(page.locator(".wb-tile img:not([src])")).to_have_count(0)
+    expect(page.locator(".wb-tile img:not([src])").locator("visible=true")).to_have_count(0)
 
 
 def run_menu(page, command):

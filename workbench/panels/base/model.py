@@ -109,7 +109,8 @@ class Model:
             if name not in self.labels:
                 return argument[0]
             value = {"False": "none", "True": ""}.get(value, value).strip("\"'")
-            return f"“{self.labels[name]}: {value}”" if value.isidentifier() or value.isdecimal() else f"“{self.labels[name]}”"
+            is_plain = value.isidentifier() or value.isdecimal()
+            return f"“{self.labels[name]}: {value}”" if is_plain else f"“{self.labels[name]}”"
 
         for call, words in _CALLS.items():
             text = re.sub(call, words, text)
