@@ -9,7 +9,7 @@ import numpy as np
 from workbench.errors import check_choice
 from workbench.image.pixels import Pixels
 from workbench.samples import drawn
-from workbench.viz.plots import INK, Plot, plotted
+from workbench.viz.plots import INK, Plot
 
 _WIDTH = 840  # pixels
 # White text on each has a contrast of 4.5 or more.
@@ -260,4 +260,4 @@ def figure(name: str) -> Plot:
         axes.set(xlim=(0, _WIDTH), ylim=(height, 0))
         axes.set_axis_off()
 
-    return plotted(onto, _WIDTH / 100, height / 100)
+    return Plot(onto, _WIDTH / 100, height / 100)

@@ -83,8 +83,6 @@ def parse_tensor(data: object) -> NDArray | None:
 def serialize_tensor(array: NDArray) -> bytes:
     """Write the bytes that `tf.io.serialize_tensor` would."""
     shape = {"dim": [{"size": side} for side in array.shape]}
-    if array.dtype == object:
-        return bytes(_Tensor(dtype=_STRING, shape=shape, strings=array.ravel().tolist()).SerializeToString())
     content = array.astype(array.dtype.name, copy=False).tobytes()
     return bytes(_Tensor(dtype=_NUMBERS[array.dtype.name], shape=shape, content=content).SerializeToString())
 

@@ -129,14 +129,17 @@ class CifarBin(ListedDataset):
     def _list(self) -> "BinCatalog":
         reading = self._readings[0]
         rows = BinRows(self._paths, self._stamps(), reading)
+        # In the wrong order, color images look most like gray ones of another size.
+        is_order_in_doubt = self._channels_first is not None and self._shape is None
         for path, (size, _) in zip(self._paths, rows.stamps, strict=True):
             count, rest = divmod(size, reading.length)
             if rest:
                 raise WorkbenchError(
                     f"{path} is {size:,} bytes: {count:,} records of {reading.length:,} and {rest:,} left over. Is "
                     f"the file cut short, or is its layout not {reading}?",
-                    advice=_ADVICE,
+                    advice=_ADVICE + (" Or check {channels_first=}." if is_order_in_doubt else ""),
                 )
+
         first = self._paths[0]
         capacity.check_examples(rows.count, f"{first}, read as {reading}")
         counts = np.diff(rows.starts)

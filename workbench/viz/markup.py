@@ -3,7 +3,7 @@
 import base64
 import html
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from workbench.image.codec import encode
 from workbench.image.pixels import Pixels
@@ -69,20 +69,6 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]], most: int 
     )
 
 
-def bars(counts: Mapping[str, int], most: int = 100) -> str:
-    """Make a bar chart that follows the notebook's theme."""
-    top = max(counts.values(), default=0) or 1
-    fill = "display:inline-block;height:.8em;margin-right:.4em;background:var(--jp-brand-color1,#1976d2)"
-    cells = "".join(
-        f'<span style="overflow-wrap:anywhere">{text(name)}</span>'
-        f'<span><span style="{fill};width:{160 * count / top:.0f}px"></span>{count:,}</span>'
-        for name, count in list(counts.items())[:most]
-    )
-    rest = paragraph(f"and {len(counts) - most:,} more", muted=True) if len(counts) > most else ""
-    grid = "display:grid;grid-template-columns:fit-content(14em) 230px;gap:0 .8em;line-height:1.5"
-    return f'<div class="{_NO_MATH}" style="{grid};max-height:15em;overflow:auto">{cells}</div>{rest}'
-
-
 def image(png: bytes, style: str = "max-width:100%") -> str:
     return f'<img alt="" style="{style}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
 
@@ -100,13 +86,6 @@ def tiles(captioned: Iterable[tuple[Pixels, str]], side: int = 112, columns: int
     )
     layout = f"grid;grid-template-columns:repeat({columns},{side}px)" if columns else "flex;flex-wrap:wrap"
     return f'<div style="display:{layout};gap:6px;margin:.4em 0">{cells}</div>'
-
-
-def large_image(pixels: Pixels, words: str, height: int) -> str:
-    """Show an image as wide as there is room, below its caption."""
-    blocks = ";image-rendering:pixelated" if max(pixels.shape) < height / 2 else ""
-    style = f"display:block;width:100%;height:{height}px;object-fit:contain{blocks}"
-    return caption(words) + image(encode(pixels, "png"), style)
 
 
 def caption(words: str) -> str:

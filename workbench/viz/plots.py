@@ -110,9 +110,6 @@ class Plot:
         display({"image/png": base64.b64encode(self.png).decode()}, raw=True)
 
 
-plotted = Plot  # as a function that plots what `draw` does
-
-
 def file_size(size: Size | None, width: float, height: float) -> tuple[int, int]:
     """Return the width and height in pixels of the file for a figure of that many inches."""
     if size is None:

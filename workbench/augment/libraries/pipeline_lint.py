@@ -267,7 +267,8 @@ def _shared_by_batches(first: _Pass, second: _Pass) -> str | None:
     spread = np.mean([image.std() for image in first.thumbnails]) or 1.0
     changes = [[_change(*versions, spread) for versions in group] for group in groups]
     within = [a - b for group in changes for a, b in pairwise(group)]
-    across = [a[0] - b[-1] for gap in (1, 2, 3) for a, b in zip(changes, changes[gap:], strict=False)]
+    # Every image is compared across batches. With few comparisons, chance would make that agreement look low.
+    across = [a - b for group, other in pairwise(changes) for a, b in product(group, other)]
     agree_within = np.mean(np.abs(within) < _TOLERANCES, axis=0)
     agree_across = np.mean(np.abs(across) < _TOLERANCES, axis=0)
     # Some matches are wrong and some fits fail, so the agreement is never complete.
