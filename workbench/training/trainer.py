@@ -397,6 +397,10 @@ class Trainer:
         if scales_loss and len(self._device.names) > 1:
             skip_steps_together(self.model.optimizer)
         self.fitted = compilation.fitted(self.model) if compilation else self.model
+        if BACKEND == "tensorflow" and not compilation and len(self._device.names) == 1:
+            # Make the metrics' variables now. If the training step made them, TensorFlow would trace it twice.
+            answers = np.zeros((1, len(self.state.labels)), np.float32)
+            self.model.compute_metrics(None, self.train.no_labels(1), answers)
 
     def _inner_optimizer(self) -> Any:
         """Return the optimizer itself, without any loss scaling around it."""
