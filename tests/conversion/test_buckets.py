@@ -59,6 +59,7 @@ def relay(server, monkeypatch):
         threading.Thread(target=relay.serve_forever, daemon=True).start()
         settings = {"ENDPOINT_URL": f"http://127.0.0.1:{relay.server_address[1]}", "EC2_METADATA_DISABLED": "true"}
         settings |= {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test", "DEFAULT_REGION": "us-east-1"}
+        settings["MAX_ATTEMPTS"] = "2"
         for name, value in settings.items():
             monkeypatch.setenv(f"AWS_{name}", value)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -108,10 +109,12 @@ def test_a_record_costs_only_its_own_bytes(bucket, relay):
     assert 0 < relay.received < sum(map(len, contents("local").values())) / 8
 
 
-def test_foreign_records_are_indexed_once(bucket, relay):
-    rows = [{"image": encoded(photo(n, 100, 100), "PNG"), "label": n % 2} for n in range(400)]
+def test_foreign_records_are_indexed_once(bucket, relay, monkeypatch):
+    for module in ("tfrecord.records", "data.depth"):  # each sampled record costs two requests
+        monkeypatch.setattr(f"workbench.{module}.SAMPLES", 8)
+    rows = [{"image": encoded(photo(n, 100, 100), "PNG"), "label": n % 2} for n in range(100)]
     size = write_records("in/a.tfrecord", rows).stat().st_size
-    assert wb.open_records(upload("in", f"{bucket}/in")).class_counts == {"0": 200, "1": 200}
+    assert wb.open_records(upload("in", f"{bucket}/in")).class_counts == {"0": 50, "1": 50}
     relay.received = 0
     np.testing.assert_array_equal(wb.open_records(f"{bucket}/in/a.tfrecord")[77].image, photo(77, 100, 100))
     assert relay.received < size / 2

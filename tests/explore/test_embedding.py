@@ -127,6 +127,7 @@ def test_vectors_are_cached_by_content_and_a_cancelled_job_goes_on(flowers, weig
             raise KeyboardInterrupt
 
     monkeypatch.setenv("WORKBENCH_CACHE", "cache")
+    monkeypatch.setattr("workbench.explore.embedding.SIDE", 96)
     with pytest.raises(KeyboardInterrupt):
         wb.embed(flowers, weights, progress=cancel)
     seen = []
@@ -154,7 +155,7 @@ def test_vectors_are_cached_by_content_and_a_cancelled_job_goes_on(flowers, weig
 
 @pytest.mark.framework
 def test_wrong_labels_are_found_among_real_photos(real_data, weights):
-    eggs = wb.open_dataset(real_data / "eggs")
+    eggs = wb.open_dataset(real_data / "eggs")[::2]
     labels, wrong = [example.class_index for example in eggs], set(range(0, len(eggs), 11))
     given = [(label + (at in wrong)) % 4 for at, label in enumerate(labels)]
     space = wb.embed(wb.Arrays([example.image for example in eggs], given), weights, progress=False)

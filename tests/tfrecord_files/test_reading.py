@@ -142,11 +142,11 @@ def test_a_spoilt_index_is_not_believed(records):
 
 
 @pytest.mark.parametrize("compress", [bytes, gzip.compress])
-@pytest.mark.slow
-def test_a_huge_length_is_refused_before_it_is_read(compress):
+def test_a_huge_length_is_refused_before_it_is_read(compress, monkeypatch):
+    monkeypatch.setattr(framing, "_SEARCHED", 1 << 20)
     length = struct.pack("<Q", 1 << 40)
     Path("data").write_bytes(
-        compress(write_records("data", ROWS[:2]).read_bytes() + length + framing._checksum(length) + bytes(40 << 20))
+        compress(write_records("data", ROWS[:2]).read_bytes() + length + framing._checksum(length) + bytes(3 << 20))
     )
     records = open_damaged("data")
     assert len(records) == 2 and "over the limit of 1,073,741,824" in records.verify()[0].reason

@@ -15,9 +15,10 @@ import json, warnings, workbench as wb
 warnings.simplefilter("error", UserWarning)
 def train(out, **options):
     options = dict(recipe=wb.Recipe.light(16), epochs=2, balance_classes=True, progress=False) | options
+    options["batch_size"] = {batch_size}
     return wb.train({records!r}, out, **options)
 def stop(progress):
-    if progress.detail.get("epoch") == 2 and progress.done > 11:
+    if progress.detail.get("epoch") == 2 and progress.done / progress.total > 0.6:
         raise KeyError
 try:
     train("run", progress=stop)
@@ -37,8 +38,9 @@ print(json.dumps([run.device, *answers]))
 def test_a_backend_trains_stops_and_resumes_and_runs_open_under_any(backend, name, records, flowers, run):
     needs(backend)
     photos = str(flowers / "roses")
-    code = WITHOUT_TENSORFLOW + CHAIN.format(records=str(records.path), photos=photos, other=str(run.path))
-    device, *answers = json.loads(python(code, env=os.environ | {"KERAS_BACKEND": backend}).stdout)
+    batch_size = 10 if backend == "jax" else 8  # JAX would compile the model again for a shorter last batch
+    code = CHAIN.format(records=str(records.path), photos=photos, other=str(run.path), batch_size=batch_size)
+    device, *answers = json.loads(python(WITHOUT_TENSORFLOW + code, env=os.environ | {"KERAS_BACKEND": backend}).stdout)
     assert name in device
     for theirs, here in zip(answers, (wb.open_run("run"), run), strict=True):
         assert distance(theirs, [list(one.probabilities.values()) for one in here.predict(photos)]).max() < 1e-3

@@ -202,8 +202,8 @@ def test_an_undecodable_record_is_named():
         ({"model": "huge"}, "'small', 'resnet', 'pretrained'"),
         ({"epochs": 0, "model": "small"}, "epochs is 0"),
         ({"fine_tune": True}, 'model="pretrained"'),
-        ({"model": "pretrained", "recipe": wb.Recipe.classic(32)}, "Take Standardize"),
-        ({"model": "pretrained", "preset": "no/such/folder"}, "give their folder as preset="),
+        ({"model": "pretrained", "recipe": wb.Recipe.classic(32)}, "Remove Standardize"),
+        ({"model": "pretrained", "preset": "no/such/folder"}, "give a folder of weights as preset="),
         ({"model": lambda shape, classes: linear(shape, 2)}, r"to 5 logits"),
         ({"devices": ["TPU:3"]}, "'CPU:0'"),
     ],
@@ -223,7 +223,7 @@ def test_mistakes_are_explained(records, options, message):
 )
 def test_the_gpus_code_paths_run_on_the_cpu(records, options, said):
     with pytest.raises(Stop):
-        train(records, model="small", epochs=3, progress=stop_at(12), batch_size=8, **{"devices": ["CPU:0"]} | options)
+        train(records, model="small", epochs=3, progress=stop_at(9), batch_size=10, **{"devices": ["CPU:0"]} | options)
     run = train(records, model="small", epochs=3, resume=True, **{"devices": ["CPU:0"]} | options)
     assert said in run.device and run.history["loss"][2] < run.history["loss"][0]
     trained = keras.saving.load_model("run/epoch-003.keras", compile=False)
