@@ -192,7 +192,7 @@ def test_a_source_that_vanishes_is_not_blamed_on_the_output():
 def test_a_gzip_file_damaged_near_its_start_is_called_so():
     path = write_records("set/data.gz", rows([0, 1]), "GZIP")
     path.write_bytes(path.read_bytes()[:10] + b"\xff" * 8 + path.read_bytes()[18:])
-    with pytest.raises(wb.WorkbenchError, match="compressed, and damaged near its start"):
+    with pytest.raises(wb.WorkbenchError, match="compressed, and corrupt near its start"):
         wb.open_dataset(path.parent)
 
 

@@ -120,7 +120,7 @@ def inspect(
     grid: str | None = None,
     reading: ReadFlags = _READING,
 ) -> bool:
-    """Describe any program's TFRecords, or any other dataset. Exits with 1 if it is damaged.
+    """Describe any program's TFRecords, or any other dataset. Exits with 1 if it is corrupt.
 
     Args:
         verify: Check every checksum of records.

@@ -41,7 +41,7 @@ _MARK = "here"  # a file by which workers know that they see the spools
 
 @dataclass(frozen=True)
 class BeamExecutor(writer.Executor):
-    """Does a task's work as two Beam jobs. What the workers get and give back lies among the spools."""
+    """Does a task's work as two Beam jobs. The workers' input and output are in the spool folder."""
 
     options: Sequence[str] = ()
 

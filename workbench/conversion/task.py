@@ -249,7 +249,7 @@ class Task:
         return last.encode(image)
 
     def _carried(self, position: int, features: Features, shape: Shape) -> Features:
-        """Return a table's kept columns, and the boxes and mask as they lie on the prepared image."""
+        """Return a table's kept columns, and the boxes and mask moved to match the prepared image."""
         part = self.catalog.locate(position)[0]
         class_index = int(self.catalog.class_indices[position])
         corners = corners_of(features)

@@ -19,7 +19,7 @@ from workbench.conversion.task import BLOCK, ROW, Prepared, Task, spool_name
 from workbench.data.catalog import Skipped
 from workbench.errors import WorkbenchError, counted, itemized
 
-PILES = 32  # all are open at once, and one at a time lies on the disk twice
+PILES = 32  # all are open at once, and one at a time is on the disk twice
 
 Advance = Callable[[int], object]
 Shards = Mapping[Path, NDArray[np.int64]]  # the positions of each file's examples

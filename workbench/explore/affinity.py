@@ -237,7 +237,7 @@ class _Probe:
         names = self._held_out.class_names
         labels = self._held_out._class_indices
         is_right = answers == [view.label for view in views]
-        lost = self._was_right.astype(int) - is_right  # 1 where an answer turned wrong, and -1 where it turned right
+        lost = self._was_right.astype(int) - is_right  # 1 where an answer became wrong, and -1 where it became right
         lost_by_class = np.bincount(labels, lost) / np.maximum(np.bincount(labels), 1)
         changed = sorted(np.flatnonzero(answers != self._clean_answers).tolist(), key=lambda row: -lost[row])
         return Effect(

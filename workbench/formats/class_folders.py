@@ -31,7 +31,7 @@ _MOST_SETS = 6  # among which one may hold versions or masks of another's images
 
 
 class Location(NamedTuple):
-    """Where an image lies among class folders."""
+    """Where an image is among class folders."""
 
     class_name: str
     split: str | None
@@ -69,7 +69,7 @@ def may_be_class(folder: str) -> bool:
 
 
 def folder_classes(images: Sequence[str]) -> dict[str, str]:
-    """Return the class of each image that lies in what looks like a class folder. Empty unless there are several."""
+    """Return the class of each image that is in what looks like a class folder. Empty unless there are several."""
     class_of = {path: location.class_name for path, location in locations(images).items()}
     splits = split_names(set(class_of.values()))
     classes = {name for name in splits if not (is_structural(name) or is_split_name(name))}
@@ -79,7 +79,7 @@ def folder_classes(images: Sequence[str]) -> dict[str, str]:
 
 
 def locations(images: Sequence[str]) -> dict[str, Location]:
-    """Locate those of the images that lie in a class's folder."""
+    """Locate those of the images that are in a class's folder."""
     by_folder = _locations_of_folders(images)
     located = {path: by_folder.get(folder_of(path)) for path in images}
     return {path: location for path, location in located.items() if location}

@@ -24,7 +24,7 @@ Size = Sequence[float]  # height and width
 
 
 class UprightAnnotations:
-    """Gives each item's boxes and mask as they lie on its upright image."""
+    """Gives each item's boxes and mask for its upright image."""
 
     def __init__(self, tree: Tree, items: Sequence[Item]) -> None:
         self._tree = tree

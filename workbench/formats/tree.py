@@ -70,8 +70,8 @@ class Tree:
         self.guesses: list[str] = []  # about the encodings of the texts that have been read
         self._root = path.absolute()
         self._root_text = str(self._root)  # which is much quicker to join
-        self._members: dict[str, tuple[Archive, str]] = {}  # the files that lie inside other files
-        self._links: dict[str, Path] = {}  # the files that do not lie under its path
+        self._members: dict[str, tuple[Archive, str]] = {}  # the files that are inside other files
+        self._links: dict[str, Path] = {}  # the files that are not under its path
         self._stamps: dict[str, files.Stamp] = {}  # of the images on a disk, from when they were listed
         is_unwanted = matcher(ignore)
         for entry in self._entries(is_unwanted) if only is None else map(files.Entry, only):
@@ -88,7 +88,7 @@ class Tree:
         return name in self._members
 
     def file(self, name: str) -> Path | None:
-        """Return a file's path, or None if it lies inside another file."""
+        """Return a file's path, or None if it is inside another file."""
         if name in self._links:
             return files.any_path(name)
         return None if name in self._members else self.path / name
@@ -97,12 +97,12 @@ class Tree:
         return self.ignored + [Skipped(files.printable(name), reason) for name in names]
 
     def add(self, name: str, archive: Archive, member: str) -> None:
-        """Add an image that lies inside one of the files."""
+        """Add an image that is inside one of the files."""
         self._members[name] = archive, member
         self.images.append(name)
 
     def link(self, name: str, path: Path) -> None:
-        """Let a name stand for a file that lies elsewhere."""
+        """Let a name stand for a file that is elsewhere."""
         self._links[name] = path.absolute()
         if not files.is_remote(path):
             self.remember(name)

@@ -201,7 +201,7 @@ def is_compressed(path: Path) -> bool:
         if other is None and next_header(file, 0, _SEARCHED) < _SEARCHED:
             return False
     if other is None and is_broken:
-        raise _refusal(path, "compressed, and damaged near its start. Copy or download it again", is_damaged=True)
+        raise _refusal(path, "compressed, and corrupt near its start. Copy or download it again", is_damaged=True)
     raise _refusal(path, other or "not a TFRecord file. If it holds raw pixels, try wb.CifarBin")
 
 
@@ -227,7 +227,7 @@ def inflate(packed: BinaryIO, target: BinaryIO, advance: Callable[[int], None]) 
                     if offset >= written:
                         return "no valid record follows, so the rest was not unpacked"
     except (zlib.error, EOFError) as error:
-        return f"the compressed stream is damaged ({error})"
+        return f"the compressed stream is corrupt ({error})"
     return None
 
 

@@ -91,7 +91,7 @@ def _files(shards: list[Shard], count: int) -> Iterator[str]:
     if sum(shard.count for shard in shards) != count:
         yield "# All records of these files are read, and not only the selected ones."
     if any(shard.damage for shard in shards):
-        yield "# TensorFlow stops at a damaged record, and these files have some."
+        yield "# TensorFlow stops at a corrupt record, and these files have some."
     yield "FILES = {  # for each split: a path and its compression"
     for split in sorted({shard.split for shard in shards}, key=split_number):
         yield f"    {split or 'all'!r}: ["

@@ -90,7 +90,7 @@ def open_records(
 ) -> Records:
     """Open TFRecord files from any program. TensorFlow is not needed.
 
-    Whatever you leave as None is detected from the content, and `records.guesses` says what was uncertain. Damaged
+    Whatever you leave as None is detected from the content, and `records.guesses` says what was uncertain. Corrupt
     files open with a warning, and give their valid records.
 
     Args:

@@ -109,7 +109,7 @@ class Comparison(Displayed):
 
     @property
     def interval(self) -> tuple[float, float]:
-        """The gap's 95% confidence interval. The two best groups differ if it lies above 0.
+        """The gap's 95% confidence interval. The two best groups differ if all of it is above 0.
 
         Example:
             >>> low, high = wb.compare([run, run.path]).interval

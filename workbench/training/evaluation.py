@@ -178,7 +178,7 @@ class Evaluation(Displayed):
         return head.calibration_error(head.reliability(self.probabilities, self.labels))
 
     def reliability(self) -> plots.Plot:
-        """Plot accuracy against confidence. A calibrated model lies on the diagonal, and an overconfident one below.
+        """Plot accuracy against confidence. A calibrated model is on the diagonal, and an overconfident one below.
 
         Returns:
             An image, which a notebook shows and `.save(path)` writes.

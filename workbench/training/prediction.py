@@ -118,7 +118,7 @@ class Prediction:
     """The model's answer for one image.
 
     Attributes:
-        path: The image's file, or None if it is an array or lies inside another file.
+        path: The image's file, or None if it is an array or is inside another file.
         class_name: The most likely class, or None for a corrupt image that was skipped.
         probability: Of that class, from 0 to 1.
         problem: Why the image was skipped, or None.

@@ -118,7 +118,7 @@ class DataSource:
 
     @classmethod
     def of(cls, data: Dataset, folder: Path) -> Self | UnsetType:
-        """Describe a dataset, unless it is a selection, or lies in memory or on another machine or drive."""
+        """Describe a dataset, unless it is a selection, or is in memory or on another machine or drive."""
         path, options = data._origin.absolute().path_and_options() or ("", {})
         if os.path.isabs(path):
             with suppress(TypeError, ValueError):

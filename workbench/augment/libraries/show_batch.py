@@ -1,4 +1,4 @@
-"""`show_batch`, and how it tells which array of anybody's batch is the image, the label, the boxes or the mask."""
+"""`show_batch`, and how it tells which array of any library's batch is the image, the label, the boxes or the mask."""
 
 import math
 import re

@@ -54,7 +54,7 @@ class _ImageColumn(Archive):
 
 
 def read(inventory: Inventory, name: str) -> Table:
-    """Read a table. Images that lie in the file are added to the tree."""
+    """Read a table. Images that are stored in the file are added to the tree."""
     tree = inventory.tree
     path_column = inventory.options.path_column
     with _opened(tree, name) as file:

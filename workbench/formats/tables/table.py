@@ -45,7 +45,7 @@ class Table:
 
     @classmethod
     def of_rows(cls, name: str, numbered: list[NumberedRow], finder: Finder) -> Self:
-        """Make a table of a file's rows. Above the first image may lie titles, a header, and rows of missing images."""
+        """Make a table of a file's rows. Titles, a header and rows of missing images may come first."""
         counts = image_counts((row for _, row in numbered), finder)
         index = max(counts, key=counts.__getitem__)
         first_line = next(line for line, row in numbered if index < len(row) and finder.candidates(row[index]))
