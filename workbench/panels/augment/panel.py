@@ -1,5 +1,6 @@
 """AugmentPanel: edit a recipe, and watch what the model would get."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import fields
 from functools import partial
@@ -216,7 +217,8 @@ class AugmentPanel(Panel[AugmentModel]):
             actions = [action for number, action in enumerate(preview._applied[position]) if number in captioned]
             if not actions:
                 return tile
-            return tile._replace(note=str(actions[0]).removeprefix(step_name(actions[0].step).lower() + " "))
+            # The step is named in the list, so "rotated 10°" can be "10°".
+            return tile._replace(note=re.sub(rf"(?i)^{re.escape(step_name(actions[0].step))}\w* ", "", str(actions[0])))
 
         def load(positions: list[int]) -> list[Tile]:
             return list(map(tile_at, positions))

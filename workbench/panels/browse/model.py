@@ -1,4 +1,4 @@
-"""BrowseModel: a dataset, the part of it that is shown, what has been found in it, and what has been decided."""
+"""BrowseModel: a dataset, the part of it that is shown, and the user's actions on it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,33 +15,24 @@ from workbench.data import tabular
 from workbench.data.dataset import Dataset, Remark
 from workbench.data.decisions import Decisions
 from workbench.errors import WorkbenchError, brief, counted
-from workbench.explore.audit import audit
-from workbench.explore.embedding import Embeddings, Map, check_embeddings, checkable_classes, embed
+from workbench.explore.embedding import Embeddings, Map
 from workbench.formats.registry import FORMATS
 from workbench.panels.base.jobs import Action, Cancelled, do_nothing
 from workbench.panels.base.model import Fix, Notice
 from workbench.panels.base.session import Session
 from workbench.panels.base.settings import call, changed_from, free_name
 from workbench.panels.base.source import SourceModel
-from workbench.panels.browse.remedies import KINDS, OUTLIERS, SUSPECTS
+from workbench.panels.browse.analysis import Analysis, Subset
+from workbench.panels.browse.remedies import KINDS, SUSPECTS, examples_to_fix
 from workbench.panels.browse.review import Review
 from workbench.panels.convert.model import written_notice
 from workbench.tfrecord.records import Records
-from workbench.viz.findings import Finding, Findings
 
 ALL = "All"
 UNLABELLED = "Unlabelled"
 MISTAKES = "Mistakes"
 LASSOED = "On the map"
 CLASS_KEYS = "1234567890"
-_SIMILAR_COUNT = 48  # images
-
-
-class Subset(NamedTuple):
-    """Some examples that the list under “Show” offers."""
-
-    data: Dataset
-    python: str = ""  # that gives them, if it is not a selection from `records`
 
 
 class Filters(NamedTuple):
@@ -54,7 +45,8 @@ class Filters(NamedTuple):
 
 
 class BrowseModel(SourceModel):
-    review: Review  # once a source has opened
+    review: Review  # these two exist once a source has opened
+    analysis: Analysis
 
     def __init__(self, decisions: Decisions | files.PathLike | None = None, session: Session | None = None) -> None:
         super().__init__(session)
@@ -69,6 +61,17 @@ class BrowseModel(SourceModel):
         self._writing = self.runner(is_long=True)
         self.forget()
 
+    @property
+    def subsets(self) -> dict[str, Subset]:
+        """All that the list under “Show” offers, by name."""
+        if self.source is None:
+            return {}
+        return self._subsets | self.analysis.audited | (self.analysis.remarked or {})
+
+    @property
+    def map(self) -> Map | None:
+        return None if self.source is None else self.analysis.map
+
     # Opening
 
     def forget(self) -> None:
@@ -76,16 +79,13 @@ class BrowseModel(SourceModel):
         self._analyzing.cancel()
         self.column_names: list[str] = []
         self.split_counts: dict[str, int] = {}
-        self.subsets: dict[str, Subset] = {}
+        self._subsets: dict[str, Subset] = {}
         self.filters = Filters()
         self.shown: Dataset | None = None
         self._shown_from = Subset(None)  # type: ignore[arg-type]
         self.selected: list[int] = []  # the indices of examples
         self.relabel_choice: str | None = None  # None takes the suggestions
-        self.space: Embeddings | None = None
-        self.map: Map | None = None
-        self.findings: Findings | None = None
-        self._calls: dict[str, list[str]] = {}  # the Python for what has been done
+        self._apply_lines: list[str] = []
 
     def inspect(self, data: Dataset, progress: Watcher) -> tuple[Review, list[str]]:
         return Review(data, self._decisions_argument), tabular.column_names(data._catalog, data._spread(16))
@@ -94,7 +94,7 @@ class BrowseModel(SourceModel):
         self.review, self.column_names = inspection
         self.split_counts = {name: len(part) for name, part in data.splits.items()}
         self.out = free_name(f"{data.path.resolve().name.split('.')[0]}-clean")
-        self.is_map = False
+        self.analysis = Analysis(data, self.embeddings_argument)
         self._list_decisions()
         self.filter()
         for guess in data.guesses[:1]:
@@ -103,15 +103,14 @@ class BrowseModel(SourceModel):
             self.say(
                 "These images have no classes yet. Add some at the left, then select an image and press 1, 2, …", "info"
             )
-        space, self.embeddings_argument = self.embeddings_argument, None
-        mistakes, self.mistakes_argument = self.mistakes_argument, None
+        self.show_map(self.embeddings_argument is not None)
+        self.embeddings_argument = None
+        mistakes = self.mistakes_argument
+        self.mistakes_argument = None
         if mistakes is not None:
             self._show_mistakes(mistakes)
         elif self.session.data is None or self.session.data._catalog is not data._catalog:
             self.session.share("data", data)
-        if space is not None:
-            self.is_map = True
-            self._analyze(lambda progress: check_embeddings(space, data), self._on_embedded)
 
     def on_session_change(self, name: str) -> None:
         data = self.session.data
@@ -152,7 +151,7 @@ class BrowseModel(SourceModel):
 
     def show_only(self, name: str, subset: Subset | None = None) -> None:
         if subset:
-            self.subsets[name] = subset
+            self._subsets[name] = subset
         self.filters = Filters(name)
         self.filter()
 
@@ -169,9 +168,9 @@ class BrowseModel(SourceModel):
         self.filter(lambda: on_found(int(np.argmax(indices == index))))
 
     def show_lassoed(self, is_inside: NDArray[np.bool_]) -> None:
-        assert self.source is not None and self.space is not None
+        assert self.map is not None
         if is_inside.any():
-            self.show_only(LASSOED, Subset(self.source.select(self.space.data.indices[is_inside])))
+            self.show_only(LASSOED, Subset(self.review.data.select(self.map._embeddings.data.indices[is_inside])))
         elif self.filters.subset == LASSOED:
             self.show_only(ALL)
 
@@ -185,23 +184,13 @@ class BrowseModel(SourceModel):
     # Finding problems
 
     def find_problems(self) -> None:
-        def show(findings: Findings) -> None:
-            assert self.source is not None
-            self.findings = findings
-            self._calls["audit"] = [f"findings = wb.audit(records{', embeddings=space' if space else ''})"]
-            for kind in KINDS:
-                if kind in (SUSPECTS, OUTLIERS):  # those two are listed with their remarks
-                    continue
-                self.subsets.pop(kind, None)
-                if self._findings_of(kind):
-                    indices = dict.fromkeys(index for finding in self._findings_of(kind) for index in finding.records)
-                    self.subsets[kind] = Subset(self.source.select(indices))
+        def show(count: int) -> None:
             self.show_only(next((kind for kind in KINDS if kind in self.subsets), ALL))
-            more = [] if space or not self.source._has_images else [Fix("Check the labels too", self.explore)]
-            self.say(f"Found {counted(len(findings), 'problem')}.", "info" if findings else "success", *more)
+            can_check = self.analysis.remarked is None and self.review.data._has_images
+            more = [Fix("Check the labels too", self.explore)] if can_check else []
+            self.say(f"Found {counted(count, 'problem')}.", "info" if count else "success", *more)
 
-        space = self.space
-        self._analyze(partial(audit, self.review.data, embeddings=space), show)
+        self._analyze(self.analysis.audit, show)
 
     def show_map(self, is_map: bool) -> None:
         self.is_map = is_map
@@ -209,27 +198,14 @@ class BrowseModel(SourceModel):
             self.explore()
 
     def find_similar(self) -> None:
-        index = self.selected[0]
-
-        def show() -> None:
-            assert self.source is not None and self.space is not None
-            similar = self.source._remarked(self.space.similar(index, _SIMILAR_COUNT)._remarks)
-            self.show_only("Similar", Subset(similar, f"space.similar({index}, count={_SIMILAR_COUNT})"))
-
-        if self.space:
-            show()
-        else:
-            self._analyze(partial(embed, self.review.data), partial(self._on_embedded, then=show))
+        self._analyze(partial(self.analysis.similar, self.selected[0]), partial(self.show_only, "Similar"))
 
     def explore(self) -> None:
-        """Take the next step that is missing: the embeddings, the map if it is wanted, and then the slower lists."""
-        space = self.space
-        if space is None:
-            self._analyze(partial(embed, self.review.data), self._on_embedded)
-        elif self.is_map and self.map is None:
-            self._analyze(space.map, self._on_mapped)
-        elif "lists" not in self._calls:
-            self._analyze(partial(_suspects_and_outliers, space), self._on_listed)
+        """Draw the map if it is wanted, and only then look for suspect labels and outliers, which takes longer."""
+        if self.is_map and self.map is None:
+            self._analyze(self.analysis.draw_map, lambda _: self.explore())
+        elif self.analysis.remarked is None:
+            self._analyze(self.analysis.check_labels, do_nothing if self.is_map else partial(self.say, level="info"))
 
     def verify(self) -> None:
         def show(faults: list[Any]) -> None:
@@ -242,28 +218,22 @@ class BrowseModel(SourceModel):
         kind = self.filters.subset
         if kind not in KINDS or self.error or any(notice.level == "success" for notice in self.notices):
             return []
-        first, *others = self._findings_of(kind)
+        first, *others = self.analysis.findings_of(kind)
         text = first.message + (f" There are {len(others):,} more like it." if others else "")
         return [Notice(text, "warn", [Fix(KINDS[kind].button, self.fix_findings)])]
 
     def fix_findings(self) -> None:
-        """Do what the shown kind of finding asks for. What the user has decided already stays as it is."""
+        """Do what the shown kind of finding asks for."""
         kind = self.filters.subset
-        marks = self.review.marks
-        to_drop = KINDS[kind].to_drop
         if kind in ("undecodable", "class-order"):
             self.apply(**{"skip_bad": True} if kind == "undecodable" else {"layout": None})
             return
-        indices: list[int] = []
-        for finding in self._findings_of(kind):
-            remaining = [int(index) for index in finding.records if marks.get(index) != "dropped"]
-            indices += to_drop(self.review, remaining) if to_drop else remaining
-        undecided = [index for index in dict.fromkeys(indices) if index not in marks]
+        undecided = examples_to_fix(self.review, self.analysis.findings_of(kind))
         if not undecided:
             self.say("These images have been decided already, or they need you to choose between labels.", "info")
             return
         self.say(f"Decided on {counted(len(undecided), 'image')}. Apply writes the new dataset.", "success")
-        if to_drop:
+        if KINDS[kind].to_drop:
             self._decide(self.review.decide, Decisions.drop, self.review.data.select(undecided))
         else:
             self._relabel(undecided, None)
@@ -311,7 +281,7 @@ class BrowseModel(SourceModel):
 
         def show(clean: Records) -> None:
             self._written = clean
-            self._calls["apply"] = lines(repr(data._origin))
+            self._apply_lines = lines(repr(data._origin))
             self.say(written_notice(clean), "success")
             self.session.share_written(data, clean, lines("records", overwrite=True))
 
@@ -323,12 +293,12 @@ class BrowseModel(SourceModel):
     def lines(self) -> list[str]:
         if self.source is None:
             return ["# Choose a dataset first."]
-        lines = [f"records = {self.source._origin!r}", *self._calls.get("embed", ()), *self._calls.get("audit", ())]
+        lines = [f"records = {self.source._origin!r}", *self.analysis.lines()]
         if self.shown is not None:
             start, python = self._shown_from
             selections = self.shown._selections[len((start if python else self.source)._selections) :]
             lines.append(f"shown = {python or 'records'}{''.join(map(str, selections))}")
-        return [*lines, *self._calls.get("apply", ())]
+        return lines + self._apply_lines
 
     def _relabel(self, indices: list[int], name: str | None) -> None:
         names = {}
@@ -354,19 +324,12 @@ class BrowseModel(SourceModel):
         masks = {"Undecided": ~is_decided, "Decided": is_decided}
         if lacks_label.any():
             masks = {UNLABELLED: lacks_label & ~np.isin(indices, list(self.review.changes)), **masks}
-        self.subsets[ALL] = Subset(data)
+        self._subsets[ALL] = Subset(data)
         for name, mask in masks.items():
-            self.subsets[name] = Subset(data._narrowed(indices[mask], ".select({})", indices[mask]))
+            self._subsets[name] = Subset(data._narrowed(indices[mask], ".select({})", indices[mask]))
 
     def _show_mistakes(self, mistakes: Dataset) -> None:
         self.show_only(MISTAKES, Subset(_as_part_of(self.review.data, mistakes)))
-
-    def _findings_of(self, kind: str) -> list[Finding]:
-        if kind in (SUSPECTS, OUTLIERS):
-            indices = self.subsets[kind].data.indices.tolist()
-            words = "may be in the wrong class" if kind == SUSPECTS else "unlike all others"
-            return [Finding(kind, f"{counted(len(indices), 'image')} {words}. Keep those that are right.", indices)]
-        return [finding for finding in self.findings or () if finding.kind == kind]
 
     def _analyze(self, work: Action, on_done: Action) -> None:
         def on_failure(error: Exception) -> None:
@@ -376,33 +339,6 @@ class BrowseModel(SourceModel):
 
         self.begin("Starting…")
         self._analyzing.submit(work, on_done, on_failure=on_failure)
-
-    def _on_embedded(self, space: Embeddings, then: Action | None = None) -> None:
-        self.space = space
-        options = {"preset": space.preset} if space.preset else {}
-        self._calls["embed"] = ["space = " + call("wb.embed", "records", **options)]
-        (then or self.explore)()
-
-    def _on_mapped(self, new_map: Map) -> None:
-        self.map = new_map
-        self.explore()
-
-    def _on_listed(self, lists: dict[str, Subset]) -> None:
-        self._calls["lists"] = []
-        for kind, (data, python) in lists.items():
-            if len(data):
-                self.subsets[kind] = Subset(self.review.data._remarked(data._remarks), python)
-        if not self.is_map:
-            counts = [counted(len(data), kind.replace("-", " ")) for kind, (data, _) in lists.items()]
-            self.say(f"Found {' and '.join(counts)}.", "info")
-
-
-def _suspects_and_outliers(space: Embeddings, progress: Watcher) -> dict[str, Subset]:
-    lists = {}
-    if len(checkable_classes(space.data)) > 1:
-        lists[SUSPECTS] = Subset(space.suspect_labels(progress=progress), "space.suspect_labels()")
-    lists[OUTLIERS] = Subset(space.outliers(progress=progress), "space.outliers()")
-    return lists
 
 
 def _as_part_of(data: Dataset, mistakes: Dataset) -> Dataset:

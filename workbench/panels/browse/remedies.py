@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from workbench.explore.audit import IMBALANCE
 from workbench.panels.browse.review import Review
+from workbench.viz.findings import Finding
 
 SUSPECTS = "suspect-label"
 OUTLIERS = "outlier"
@@ -55,3 +56,12 @@ KINDS = {
     "undecodable": Kind("Corrupt", "Write a dataset without them"),
     "class-order": Kind("Not shuffled", "Write a shuffled dataset"),
 }
+
+
+def examples_to_fix(review: Review, findings: Sequence[Finding]) -> list[int]:
+    """List the examples that the findings' button acts on. What the user has decided already stays as it is."""
+    indices: list[int] = []
+    for finding in findings:
+        remaining = [int(index) for index in finding.records if review.marks.get(index) != "dropped"]
+        indices += (KINDS[finding.kind].to_drop or _all)(review, remaining)
+    return [index for index in dict.fromkeys(indices) if index not in review.marks]

@@ -40,11 +40,11 @@ class Scatter(Component):
         from matplotlib.path import Path
 
         model = self._model
-        if not model.map or not model.space:
+        if not model.map:
             return
         if message["type"] == "hover":
             position = message["position"]
-            index = int(model.space.data.indices[position])
+            index = int(model.map._embeddings.data.indices[position])
             self._loading.submit(
                 lambda progress: {"position": position, **as_json(self._tile_of(index))}, partial(setattr, self, "_tip")
             )

@@ -1,9 +1,7 @@
 """TrainModel: the settings of the next run, the run that is shown, and what is done with its model."""
 
-import os
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,19 +10,17 @@ from typing import Any
 from workbench._util import files
 from workbench._util.progress import Progress, Watcher
 from workbench.augment.recipe import PRESETS, Recipe
-from workbench.data.dataset import Dataset
 from workbench.errors import WorkbenchError, counted
-from workbench.formats.detect import open_dataset
 from workbench.panels.base.jobs import Action, Cancelled
 from workbench.panels.base.model import Fix, Model, Notice
 from workbench.panels.base.session import Session
 from workbench.panels.base.settings import AUTO, Setting, call, changed_from, free_name, not_yet_run, settings_of
-from workbench.panels.train.request import DEVICE_OPTIONS, PLAIN, Outcome, TrainingJob, TrainRequest, holds_run
+from workbench.panels.train import stored
+from workbench.panels.train.request import DEVICE_OPTIONS, PLAIN, Outcome, TrainingJob, TrainRequest
 from workbench.training.comparison import compare
-from workbench.training.options import DEFAULTS, TrainOptions, default_size
+from workbench.training.options import TrainOptions, default_size
 from workbench.training.prediction import Predictions
 from workbench.training.run import Run, open_run
-from workbench.training.state import STATE
 from workbench.viz.plots import History
 
 MILD = "mild"  # the recipe that `train` chooses
@@ -119,15 +115,17 @@ class TrainModel(Model):
         if not self.folder:
             raise WorkbenchError("Type a name beside “Run folder”, under More.")
         options = self.options | more_options
-        return TrainRequest(self.session.data, self.folder, self.recipe, options, has_older_run=holds_run(self.folder))
+        return TrainRequest(
+            self.session.data, self.folder, self.recipe, options, has_older_run=stored.holds_run(self.folder)
+        )
 
     def train(self, **remedies: Any) -> None:
         if self.is_busy:
             return
         self.options |= {name: remedies[name] for name in DEVICE_OPTIONS if name in remedies}
         request = self.request(**remedies)
-        older = _run_in(self.folder)
-        if older and older.best_epoch and not remedies.get("overwrite"):
+        older = stored.trained_run(self.folder)
+        if older and not remedies.get("overwrite"):
             new_folder = free_name(self.folder.rstrip("0123456789").removesuffix("-") or self.folder)
             self.fixes = [
                 Fix(f"Train as {new_folder}", partial(self._train_as, new_folder)),
@@ -145,7 +143,7 @@ class TrainModel(Model):
 
     def resume(self, folder: str) -> None:
         """Continue a stopped run, with its own data and settings. A stopped twin continues its comparison."""
-        first_run = _run_in(folder.removesuffix(PLAIN)) if folder.endswith(PLAIN) else None
+        first_run = stored.trained_run(folder.removesuffix(PLAIN)) if folder.endswith(PLAIN) else None
         if first_run and first_run.finished:
             self._with_run(folder.removesuffix(PLAIN), self._train_plain, needs_own_data=True)
         else:
@@ -224,13 +222,11 @@ class TrainModel(Model):
         self.uses: dict[str, str] = {}  # the Python for what was done with the model
 
     def _list_runs(self) -> None:
-        parent = Path(self.folder).parent
-        states = sorted(parent.expanduser().glob(f"*/{STATE}"), key=os.path.getmtime, reverse=True)
-        self.earlier = [str(parent / path.parent.name) for path in states]
+        self.earlier = stored.runs_beside(self.folder)
         busy = [job.folder + suffix for job in TrainingJob.running for suffix in ("", PLAIN)]
         candidates = [self.folder, self.folder + PLAIN] if self._is_out_given else self.earlier
-        runs = [_run_in(folder) for folder in candidates if files.absolute(folder) not in busy]
-        self.stopped = next((run for run in runs if run and run.best_epoch and not run.finished), None)
+        runs = [stored.trained_run(folder) for folder in candidates if files.absolute(folder) not in busy]
+        self.stopped = next((run for run in runs if run and not run.finished), None)
 
     def _train_as(self, folder: str) -> None:
         self.set_out(folder)
@@ -239,6 +235,9 @@ class TrainModel(Model):
     def _resume_stopped(self) -> None:
         assert self.stopped is not None
         self.resume(str(self.stopped.path))
+
+    def _device_options(self) -> dict[str, Any]:
+        return {name: self.options[name] for name in DEVICE_OPTIONS if name in self.options}
 
     def _has_more_epochs_than(self, run: Run) -> bool:
         epochs = self.options.get("epochs")
@@ -251,14 +250,11 @@ class TrainModel(Model):
 
         def work(progress: Watcher) -> TrainRequest:
             run = open_run(folder, custom=custom)
-            settings = changed_from(TrainOptions, run.settings)
-            if settings.get("model") not in DEFAULTS:  # the user's own, which the run has stored
-                settings.pop("model", None)
+            changes = self._device_options()
             if self._has_more_epochs_than(run):
-                settings["epochs"] = self.options["epochs"]
-            settings |= {name: self.options[name] for name in DEVICE_OPTIONS if name in self.options}
-            records = _data_of(run, data, progress) if needs_own_data or data is None else data
-            return TrainRequest(records, folder, run.recipe, settings, True, has_older_run=True, custom=custom)
+                changes["epochs"] = self.options["epochs"]
+            records = stored.data_of(run, data, progress) if needs_own_data or data is None else data
+            return stored.request_to_open(run, folder, records, changes, custom)
 
         def start(request: TrainRequest) -> None:
             self._take_over(request)
@@ -285,13 +281,14 @@ class TrainModel(Model):
         self._follow(TrainingJob(replace(request, only_opens=False, options={**request.options, "resume": True})))
 
     def _train_plain(self, request: TrainRequest, **remedies: Any) -> None:
-        devices = {name: self.options[name] for name in DEVICE_OPTIONS if name in self.options}
-        older = _run_in(request.out + PLAIN)
+        older = stored.trained_run(request.out + PLAIN)
         run = open_run(request.out)
-        if older and older.best_epoch and not remedies and not _is_twin(older, run):
+        if older and not remedies and not stored.is_twin(older, run):
             self.fixes = [Fix("Replace it", partial(self._train_plain, request, overwrite=True))]
             raise WorkbenchError(f"{older.path} already holds a run, with other data or settings.")
-        self._follow(TrainingJob(replace(request, plain_options=devices | (remedies or {"resume": True}))))
+        self._follow(
+            TrainingJob(replace(request, plain_options=self._device_options() | (remedies or {"resume": True})))
+        )
 
     def _follow(self, job: TrainingJob) -> None:
         request = job.request
@@ -325,7 +322,7 @@ class TrainModel(Model):
             self.seconds = time.monotonic() - job.start_time
         for note in outcome.run.notes:
             self.say(note, "info")
-        if not _was_trained_on(outcome.run, self.ran.records):
+        if not stored.was_trained_on(outcome.run, self.ran.records):
             self.say(
                 f"{self.ran.out} was trained on another dataset. It is scored here on {self.ran.records.path}.", "info"
             )
@@ -341,7 +338,7 @@ class TrainModel(Model):
             self.say("Stopped before an epoch was complete, or while scoring. Any older run is kept.", "info")
         if self.outcome:  # only its twin has failed
             return
-        run = _run_in(request.out)
+        run = stored.trained_run(request.out)
         if isinstance(error, Cancelled) and run and not run.finished:
             self.run = run
             self.histories = {run.path.name: run.history}
@@ -371,28 +368,3 @@ class TrainModel(Model):
 
 def _with_data(request: TrainRequest) -> list[str]:
     return [f"records = {request.records._origin!r}", *request.lines()]
-
-
-def _run_in(folder: str) -> Run | None:
-    with suppress(WorkbenchError):
-        return open_run(folder)
-    return None
-
-
-def _is_twin(plain: Run, run: Run) -> bool:
-    return plain.settings == run.settings and plain._state.data_checksum == run._state.data_checksum
-
-
-def _was_trained_on(run: Run, data: Dataset) -> bool:
-    trained_on = run._state.trained_on
-    return trained_on is None or trained_on.checksum == data._catalog.checksum()
-
-
-def _data_of(run: Run, present: Dataset | None, progress: Watcher) -> Dataset:
-    """Return the dataset that a run was trained on: the one that is open, or else the one that the run names."""
-    source = run._state.source
-    if present is not None and (not source or _was_trained_on(run, present)):
-        return present
-    if not source:
-        raise WorkbenchError(f"{run.path} does not say where its dataset is. Open that dataset first.")
-    return open_dataset(os.path.normpath(run.path / source.path), progress=progress, **source.options)

@@ -1,6 +1,5 @@
 """What the training panel asks for, and the thread that does it, which outlives the panel."""
 
-import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -17,7 +16,6 @@ from workbench.panels.base.jobs import REPORT_EVERY, Cancelled, OnProgress
 from workbench.panels.base.settings import call
 from workbench.training.evaluation import Evaluation
 from workbench.training.run import Run, open_run
-from workbench.training.state import STATE
 
 PLAIN = "-plain"  # ends the name of a run's twin without augmentation
 DEVICE_OPTIONS = ("devices", "xla")
@@ -98,10 +96,6 @@ class TrainRequest:
     def plain_line(self) -> str:
         arguments = ["records", repr(self.out + PLAIN), "recipe=run.recipe.for_evaluation()", "**run.settings"]
         return "other = " + call("wb.train", *arguments, **self.plain_options or {})
-
-
-def holds_run(folder: str) -> bool:
-    return os.path.isfile(os.path.expanduser(f"{folder}/{STATE}"))
 
 
 class TrainingJob:
