@@ -63,6 +63,7 @@ class Survey(Displayed):
     findings: Findings
     notes: list[str]
     layout: str
+    _split_counts: dict[str, int]  # unlike `counts`, these include the examples that have no class
 
     @property
     def written(self) -> int:
@@ -127,11 +128,13 @@ def summarize(task: Task, prepared: Prepared, plan: Plan) -> Survey:
     rows = prepared.rows
     class_names = list(catalog.classes.names)
     counts = {}
+    split_counts = {}
     splits = np.zeros(len(rows), np.int8)
     for number, split in enumerate(dict.fromkeys(shard.split for shard in plan.shards)):
         positions = np.concatenate([shard.positions for shard in plan.shards if shard.split == split])
         tally = np.bincount(catalog.class_indices[positions] + 1, minlength=len(class_names) + 1)[1:]
         counts[split or NO_SPLIT] = dict(zip(class_names, tally.tolist(), strict=True))
+        split_counts[split or NO_SPLIT] = len(positions)
         splits[positions] = number
 
     valid = np.flatnonzero(rows["length"])
@@ -154,6 +157,7 @@ def summarize(task: Task, prepared: Prepared, plan: Plan) -> Survey:
         findings=Findings(_finding(catalog, group, splits) for group in groups),
         notes=notes,
         layout=catalog.format,
+        _split_counts=split_counts,
     )
 
 

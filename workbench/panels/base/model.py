@@ -26,6 +26,7 @@ _OPTION_NAMES = "|".join(
 )
 _ARGUMENT = re.compile(rf"""(?<= )({_OPTION_NAMES})=("[^"]*"|'[^']*'|\([^)]*\)|\w*)""")
 _CALLS = {
+    r"wb\.convert\([^)]*skip_bad=True\)": "“Convert” with “Skip corrupt files”",
     r"wb\.convert(\([^)]*\))?": "“Convert”",
     r"wb\.audit\b": "“Find problems” in the browser",
     r"records\.verify\(\)": "“Verify the checksums” in the browser",

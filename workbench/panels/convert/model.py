@@ -78,7 +78,10 @@ class ConvertModel(SourceModel):
     def on_question(self, error: Exception) -> None:
         super().on_question(error)
         if isinstance(error, WorkbenchError) and error.choices:
-            self.question = Question(self.without_python(Exception.__str__(error)), error.choices)
+            text = self.without_python(Exception.__str__(error))
+            if any(choice.options.get("format") == "unlabelled" for choice in error.choices):
+                text += " To label the images yourself, open their folder in the browser."
+            self.question = Question(text, error.choices)
             self._preview(error.choices[:_MOST_PREVIEWS])
 
     def show_class(self, name: str | None) -> None:
@@ -123,9 +126,10 @@ class ConvertModel(SourceModel):
         """Say what the conversion would write."""
         if self.survey is None:
             return ""
-        splits = [f"{sum(counts.values()):,} {split}" for split, counts in self.survey.counts.items()]
+        splits = [f"{count:,} {split}" for split, count in self.survey._split_counts.items()]
         sizes = list(self.survey.sizes)
-        images = "all {} × {}".format(*sizes[0]) if len(sizes) == 1 else "images keep their sizes"
+        is_one_size = len(sizes) == 1 and all(sizes[0])  # records that are copied whole are not measured
+        images = "all {} × {}".format(*sizes[0]) if is_one_size else "images keep their sizes"
         return " · ".join([", ".join(splits), files.byte_size(self.survey.expected_bytes), images])
 
     def lines(self) -> list[str]:

@@ -115,9 +115,8 @@ class TrainModel(Model):
         if not self.folder:
             raise WorkbenchError("Type a name beside “Run folder”, under More.")
         options = self.options | more_options
-        return TrainRequest(
-            self.session.data, self.folder, self.recipe, options, has_older_run=stored.holds_run(self.folder)
-        )
+        has_older_run = stored.holds_run(self.folder)
+        return TrainRequest(self.session.data, self.folder, self.recipe, options, has_older_run=has_older_run)
 
     def train(self, **remedies: Any) -> None:
         if self.is_busy:
