@@ -75,7 +75,6 @@ def test_from_a_folder_to_a_model_by_clicking_with_a_restart_between(lab, flower
     assert page.locator(".wb-bench").bounding_box()["height"] <= 620
 
     restart_and_run(page)
-    press(page, "4. Train")
     press(page, "Resume")
     sees(page, "on records")
     expect(page.get_by_label("Epochs", exact=True)).to_have_value("500")

@@ -52,6 +52,16 @@ def row(label, button=""):
     return step
 
 
+def new_class(name):
+    """A step for `use`: type into the browser's list of classes."""
+
+    def step(panel):
+        [rows] = [widget for widget in everything_in(panel) if isinstance(widget, RowList) and widget.prompt]
+        rows.receive({"typed": name})
+
+    return step
+
+
 def page(label):
     """A step for `use`: press one of a row of buttons, such as Map."""
 

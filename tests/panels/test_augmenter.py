@@ -169,7 +169,7 @@ def test_the_lab_edits_a_recipe_and_shows_its_tensors(records):
     use(panel, "Add a Clip")
     assert panel.recipe.evaluation is not None
     use(panel, row("Standardize"), row("Standardize", "Remove"), row("Contrast"), row("Contrast", "Move up"))
-    use(panel, row("Flip", "switch"), row("Brightness"), ("Delta (of the range)", 0.5), "Re-roll", "Values")
+    use(panel, row("Flip", "switch"), row("Brightness"), ("Delta", 0.5), "Re-roll", "Values")
     steps = [aug.RandomCrop(48), aug.Flip(enabled=False), aug.Contrast(0.2, 1.8), aug.Brightness(0.5), aug.Clip()]
     assert panel.recipe == wb.Recipe(steps)
     assert "Values run from 0.00 to 1.00" in text_of(panel)
@@ -219,3 +219,11 @@ def test_a_random_function_with_a_fixed_part_keeps_its_own_evaluation(small):
 
     recipe = wb.Recipe([RESIZE, aug.Apply(darken_with_noise)], evaluation=[RESIZE, aug.Apply(darken)])
     assert use(wb.AugmentPanel(small, recipe), ("Add a step", "Flip")).recipe.evaluation == recipe.evaluation
+
+
+def test_undo_takes_back_a_preset_and_a_sliders_whole_move(records):
+    recipe = wb.Recipe([aug.Rotate(10), aug.Resize(16)])
+    panel = use(wb.AugmentPanel(records, recipe), ("Degrees", 20), ("Degrees", 30), ("Presets", "strong"), "Undo")
+    assert panel.recipe[0].degrees == 30
+    assert use(panel, "Undo").recipe == recipe
+    assert control(panel, "Undo").disabled

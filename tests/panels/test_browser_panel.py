@@ -4,6 +4,7 @@ from pathlib import Path
 import fsspec
 import numpy as np
 import pytest
+from PIL import Image
 
 import workbench as wb
 from tests.augment.scenes import scenes
@@ -14,6 +15,7 @@ from tests.panels.driving import (
     everything_in,
     grid_of,
     images_in,
+    new_class,
     page,
     refused,
     repeat,
@@ -62,9 +64,7 @@ def test_quick_changes_of_the_filter_end_on_the_last_one(records):
 
 def test_loose_photos_are_labelled_by_keys_and_written():
     make_tree("loose", {f"IMG_{number:02}.jpg": encoded(photo(number)) for number in range(14)})
-    panel = use(
-        wb.BrowserPanel(Path("loose").absolute()), ("New class", "cat"), ("New class", "dog"), row("Unlabelled")
-    )
+    panel = use(wb.BrowserPanel(Path("loose").absolute()), new_class("cat"), new_class("dog"), row("Unlabelled"))
     use(panel, *(select(position, key="12"[position % 2]) for position in range(10)), select(10, key="d"))
     assert "3 left to label" in text_of(panel)
     assert rows_in(panel)["cat"] == "5"
@@ -174,8 +174,8 @@ def test_decisions_on_a_folder_in_a_bucket_are_found_again(flowers, tmp_path):
 def test_a_new_class_is_made_only_on_purpose(records):
     panel = wb.BrowserPanel(records)
     assert "No class is suggested" in refused(panel, select(0, key="r"))
-    assert "'roses' already" in refused(panel, ("New class", "Roses "))
-    use(panel, ("New class", "weeds"), select(0), ("Relabel", "weeds"), select(1, key="r"))
+    assert "'roses' already" in refused(panel, new_class("Roses "))
+    use(panel, new_class("weeds"), select(0), ("Relabel", "weeds"), select(1, key="r"))
     assert [decision.class_name for decision in panel.decisions] == ["weeds", "weeds"]
 
 
@@ -252,3 +252,34 @@ def test_a_guess_is_overruled_in_the_browser():
 
 def test_records_with_no_image_show_their_features():
     assert "mass: " in tiles_in(use(wb.BrowserPanel(write_records("table", [{"mass": 1.5}]))))[0].tip
+
+
+def test_new_classes_keep_their_keys_in_the_next_panel_and_an_unused_one_can_be_removed():
+    class_tree(".", loose=4)
+    classes = [new_class(name) for name in ("cat", "typo", "dog", "bird")]
+    use(wb.BrowserPanel("loose"), *classes, row("typo", "Remove"), select(0, key="2"), select(1, key="1"))
+    again = use(wb.BrowserPanel("loose"), select(2, key="2"), select(3, key="3"))
+    assert [decision.class_name for decision in again.decisions] == ["dog", "cat", "dog", "bird"]
+
+
+def test_loose_photos_can_be_weeded_without_labelling_them():
+    class_tree(".", loose=4)
+    use(wb.BrowserPanel("loose"), new_class("unused"), select(0, key="d"), WRITE)
+    assert len(wb.open_records("loose-clean")) == 3
+
+
+def test_of_records_without_classes_only_the_labelled_ones_are_written():
+    class_tree(".", loose=5)
+    records = wb.convert(wb.open_dataset("loose", format="unlabelled"), "plain", progress=False)
+    use(wb.BrowserPanel(records), new_class("cat"), select(0, 1, key="1"), WRITE)
+    assert [example.class_name for example in wb.open_records("plain-clean")] == ["cat", "cat"]
+
+
+def test_of_near_duplicates_the_largest_is_kept_and_the_finding_is_then_settled(flowers):
+    shutil.copytree(flowers, "in")
+    original = next(Path("in/roses").iterdir())
+    with Image.open(original) as image:
+        image.reduce(2).save("in/roses/0.jpg", quality=95)
+    panel = use(wb.BrowserPanel("in"), "Find problems", row("Near-duplicates"), "Drop the copies")
+    assert [decision.filename for decision in panel.decisions] == ["roses/0.jpg"]
+    assert "Drop the copies" not in controls(use(panel, row("Near-duplicates")))

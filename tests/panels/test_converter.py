@@ -17,6 +17,7 @@ from tests.panels.driving import (
     repeat,
     row,
     rows_in,
+    select,
     text_of,
     tiles_in,
     use,
@@ -176,3 +177,31 @@ def test_every_question_has_its_buttons_and_speaks_no_python():
         assert {choice.label for choice in panel.error.choices} <= controls(panel).keys()
         assert not re.search(r"wb\.| [a-z_]+=", text)
         panel.close()
+
+
+def test_the_forecast_counts_images_that_have_no_class():
+    make_tree("loose", [f"{number}.jpg" for number in range(5)])
+    panel = wb.ConverterPanel("loose")
+    assert "open their folder in the browser" in refused(panel)
+    assert "4 train, 1 validation" in text_of(use(panel, "Read as images with no labels"))
+
+
+def test_the_workbench_converts_with_what_was_decided_on_the_source_and_on_its_resized_records(flowers):
+    bench = use(wb.Workbench(flowers))
+    first = bench.browser.shown[0].filename
+    use(bench.browser, select(0, key="d"))
+    assert "also applies 1 decision" in text_of(bench.converter)
+    use(bench, ("Size (pixels)", "24"), "Convert")
+    second = bench.browser.shown[0].filename
+    use(bench.browser, select(0, key="d"))
+    refused(bench, ("Size (pixels)", "16"), "Convert")
+    names = {example.filename for example in use(bench, "Replace it").converter.records}
+    assert {example.filename for example in wb.open_dataset(flowers)} - names == {first, second}
+    assert len(repeat(bench.converter)["records"]) == 58
+    assert len(use(bench, "Do not apply them", ("To", "all"), "Convert").converter.records) == 60
+
+
+def test_decisions_on_another_dataset_with_the_same_file_names_are_not_applied():
+    bench = use(wb.Workbench(class_tree("first", a=3, b=3)))
+    use(bench.browser, select(0, key="d"))
+    assert len(use(bench, ("From", str(class_tree("second", a=3, b=3))), "Convert").converter.records) == 6

@@ -84,7 +84,10 @@ def test_a_warning_is_shown_each_time_from_a_job_and_from_an_action():
         ("It is a guess. label_column= picks another.", "It is a guess. “Label column” picks another."),
         ("They are groups. group_column=False turns this off.", "They are groups. “Group by: none” turns this off."),
         ("It was read with label_column=1. Look.", "It was read with “Label column: 1”. Look."),
-        ("It is bad. wb.convert(data, out, skip_bad=True) saves it.", "It is bad. “Convert” with “Skip corrupt files” saves it."),
+        (
+            "It is bad. wb.convert(data, out, skip_bad=True) saves it.",
+            "It is bad. “Convert” with “Skip corrupt files” saves it.",
+        ),
         ("It moved. wb.extend keeps it. Look.", "It moved. Look."),
         ("Left out a.jpg. keep_columns= keeps them.", "Left out a.jpg."),
     ],

@@ -165,3 +165,38 @@ def test_an_export_asks_before_it_replaces(opened, name):
     make_tree(".", {"served/saved_model.pb": b"mine", "model.tflite": b"mine"})
     assert f"{name} exists" in text_of(use(opened, ("Model file", name), "Export the model"))
     assert "Replace it" not in controls(use(opened, ("Model file", "new")))
+
+
+def test_an_opened_run_leaves_the_edited_recipe_and_lends_its_settings_to_no_other_model(records, run):
+    shutil.copytree(run.path, "runs/old")
+    bench = use(wb.Workbench(records), ("Add a step", "Hue"))
+    edited = bench.augmenter.recipe
+    trainer = use(bench, ("Earlier runs", "runs/old")).trainer
+    assert bench.augmenter.recipe == edited
+    assert trainer.recipe == run.recipe
+    assert control(trainer, "Learning rate").value
+    use(trainer, ("Epochs", "7"), ("Model", "pretrained model"))
+    assert trainer._model.options == {"model": "pretrained", "epochs": 7}
+    assert trainer.recipe == edited
+
+
+def test_a_stopped_run_whose_records_were_written_again_is_not_offered(records, flowers):
+    shutil.copytree(records.path, "mine")
+    panel = wb.TrainingPanel("mine", "runs/a", recipe=RECIPE, epochs=99)
+    panel.start()
+    stop_once(panel, "runs/a/epoch-002.keras")
+    use(panel)
+    wb.convert(flowers, "mine", seed=5, overwrite=True, progress=False)
+    assert "Resume" not in controls(use(wb.TrainingPanel("mine")))
+    assert "mine has changed since runs/a began" in refused(wb.TrainingPanel(), "Resume")
+
+
+def test_decisions_that_are_not_applied_stop_the_training(records):
+    bench = use(wb.Workbench(records))
+    use(bench.browser, select(0, 1, key="d"))
+    assert "The Browse tab has 2 decisions" in refused(bench, "Train")
+    use(bench, "Apply them first")
+    assert len(bench.trainer._model.request().records) == 58
+    use(bench.browser, select(2, key="d"))
+    assert "The Browse tab has 1 decision" in refused(bench, ("Epochs", "1"), "Train")
+    assert use(bench, "Train without them").trainer.run.finished

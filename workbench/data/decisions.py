@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 
 from workbench._util import documents, files
 from workbench._util.documents import DocumentFormat, require
@@ -57,8 +57,9 @@ class _Entry:
         return Decision(self.record, self.digest, self.filename, self.class_name)
 
 
-@dataclass(frozen=True)
+@dataclass(kw_only=True)
 class _DecisionsFile:
+    new_classes: list[str] | UnsetType = UNSET  # that were added in the browser, in the order of their keys
     decisions: list[_Entry]
 
 
@@ -287,22 +288,25 @@ class Decisions:
 
     def _history(self) -> list[_Entry]:
         try:
-            return _load(self.path)
+            return _load(self.path).decisions
         except WorkbenchError:
             if not os.access(self.path.parent, os.W_OK):
                 raise
         with files.sole_writer(self.path, wait=60):  # another writer may be in the middle of a call
-            return _load_or_repair(self.path)
+            return _load_or_repair(self.path).decisions
 
     @contextmanager
-    def _changing(self) -> Iterator[list[_Entry]]:
+    def _changing(self, new_classes: list[str] | None = None) -> Iterator[list[_Entry]]:
         # Read afresh under a lock, so that two panels on one file keep each other's decisions.
         with files.sole_writer(self.path, wait=60):
-            history = _load_or_repair(self.path)
+            document = _load_or_repair(self.path)
+            history = document.decisions
+            if new_classes is not None:
+                document.new_classes = new_classes
             documents.remove_repair_note(self.path)
             yield history
             self._summary = None
-            _FORMAT.save(self.path, _DecisionsFile(history))
+            _FORMAT.save(self.path, document)
             if history:
                 self._summary = _Summary()
                 self._summary.add(history, self.path)
@@ -321,7 +325,7 @@ class _Unsaved(Decisions):
         return self._entries
 
     @contextmanager
-    def _changing(self) -> Iterator[list[_Entry]]:
+    def _changing(self, new_classes: list[str] | None = None) -> Iterator[list[_Entry]]:
         yield self._entries
 
 
@@ -335,6 +339,16 @@ def latest_call(decisions: Decisions) -> list[Decision]:
     """List the examples of the call that `undo()` would take back."""
     history = decisions._history()
     return [entry.decision for entry in history if entry.call == history[-1].call]
+
+
+def new_classes(decisions: Decisions) -> list[str]:
+    """List the classes that were added in the browser, also those that no example has yet."""
+    return _load(decisions.path).new_classes or []
+
+
+def save_new_classes(decisions: Decisions, names: list[str]) -> None:
+    with decisions._changing(names):
+        pass
 
 
 def relabel_each(decisions: Decisions, by_class: Mapping[str, Dataset]) -> None:
@@ -380,11 +394,11 @@ def _in_force(history: list[_Entry]) -> list[_Entry]:
     return [entry for entry in latest.values() if not entry.is_cleared]
 
 
-def _load(path: Path) -> list[_Entry]:
-    return _FORMAT.load(path).decisions if os.path.exists(path) else []
+def _load(path: Path) -> _DecisionsFile:
+    return _FORMAT.load(path) if os.path.exists(path) else _DecisionsFile(decisions=[])
 
 
-def _load_or_repair(path: Path) -> list[_Entry]:
+def _load_or_repair(path: Path) -> _DecisionsFile:
     """Load a file, after undoing any call that was cut off. The caller holds the lock."""
     with suppress(WorkbenchError):
         return _load(path)

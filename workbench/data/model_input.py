@@ -71,8 +71,9 @@ def labelled(data: Dataset, classes: ClassMap) -> Labelled:
     labels = class_indices_among(classes, data)
     is_known = labels != NO_CLASS
     if not is_known.any():
+        present = data.class_names if (data._class_indices != NO_CLASS).any() else []
         raise WorkbenchError(
-            f"The model knows {listed(classes.names)}, and {data.path} has {listed(data.class_names) or 'no labels'}.",
+            f"The model knows {listed(classes.names)}, and {data.path} has {listed(present) or 'no labels'}.",
             advice="In evaluate, give this dataset's name for each of the model's classes, in order, as "
             "{class_names=}. For images with no labels, use predict.",
         )

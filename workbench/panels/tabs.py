@@ -43,19 +43,19 @@ class WorkbenchModel(Model):
         self.convert.act(self.convert.use, source)
         self.browse.act(self.browse.use, source)
         self.train.act(self.train.open)
-        if self.train.is_busy:  # it follows an earlier panel's job
+        if self.train.is_busy or (self.train.stopped and source is None):  # an earlier panel's job, or its run
             self.tab = _TABS["4. Train"]
 
     def on_session_change(self, name: str) -> None:
         session = self.session
-        if name == "mistakes":
+        if name in ("mistakes", "wants_applying"):
             self.tab = _TABS["2. Browse"]
         elif name in ("data", "model") and session.data is not None and session.recipe == self._first_recipe:
             # The user has not edited the recipe, so it follows the data and the model.
             steps = list(default_recipe(session.data, session.model))
             steps.insert(usual_position(steps, aug.Flip()), aug.Flip(enabled=False))
             self._first_recipe = Recipe(steps)
-            self.augment.load(self._first_recipe)
+            session.share("recipe", self._first_recipe)
 
     def save_script(self, code: str) -> None:
         self.save("the script", self.script_path, lambda path: files.write_bytes(path, code.encode()))
@@ -65,7 +65,7 @@ class WorkbenchModel(Model):
         if self.session.data is None:
             return ["# Convert or open a dataset first."]
         request = ran or self.train.request()
-        if ran and self.session.has_replaced(ran.records):
+        if ran and not self.session.knows_origin_of(ran.records):
             # The script would find other data there, and must not replace the run with a model of that.
             request = replace(ran, options=ran.settings, has_older_run=True)
         data_lines = self.session.lines_for(request.records)

@@ -221,8 +221,8 @@ def scores_html(evaluation: Evaluation) -> str:
 
 def _scores(evaluation: Evaluation) -> list[Block]:
     figures: list[Block] = [
-        markup.table(*score_table(evaluation)),
         evaluation._figure(),
+        markup.table(*score_table(evaluation)),
         evaluation.reliability(),
     ]
     return [markup.paragraph(evaluation, bold=True), markup.notices(evaluation.notes, "info"), Row(figures)]

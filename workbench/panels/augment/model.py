@@ -1,7 +1,7 @@
 """AugmentModel: a recipe that is being edited, its preview, and what lint says of it."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from workbench.panels.augment.editing import Address
 from workbench.panels.augment.fixes import find_fix
 from workbench.panels.base.model import Fix, Model, Notice
 from workbench.panels.base.session import Session
-from workbench.panels.base.settings import call, changed_from
+from workbench.panels.base.settings import Setting, call, changed_from
 from workbench.viz.findings import Finding
 
 _CACHE_BYTES = 512 << 20
@@ -49,6 +49,9 @@ class PreviewOptions:
         return Style(*(getattr(self, name) for name in Style._fields))
 
 
+SETTINGS = [Setting.of(option) for option in fields(PreviewOptions) if option.name != "view"]
+
+
 class Drawing(NamedTuple):
     """All that decides a preview, so that one which was released can be made again."""
 
@@ -64,10 +67,13 @@ class AugmentModel(Model):
         self.custom = list(custom)
         self.menu = editing.step_menu(self.custom)
         self.options = PreviewOptions()
+        self.labels |= {setting.name: setting.label for setting in SETTINGS}
         self.held: Recipe | None = None
         self.chosen: Address = (0,)
         self.load_count = 0  # goes up when the recipe is replaced, and not when it is edited
         self._edited: Recipe | None = None
+        self.earlier: list[Recipe] = []  # for Undo
+        self._changing: tuple[Address, str] | None = None  # the setting whose moves count as one edit
         self.recipe_path = "recipe.json"
         self.grid_path = "grid.png"
         self.drawn: Drawing | None = None
@@ -109,8 +115,15 @@ class AugmentModel(Model):
 
     # Editing
 
-    def load(self, recipe: Recipe) -> None:
+    def load(self, recipe: Recipe, changing: tuple[Address, str] | None = None) -> None:
+        if self.session.recipe is not None and (changing is None or changing != self._changing):
+            self.earlier.append(self.recipe)
+        self._changing = changing
         self.session.share("recipe", recipe)
+
+    def undo(self) -> None:
+        self._changing = None
+        self.session.share("recipe", self.earlier.pop())
 
     def load_preset(self, name: str) -> None:
         self.load(PRESETS[name](editing.final_side(self.recipe.steps)))
@@ -144,7 +157,7 @@ class AugmentModel(Model):
         def set_value(steps: list[Step]) -> None:
             steps[address[-1]] = editing.with_setting(steps[address[-1]], name, value)
 
-        self._edit(address[:-1], set_value)
+        self._edit(address[:-1], set_value, (address, name))
 
     # Looking
 
@@ -221,9 +234,11 @@ class AugmentModel(Model):
         self.set_option("mark_range", True)
         self.say("Magenta marks values above 1, and cyan those below 0.", "info")
 
-    def _edit(self, outer: Address, change: Callable[[list[Step]], object]) -> None:
+    def _edit(
+        self, outer: Address, change: Callable[[list[Step]], object], changing: tuple[Address, str] | None = None
+    ) -> None:
         self._edited = editing.with_steps(self.recipe, editing.with_list(self.recipe.steps, outer, change))
-        self.load(self._edited)
+        self.load(self._edited, changing)
 
     def _draw(self) -> None:
         if self.session.data is None or self.session.recipe is None:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -18,12 +17,11 @@ from workbench.augment.steps.step import Step
 from workbench.formats.detect import DatasetLike
 from workbench.panels.augment import editing
 from workbench.panels.augment.fixes import culprit_of
-from workbench.panels.augment.model import AugmentModel, Drawing, PreviewOptions
+from workbench.panels.augment.model import SETTINGS, AugmentModel, Drawing
 from workbench.panels.base.components import Row, RowList
 from workbench.panels.base.grid import NOTHING, GridContent, Tile, TileGrid, captioned_tile, large_view
 from workbench.panels.base.links import Links, group
 from workbench.panels.base.panel import Panel
-from workbench.panels.base.settings import Setting
 from workbench.viz import markup, plots
 
 _VIEWS = {
@@ -33,7 +31,6 @@ _VIEWS = {
     "Extremes": "extremes",
     "Evaluation": "evaluation",
 }
-_SETTINGS = [Setting.of(option) for option in fields(PreviewOptions)[1:]]
 
 
 class AugmentPanel(Panel[AugmentModel]):
@@ -105,7 +102,7 @@ class AugmentPanel(Panel[AugmentModel]):
             group("wb-grow"),
             links.control(hold, lambda: model.held is not None, model.hold),
             self._menu(
-                "More", "top right", links.form(lambda: _SETTINGS, lambda: vars(model.options), model.set_option)
+                "More", "top right", links.form(lambda: SETTINGS, lambda: vars(model.options), model.set_option)
             ),
             links.button("Re-roll", model.reroll, button_style="primary"),
         ]
@@ -145,6 +142,7 @@ class AugmentPanel(Panel[AugmentModel]):
             toolbar,
             body,
             [links.text(self._status, "wb-muted wb-grow")],
+            links.button("Undo", model.undo, "wb-quiet", enabled=lambda: model.earlier),
             self._menu("Values", "bottom right", histograms, css="wb-quiet"),
             self._code_menu(),
             self._code_menu("TensorFlow code", lambda: model.recipe.tensorflow_code()),
@@ -215,10 +213,9 @@ class AugmentPanel(Panel[AugmentModel]):
             preview = model.preview(drawn)
             tile = captioned_tile(*preview._grid.tiles[position], drawn.data.class_names)
             actions = [action for number, action in enumerate(preview._applied[position]) if number in captioned]
-            if not actions:
-                return tile
-            # The step is named in the list, so "rotated 10°" can be "10°".
-            return tile._replace(note=re.sub(rf"(?i)^{re.escape(step_name(actions[0].step))}\w* ", "", str(actions[0])))
+            if actions:
+                return tile._replace(note=_without_name(str(actions[0]), step_name(actions[0].step)))
+            return tile._replace(note=_without_name(tile.note, tile.title.rpartition(" ")[2]))
 
         def load(positions: list[int]) -> list[Tile]:
             return list(map(tile_at, positions))
@@ -257,6 +254,11 @@ class AugmentPanel(Panel[AugmentModel]):
 
     def _draw_still(self) -> plots.Plot | None:
         return self._grid.still()
+
+
+def _without_name(note: str, step: str) -> str:
+    """Shorten "rotated 10°" to "10°" where Rotate is named nearby. A bare number keeps its word."""
+    return re.sub(rf"(?i)^{re.escape(step)}\w* (?=[-+×]|\d+°)", "", note) if step else note
 
 
 def _in_brief(step: Step) -> str:

@@ -49,19 +49,26 @@ class Row(NamedTuple):
 
 
 class RowList(Component):
-    """A list of rows to click, which static/list.js draws."""
+    """A list of rows to click, which static/list.js draws. With a `prompt`, it ends in a box for adding a row."""
 
     _esm = static("common.js", "list.js")
 
     label = t.Unicode().tag(sync=True)
+    prompt = t.Unicode().tag(sync=True)
     rows: Any = t.List().tag(sync=True)
 
-    def __init__(self, links: Links, label: str, read: Callable[[], Sequence[Row]]) -> None:
-        super().__init__(links, label=label)
+    def __init__(
+        self, links: Links, label: str, read: Callable[[], Sequence[Row]], prompt: str = "", add: Action = do_nothing
+    ) -> None:
+        super().__init__(links, label=label, prompt=prompt)
+        self._add = add
         self._read = read
         links.traits(self, rows=lambda: list(map(_as_json, read())))
 
     def receive(self, message: Mapping[str, Any]) -> None:
+        if "typed" in message:
+            self._model.act(self._add, message["typed"])
+            return
         for row in self._read()[message["row"] : message["row"] + 1]:
             action = row.buttons.get(message["button"]) if message.get("button") else row.action
             if action and row.label == message["label"]:  # the page may have shown an earlier list

@@ -32,6 +32,7 @@ _CALLS = {
     r"records\.verify\(\)": "“Verify the checksums” in the browser",
     r"wb\.train\b": "Training",
     r"\baug\.(?=[A-Z])": "",
+    r"\ba p below": "a “Chance” below",
 }
 _PYTHON = re.compile(rf"\bwb\.\w|`\.|(?<= )({_OPTION_NAMES}|split|custom|evaluation|validation)=")
 
@@ -230,7 +231,10 @@ class Model:
     def _error_text(self, error: Exception) -> str:
         if not isinstance(error, WorkbenchError):
             return f"{type(error).__name__}: {error}"
+        if error.choices and not self.fixes:
+            return f"{Exception.__str__(error)} Convert it first: the converter asks how to read it."
         text = Exception.__str__(error) if self.fixes else worded(error, "{}={}".format)
-        if error._setting in self.labels and text.startswith(error._setting):
-            return f"“{self.labels[error._setting]}”{text.removeprefix(error._setting)}"
+        first_word, _, rest = text.partition(" ")
+        if first_word in self.labels and (first_word == error._setting or rest.startswith("is ")):
+            return f"“{self.labels[first_word]}” {rest}"
         return text.strip()

@@ -152,14 +152,17 @@ class Panel(w.VBox, Generic[ModelT]):
             links.text(lambda: model.activity, "wb-muted"),
             links.button("Cancel", model.stop, "wb-quiet wb-cancel"),
         )
-        links.shown_if(lambda: model.is_busy, meter)
-        resting = links.shown_if(lambda: not model.is_busy, group("wb-row wb-grow", *status))
+        links.shown_if(self._shows_progress, meter)
+        resting = links.shown_if(lambda: not self._shows_progress(), group("wb-row wb-grow", *status))
         self._start_showing(
             group("wb-row wb-toolbar", *toolbar),
             self._banners(),
             group("wb-body", *body, *self._menus),
             group("wb-row wb-footer", resting, meter, *footer),
         )
+
+    def _shows_progress(self) -> bool:
+        return self._model.is_busy
 
     def _start_showing(self, *parts: w.Widget) -> None:
         self.children = (styled(w.HTML(_STYLE), "wb-style"), *parts)

@@ -27,13 +27,19 @@ class Setting(NamedTuple):
     def of(cls, option: Field[Any]) -> Self:
         """Describe a field of a job's options or of a step."""
         metadata = option.metadata
-        label = label_of(option) + (f" ({metadata['unit']})" if metadata.get("unit") else "")
+        label = label_of(option)
+        help = metadata.get("help", "")
+        unit = metadata.get("unit") or ""
+        if unit.startswith("of "):  # as in "of the range", which is too long for a label
+            help = f"{help} It is a share {unit}.".strip()
+        elif unit:
+            label += f" ({unit})"
         choices = {choice: choice for choice in metadata.get("choices", ())}
         if option.type == bool | None:
             choices = {"on": True, "off": False}
         if choices and option.default is None:
             choices = {AUTO: None, **choices}
-        return cls(option.name, label, option.default, choices, None, is_whole(option), metadata.get("help", ""))
+        return cls(option.name, label, option.default, choices, None, is_whole(option), help)
 
 
 def settings_of(options_class: type, *names: str) -> list[Setting]:
@@ -42,10 +48,12 @@ def settings_of(options_class: type, *names: str) -> list[Setting]:
 
 
 def parsed(typed: str) -> Any:
-    """Read `0.8`, `32 x 32 x 3` or `0, 255`. An empty box gives None, and other text stays for its check to refuse."""
+    """Read `0.8`, `80%`, `32 x 32 x 3` or `0, 255`. No text gives None. Other text stays, for a check to refuse."""
     text = cleaned(typed)
     parts = re.split(r"\s*[xX×, ]\s*", text.strip("()"))
     with suppress(ValueError):
+        if text.endswith("%"):
+            return float(text[:-1]) / 100
         numbers = [int(part) if part.lstrip("-").isdecimal() else float(part) for part in parts]
         return tuple(numbers) if len(numbers) > 1 else numbers[0]
     return text or None

@@ -9,23 +9,22 @@ from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.progress import Watcher
-from workbench.conversion.convert import convert
 from workbench.conversion.options import ConvertOptions
 from workbench.data import tabular
 from workbench.data.dataset import Dataset, Remark
-from workbench.data.decisions import Decisions
+from workbench.data.decisions import Decision, Decisions
 from workbench.errors import WorkbenchError, brief, counted
 from workbench.explore.embedding import Embeddings, Map
 from workbench.formats.registry import FORMATS
 from workbench.panels.base.jobs import Action, Cancelled, do_nothing
 from workbench.panels.base.model import Fix, Notice
 from workbench.panels.base.session import Session
-from workbench.panels.base.settings import call, changed_from, free_name
+from workbench.panels.base.settings import changed_from, free_name
 from workbench.panels.base.source import SourceModel
 from workbench.panels.browse.analysis import Analysis, Subset
-from workbench.panels.browse.remedies import KINDS, SUSPECTS, examples_to_fix
+from workbench.panels.browse.remedies import KINDS, REWRITES, SUSPECTS, examples_to_fix, is_settled
 from workbench.panels.browse.review import Review
-from workbench.panels.convert.model import written_notice
+from workbench.panels.convert.model import Conversion, written_notice
 from workbench.tfrecord.records import Records
 
 ALL = "All"
@@ -77,6 +76,7 @@ class BrowseModel(SourceModel):
     def forget(self) -> None:
         self._filtering.cancel()
         self._analyzing.cancel()
+        self.session.unapplied = set()
         self.column_names: list[str] = []
         self.split_counts: dict[str, int] = {}
         self._subsets: dict[str, Subset] = {}
@@ -86,6 +86,7 @@ class BrowseModel(SourceModel):
         self.selected: list[int] = []  # the indices of examples
         self.relabel_choice: str | None = None  # None takes the suggestions
         self._apply_lines: list[str] = []
+        self._applied: set[Decision] = set()
 
     def inspect(self, data: Dataset, progress: Watcher) -> tuple[Review, list[str]]:
         return Review(data, self._decisions_argument), tabular.column_names(data._catalog, data._spread(16))
@@ -99,7 +100,8 @@ class BrowseModel(SourceModel):
         self.filter()
         for guess in data.guesses[:1]:
             self.say(guess, "info")
-        if not self.review.class_names and data._has_images:
+        schema = data._catalog.schema
+        if not self.review.class_names and data._has_images and not schema.mask_key and not schema.box_keys:
             self.say(
                 "These images have no classes yet. Add some at the left, then select an image and press 1, 2, …", "info"
             )
@@ -117,6 +119,8 @@ class BrowseModel(SourceModel):
         mistakes = self.session.mistakes
         if name == "data" and data is not self.source and data is not self._written:
             self.act(self.use, data)
+        elif name == "wants_applying":
+            self.act(self.apply)
         elif name == "mistakes" and mistakes is not None:
             if self.source is not None and self.source._catalog is mistakes._catalog:
                 self._show_mistakes(mistakes)
@@ -158,6 +162,9 @@ class BrowseModel(SourceModel):
     def select(self, positions: NDArray[np.intp]) -> None:
         self.selected = [] if self.shown is None else self.shown.indices[positions].tolist()
 
+    def positions_of(self, indices: list[int]) -> list[int]:
+        return [] if self.shown is None else np.flatnonzero(np.isin(self.shown.indices, indices)).tolist()
+
     def go_to(self, index: object, on_found: Callable[[int], None]) -> None:
         """Show all examples, and hand the position of one to `on_found`."""
         assert self.source is not None
@@ -188,7 +195,8 @@ class BrowseModel(SourceModel):
             self.show_only(next((kind for kind in KINDS if kind in self.subsets), ALL))
             can_check = self.analysis.remarked is None and self.review.data._has_images
             more = [Fix("Check the labels too", self.explore)] if can_check else []
-            self.say(f"Found {counted(count, 'problem')}.", "info" if count else "success", *more)
+            text = f"Found {counted(count, 'problem')}." if count else "Found no problems."
+            self.say(text, "info" if count else "success", *more)
 
         self._analyze(self.analysis.audit, show)
 
@@ -218,15 +226,18 @@ class BrowseModel(SourceModel):
         kind = self.filters.subset
         if kind not in KINDS or self.error or any(notice.level == "success" for notice in self.notices):
             return []
-        first, *others = self.analysis.findings_of(kind)
+        findings = [finding for finding in self.analysis.findings_of(kind) if not is_settled(self.review, finding)]
+        if not findings:
+            return []
+        first, *others = findings
         text = first.message + (f" There are {len(others):,} more like it." if others else "")
         return [Notice(text, "warn", [Fix(KINDS[kind].button, self.fix_findings)])]
 
     def fix_findings(self) -> None:
         """Do what the shown kind of finding asks for."""
         kind = self.filters.subset
-        if kind in ("undecodable", "class-order"):
-            self.apply(**{"skip_bad": True} if kind == "undecodable" else {"layout": None})
+        if kind in REWRITES:
+            self.apply(**REWRITES[kind])
             return
         undecided = examples_to_fix(self.review, self.analysis.findings_of(kind))
         if not undecided:
@@ -257,13 +268,21 @@ class BrowseModel(SourceModel):
         self.relabel_choice = name
         self.press("r")
 
+    def remove_class(self, name: str) -> None:
+        self.review.remove_class(name)
+        if self.relabel_choice == name:
+            self.relabel_choice = None
+        if self.filters.class_name == name:
+            self.filter(class_name=None)
+
     def to_write(self) -> Dataset:
-        """Return the examples that Apply converts: all of them, but of loose photos only those that have a label."""
+        """Return the examples that Apply converts. Of images that are being labelled, those that have a label."""
         data = self.review.data._whole()
-        if data._catalog.format != FORMATS["unlabelled"].title or not self.review.class_names:
-            return data
-        call = data._call._replace(options={**data._call.options, "format": "unlabelled"})
-        return data._with(_call=call).select(sorted(self.review.changes))
+        if data._catalog.format == FORMATS["unlabelled"].title:  # else `convert` would ask where the labels are
+            data = data._with(_call=data._call._replace(options={**data._call.options, "format": "unlabelled"}))
+        changes = self.review.changes
+        is_labelling = not data.class_names and any(decision.class_name for decision in changes.values())
+        return data.select(sorted(changes)) if is_labelling else data
 
     def apply(self, **remedies: Any) -> None:
         """Write a new dataset, with the decisions applied."""
@@ -271,24 +290,21 @@ class BrowseModel(SourceModel):
         if not self.out:
             raise WorkbenchError("Type a name for the new dataset.")
         data = self.to_write()
-        out = self.out
-        decisions = Decisions.of(self.review.changes.values())
         options = changed_from(ConvertOptions, {"layout": "keep" if isinstance(data, Records) else None} | remedies)
-
-        def lines(source: str, **more_options: bool) -> list[str]:
-            converting = call("wb.convert", source, repr(out), "decisions=decisions", **options | more_options)
-            return [f"decisions = wb.{decisions!r}", f"records = {converting}"]
+        conversion = Conversion(data, self.out, options, list(self.review.changes.values()))
 
         def show(clean: Records) -> None:
             self._written = clean
-            self._apply_lines = lines(repr(data._origin))
+            if self.source is not None and self.source._catalog is data._catalog:
+                self._apply_lines = conversion.lines(repr(data._origin))
+                self._applied = set(conversion.decisions)
+                self._list_decisions()
             self.say(written_notice(clean), "success")
-            self.session.share_written(data, clean, lines("records", overwrite=True))
+            self.session.share_written(data, clean, conversion.lines("records", overwrite=True))
 
         self.begin("Writing…")
-        work = partial(convert, data, out, decisions=decisions, **options)
         on_failure = partial(self.offer_remedies, partial(self.apply, **remedies))
-        self._writing.submit(work, show, on_failure=on_failure, writes=True)
+        self._writing.submit(conversion.perform, show, on_failure=on_failure, writes=True)
 
     def lines(self) -> list[str]:
         if self.source is None:
@@ -325,11 +341,15 @@ class BrowseModel(SourceModel):
         if lacks_label.any():
             masks = {UNLABELLED: lacks_label & ~np.isin(indices, list(self.review.changes)), **masks}
         self._subsets[ALL] = Subset(data)
+        changes = list(self.review.changes.values())
+        self.session.note_decisions(data, self.review.decisions.path, changes)
+        self.session.share("unapplied", set(changes) - self._applied)
         for name, mask in masks.items():
             self._subsets[name] = Subset(data._narrowed(indices[mask], ".select({})", indices[mask]))
 
     def _show_mistakes(self, mistakes: Dataset) -> None:
         self.show_only(MISTAKES, Subset(_as_part_of(self.review.data, mistakes)))
+        self.say("Fix the labels that are wrong. Dropping an image only because it is hard inflates the score.", "info")
 
     def _analyze(self, work: Action, on_done: Action) -> None:
         def on_failure(error: Exception) -> None:

@@ -15,6 +15,7 @@ from workbench.formats.detect import DatasetLike
 from workbench.image.codec import SUFFIXES
 from workbench.panels.base.components import Row, RowList, folder_list, path_box
 from workbench.panels.base.grid import TILE_SIDE, Tile, TileGrid, dataset_content, example_tile
+from workbench.panels.base.jobs import Action
 from workbench.panels.base.links import group, span, styled
 from workbench.panels.base.panel import Panel
 from workbench.panels.base.settings import Setting, parsed
@@ -112,20 +113,16 @@ class BrowserPanel(Panel[BrowseModel]):
         model = self._model
         links = self._links
         self._looks = {setting.name: setting.default for setting in _LOOKS}
-        self._grid = grid = TileGrid(links, "Examples", on_select=model.select, on_key=model.press)
+        self._grid = grid = TileGrid(links, "Examples", on_select=model.select, on_key=self._press)
         links.traits(grid, side=lambda: self._looks["side"], shortcuts=self._shortcuts)
         links.follow(self._grid_subject, lambda _: grid.show(dataset_content(model.shown, self._tile, grid.side)))
         scatter = Scatter(
             links, lambda index: self._tile(model.review.data, index, 160), lambda: self._looks["color_by"]
         )
 
-        new_class = styled(
-            w.Text(description="New class", placeholder="+ New class", continuous_update=False), "wb-unlabelled"
-        )
         sidebar = group(
             "wb-sidebar",
-            RowList(links, "Show", self._subset_and_class_rows),
-            links.control(new_class, str, lambda name: model.review.add_class(name)),
+            RowList(links, "Show", self._subset_and_class_rows, "New class", lambda name: model.review.add_class(name)),
             RowList(links, "Splits", self._split_rows),
         )
         images = group("wb-fill", sidebar, links.shown_if(lambda: model.is_map, styled(scatter, "wb-map-area")), grid)
@@ -211,9 +208,9 @@ class BrowserPanel(Panel[BrowseModel]):
 
         buttons = group(
             "wb-row",
-            links.button("Keep", partial(model.press, "k"), "wb-key-k"),
-            links.button("Drop", partial(model.press, "d"), "wb-key-d"),
-            links.menu("Relabel", classes, model.relabel_as, "wb-narrow"),
+            links.button("Keep", self._moving_on(partial(model.press, "k")), "wb-key-k"),
+            links.button("Drop", self._moving_on(partial(model.press, "d")), "wb-key-d"),
+            links.menu("Relabel", classes, self._moving_on(model.relabel_as), "wb-narrow"),
             links.button("Find similar", model.find_similar, enabled=lambda: len(model.selected) == 1),
         )
         return [links.html(self._count), links.shown_if(lambda: model.selected, buttons)]
@@ -228,12 +225,33 @@ class BrowserPanel(Panel[BrowseModel]):
             links.text(lambda: counted(len(model.review.marks), "decision") if self._is_open() else "", "wb-muted"),
             links.button(
                 "Undo",
-                partial(model.press, "undo"),
+                partial(self._press, "undo"),
                 "wb-quiet",
                 enabled=lambda: self._is_open() and model.review.latest_call,
             ),
             links.traits(apply, disabled=lambda: not (self._is_open() and model.review.changes) or model.is_busy),
         ]
+
+    def _shows_progress(self) -> bool:
+        return self._model.is_busy and not self._model.selected  # whose buttons need the room
+
+    def _press(self, key: str) -> None:
+        """Act on a key. Undo selects the image again, so that the next key is for that one."""
+        undone = self._model.positions_of(self._model.review.latest_indices() if key == "undo" else [])
+        self._model.press(key)
+        if len(undone) == 1:
+            self._grid.go_to(undone[0])
+
+    def _moving_on(self, decide: Action) -> Action:
+        """Make a button select the next image after deciding on a single one, as the page does after a key."""
+
+        def decide_and_move(*arguments: object) -> None:
+            positions = self._model.positions_of(self._model.selected)
+            decide(*arguments)
+            if len(positions) == 1:
+                self._grid.go_to(min(positions[0] + 1, self._grid.count - 1))
+
+        return decide_and_move
 
     def _is_open(self) -> bool:
         return self._model.source is not None
@@ -282,7 +300,9 @@ class BrowserPanel(Panel[BrowseModel]):
         names = model.review.class_names
         for number, name in enumerate(names):
             row = self._filter_row("class_name", name, model.review.class_counts[name])
-            rows.append(row._replace(color=class_color(name, names), key=CLASS_KEYS[number : number + 1]))
+            buttons = {"Remove": partial(model.remove_class, name)} if model.review.is_removable(name) else {}
+            key = CLASS_KEYS[number : number + 1]
+            rows.append(row._replace(color=class_color(name, names), key=key, buttons=buttons))
         return rows
 
     def _split_rows(self) -> list[Row]:
@@ -300,7 +320,11 @@ class BrowserPanel(Panel[BrowseModel]):
 
     def _grid_subject(self) -> object:
         model = self._model
-        return None if model.shown is None else (model.shown, model.review.marks, dict(self._looks), len(model.subsets))
+        return (
+            None
+            if model.shown is None
+            else (model.shown, model.review.marks, model.review.class_names, dict(self._looks), len(model.subsets))
+        )
 
     def _tile(self, data: Dataset, index: int, side: int) -> Tile:
         """Make an example's tile, with what has been decided or else remarked on it."""

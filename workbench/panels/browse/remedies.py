@@ -1,7 +1,8 @@
 """The kinds of findings as the browser lists them, and which examples each one's button drops."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from workbench.explore.audit import IMBALANCE
 from workbench.panels.browse.review import Review
@@ -9,6 +10,8 @@ from workbench.viz.findings import Finding
 
 SUSPECTS = "suspect-label"
 OUTLIERS = "outlier"
+# The kinds that no decision fixes, with the options of the conversion that does.
+REWRITES: dict[str, dict[str, Any]] = {"undecodable": {"skip_bad": True}, "class-order": {"layout": None}}
 
 
 def _all(review: Review, indices: Sequence[int]) -> Sequence[int]:
@@ -16,11 +19,15 @@ def _all(review: Review, indices: Sequence[int]) -> Sequence[int]:
 
 
 def _copies(review: Review, indices: Sequence[int]) -> Sequence[int]:
-    """Keep one copy: one that the user has checked, or else a held-out one. Copies with different labels all stay."""
-    splits = review.data._catalog.splits
+    """Keep one copy: a checked one, else a held-out one, else the largest. Copies with different labels all stay."""
+    catalog = review.data._catalog
+
+    def worth(index: int) -> tuple[bool, int, int]:
+        return index in review.marks, catalog.splits[index], math.prod(catalog.image(index).shape[:2])
+
     if len(set(map(review.class_of, indices))) > 1:
         return []
-    return sorted(indices, key=lambda index: (index not in review.marks, -splits[index]))[1:]
+    return sorted(indices, key=worth, reverse=True)[1:]
 
 
 def _leaked(review: Review, indices: Sequence[int]) -> Sequence[int]:
@@ -65,3 +72,13 @@ def examples_to_fix(review: Review, findings: Sequence[Finding]) -> list[int]:
         remaining = [int(index) for index in finding.records if review.marks.get(index) != "dropped"]
         indices += (KINDS[finding.kind].to_drop or _all)(review, remaining)
     return [index for index in dict.fromkeys(indices) if index not in review.marks]
+
+
+def is_settled(review: Review, finding: Finding) -> bool:
+    """Tell whether the user has dealt with a finding."""
+    remaining = [int(index) for index in finding.records if review.marks.get(index) != "dropped"]
+    if finding.kind == "label-conflict":
+        return len(set(map(review.class_of, remaining))) < 2
+    if finding.kind in REWRITES or not any(index in review.marks for index in finding.records):
+        return False
+    return not examples_to_fix(review, [finding])

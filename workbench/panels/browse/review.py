@@ -10,7 +10,17 @@ import xxhash
 
 from workbench._util import files
 from workbench.data.dataset import Dataset
-from workbench.data.decisions import Decision, Decisions, check_one_class, in_words, latest_call, located, relabel_each
+from workbench.data.decisions import (
+    Decision,
+    Decisions,
+    check_one_class,
+    in_words,
+    latest_call,
+    located,
+    new_classes,
+    relabel_each,
+    save_new_classes,
+)
 from workbench.errors import WorkbenchError
 from workbench.tfrecord.catalog import RecordCatalog
 
@@ -52,12 +62,17 @@ class Review:
         self.marks = {index: self._words[decision] for index, decision in here.items()}  # each decision in words
         self.changes = {index: decision for index, decision in here.items() if self.marks[index] != "kept"}
         new_names = [decision.class_name for decision in self.changes.values() if decision.class_name]
-        self.class_names = list(dict.fromkeys([*self.class_names, *new_names]))
+        self.class_names = list(dict.fromkeys([*self.class_names, *new_classes(self.decisions), *new_names]))
 
         changed = self.data.select(np.isin(self.data.indices, list(self.changes)))
         self.class_counts = Counter[str | None](self._first_counts)
         self.class_counts.subtract(changed.class_counts)
         self.class_counts.update(self.changes[index].class_name for index in changed.indices.tolist())
+
+    def latest_indices(self) -> list[int]:
+        """List the examples here that Undo would change."""
+        indices = [self._indices[decision] for decision in self.latest_call]
+        return [index for index in indices if index is not None]
 
     def class_of(self, index: int) -> str | None:
         """Return an example's class as it has been decided, or None if it has none or is dropped."""
@@ -81,7 +96,13 @@ class Review:
             if other.casefold() == name.casefold():
                 raise WorkbenchError(f"There is a class {other!r} already.")
         if name:
-            self.class_names = [*self.class_names, name]
+            self._set_classes([*self.class_names, name])
+
+    def is_removable(self, name: str) -> bool:
+        return name not in self._first_counts and not self.class_counts[name]
+
+    def remove_class(self, name: str) -> None:
+        self._set_classes([other for other in self.class_names if other != name])
 
     def decide(self, method: Callable[..., None], *arguments: object) -> None:
         """Call a method of Decisions."""
@@ -118,3 +139,7 @@ class Review:
             raise WorkbenchError(
                 f"{self.decisions.path} was changed outside this panel. Check the decided images, and press again."
             )
+
+    def _set_classes(self, names: list[str]) -> None:
+        save_new_classes(self.decisions, [name for name in names if name not in self._first_counts])
+        self.class_names = names

@@ -61,7 +61,8 @@ class Scatter(Component):
         names = list(SPLITS) if color_by == "split" else review.class_names
         groups = (catalog.splits if color_by == "split" else catalog.class_indices).astype(int)
         if color_by == "class":
-            groups[list(changes)] = [names.index(new.class_name) if new.class_name else -1 for new in changes.values()]
+            relabelled = {index: names.index(new.class_name) for index, new in changes.items() if new.class_name}
+            groups[list(relabelled)] = list(relabelled.values())
         colors = np.resize(COLORS, len(names)).tolist()
         with self.hold_sync():
             self.points = dataset_map.points.astype("<f4").tobytes()

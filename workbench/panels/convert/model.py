@@ -1,5 +1,8 @@
 """ConvertModel: a source, what a conversion would make of it, and the conversion."""
 
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +15,8 @@ from workbench.conversion.options import ConvertOptions
 from workbench.conversion.plan import open_sources, plan_task
 from workbench.conversion.survey import Survey, survey
 from workbench.data.dataset import Dataset
-from workbench.errors import Choice, WorkbenchError, counted
+from workbench.data.decisions import Decision, Decisions, located
+from workbench.errors import Choice, CorruptImage, WorkbenchError, counted, warn
 from workbench.formats.detect import open_dataset
 from workbench.panels.base.model import Fix, Notice
 from workbench.panels.base.session import Session
@@ -33,9 +37,19 @@ class Conversion(NamedTuple):
     source: Dataset
     out: str
     options: dict[str, Any]
+    decisions: Sequence[Decision] = ()
 
-    def line(self, source_name: str, **more_options: object) -> str:
-        return "records = " + call("wb.convert", source_name, repr(self.out), **self.options | more_options)
+    def perform(self, progress: Watcher) -> Records:
+        decisions = Decisions.of(self.decisions) if self.decisions else None
+        return convert(self.source, self.out, decisions=decisions, progress=progress, **self.options)
+
+    def lines(self, source_name: str, **more_options: object) -> list[str]:
+        arguments = [source_name, repr(self.out)]
+        lines = []
+        if self.decisions:
+            arguments.append("decisions=decisions")
+            lines.append(f"decisions = wb.{Decisions.of(self.decisions)!r}")
+        return [*lines, "records = " + call("wb.convert", *arguments, **self.options | more_options)]
 
 
 class Question(NamedTuple):
@@ -66,6 +80,7 @@ class ConvertModel(SourceModel):
         self.question: Question | None = None
         self.previews: dict[str, Dataset] = {}  # what each of the question's choices would give, by its label
         self._ran: Conversion | None = None
+        self._applies_decisions = True
 
     def inspect(self, data: Dataset, progress: Watcher) -> Dataset:
         return _classes_in_turn(Dataset(plan_task(open_sources(data, progress), ConvertOptions()).catalog))
@@ -101,21 +116,24 @@ class ConvertModel(SourceModel):
             raise WorkbenchError("There is no source to convert. Choose one first.")
         if not self.out:
             raise WorkbenchError("Type a name for the new dataset beside “To”.")
-        conversion = Conversion(self.source, self.out, self.options | remedies)
-        work = partial(convert, self.source, self.out, **conversion.options)
+        conversion = self._planned(self.source, **remedies)
         if not self.converting.is_busy:
             self._checking.cancel()
             self.begin("Converting…")
             on_failure = partial(self.offer_remedies, partial(self.convert, **remedies))
-            self.converting.submit(work, partial(self._on_converted, conversion), on_failure=on_failure, writes=True)
+            on_done = partial(self._on_converted, conversion)
+            self.converting.submit(conversion.perform, on_done, on_failure=on_failure, writes=True)
 
     def banners(self) -> list[Notice]:
         return [] if self.question else super().banners()  # a question fills the body instead
 
     def problems(self) -> list[Notice]:
-        if self.images is None or self._ran or self.error:
+        if self.source is None or self.images is None or self.error:
             return []
-        problems = [Notice(note, "info") for note in self.images._catalog.notes_of("doubt", "guess", "groups")]
+        problems = self._decision_notices(self.source)
+        if self._ran:
+            return problems
+        problems += [Notice(note, "info") for note in self.images._catalog.notes_of("doubt", "guess", "groups")]
         if self.survey and self.survey.bad and not self.options.get("skip_bad"):
             name, reason = self.survey.bad[0]
             text = f"{counted(len(self.survey.bad), 'file')} cannot be read, such as {name}: {reason}."
@@ -130,17 +148,31 @@ class ConvertModel(SourceModel):
         sizes = list(self.survey.sizes)
         is_one_size = len(sizes) == 1 and all(sizes[0])  # records that are copied whole are not measured
         images = "all {} × {}".format(*sizes[0]) if is_one_size else "images keep their sizes"
-        return " · ".join([", ".join(splits), files.byte_size(self.survey.expected_bytes), images])
+        before = " before the decisions" if self.source is not None and self._decisions(self.source) else ""
+        return " · ".join([", ".join(splits) + before, files.byte_size(self.survey.expected_bytes), images])
 
     def lines(self) -> list[str]:
         if self.source is None:
             return ["# Choose a source first."]
-        planned = Conversion(self.source, self.out, self.options)
+        planned = self._planned(self.source)
         shown = self._ran or planned
-        lines = [f"source = {shown.source._origin!r}", shown.line("source")]
-        if planned.line("", overwrite=True) != shown.line("", overwrite=True):
-            lines += not_yet_run(planned.line("source"))
+        lines = [f"source = {shown.source._origin!r}", *shown.lines("source")]
+        if planned.lines("", overwrite=True) != shown.lines("", overwrite=True):
+            lines += not_yet_run(*planned.lines("source"))
         return lines
+
+    def _planned(self, source: Dataset, **remedies: Any) -> Conversion:
+        return Conversion(source, self.out, self.options | remedies, _carried_over(self._decisions(source), source))
+
+    def _decisions(self, source: Dataset) -> list[Decision]:
+        return self.session.decisions_on(source) if self._applies_decisions else []
+
+    def _decision_notices(self, source: Dataset) -> list[Notice]:
+        count = len(self._decisions(source))
+        if not count:
+            return []
+        fix = Fix("Do not apply them", partial(setattr, self, "_applies_decisions", False))
+        return [Notice(f"Convert also applies {counted(count, 'decision')} from the Browse tab.", "info", [fix])]
 
     def _skip_bad(self) -> None:
         self.set_option("skip_bad", True)
@@ -179,12 +211,31 @@ class ConvertModel(SourceModel):
             self._ran = conversion
             self.options |= {"skip_bad": True} if records.skipped else {}
         self.say(written_notice(records), "success")
-        self.session.share_written(conversion.source, records, [conversion.line("records", overwrite=True)])
+        self.session.share_written(conversion.source, records, conversion.lines("records", overwrite=True))
 
 
 def written_notice(records: Records) -> str:
     skipped = f" It leaves out {counted(len(records.skipped), 'corrupt file')}." if records.skipped else ""
     return f"Wrote {records._summary()}.{skipped}"
+
+
+def _carried_over(decisions: Sequence[Decision], source: Dataset) -> list[Decision]:
+    """Tie decisions to a source's examples. Those that were made on a resized copy are found by their file names."""
+    if not decisions:
+        return []
+    catalog = source._catalog
+    by_content = located(decisions, catalog, {})
+    name_counts = Counter(catalog.filenames)
+    by_name = {name: index for index, name in enumerate(catalog.filenames) if name and name_counts[name] == 1}
+    carried = {}
+    for decision in decisions:
+        index = by_content.get(decision, by_name.get(decision.filename or ""))
+        if index is None:
+            warn("Some decisions are on examples that cannot be found in this source, so they are not applied.")
+            continue
+        with suppress(CorruptImage):
+            carried[index] = Decision(index, catalog.digest(index), catalog.filenames[index], decision.class_name)
+    return list(carried.values())
 
 
 def _classes_in_turn(data: Dataset) -> Dataset:

@@ -31,9 +31,20 @@ function drawRow(model, item, row, position) {
   }
 }
 
+// The page empties this box itself. Python's answer would come later, and erase what was typed since.
+function drawAdder(model, el, prompt) {
+  const box = element("input", "wb-adder", el, { type: "text", placeholder: `+ ${prompt}`, "aria-label": prompt });
+  box.onkeydown = ({ key, isComposing }) => {
+    if (key !== "Enter" || isComposing) return;
+    model.send({ typed: box.value });
+    box.value = "";
+  };
+}
+
 export default {
   render({ model, el }) {
     const list = element("div", "wb-list", el, { role: "group", "aria-label": model.get("label") });
+    if (model.get("prompt")) drawAdder(model, el, model.get("prompt"));
     // A row that has not changed is left alone, or a click that began on it would be lost.
     const draw = () => {
       const rows = model.get("rows");

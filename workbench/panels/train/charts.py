@@ -43,7 +43,7 @@ def cards(model: TrainModel) -> str:
                 f"Always one class: {evaluation.baseline:.0%}",
             ),
             ("Weakest class", weakest, f"{recalls[weakest]:.0%} found"),
-            (f"{run.path.name} {'finished' if run.finished else 'stopped'}", epochs, f"On {run.device}{time}"),
+            (f"{run.path} {'finished' if run.finished else 'stopped'} after", epochs, f"On {run.device}{time}"),
         ]
     return "".join(
         f"<div class='wb-card'>{span(title, 'wb-muted')}{span(figure, 'wb-figure')}{span(note, 'wb-muted')}</div>"
@@ -52,7 +52,7 @@ def cards(model: TrainModel) -> str:
 
 
 def curves(histories: Mapping[str, History]) -> str:
-    """Draw accuracy and loss by epoch. Each run has a color: faint for training, and strong for validation."""
+    """Draw accuracy and loss by epoch. Each run has a color: dashed for training, and solid for validation."""
     histories = {name: history for name, history in histories.items() if history["loss"]}
     return "".join(_chart(metric, histories) for metric in ("accuracy", "loss")) if histories else ""
 
@@ -71,7 +71,7 @@ def _chart(metric: str, histories: Mapping[str, History]) -> str:
     for (name, (training, validation)), color in zip(columns.items(), COLORS, strict=False):
         lines += line(training, color, "wb-faint") + line(validation, color, "")
         legend += f'<span style="color:{color}">{span(name)}</span>'
-    title = f"{span(metric.capitalize(), 'wb-strong')}{legend}{span('validation, and faint: training', 'wb-muted')}"
+    title = f"{span(metric.capitalize(), 'wb-strong')}{legend}{span('solid: validation, dashed: training', 'wb-muted')}"
     ticks = "".join(span(f"{share * top:.1f}") for share in (1, 0.5, 0))
     drawing = f'<svg viewBox="0 0 1 1" preserveAspectRatio="none">{_RULES}{lines}</svg>'
     return f"<figure><header>{title}</header><aside>{ticks}</aside>{drawing}<footer>epoch {epochs}</footer></figure>"

@@ -10,6 +10,7 @@ from typing import Any
 from workbench._util import files
 from workbench._util.progress import Progress, Watcher
 from workbench.augment.recipe import PRESETS, Recipe
+from workbench.data.decisions import Decision
 from workbench.errors import WorkbenchError, counted
 from workbench.panels.base.jobs import Action, Cancelled
 from workbench.panels.base.model import Fix, Model, Notice
@@ -25,6 +26,7 @@ from workbench.viz.plots import History
 
 MILD = "mild"  # the recipe that `train` chooses
 OWN = "your own"  # the session's recipe
+STORED = "as in the run"  # that of the run that was opened or resumed
 [EPOCHS] = settings_of(TrainOptions, "epochs")
 SETTINGS = [
     *settings_of(TrainOptions, "batch_size", "learning_rate", "patience", "seed", "balance_classes", "tensorboard"),
@@ -42,6 +44,8 @@ class TrainModel(Model):
         self.out = str(out or free_name("runs/run"))
         self.options: dict[str, Any] = {}
         self.recipe_name = MILD
+        self.stored_recipe: Recipe | None = None
+        self._inherited: set[str] = set()  # the options that came with that run
         self.earlier: list[str] = []  # the folders of the runs beside `out`
         self.stopped: Run | None = None  # that is offered for resuming
         self.model_path = "model.keras"
@@ -51,6 +55,7 @@ class TrainModel(Model):
         self.labels |= {setting.name: setting.label for setting in (EPOCHS, *SETTINGS, *PRETRAINED_SETTINGS)}
         self._custom = list(custom)
         self._is_out_given = out is not None
+        self._ignored: set[Decision] = set()
         self._job: TrainingJob | None = None
         self.training = self.runner(is_long=True, on_progress=self._on_progress)
         self._using = self.runner(is_long=True)
@@ -71,7 +76,12 @@ class TrainModel(Model):
             # Asking a preset for its size may take a download. Most have the recipes' default size.
             sizes = [] if "preset" in self.options else [default_size(data, self.model_name)]
             return PRESETS[self.recipe_name](*sizes)
-        return self.session.recipe if self.recipe_name == OWN else None
+        return {OWN: self.session.recipe, STORED: self.stored_recipe}.get(self.recipe_name)
+
+    @property
+    def is_data_replaced(self) -> bool:
+        """Whether the shown run's dataset has been written again, so that its images are gone."""
+        return self.ran is not None and self.session.has_replaced(self.ran.records)
 
     def open(self) -> None:
         """Follow a job that an earlier panel left running, or else look for a run that was stopped."""
@@ -90,8 +100,14 @@ class TrainModel(Model):
     def on_session_change(self, name: str) -> None:
         if name == "recipe":
             self.recipe_name = OWN
+        elif name == "data":
+            self._drop_inherited()
+            self._list_runs()
 
     def set_option(self, name: str, value: Any) -> None:
+        self._inherited.discard(name)
+        if name == "model":
+            self._drop_inherited()
         options = changed_from(TrainOptions, self.options | {name: value})
         if options.get("model") != "pretrained":
             options = {name: value for name, value in options.items() if name not in ("fine_tune", "preset")}
@@ -123,6 +139,13 @@ class TrainModel(Model):
             return
         self.options |= {name: remedies[name] for name in DEVICE_OPTIONS if name in remedies}
         request = self.request(**remedies)
+        unapplied = self.session.unapplied
+        if unapplied - self._ignored:
+            self.fixes = [
+                Fix("Apply them first", partial(self.session.share, "wants_applying", True)),
+                Fix("Train without them", partial(self._train_ignoring, unapplied)),
+            ]
+            raise WorkbenchError(f"The Browse tab has {counted(len(unapplied), 'decision')} that this dataset lacks.")
         older = stored.trained_run(self.folder)
         if older and not remedies.get("overwrite"):
             new_folder = free_name(self.folder.rstrip("0123456789").removesuffix("-") or self.folder)
@@ -169,7 +192,10 @@ class TrainModel(Model):
             done = len(self.stopped.history["loss"])
             text = f"{self.stopped.path} stopped after {done} of {counted(self.stopped.settings['epochs'], 'epoch')}."
             problems.append(Notice(text, "info", [Fix("Resume", self._resume_stopped)]))
-        if self.ran and self.ran.records is not self.session.data:
+        if self.ran and self.is_data_replaced:
+            text = f"{self.ran.records.path} has been written again since {self.ran.out} was scored. Train a new run."
+            problems.append(Notice(text, "info"))
+        elif self.ran and self.ran.records is not self.session.data:
             problems.append(Notice(f"The results below are of {self.ran.out} on {self.ran.records.path}.", "info"))
         return problems
 
@@ -225,10 +251,14 @@ class TrainModel(Model):
         busy = [job.folder + suffix for job in TrainingJob.running for suffix in ("", PLAIN)]
         candidates = [self.folder, self.folder + PLAIN] if self._is_out_given else self.earlier
         runs = [stored.trained_run(folder) for folder in candidates if files.absolute(folder) not in busy]
-        self.stopped = next((run for run in runs if run and not run.finished), None)
+        self.stopped = next((run for run in runs if run and stored.can_resume(run, self.session.data)), None)
 
     def _train_as(self, folder: str) -> None:
         self.set_out(folder)
+        self.train()
+
+    def _train_ignoring(self, decisions: set[Decision]) -> None:
+        self._ignored = decisions
         self.train()
 
     def _resume_stopped(self) -> None:
@@ -269,12 +299,17 @@ class TrainModel(Model):
         self.out = request.out
         self._is_out_given = True
         self.options = request.settings
-        if keeps_recipe:
-            return
-        if request.recipe is None:
-            self.recipe_name = MILD
-        else:
-            self.session.share("recipe", request.recipe)
+        self._inherited = request.settings.keys() - {"model", *DEVICE_OPTIONS} if request.only_opens else set()
+        if not keeps_recipe:
+            self.stored_recipe = request.recipe
+            self.recipe_name = MILD if request.recipe is None else STORED
+
+    def _drop_inherited(self) -> None:
+        """Forget a stored run's settings. They include defaults that suit only its model and its data."""
+        self.options = {name: value for name, value in self.options.items() if name not in self._inherited}
+        self._inherited = set()
+        if self.recipe_name == STORED:
+            self.recipe_name = MILD if self.session.recipe is None else OWN
 
     def _resume(self, request: TrainRequest) -> None:
         self._follow(TrainingJob(replace(request, only_opens=False, options={**request.options, "resume": True})))
@@ -285,9 +320,8 @@ class TrainModel(Model):
         if older and not remedies and not stored.is_twin(older, run):
             self.fixes = [Fix("Replace it", partial(self._train_plain, request, overwrite=True))]
             raise WorkbenchError(f"{older.path} already holds a run, with other data or settings.")
-        self._follow(
-            TrainingJob(replace(request, plain_options=self._device_options() | (remedies or {"resume": True})))
-        )
+        options = self._device_options() | (remedies or {"resume": True})
+        self._follow(TrainingJob(replace(request, plain_options=options)))
 
     def _follow(self, job: TrainingJob) -> None:
         request = job.request
@@ -295,7 +329,7 @@ class TrainModel(Model):
         if not is_twin_only:
             self._forget_results()
             self.ran = request
-        if request.plain_options is not None:
+        if request.plain_options is not None or request.options.get("resume"):
             self.histories = {Path(request.out).name: open_run(request.out).history}
         self._job = job
         self.stopped = None
@@ -321,7 +355,7 @@ class TrainModel(Model):
             self.seconds = time.monotonic() - job.start_time
         for note in outcome.run.notes:
             self.say(note, "info")
-        if not stored.was_trained_on(outcome.run, self.ran.records):
+        if job.request.only_opens and not stored.was_trained_on(outcome.run, self.ran.records):
             self.say(
                 f"{self.ran.out} was trained on another dataset. It is scored here on {self.ran.records.path}.", "info"
             )

@@ -14,6 +14,7 @@ from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.panels.augment.editing import as_list
 from workbench.panels.base.components import path_box
 from workbench.panels.base.grid import (
+    NOTHING,
     GridContent,
     Tile,
     TileGrid,
@@ -26,7 +27,7 @@ from workbench.panels.base.links import group, span, styled
 from workbench.panels.base.panel import Panel
 from workbench.panels.base.settings import cleaned
 from workbench.panels.train import charts
-from workbench.panels.train.model import EPOCHS, MILD, OWN, PRETRAINED_SETTINGS, SETTINGS, TrainModel
+from workbench.panels.train.model import EPOCHS, MILD, OWN, PRETRAINED_SETTINGS, SETTINGS, STORED, TrainModel
 from workbench.panels.train.request import Outcome
 from workbench.training.evaluation import Evaluation, scores_html
 from workbench.training.options import DEFAULTS
@@ -155,7 +156,7 @@ class TrainingPanel(Panel[TrainModel]):
             w.ToggleButtons(), lambda: dict(zip(_PAGES, _PAGES, strict=True)), lambda: self._page, self._turn_to
         )
         review = links.shown_if(
-            lambda: len(model.session.observers) > 1,
+            lambda: model.session.has_tabs and not model.is_data_replaced,
             links.button("Review in Browse", model.review_mistakes, "wb-quiet"),
         )
         body = group(
@@ -189,8 +190,12 @@ class TrainingPanel(Panel[TrainModel]):
         links = self._links
 
         def recipes() -> dict[str, str]:
-            names = [MILD, *PRESETS] if model.session.recipe is None else [OWN, MILD, *PRESETS]
-            return {f"recipe: {name}": name for name in names}
+            names = {name: name for name in (MILD, *PRESETS)}
+            if model.stored_recipe is not None:
+                names = {STORED: STORED, **names}
+            if model.session.recipe is not None:
+                names = {"from Augment" if model.session.has_tabs else OWN: OWN, **names}
+            return {f"recipe: {label}": name for label, name in names.items()}
 
         def settings() -> list[Any]:
             return SETTINGS + PRETRAINED_SETTINGS if model.model_name == "pretrained" else SETTINGS
@@ -280,12 +285,15 @@ class TrainingPanel(Panel[TrainModel]):
         return "There are no mistakes." if self._is_on(*_PAGES[:2]) and not model.outcome.evaluation.mistakes else ""
 
     def _grid_subject(self) -> object:
-        return (self._model.outcome, self._page) if self._model.outcome else self._model.session.data
+        model = self._model
+        return (model.outcome, self._page, model.is_data_replaced) if model.outcome else model.session.data
 
     def _content(self) -> GridContent:
         outcome = self._model.outcome
         if outcome is None:
             return dataset_content(self._model.session.data)
+        if self._model.is_data_replaced:
+            return NOTHING
         if self._page == "Heat maps":
             return _heat_maps(outcome)
         return dataset_content(outcome.evaluation.worst, _mistake_tile)

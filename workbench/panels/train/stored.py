@@ -12,6 +12,7 @@ from workbench.errors import WorkbenchError
 from workbench.formats.detect import open_dataset
 from workbench.panels.base.settings import changed_from
 from workbench.panels.train.request import TrainRequest
+from workbench.tfrecord.records import Records
 from workbench.training.options import DEFAULTS, TrainOptions
 from workbench.training.run import Run, open_run
 from workbench.training.state import STATE
@@ -45,6 +46,14 @@ def was_trained_on(run: Run, data: Dataset) -> bool:
     return trained_on is None or trained_on.checksum == data._catalog.checksum()
 
 
+def can_resume(run: Run, present: Dataset | None) -> bool:
+    """Tell whether a run is unfinished, and the open records have not taken the place of those it began on."""
+    source = run._state.source
+    if run.finished or not source or not isinstance(present, Records):
+        return not run.finished
+    return (run.path / source.path).resolve() != present.path.resolve() or was_trained_on(run, present)
+
+
 def data_of(run: Run, present: Dataset | None, progress: Watcher) -> Dataset:
     """Return the dataset that a run was trained on: the one that is open, or else the one that the run names."""
     source = run._state.source
@@ -52,7 +61,10 @@ def data_of(run: Run, present: Dataset | None, progress: Watcher) -> Dataset:
         return present
     if not source:
         raise WorkbenchError(f"{run.path} does not say where its dataset is. Open that dataset first.")
-    return open_dataset(os.path.normpath(run.path / source.path), progress=progress, **source.options)
+    data = open_dataset(os.path.normpath(run.path / source.path), progress=progress, **source.options)
+    if not was_trained_on(run, data):
+        raise WorkbenchError(f"{data.path} has changed since {run.path} began, so train a new run.")
+    return data
 
 
 def request_to_open(
