@@ -320,11 +320,9 @@ class BrowserPanel(Panel[BrowseModel]):
 
     def _grid_subject(self) -> object:
         model = self._model
-        return (
-            None
-            if model.shown is None
-            else (model.shown, model.review.marks, model.review.class_names, dict(self._looks), len(model.subsets))
-        )
+        if model.shown is None:
+            return None
+        return model.shown, model.review.marks, model.review.class_names, dict(self._looks), len(model.subsets)
 
     def _tile(self, data: Dataset, index: int, side: int) -> Tile:
         """Make an example's tile, with what has been decided or else remarked on it."""
