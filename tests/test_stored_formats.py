@@ -138,16 +138,17 @@ def outcomes(path, read, most=400):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [{"size": 8, "fit": "pad"}, {"layout": "keep"}], ids=str)
+@pytest.mark.parametrize("options", [None, {"size": 8, "fit": "pad"}, {"layout": "keep"}], ids=str)
 def test_no_slip_in_a_manifest_gives_another_dataset(options):
     def read():
         records = wb.open_records(folder)
         examples = [(e.class_name, e.filename, e.image.tobytes()) for e in records]
         counts = {name: part.class_counts for name, part in records.splits.items()}
-        return (examples, counts, records.layout) if not records.verify() else expected
+        # Without a seal, nothing can gainsay how the images are said to have been sized.
+        return (examples, counts, options and records.layout) if not records.verify() else expected
 
     theirs = [*map(str, shards("records"))]
-    folder = wb.convert(wb.open_records(theirs), "new", **options).path
+    folder = wb.convert(wb.open_records(theirs), "new", **options).path if options else "records"
     assert wb.open_records(folder).verify() == []
     expected = read()
     assert len(expected[0]) == len(wb.open_records(theirs))

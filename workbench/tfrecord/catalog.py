@@ -271,6 +271,11 @@ class RecordCatalog(Catalog):
         faults = [fault for fault in self.damage if fault.path not in paths]
         for shard in shards:
             faults += shard.verify(entries.get(shard.path.name), progress)
+        if faults or len(shards) < len(self.shards) or not all(shard.is_unchanged for shard in shards):
+            return faults
+        for split, counts in self._listed_counts.items():
+            if super().class_counts(np.flatnonzero(self.splits == split_number(split))).tolist() != counts:
+                faults.append(Damage(self.path / NAME, None, None, f"its class counts are not the {split} records'"))
         return faults
 
     def _as_skipped(self, fault: Damage) -> Skipped:

@@ -5,12 +5,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from workbench._util import capacity, files
+from workbench._util import capacity, documents, files
 from workbench._util.progress import Watcher
 from workbench.data.origin import Call
 from workbench.data.splits import SPLITS, split_names
-from workbench.errors import WorkbenchError, counted
-from workbench.tfrecord import framing, manifest
+from workbench.errors import CorruptImage, WorkbenchError, counted
+from workbench.image.preparation import sizings
+from workbench.tfrecord import framing, manifest, proto
 from workbench.tfrecord.catalog import RecordCatalog
 from workbench.tfrecord.framing import Damage
 from workbench.tfrecord.shard import Shard, against_manifest
@@ -45,7 +46,11 @@ def converted(folder: Path, call: Call, progress: Watcher) -> RecordCatalog:
             shard.build_index(progress)
             damage += shard.damage + against_manifest(shard.path, entry, shard.count, shard.damage)
         shards.append(shard)
-    return RecordCatalog(folder, call, shards, damage, missing, listed)
+    catalog = RecordCatalog(folder, call, shards, damage, missing, listed)
+    conflict = catalog.is_as_converted and (manifest.tfds_conflict(folder, listed) or _conflict(catalog, listed))
+    if conflict:
+        raise documents.invalid(folder / manifest.NAME, conflict)
+    return catalog
 
 
 def foreign(paths: list[Path], call: Call, progress: Watcher) -> RecordCatalog:
@@ -180,3 +185,32 @@ def without_sidecars(paths: list[Path]) -> list[Path]:
 def is_named_like_records(path: Path) -> bool:
     is_sidecar = path.suffix in _SIDECAR_SUFFIXES
     return not is_sidecar and any(mark in path.name.lower() for mark in (".tfrec", ".record", "-of-0"))
+
+
+def _conflict(catalog: RecordCatalog, listed: manifest.Manifest) -> str | None:
+    """Say how the first record contradicts the manifest. Reading more would make opening slow."""
+    if catalog.damage:
+        return None
+    schema = catalog.schema
+    if listed.is_copy:  # no class counts confirm its shards' counts, and any one record may lack a feature
+        count = sum(len(shard.frames) for shard in catalog.shards)
+        with suppress(CorruptImage):
+            if schema.image_key and not any(schema.image_key in catalog.features(index) for index in range(count)):
+                return f"no record has the feature {schema.image_key!r}"
+        return None
+    with suppress(CorruptImage), files.explained(f"read {catalog.path}"):
+        with files.reader(catalog.shards[0].path, ahead=False) as file:
+            features = proto.parse(framing.first_record(file))
+        if schema.image_key not in features:
+            return f"the first record has no feature {schema.image_key!r}"
+        for label, text in schema.labels(features).items():
+            if text not in (None, catalog.classes.name_of(label)):
+                return f"the first record calls label {label} {text!r}"
+        try:
+            height, width, channels = schema.image(features).shape
+        except CorruptImage as error:
+            return f"by its layout, the first record is corrupt ({error})"
+        sizes = [size for size, _ in sizings(schema.history)]
+        if channels > schema.channels or (sizes and sizes[-1] != (height, width)):
+            return f"the first image is {height} × {width} × {channels}"
+    return None

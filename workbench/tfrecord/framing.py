@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench._util import files
-from workbench.errors import WorkbenchError
+from workbench.errors import CorruptImage, WorkbenchError
 from workbench.image.codec import is_image
 
 HEADER = 12  # bytes before each record's data
@@ -114,6 +114,14 @@ def unframe(framed: bytes) -> bytes | None:
     """Return the data of one complete frame, or None if it is damaged."""
     data = framed[HEADER:-FOOTER]
     return data if data_length(framed) == len(data) and framed[-FOOTER:] == _checksum(data) else None
+
+
+def first_record(file: BinaryIO) -> bytes:
+    header = file.read(HEADER)
+    data = unframe(header + file.read(min(data_length(header) or 0, MAX_RECORD) + FOOTER))
+    if data is None:
+        raise CorruptImage("the first record's checksum is wrong")
+    return data
 
 
 def scan(file: BinaryIO) -> Iterator[Frame]:

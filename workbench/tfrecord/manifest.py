@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -242,12 +243,33 @@ def tfds_metadata(manifest: Manifest, further: Mapping[str, type]) -> dict[str, 
         "supervisedKeys": {"tuple": {"items": [{"featureKey": layout.image_key}, {"featureKey": layout.label_key}]}},
     }
     described = _feature("features_dict.FeaturesDict", featuresDict={"features": features})
-    names = "".join(" ".join(name.splitlines()) + "\n" for name in manifest.class_names)
     return {
         "dataset_info.json": json.dumps(info, indent=1).encode(),
         "features.json": json.dumps(described, indent=1).encode(),
-        f"{layout.label_key.replace('/', '.')}.labels.txt": names.encode(),
+        _names_file(manifest): "".join(f"{name}\n" for name in _names_on_one_line(manifest)).encode(),
     }
+
+
+def tfds_conflict(folder: Path, manifest: Manifest) -> str | None:
+    """Say how those files, if they are there, contradict the manifest that they were written with."""
+    if manifest.is_copy:
+        return None
+    with suppress(OSError, ValueError):
+        if (folder / _names_file(manifest)).read_bytes().decode().splitlines() != _names_on_one_line(manifest):
+            return f"its class names are not those in {_names_file(manifest)} (class_names= opens it with others)"
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        features = json.loads((folder / "features.json").read_bytes())["featuresDict"]["features"]
+        if features[manifest.layout.image_key] != _image_feature(manifest):
+            return "its images are not of the shape that features.json gives"
+    return None
+
+
+def _names_on_one_line(manifest: Manifest) -> list[str]:
+    return [" ".join(name.splitlines()) for name in manifest.class_names]
+
+
+def _names_file(manifest: Manifest) -> str:
+    return f"{str(manifest.layout.label_key).replace('/', '.')}.labels.txt"
 
 
 def _image_feature(manifest: Manifest) -> dict[str, Any]:

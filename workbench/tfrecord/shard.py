@@ -40,6 +40,10 @@ class Shard:
         self.size = self._stamp[0]
         self._unpacked = self.cache.path("plain")
 
+    @property
+    def is_unchanged(self) -> bool:
+        return files.is_file(self.path) and files.stamp(self.path) == self._stamp
+
     def trust(self, index_file: Path, count: int) -> None:
         """Take an index that was written with the file. It is read on first use."""
         self._index_file = index_file.absolute()
