@@ -33,7 +33,7 @@ _POOR = ("low-quality", "undecodable")
 _PARSING_SLIPS = {
     "is required but could not be found": "these records have no feature of that name. See the table above.",
     "Data types don't match": "that feature has another type. A label is a tf.int64.",
-    "not in the list of allowed values": "a feature's type is tf.string, tf.float32 or tf.int64. Use one of these.",
+    "not in the list of allowed values": "a feature's type must be tf.string, tf.float32 or tf.int64.",
 }
 
 
@@ -213,7 +213,7 @@ def _poor_images(answer: Any, findings: list[wb.Finding]) -> None:
 
 EXERCISES = {
     "mean_colour": Exercise(_mean_color, "Name the two axes to average over. Only the channel axis should remain."),
-    "baseline": Exercise(_baseline, "How many images does the largest class have, and how many are there in all?"),
+    "baseline": Exercise(_baseline, "How many images does the largest class have? How many are there in total?"),
     "three_splits": Exercise(_three_splits, "Set the fractions for training and testing. Validation gets the rest."),
     "own_example": Exercise(_own_example, "Which of the three kinds of list can hold text?"),
     "read_label": Exercise(_read_label, "The table above shows the name of each feature."),
@@ -222,7 +222,7 @@ EXERCISES = {
     "planes": Exercise(_planes, "The file has all the red values first. So which axis comes first in the reshape?"),
     "to_planes": Exercise(_to_planes, "Move the channel axis to the front, and put the label before the pixels."),
     "filter": Exercise(_filter, "A split is a dataset too, so you can filter it."),
-    "leak": Exercise(_leak, "The split-leak finding has both indices. The validation split has the higher ones."),
+    "leak": Exercise(_leak, "The split-leak finding has both indices. The validation image has the higher one."),
     "poor_images": Exercise(_poor_images, "Adapt the loop above: change the kinds, and collect all the indices."),
     "own_records": Exercise(_own_records, "You made three splits in lesson 1."),
 }

@@ -91,7 +91,7 @@ def _margin(answer: Any) -> None:
 
 def _noise(answer: Any) -> None:
     count = number(answer)
-    require(count >= 1, "the answer is a number of images, and it is large.")
+    require(count >= 1, "the answer must be a number of images, and it is large.")
     require(abs(count - 3136) > 30, "when you square both sides of the formula, square the 1.96 too.")
     margin = 1.96 * math.sqrt(0.8 * 0.2 / count)
     if not math.isclose(margin, 0.01, rel_tol=0.025):

@@ -79,7 +79,7 @@ def _batches_of_labels(pipeline: Any) -> set[bytes]:
 
 
 def _own_pipeline(answer: Any) -> None:
-    require(hasattr(answer, "element_spec"), "the answer is a tf.data dataset, built from `stored`.")
+    require(hasattr(answer, "element_spec"), "the answer must be a tf.data dataset, built from `stored`.")
     require(isinstance(answer.element_spec, tuple), "it does not give images and labels. Keep the stage that decodes.")
     require(len(answer.element_spec[0].shape) == 4, "it does not give batches of images. Call batch exactly once.")
     is_shuffled = _batches_of_labels(answer) != _batches_of_labels(answer)
@@ -94,7 +94,7 @@ def _any_way_up(answer: Any) -> None:
     image[:32, :, 0] = 1  # a red top half
     results = [recipe(image, index=index) for index in range(_TRIALS)]
     sizes = {result.shape[:2] for result in [*results, recipe(image[:, :40], index=0)]}
-    require(sizes == {(48, 48)}, "not all images come out as 48 × 48. Add a step that sets the size.")
+    require(sizes == {(48, 48)}, "some results are not 48 × 48. Add a step that sets the size.")
     colors = np.array([result.mean(axis=(0, 1)) for result in results])
     stays_red = colors.shape[1] == 3 and (colors[:, 1:].max(axis=1) < colors[:, 0]).mean() >= 0.8
     require(stays_red, "red does not stay red. Keep the colors, because the model needs them to name a flower.")
