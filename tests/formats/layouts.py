@@ -356,6 +356,9 @@ OPEN = {
     ),
     "boxes with no header": Layout(FLAT | table("b.csv", "", "x{n}.jpg,2,3,14,15,{kind}"), boxes=12),
     # Masks
+    "abbreviated splits": Layout(
+        images("set-TR/{kind}/x{n}.jpg", TRAIN) | images("set-TE/{kind}/x{n}.jpg", HELD), splits=TEST
+    ),
     "masks beside class folders": Layout(FOLDERS | each("masks/x{n}.png", mask()), masks=12),
     "a class with no masks": Layout(FOLDERS | each("truth/{kind}/x{n}_mask.png", mask(), [0, 1, 3, 4]), masks=4),
     "masks with the same names in each class": Layout(
@@ -402,6 +405,19 @@ ASK = {
     ),
     "versions of the same scenes": Layout(
         scenes("HR", 1) | scenes("LR", 2, "x2"), classes=(), question="versions of the same", answer="Only 'HR'"
+    ),
+    "classes under their first letters": Layout(
+        images("b/blue/x{n}.jpg", [0, 3, 6, 9])
+        | images("g/green/x{n}.jpg", [1, 4, 7, 10])
+        | images("r/red/x{n}.jpg", [2, 5, 8, 11]),
+        question="only the first letters",
+        answer="blue",
+    ),
+    "a folder for each sample": Layout(
+        images("00{n}_S6/clean.jpg", range(6)) | images("00{n}_S6/noisy.jpg", range(6)),
+        classes=(),
+        question="may be one sample",
+        answer="no labels",
     ),
     "originals beside copies": Layout(
         images("ori/{kind}/x{n}.jpg") | images("out/y{n}.jpg"),

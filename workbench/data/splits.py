@@ -1,6 +1,7 @@
 """Splits, and their names as other people's files spell them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 SPLITS = ("train", "validation", "test")
@@ -13,6 +14,7 @@ _WORDS = {
     **dict.fromkeys(("eval", "evaluation"), "eval"),
     **dict.fromkeys(("test", "testing", "testset", "holdout", "query"), "test"),
 }
+_ABBREVIATIONS = {"tr": "train", "va": "validation", "te": "test", "ts": "test"}
 _ONLY_SPLIT = re.compile(rf"({'|'.join(_WORDS)})[\W_]*(data|dataset|set|split|images|imgs)?[\W_\d]*", re.IGNORECASE)
 
 
@@ -33,8 +35,22 @@ def split_names(names: Iterable[str]) -> dict[str, str | None]:
         if words[1:] and words[-1] == "validation":  # `train_val` is for training, and `test-dev` for testing
             words.pop()
         splits[name] = words[-1] if words else None
+    splits |= _abbreviated(splits)
     eval_means = "test" if "validation" in splits.values() else "validation"
     return {name: eval_means if split == "eval" else split for name, split in splits.items()}
+
+
+def _abbreviated(names: Iterable[str]) -> dict[str, str | None]:
+    """Read `DUTS-TR` beside `DUTS-TE`, or `imagesTr` beside `imagesTs`. Beside `DUTS-FR`, they are no splits."""
+    by_start: dict[str, dict[str, str | None]] = defaultdict(dict)
+    for name in names:
+        if re.fullmatch(r".+([\W_]\w\w|[a-z][A-Z][a-z])", name):
+            by_start[name[:-2]][name] = _ABBREVIATIONS.get(name[-2:].lower())
+    splits: dict[str, str | None] = {}
+    for siblings in by_start.values():
+        if all(siblings.values()) and {"train"} < set(siblings.values()):
+            splits |= siblings
+    return splits
 
 
 def is_split_name(name: str) -> bool:

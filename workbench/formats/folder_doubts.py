@@ -1,5 +1,6 @@
 """Questions about classes that are inferred from the images' paths, and that no file confirms."""
 
+import re
 from collections import Counter, defaultdict
 from contextlib import suppress
 from functools import cache, partial
@@ -16,7 +17,7 @@ from workbench.formats import class_folders, masks
 from workbench.formats.class_folders import Namesakes, may_be_class
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Listing
-from workbench.formats.names import IMAGE_WORDS, folders_of, is_structural, spread
+from workbench.formats.names import IMAGE_WORDS, base_name, folders_of, is_structural, spread, stem_of, words
 from workbench.formats.registry import FORMATS, FROM_PATHS
 from workbench.formats.tree import Tree
 from workbench.image import codec
@@ -40,6 +41,7 @@ def check(inventory: Inventory, listing: Listing) -> None:
     if listing.format == "folders":
         _check_names(inventory, list(paths_of))
         _check_inner_folders(inventory, paths_of)
+        _check_folder_for_each_sample(inventory, paths_of)
         _check_same_scenes(inventory, paths_of, namesakes)
     largest = max(paths_of, key=lambda name: len(paths_of[name]))
     count = len(listing.items)
@@ -87,6 +89,12 @@ def _check_inner_folders(inventory: Inventory, paths_of: dict[str, list[str]]) -
     flat = [name for name in paths_of if inner[name] == {""}]
     uses = Counter(folder for name in nested for folder in sorted(inner[name] - {""}))
     shared = [folder for folder, count in uses.items() if count > max(1, len(inner) / 2)]
+    if len(paths_of) > 1 and all(len(name) == 1 and _all_start_with(name, inner[name]) for name in paths_of):
+        examples = sorted(set().union(*inner.values()))
+        problem = (
+            f"{listed(paths_of, 4)} are only the first letters of the folders in them, such as {listed(examples, 3)}."
+        )
+        raise question(inventory, problem)
     if len(shared) > 1:
         problem = (
             f"{listed(nested, 4)} hold the same folders, {listed(shared, 4)}, so the classes may be the outer or the "
@@ -108,6 +116,22 @@ def _check_inner_folders(inventory: Inventory, paths_of: dict[str, list[str]]) -
             f"The outer folders are used as the classes. To use the folders inside them ({listed(uses, 4)}), give "
             'format="subfolders". If each holds one subject\'s images, give group_column="folder".',
         )
+
+
+def _all_start_with(letter: str, folders: set[str]) -> bool:
+    return letter.isalpha() and all(re.match(rf"(?i){letter}[a-z]", folder) for folder in folders)
+
+
+def _check_folder_for_each_sample(inventory: Inventory, paths_of: dict[str, list[str]]) -> None:
+    """Ask about numbered folders with one file of each kind, such as `0001/clean.png` and `0001/noisy.png`."""
+    kinds = {tuple(sorted(words(stem_of(path)) for path in paths)) for paths in paths_of.values()}
+    if len(kinds) > 1 or len(paths_of) < 3 or not all(re.search(r"\d{3}", name) for name in paths_of):
+        return
+    [kinds_in_a_folder] = kinds
+    if len(set(kinds_in_a_folder)) == len(kinds_in_a_folder) > 1:
+        files = listed(map(base_name, next(iter(paths_of.values()))), 3)
+        problem = f"each of the folders {listed(paths_of, 3)} holds files like {files}, so it may be one sample."
+        raise question(inventory, problem)
 
 
 def _check_same_scenes(inventory: Inventory, paths_of: dict[str, list[str]], namesakes: list[Namesakes]) -> None:

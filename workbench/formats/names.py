@@ -24,7 +24,7 @@ _ROLE_WORDS = IMAGE_WORDS | MASK_WORDS | _PLAIN_WORDS
 _PART = re.compile(r"(^|[\W_])(part|batch|fold|chunk|shard)[\W_]*\d+$", re.IGNORECASE)
 _BATCH = re.compile(
     r"(part|batch|fold|chunk|shard|set|run|session|day|week|take|round|cam|camera|vid|video|clip|seq|sequence|scene"
-    r"|task|job|patient|subject|case|study|slide)[\W_]*\d[\W\d_]*|(19|20)\d\d([\W_]?\d\d){0,5}",
+    r"|task|job|patient|subject|case|study|slide|tile)[\W_]*\d[\W\d_]*|(19|20)\d\d([\W_]?\d\d){0,5}",
     re.IGNORECASE,
 )
 # Files that come with many datasets and never label them, though they may name every image.
