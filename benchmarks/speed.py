@@ -166,7 +166,7 @@ def batching(bench: Bench, folder: Path, work: Path) -> None:
         bench.race(name, count, epoch(generated.__iter__), epoch(peer.__iter__), check)
     warped = wb.train_batches(records, warping)
     for name, loader in loaders.LOADERS.items():
-        if bench.wants(name := f"Warps and colour / Albumentations in {name}"):
+        if bench.wants(name := f"Warps and color / Albumentations in {name}"):
             bench.race(name, count, epoch(lambda: warped), epoch(loader(work / "files")), check)
 
     panel = wb.AugmentPanel(records, classic)

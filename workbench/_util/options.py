@@ -18,7 +18,7 @@ Options = TypeVar("Options")
 def setting(
     default: Any = MISSING,
     low: float | None = None,
-    high: float = math.inf,
+    high: float | None = None,
     *,
     unit: str = "",
     choices: Sequence[str] = (),
@@ -31,7 +31,7 @@ def setting(
     Args:
         default: The value when none is given. Without it, the field is required.
         low: The smallest number allowed, such as 0. Without it, the value need not be a number.
-        high: The largest number allowed, such as 1.
+        high: The largest number allowed, such as 1. By default there is no limit.
         unit: What the number counts, such as "pixels". It is shown beside the control.
         choices: The texts allowed, such as ("horizontal", "vertical").
         slider: (low, high) of the control, if only a part of a wide range is useful. By default the limits.
@@ -53,8 +53,8 @@ def setting(
         Traceback (most recent call last):
         workbench.errors.WorkbenchError: Dim's factor is 2, but it must be a number from 0 to 1.
     """
-    limits = None if low is None else (low, high)
-    if slider is None and high < math.inf:
+    limits = None if low is None else (low, math.inf if high is None else high)
+    if slider is None and limits and limits[1] < math.inf:
         slider = limits
     metadata = dict(limits=limits, unit=unit, choices=tuple(choices), slider=slider, label=label, help=help)  # noqa: C408
     return field(default=default, metadata=metadata)
