@@ -46,6 +46,7 @@ def test_from_a_folder_to_a_model_by_clicking_with_a_restart_between(lab, flower
     sees(page, "Replace it")
 
     press(page, "2. Browse")
+    sees(page, "60 shown")
     has_no_empty_tiles(page)
     assert len(whole_tiles(page)) >= 15
     tile(page, 1).locator("visible=true").dblclick()

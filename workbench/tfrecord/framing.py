@@ -25,7 +25,7 @@ MAX_RECORD = 1 << 30  # bytes. A longer record is refused before any of it is re
 # The fifth byte of what may be a header: a length under 2³², then a checksum that is not zero.
 _MAYBE_HEADER = re.compile(rb"(?<=.{4})\0(?=\0{3}(?!\0{4}))", re.DOTALL)
 _BLOCK = 1 << 20  # bytes that are searched or unpacked at a time
-_SEARCHED = 16 << 20  # bytes searched for a valid record when the first header is damaged
+_SEARCHED = 16 << 20  # bytes searched for a valid record when the first header is corrupt
 _OTHER_FILES = {
     b"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull` in its repository",
     b"/annex/objects": "a git-annex pointer, not the data. Run `git annex get` in its repository",
@@ -111,7 +111,7 @@ def data_length(header: bytes) -> int | None:
 
 
 def unframe(framed: bytes) -> bytes | None:
-    """Return the data of one complete frame, or None if it is damaged."""
+    """Return the data of one complete frame, or None if it is corrupt."""
     data = framed[HEADER:-FOOTER]
     return data if data_length(framed) == len(data) and framed[-FOOTER:] == _checksum(data) else None
 
@@ -182,7 +182,7 @@ def _masked(crc: Any) -> Any:
 
 
 class NotRecords(WorkbenchError):
-    """A file that is something other than TFRecords, or that is too damaged to tell."""
+    """A file that is something other than TFRecords, or that is too corrupt to tell."""
 
     what = ""
     is_damaged = False
