@@ -157,8 +157,9 @@ def photograph_panel(page: Page, name: str) -> None:
 
 def show_panels(folder: Path) -> None:
     samples.faulty_flowers("faulty_flowers")
+    samples.drawn_flowers("flowers")  # since some of the photos have been given wrong labels
     with running_lab(folder) as lab:
-        page = lab.run('wb.Workbench("photos")')
+        page = lab.run('wb.Workbench("flowers")')
         sees(page, "validation ·")
         photograph_panel(page, "convert")
 

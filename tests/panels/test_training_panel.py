@@ -200,3 +200,12 @@ def test_decisions_that_are_not_applied_stop_the_training(records):
     use(bench.browser, select(2, key="d"))
     assert "The Browse tab has 1 decision" in refused(bench, ("Epochs", "1"), "Train")
     assert use(bench, "Train without them").trainer.run.finished
+
+
+def test_an_earlier_run_with_imported_steps_opens_once_the_panel_has_them(records):
+    import albumentations
+
+    pipeline = albumentations.Compose([albumentations.Resize(8, 8), albumentations.HorizontalFlip()])
+    use(wb.TrainingPanel(records, "runs/a", recipe=pipeline, epochs=1), "Train")
+    assert "give it that code as “custom”" in refused(wb.TrainingPanel(records), ("Earlier runs", "runs/a"))
+    assert use(wb.TrainingPanel(records, custom=pipeline), ("Earlier runs", "runs/a")).evaluation.count == 10

@@ -32,6 +32,7 @@ _CALLS = {
     r"records\.verify\(\)": "“Verify the checksums” in the browser",
     r"wb\.train\b": "Training",
     r"\baug\.(?=[A-Z])": "",
+    r"not built in\.": "not built in. Make the panel again, and give it that code as “custom”.",
     r"\ba p below": "a “Chance” below",
 }
 _PYTHON = re.compile(rf"\bwb\.\w|`\.|(?<= )({_OPTION_NAMES}|split|custom|evaluation|validation)=")
