@@ -117,7 +117,7 @@ class Decisions:
 
     def __init__(self, path: files.PathLike) -> None:
         self.path: Path = files.local_path(path)
-        self._history()  # a wrong file is refused now, not at the first click
+        self._document()  # a wrong file is refused now, not at the first click
 
     @classmethod
     def of(cls, rows: Iterable[tuple[int, str, str | None, str | None]]) -> Self:
@@ -243,7 +243,7 @@ class Decisions:
         return f"Decisions({str(self.path)!r})"
 
     def _repr_html_(self) -> str:
-        rows = [(decision.record, decision.filename or "", words) for decision, words in in_words(self).items()]
+        rows = [(decision.record, decision.filename or "", words) for decision, words in snapshot(self).words.items()]
         title = markup.paragraph(f"{self.path}: {counted(len(rows), 'decision')}", bold=True)
         return title + markup.table(("Record", "File", "Decision"), rows)
 
@@ -284,16 +284,16 @@ class Decisions:
         return True
 
     def _latest(self) -> Iterable[_Entry]:
-        return _in_force(self._history())
+        return _in_force(self._document().decisions)
 
-    def _history(self) -> list[_Entry]:
+    def _document(self) -> _DecisionsFile:
         try:
-            return _load(self.path).decisions
+            return _load(self.path)
         except WorkbenchError:
             if not os.access(self.path.parent, os.W_OK):
                 raise
         with files.sole_writer(self.path, wait=60):  # another writer may be in the middle of a call
-            return _load_or_repair(self.path).decisions
+            return _load_or_repair(self.path)
 
     @contextmanager
     def _changing(self, new_classes: list[str] | None = None) -> Iterator[list[_Entry]]:
@@ -321,29 +321,28 @@ class _Unsaved(Decisions):
         rows = "".join(f"    {tuple(decision)!r},\n" for decision in self)
         return f"Decisions.of([  # record, checksum, file name, and the new class or None to drop it\n{rows}])"
 
-    def _history(self) -> list[_Entry]:
-        return self._entries
+    def _document(self) -> _DecisionsFile:
+        return _DecisionsFile(decisions=self._entries)
 
     @contextmanager
     def _changing(self, new_classes: list[str] | None = None) -> Iterator[list[_Entry]]:
         yield self._entries
 
 
-def in_words(decisions: Decisions) -> dict[Decision, str]:
-    """Describe the latest decision on each record, those that keep it included."""
-    latest = decisions._latest()
-    return {entry.decision: "kept" if entry.is_kept else str(entry.decision) for entry in latest}
+class Snapshot(NamedTuple):
+    """What a file of decisions says at one moment."""
+
+    words: dict[Decision, str]  # for the latest decision on each record, those that keep it included
+    latest_call: list[Decision]  # that `undo()` would take back
+    new_classes: list[str]  # that were added in the browser, also those that no example has yet
 
 
-def latest_call(decisions: Decisions) -> list[Decision]:
-    """List the examples of the call that `undo()` would take back."""
-    history = decisions._history()
-    return [entry.decision for entry in history if entry.call == history[-1].call]
-
-
-def new_classes(decisions: Decisions) -> list[str]:
-    """List the classes that were added in the browser, also those that no example has yet."""
-    return _load(decisions.path).new_classes or []
+def snapshot(decisions: Decisions) -> Snapshot:
+    document = decisions._document()
+    history = document.decisions
+    words = {entry.decision: "kept" if entry.is_kept else str(entry.decision) for entry in _in_force(history)}
+    latest_call = [entry.decision for entry in history if entry.call == history[-1].call]
+    return Snapshot(words, latest_call, document.new_classes or [])
 
 
 def save_new_classes(decisions: Decisions, names: list[str]) -> None:

@@ -183,9 +183,10 @@ class BrowseModel(SourceModel):
 
     def remark_on(self, index: int) -> Remark | None:
         """Return what a model or the embeddings said of an example. It follows the example into any list."""
+        subsets = self.subsets
         for name in (self.filters.subset, MISTAKES, SUSPECTS):
-            if name in self.subsets and index in self.subsets[name].data._remarks:
-                return self.subsets[name].data._remarks[index]
+            if name in subsets and index in subsets[name].data._remarks:
+                return subsets[name].data._remarks[index]
         return None
 
     # Finding problems

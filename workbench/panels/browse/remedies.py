@@ -25,7 +25,7 @@ def _copies(review: Review, indices: Sequence[int]) -> Sequence[int]:
     def worth(index: int) -> tuple[bool, int, int]:
         return index in review.marks, catalog.splits[index], math.prod(catalog.image(index).shape[:2])
 
-    if len(set(map(review.class_of, indices))) > 1:
+    if len(indices) < 2 or len(set(map(review.class_of, indices))) > 1:
         return []
     return sorted(indices, key=worth, reverse=True)[1:]
 
@@ -69,16 +69,18 @@ def examples_to_fix(review: Review, findings: Sequence[Finding]) -> list[int]:
     """List the examples that the findings' button acts on. What the user has decided already stays as it is."""
     indices: list[int] = []
     for finding in findings:
-        remaining = [int(index) for index in finding.records if review.marks.get(index) != "dropped"]
-        indices += (KINDS[finding.kind].to_drop or _all)(review, remaining)
+        indices += (KINDS[finding.kind].to_drop or _all)(review, _not_dropped(review, finding))
     return [index for index in dict.fromkeys(indices) if index not in review.marks]
 
 
 def is_settled(review: Review, finding: Finding) -> bool:
     """Tell whether the user has dealt with a finding."""
-    remaining = [int(index) for index in finding.records if review.marks.get(index) != "dropped"]
     if finding.kind == "label-conflict":
-        return len(set(map(review.class_of, remaining))) < 2
+        return len(set(map(review.class_of, _not_dropped(review, finding)))) < 2
     if finding.kind in REWRITES or not any(index in review.marks for index in finding.records):
         return False
     return not examples_to_fix(review, [finding])
+
+
+def _not_dropped(review: Review, finding: Finding) -> list[int]:
+    return [int(index) for index in finding.records if review.marks.get(index) != "dropped"]

@@ -14,12 +14,10 @@ from workbench.data.decisions import (
     Decision,
     Decisions,
     check_one_class,
-    in_words,
-    latest_call,
     located,
-    new_classes,
     relabel_each,
     save_new_classes,
+    snapshot,
 )
 from workbench.errors import WorkbenchError
 from workbench.tfrecord.catalog import RecordCatalog
@@ -52,8 +50,7 @@ class Review:
     def read(self) -> None:
         """Load the file, and work out what follows from it."""
         catalog = self.data._catalog
-        self._words = in_words(self.decisions)
-        self.latest_call = latest_call(self.decisions)  # what Undo takes back
+        self._words, self.latest_call, new_classes = snapshot(self.decisions)
         unseen = [decision for decision in (*self._words, *self.latest_call) if decision not in self._indices]
         self._indices |= dict.fromkeys(unseen) | located(unseen, catalog, {})
         indices = {decision: self._indices[decision] for decision in self._words}
@@ -62,7 +59,7 @@ class Review:
         self.marks = {index: self._words[decision] for index, decision in here.items()}  # each decision in words
         self.changes = {index: decision for index, decision in here.items() if self.marks[index] != "kept"}
         new_names = [decision.class_name for decision in self.changes.values() if decision.class_name]
-        self.class_names = list(dict.fromkeys([*self.class_names, *new_classes(self.decisions), *new_names]))
+        self.class_names = list(dict.fromkeys([*self.class_names, *new_classes, *new_names]))
 
         changed = self.data.select(np.isin(self.data.indices, list(self.changes)))
         self.class_counts = Counter[str | None](self._first_counts)
@@ -134,7 +131,8 @@ class Review:
 
     def check_current(self) -> None:
         """Refuse to act on a file that has changed since it was shown, and show it as it is now."""
-        if in_words(self.decisions) != self._words or latest_call(self.decisions) != self.latest_call:
+        current = snapshot(self.decisions)
+        if current.words != self._words or current.latest_call != self.latest_call:
             self.read()
             raise WorkbenchError(
                 f"{self.decisions.path} was changed outside this panel. Check the decided images, and press again."

@@ -174,14 +174,14 @@ class TrainModel(Model):
     def open_earlier(self, folder: str) -> None:
         self._with_run(folder, lambda request: self._follow(TrainingJob(request)), needs_own_data=False)
 
-    def train_plain(self, **remedies: Any) -> None:
+    def train_plain(self) -> None:
         """Train the shown run's twin without augmentation, and compare the two."""
         assert self.ran is not None and self.run is not None
         if not self.run.settings["epochs"]:
             raise WorkbenchError(
                 f"{self.ran.out} took no epochs, so it saw no augmented images. Set “Epochs” and train."
             )
-        self._train_plain(replace(self.ran, only_opens=True, custom=[self.run.recipe]), **remedies)
+        self._train_plain(replace(self.ran, only_opens=True, custom=[self.run.recipe]))
 
     def compare_with(self, folder: str) -> None:
         self._show_comparison(open_run(folder), f"other = wb.open_run({files.absolute(folder)!r})")
