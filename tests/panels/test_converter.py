@@ -205,3 +205,12 @@ def test_decisions_on_another_dataset_with_the_same_file_names_are_not_applied()
     bench = use(wb.Workbench(class_tree("first", a=3, b=3)))
     use(bench.browser, select(0, key="d"))
     assert len(use(bench, ("From", str(class_tree("second", a=3, b=3))), "Convert").converter.records) == 6
+
+
+def test_decisions_that_have_no_match_in_the_source_stop_the_conversion():
+    nameless = wb.Arrays([photo(number) for number in range(10)], ["a", "b"] * 5)
+    bench = use(wb.Workbench(nameless), ("Size (pixels)", "8"), "Convert")
+    use(bench.browser, select(0, key="d"))
+    assert "no match for 1 decision" in refused(bench, ("To", "second"), "Convert")
+    assert not Path("second").exists()
+    assert len(use(bench, "Convert without those").converter.records) == 10

@@ -16,7 +16,7 @@ from workbench.conversion.plan import open_sources, plan_task
 from workbench.conversion.survey import Survey, survey
 from workbench.data.dataset import Dataset
 from workbench.data.decisions import Decision, Decisions, located
-from workbench.errors import Choice, CorruptImage, WorkbenchError, counted, warn
+from workbench.errors import Choice, CorruptImage, WorkbenchError, counted
 from workbench.formats.detect import open_dataset
 from workbench.panels.base.model import Fix, Notice
 from workbench.panels.base.session import Session
@@ -116,13 +116,15 @@ class ConvertModel(SourceModel):
             raise WorkbenchError("There is no source to convert. Choose one first.")
         if not self.out:
             raise WorkbenchError("Type a name for the new dataset beside “To”.")
-        conversion = self._planned(self.source, **remedies)
-        if not self.converting.is_busy:
-            self._checking.cancel()
-            self.begin("Converting…")
-            on_failure = partial(self.offer_remedies, partial(self.convert, **remedies))
-            on_done = partial(self._on_converted, conversion)
-            self.converting.submit(conversion.perform, on_done, on_failure=on_failure, writes=True)
+        decisions, lost_count = _carried_over(self._decisions(self.source), self.source)
+        conversion = Conversion(self.source, self.out, self.options | remedies, decisions)
+        if lost_count:
+            self.fixes = [Fix("Convert without those", partial(self._start, conversion, remedies))]
+            raise WorkbenchError(
+                f"This source has no match for {counted(lost_count, 'decision')} from the Browse tab. To keep all "
+                "decisions, apply them there, and then choose the new dataset under “From”."
+            )
+        self._start(conversion, remedies)
 
     def banners(self) -> list[Notice]:
         return [] if self.question else super().banners()  # a question fills the body instead
@@ -154,15 +156,21 @@ class ConvertModel(SourceModel):
     def lines(self) -> list[str]:
         if self.source is None:
             return ["# Choose a source first."]
-        planned = self._planned(self.source)
+        decisions, _ = _carried_over(self._decisions(self.source), self.source)
+        planned = Conversion(self.source, self.out, self.options, decisions)
         shown = self._ran or planned
         lines = [f"source = {shown.source._origin!r}", *shown.lines("source")]
         if planned.lines("", overwrite=True) != shown.lines("", overwrite=True):
             lines += not_yet_run(*planned.lines("source"))
         return lines
 
-    def _planned(self, source: Dataset, **remedies: Any) -> Conversion:
-        return Conversion(source, self.out, self.options | remedies, _carried_over(self._decisions(source), source))
+    def _start(self, conversion: Conversion, remedies: dict[str, Any]) -> None:
+        if not self.converting.is_busy:
+            self._checking.cancel()
+            self.begin("Converting…")
+            on_failure = partial(self.offer_remedies, partial(self.convert, **remedies))
+            on_done = partial(self._on_converted, conversion)
+            self.converting.submit(conversion.perform, on_done, on_failure=on_failure, writes=True)
 
     def _decisions(self, source: Dataset) -> list[Decision]:
         return self.session.decisions_on(source) if self._applies_decisions else []
@@ -219,23 +227,24 @@ def written_notice(records: Records) -> str:
     return f"Wrote {records._summary()}.{skipped}"
 
 
-def _carried_over(decisions: Sequence[Decision], source: Dataset) -> list[Decision]:
-    """Tie decisions to a source's examples. Those that were made on a resized copy are found by their file names."""
+def _carried_over(decisions: Sequence[Decision], source: Dataset) -> tuple[list[Decision], int]:
+    """Tie decisions to a source's examples, by their content or else their file names. Also count those left over."""
     if not decisions:
-        return []
+        return [], 0
     catalog = source._catalog
     by_content = located(decisions, catalog, {})
     name_counts = Counter(catalog.filenames)
     by_name = {name: index for index, name in enumerate(catalog.filenames) if name and name_counts[name] == 1}
     carried = {}
+    lost_count = 0
     for decision in decisions:
         index = by_content.get(decision, by_name.get(decision.filename or ""))
         if index is None:
-            warn("Some decisions are on examples that cannot be found in this source, so they are not applied.")
+            lost_count += 1
             continue
         with suppress(CorruptImage):
             carried[index] = Decision(index, catalog.digest(index), catalog.filenames[index], decision.class_name)
-    return list(carried.values())
+    return list(carried.values()), lost_count
 
 
 def _classes_in_turn(data: Dataset) -> Dataset:
