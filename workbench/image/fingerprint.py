@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.progress import PATIENCE, Watcher, stage
-from workbench._util.threads import chunks, ordered_map
+from workbench._util.threads import chunks, map_all, ordered_map
 from workbench.image import codec, warp
 from workbench.image.pixels import Pixels, Shape, with_channels
 from workbench.image.stored import StoredImage
@@ -128,13 +128,17 @@ def look_alikes(terms: NDArray[np.int8], progress: Watcher, least_cosine: float 
         return np.zeros((0, 2), np.int64)
     random = np.random.RandomState(0)
     vectors = directions(terms)
-    signatures = np.packbits(_heights(vectors, 64, random) > 0, axis=1).view(np.uint64)[:, 0]
-    pairs = np.zeros(0, np.int64)  # each as first × count + second
-    with stage(progress, "Looking for copies", _TABLES, delay=PATIENCE) as advance:
-        for _ in range(_TABLES):
-            order = _sorted_by_planes(vectors, random)
-            pairs = np.union1d(pairs, _neighbors(order, signatures[order]))
-            advance()
+    is_above = _heights(vectors, random.standard_normal((TERMS, 64))) > 0
+    signatures = np.packbits(is_above.T.ravel()).view(np.uint64)
+
+    def neighbors_in_table(planes: NDArray) -> NDArray[np.int64]:
+        order = _sorted_by_planes(vectors, planes)
+        return _neighbors(order, signatures[order])
+
+    tables = list(random.standard_normal((_TABLES, TERMS, count.bit_length())))
+    pairs = np.concatenate(map_all(neighbors_in_table, tables, progress, "Looking for copies"))
+    pairs.sort()
+    pairs = pairs[np.diff(pairs, prepend=-1) > 0]  # np.unique is ten times slower here
     rows = np.column_stack(np.divmod(pairs, count))
     cosines = np.zeros(len(rows), np.float32)
     for block in chunks(len(rows), _BLOCK):
@@ -143,17 +147,17 @@ def look_alikes(terms: NDArray[np.int8], progress: Watcher, least_cosine: float 
     return rows[ranking[cosines[ranking] > least_cosine]]
 
 
-def _heights(vectors: NDArray[np.float32], count: int, random: np.random.RandomState) -> NDArray[np.float32]:
-    """Return each row's height above some random planes."""
-    planes = random.standard_normal((TERMS, count)).astype(np.float32)
+def _heights(vectors: NDArray[np.float32], planes: NDArray) -> NDArray[np.float32]:
+    """Return the vectors' heights above some planes, with a row for each plane."""
+    normals = planes.T.astype(np.float32)
     # Larger products would wake the BLAS library's threads, which then spin and slow down whatever comes next.
-    rows = _MOST_PRODUCTS // planes.size
-    return np.concatenate([vectors[start : start + rows] @ planes for start in range(0, len(vectors), rows)])
+    step = _MOST_PRODUCTS // normals.size
+    return np.hstack([normals @ vectors[start : start + step].T for start in range(0, len(vectors), step)])
 
 
-def _sorted_by_planes(vectors: NDArray[np.float32], random: np.random.RandomState) -> NDArray[np.int64]:
+def _sorted_by_planes(vectors: NDArray[np.float32], planes: NDArray) -> NDArray[np.int64]:
     """Sort rows into about as many buckets as there are rows, and within a bucket along one more direction."""
-    heights = _heights(vectors, len(vectors).bit_length(), random).T.copy()
+    heights = _heights(vectors, planes)
     # Planes through the mean also divide a dataset whose images are all much alike.
     is_above = heights[1:] > heights[1:].mean(axis=1, keepdims=True)
     keys = np.zeros(len(vectors), np.uint32)
@@ -164,7 +168,7 @@ def _sorted_by_planes(vectors: NDArray[np.float32], random: np.random.RandomStat
 
 
 def _neighbors(order: NDArray[np.int64], signatures: NDArray[np.uint64]) -> NDArray[np.int64]:
-    """Return the pairs of nearby rows whose signatures mostly agree, each as one number."""
+    """Return the pairs of nearby rows whose signatures mostly agree, each as first × count + second."""
     pairs = []
     for gap in range(1, _NEIGHBORS + 1):
         positions = np.flatnonzero(np.bitwise_count(signatures[gap:] ^ signatures[:-gap]) <= _MOST_UNLIKE_BITS)
