@@ -216,15 +216,15 @@ def test_mistakes_are_explained(records, options, message):
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        ({"xla": True}, "XLA"),
-        ({"mixed_precision": True}, "mixed precision"),
+        ({"xla": True, "mixed_precision": True}, "mixed precision, XLA"),
         ({"devices": ["CPU:0", "CPU:1"]}, "mirrored over 2"),
     ],
 )
 def test_the_gpus_code_paths_run_on_the_cpu(records, options, said):
+    options = {"model": "small", "epochs": 3, "devices": ["CPU:0"]} | options
     with pytest.raises(Stop):
-        train(records, model="small", epochs=3, progress=stop_at(9), batch_size=10, **{"devices": ["CPU:0"]} | options)
-    run = train(records, model="small", epochs=3, resume=True, **{"devices": ["CPU:0"]} | options)
+        train(records, progress=stop_at(12), batch_size=8, **options)  # each epoch ends in a batch of two
+    run = train(records, resume=True, **options)
     assert said in run.device and run.history["loss"][2] < run.history["loss"][0]
     trained = keras.saving.load_model("run/epoch-003.keras", compile=False)
     assert trained.layers[2].compute_dtype == ("float16" if "mixed_precision" in options else "float32")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import workbench as wb
 from tests.helpers import keras
@@ -37,13 +38,24 @@ def test_predict_takes_files_datasets_records_and_arrays_alike(flowers, records,
     expected = rows_of(run.predict(paths))
     for given in (some, iter(paths), np.array(paths)):
         np.testing.assert_allclose(rows_of(run.predict(given)), expected, atol=1e-5)
-    for given in (images, wb.Arrays(images), images[0]):  # a JPEG is reduced as it is decoded, which rounds otherwise
+    lossless = [f"{number}.png" for number in range(4)]
+    for path, image in zip(lossless, images, strict=True):
+        Image.fromarray(image).save(path)
+    expected = rows_of(run.predict(lossless))
+    for given in (images, wb.Arrays(images), images[0]):
         found = rows_of(run.predict(given))
-        np.testing.assert_allclose(found, expected[: len(found)], atol=0.03)
+        np.testing.assert_allclose(found, expected[: len(found)], atol=1e-5)
     everything = run.predict(records.path)
     assert [(one.index, one.filename, one.path) for one in everything] == [(e.index, e.filename, None) for e in records]
     assert everything._repr_html_().count("<img") == 16
     assert run.predict(wb.ImageFolder(flowers)[:1])[0].path == next(iter(sorted(flowers.glob("daisy/*"))))
+
+
+def test_a_jpeg_that_is_reduced_as_it_is_decoded_differs_from_its_array_only_by_rounding(records, run):
+    recipe = run.recipe.for_evaluation()
+    from_files = [image for image, _ in wb.Augmented(records[:4], recipe)]
+    from_arrays = [recipe(example.image) for example in records[:4]]
+    assert np.abs(np.subtract(from_files, from_arrays)).mean() < 1 / 255  # a shift by one pixel gives 10 / 255
 
 
 def test_a_prediction_is_plain_data(records, run):
@@ -70,7 +82,8 @@ def test_tta_is_the_mean_of_the_image_and_its_views_wherever_it_is_listed(record
     views += [[run.recipe(image, epoch=view) for image in images] for view in (1, 2, 3)]
     expected = np.mean([run.model(np.stack(view)) for view in views], axis=0)
     np.testing.assert_allclose(rows_of(run.predict(images, tta=3)), expected, atol=0.01)
-    np.testing.assert_allclose(run.evaluate(records[2:3], split="all", tta=3).probabilities, expected[2:], atol=0.03)
+    last = wb.Arrays(images[2:], [records[2].class_name])
+    np.testing.assert_allclose(run.evaluate(last, split="all", tta=3).probabilities, expected[2:], atol=0.01)
     assert np.abs(expected - rows_of(run.predict(images))).max() > 0.02
 
 

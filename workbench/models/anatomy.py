@@ -17,6 +17,17 @@ _WHITES = (1, 255, 65_535)
 _LEAST_SPAN = 0.1  # from black to white, at the first weights. A second division by 255 leaves under 0.02
 _MOST_OFFSET = 10  # spans between black and zero. Subtracting a mean of bytes from 0 to 1 leaves over 100
 _LARGE_LOGIT = 20
+# A layer of each family in `keras.applications` that leaves scaling to `preprocess_input`: ResNet and DenseNet, VGG
+# and Xception, two of MobileNet, NASNet, and two of Inception. These names stay however a model is cut or nested.
+_APPLICATION_LAYERS = {
+    "conv2_block1_1_conv",
+    "block1_conv1",
+    "conv_dw_1",
+    "expanded_conv_depthwise",
+    "stem_conv1",
+    "mixed0",
+    "mixed_5b",
+}
 
 
 class LayerCall(NamedTuple):
@@ -43,12 +54,21 @@ def white_of(model: keras.Model, shape: Shape) -> int:
     """Return the value that a model takes for white: 255 if it scales bytes by itself, in whichever way, or else 1."""
     images = np.stack([np.zeros(shape), np.random.default_rng(0).random(shape)]).astype(np.float32)
     for white in _WHITES:
-        first = next(call for call in _calls(model, white * images) if _has_kernel(call.layer))
-        black, noise = _as_array(keras.tree.flatten(first.inputs)[0])
+        black, noise = _at_first_kernel(model, white * images)
         span = np.abs(noise - black).max()
         if span >= _LEAST_SPAN and np.abs(black).max() <= _MOST_OFFSET * span:
             return white
     return 1
+
+
+def lacks_preprocessing(model: keras.Model, shape: Shape) -> bool:
+    """Tell whether a model has a trained network of `keras.applications`, and passes its input on to that unscaled."""
+    if not any(layer.name in _APPLICATION_LAYERS for layer in all_layers(model)):
+        return False
+    # Until a network has learned, each bias and each batch statistic holds one value.
+    is_trained = any(values.ndim == 1 and np.ptp(values) > 0 for values in model.get_weights())
+    white = np.ones((1, *shape), np.float32)
+    return is_trained and bool(np.isclose(_at_first_kernel(model, white).max(), 1, atol=0.001))
 
 
 def output_kind(model: keras.Model, shape: Shape) -> OutputKind:
@@ -145,6 +165,12 @@ def _calls(model: keras.Model, images: NDArray[np.float32]) -> list[LayerCall]:
         for layer in leaves:
             vars(layer).pop("call", None)
     return calls
+
+
+def _at_first_kernel(model: keras.Model, images: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return what has become of some images when they reach the first layer that has a kernel."""
+    first = next(call for call in _calls(model, images) if _has_kernel(call.layer))
+    return _as_array(keras.tree.flatten(first.inputs)[0])
 
 
 def _has_kernel(layer: Any) -> bool:

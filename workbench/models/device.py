@@ -208,9 +208,7 @@ def _normalized_name(name: Any) -> Any:
 
 @cache
 def _mirrored(names: tuple[str, ...]) -> Any:
-    """Return the process's one strategy for these devices. The collective operations of two would clash."""
-
-    class Mirrored(sys.modules["tensorflow"].distribute.MirroredStrategy):  # type: ignore[misc]
-        _collective_key_base = 10_000  # or it would clash with a strategy that the user has made
-
-    return Mirrored(list(names))
+    """Return the one strategy for these devices, since a model can only run under the strategy that built it."""
+    distribute = sys.modules["tensorflow"].distribute
+    # The default, collective operations, would clash with those of any other strategy, such as the user's own.
+    return distribute.MirroredStrategy(list(names), cross_device_ops=distribute.ReductionToOneDevice())

@@ -63,9 +63,17 @@ def built(given: UserModel, shape: Shape, classes: int) -> keras.Model:
 def input_scale(model: keras.Model, images: NDArray[np.float32]) -> int:
     """Return the factor that takes a recipe's `images` to the range that the model expects."""
     white = anatomy.white_of(model, images.shape[1:])
+    is_0_to_1 = images.min() >= -OVERSHOOT and images.max() <= 1 + OVERSHOOT
+    if white == 1 and is_0_to_1 and anatomy.lacks_preprocessing(model, images.shape[1:]):
+        raise WorkbenchError(
+            "Your model has a trained network of keras.applications, which needs its preprocess_input, and would get "
+            "values from 0 to 1. Apply that first in your model, as in "
+            "x = keras.applications.resnet.preprocess_input(inputs). If the weights did learn on 0 to 1, begin the "
+            "model with keras.layers.Rescaling(1 / 255) instead."
+        )
     if white == 1 or images.max() > _BYTES_FROM:
         return 1
-    if images.min() < -OVERSHOOT or images.max() > 1 + OVERSHOOT:
+    if not is_0_to_1:
         raise WorkbenchError(
             f"Your model scales its input by itself, from 0 to {white:,}, and the recipe gives values from "
             f"{images.min():.2f} to {images.max():.2f}. Remove the step that normalizes from the recipe."

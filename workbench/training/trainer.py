@@ -288,11 +288,12 @@ class Trainer:
         shape = self.train.shape
         model = self._user_model(given)
         images = self.validation.load(0, 0).images
-        scale = user_model.input_scale(model, images)
         if earlier:  # its weights need the range that they learned on
             scale = getattr(earlier.layers[1], "scale", 1)
-        elif scale == 1 and not self._options.epochs and self._learned_on_bytes(model):
-            scale = 255
+        else:
+            scale = user_model.input_scale(model, images)
+            if scale == 1 and not self._options.epochs and self._learned_on_bytes(model):
+                scale = 255
         note = f"Your model expects values from 0 to {scale:,}, so it gets values in that range."
         if scale > 1 and note not in self.state.notes:
             self.state.notes.append(note)
