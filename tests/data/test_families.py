@@ -252,7 +252,7 @@ def test_images_with_boxes_are_padded_unless_a_fit_is_given():
 
 
 def test_the_fingerprints_of_a_large_dataset_are_taken_once(monkeypatch):
-    monkeypatch.setattr("workbench.data.planner._CACHED_FROM", 10)
+    monkeypatch.setattr("workbench.data.copies._CACHED_FROM", 10)
     data = wb.open_dataset(class_tree("in", a=10, b=10))
     stages = [set(), set(), set()]
     data.folds(2, progress=lambda progress: stages[0].add(progress.stage))

@@ -5,7 +5,7 @@ from PIL import Image, ImageFilter
 import workbench as wb
 from tests.helpers import encoded, photo, write_records
 from workbench import samples
-from workbench.data import planner
+from workbench.data import copies
 from workbench.image.stored import StoredImage
 from workbench.samples.lesson_data import faulty_splits
 
@@ -52,7 +52,7 @@ def test_frames_of_a_fixed_camera_are_decoded_twice_and_their_one_copy_is_found(
     images = [encoded(frame, "PNG") for frame in frames]
     images.insert(21, encoded(frames[20], quality=95))
     data, decodings, stages, decode = wb.Arrays(images), [], {}, StoredImage.decode
-    monkeypatch.setattr(planner, "_CLOSE_UPS_IN_MEMORY", in_memory)
+    monkeypatch.setattr(copies, "_CLOSE_UPS_IN_MEMORY", in_memory)
     monkeypatch.setattr(StoredImage, "decode", lambda *arguments: decodings.append(1) or decode(*arguments))
     findings = wb.audit(data, progress=lambda progress: stages.update({progress.stage: progress}))
     assert [list(finding.records) for finding in findings] == [[20, 21]]

@@ -79,6 +79,21 @@ def test_all_images_are_scored_on_request_and_the_headline_says_so(lucky, folder
 
 
 @framework
+def test_held_out_images_cannot_be_dropped_for_being_mistakes(lucky, folder):
+    decisions = wb.Decisions("decisions.json")
+    scores = lucky.evaluate(folder, split="all")
+    is_held_out = np.isin(scores.worst.indices, lucky.evaluate(folder).indices)
+    held_out = scores.worst.select(is_held_out)
+    for examples in (scores.worst, held_out[0], list(held_out)):
+        with pytest.raises(wb.WorkbenchError, match="later score too high"):
+            decisions.drop(examples)
+    assert len(decisions) == 0
+    decisions.drop(scores.worst.select(~is_held_out))
+    decisions.drop(wb.open_dataset(folder)[held_out[0].index])
+    assert len(decisions) == len(scores.worst) - len(held_out) + 1
+
+
+@framework
 @pytest.mark.parametrize("how", ["split anew", "cropped", "saved again"])
 def test_training_images_are_known_again_in_another_dataset(lucky, folder, how):
     held_out = scored_photos(lucky.evaluate(folder), folder)

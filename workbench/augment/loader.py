@@ -24,10 +24,10 @@ from workbench.augment.libraries.imported import Imported
 from workbench.augment.recipe import Recipe
 from workbench.augment.steps.step import enabled_steps
 from workbench.augment.trial import traits_of
+from workbench.data.catalog import prepared_image
 from workbench.data.classes import NO_CLASS
 from workbench.data.dataset import Dataset
 from workbench.data.example import Example
-from workbench.data.planner import prepared_image
 from workbench.errors import CorruptImage, WorkbenchError, check_number, warn
 from workbench.image.pixels import Image, Pixels, Shape, with_channels
 from workbench.image.preparation import Preparation

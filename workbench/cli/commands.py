@@ -128,7 +128,7 @@ def inspect(
         as_json: Print JSON.
         grid: A PNG file to save some of the images in.
     """
-    from workbench.data import example, features
+    from workbench.data import example, features, overview
     from workbench.data.model_input import check_images
     from workbench.viz.grid import Grid
 
@@ -165,7 +165,7 @@ def inspect(
     else:
         _print(repr(data) if isinstance(data, wb.Records) else f"{data._summary()}\nRead as {catalog.format}.")
         _print(f"Image: {catalog.schema.image_key or 'none'}. Label: {catalog.schema.label_key or 'none'}.")
-        _print(*data.notes, _table(*data._count_table()), _table(["Feature", "First example"], first.items()))
+        _print(*data.notes, _table(*overview.count_table(data)), _table(["Feature", "First example"], first.items()))
         _print(*(f"Damage: {fault}" for fault in damage))
         _print("Every checksum is right." if verify and not damage else "", findings if audit else "")
     return bool(damage or catalog.faults)

@@ -17,9 +17,8 @@ from workbench.conversion.plan import Plan, open_sources, plan_records, plan_tas
 from workbench.conversion.survey import summarize
 from workbench.conversion.task import Prepared, Task
 from workbench.conversion.writer import Executor, refusal
-from workbench.data import classes
 from workbench.data.catalog import Catalog
-from workbench.data.classes import ClassNames
+from workbench.data.class_names import ClassNames, label_map_text
 from workbench.data.decisions import Decisions
 from workbench.errors import WorkbenchError, counted, import_extra, listed, warn
 from workbench.formats.class_folders import CLASS_FOLDERS
@@ -149,7 +148,7 @@ def _write_metadata(folder: Path, task: Task, contents: Manifest) -> None:
         for name, content in manifest.tfds_metadata(contents, task.further_features()).items():
             files.write_bytes(folder / name, content)
         if contents.layout.box_keys:
-            files.write_bytes(folder / manifest.LABEL_MAP, classes.label_map_text(contents.class_names).encode())
+            files.write_bytes(folder / manifest.LABEL_MAP, label_map_text(contents.class_names).encode())
     manifest.save(folder / manifest.NAME, contents)
 
 

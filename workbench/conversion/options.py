@@ -7,7 +7,7 @@ from msgspec import UNSET
 
 from workbench._util import capacity, files
 from workbench._util.options import MAX_SEED, check_settings, setting
-from workbench.data.classes import ClassNames
+from workbench.data.class_names import ClassNames
 from workbench.data.decisions import Decisions
 from workbench.errors import WorkbenchError, check_size
 from workbench.image.deep import check_range

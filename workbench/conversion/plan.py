@@ -19,7 +19,8 @@ from workbench._util.progress import Watcher
 from workbench.conversion.options import ConvertOptions
 from workbench.conversion.task import Prepared, Task, task_for
 from workbench.data.catalog import Catalog, Note, Skipped
-from workbench.data.classes import NO_CLASS, ClassMap, Names, NumberedByUser, as_list, given_names, numbered
+from workbench.data.class_names import Names, NumberedByUser, as_list, given_names, numbered
+from workbench.data.classes import NO_CLASS, ClassMap
 from workbench.data.combined import Combined
 from workbench.data.dataset import Dataset
 from workbench.data.decisions import Decisions, check_one_class, located

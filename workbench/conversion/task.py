@@ -23,8 +23,9 @@ from workbench._util.threads import map_all
 from workbench.data.catalog import Skipped
 from workbench.data.classes import NO_CLASS, normalized
 from workbench.data.combined import Combined
+from workbench.data.copies import find_copies
 from workbench.data.features import Features
-from workbench.data.planner import Families, find_copies
+from workbench.data.planner import Families
 from workbench.data.schema import (
     BOX_KEYS,
     BOX_LABELS,

@@ -4,7 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -28,11 +28,12 @@ from workbench.data.origin import Call
 from workbench.data.schema import Schema
 from workbench.errors import CorruptImage, WorkbenchError, brief, listed
 from workbench.image import masks
+from workbench.image.preparation import Preparation
 from workbench.image.stored import StoredImage
 
 _MASK_SAMPLES = 64
 
-# Conversion and training warn of a doubt. The last three are guesses too, which a later choice may replace.
+# Conversion and training warn of a "doubt". The last three kinds are guesses that a later choice may replace.
 NoteKind = Literal["info", "doubt", "guess", "groups", "range", "background"]
 
 
@@ -162,7 +163,7 @@ class Catalog(ABC):
         return self, index
 
     def taken_apart(self, indices: NDArray[np.int64]) -> list[Any]:
-        """Return some examples as selections from the datasets that were merged, if this is a merger."""
+        """Return some examples as selections from the datasets that were merged into this one, if any were."""
         return []
 
     def faults_near(self, indices: NDArray[np.int64]) -> list[Skipped]:
@@ -186,9 +187,11 @@ class Catalog(ABC):
     def class_counts(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
         """Count some examples by class. One with several classes counts under each."""
         classes = self.class_indices[indices]
-        counted = classes[classes != NO_CLASS]
-        others = [class_ for index in indices[classes == NO_CLASS].tolist() for class_ in self.several.get(index, ())]
-        return np.bincount(np.append(counted, others).astype(int), minlength=len(self.classes))
+        counts = np.bincount(classes[classes != NO_CLASS], minlength=len(self.classes))
+        for index in indices[classes == NO_CLASS].tolist():
+            for class_index in self.several.get(index, ()):
+                counts[class_index] += 1
+        return counts
 
     @property
     def channels(self) -> int:
@@ -225,7 +228,8 @@ class Catalog(ABC):
                 mask = part.schema.mask(features)
                 if mask is None:
                     continue
-                if masks.is_numbered(features[str(part.schema.mask_key)][0]) or np.any((mask != 0) & (mask != 255)):
+                stored = features[str(part.schema.mask_key)][0]
+                if masks.is_numbered(stored) or np.any((mask != 0) & (mask != 255)):
                     return False
                 has_white |= bool(mask.any())
         return has_white
@@ -241,16 +245,18 @@ class Catalog(ABC):
         return self.changed(groups=groups, group_column=group_column, group_choices=[], all_notes=notes)
 
     def _with_guessed_groups(self) -> Self:
-        columns = self.group_columns
-        titles = columns and best_columns(columns, self.class_indices.tolist())
+        if not self.group_columns:
+            return self
+        titles = best_columns(self.group_columns, self.class_indices.tolist())
         if not titles:
             return self
         if len(titles) > 1:
             other = self.changed(group_choices=titles)
             other.note("groups", f"Each of {listed(titles)} could give the groups. Choose one with group_column=.")
             return other
-        groups = columns[titles[0]]
-        origin = {FOLDER: "folders", FILE_NAME: "starts of the file names"}.get(titles[0], f"values of {titles[0]!r}")
+        title = titles[0]
+        groups = self.group_columns[title]
+        origin = {FOLDER: "folders", FILE_NAME: "starts of the file names"}.get(title, f"values of {title!r}")
         other = self.changed(groups=self._with_roboflow_groups(groups))
         other.note(
             "groups",
@@ -264,11 +270,13 @@ class Catalog(ABC):
         for title, groups in self.group_columns.items():
             if title.casefold() == str(group_column).casefold():
                 return groups
-        if group_column in (FOLDER, FILE_NAME):
-            find = filename_groups if group_column == FILE_NAME else partial(folder_groups, any_name=True)
-            groups = find(self.filenames, self.classes.names)
-            if any(groups):
-                return groups
+        groups = []
+        if group_column == FOLDER:
+            groups = folder_groups(self.filenames, self.classes.names, any_name=True)
+        elif group_column == FILE_NAME:
+            groups = filename_groups(self.filenames, self.classes.names)
+        if any(groups):
+            return groups
         lacking = "folders inside its classes" if group_column == FOLDER else "groups of that name"
         known = f" It has {listed(self.group_columns)}." if self.group_columns else ""
         raise WorkbenchError(
@@ -278,6 +286,29 @@ class Catalog(ABC):
         )
 
     def _with_roboflow_groups(self, groups: Groups) -> Groups:
+        """Group the examples that have no group yet by the photo that Roboflow made them from, if it did."""
         if all(groups):
             return groups
         return [group or group_of_file(name) for group, name in zip(groups, self.filenames, strict=True)]
+
+
+def prepared_image(catalog: Catalog, preparations: Sequence[Preparation], index: int) -> StoredImage:
+    image = catalog.image(index)
+    for preparation in preparations:
+        image = preparation.apply(image)
+    return image
+
+
+class Images(NamedTuple):
+    """Some of a catalog's images, as a model gets them."""
+
+    catalog: Catalog
+    indices: NDArray[np.int64]
+    preparations: Sequence[Preparation] = ()  # that make them like the training images
+
+    def load(self, position: int) -> StoredImage:
+        return prepared_image(self.catalog, self.preparations, int(self.indices[position]))
+
+    def classes_among(self, classes: ClassMap) -> NDArray[np.int32]:
+        """Return each image's index among other classes, matched by name, or NO_CLASS."""
+        return classes.indices_of(self.catalog.classes)[self.catalog.class_indices[self.indices]]

@@ -3,13 +3,12 @@
 import copy
 import operator
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self, SupportsIndex, overload
+from typing import Any, Self, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,11 +16,10 @@ from numpy.typing import NDArray
 from workbench._util import files
 from workbench._util.folders import atomic_folder
 from workbench._util.progress import Watcher
-from workbench.data import planner, tabular
-from workbench.data.catalog import Catalog, MissingFile, Skipped
+from workbench.data import overview, planner, tabular
+from workbench.data.catalog import Catalog, Images, MissingFile, Skipped
 from workbench.data.crops import CropCatalog
-from workbench.data.example import Example, tiles
-from workbench.data.features import describe
+from workbench.data.example import Example, Remark
 from workbench.data.groups import GroupColumn, Groups
 from workbench.data.origin import Call, Origin, Selection
 from workbench.data.schema import Schema
@@ -37,12 +35,11 @@ from workbench.errors import (
     listed,
     warn,
 )
-from workbench.viz import markup
-from workbench.viz.display import Block, Displayed, Fold
-from workbench.viz.grid import SAVED_SIDE, Grid, Tile, Tiles
+from workbench.image.preparation import Preparation
+from workbench.viz.display import Block, Displayed
+from workbench.viz.grid import SAVED_SIDE, Grid
 
 SPLIT_TEMPLATE = ".splits[{!r}]"
-_MOST_CLASSES_SHOWN = 200
 
 
 class _NoSuchExample(WorkbenchError, IndexError):
@@ -60,13 +57,6 @@ class _NoSuchSplit(WorkbenchError, KeyError):
 class _Splits(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         raise _NoSuchSplit(f"This dataset has no split {brief(name)}. It has: {listed(self) or 'none'}.")
-
-
-class Remark(NamedTuple):
-    """Why an example is in a selection."""
-
-    words: str
-    suggestion: str | None = None  # the class that it should have
 
 
 class Dataset(Displayed):
@@ -100,20 +90,20 @@ class Dataset(Displayed):
     def __getitem__(self, position: slice) -> Self: ...
     def __getitem__(self, position: int | slice) -> Example | Self:
         if isinstance(position, slice):
-            bounds = ("" if bound is None else str(bound) for bound in (position.start, position.stop, position.step))
-            return self._narrowed(self.indices[position], "[{}]", ":".join(bounds).removesuffix(":"))
+            code = f"{position.start}:{position.stop}:{position.step}".replace("None", "").removesuffix(":")
+            return self._narrowed(self.indices[position], f"[{code}]")
         if not isinstance(position, SupportsIndex) or np.ndim(position):
             raise _NoPosition(f"{brief(position)} is not a position. Use .select for several, or .splits for a split.")
         indices = range(len(self._catalog)) if self._picked is None else self._picked
         if not -len(indices) <= operator.index(position) < len(indices):
             noun = self._catalog.NOUN
             raise _NoSuchExample(f"There is no {noun} {position}. The dataset has {len(indices):,}, counted from 0.")
-        return Example(self._catalog, int(indices[position]))
+        return self._example(int(indices[position]))
 
     def __iter__(self) -> Iterator[Example]:
-        for index in self.indices:
+        for index in map(int, self.indices):
             try:
-                yield Example(self._catalog, int(index))
+                yield self._example(index)
             except CorruptImage as error:
                 warn(f"Example {index} of {self.path} is left out: {error}.")
 
@@ -156,7 +146,7 @@ class Dataset(Displayed):
             ...     print(note)
         """
         catalog = self._catalog
-        notes = [str(note) for note in sorted(catalog.all_notes, key=lambda note: not note.is_guess)]
+        notes = [str(note) for note in catalog.all_notes if note.is_guess] + catalog.notes_of("info", "doubt")
         notes += [f"Left out {name}: {reason}" for name, reason in catalog.faults[:5]]
         if len(catalog.faults) > 5:
             notes.append(f"Left out {len(catalog.faults) - 5:,} more. `.skipped` lists them all.")
@@ -266,7 +256,7 @@ class Dataset(Displayed):
             >>> len(records.filter(where=lambda example: example.split == "train"))
             50
         """
-        if callable(class_name) or not (where is None or callable(where)):
+        if callable(class_name) or (where is not None and not callable(where)):
             raise WorkbenchError("filter takes class names. To filter with a function, write where=function.")
         data = self
         if class_name is not None:
@@ -297,11 +287,12 @@ class Dataset(Displayed):
         check_number("count", count, 0, len(self), whole=True)
         check_seed(seed)
         random = np.random.RandomState(seed)
-        classes = random.permutation(len(self.class_names) + 1)[self._class_indices]
-        order = np.lexsort((random.permutation(len(self)), self._splits, classes))
-        # Evenly spaced picks take from every stretch of that order its share, to within one example.
-        picks = order[(np.arange(count) * len(self) + random.randint(len(self) or 1)) // max(1, count)]
-        return self._narrowed(self.indices[np.sort(picks)], f".sample({{}}, seed={seed})", count)
+        # Sort by class and then by split, and otherwise at random. Evenly spaced picks then give each its share.
+        class_ranks = random.permutation(len(self.class_names) + 1)[self._class_indices]
+        order = np.lexsort((random.permutation(len(self)), self._splits, class_ranks))
+        offset = random.randint(max(1, len(self)))
+        picks = order[(offset + np.arange(count) * len(self)) // max(1, count)]
+        return self._narrowed(self.indices[np.sort(picks)], f".sample({count}, seed={seed})")
 
     def crops(self, *, margin: float = 0.0) -> "Dataset":
         """Crop every box as an image of its own, so that a classifier can learn from a detection dataset.
@@ -341,7 +332,7 @@ class Dataset(Displayed):
         values = _as_array(indices)
         if values.dtype == bool and values.shape == present.shape:
             wanted = present[values]
-        elif values.ndim == 1 and values.dtype.kind in "iuf" and np.isfinite(values).all() and not (values % 1).any():
+        elif values.ndim == 1 and _are_whole_numbers(values):
             self._check_indices(values)
             wanted = values.astype(np.int64)
         else:
@@ -391,9 +382,8 @@ class Dataset(Displayed):
         check_seed(seed)
         plans = planner.folds(self._catalog, self.indices, count, seed, progress)
         is_kept = plans[0] != UNSPLIT
-        template = f".folds({count}, seed={seed})[{{}}]"
         return [
-            self._narrowed(self.indices[is_kept], template, number)._resplit(splits[is_kept])
+            self._narrowed(self.indices[is_kept], f".folds({count}, seed={seed})[{number}]")._resplit(splits[is_kept])
             for number, splits in enumerate(plans)
         ]
 
@@ -462,6 +452,12 @@ class Dataset(Displayed):
     def _has_images(self) -> bool:
         return self._catalog.schema.image_key is not None
 
+    def _example(self, index: int) -> Example:
+        return Example(self._catalog, index, self._remarks.get(index))
+
+    def _images(self, preparations: Sequence[Preparation] = ()) -> Images:
+        return Images(self._catalog, self.indices, preparations)
+
     def _spread(self, count: int) -> list[int]:
         """Pick the indices of up to `count` examples, evenly from the first to the last."""
         return self.indices[np.linspace(0, len(self) - 1, min(count, len(self))).astype(int)].tolist()
@@ -492,7 +488,7 @@ class Dataset(Displayed):
                 f"select got the index {int(outside[0])}, but the whole dataset's indices go from 0 to {count - 1:,}. "
                 "To count from the end, use a slice such as data[-1:]."
             )
-        if len(indices) == len(self) > 2 and indices.max() <= 1:
+        if len(self) > 2 and len(indices) == len(self) and indices.max() <= 1:
             raise WorkbenchError(
                 "select got a 0 or a 1 for each example, which may be indices or a mask. Give a mask as True and "
                 "False, for example numpy.array(mask, bool)."
@@ -510,20 +506,20 @@ class Dataset(Displayed):
         vars(other).update(attributes)
         return other
 
-    def _narrowed(self, indices: NDArray[np.int64], template: str, value: Any) -> Self:
+    def _narrowed(self, indices: NDArray[np.int64], template: str, value: Any = None) -> Self:
         """Keep some examples. The template and its value spell the Python that selects them."""
         return self._with(_picked=indices, _selections=(*self._selections, Selection(template, value)))
 
     def _of_classes(self, class_names: str | Iterable[str]) -> Self:
         classes = self._catalog.classes
         is_one = isinstance(class_names, str) or not isinstance(class_names, Iterable)
-        given: list[Any] = [class_names] if is_one else list(class_names)
-        names = [classes.spelling_of(str(name)) if isinstance(name, str) else name for name in given]
+        asked: list[Any] = [class_names] if is_one else list(class_names)
+        names = [classes.spelling_of(str(name)) if isinstance(name, str) else name for name in asked]
         for name in names:
             check_choice("class_name", name, classes.names)
         wanted = set(map(classes.names.index, names))
-        among_others = [index for index, several in self._catalog.several.items() if wanted.intersection(several)]
-        has_class = np.isin(self._class_indices, list(wanted)) | np.isin(self.indices, among_others)
+        multi_labelled = [index for index, several in self._catalog.several.items() if wanted.intersection(several)]
+        has_class = np.isin(self._class_indices, list(wanted)) | np.isin(self.indices, multi_labelled)
         return self._narrowed(self.indices[has_class], ".filter({!r})", names[0] if is_one else names)
 
     def _unsplit(self) -> Self:
@@ -558,7 +554,9 @@ class Dataset(Displayed):
     def _unmerged(self) -> list["Dataset"]:
         """Return the datasets that were merged into this one, at any depth, or else just this one."""
         parts = self._catalog.taken_apart(self.indices)
-        return [inner for part in parts for inner in part._unmerged()] or [self]
+        if not parts:
+            return [self]
+        return [inner for part in parts for inner in part._unmerged()]
 
     # Display
 
@@ -566,75 +564,24 @@ class Dataset(Displayed):
         return self._summary()
 
     def __str__(self) -> str:
-        counts = [f"{name} {count:,}" for name, count in self.class_counts.items()]
-        if len(counts) > _MOST_CLASSES_SHOWN:  # the summary says how many there are
-            counts[_MOST_CLASSES_SHOWN:] = ["…"]
-        return f"{self._summary()}\n{', '.join(counts)}".rstrip("\n")
+        return overview.text(self)
 
     def _summary(self) -> str:
+        summary = f"{self.path.name or self.path}: {counted(len(self), self._catalog.NOUN)}"
         splits = ", ".join(f"{name} {len(part):,}" for name, part in self.splits.items())
-        count = counted(len(self), self._catalog.NOUN) + (f" ({splits})" if splits else "")
-        ending = f" {self._reason}" if self._reason else f", {counted(len(self.class_names), 'class')}"
-        return f"{self.path.name or self.path}: {count}{ending}"
+        if splits:
+            summary += f" ({splits})"
+        if self._reason:
+            return f"{summary} {self._reason}"
+        return f"{summary}, {counted(len(self.class_names), 'class')}"
 
     def _blocks(self) -> list[Block]:
-        blocks: list[Block] = [markup.paragraph(self._summary(), bold=True), markup.notices(self.notes)]
-        if self.class_names and not self._remarks:
-            blocks.append(markup.table(*self._count_table()))
-        if self._has_images:
-            blocks.append(Tiles(self._tiles(120), 120))
-        else:
-            blocks.append(self[:8]._feature_table())
-        if self.skipped:
-            blocks.append(Fold("Skipped files", [markup.table(("File", "Reason"), self.skipped)]))
-        return blocks
+        return overview.blocks(self)
 
     def _figure(self) -> list[Grid]:
         if not self._has_images:
             raise WorkbenchError(f"{self.path} has no images to draw. .table() gives its other features.")
-        return [Grid(self._tiles(SAVED_SIDE, with_names=False), "")]
-
-    def _tiles(self, side: int, *, with_names: bool = True) -> list[Tile]:
-        """Draw an example of every class. A few examples, or those with remarks, are drawn in their order."""
-        shown = self.indices[:12].tolist() if self._remarks or len(self) <= 12 else self._of_each_class()
-        return tiles(self._catalog, shown, side, words_of(self._remarks), with_names=with_names)
-
-    def _of_each_class(self) -> list[int]:
-        """Pick the index of the first example of each class, or of the first few if there are few classes."""
-        catalog = self._catalog
-        present = np.flatnonzero(catalog.class_counts(self.indices))[:_MOST_CLASSES_SHOWN].tolist()
-        if not present:
-            return self._spread(6)
-        lacking = Counter(present * max(1, 6 // len(present)))
-        picks = []
-        # Converted records store their counts and are shuffled, so reading a few saves a pass over all.
-        is_listed = "class_indices" in vars(catalog)
-        for index in self.indices.tolist():
-            with suppress(CorruptImage):
-                if is_listed:
-                    numbers = catalog.several.get(index) or [int(catalog.class_indices[index])]
-                else:
-                    numbers = [catalog.class_index(index, catalog.details(index))]
-                if lacking.keys() & numbers:
-                    picks.append((numbers, index))
-                    lacking -= Counter(numbers)
-            if not lacking:
-                break
-        return [index for _, index in sorted(picks)]
-
-    def _count_table(self) -> tuple[list[str], list[list[object]]]:
-        """Return a header, and a row for each class with its count in each split."""
-        parts = self.splits or {"all": self}
-        if sum(map(len, parts.values())) < len(self):
-            parts["no split"] = self._unsplit()
-        counts = [part.class_counts for part in parts.values()]
-        return ["Class", *parts], [[name, *(column[name] for column in counts)] for name in self.class_names]
-
-    def _feature_table(self) -> str:
-        rows = {example.index: example.features for example in self}
-        keys = sorted({key for features in rows.values() for key in features})
-        cells = ([index, *(describe(features.get(key, []), 3) for key in keys)] for index, features in rows.items())
-        return markup.table(["Record", *keys], cells)
+        return [Grid(overview.sample_tiles(self, SAVED_SIDE, with_names=False), "")]
 
 
 class ListedDataset(Dataset, ABC):
@@ -651,13 +598,15 @@ class ListedDataset(Dataset, ABC):
         return f"{self._call}{''.join(map(str, self._selections))}"
 
 
-def words_of(remarks: Mapping[int, Remark]) -> dict[int, str]:
-    return {index: remark.words for index, remark in remarks.items()}
-
-
 def _as_array(values: Any) -> NDArray:
-    if not (isinstance(values, np.ndarray) and values.dtype != object) and isinstance(values, Iterable):
+    is_plain_array = isinstance(values, np.ndarray) and values.dtype != object
+    if isinstance(values, Iterable) and not is_plain_array:
         values = list(values)
-    with suppress(ValueError):  # rows of different lengths
+    try:
         return np.asarray(values)
-    return np.asarray(values, object)
+    except ValueError:  # its rows have different lengths
+        return np.asarray(values, object)
+
+
+def _are_whole_numbers(values: NDArray) -> bool:
+    return values.dtype.kind in "iuf" and np.isfinite(values).all() and not (values % 1).any()

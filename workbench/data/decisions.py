@@ -18,7 +18,7 @@ from workbench._util import documents, files
 from workbench._util.documents import DocumentFormat, require
 from workbench.data.catalog import Catalog
 from workbench.data.dataset import Dataset
-from workbench.data.example import Example, TiedIndex
+from workbench.data.example import Example, Remark, TiedIndex
 from workbench.errors import CorruptImage, WorkbenchError, brief, counted
 from workbench.viz import markup
 
@@ -32,6 +32,11 @@ class Decision(NamedTuple):
     digest: str  # of the record, so that the decision is never applied to other data
     filename: str | None
     class_name: str | None  # None drops the record
+
+    @property
+    def subject(self) -> tuple[int, str]:
+        """What tells the example from all others."""
+        return self.record, self.digest
 
     def __str__(self) -> str:
         return "dropped" if self.class_name is None else f"relabelled as {self.class_name}"
@@ -62,6 +67,27 @@ class _DecisionsFile:
     new_classes: list[str] | UnsetType = UNSET  # that were added in the browser, in the order of their keys
     decisions: list[_Entry]
 
+    @property
+    def last_call(self) -> int:
+        return self.decisions[-1].call if self.decisions else -1
+
+    def in_force(self) -> list[_Entry]:
+        """Pick the latest entry on each record, unless that entry clears it."""
+        latest = {(entry.record, entry.digest): entry for entry in self.decisions}
+        return [entry for entry in latest.values() if not entry.is_cleared]
+
+    def renumber(self, examples: Examples, made: list[Decision]) -> None:
+        """Update the indices in earlier decisions on the same examples, since files come and go in a folder."""
+        digests = {decision.digest for decision in made}
+        subjects = {decision.subject for decision in made}
+        earlier = (entry.decision for entry in self.decisions if entry.digest in digests)
+        moved = [decision for decision in earlier if decision.subject not in subjects]
+        if moved:
+            indices = located(moved, next(_each(examples))._catalog, {})
+            self.decisions = [
+                replace(entry, record=indices.get(entry.decision, entry.record)) for entry in self.decisions
+            ]
+
 
 def _from_version_1(document: dict[str, Any]) -> None:
     entries = msgspec.convert(document["decisions"], list[dict[str, Any]])
@@ -77,24 +103,27 @@ _FORMAT = DocumentFormat("decisions", 3, _DecisionsFile, {1: _from_version_1, 2:
 
 
 class _Summary:
-    """Enough of a file's decisions to add more without reading it. It holds for as long as the file has this state."""
+    """What is needed to append to a file of decisions without reading it. It holds until another writer comes."""
 
-    def __init__(self) -> None:
-        self.state: tuple[int, ...] | None = None
-        self.next_call = 0
-        self._records: dict[tuple[str, str], set[int]] = defaultdict(set)
+    def __init__(self, path: Path, entries: list[_Entry]) -> None:
+        self._path = path
+        self._records: dict[tuple[str, str | None], set[int]] = defaultdict(set)
+        self.add(entries)
 
-    def add(self, entries: list[_Entry], path: Path) -> None:
+    def add(self, entries: list[_Entry]) -> None:
+        """Take note of entries that have just been written."""
         for entry in entries:
-            self.next_call = entry.call + 1
             if entry.filename:
                 self._records[entry.digest, entry.filename].add(entry.record)
-        self.state = _state_of(path)
+        self.next_call = entries[-1].call + 1
+        self._state = _state_of(self._path)
 
-    def has_moved(self, subject: Decision) -> bool:
-        """Tell whether earlier decisions know this file by another index."""
-        records = self._records.get((subject.digest, subject.filename or ""), ())
-        return any(record != subject.record for record in records)
+    def can_append(self, made: list[Decision]) -> bool:
+        """Tell whether the file is as it was written, and knows none of these examples by another index."""
+        for decision in made:
+            if self._records.get((decision.digest, decision.filename), set()) - {decision.record}:
+                return False
+        return self._state == _state_of(self._path)
 
 
 class Decisions:
@@ -145,6 +174,9 @@ class Decisions:
     def drop(self, example: Examples) -> None:
         """Leave examples out of the next conversion.
 
+        Examples from an evaluation's `worst` are refused, unless the model trained on them. Without the images that
+        a model gets wrong, every later score would be too high.
+
         Args:
             example: One example, or up to 100,000: a dataset, a list, or some of a finding's `records`.
 
@@ -154,7 +186,7 @@ class Decisions:
             >>> len(decisions)
             12
         """
-        self._add(example, _undecided(example))
+        self._add(example, list(map(_dropped, _each(example))))
 
     def relabel(self, example: Examples, class_name: str | Sequence[str]) -> None:
         """Move examples to another class. The new label goes to all of an example's boxes too.
@@ -169,16 +201,17 @@ class Decisions:
             >>> [decision.class_name for decision in decisions]
             ['tulips', 'lilies']
         """
-        if not isinstance(example, Dataset | Sequence) or not isinstance(class_name, list | tuple | np.ndarray):
-            names: Iterable[str] = repeat(_checked_name(class_name))
-        elif len(class_name) == len(example):
+        names: Iterable[str]
+        if isinstance(example, Dataset | Sequence) and isinstance(class_name, list | tuple | np.ndarray):
+            if len(class_name) != len(example):
+                raise WorkbenchError(
+                    f"There are {counted(len(class_name), 'class name')} for {counted(len(example), 'example')}. Give "
+                    "one name for all, or one for each."
+                )
             names = list(map(_checked_name, class_name))
         else:
-            raise WorkbenchError(
-                f"There are {counted(len(class_name), 'class name')} for {counted(len(example), 'example')}. Give one "
-                "name for all, or one for each."
-            )
-        self._add(example, _relabelled(example, names))
+            names = repeat(_checked_name(class_name))
+        self._add(example, list(map(_decision, _each(example), names)))
 
     def keep(self, example: Examples) -> None:
         """Mark examples as checked and correct. This cancels earlier decisions on them.
@@ -193,7 +226,7 @@ class Decisions:
             >>> len(decisions), decisions.kept
             (0, [3])
         """
-        self._add(example, _undecided(example), is_kept=True)
+        self._add(example, list(map(_decision, _each(example))), is_kept=True)
 
     def undo(self, example: Examples | None = None) -> None:
         """Undo the latest call, or clear the decisions on some examples.
@@ -215,10 +248,10 @@ class Decisions:
         if example is not None:
             self._clear(example)
             return
-        with self._changing() as history:
-            if not history:
+        with self._changing() as document:
+            if not document.decisions:
                 raise WorkbenchError(f"{self.path} has no decision to undo.")
-            history[:] = [entry for entry in history if entry.call != history[-1].call]
+            document.decisions = [entry for entry in document.decisions if entry.call != document.last_call]
 
     @property
     def kept(self) -> list[int]:
@@ -230,11 +263,11 @@ class Decisions:
             >>> decisions.kept
             [5, 6]
         """
-        return [entry.record for entry in self._latest() if entry.is_kept]
+        return [entry.record for entry in self._document().in_force() if entry.is_kept]
 
     def __iter__(self) -> Iterator[Decision]:
         """Yield the latest decision on each record, if it changes anything."""
-        return (entry.decision for entry in self._latest() if not entry.is_kept)
+        return (entry.decision for entry in self._document().in_force() if not entry.is_kept)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -248,27 +281,29 @@ class Decisions:
         return title + markup.table(("Record", "File", "Decision"), rows)
 
     def _add(self, examples: Examples, made: list[Decision], *, is_kept: bool = False) -> None:
-        """Save the decisions of one call, which were made on these examples' dataset."""
+        """Save the decisions of one call, which were made on these examples."""
         if self._appended(made, is_kept):
             return
-        with self._changing() as history:
-            call = history[-1].call + 1 if history else 0
-            _renumber(history, examples, {decision[:2] for decision in made})
+        with self._changing() as document:
+            call = document.last_call + 1
+            document.renumber(examples, made)
             if made:
-                history += [_Entry(*decision, is_kept, call) for decision in made]
-            elif history:
+                document.decisions += [_Entry(*decision, is_kept, call) for decision in made]
+            elif document.decisions:
                 # Repeating the last entry changes nothing, and gives `undo` this call to take back, not the one before.
-                history.append(replace(history[-1], call=call))
+                document.decisions.append(replace(document.decisions[-1], call=call))
 
     def _clear(self, examples: Examples) -> None:
-        subjects = {decision[:2] for decision in _undecided(examples)}
-        with self._changing() as history:
-            _renumber(history, examples, subjects)
-            decided = [entry for entry in _in_force(history) if (entry.record, entry.digest) in subjects]
+        cleared = list(map(_decision, _each(examples)))
+        subjects = {decision.subject for decision in cleared}
+        with self._changing() as document:
+            call = document.last_call + 1
+            document.renumber(examples, cleared)
+            decided = [entry for entry in document.in_force() if entry.decision.subject in subjects]
             if not decided:
                 raise WorkbenchError(f"{self.path} has no decision to undo on those examples.")
-            call = history[-1].call + 1
-            history += [replace(entry, class_name=None, is_kept=False, is_cleared=True, call=call) for entry in decided]
+            for entry in decided:
+                document.decisions.append(replace(entry, class_name=None, is_kept=False, is_cleared=True, call=call))
 
     def _appended(self, made: list[Decision], is_kept: bool) -> bool:
         """Add decisions at the end of the file, if that is enough, so that a call takes no longer as it grows."""
@@ -276,15 +311,12 @@ class Decisions:
             return False
         with files.sole_writer(self.path, wait=60):
             summary = self._summary
-            if summary is None or summary.state != _state_of(self.path) or any(map(summary.has_moved, made)):
+            if summary is None or not summary.can_append(made):
                 return False
             entries = [_Entry(*decision, is_kept, summary.next_call) for decision in made]
             documents.append(self.path, entries)
-            summary.add(entries, self.path)
+            summary.add(entries)
         return True
-
-    def _latest(self) -> Iterable[_Entry]:
-        return _in_force(self._document().decisions)
 
     def _document(self) -> _DecisionsFile:
         try:
@@ -296,37 +328,35 @@ class Decisions:
             return _load_or_repair(self.path)
 
     @contextmanager
-    def _changing(self, new_classes: list[str] | None = None) -> Iterator[list[_Entry]]:
-        # Read afresh under a lock, so that two panels on one file keep each other's decisions.
+    def _changing(self) -> Iterator[_DecisionsFile]:
+        """Read the file under a lock and save it afterwards, so that two panels keep each other's decisions."""
         with files.sole_writer(self.path, wait=60):
             document = _load_or_repair(self.path)
-            history = document.decisions
-            if new_classes is not None:
-                document.new_classes = new_classes
             documents.remove_repair_note(self.path)
-            yield history
+            yield document
             self._summary = None
             _FORMAT.save(self.path, document)
-            if history:
-                self._summary = _Summary()
-                self._summary.add(history, self.path)
+            if document.decisions:
+                self._summary = _Summary(self.path, document.decisions)
 
 
 class _Unsaved(Decisions):
+    """Decisions that are only in memory."""
+
     def __init__(self, entries: list[_Entry]) -> None:
         self.path = Path("Decisions.of")  # which only names them in messages
-        self._entries = entries
+        self._content = _DecisionsFile(decisions=entries)
 
     def __repr__(self) -> str:
         rows = "".join(f"    {tuple(decision)!r},\n" for decision in self)
         return f"Decisions.of([  # record, checksum, file name, and the new class or None to drop it\n{rows}])"
 
     def _document(self) -> _DecisionsFile:
-        return _DecisionsFile(decisions=self._entries)
+        return self._content
 
     @contextmanager
-    def _changing(self, new_classes: list[str] | None = None) -> Iterator[list[_Entry]]:
-        yield self._entries
+    def _changing(self) -> Iterator[_DecisionsFile]:
+        yield self._content
 
 
 class Snapshot(NamedTuple):
@@ -339,20 +369,20 @@ class Snapshot(NamedTuple):
 
 def snapshot(decisions: Decisions) -> Snapshot:
     document = decisions._document()
-    history = document.decisions
-    words = {entry.decision: "kept" if entry.is_kept else str(entry.decision) for entry in _in_force(history)}
-    latest_call = [entry.decision for entry in history if entry.call == history[-1].call]
-    return Snapshot(words, latest_call, document.new_classes or [])
+    words = {entry.decision: "kept" if entry.is_kept else str(entry.decision) for entry in document.in_force()}
+    last_call = document.last_call
+    latest = [entry.decision for entry in document.decisions if entry.call == last_call]
+    return Snapshot(words, latest, document.new_classes or [])
 
 
 def save_new_classes(decisions: Decisions, names: list[str]) -> None:
-    with decisions._changing(names):
-        pass
+    with decisions._changing() as document:
+        document.new_classes = names
 
 
 def relabel_each(decisions: Decisions, by_class: Mapping[str, Dataset]) -> None:
     """Relabel parts of one dataset, in one call that one `undo` takes back."""
-    made = [decision for name, examples in by_class.items() for decision in _relabelled(examples, repeat(name))]
+    made = [_decision(example, name) for name, examples in by_class.items() for example in _each(examples)]
     if made:
         decisions._add(next(iter(by_class.values())), made)
 
@@ -387,12 +417,6 @@ def check_one_class(catalog: Catalog, index: int) -> None:
         )
 
 
-def _in_force(history: list[_Entry]) -> list[_Entry]:
-    """Pick the latest entry on each record, unless that entry clears it."""
-    latest = {(entry.record, entry.digest): entry for entry in history}
-    return [entry for entry in latest.values() if not entry.is_cleared]
-
-
 def _load(path: Path) -> _DecisionsFile:
     return _FORMAT.load(path) if os.path.exists(path) else _DecisionsFile(decisions=[])
 
@@ -418,58 +442,53 @@ def _checked_name(class_name: object) -> str:
     return files.printable(str(class_name))
 
 
-def _relabelled(examples: Examples, names: Iterable[str]) -> list[Decision]:
-    return [decision._replace(class_name=name) for decision, name in zip(_undecided(examples), names, strict=False)]
-
-
-def _renumber(history: list[_Entry], examples: Examples, subjects: set[tuple[int, str]]) -> None:
-    """Update the indices in earlier decisions on these examples, since files come and go in a folder."""
-    digests = {digest for _, digest in subjects}
-    others = [entry.decision for entry in history if entry.digest in digests and entry.decision[:2] not in subjects]
-    indices = located(others, _subjects(examples)[0][0], {}) if others else {}
-    if indices:
-        history[:] = [replace(entry, record=indices.get(entry.decision, entry.record)) for entry in history]
-
-
 def _as_entry(row: Any, call: int) -> _Entry:
     return msgspec.convert(Decision(*row)._asdict() | {"is_kept": False, "call": call}, _Entry)
 
 
-def _subjects(examples: Examples) -> list[tuple[Catalog, int]]:
-    """Return each example's catalog and its index there."""
-    if isinstance(examples, Dataset):
-        return [(examples._catalog, index) for index in examples.indices.tolist()]
-    subjects = []
-    for item in examples if isinstance(examples, list | tuple | set) else [examples]:
+def _decision(example: Example, class_name: str | None = None) -> Decision:
+    return Decision(example.index, example.digest, example.filename, class_name)
+
+
+def _dropped(example: Example) -> Decision:
+    if example._remark and example._remark.is_scored_mistake:
+        raise WorkbenchError(
+            f"Example {example.index} was picked because the model got it wrong. Dropping such images makes every "
+            "later score too high. Relabel it if its label is wrong, and otherwise keep it. If it does not belong in "
+            "the dataset at all, drop it from the list of all examples."
+        )
+    return _decision(example)
+
+
+def _each(examples: Examples) -> Iterator[Example]:
+    """Yield the examples one by one, however they were given."""
+    items = examples if isinstance(examples, Dataset | list | tuple | set) else [examples]
+    if len(items) > MAX_AT_ONCE:
+        raise WorkbenchError(
+            f"These are {len(items):,} examples, and one call can decide on at most {MAX_AT_ONCE:,}. Decide on "
+            "fewer, or convert a selection of the examples that you want."
+        )
+    if isinstance(items, Dataset):
+        for index in items.indices.tolist():
+            yield _read(items._catalog, index, items._remarks.get(index))
+        return
+    for item in items:
         if isinstance(item, Example):
-            subjects.append((item._catalog, item.index))
+            yield item
         elif isinstance(item, TiedIndex):
-            subjects.append((item.catalog, int(item)))
+            yield _read(item.catalog, int(item))
         else:
             raise WorkbenchError(
                 f"{brief(examples)} is not an example. Give one such as records[7], several as "
                 "records.select([7, 9]), or a finding's records."
             )
-    return subjects
 
 
-def _undecided(examples: Examples) -> list[Decision]:
-    """Identify each example, in the form of a decision to drop it."""
-    if isinstance(examples, Example):
-        return [Decision(examples.index, examples.digest, examples.filename, None)]
-    subjects = _subjects(examples)
-    if len(subjects) > MAX_AT_ONCE:
+def _read(catalog: Catalog, index: int, remark: Remark | None = None) -> Example:
+    try:
+        return Example(catalog, index, remark)
+    except CorruptImage as error:
         raise WorkbenchError(
-            f"These are {len(subjects):,} examples, and one call can decide on at most {MAX_AT_ONCE:,}. Decide on "
-            "fewer, or convert a selection of the examples that you want."
-        )
-    decisions = []
-    for catalog, index in subjects:
-        try:
-            decisions += _undecided(Example(catalog, index))
-        except CorruptImage as error:
-            raise WorkbenchError(
-                f"Example {index} cannot be read ({error}), so a decision on it cannot be stored. Decide on the other "
-                "examples. A conversion that skips corrupt files leaves this one out."
-            ) from error
-    return decisions
+            f"Example {index} cannot be read ({error}), so a decision on it cannot be stored. Decide on the other "
+            "examples. A conversion that skips corrupt files leaves this one out."
+        ) from error

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,14 @@ from workbench.viz.grid import Tile, Tiles, overlaid
 _NO_IMAGE = np.full((8, 8, 3), 128, np.uint8)
 
 
+class Remark(NamedTuple):
+    """Why an example is in a selection."""
+
+    words: str
+    suggestion: str | None = None  # the class that it should have
+    is_scored_mistake: bool = False  # a model got it wrong, and had not trained on it
+
+
 class Example(Displayed):
     """One image and what is known of it. Index a dataset to get one. In a notebook it shows the image and features.
 
@@ -38,8 +46,9 @@ class Example(Displayed):
 
     features: Features
 
-    def __init__(self, _catalog: Catalog, _index: int) -> None:
+    def __init__(self, _catalog: Catalog, _index: int, _remark: Remark | None = None) -> None:
         self.index = _index
+        self._remark = _remark
         self._catalog = _catalog
         self._part, self._part_index = _catalog.locate(_index)
         self._schema = self._part.schema
@@ -138,10 +147,11 @@ class Example(Displayed):
             >>> [box.name for box in records[0].boxes]  # these flowers have none
             []
         """
-        labels = self.label if isinstance(self.label, list) else [self.label]
-        texts = [as_text(text) for text in self.features.get(self._schema.text_key or "", [])]
-        names = [self._part.classes.name_of(label) for label in labels if isinstance(label, int | str)]
-        boxes = self._schema.boxes(self.features, texts or names)
+        names = list(map(as_text, self.features.get(self._schema.text_key or "", [])))
+        if not names:
+            labels = self.label if isinstance(self.label, list) else [self.label]
+            names = [self._part.classes.name_of(label) for label in labels if isinstance(label, int | str)]
+        boxes = self._schema.boxes(self.features, names)
         return [box._replace(name=normalized(box.name)) for box in boxes]
 
     @cached_property
@@ -186,7 +196,7 @@ class TiedIndex(int):
 
 
 def tied(catalog: Catalog, indices: Iterable[int]) -> list[int]:
-    """Return indices as a finding holds them."""
+    """Tie indices to their catalog, for a finding's `records`."""
     numbers = list(map(TiedIndex, indices))
     for number in numbers:
         number.catalog = catalog
@@ -198,15 +208,17 @@ def labels_in_words(catalog: Catalog, example: Example) -> str:
     if example.class_name is not None:
         return example.class_name
     part = catalog.locate(example.index)[0]
-    names = [*map(part.classes.name_of, part.schema.labels(example.features))]
-    return ", ".join(filter(None, dict.fromkeys(names or (box.name for box in example.boxes)))) or "no label"
+    names = list(map(part.classes.name_of, part.schema.labels(example.features)))
+    if not names:
+        names = [box.name for box in example.boxes if box.name]
+    return ", ".join(dict.fromkeys(names)) or "no label"
 
 
 def tiles(
     catalog: Catalog,
     indices: Iterable[int],
     side: int,
-    remarks: Mapping[int, str] | None = None,
+    remarks: Mapping[int, Remark] | None = None,
     *,
     draw_boxes: bool = True,
     draw_masks: bool = True,
@@ -218,10 +230,12 @@ def tiles(
         caption = f"{index}:"
         try:
             example = Example(catalog, index)
-            lines = [labels_in_words(catalog, example), (remarks or {}).get(index)]
-            if with_names:
-                lines = [f"{index}: {lines[0]}", lines[1], example.filename]
-            caption = "\n".join(filter(None, lines))
+            labels = labels_in_words(catalog, example)
+            caption = f"{index}: {labels}" if with_names else labels
+            if remarks and index in remarks:
+                caption += f"\n{remarks[index].words}"
+            if with_names and example.filename:
+                caption += f"\n{example.filename}"
             pixels = example._stored_image().thumbnail(side)
             boxes = example.boxes if draw_boxes else []
             mask = example.mask if draw_masks else None

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from workbench._util import documents, files
 from workbench._util.progress import Watcher
 from workbench._util.threads import chunks
-from workbench.data.planner import UNGROUP, Families, Images, find_families
+from workbench.data.catalog import Images
+from workbench.data.planner import UNGROUP, Families, find_families
 from workbench.data.splits import TRAIN, UNSPLIT, VALIDATION
 from workbench.errors import WorkbenchError, counted
 from workbench.image.fingerprint import WIDE_FINGERPRINT, directions

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from workbench._util.threads import map_all
 from workbench.data import depth
-from workbench.data.catalog import Catalog
-from workbench.data.classes import NO_CLASS, ClassMap, ClassNames, as_list, given_names
+from workbench.data.catalog import Catalog, prepared_image
+from workbench.data.class_names import ClassNames, as_list, given_names
+from workbench.data.classes import NO_CLASS, ClassMap
 from workbench.data.dataset import Dataset
-from workbench.data.planner import prepared_image
 from workbench.errors import CorruptImage, WorkbenchError, counted, listed
 from workbench.image import deep, transparency
 from workbench.image.pixels import with_channels

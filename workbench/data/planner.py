@@ -1,54 +1,23 @@
 """The split planner. Each family (an image with its copies, near-duplicates and group) goes to one split."""
 
-import io
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from tempfile import SpooledTemporaryFile
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
-from workbench._util import cache, files
 from workbench._util.disjoint_sets import DisjointSets, sharing
-from workbench._util.progress import PATIENCE, Watcher, stage
-from workbench._util.threads import chunks, map_all
-from workbench.data.catalog import Catalog
+from workbench._util.progress import Watcher
+from workbench.data.catalog import Catalog, Images
+from workbench.data.copies import find_copies, fingerprints
 from workbench.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, VALIDATION
-from workbench.errors import Choice, CorruptImage, WorkbenchError, counted, listed, warn
-from workbench.image import codec
-from workbench.image.fingerprint import WIDE_FINGERPRINT, CloseUps, look_alikes, wide_fingerprint
-from workbench.image.pixels import Shape
-from workbench.image.preparation import Preparation
+from workbench.errors import Choice, WorkbenchError, counted, listed, warn
 from workbench.image.stored import StoredImage
 
 UNGROUP = "If the images of a group are unrelated, open the dataset with {group_column=False}."
-
-ImageAt = Callable[[int], StoredImage]
-
-_MOST_MISSES = 4  # closer looks at one image that find another photo. Its copies would have come first
-_MOST_COPIES = 8  # that were all saved in the same way. More are frames of a scene, if they hinder splitting
-_SCENE_SHARE = 0.1  # of their class, from which on they do
-_NEARLY_ALL = 0.75  # of a class
-_CLOSE_UPS_IN_MEMORY = 64 << 20  # bytes. More go to a temporary file
-_CACHED_FROM = 5_000  # images
-_CACHE_VERSION = 2  # raise it when fingerprints change
-
-
-class Images(NamedTuple):
-    """Some of a catalog's images, as a model gets them."""
-
-    catalog: Catalog
-    indices: NDArray[np.int64]
-    preparations: Sequence[Preparation] = ()  # that make them like the training images
-
-    def load(self, position: int) -> StoredImage:
-        return prepared_image(self.catalog, self.preparations, int(self.indices[position]))
 
 
 @dataclass(frozen=True)
@@ -61,14 +30,15 @@ class Families:
 
     @classmethod
     def of(cls, copies: NDArray, classes: NDArray[np.int32], groups: Sequence[str | None] = ()) -> Self:
-        """Join the sets of `copies`, which are labels, wherever they share a group."""
+        """Make families of the examples that have the same label in `copies`, or the same group."""
         sets = DisjointSets(len(copies))
         sets.join_equal(copies)
         first_members: dict[str, int] = {}
         for position, group in enumerate(groups):
             if group is not None:
                 sets.join(position, first_members.setdefault(group, position))
-        return cls(sets.labels(), classes, np.array(groups, object) if len(groups) else np.full(len(copies), None))
+        column = np.array(groups, object) if len(groups) else np.full(len(copies), None)
+        return cls(sets.labels(), classes, column)
 
     def take(self, which: NDArray) -> Self:
         """Return some of the examples, by mask or by position."""
@@ -86,13 +56,16 @@ class Families:
         An example that has a `ready` split keeps it, and the rest of its family joins it. With `continues`, the counts
         are rounded for the old and new examples together. Otherwise, images that are added one by one would all train.
         """
-        ready = np.full(len(self.labels), UNSPLIT, np.int8) if ready is None else ready
+        if ready is None:
+            ready = np.full(len(self.labels), UNSPLIT, np.int8)
         classes = np.unique(self.classes, return_inverse=True)[1]
-        sizes = np.bincount(classes[ready == UNSPLIT], minlength=classes.max(initial=0) + 1)
-        dealt = np.bincount(classes) - sizes if continues else np.zeros_like(sizes)
-        pairs = zip(dealt.tolist(), sizes.tolist(), strict=True)
-        room = np.array([quotas(before + size, shares) - quotas(before, shares) for before, size in pairs]).clip(0)
-        return _Dealer(self.labels, classes, room, seed, favors_first=True).deal(ready)
+        totals = np.bincount(classes, minlength=1)
+        new_counts = np.bincount(classes[ready == UNSPLIT], minlength=len(totals))
+        room = []
+        for total, new in zip(totals.tolist(), new_counts.tolist(), strict=True):
+            old = total - new if continues else 0
+            room.append(quotas(old + new, shares) - quotas(old, shares))
+        return _Dealer(self.labels, classes, np.maximum(room, 0), seed, favors_first=True).deal(ready)
 
     def folds(self, count: int, seed: int) -> NDArray[np.int8 | np.int16]:
         """Return each example's fold."""
@@ -133,13 +106,14 @@ class _Dealer:
     def deal(self, ready: NDArray) -> NDArray:
         """Assign the largest families first, and then fill up with single examples."""
         parts = ready.copy()
-        firsts = np.unique(self._labels, return_index=True)[1]
-        firsts = firsts[~np.isin(self._labels[firsts], self._labels[ready != UNSPLIT])]
-        families_left = np.bincount(self._classes[firsts], minlength=len(self._room))
+        # A family counts under the class of its first member, unless a member's ready split decides where it goes.
+        first_members = np.unique(self._labels, return_index=True)[1]
+        is_decided = np.isin(self._labels[first_members], self._labels[ready != UNSPLIT])
+        families_left = np.bincount(self._classes[first_members[~is_decided]], minlength=len(self._room))
         for members in map(np.array, sorted(sharing(self._labels), key=len, reverse=True)):
             free = members[ready[members] == UNSPLIT]
             if len(free) < len(members):
-                part = ready[members].max()  # the one that is held out furthest
+                part = ready[members].max()  # test rather than validation, and validation rather than train
             else:
                 main_class = self._classes[members[0]]
                 part = self._part_for(members, main_class, families_left[main_class])
@@ -151,21 +125,27 @@ class _Dealer:
         return parts
 
     def _part_for(self, members: NDArray, main_class: int, families_left: int) -> int:
+        """Choose a part that has room for a family at random, or else the part that has the most room."""
         classes, counts = np.unique(self._classes[members], return_counts=True)
         room = self._room[classes]
         quota = self._quotas[main_class]
-        is_empty = (quota > 0) & (self._room[main_class] == quota)
-        if families_left <= is_empty.sum():  # every part gets every class, if there are enough families
-            choices = np.flatnonzero(is_empty)[: 1 if self._favors_first else None]
+        lacks_class = (quota > 0) & (self._room[main_class] == quota)
+        if families_left <= lacks_class.sum():  # every part gets every class, if there are enough families
+            choices = np.flatnonzero(lacks_class)
+            if self._favors_first:
+                return int(choices[0])
         else:
-            weights = room.sum(axis=0) * (room >= counts[:, None]).all(axis=0)
+            has_room = (room >= counts[:, None]).all(axis=0)
+            weights = np.where(has_room, room.sum(axis=0), 0)
             if weights.any():
                 return int(self._random.choice(len(weights), p=weights / weights.sum()))
             choices = np.flatnonzero(self._quotas.any(axis=0))
-        class_room = counts @ room
-        return int(max(choices, key=lambda part: (class_room[part], self._total_room[part])))
+        room_for_family = counts @ room
+        best = choices[room_for_family[choices] == room_for_family[choices].max()]
+        return int(best[self._total_room[best].argmax()])
 
     def _fill(self, parts: NDArray) -> None:
+        """Shuffle each class's single examples into the room that the families have left."""
         singles = self._random.permutation(np.flatnonzero(parts == UNSPLIT))
         singles = singles[np.argsort(self._classes[singles], kind="stable")]
         ends = np.bincount(self._classes[singles], minlength=len(self._room)).cumsum()
@@ -181,8 +161,8 @@ def quotas(count: int, shares: Sequence[float] | NDArray) -> NDArray[np.int64]:
     counts = exact.astype(np.int64)
     counts[np.argsort(counts - exact, kind="stable")[: count - counts.sum()]] += 1
     for part in np.flatnonzero(shares):
-        # Training may take a class's only image; the others only one that is spare.
-        if counts[part] == 0 and counts.max() > (1 if part > 0 else 0):
+        must_stay = 0 if part == TRAIN else 1  # only training may take another part's last image
+        if counts[part] == 0 and counts.max() > must_stay:
             counts[counts.argmax()] -= 1
             counts[part] += 1
     return counts
@@ -196,12 +176,9 @@ def find_families(parts: Sequence[Images], progress: Watcher) -> tuple[Families,
         number = bisect_right(starts, position) - 1
         return parts[number].load(position - starts[number])
 
-    prints = np.concatenate([fingerprints(part.catalog, part.indices, progress, part.preparations) for part in parts])
-    known = parts[0].catalog.classes
-    classes = np.concatenate(
-        [known.indices_of(catalog.classes)[catalog.class_indices[indices]] for catalog, indices, _ in parts]
-    )
-    groups = [group for catalog, indices, _ in parts for group in np.array(catalog.groups, object)[indices]]
+    prints = np.concatenate([fingerprints(part, progress) for part in parts])
+    classes = np.concatenate([part.classes_among(parts[0].catalog.classes) for part in parts])
+    groups = [part.catalog.groups[index] for part in parts for index in part.indices.tolist()]
     return Families.of(find_copies(prints, classes, image_at, progress), classes, groups), prints
 
 
@@ -237,144 +214,3 @@ def folds(catalog: Catalog, indices: NDArray[np.int64], count: int, seed: int, p
     for number, splits in enumerate(plans):
         splits[is_free] = np.where(fold_of == number, VALIDATION, TRAIN)
     return plans
-
-
-# Finding copies, exact or near. The audit asks here too.
-
-
-class _Link(NamedTuple):
-    """Two images that look the same from close up."""
-
-    first: int
-    second: int
-    distance: float
-
-
-def find_copies(
-    prints: NDArray,
-    classes: NDArray[np.int32],
-    image_at: ImageAt,
-    progress: Watcher,
-    original_at: ImageAt | None = None,
-) -> NDArray[np.int64]:
-    """Return a label for each image, which it shares with its copies. The images' order makes no difference.
-
-    A conversion also gives the original images, since it may save them all in the same way.
-    """
-    digests = prints["digest"]
-    sets = DisjointSets(len(prints))
-    sets.join_equal(np.where(digests == 0, np.arange(len(prints), dtype=np.uint64), digests))
-    distinct = np.unique(digests, return_index=True)[1]
-    distinct = distinct[prints["terms"][distinct].any(axis=1)]
-    pairs = distinct[look_alikes(prints["terms"][distinct], progress)]
-    if len(pairs):
-        links = _confirmed(pairs, len(prints), image_at, progress)
-        _, kinds, counts = np.unique(classes, return_inverse=True, return_counts=True)
-        for link in _without_scenes(links, counts[kinds], original_at or image_at):
-            sets.join(link.first, link.second)
-    return sets.labels()
-
-
-def fingerprints(
-    catalog: Catalog, indices: NDArray[np.int64], progress: Watcher, preparations: Sequence[Preparation] = ()
-) -> NDArray[np.void]:
-    """Return a row of WIDE_FINGERPRINT for each example. Those of a large dataset are kept in the cache."""
-    images = Images(catalog, indices, preparations)
-    if len(indices) < _CACHED_FROM:
-        return _fingerprints(images, progress)
-    key = _CACHE_VERSION, catalog.checksum(), catalog.schema, preparations, xxhash.xxh3_64_hexdigest(indices.tobytes())
-    path = cache.entries() / f"fingerprints-{cache.digest(key)}" / "rows.npy"
-    with suppress(OSError, ValueError, EOFError):
-        return np.load(path)
-    prints = _fingerprints(images, progress)
-    content = io.BytesIO()
-    np.save(content, prints)
-    with suppress(WorkbenchError):  # the cache only saves time
-        files.write_bytes(path, content.getvalue())
-    cache.prune({path.parent})
-    return prints
-
-
-def prepared_image(catalog: Catalog, preparations: Sequence[Preparation], index: int) -> StoredImage:
-    image = catalog.image(index)
-    for preparation in preparations:
-        image = preparation.apply(image)
-    return image
-
-
-def _fingerprints(images: Images, progress: Watcher) -> NDArray[np.void]:
-    prints = np.zeros(len(images.indices), WIDE_FINGERPRINT)
-
-    def take(position: int) -> None:
-        with suppress(CorruptImage):  # the job that needs the image names it
-            prints[position] = wide_fingerprint(images.load(position))
-
-    map_all(take, range(len(prints)), progress, "Fingerprinting images", at_a_time=32)
-    return prints
-
-
-def _confirmed(pairs: NDArray[np.int64], count: int, image_at: ImageAt, progress: Watcher) -> list[_Link]:
-    """Look closer at pairs, the most similar first. The work grows with the images, and not with the pairs."""
-    links = []
-    linked = DisjointSets(count)
-    misses = Counter[int]()
-    with ExitStack() as stack:
-        file = stack.enter_context(SpooledTemporaryFile(_CLOSE_UPS_IN_MEMORY))
-        closer = CloseUps(image_at, np.unique(pairs).tolist(), file, progress)
-        advance = stack.enter_context(stage(progress, "Comparing similar images", len(pairs), delay=PATIENCE))
-        for block in chunks(len(pairs), 1000):
-            for first, second in pairs[block].tolist():
-                if max(misses[first], misses[second]) >= _MOST_MISSES or linked.root(first) == linked.root(second):
-                    continue
-                distance = closer.distance(first, second)
-                if distance is None:
-                    misses.update((first, second))
-                else:
-                    linked.join(first, second)
-                    links.append(_Link(first, second, distance))
-            advance(len(block))
-    return links
-
-
-def _without_scenes(links: list[_Link], class_sizes: NDArray[np.int64], image_at: ImageAt) -> list[_Link]:
-    """Drop the links among frames of a fixed camera, except those that are far closer than the scene's others.
-
-    `class_sizes` has the size of each image's class.
-    """
-    kept = []
-    while links:
-        sets = DisjointSets(len(class_sizes))
-        for link in links:
-            sets.join(link.first, link.second)
-        roots = sets.labels()[[link.first for link in links]]
-        kept += [links[position] for position in np.flatnonzero(np.bincount(roots)[roots] == 1)]
-        closest = []
-        for positions in sharing(roots):
-            members = [links[position] for position in positions]
-            usual_distance = np.percentile([link.distance for link in members], 75)
-            images = np.unique([link[:2] for link in members])
-            if usual_distance > 0 and _is_scene(images, class_sizes[images].mean(), image_at):
-                closest += [link for link in members if link.distance < usual_distance / 2]
-            else:
-                kept += members
-        links = closest
-    return kept
-
-
-def _is_scene(images: NDArray[np.int64], class_size: float, image_at: ImageAt) -> bool:
-    """Tell whether some look-alikes are frames of a scene, and not versions of one photo.
-
-    Versions differ in size, format or quality, where a camera saves all its frames alike. A few frames, such as a
-    burst or one clip of many, stay together anyway. A class that is nearly all one look could not be split.
-    """
-    if len(images) > 2 and len(images) >= _NEARLY_ALL * class_size:
-        return True
-    most = max(_MOST_COPIES, _SCENE_SHARE * class_size)
-    if len(images) <= most:
-        return False
-    ways_of_saving = Counter(_way_of_saving(image_at(position)) for position in images.tolist())
-    return max(ways_of_saving.values()) > most
-
-
-def _way_of_saving(image: StoredImage) -> tuple[Shape, bytes]:
-    return image.shape, codec.encoder_settings(image.content) if isinstance(image.content, bytes) else b""

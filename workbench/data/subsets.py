@@ -15,7 +15,7 @@ from workbench.data.classes import NO_CLASS
 from workbench.data.dataset import SPLIT_TEMPLATE, Dataset
 from workbench.data.holdout import Pool, Role, Seen, held_out_beside
 from workbench.data.model_input import check_images, check_one_label_each, labelled, pending
-from workbench.data.planner import Images, check_groups
+from workbench.data.planner import check_groups
 from workbench.data.splits import TRAIN, UNSPLIT, is_split_name, split_names
 from workbench.errors import WorkbenchError, check_choice, counted, warn
 from workbench.image.preparation import Preparation, sizings
@@ -86,10 +86,6 @@ def _with_labels(data: Dataset) -> Dataset:
     data._check_complete()
     check_one_label_each(data)
     return data.select(data._class_indices != NO_CLASS)
-
-
-def _images(data: Dataset, preparations: Sequence[Preparation] = ()) -> Images:
-    return Images(data._catalog, data.indices, preparations)
 
 
 # A run of `wb.train`
@@ -212,8 +208,8 @@ class Candidates:
         return self.as_recorded(pool.seen(is_train, is_held, seed))
 
     def _pool(self, progress: Watcher, earlier: Seen | None = None) -> Pool:
-        validation = None if self._validation is None else _images(self._validation, self._preparations)
-        return Pool(_images(self._train), validation, progress, earlier)
+        validation = None if self._validation is None else self._validation._images(self._preparations)
+        return Pool(self._train._images(), validation, progress, earlier)
 
     def _validate_on(self, other: Dataset) -> None:
         check_images(other)
@@ -295,10 +291,10 @@ def for_evaluation(data: Dataset, split: str | None) -> Dataset:
 def without_relatives(part: Part) -> Dataset:
     """Return the labelled examples of a part. For training, leave out the families that the dataset holds out."""
     data = _for_batches(part)
-    if not held_out_beside([_images(data)]) or is_held_out(data).any():
+    if not held_out_beside([data._images()]) or is_held_out(data).any():
         return data
     check_groups(data._catalog)
-    pool = Pool(_images(data))
+    pool = Pool(data._images())
     for note in pool.notes():
         warn(note)
     return data if pool.is_unrelated.all() else data.select(pool.is_unrelated)
@@ -320,7 +316,7 @@ def _held_out_split(data: Dataset, split: str) -> Dataset:
     data = _for_batches(training_part(data))
     whole = data._whole()
     whole = whole.select(whole._class_indices != NO_CLASS) or whole
-    is_held = np.isin(data.indices, whole.indices[Pool(_images(whole)).hold_out(_BATCH_SEED)])
+    is_held = np.isin(data.indices, whole.indices[Pool(whole._images()).hold_out(_BATCH_SEED)])
     part = data.select(is_held if split == "validation" else ~is_held)
     if not part:
         cause = "too few distinct images to hold any out" if split == "validation" else "these images are held out"

@@ -12,10 +12,10 @@ from workbench._util.disjoint_sets import DisjointSets, sharing
 from workbench._util.progress import Watcher
 from workbench._util.threads import map_all
 from workbench.data.classes import NO_CLASS
-from workbench.data.dataset import Dataset, words_of
+from workbench.data.copies import find_copies
+from workbench.data.dataset import Dataset
 from workbench.data.example import tied, tiles
 from workbench.data.groups import in_several_splits
-from workbench.data.planner import find_copies
 from workbench.errors import CorruptImage, brief, counted, listed
 from workbench.explore.embedding import Embeddings, check_embeddings, checkable_classes
 from workbench.formats.detect import DatasetLike, open_dataset
@@ -76,7 +76,7 @@ def _by_embeddings(space: Embeddings, progress: Watcher) -> Iterator[Finding]:
     def findings(kind: str, examples: Dataset, message: str) -> Iterator[Finding]:
         indices = examples.indices.tolist()
         if indices:
-            shown = partial(tiles, examples._catalog, indices[:8], 112, words_of(examples._remarks))
+            shown = partial(tiles, examples._catalog, indices[:8], 112, examples._remarks)
             yield Finding(kind, f"{counted(len(indices), 'image')} {message}", indices, shown)
 
     if len(checkable_classes(space.data)) > 1:

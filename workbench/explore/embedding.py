@@ -19,8 +19,8 @@ from workbench._util.progress import PATIENCE, Watcher, stage
 from workbench._util.threads import chunks, map_all, ordered_map
 from workbench.data.catalog import Catalog
 from workbench.data.classes import NO_CLASS
-from workbench.data.dataset import Dataset, Remark
-from workbench.data.example import Example
+from workbench.data.dataset import Dataset
+from workbench.data.example import Example, Remark
 from workbench.errors import CorruptImage, WorkbenchError, brief, check_number, counted, listed, warn
 from workbench.explore import alignment, neighbors
 from workbench.explore.neighbors import Neighbors, Rows

@@ -22,17 +22,8 @@ from workbench._util import capacity, files
 from workbench._util.capacity import free_memory
 from workbench.data import depth
 from workbench.data.catalog import Catalog, Skipped
-from workbench.data.classes import (
-    NO_CLASS,
-    ClassMap,
-    ClassNames,
-    Names,
-    as_list,
-    given_names,
-    in_order,
-    normalized,
-    numbered,
-)
+from workbench.data.class_names import ClassNames, Names, as_list, given_names, numbered
+from workbench.data.classes import NO_CLASS, ClassMap, in_order, normalized
 from workbench.data.dataset import Dataset
 from workbench.data.features import Features, serialize_tensor
 from workbench.data.origin import Call, Variable

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from workbench._util import capacity, files
 from workbench._util.threads import chunks, map_all
 from workbench.data.catalog import Catalog
-from workbench.data.classes import ClassMap, names_beside, numbered
+from workbench.data.class_names import names_beside, numbered
+from workbench.data.classes import ClassMap
 from workbench.data.dataset import ListedDataset
 from workbench.data.features import Features
 from workbench.data.origin import Call

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from workbench._util import files
-from workbench.data.classes import ClassNames
+from workbench.data.class_names import ClassNames
 from workbench.data.groups import GroupColumn
 from workbench.errors import Choice, WorkbenchError, check_choice
 

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from typing import Any
 
 from workbench._util import documents
-from workbench.data.classes import ClassMap, Names, as_list, is_names_file, names_in, numbered, parse_names
+from workbench.data.class_names import Names, as_list, is_names_file, names_in, numbered, parse_names
+from workbench.data.classes import ClassMap
 from workbench.data.splits import split_names
 from workbench.errors import WorkbenchError, counted, listed
 from workbench.formats.finder import the_one

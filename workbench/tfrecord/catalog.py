@@ -19,19 +19,8 @@ from workbench._util import cache, documents
 from workbench._util.progress import PATIENCE, Watcher, stage
 from workbench.data import depth
 from workbench.data.catalog import Catalog, MissingFile, Skipped
-from workbench.data.classes import (
-    NO_CLASS,
-    ClassMap,
-    ClassNames,
-    Label,
-    Names,
-    as_list,
-    given_names,
-    in_order,
-    names_beside,
-    normalized,
-    numbered,
-)
+from workbench.data.class_names import ClassNames, Names, as_list, given_names, names_beside, numbered
+from workbench.data.classes import NO_CLASS, ClassMap, Label, in_order, normalized
 from workbench.data.features import Features, as_text, unpacked
 from workbench.data.groups import (
     Groups,

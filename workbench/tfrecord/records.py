@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench._util import cache, files, folders
 from workbench._util.progress import Watcher
-from workbench.data.classes import ClassNames, given_names
+from workbench.data.class_names import ClassNames, given_names
 from workbench.data.dataset import Dataset
 from workbench.data.features import Features
 from workbench.data.groups import GroupColumn

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from workbench._util.progress import Watcher
 from workbench.data import subsets
 from workbench.data.classes import ClassMap
-from workbench.data.dataset import Dataset, Remark
-from workbench.data.example import tiles
+from workbench.data.copies import fingerprints
+from workbench.data.dataset import Dataset
+from workbench.data.example import Remark, tiles
 from workbench.data.holdout import Role, Seen
 from workbench.data.model_input import labelled, pending
-from workbench.data.planner import fingerprints
 from workbench.data.splits import TEST, VALIDATION
 from workbench.errors import WorkbenchError, counted
 from workbench.image.preparation import sizings
@@ -256,13 +256,13 @@ def evaluate(
     confusion = np.zeros((len(names), len(names)), np.int64)
     np.add.at(confusion, (labels, probabilities.argmax(axis=1)), 1)
     mistakes = _mistakes(data, names, probabilities, labels)
-    remarks = {
-        mistake.index: Remark(f"predicted as {mistake.predicted} ({mistake.probability:.0%})", mistake.predicted)
-        for mistake in mistakes
-    }
+    trained = set(indices[scored.is_trained[is_scored]].tolist())
+    remarks = {}
+    for mistake in mistakes:
+        words = f"predicted as {mistake.predicted} ({mistake.probability:.0%})"
+        remarks[mistake.index] = Remark(words, mistake.predicted, is_scored_mistake=mistake.index not in trained)
     worst = data._whole()._remarked(remarks, "that the model got wrong")
-    trained = int(scored.is_trained[is_scored].sum())
-    return Evaluation(names, confusion, mistakes, worst, notes, probabilities, labels, indices, unknown, trained)
+    return Evaluation(names, confusion, mistakes, worst, notes, probabilities, labels, indices, unknown, len(trained))
 
 
 def _mistakes(data: Dataset, names: list[str], probabilities: NDArray, labels: NDArray[np.int32]) -> list[Mistake]:
@@ -321,11 +321,8 @@ def unseen_images(data: Dataset, split: str | None, state: RunState, seen: Seen 
 
 
 def _roles(data: Dataset, state: RunState, seen: Seen, progress: Watcher) -> NDArray[np.uint8]:
-    catalog = data._catalog
-    indices = data.indices
     preparations = pending(data, state.preparations, state.channels).preparations
-    prints = fingerprints(catalog, indices, progress, preparations)
-    return seen.roles_of(prints, data._groups)
+    return seen.roles_of(fingerprints(data._images(preparations), progress), data._groups)
 
 
 def _check_comparable(data: Dataset, state: RunState) -> None:

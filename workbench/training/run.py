@@ -11,7 +11,7 @@ from workbench._util import documents, files
 from workbench._util.progress import Watcher
 from workbench.augment.chain import Chain
 from workbench.augment.recipe import Recipe, unchecked_evaluation
-from workbench.data.classes import ClassNames
+from workbench.data.class_names import ClassNames
 from workbench.data.model_input import renamed
 from workbench.errors import WorkbenchError, counted
 from workbench.formats.detect import DatasetLike, open_dataset, open_images

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from workbench._util.options import setting
 from workbench.augment.steps.step import CHANCE, Certain, Params, Ranged, Step, ToneStep, fraction, fractions
-from workbench.data.planner import prepared_image
+from workbench.data.catalog import prepared_image
 from workbench.data.subsets import training_part
 from workbench.errors import WorkbenchError, warn
 from workbench.formats.detect import DatasetLike, open_dataset

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 import msgspec
 
-from workbench.data.classes import ClassMap, Names, as_list, parse_names
+from workbench.data.class_names import Names, as_list, parse_names
+from workbench.data.classes import ClassMap
 from workbench.data.tabular import CLASSES
 from workbench.errors import Choice, WorkbenchError, listed
 from workbench.formats.inventory import Inventory

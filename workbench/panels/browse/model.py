@@ -11,8 +11,9 @@ from workbench._util import files
 from workbench._util.progress import Watcher
 from workbench.conversion.options import ConvertOptions
 from workbench.data import tabular
-from workbench.data.dataset import Dataset, Remark
+from workbench.data.dataset import Dataset
 from workbench.data.decisions import Decision, Decisions
+from workbench.data.example import Remark
 from workbench.errors import WorkbenchError, brief, counted
 from workbench.explore.embedding import Embeddings, Map
 from workbench.formats.registry import FORMATS

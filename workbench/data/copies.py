@@ -1,0 +1,163 @@
+"""Finding the copies of an image, exact or near. The split planner and the audit both ask here."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from itertools import compress
+from tempfile import SpooledTemporaryFile
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from workbench._util import cache, files
+from workbench._util.disjoint_sets import DisjointSets, sharing
+from workbench._util.progress import PATIENCE, Watcher, stage
+from workbench._util.threads import chunks, map_all
+from workbench.data.catalog import Images
+from workbench.data.classes import NO_CLASS
+from workbench.errors import CorruptImage, WorkbenchError
+from workbench.image import codec
+from workbench.image.fingerprint import WIDE_FINGERPRINT, CloseUps, look_alikes, wide_fingerprint
+from workbench.image.pixels import Shape
+from workbench.image.stored import StoredImage
+
+ImageAt = Callable[[int], StoredImage]
+_MOST_MISSES = 4  # An image's copies are compared first, so after this many other photos it has no more.
+# Look-alikes that were all saved in the same way are frames of a scene if they exceed both of these.
+_MOST_COPIES = 8
+_SCENE_SHARE = 0.1  # of their class
+_NEARLY_ALL = 0.75  # of a class
+_CLOSE_UPS_IN_MEMORY = 64 << 20  # bytes. More go to a temporary file
+_CACHED_FROM = 5_000  # images
+_CACHE_VERSION = 2  # raise it when fingerprints change
+
+
+class _Link(NamedTuple):
+    """Two images that look the same from close up."""
+
+    first: int
+    second: int
+    distance: float
+
+
+def find_copies(
+    prints: NDArray,
+    classes: NDArray[np.int32],
+    image_at: ImageAt,
+    progress: Watcher,
+    original_at: ImageAt | None = None,
+) -> NDArray[np.int64]:
+    """Return a label for each image, which it shares with its copies. The images' order makes no difference.
+
+    A conversion also gives the original images, since it may save them all in the same way.
+    """
+    digests = prints["digest"]
+    sets = DisjointSets(len(prints))
+    # A corrupt image has the digest 0, and is a copy of no other.
+    sets.join_equal(np.where(digests == 0, np.arange(len(prints), dtype=np.uint64), digests))
+    distinct = np.unique(digests, return_index=True)[1]
+    distinct = distinct[prints["terms"][distinct].any(axis=1)]  # an image with no detail looks like no other
+    pairs = distinct[look_alikes(prints["terms"][distinct], progress)]
+    if len(pairs):
+        links = _confirmed(pairs, len(prints), image_at, progress)
+        class_sizes = np.bincount(classes - NO_CLASS)[classes - NO_CLASS]  # counted from NO_CLASS, which is -1
+        for link in _without_scenes(links, class_sizes, original_at or image_at):
+            sets.join(link.first, link.second)
+    return sets.labels()
+
+
+def fingerprints(images: Images, progress: Watcher) -> NDArray[np.void]:
+    """Return a row of WIDE_FINGERPRINT for each image. Those of a large dataset are kept in the cache."""
+    catalog, indices, preparations = images
+    if len(indices) < _CACHED_FROM:
+        return _fingerprints(images, progress)
+    key = _CACHE_VERSION, catalog.checksum(), catalog.schema, preparations, xxhash.xxh3_64_hexdigest(indices.tobytes())
+    path = cache.entries() / f"fingerprints-{cache.digest(key)}" / "rows.npy"
+    with suppress(OSError, ValueError, EOFError):
+        return np.load(path)
+    prints = _fingerprints(images, progress)
+    with suppress(OSError, WorkbenchError), files.replacing(path) as draft:  # the cache only saves time
+        np.save(draft, prints)
+    cache.prune({path.parent})
+    return prints
+
+
+def _fingerprints(images: Images, progress: Watcher) -> NDArray[np.void]:
+    prints = np.zeros(len(images.indices), WIDE_FINGERPRINT)
+
+    def take(position: int) -> None:
+        with suppress(CorruptImage):  # the job that needs the image names it
+            prints[position] = wide_fingerprint(images.load(position))
+
+    map_all(take, range(len(prints)), progress, "Fingerprinting images", at_a_time=32)
+    return prints
+
+
+def _confirmed(pairs: NDArray[np.int64], count: int, image_at: ImageAt, progress: Watcher) -> list[_Link]:
+    """Look closer at pairs, the most similar first. The work grows with the images, and not with the pairs."""
+    links = []
+    linked = DisjointSets(count)
+    misses = Counter[int]()
+    with ExitStack() as stack:
+        file = stack.enter_context(SpooledTemporaryFile(_CLOSE_UPS_IN_MEMORY))
+        closer = CloseUps(image_at, np.unique(pairs).tolist(), file, progress)
+        advance = stack.enter_context(stage(progress, "Comparing similar images", len(pairs), delay=PATIENCE))
+        for block in chunks(len(pairs), 1000):
+            for first, second in pairs[block].tolist():
+                if max(misses[first], misses[second]) >= _MOST_MISSES or linked.root(first) == linked.root(second):
+                    continue
+                distance = closer.distance(first, second)
+                if distance is None:
+                    misses.update((first, second))
+                else:
+                    linked.join(first, second)
+                    links.append(_Link(first, second, distance))
+            advance(len(block))
+    return links
+
+
+def _without_scenes(links: list[_Link], class_sizes: NDArray[np.int64], image_at: ImageAt) -> list[_Link]:
+    """Drop the links among frames of a fixed camera, except those that are far closer than the scene's others.
+
+    `class_sizes` has the size of each image's class.
+    """
+    kept: list[_Link] = []
+    while links:
+        sets = DisjointSets(len(class_sizes))
+        for link in links:
+            sets.join(link.first, link.second)
+        roots = sets.labels()[[link.first for link in links]]
+        is_lone_pair = np.bincount(roots)[roots] == 1
+        kept += compress(links, is_lone_pair)
+        closest = []
+        for positions in sharing(roots):
+            members = [links[position] for position in positions]
+            usual_distance = np.percentile([link.distance for link in members], 75)
+            images = np.unique([(link.first, link.second) for link in members])
+            if usual_distance > 0 and _is_scene(images, class_sizes[images].mean(), image_at):
+                closest += [link for link in members if link.distance < usual_distance / 2]
+            else:
+                kept += members
+        links = closest
+    return kept
+
+
+def _is_scene(images: NDArray[np.int64], class_size: float, image_at: ImageAt) -> bool:
+    """Tell whether some look-alikes are frames of a scene, and not versions of one photo.
+
+    Versions differ in size, format or quality, where a camera saves all its frames alike. A few frames, such as a
+    burst or one clip of many, stay together anyway. A class that is nearly all one look could not be split.
+    """
+    if len(images) > 2 and len(images) >= _NEARLY_ALL * class_size:
+        return True
+    most = max(_MOST_COPIES, _SCENE_SHARE * class_size)
+    if len(images) <= most:
+        return False
+    ways_of_saving = Counter(_way_of_saving(image_at(position)) for position in images.tolist())
+    return max(ways_of_saving.values()) > most
+
+
+def _way_of_saving(image: StoredImage) -> tuple[Shape, bytes]:
+    return image.shape, codec.encoder_settings(image.content) if isinstance(image.content, bytes) else b""
