@@ -149,6 +149,7 @@ def scenes(folder, scale, ending=""):
 
 
 FOLDERS = images("{kind}/x{n}.jpg")
+SPLIT_FOLDERS = images("train/{kind}/x{n}.jpg", TRAIN) | images("test/{kind}/x{n}.jpg", HELD)
 FLAT = images("images/x{n}.jpg")
 LABELS = table("labels.csv", "file,label", "x{n}.jpg,{kind}")
 YOLO = FLAT | each("labels/x{n}.txt", "{k} " + YOLO_BOX)
@@ -172,9 +173,7 @@ OPEN = {
     # Class folders, with files beside them that give no other classes
     "class folders": Layout(FOLDERS),
     "one folder too high": Layout(images("download/insects/{kind}/x{n}.jpg")),
-    "splits above classes": Layout(
-        images("train/{kind}/x{n}.jpg", TRAIN) | images("test/{kind}/x{n}.jpg", HELD), splits=TEST
-    ),
+    "splits above classes": Layout(SPLIT_FOLDERS, splits=TEST),
     "splits inside classes": Layout(
         images("{kind}/train/x{n}.jpg", TRAIN) | images("{kind}/test/x{n}.jpg", HELD), splits=TEST
     ),
@@ -205,6 +204,10 @@ OPEN = {
         | images("$RECYCLE.BIN/x{n}.jpg", HELD)
         | {"~$labels.xlsx": b"\5", "red/x2.jpg:Zone.Identifier": b"[Zone]"}
     ),
+    "a folder of samples beside the splits": Layout(
+        SPLIT_FOLDERS | {f"sample/{path}": SPLIT_FOLDERS[path] for path in list(SPLIT_FOLDERS)[:3]}, splits=TEST
+    ),
+    "a number in a note": Layout(images("{kind}/{n}.jpg") | {"about.txt": b"made by\nthe lab\nsize 11\n"}),
     # Official splits
     "split lists": Layout(FOLDERS | lists("{kind}/x{n}", "meta/"), splits=TEST),
     "split lists that overlap": Layout(FOLDERS | lists() | table("train.txt", "", "{kind}/x{n}.jpg"), splits=TEST),
@@ -403,6 +406,12 @@ ASK = {
         question="named like splits",
         answer="file names",
     ),
+    "a class and a split in each name": Layout(
+        images("{kind}_train/x{n}.jpg", TRAIN) | images("{kind}_test/x{n}.jpg", HELD),
+        splits=TEST,
+        question="named like splits",
+        answer="innermost",
+    ),
     "versions of the same scenes": Layout(
         scenes("HR", 1) | scenes("LR", 2, "x2"), classes=(), question="versions of the same", answer="Only 'HR'"
     ),
@@ -534,6 +543,16 @@ ASK = {
     "two tables": Layout(
         FLAT | LABELS | table("old.csv", "file,label", "x{n}.jpg,{other}"), question="disagree", answer="labels.csv"
     ),
+    "two tables for each split": Layout(
+        FLAT
+        | table("kind_train.txt", "", "x{n} {kind}", TRAIN)
+        | table("kind_test.txt", "", "x{n} {kind}", HELD)
+        | table("maker_train.txt", "", "x{n} m{other}", TRAIN)
+        | table("maker_test.txt", "", "x{n} m{other}", HELD),
+        splits=TEST,
+        question="disagree",
+        answer="'kind_",
+    ),
     "a list that may be the splits": Layout(
         FLAT | LABELS | {"b.txt": "".join(f"x{n}.jpg {max(0, n // 3 - 1)}\n" for n in ALL).encode()},
         splits={"train": 6, "validation": 3, "test": 3},
@@ -605,6 +624,17 @@ ASK = {
         question="several folders",
         answer="in 'a'",
         path="labels.csv",
+    ),
+    "a table in a folder of its own": Layout(
+        FLAT | table("meta/labels.csv", "file,label", "x{n}.jpg,{kind}"),
+        question="No row of",
+        answer="folder above",
+        path="meta/labels.csv",
+    ),
+    "a table that Git has not fetched": Layout(
+        images("{kind}/{n}.jpg") | {"a.csv": b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 11\n"},
+        question="Git LFS pointer.*git lfs pull",
+        answer="Leave out",
     ),
     "a table with no rows": Layout(FLAT | {"labels.csv": b"file,label\n"}, question="labels.csv.*it has no rows"),
     "a table of other images": Layout(

@@ -7,7 +7,21 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.formats.layouts import ASK, BOX, HEIGHT, KINDS, NOT_READ, OPEN, WIDTH, color_of
+from tests.formats.layouts import (
+    ALL,
+    ASK,
+    BOX,
+    FLAT,
+    HEIGHT,
+    KINDS,
+    NOT_READ,
+    OPEN,
+    WIDTH,
+    color_of,
+    mask,
+    names,
+    table,
+)
 from tests.helpers import make_tree
 from workbench.cli import main
 
@@ -100,6 +114,26 @@ def test_a_format_that_is_not_read_is_named(name):
     title = name.removesuffix(" with no suffix")
     for source in (folder, folder / min(NOT_READ[name])):
         assert f"is {title}, a format that is not read" in str(question_on(source))
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {f"{kind}.txt": "\n".join(names("x{n}.jpg", ALL[k::3])).encode() for k, kind in enumerate(KINDS)},
+        table("train.csv", "file,a,b", "x{n}.jpg,{kind},{other}")
+        | table("val.csv", "file,a,b", "x{n}.jpg,{kind},{other}"),
+    ],
+)
+def test_one_answer_leaves_out_all_the_files_of_one_kind(files):
+    folder = make_tree("d", FLAT | files)
+    [choice] = (choice for choice in question_on(folder).choices if "ignore" in choice.options)
+    assert {file.name for file in wb.open_dataset(folder, **choice.options).ignored} == files.keys()
+
+
+def test_dark_images_are_no_masks_because_their_labels_name_images_too():
+    dark = {f"{n}.png": mask(n + 1) for n in ALL}
+    data = wb.open_dataset(make_tree("d", dark | table("labels.csv", "file,label", "{n}.png,{k}")))
+    assert [(example.class_name, example.mask) for example in data] == [(label, None) for label in names("{k}")]
 
 
 def test_every_door_asks_the_same_question():

@@ -4,18 +4,40 @@ import json
 import pickle
 import random
 import re
+import tempfile
 import zlib
 from pathlib import Path
 
 import pytest
 
 import workbench as wb
-from tests.formats.layouts import ASK, KINDS, OPEN
+from tests.formats.cases import NAMES, write_cases
+from tests.formats.layouts import ASK, KINDS, OPEN, Layout
 from tests.helpers import encoded, make_tree, photo
 from workbench.formats.tree import Tree
 
-LAYOUTS = OPEN | ASK
+
+def recorded_cases():
+    """The recorded cases as layouts. Only those with a class of KINDS for each image file have `classes`."""
+    layouts = {}
+    with tempfile.TemporaryDirectory() as out:
+        for name, case in write_cases(Path(out)).items():
+            folder = Path(out, name)
+            files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.*")}
+            classes = KINDS if case.get("classes", {}).keys() == set(NAMES) else None
+            layouts[f"case {name}"] = Layout(files, classes=classes, path=case["path"], question=case.get("refuse"))
+    return layouts
+
+
+def has_image_files(layout):
+    return any(path.lower().endswith((".jpg", ".jpeg", ".png", ".tif")) for path in layout.files)
+
+
+CASES = recorded_cases()
+LAYOUTS = OPEN | ASK | CASES
+OPENING = {name: layout for name, layout in LAYOUTS.items() if not layout.question}
 IN_FILES = {name: layout for name, layout in OPEN.items() if any(map(re.compile(r"x\d+\.jpg").search, layout.files))}
+CASES_IN_FILES = {name: layout for name, layout in CASES.items() if name in OPENING and has_image_files(layout)}
 WORDS = ("readme", "notice", "license", "class_names", "labels", "train", "test", "mask", "images", "split", "my data")
 LITTER = (".DS_Store", "Thumbs.db", "~$labels.xlsx", "labels.csv:Zone.Identifier", "labels.csv~", "desktop.ini")
 HIDDEN_FOLDERS = ("__MACOSX", ".ipynb_checkpoints", "$RECYCLE.BIN", "System Volume Information", ".git")
@@ -51,6 +73,29 @@ def test_renaming_the_files_changes_no_label(name):
         renamed(path): renamed(data.decode()).encode() if is_text(path) else data for path, data in layout.files.items()
     }
     files = {path: data for path, data in files.items() if not path.endswith(".zip")}
+    assert outcome("renamed", files, layout.path) == outcome("d", layout.files, layout.path)
+
+
+@pytest.mark.parametrize("name", CASES_IN_FILES)
+def test_renaming_the_files_of_a_case_changes_no_label(name):
+    layout = CASES[name]
+    word = chance_for(name).choice(WORDS).replace(" ", "_")
+    stems = {Path(path).stem for path in layout.files if has_image_files(Layout({path: b""}))}
+    new_stems = {stem: f"{word}_of_{number}q" for number, stem in enumerate(sorted(stems, reverse=True))}
+    if name == "case class-in-name":
+        new_stems = {stem: re.sub(r"\d+", lambda match: str(97 - int(match[0])), stem) for stem in stems}
+    # In a text, a bare number may be anything, so it counts as a name only before a suffix or after a folder.
+    stem = "|".join(map(re.escape, stems))
+    mention = re.compile(rf"\b({stem})(?=\.[a-zA-Z])|(?<=/)({stem})$|^(?=[a-z])({stem})\b", re.MULTILINE)
+
+    def renamed(text):
+        return mention.sub(lambda match: new_stems[match[0]], text)
+
+    is_text = re.compile(r"\.(csv|txt|json|xml)$").search
+    files = {
+        renamed(path): renamed(data.decode()).encode() if is_text(path) else data for path, data in layout.files.items()
+    }
+    assert files.keys() != layout.files.keys()
     assert outcome("renamed", files, layout.path) == outcome("d", layout.files, layout.path)
 
 
@@ -104,11 +149,12 @@ def other_labels(labels):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, layout in IN_FILES.items() if layout.classes == KINDS and layout.path == "."]
+    "name",
+    [name for name, layout in (IN_FILES | CASES_IN_FILES).items() if layout.classes == KINDS and layout.path == "."],
 )
 def test_an_added_file_that_labels_the_images_otherwise_leads_to_a_question(name):
     chance = chance_for(name)
-    paths = wb.open_dataset(make_tree("d", OPEN[name].files)).table()["filename"]
+    paths = wb.open_dataset(make_tree("d", LAYOUTS[name].files)).table()["filename"]
     for classes in (KINDS[:2], ("big", "small")):
         labels = {
             path: classes[number % 2] for number, path in enumerate(sorted(paths, key=lambda path: Path(path).name))
@@ -122,9 +168,9 @@ def test_an_added_file_that_labels_the_images_otherwise_leads_to_a_question(name
                 Path("d", path).unlink()
 
 
-@pytest.mark.parametrize("name", [name for name, layout in OPEN.items() if layout.path == "."])
+@pytest.mark.parametrize("name", [name for name, layout in OPENING.items() if layout.path == "."])
 def test_every_file_is_read_whole_or_listed_as_ignored(name, monkeypatch):
-    files = OPEN[name].files | {"docs/paper.pdf": b"%PDF", "notes.md": b"Taken in May."}
+    files = LAYOUTS[name].files | {"docs/paper.pdf": b"%PDF", "notes.md": b"Taken in May."}
     read = set()
 
     def spy(method):

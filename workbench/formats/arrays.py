@@ -297,6 +297,7 @@ def _pairs(
         return WorkbenchError(f"{path} has the arrays {shapes}. {problem}.{advice}", choices=choices)
 
     def narrowed(keys: list[str], wanted: str | None) -> list[str]:
+        """Keep the keys that are the wanted one but for their split, if there are any."""
         if wanted is not None:
             check_choice("The array's key", wanted, arrays)
         return preferred(keys, lambda key: without_split(key) == without_split(wanted or ""))
@@ -317,13 +318,17 @@ def _pairs(
         labels = [key for key in named or flat if len(arrays[key]) == len(arrays[images[0]])]
         if named and not labels:
             raise question("Their lengths differ")
-        is_varied = labels and not named and len(np.unique(arrays[labels[0]])) > max(10, len(arrays[images[0]]) / 2)
-        if len(labels) > 1 or (is_varied and not label_key):
+        is_only_a_guess = labels and not named and not label_key
+        if len(labels) > 1 or (is_only_a_guess and _hardly_repeats(arrays[labels[0]])):
             raise question(f"It is not clear whether the labels are {listed(labels)}", "label_key", labels)
         pairs[split] = images[0], next(iter(labels), None)
     if not pairs:
         raise question("None of them holds images")
     return {split: pair for split, pair in pairs.items() if pair[1]} or pairs
+
+
+def _hardly_repeats(values: NDArray) -> bool:
+    return len(np.unique(values)) > max(10, len(values) / 2)
 
 
 def _load(tree: Tree, name: str, is_one_of_many: bool) -> dict[str, NDArray]:

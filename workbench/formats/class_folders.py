@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from workbench._util import files
 from workbench.data.groups import subject_names
-from workbench.data.splits import is_split_name, split_names
+from workbench.data.splits import is_split_name, split_names, without_split
 from workbench.errors import listed
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Item, Listing
@@ -56,7 +56,11 @@ def read_subfolders(inventory: Inventory) -> list[Listing]:
         for folder, names in folders.items()
     }
     items = [Item(path, classes[folder_of(path)][-1]) for path in images if classes[folder_of(path)]]
-    return [Listing("subfolders", items)] if items else []
+    listing = Listing("subfolders", items)
+    splits = split_names(listing.classes())
+    if all(splits.values()) and len(set(splits.values())) > 1:  # as with `cats_train` and `cats_test`
+        listing.rename({name: without_split(name) for name in splits})
+    return [listing] if listing.items else []
 
 
 def read_unlabelled(inventory: Inventory) -> list[Listing]:
@@ -103,15 +107,17 @@ def namesakes(images: Sequence[str]) -> list[Namesakes]:
 
 
 def _pairs(images: Iterable[tuple[str, object, object]]) -> list[Namesakes]:
-    """Each image comes with its set, and with its key in that set. A set in which keys repeat pairs with no other."""
+    """Pair the sets that have the same keys. An image is given as (path, set, key). No key may repeat in a set."""
     sets: dict[object, dict[object, str]] = defaultdict(dict)
     repeating = set()
     for path, name, key in images:
         if sets[name].setdefault(key, path) != path:
             repeating.add(name)
     unique = [paths for name, paths in sets.items() if name not in repeating]
+    if len(unique) > _MOST_SETS:
+        return []
     paired = []
-    for first, second in permutations(unique, 2) if len(unique) <= _MOST_SETS else ():
+    for first, second in permutations(unique, 2):
         pairs = [(path, second[key]) for key, path in first.items() if key in second]
         if len(pairs) >= max(2, 0.9 * len(first)):
             paired.append(pairs)
@@ -156,21 +162,21 @@ def _locations_of_folders(images: Sequence[str]) -> dict[str, Location]:
     unwrapped = [parts[top:] for parts in folders]
     outer_splits = _splits_above_classes(unwrapped)
     inner_splits = {} if outer_splits else _splits_inside_classes(unwrapped)
-    # An archive often repeats the split's name, as in train/train/roses. These top folders hold something else too.
-    not_only_repeated = {name for name, *below in unwrapped if below[:1] != [name]}
+    # An archive often repeats a split's name, as in train/train/roses.
+    only_repeated = set(outer_splits) - {name for name, *below in unwrapped if below[:1] != [name]}
     by_folder = {}
-    for parts in folders:
-        name, *below = parts[top:]
+    for folder, (name, *below) in zip(folders, unwrapped, strict=True):
         split = outer_splits.get(name)
-        depth = top
-        if split:
-            is_wrapped = len(below) > 1 and (below[0] == name or below[0] in IMAGE_WORDS)
-            depth += 2 if is_wrapped or name not in not_only_repeated else 1
-        if depth < len(parts) and (split or not outer_splits):
-            class_name, *inside = parts[depth:]
-            if inner_splits:
-                split = inner_splits[inside[0]]
-            by_folder["/".join(parts)] = Location(files.printable(class_name), split, tuple(inside))
+        if not outer_splits:
+            below = [name, *below]
+        elif not split:
+            continue
+        elif name in only_repeated or (len(below) > 1 and below[0] in (name, *IMAGE_WORDS)):
+            below = below[1:]
+        if below:
+            class_name, *inside = below
+            split = inner_splits[inside[0]] if inner_splits else split
+            by_folder["/".join(folder)] = Location(files.printable(class_name), split, tuple(inside))
     return by_folder
 
 
@@ -179,7 +185,8 @@ def _splits_above_classes(folders: list[list[str]]) -> dict[str, str]:
     tops = split_names({parts[0] for parts in folders})
     splits = {name: split for name, split in tops.items() if split}
     has_subfolders = any(len(parts) > 1 and parts[0] in splits for parts in folders)
-    return splits if has_subfolders and (len(splits) == len(tops) or len(set(splits.values())) > 1) else {}
+    are_convincing = len(splits) == len(tops) or len(set(splits.values())) > 1
+    return splits if has_subfolders and are_convincing else {}
 
 
 def _splits_inside_classes(folders: list[list[str]]) -> dict[str, str | None]:

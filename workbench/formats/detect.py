@@ -98,7 +98,7 @@ def open_images(images: Any, channels: int, progress: Watcher) -> Dataset:
 
 
 def check_convertible(data: Dataset, *, is_copy: bool = False) -> None:
-    """Ask before a conversion drops images, or stores them with no labels. Looking at them needs no answer."""
+    """Ask before a conversion drops images, or stores them with no labels. Only viewing them asks nothing."""
     catalog = data._catalog
     function, argument, options = data._call
     if isinstance(catalog, RecordCatalog) and catalog.frame_count > 1 and not options.get("image_key") and not is_copy:
@@ -164,16 +164,16 @@ def _open_several(sources: list[Any], options: ReadOptions, progress: Watcher) -
     """Open files of one format together, and merge anything else. A source need not take every option."""
     if not any(isinstance(source, Dataset) for source in sources):
         sources = files.existing_paths(sources)
-        name, *others = {"" if is_tree(path) else _format_of_file(path) for path in sources}
-        if name == "unlabelled" and not others:
+        formats = {"a folder" if is_tree(path) else _format_of_file(path) for path in sources}
+        if formats == {"unlabelled"}:
             return _open_image_files(sources, options)
-        if name in ("records", "binaries") and not others:
+        if formats in ({"records"}, {"binaries"}):
             with options.asking_about(as_argument(sources)):
-                return _open_container(name, sources, None, options, progress)
+                return _open_container(formats.pop(), sources, None, options, progress)
     refusals: list[WorkbenchError] = []
     parts = [_open_part(source, options, refusals, progress) for source in sources]
     for error in refusals:
-        if sum(other._setting == error._setting for other in refusals) == len(sources):
+        if sum(other._setting == error._setting for other in refusals) == len(sources):  # no source takes that option
             raise error
     return merge(parts) if len(parts) > 1 else parts[0]
 
@@ -208,12 +208,13 @@ def _open_path(path: Path, options: ReadOptions, progress: Watcher) -> Dataset:
         raise WorkbenchError(problem, setting="ignore")
     inventory = Inventory(tree, options)
     container = _container_in(inventory)
-    try:
-        if container:
+    if container:
+        try:
             return _open_container(container, path, tree, options, progress)
-    except WorkbenchError as error:
-        if error.choices or not tree.images or container == "records":
-            raise  # otherwise the few images are the dataset, and the files are such as their embeddings
+        except WorkbenchError as error:
+            # Arrays or binaries that hold no images may belong to a few image files, as embeddings do.
+            if error.choices or not tree.images or container == "records":
+                raise
     _check_options(options, path, ("format", "ignore", *FORMATS["tables"].options))
     return _dataset(read_images(inventory), str(path), options)
 
@@ -222,10 +223,11 @@ def _open_image_files(paths: list[Path], options: ReadOptions) -> Dataset:
     """Open photos that the user lists. They have no labels, unless a `format` says where to find them."""
     _check_options(options, paths[0], ("format",))
     tree = tree_of_files(paths)
-    unlabelled = Listing("unlabelled", list(map(Item, tree.images)))
-    catalog = (
-        read_images(Inventory(tree, options)) if options.format else catalog_of(Inventory(tree, options), unlabelled)
-    )
+    inventory = Inventory(tree, options)
+    if options.format:
+        catalog = read_images(inventory)
+    else:
+        catalog = catalog_of(inventory, Listing("unlabelled", list(map(Item, tree.images))))
     return _dataset(catalog.changed(path=paths[0]), as_argument(paths), options)
 
 
@@ -256,13 +258,18 @@ def _container_in(inventory: Inventory) -> str | None:
         )
     if records:
         return "records"
-    return None if has_images else next((name for name in ("binaries", "arrays") if FORMATS[name].files(tree)), None)
+    if has_images:
+        return None
+    return next((name for name in ("binaries", "arrays") if FORMATS[name].files(tree)), None)
 
 
 def _open_container(name: str, path: Any, tree: Tree | None, options: ReadOptions, progress: Watcher) -> Dataset:
     format = FORMATS[name]
     assert format.open
-    _check_options(options, path, ("ignore", *format.options, *["format"] * (options.format == name)))
+    accepted = ["ignore", *format.options]
+    if options.format == name:
+        accepted.append("format")
+    _check_options(options, path, accepted)
     arguments = {key: value for key, value in options.stated().items() if key in format.options}
     if name == "arrays":
         return _dataset(format.open(path, tree, **arguments).grouped_by(options.group_column), str(path), options)

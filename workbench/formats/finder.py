@@ -81,6 +81,11 @@ class Finder:
             return [image for image in images if base_name(path) in base_name(image)] or images
         return images
 
+    def is_named_in(self, text: str) -> bool:
+        """Tell whether a text names any image, whichever way its lines are divided into cells."""
+        leading_paths = re.findall(r"(?m)^.{1,300}?\.\w{3,4}\b", text)  # which may hold spaces
+        return any(map(self.candidates, {*re.split(r'[,;|"\t\n]', text), *text.split(), *leading_paths}))
+
     def choose(self, cells: Sequence[str], document: str) -> list[list[str]]:
         """Return the images that each cell may name. Of namesakes, keep those nearest the `document`."""
         candidates = {cell: self.candidates(cell) for cell in dict.fromkeys(cells)}
@@ -132,7 +137,7 @@ class Finder:
 
     @cached_property
     def _by_end(self) -> dict[str, list[str]]:
-        """Index the images by those names after their folders: `a/007.jpg` is under `a/007` and `/a/007`, for two."""
+        """Index the images by those names with their folders: `a/007.jpg` is under `a/007`, `/a/007` and more."""
         by_end = defaultdict(list)
         for name, paths in self._by_name.items():
             for path in paths:

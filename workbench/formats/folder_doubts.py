@@ -17,7 +17,7 @@ from workbench.formats import class_folders, masks
 from workbench.formats.class_folders import Namesakes, may_be_class
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Listing
-from workbench.formats.names import IMAGE_WORDS, base_name, folders_of, is_structural, spread, stem_of, words
+from workbench.formats.names import IMAGE_WORDS, base_name, folders_of, is_role, is_structural, spread, stem_of, words
 from workbench.formats.registry import FORMATS, FROM_PATHS
 from workbench.formats.tree import Tree
 from workbench.image import codec
@@ -29,6 +29,7 @@ _SAME_SCENE = 0.8  # the correlation of two small copies
 
 
 def check(inventory: Inventory, listing: Listing) -> None:
+    """Raise a question if the classes of this listing may be masks, splits, versions or anything else."""
     namesakes = class_folders.namesakes(inventory.photos())
     for photo, [mask, *_] in masks.unnamed_masks(inventory.tree, namesakes).items():
         problem = f"{mask} looks like the mask of {photo}, and more images come in such pairs."
@@ -51,15 +52,24 @@ def check(inventory: Inventory, listing: Listing) -> None:
 
 
 def question(inventory: Inventory, problem: str, *choices: Choice) -> WorkbenchError:
-    """Ask, and offer also each way in which the paths give other classes that repeat."""
-    ways: dict[str, Choice] = {}
+    """Ask, and offer also each other reading of the paths. The class folders come last, since they are in doubt."""
+    by_classes: dict[str, Choice] = {}
     for name in FROM_PATHS:
-        for listing in FORMATS[name].read(inventory):
-            if name != "filenames" or 1 < len(listing.classes()) <= len(listing.items) / 2:
-                label = f"Read as {FORMATS[name].title}: {listing.preview()}".removesuffix(": ")
-                ways.setdefault(listing.preview(), Choice(label, {"format": name}))
-    others = sorted(ways.values(), key=lambda choice: choice.options["format"] == "folders")  # which is in doubt
-    return inventory.question(problem, *choices, *others)
+        for listing in filter(_is_worth_offering, FORMATS[name].read(inventory)):
+            label = f"Read as {FORMATS[name].title}: {listing.preview()}".removesuffix(": ")
+            by_classes.setdefault(listing.preview(), Choice(label, {"format": name}))
+    readings = sorted(by_classes.values(), key=lambda choice: choice.options["format"] == "folders")
+    return inventory.question(problem, *choices, *readings)
+
+
+def _is_worth_offering(listing: Listing) -> bool:
+    """Inner folders and file names must give several classes that repeat, and that are not just splits or roles."""
+    if listing.format in ("folders", "unlabelled"):
+        return True
+    classes = listing.classes()
+    if all(is_split_name(name) or is_role(name) for name in classes):
+        return False
+    return 1 < len(classes) <= len(listing.items) / 2
 
 
 def _check_names(inventory: Inventory, classes: list[str]) -> None:
@@ -89,11 +99,9 @@ def _check_inner_folders(inventory: Inventory, paths_of: dict[str, list[str]]) -
     flat = [name for name in paths_of if inner[name] == {""}]
     uses = Counter(folder for name in nested for folder in sorted(inner[name] - {""}))
     shared = [folder for folder, count in uses.items() if count > max(1, len(inner) / 2)]
-    if len(paths_of) > 1 and all(len(name) == 1 and _all_start_with(name, inner[name]) for name in paths_of):
-        examples = sorted(set().union(*inner.values()))
-        problem = (
-            f"{listed(paths_of, 4)} are only the first letters of the folders in them, such as {listed(examples, 3)}."
-        )
+    if len(paths_of) > 1 and all(_is_first_letter(name, inner[name]) for name in paths_of):
+        examples = listed(sorted(set().union(*inner.values())), 3)
+        problem = f"{listed(paths_of, 4)} are only the first letters of the folders in them, such as {examples}."
         raise question(inventory, problem)
     if len(shared) > 1:
         problem = (
@@ -118,8 +126,8 @@ def _check_inner_folders(inventory: Inventory, paths_of: dict[str, list[str]]) -
         )
 
 
-def _all_start_with(letter: str, folders: set[str]) -> bool:
-    return letter.isalpha() and all(re.match(rf"(?i){letter}[a-z]", folder) for folder in folders)
+def _is_first_letter(name: str, folders: set[str]) -> bool:
+    return len(name) == 1 and name.isalpha() and all(re.match(rf"(?i){name}[a-z]", folder) for folder in folders)
 
 
 def _check_folder_for_each_sample(inventory: Inventory, paths_of: dict[str, list[str]]) -> None:
@@ -128,7 +136,7 @@ def _check_folder_for_each_sample(inventory: Inventory, paths_of: dict[str, list
     if len(kinds) > 1 or len(paths_of) < 3 or not all(re.search(r"\d{3}", name) for name in paths_of):
         return
     [kinds_in_a_folder] = kinds
-    if len(set(kinds_in_a_folder)) == len(kinds_in_a_folder) > 1:
+    if len(kinds_in_a_folder) > 1 and len(set(kinds_in_a_folder)) == len(kinds_in_a_folder):
         files = listed(map(base_name, next(iter(paths_of.values()))), 3)
         problem = f"each of the folders {listed(paths_of, 3)} holds files like {files}, so it may be one sample."
         raise question(inventory, problem)
@@ -147,10 +155,8 @@ def _check_same_scenes(inventory: Inventory, paths_of: dict[str, list[str]], nam
             if len(sample) < 3 or not all(likeness(*pair) > _SAME_SCENE for pair in sample):
                 continue
             # The images of a fixed camera are all alike. Here, each is most like its namesake.
-            if all(
-                likeness(first, second) > likeness(first, other)
-                for (first, second), (_, other) in permutations(sample, 2)
-            ):
+            rivals = [(first, second, other) for (first, second), (_, other) in permutations(sample, 2)]
+            if all(likeness(first, second) > likeness(first, other) for first, second, other in rivals):
                 choices = inventory.one_of({f"Only {name!r}, with no labels": paths_of[name] for name in paths_of})
                 for choice in choices:
                     choice.options["format"] = "unlabelled"

@@ -43,7 +43,7 @@ class Inventory:
         """The files that are named after an image, as `cat_1.json` and `cat_1.jpg.json` are after `cat_1.jpg`."""
         sidecars = named_after(self.tree.images, self.tree.others)
         tables = {name for name in sidecars if has_suffix(name, ".csv", ".tsv", ".xlsx")}
-        return sidecars - tables if len(tables) <= _FEW else sidecars  # as labels.csv beside its plot
+        return sidecars - tables if len(tables) <= _FEW else sidecars  # labels.csv may have a plot, labels.jpg
 
     def inside(self, path: str) -> str:
         """Drop the folders that hold the whole dataset, such as a zip's top one, since their names say nothing."""
@@ -85,10 +85,11 @@ class Inventory:
         """Return the choice that leaves out these files, with as few patterns as match them and no others."""
         others = {*self.tree.images, *self.tree.others}.difference(names)
         patterns = sorted(names)
-        for column in zip(*map(_patterns_for, names), strict=True) if len(names) > _FEW else ():
-            shorter = sorted(set(column))
-            if len(shorter) < len(patterns) and not any(map(matcher(shorter), others)):
-                patterns = shorter
+        if len(names) > _FEW:
+            for of_one_kind in zip(*map(_patterns_for, names), strict=True):
+                shorter = sorted(set(of_one_kind))
+                if len(shorter) < len(patterns) and not any(map(matcher(shorter), others)):
+                    patterns = shorter
         return Choice(label or f"Leave out {listed(patterns, 2)}", {"ignore": patterns})
 
     def one_of(self, sets: Mapping[str, Collection[str]]) -> list[Choice]:
@@ -106,5 +107,7 @@ class Inventory:
 def _patterns_for(name: str) -> list[str]:
     """List ways to name a file together with others: by one of its folders, or by how its name ends."""
     parts = name.split("/")
+    folders = ["/".join(parts[:depth]) for depth in range(1, 5)]
+    # For a_gt_color.png: *.png, *_color.png and *_gt_color.png.
     endings = [re.sub(rf".*?((?:[\W_][^\W_]+){{{count}}})$", r"*\1", name) for count in (1, 2, 3)]
-    return [*("/".join(parts[:depth]) for depth in range(1, 5)), *endings, posixpath.join(folder_of(name), endings[0])]
+    return [*folders, *endings, posixpath.join(folder_of(name), endings[0])]

@@ -1,7 +1,8 @@
 """The one rule for what no format has used: if it may label the images, ask. Otherwise it is listed as ignored."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 
@@ -19,16 +20,18 @@ from workbench.formats.names import (
     is_companion,
     is_role,
     named_after,
+    series_of,
     spread,
     stem_of,
 )
-from workbench.formats.registry import not_read
+from workbench.formats.registry import LFS_POINTER, not_read
 from workbench.formats.tree import TEXT_SUFFIXES, Tree, has_image_suffix, has_suffix
 
 _LABEL_WORDS = re.compile(r"label|annot|ground.?truth|(?<![a-z])gt(?![a-z])|bbox|boxes|polygon|regions|categor", re.I)
 _SIDECAR_WORDS = re.compile(rf"{_LABEL_WORDS.pattern}|shapes|points|class|object|tags|target|species|diagnos", re.I)
 _BINARY_TABLES = (".mat", ".npy", ".npz", ".pkl", ".pickle", ".pt", ".h5", ".hdf5", ".xls", ".xlsx", ".parquet", ".db")
 _RECORDINGS = (".mov", ".mp4", ".wav")  # which a phone or a camera saves beside a photo
+_WAY_OUT = "Labels and splits are read from a table with a row for each image"
 _MOST_READ = 200  # files that are looked into
 
 
@@ -51,24 +54,26 @@ class Leftovers:
         sidecars = sorted(named_after(self._images, inventory.sidecars - inventory.used))
         sidecars = [name for name in sidecars if not is_companion(name) and not has_suffix(name, *_RECORDINGS)]
         if self._may_be_labels(sidecars):
-            raise self._question(sidecars, "may label the images of the same names")
+            raise self._question(sidecars, f"may label the images of the same names. {_WAY_OUT}")
         for name, doubt in inventory.doubts.items():
             is_left_over = name not in inventory.used and self._problem_with(name)
             if is_left_over or not self._labelled:
-                doubt.choices.append(inventory.without([name]))
-                raise self._question([name], "") if not_read(self._tree, [name]) else doubt
+                tables = _in_series_with([name], inventory.doubts)
+                doubt.choices.append(inventory.without(tables))
+                raise self._question(tables, "") if not_read(self._tree, [name]) else doubt
+
         documents = inventory.documents("")
         if len(documents) > len(self._images) and not_read(self._tree, documents):
             raise self._question(documents, "")
+        names_by_problem = defaultdict(list)
         for name in sorted(documents, key=lambda name: name.count("/"))[:_MOST_READ]:
-            problem = self._problem_with(name)
+            names_by_problem[self._problem_with(name)].append(name)
+        for problem, names in names_by_problem.items():
             if problem:
-                # Such files often come as a series, which differ only in a number, a split or their last folder.
-                shapes = {other: re.sub(r"\d+|train|val\w*|test|[^/]*(?=/[^/]*$)", "", other) for other in documents}
-                raise self._question([other for other in documents if shapes[other] == shapes[name]], problem)
+                raise self._question(_in_series_with(names, documents), problem)
 
     def _problem_with(self, name: str) -> str | None:
-        """Return the end of a sentence on why a file may matter."""
+        """Say why a file may matter, as the end of a sentence."""
         unpacked = re.sub(r"(?i)(\.(zip|tar|tgz|gz|bz2|xz|7z|rar))+$", "", name)
         if unpacked != name:
             is_table = has_suffix(unpacked, *TEXT_SUFFIXES) or _LABEL_WORDS.search(base_name(unpacked))
@@ -76,14 +81,15 @@ class Leftovers:
             is_needed = (is_table and not is_unpacked) or self._holds_further_images(name)
             return "may hold labels or further images, which must be unpacked to be used" if is_needed else None
         if self._may_be_splits(name):
-            return "may give the official splits, so test images could be trained on"
-        if self._mentions_images(name) or self._is_about_folders(name):
-            return "may hold labels, boxes or splits in a form that is not known"
-        return f"may hold labels{why_no_table(self._tree, name)}" if self._is_named_like_labels(name) else None
+            return f"may give the official splits, so test images could be trained on. {_WAY_OUT}"
+        if self._mentions_images(name) or self._is_about_folders(name) or LFS_POINTER.fits(self._tree, name):
+            return f"may hold labels, boxes or splits in a form that is not known. {_WAY_OUT}"
+        return f"may hold labels. {_WAY_OUT}" if self._is_named_like_labels(name) else None
 
     def _question(self, names: list[str], problem: str) -> WorkbenchError:
-        problem = not_read(self._tree, names) or f"{listed(names, 3)} would not be read, but {problem}."
-        return self._inventory.question(problem, self._inventory.without(names))
+        cause = why_no_table(self._inventory, names[0])
+        message = not_read(self._tree, names) or f"{listed(names, 3)} would not be read{cause}, but {problem}."
+        return self._inventory.question(message, self._inventory.without(names))
 
     def _may_be_labels(self, sidecars: list[str]) -> bool:
         """Judge files that are named after images. JSON or XML may only say such things as when a photo was taken."""
@@ -108,7 +114,8 @@ class Leftovers:
         is_named_so = _LABEL_WORDS.search(self._inventory.inside(name)) or is_split_name(stem_of(name))
         text = self._tree.start_of(name)
         has_rows = has_suffix(name, ".csv", ".tsv") and text.count("\n") >= min(2000, len(self._images) / 2)
-        has_rows |= len(text.split()) == len(self._images) > len(set(text.split()))  # one label for each
+        words = text.split()
+        has_rows |= len(words) == len(self._images) and len(set(words)) < len(words)  # one label for each image
         if not self._labelled:
             return bool(is_named_so or has_rows)
         is_truth = re.match(r"(?i)gt\b|ground.?truth", stem_of(name))
@@ -128,15 +135,16 @@ class Leftovers:
         video_13,running
         video_14,swimming
         """
-        rests = []
+        rests = []  # what else each line with a folder's name says
         for line in self._tree.start_of(name).split("\n"):
             cells = set(re.split(r"[\s,;/]+|\.(?=[a-z])", line.strip()))
             if cells & self._folder_names:
                 rests.append(frozenset(cells - self._folder_names))
         count = len(self._folder_names)
-        is_split = split_names([stem_of(name)])[stem_of(name)] and not self._has_splits
-        gives_labels = 1 < len(set(rests)) <= len(rests) / 2 and min(1000, count / 2) <= len(rests) <= count
-        return bool(rests and is_split) or gives_labels
+        gives_split = rests and split_names([stem_of(name)])[stem_of(name)] and not self._has_splits
+        covers_folders = min(1000, count / 2) <= len(rests) <= count
+        has_repeats = 1 < len(set(rests)) <= len(rests) / 2
+        return bool(gives_split) or (covers_folders and has_repeats)
 
     @cached_property
     def _folder_names(self) -> set[str]:
@@ -169,7 +177,7 @@ def check_images(inventory: Inventory, merged: Listing) -> None:
         return
     classes = merged.classes()
     in_classes = [path for path in left_out if base_name(folder_of(path)) in classes]
-    if in_classes and merged.format == "folders":
+    if in_classes and merged.format == "folders" and not _are_copies(inventory.tree, in_classes, taken):
         problem = (
             f"{counted(len(in_classes), 'image')} are in class folders outside the splits: {listed(in_classes, 2)}."
         )
@@ -187,12 +195,32 @@ def check_images(inventory: Inventory, merged: Listing) -> None:
         )
 
 
-def why_no_table(tree: Tree, name: str) -> str:
-    """Say, in brackets, why a text file was not read as a table."""
-    if not has_suffix(name, ".csv", ".tsv", ".txt"):
+def why_no_table(inventory: Inventory, name: str) -> str:
+    """Say, in brackets, why a text file was not read as a table. The result is empty if that is not clear."""
+    if not has_suffix(name, ".csv", ".tsv", ".txt") or name in inventory.sidecars:
         return ""
-    rows = [line for line in tree.start_of(name).split("\n") if line.strip(" \t,;")][1:]
-    return f" (a row such as {rows[0][:80]!r} names no image)" if rows else " (it has no rows below its first line)"
+    rows = [line for line in inventory.tree.start_of(name).split("\n") if line.strip(" \t,;")][1:]
+    if not rows:
+        return " (it has no rows below its first line)"
+    return "" if inventory.finder.is_named_in(rows[0]) else f" (a row such as {rows[0][:80]!r} names no image)"
+
+
+def _in_series_with(names: list[str], candidates: Iterable[str]) -> list[str]:
+    """Return the candidates that differ from one of these files only in a split, a number or their last folder."""
+
+    def shape(name: str) -> str:
+        return series_of(re.sub(r"\d+|[^/]*(?=/[^/]*$)", "", name))
+
+    shapes = set(map(shape, names))
+    return [name for name in candidates if shape(name) in shapes]
+
+
+def _are_copies(tree: Tree, paths: list[str], originals: set[str]) -> bool:
+    """Tell whether some images repeat others of the same class and name, as a folder of samples does."""
+    by_ending = {_last_two(path): path for path in originals}
+    if not all(_last_two(path) in by_ending for path in paths):
+        return False
+    return all(tree.head(path) == tree.head(by_ending[_last_two(path)]) for path in spread(paths, 20))
 
 
 def _last_two(path: str) -> str:

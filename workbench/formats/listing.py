@@ -64,7 +64,8 @@ class Item:
     def settle_class(self) -> None:
         """Name boxes that have no class after their image. An image whose boxes all have one class has that class."""
         if self.objects and self.objects.names:
-            names = self.objects.names = [name or self.class_name or "object" for name in self.objects.names]
+            names = [name or self.class_name or "object" for name in self.objects.names]
+            self.objects.names = names
             self.class_name = names[0] if len(set(names)) == 1 else None
 
 
@@ -72,7 +73,7 @@ class Item:
 class Listing:
     format: str  # its name in the registry
     items: list[Item]
-    files: Sequence[str] = ()  # that state all this. There are none if it is inferred from the images' paths
+    files: Sequence[str] = ()  # that it was read from; none if it is inferred from the images' paths
     class_names: Sequence[str] = ()  # where the dataset gives them an order
 
     def classes(self) -> set[str]:
@@ -90,8 +91,10 @@ class Listing:
         return any(item.is_labelled for item in self.items)
 
     def rename(self, new_names: Mapping[Any, str]) -> None:
+        if not new_names:
+            return
         self.class_names = [new_names.get(name, name) for name in self.class_names]
-        for item in self.items if new_names else ():
+        for item in self.items:
             item.class_name = new_names.get(item.class_name, item.class_name)
             if item.objects:
                 item.objects.names = [new_names.get(name, name) for name in item.objects.names]

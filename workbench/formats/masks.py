@@ -58,9 +58,11 @@ def read(inventory: Inventory) -> list[Listing]:
     _check_one_set(inventory, masks_of)
     # A few numbered ones are further objects. A complete set is another rendering of the same masks.
     objects = [path for path in further if stem_of(path)[-1].isdecimal()]
-    lists = {paths[0]: paths for paths in masks_of.values()}
-    for path in objects if len(objects) < len(masks_of) else ():
-        lists.get(further.pop(path), []).append(path)
+    if len(objects) < len(masks_of):
+        by_first_mask = {paths[0]: paths for paths in masks_of.values()}
+        for path in objects:
+            first_mask = further.pop(path)
+            by_first_mask.get(first_mask, []).append(path)
     inventory.pass_over(further, "they are another version of the masks")
     paths = [mask for paths in masks_of.values() for mask in paths]
     inventory.used.update(paths)
@@ -76,11 +78,8 @@ def unnamed_masks(tree: Tree, sets_of_pairs: list[Namesakes]) -> dict[str, list[
         sample = spread(pairs, 4)
         candidates, photos = zip(*sample, strict=True)
         with suppress(CorruptImage):
-            if (
-                taken.isdisjoint(candidates)
-                and all(_fits(tree, *pair) for pair in sample)
-                and _differ_in_kind(tree, candidates, photos)
-            ):
+            could_be_masks = taken.isdisjoint(candidates) and all(_fits(tree, *pair) for pair in sample)
+            if could_be_masks and _differ_in_kind(tree, candidates, photos):
                 for mask, photo in pairs:
                     masks_of[photo].append(mask)
                     taken.add(mask)
@@ -88,7 +87,7 @@ def unnamed_masks(tree: Tree, sets_of_pairs: list[Namesakes]) -> dict[str, list[
 
 
 def look_like_masks(tree: Tree, paths: Sequence[str]) -> bool:
-    """Judge by a sample's pixels, since photos of people with masks lie in folders called `mask` too."""
+    """Tell whether most of a sample is flat or black and white. A folder called `mask` may also hold photos."""
     votes = []
     for path in spread(paths, 8):
         with suppress(CorruptImage):
@@ -116,12 +115,12 @@ def _named_like_masks(images: list[str]) -> dict[str, str]:
 
 
 def _are_masks(tree: Tree, candidates: dict[str, str], images: list[str]) -> bool:
-    """Judge by their pixels. Among flat drawings, which all look like masks, `mask` may be a class like the others."""
+    """Tell whether the candidates look like masks. If they could be a class, the other images must not look so."""
     paths = list(candidates)
     photos = [path for path in images if path not in candidates]
     class_of = folder_classes(images) if paths else {}
-    own_classes = set(map(class_of.get, paths)) - set(map(class_of.get, photos)) - {None}
-    return _differ_in_kind(tree, paths, photos) if own_classes else look_like_masks(tree, paths)
+    classes_of_only_masks = set(map(class_of.get, paths)) - set(map(class_of.get, photos)) - {None}
+    return _differ_in_kind(tree, paths, photos) if classes_of_only_masks else look_like_masks(tree, paths)
 
 
 def _differ_in_kind(tree: Tree, candidates: Sequence[str], photos: Sequence[str]) -> bool:
@@ -129,6 +128,7 @@ def _differ_in_kind(tree: Tree, candidates: Sequence[str], photos: Sequence[str]
 
 
 def _fits(tree: Tree, mask: str, photo: str) -> bool:
+    """Tell whether a file has the photo's size, and few colors."""
     values = masks.of_file(tree.read(mask))
     size = codec.shape_of(tree.read(photo), upright=True)[:2]
     return values.shape == size and len(np.unique(values)) <= _MOST_COLORS
@@ -150,8 +150,8 @@ def _paired(inventory: Inventory, image_stems: dict[str, str], further: dict[str
             further.pop(mask, None)
         except ValueError as error:
             faults[mask] = error
-    for mask, reason in faults.items() if masks_of else ():
-        if mask not in further:
+    for mask, reason in faults.items():
+        if masks_of and mask not in further:  # if none has an image, these files are not masks
             inventory.refuse(mask, reason, mask)
     return masks_of
 
@@ -216,13 +216,17 @@ def mask_values(tree: Tree, paths: list[str]) -> MaskValues:
             is_gray = (pixels > 0) & (pixels < 255)
             gray_count += is_gray.sum()
             flat_gray_count += (is_gray & (pixels == mask[1:, :-1]) & (pixels == mask[:-1, 1:])).sum()
-    if len(sampled) > _LEAST_GRAYS and (min(sampled), max(sampled)) == (0, 255) and flat_gray_count < gray_count / 10:
+    spans_all_grays = len(sampled) > _LEAST_GRAYS and (min(sampled), max(sampled)) == (0, 255)
+    if spans_all_grays and flat_gray_count < gray_count / 10:
         note = "The masks are black and white with soft edges. Dark grays become class 0, and light grays class 1."
         return MaskValues(note, is_binary=True)
     if not has_colors and not sampled <= _BLACK_AND_WHITE:
         return MaskValues()
     # One mask with another class would make 255 the mark for unlabelled pixels, so all are looked at.
-    values = _all_values(tree, paths)
+    return _numbering_of(_all_values(tree, paths))
+
+
+def _numbering_of(values: set[int]) -> MaskValues:
     if values == _BLACK_AND_WHITE:
         return MaskValues("The masks are black and white. Black is class 0, and white is class 1.", is_binary=True)
     if max(values) < masks.MAX_CLASSES:

@@ -1,8 +1,8 @@
 """Datasets whose labels the user names: one table or file of annotations, or just the folders or the file names."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Iterator, Sequence, Sized
+from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,13 @@ from workbench._util import capacity, files
 from workbench.data.dataset import ListedDataset
 from workbench.data.groups import GroupColumn
 from workbench.data.origin import Call, Variable
-from workbench.errors import WorkbenchError, brief
+from workbench.errors import Choice, WorkbenchError, brief
 from workbench.formats import class_folders
 from workbench.formats.image_files import FileCatalog
 from workbench.formats.inventory import Inventory
 from workbench.formats.leftovers import why_no_table
 from workbench.formats.listing import Listing
-from workbench.formats.names import folder_of, folders_of
+from workbench.formats.names import IMAGE_WORDS, folder_of, folders_of, has_word
 from workbench.formats.options import Column, ReadOptions
 from workbench.formats.reading import catalog_of, read_images
 from workbench.formats.reconciler import reconcile
@@ -133,16 +133,11 @@ class ImageList(ListedDataset):
 
 def read_named(path: Path, format: str, options: ReadOptions, columns: dict[Any, list] | None = None) -> FileCatalog:
     """Read one table or file of annotations, or a table's `columns` in memory. No other such file is read."""
-    folder = path.parent
-    roots = [files.any_path(options.root)] if options.root else [folder, folder.absolute().parent]
-    # Annotations often have a folder of their own. Parquet may hold its images, and then no folder has to be listed.
-    trees = (Tree(root, ignore=options.ignore) for root in roots[: 1 if format == "tables" else 2])
-    for tree in chain([Tree(folder, only=())] if has_suffix(path.name, ".parquet") else [], trees):
-        name = f"{folder.absolute().name}/{path.name}" if tree.path != roots[0] and not options.root else path.name
-        if tree.path != folder and columns is None:
+    for tree, name in _trees_around(path, format, options):
+        if tree.path != path.parent and columns is None:
             tree.link(name, path)
-        texts = [other for other in tree.others if format == "yolo" and not has_suffix(other, ".yaml", ".yml")]
-        tree.others = [name, *texts]
+        label_files = [other for other in tree.others if format == "yolo" and not has_suffix(other, ".yaml", ".yml")]
+        tree.others = [name, *label_files]
         inventory = Inventory(tree, options, named=name)
         if columns is None:
             listings = FORMATS[format].read(inventory)
@@ -154,16 +149,40 @@ def read_named(path: Path, format: str, options: ReadOptions, columns: dict[Any,
             catalog = _catalog(inventory, listings)
             catalog.path = path
             return catalog
-    raise WorkbenchError(
-        f"No row of {path} labels an image in or under {roots[0].absolute()}{why_no_table(tree, name)}.",
-        advice="Write a path and a label on each line, or give the images' folder as {root=}." * (format == "tables"),
-    )
+
+    root = files.any_path(options.root or path.parent).absolute()
+    problem = f"No row of {path} labels an image in or under {root}{why_no_table(inventory, name)}."
+    if format != "tables":
+        raise WorkbenchError(problem)
+    choices = []
+    if not tree.images and not options.root and _has_folder_of_images(root.parent):
+        choices.append(Choice("Look in the folder above", {"root": str(root.parent)}))
+    advice = "Write a path and a label on each line, or give the images' folder as {root=}."
+    raise WorkbenchError(problem, advice=advice, choices=choices)
+
+
+def _trees_around(path: Path, format: str, options: ReadOptions) -> Iterator[tuple[Tree, str]]:
+    """Yield the trees in which a file's images may be, the smallest first, each with the file's name in it."""
+    folder = path.parent
+    if has_suffix(path.name, ".parquet"):  # which may hold its images, and then no folder has to be listed
+        yield Tree(folder, only=()), path.name
+    yield Tree(files.any_path(options.root or folder), ignore=options.ignore), path.name
+    if format != "tables" and not options.root:  # annotations often have a folder of their own
+        yield Tree(folder.absolute().parent, ignore=options.ignore), f"{folder.absolute().name}/{path.name}"
+
+
+def _has_folder_of_images(folder: Path) -> bool:
+    """Look for a name such as `images` or `train_img`, without listing all that is below the folder."""
+    with suppress(WorkbenchError):
+        return any(has_word(path.name, IMAGE_WORDS) and files.is_folder(path) for path in files.children(folder))
+    return False
 
 
 def _catalog(inventory: Inventory, listings: list[Listing]) -> FileCatalog:
-    """Make a catalog to which, of the other files, only the images beside the listed ones belong."""
+    """Make the catalog. Of the other files, only unlisted images in the same folders are reported as left out."""
     tree = inventory.tree
-    listing = reconcile(inventory, listings, None if listings[0].is_labelled() else listings[0])
+    unlabelled = None if listings[0].is_labelled() else listings[0]  # then it stands in for the images' paths
+    listing = reconcile(inventory, listings, unlabelled)
     folders = folders_of(item.path for item in listing.items)
     tree.images = [path for path in tree.images if folder_of(path) in folders]
     tree.others = []

@@ -126,6 +126,12 @@ def splits_by_folder(paths: Sequence[str]) -> dict[str, str | None]:
     return {}
 
 
+def series_of(name: str) -> str:
+    """Return what is left of a path without its split: `folds/train1` and `folds/test1` both give "folds 1"."""
+    parts = re.findall(r"[^\W\d_]+|\d+", name.lower())
+    return " ".join(part for part in parts if not split_names([part])[part])
+
+
 def spread(things: Sequence[Thing], most: int) -> Sequence[Thing]:
     """Take up to `most` things, evenly spaced."""
     return things[:: len(things) // most + 1]

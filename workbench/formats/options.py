@@ -49,11 +49,9 @@ class ReadOptions:
             values = options.pop(name)
             values = [values] if isinstance(values, int) or files.is_path(values) else list(values)
             if values:
-                options[name] = (
-                    [posixpath.normpath(str(value).replace("\\", "/")) for value in values]
-                    if name == "ignore"
-                    else values
-                )
+                options[name] = values
+        if "ignore" in options:
+            options["ignore"] = [posixpath.normpath(str(path).replace("\\", "/")) for path in options["ignore"]]
         if "root" in options:
             options["root"] = str(files.existing_path(options["root"]))
         return cls(**options)

@@ -72,9 +72,7 @@ class UprightAnnotations:
             return verdict
         if len(self._verdicts) == 1:
             return True in self._verdicts
-        cause = (
-            "The dataset has photos of both kinds" if self._verdicts else ("The sizes in the dataset do not show which")
-        )
+        cause = "The dataset has photos of both kinds" if self._verdicts else "The dataset's sizes do not show which"
         raise WorkbenchError(
             f"{files.printable(path)} has an EXIF orientation, so its boxes or mask may be meant for the upright "
             f"photo or for the pixels as they are stored. {cause}. If they were drawn on upright photos, save each "

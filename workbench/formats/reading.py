@@ -17,20 +17,21 @@ _MOST_NOTES = 12  # of each kind, since there may be a table or a text file for 
 
 
 def read_images(inventory: Inventory) -> FileCatalog:
-    """With a `format` in the options, only that one gives the classes, and nothing is asked about the rest."""
+    """Read all files of a tree. If the options name a format, it alone gives the classes, and raises no doubts."""
     tree = inventory.tree
     chosen = inventory.options.format
-    # Beside a chosen format, tables still give the splits and groups, and masks stay masks.
-    beside = ("tables",) if chosen in ("folders", "subfolders", "unlabelled") else ("tables", "masks")
-    names = [name for name in FORMATS if name not in FROM_PATHS and (chosen in (None, name) or name in beside)]
-    stated = [listing for name in names for listing in FORMATS[name].read(inventory)]
+    stated = [listing for name in _formats_to_run(chosen) for listing in FORMATS[name].read(inventory)]
     if not tree.images:
         raise next(iter(inventory.doubts.values()), tree.no_images(not_read(tree, tree.others)))
     is_stated = any(map(Listing.is_labelled, stated))
-    by_paths = FORMATS[chosen].read(inventory) if chosen in FROM_PATHS else _infer(inventory, stated)
+    if chosen in FROM_PATHS:
+        by_paths = FORMATS[chosen].read(inventory)
+    else:
+        by_paths = _infer_beside(inventory, stated) if is_stated else _infer(inventory)
     inferred = next(iter(by_paths), None)
     if inferred and inferred.format == "folders":
         class_folders.join_spellings(inventory, inferred)
+
     if chosen is None:
         _check_for_doubts(inventory, stated, by_paths)
     elif chosen not in [listing.format for listing in stated + by_paths]:
@@ -49,8 +50,8 @@ def catalog_of(inventory: Inventory, listing: Listing) -> FileCatalog:
     """Make the catalog, with the notes and the groups. Each file that it does not use is listed as ignored."""
     tree = inventory.tree
     taken = inventory.used.union(item.path for item in listing.items)
-    for names, reason in ((tree.images, "no label was found"), (tree.others, "no image or label was found")):
-        inventory.pass_over([name for name in names if name not in taken], reason)
+    inventory.pass_over([name for name in tree.images if name not in taken], "no label was found")
+    inventory.pass_over([name for name in tree.others if name not in taken], "no image or label was found")
     inventory.note("guess", *tree.guesses[:3])
     catalog = FileCatalog(tree, listing, FORMATS[listing.format].title)
     catalog.column_titles = inventory.column_titles
@@ -72,19 +73,26 @@ def _check_for_doubts(inventory: Inventory, stated: list[Listing], by_paths: lis
     leftovers.Leftovers(inventory, stated + by_paths).check()
 
 
-def _infer(inventory: Inventory, stated: list[Listing]) -> list[Listing]:
-    """Find the classes in the images' paths: in their folders, or failing that in their names."""
-    if any(map(Listing.is_labelled, stated)):
-        class_of = class_folders.folder_classes(inventory.photos())
-        if class_of:
-            return [
-                Listing("folders", [item for item in class_folders.read(inventory)[0].items if item.path in class_of])
-            ]
-        # Beside files of labels, the names count only if they speak of the same classes.
-        sample = spread([item for listing in stated for item in listing.items], _MOST_NAMES)
-        classes = {name for item in sample for name in item.classes}
-        by_name = filenames.detect([item.path for item in sample if item.classes])
-        return [listing for listing in by_name if len(classes & listing.classes()) > 1]
+def _formats_to_run(chosen: str | None) -> list[str]:
+    """Name the formats that read files. Beside a chosen one, tables still give splits, and masks stay masks."""
+    wanted = {chosen, "tables"} if chosen in ("folders", "subfolders", "unlabelled") else {chosen, "tables", "masks"}
+    return [name for name in FORMATS if name not in FROM_PATHS and (chosen is None or name in wanted)]
+
+
+def _infer_beside(inventory: Inventory, stated: list[Listing]) -> list[Listing]:
+    """Find classes in the paths of images that files label too. File names count only if they name the same classes."""
+    class_of = class_folders.folder_classes(inventory.photos())
+    if class_of:
+        [folders] = class_folders.read(inventory)
+        return [Listing("folders", [item for item in folders.items if item.path in class_of])]
+    sample = spread([item for listing in stated for item in listing.items], _MOST_NAMES)
+    classes = {name for item in sample for name in item.classes}
+    by_name = filenames.detect([item.path for item in sample if item.classes])
+    return [listing for listing in by_name if len(classes & listing.classes()) > 1]
+
+
+def _infer(inventory: Inventory) -> list[Listing]:
+    """Find the classes in the images' paths: in their folders, or else in their names."""
     folders = class_folders.read(inventory)
     splits = split_names(name for listing in folders for name in listing.classes())
     names = [name for name, split in splits.items() if not split and not is_structural(name)]
@@ -95,7 +103,8 @@ def _infer(inventory: Inventory, stated: list[Listing]) -> list[Listing]:
     by_name = filenames.detect(inventory.photos())
     if by_name:
         inventory.note("guess", f"The classes are taken from the file names: {by_name[0].preview()}.")
-    return by_name or (folders if names or are_parts else class_folders.read_unlabelled(inventory))
+        return by_name
+    return folders if names or are_parts else class_folders.read_unlabelled(inventory)
 
 
 def _check_shared_classes(inventory: Inventory, listing: Listing) -> None:
@@ -104,13 +113,14 @@ def _check_shared_classes(inventory: Inventory, listing: Listing) -> None:
     for item in listing.items:
         if item.class_name and not item.objects:
             classes[item.split].add(item.class_name)
-    for split in classes.keys() & {"validation", "test"} if "train" in classes else ():
-        if classes["train"].isdisjoint(classes[split]):
-            train, other = (listed(sorted(classes[name]), 3) for name in ("train", split))
-            problem = f"the splits share no class: train has {train}, and {split} has {other}."
-            if not inventory.options.format and not inventory.named:
-                tables = [name for name, of_name in splits_by_path(inventory.used).items() if of_name == split]
-                paths = tables or [item.path for item in listing.items if item.split == split]
-                keep = Choice("Read both anyway", {"format": listing.format})
-                raise inventory.question(problem, inventory.without(paths, f"Leave out the {split} split"), keep)
-            inventory.note("guess", f"With this reading, {problem}")
+    for split in ("validation", "test"):
+        if not classes["train"] or not classes[split] or classes["train"] & classes[split]:
+            continue
+        train, other = (listed(sorted(classes[name]), 3) for name in ("train", split))
+        problem = f"the splits share no class: train has {train}, and {split} has {other}."
+        if not inventory.options.format and not inventory.named:
+            tables = [name for name, its_split in splits_by_path(inventory.used).items() if its_split == split]
+            paths = tables or [item.path for item in listing.items if item.split == split]
+            keep = Choice("Read both anyway", {"format": listing.format})
+            raise inventory.question(problem, inventory.without(paths, f"Leave out the {split} split"), keep)
+        inventory.note("guess", f"With this reading, {problem}")

@@ -5,7 +5,7 @@ Where they differ, it asks.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from enum import Enum, auto
 from itertools import product
@@ -24,6 +24,7 @@ from workbench.formats.names import (
     folders_of,
     has_word,
     is_batch,
+    series_of,
     splits_by_folder,
     splits_by_path,
     words,
@@ -111,8 +112,9 @@ class _Merger:
         """Give each image what it lacks and one of these items has."""
         for item in items:
             earlier = self._by_path.get(item.path, item)
-            for name in _COLUMNS if earlier is not item else ():
-                setattr(earlier, name, getattr(earlier, name) or getattr(item, name))
+            if earlier is not item:
+                for name in _COLUMNS:
+                    setattr(earlier, name, getattr(earlier, name) or getattr(item, name))
 
     def _add(self, listing: Listing) -> None:
         merged = self.merged
@@ -128,22 +130,21 @@ class _Merger:
         self._sources.append(listing)
 
     def _pairs(self, listing: Listing) -> Pairs:
-        """An image with boxes of several classes agrees with any one of them."""
+        """Pair our class of each image with the listing's. Boxes of several classes agree with any one of those."""
         pairs: Pairs = {}
         for item in listing.items:
             if item.path in self._by_path:
                 ours = self._by_path[item.path].classes
                 shared = ours & item.classes
-                pairs |= dict.fromkeys(
-                    zip(shared, shared, strict=True) if shared else product(ours, item.classes), item.path
-                )
+                of_image = [(name, name) for name in shared] or product(ours, item.classes)
+                pairs |= dict.fromkeys(of_image, item.path)
         return pairs
 
     def _relation(self, pairs: Pairs, listing: Listing) -> Relation:
         renamed = {name for ours, theirs in pairs if ours != theirs for name in (ours, theirs)}
         if not renamed:
             return Relation.SAME
-        is_one_to_one = len(pairs) == len(dict(pairs.keys())) == len({theirs for _, theirs in pairs})
+        is_one_to_one = len(pairs) == len({ours for ours, _ in pairs}) == len({theirs for _, theirs in pairs})
         swaps_names = renamed & self.merged.classes() & listing.classes()
         return Relation.RENAMED if is_one_to_one and not swaps_names else Relation.CONFLICT
 
@@ -159,57 +160,78 @@ class _Merger:
     def _check_files_overrule(self, folders: Listing, pairs: Pairs) -> None:
         """Ask, unless the user has chosen the files, or the folders only store the images and are not classes."""
         inventory = self._inventory
-        names = folders.classes()
-        source = next(listing for listing in self._sources if listing.classes())
-        are_batches = len(subject_names(names).union(filter(is_batch, names))) > len(names) / 2
-        # The objects in a scene need not have the name of its folder. But then no annotation lies in that folder.
-        are_scenes = source.names_boxes() and len(pairs) > len(names) and names.isdisjoint(self.merged.classes())
-        are_scenes &= folders_of(inventory.sidecars.intersection(source.files)).isdisjoint(folders_of(self._by_path))
-        are_storage = not pairs or are_batches or are_scenes or len(names) == len(folders.items) > _LEAST_GROUPS
-        unlabelled = [item.path for item in folders.items if item.path not in self._by_path]
-        is_chosen = inventory.options.format or inventory.options.label_column is not None
-        loses_much = len(unlabelled) > len(self._by_path) or (
-            not pairs and any(item.split == "train" for item in folders.items)
-        )
-        if is_chosen or (are_storage and not loses_much):
+        if inventory.options.format or inventory.options.label_column is not None:
             return
+        source = next(listing for listing in self._sources if listing.classes())
+        unlabelled = [item.path for item in folders.items if item.path not in self._by_path]
+        would_lose_most = len(unlabelled) > len(self._by_path)
+        would_lose_training = not pairs and any(item.split == "train" for item in folders.items)
+        if not would_lose_most and not would_lose_training and self._are_storage(folders, source, pairs):
+            return
+
         origin = "folders" if folders.format == "folders" else "file names"
         ours, theirs = _first_difference(pairs)
-        problem = (
-            f"{pairs[ours, theirs]} is {theirs!r} by its path and is labelled {ours!r}"
-            if ours
-            else f"{unlabelled[0]} has no label"
-        )
+        if ours:
+            problem = f"{pairs[ours, theirs]} is {theirs!r} by its path and is labelled {ours!r}"
+        else:
+            problem = f"{unlabelled[0]} has no label"
         raise inventory.question(
             f"the {origin} and {listed(source.files, 1)} give different classes: {problem}.",
             Choice(f"The {origin}: {folders.preview()}", {"format": folders.format}),
             Choice(f"The labels: {source.preview()}", {"format": source.format}),
         )
 
+    def _are_storage(self, folders: Listing, source: Listing, pairs: Pairs) -> bool:
+        """Tell whether folders that differ from the labels in `source` are batches, samples or scenes."""
+        names = folders.classes()
+        batches = subject_names(names).union(filter(is_batch, names))
+        is_one_for_each_image = len(names) == len(folders.items) > _LEAST_GROUPS
+        if not pairs or len(batches) > len(names) / 2 or is_one_for_each_image:
+            return True
+        # A scene has objects of several classes, none named as its folder is. Its annotations are kept elsewhere.
+        are_scenes = source.names_boxes() and len(pairs) > len(names) and names.isdisjoint(self.merged.classes())
+        annotation_folders = folders_of(self._inventory.sidecars.intersection(source.files))
+        return are_scenes and annotation_folders.isdisjoint(folders_of(self._by_path))
+
     def _are_classes_beside_masks(self, folders: Listing) -> bool:
         """Tell whether the folders of images with masks are classes. If they are numbered, they become groups."""
         names = folders.classes()
         example = folders.items[0]
         above = self._inventory.inside(example.path).partition(f"{example.class_name}/")[0]
-        if has_word(f"{above} {example.class_name}", IMAGE_WORDS) or 2 * len(names) > len(
-            folders.items
-        ):  # as Cityscapes' cities are
+        is_inside_images = has_word(f"{above} {example.class_name}", IMAGE_WORDS)  # as Cityscapes' cities are
+        if is_inside_images or len(names) > len(folders.items) / 2:
             return False
-        are_classes = sum(bool(is_batch(name) or _SERIAL.search(name)) for name in names) <= len(names) / 2
-        if are_classes or len(names) >= _LEAST_GROUPS:
-            role = "the images' classes" if are_classes else "groups. Each group stays in one split"
-            self._inventory.note("guess", f"The folders {folders.preview()} are used as {role}.")
-            self.complete([Item(item.path, group=item.class_name) for item in folders.items if not are_classes])
-        return are_classes
+        numbered = [name for name in names if is_batch(name) or _SERIAL.search(name)]
+        if len(numbered) <= len(names) / 2:
+            self._inventory.note("guess", f"The folders {folders.preview()} are used as the images' classes.")
+            return True
+        if len(names) >= _LEAST_GROUPS:
+            note = f"The folders {folders.preview()} are used as groups. Each group stays in one split."
+            self._inventory.note("guess", note)
+            self.complete([Item(item.path, group=item.class_name) for item in folders.items])
+        return False
 
     def _which_file(self, listing: Listing, path: str, problem: str) -> WorkbenchError:
-        both = [next(source for source in self._sources if any(item.path == path for item in source.items)), listing]
-        choices = self._inventory.one_of({f"The labels in {listed(source.files, 1)}": source.files for source in both})
+        """Ask which of two listings to keep. The answer holds for their files of the other splits too."""
+        earlier = next(source for source in self._sources if any(item.path == path for item in source.items))
+        both = earlier, listing
+        file_sets = [self._with_other_splits(source.files) for source in both]
+        if not set(file_sets[0]).isdisjoint(file_sets[1]):  # such as train.csv and test.csv
+            file_sets = [list(source.files) for source in both]
+        choices = self._inventory.one_of({f"The labels in {listed(files, 1)}": files for files in file_sets})
         for source in both:
             if source.format == "tables" and {"0"} < source.classes() <= set("012"):
                 choices.append(Choice(f"{source.files[0]!r} gives the splits", {"splits_from": source.files[0]}))
         first, second = (listed(source.files, 1) for source in both)
         return self._inventory.question(f"{first} and {second} disagree: {path} {problem}.", *choices)
+
+    def _with_other_splits(self, files: Sequence[str]) -> list[str]:
+        """Add `val_kinds.csv` to `train_kinds.csv`. Files that are one for each image stay as they are."""
+        if len(files) > 1:
+            return list(files)
+        documents = self._inventory.used.intersection(self._inventory.tree.others) - self._inventory.sidecars
+        siblings = [name for name in sorted(documents) if series_of(name) == series_of(files[0])]
+        return list(dict.fromkeys([*files, *siblings]))
 
 
 def _first_difference(pairs: Pairs) -> tuple[str, str]:
@@ -240,38 +262,38 @@ def assign_splits(inventory: Inventory, items: list[Item], stated: list[Listing]
     if not any(by_folder.values()) and not by_file:
         by_folder = _splits_by_first_word(paths)
     # A table that is named `train`, with nothing held out beside it, may well list the images of all the folders.
-    first, second = (by_file, by_folder) if set(by_file.values()) - {"train"} else (by_folder, by_file)
-    splits = [first.get(item.path) or second.get(item.path) for item in items]
+    if set(by_file.values()) <= {"train"}:
+        splits = [by_folder.get(item.path) or by_file.get(item.path) for item in items]
+    else:
+        splits = [by_file.get(item.path) or by_folder.get(item.path) for item in items]
     if len(set(splits)) > 1:  # one name alone is no split
         for item, split in zip(items, splits, strict=True):
             item.split = split
 
 
 def _stated_splits(inventory: Inventory, listings: list[Listing], paths: set[str]) -> Splits:
-    """Hold out what two files name. Ask if they are several series of lists, as for folds, that differ."""
+    """Collect the splits that the listings state in a column, or by the name of their one file."""
     names = [inventory.inside(listing.files[0]) for listing in listings]
     by_name = splits_by_path([name for name, listing in zip(names, listings, strict=True) if len(listing.files) == 1])
     by_series: dict[str, Splits] = defaultdict(dict)
     files_of: dict[str, list[str]] = defaultdict(list)
     lists: list[str] = []  # the files that give nothing but splits
     for name, listing in zip(names, listings, strict=True):
-        named_for = by_name.get(name)
-        splits = [(item.path, item.split or named_for) for item in listing.items if item.split or named_for]
-        splits = [(path, split) for path, split in splits if path in paths]
-        if splits:
-            _hold_out(by_series[_series_of(name)], splits)
-            files_of[_series_of(name)] += listing.files
-            lists += [] if listing.is_labelled() else listing.files
-    complete = [series for series, splits in by_series.items() if len(set(splits.values())) > 1]
-    pairs = {pair for series in complete for pair in by_series[series].items()}
-    if len(pairs) > 1.1 * len(dict(pairs)):
-        sets = {f"The splits in {listed(files_of[series], 3)}": files_of[series] for series in complete}
-        problem = "several sets of files may give the official splits, as for folds or tasks, and they differ."
-        raise inventory.question(problem, *inventory.one_of(sets))
+        splits = [(item.path, item.split or by_name.get(name)) for item in listing.items if item.path in paths]
+        if not any(split for _, split in splits):
+            continue
+        series = series_of(name.rpartition(".")[0])
+        _hold_out(by_series[series], splits)
+        files_of[series] += listing.files
+        if not listing.is_labelled():
+            lists += listing.files
+    _check_series_agree(inventory, by_series, files_of)
+
     merged: Splits = {}
     for splits_of_series in by_series.values():
         _hold_out(merged, splits_of_series.items())
-    if lists and len(merged) == len(paths) and "train" in by_name.values() and "train" not in merged.values():
+    is_all_held_out = len(merged) == len(paths) and "train" not in merged.values()
+    if lists and is_all_held_out and "train" in by_name.values():
         problem = f"{listed(lists, 3)} may give the official splits, but they leave nothing to train on."
         raise inventory.question(problem, inventory.without(lists, "Leave them out, and split again"))
     if lists and set(merged.values()) - {"train"}:
@@ -282,25 +304,30 @@ def _stated_splits(inventory: Inventory, listings: list[Listing], paths: set[str
     return merged
 
 
+def _check_series_agree(inventory: Inventory, by_series: dict[str, Splits], files_of: dict[str, list[str]]) -> None:
+    """Ask if several series of files each split the images, and over a tenth of the images differ between them."""
+    complete = [series for series, splits in by_series.items() if len(set(splits.values())) > 1]
+    assignments = {(path, split) for series in complete for path, split in by_series[series].items()}
+    images = {path for path, _ in assignments}
+    if len(assignments) > 1.1 * len(images):
+        sets = {f"The splits in {listed(files_of[series], 3)}": files_of[series] for series in complete}
+        problem = "several sets of files may give the official splits, as for folds or tasks, and they differ."
+        raise inventory.question(problem, *inventory.one_of(sets))
+
+
 def _splits_by_first_word(paths: set[str]) -> Splits:
     """Read names such as `train_1.jpg` and `test_1.jpg`, if every image has one."""
     splits: Splits = {}
     for path in paths:
-        [(word, split)] = split_names(words(base_name(path))[:1] or [""]).items()
+        word = next(iter(words(base_name(path))), "")
         if not is_split_name(word):
             return {}
-        splits[path] = split
+        splits[path] = split_names([word])[word]
     return splits
 
 
 def _hold_out(splits: Splits, more: Iterable[tuple[str, str | None]]) -> None:
-    """Add splits. Test comes before validation, and validation before train."""
+    """Add more splits. An image that gets two of them keeps the one that is held out furthest."""
     for path, split in more:
         if split:
             splits[path] = max(split, splits.get(path) or split, key=SPLITS.index)
-
-
-def _series_of(name: str) -> str:
-    """Return what the lists of one fold share: `folds/train1.txt` and `folds/test1.txt` give "folds 1"."""
-    parts = re.findall(r"[a-z]+|\d+", name.rpartition(".")[0].lower())
-    return " ".join(part for part, split in split_names(parts).items() if not split)

@@ -93,7 +93,13 @@ FORMATS = {
 }
 FROM_PATHS = ("folders", "subfolders", "filenames", "unlabelled")  # these read no file
 
+LFS_POINTER = Format(
+    "a Git LFS pointer",
+    _file(" ".join((*tables.SUFFIXES, ".xml")), "^version https://git-lfs"),
+    advice="Run `git lfs pull` in its repository to get the file.",
+)
 UNREAD = (
+    LFS_POINTER,
     Format("DICOM", _is_dicom, advice=_AS_IMAGES),
     Format("NIfTI", _file(".nii .nii.gz"), advice=_AS_IMAGES),
     Format("video", _file(".mp4 .avi .mov .mkv .webm .mpg .mpeg .m4v .wmv"), advice=_AS_IMAGES),

@@ -199,7 +199,7 @@ class Tree:
         return files.entries_of(members) + faults
 
     def _is_image(self, name: str) -> bool:
-        """Judge by content, unless the name promises an image: then any other content counts as a corrupt image."""
+        """Tell an image by its suffix or its content. With an image's suffix, any other content is a corrupt image."""
         if not has_image_suffix(name) and (has_suffix(name, *TEXT_SUFFIXES) or not codec.is_image(self.head(name, 32))):
             return False
         if name in self._members or files.is_remote(self._root):

@@ -20,8 +20,10 @@ def read(inventory: Inventory) -> list[Listing]:
     tree = inventory.tree
     class_files = inventory.unread(*_LABEL_SUFFIXES)
     label_files = {name.rpartition(".")[0]: name for name in class_files or inventory.unread(".json")}
+    if not label_files:
+        return []
     samples = defaultdict(list)
-    for path in tree.images if label_files else ():
+    for path in tree.images:
         samples[_key(path, label_files)].append(path)
     keys = [key for key in label_files if key in samples]
     if not keys or _label(tree, label_files[keys[0]]) is None:
@@ -34,7 +36,7 @@ def read(inventory: Inventory) -> list[Listing]:
         problem = f"a sample has several images, such as {listed(samples[keys[0]])}."
         raise inventory.question(problem, *inventory.one_of(by_ending))
     items = []
-    for key in label_files if class_files else keys:
+    for key in label_files if class_files else keys:  # a JSON file with no image is not a fault
         name = label_files[key]
         label = _label(tree, name)
         try:

@@ -68,8 +68,10 @@ def read(inventory: Inventory) -> list[Listing]:
             f"There is no label file for {counted(len(paths) - len(objects_of), 'image')}, so they have no boxes.",
         )
     items = [Item(path, None, split, objects_of.get(path) or Objects(FRACTIONS)) for path, split in splits.items()]
-    class_names = list(classes.values() or map(str, range(max(map(int, box_names), default=-1) + 1)))
-    return [Listing("yolo", items, label_files, class_names)]
+    if not classes:
+        highest = max(map(int, box_names), default=-1)
+        classes = {label: str(label) for label in range(highest + 1)}
+    return [Listing("yolo", items, label_files, list(classes.values()))]
 
 
 def _settings(inventory: Inventory) -> dict[str, Any]:
@@ -144,7 +146,8 @@ def _splits(inventory: Inventory, settings: dict[str, Any], images: list[str]) -
             if matching == folders and split != "train":  # a folder that is missing, or one folder for every split
                 continue
             members = [path for path in images if folder_of(path) in matching]
-            for name in _matching(entry, lists) if entry.endswith(".txt") else ():
+            named_lists = _matching(entry, lists) if entry.endswith(".txt") else set()
+            for name in named_lists:
                 lines = inventory.tree.text(name).split("\n")
                 members = [paths[0] for paths in inventory.finder.choose(list(map(str.strip, lines)), name) if paths]
                 inventory.used.add(name)
@@ -162,5 +165,9 @@ def _splits(inventory: Inventory, settings: dict[str, Any], images: list[str]) -
 def _matching(path: str, candidates: Collection[str]) -> set[str]:
     """Return the folders or files that hold the longest end of a path. Its beginning is often from another machine."""
     parts = [part for part in re.split(r"[\\/]", path) if part.strip(".")]
-    ends = ("/".join(parts[start:]) for start in range(len(parts)))
-    return next(filter(None, ({name for name in candidates if f"/{end}/" in f"/{name}/"} for end in ends)), set())
+    for start in range(len(parts)):
+        end = "/".join(parts[start:])
+        matching = {name for name in candidates if f"/{end}/" in f"/{name}/"}
+        if matching:
+            return matching
+    return set()

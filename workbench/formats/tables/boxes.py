@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.errors import Choice, CorruptImage, WorkbenchError
 from workbench.formats.inventory import Inventory
-from workbench.formats.listing import FRACTIONS, Corners, Objects, frame_of, from_center, from_top_left
+from workbench.formats.listing import FRACTIONS, Corners, Item, Objects, frame_of, from_center, from_top_left
 from workbench.formats.names import spread
 from workbench.formats.tables.table import Row, Table, are_numbers, is_number
 from workbench.image import codec
@@ -48,6 +48,13 @@ class BoxColumns(NamedTuple):
             raise ValueError("its box is not four numbers")
         return BOX_FORMATS[self.format][1](*map(_as_float, cells))
 
+    def add_to(self, item: Item, row: Row, name: str) -> None:
+        """Add a row's box, if it has one, to its image. Raises ValueError."""
+        item.objects = item.objects or self.new_objects(row)
+        corners = self.corners(row)
+        if corners:
+            item.objects.add(name, corners)
+
     def new_objects(self, row: Row) -> Objects:
         if self.is_fractions:
             return Objects(FRACTIONS)
@@ -55,39 +62,59 @@ class BoxColumns(NamedTuple):
 
 
 def find(inventory: Inventory, table: Table, paths: list[str], free: list[int]) -> BoxColumns | None:
-    """Find the boxes among the `free` columns. Of several readings, take the one that fits the images, or ask."""
+    """Find the boxes among the `free` columns, which have no other role."""
     titles = {_PREFIX.sub("", table.header[index].lower()): index for index in free}  # a box's `width` is the second
     header = next((header for header in _HEADERS if titles.keys() >= set(header.split())), "")
-    lists = [index for index in free if table.header[index].lower() in ("bbox", "box", "bounding_box")]
-    lists = [index for index in lists if any(are_numbers(_cells(row, [index]) or "?") for row in table.rows)]
-    columns = [titles[title] for title in header.split()] or lists[:1] or _untitled(table, paths, free)
+    columns = (
+        [titles[title] for title in header.split()] or _in_one_column(table, free) or _untitled(table, paths, free)
+    )
     if not columns:
         return None
-    sides = (re.compile(f"(image|img)?[ _]?{side}", re.IGNORECASE) for side in ("height", "width"))
-    sizes = [index for side in sides for index in free if index not in columns and side.fullmatch(table.header[index])]
     numbers = (cell for row in table.rows for cell in _cells(row, columns) if is_number(cell))
     is_fractions = all(_as_float(cell) <= 1.05 for cell in numbers)
-    boxes = BoxColumns(columns, sizes if len(sizes) == 2 else [], is_fractions)
+    boxes = BoxColumns(columns, _size_columns(table, [index for index in free if index not in columns]), is_fractions)
 
     stated = inventory.options.box_format
     formats = [stated] if stated else list(_HEADERS.get(header, BOX_FORMATS))
-    if len(formats) == 1:
-        return boxes._replace(format=formats[0])
+    format = formats[0] if len(formats) == 1 else _fitting_format(inventory, table, paths, boxes, formats)
+    return boxes._replace(format=format)
+
+
+def _size_columns(table: Table, free: list[int]) -> list[int]:
+    """Find the columns of the images' height and width, if the table has both."""
+    sides = [re.compile(f"(image|img)?[ _]?{side}", re.IGNORECASE) for side in ("height", "width")]
+    columns = [index for side in sides for index in free if side.fullmatch(table.header[index])]
+    return columns if len(columns) == 2 else []
+
+
+def _in_one_column(table: Table, free: list[int]) -> list[int]:
+    """Find a column such as `bbox`, with cells such as `[10, 20, 110, 90]`."""
+    for index in free:
+        if table.header[index].lower() in ("bbox", "box", "bounding_box"):
+            lists = (_cells(row, [index]) for row in table.rows)
+            if any(cells and are_numbers(cells) for cells in lists):
+                return [index]
+    return []
+
+
+def _fitting_format(inventory: Inventory, table: Table, paths: list[str], boxes: BoxColumns, formats: list[str]) -> str:
+    """Return the one of some formats in which the boxes fit their images best, or ask."""
     sample = spread(list(zip(table.rows, paths, strict=True)), _MOST_MEASURED)
     misfits = {
         name: sum(_misfits(inventory, boxes._replace(format=name), *pair) for pair in sample) for name in formats
     }
-    best = [name for name in formats if misfits[name] == min(*misfits.values(), len(sample) // 4)]
+    fewest = min(misfits.values())
+    best = [name for name in formats if misfits[name] == fewest and fewest <= len(sample) / 4]
     if best[:1] == ["xyxy"] and not any(table.header):  # as keras-retinanet has them
         best = best[:1]
     if len(best) != 1:
         raise WorkbenchError(
-            f"The boxes in {table.titles(columns)} of {table.name} fit their images in "
+            f"The boxes in {table.titles(boxes.columns)} of {table.name} fit their images in "
             f"{'several ways' if best else 'no way'}, so it is not clear what the numbers mean.",
             choices=[Choice(BOX_FORMATS[name][0].capitalize(), {"box_format": name}) for name in best or formats],
         )
     inventory.note("guess", f"The boxes in {table.name} fit their images as {BOX_FORMATS[best[0]][0]}.")
-    return boxes._replace(format=best[0])
+    return best[0]
 
 
 def _untitled(table: Table, paths: list[str], free: list[int]) -> list[int]:
@@ -98,9 +125,11 @@ def _untitled(table: Table, paths: list[str], free: list[int]) -> list[int]:
     """
     numeric = [index for index in free if not any(table.header) and table.is_numeric(index)]
     starts = [index for index in numeric if set(range(index, index + 4)) <= set(numeric)]
-    if not starts or (len(set(paths)) == len(paths) and (starts[0] != free[0] or len(starts) > 2)):
+    if not starts:
         return []
-    return list(range(starts[0], starts[0] + 4))
+    images_recur = len(set(paths)) < len(paths)
+    follow_the_path = starts[0] == free[0] and len(starts) <= 2  # a fifth number may be the class
+    return list(range(starts[0], starts[0] + 4)) if images_recur or follow_the_path else []
 
 
 def _misfits(inventory: Inventory, boxes: BoxColumns, row: Row, path: str) -> bool:

@@ -64,19 +64,23 @@ def _best_parser(text: str, finder: Finder) -> Callable[[str], Iterator[Numbered
     """Choose the way to split the lines under which one column names the most images, with other columns beside it."""
     parsers: list[Any] = [partial(_split_at_delimiter, delimiter) for delimiter in ",;\t|"]
     parsers += [_split_after_path, _split_at_spaces]
-    for sample in ("\n".join(text.split("\n", PROBE)[:PROBE]), text):
+    first_lines = "\n".join(text.split("\n", PROBE)[:PROBE])
+    for sample in (first_lines, text):
         scores = [_score(parse(sample), finder) for parse in parsers]
-        if max(scores)[0]:
+        image_count, _ = max(scores)
+        if image_count:
             return parsers[scores.index(max(scores))]
     return None
 
 
 def _score(numbered: Iterator[NumberedRow], finder: Finder) -> tuple[int, bool]:
+    """Return the most images that a column names, and whether most rows have several cells."""
     rows = []
     with suppress(csv.Error):
         for _, row in numbered:
             rows.append(row)
-    return max(image_counts(rows, finder).values(), default=0), 2 * sum(len(row) > 1 for row in rows) > len(rows)
+    image_count = max(image_counts(rows, finder).values(), default=0)
+    return image_count, sum(len(row) > 1 for row in rows) > len(rows) / 2
 
 
 def _split_at_delimiter(delimiter: str, text: str) -> Iterator[NumberedRow]:
@@ -102,7 +106,7 @@ def _split_after_path(text: str) -> Iterator[NumberedRow]:
     my photos/a 1.jpg golden retriever train
     """
     paths = {}
-    rests = {}
+    rests = {}  # what follows the path on each line
     for line, content in _content_lines(text):
         match = _IMAGE_FIRST.fullmatch(content) if len(content) < 5000 else None
         paths[line], *others = match.groups() if match else content.split(None, 1)
@@ -115,10 +119,13 @@ def _split_after_path(text: str) -> Iterator[NumberedRow]:
     is_aligned = not has_header and all("  " in rest or re.match(r"[-\d.]+\s+\S", rest) for rest in body)
     for line, rest in rests.items():
         words = rest.split()
-        end = max(1, len(words) - trailing)
-        cells = [" ".join(words[:end]).strip('"'), *words[end:]]
-        if is_aligned:
-            cells = re.split(r"\s{2,}|(?<=\d)\s", rest) if has_image_suffix(paths[line]) else words
+        if not is_aligned:
+            label_end = max(1, len(words) - trailing)
+            cells = [" ".join(words[:label_end]).strip('"'), *words[label_end:]]
+        elif has_image_suffix(paths[line]):
+            cells = re.split(r"\s{2,}|(?<=\d)\s", rest)
+        else:
+            cells = words
         yield line, [paths[line], *filter(None, cells)]
 
 
@@ -188,13 +195,13 @@ def _objects(document: Any, finder: Finder) -> list[dict[Any, Any]]:
     is_by_split = all(split_names(map(str, lists)).values())
     if lists and (is_by_split or len(lists) > 1):
         return [{**row, "split" if is_by_split else "key": key} for key, rows in lists.items() for row in rows]
-    if not any(
-        map(finder.candidates, map(str, islice(document, PROBE)))
-    ):  # an object for each column, as pandas writes
+    is_by_image = any(finder.candidates(str(key)) for key in islice(document, PROBE))
+    if not is_by_image:  # an object for each column, as pandas writes
         by_row: dict[str, dict[str, Any]] = defaultdict(dict)
         for title, column in document.items():
-            for key, value in column.items() if isinstance(column, dict) else ():
-                by_row[key][title] = value
+            if isinstance(column, dict):
+                for key, value in column.items():
+                    by_row[key][title] = value
         return [{"index": key, **row} for key, row in by_row.items()]
     title = "split" if all(is_split_name(str(value)) for value in document.values()) else "label"
     return [{"file": key, **(value if isinstance(value, dict) else {title: value})} for key, value in document.items()]
@@ -207,7 +214,7 @@ def _as_object(entry: object) -> dict[Any, Any]:
 
 
 def _names_images(rows: list[dict[Any, Any]], finder: Finder) -> bool:
-    """Judge by the texts alone, since a bare number may be a position."""
+    """Tell whether some rows name an image. Only texts count, since a bare number may be a position."""
     return any(isinstance(cell, str) and finder.candidates(cell) for row in rows[:PROBE] for cell in row.values())
 
 

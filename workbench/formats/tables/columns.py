@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 from workbench.data import groups
 from workbench.data.groups import Groups
@@ -42,11 +42,27 @@ _FLAG_HEADER = re.compile(
 class ColumnRoles:
     """The roles of a table's columns. They are judged on the rows that name an image, so a total does no harm."""
 
-    def __init__(self, inventory: Inventory, whole_table: Table) -> None:
+    def __init__(self, inventory: Inventory, table: Table) -> None:
         options = inventory.options
         self._inventory = inventory
-        table, self.paths, self._path_index, self._mask_index, self.faults = _image_rows(inventory, whole_table)
+        rows = [] if table.embedded else table.rows  # a file that holds its images names no others
+        counts = image_counts((row[: len(table.header)] for row in rows), inventory.finder)
+        self._mask_index = None if table.embedded else _mask_column(inventory, table, counts)
+        self._path_index = _path_column(inventory, table, counts, self._mask_index)
+        if self._mask_index == self._path_index:
+            self._mask_index = None
+
+        self.faults: list[tuple[str, object]] = []  # each faulty row, with the reason
+        path_of_row = {}
+        for number, images in enumerate(_candidates(inventory, table, self._path_index)):
+            try:
+                path_of_row[number] = the_one(images)
+            except ValueError as error:
+                self.faults.append((_name_of_row(table, number, self._path_index), error))
+        table = replace(table, rows=[table.rows[n] for n in path_of_row], lines=[table.lines[n] for n in path_of_row])
         self._table = table
+        self.paths = list(path_of_row.values())
+
         self._kept = [index for index in map(table.find, options.keep_columns) if index is not None]
         self._group_index = table.find(options.group_column)
         self._label_index = None if options.splits_from == table.name else table.find(options.label_column)
@@ -89,6 +105,7 @@ class ColumnRoles:
             raise table.question(problem, "label_column", self.labels.columns[:1])
 
     def listing(self) -> Listing:
+        """Make an item of each row, or of each image if the rows are boxes. A faulty row goes to `faults`."""
         table = self._table
         label_cells = self.labels.cells if self.labels else [None] * len(self.paths)
         mask_cells = table.column(self._mask_index)
@@ -98,36 +115,43 @@ class ColumnRoles:
         stored_groups = table.column(table.find(GROUP))
         kept = {self._feature_key(index): _typed(table.column(index)) for index in self._kept}
         group_columns = self._group_columns(label_cells)
-        items: dict[object, Item] = {}
-        for number, (row, path, label) in enumerate(zip(table.rows, self.paths, label_cells, strict=True)):
+
+        def item_of(number: int) -> Item:
+            label = label_cells[number]
             split = split_cells[number]
+            if any(table.rows[number][len(table.header) :]):
+                raise ValueError(f"it has more than {len(table.header)} cells; put quotes around text with commas")
+            if split and not splits[split]:
+                raise ValueError(f"its split {brief(split)} is not train, validation or test")
+            if mask_cells[number] and len(masks[number]) != 1:
+                raise ValueError("its mask is missing")
+            needs_label = not self.boxes or self.boxes.corners(table.rows[number])
+            if isinstance(label, ValueError) and needs_label:
+                raise label
+            return Item(
+                path=self.paths[number],
+                class_name=label if isinstance(label, str) else None,
+                split=splits.get(split),
+                masks=masks[number],
+                group=labels.tidy(stored_groups[number]) if stored_groups[number] else None,
+                columns={key: cells[number] for key, cells in kept.items() if cells[number] is not None} or None,
+                group_cells={title: cells[number] for title, cells in group_columns.items()} or None,
+            )
+
+        items: dict[str | int, Item] = {}
+        for number, (row, path) in enumerate(zip(table.rows, self.paths, strict=True)):
             try:
-                if any(row[len(table.header) :]):
-                    raise ValueError(f"it has more than {len(table.header)} cells; put quotes around text with commas")
-                if split and not splits[split]:
-                    raise ValueError(f"its split {brief(split)} is not train, validation or test")
-                if mask_cells[number] and len(masks[number]) != 1:
-                    raise ValueError("its mask is missing")
-                corners = self.boxes and self.boxes.corners(row)
-                if isinstance(label, ValueError) and (corners or not self.boxes):
-                    raise label
-                item = Item(path, label if isinstance(label, str) else None, splits.get(split), masks=masks[number])
-                item.group = labels.tidy(stored_groups[number]) if stored_groups[number] else None
-                item.columns = {key: cells[number] for key, cells in kept.items() if cells[number] is not None} or None
-                item.group_cells = {title: cells[number] for title, cells in group_columns.items()} or None
-                first = items.setdefault(path if self.boxes else number, item)
+                item = item_of(number)
                 if self.boxes:
-                    first.objects = first.objects or self.boxes.new_objects(row)
-                    if corners:
-                        first.objects.add(item.class_name or "", corners)
+                    self.boxes.add_to(items.setdefault(path, item), row, item.class_name or "")
+                else:
+                    items[number] = item
             except ValueError as error:
                 self.faults.append((_name_of_row(table, number, self._path_index), error))
                 self.refused.add(path)
+        valid = [item for key, item in items.items() if key not in self.refused]  # an image needs all of its boxes
         class_names = table.class_orders.get(self.labels.columns[0], ()) if self.labels else ()
-        # With one box refused, an image's others would mislead.
-        return Listing(
-            "tables", [item for key, item in items.items() if key not in self.refused], [table.name], class_names
-        )
+        return Listing("tables", valid, [table.name], class_names)
 
     def add_notes(self) -> None:
         titles = self._table.titles(index for index in self._free if index not in self._kept)
@@ -172,37 +196,11 @@ def _typed(cells: list[str]) -> list[Any]:
         kind = int
     elif all(is_number(cell) and "," not in cell and not re.match(r"0\d|\d{8}", cell) for cell in filled):
         kind = float
-    return [kind(re.sub("^'(?=[=+@-])", "", cell)) if cell else None for cell in cells]
+    unguarded = (re.sub("^'(?=[=+@-])", "", cell) for cell in cells)  # a quote keeps a spreadsheet from running a cell
+    return [kind(cell) if cell else None for cell in unguarded]
 
 
 # Which column names the images, and which image each row means
-
-
-class ImageRows(NamedTuple):
-    table: Table  # with only the rows that name an image
-    paths: list[str]  # of each of these rows
-    path_index: int
-    mask_index: int | None
-    faults: list[tuple[str, object]]  # the other rows, each with the reason
-
-
-def _image_rows(inventory: Inventory, table: Table) -> ImageRows:
-    if table.embedded:
-        return ImageRows(table, list(table.embedded), 0, None, [])
-    counts = image_counts((row[: len(table.header)] for row in table.rows), inventory.finder)
-    mask_index = _mask_column(inventory, table, counts)
-    path_index = table.find(inventory.options.path_column)
-    if path_index is None:
-        path_index = _path_column(inventory, table, counts, mask_index)
-    paths = {}
-    faults: list[tuple[str, object]] = []
-    for number, images in enumerate(_candidates(inventory, table, path_index)):
-        try:
-            paths[number] = the_one(images)
-        except ValueError as error:
-            faults.append((_name_of_row(table, number, path_index), error))
-    table = replace(table, rows=[table.rows[n] for n in paths], lines=[table.lines[n] for n in paths])
-    return ImageRows(table, list(paths.values()), path_index, None if mask_index == path_index else mask_index, faults)
 
 
 def _name_of_row(table: Table, number: int, path_index: int) -> str:
@@ -210,17 +208,24 @@ def _name_of_row(table: Table, number: int, path_index: int) -> str:
 
 
 def _mask_column(inventory: Inventory, table: Table, counts: dict[int, int]) -> int | None:
-    """Find a column of files that is called a mask, or else the only one of several whose images look like masks."""
-    columns = [index for index in range(len(table.header)) if _has_suffixes(table, index)]
-    named = [index for index in columns if re.match("(?i)mask|segmentation", table.header[index])]
-    if not named and len(counts) > 1:
-        samples = {index: inventory.finder.choose(table.column(index)[:8], table.name) for index in columns}
-        named = [index for index in columns if look_like_masks(inventory.tree, list(chain(*samples[index])))]
-    return named[0] if named and named != list(counts) else None
+    """Find a column of files that is called a mask, or else one whose images look like masks beside one of photos."""
+
+    def holds_masks(index: int) -> bool:
+        images = chain(*inventory.finder.choose(table.column(index)[:8], table.name))
+        return look_like_masks(inventory.tree, list(images))
+
+    of_files = [index for index in range(len(table.header)) if _has_suffixes(table, index)]
+    masks = [index for index in of_files if re.match("(?i)mask|segmentation", table.header[index])]
+    if not masks and len(counts) > 1 and not all(map(holds_masks, counts)):
+        masks = list(filter(holds_masks, of_files))
+    return masks[0] if masks and masks != list(counts) else None
 
 
 def _path_column(inventory: Inventory, table: Table, counts: dict[int, int], mask_index: int | None) -> int:
     """Choose among the columns that name images. Labels and row numbers may do so by chance."""
+    stated = 0 if table.embedded else table.find(inventory.options.path_column)
+    if stated is not None:
+        return stated
     header = table.header
     named = [index for index, title in enumerate(header) if title and PATH_HEADER.fullmatch(title)]
     numbering = [index for index in counts if any(header) and INDEX_HEADER.fullmatch(header[index])]
@@ -234,21 +239,21 @@ def _path_column(inventory: Inventory, table: Table, counts: dict[int, int], mas
         named.__contains__,
         lambda index: len(set(table.column(index))) == len(table.rows),
     )
-    candidates = inventory.finder.candidates
-    if any(
-        candidates(row[index]) != candidates(row[columns[0]]) for row in table.rows[:PROBE] for index in columns[1:]
-    ):
+    images = [list(map(inventory.finder.candidates, table.column(index)[:PROBE])) for index in columns]
+    if any(other != images[0] for other in images):
         raise table.question(f"is ambiguous: its path column could be {table.titles(columns)}.", "path_column", columns)
     return columns[0]
 
 
 def _candidates(inventory: Inventory, table: Table, path_index: int) -> list[list[str]]:
     """Return the images that each row may mean. Among namesakes, the row's other cells may name its folders."""
+    if table.embedded:
+        return [[path] for path in table.embedded]
     finder = inventory.finder
     cells = table.column(path_index)
     matches = finder.choose(cells, table.name)
     for number in (number for number, images in enumerate(matches) if len(images) > 1):
-        for folder in table.rows[number] * 2:
+        for folder in table.rows[number] * 2:  # twice, since an outer folder may come before an inner one
             if folder.casefold() in finder.folder_names and finder.candidates(f"{folder}/{cells[number]}"):
                 cells[number] = f"{folder}/{cells[number]}"
     if cells != table.column(path_index):
@@ -271,18 +276,16 @@ def _has_suffixes(table: Table, index: int) -> bool:
 def _split_column(inventory: Inventory, table: Table, free: list[int]) -> int | None:
     stem = stem_of(table.name)
     # train_val_split.txt has splits, and train_split.txt has the labels of one.
-    is_split_file = SPLIT_WORDS.search(stem) and len(re.findall(r"train|test|(?<!e)val", stem)) != 1
-    is_split_file = len(free) == 1 and (inventory.options.splits_from == table.name or is_split_file)
+    is_named_so = SPLIT_WORDS.search(stem) and len(re.findall(r"train|test|(?<!e)val", stem)) != 1
+    is_split_file = len(free) == 1 and (inventory.options.splits_from == table.name or is_named_so)
     for index in reversed(free):
         title = table.header[index]
         cells = set(table.column(index)) - {""}
         is_label = LABEL_HEADER.fullmatch(title)
-        if (
-            _FLAG_HEADER.fullmatch(title)
-            or (_are_codes(cells) and (SPLIT_WORDS.search(title) or (is_split_file and not is_label)))
-            or (_SPLIT_HEADER.fullmatch(title) and any(split_names(cells).values()))
-            or (sum(map(is_split_name, cells)) > len(cells) / 2 and not is_label)
-        ):
+        has_codes = _are_codes(cells) and (SPLIT_WORDS.search(title) or (is_split_file and not is_label))
+        is_titled_so = _SPLIT_HEADER.fullmatch(title) and any(split_names(cells).values())
+        has_names = sum(map(is_split_name, cells)) > len(cells) / 2 and not is_label
+        if _FLAG_HEADER.fullmatch(title) or has_codes or is_titled_so or has_names:
             return index
     return None
 

@@ -60,25 +60,28 @@ def find(table: Table, columns: list[int], folders: list[str | None], classes: s
     if one_hot:
         return one_hot
     like_folders = [index for index in columns if classes & set(values[index]) and not _describes_file(table, index)]
-    chosen = (
-        _without_synonyms(table, values, named) if named else like_folders[:1] or _likeliest(table, values, folders)
-    )
-    labels = of_column(table, chosen[0])
+    if named:
+        chosen = _without_synonyms(table, values, named)
+    else:
+        chosen = like_folders[:1] or _likeliest(table, values, folders)
+
     titles = table.titles(chosen)
+    labels = of_column(table, chosen[0])
     is_exact = chosen[0] in table.class_orders or table.header[chosen[0]] == EXPORT_HEADER
     reason = "" if is_exact else _why_no_classes(labels)
-    problem = reason and f"Column {titles} of {table.name} {reason}."
     if len(chosen) > 1:
         problem = f"{table.name} is ambiguous: its label column could be {titles}."
+    elif reason:
+        problem = f"Column {titles} of {table.name} {reason}."
     elif any(folders) and not named and not like_folders:
-        problem = problem or (
-            f"Column {titles} of {table.name} may give the images classes that differ from their folders."
-        )
-    if problem:
-        raise (WorkbenchError if named else UnclearLabels)(problem, choices=table.choices("label_column", chosen))
-    if not named and len(columns) > 1:
-        labels.guesses.insert(0, f"The labels are in column {titles}. label_column= picks another.")
-    return labels
+        problem = f"Column {titles} of {table.name} may give the images classes that differ from their folders."
+    else:
+        if not named and len(columns) > 1:
+            labels.guesses.insert(0, f"The labels are in column {titles}. label_column= picks another.")
+        return labels
+    offered = [index for index in chosen if not values[index][0].startswith(("{", "[{"))]  # objects are no classes
+    error_class = WorkbenchError if named else UnclearLabels
+    raise error_class(problem, choices=table.choices("label_column", offered))
 
 
 def _likeliest(table: Table, values: dict[int, list[str]], folders: list[str | None]) -> list[int]:
@@ -90,11 +93,14 @@ def _likeliest(table: Table, values: dict[int, list[str]], folders: list[str | N
         index for index in free if _may_hold_classes(values[index]) and not _follows(table.column(index), folders)
     ]
     if not chosen:
-        others = f", only {table.titles(columns)}, which look like IDs, measurements or facts about the files"
-        problem = f"{table.name} has no column of labels{others if columns else ''}. Add one beside the paths."
-        raise NoLabels(problem, choices=table.choices("label_column", columns))
+        problem = f"{table.name} has no column of labels"
+        if columns:
+            problem += f", only {table.titles(columns)}, which look like IDs, measurements or facts about the files"
+        raise NoLabels(f"{problem}. Add one beside the paths.", choices=table.choices("label_column", columns))
     chosen = preferred(
-        chosen, lambda index: len(set(values[index])) > 1, lambda index: len(set(values[index])) < len(values[index])
+        chosen,
+        lambda index: len(set(values[index])) > 1,  # it varies
+        lambda index: len(set(values[index])) < len(values[index]),  # it repeats
     )
     # A measurement beside the only column of classes may be what the table is about, as an age beside a sex.
     measured = [
@@ -107,22 +113,14 @@ def of_column(table: Table, index: int) -> Labels:
     """Read one column as labels."""
     column = table.column(index)
     label_of: dict[str, str | None] = {cell: tidy(cell) for cell in set(column)}
-    guesses = []
+    guesses: list[str] = []
     if table.header[index] == EXPORT_HEADER and index in table.class_orders:
         # An export names its classes exactly. It guards the class -1 with a quote, so a bare -1 is no label.
         label_of["-1"] = None
         label_of |= {re.sub(r"^(?=\s*[=+@-])", "'", name).strip(): name for name in table.class_orders[index]}
     else:
-        marks = _missing_marks(set(column))
-        if marks:
-            label_of |= dict.fromkeys(marks)
-            guesses.append(f"In {table.name}, {listed(sorted(marks), 3)} is read as no label.")
+        guesses = _drop_missing_labels(label_of, table.name)
         classes = set(filter(None, label_of.values()))
-        others = classes - {"-1"}
-        is_signed = bool(others) and others <= {"+1", "1"}  # -1 beside +1 alone is a class
-        if "-1" in classes and not is_signed:
-            label_of = {cell: None if label == "-1" else label for cell, label in label_of.items()}
-            guesses.append(f"The label -1 in {table.name} is read as no label.")
         spellings = Counter(map(str.casefold, classes))
         alike = sorted(name for name in classes if spellings[name.casefold()] > 1 and len(name) > 1)
         if alike:
@@ -131,6 +129,22 @@ def of_column(table: Table, index: int) -> Labels:
             )
     cells = [ValueError("it has no label") if label_of[cell] == "" else label_of[cell] for cell in column]
     return Labels([index], cells, guesses)
+
+
+def _drop_missing_labels(label_of: dict[str, str | None], table_name: str) -> list[str]:
+    """Set the label to None for each cell that marks a missing one, and return notes on that."""
+    guesses = []
+    marks = _missing_marks(set(label_of))
+    if marks:
+        label_of |= dict.fromkeys(marks)
+        guesses.append(f"In {table_name}, {listed(sorted(marks), 3)} is read as no label.")
+    classes = set(filter(None, label_of.values()))
+    others = classes - {"-1"}
+    is_signed = bool(others) and others <= {"+1", "1"}  # -1 beside +1 alone is a class
+    if "-1" in classes and not is_signed:
+        label_of |= {cell: None for cell, label in label_of.items() if label == "-1"}
+        guesses.append(f"The label -1 in {table_name} is read as no label.")
+    return guesses
 
 
 def tidy(cell: str) -> str:
@@ -155,8 +169,9 @@ def _missing_marks(cells: set[str]) -> set[str]:
 def _without_synonyms(table: Table, values: dict[int, list[str]], columns: list[int]) -> list[int]:
     """If the columns all say the same, as a class's name and its number do, keep only the one in words."""
     filled = [set(values[index]) for index in columns]
-    rows = {row for row in zip(*map(table.column, columns), strict=True) if all(map(operator.contains, filled, row))}
-    if any(len(cells) != len(rows) for cells in filled):
+    rows = set(zip(*map(table.column, columns), strict=True))
+    combinations = [row for row in rows if all(map(operator.contains, filled, row))]
+    if any(len(cells) != len(combinations) for cells in filled):
         return columns
     return preferred(columns, lambda index: not are_numbers(values[index]))[:1]
 
@@ -168,9 +183,9 @@ def _describes_file(table: Table, index: int) -> bool:
 
 
 def _may_hold_classes(cells: list[str]) -> bool:
-    """Classes repeat, and many numbers are classes only if they count up. Boxes in a cell are worth a question too."""
+    """Tell whether some cells repeat as classes do. Many different numbers must also count from 0 or 1."""
     distinct = set(cells)
-    if len(cells) < _FEW_ROWS or any(map(_NESTED.fullmatch, distinct)):
+    if len(cells) < _FEW_ROWS or any(map(_NESTED.fullmatch, distinct)):  # boxes in a cell are worth a question
         return True
     if len(distinct) > _MOST_NUMBERS and are_numbers(distinct) and distinct.isdisjoint(("0", "1")):
         return False
@@ -179,24 +194,27 @@ def _may_hold_classes(cells: list[str]) -> bool:
 
 def _follows(cells: list[str], folders: list[str | None]) -> bool:
     """Tell whether a column is constant, or has one name for each folder."""
-    pairs = set(zip(cells, folders, strict=True))
-    return any(folders) and len(pairs) == len(set(folders)) and len(set(cells)) in (1, len(pairs))
+    folder_count = len(set(folders))
+    is_constant_in_each = len(set(zip(cells, folders, strict=True))) == folder_count
+    return any(folders) and is_constant_in_each and len(set(cells)) in (1, folder_count)
 
 
 def _one_hot(table: Table, columns: list[int], named: list[int]) -> Labels | None:
     """Read a column of 0 and 1 for each class, if the table has such. A cell with anything else is its row's fault."""
     answers = {index: yes_or_no(table.column(index)) for index in columns if table.header[index]}
-    flags = [index for index in answers if answers[index].count(None) <= (len(table.rows) + 15) // 20]
+    most_faults = (len(table.rows) + 15) // 20  # a twentieth of the rows, and one from five rows on
+    flags = [index for index in answers if answers[index].count(None) <= most_faults]
     if len(flags) < 2 or set(named) - set(flags):
         return None
     titles = [tidy(table.header[index]) for index in flags]
     rows = list(zip(*(answers[index] for index in flags), strict=True))
     counts = [row.count(True) for row in rows]
-    if 2 == len(flags) < len(columns) and counts.count(1) < 0.9 * len(rows):
+    if len(flags) == 2 and len(columns) > 2 and counts.count(1) < 0.9 * len(rows):
         return None  # two properties beside the labels
     for line, row in zip(table.lines, rows, strict=True):
         if row.count(True) > 1:
-            raise (WorkbenchError if flags == columns else UnclearLabels)(
+            error_class = WorkbenchError if flags == columns else UnclearLabels
+            raise error_class(
                 f"{table.name} gives some images several labels, such as {listed(compress(titles, row))} on line "
                 f"{line}, and a classifier needs one label for each image. Fix those rows, or choose one column to "
                 "train on.",

@@ -52,19 +52,13 @@ class Table:
         [(width, _)] = Counter(len(row) for line, row in numbered if line >= first_line).most_common(1)
         width = max(index + 1, width)
         body = {line: _padded(row, width) for line, row in numbered if line >= first_line}
-        # A title has one cell. NumPy writes a header as a comment, but that has a cell for each column.
         above = {
-            line: _padded(row, width)
-            for line, row in numbered
-            if line < first_line and sum(map(bool, row)) >= min(2, width) and (len(row) >= width or row[0][:1] != "#")
+            line: _padded(row, width) for line, row in numbered if line < first_line and not _is_remark(row, width)
         }
         header_line = _header_line(above, list(body.values()), index)
         header = above.get(header_line, [""] * width)
-        if (
-            index == 0
-            and len(dict(numbered).get(header_line, ())) == width - 1
-            and not PATH_HEADER.fullmatch(header[0])
-        ):
+        lacks_a_title = len(dict(numbered).get(header_line, ())) == width - 1
+        if index == 0 and lacks_a_title and not PATH_HEADER.fullmatch(header[0]):
             header = ["file", *header[:-1]]  # R, for one, writes no title above the row names
         # Files that were joined repeat their header.
         rows = {line: row for line, row in (above | body).items() if line > header_line and row != header}
@@ -90,7 +84,8 @@ class Table:
         if not isinstance(column, str):
             return column if type(column) is int and column in indices else None
         alike = [index for index in indices if self.header[index].casefold() == column.strip().casefold()]
-        return min(alike, key=lambda index: self.header[index] != column, default=None)
+        exact = [index for index in alike if self.header[index] == column]
+        return next(iter(exact or alike), None)
 
     def choices(self, option: str, columns: Iterable[int]) -> list[Choice]:
         """Offer each of some columns for an option, with a few of its values."""
@@ -141,11 +136,17 @@ def _padded(row: Row, width: int) -> Row:
     return row + [""] * (width - len(row))
 
 
+def _is_remark(row: Row, width: int) -> bool:
+    """Tell a title or a comment from a row. NumPy writes a header as a comment, but with a cell for each column."""
+    is_title = sum(map(bool, row)) < min(2, width)
+    return is_title or (row[0].startswith("#") and len(row) < width)
+
+
 def _header_line(above: dict[int, Row], body: list[Row], path_index: int) -> int:
     """Return the line of the header among the rows `above` the first image, or 0 if there is none."""
     example = body[0][path_index]
 
-    def is_title(row: Row) -> bool:
+    def is_header(row: Row) -> bool:
         """Tell a header from the row of a missing image."""
         path = row[path_index]
         if has_image_suffix(path):
@@ -156,6 +157,6 @@ def _header_line(above: dict[int, Row], body: list[Row], path_index: int) -> int
             return False
         return has_image_suffix(example) or bool(re.search(r"\d", path)) != bool(re.search(r"\d", example))
 
-    titles = [line for line, row in above.items() if is_title(row)]
-    with_label = [line for line in titles if any(map(LABEL_HEADER.fullmatch, above[line]))]
-    return with_label[0] if with_label else max(titles, default=0)
+    headers = [line for line, row in above.items() if is_header(row)]
+    with_label = [line for line in headers if any(map(LABEL_HEADER.fullmatch, above[line]))]
+    return with_label[0] if with_label else max(headers, default=0)
