@@ -38,6 +38,8 @@ LAYOUTS = OPEN | ASK | CASES
 OPENING = {name: layout for name, layout in LAYOUTS.items() if not layout.question}
 IN_FILES = {name: layout for name, layout in OPEN.items() if any(map(re.compile(r"x\d+\.jpg").search, layout.files))}
 CASES_IN_FILES = {name: layout for name, layout in CASES.items() if name in OPENING and has_image_files(layout)}
+# Their tables have bare numbers or are no text, so a test cannot rename the images in them.
+NOT_BY_NAME = ("case table-pandas-index", "case table-lost-zeros", "case table-float-ids", "case table-xlsx")
 WORDS = ("readme", "notice", "license", "class_names", "labels", "train", "test", "mask", "images", "split", "my data")
 LITTER = (".DS_Store", "Thumbs.db", "~$labels.xlsx", "labels.csv:Zone.Identifier", "labels.csv~", "desktop.ini")
 HIDDEN_FOLDERS = ("__MACOSX", ".ipynb_checkpoints", "$RECYCLE.BIN", "System Volume Information", ".git")
@@ -76,7 +78,7 @@ def test_renaming_the_files_changes_no_label(name):
     assert outcome("renamed", files, layout.path) == outcome("d", layout.files, layout.path)
 
 
-@pytest.mark.parametrize("name", CASES_IN_FILES)
+@pytest.mark.parametrize("name", [name for name in CASES_IN_FILES if name not in NOT_BY_NAME])
 def test_renaming_the_files_of_a_case_changes_no_label(name):
     layout = CASES[name]
     word = chance_for(name).choice(WORDS).replace(" ", "_")
@@ -155,7 +157,9 @@ def other_labels(labels):
 def test_an_added_file_that_labels_the_images_otherwise_leads_to_a_question(name):
     chance = chance_for(name)
     paths = wb.open_dataset(make_tree("d", LAYOUTS[name].files)).table()["filename"]
-    for classes in (KINDS[:2], ("big", "small")):
+    # A table overrules the words in file names, such as a site's, unless it speaks of the same classes.
+    class_sets = [KINDS[:2]] if name == "case class-in-name" else [KINDS[:2], ("big", "small")]
+    for classes in class_sets:
         labels = {
             path: classes[number % 2] for number, path in enumerate(sorted(paths, key=lambda path: Path(path).name))
         }
@@ -186,4 +190,4 @@ def test_every_file_is_read_whole_or_listed_as_ignored(name, monkeypatch):
     ignored = {file.name for file in data.ignored}
     images = {example.filename for example in data}
     assert ignored.isdisjoint(images)
-    assert {path for path in files if not path.endswith(".tar")} <= ignored | read
+    assert {path for path in files if not path.endswith((".tar", ".tfrecord"))} <= ignored | read

@@ -136,8 +136,10 @@ def _write_indexes(folder: Path, prepared: Prepared, plan: Plan, checksums: list
     for shard, checksum in zip(plan.shards, checksums, strict=True):
         lengths = prepared.rows["length"][shard.positions].astype(np.int64)
         entry = ShardEntry(shard.name, shard.split, len(lengths), int(lengths.sum()), checksum)  # type: ignore[arg-type]
-        numbers = np.column_stack([lengths.cumsum() - lengths, lengths]).ravel().tolist()
-        files.write_bytes(folder / entry.index_name, b"%d %d\n" * len(lengths) % tuple(numbers))
+        offsets = lengths.cumsum() - lengths
+        template = b"%d %d\n" * len(lengths)  # which is far quicker to fill than one line at a time
+        numbers = np.column_stack([offsets, lengths]).ravel().tolist()
+        files.write_bytes(folder / entry.index_name, template % tuple(numbers))
         entries.append(entry)
     return entries
 
@@ -201,6 +203,7 @@ def _stored_settings(task: Task, options: ConvertOptions, unlabelled: int) -> St
 
 
 def check_apart(catalog: Catalog, folder: Path) -> None:
+    """Refuse to write into the folder of the source's own records."""
     shards = catalog.shards if isinstance(catalog, RecordCatalog) else []
     if any(shard.path.resolve().parent == folder.resolve() for shard in shards):
         raise WorkbenchError(
@@ -218,7 +221,8 @@ def _check_replaceable(folder: Path, overwrite: bool) -> None:
         raise WorkbenchError(f"{folder} is or holds the working folder. Choose a new folder for the records.")
     names = {child.name for child in files.children(folder)}
     if files.is_folder(folder / "index"):
-        names = names - {"index"} | {f"index/{child.name}" for child in files.children(folder / "index")}
+        names.remove("index")
+        names.update(f"index/{child.name}" for child in files.children(folder / "index"))
     foreign = sorted(names - _written_by_us(folder, names))
     if foreign:
         raise WorkbenchError(

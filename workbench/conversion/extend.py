@@ -106,7 +106,8 @@ def _shares(old: Dataset, settings: StoredSettings) -> tuple[float, ...]:
     asked = ConvertOptions(train_size=settings.train_size, test_size=settings.test_size).shares
     counts = np.bincount(old._splits[old._splits != UNSPLIT], minlength=len(SPLITS))
     expected = sum(quotas(count, asked) for count in np.bincount(old._class_indices + 1).tolist())
-    is_as_asked = np.array_equal(counts > 0, expected > 0) and abs(counts - expected).max() <= _SHARE_SLACK * len(old)
+    has_same_splits = np.array_equal(counts > 0, expected > 0)
+    is_as_asked = has_same_splits and abs(counts - expected).max() <= _SHARE_SLACK * len(old)
     return asked if is_as_asked or not counts.any() else tuple((counts / counts.sum()).tolist())
 
 
@@ -148,10 +149,10 @@ def _without_dropped(old: Dataset, data: Dataset, notes: list[Note]) -> Dataset:
     """Leave out the files that a decision has dropped. Only their names are known, so add a note that lists them."""
     dropped = {name for name, reason in old.ignored if reason == DROPPED}
     names = list(map(data._catalog.name, data.indices.tolist()))
-    met = sorted(dropped.intersection(names))
-    if not met:
+    returning = sorted(dropped.intersection(names))
+    if not returning:
         return data
-    text = f"Left out files that a decision dropped: {listed(met, 3)}. If one of them is a new image, rename it."
+    text = f"Left out files that a decision dropped: {listed(returning, 3)}. If one of them is a new image, rename it."
     notes.append(Note("info", text))
     return data.select([name not in dropped for name in names])
 
@@ -165,9 +166,9 @@ def _like(old: Dataset, data: Dataset) -> Dataset:
 
 
 def _classed_like(old: Dataset, data: Dataset) -> Dataset:
-    """Give old classes to examples that seem to have none of them, if all have an old label or lie in such a folder.
+    """Give new examples the old classes, if each has an old label or lies under a folder with an old class's name.
 
-    A few new files may be too few to show their layout, as in `benign/patient_7/1.png`.
+    A few new files may be too few to show their layout: `benign/patient_7/1.png` alone seems to be of `patient_7`.
     """
     classes = old._catalog.classes
     indices = class_indices_among(classes, data._whole())
@@ -202,7 +203,8 @@ def _joint_groups(catalog: Combined) -> Groups:
     names = list(dict.fromkeys(catalog.filenames))
     group_of = dict(zip(names, filename_groups(names, catalog.classes.names), strict=True))
     examples = list(zip(catalog.filenames, catalog.groups, strict=True))
-    group_of.update(filter(all, examples))  # a newer table may state the group of an old file
+    stated = {name: group for name, group in examples if name and group}
+    group_of.update(stated)  # a newer table may state the group of an old file
     return [group or group_of[name] for name, group in examples]
 
 
@@ -230,16 +232,16 @@ def _summary(catalog: Combined, rows: NDArray[np.void], is_known: NDArray[np.boo
     old = catalog.parts[0]
     old_count = len(catalog.picks[0])
     added = catalog.class_indices[old_count:][rows["length"][old_count:] > 0].tolist()
-    words = f"Added {counted(len(added), 'image')} to the {old_count:,} of {old.path.name}"
-    words += f", and skipped {is_known.sum():,} that it has already." if is_known.any() else "."
+    summary = f"Added {counted(len(added), 'image')} to the {old_count:,} of {old.path.name}"
+    summary += f", and skipped {is_known.sum():,} that it has already." if is_known.any() else "."
     pairs = list(zip(rows["digest"].tolist(), catalog.class_indices.tolist(), strict=True))
     labelled = set(pairs[:old_count])
     moved = [
         catalog.name(position) for position in np.flatnonzero(is_known).tolist() if pairs[position] not in labelled
     ]
     if moved:
-        words += f" Of those, {len(moved):,} came with another class, and keep their old one: {listed(moved, 3)}."
+        summary += f" Of those, {len(moved):,} came with another class, and keep their old one: {listed(moved, 3)}."
     if NO_CLASS in added and not catalog.schema.box_keys:
-        words += f" Of the added images, {added.count(NO_CLASS):,} have no class."
+        summary += f" Of the added images, {added.count(NO_CLASS):,} have no class."
     new_classes = catalog.classes.names[len(old.classes) :]
-    return f"{words} New classes: {listed(new_classes)}." if new_classes else words
+    return f"{summary} New classes: {listed(new_classes)}." if new_classes else summary

@@ -27,7 +27,7 @@ from workbench.data.decisions import Decisions, check_one_class, located
 from workbench.data.groups import in_several_splits
 from workbench.data.planner import check_groups
 from workbench.data.schema import GROUP, IMAGENET, IMAGENET_SIZE_KEYS
-from workbench.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, split_number
+from workbench.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, VALIDATION, split_number
 from workbench.errors import CorruptImage, WorkbenchError, counted, listed
 from workbench.formats.detect import DatasetLike, check_convertible, open_dataset, source_list
 from workbench.image import deep
@@ -62,6 +62,7 @@ def open_sources(source: DatasetLike, progress: Watcher, *, is_copy: bool = Fals
 
 
 def plan_task(datasets: Sequence[Dataset], options: ConvertOptions) -> Task:
+    """Merge the datasets, apply the decisions and the class names, and decide how the images are prepared."""
     capacity.check_examples(sum(map(len, datasets)), "the source")
     verdicts = _verdicts(datasets, options.decisions)
     is_copy = must_copy(datasets, options)
@@ -135,7 +136,8 @@ def _split(
     families = task.families(rows, progress)
     splits = families.split(options.shares, options.seed, ready)
     families.check_filled(splits, options.shares, task.catalog.path)
-    return splits, int((families.related_to(ready > TRAIN) & (ready == UNSPLIT)).sum())
+    follows_family = families.related_to(ready > TRAIN) & (ready == UNSPLIT)
+    return splits, int(follows_family.sum())
 
 
 def _verdicts(datasets: Sequence[Dataset], decisions: Decisions | files.PathLike | None) -> list[Verdicts]:
@@ -164,22 +166,32 @@ def _verdicts(datasets: Sequence[Dataset], decisions: Decisions | files.PathLike
 
 
 def must_copy(datasets: Sequence[Dataset], options: ConvertOptions) -> bool:
-    """Tell whether the records stay as they are: as was asked, or because anything else would lose much."""
+    """Tell whether the records are copied as they are. That is on request, or if our layouts have no room for them."""
     first, *others = datasets
     changes = options.preparation.changes_images or options.layout == "simple" or options.class_names is not None
     can_copy = isinstance(first, Records) and not others and not changes
-    reason = "The layout keep needs one set of records, which" if options.layout == "keep" else None
-    for data in datasets:
-        extra = None if reason else _beyond_image_and_label(data)
-        if extra:
-            reason = f"The records in {data.path} hold {extra}, so they"
+    reason = _reason_to_copy(datasets, options)
     if reason and not can_copy:
         raise WorkbenchError(
             f"{reason} can only be copied unchanged. Give records as the only source (wb.open_records takes a list of "
             "files).",
             advice='Leave out {size=}, {encoding=}, {class_names=} and {layout="simple"}.',
         )
-    return bool(reason) or (can_copy and first._catalog.schema.carried is None and _has_unlabelled(first))
+    if reason:
+        return True
+    is_foreign = first._catalog.schema.carried is None
+    return can_copy and is_foreign and _has_unlabelled(first)
+
+
+def _reason_to_copy(datasets: Sequence[Dataset], options: ConvertOptions) -> str | None:
+    """Return the start of a sentence on why nothing but a copy will do."""
+    if options.layout == "keep":
+        return "The layout keep needs one set of records, which"
+    for data in datasets:
+        extra = _beyond_image_and_label(data)
+        if extra:
+            return f"The records in {data.path} hold {extra}, so they"
+    return None
 
 
 def _merged(datasets: Sequence[Dataset], verdicts: list[Verdicts], options: ConvertOptions, is_copy: bool) -> Combined:
@@ -199,7 +211,8 @@ def _merged(datasets: Sequence[Dataset], verdicts: list[Verdicts], options: Conv
 
     notes = [note for note in catalog.all_notes if note.is_guess]
     pieces = []
-    for data, splits in zip(kept, np.split(catalog.splits, np.cumsum(list(map(len, kept)))), strict=False):
+    ends = np.cumsum(list(map(len, kept)))
+    for data, splits in zip(kept, np.split(catalog.splits, ends[:-1]), strict=True):
         if isinstance(data, Records):
             texts = ["The records are copied with all their features."] if is_copy else _losses(data)
             splits, split_texts = _freed(splits, options)
@@ -209,7 +222,7 @@ def _merged(datasets: Sequence[Dataset], verdicts: list[Verdicts], options: Conv
         notes += [Note("info", text) for text in texts + split_texts]
         pieces.append(splits)
     splits = np.concatenate(pieces)
-    if catalog.is_train_guessed and options.layout != "keep" and split_number("validation") not in splits:
+    if catalog.is_train_guessed and options.layout != "keep" and VALIDATION not in splits:
         splits[splits == TRAIN] = UNSPLIT
     faults = [fault for data in datasets for fault in data._faults]
     return catalog.changed(splits=splits, all_notes=notes, ignored=ignored, faults=faults)
@@ -313,7 +326,8 @@ def _renumbered(catalog: Combined, names: Names) -> tuple[Combined, dict[str, st
     """
     classes = catalog.classes
     wanted = ClassMap.of(as_list(names))
-    if all(name.isdecimal() for name in classes.names) and not set(classes.names) & set(wanted.names):
+    are_bare_numbers = all(name.isdecimal() for name in classes.names)
+    if are_bare_numbers and set(classes.names).isdisjoint(wanted.names):
         numbers = [int(name) for name in classes.names]
         by_number = numbered(names, numbers)
         if by_number and len(set(numbers)) == len(numbers):

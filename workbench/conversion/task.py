@@ -183,13 +183,14 @@ class Task:
         types: dict[str, type] = {GROUP: bytes} if self.groups else {}
         if self._schema.mask_key:
             types |= {MASK: bytes, MASK_FORMAT: bytes}
-        for part in filter(lambda part: _carries_features(part.schema), self.catalog.parts):
+        for part in self.catalog.parts:
+            if not _carries_features(part.schema):
+                continue
             columns = set(part.schema.carried or ())
             for index in range(len(part)):
                 with suppress(CorruptImage):
-                    features = (
-                        part.details(index) if types.keys() >= set(part.schema.box_keys) else part.features(index)
-                    )
+                    needs_boxes = not types.keys() >= set(part.schema.box_keys)  # only they need the image to be read
+                    features = part.features(index) if needs_boxes else part.details(index)
                     for key, values in features.items():
                         if key in columns or key.startswith(OBJECT):
                             types[key] = proto.type_of(key, values)
@@ -410,7 +411,7 @@ def _label_features(catalog: Combined, position: int) -> Features:
     label = catalog.classes.labels[class_index]
     name = catalog.classes.names[class_index]
     stored = part.features(index)
-    pattern = schema.label_values(stored) if schema.label_dtype else stored.get(key)
+    pattern = schema.label_values(stored) if schema.label_dtype else stored.get(key)  # a label as the records store it
     if not pattern:
         labelled = np.flatnonzero(part.class_indices != NO_CLASS)
         pattern = part.features(int(labelled[0]))[key] if len(labelled) else [0]

@@ -64,7 +64,9 @@ def write_spool(
     parts = []
     size = 0
     with ExitStack() as stack:
-        append = stack.enter_context(files.writing(spool_name(spools, number), spools.parent)) if spools else len
+        append: Callable[[bytes], int] = len  # with no spool, the records are only measured
+        if spools:
+            append = stack.enter_context(files.writing(spool_name(spools, number), spools.parent))
         for prepared, frames in stack.enter_context(ordered_map(task.prepare, chunks, workers)):
             prepared.rows["spool"] = number
             prepared.rows["offset"] += size
@@ -83,6 +85,7 @@ def write_shard(task: Task, spools: Path, rows: NDArray[np.void], path: Path, ad
 def copy_records(
     task: Task, spools: Path, rows: NDArray[np.void], append: Callable[[bytes], int], advance: Advance
 ) -> str:
+    """Pass these rows' records to `append` in blocks, and return their checksum."""
     digest = xxhash.xxh3_128()
     # A block ends where a pile does, so that the pile can be removed at once.
     piles_before = rows["is_last"].cumsum() - rows["is_last"]
@@ -133,7 +136,7 @@ def _deal_into_piles(spools: Path, rows: NDArray[np.void], order: NDArray[np.int
 
 
 def _move_blocks(spools: Path, rows: NDArray[np.void], blocks: list[NDArray[np.int64]]) -> Generator[int, None, None]:
-    """Yield after each block, so that what a progress callback raises is not reported as a disk error."""
+    """Move each block into its piles, and yield its count. So what a progress callback raises is no disk error."""
     with files.explained(f"write {spools.parent}"), ExitStack() as stack:
         numbers = range(1, int(rows["spool"].max()) + 1)
         piles = {number: stack.enter_context(spool_name(spools, number).open("wb")) for number in numbers}

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from workbench._util import buckets, files
 from workbench._util.progress import Watcher
-from workbench.data.catalog import Catalog
+from workbench.data.catalog import Catalog, Skipped
+from workbench.data.class_names import is_names_file
 from workbench.data.combined import merge
 from workbench.data.dataset import Dataset
 from workbench.data.example import Example
@@ -19,11 +20,12 @@ from workbench.formats.image_files import FileCatalog, as_argument, tree_of_file
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Item, Listing
 from workbench.formats.named import IN_MEMORY, ImageList, columns_of, is_frame, read_named
+from workbench.formats.names import base_name
 from workbench.formats.options import ReadOptions
 from workbench.formats.reading import catalog_of, read_images
 from workbench.formats.registry import FORMATS, not_read
 from workbench.formats.tables.boxes import BOX_FORMATS
-from workbench.formats.tree import UNWANTED, Tree, are_strays, is_image_file, is_tree
+from workbench.formats.tree import STRAY, UNWANTED, Tree, are_strays, is_image_file, is_tree
 from workbench.tfrecord import manifest
 from workbench.tfrecord.catalog import RecordCatalog
 from workbench.tfrecord.discovery import without_sidecars
@@ -273,14 +275,24 @@ def _open_container(name: str, path: Any, tree: Tree | None, options: ReadOption
     arguments = {key: value for key, value in options.stated().items() if key in format.options}
     if name == "arrays":
         return _dataset(format.open(path, tree, **arguments).grouped_by(options.group_column), str(path), options)
-    if tree and any(map(tree.is_packed, format.files(tree))):
+    data_files = format.files(tree) if tree else []
+    if tree and any(map(tree.is_packed, data_files)):
         raise WorkbenchError(f"{path} holds {format.title}, which are not read inside an archive. Unpack it first.")
     if tree and options.ignore:
-        path = list(map(tree.file, format.files(tree)))
+        path = list(map(tree.file, data_files))
     if name == "records":  # only they have groups, and do slow work on opening
         arguments |= {"group_column": options.group_column, "progress": progress}
-    data: Dataset = format.open(path, **arguments)
-    return data._listed()
+    data: Dataset = format.open(path, **arguments)._listed()
+    unused = _unused_in(tree, data_files, data._catalog) if tree else []
+    return data._changed(ignored=unused) if unused else data
+
+
+def _unused_in(tree: Tree, data_files: list[str], catalog: Catalog) -> list[Skipped]:
+    """List the files beside records or binaries, other than those that may have named their classes."""
+    unused = sorted({*tree.images, *tree.others}.difference(data_files))
+    if catalog.classes.has_names:
+        unused = [name for name in unused if not is_names_file(base_name(name)) and base_name(name) != "features.json"]
+    return tree.ignored_with(unused, STRAY)
 
 
 def _dataset(catalog: Catalog, argument: object, options: ReadOptions) -> Dataset:

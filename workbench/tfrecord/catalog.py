@@ -175,8 +175,7 @@ class RecordCatalog(Catalog):
             is_free = key not in (schema.image_key, schema.label_key, schema.text_key)
             if is_free and may_name_groups(key) and not key.startswith(OBJECT):
                 self.group_columns[key] = self._feature_groups(key, progress)
-        names = [schema.filename(features) or "" for features in samples] if is_foreign else []
-        if any(map(may_show_group, names)):
+        if is_foreign and any(may_show_group(schema.filename(features) or "") for features in samples):
             self.group_columns |= path_groups(self.filenames, self.classes.names)
 
     def changed(self, **attributes: Any) -> Self:
@@ -189,8 +188,9 @@ class RecordCatalog(Catalog):
 
     def class_counts(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
         """Count by class. The manifest has the counts of complete splits, so those need no record to be read."""
-        numbers = np.flatnonzero(np.bincount(self.splits[indices] + 1)) - 1
-        if self._listed_counts and len(indices) and np.array_equal(indices, np.isin(self.splits, numbers).nonzero()[0]):
+        numbers = np.flatnonzero(np.bincount(self.splits[indices] + 1)) - 1  # of the splits that occur
+        are_complete_splits = len(indices) and np.array_equal(indices, np.flatnonzero(np.isin(self.splits, numbers)))
+        if self._listed_counts and are_complete_splits:
             return np.sum([self._listed_counts[SPLITS[number]] for number in numbers], axis=0)
         return super().class_counts(indices)
 
@@ -236,21 +236,20 @@ class RecordCatalog(Catalog):
             self.find_classes(None, progress)
             return
         # Numbers that are stored as text are named as other numbers are.
-        numbers = {label: int(label) if re.fullmatch("0|[1-9][0-9]{0,8}", str(label)) else label for label in labels}
-        if any(isinstance(number, str) for number in numbers.values()):
-            numbers = {label: label for label in labels}
-        is_named = any(isinstance(number, str) for number in numbers.values()) or any(texts.values())
+        has_words = any(isinstance(label, str) and not re.fullmatch("0|[1-9][0-9]{0,8}", label) for label in labels)
+        numbers: list[Label] = labels if has_words else list(map(int, labels))
+        is_named = has_words or any(texts.values())
         names: Mapping[Any, str] | None = None
         guesses: list[str] = []
         if class_names is not None:
             wanted = given_names(class_names, guesses)
-            names = self._fitted(wanted, labels if set(labels) <= set(as_list(wanted)) else list(numbers.values()))
+            names = self._fitted(wanted, labels if set(labels) <= set(as_list(wanted)) else numbers)
         elif labels and not is_named:
-            names = self._names_from_files(list(numbers.values()), guesses)
-        if names and isinstance(next(iter(labels), 0), str):
+            names = self._names_from_files(numbers, guesses)
+        if names and labels and isinstance(labels[0], str):
             names = {str(label): name for label, name in names.items()}
         self.note("guess", *guesses)
-        stored = {label: max(texts[label], key=texts[label].__getitem__, default=str(label)) for label in labels}
+        stored = {label: texts[label].most_common(1)[0][0] if texts[label] else str(label) for label in labels}
         self.classes = ClassMap.by_label(names or stored, has_names=is_named or bool(names))
         self._listed_counts = {}
 

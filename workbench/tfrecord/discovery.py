@@ -79,20 +79,19 @@ def foreign(paths: list[Path], call: Call, progress: Watcher) -> RecordCatalog:
     for shard in shards:
         shard.build_index(progress)
         damage += shard.damage
-    named = {shard.split for shard in shards}
+    has_named_train = any(shard.split == "train" for shard in shards)
     guesses = _split_unnamed(shards)
     is_one_file = len(paths) == 1 and paths[0] in records
     missing = {} if is_one_file else _missing_shards(shards)
     damage += [_file_damage(path, files.MISSING_SHARD) for path in missing]
     catalog = RecordCatalog(paths[0] if len(paths) == 1 else paths[0].parent, call, shards, damage, missing)
     catalog.note("guess", *guesses, *notes)
-    catalog.is_train_guessed = bool(guesses) and "train" not in named
+    catalog.is_train_guessed = bool(guesses) and not has_named_train
     folder = shards[0].path.parent
     if all(shard.path.parent == folder for shard in shards) and manifest.is_converted(folder):
         with suppress(WorkbenchError):  # shards of a converted dataset, opened without their manifest
-            catalog.schema = replace(
-                catalog.schema, history=manifest.FORMAT.load(folder / manifest.NAME).schema.history
-            )
+            history = manifest.FORMAT.load(folder / manifest.NAME).schema.history
+            catalog.schema = replace(catalog.schema, history=history)
     return catalog
 
 
@@ -103,8 +102,8 @@ def _file_damage(path: Path, reason: str) -> Damage:
 def _missing_shards(shards: list[Shard]) -> dict[Path, str | None]:
     """Return the files that the shards' names count and that do not exist, each with its split."""
     split_of = {shard.path: shard.split for shard in shards}
-    homes = {path.parent for path in split_of if "of" in path.name}
-    beside = [path for folder in homes for path in _listed_in(folder) if path.suffix not in _SIDECAR_SUFFIXES]
+    folders = {path.parent for path in split_of if "of" in path.name}
+    beside = [path for folder in folders for path in _listed_in(folder) if path.suffix not in _SIDECAR_SUFFIXES]
     missing = files.missing_shards(split_of, beside)
     return {path.absolute(): split_of[sibling] for path, sibling in missing.items()}
 
@@ -171,8 +170,9 @@ def _record_files(folder: Path) -> tuple[dict[Path, bool], list[Damage]]:
     misnamed = [path for path, error in others.items() if is_named_like_records(path) or error.is_damaged]
     damage += [_file_damage(path, f"it is {others[path].what}") for path in misnamed]
     if not records:
-        hints = [*(others[path] for path in misnamed), *damage, *others.values(), "Choose a folder that holds some."]
-        raise WorkbenchError(f"There are no TFRecord files in {folder}. {hints[0]}")
+        causes = [*(others[path] for path in misnamed), *damage, *others.values()]  # the likeliest first
+        hint = causes[0] if causes else "Choose a folder that holds some."
+        raise WorkbenchError(f"There are no TFRecord files in {folder}. {hint}")
     return records, damage
 
 

@@ -84,7 +84,7 @@ def frame_parts(data: bytes) -> tuple[bytes, bytes, bytes]:
 
 
 class Templates:
-    """Frames many records with no Python between them. Each is `size` bytes of its own, inside one pair of `around`."""
+    """Frames many records at once. Each record is `size` bytes between one of the (before, after) pairs in `around`."""
 
     def __init__(self, around: Sequence[Sequence[bytes]], size: int) -> None:
         heads = [_header(len(before) + size + len(after)) + before for before, after in around]
@@ -96,7 +96,8 @@ class Templates:
     def filled(self, numbers: NDArray, contents: list[bytes]) -> bytes:
         """Return the frames, end to end. `numbers` picks a template for each content."""
         tails = self._tails[numbers].tolist()
-        sums = map(google_crc32c.extend, map(google_crc32c.extend, self._head_sums[numbers].tolist(), contents), tails)
+        sums_before_tails = map(google_crc32c.extend, self._head_sums[numbers].tolist(), contents)
+        sums = map(google_crc32c.extend, sums_before_tails, tails)
         pieces = [b""] * (4 * len(contents))
         pieces[0::4] = self._heads[numbers].tolist()
         pieces[1::4] = contents
@@ -215,7 +216,9 @@ def is_compressed(path: Path) -> bool:
 
 def inflate(packed: BinaryIO, target: BinaryIO, advance: Callable[[int], None]) -> str | None:
     """Unpack compressed records into a seekable file. Return why it stopped early, if it did."""
-    written = consumed = offset = 0  # `offset` is where the next record should begin
+    written = 0
+    consumed = 0
+    offset = 0  # where the next record should begin
     try:
         for block in _inflated(packed):
             target.seek(written)
@@ -265,7 +268,8 @@ def _unpacked_start(file: BinaryIO) -> tuple[bytes, bool]:
 
 
 def _has_signature(head: bytes) -> bool:
-    return head[:2] == b"\x1f\x8b" or (head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0)
+    is_zlib = head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0  # RFC 1950
+    return is_zlib or head[:2] == b"\x1f\x8b"
 
 
 def _inflated(file: BinaryIO) -> Iterator[bytes]:
@@ -295,5 +299,5 @@ def _name_other(head: bytes) -> str | None:
     if is_image(head):
         return "an image. Open it, or a folder of images, with wb.open_dataset"
     if min(head) >= ord("\t"):
-        return "text, not TFRecords. A table of images and labels opens with wb.ImageList"
+        return "text, not TFRecords. If it labels images, give the folder that holds both to wb.open_dataset"
     return None

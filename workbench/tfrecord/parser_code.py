@@ -127,7 +127,8 @@ def _image(schema: Schema, sample: Features) -> Iterator[str]:
         is_deep = range_in(schema.history) is not None and codec.deep_values(image.content) is not None
         depth = ", dtype=tf.uint16" if is_deep else ""
         yield f"image = tf.io.decode_image({data}, channels={schema.channels}{depth}, expand_animations=False)"
-        yield from _scaling(image.value_range) if is_deep else ()
+        if is_deep:
+            yield from _scaling(image.value_range)
         return
     if tensor is not None and as_image(tensor).ndim == 3:
         yield from _arranged_tensor(data, tensor)

@@ -74,24 +74,28 @@ def guess(samples: Sequence[Features], hints: Hints) -> Guessed:
         guessed.frame_count = max(map(len, columns[image_key]))
     if guessed.frame_count > 1:
         guessed.guesses.append(f"Only the first of up to {guessed.frame_count} images in {image_key!r} is used.")
+    _find_annotations(guessed, keys, columns, hints.label_key)
+    return guessed
+
+
+def _find_annotations(guessed: Guessed, keys: list[str], columns: dict[str, Column], label_key: str | None) -> None:
+    """Add the features of the boxes, the mask, the file name and the label to the schema."""
     masks = [key for key in guessed.image_keys if key != guessed.schema.image_key and _words(key) & _MASK_WORDS]
     others = {key: list(map(unpacked, column)) for key, column in columns.items() if key not in guessed.image_keys}
     others = {key: column for key, column in others.items() if all(column)}
-    dtypes = {
-        key: number_dtype(column)
-        for key, column in others.items()
-        if key == hints.label_key or _words(key) & _LABEL_WORDS.keys()
-    }
-    for key in filter(dtypes.get, dtypes):
-        others[key] = [np.frombuffer(values[0], dtypes[key]).tolist() for values in others[key]]
+    dtypes = {}  # of labels that are stored as a number's bytes
+    for key, column in others.items():
+        dtype = number_dtype(column) if key == label_key or _words(key) & _LABEL_WORDS.keys() else None
+        if dtype:
+            dtypes[key] = dtype
+            others[key] = [np.frombuffer(values[0], dtype).tolist() for values in column]
     schema = replace(
         guessed.schema, box_keys=_box_keys(keys), mask_key=next(iter(masks), None), filename_key=_filename_key(others)
     )
     others.pop(schema.filename_key or "", None)
-    guessed.schema = _with_label(schema, others, hints.label_key, guessed.guesses)
-    guessed.schema = replace(guessed.schema, label_dtype=dtypes.get(guessed.schema.label_key or ""))
+    schema = _with_label(schema, others, label_key, guessed.guesses)
+    guessed.schema = replace(schema, label_dtype=dtypes.get(schema.label_key or ""))
     guessed.guesses += _box_guesses(schema.box_keys, columns)
-    return guessed
 
 
 def number_dtype(column: Column) -> str | None:
@@ -120,6 +124,7 @@ def _words(key: str) -> set[str]:
 
 def _find_image(samples: list[Features], columns: dict[str, Column], hints: Hints) -> Guessed:
     def preference(key: str) -> tuple[bool, bool, bool]:
+        """Sort masks last, then features that are not named as images, then raw pixels."""
         words = _words(key)
         return bool(words & _MASK_WORDS), not words & _IMAGE_WORDS, readings[key].schema.dtype is not None
 
@@ -166,17 +171,20 @@ def _find_channels(guessed: Guessed, samples: list[Features]) -> None:
 
 
 def _as_encoded(key: str, samples: list[Features]) -> Guessed | None:
+    """Read a feature as image files, perhaps in base64, if a quarter of the samples begin like one."""
     stored = [sample[key][0] for sample in samples if isinstance(sample[key][0], bytes)]
-    strings = map(parse_tensor, stored)
-    heads = [
-        data[:64] if tensor is None or tensor.dtype != object or not tensor.size else tensor.flat[0][:64]
-        for data, tensor in zip(stored, strings, strict=True)
-    ]
+    heads = [_unwrapped(data)[:64] for data in stored]
     for is_base64 in (False, True):
         starts = [(from_base64(head) or b"") if is_base64 else head for head in heads]
-        if 4 * sum(map(codec.is_image, starts)) >= len(samples):
+        if sum(map(codec.is_image, starts)) >= len(samples) / 4:
             return Guessed(Schema(key, is_base64=is_base64))
     return None
+
+
+def _unwrapped(data: bytes) -> bytes:
+    """Return the first string of a serialized tensor of strings, and any other bytes as they are."""
+    tensor = parse_tensor(data)
+    return tensor.flat[0] if tensor is not None and tensor.dtype == object and tensor.size else data
 
 
 def _as_tensor(key: str, samples: list[Features]) -> Guessed | None:
@@ -215,7 +223,8 @@ def _as_bare(key: str, samples: list[Features], hints: Hints) -> Guessed | None:
     if hints.shape:
         shapes = [hints.shape] if np.prod(hints.shape) == count else []
     elif stated:
-        shapes = [stated, (stated[1], stated[0], stated[2])][: len(size_keys)]
+        swapped = stated[1], stated[0], stated[2]
+        shapes = [stated, swapped] if len(size_keys) == 2 else [stated]
     else:
         # Tables are full of short or smooth lists, so a guess needs a name such as `image`, or many values.
         is_named = is_chosen or _words(key) & (_IMAGE_WORDS - {"x"} | {"mask"})
@@ -344,8 +353,8 @@ def _is_text(column: Column) -> bool:
 def _filename_key(columns: dict[str, Column]) -> str | None:
     def score(key: str) -> int:
         has_suffix = all(re.search(rb"\.[A-Za-z]{3,4}$", values[0]) for values in columns[key])
-        signs = (2, _words(key) & _FILE_WORDS), (2, has_suffix), (1, _NAME_KEY.fullmatch(key))
-        return sum(points for points, is_there in signs if is_there)
+        has_file_word = bool(_words(key) & _FILE_WORDS)
+        return 2 * has_file_word + 2 * has_suffix + bool(_NAME_KEY.fullmatch(key))
 
     texts = [
         key
@@ -393,6 +402,7 @@ def _with_label(schema: Schema, columns: dict[str, Column], label_key: str | Non
         return is_list and not (_is_one_hot(columns[key]) and all(sum(values) == 1 for values in columns[key]))
 
     def preference(key: str) -> tuple[int, ...]:
+        """Prefer a name like a label's, then one value to several, a number to a text, and the image's to a box's."""
         return not weight(key), has_several(key), _is_text(columns[key]), -weight(key), "object" in key, "coarse" in key
 
     ranked = sorted(filter(can_be_label, columns), key=preference)
