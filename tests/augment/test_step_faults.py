@@ -32,6 +32,44 @@ def test_bytes_that_wrap_around():
     assert said(SIZED, brightened(lambda values: values.clip(0, 255))) == "Nothing found."
 
 
+def add_noise(image, generator):
+    return 255 * image + generator.normal(0, 20, image.shape)
+
+
+def brighten_and_flip(image, generator):
+    return np.flip(255 * image * generator.uniform(0.7, 1.5), generator.integers(2))
+
+
+@pytest.mark.parametrize("change", [add_noise, brighten_and_flip])
+def test_bytes_that_wrap_around_in_a_function_with_its_own_generator(change):
+    generator = np.random.default_rng(0)
+    wrapping = aug.Apply(lambda image: change(image, generator).astype(int) % 256 / 255)
+    clipping = aug.Apply(lambda image: change(image, generator).clip(0, 255) / 255)
+    assert said(aug.Resize(64), aug.AutoContrast(), wrapping).startswith("wraps-around: <lambda> (step 3)")
+    assert "wraps-around" not in said(aug.Resize(64), aug.AutoContrast(), clipping)
+
+
+def noisy_hole(image, generator):
+    top, left = generator.integers(12, size=2)
+    image[top : top + 12, left : left + 16] = 0
+    return image + generator.normal(0, 0.02, image.shape)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        noisy_hole,
+        lambda image, generator: np.where(image > generator.uniform(0.9, 1), 1 - image, image),
+        lambda image, generator: np.roll(image, generator.integers(32), 1),
+        lambda image, generator: np.where(generator.random(image.shape) < 0.1, image < 0.5, image),
+    ],
+    ids=["hole", "solarize", "roll", "salt and pepper"],
+)
+def test_other_leaps_of_a_function_with_its_own_generator_are_no_wrapping(change):
+    generator = np.random.default_rng(0)
+    assert "wraps-around" not in said(SIZED, aug.AutoContrast(), aug.Apply(lambda image: change(image, generator)))
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -76,6 +114,12 @@ def test_preprocessing_that_evaluation_lacks():
     assert said(*steps, evaluation=[SIZED]).startswith("missing-in-evaluation: Clahe (step 2)")
     assert said(*steps, evaluation=[SIZED, aug.Clahe(2.1)]) == said(*steps) == "Nothing found."
     assert said(SIZED, aug.Gamma(1.5, 2)).startswith("missing-in-evaluation: Gamma")
+
+
+@pytest.mark.parametrize("step", [aug.Solarize(), aug.Blur(10), aug.Posterize(1, 8), aug.Gamma(1, 10)])
+def test_a_step_whose_mildest_setting_changes_nothing_is_not_missing_in_evaluation(step):
+    speckled = np.where(PHOTOS > 128, 255, PHOTOS)
+    assert "missing-in-evaluation" not in said(SIZED, step, images=speckled)
 
 
 def test_a_change_of_values_does_not_seem_to_move_pixels():

@@ -194,6 +194,33 @@ def test_floats_are_refused_since_their_range_is_unknown(call):
         eval(call, functions_of(wb.Recipe([aug.Clip()])), {"image": tf.image.resize(IMAGES[0], (4, 4))})
 
 
+COLOR_STEPS = aug.Saturation, aug.Hue, aug.Greyscale, aug.JpegQuality, aug.Normalize, aug.Clahe
+
+
+@pytest.mark.parametrize("kind", [kind for kind in BUILT_IN.values() if kind not in (aug.OneOf, aug.MixUp, aug.CutMix)])
+def test_four_channels_are_kept_or_clearly_refused(kind):
+    recipe = wb.Recipe([kind(p=1)])
+    augment = functions_of(recipe)["augment"]
+    rgba = np.dstack([IMAGES[0], IMAGES[0][..., 0]])
+    if kind in (aug.RandAugment, aug.TrivialAugment):  # in a graph, all their operations are traced
+        augment = tf.function(augment)
+    elif kind in COLOR_STEPS:
+        with pytest.raises(wb.WorkbenchError, match="takes 1 or 3 channels"):
+            recipe(rgba)
+    else:
+        assert augment(tf.constant(rgba), (0, 0)).shape[2] == recipe(rgba).shape[2] == 4
+        return
+    with pytest.raises(tf.errors.InvalidArgumentError, match="takes 1 or 3 channels"):
+        augment(tf.constant(rgba), (0, 0))
+
+
+def test_four_channels_are_refused_where_only_decoding_shows_them():
+    augment = functions_of(wb.Recipe.strong(8))["augment"]
+    files = tf.data.Dataset.from_tensors(tf.io.encode_png(np.zeros((9, 9, 4), np.uint8)))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="takes 1 or 3 channels"):
+        next(iter(files.map(lambda png: augment(tf.io.decode_png(png), (0, 0)))))
+
+
 @dataclass(frozen=True)
 class Gamma(aug.Gamma):
     def apply(self, image, params):

@@ -109,7 +109,7 @@ def test_a_clicked_tile_is_shown_large_and_follows_the_sliders(small):
     panel = use(wb.AugmentPanel(small, wb.Recipe([RESIZE, aug.Rotate(10)])), row("Rotate"), select(2, large=True))
     for degrees in (10, 90):
         large = grid_of(use(panel, ("Degrees", degrees))).large["html"]
-        assert f"degrees {panel.shown.params[2][1]['degrees']:.4g}" in large
+        assert f"degrees {panel.shown.params[2][1]['degrees']:.3g}" in large
     assert panel.shown.filenames[2] in large
     assert large.count("<img") == 2
 

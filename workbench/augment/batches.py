@@ -6,7 +6,7 @@ import operator
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from multiprocessing.context import get_spawning_popen
 from typing import TYPE_CHECKING, Any
@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from workbench import backend
 from workbench.augment.chain import Key, fresh_seed
-from workbench.augment.lint import evaluation_recipe
 from workbench.augment.loader import Batch, Batches, Loader
+from workbench.augment.range_mismatch import evaluation_recipe
 from workbench.augment.recipe import Recipe, as_recipe
 from workbench.data import subsets
 from workbench.errors import check_flags, check_number, check_seed
@@ -69,7 +69,7 @@ def train_batches(
     check_flags(with_filenames=with_filenames)
     data = subsets.for_training(open_dataset(records), split)
     batches = Batches(data, recipe, batch_size=batch_size, seed=seed)
-    return _for_users(batches, with_filenames, count(epoch).__next__)
+    return _with_labels(batches, with_filenames, partial(next, count(epoch)))
 
 
 def eval_batches(
@@ -105,7 +105,7 @@ def eval_batches(
     fixed = evaluation_recipe(recipe, data, loader)
     mixes = recipe._chain.mixes
     batches = Batches(data, fixed, batch_size=batch_size, seed=None, loader=loader, as_probabilities=mixes)
-    return _for_users(batches, with_filenames)
+    return _with_labels(batches, with_filenames)
 
 
 def filenames_of(batches: Batches, batch: Batch) -> NDArray[np.object_]:
@@ -113,7 +113,7 @@ def filenames_of(batches: Batches, batch: Batch) -> NDArray[np.object_]:
     return np.array([(names[index] or "").encode() for index in batch.indices.tolist()], object)
 
 
-def _for_users(batches: Batches, with_filenames: bool, next_epoch: Callable[[], int] = int) -> "TfDataset":
+def _with_labels(batches: Batches, with_filenames: bool, next_epoch: Callable[[], int] = lambda: 0) -> "TfDataset":
     def columns(batch: Batch) -> list[NDArray]:
         return [batch.labels, filenames_of(batches, batch)] if with_filenames else [batch.labels]
 
@@ -123,13 +123,14 @@ def _for_users(batches: Batches, with_filenames: bool, next_epoch: Callable[[], 
 
 
 def as_tf_data(
-    batches: Batches, columns: Callable[[Batch], Sequence[NDArray]], next_epoch: Callable[[], int] = int
+    batches: Batches, columns: Callable[[Batch], Sequence[NDArray]], next_epoch: Callable[[], int] = lambda: 0
 ) -> "TfDataset":
     """Wrap batches in a dataset of their images and further `columns`. `next_epoch` is asked as each pass begins.
 
     Only step numbers flow through tf.data until its last map.
     """
     tf = backend.tf
+    # A batch of no examples shows the columns' types and shapes.
     empty = columns(Batch(np.zeros(0, np.float32), batches.no_labels(0), np.zeros(0, np.int64), {}))
     dtypes = [tf.float32, *(tf.as_dtype(column.dtype) for column in empty)]
     shapes = [(None, *batches.shape), *((None, *column.shape[1:]) for column in empty)]
@@ -144,14 +145,15 @@ def as_tf_data(
             return [batch.images, *columns(batch)]
 
     def tensors(epoch: Any, step: Any) -> tuple[Any, ...]:
-        return tuple(map(tf.ensure_shape, tf.numpy_function(arrays, [epoch, step], dtypes), shapes))
+        unshaped = tf.numpy_function(arrays, [epoch, step], dtypes)
+        return tuple(map(tf.ensure_shape, unshaped, shapes))
 
     with tf.device("/CPU:0"):
         steps = tf.data.Dataset.range(1).flat_map(one_pass)
         loaded = steps.map(tensors, num_parallel_calls=batches.threads, deterministic=True)
         options = tf.data.Options()
         options.threading.private_threadpool_size = batches.threads  # so that the model keeps its threads
-        # There is nothing to tune, and the end of a pass may wait for the tuner's sleep, as long as the pass took.
+        # There is nothing to tune. The tuner sleeps between its rounds, and the end of a pass would wait for it.
         options.autotune.enabled = False
         return loaded.apply(tf.data.experimental.assert_cardinality(batches.steps)).prefetch(2).with_options(options)
 
@@ -161,7 +163,8 @@ class _ExitGuard:
 
     def __init__(self) -> None:
         self._running: list[None] = []  # an item for each call, since appending needs no lock
-        self._is_closed = self._was_called = False
+        self._is_closed = False
+        self._was_called = False
 
     @contextmanager
     def call(self) -> Iterator[None]:
@@ -262,8 +265,9 @@ class Augmented:
         seed = (self._seed or 0) if self._is_repeatable else fresh_seed()
         chain = self._recipe._chain
         result = self._loader.run(chain, Key(seed, self.epoch, index))
-        image = np.array(np.moveaxis(result.image, 2, 0) if self._channels_first else result.image, order="C")
-        return image, self._loader.probabilities(index, result) if chain.mixes else self._loader.label(index)
+        image = np.moveaxis(result.image, 2, 0) if self._channels_first else result.image
+        label = self._loader.probabilities(index, result) if chain.mixes else self._loader.label(index)
+        return np.array(image, order="C"), label
 
     def __repr__(self) -> str:
         """Describe the data and all settings, since Grain compares this text when it restores a checkpoint."""
@@ -271,9 +275,11 @@ class Augmented:
         return f"wb.Augmented({self._data._origin!r}, {self._recipe!r}, {options})"
 
     def __getstate__(self) -> dict[str, Any]:
-        # Only a worker that is being started can be handed shared memory. Any other copy counts its own epochs.
         state = {name: value for name, value in vars(self).items() if name != "_loader"}
-        return state if get_spawning_popen() else state | {"_epoch": self._epoch.value}
+        # Only a worker that is being started can be handed shared memory. Any other copy counts its own epochs.
+        if not get_spawning_popen():
+            state["_epoch"] = self._epoch.value
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -11,12 +11,15 @@ from typing import NamedTuple, Protocol
 import xxhash
 from numpy.typing import NDArray
 
-from workbench.augment import trial
 from workbench.augment.annotations import Targets
 from workbench.augment.steps.apply import Apply
 from workbench.augment.steps.choice import Composite
 from workbench.augment.steps.mixing import Mix
 from workbench.augment.steps.step import GeometricStep, Params, Step, enabled_steps, fraction
+from workbench.augment.traits import (
+    noise,
+    seeded_if_needed,
+)
 from workbench.errors import WorkbenchError
 from workbench.image.canvas import Canvas
 from workbench.image.pixels import Image, Shape
@@ -69,7 +72,7 @@ class Partner(NamedTuple):
 
 
 class Examples(Protocol):
-    """What a few steps need to know of the dataset."""
+    """The dataset, as far as a few steps need it. A `Loader` is one."""
 
     def label(self, index: int) -> int: ...
 
@@ -78,18 +81,26 @@ class Examples(Protocol):
     def partner(self, chain: "Chain", key: Key, fraction: float) -> Partner: ...
 
 
+class _Link(NamedTuple):
+    """A step in a chain, with all that can be worked out before the first image."""
+
+    step: Step
+    name: bytes  # its name and occurrence, so that its parameters stay while other steps come and go
+    threshold: float  # it is applied if a random number of 64 bits is below this
+    is_simple: bool  # it has no parts, and needs neither the dataset nor the global generators
+
+
 class Chain:
     def __init__(self, steps: Iterable[Step]) -> None:
         self.steps = tuple(steps)
         self.mixes = any(isinstance(step, Mix) for step in enabled_steps(self.steps))
-        # A step is seeded by name and occurrence, so that its parameters stay while other steps come and go.
         occurrences: Counter[str] = Counter()
         self._links = []
         for step in self.steps:
             name = step_name(step)
             threshold = step.p * 2.0**64 if step.enabled else 0
             is_simple = step.is_random is not None and not isinstance(step, Composite | Mix)
-            self._links.append((step, f"{name}/{occurrences[name]}".encode(), threshold, is_simple))
+            self._links.append(_Link(step, f"{name}/{occurrences[name]}".encode(), threshold, is_simple))
             occurrences[name] += 1
 
     def run(
@@ -103,23 +114,23 @@ class Chain:
     ) -> Result:
         """Run the steps on an image of `shape`. With no `examples`, nothing is mixed in.
 
-        The result is written into `out` if it has that shape. All the Python here holds the GIL, so simple steps,
-        which need no guard and no dataset, take a short path.
+        The result is written into `out` if it has that shape. All the Python here holds the GIL, so simple steps take
+        a short path.
         """
         prefix = b"%d/%d/%d/" % key
         canvas = Canvas(reduced, shape)
         applied: list[Applied] = []
-        for step, name, threshold, is_simple in self._links:
+        for position, (step, name, threshold, is_simple) in enumerate(self._links):
             # One hash gives two numbers: one decides whether the step is applied, and the other seeds its parameters.
             gate, seed = divmod(xxhash.xxh3_128_intdigest(prefix + name), 1 << 64)
-            if forced and len(applied) in forced:
-                params = copy.deepcopy(forced[len(applied)])
+            if forced and position in forced:
+                params = copy.deepcopy(forced[position])
             elif gate >= threshold:
                 params = None
             elif is_simple:
                 params = step.draw(seed >> 1, canvas.shape)
             else:
-                with trial.guarded(step, canvas.shape, seed):
+                with seeded_if_needed(step, canvas.shape, seed):
                     params = step.draw(seed >> 1, canvas.shape)
             applied.append(Applied(step, params, canvas.shape))
             if params is None:
@@ -130,17 +141,13 @@ class Chain:
                 self._paint_parts(canvas, applied, gate, key, examples)
         return Result(canvas.floats(out), applied)
 
-    def on_array(self, image: NDArray, key: Key) -> Result:
-        return self.run(partial(reduce, image), image.shape, key)
+    def on_array(self, image: NDArray, key: Key, forced: Forced | None = None) -> Result:
+        return self.run(partial(reduce, image), image.shape, key, forced)
 
     def output_shape(self, channels: int) -> Shape:
         """Return the one shape that comes out, whatever goes in and is sampled."""
-        samples = 8 if any(step._may_transpose for step in self.steps) else 1
-        shapes = {
-            self.on_array(trial.noise((*size, channels)), Key(example=example)).image.shape
-            for example in range(samples)
-            for size in ((24, 40), (48, 32))
-        }
+        images = [noise((24, 40, channels)), noise((48, 32, channels))] * 4
+        shapes = {self.on_array(image, Key(example=index)).image.shape for index, image in enumerate(images)}
         if len(shapes) > 1:
             raise WorkbenchError(
                 "The recipe does not fix its output size, so its images cannot be batched. "
@@ -159,10 +166,11 @@ class Chain:
                 if part._adapter.wants_label:
                     params["label"] = examples.label(key.example)
             if not isinstance(part, Mix):
-                with trial.guarded(part, canvas.shape, seed):
+                with seeded_if_needed(part, canvas.shape, seed):
                     part._paint(canvas, params)
             elif examples is not None:
-                partner = examples.partner(Chain(self.steps[: len(applied) - 1]), key, fraction(seed))
+                earlier_steps = Chain(self.steps[: len(applied) - 1])
+                partner = examples.partner(earlier_steps, key, fraction(seed))
                 if partner.result.image.shape != canvas.shape:
                     raise WorkbenchError(
                         f"{part!r} needs images of one size. Move it after the step that sets their size."

@@ -1,42 +1,41 @@
-"""`lint`: run a recipe on the user's own images, and say where it does not do what it seems to.
-
-Training and evaluation batches run one of its checks too, `range_mismatch`, and refuse a recipe that fails it.
-"""
+"""`lint`: run a recipe on the user's own images, and say where it does not do what it seems to."""
 
 import math
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from workbench._util import files
 from workbench._util.progress import Watcher, stage
-from workbench.augment import step_faults, trial
-from workbench.augment.chain import Applied, Chain, Forced, Key, Result, step_name
+from workbench.augment import step_faults
+from workbench.augment.chain import Applied, Forced, Key, Result, step_name
 from workbench.augment.libraries import pipeline_lint
 from workbench.augment.libraries.adapters import python_function
 from workbench.augment.libraries.imported import Imported
 from workbench.augment.loader import Loader, epoch_order
-from workbench.augment.recipe import Recipe, as_recipe, evaluation_mismatch, unchecked_evaluation
+from workbench.augment.range_mismatch import range_mismatch
+from workbench.augment.recipe import Recipe, as_recipe, unchecked_evaluation
 from workbench.augment.steps.apply import Apply
-from workbench.augment.steps.choice import Policy
 from workbench.augment.steps.color import Clip, Cutout, Standardize
 from workbench.augment.steps.geometry import CenterCrop, RandomCrop, RandomResizedCrop, Shift, Zoom
 from workbench.augment.steps.mixing import CutMix, Mix
 from workbench.augment.steps.step import GeometricStep, Step, enabled_steps, varies
+from workbench.augment.traits import (
+    differ,
+    run_steps,
+)
 from workbench.data.dataset import Dataset
 from workbench.data.example import tied
 from workbench.data.subsets import training_part
-from workbench.errors import CorruptImage, WorkbenchError, check_number, check_seed, warn
+from workbench.errors import WorkbenchError, check_number, check_seed, warn
 from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.image import deep
 from workbench.image.pixels import Image, Shape, brightest, with_channels
-from workbench.image.warp import combined, reduce
+from workbench.image.warp import combined
 from workbench.viz.findings import Finding, Findings
 
 _COUNT = 48  # images
@@ -47,7 +46,6 @@ _FLATTENED = 0.25  # an image left with this share of its contrast is washed out
 _SATURATED = 0.5  # and so is one with this share of its values newly stuck at 0 or 1
 _OFTEN = 0.1  # of the images, or of the boxes
 _ZOOM_GAP = 1.25  # times
-_RANGE_GAP = 0.45  # of the narrower range: 0 to 1 against -0.5 to 0.5 is 0.5
 _VISIBLE = 0.03  # a pixel that is brighter than this can be told from black
 _CRUSHED = 0.2  # the share of an image that was visible and is now black
 _OFTEN_CRUSHED = 1 / 9  # of the images. Brightness() crushes 3% of flower photos, and 18% of photos of candled eggs
@@ -98,80 +96,57 @@ def lint(
     data, notes = training_part(open_dataset(records))  # type: ignore[arg-type]
     for note in notes:
         warn(note)
-    found = findings(data, Loader(data), recipe, count=count or _COUNT, seed=seed)
-    return Findings(replace(finding, records=tied(data._catalog, finding.records)) for finding in found)
+    untied = findings(data, Loader(data), recipe, count=count or _COUNT, seed=seed)
+    return Findings(replace(finding, records=tied(data._catalog, finding.records)) for finding in untied)
 
 
 def findings(
     data: Dataset, loader: Loader, recipe: Recipe, *, count: int = _COUNT, seed: int = 0, progress: Watcher = False
 ) -> Iterator[Finding]:
+    """Run all checks of a recipe on `count` random examples."""
     indices = data.indices[epoch_order(len(data), seed, 0)[:count]].tolist()
     epochs = math.ceil(min(count, _FEW) / len(indices))
     keys = [Key(seed, epoch, index) for epoch in range(epochs) for index in indices]
-    # Standardizing hides a washed-out image's numbers, but does not bring its detail back.
-    unscaled = recipe[: _first_rescaling(recipe.steps)]
+    linter = _Linter(loader, recipe)
     with stage(progress, "Checking the recipe", len(keys)) as advance:
-        linter = _Linter(loader, recipe, unscaled, {})
         for key in keys:
-            linter.results[key] = linter.run(unscaled, key)
+            linter.results[key] = linter.run(linter.unscaled, key)
             advance()
         mismatch = range_mismatch(recipe, data, loader)
-        # The symptoms of these faults are left out, since their advice would mislead.
-        causes = linter.wrong_range() or linter.wraps_around()
-        yield from causes
-        for check in (
-            linter.no_effect,
-            linter.frozen_random,
-            *(() if causes else (linter.out_of_range, linter.lost_detail)),
-            *(() if causes or mismatch else (linter.missing_in_evaluation,)),
-            linter.crop_too_large,
-            linter.zoom_mismatch,
-            linter.crop_cannot_move,
-            linter.no_fixed_size,
-            linter.label_share,
-            linter.boxes_cut,
-            linter.boxes_not_moved,
-        ):
+        root_cause = linter.wrong_range() or linter.wraps_around()
+        checks: list[Callable[[], Iterator[Finding]]] = [linter.no_effect, linter.frozen_random]
+        if root_cause:  # its symptoms are left out, since their advice would mislead
+            yield root_cause
+        else:
+            checks += [linter.out_of_range, linter.lost_detail]
+            if not mismatch:
+                checks.append(linter.missing_in_evaluation)
+        checks += [linter.crop_too_large, linter.zoom_mismatch, linter.crop_cannot_move, linter.no_fixed_size]
+        checks += [linter.label_share, linter.boxes_cut, linter.boxes_not_moved]
+        for check in checks:
             advance(0)  # which lets a panel cancel the job
             yield from check()
         if mismatch:
             yield Finding("range-mismatch", mismatch)
 
 
-def costs(loader: Loader, recipe: Recipe, indices: list[int], progress: Watcher) -> list[float | None]:
-    """Return the milliseconds that each step takes by itself when it is applied, or None if it is switched off."""
-
-    def seconds(position: int, index: int) -> float:
-        start = time.perf_counter()
-        image = loader.run(Chain(recipe[:position]), Key(example=index)).image
-        step = recipe[position]
-        parts = step._parts(step.draw(index, image.shape))
-        if not any(isinstance(part, Mix) for part, _ in parts):  # or the time for its partner counts too
-            start = time.perf_counter()
-        for part, params in parts:
-            if isinstance(part, Mix):
-                part._mix(image, image, params)
-            else:
-                part.apply(image, params)
-        return time.perf_counter() - start
-
-    medians: list[Any] = []
-    with stage(progress, "Timing the steps", len(recipe)) as advance:
-        for position, step in enumerate(recipe):
-            medians.append(1000 * np.median([seconds(position, index) for index in indices]) if step.enabled else None)
-            advance()
-    return medians
-
-
-@dataclass
 class _Linter:
-    """The checks. Most are named for the kind of finding that they yield."""
+    """The checks. Most are named for the kind of finding that they yield. A step is known by its position."""
 
-    loader: Loader
-    recipe: Recipe
-    unscaled: Recipe  # the steps ahead of the first that rescales
-    results: dict[Key, Result]  # of those steps
-    _inputs: dict[int, list[Image]] = field(default_factory=dict)  # by position
+    def __init__(self, loader: Loader, recipe: Recipe) -> None:
+        self.loader = loader
+        self.recipe = recipe
+        # Values are judged before any rescaling. Standardizing hides a washed-out image, but brings no detail back.
+        self.unscaled = Recipe(takewhile(lambda step: not (step.enabled and step.rescales), recipe))
+        self.rescales = len(self.unscaled) < len(recipe)
+        self.results: dict[Key, Result] = {}  # of the unscaled steps
+        self._inputs: dict[int, list[Image]] = {}
+        # These may change values, and can be tried on one image.
+        self._value_steps = {
+            position: step
+            for position, step in enumerate(recipe)
+            if step.enabled and step.p and not isinstance(step, GeometricStep) and not _has([step], Mix)
+        }
 
     def run(self, recipe: Recipe, key: Key, forced: Forced | None = None) -> Result:
         return self.loader.run(recipe._chain, key, forced)
@@ -180,33 +155,33 @@ class _Linter:
         """Return a few of the images that a step gets. Past the last step, they are the recipe's output."""
         if position not in self._inputs:
             keys = list(self.results)[:_FEW]
-            if all(isinstance(step, GeometricStep) for step in self.recipe[:position]):
-                self._inputs[position] = [self.run(self.recipe[:position], key).image for key in keys]
-            else:
-                chain = self.recipe[position - 1 : position]._chain
-                results = map(chain.on_array, self.inputs(position - 1), keys)
-                self._inputs[position] = [result.image for result in results]
+            earlier = self.recipe[:position]
+            if all(isinstance(step, GeometricStep) for step in earlier):
+                results = [self.run(earlier, key) for key in keys]
+            else:  # another library's steps are slow, so each runs once, on the outputs of the one before
+                results = list(map(earlier[-1:]._chain.on_array, self.inputs(position - 1), keys))
+            self._inputs[position] = [result.image for result in results]
         return self._inputs[position]
 
-    def wrong_range(self) -> list[Finding]:
-        for position, step in self._value_steps():
+    def wrong_range(self) -> Finding | None:
+        for position, step in self._value_steps.items():
             before = self.inputs(position)
             after = step_faults.outputs(step, before)
             fault = step_faults.unsuited_range(step, before, after, is_rescaled=position > len(self.unscaled))
             if fault:
                 kind = "washed-out" if step_faults.clips(before, after) else "out-of-range"
-                return [Finding(kind, f"{self._title(position)} {fault}")]
+                return Finding(kind, f"{self._title(position)} {fault}")
             if step_faults.flattens(before, after) and step_faults.flattens(before, self.inputs(len(self.recipe))):
                 message = (
                     f"{self._title(position)} leaves the images nearly flat, with values from {after[0].min():.3g} to "
                     f"{after[0].max():.3g}. If they are scaled twice, as by / 255 and then preprocess_input or "
                     "Normalize, remove one of the two."
                 )
-                return [Finding("out-of-range", message)]
-        return []
+                return Finding("out-of-range", message)
+        return None
 
-    def wraps_around(self) -> list[Finding]:
-        for position, step in self._value_steps():
+    def wraps_around(self) -> Finding | None:
+        for position, step in self._value_steps.items():
             if not any(part._is_opaque for part in enabled_steps([step])):
                 continue
             wrapped = self._showing(position, partial(step_faults.wraps_around, step))
@@ -215,11 +190,11 @@ class _Linter:
                     f"{self._title(position)} makes values wrap around: values above white become black, or the "
                     "reverse, as when bytes overflow. Compute in floats, and clip to 0 to 255 before casting to uint8."
                 )
-                return [Finding("wraps-around", message, wrapped)]
-        return []
+                return Finding("wraps-around", message, wrapped)
+        return None
 
     def frozen_random(self) -> Iterator[Finding]:
-        for position, step in self._value_steps():
+        for position, step in self._value_steps.items():
             if isinstance(step, Imported) and step._is_frozen_by_tracing():
                 message = (
                     f"{self._title(position)} takes random numbers from Python or NumPy. They vary here. But "
@@ -230,7 +205,7 @@ class _Linter:
 
     def missing_in_evaluation(self) -> Iterator[Finding]:
         fixed = unchecked_evaluation(self.recipe)
-        for position, step in self._value_steps():
+        for position, step in self._value_steps.items():
             if step.p < 1 or step in fixed.steps or not step_faults.changes_all_alike(step, self.inputs(position)):
                 continue
             if self.recipe.evaluation is None or self._is_nearer_without(position, fixed):
@@ -247,12 +222,10 @@ class _Linter:
             if not step.enabled or step.is_certain or _is_safeguard(step):
                 continue
             later = self.recipe[position + 1 :]
-            always = [*self.recipe[:position], replace(step, p=1)]
-            acts = step.p and self._acts(position)
-            if acts and self._changes(Recipe([*always, *later]), position):
-                continue
-            if not acts:
+            if not step.p or not self._acts(position):
                 reason = "with these settings and images it changes nothing. Make its settings stronger, or remove it"
+            elif self._matters(position, later):
+                continue
             elif _has(later, Standardize):
                 reason = "Standardize cancels it. Put a Clip between them, or remove it"
             else:
@@ -262,12 +235,10 @@ class _Linter:
     def out_of_range(self) -> Iterator[Finding]:
         images = {key: result.image for key, result in self.results.items()}
         broken = [key.example for key, image in images.items() if not np.isfinite(image).all()]
-        outside = [
-            key.example for key, image in images.items() if np.mean(abs(image - 0.5) > 0.5 + _INVISIBLE) > _OUTSIDE
-        ]
+        outside = [key.example for key, image in images.items() if _share_outside(image) > _OUTSIDE]
         if broken:
             yield Finding("out-of-range", "The recipe gives NaN or infinite values. Look at it step by step.", broken)
-        elif outside and len(self.unscaled) == len(self.recipe):
+        elif outside and not self.rescales:
             low, high = step_faults.extent(images.values())
             message = (
                 f"Values run from {low:z.2f} to {high:z.2f}, and are outside 0 to 1 in {self._some(outside)}. You "
@@ -275,69 +246,78 @@ class _Linter:
             )
             yield Finding("out-of-range", message, outside)
 
-    def lost_detail(self) -> list[Finding]:
-        return self.washed_out() or self.crushed()
+    def lost_detail(self) -> Iterator[Finding]:
+        finding = self._washed_out() or self._crushed()
+        if finding:
+            yield finding
 
-    def crushed(self) -> list[Finding]:
-        steps = [position for position, step in self._value_steps() if position < len(self.unscaled)]
-        if not steps or min(result.image.min() for result in self.results.values()) < -_INVISIBLE:
-            return []  # nothing is clipped, and so nothing is lost
-        chain = self.unscaled[steps[0] :]._chain
-
-        def is_crushed(key: Key, skipped: int = -1) -> Any:
-            # A white stencil of the visible detail takes the same moves and holes, and so shows where those went.
-            image = self.run(self.recipe[: steps[0]], key).image
-            gray = brightest(image)
-            is_detail = (gray > _VISIBLE) & (gray != np.median(gray))  # a plain background has none to lose
-            stencil = with_channels(is_detail[..., None].astype(np.float32), image.shape[2])
-            after, was_visible = (
-                brightest(chain.run(partial(reduce, version), image.shape, key, {skipped - steps[0]: None}).image)
-                for version in (image, stencil)
-            )
-            return after.shape == was_visible.shape and np.mean((after < _INVISIBLE) & (was_visible > 0.4)) > _CRUSHED
-
-        keys = list(self.results)
-        mostly_black = [key for key in keys if np.mean(self.results[key].image < _INVISIBLE) > _CRUSHED]
-        crushed = list(filter(is_crushed, mostly_black))
-        if len(crushed) > _OFTEN_CRUSHED * len(keys) / 3:  # one epoch is too few to tell
-            keys = [key._replace(epoch=key.epoch + epoch * _FEW) for epoch in range(4) for key in keys]
-            crushed += filter(is_crushed, keys[len(self.results) :])
-        suspects = [position for position in steps if not self.recipe[position].is_certain]
-        if len(crushed) <= _OFTEN_CRUSHED * len(keys) or not suspects:
-            return []
-        culprit = min(suspects, key=lambda position: sum(is_crushed(key, position) for key in crushed[:_FEW]))
-        message = (
-            f"{self._title(culprit)} makes much of the image black, in {len(crushed)} of {len(keys)} tries. These "
-            "images have dark detail: use aug.Exposure or aug.Gamma, which keep it, or make the step weaker."
-        )
-        return [Finding("crushed", message, list(dict.fromkeys(key.example for key in crushed)))]
-
-    def washed_out(self) -> list[Finding]:
-        no_color_steps = {position: None for position, step in enumerate(self.unscaled) if not _shapes_the_image(step)}
+    def _washed_out(self) -> Finding | None:
+        color_steps = [position for position, step in enumerate(self.unscaled) if not _shapes_the_image(step)]
         # Values out of range lose nothing if they are rescaled unclipped.
-        is_clipped = len(self.unscaled) == len(self.recipe) or _has(self.unscaled, Clip)
+        is_clipped = not self.rescales or _has(self.unscaled, Clip)
         washed = []
         for key, result in self.results.items():
-            before = self.run(self.unscaled, key, no_color_steps).image[::2, ::2]
+            before = self.run(self.unscaled, key, dict.fromkeys(color_steps)).image[::2, ::2]
             after = result.image[::2, ::2]
             newly_stuck = np.mean((after <= 0) | (after >= 1)) - np.mean((before <= 0.1) | (before >= 0.9))
             if (is_clipped and newly_stuck > _SATURATED) or _contrast(after) < _FLATTENED * _contrast(before):
                 washed.append(key.example)
-        if len(washed) >= _OFTEN * len(self.results):
-            message = (
-                f"{self._some(washed)} lose most of their contrast, or become mostly black and white. Use less "
-                "brightness, contrast or blur."
-            )
-            return [Finding("washed-out", message, washed)]
-        return []
+        if len(washed) < _OFTEN * len(self.results):
+            return None
+        message = (
+            f"{self._some(washed)} lose most of their contrast, or become mostly black and white. Use less "
+            "brightness, contrast or blur."
+        )
+        return Finding("washed-out", message, washed)
+
+    def _crushed(self) -> Finding | None:
+        suspects = [
+            position
+            for position, step in self._value_steps.items()
+            if position < len(self.unscaled) and not step.is_certain
+        ]
+        is_unclipped = any(result.image.min() < -_INVISIBLE for result in self.results.values())
+        if is_unclipped or not suspects:
+            return None
+        keys = list(self.results)
+        mostly_black = [key for key in keys if np.mean(self.results[key].image < _INVISIBLE) > _CRUSHED]
+        crushed = list(filter(self._is_crushed, mostly_black))
+        if len(crushed) > _OFTEN_CRUSHED * len(keys) / 3:  # one epoch is too few to tell, so try three more
+            more_keys = [key._replace(epoch=key.epoch + number * _FEW) for number in (1, 2, 3) for key in keys]
+            crushed += filter(self._is_crushed, more_keys)
+            keys += more_keys
+        if len(crushed) <= _OFTEN_CRUSHED * len(keys):
+            return None
+
+        def still_crushed_without(position: int) -> int:
+            return sum(self._is_crushed(key, skipped=position) for key in crushed[:_FEW])
+
+        culprit = min(suspects, key=still_crushed_without)
+        message = (
+            f"{self._title(culprit)} makes much of the image black, in {len(crushed)} of {len(keys)} tries. These "
+            "images have dark detail: use aug.Exposure or aug.Gamma, which keep it, or make the step weaker."
+        )
+        return Finding("crushed", message, list(dict.fromkeys(key.example for key in crushed)))
+
+    def _is_crushed(self, key: Key, skipped: int | None = None) -> bool:
+        """Tell whether much of an image's visible detail becomes black, with one step `skipped` or with all."""
+        start = min(self._value_steps)
+        chain = self.unscaled[start:]._chain
+        forced = None if skipped is None else {skipped - start: None}
+        image = self.run(self.recipe[:start], key).image
+        gray = brightest(image)
+        is_detail = (gray > _VISIBLE) & (gray != np.median(gray))  # a plain background has none to lose
+        # A white stencil of the detail gets the same moves and holes, and so shows where the detail went.
+        stencil = with_channels(is_detail[..., None].astype(np.float32), image.shape[2])
+        is_black = brightest(chain.on_array(image, key, forced).image) < _INVISIBLE
+        was_detail = brightest(chain.on_array(stencil, key, forced).image) > 0.4
+        return is_black.shape == was_detail.shape and bool(np.mean(is_black & was_detail) > _CRUSHED)
 
     def crop_too_large(self) -> Iterator[Finding]:
         for position, step in enumerate(self.unscaled):
             if not (step.enabled and isinstance(step, CenterCrop)):
                 continue
-            small = [
-                key.example for key in self.results if step._crop_size(self._input_shape(position, key)) != step.sides
-            ]
+            small = [key.example for key in self.results if not step._fits(self._input_shape(position, key))]
             if small:
                 message = (
                     f"{self._title(position)} is larger than {self._some(small)}, which are enlarged first. Use a "
@@ -351,7 +331,9 @@ class _Linter:
         fixed = unchecked_evaluation(self.recipe)
         zooms = {}  # as logarithms
         for key in self.results:
-            zooms[key] = np.log(_scale(self.run(self.recipe, key).applied) / _scale(self.run(fixed, key).applied))
+            in_training = _scale(self.run(self.recipe, key).applied)
+            in_evaluation = _scale(self.run(fixed, key).applied)
+            zooms[key] = np.log(in_training / in_evaluation)
         typical = np.exp(np.mean(list(zooms.values())))
         if not 1 / _ZOOM_GAP <= typical <= _ZOOM_GAP:
             how = f"{typical:.1f} times larger" if typical > 1 else f"{1 / typical:.1f} times smaller"
@@ -416,9 +398,11 @@ class _Linter:
         schema = self.loader.catalog.schema
         if not (schema.box_keys or schema.mask_key):
             return
-        for position, step in self._value_steps():
+        for position, step in self._value_steps.items():
             for part in enabled_steps([step]):
-                moved = [] if part._tells_moves else self._showing(position, partial(step_faults.moves_pixels, part))
+                if part._tells_moves:
+                    continue
+                moved = self._showing(position, partial(step_faults.moves_pixels, part))
                 if len(moved) > 1:
                     message = (
                         f"{self._title(position)} seems to move the pixels, but the boxes and masks do not move. Use "
@@ -435,45 +419,41 @@ class _Linter:
             if has_fault(image, seed) or has_fault(image, seed + _FEW)
         ]
 
-    def _value_steps(self) -> list[tuple[int, Step]]:
-        """List the steps that may change values and can be tried on one image, with their positions."""
-        return [
-            (position, step)
-            for position, step in enumerate(self.recipe)
-            if step.enabled and step.p and not isinstance(step, GeometricStep) and not _has([step], Mix)
-        ]
-
     def _is_stuck(self, position: int, key: Key) -> bool:
+        """Tell whether a random crop takes the same part of an example with every seed."""
         step = self.recipe[position]
         if isinstance(step, RandomCrop):  # one that is larger than its input has a finding of its own
             return step.sides == self._input_shape(position, key)[:2]
         image = self.run(self.recipe[:position], key).image
-        first = trial.run([step], image)
-        return all(np.array_equal(trial.run([step], image, seed), first) for seed in range(1, 6))
+        first = run_steps([step], image)
+        return all(np.array_equal(run_steps([step], image, seed), first) for seed in range(1, 6))
 
     def _is_nearer_without(self, position: int, fixed: Recipe) -> bool:
-        """Tell whether the given evaluation is more like the derived one without this step than with it."""
-        ahead, behind = (unchecked_evaluation(part) for part in (self.recipe[:position], self.recipe[position + 1 :]))
+        """Tell whether the user's steps for evaluation give more nearly the contrast without this step than with it."""
+        ahead = unchecked_evaluation(self.recipe[:position])
+        behind = unchecked_evaluation(self.recipe[position + 1 :])
         key = next(iter(self.results))
-        given = self.run(fixed, key).image.std()
+        in_evaluation = self.run(fixed, key).image.std()
         with_step = self.run(Recipe([*ahead, self.recipe[position], *behind]), key).image.std()
-        return abs(self.run(Recipe([*ahead, *behind]), key).image.std() - given) < abs(with_step - given)
+        without_step = self.run(Recipe([*ahead, *behind]), key).image.std()
+        return abs(without_step - in_evaluation) < abs(with_step - in_evaluation)
 
     def _acts(self, position: int) -> bool:
         """Tell whether a step by itself changes any of a few images, by more than passing through bytes does."""
         step = self.recipe[position]
         if not isinstance(step, Apply):
-            return self._changes(Recipe([*self.recipe[:position], replace(step, p=1)]), position)
-        # A function may change only a few images.
+            return self._matters(position, ())
+        # A function may change only a few images, so it gets more tries.
         return any(
-            _differ(trial.run([step], image, seed), image, step_faults.ROUNDING)
+            differ(run_steps([step], image, seed), image, step_faults.ROUNDING)
             for seed, image in enumerate(self.inputs(position) * 4)
         )
 
-    def _changes(self, recipe: Recipe, position: int) -> bool:
-        """Tell whether skipping a step changes any of a few images."""
+    def _matters(self, position: int, later: Iterable[Step]) -> bool:
+        """Tell whether it changes any of a few images to apply or to skip a step, when the `later` ones follow it."""
+        recipe = Recipe([*self.recipe[:position], replace(self.recipe[position], p=1), *later])
         return any(
-            _differ(self.run(recipe, key).image, self.run(recipe, key, {position: None}).image, _INVISIBLE)
+            differ(self.run(recipe, key).image, self.run(recipe, key, {position: None}).image, _INVISIBLE)
             for key in list(self.results)[:_FEW]
         )
 
@@ -491,12 +471,8 @@ def _has(steps: Iterable[Step], kind: Any) -> bool:
     return any(isinstance(step, kind) for step in enabled_steps(steps))
 
 
-def _differ(first: Image, second: Image, tolerance: float) -> bool:
-    return first.shape != second.shape or not np.abs(first - second).max() < tolerance
-
-
-def _first_rescaling(steps: Sequence[Step]) -> int:
-    return next((position for position, step in enumerate(steps) if step.enabled and step.rescales), len(steps))
+def _share_outside(image: Image) -> float:
+    return float(np.mean((image < -_INVISIBLE) | (image > 1 + _INVISIBLE)))
 
 
 def _is_kept_import(step: Step) -> bool:
@@ -512,10 +488,12 @@ def _crops_at_random(step: Step) -> bool:
 
 
 def _is_safeguard(step: Step) -> bool:
+    """Tell whether this is another library's fixed step that would change an image of another size, range or type."""
     return isinstance(step, Imported) and _is_kept_import(step) and not step_faults.is_idle(step)
 
 
 def _shapes_the_image(step: Step) -> bool:
+    """Tell whether a step decides what is where in the image, and not how bright or colorful it is."""
     return (_is_kept_import(step) and step._tells_moves) or _has([step], GeometricStep | Cutout | Mix)
 
 
@@ -533,67 +511,3 @@ def _scale(applied: list[Applied]) -> float:
     ]
     a, b, _, d, e, _ = combined(moves)
     return math.sqrt(abs(a * e - b * d))
-
-
-def evaluation_recipe(recipe: Recipe, data: Dataset, loader: Loader) -> Recipe:
-    """Return the recipe for evaluation, or refuse if a model would get different images there than in training."""
-    mismatch = range_mismatch(recipe, data, loader)
-    if mismatch:
-        raise WorkbenchError(mismatch)
-    return unchecked_evaluation(recipe)
-
-
-def range_mismatch(recipe: Recipe, data: Dataset, loader: Loader) -> str | None:
-    """Say how training and evaluation differ on this dataset, if they do, and how to fix that."""
-    steps = list(enabled_steps(recipe))
-    rescaled = steps[_first_rescaling(steps) :]
-    for step in rescaled:
-        if isinstance(step, Policy):
-            first = step_name(rescaled[0])
-            return f"{step_name(step)} clips values to 0 to 1, in training only. Move it before {first}."
-    if recipe.evaluation is None and all(step.is_random is not None and not step._is_opaque for step in steps):
-        return None  # a built-in step that sets the range is never left out
-    # Training first, so that the steps are tried on this dataset's shapes.
-    results = _some_results(recipe, data, loader)
-    if not results or not recipe.steps:
-        return None
-    shape = results[0].applied[0].shape
-    mismatch = evaluation_mismatch(recipe, shape)
-    if mismatch:
-        return mismatch
-    fixed = unchecked_evaluation(recipe)
-    training = _typical_range(results)
-    evaluation = _typical_range(_some_results(fixed, data, loader))
-    if not _ranges_differ(training, evaluation):
-        return None
-    # Chance, or a crop of a mostly empty image, may narrow the range too. Plain grays must confirm the difference.
-    with suppress(WorkbenchError):
-        expected = _range_of_grays(fixed, shape, 0)
-        if np.mean([_ranges_differ(_range_of_grays(recipe, shape, seed), expected) for seed in range(24)]) < 0.9:
-            return None
-    return (
-        "The recipe gives values from about {:.3g} to {:.3g} in training, but from {:.3g} to {:.3g} in evaluation. Do "
-        "the scaling in a separate last step that is not random, or give evaluation= steps with the same scaling."
-    ).format(*training, *evaluation)
-
-
-def _some_results(recipe: Recipe, data: Dataset, loader: Loader) -> list[Result]:
-    results = []
-    for index in data._spread(_FEW):
-        with suppress(CorruptImage):  # the job itself names it
-            results.append(loader.run(recipe._chain, Key(example=index)))
-    return results
-
-
-def _range_of_grays(recipe: Recipe, shape: Shape, seed: int) -> NDArray:
-    grays = [np.full(shape, gray, np.uint8) for gray in (0, 128, 255)]
-    levels = [np.median(recipe._chain.on_array(gray, Key(seed)).image) for gray in grays]
-    return np.array([min(levels), max(levels)])
-
-
-def _typical_range(results: list[Result]) -> NDArray:
-    return np.median([(image.min(), image.max()) for image, _ in results], axis=0)
-
-
-def _ranges_differ(first: NDArray, second: NDArray) -> bool:
-    return np.abs(first - second).max() > _RANGE_GAP * max(1, min(np.ptp(first), np.ptp(second)))

@@ -23,7 +23,7 @@ from workbench.augment.chain import Applied, Chain, Forced, Key, Partner, Result
 from workbench.augment.libraries.imported import Imported
 from workbench.augment.recipe import Recipe
 from workbench.augment.steps.step import enabled_steps
-from workbench.augment.trial import traits_of
+from workbench.augment.traits import is_repeatable
 from workbench.data.catalog import prepared_image
 from workbench.data.classes import NO_CLASS
 from workbench.data.dataset import Dataset
@@ -43,7 +43,9 @@ class PixelCache:
     """Decoded images. It fills up and then drops none: every epoch needs them all, so no other choice is better."""
 
     def __init__(self, most_bytes: int | None = None) -> None:
-        self._room = min(math.inf if most_bytes is None else most_bytes, _CACHE_SHARE * capacity.free_memory())
+        self._room = _CACHE_SHARE * capacity.free_memory()  # bytes
+        if most_bytes is not None:
+            self._room = min(self._room, most_bytes)
         self._lock = threading.Lock()
         self.shapes: dict[int, Shape] = {}  # by example, at full size
         self.pixels: dict[tuple[int, int], Pixels] = {}  # by example and shrink
@@ -78,7 +80,7 @@ class Loader:
     def run(self, chain: Chain, key: Key, forced: Forced | None = None, out: Image | None = None) -> Result:
         """Run a chain on the example that the key names. The cause of a CorruptImage holds the bare reason."""
         index = key.example
-        stored = None
+        stored = None  # it is read only if the cache lacks its shape or its pixels
 
         def reduced(shrink: int) -> Pixels:
             pixels = self.cache.pixels.get((index, shrink))
@@ -123,7 +125,8 @@ class Loader:
         return follow(stored, index, applied)
 
     def partner(self, chain: Chain, key: Key, fraction: float) -> Partner:
-        """Pick any other example of this loader's dataset, and so never a held-out one."""
+        """Run a chain on another example of this loader's dataset, which a `fraction` from 0 to 1 picks."""
+        # The last example is picked in place of the key's own, so all the others are equally likely.
         index = int(self._indices[int(fraction * (len(self._indices) - 1))])
         if index == key.example:
             index = int(self._indices[-1])
@@ -149,8 +152,8 @@ class Batch(NamedTuple):
 class Batches:
     """The batches of a dataset. A seed of None keeps its order.
 
-    Labels are probabilities if the recipe mixes examples, or `as_probabilities`, as its evaluation needs them.
-    A batch repeats its first examples to reach a `multiple_of` some number.
+    Labels are probabilities if the recipe mixes examples. The evaluation of such a recipe asks for them with
+    `as_probabilities`. A batch repeats its first examples until its size is a multiple of `multiple_of`.
     """
 
     def __init__(
@@ -185,7 +188,7 @@ class Batches:
         self._order = lru_cache(2)(partial(epoch_order, len(data), seed))
         self._spare_memory: deque[NDArray[np.uint8]] = deque(maxlen=_SPARE_BATCHES)
         for step in enabled_steps(recipe):
-            if step.is_random is None and not traits_of(step).is_repeatable:
+            if not is_repeatable(step):
                 self.threads = 1
                 warn(
                     f"{step!r:.200} keeps its own random state, so batches are made in one thread, and a preview or a "
@@ -195,8 +198,9 @@ class Batches:
 
     def load(self, epoch: int, step: int) -> Batch:
         """Make one batch. It is the same in any thread, and in any order."""
-        positions = self._order(epoch)[step * self._batch_size :][: self._batch_size]
-        positions = np.resize(positions, len(positions) + -len(positions) % self._multiple_of)
+        start = step * self._batch_size
+        positions = self._order(epoch)[start : start + self._batch_size]
+        positions = np.resize(positions, math.ceil(len(positions) / self._multiple_of) * self._multiple_of)
         labels = self.no_labels(len(positions)) if self.has_probabilities else self._labels[positions]
         batch = Batch(self._empty_images(len(positions)), labels, self._indices[positions], {})
         try:
@@ -249,7 +253,7 @@ class Batches:
             most_images = min(self._batch_size, len(self._indices)) + self._multiple_of
             memory = np.empty(4 * most_images * image_size + _ALIGNMENT, np.uint8)
         # Through a memoryview, so that every view of the batch keeps `values` alive, and not just `memory`.
-        values = np.frombuffer(memory.data, np.float32, count * image_size, -memory.ctypes.data % _ALIGNMENT)
+        values = np.frombuffer(memory.data, np.float32, count * image_size, offset=-memory.ctypes.data % _ALIGNMENT)
         weakref.finalize(values, self._spare_memory.append, memory)
         return values.reshape(count, *self.shape)
 

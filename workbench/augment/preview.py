@@ -1,25 +1,31 @@
 """`preview`: exactly the images that training gets, as a labelled grid."""
 
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from statistics import median
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench._util.progress import Watcher, stage
 from workbench._util.threads import map_all
-from workbench.augment import trial
 from workbench.augment.annotations import BOX_METHODS
 from workbench.augment.chain import Applied, Forced, Key, Result, step_name
 from workbench.augment.libraries.imported import Imported
-from workbench.augment.lint import range_mismatch
 from workbench.augment.loader import Loader, epoch_order
+from workbench.augment.range_mismatch import range_mismatch
 from workbench.augment.recipe import Recipe, as_recipe, unchecked_evaluation
 from workbench.augment.steps.color import Clip, Normalize, Standardize, normalized
-from workbench.augment.steps.step import Params, Step, enabled_steps, varies
+from workbench.augment.steps.mixing import Mix
+from workbench.augment.steps.step import Params, Step, enabled_steps, in_words, varies
+from workbench.augment.traits import (
+    run_steps,
+)
 from workbench.data.catalog import Catalog
 from workbench.data.dataset import Dataset
 from workbench.data.example import Example, labels_in_words
@@ -128,7 +134,7 @@ def preview(
     if isinstance(records, Example):
         records = Dataset(records._catalog).select([records.index])
     previewer = Previewer(open_dataset(records))
-    return previewer.show(recipe, style, count=count, seed=seed, epoch=epoch, view=view, position=position)[0]
+    return previewer.show(recipe, style, count=count, seed=seed, epoch=epoch, view=view, position=position)
 
 
 class Style(NamedTuple):
@@ -141,18 +147,22 @@ class Style(NamedTuple):
 class _TileRequest(NamedTuple):
     recipe: Recipe
     key: Key
-    title: str | None = None  # by default the class
+    title: str = ""  # by default the class
     forced: Forced | None = None
-    captioned: slice = slice(None)  # the steps that its caption describes
-    if_skipped: str = ""  # the caption for such a step that was skipped
+    about: int | None = None  # the position of the one step that its caption describes. By default it describes all
+    has_words: bool = True  # False leaves the title alone
     prefix: str = ""  # of the title: the recipe's name, if there are several
 
-    def words_for(self, action: Applied) -> str:
-        """Describe what a step did, without its name if the title has that."""
+    def words_for(self, applied: list[Applied]) -> str:
+        """Describe what the steps did."""
+        if not self.has_words:
+            return ""
+        if self.about is None:
+            return ", ".join(filter(None, map(str, applied)))
+        action = applied[self.about]
         if action.params is None:
-            return self.if_skipped
-        name = step_name(action.step)
-        return str(action).removeprefix(name).strip() if name in (self.title or "") else str(action)
+            return "skipped"
+        return str(action).removeprefix(step_name(action.step)).strip()  # the title has the name
 
 
 class _PreviewTile(NamedTuple):
@@ -185,7 +195,8 @@ class Previewer:
         epoch: int = 0,
         view: str = "batch",
         position: int = 0,
-    ) -> tuple[Preview, Grid]:
+    ) -> Preview:
+        """Do as `wb.preview` does."""
         recipes = _by_prefix(recipe)
         check_seed(seed)
         check_choice("view", view, VIEWS)
@@ -199,16 +210,15 @@ class Previewer:
             [request._replace(prefix=prefix) for request in self._requests(view, recipe, keys, count)]
             for prefix, recipe in recipes.items()
         ]
-        # In these two views each recipe has tiles of its own, which follow each other.
+        # The recipes take turns, except in the two views where each recipe has tiles of its own.
         groups = columns if view in ("steps", "extremes") else zip(*columns, strict=True)
         requests = [request for group in groups for request in group]
-        finished = map_all(partial(self._tile, style), requests)
-        results, pixels, captions, value_ranges, boxes, masks = map(list, zip(*finished, strict=True))
-
+        tiles = map_all(partial(self._tile, style), requests)
         indices = [request.key.example for request in requests]
+        results = [tile.result for tile in tiles]
         images = [result.image for result in results]
-        applied = [result.applied for result in results]
-        grid = Grid(list(zip(pixels, captions, strict=True)), _legend(applied, value_ranges, style.mark_range))
+
+        grid = Grid([(tile.pixels, tile.caption) for tile in tiles], _legend(tiles, style.mark_range))
         if len(recipes) > 1:  # so that no row ends between the tiles of one image
             grid = grid._replace(columns=len(recipes) * max(1, _COLUMNS // len(recipes)))
         if any(recipe._chain.mixes for recipe in recipes.values()):
@@ -216,31 +226,53 @@ class Previewer:
         else:
             labels = np.array(list(map(self.loader.label, indices)), np.int32)
         notes = [prefix + note for prefix, recipe in recipes.items() for note in self._notes(recipe, view)]
-        shown = Preview(
+        return Preview(
             images=np.stack(images) if len(set(map(np.shape, images))) == 1 else images,
             labels=labels,
             indices=np.array(indices),
             filenames=[self._class_and_filename(index)[1] for index in indices],
-            params=[[action.params for action in actions] for actions in applied],
-            captions=captions,
+            params=[[action.params for action in result.applied] for result in results],
+            captions=[tile.caption for tile in tiles],
             notes=self._data_notes + notes,
-            boxes=boxes,
-            masks=masks,
+            boxes=[tile.boxes for tile in tiles],
+            masks=[tile.mask for tile in tiles],
             _grid=grid,
-            _applied=applied,
+            _applied=[result.applied for result in results],
         )
-        return shown, grid
 
     def original(self, index: int, style: Style) -> Pixels:
         return self._tile(style, _TileRequest(Recipe(), Key(example=index))).pixels
+
+    def costs(self, recipe: Recipe, progress: Watcher) -> list[float | None]:
+        """Return the milliseconds that each step takes by itself when it is applied, or None if it is switched off."""
+        costs: list[Any] = []
+        with stage(progress, "Timing the steps", len(recipe)) as advance:
+            for position, step in enumerate(recipe):
+                seconds = (self._seconds(step, recipe[:position], index) for index in self.data._spread(4))
+                costs.append(1000 * median(seconds) if step.enabled else None)
+                advance()
+        return costs
+
+    def _seconds(self, step: Step, earlier: Recipe, index: int) -> float:
+        start = time.perf_counter()
+        image = self.loader.run(earlier._chain, Key(example=index)).image
+        parts = step._parts(step.draw(index, image.shape))
+        # A step that mixes takes a partner through the earlier steps, so their time counts too.
+        if not any(isinstance(part, Mix) for part, _ in parts):
+            start = time.perf_counter()
+        for part, params in parts:
+            if isinstance(part, Mix):
+                part._mix(image, image, params)
+            else:
+                part.apply(image, params)
+        return time.perf_counter() - start
 
     def _tile(self, style: Style, request: _TileRequest) -> _PreviewTile:
         index = request.key.example
         result = self.loader.run(request.recipe._chain, request.key, request.forced)
         pixels = as_pixels(result, style.mark_range)
-        words = [request.words_for(action) for action in result.applied[request.captioned]]
         title = request.title or self._class_and_filename(index)[0]
-        caption = f"{request.prefix}{title}\n{', '.join(filter(None, words))}".strip()
+        caption = f"{request.prefix}{title}\n{request.words_for(result.applied)}".strip()
         boxes = []
         mask = None
         if self.has_boxes or self.has_masks:
@@ -274,51 +306,53 @@ class Previewer:
             epochs = range(first.epoch, first.epoch + count)
             return [_TileRequest(recipe, first._replace(epoch=epoch), f"epoch {epoch + 1}") for epoch in epochs]
         if view == "evaluation":
-            recipes = {"training": recipe, "evaluation": unchecked_evaluation(recipe)}
-            return [_TileRequest(recipes[title], key, title) for key in keys[: max(1, count // 2)] for title in recipes]
+            fixed = unchecked_evaluation(recipe)
+            requests = []
+            for key in keys[: max(1, count // 2)]:
+                requests += [_TileRequest(recipe, key, "training"), _TileRequest(fixed, key, "evaluation")]
+            return requests
         if view == "extremes":
             return self._extremes(recipe, first)
         requests = [_TileRequest(Recipe(), first, "original")]
         for number, step in enumerate(recipe, 1):
             if step.enabled:
                 title = f"{number}. {step_name(step)}"
-                requests.append(_TileRequest(recipe[:number], first, title, None, slice(-1, None), "skipped"))
+                requests.append(_TileRequest(recipe[:number], first, title, about=number - 1))
         return requests
 
     def _extremes(self, recipe: Recipe, key: Key) -> list[_TileRequest]:
         """Request each random step at its limits. The others are skipped, unless they set the size."""
         self.loader.run(recipe._chain, key)  # so that steps are tried on this image's shapes
         skipped = {position: None for position, step in enumerate(recipe) if not step.for_evaluation()}
-        requests = [_TileRequest(recipe, key, "no random change", skipped, slice(0))]
-        for position, (step, _, shape, _) in enumerate(self.loader.run(recipe._chain, key, skipped).applied):
-            for params in step.extremes(shape) if varies(step) else []:
-                forced = {**skipped, position: params}
-                requests.append(_TileRequest(recipe, key, step_name(step), forced, slice(position, position + 1)))
+        requests = [_TileRequest(recipe, key, "no random change", skipped, has_words=False)]
+        for position, action in enumerate(self.loader.run(recipe._chain, key, skipped).applied):
+            if varies(action.step):
+                for params in action.step.extremes(action.shape):
+                    forced = {**skipped, position: params}
+                    requests.append(_TileRequest(recipe, key, step_name(action.step), forced, about=position))
         return requests
 
 
 def _by_prefix(recipes: Recipe | Mapping[str, Recipe] | None) -> dict[str, Recipe]:
     """Return each recipe by the words that its tiles' titles begin with."""
-    named = {f"{name}: ": recipes[name] for name in recipes} if isinstance(recipes, Mapping) else {"": recipes}
-    if not named:
+    if not isinstance(recipes, Mapping):
+        return {"": _recipe_or_empty(recipes)}
+    if not recipes:
         raise WorkbenchError('The dict of recipes is empty. Give names and recipes: {"light": wb.Recipe.light(224)}.')
-    return {prefix: Recipe() if recipe is None else as_recipe(recipe) for prefix, recipe in named.items()}
+    return {f"{name}: ": _recipe_or_empty(recipe) for name, recipe in recipes.items()}
+
+
+def _recipe_or_empty(recipe: Recipe | None) -> Recipe:
+    return Recipe() if recipe is None else as_recipe(recipe)
 
 
 def parameter_rows(shown: Preview, position: int) -> list[tuple[str, str]]:
     """Return each step's name, and its parameters for one tile in words."""
-
-    def words(value: Any) -> str:
-        if isinstance(value, dict):
-            return ", ".join(f"{name} {words(item)}" for name, item in value.items())
-        if isinstance(value, list | tuple):
-            return f"({', '.join(map(words, value))})"
-        return f"{value:.4g}" if isinstance(value, float) else f"{value!s:.60}"
-
-    return [
-        (step_name(action.step), "skipped" if action.params is None else words(action.params) or "applied")
-        for action in shown._applied[position]
-    ]
+    rows = []
+    for action in shown._applied[position]:
+        words = "skipped" if action.params is None else in_words(action.params)
+        rows.append((step_name(action.step), words or "applied"))
+    return rows
 
 
 def as_pixels(result: Result, mark_range: bool = False) -> Pixels:
@@ -346,7 +380,8 @@ def _black_and_white(applied: Sequence[Applied], channels: int) -> NDArray | Non
             continue
         if isinstance(step, Normalize):
             means, stds = step.for_channels(channels)
-            bounds = ((np.array([[0], [1]]) if bounds is None else bounds) - means) / stds
+            before = np.array([[0], [1]]) if bounds is None else bounds
+            bounds = (before - means) / stds
         elif isinstance(step, Standardize | Imported) and step.rescales:
             bounds = _tried_bounds(step, shape, channels)
         elif isinstance(step, Clip):
@@ -358,16 +393,17 @@ def _tried_bounds(step: Step, shape: Shape, channels: int) -> NDArray:
     """Find what a step makes of black and of white. If it makes the same of both, it standardizes each image."""
     if isinstance(step, Imported):
         with suppress(WorkbenchError):
-            outputs = [trial.run([step], np.full(shape, value, np.float32))[::8, ::8] for value in (0, 1)]
+            outputs = [run_steps([step], np.full(shape, value, np.float32))[::8, ::8] for value in (0, 1)]
             bounds = np.median(outputs, axis=(1, 2))
             if bounds.shape[1] == channels and (bounds[1] - bounds[0] > 0.5).all():
                 return bounds
     return np.outer((-_DEVIATIONS, _DEVIATIONS), np.ones(channels))
 
 
-def _legend(applied: list[list[Applied]], value_ranges: list[tuple[float, float]], mark_range: bool) -> str:
+def _legend(tiles: list[_PreviewTile], mark_range: bool) -> str:
+    value_ranges = [tile.value_range for tile in tiles]
     legend = f"Values run from {np.min(value_ranges):z.2f} to {np.max(value_ranges):z.2f}."
-    if any(action.params is not None and action.step.rescales for actions in applied for action in actions):
+    if any(action.params is not None and action.step.rescales for tile in tiles for action in tile.result.applied):
         legend += " Rescaled images share one scale: Normalize is undone, and Standardize is shown from -2.5 to 2.5."
     if mark_range:
         legend += " Magenta marks values above 1, and cyan those below 0."

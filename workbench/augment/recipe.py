@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self, overload
 
-import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from workbench._util import files
-from workbench.augment import recipe_file, trial
+from workbench.augment import recipe_file
 from workbench.augment.chain import Chain, Key, fresh_seed, step_name
+from workbench.augment.fixed_parts import missing_part
 from workbench.augment.libraries.adapters import is_layer, is_transform
 from workbench.augment.libraries.imported import MAX_FLOAT, Imported, steps_of
 from workbench.augment.libraries.tensorflow_code import tensorflow_code
@@ -41,6 +41,11 @@ from workbench.augment.steps.geometry import (
     Zoom,
 )
 from workbench.augment.steps.step import GeometricStep, Step, checked_steps, enabled_steps, is_ours, varies
+from workbench.augment.traits import (
+    TYPICAL_SHAPES,
+    ignoring_errors,
+    noise,
+)
 from workbench.errors import WorkbenchError, brief, check_flags, check_number
 from workbench.image import deep
 from workbench.image.pixels import Image, Shape
@@ -251,19 +256,15 @@ class Recipe:
         if seed is None and epoch is None and index is None:
             seed = fresh_seed()
         key = Key(seed or 0, epoch or 0, index or 0)
-        for name, number in zip(("seed", "epoch", "index"), key, strict=True):
-            check_number(name, number)
+        check_number("seed", key.seed)
+        check_number("epoch", key.epoch)
+        check_number("index", key.example)
         array = _as_image(image)
         if self._chain.mixes:
             raise WorkbenchError("MixUp and CutMix need a second example. Use wb.Augmented(data, recipe)[position].")
         if array.dtype != np.uint8 and _needs_0_to_1(self.steps):
             array = _from_0_to_1(array)
-        try:
-            return self._chain.on_array(array, key).image
-        except cv2.error as error:
-            if array.shape[2] in (1, 3):
-                raise
-            raise WorkbenchError(f"This recipe takes 1 or 3 channels, and not {array.shape[2]}. Pick some.") from error
+        return self._chain.on_array(array, key).image
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -346,9 +347,9 @@ def evaluation_mismatch(recipe: Recipe, shape: Shape | None = None) -> str | Non
         return None
     ahead: list[Step] = []
     for step in recipe:
-        # A step class that defines `for_evaluation` is trusted.
-        if step._is_opaque and step.p == 1 and is_ours(type(step).for_evaluation) and varies(step):
-            missing = trial.missing_part(step, ahead, shape)
+        is_trusted = not step._is_opaque or not is_ours(type(step).for_evaluation)  # its author defined that method
+        if not is_trusted and step.p == 1 and varies(step):
+            missing = missing_part(step, ahead, shape)
             if missing:
                 return (
                     f"{step_name(step)} is random, so evaluation leaves it out, but it also {missing} of every image. "
@@ -373,17 +374,20 @@ def as_recipe(recipe: Any) -> Recipe:
 
 
 def _as_python(step: Step) -> str:
+    """Write a step as its `repr` does, with `aug.` before each of the workbench's steps."""
+    code = repr(step)
     if isinstance(step, OneOf):
-        return f"aug.{step!r}".replace(f"steps={step.steps!r}", f"[{', '.join(map(_as_python, step.steps))}]", 1)
-    return repr(step) if recipe_file.is_custom(step) else f"aug.{step!r}"
+        options = ", ".join(map(_as_python, step.steps))
+        code = code.replace(f"steps={step.steps!r}", f"[{options}]", 1)
+    return code if recipe_file.is_custom(step) else f"aug.{code}"
 
 
 def _try_in_order(steps: Sequence[Step]) -> None:
     """Run the steps once, so that each one that declares no traits is tried on the shape that it really gets."""
     if any(step.is_random is None for step in enabled_steps(steps)):
-        for shape in trial.TYPICAL_SHAPES:
-            with trial.attempt():
-                Chain(steps).on_array(trial.noise(shape), Key())
+        for shape in TYPICAL_SHAPES:
+            with ignoring_errors():
+                Chain(steps).on_array(noise(shape), Key())
                 return
 
 
@@ -397,7 +401,8 @@ def _as_image(image: ArrayLike) -> NDArray:
     with suppress(ValueError):  # rows of different lengths
         array = np.asarray(image)
         if array.dtype.kind in "biuf" and array.ndim in (2, 3) and array.size:
-            return np.atleast_3d(array if array.dtype == np.uint8 else array.astype(np.float32, copy=False))
+            dtype = np.uint8 if array.dtype == np.uint8 else np.float32
+            return np.atleast_3d(array.astype(dtype, copy=False))
     raise WorkbenchError(f"A recipe takes one image of height × width × channels, and not {brief(image)}.")
 
 
@@ -406,13 +411,18 @@ def _needs_0_to_1(steps: Sequence[Step]) -> bool:
 
     Standardizing works in any range, and a step of the user's own may be there to set the range.
     """
-    first = next((step for step in steps if step.enabled and not isinstance(step, GeometricStep)), None)
-    if isinstance(first, Normalize):
-        return bool(np.max(first.mean) <= 1 and np.max(first.std) <= 1)
-    return isinstance(first, Imported) or (first is not None and first.is_random is not None and not first.rescales)
+    for step in steps:
+        if not step.enabled or isinstance(step, GeometricStep):
+            continue
+        if isinstance(step, Normalize):
+            return bool(np.max(step.mean) <= 1 and np.max(step.std) <= 1)
+        is_built_in = step.is_random is not None
+        return isinstance(step, Imported) or (is_built_in and not step.rescales)
+    return False
 
 
 def _from_0_to_1(image: NDArray) -> NDArray:
+    """Scale floats that run to 255 or to 65,535, and leave smaller ones as they are."""
     extent = deep.extent_of(image)
     if extent is None or max(-extent.low, extent.high) <= MAX_FLOAT:
         return image

@@ -1,36 +1,25 @@
 """A recipe as JSON. A file holds only names and settings, so the user's own code is supplied on loading.
 
-That code is recognized by its fingerprint, which is three things with spaces between them: a digest of its
-definition, a digest of the version of Python or of its library, and figures of what it makes of a test image. The first
-digest changes with that version and misses helper functions, so the figures decide wherever there are any. Early files
-hold only the first digest.
+The file knows that code by its name and by its fingerprint.
 """
 
 import json
-import re
-import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, fields
-from functools import partial
 from pathlib import Path
-from types import CodeType
 from typing import Annotated, Any
 
 import msgspec
-import numpy as np
 from msgspec import UNSET, Meta, UnsetType
 
-from workbench._util import cache, documents, files
-from workbench.augment import trial
-from workbench.augment.libraries import adapters
+from workbench._util import documents, files
+from workbench.augment.code_fingerprint import code_of, definition_of, fingerprint_of, is_same_code
 from workbench.augment.libraries.adapters import Inference, is_layer, is_transform, name_of, transforms_of
 from workbench.augment.libraries.imported import Imported
 from workbench.augment.steps import choice, color, geometry, mixing
 from workbench.augment.steps.apply import Apply
 from workbench.augment.steps.step import Step
 from workbench.errors import WorkbenchError, counted, listed, warn
-from workbench.image.pixels import Shape
 
 BUILT_IN: dict[str, type[Step]] = {
     kind.__name__: kind
@@ -46,12 +35,6 @@ BUILT_IN: dict[str, type[Step]] = {
 }  # fmt: skip
 _KNOWN: dict[str, type[Step]] = {**BUILT_IN, "Apply": Apply, "Imported": Imported}
 
-# Stored figures depend on these.
-_SHAPES = [(*size, channels) for size in ((48, 64), (300, 400), (224, 224), (32, 32), (28, 28)) for channels in (3, 1)]
-_SEEDS = 12
-_FIGURES = 4  # for each scale of input: the output's magnitude, and three weighted sums
-_TOLERANCE = 1e-3  # of the output's magnitude. Other processors round differently
-
 
 @dataclass(frozen=True)
 class SavedStep:
@@ -66,7 +49,7 @@ class SavedStep:
         if self.wraps_code:
             documents.require(isinstance(self.settings.get("function"), str), f"an {self.step} names no function")
         if not self.custom and self.step in _KNOWN:
-            names = [field.name for field in fields(_KNOWN[self.step]) if field.name != "fill"]
+            names = [field.name for field in fields(_KNOWN[self.step]) if field.name != "fill"]  # which is optional
             is_complete = self.settings.keys() - {"fill"} == set(names)
             documents.require(is_complete, f"{self.step} needs the settings {listed(names)}")
         self.inner()  # which checks them
@@ -99,9 +82,10 @@ class SavedRecipe:
     steps: list[SavedStep]
     evaluation: list[SavedStep] | None
 
-    def outline(self) -> list[Any]:
+    def outline(self) -> tuple[Any, Any]:
         """Return a form that is equal for one recipe, whichever release or Python saved it."""
-        return [part and [step.outline() for step in part] for part in (self.steps, self.evaluation)]
+        evaluation = None if self.evaluation is None else list(map(SavedStep.outline, self.evaluation))
+        return list(map(SavedStep.outline, self.steps)), evaluation
 
     def all_steps(self) -> list[SavedStep]:
         return list(_flattened([*self.steps, *(self.evaluation or ())], SavedStep.inner))
@@ -131,13 +115,12 @@ def saved(steps: Sequence[Step], evaluation: Sequence[Step] | None) -> SavedReci
             raise WorkbenchError(f"{step!r:.200} cannot be saved: {error}. Give it numbers, text or tuples.") from error
         if type(step) in BUILT_IN.values():
             return SavedStep(type(step).__name__, settings)
-        code = _code_of(step)
+        code = code_of(step)
         namesakes = code_by_name.setdefault(name_of(code), [])
         if code not in namesakes:
             namesakes.append(code)
-        figures = [f"{figure:.6g}" for figure in _figures(step)]
-        fingerprint = " ".join([_definition(code), _version(code), *figures])
-        return SavedStep(type(step).__name__, settings, is_custom(step) or UNSET, namesakes.index(code), fingerprint)
+        custom = True if is_custom(step) else UNSET
+        return SavedStep(type(step).__name__, settings, custom, namesakes.index(code), fingerprint_of(step))
 
     return SavedRecipe(list(map(save, steps)), None if evaluation is None else list(map(save, evaluation)))
 
@@ -150,16 +133,16 @@ def load(path: files.PathLike, custom: Iterable[Any], allow_changed_code: bool) 
     for saved_step in recipe.all_steps():
         if saved_step.code_name:
             users_by_name.setdefault(saved_step.code_name, []).append(saved_step)
-    # Each name's code is in the order of use, which is the order of building too.
+    # The steps are built in the order of `all_steps`, and each takes the next code of its name.
     code_by_name = {name: iter(_matched(path, name, users, supplied)) for name, users in users_by_name.items()}
 
     def build(saved_step: SavedStep) -> Step:
         name = saved_step.code_name
         settings = dict(saved_step.settings)
-        kind = next(code_by_name[name]) if name else BUILT_IN[saved_step.step]
+        code: Any = next(code_by_name[name]) if name else None
+        kind = _KNOWN[saved_step.step] if code is None or saved_step.wraps_code else code
         if saved_step.wraps_code:
-            settings["function"] = kind if settings["function"] == name else Inference(kind)
-            kind = _KNOWN[saved_step.step]
+            settings["function"] = code if settings["function"] == name else Inference(code)
         elif saved_step.inner():
             settings["steps"] = list(map(build, saved_step.inner()))
         try:
@@ -179,11 +162,12 @@ def code_in(custom: Any) -> list[Any]:
     if isinstance(custom, choice.OneOf):
         return code_in(custom.steps)
     if isinstance(custom, Step):
-        return [_code_of(custom)]
+        return [code_of(custom)]
     if is_layer(custom) or is_transform(custom):
         return [custom, *(part for part in transforms_of(custom) if part is not custom)]
-    is_list = isinstance(custom, Iterable) and not isinstance(custom, str)
-    return [code for item in custom for code in code_in(item)] if is_list else [custom]
+    if isinstance(custom, Iterable) and not isinstance(custom, str):
+        return [code for item in custom for code in code_in(item)]
+    return [custom]
 
 
 def check_same_code(path: Path, recipe: SavedRecipe, steps: Sequence[Step], evaluation: Sequence[Step] | None) -> None:
@@ -192,7 +176,7 @@ def check_same_code(path: Path, recipe: SavedRecipe, steps: Sequence[Step], eval
     for saved_step, step in zip(recipe.all_steps(), all_steps, strict=True):
         if saved_step.fingerprint is UNSET:
             continue
-        is_same = _is_same_code(step, saved_step.fingerprint)
+        is_same = is_same_code(step, saved_step.fingerprint)
         name = f"{saved_step.code_name!s:.100}"
         if is_same is None:
             warn(
@@ -213,26 +197,23 @@ def _flattened(steps: Iterable[Any], inner_steps: Any) -> Iterator[Any]:
         yield from _flattened(inner_steps(step), inner_steps)
 
 
-def _code_of(step: Step) -> Any:
-    """Return what the step wraps, or else its class."""
-    return step._adapter.code if isinstance(step, Apply) else type(step)
-
-
 def _matched(path: Path, name: str, users: list[SavedStep], supplied: list[Any]) -> list[Any]:
-    """Find which of the supplied code each step that uses this name means: by its definition, or else by order."""
+    """Find the supplied code for each step that uses this name: by its definition, or else by order."""
     namesakes = [code for code in supplied if name_of(code) == name]
     if not namesakes:
         raise WorkbenchError(f"{path} uses {name:.100}, which is not built in. Pass it as custom=[{name:.100}].")
-    is_only_one = len(set(map(id, namesakes))) == 1
+    is_one_supplied = len(set(map(id, namesakes))) == 1
     numbers = [user.namesake for user in users if user.namesake is not UNSET]
     if len(numbers) < len(users):  # an older file, which does not say whether they were one or several
-        numbers = [0] * len(users) if is_only_one else list(range(len(users)))
+        numbers = [0] * len(users) if is_one_supplied else list(range(len(users)))
     count = len(set(numbers))
-    if is_only_one and count == 1:
-        return namesakes[:1] * len(users)
-    definitions = list(map(_definition, namesakes))
+    if is_one_supplied and count == 1:
+        return [namesakes[0]] * len(users)
+
+    definitions = list(map(definition_of, namesakes))
     wanted = [(user.fingerprint or "").partition(" ")[0] for user in users]
-    if all(definitions.count(definition) == 1 for definition in wanted) and len(set(wanted)) == count:
+    is_each_known = all(definitions.count(definition) == 1 for definition in wanted)
+    if is_each_known and len(set(wanted)) == count:
         numbers = list(map(definitions.index, wanted))
     elif len(namesakes) != count or max(numbers) >= count:
         raise WorkbenchError(
@@ -240,87 +221,3 @@ def _matched(path: Path, name: str, users: list[SavedStep], supplied: list[Any])
             "Give each of them once, in the order of the recipe."
         )
     return [namesakes[number] for number in numbers]
-
-
-def _is_same_code(step: Step, fingerprint: str) -> bool | None:
-    """Tell whether the step runs the code that this fingerprint was taken of. Return None if that is unknown."""
-    code = _code_of(step)
-    saved_definition, *rest = fingerprint.split(" ")
-    is_defined_alike = saved_definition == _definition(code)
-    if is_defined_alike and is_layer(code) and adapters.adapter_for(code).takes_seed:
-        return True  # its figures depend on Keras's backend
-    saved_figures = []
-    with suppress(ValueError):
-        saved_figures = list(map(float, rest[1:]))
-    figures = saved_figures and _figures(step)
-    if figures:
-        return _are_close(figures, saved_figures)
-    if is_defined_alike or saved_figures or rest[:1] == [_version(code)]:
-        return is_defined_alike
-    return None
-
-
-def _version(code: Any) -> str:
-    """Digest the version on which the digest of this code's definition depends."""
-    library = adapters.adapter_for(code).library
-    return cache.digest(sys.modules[library].__version__ if library else sys.version_info[:2])
-
-
-def _figures(step: Step) -> list[float]:
-    """Summarize the step's outputs. Return nothing if its settings say it all, or if no seed repeats them."""
-    for shape in _SHAPES if step._is_opaque else ():
-        with trial.attempt():
-            figures = _summary(step, shape, 1)
-            if not _are_close(figures, _summary(step, shape, 1)):
-                return []
-            with trial.attempt():  # it may be meant to follow a step that scales to 255
-                figures += _summary(step, shape, 255)
-            return figures
-    return []
-
-
-def _summary(step: Step, shape: Shape, white: int) -> list[float]:
-    generator = np.random.RandomState(0)  # whose stream NumPy never changes
-    image = (white * generator.randint(0, 256, shape) / 255).astype(np.float32)
-    outputs = [trial.run([step], image, seed).ravel() for seed in range(_SEEDS)]
-    values = np.nan_to_num(np.concatenate(outputs).astype(float), posinf=0, neginf=0)
-    # With random weights, each sum changes by about as much as a typical value does.
-    sums = [values @ generator.uniform(-2, 2, values.size) / np.sqrt(values.size) for _ in range(_FIGURES - 1)]
-    return [np.sqrt(np.mean(values**2)), *sums]
-
-
-def _are_close(first: list[float], second: list[float]) -> bool:
-    if len(first) != len(second):
-        return False
-    magnitudes = np.repeat(first[::_FIGURES], _FIGURES)
-    return bool((np.abs(np.subtract(first, second)) <= _TOLERANCE * magnitudes).all())
-
-
-def _definition(code: Any) -> str:
-    return cache.digest(_essence(code))
-
-
-def _essence(value: Any, depth: int = 4) -> Any:
-    """Return what decides how code behaves, as far as that is the same in another process."""
-    value = adapters.python_function(value)
-    if isinstance(value, int | float | str | bytes | None):
-        return value
-    if isinstance(value, np.ndarray | np.generic):
-        return cache.digest(value.tolist())
-    if isinstance(value, dict):
-        return [(key, _essence(item, depth)) for key, item in value.items() if key not in ("name", "seed")]
-    if isinstance(value, tuple | list):
-        return [_essence(item, depth - 1) for item in value] if depth else None
-    if isinstance(value, CodeType):
-        return value.co_code, value.co_names, _essence(value.co_consts, depth)
-    if isinstance(value, partial):
-        return _essence((value.func, value.args, value.keywords), depth)
-    if is_transform(value):
-        return re.sub(" at 0x[0-9a-f]+", "", repr(value))
-    if hasattr(value, "__code__"):
-        captured = [cell.cell_contents for cell in value.__closure__ or ()]
-        return _essence((value.__code__, value.__defaults__, captured), depth)
-    if is_layer(value):
-        with suppress(NotImplementedError):
-            return [(name_of(layer), _essence(layer.get_config(), depth)) for layer in transforms_of(value)]
-    return name_of(value)

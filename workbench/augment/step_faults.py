@@ -1,16 +1,24 @@
 """Faults of a single step, whoever wrote it, judged by what it makes of the images that it gets in a recipe."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.augment import trial
+from workbench.augment.fixed_parts import along_axis
 from workbench.augment.libraries.imported import MAX_FLOAT, Imported
 from workbench.augment.steps.apply import Apply
 from workbench.augment.steps.step import Step, varies
+from workbench.augment.traits import (
+    ignoring_errors,
+    is_repeatable,
+    noise,
+    run_steps,
+    seeded,
+)
 from workbench.image.deep import UNIT
 from workbench.image.pixels import Image
 
@@ -26,7 +34,7 @@ _GRID = 32  # cells along a side, in which a move is measured
 
 def outputs(step: Step, images: Sequence[Image]) -> list[Image]:
     """Apply a step to each image with another seed, whatever its chance."""
-    return [trial.run([step], image, seed) for seed, image in enumerate(images)]
+    return [run_steps([step], image, seed) for seed, image in enumerate(images)]
 
 
 def flattens(before: Sequence[Image], after: Sequence[Image]) -> bool:
@@ -48,25 +56,27 @@ def clips(before: Sequence[Image], after: Sequence[Image]) -> bool:
 
 
 def unsuited_range(step: Step, before: Sequence[Image], after: Sequence[Image], is_rescaled: bool) -> str | None:
-    """Say how the step expects another range of values than it gets, and what to do about it."""
+    """Say how the step expects another range of values than it gets, and what to do about it.
+
+    `before` and `after` are its inputs and outputs. `is_rescaled` tells whether an earlier step normalizes.
+    """
     black, white = step.takes if isinstance(step, Imported) else UNIT
     # An earlier step may overshoot in a few pixels.
     low, high = black + (white - black) * np.quantile(_samples(before), [0.02, 0.98])
     gets = f"gets values from about {low:.3g} to {high:.3g}"
-    reach = np.abs(extent(after)).max()
-    growth = reach / max(1, np.abs(extent(before)).max())
-    is_spoiled = clips(before, after) or np.isnan(reach)
+    largest_output = np.abs(extent(after)).max()
+    growth = largest_output / max(1, np.abs(extent(before)).max())
+    is_spoiled = clips(before, after) or np.isnan(largest_output)
     stated = getattr(step._adapter.code, "value_range", None) if isinstance(step, Apply) else None
-    if stated is not None and (is_spoiled or growth > 1.01):
-        span = stated[1] - stated[0]
-        if low < stated[0] - span / 2 or high > stated[1] + span / 4 or high - low < span / 25:
-            return (
-                f"{gets}, but its value_range is ({stated[0]:g}, {stated[1]:g}). Give it the value_range of its "
-                "input, or move it before the step that rescales."
-            )
-    if is_spoiled and is_rescaled and not extent(after)[0] < 0:  # a clip to -1 to 1 is meant
+    if stated is not None and (is_spoiled or growth > 1.01) and not _suits(stated, low, high):
+        return (
+            f"{gets}, but its value_range is ({stated[0]:g}, {stated[1]:g}). Give it the value_range of its "
+            "input, or move it before the step that rescales."
+        )
+    keeps_negative_values = extent(after)[0] < 0  # as a clip to -1 to 1 does, which is meant
+    if is_spoiled and is_rescaled and not keeps_negative_values:
         return f"{gets}, and destroys those outside 0 to 1. Move it before the step that normalizes."
-    if growth > 3 and reach > MAX_FLOAT:
+    if growth > 3 and largest_output > MAX_FLOAT:
         if varies(step):
             return f"{gets}, and changes them as if they were from 0 to 255. Move it before the step that rescales."
         if is_rescaled or (isinstance(step, Imported) and not step.rescales):
@@ -74,48 +84,70 @@ def unsuited_range(step: Step, before: Sequence[Image], after: Sequence[Image], 
     return None
 
 
+def _suits(value_range: Sequence[float], low: float, high: float) -> bool:
+    """Tell whether values from `low` to `high` stay near a range, and fill more than a sliver of it."""
+    black, white = value_range
+    span = white - black
+    return not (low < black - span / 2 or high > white + span / 4 or high - low < span / 25)
+
+
 def wraps_around(step: Step, image: Image, seed: int) -> bool:
     """Tell whether values leap from one end of the range to the other as the image brightens, and then move on.
 
     Solarizing leaps too, but its values then turn back. Those of a threshold stand still.
     """
-    dark, middle, bright = (trial.run([step], image - nudges * _NUDGE, seed) for nudges in (2, 1, 0))
-    # A step that no seed repeats leaps by chance.
-    if not dark.shape == middle.shape == bright.shape or not trial.traits_of(step).is_repeatable:
+    if is_repeatable(step):
+        versions = [run_steps([step], image - nudges * _NUDGE, seed) for nudges in (3, 2, 1, 0)]
+        least_share = 0.0005
+    else:  # no two calls sample alike, so compare neighboring pixels of an image that brightens toward its middle
+        darkest, brightest = extent([image])
+        wave = darkest + (brightest - darkest) * np.hanning(image.shape[1])
+        output = run_steps([step], along_axis(1, wave, image.shape))
+        versions = [np.roll(output, pixels, axis=1) for pixels in range(4)]
+        least_share = 0.4 / output.shape[1]  # wrapping shows twice in each row, and a hole's edge in few rows
+    if len(set(map(np.shape, versions))) > 1:
         return False
-    leap = middle - dark
-    onward = bright - middle
-    span = max(1, float(np.ptp(middle)))
-    wraps = (np.abs(leap) > _JUMP * span) & (leap * onward < 0) & (np.abs(onward) < (1 - _JUMP) * span)
-    return bool(wraps.mean() > 0.0005)
+    before, leap, after = np.diff(versions, axis=0) / max(1, float(np.ptp(versions[2])))
+    goes_on = (before * leap < 0) & (after * leap < 0) & (np.abs([before, after]).max(axis=0) < 1 - _JUMP)
+    return bool(np.mean((np.abs(leap) > _JUMP) & goes_on) > least_share)
 
 
 def moves_pixels(step: Step, image: Image, seed: int) -> bool:
     """Tell whether a patch that is made dark and then bright shows at another position in the step's output."""
     height, width = image.shape[:2]
-    versions = [image.copy(), image.copy()]
-    for version, value in zip(versions, np.quantile(extent([image]), [0.2, 0.8]), strict=True):
-        version[height // 4 : height * 3 // 8 + 1, width // 8 : width // 4 + 1] = value
-    before = _center_of_change(*versions)
-    after = _center_of_change(*(trial.run([step], version, seed) for version in versions))
-    return before is not None and after is not None and bool(np.hypot(*(after - before)) > 1)
+    patch = np.s_[height // 4 : height * 3 // 8 + 1, width // 8 : width // 4 + 1]
+    dark = image.copy()
+    bright = image.copy()
+    dark[patch], bright[patch] = np.quantile(extent([image]), [0.2, 0.8])
+    before = _center_of_change(dark, bright)
+    after = _center_of_change(run_steps([step], dark, seed), run_steps([step], bright, seed))
+    return before is not None and after is not None and math.dist(before, after) > 1
 
 
 def changes_all_alike(step: Step, images: Sequence[Image]) -> bool:
-    """Tell whether the step changes the images' values in much the same way with every seed.
+    """Tell whether the step changes the images' values in much the same way, whatever it samples.
 
-    Evaluation without it then gets images that training never sees. Noise and jitter average out instead.
+    Evaluation without it then gets images that training never sees. Noise and jitter average out instead, and a step
+    whose mildest setting changes nothing also lets training see the plain image.
     """
     stand_in = step.for_evaluation() if varies(step) else ()
-    images = images[: 4 if step.is_random is not None or trial.traits_of(step).is_repeatable else 1]
-    plain = _samples([trial.run(stand_in, image) for image in images])
+    images = images[:4] if is_repeatable(step) else images[:1]
+    plain = _samples([run_steps(stand_in, image) for image in images])
+
+    def versions() -> Iterator[Sequence[Image]]:
+        for seed in range(32):
+            yield [run_steps([step], image, seed) for image in images]
+        with seeded(0):  # chance seldom comes near the limits of a setting, so try those too
+            by_image = [[step.apply(image.copy(), limit) for limit in step.extremes(image.shape)] for image in images]
+        yield from zip(*by_image, strict=False)
+
     changes = []
-    for seed in range(32):
-        changed = _samples([trial.run([step], image, seed) for image in images])
+    for changed in map(_samples, versions()):
         if changed.shape != plain.shape:
             return False
         changes.append((changed - plain) / max(1, np.ptp(plain)))
-        if min(np.mean(changes[-1] * earlier) for earlier in changes) < _LEAST_CHANGE**2:
+        least_in_common = min(np.mean(changes[-1] * change) for change in changes)
+        if least_in_common < _LEAST_CHANGE**2:
             return False
     return not any(moves_pixels(step, images[0], seed) for seed in range(8))
 
@@ -123,9 +155,9 @@ def changes_all_alike(step: Step, images: Sequence[Image]) -> bool:
 def is_idle(step: Imported) -> bool:
     """Tell whether a fixed step leaves any image as it is: small or large, in range or not, and in its type."""
     for shape in ((5, 7, 3), (5, 7, 1), (600, 1100, 3)):
-        image = 3 * trial.noise(shape) - 1
+        image = 3 * noise(shape) - 1
         fed = step._fed(image)
-        with trial.attempt():
+        with ignoring_errors():
             output = step._raw_output(image, step.draw(0, shape))
             if output.dtype != fed.dtype or output.shape != shape or np.abs(output - fed.astype(float)).max() > 1e-3:
                 return False
@@ -139,7 +171,12 @@ def extent(images: Iterable[Image]) -> NDArray:
 
 
 def _samples(images: Sequence[Image]) -> NDArray:
-    return np.concatenate([image[:: 1 + len(image) // 128, :: 1 + len(image) // 128].ravel() for image in images])
+    """Return the values of up to 128 rows of each image, and of as many columns, in one row."""
+    samples = []
+    for image in images:
+        stride = 1 + len(image) // 128
+        samples.append(image[::stride, ::stride].ravel())
+    return np.concatenate(samples)
 
 
 def _center_of_change(first: Image, second: Image) -> NDArray | None:

@@ -10,8 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.errors import WorkbenchError
-from workbench.image.pixels import LUMA, Image, Shape
+from workbench.image.pixels import LUMA, Image, Shape, check_channels
 from workbench.image.warp import Placement, Reducer, placed, reduce, warp
 
 _RED, _GREEN, _BLUE = LUMA.tolist()
@@ -42,11 +41,10 @@ class Tones:
 
     def saturate(self, factor: float) -> None:
         channels = len(self._offsets)
+        check_channels(channels)
         if channels == 3:
             self._saturation *= factor
             self._offsets = _saturated(self._offsets, factor)
-        elif channels != 1:
-            raise WorkbenchError(f"Saturation takes 1 or 3 channels, and not {channels}. Pick some.")
 
     def set_contrast(self, factor: float) -> None:
         """Scale each channel's distance from its mean."""

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.errors import CorruptImage, WorkbenchError, brief, check_number
+from workbench.image.pixels import shown_bands
 
 Range = tuple[float, float]
 
@@ -48,11 +49,6 @@ def check_range(value_range: Sequence[float]) -> Range:
     if value_range[0] >= value_range[1]:
         raise WorkbenchError(f"value_range is {brief(value_range)}, but low must be under high.")
     return float(value_range[0]), float(value_range[1])
-
-
-def shown_bands(values: NDArray) -> NDArray:
-    """Return the first three bands, or the first of two."""
-    return values[..., : 3 if values.shape[2] > 2 else 1]
 
 
 def check_finite(values: NDArray) -> None:

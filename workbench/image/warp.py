@@ -74,13 +74,14 @@ def combined(placements: Sequence[Placement]) -> Matrix:
     return matrix
 
 
-def fitted(shape: Shape, size: tuple[int, int], fit: str) -> Placement:
-    """Scale a whole image to `size`: "stretch" it, "crop" what does not fit, or "pad" with black."""
+def fitted(shape: Shape, size: tuple[int, int], fit: str, fill: float | str = 0) -> Placement:
+    """Scale a whole image to `size`: "stretch" it, "crop" what does not fit, or "pad" it with the fill."""
     down = size[0] / shape[0]
     across = size[1] / shape[1]
     if fit != "stretch":
         down = across = max(down, across) if fit == "crop" else min(down, across)
-    return Placement(about_center(across, 0, 0, down, shape, size), size, uncovers=fit == "pad")
+    matrix = about_center(across, 0, 0, down, shape, size)
+    return Placement(matrix, size, fill=fill) if fit == "pad" else Placement(matrix, size, uncovers=False)
 
 
 def shrink_for(scale: float) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.augment.trial import seeded
+from workbench.augment.traits import seeded
 from workbench.backend import keras
 from workbench.errors import WorkbenchError
 from workbench.image.pixels import Shape

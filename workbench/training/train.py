@@ -397,8 +397,8 @@ def _fit(trainer: Trainer, folder: Path, options: TrainOptions, progress: Watche
             target = folder
             if options.tensorboard:
                 previewer = Previewer(trainer.data.train)
-                _, grid = previewer.show(trainer.recipe, count=20, seed=state.options.seed, epoch=state.epochs_done - 1)
-                log_to_tensorboard(folder / LOGS, state.epochs_done, logs, [pixels for pixels, _ in grid.tiles])
+                shown = previewer.show(trainer.recipe, count=20, seed=state.options.seed, epoch=state.epochs_done - 1)
+                log_to_tensorboard(folder / LOGS, state.epochs_done, logs, [pixels for pixels, _ in shown._grid.tiles])
             monitor.report(0)
         trainer.callbacks.on_train_end(logs)
 

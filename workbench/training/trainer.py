@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from workbench._util import files
 from workbench._util.progress import Watcher, stage
 from workbench.augment.batches import as_tf_data
-from workbench.augment.lint import evaluation_recipe
 from workbench.augment.loader import Batch, Batches, Loader
+from workbench.augment.range_mismatch import evaluation_recipe
 from workbench.augment.recipe import Recipe
-from workbench.augment.trial import seeded
+from workbench.augment.traits import seeded
 from workbench.backend import keras
 from workbench.data.dataset import Dataset
 from workbench.data.subsets import TrainingData

@@ -64,24 +64,27 @@ class Adapter:
     has_inference_mode = False
     is_opaque = True  # it runs the user's own code, which may do anything
     tells_moves = False  # `moved` knows where it takes pixels
-    wants_label = False
-    wants_targets = False
-    chance = 1.0
-    forms = ("image",)
+    wants_label = False  # the chain adds the example's "label" to the parameters
+    wants_targets = False  # the chain adds its boxes and mask, as "targets"
+    chance = 1.0  # the code's own, which becomes the step's `p`
+    forms = ("image",)  # those of FORMS that are worth trying
 
     def feeds(self, is_byte_range: bool, gets_bytes: bool) -> list[str]:
-        """List the types of image to try it on, the likeliest first."""
+        """List the types of image to try it on, the likeliest first.
+
+        `is_byte_range` tells whether values run from 0 to 255, and `gets_bytes` whether the step before gives uint8.
+        """
         return ["float32"]
 
     @cached_property
     def takes_seed(self) -> bool:
-        """Tell how to call it. What it does with the seed is for a trial to show."""
+        """Tell whether it is called with a seed. Only a trial can show whether it uses that."""
         try:
             arguments = _positional(self.code)
         except ValueError:  # a built-in function has no signature
             return False
-        is_second = len(arguments) > 1 and _is_passed(arguments[1])
-        return self.training and (is_second or self._takes_seed_by_name())
+        has_second_argument = len(arguments) > 1 and _is_passed(arguments[1])
+        return self.training and (has_second_argument or self._takes_seed_by_name())
 
     def run(self, image: NDArray, params: Params) -> NDArray:
         seed = params.get("seed") if self.training else 0
@@ -123,7 +126,7 @@ def adapter_for(code: Any, for_functions: Adapter | None = None) -> Adapter:
 
 
 def is_layer(code: object) -> bool:
-    return isinstance(code, getattr(sys.modules.get("keras"), "Layer", ()))
+    return hasattr(sys.modules.get("keras"), "Layer") and isinstance(code, _keras().Layer)
 
 
 def is_transform(code: object) -> bool:
@@ -150,8 +153,10 @@ def transforms_of(pipeline: Any) -> list[Any]:
         parts = pipeline.layers
     elif is_transform(pipeline) and kind in ("Compose", "ReplayCompose", "Sequential") and pipeline.p == 1:
         parts = pipeline.transforms
+    elif kind == "ToTensorV2":  # making a tensor is no augmentation
+        return []
     else:
-        return [] if kind == "ToTensorV2" else [pipeline]  # making a tensor is no augmentation
+        return [pipeline]
     return [transform for part in parts for transform in transforms_of(part)]
 
 
@@ -166,6 +171,7 @@ def _positional(function: Any) -> list[inspect.Parameter]:
 
 
 def _is_passed(argument: inspect.Parameter) -> bool:
+    """Tell whether an argument gets a value from us. One with a default keeps that, unless it is the seed."""
     return argument.default is argument.empty or argument.name == "seed"
 
 
@@ -191,7 +197,8 @@ class MapAdapter(Adapter):
                 "A map function cannot get a mask. Give a function of the image alone, or give the finished dataset "
                 "to wb.show_batch."
             )
-        return ("pair", "image", "dict") if re.search("label|pair", first) and len(others) < 2 else FORMS
+        is_named_like_a_pair = re.search("label|pair", first) and len(others) < 2
+        return ("pair", "image", "dict") if is_named_like_a_pair else FORMS
 
     @property
     def wants_label(self) -> bool:  # type: ignore[override]
@@ -199,8 +206,9 @@ class MapAdapter(Adapter):
 
     def feeds(self, is_byte_range: bool, gets_bytes: bool) -> list[str]:
         arrays = ["uint8", "float32"] if is_byte_range and gets_bytes else ["float32"]
-        tensors = [f"{dtype} tensor" for dtype in arrays if "tensorflow" in sys.modules]
-        return tensors + arrays
+        if "tensorflow" not in sys.modules:
+            return arrays
+        return [f"{dtype} tensor" for dtype in arrays] + arrays
 
     def run(self, image: NDArray, params: Params) -> NDArray:
         tf: Any = sys.modules.get("tensorflow")
@@ -210,7 +218,7 @@ class MapAdapter(Adapter):
             if self.as_tensor:
                 image, label, seed = map(tf.constant, (image, label, np.array([seed, 0], np.int32)))
             result = self._call(image, label, seed)
-        while isinstance(result, tuple | list | Mapping):
+        while isinstance(result, tuple | list | Mapping):  # the image comes first, or has its name
             result = result.get("image", result.get("images")) if isinstance(result, Mapping) else result[0]
         if result is None:
             raise ValueError("it returned no image")
@@ -222,13 +230,15 @@ class MapAdapter(Adapter):
     def _call(self, image: Any, label: Any, seed: Any) -> Any:
         example = {"image": image, "label": label}
         by_role = {**example, "seed": seed, "pair": (image, label), "dict": example}
-        return python_function(self.code)(*(by_role[role] for role in (self.form, *self._further_roles())))
+        arguments = [by_role[role] for role in (self.form, *self._further_roles())]
+        return python_function(self.code)(*arguments)
 
     def _argument_names(self) -> list[str]:
         arguments = filter(_is_passed, _positional(python_function(self.code)))
         return [argument.name.lower() for argument in arguments] or [""]
 
     def _further_roles(self) -> list[str]:
+        """Guess from their names what the arguments after the first one take."""
         return ["seed" if re.search("seed|rng|key", name) else "label" for name in self._argument_names()[1:]]
 
 
@@ -299,14 +309,15 @@ class KerasAdapter(Adapter):
 
     @property
     def is_opaque(self) -> bool:  # type: ignore[override]
-        kinds = map(type, transforms_of(self.code))
-        return any(not kind.__module__.startswith("keras.") or kind.__name__ in _OPAQUE_LAYERS for kind in kinds)
+        return any(not _is_stock(layer) or name_of(layer) in _OPAQUE_LAYERS for layer in transforms_of(self.code))
 
     @property
     def tells_moves(self) -> bool:  # type: ignore[override]
-        kind = type(self.code)
-        is_stock = kind.__module__.startswith("keras.") and re.search("preprocessing|regularization", kind.__module__)
-        return self._is_geometric or bool(is_stock and kind.__name__ not in _COMPOSITE_LAYERS)
+        if self._is_geometric:
+            return True
+        # Keras's other layers for preprocessing move nothing, unless they are made of several.
+        is_preprocessing = re.match(r"keras\..*(preprocessing|regularization)", type(self.code).__module__)
+        return bool(is_preprocessing) and name_of(self.code) not in _COMPOSITE_LAYERS
 
     @property
     def _is_geometric(self) -> bool:
@@ -322,54 +333,43 @@ class KerasAdapter(Adapter):
             return np.asarray(_keras().ops.convert_to_numpy(batch), np.float32)[0]
 
     def sampled(self, image: NDArray, params: Params) -> Params:
-        kind = type(self.code)
-        if not (
-            self.takes_seed and kind.__module__.startswith("keras.") and hasattr(kind, "get_random_transformation")
-        ):
+        if not (self.takes_seed and _is_stock(self.code) and hasattr(self.code, "get_random_transformation")):
             return {}
         ops = _keras().ops
         with self._seeded(params):
             reported = self.code.get_random_transformation(ops.convert_to_tensor(image[None]), training=True)
-            if kind.__name__ == "RandomCrop":
+            if name_of(self.code) == "RandomCrop":
                 reported = dict(zip(("top", "left"), reported, strict=False))
             if not isinstance(reported, dict):
                 return {}
             arrays = {name: ops.convert_to_numpy(value) for name, value in reported.items() if ops.is_tensor(value)}
         if "angle" in arrays and "rotation_matrix" in arrays:
-            return {"degrees": math.degrees(math.atan2(*arrays["rotation_matrix"][0, [3, 0]]))}
+            matrix = arrays["rotation_matrix"][0]  # its rows follow each other
+            return {"degrees": math.degrees(math.atan2(matrix[3], matrix[0]))}
         names = [name for name in arrays if arrays[name].size <= 2 and name not in _KERAS_SETTINGS]
         return {name: arrays[name].squeeze().tolist() for name in names}
 
     def moved(self, targets: Targets, params: Params, shape: Shape) -> Targets:
-        """Run the layer on an image of coordinates, whose channels are x, y and 1.
+        """Run the layer on an image of coordinates, whose output shows where each pixel comes from.
 
         Keras has code of its own for this, but that misplaces boxes under RandomCrop and RandomShear, and blends masks.
         """
         if not self._is_geometric:
             return targets
+        # The channels are x, y and a weight of 1, which drops where the layer fills in new area.
         coordinates = np.dstack([_pixel_centers(shape), np.ones(shape[:2])]).astype(np.float32)
         mask = targets.mask_for(shape)
         if mask is not None:
-            x, y, weight = np.moveaxis(self.run(coordinates, params), 2, 0)
-            is_inside = np.abs(weight - 1) < 0.5
-            weight = np.where(is_inside, weight, 1)
-            rows = np.clip(y / weight, 0, shape[0] - 1).astype(int)
-            columns = np.clip(x / weight, 0, shape[1] - 1).astype(int)
-            targets = replace(targets, mask=np.where(is_inside, mask[rows, columns], np.uint8(UNLABELLED)))
+            targets = replace(targets, mask=_mask_at(self.run(coordinates, params), mask))
         if not targets.names:
             return targets
         with self._black_fill():
             origins = self.run(coordinates, params)
-        inside = np.flatnonzero(np.abs(origins[..., 2] - 1) < 1e-4)
-        chosen = np.random.default_rng(0).permutation(inside)[:500]
-        before = origins.reshape(-1, 3)[chosen, :2]
-        after = _pixel_centers(origins.shape).reshape(-1, 2)[chosen]
-        matrix = cv2.findHomography(before, after, cv2.LMEDS)[0] if len(chosen) >= 4 else None
-        if matrix is None:
-            return replace(targets, visible=0 * targets.visible)
-        return targets.moved_to(
-            cv2.perspectiveTransform(targets.outlines * shape[1::-1], matrix) / origins.shape[1::-1]
-        )
+        matrix = _matrix_from(origins)
+        if matrix is None:  # nothing of the image is left in view
+            return replace(targets, visible=np.zeros_like(targets.visible))
+        outlines = cv2.perspectiveTransform(targets.outlines * shape[1::-1], matrix)
+        return targets.moved_to(outlines / origins.shape[1::-1])
 
     def traced(self, image: NDArray) -> str:
         return _graph_of(lambda batch: _layer_by_layer(self.code, batch, training=True), image[None])
@@ -391,13 +391,37 @@ class KerasAdapter(Adapter):
     def _black_fill(self) -> Iterator[None]:
         """Keep the layer from filling new area with mirrored copies of the image."""
         attributes = vars(self.code)
+        black = {"fill_mode": "constant", "fill_value": 0.0}
         with _KERAS_LOCK:
-            usual = {name: attributes[name] for name in ("fill_mode", "fill_value") if name in attributes}
-            attributes.update(zip(usual, ("constant", 0.0), strict=False))
+            usual = {name: attributes[name] for name in black if name in attributes}
+            attributes.update({name: black[name] for name in usual})
             try:
                 yield
             finally:
                 attributes.update(usual)
+
+
+def _is_stock(layer: Any) -> bool:
+    return type(layer).__module__.startswith("keras.")
+
+
+def _mask_at(origins: NDArray, mask: NDArray) -> NDArray:
+    """Look up a mask at the point that each pixel comes from. `origins` is height × width × (x, y, weight)."""
+    x, y, weight = np.moveaxis(origins, 2, 0)
+    is_inside = np.abs(weight - 1) < 0.5
+    weight = np.where(is_inside, weight, 1)
+    rows = np.clip(y / weight, 0, mask.shape[0] - 1).astype(int)
+    columns = np.clip(x / weight, 0, mask.shape[1] - 1).astype(int)
+    return np.where(is_inside, mask[rows, columns], np.uint8(UNLABELLED))
+
+
+def _matrix_from(origins: NDArray) -> NDArray | None:
+    """Fit the 3 × 3 matrix that takes each pixel from its origin to where it is now, on some of the pixels."""
+    inside = np.flatnonzero(np.abs(origins[..., 2] - 1) < 1e-4)
+    chosen = np.random.default_rng(0).permutation(inside)[:500]
+    before = origins.reshape(-1, 3)[chosen, :2]
+    after = _pixel_centers(origins.shape).reshape(-1, 2)[chosen]
+    return cv2.findHomography(before, after, cv2.LMEDS)[0] if len(chosen) >= 4 else None
 
 
 def _pixel_centers(shape: Shape) -> NDArray:
@@ -441,20 +465,24 @@ class AlbumentationsAdapter(Adapter):
         if targets.mask is not None:
             targets = replace(targets, mask=np.asarray(result["mask"], targets.mask.dtype))
         rows = np.reshape(result["bboxes"], (-1, 5))
-        # A mirrored border repeats a box. The one nearest to the middle is the original, and is set last.
-        rows = rows[np.argsort(-np.abs(rows[:, :4] - 0.5).sum(axis=1))]
         corners = np.zeros((len(targets.names), 4))
+        # A mirrored border repeats a box. The one nearest to the middle is the original, and so it is set last.
+        distances = np.abs(rows[:, :4] - 0.5).sum(axis=1)
+        rows = rows[np.argsort(-distances)]
         corners[rows[:, 4].astype(int)] = rows[:, :4]
-        return targets if np.allclose(corners, targets.corners, atol=1e-6) else targets.moved_to(outlines_of(corners))
+        if np.allclose(corners, targets.corners, atol=1e-6):
+            return targets  # whose outlines are tighter than their corners
+        return targets.moved_to(outlines_of(corners))
 
     def _seeded_copy(self, seed: int) -> Any:
         """Return this thread's copy of the transform, since one holds its random state and its last parameters."""
         copies = vars(_THREAD).setdefault("copies", WeakKeyDictionary())
         if self.code not in copies:
-            transform = copies[self.code] = copy.deepcopy(self.code)
-            transform.p = 1.0  # the step has taken the chance
+            transform = copy.deepcopy(self.code)
+            transform.p = 1.0  # the step decides whether it is applied
             for leaf in _leaves(transform):
                 _leave_new_area_unlabelled(leaf)
+            copies[self.code] = transform
         transform = copies[self.code]
         transform.set_random_seed(seed)
         for leaf in _leaves(transform):
@@ -463,6 +491,7 @@ class AlbumentationsAdapter(Adapter):
 
 
 def _leaves(transform: Any) -> Iterator[Any]:
+    """Yield the simple transforms in a transform, at any depth."""
     if hasattr(transform, "transforms"):
         for part in transform.transforms:
             yield from _leaves(part)
@@ -495,7 +524,9 @@ def _arguments(image: NDArray, targets: Targets | None) -> dict[str, NDArray]:
     mask = targets.mask_for(image.shape)
     if mask is None:
         mask = np.zeros(image.shape[:2], np.uint8)
-    return {"image": image, "bboxes": boxes, "mask": mask.astype(np.int32) if mask.dtype == int else mask}
+    elif mask.dtype == np.int64:  # which OpenCV does not take
+        mask = mask.astype(np.int32)
+    return {"image": image, "bboxes": boxes, "mask": mask}
 
 
 def _numbers_in(reported: dict[str, Any]) -> Params:

@@ -1,7 +1,6 @@
 """Another library's pipeline as steps: one for each transform, between the range of values that it expects and ours."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -11,12 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.augment import trial
+from workbench.augment.fixed_parts import fixed_sizing
 from workbench.augment.libraries import adapters
 from workbench.augment.steps.apply import Apply
-from workbench.augment.steps.geometry import CenterCrop, Resize, as_size
 from workbench.augment.steps.mixing import CutMix, MixUp
-from workbench.augment.steps.step import Params, Step
+from workbench.augment.steps.step import Params, Step, in_words
+from workbench.augment.traits import (
+    ignoring_errors,
+    noise,
+    results_for,
+    run_steps,
+    seeded,
+    traits_of,
+)
 from workbench.errors import WorkbenchError, brief, check_choice
 from workbench.image.deep import BYTES, UNIT, Range, check_range
 from workbench.image.pixels import Image, Shape
@@ -63,18 +69,18 @@ class Imported(Apply):
         return (values - np.float32(black)) / np.float32(white - black)
 
     def describe(self, params: Params) -> str:
-        numbers = [f"{name} {_short(params[name])}" for name in params if name not in ("seed", "label", "chose")]
-        return " ".join([params.get("chose", self._name), *numbers])
+        sampled = {name: value for name, value in params.items() if name not in ("seed", "label", "chose")}
+        return f"{params.get('chose', self._name)} {in_words(sampled)}".strip()
 
     def extremes(self, shape: Shape) -> list[Params]:
         """Return the outermost of 40 samples, by the first number that the library reports. Else return any two."""
         samples = [self.draw(seed, shape) for seed in range(40)]
-        image = trial.noise(shape)
+        image = noise(shape)
         for params in samples:
             self.apply(image, params)
         for name in samples[0]:
             values = [params.get(name) for params in samples]
-            if name != "seed" and None not in values and len(set(map(repr, values))) > 1:
+            if name != "seed" and None not in values and any(value != values[0] for value in values):
                 return [min(samples, key=itemgetter(name)), max(samples, key=itemgetter(name))]
         return samples[:2]
 
@@ -84,12 +90,12 @@ class Imported(Apply):
         stand_in = super().for_evaluation() if self._adapter.has_inference_mode else ()
         if stand_in:
             return stand_in
-        traits = trial.traits_of(self)
-        if not (traits.output_varies or traits.has_state):
+        traits = traits_of(self)
+        if not traits.is_random:
             return (self,)
-        results = trial.results_for(self)
+        results = results_for(self)
         if results.sizing is None:
-            results.sizing = _sizing_of(self, traits.shape)
+            results.sizing = fixed_sizing(self, traits.shape)
         return results.sizing
 
     @cached_property
@@ -99,16 +105,18 @@ class Imported(Apply):
 
     def _is_frozen_by_tracing(self) -> bool:
         """Tell whether a graph of this function would sample its random numbers only once."""
-        traits = trial.traits_of(self)
-        if traits.has_state:
-            with trial.attempt():  # what cannot be traced runs in tf.numpy_function, once for each image
-                image = self._fed(trial.noise(traits.shape))
-                graphs = set()
-                for seed in range(24):
-                    with trial.seeded(seed):
-                        graphs.add(self._adapter.traced(image))
-                    if len(graphs) > 1:
-                        return True
+        traits = traits_of(self)
+        if not traits.has_state:
+            return False
+        image = self._fed(noise(traits.shape))
+
+        def graph(seed: int) -> str:
+            with seeded(seed):
+                return self._adapter.traced(image)
+
+        with ignoring_errors():  # what cannot be traced runs in tf.numpy_function, once for each image
+            first = graph(0)
+            return any(graph(seed) != first for seed in range(1, 24))
         return False
 
     def _fed(self, image: Image) -> NDArray:
@@ -127,58 +135,6 @@ class Imported(Apply):
         return np.atleast_3d(values)
 
 
-def _short(value: Any) -> str:
-    if isinstance(value, list):
-        return f"({','.join(map(_short, value))})"
-    return f"{value:z.3g}" if isinstance(value, float) else str(value)
-
-
-def _sizing_of(step: Imported, shape: Shape) -> tuple[Step, ...]:
-    """If a random step gives every image one size, return fixed steps that do so too, at the same scale."""
-    sizes = set()
-    for seed, (taller, wider) in enumerate([(0, 0), (8, 24), (24, 8)] * 2):
-        with suppress(WorkbenchError):
-            image = trial.noise((shape[0] + taller, shape[1] + wider, shape[2]))
-            sizes.add(trial.run([step], image, seed).shape[:2])
-    if len(sizes) != 1:
-        return ()
-    sides = sizes.pop()
-    size = as_size(sides)
-    by_name: Step = Resize(size)
-    if "Crop" in step._name:
-        by_name = Resize(size, "crop") if "sized" in step._name.lower() else CenterCrop(size)
-        if not step._is_opaque:
-            return (by_name,)
-    with suppress(WorkbenchError):  # it takes no other shape
-        return _sizing_by_stripes(step, sides, shape, (by_name,))
-    return (by_name,)
-
-
-def _sizing_by_stripes(step: Step, sides: Shape, shape: Shape, usual: tuple[Step, ...]) -> tuple[Step, ...]:
-    """Pick fixed steps that leave as many stripes in view as this random step does. The `usual` ones are preferred."""
-    all_stripes = trial.try_on_stripes(step, (), shape)
-    if len(all_stripes) < 2:
-        return usual
-    shares = np.array([stripes.share_in_view for stripes in all_stripes])
-    # A second shape tells a crop of a stretched image from a crop of the original.
-    all_stripes += trial.try_on_stripes(step, (), (2 * shape[0], *shape[1:]))
-    size = as_size(sides)
-    crop = CenterCrop(size)
-    candidates: list[tuple[Step, ...]] = [
-        usual,
-        (crop,),
-        (Resize(size, "crop"),),
-        (Resize(size, "pad"),),
-        (Resize(as_size(sides / shares)), crop),
-        (Resize(as_size(sides / shares.max()), "crop"), crop),
-    ]
-    fitting = [steps for steps in candidates if all(stripes.has_scale_of(steps) for stripes in all_stripes)]
-    if not fitting or usual in fitting:
-        return usual
-    zooms = {steps: max(stripes.zoom_from(steps) for stripes in all_stripes) for steps in fitting}
-    return next(steps for steps in fitting if zooms[steps] <= min(zooms.values()) + trial.LEAST_ZOOM / 2)
-
-
 def steps_of(pipeline: Any, value_range: Sequence[float], dtype: Any = None) -> list[Step]:
     """Make a step of each transform. Each is tried, to see which values and type it hands to the next."""
     takes: Range | None = check_range(value_range)  # None after a step that normalizes
@@ -195,11 +151,13 @@ def steps_of(pipeline: Any, value_range: Sequence[float], dtype: Any = None) -> 
             steps.append(MixUp(transform.alpha) if name == "MixUp" else CutMix())
         else:
             step, output_dtype = _import(transform, takes, gets_bytes=current_dtype != "float32")
-            is_guessed = (
-                current_dtype is None and isinstance(step._adapter, adapters.MapAdapter) and "uint8" in step.feed
-            )
-            current_dtype = _require_same_for_floats(step, output_dtype) if is_guessed else output_dtype
-            takes = takes and step.gives
+            is_map_function = isinstance(step._adapter, adapters.MapAdapter)
+            if is_map_function and current_dtype is None and "uint8" in step.feed:
+                current_dtype = _require_same_for_floats(step, output_dtype)
+            else:
+                current_dtype = output_dtype
+            if takes is not None:
+                takes = step.gives
             steps.append(step)
     return steps
 
@@ -208,7 +166,7 @@ def _checked_dtype(dtype: Any, value_range: Range | None) -> str | None:
     """Return the name of a type of NumPy's or TensorFlow's."""
     if dtype is None:
         return None
-    name = getattr(dtype, "name", None) or getattr(dtype, "__name__", dtype)
+    name = getattr(dtype, "name", None) or getattr(dtype, "__name__", dtype)  # as of tf.uint8, np.uint8 or "uint8"
     check_choice("dtype", name, ("uint8", "float32"))
     if name == "uint8" and value_range != BYTES:
         raise WorkbenchError("uint8 images run from 0 to 255.", advice="Leave out {dtype=} or {value_range=}.")
@@ -225,17 +183,18 @@ def _import(transform: Any, takes: Range | None, *, gets_bytes: bool) -> tuple[I
         )
     adapter = Imported(transform)._adapter
     errors = []
-    for size, channels, form, feed in product(_SIZES, (3, 1), adapter.forms, adapter.feeds(takes == BYTES, gets_bytes)):
+    feeds = adapter.feeds(takes == BYTES, gets_bytes)
+    for size, channels, form, feed in product(_SIZES, (3, 1), adapter.forms, feeds):
         step = Imported(transform, takes=takes or UNIT, feed=feed, form=form, p=adapter.chance)
-        image = trial.noise((*size, channels))
+        image = noise((*size, channels))
         try:
-            with trial.seeded(0):
+            with seeded(0):
                 outputs = [step._raw_output(image, step.draw(seed, image.shape)) for seed in range(16)]
         except Exception as error:
             errors.append(error)
             continue
         step = replace(step, gives=_range_of(outputs, takes) if takes else UNIT)
-        trial.traits_of(step, image.shape)  # while a shape that it takes is known
+        traits_of(step, image.shape)  # while a shape that it takes is known
         return step, "uint8" if all(output.dtype == np.uint8 for output in outputs) else "float32"
     raise WorkbenchError(
         f"{adapters.name_of(transform)} fails on one decoded image: {errors[0]!s:.300} A map function takes (image), "
@@ -250,22 +209,27 @@ def _range_of(outputs: list[NDArray], takes: Range) -> Range | None:
     """
     are_large = [np.abs(output.astype(float)).max() > MAX_FLOAT for output in outputs]
     was_large = max(map(abs, takes)) > MAX_FLOAT
+    was_unsigned = takes[0] == 0
     highest_minimum = np.max([output.min() for output in outputs])
     if all(are_large):
-        if takes[0] == 0 and highest_minimum < -64:  # a mean was subtracted
+        if was_unsigned and highest_minimum < -64:  # a mean was subtracted
             return None
         return takes if was_large else BYTES
-    if any(are_large) or not any(output.any() for output in outputs):
+    are_all_black = not any(output.any() for output in outputs)
+    if any(are_large) or are_all_black:
         return takes
-    if (was_large or takes[0] == 0) and highest_minimum < -0.4:
+    if (was_large or was_unsigned) and highest_minimum < -0.4:  # the values are now centered on 0
         return None
     return UNIT if was_large else takes
 
 
 def _require_same_for_floats(step: Imported, output_dtype: str) -> str | None:
-    """Ask for the type if it changes the step's result. Return the type of that result, or None if it varies."""
-    traits = trial.traits_of(step)
-    image = (np.rint(255 * trial.noise(traits.shape)) / 255).astype(np.float32)
+    """Refuse a step that gives other images for floats than for bytes, since it is unknown which of the two it gets.
+
+    Return the type that it gives, or None if that depends on the type that it gets.
+    """
+    traits = traits_of(step)
+    image = (np.rint(255 * noise(traits.shape)) / 255).astype(np.float32)
     try:
         float_step, float_output_dtype = _import(step.function, step.takes, gets_bytes=False)
         from_floats = _comparable_outputs(float_step, image)
@@ -274,13 +238,13 @@ def _require_same_for_floats(step: Imported, output_dtype: str) -> str | None:
     from_bytes = _comparable_outputs(step, image)
     if traits.is_repeatable:
         pairs = zip(from_bytes, from_floats, strict=True)
-        differ = any(
+        depends_on_type = any(
             first.shape != second.shape or np.abs(first - second).mean() > _ROUNDING for first, second in pairs
         )
     else:  # no two calls sample alike, so compare how much the images vary
         spreads = [np.std([output.mean() for output in outputs]) for outputs in (from_bytes, from_floats)]
-        differ = max(spreads) > _ROUNDING + 5 * min(spreads)
-    if differ:
+        depends_on_type = max(spreads) > _ROUNDING + 5 * min(spreads)
+    if depends_on_type:
         raise WorkbenchError(
             f"{step._name} gives different images for uint8 and for float32, and the step before it could give either "
             "type.",
@@ -291,6 +255,8 @@ def _require_same_for_floats(step: Imported, output_dtype: str) -> str | None:
 
 
 def _comparable_outputs(step: Imported, image: Image) -> list[Image]:
-    """Run the step with 16 seeds, and clip. That floats can overshoot and bytes cannot is no difference in meaning."""
-    outputs = [trial.run([step], image, seed) for seed in range(16)]
-    return [output / max(1, output.std()) if step.rescales else np.clip(output, 0, 1) for output in outputs]
+    """Run the step with 16 seeds, and bring its outputs to about 0 to 1."""
+    outputs = [run_steps([step], image, seed) for seed in range(16)]
+    if step.rescales:
+        return [output / max(1, output.std()) for output in outputs]
+    return [np.clip(output, 0, 1) for output in outputs]  # floats can overshoot, and bytes cannot

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import pairwise, product
+from operator import itemgetter
 from typing import Any
 
 import cv2
@@ -13,9 +13,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from workbench.augment.libraries.show_batch import batches_of, is_one_batch
+from workbench.augment.libraries.batch_reader import batches_of, is_one_batch
+from workbench.augment.steps.geometry import Resize
 from workbench.errors import WorkbenchError, counted
-from workbench.image import warp
 from workbench.image.deep import BYTES, SIGNED, UNIT
 from workbench.viz.findings import Finding
 
@@ -24,6 +24,8 @@ COUNT = 2048  # images of each pass
 _NEIGHBORS = 32  # among which classes should be mixed
 _STRAYS = 0.01  # the share of values outside their range above which there is a finding
 _SIDE = 40  # of a thumbnail, in pixels
+
+_SHRINK = Resize(_SIDE)
 _BORDER = 7  # of a thumbnail. It does not count when two are aligned, since moves fill and empty it
 _MOST_GROUPS = 200
 _FEWEST_PAIRS = 12
@@ -40,7 +42,7 @@ class _Pass:
     labels: list[Any] = field(default_factory=list)
     batch_numbers: list[int] = field(default_factory=list)
     thumbnails: list[NDArray] = field(default_factory=list)
-    values: list[NDArray] = field(default_factory=list)  # an image's lowest, its highest, and a few others
+    values: list[NDArray] = field(default_factory=list)  # of each image: its lowest, its highest, and up to 199 others
     broken: list[int] = field(default_factory=list)  # the positions of images with NaN or infinite values
     is_complete: bool = True
 
@@ -57,8 +59,12 @@ def findings(pipeline: Any, count: int, value_range: Sequence[float] | None) -> 
             "Look for a division by zero, or a root of a negative value.",
             first.broken,
         )
-    messages = {"out-of-range": _wrong_range(first.values, value_range), "class-order": _class_order(first)}
-    yield from (Finding(kind, message) for kind, message in messages.items() if message)
+    wrong_range = _wrong_range(first.values, value_range)
+    if wrong_range:
+        yield Finding("out-of-range", wrong_range)
+    class_order = _class_order(first)
+    if class_order:
+        yield Finding("class-order", class_order)
     if isinstance(pipeline, Iterator) or is_one_batch(pipeline):
         return  # it has no second pass
     second = _next_epoch(pipeline, count)
@@ -98,7 +104,8 @@ def _read(pipeline: Any, count: int) -> _Pass:
             if finite.size < image.size:
                 seen.broken.append(len(seen.digests))
             if finite.size:
-                seen.values.append(np.r_[finite.min(), finite.max(), finite[:: finite.size // 199 + 1]])
+                stride = finite.size // 199 + 1
+                seen.values.append(np.r_[finite.min(), finite.max(), finite[::stride]])
             seen.digests.append(xxhash.xxh3_64_intdigest(image.tobytes()))
             seen.labels.append(_class_of(label) if boxes is None else None)
             seen.batch_numbers.append(number)
@@ -108,6 +115,7 @@ def _read(pipeline: Any, count: int) -> _Pass:
 
 def _next_epoch(pipeline: Any, count: int) -> _Pass:
     """Read again as a training loop would, with any `set_epoch` called first. Then set the epoch back."""
+    # That method may be on a DataLoader's sampler, or on its dataset, which may wrap another dataset.
     parts: list[Any] = [getattr(pipeline, "sampler", None), pipeline]
     while getattr(parts[-1], "dataset", None) is not None:
         parts.append(parts[-1].dataset)
@@ -133,7 +141,7 @@ def _class_of(label: NDArray | None) -> Any:
 
 def _thumbnail(image: NDArray) -> NDArray:
     values = np.nan_to_num(np.ascontiguousarray(image[..., :3], np.float32), posinf=0, neginf=0)
-    return warp.warp(partial(warp.reduce, values), values.shape, [warp.fitted(values.shape, (_SIDE, _SIDE), "stretch")])
+    return _SHRINK.apply(values, {})
 
 
 def _wrong_range(rows: list[NDArray], expected: Sequence[float] | None) -> str | None:
@@ -150,7 +158,9 @@ def _wrong_range(rows: list[NDArray], expected: Sequence[float] | None) -> str |
 
     if expected is not None:
         black, white = expected
-        if share_outside(black, white) > _STRAYS or high - low < (white - black) / 10 or black < 0 <= low:
+        is_too_narrow = high - low < (white - black) / 10
+        lacks_negative_values = black < 0 <= low
+        if share_outside(black, white) > _STRAYS or is_too_narrow or lacks_negative_values:
             return f"{seen}, and the model expects {black:g} to {white:g}. Scale once, and clip."
         return None
     if np.median([row[1] - row[0] for row in rows]) < 0.05:
@@ -160,12 +170,16 @@ def _wrong_range(rows: list[NDArray], expected: Sequence[float] | None) -> str |
     if high - low < abs(high + low) / 20:
         return f"{seen}, far from 0. Was a mean for 0 to 255 subtracted from values from 0 to 1?"
     is_often_negative = np.mean(values < 0) > 0.15
-    is_centered = is_often_negative and (low < -1.1 or 2 < high < 40 or not share_outside(-0.5, 0.5))
-    if values.dtype == np.uint8 or is_centered:
+    is_standardized = is_often_negative and (low < -1.1 or 2 < high < 40)
+    is_centered = is_often_negative and not share_outside(-0.5, 0.5)
+    if values.dtype == np.uint8 or is_standardized or is_centered:
         return None
-    black, white = SIGNED if is_often_negative and low < -0.6 else UNIT
     if high > 8:
         black, white = BYTES
+    elif is_often_negative and low < -0.6:
+        black, white = SIGNED
+    else:
+        black, white = UNIT
     if share_outside(black, white) > _STRAYS:
         return (
             f"{seen}, which is outside {black:g} to {white:g}. You cannot see that on a screen. Clip after brightness "
@@ -191,7 +205,8 @@ def _class_order(seen: _Pass) -> str | None:
     chance = _share_of_equal_pairs(labels)
     pairs = len(runs) * length * (length - 1) / 2
     luck = 5 * np.sqrt(chance * (1 - chance) / pairs)  # five deviations of a true shuffle
-    if near - chance > max(luck, max(0.1, count**-0.5) * (1 - chance)):
+    noticeable = max(0.1, count**-0.5) * (1 - chance)  # a share of the way to fully sorted
+    if near - chance > max(luck, noticeable):
         return (
             f"Neighboring images have the same class {near:.0%} of the time. If they were well shuffled, it would be "
             f"{chance:.0%}. {advice}"
@@ -208,30 +223,35 @@ def _relabelled(first: _Pass, second: _Pass) -> list[int]:
     if len(second.thumbnails) < 2 or None in first.labels:
         return []
     distances = _distances(first.thumbnails, second.thumbnails)
+    recognized = np.flatnonzero(_has_clear_match(distances, 10, least_gap=1e-6)).tolist()
+    matches = distances.argmin(axis=1)
+    changed = [index for index in recognized if first.labels[index] != second.labels[matches[index]]]
+    by_chance = len(recognized) * (1 - _share_of_equal_pairs(first.labels))
+    return changed if len(changed) >= _FEWEST_PAIRS / 2 and len(changed) > 0.6 * by_chance else []
+
+
+def _has_clear_match(distances: NDArray, times: float, least_gap: float = 0) -> NDArray[np.bool_]:
+    """Tell for each row whether its nearest column is so many `times` nearer than the next."""
     nearest, second_nearest = np.partition(distances, 1, axis=1)[:, :2].T
-    known_again = np.flatnonzero(nearest < second_nearest / 10 - 1e-6).tolist()
-    changed = [index for index in known_again if first.labels[index] != second.labels[distances[index].argmin()]]
-    if len(changed) < _FEWEST_PAIRS / 2:
-        return []
-    return changed if len(changed) > 0.6 * len(known_again) * (1 - _share_of_equal_pairs(first.labels)) else []
+    return nearest < second_nearest / times - least_gap
 
 
 def _are_identical(first: _Pass, second: _Pass) -> bool:
-    """Tell whether the passes have the same images.
-
-    Two complete passes may each drop a short batch. Two samples of longer passes share only some of their images.
-    """
+    """Tell whether the passes have the same images, as far as both have seen them."""
     count = len(first.digests)
     shared = (Counter(first.digests) & Counter(second.digests)).total()
+    if first.is_complete and shared == count:
+        return True
     if first.is_complete:
-        if shared == count:
-            return True
+        # Each pass may have dropped a short batch, if all its batches have one size.
         batch_sizes = set(Counter(first.batch_numbers).values())
         most_dropped = min(max(batch_sizes) - 1, count // 2) if len(batch_sizes) == 1 else 0
-        if shared < count - most_dropped:
-            return False
-    elif shared < min(50, count):
+        fewest_shared = count - most_dropped
+    else:
+        fewest_shared = min(50, count)  # two samples of long passes share only some of their images
+    if shared < fewest_shared:
         return False
+    # A mere flip also repeats many images exactly. But then others occur in two versions.
     distinct = dict(zip(first.digests + second.digests, first.thumbnails + second.thumbnails, strict=True))
     return _count_versions(list(distinct.values())) <= shared / 10
 
@@ -242,8 +262,7 @@ def _count_versions(images: list[NDArray]) -> int:
         return 0
     distances = _distances(images, images)
     np.fill_diagonal(distances, np.inf)
-    nearest, second_nearest = np.partition(distances, 1, axis=1)[:, :2].T
-    return np.sum(nearest < second_nearest / 20)
+    return int(_has_clear_match(distances, 20).sum())
 
 
 def _shared_by_batches(first: _Pass, second: _Pass) -> str | None:
@@ -254,14 +273,7 @@ def _shared_by_batches(first: _Pass, second: _Pass) -> str | None:
     """
     if not second.thumbnails:
         return None
-    distances = _distances(first.thumbnails, second.thumbnails)
-    nearest_in_first = distances.argmin(axis=0)
-    by_batches = defaultdict(list)
-    for before, after in enumerate(distances.argmin(axis=1)):
-        if nearest_in_first[after] == before:
-            batch_numbers = first.batch_numbers[before], second.batch_numbers[after]
-            by_batches[batch_numbers].append((first.thumbnails[before], second.thumbnails[after]))
-    groups = [group[:6] for group in by_batches.values() if len(group) > 1][:_MOST_GROUPS]
+    groups = _batch_mates(first, second)
     if len(groups) < 3 or sum(len(group) - 1 for group in groups) < _FEWEST_PAIRS:
         return None
     spread = np.mean([image.std() for image in first.thumbnails]) or 1.0
@@ -277,9 +289,22 @@ def _shared_by_batches(first: _Pass, second: _Pass) -> str | None:
     return ", ".join(dict.fromkeys(np.compress(is_shared, _MEASURES)))
 
 
+def _batch_mates(first: _Pass, second: _Pass) -> list[list[tuple[NDArray, NDArray]]]:
+    """List groups of 2 to 6 images that share a batch in both passes. Each image comes in its two versions."""
+    distances = _distances(first.thumbnails, second.thumbnails)
+    nearest_in_first = distances.argmin(axis=0)
+    by_batches = defaultdict(list)
+    for before, after in enumerate(distances.argmin(axis=1)):
+        if nearest_in_first[after] == before:
+            batch_numbers = first.batch_numbers[before], second.batch_numbers[after]
+            by_batches[batch_numbers].append((first.thumbnails[before], second.thumbnails[after]))
+    return [group[:6] for group in by_batches.values() if len(group) > 1][:_MOST_GROUPS]
+
+
 def _distances(first: list[NDArray], second: list[NDArray]) -> NDArray:
     """Return the squared distance between each image's colors in the first list and each one's in the second."""
-    rows, columns = (np.array(list(map(_colors, images)), float) for images in (first, second))
+    rows = np.array(list(map(_colors, first)), float)
+    columns = np.array(list(map(_colors, second)), float)
     return (rows**2).sum(axis=1)[:, None] + (columns**2).sum(axis=1) - 2 * rows @ columns.T
 
 
@@ -296,14 +321,16 @@ def _change(before: NDArray, after: NDArray, spread: Any) -> NDArray:
     """Measure the change between two versions of an image, with a number for each of `_MEASURES`."""
     before = before.mean(axis=2)
     after = after.mean(axis=2)
-    fits = {flips: _aligned(before, after[:: flips[1], :: flips[0]]) for flips in product((1, -1), repeat=2)}
-    flips = max(fits, key=lambda flips: fits[flips][0])
-    matrix = fits[flips][1]
+    fits = [(*_aligned(before, after[::down, ::across]), across, down) for across in (1, -1) for down in (1, -1)]
+    _, matrix, *flips = max(fits, key=itemgetter(0))  # by their correlation
     (a, b, _), (d, e, _) = matrix
-    shift = matrix @ (_SIDE / 2 - _BORDER, _SIDE / 2 - _BORDER, 1) - _SIDE / 2
+    rotation = np.arctan2(d - b, a + e)
+    zoom = np.hypot(d - b, a + e) / 2
+    center = _SIDE / 2 - _BORDER  # of the part that was aligned
+    shift = matrix @ (center, center, 1) - _SIDE / 2
     brightness = (after.mean() - before.mean()) / spread
     contrast = np.log((after.std() + 1e-9) / (before.std() + 1e-9))
-    return np.array([*flips, brightness, contrast, np.arctan2(d - b, a + e), np.hypot(d - b, a + e) / 2, *shift])
+    return np.array([*flips, brightness, contrast, rotation, zoom, *shift])
 
 
 def _aligned(before: NDArray, after: NDArray) -> tuple[float, NDArray]:

@@ -20,6 +20,8 @@ _IMPORTS = {
     "tf": "import tensorflow as tf",
 }
 
+_PREFIXES = {"keras": "keras.layers.", "albumentations": "A."}  # of each library's classes
+
 
 def imports_for(code: str) -> list[str]:
     """List the imports of other libraries that this code needs."""
@@ -53,38 +55,45 @@ def _call(name: str, arguments: list[Any], options: Mapping[str, Any]) -> str:
 
 
 def _constructor(code: Any) -> str:
-    kind = type(code)
-    library = {"keras": "keras.layers.", "albumentations": "A."}.get(kind.__module__.partition(".")[0], "")
+    """Write the call that makes a layer or a transform, with those settings that are not at their defaults."""
     if is_layer(code) and transforms_of(code) != [code]:
         return _call("keras.Sequential", [transforms_of(code)], {})
+    kind = type(code)
     parameters = inspect.signature(kind.__init__).parameters
-    settings = {name: getattr(code, name) for name in parameters if hasattr(code, name)}
-    if kind.__name__ == "Lambda":  # whose config has no code that could be shown
-        functions = getattr(code, "custom_apply_fns", {})
-        settings |= {name: function for name, function in functions.items() if name_of(function) != "noop"}
-    elif kind.__name__ == "Normalization" and code.built:  # it may have learned these
-        settings |= {"mean": np.ravel(code.mean), "variance": np.ravel(code.variance)}
-    else:
-        with suppress(AttributeError, NotImplementedError):  # these undo what a constructor did to its arguments
-            settings |= code.get_config() if is_layer(code) else code.get_transform_init_args()
+    settings = {name: getattr(code, name) for name in parameters if hasattr(code, name)} | _reported_settings(code)
     changed = {}
     for name, parameter in parameters.items():
         value = settings.get(name, parameter.default)
         if is_layer(code) and name.endswith("factor") and np.shape(value) == (2,) and not sum(value):
-            value = value[1]  # RandomShear refuses the pair that it makes of one number
-        if name not in ("name", "data_format") and (isinstance(value, np.ndarray) or value != parameter.default):
+            value = value[1]  # RandomShear turns x into (-x, x), but refuses to be given that pair
+        is_default = not isinstance(value, np.ndarray) and value == parameter.default
+        if not is_default and name not in ("name", "data_format"):
             changed[name] = value
-    return _call(library + kind.__name__, [], changed)
+    library = kind.__module__.partition(".")[0]
+    return _call(_PREFIXES.get(library, "") + kind.__name__, [], changed)
+
+
+def _reported_settings(code: Any) -> dict[str, Any]:
+    """Return settings as the constructor takes them. The attributes of the same names may have another form."""
+    if name_of(code) == "Lambda":  # whose config has no code that could be shown
+        functions = getattr(code, "custom_apply_fns", {})
+        return {name: function for name, function in functions.items() if name_of(function) != "noop"}
+    if name_of(code) == "Normalization" and code.built:  # it may have learned these
+        return {"mean": np.ravel(code.mean), "variance": np.ravel(code.variance)}
+    with suppress(AttributeError, NotImplementedError):
+        return code.get_config() if is_layer(code) else code.get_transform_init_args()
+    return {}
 
 
 def _lambda_source(function: Any) -> str | None:
     """Find a lambda in its file or cell, by the position of its instructions."""
     with suppress(OSError, SyntaxError, ValueError):
-        positions = [(line, column) for line, _, column, end in function.__code__.co_positions() if end]
+        positions = [(line, column) for line, _, column, end_column in function.__code__.co_positions() if end_column]
         tree = ast.parse("".join(inspect.findsource(function)[0]))
         for node in reversed(list(ast.walk(tree))):  # the innermost first
             if isinstance(node, ast.Lambda):
                 start = node.body.lineno, node.body.col_offset
-                if start <= min(positions) and max(positions) < (node.end_lineno, node.end_col_offset):
+                end = node.end_lineno, node.end_col_offset
+                if start <= min(positions) and max(positions) < end:
                     return ast.unparse(node)
     return None

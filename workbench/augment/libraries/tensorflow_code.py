@@ -20,18 +20,17 @@ _FUNCTIONS = '''import tensorflow as tf
 @tf.autograph.experimental.do_not_convert
 def augment(image, seed):
     """Turn a uint8 image into a float32 one for training. `seed` is two integers, new for each image and epoch."""
-    tf.debugging.assert_type(image, tf.uint8, "Give the image as it was decoded, before any resize or scaling")
-    channels = image.shape[-1]
-{0}    return tf.ensure_shape(image, ({2[0]}, {2[1]}, channels))
-
+{training}
 
 @tf.autograph.experimental.do_not_convert
 def preprocess(image):
     """Turn a uint8 image into a float32 one for evaluation or prediction."""
+{evaluation}'''
+_FOR_ONE_IMAGE = """\
     tf.debugging.assert_type(image, tf.uint8, "Give the image as it was decoded, before any resize or scaling")
     channels = image.shape[-1]
-{1}    return tf.ensure_shape(image, ({3[0]}, {3[1]}, channels))
-'''
+{body}    return tf.ensure_shape(image, ({size[0]}, {size[1]}, channels))
+"""
 _MIX = '''
 
 @tf.autograph.experimental.do_not_convert
@@ -39,28 +38,18 @@ def mix(images, labels, seed):
     """Apply the rest of the recipe to a shuffled batch from `augment`, with one-hot labels."""
     channels = images.shape[-1]
     labels = tf.cast(labels, tf.float32)
-{0}    return tf.ensure_shape(images, (None, {1[0]}, {1[1]}, channels)), labels
+{stages}    return tf.ensure_shape(images, (None, {size[0]}, {size[1]}, channels)), labels
 '''
 _STAGE = """
     def mix_one(row):
         image, label, partner, seed = row
-{}        return image, label
+{body}        return image, label
 
     partners = tf.roll(images, 1, 0), tf.roll(labels, 1, 0)  # each example's neighbor
     seeds = tf.random.split(seed, tf.shape(images)[0] + 1)
     seed, seeds = seeds[0], seeds[1:]
     images, labels = tf.map_fn(mix_one, (images, labels, partners, seeds), fn_output_signature=(tf.float32, tf.float32))
 """
-# For each kind of step: its first arguments, its line, and its line under a condition.
-_FORMS = {
-    GeometricStep: ("moves", "moves = {0}\n", "moves = only_if({1}, {0})\n"),
-    Mix: (
-        "image, label, partner",
-        "image, label = {0}\n",
-        "applies = {1}\nimage, label = tf.cond(applies, lambda: {0}, lambda: (image, label))\n",
-    ),
-    Step: ("image", "image = {0}\n", "applies = {1}\nimage = tf.cond(applies, lambda: {0}, lambda: image)\n"),
-}
 
 
 def tensorflow_code(steps: Sequence[Step], evaluation: Sequence[Step]) -> str:
@@ -71,29 +60,42 @@ def tensorflow_code(steps: Sequence[Step], evaluation: Sequence[Step]) -> str:
             stages.append([])
         stages[-1].append(step)
     first, *later = stages
-    code = _FUNCTIONS.format(_body(first), _body(evaluation), fixed_size(first), fixed_size(evaluation))
+    code = _FUNCTIONS.format(training=_for_one_image(first), evaluation=_for_one_image(evaluation))
     if later:
-        code += _MIX.format("".join(_STAGE.format(indent(_body(stage), "    ")) for stage in later), fixed_size(steps))
+        mixing = "".join(_STAGE.format(body=indent(_body(stage), "    ")) for stage in later)
+        code += _MIX.format(stages=mixing, size=fixed_size(steps))
     return _with_definitions(code)
 
 
+def _for_one_image(steps: Sequence[Step]) -> str:
+    return _FOR_ONE_IMAGE.format(body=_body(steps), size=fixed_size(steps))
+
+
 def _body(steps: Iterable[Step]) -> str:
+    """Write the lines that apply steps to `image`."""
     seeds = count()
     lines = [line for step in steps if step.enabled for line in _lines(step, step.p, [], seeds)]
-    body = "image = as_floats(image)\n"
+    body = ""
     for is_geometric, run in groupby(lines, lambda line: line.startswith("moves")):
         calls = "".join(run)
-        if is_geometric:
-            # The quick sampler only crops, flips and scales, within the image. TensorFlow 1 sampled past its edge.
-            is_upright = not re.search("pad|tf1|turns|rotate|zoom|shear|shift|perspective", calls)
-            if re.search("resize|zoom|perspective", calls) and "tf1" not in calls:
-                calls += "image, moves = antialiased(image, moves)\n"
-            calls = f"moves = start_moves(image)\n{calls}image = resample{'_upright' * is_upright}(image, moves)\n"
-        body += calls
+        body += _resampled(calls) if is_geometric else calls
     # A first run that only crops and flips is quicker on bytes, and converts them itself.
-    body = re.sub(r"\Aimage = .*\n(?=(moves = .*\n)+image = resample_upright)", "", body)
+    if not re.match(r"(moves = .*\n)+image = resample_upright", body):
+        body = f"image = as_floats(image)\n{body}"
     seed_count = next(seeds)
-    return indent(f"seeds = tf.unstack(tf.random.split(seed, {seed_count}))\n{body}" if seed_count else body, "    ")
+    if seed_count:
+        body = f"seeds = tf.unstack(tf.random.split(seed, {seed_count}))\n{body}"
+    return indent(body, "    ")
+
+
+def _resampled(calls: str) -> str:
+    """Complete the lines of neighboring geometric steps, so that the image is resampled once for all of them."""
+    # The quick sampler only crops, flips and scales, within the image. TensorFlow 1 samples past its edge.
+    needs_full_sampler = re.search("pad|tf1|turns|rotate|zoom|shear|shift|perspective", calls)
+    sampler = "resample" if needs_full_sampler else "resample_upright"
+    if re.search("resize|zoom|perspective", calls) and "tf1" not in calls:
+        calls += "image, moves = antialiased(image, moves)\n"
+    return f"moves = start_moves(image)\n{calls}image = {sampler}(image, moves)\n"
 
 
 def _lines(step: Step, chance: float, conditions: list[str], seeds: Iterator[int]) -> Iterator[str]:
@@ -105,14 +107,26 @@ def _lines(step: Step, chance: float, conditions: list[str], seeds: Iterator[int
         for index, option in enumerate(step._options):
             yield from _lines(option, 1, [*conditions, f"{choice} == {index}"], seeds)
         return
-    arguments, plain, conditional = next(form for kind, form in _FORMS.items() if isinstance(step, kind))
+    changed = arguments = "image"
+    if isinstance(step, GeometricStep):
+        changed = arguments = "moves"
+    elif isinstance(step, Mix):
+        changed = "(image, label)"
+        arguments = "image, label, partner"
     if step.is_random:
         arguments += f", seeds[{next(seeds)}]"
     for field in sorted(fields(step)[2:], key=attrgetter("kw_only")):  # all but `p` and `enabled`
         arguments += f", {field.name}={getattr(step, field.name)!r}"
     name = re.sub(r"\B([A-Z])", r"_\1", type(step).__name__).lower()
-    condition = f"({') & ('.join(conditions)})" if conditions[1:] else "".join(conditions)
-    yield (conditional if conditions else plain).format(f"{name}({arguments})", condition)
+    call = f"{name}({arguments})"
+    condition = conditions[0] if len(conditions) == 1 else f"({') & ('.join(conditions)})"
+    target = changed.strip("()")
+    if not conditions:
+        yield f"{target} = {call}\n"
+    elif isinstance(step, GeometricStep):
+        yield f"moves = only_if({condition}, {call})\n"
+    else:
+        yield f"applies = {condition}\n{target} = tf.cond(applies, lambda: {call}, lambda: {changed})\n"
 
 
 def _with_definitions(code: str) -> str:
@@ -121,7 +135,8 @@ def _with_definitions(code: str) -> str:
     used = _names_in(code)
     helpers = ""
     for definition in reversed(definitions):
-        if re.findall(r"(?m)^(?:def )?(\w+)", definition)[0] in used:
+        name = re.findall(r"(?m)^(?:def )?(\w+)", definition)[0]  # from its first line that is no comment
+        if name in used:
             used |= _names_in(definition)
             helpers = f"\n\n{definition}\n{helpers}"
     imports = "".join(f"import {name}\n" for name in ("collections", "functools", "math") if name in used)

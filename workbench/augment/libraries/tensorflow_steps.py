@@ -255,9 +255,17 @@ def clip(image):
     return tf.clip_by_value(image, 0, 1)
 
 
+def checked_channels(image):
+    """Count the channels, for a step that works on colors."""
+    channels = image.shape[-1] or tf.shape(image)[-1]
+    message = "A step that works on colors takes 1 or 3 channels. Decode with channels=3, or pick some"
+    with tf.control_dependencies([tf.debugging.assert_equal(abs(channels - 2), 1, message)]):
+        return tf.identity(channels)
+
+
 def by_channel(values, image, combine=tf.reduce_mean):
     """Return a value for each channel. A gray image gets the three combined."""
-    return combine(tf.reshape(values * tf.ones(3), [tf.shape(image)[-1], -1]), 1)
+    return combine(tf.reshape(values * tf.ones(3), [checked_channels(image), -1]), 1)
 
 
 def gray(image):
@@ -285,12 +293,13 @@ def contrast(image, seed, low, high):
 
 
 def saturation(image, seed, low, high):
-    identity = tf.eye(tf.shape(image)[2])
+    identity = tf.eye(checked_channels(image))
     return image @ blend(gray(identity), identity, uniform(seed, low, high))
 
 
 def hue(image, seed, degrees):
-    return tf.image.adjust_hue(image * tf.ones(3), uniform(seed, -degrees, degrees) / 360)[..., : tf.shape(image)[2]]
+    rgb = tf.tile(image, [1, 1, 3 // checked_channels(image)])
+    return tf.image.adjust_hue(rgb, uniform(seed, -degrees, degrees) / 360)[..., : tf.shape(image)[2]]
 
 
 def greyscale(image):
@@ -324,8 +333,9 @@ def noise(image, seed, sigma):
 
 
 def jpeg_quality(image, seed, low, high):
-    saved = tf.image.adjust_jpeg_quality(clip(image), as_ints(uniform(seed, low, high) + 0.5), "INTEGER_ACCURATE")
-    return saved + image - clip(image)  # what lies outside 0 to 1 cannot be saved
+    clipped = clip(image[..., : checked_channels(image)])
+    saved = tf.image.adjust_jpeg_quality(clipped, as_ints(uniform(seed, low, high) + 0.5), "INTEGER_ACCURATE")
+    return saved + image - clipped  # what lies outside 0 to 1 cannot be saved
 
 
 def rectangle(image, start, end):

@@ -8,7 +8,7 @@ from typing import Any
 from workbench.augment.libraries import adapters
 from workbench.augment.libraries.source import source_of
 from workbench.augment.steps.step import Params, Step
-from workbench.augment.trial import traits_of
+from workbench.augment.traits import traits_of
 from workbench.errors import WorkbenchError, brief
 from workbench.image.pixels import Image, Shape
 
@@ -53,15 +53,16 @@ class Apply(Step):
         return self._name
 
     def for_evaluation(self) -> tuple[Step, ...]:
+        """Keep fixed code, and leave out a random function. Of a random layer, keep what it does in inference."""
         if self.p != 1:
             return ()
         traits = traits_of(self)
         if not (self._adapter.takes_seed or traits.has_state):
             return (self,)
-        if not self._adapter.has_inference_mode and (traits.output_varies or traits.has_state):
+        if traits.is_random and not self._adapter.has_inference_mode:
             return ()
-        fixed_traits = traits_of(self._inference_step, traits.shape)
-        return () if fixed_traits.has_state or fixed_traits.is_identity else (self._inference_step,)
+        in_inference = traits_of(self._inference_step, traits.shape)
+        return () if in_inference.has_state or in_inference.is_identity else (self._inference_step,)
 
     def __repr__(self) -> str:
         return super().__repr__().replace(f"function={self.function!r}", source_of(self.function))

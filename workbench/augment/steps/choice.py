@@ -10,12 +10,14 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from workbench._util.options import setting
-from workbench.augment import trial
 from workbench.augment.steps.color import AutoContrast, Equalize, Posterize, Sharpen, Solarize, enhanced
 from workbench.augment.steps.geometry import linear_map, rotation, translation
 from workbench.augment.steps.step import GeometricStep, Params, Step, checked_steps, enabled_steps, fraction, fractions
+from workbench.augment.traits import (
+    seeded_if_needed,
+)
 from workbench.errors import WorkbenchError
-from workbench.image.pixels import Image, Shape, with_channels
+from workbench.image.pixels import Image, Shape, check_channels, with_channels
 from workbench.image.warp import Placement
 
 
@@ -53,7 +55,6 @@ class OneOf(Composite):
     """
 
     steps: tuple[Step, ...]
-    _may_transpose: ClassVar = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "steps", checked_steps(self.steps, "OneOf"))
@@ -65,10 +66,10 @@ class OneOf(Composite):
                 raise WorkbenchError(f"{step!r} must be applied to every image. Put it after the OneOf.")
 
     def draw(self, seed: int, shape: Shape) -> Params:
-        bounds = list(accumulate(step.p * step.enabled for step in self.steps))
+        bounds = list(accumulate(step.p if step.enabled else 0 for step in self.steps))
         choice = bisect(bounds, bounds[-1] * fraction(seed))
         inner_seed = _inner_seed(seed, 1)
-        with trial.guarded(self.steps[choice], shape, inner_seed):
+        with seeded_if_needed(self.steps[choice], shape, inner_seed):
             return {"choice": choice, "params": self.steps[choice].draw(inner_seed, shape)}
 
     def extremes(self, shape: Shape) -> list[Params]:
@@ -77,9 +78,9 @@ class OneOf(Composite):
 
     def for_evaluation(self) -> tuple[Step, ...]:
         """Return the first option's stand-in, if it is the only option or if each one sets the size."""
-        options = [step for step in enabled_steps(self._options) if step.p and not step._inner_steps]
-        is_settled = len(options) == 1 or all(step.is_certain for step in options)
-        return options[0].for_evaluation() if self.p == 1 and is_settled else ()
+        options = [step for step in enabled_steps(self._options) if step.p and not isinstance(step, OneOf)]
+        is_any_as_good = len(options) == 1 or all(step.is_certain for step in options)
+        return options[0].for_evaluation() if self.p == 1 and is_any_as_good else ()
 
     @property
     def _inner_steps(self) -> Sequence[Step]:
@@ -100,19 +101,22 @@ class Policy(Composite):
     _is_wide: ClassVar[bool]  # whether it has TrivialAugment's ranges
 
     def _parts(self, params: Params) -> list[tuple[Step, Params]]:
-        return [_OPERATIONS[name].part(name, amount) for name, amount in params["operations"]]
+        return [(_OPERATIONS[name].step, _OPERATIONS[name].params(amount)) for name, amount in params["operations"]]
 
     def _sample(self, seed: int, level: float) -> tuple[str, float]:
         """Pick an operation and its sign. `level` is its strength, from 0 to 1."""
         which, sign = fractions(seed, 2)
         name = list(_OPERATIONS)[int(which * len(_OPERATIONS))]
-        return self._operation(name, -level if sign < 0.5 and _OPERATIONS[name].is_signed else level)
+        if _OPERATIONS[name].is_signed and sign < 0.5:
+            level = -level
+        return name, self._amount(name, level)
 
-    def _operation(self, name: str, level: float) -> tuple[str, float]:
-        return name, level * (_OPERATIONS[name].wide if self._is_wide else _OPERATIONS[name].usual)
+    def _amount(self, name: str, level: float) -> float:
+        operation = _OPERATIONS[name]
+        return level * (operation.wide if self._is_wide else operation.usual)
 
     def _each_operation(self, level: float) -> list[Params]:
-        return [{"operations": [self._operation(name, level)]} for name in _OPERATIONS if name != "identity"]
+        return [{"operations": [(name, self._amount(name, level))]} for name in _OPERATIONS if name != "identity"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -162,7 +166,8 @@ class TrivialAugment(Policy):
     _is_wide = True
 
     def draw(self, seed: int, shape: Shape) -> Params:
-        return {"operations": [self._sample(seed, int(31 * fraction(seed, 2)) / 30)]}
+        magnitude = int(31 * fraction(seed, 2))
+        return {"operations": [self._sample(seed, magnitude / 30)]}
 
     def extremes(self, shape: Shape) -> list[Params]:
         return self._each_operation(1)
@@ -173,77 +178,66 @@ def _inner_seed(seed: int, number: int) -> int:
 
 
 @dataclass(frozen=True, repr=False)
-class _Enhancement(Step):
-    """Pillow's change of brightness, saturation or contrast. Its parameters are its name and its amount."""
+class _Enhance(Step):
+    """Change the brightness, the saturation or the contrast by an amount, as Pillow does."""
+
+    quality: str
 
     is_random: ClassVar = False
 
     def apply(self, image: Image, params: Params) -> Image:
+        check_channels(image.shape[2])
         image = np.clip(image, 0, 1)
         gray = with_channels(image, 1)
         dull = {"brightness": 0.0, "saturation": gray, "contrast": gray.mean()}
-        return enhanced(image, dull[params["name"]], params["amount"])
+        return enhanced(image, dull[self.quality], params["amount"])
 
     def describe(self, params: Params) -> str:
-        return f"{params['name']} ×{1 + params['amount']:.2f}"
+        return f"{self.quality} ×{1 + params['amount']:.2f}"
 
 
 @dataclass(frozen=True, repr=False)
 class _Move(GeometricStep):
-    """An operation that moves pixels. Its parameters are its name and its amount."""
+    """Move the pixels by an amount."""
+
+    caption: str  # a format for the amount
+    placement: Callable[[float, Shape], Placement]
 
     is_random: ClassVar = False
 
     def describe(self, params: Params) -> str:
-        return _MOVE_CAPTIONS[params["name"]].format(params["amount"])
+        return self.caption.format(params["amount"])
 
     def place(self, params: Params, shape: Shape) -> Placement:
-        amount = params["amount"]
-        match params["name"]:
-            case "shear_x":
-                return linear_map(1, amount, 0, 1, shape)
-            case "shear_y":
-                return linear_map(1, 0, amount, 1, shape)
-            case "shift_x":
-                return translation(round(amount * shape[1]), 0, shape)
-            case "shift_y":
-                return translation(0, round(amount * shape[0]), shape)
-        return rotation(amount, shape)  # by 0 for the identity
+        return self.placement(params["amount"], shape)
 
 
 class _Operation(NamedTuple):
     step: Step
     usual: float = 0  # its amount at full strength in RandAugment
-    wide: float = 0  # and in TrivialAugment
+    wide: float = 0  # its amount at full strength in TrivialAugment
     is_signed: bool = True
-    params: Callable[[float], Params] | None = None  # of a public step, for an amount
-
-    def part(self, name: str, amount: float) -> tuple[Step, Params]:
-        return self.step, self.params(amount) if self.params else {"name": name, "amount": amount}
+    params: Callable[[float], Params] = lambda amount: {"amount": amount}  # the step's parameters for an amount
 
 
-_MOVE_CAPTIONS = {
-    "identity": "unchanged",
-    "shear_x": "sheared across {:+z.2f}",
-    "shear_y": "sheared down {:+z.2f}",
-    "shift_x": "moved across {:+z.0%}",
-    "shift_y": "moved down {:+z.0%}",
-    "rotate": "rotated {:z.0f}°",
-}
+_SHEAR_X = _Move("sheared across {:+z.2f}", lambda slope, shape: linear_map(1, slope, 0, 1, shape))
+_SHEAR_Y = _Move("sheared down {:+z.2f}", lambda slope, shape: linear_map(1, 0, slope, 1, shape))
+_SHIFT_X = _Move("moved across {:+z.0%}", lambda share, shape: translation(round(share * shape[1]), 0, shape))
+_SHIFT_Y = _Move("moved down {:+z.0%}", lambda share, shape: translation(0, round(share * shape[0]), shape))
 # A seed picks an operation by its position, so the order must stay.
 _OPERATIONS = {
-    "identity": _Operation(_Move()),
-    "shear_x": _Operation(_Move(), 0.3, 0.99),
-    "shear_y": _Operation(_Move(), 0.3, 0.99),
-    "shift_x": _Operation(_Move(), 0.45, 0.45),
-    "shift_y": _Operation(_Move(), 0.45, 0.45),
-    "rotate": _Operation(_Move(), 30, 135),
-    "brightness": _Operation(_Enhancement(), 0.9, 0.99),
-    "saturation": _Operation(_Enhancement(), 0.9, 0.99),
-    "contrast": _Operation(_Enhancement(), 0.9, 0.99),
+    "identity": _Operation(_Move("unchanged", rotation)),  # by 0 degrees
+    "shear_x": _Operation(_SHEAR_X, 0.3, 0.99),
+    "shear_y": _Operation(_SHEAR_Y, 0.3, 0.99),
+    "shift_x": _Operation(_SHIFT_X, 0.45, 0.45),
+    "shift_y": _Operation(_SHIFT_Y, 0.45, 0.45),
+    "rotate": _Operation(_Move("rotated {:z.0f}°", rotation), 30, 135),
+    "brightness": _Operation(_Enhance("brightness"), 0.9, 0.99),
+    "saturation": _Operation(_Enhance("saturation"), 0.9, 0.99),
+    "contrast": _Operation(_Enhance("contrast"), 0.9, 0.99),
     "sharpness": _Operation(Sharpen(), 0.9, 0.99, params=lambda amount: {"factor": 1 + amount}),
-    "posterize": _Operation(Posterize(), 4, 6, False, lambda amount: {"bits": 8 - round(amount)}),
-    "solarize": _Operation(Solarize(), 1, 1, False, lambda amount: {"threshold": 1 - amount}),
+    "posterize": _Operation(Posterize(), 4, 6, is_signed=False, params=lambda amount: {"bits": 8 - round(amount)}),
+    "solarize": _Operation(Solarize(), 1, 1, is_signed=False, params=lambda amount: {"threshold": 1 - amount}),
     "autocontrast": _Operation(AutoContrast(), is_signed=False),
     "equalize": _Operation(Equalize(), is_signed=False),
 }

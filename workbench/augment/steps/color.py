@@ -15,7 +15,7 @@ from workbench.errors import WorkbenchError, warn
 from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.image import codec
 from workbench.image.canvas import Tones
-from workbench.image.pixels import Image, Pixels, Shape, as_floats, to_pixels, with_channels
+from workbench.image.pixels import Image, Pixels, Shape, as_floats, check_channels, to_pixels, with_channels
 
 _MEASURED = 2000  # images, which give a mean to about 0.003
 
@@ -161,13 +161,14 @@ class Hue(Ranged):
     _caption = "hue {degrees:+z.0f}°"
 
     def apply(self, image: Image, params: Params) -> Image:
+        check_channels(image.shape[2])
         if image.shape[2] == 1:
             return image
         # HSV needs positive values, and a hue does not change when all channels are raised alike.
         lift = np.float32(1 - min(0, image.min()))
         hsv = cv2.cvtColor(image + lift, cv2.COLOR_RGB2HSV)
         hue = hsv[..., 0] + np.float32(params["degrees"] % 360)
-        hsv[..., 0] = hue - np.float32(360) * (hue >= 360)
+        hsv[..., 0] = hue - np.float32(360) * (hue >= 360)  # as % 360, which is several times slower
         result = np.asarray(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB, dst=hsv), np.float32)
         result -= lift
         return result
@@ -274,9 +275,11 @@ class JpegQuality(Ranged):
     _caption = "JPEG {quality:.0f}"
 
     def apply(self, image: Image, params: Params) -> Image:
-        saved = codec.decode(codec.encode(to_pixels(image, 0, 1), "jpeg", round(params["quality"])))
+        check_channels(image.shape[2])
+        jpeg = codec.encode(to_pixels(image, 0, 1), "jpeg", round(params["quality"]))
+        saved = codec.decode(jpeg)
         # What lies outside 0 to 1 cannot be saved, and is added back: only Clip clips.
-        return saved * np.float32(1 / 255) + (image - np.clip(image, 0, 1))
+        return as_floats(saved) + (image - np.clip(image, 0, 1))
 
 
 @dataclass(frozen=True, repr=False)
@@ -313,7 +316,7 @@ class Cutout(Step):
         return result
 
     def extremes(self, shape: Shape) -> list[Params]:
-        return super().extremes(shape)[:2]
+        return super().extremes(shape)[:2]  # the highest hole and the lowest
 
 
 @dataclass(frozen=True, repr=False)
@@ -395,12 +398,14 @@ class Normalize(Certain):
             warn(note)
         images = (prepared_image(part._catalog, (), index).decode() for index in part._spread(_MEASURED))
         figures = [cv2.meanStdDev(with_channels(image, part._catalog.channels)) for image in images]
-        means, stds = np.swapaxes(figures, 0, 1)[..., 0] / 255  # each has a row for each image
-        std = np.sqrt(np.mean(stds**2, axis=0) + means.var(axis=0)).clip(min=0.001)
+        means, stds = np.swapaxes(figures, 0, 1)[..., 0] / 255  # each is images × channels
+        variance = np.mean(stds**2, axis=0) + means.var(axis=0)  # within the images, and between them
+        std = np.sqrt(variance).clip(min=0.001)
         return cls(means.mean(axis=0).squeeze().round(4), std.squeeze().round(4))
 
     def for_channels(self, channels: int) -> tuple[NDArray, NDArray]:
         """Return the mean and the deviation of each channel. A gray image gets their averages."""
+        check_channels(channels)
         means = np.resize(self.mean, 3)
         stds = np.resize(self.std, 3)
         return (means, stds) if channels == 3 else (means.mean(keepdims=True), stds.mean(keepdims=True))
@@ -415,7 +420,7 @@ def normalized(image: Image, means: NDArray, stds: NDArray) -> Image:
     return np.asarray(cv2.transform(image, matrix), np.float32).reshape(image.shape)
 
 
-# Steps that are defined on gray levels from black to white, as in Pillow and OpenCV. Each clips to 0 to 1
+# The steps below are defined on gray levels from black to white, as in Pillow and OpenCV. So each clips to 0 to 1.
 
 
 @dataclass(frozen=True, repr=False)
@@ -440,7 +445,8 @@ class Sharpen(Ranged):
 
     def apply(self, image: Image, params: Params) -> Image:
         image = np.clip(image, 0, 1)
-        return enhanced(image, cv2.filter2D(image, -1, _SMOOTHING).reshape(image.shape), params["factor"] - 1)
+        smooth = cv2.filter2D(image, -1, _SMOOTHING).reshape(image.shape)
+        return enhanced(image, smooth, params["factor"] - 1)
 
 
 @dataclass(frozen=True, repr=False)
@@ -561,6 +567,7 @@ class Clahe(Step):
     is_random: ClassVar = False
 
     def apply(self, image: Image, params: Params) -> Image:
+        check_channels(image.shape[2])
         gray = with_channels(image, 1)
         equalized = cv2.createCLAHE(self.limit, (self.tiles, self.tiles)).apply(_levels(gray))
         return np.clip(image + (as_floats(equalized).reshape(gray.shape) - gray), 0, 1)

@@ -79,10 +79,8 @@ class Resize(Sized, Filled):
     fit: str = setting("stretch", choices=("stretch", "crop", "pad", "tf1"))
 
     def place(self, params: Params, shape: Shape) -> Placement:
-        if self.fit == "pad":
-            return fitted(shape, self.sides, self.fit)._replace(fill=self.fill)
         if self.fit != "tf1":
-            return fitted(shape, self.sides, self.fit)
+            return fitted(shape, self.sides, self.fit, self.fill)
         down = self.sides[0] / shape[0]
         across = self.sides[1] / shape[1]
         matrix = (across, 0, (1 - across) / 2, 0, down, (1 - down) / 2)
@@ -107,9 +105,12 @@ class CenterCrop(Sized):
         height, width = self._crop_size(shape)
         return self._window((shape[0] - height) // 2, (shape[1] - width) // 2, height, width)
 
+    def _fits(self, shape: Shape) -> bool:
+        return self.sides[0] <= shape[0] and self.sides[1] <= shape[1]
+
     def _crop_size(self, shape: Shape) -> tuple[float, float]:
         """Return the crop's height and width in the input's pixels."""
-        if self.sides[0] <= shape[0] and self.sides[1] <= shape[1]:
+        if self._fits(shape):
             return self.sides
         enlargement = max(self.sides[0] / shape[0], self.sides[1] / shape[1])
         return min(shape[0], self.sides[0] / enlargement), min(shape[1], self.sides[1] / enlargement)
@@ -177,9 +178,9 @@ class RandomResizedCrop(Sized):
     _caption = "cropped to {area:.0%}"
 
     def draw(self, seed: int, shape: Shape) -> Params:
-        area, stretch, down, across = fractions(seed, 4)
-        area = self.low + (self.high - self.low) * area
-        return {"area": area, "stretch": self.stretch ** (2 * stretch - 1), "down": down, "across": across}
+        area = self.low + (self.high - self.low) * fraction(seed, 0)
+        stretch = self.stretch ** (2 * fraction(seed, 1) - 1)
+        return {"area": area, "stretch": stretch, "down": fraction(seed, 2), "across": fraction(seed, 3)}
 
     def place(self, params: Params, shape: Shape) -> Placement:
         factor = min(shape[0] / self.sides[0], shape[1] / self.sides[1]) * math.sqrt(params["area"])
@@ -263,7 +264,6 @@ class QuarterTurns(GeometricStep):
     """
 
     is_random: ClassVar = True
-    _may_transpose: ClassVar = True
 
     def draw(self, seed: int, shape: Shape) -> Params:
         return {"turns": int(4 * fraction(seed))}
@@ -414,15 +414,18 @@ class Perspective(Filled):
 
     def place(self, params: Params, shape: Shape) -> Placement:
         corners = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
-        before, after = (np.array([corners, corners + np.reshape(params["moves"], (4, 2))]) * shape[1::-1]).astype("f4")
-        return Placement(tuple(cv2.getPerspectiveTransform(before, after).flat), (shape[0], shape[1]), fill=self.fill)
+        moved = corners + np.reshape(params["moves"], (4, 2))
+        sides = shape[1], shape[0]
+        matrix = cv2.getPerspectiveTransform((corners * sides).astype(np.float32), (moved * sides).astype(np.float32))
+        return Placement(tuple(matrix.flat), (shape[0], shape[1]), fill=self.fill)
 
     def describe(self, params: Params) -> str:
         return f"perspective {np.abs(params['moves']).max():.0%}"
 
     def extremes(self, shape: Shape) -> list[Params]:
-        tilts = (1, 0, -1, 0, -1, 0, 1, 0), (0, 1, 0, -1, 0, -1, 0, 1)
-        return [{"moves": [self.fraction * sign for sign in tilt]} for tilt in tilts]
+        narrow_top = 1, 0, -1, 0, -1, 0, 1, 0
+        short_left = 0, 1, 0, -1, 0, -1, 0, 1
+        return [{"moves": [self.fraction * sign for sign in signs]} for signs in (narrow_top, short_left)]
 
 
 def linear_map(a: float, b: float, d: float, e: float, shape: Shape, fill: float | str = 0) -> Placement:

@@ -34,7 +34,7 @@ class Mix(Step):
         )
 
     def describe(self, params: Params) -> str:
-        partner = "{partner_class} (example {partner})".format_map(params) if "partner" in params else "a partner"
+        partner = f"{params['partner_class']} (example {params['partner']})" if "partner" in params else "a partner"
         return f"{type(self).__name__} {params['share']:.0%} {partner}"
 
     def extremes(self, shape: Shape) -> list[Params]:
@@ -112,17 +112,19 @@ class CutMix(Mix):
         return result
 
     def _mix_targets(self, targets: Targets, partner: Targets, params: Params, shape: Shape) -> Targets:
-        frame = np.divide([params[side] for side in ("left", "top", "right", "bottom")], shape[1::-1] * 2).tolist()
+        height, width = shape[:2]
+        frame = params["left"] / width, params["top"] / height, params["right"] / width, params["bottom"] / height
         both = targets.covered_by(frame).joined(partner.moved_to(partner.outlines, frame))
         if targets.mask is None and partner.mask is None:
             return both
-        unlabelled = np.full(shape[:2], UNLABELLED, np.uint8)
-        below, above = (
-            unlabelled if mask is None else mask for mask in (targets.mask_for(shape), partner.mask_for(shape))
-        )
-        return replace(both, mask=self._mix(below, above, params))
+        return replace(both, mask=self._mix(_mask_of(targets, shape), _mask_of(partner, shape), params))
 
 
 def _interval(center: float, reach: float, side: int) -> tuple[int, int]:
     """Return the first and the last pixel of an interval that is given in shares of a side."""
     return round(max(0, center - reach) * side), round(min(1, center + reach) * side)
+
+
+def _mask_of(targets: Targets, shape: Shape) -> NDArray:
+    mask = targets.mask_for(shape)
+    return np.full(shape[:2], UNLABELLED, np.uint8) if mask is None else mask

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import Field, dataclass, field, fields
 from functools import cached_property, partial
 from numbers import Real
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ import xxhash
 from numpy.typing import ArrayLike
 
 from workbench._util.options import check_settings
-from workbench.augment.trial import traits_of
+from workbench.augment.traits import traits_of
 from workbench.errors import WorkbenchError, brief, check_size
 from workbench.image.canvas import Canvas, Tones
 from workbench.image.pixels import Image, Shape
@@ -30,7 +30,7 @@ def is_ours(code: Any) -> bool:
     return bool(code.__module__.startswith("workbench."))
 
 
-class _Dataclass:
+class _RequiresDataclass:
     """Refuses a subclass that lacks the decorator. In Step itself, this `__new__` would hide the signature."""
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
@@ -43,7 +43,7 @@ class _Dataclass:
 
 
 @dataclass(frozen=True, repr=False)
-class Step(_Dataclass, ABC):
+class Step(_RequiresDataclass, ABC):
     """One change to an image, in two halves: `draw` samples its parameters, and `apply` uses them.
 
     Subclass it as a frozen dataclass. Its fields are its settings, and `aug.setting` gives them limits.
@@ -69,7 +69,6 @@ class Step(_Dataclass, ABC):
     is_random: ClassVar[bool | None] = None  # whether it samples parameters. With None, a trial finds that out
     is_certain: ClassVar[bool] = False  # it sets the size or the range, so it must be applied to every image
     rescales: ClassVar[bool] = False  # it takes values out of 0 to 1 on purpose
-    _may_transpose: ClassVar[bool] = False  # it swaps height and width for some images
     _caption: ClassVar[str | None] = None  # a format for its parameters, by their names
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -134,10 +133,7 @@ class Step(_Dataclass, ABC):
         """
         if self._caption is not None:
             return self._caption.format_map(params)
-        words = [type(self).__name__]
-        for name, value in params.items():
-            words.append(f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value!s:.20}")
-        return " ".join(words)
+        return f"{type(self).__name__} {in_words(params):.80}".strip()
 
     def extremes(self, shape: Shape) -> list[Params]:
         """List the most extreme parameters that the settings allow, for the preview's "extremes" view.
@@ -173,7 +169,7 @@ class Step(_Dataclass, ABC):
 
     def __repr__(self) -> str:
         settings = []
-        for option in sorted(fields(self), key=lambda option: bool(option.kw_only)):
+        for option in sorted(fields(self), key=attrgetter("kw_only")):
             value = getattr(self, option.name)
             if not option.kw_only or value != option.default:
                 settings.append(f"{option.name}={value!r}")
@@ -297,15 +293,17 @@ class ToneStep(Step):
 
 @dataclass(frozen=True, repr=False)
 class Ranged(Step):
-    """A step that samples one number: between its two settings, or within ± its only one."""
+    """A step that samples one number: from `low` to `high`, or from -x to x if x is its only setting."""
 
     is_random: ClassVar[bool | None] = True
     _parameter: ClassVar[str]  # the number's name
 
     @cached_property
     def _range(self) -> tuple[float, float]:
-        values = [getattr(self, option.name) for option in fields(self) if not option.kw_only]
-        return (-values[0], values[0]) if len(values) == 1 else (values[0], values[1])
+        limits = [getattr(self, option.name) for option in fields(self) if not option.kw_only]
+        if len(limits) == 1:
+            return -limits[0], limits[0]
+        return limits[0], limits[1]
 
     def draw(self, seed: int, shape: Shape) -> Params:
         low, high = self._range
@@ -360,21 +358,33 @@ def fractions(seed: int, count: int) -> list[float]:
     return [fraction(seed, number) for number in range(count)]
 
 
+def in_words(value: Any) -> str:
+    """Write sampled parameters briefly, as in "top 3, scale (0.912, 1.1)"."""
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {in_words(item)}" for name, item in value.items())
+    if isinstance(value, list | tuple):
+        return f"({', '.join(map(in_words, value))})"
+    return f"{value:z.3g}" if isinstance(value, float) else f"{value!s:.40}"
+
+
 def check_fill(owner: str, fill: Any) -> None:
     if fill not in ("reflect", "edge") and not (isinstance(fill, Real) and 0 <= float(fill) <= 1):
         raise WorkbenchError(f'{owner} takes "reflect", "edge" or a gray from 0 to 1 as fill, not {brief(fill)}.')
 
 
 def _checked_matrix(owner: str, matrix: Any, shape: Shape) -> tuple[float, ...]:
-    """Return six numbers, or nine for a perspective."""
+    """Check a matrix from the user's own `place`, and return it as six numbers, or nine for a perspective."""
     with suppress(TypeError, ValueError), np.errstate(all="ignore"):
         values = np.asarray(matrix, float)
         if values.shape in ((2, 3), (3, 3), (6,), (9,)):
             square = as_square(tuple(values.flat))
             square /= square[2, 2]
-            is_in_front = (square[2] @ [[0, shape[1], 0, shape[1]], [0, 0, shape[0], shape[0]], [1] * 4] > 0).all()
-            if np.isfinite(square).all() and np.linalg.det(square) and is_in_front:
-                return tuple(square.ravel().tolist()[: 9 if square[2, :2].any() else 6])
+            # A perspective divides by each point's depth, which must be positive in all corners.
+            depths = [square[2] @ (x, y, 1) for x in (0, shape[1]) for y in (0, shape[0])]
+            if np.isfinite(square).all() and np.linalg.det(square) and min(depths) > 0:
+                is_perspective = square[2, :2].any()
+                rows = square if is_perspective else square[:2]
+                return tuple(rows.ravel().tolist())
     raise WorkbenchError(
         f"{owner}.place gave {brief(matrix)}. It must return a 2 × 3 or 3 × 3 matrix that can be inverted and keeps "
         "the whole image at a finite position, such as [[1, 0, 5], [0, 1, 0]] for 5 pixels to the right."
@@ -383,7 +393,8 @@ def _checked_matrix(owner: str, matrix: Any, shape: Shape) -> tuple[float, ...]:
 
 def _declares_settings(kind: type) -> bool:
     has_fields = any("ClassVar" not in str(annotation) for annotation in inspect.get_annotations(kind).values())
-    return has_fields or "__init__" in vars(kind) or any(isinstance(value, Field) for value in vars(kind).values())
+    has_bare_fields = any(isinstance(value, Field) for value in vars(kind).values())
+    return has_fields or has_bare_fields or "__init__" in vars(kind)
 
 
 def _plain(value: Any) -> Any:

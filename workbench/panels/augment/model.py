@@ -186,7 +186,7 @@ class AugmentModel(Model):
         data, recipe, held, options = drawing
         recipes: Recipe | Mapping[str, Recipe] = recipe if held is None else {"held": held, "new": recipe}
         arguments = {name: value for name, value in vars(options).items() if name not in Style._fields}
-        preview = self.previewer(data).show(recipes, options.style, **arguments)[0]
+        preview = self.previewer(data).show(recipes, options.style, **arguments)
         self._previews = [(drawing, preview), *self._previews[:1]]  # the one before may still be on its way to the page
         return preview
 
@@ -270,7 +270,7 @@ class AugmentModel(Model):
         """Lint the recipe and time its steps. A newer edit interrupts this through `progress`."""
         previewer = self.previewer(drawing.data)
         findings = self._lint(drawing.data, drawing.recipe, progress)
-        return findings, lint.costs(previewer.loader, drawing.recipe, previewer.data._spread(4), progress)
+        return findings, previewer.costs(drawing.recipe, progress)
 
     def _on_checked(self, drawing: Drawing, result: tuple[list[Finding], list[float | None]]) -> None:
         findings, self.costs = result

@@ -235,7 +235,7 @@ class AugmentPanel(Panel[AugmentModel]):
         show = partial(self._model.previewer(drawn.data).show, seed=drawn.options.seed, epoch=drawn.options.epoch)
         values = {}
         for title, recipe in (("Before", Recipe([Resize(128)])), ("After", drawn.recipe)):
-            images = show(recipe)[0].images
+            images = show(recipe).images
             values[title] = np.concatenate([image[::2, ::2].reshape(-1, image.shape[2]) for image in images])
         return plots.histograms(values)._repr_html_() + markup.paragraph(
             self._model.preview(drawn)._grid.legend, muted=True
