@@ -5,7 +5,6 @@ import math
 import os
 import re
 import reprlib
-import string
 import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple
 
 MAX_SIDE = 16_384  # pixels
 
-# Gets the warnings in place of Python's `warnings`, where a panel works: a cell would not show a thread's.
+# While a panel works, this gets the warnings in place of Python's `warnings`. A cell would not show those of a thread.
 WARNING_LISTENER: ContextVar[Callable[[str], None] | None] = ContextVar("warning_listener", default=None)
 
 _BRIEF = reprlib.Repr()
@@ -59,12 +58,23 @@ class WorkbenchError(Exception):
         self._advice = advice
         self._setting = setting
 
-    def __str__(self) -> str:
-        return worded(self, lambda name, value: f"{name}={value}") + offered(self, self._as_call)
+    @property
+    def _message(self) -> str:
+        """What is wrong, without the advice and the choices."""
+        return super().__str__()
 
-    def _as_call(self, options: Mapping[str, Any]) -> str:
-        arguments = "".join(f", {name}={value!r}" for name, value in options.items())
-        return f"wb.open_dataset({self._source}{arguments})"
+    def __str__(self) -> str:
+        return self._worded("{}={}".format, lambda options: f"wb.open_dataset({self._source}{keywords(options)})")
+
+    def _worded(self, spell_setting: Callable[[str, str], str], spell_choice: Callable[[dict[str, Any]], str]) -> str:
+        """Return the full message. The functions say what to type for a setting and its value, and for a choice."""
+        text = self._message
+        if self._advice and not text.endswith("\n"):
+            text += " "
+        text += re.sub(r"\{(\w+)=([^}]*)\}", lambda setting: spell_setting(*setting.groups()), self._advice)
+        if self.choices:
+            text += " Choose one:"
+        return text + "".join(f"\n  {spell_choice(options)}  # {label}" for label, options in self.choices)
 
 
 class CorruptImage(WorkbenchError):
@@ -81,24 +91,6 @@ class WorkbenchWarning(UserWarning):
         ...     len(wb.open_dataset("photos"))
         60
     """
-
-
-def worded(error: WorkbenchError, spell: Callable[[str, str], str]) -> str:
-    """Return the error's message, with `spell(name, value)` for each setting in its advice."""
-    message = Exception.__str__(error)
-    advice = ""
-    for words, setting, after_colon, _ in string.Formatter().parse(error._advice):
-        advice += words
-        if setting:
-            name, _, value = (f"{setting}:{after_colon}" if after_colon else setting).partition("=")
-            advice += spell(name, value)
-    return f"{message} {advice}" if advice and not message.endswith("\n") else message + advice
-
-
-def offered(error: WorkbenchError, spell: Callable[[Mapping[str, Any]], str]) -> str:
-    """Return the end of a question: a line for each choice, with `spell(options)` for what to type."""
-    lines = "".join(f"\n  {spell(options)}  # {label}" for label, options in error.choices)
-    return lines and f" Choose one:{lines}"
 
 
 def warn(message: str) -> None:
@@ -188,6 +180,11 @@ def itemized(problems: Sequence[tuple[object, str]], most: int = 20) -> str:
     return "".join(f"\n  {line}" for line in lines) + "\n"
 
 
+def keywords(options: Mapping[str, Any]) -> str:
+    """Write options as the end of a call: `, size=64, fit='pad'`. Those that are None are left out."""
+    return "".join(f", {name}={value!r}" for name, value in options.items() if value is not None)
+
+
 def counted(count: int, noun: str) -> str:
     """Return `1 file`, `2,000 files`, `3 classes`."""
     if count == 1:
@@ -198,6 +195,6 @@ def counted(count: int, noun: str) -> str:
 
 def cause_of(error: Exception) -> str:
     """Find the cause in a framework's message, between the traceback above it and the names of graph nodes below."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip() and not re.match(r"\s", line)]
+    lines = [line.strip() for line in str(error).splitlines() if re.match(r"\S", line)]
     wrapping = re.compile(r"Graph execution error|Detected at node|Exception encountered|Arguments received|\[+[{O]")
     return next((line for line in lines if not wrapping.match(line)), str(error).strip())[:600]

@@ -34,6 +34,11 @@ def no_pause(monkeypatch):
     monkeypatch.setattr("workbench.panels.augment.model._CHECK_DELAY", 0)
 
 
+@pytest.fixture(autouse=True)
+def no_earlier_edits(monkeypatch):
+    monkeypatch.setattr(AugmentModel, "_unsaved", None)
+
+
 @pytest.fixture(scope="module")
 def small(flowers, tmp_path_factory):
     return wb.convert(
@@ -154,12 +159,12 @@ def test_a_warning_has_the_edit_that_ends_it(small, records, steps, kind, label)
     model = AugmentModel()
     model.act(model.use, data, wb.Recipe(steps))
     model.wait(60)
-    position = [finding.kind for finding in model.findings].index(kind)
+    position = [finding.kind for finding in model.checkup.findings].index(kind)
     fix = model.problems()[position].fixes[-1]
     assert fix.label == label
     model.act(fix.apply)
     model.wait(60)
-    assert kind not in [finding.kind for finding in model.findings]
+    assert kind not in [finding.kind for finding in model.checkup.findings]
 
 
 @pytest.mark.framework
@@ -219,6 +224,21 @@ def test_a_random_function_with_a_fixed_part_keeps_its_own_evaluation(small):
 
     recipe = wb.Recipe([RESIZE, aug.Apply(darken_with_noise)], evaluation=[RESIZE, aug.Apply(darken)])
     assert use(wb.AugmentPanel(small, recipe), ("Add a step", "Flip")).recipe.evaluation == recipe.evaluation
+
+
+def test_running_the_cell_again_offers_the_edited_recipe_until_it_is_saved(small):
+    def run_cell():
+        panel = wb.AugmentPanel(small)
+        panel.recipe = wb.Recipe([RESIZE])
+        return use(panel)
+
+    edited = use(run_cell(), ("Add a step", "Flip"), ("Add a step", "Hue"), "Undo").recipe
+    run_cell()
+    third = run_cell()
+    assert third.recipe == wb.Recipe([RESIZE])
+    assert use(third, "Restore it").recipe == edited
+    use(third, "Save recipe")
+    assert "Restore it" not in controls(run_cell())
 
 
 def test_undo_takes_back_a_preset_and_a_sliders_whole_move(records):

@@ -1,4 +1,5 @@
 import shutil
+import threading
 from pathlib import Path
 
 import fsspec
@@ -27,6 +28,7 @@ from tests.panels.driving import (
     use,
 )
 from workbench import samples
+from workbench.panels.browse.model import BrowseModel
 from workbench.panels.browse.remedies import KINDS
 from workbench.panels.browse.scatter import Scatter
 
@@ -240,6 +242,23 @@ def test_the_map_does_not_wait_for_the_lists(monkeypatch):
     panel = wb.BrowserPanel(space.data, embeddings=space)
     use(panel)
     assert has_map == [True]
+
+
+def test_the_map_does_not_drop_an_audit_that_is_waiting(records, monkeypatch):
+    model = BrowseModel()
+    model.act(model.use, records)
+    model.wait(60)
+    gate = threading.Event()
+    done = []
+    monkeypatch.setattr(records, "verify", lambda progress: gate.wait() and [])
+    for name in ("audit", "draw_map", "check_labels"):
+        monkeypatch.setattr(model.analysis, name, lambda progress, name=name: done.append(name))
+    model.act(model.verify)
+    model.act(model.find_problems)
+    model.act(model.show_map, True)
+    gate.set()
+    model.wait(60)
+    assert done == ["audit", "draw_map", "check_labels"]
 
 
 def test_a_guess_is_overruled_in_the_browser():

@@ -140,6 +140,17 @@ def test_a_folder_is_split_by_the_groups_that_are_chosen(visits, tmp_path):
     assert contents("again/records") == contents("records")
 
 
+def test_apply_in_the_browser_writes_with_the_settings_of_the_converter(visits):
+    bench = use(wb.Workbench(visits))
+    use(bench.converter, ("Group by", "folder"), ("Training share", ".5"), ("Size (pixels)", "8"))
+    use(use(bench).browser, select(0, key="d"), "Write the dataset")
+    clean = wb.open_records("in-clean")
+    assert len(clean) == 23
+    assert clean[0].image.shape == (8, 8, 3)
+    assert len(people_in(clean.splits["validation"])) == 4
+    assert not people_in(clean.splits["train"]) & people_in(clean.splits["validation"])
+
+
 def test_a_selection_stays_when_its_groups_are_chosen(visits):
     panel = use(wb.ConverterPanel(wb.open_dataset(visits)[:18]), ("Group by", "folder"), "Convert")
     assert len(panel.records) == 18

@@ -10,17 +10,18 @@ import weakref
 from pathlib import Path
 
 import ipywidgets as w
+import numpy as np
 import pytest
 
 import workbench as wb
 from tests.helpers import class_tree
 from tests.panels.driving import WIDGETS, control, controls, grid_of, refused, row, text_of, use
+from workbench import augment as aug
 from workbench.errors import warn
-from workbench.panels.base.jobs import Cancelled, JobRunner
-from workbench.panels.base.model import LOCK, Model
+from workbench.panels.base.jobs import LOCK, Cancelled, JobRunner
+from workbench.panels.base.model import Model
 from workbench.panels.base.settings import cleaned, parsed
-
-# ipywidgets 8 has moved its list of open widgets.
+from workbench.panels.train.charts import margin
 
 
 def plain_runner(on_progress=None):
@@ -115,6 +116,23 @@ def test_a_name_that_really_has_quotes_is_left_alone():
 )
 def test_typed_text_becomes_a_value(typed, value):
     assert parsed(typed) == value
+
+
+@pytest.mark.parametrize(("right", "count", "wilson"), [(8, 10, 0.227), (80, 100, 0.078), (50, 50, 0.036)])
+def test_the_accuracys_margin_is_half_of_wilsons_interval(right, count, wilson):
+    assert margin(right / count, count) == pytest.approx(wilson, abs=0.001)
+
+
+def test_an_edited_recipe_gets_the_size_of_the_model_unless_its_size_was_edited(records):
+    def size_of(recipe):
+        return recipe(np.zeros((64, 64, 3), np.float32), index=0).shape[:2]
+
+    bench = use(wb.Workbench(records), ("Add a step", "Hue"), ("Recipe", "recipe: mild"), ("Model", "pretrained model"))
+    assert bench.trainer.recipe is None
+    assert size_of(use(bench, ("Recipe", "recipe: from Augment")).trainer.recipe) == (288, 288)
+    assert aug.Hue() in bench.trainer.recipe
+    use(bench.augmenter, row("RandomResizedCrop"), ("Size (pixels)", 32))
+    assert size_of(use(bench, ("Model", "small model")).trainer.recipe) == (32, 32)
 
 
 def test_a_source_can_be_browsed_to():

@@ -99,6 +99,8 @@ def test_an_earlier_run_shows_its_mistakes_and_takes_more_epochs(records):
     worst = panel.evaluation.mistakes[0]
     plain = tiles_in(panel)[0]
     assert (plain.title, plain.note.split()[1]) == (worst.class_name, worst.predicted)
+    assert f"{worst.predicted} ({worst.probability:.0%})" in plain.tip
+    assert f"{panel.evaluation.accuracy:.0%} ± " in text_of(panel)
     assert tiles_in(use(panel, page("Heat maps")), 1)[0].note == f"labelled {worst.class_name}"
     assert "Recall" in text_of(use(panel, page("Confusion")))
     refused(panel, ("Epochs", "2"), "Train")
@@ -115,6 +117,8 @@ def test_the_workbench_is_one_flow_and_its_script_runs_twice_anywhere(flowers, c
 
     use(bench, "Review in Browse", "Review in Browse")
     assert bench.browser.shown.indices.tolist() == [mistake.index for mistake in bench.trainer.evaluation.mistakes]
+    assert "later score too high" in refused(bench.browser, select(0, key="d"))
+    use(bench.browser, row("All"))
 
     Path("labels.csv").write_text("mine")
     use(
@@ -176,8 +180,9 @@ def test_an_opened_run_leaves_the_edited_recipe_and_lends_its_settings_to_no_oth
     assert trainer.recipe == run.recipe
     assert control(trainer, "Learning rate").value
     use(trainer, ("Epochs", "7"), ("Model", "pretrained model"))
-    assert trainer._model.options == {"model": "pretrained", "epochs": 7}
-    assert trainer.recipe == edited
+    assert trainer._model.form.options == {"model": "pretrained", "epochs": 7}
+    assert trainer.recipe == bench.augmenter.recipe
+    assert aug.Hue() in trainer.recipe
 
 
 def test_a_stopped_run_whose_records_were_written_again_is_not_offered(records, flowers):
@@ -196,7 +201,7 @@ def test_decisions_that_are_not_applied_stop_the_training(records):
     use(bench.browser, select(0, 1, key="d"))
     assert "The Browse tab has 2 decisions" in refused(bench, "Train")
     use(bench, "Apply them first")
-    assert len(bench.trainer._model.request().records) == 58
+    assert len(bench.trainer._model.form.request().records) == 58
     use(bench.browser, select(2, key="d"))
     assert "The Browse tab has 1 decision" in refused(bench, ("Epochs", "1"), "Train")
     assert use(bench, "Train without them").trainer.run.finished

@@ -11,7 +11,7 @@ from cyclopts import Parameter, Token
 
 from workbench._util.options import is_whole
 from workbench.conversion.options import ConvertOptions
-from workbench.errors import WorkbenchError, offered, worded
+from workbench.errors import WorkbenchError
 from workbench.formats.registry import FORMATS
 from workbench.training.options import TrainOptions
 
@@ -159,7 +159,7 @@ def as_options(flags: object) -> dict[str, Any]:
 
 def in_the_shell(error: WorkbenchError) -> str:
     """Return an error's message, with flags for its settings and its choices."""
-    return worded(error, as_flag) + offered(error, _as_flags)
+    return error._worded(as_flag, _as_flags)
 
 
 def _as_flags(options: Mapping[str, Any]) -> str:

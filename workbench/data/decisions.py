@@ -380,13 +380,6 @@ def save_new_classes(decisions: Decisions, names: list[str]) -> None:
         document.new_classes = names
 
 
-def relabel_each(decisions: Decisions, by_class: Mapping[str, Dataset]) -> None:
-    """Relabel parts of one dataset, in one call that one `undo` takes back."""
-    made = [_decision(example, name) for name, examples in by_class.items() for example in _each(examples)]
-    if made:
-        decisions._add(next(iter(by_class.values())), made)
-
-
 def located(decisions: Iterable[Decision], catalog: Catalog, moved: Mapping[int, int]) -> dict[Decision, int]:
     """Find each decision's example in a catalog: at its old index, at the index that `moved` gives, or by its name."""
     by_name = cache(lambda: {name: index for index, name in enumerate(catalog.filenames) if name})

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields, replace
+from operator import attrgetter
 from typing import Any
 
 from workbench import augment as aug
@@ -45,7 +46,7 @@ def with_list(steps: Steps, outer: Address, change: Callable[[list[Step]], objec
 
 
 def with_steps(recipe: Recipe, steps: Steps) -> Recipe:
-    """Return a recipe of other steps. Its own list for evaluation holds until an edit changes what that would do."""
+    """Return a recipe of other steps. It keeps its own steps for evaluation, unless the edit affects evaluation."""
     edited = Recipe(steps)
     if recipe.evaluation is not None and _evaluation_steps(edited) == _evaluation_steps(recipe[:]):
         return Recipe(steps, evaluation=recipe.evaluation)
@@ -55,6 +56,17 @@ def with_steps(recipe: Recipe, steps: Steps) -> Recipe:
 def usual_position(steps: Steps, new_step: Step) -> int:
     """Say where a step usually goes: geometry first, then color, then value ranges, and mixing last."""
     return next((position for position, step in enumerate(steps) if _rank(step) > _rank(new_step)), len(steps))
+
+
+def resized(steps: Steps, side: int) -> list[Step]:
+    """Scale all steps that set a size by one factor, so that the last of them ends at `side`."""
+    factor = side / final_side(steps)
+
+    def scaled(step: Sized) -> Step:
+        height, width = (max(1, round(factor * length)) for length in step.sides)
+        return replace(step, size=height if height == width else (height, width))
+
+    return [scaled(step) if isinstance(step, Sized) else step for step in steps]
 
 
 def final_side(steps: Steps) -> int:
@@ -73,7 +85,7 @@ def step_menu(custom: Iterable[Any]) -> dict[str, Any]:
     for step in _steps_in(custom):
         if step not in offered.values() and type(step) not in offered.values():
             name = step.__name__ if isinstance(step, type) else step_name(step)
-            offered[free_name(name, offered.__contains__, "{} ({})")] = step
+            offered[free_name(name, lambda title: title in offered, "{} ({})")] = step
     return offered
 
 
@@ -89,15 +101,21 @@ def new_step(template: type[Step] | Step, side: int) -> Step:
 
 
 def values_of(step: Step) -> dict[str, Any]:
-    """Return the settings that a form shows, by name. `low` and `high` share one."""
-    values = {field.name: getattr(step, field.name) for field in sorted(fields(step), key=_is_kw_only) if field.init}
+    """Return the settings that a form shows, by name, with the main one first. `low` and `high` share one."""
     if isinstance(step, aug.OneOf | Imported):
         return {"p": step.p}
-    if {"low", "high"} <= values.keys():
-        values["low"] = (values["low"], values.pop("high"))
-        values = {RANGE if name == "low" else name: value for name, value in values.items()}
-    hidden = ("enabled", "p") if step.is_certain else ("enabled",)
-    return {name: value for name, value in values.items() if name not in hidden and not callable(value)}
+    names = [field.name for field in sorted(fields(step), key=attrgetter("kw_only")) if field.init]
+    has_range = "low" in names and "high" in names
+    values = {}
+    for name in names:
+        if has_range and name in ("low", "high"):
+            values[RANGE] = attrgetter("low", "high")(step)
+        elif not callable(getattr(step, name)):
+            values[name] = getattr(step, name)
+    del values["enabled"]
+    if step.is_certain:
+        values.pop("p", None)
+    return values
 
 
 def step_settings(step: Step) -> list[Setting]:
@@ -106,17 +124,26 @@ def step_settings(step: Step) -> list[Setting]:
     for name, value in values_of(step).items():
         option = options["low" if name == RANGE else name]
         setting = Setting.of(option)._replace(name=name, default=value if isinstance(value, bool) else None)
-        setting = setting._replace(label=setting.label.replace("Low", "Range") if name == RANGE else setting.label)
-        numbers = value if name == RANGE else [value]
+        numbers = [value]
+        if name == RANGE:
+            numbers = value
+            setting = setting._replace(label=setting.label.replace("Low", "Range"))
+        elif name == "p":
+            setting = setting._replace(label="Chance")
         if name == "fill" and isinstance(step, Filled):
             setting = setting._replace(choices=_FILLS)
         elif all(type(number) in (int, float) for number in numbers):
-            # A field with no stated limits gets room around its value.
-            reach = 1 if 0 <= max(numbers) <= 1 and not setting.is_whole else 4 * max(1, *map(abs, numbers))
-            low, high = option.metadata.get("slider") or (-reach if min(numbers) < 0 else 0, reach)
+            low, high = option.metadata.get("slider") or _room_around(numbers, setting.is_whole)
             setting = setting._replace(slider=(min(low, *numbers), max(high, *numbers)))
-        settings.append(setting._replace(label="Chance") if name == "p" else setting)
+        settings.append(setting)
     return settings
+
+
+def _room_around(numbers: Sequence[float], is_whole: bool) -> tuple[float, float]:
+    """Choose the ends of the slider for a field that states no limits."""
+    is_share = 0 <= max(numbers) <= 1 and not is_whole
+    reach = 1 if is_share else 4 * max(1, *map(abs, numbers))
+    return (-reach, reach) if min(numbers) < 0 else (0, reach)
 
 
 def with_setting(step: Step, name: str, value: Any) -> Step:
@@ -127,10 +154,6 @@ def with_setting(step: Step, name: str, value: Any) -> Step:
             # A browser snaps both handles of a slider to its stops, also the one that was not moved.
             changes[field_name] = old if name == RANGE and new == round(old, 2) else round(new, 6)
     return replace(step, **changes)
-
-
-def _is_kw_only(field: Any) -> bool:
-    return bool(field.kw_only)
 
 
 def _steps_in(custom: Iterable[Any]) -> list[Any]:

@@ -50,6 +50,10 @@ def _edits(steps: Steps, finding: Finding) -> Iterator[tuple[str, Steps]]:
     def replaced(position: int, step: Step) -> Steps:
         return [*steps[:position], step, *steps[position + 1 :]]
 
+    def can_cause(step: Step) -> bool:
+        is_geometric = isinstance(step, aug.GeometricStep)
+        return not is_geometric if kind == "washed-out" else is_geometric
+
     kind = finding.kind
     culprit = culprit_of(finding)
     side = final_side(steps)
@@ -60,15 +64,12 @@ def _edits(steps: Steps, finding: Finding) -> Iterator[tuple[str, Steps]]:
     if kind in ("crop-too-large", "crop-cannot-move", "zoom-mismatch"):
         yield "Resize first", inserted(aug.Resize(round(_ROOM * side), "crop"), culprit or 0)
     if kind in ("label-share", "range-mismatch"):
-        yield "Reorder the steps", sorted(steps, key=lambda step: (isinstance(step, aug.CutMix), step.rescales))
+        rescaling_last = sorted(steps, key=lambda step: step.rescales)
+        yield "Reorder the steps", sorted(rescaling_last, key=lambda step: isinstance(step, aug.CutMix))
     if kind in ("washed-out", "boxes-cut", "zoom-mismatch"):
-        is_geometric = kind != "washed-out"
+        label = "Soften the color steps" if kind == "washed-out" else "Soften the moves"
         for share in (0.5, 0.25):
-            softer = [
-                _softened(step, share) if isinstance(step, aug.GeometricStep) == is_geometric else step
-                for step in steps
-            ]
-            yield f"Soften the {'moves' if is_geometric else 'color steps'}", softer
+            yield label, [_softened(step, share) if can_cause(step) else step for step in steps]
     for position, step in enumerate(steps):
         if culprit not in (None, position) or not step.enabled:
             continue
@@ -83,10 +84,8 @@ def _edits(steps: Steps, finding: Finding) -> Iterator[tuple[str, Steps]]:
 def _softened(step: Step, share: float) -> Step:
     """Keep a share of a built-in step's strength."""
     values: dict[str, Any] = {} if step._is_opaque else vars(step)
-    changes: dict[str, Any] = {
-        name: share * values[name] for name in ("delta", "degrees", "sigma", "fraction") if name in values
-    }
-    if values.get("low", 2) <= 1 <= values.get("high", 0):  # factors, for which 1 changes nothing
+    if values.get("low", 2) <= 1 <= values.get("high", 0):  # these are factors, and 1 changes nothing
         changes = {name: 1 + share * (values[name] - 1) for name in ("low", "high")}
-    changes = {name: round(value, 3) for name, value in changes.items()}
-    return replace(step, **changes)
+    else:
+        changes = {name: share * values[name] for name in ("delta", "degrees", "sigma", "fraction") if name in values}
+    return replace(step, **{name: round(value, 3) for name, value in changes.items()})

@@ -1,9 +1,9 @@
 """AugmentModel: a recipe that is being edited, its preview, and what lint says of it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
-from functools import partial
-from typing import Any, NamedTuple
+from functools import lru_cache, partial
+from typing import Any, ClassVar, NamedTuple
 
 from workbench._util.options import MAX_SEED, check_settings, setting
 from workbench._util.progress import Watcher
@@ -14,14 +14,14 @@ from workbench.augment.recipe import PRESETS, Recipe
 from workbench.augment.steps.step import Step
 from workbench.data.dataset import Dataset
 from workbench.data.subsets import training_part
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, keywords
 from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.panels.augment import editing
 from workbench.panels.augment.editing import Address
 from workbench.panels.augment.fixes import find_fix
 from workbench.panels.base.model import Fix, Model, Notice
 from workbench.panels.base.session import Session
-from workbench.panels.base.settings import Setting, call, changed_from
+from workbench.panels.base.settings import Setting, changed_from
 from workbench.viz.findings import Finding
 
 _CACHE_BYTES = 512 << 20
@@ -52,7 +52,8 @@ class PreviewOptions:
 SETTINGS = [Setting.of(option) for option in fields(PreviewOptions) if option.name != "view"]
 
 
-class Drawing(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Drawing:
     """All that decides a preview, so that one which was released can be made again."""
 
     data: Dataset
@@ -61,7 +62,18 @@ class Drawing(NamedTuple):
     options: PreviewOptions
 
 
+class Checkup(NamedTuple):
+    """What lint has found in a recipe on a dataset, and what its steps cost."""
+
+    drawing: Drawing
+    findings: list[Finding]
+    costs: list[float | None]  # milliseconds for each step
+    fixes: dict[int, Fix]  # by the finding's position. They are added later, since each takes another lint
+
+
 class AugmentModel(Model):
+    _unsaved: ClassVar[Recipe | None] = None  # the latest edit in any panel. Running a cell again would lose it
+
     def __init__(self, custom: Iterable[Any] = (), session: Session | None = None) -> None:
         super().__init__(session)
         self.custom = list(custom)
@@ -70,24 +82,27 @@ class AugmentModel(Model):
         self.labels |= {setting.name: setting.label for setting in SETTINGS}
         self.held: Recipe | None = None
         self.chosen: Address = (0,)
-        self.load_count = 0  # goes up when the recipe is replaced, and not when it is edited
+        self.load_count = 0  # goes up when the recipe is replaced, and not when its steps are edited
         self._edited: Recipe | None = None
+        self._left_over = self._unsaved  # from an earlier panel. It is offered until the first edit here
         self.earlier: list[Recipe] = []  # for Undo
         self._changing: tuple[Address, str] | None = None  # the setting whose moves count as one edit
         self.recipe_path = "recipe.json"
         self.grid_path = "grid.png"
         self.drawn: Drawing | None = None
         self.tile_count = 0
-        self.checked: Recipe | None = None  # the attributes below are of this recipe
-        self.findings: list[Finding] = []
-        self.costs: list[float | None] = []  # milliseconds for each step
-        self._fixes: dict[int, Fix] = {}  # by the finding's position
         self._notes: list[str] = []
+        self._checkup: Checkup | None = None  # it stays until the next one, so that warnings do not flicker
         self.drawing = self.runner()
-        self.checking = self.runner()
-        self._previewers: dict[Dataset, Previewer] = {}
-        self._previews: list[tuple[Drawing, Preview]] = []
-        self.on_release.append(self._release)
+        self._checking = self.runner()
+        self.previewer = lru_cache(1)(partial(Previewer, cache_bytes=_CACHE_BYTES))
+        self.preview = lru_cache(2)(self._preview)  # the one before may still be on its way to the page
+        self.on_release += [self.previewer.cache_clear, self.preview.cache_clear]
+
+    @property
+    def checkup(self) -> Checkup | None:
+        """The checkup of the recipe as it is now, once that is done."""
+        return self._checkup if self._checkup and self._checkup.drawing.recipe is self.recipe else None
 
     @property
     def recipe(self) -> Recipe:
@@ -121,12 +136,20 @@ class AugmentModel(Model):
         self._changing = changing
         self.session.share("recipe", recipe)
 
+    def edit(self, recipe: Recipe, changing: tuple[Address, str] | None = None) -> None:
+        """Load a recipe that the user has made here, so that no file and no cell has it."""
+        AugmentModel._unsaved = recipe
+        self._left_over = None
+        self.load(recipe, changing)
+
     def undo(self) -> None:
         self._changing = None
+        if self._unsaved is self.recipe:
+            AugmentModel._unsaved = self.earlier[-1]
         self.session.share("recipe", self.earlier.pop())
 
     def load_preset(self, name: str) -> None:
-        self.load(PRESETS[name](editing.final_side(self.recipe.steps)))
+        self.edit(PRESETS[name](editing.final_side(self.recipe.steps)))
 
     def choose(self, address: Address) -> None:
         self.chosen = () if address == self.chosen else address
@@ -139,10 +162,10 @@ class AugmentModel(Model):
             self.chosen = (*outer, editing.usual_position(steps, step))
             steps.insert(self.chosen[-1], step)
 
-        self._edit(outer, insert)
+        self._edit_steps(outer, insert)
 
     def remove(self, address: Address) -> None:
-        self._edit(address[:-1], lambda steps: steps.pop(address[-1]))
+        self._edit_steps(address[:-1], lambda steps: steps.pop(address[-1]))
         self.chosen = ()
 
     def move(self, address: Address, offset: int) -> None:
@@ -151,13 +174,13 @@ class AugmentModel(Model):
             self.chosen = (*address[:-1], min(max(0, address[-1] + offset), len(steps)))
             steps.insert(self.chosen[-1], step)
 
-        self._edit(address[:-1], shift)
+        self._edit_steps(address[:-1], shift)
 
     def change(self, address: Address, name: str, value: Any) -> None:
         def set_value(steps: list[Step]) -> None:
             steps[address[-1]] = editing.with_setting(steps[address[-1]], name, value)
 
-        self._edit(address[:-1], set_value, (address, name))
+        self._edit_steps(address[:-1], set_value, (address, name))
 
     # Looking
 
@@ -173,38 +196,32 @@ class AugmentModel(Model):
         self.held = self.recipe if is_held else None
         self._draw()
 
-    def previewer(self, data: Dataset) -> Previewer:
-        previewers = self._previewers
-        if data not in previewers:
-            previewers = self._previewers = {data: Previewer(data, cache_bytes=_CACHE_BYTES)}
-        return previewers[data]
-
-    def preview(self, drawing: Drawing) -> Preview:
-        for earlier, preview in self._previews:
-            if earlier is drawing:
-                return preview
-        data, recipe, held, options = drawing
-        recipes: Recipe | Mapping[str, Recipe] = recipe if held is None else {"held": held, "new": recipe}
-        arguments = {name: value for name, value in vars(options).items() if name not in Style._fields}
-        preview = self.previewer(data).show(recipes, options.style, **arguments)
-        self._previews = [(drawing, preview), *self._previews[:1]]  # the one before may still be on its way to the page
-        return preview
-
     def problems(self) -> list[Notice]:
         if self.drawn is None:
             return []
-        warnings = []
-        for position, finding in enumerate(self.findings):
-            fixes = [self._fixes[position]] if position in self._fixes and self.checked is self.recipe else []
+        problems = []
+        if self._left_over not in (None, self.recipe):
+            restore = Fix("Restore it", partial(self.edit, self._left_over))
+            problems.append(
+                Notice("An earlier panel has a recipe that you edited and did not save.", "info", [restore])
+            )
+        edits = self.checkup.fixes if self.checkup else {}
+        for position, finding in enumerate(self._checkup.findings if self._checkup else []):
+            fixes = [edits[position]] if position in edits else []
             if finding.kind == "out-of-range" and not self.options.mark_range:
                 fixes.insert(0, Fix("Show where", self._mark_range))
-            warnings.append(Notice(finding.message, "warn", fixes))
-        return warnings + [Notice(note, "info") for note in self._notes]
+            problems.append(Notice(finding.message, "warn", fixes))
+        return problems + [Notice(note, "info") for note in self._notes]
 
     # Files
 
     def save_recipe(self) -> None:
-        self.save("the recipe", self.recipe_path, self.recipe.save)
+        def write(path: str) -> None:
+            self.recipe.save(path)
+            if self._unsaved is self.recipe:
+                AugmentModel._unsaved = None
+
+        self.save("the recipe", self.recipe_path, write)
 
     def load_recipe(self) -> None:
         self.load(Recipe.load(self.recipe_path, custom=[self.custom, self.recipe]))
@@ -224,67 +241,64 @@ class AugmentModel(Model):
             lines.append(f"held = {self.held!r}")
             recipes = '{"held": held, "new": recipe}'
         options = changed_from(PreviewOptions, vars(self.options))
-        return [*lines, "shown = " + call("wb.preview", "records", recipes, **options)]
-
-    def _release(self) -> None:
-        self._previewers = {}
-        self._previews = []
+        return [*lines, f"shown = wb.preview(records, {recipes}{keywords(options)})"]
 
     def _mark_range(self) -> None:
         self.set_option("mark_range", True)
         self.say("Magenta marks values above 1, and cyan those below 0.", "info")
 
-    def _edit(
+    def _edit_steps(
         self, outer: Address, change: Callable[[list[Step]], object], changing: tuple[Address, str] | None = None
     ) -> None:
         self._edited = editing.with_steps(self.recipe, editing.with_list(self.recipe.steps, outer, change))
-        self.load(self._edited, changing)
+        self.edit(self._edited, changing)
 
     def _draw(self) -> None:
         if self.session.data is None or self.session.recipe is None:
             return
         drawing = Drawing(self.session.data, self.recipe, self.held, self.options)
+        is_checked = self.checkup and self.checkup.drawing.data is drawing.data
 
         def show(preview: Preview) -> None:
-            is_checked = self.checked is drawing.recipe and self.drawn and self.drawn.data is drawing.data
             self.drawn = drawing
             self.tile_count = len(preview.images)
             self._notes = preview.notes
             if not is_checked:
-                self.checking.cancel()
-                self.checking.submit(
-                    partial(self._check, drawing), partial(self._on_checked, drawing), delay=_CHECK_DELAY
-                )
+                self._checking.cancel()
+                self._checking.submit(partial(self._check, drawing), self._on_checked, delay=_CHECK_DELAY)
 
-        if self.checked is not self.recipe:
-            self.checking.cancel()
-        self.drawing.submit(
-            lambda progress: self.preview(drawing), show, on_failure=lambda _: setattr(self, "drawn", None)
-        )
+        def hide(_: Exception) -> None:
+            self.drawn = None
+
+        if not is_checked:
+            self._checking.cancel()
+        self.drawing.submit(lambda progress: self.preview(drawing), show, on_failure=hide)
+
+    def _preview(self, drawing: Drawing) -> Preview:
+        recipes = drawing.recipe if drawing.held is None else {"held": drawing.held, "new": drawing.recipe}
+        arguments = {name: value for name, value in vars(drawing.options).items() if name not in Style._fields}
+        return self.previewer(drawing.data).show(recipes, drawing.options.style, **arguments)
 
     def _lint(self, data: Dataset, recipe: Recipe, progress: Watcher) -> list[Finding]:
         previewer = self.previewer(data)
         return list(lint.findings(previewer.data, previewer.loader, recipe, progress=progress))
 
-    def _check(self, drawing: Drawing, progress: Watcher) -> tuple[list[Finding], list[float | None]]:
+    def _check(self, drawing: Drawing, progress: Watcher) -> Checkup:
         """Lint the recipe and time its steps. A newer edit interrupts this through `progress`."""
-        previewer = self.previewer(drawing.data)
         findings = self._lint(drawing.data, drawing.recipe, progress)
-        return findings, previewer.costs(drawing.recipe, progress)
+        return Checkup(drawing, findings, self.previewer(drawing.data).costs(drawing.recipe, progress), {})
 
-    def _on_checked(self, drawing: Drawing, result: tuple[list[Finding], list[float | None]]) -> None:
-        findings, self.costs = result
-        self.findings = findings
-        self.checked = drawing.recipe
-        self._fixes = {}
+    def _on_checked(self, checkup: Checkup) -> None:
+        self._checkup = checkup
+        if self.checkup and checkup.findings:
+            self._checking.submit(partial(self._find_fixes, checkup), checkup.fixes.update)
 
-        def find_fixes(progress: Watcher) -> dict[int, Fix]:
-            check = partial(self._lint, drawing.data, progress=progress)
-            edits = {
-                position: find_fix(drawing.recipe, finding, check, findings)
-                for position, finding in enumerate(findings)
-            }
-            return {position: Fix(edit[0], partial(self.load, edit[1])) for position, edit in edits.items() if edit}
-
-        if findings and drawing.recipe is self.recipe:
-            self.checking.submit(find_fixes, partial(setattr, self, "_fixes"))
+    def _find_fixes(self, checkup: Checkup, progress: Watcher) -> dict[int, Fix]:
+        check = partial(self._lint, checkup.drawing.data, progress=progress)
+        fixes = {}
+        for position, finding in enumerate(checkup.findings):
+            edit = find_fix(checkup.drawing.recipe, finding, check, checkup.findings)
+            if edit:
+                label, recipe = edit
+                fixes[position] = Fix(label, partial(self.edit, recipe))
+        return fixes

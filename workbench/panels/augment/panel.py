@@ -16,6 +16,7 @@ from workbench.augment.steps.geometry import Resize
 from workbench.augment.steps.step import Step
 from workbench.formats.detect import DatasetLike
 from workbench.panels.augment import editing
+from workbench.panels.augment.editing import Address
 from workbench.panels.augment.fixes import culprit_of
 from workbench.panels.augment.model import SETTINGS, AugmentModel, Drawing
 from workbench.panels.base.components import Row, RowList
@@ -31,6 +32,7 @@ _VIEWS = {
     "Extremes": "extremes",
     "Evaluation": "evaluation",
 }
+_UNITS = {"degrees": "±{}°", "delta": "±{}", "size": "{} px"}
 
 
 class AugmentPanel(Panel[AugmentModel]):
@@ -58,7 +60,6 @@ class AugmentPanel(Panel[AugmentModel]):
             recipe = as_recipe(recipe)
         model = AugmentModel([*editing.as_list(custom), *(recipe or ())])
         super().__init__(model)
-        self._build()
         if records is not None:
             model.act(model.use, records, recipe)
 
@@ -89,21 +90,18 @@ class AugmentPanel(Panel[AugmentModel]):
             (32, 32, 3)
         """
         drawn = self._model.drawn
-        return drawn and self._model.preview(drawn)
+        return self._model.preview(drawn) if drawn else None
 
-    def _build(self) -> None:
+    def _build(self) -> list[w.Widget]:
         model = self._model
         links = self._links
         hold = w.ToggleButton(description="Hold to compare", tooltip="Keep this recipe beside your next edits")
+        more = links.form(lambda: SETTINGS, lambda: vars(model.options), model.set_option)
         toolbar = [
-            links.choice(
-                w.ToggleButtons(), lambda: _VIEWS, lambda: model.options.view, partial(model.set_option, "view")
-            ),
+            links.toggles(_VIEWS, lambda: model.options.view, partial(model.set_option, "view")),
             group("wb-grow"),
             links.control(hold, lambda: model.held is not None, model.hold),
-            self._menu(
-                "More", "top right", links.form(lambda: SETTINGS, lambda: vars(model.options), model.set_option)
-            ),
+            self._menu("More", "wb-top", more),
             links.button("Re-roll", model.reroll, button_style="primary"),
         ]
         self._grid = TileGrid(links, "Augmented images")
@@ -116,8 +114,8 @@ class AugmentPanel(Panel[AugmentModel]):
             RowList(links, "Later steps", partial(self._step_rows, is_after=True)),
             group(
                 "wb-row",
-                links.menu("Add a step", self._step_titles, partial(model.add, ()), "wb-grow"),
-                links.menu("Presets", lambda: dict(zip(PRESETS, PRESETS, strict=True)), model.load_preset, "wb-narrow"),
+                links.picker("Add a step", model.menu.keys, partial(model.add, ()), "wb-grow"),
+                links.picker("Presets", PRESETS.keys, model.load_preset, "wb-narrow"),
             ),
         )
         body = [
@@ -128,58 +126,51 @@ class AugmentPanel(Panel[AugmentModel]):
             group(
                 "wb-row",
                 links.name_box("Recipe file", "recipe_path"),
-                links.button("Save recipe", self._closing(model.save_recipe)),
-                links.button("Load recipe", self._closing(model.load_recipe)),
+                links.button("Save recipe", model.save_recipe),
+                links.button("Load recipe", model.load_recipe),
             ),
-            group(
-                "wb-row",
-                links.name_box("Image file", "grid_path"),
-                links.button("Save grid", self._closing(model.save_grid)),
-            ),
+            group("wb-row", links.name_box("Image file", "grid_path"), links.button("Save grid", model.save_grid)),
         ]
-        histograms = links.slow_html(lambda: model.drawn if self._open_menu == "Values" else None, self._histograms)
-        self._arrange(
+        histograms = links.slow_html(lambda: model.drawn if model.open_menu == "Values" else None, self._histograms)
+        return self._frame(
             toolbar,
             body,
             [links.text(self._status, "wb-muted wb-grow")],
             links.button("Undo", model.undo, "wb-quiet", enabled=lambda: model.earlier),
-            self._menu("Values", "bottom right", histograms, css="wb-quiet"),
+            self._menu("Values", "", histograms, css="wb-quiet"),
             self._code_menu(),
             self._code_menu("TensorFlow code", lambda: model.recipe.tensorflow_code()),
-            self._menu("Save", "bottom right", *files),
+            self._menu("Save", "", *files),
         )
-
-    def _step_titles(self) -> dict[str, str]:
-        return {title: title for title in self._model.menu}
 
     def _step_rows(self, *, is_after: bool) -> list[Row]:
         """List the steps up to the chosen one, or those after it. Its settings stand between the two lists."""
         model = self._model
-        culprits = set(map(culprit_of, model.findings)) if model.checked is model.recipe else set()
-        rows = []
-        for address, step in editing.addressed(model.recipe.steps):
-            if (address > model.chosen) != is_after:
-                continue
-            is_chosen = address == model.chosen
-            buttons = {"switch": partial(model.change, address, "enabled", not step.enabled)}
-            if is_chosen:
-                buttons |= {
-                    "Move up": partial(model.move, address, -1),
-                    "Move down": partial(model.move, address, 1),
-                    "Remove": partial(model.remove, address),
-                }
-            cost = model.costs[address[0]] if model.checked is model.recipe else None
-            row = Row(step_name(step), partial(model.choose, address), "" if is_chosen else _in_brief(step), is_chosen)
-            rows.append(
-                row._replace(
-                    key="⚠" if address[0] in culprits else "",
-                    tip="" if cost is None else f"{cost:.2f} ms an image",
-                    depth=len(address) - 1,
-                    is_on=step.enabled,
-                    buttons=buttons,
-                )
-            )
-        return rows
+        steps = editing.addressed(model.recipe.steps)
+        return [self._step_row(address, step) for address, step in steps if (address > model.chosen) == is_after]
+
+    def _step_row(self, address: Address, step: Step) -> Row:
+        model = self._model
+        buttons = {"switch": partial(model.change, address, "enabled", not step.enabled)}
+        is_chosen = address == model.chosen
+        if is_chosen:
+            buttons["Move up"] = partial(model.move, address, -1)
+            buttons["Move down"] = partial(model.move, address, 1)
+            buttons["Remove"] = partial(model.remove, address)
+        checkup = model.checkup
+        cost = checkup.costs[address[0]] if checkup else None
+        has_warning = checkup and address[0] in map(culprit_of, checkup.findings)
+        return Row(
+            step_name(step),
+            partial(model.choose, address),
+            note="" if is_chosen else _in_brief(step),
+            is_chosen=is_chosen,
+            key="⚠" if has_warning else "",
+            tip="" if cost is None else f"{cost:.2f} ms an image",
+            depth=len(address) - 1,
+            is_on=step.enabled,
+            buttons=buttons,
+        )
 
     def _chosen_kind(self) -> object:
         """Return what the chosen step's controls depend on. They are not made anew while a slider moves."""
@@ -198,7 +189,7 @@ class AugmentPanel(Panel[AugmentModel]):
         change = partial(model.change, model.chosen)
         controls = [links.setting(setting, values, change) for setting in editing.step_settings(step)]
         if isinstance(step, OneOf):
-            controls.append(links.menu("Add an option", self._step_titles, partial(model.add, model.chosen)))
+            controls.append(links.picker("Add an option", model.menu.keys, partial(model.add, model.chosen)))
         return controls
 
     def _content(self) -> GridContent:
@@ -207,14 +198,15 @@ class AugmentPanel(Panel[AugmentModel]):
         if drawn is None:
             return NOTHING
         # A caption has room for one step, so it tells what the chosen one did.
-        captioned = model.chosen[:1] if drawn.held is None and drawn.options.view in ("batch", "draws") else ()
+        chosen = model.chosen if drawn.held is None and drawn.options.view in ("batch", "draws") else ()
 
         def tile_at(position: int) -> Tile:
             preview = model.preview(drawn)
             tile = captioned_tile(*preview._grid.tiles[position], drawn.data.class_names)
-            actions = [action for number, action in enumerate(preview._applied[position]) if number in captioned]
-            if actions:
-                return tile._replace(note=_without_name(str(actions[0]), step_name(actions[0].step)))
+            actions = preview._applied[position]
+            if chosen and chosen[0] < len(actions):
+                action = actions[chosen[0]]
+                return tile._replace(note=_without_name(str(action), step_name(action.step)))
             return tile._replace(note=_without_name(tile.note, tile.title.rpartition(" ")[2]))
 
         def load(positions: list[int]) -> list[Tile]:
@@ -226,7 +218,7 @@ class AugmentPanel(Panel[AugmentModel]):
             original = model.previewer(drawn.data).original(index, drawn.options.style)
             title = markup.paragraph(f"{index}: {preview.filenames[position] or ''}", bold=True)
             table = markup.table(("Step", "Parameters"), parameter_rows(preview, position))
-            return large_view([Tile(original, "original"), tile_at(position)], title + table)
+            return large_view([original, tile_at(position).pixels], title + table)
 
         return GridContent(drawn.data, model.tile_count, load, enlarge)
 
@@ -237,23 +229,17 @@ class AugmentPanel(Panel[AugmentModel]):
         for title, recipe in (("Before", Recipe([Resize(128)])), ("After", drawn.recipe)):
             images = show(recipe).images
             values[title] = np.concatenate([image[::2, ::2].reshape(-1, image.shape[2]) for image in images])
-        return plots.histograms(values)._repr_html_() + markup.paragraph(
-            self._model.preview(drawn)._grid.legend, muted=True
-        )
+        legend = self._model.preview(drawn)._grid.legend
+        return markup.image(plots.histograms(values).png) + markup.paragraph(legend, muted=True)
 
     def _status(self) -> str:
         model = self._model
-        parts = [f"Epoch {model.options.epoch + 1}, seed {model.options.seed}"]
-        if model.drawn and model.checked is model.recipe:
-            parts.append(f"{sum(filter(None, model.costs)):.1f} ms an image")
-            parts += [] if model.findings else ["no warnings"]
-        return " · ".join(parts)
-
-    def _still_subject(self) -> object:
-        return self._model.drawn
-
-    def _draw_still(self) -> plots.Plot | None:
-        return self._grid.still()
+        status = f"Epoch {model.options.epoch + 1}, seed {model.options.seed}"
+        if model.drawn and model.checkup:
+            status += f" · {sum(filter(None, model.checkup.costs)):.1f} ms an image"
+            if not model.checkup.findings:
+                status += " · no warnings"
+        return status
 
 
 def _without_name(note: str, step: str) -> str:
@@ -264,10 +250,14 @@ def _without_name(note: str, step: str) -> str:
 def _in_brief(step: Step) -> str:
     """Put a step's main setting and its chance into a few characters."""
     words = []
-    for name, value in list(editing.values_of(step).items())[:1]:
-        if name == editing.RANGE:
-            words.append("{:.3g} to {:.3g}".format(*value))
-        elif name != "p":
-            text = f"{value:.3g}" if isinstance(value, float) else f"{value!s:.16}"
-            words.append({"degrees": "±{}°", "delta": "±{}", "size": "{} px"}.get(name, "{}").format(text))
-    return ", ".join([*words, f"{step.p:.0%}"] if step.p < 1 else words)
+    values = editing.values_of(step)
+    name = next(iter(values), "p")
+    value: Any = values.get(name)
+    if name == editing.RANGE:
+        words.append("{:.3g} to {:.3g}".format(*value))
+    elif name != "p":
+        text = f"{value:.3g}" if isinstance(value, float) else f"{value!s:.16}"
+        words.append(_UNITS.get(name, "{}").format(text))
+    if step.p < 1:
+        words.append(f"{step.p:.0%}")
+    return ", ".join(words)

@@ -11,9 +11,9 @@ import ipywidgets as w
 import traitlets as t
 
 from workbench._util import files
+from workbench.image.codec import SUFFIXES
 from workbench.panels.base.jobs import Action, do_nothing
-from workbench.panels.base.links import Links, group, styled
-from workbench.panels.base.settings import cleaned
+from workbench.panels.base.links import Links, group
 
 _MAX_ENTRIES = 500  # that the path picker lists
 
@@ -69,40 +69,44 @@ class RowList(Component):
         if "typed" in message:
             self._model.act(self._add, message["typed"])
             return
-        for row in self._read()[message["row"] : message["row"] + 1]:
-            action = row.buttons.get(message["button"]) if message.get("button") else row.action
-            if action and row.label == message["label"]:  # the page may have shown an earlier list
-                self._model.act(action)
+        row = dict(enumerate(self._read())).get(message["row"])
+        if row is None or row.label != message["label"]:  # the page showed an earlier list
+            return
+        action = row.buttons.get(message["button"]) if message["button"] else row.action
+        if action:
+            self._model.act(action)
 
 
 def _as_json(row: Row) -> dict[str, Any]:
     return row._asdict() | {"action": row.action is not None, "buttons": list(row.buttons)}
 
 
-def path_box(links: Links, label: str, placeholder: str, read: Callable[[], str], choose: Action) -> w.Text:
-    """Make a box for a path to read. Enter chooses the path again, even if it is the same."""
-    box = styled(w.Text(description=label, placeholder=placeholder, continuous_update=False), "wb-grow")
-    links.control(box, read, lambda typed: choose(cleaned(typed)))
-    box.on_msg(lambda *_: links.model.act(choose, cleaned(box.value)))
+def path_box(links: Links, label: str, placeholder: str) -> w.Text:
+    """Make a box for the path of a model's source. Enter reads the source again, even if the path is the same."""
+    model: Any = links.model
+    box = links.text_box(label, lambda: model.path, model.choose_path, "wb-grow", placeholder)
+    box.on_msg(lambda *_: model.act(model.choose_path, box.value))
     return box
 
 
-def folder_list(links: Links, read: Callable[[], str | None], choose: Action, hidden_suffixes: Sequence[str]) -> w.Box:
-    """Browse the kernel's machine, from the path that `read` returns. An upload would drop the connection at 10 MB."""
+def folder_list(links: Links, menu: str) -> w.Box:
+    """Browse the kernel's machine for a model's source, in a menu. An upload would drop the connection at 10 MB."""
+    model: Any = links.model
     folder = Path.cwd()
     rows: list[Row] = []
 
-    def start(path: str | None) -> None:
-        if path is not None:
-            typed = Path(os.path.abspath(path))
+    def start(is_open: bool) -> None:
+        if is_open:
+            typed = Path(os.path.abspath(model.path))
             enter(next(filter(os.path.isdir, (typed, *typed.parents))))
 
     def enter(path: Path) -> None:
         nonlocal folder, rows
         with files.explained(f"read {path}"):
             entries = [entry for entry in path.iterdir() if not files.is_litter(entry.name)]
-        entries = [entry for entry in entries if entry.suffix.lower() not in hidden_suffixes or entry.is_dir()]
-        entries.sort(key=lambda entry: (not entry.is_dir(), files.natural(entry.name.casefold())))
+        entries = [entry for entry in entries if entry.suffix.lower() not in SUFFIXES or entry.is_dir()]  # no images
+        entries.sort(key=lambda entry: files.natural(entry.name.casefold()))
+        entries.sort(key=Path.is_dir, reverse=True)
         folder = path
         rows = [Row("../", lambda: enter(path.parent)), *map(row_of, entries[:_MAX_ENTRIES])]
         if len(entries) > _MAX_ENTRIES:
@@ -113,9 +117,9 @@ def folder_list(links: Links, read: Callable[[], str | None], choose: Action, hi
         return Row(f"{name}/", lambda: enter(path)) if path.is_dir() else Row(name, lambda: pick(path))
 
     def pick(path: Path) -> None:
-        choose(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))
+        model.choose_path(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))
 
-    links.follow(read, start)
+    links.follow(lambda: model.open_menu == menu, start)
     title = links.text(lambda: files.printable(str(folder)), "wb-grow")
     header = group("wb-row", title, links.button("Use this folder", lambda: pick(folder)))
     return group("wb-column wb-folders", header, RowList(links, "Files", lambda: rows))

@@ -119,13 +119,14 @@ class TileGrid(Component):
         self._links.update()
 
     def _handle(self, message: Mapping[str, Any]) -> None:
-        if message["type"] == "poll" or message["listing"] != self.listing:  # the page will ask again
+        # A poll needs only the redraw that follows. If the page showed an earlier listing, it will ask again.
+        if message["type"] == "poll" or message["listing"] != self.listing:
             return
         if message["type"] == "view":
             self._in_view = range(*message["range"])
             self._load(message["missing"])
             return
-        selected = np.concatenate([np.arange(0), *(np.arange(*span) for span in message["ranges"])])
+        selected = np.concatenate([np.arange(*span) for span in message["ranges"] or [(0, 0)]])
         self._enlarged = message["cursor"] if message["isLarge"] else None
         self._enlarge()
         self._on_select(selected)
@@ -139,16 +140,12 @@ class TileGrid(Component):
 
     def _load(self, wanted: Sequence[int]) -> None:
         content = self.content
-        revision = self.revision
-        listing = self.listing
+        version = {"revision": self.revision, "listing": self.listing}
         positions = [position for position in wanted if position < self.count]
 
         def load(progress: object) -> list[dict[str, Any]]:
             with ordered_map(as_json, content.load(positions)) as tiles:
-                return [
-                    {"position": position, "revision": revision, "listing": listing, **tile}
-                    for position, tile in zip(positions, tiles, strict=True)
-                ]
+                return [tile | version | {"position": number} for number, tile in zip(positions, tiles, strict=True)]
 
         if positions:
             self._model.claim_memory()
@@ -181,9 +178,10 @@ def captioned_tile(pixels: Pixels, caption: str, class_names: Sequence[str] = ()
 def example_tile(data: Dataset, index: int, side: int, **overlays: Any) -> Tile:
     """Make an example's tile, with its class as the title, and its index and file name as the tip."""
     if not data._has_images:
-        return Tile(None, f"record {index}", tip="\n".join([f"{index}:", *map(": ".join, features_of(data, index))]))
+        lines = "".join(f"\n{key}: {value}" for key, value in features_of(data, index))
+        return Tile(None, f"record {index}", tip=f"{index}:{lines}")
     [(pixels, caption)] = example.tiles(data._catalog, [index], side, **overlays)
-    title = caption.partition("\n")[0].partition(": ")[2]
+    title = caption.splitlines()[0].partition(": ")[2]  # the caption begins as in "12: roses"
     color = class_color(title, data.class_names) if data._catalog.class_indices[index] >= 0 else ""
     return Tile(pixels, title or "corrupt", tip=caption, color=color)
 
@@ -211,17 +209,17 @@ def dataset_content(
         index = int(indices[position])
         tile = tile_of(data, index, 768)
         details = markup.paragraph(tile.tip) + markup.table(("Feature", "Value"), features_of(data, index))
-        return large_view([tile], details)
+        return large_view([tile.pixels], details)
 
     return GridContent(data, len(data), load, enlarge)
 
 
-def large_view(tiles: Sequence[Tile], details: str) -> str:
+def large_view(images: Sequence[Pixels | None], details: str) -> str:
     """Lay out images beside their details, which are HTML."""
-    images = [tile.pixels for tile in tiles if tile.pixels is not None]
-    tags = [markup.image(codec.encode(pixels, "png"), _rendering(pixels)) for pixels in images]
-    return f"{''.join(tags)}<div>{details}</div>"
-
-
-def _rendering(pixels: Pixels) -> str:
-    return "image-rendering:pixelated" if max(pixels.shape) < 200 else ""
+    html = ""
+    for pixels in images:
+        if pixels is not None:
+            html += markup.image(
+                codec.encode(pixels, "png"), "image-rendering:pixelated" if max(pixels.shape) < 200 else ""
+            )
+    return f"{html}<div>{details}</div>"

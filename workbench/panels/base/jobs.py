@@ -11,6 +11,8 @@ from workbench.errors import WARNING_LISTENER
 OnProgress = Callable[[Progress], None]
 Action = Callable[..., object]
 
+# All panels share one lock: they call each other, so separate locks could deadlock. The end of a job notifies it.
+LOCK = threading.Condition()
 REPORT_EVERY = 0.2  # seconds; the Jupyter server drops messages past 1,000 a second
 
 
@@ -33,24 +35,17 @@ class _Job:
 
 
 class JobRunner:
-    """Runs one job at a time. Of the jobs that arrive meanwhile, it runs only the newest.
-
-    `guard` calls a function under the panel's lock, and shows what it raises.
-    """
+    """Runs one job at a time. `guard` calls a function under the lock, and shows what it raises."""
 
     def __init__(self, guard: Action, on_warning: Callable[[str], None], on_progress: OnProgress | None = None) -> None:
         self._guard = guard
         self._on_warning = on_warning
         self._on_progress = on_progress
-        self._current: _Job | None = None
-        self._next: _Job | None = None
-        self._lock = threading.Lock()
-        self._idle = threading.Event()
-        self._idle.set()
+        self._jobs: list[_Job] = []  # the first one is running
 
     @property
     def is_busy(self) -> bool:
-        return not self._idle.is_set()
+        return bool(self._jobs)
 
     def submit(
         self,
@@ -60,44 +55,33 @@ class JobRunner:
         on_failure: Action = do_nothing,
         delay: float = 0,
         writes: bool = False,
+        queues: bool = False,
     ) -> None:
         """Run `work(progress=...)` after `delay` seconds. `on_done` gets its result, or `on_failure` its exception.
 
-        A cancelled job fails with Cancelled, unless it `writes` files and it was too late to stop it.
+        The job replaces any that are waiting, unless it `queues` behind them. A cancelled job fails with Cancelled,
+        unless it `writes` files and it was too late to stop it.
         """
-        with self._lock:
-            self._next = _Job(work, on_done, on_failure, delay, writes)
-            if not self.is_busy:
-                self._idle.clear()
-                threading.Thread(target=self._run_queue, daemon=True).start()
+        with LOCK:
+            if not queues:
+                del self._jobs[1:]
+            self._jobs.append(_Job(work, on_done, on_failure, delay, writes))
+            if len(self._jobs) == 1:
+                self._start()
 
     def cancel(self) -> None:
-        with self._lock:
-            for job in filter(None, (self._current, self._next)):
-                job.stop.set()
+        for job in self._jobs.copy():
+            job.stop.set()
 
     def wait(self, timeout: float | None = None) -> bool:
-        return self._idle.wait(timeout)
+        with LOCK:
+            return LOCK.wait_for(lambda: not self._jobs, timeout)
 
-    def _run_queue(self) -> None:
-        WARNING_LISTENER.set(self._on_warning)
-        while self._next:
-            with self._lock:
-                job = self._current = self._next
-                self._next = None
-            self._run(job)
-        self._guard(self._finish)
-
-    def _finish(self) -> None:
-        # This runs under the panel's lock, so that no click comes between going idle and showing it.
-        with self._lock:
-            if self._next:
-                threading.Thread(target=self._run_queue, daemon=True).start()
-            else:
-                self._current = None
-                self._idle.set()
+    def _start(self) -> None:
+        threading.Thread(target=self._run, args=[self._jobs[0]], daemon=True).start()
 
     def _run(self, job: _Job) -> None:
+        WARNING_LISTENER.set(self._on_warning)
         reported_time = 0.0
 
         def watch(progress: Progress) -> None:
@@ -108,21 +92,25 @@ class JobRunner:
                 reported_time = time.monotonic()
                 self._guard(self._on_progress, progress)
 
-        def conclude(result: object, failure: Exception | None) -> None:
-            if failure is None and (job.writes or not job.stop.is_set()):
-                job.on_done(result)
-            elif job.stop.is_set() or isinstance(failure, Cancelled):
-                if not self._next:  # a job that a newer one replaces ends silently
-                    job.on_failure(Cancelled())
-            elif failure:
-                job.on_failure(failure)
-                raise failure
-
         try:
-            if job.stop.wait(job.delay):
-                raise Cancelled
-            result = job.work(progress=watch)
+            result = Cancelled() if job.stop.wait(job.delay) else job.work(progress=watch)
         except Exception as error:
-            self._guard(conclude, None, error)
+            result = error
+        with LOCK:
+            del self._jobs[0]
+            if self._jobs:
+                self._start()
+            LOCK.notify_all()
+            self._guard(self._conclude, job, result)
+
+    def _conclude(self, job: _Job, result: object) -> None:
+        has_written = job.writes and not isinstance(result, Exception)
+        is_cancelled = job.stop.is_set() or isinstance(result, Cancelled)
+        if is_cancelled and not has_written:
+            if not self._jobs:  # a job that a newer one replaces ends silently
+                job.on_failure(Cancelled())
+        elif isinstance(result, Exception):
+            job.on_failure(result)
+            raise result
         else:
-            self._guard(conclude, result, None)
+            job.on_done(result)

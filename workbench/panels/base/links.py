@@ -1,21 +1,30 @@
 """Links: makes widgets that follow a model, and that call its actions."""
 
 import html
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 import ipywidgets as w
 
-from workbench.panels.base.jobs import Action
-from workbench.panels.base.model import LOCK, Model
-from workbench.panels.base.settings import AUTO, Setting, as_typed, cleaned, parsed
+from workbench.panels.base.jobs import LOCK, Action
+from workbench.panels.base.model import Model
+from workbench.panels.base.settings import AUTO, Setting, as_typed, by_label, cleaned, parsed
 from workbench.viz import markup
 
 Read = Callable[[], Any]
+Choices = Callable[[], Mapping[str, Any] | Iterable[str]]  # values by their labels, or texts that label themselves
 WidgetT = TypeVar("WidgetT", bound=w.Widget)
 
-_UNSEEN = object()
+_NO_VALUE = object()
+
+
+@dataclass
+class _Link:
+    read: Read
+    draw: Action
+    drawn: object = _NO_VALUE
 
 
 class Links:
@@ -25,25 +34,29 @@ class Links:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._draws: list[tuple[Read, Action]] = []
-        self._drawn: list[object] = []
+        self._links: list[_Link] = []
+        self._inner: list[Links] = []  # of the boxes whose children are built anew
 
-    def follow(self, read: Read, draw: Action) -> None:
+    def follow(self, read: Read, draw: Action) -> _Link:
         """Call `draw(read())` whenever that value has changed."""
-        self._draws.append((read, draw))
-        self._drawn.append(_UNSEEN)
+        self._links.append(_Link(read, draw))
+        return self._links[-1]
 
     def update(self) -> None:
         was_updating = Links.is_updating
         Links.is_updating = True
         try:
-            for number, (read, draw) in enumerate(self._draws):
-                value = read()
-                if self._drawn[number] is _UNSEEN or value != self._drawn[number]:
-                    self._drawn[number] = value
-                    draw(value)
+            for link in self._links:
+                value = link.read()
+                if value != link.drawn:
+                    link.drawn = value
+                    link.draw(value)
+            for inner in self._inner:
+                inner.update()
         finally:
             Links.is_updating = was_updating
+
+    # Showing
 
     def traits(self, widget: WidgetT, **reads: Read) -> WidgetT:
         for name, read in reads.items():
@@ -57,92 +70,88 @@ class Links:
     def html(self, read: Read, css: str = "") -> w.HTML:
         return self.traits(styled(w.HTML(), css), value=read)
 
-    def slow_html(self, read: Read, render: Callable[[Any], str], css: str = "") -> w.HTML:
-        """Show `render(read())`, which is worked out in the background. None shows nothing."""
-        runner = self.model.runner()
-        content = ""
-
-        def keep(rendered: str) -> None:
-            nonlocal content
-            content = rendered
-
-        def start(subject: object) -> None:
-            runner.cancel()
-            keep("")
-            if subject is not None:
-                runner.submit(lambda progress: render(subject), keep)
-
-        self.follow(read, start)
-        return self.html(lambda: content, css)
-
     def text(self, read: Read, css: str = "") -> w.HTML:
         return self.html(lambda: span(read()), css)
 
-    def button(self, label: str, action: Action, css: str = "", *, enabled: Read | None = None, **traits: Any) -> Any:
-        button = styled(w.Button(description=label, **traits), css)
-        # `click()` from Python fires even when a button is disabled.
-        button.on_click(lambda _: None if button.disabled else self.model.act(action))
-        return self.traits(button, disabled=lambda: not enabled()) if enabled else button
+    def slow_html(self, read: Read, render: Callable[[Any], str], css: str = "") -> w.HTML:
+        """Show `render(read())`, which is worked out in the background. None shows nothing."""
+        runner = self.model.runner()
+        results: list[str] = []
 
-    def control(self, widget: WidgetT, read: Read, write: Action, trait: str = "value") -> WidgetT:
-        """Show `read()` in a control, and call `write(value)` when the user changes it."""
-        number = len(self._draws)
+        def start(subject: object) -> None:
+            runner.cancel()
+            results.clear()
+            if subject is not None:
+                runner.submit(lambda progress: render(subject), results.append)
 
-        def on_change(change: Any) -> None:
-            with LOCK:
-                if not Links.is_updating:
-                    self._drawn[number] = _UNSEEN  # the model may refuse or adjust the value
-                    self.model.act(write, change["new"])
-
-        widget.observe(on_change, trait)
-        return self.traits(widget, **{trait: read})
-
-    def choice(self, widget: WidgetT, choices: Callable[[], Mapping[str, Any]], read: Read, write: Action) -> WidgetT:
-        """Tie a dropdown or a row of buttons to a value. `choices` returns the values by their labels."""
-
-        def labelled() -> dict[str, Any]:
-            values = dict(choices())
-            return values if read() in values.values() else values | {as_typed(read()): read()}
-
-        def set_options(labels: list[str]) -> None:
-            widget.options = labels
-            widget.index = index()
-
-        def index() -> int:
-            return list(labelled().values()).index(read())
-
-        self.follow(lambda: list(labelled()), set_options)
-        return self.control(widget, index, lambda chosen: write(list(labelled().values())[chosen]), "index")
-
-    def menu(self, title: str, choices: Callable[[], Mapping[str, Any]], action: Action, css: str = "") -> w.Dropdown:
-        """Make a dropdown that acts on what is picked, and then shows its title again."""
-        dropdown = styled(w.Dropdown(description=title), f"wb-unlabelled {css}")
-        return self.choice(dropdown, lambda: {title: _UNSEEN, **choices()}, lambda: _UNSEEN, action)
-
-    def name_box(self, label: str, attribute: str, css: str = "") -> w.Text:
-        """Make a box for a path to write to, which the model holds in an attribute."""
-        box = styled(w.Text(description=label, continuous_update=False), css)
-        read = partial(getattr, self.model, attribute)
-        return self.control(box, read, lambda typed: setattr(self.model, attribute, cleaned(typed)))
+        self.follow(read, start)
+        return self.html(lambda: "".join(results), css)
 
     def box(self, read: Read, build: Callable[["Links", Any], Sequence[w.Widget]], css: str = "") -> w.Box:
         """Make a box whose children are built anew, by `build(links, read())`, whenever that value has changed."""
-        box = styled(w.Box(), css)
-        links = Links(self.model)
+        box = group(css)
+        inner = Links(self.model)
+        self._inner.append(inner)
 
         def rebuild(value: object) -> None:
-            nonlocal links
-            links = Links(self.model)
+            inner._links.clear()
             old_children = box.children
-            children = build(links, value)
-            links.update()
+            children = build(inner, value)
+            inner.update()
             box.children = children
             for child in old_children:
                 dispose(child)
 
         self.follow(read, rebuild)
-        self.follow(object, lambda _: links.update())  # a new object differs each time
         return box
+
+    # Controls
+
+    def button(self, label: str, action: Action, css: str = "", *, enabled: Read | None = None, **traits: Any) -> Any:
+        """Make a button that closes any open menu, and acts."""
+        button = styled(w.Button(description=label, **traits), css)
+
+        def on_click(_: object) -> None:
+            if not button.disabled:  # `click()` from Python does not check this
+                self.model.open_menu = ""
+                self.model.act(action)
+
+        button.on_click(on_click)
+        return self.traits(button, disabled=lambda: not enabled()) if enabled else button
+
+    def control(self, widget: WidgetT, read: Read, write: Action, trait: str = "value") -> WidgetT:
+        """Show `read()` in a control, and call `write(value)` when the user changes it."""
+        link = self.follow(read, partial(setattr, widget, trait))
+
+        def on_change(change: Any) -> None:
+            with LOCK:
+                if not Links.is_updating:
+                    link.drawn = _NO_VALUE  # the model may refuse or adjust the value
+                    self.model.act(write, change["new"])
+
+        widget.observe(on_change, trait)
+        return widget
+
+    def text_box(self, label: str, read: Read, write: Action, css: str = "", placeholder: str = "") -> w.Text:
+        box = w.Text(description=label, placeholder=placeholder, continuous_update=False)
+        return self.control(styled(box, css), read, write)
+
+    def name_box(self, label: str, attribute: str, placeholder: str = "") -> w.Text:
+        """Make a box for a path that the model holds in an attribute."""
+        read = partial(getattr, self.model, attribute)
+        return self.text_box(label, read, lambda typed: setattr(self.model, attribute, cleaned(typed)), "", placeholder)
+
+    def toggles(self, choices: Mapping[str, Any] | Iterable[str], read: Read, write: Action) -> w.ToggleButtons:
+        """Make a row of buttons, of which one is chosen."""
+        return self._choice(w.ToggleButtons(), lambda: choices, read, write)
+
+    def dropdown(self, label: str, choices: Choices, read: Read, write: Action, css: str = "") -> w.Dropdown:
+        """Make a dropdown whose label only a screen reader tells."""
+        return self._choice(styled(w.Dropdown(description=label), f"wb-unlabelled {css}"), choices, read, write)
+
+    def picker(self, title: str, choices: Choices, action: Action, css: str = "") -> w.Dropdown:
+        """Make a dropdown that acts on what is picked, and then shows its title again."""
+        return self.dropdown(title, lambda: {title: _NO_VALUE} | by_label(choices()), lambda: _NO_VALUE, action, css)
 
     def form(self, settings: Callable[[], Sequence[Setting]], values: Callable[[], Mapping], write: Action) -> w.Box:
         """Make a control for each setting. `write(name, value)` gets the user's changes."""
@@ -157,23 +166,38 @@ class Links:
             return values().get(setting.name, setting.default)
 
         write = partial(write, setting.name)
-        traits = {"description": setting.label}
+        label = setting.label
         control: w.Widget
         if setting.choices:
-            control = self.choice(w.Dropdown(**traits), lambda: setting.choices, read, write)
+            control = self._choice(w.Dropdown(description=label), lambda: setting.choices, read, write)
         elif isinstance(setting.default, bool):
-            control = self.control(w.Checkbox(indent=False, **traits), lambda: bool(read()), write)
+            control = self.control(w.Checkbox(description=label, indent=False), lambda: bool(read()), write)
         elif setting.slider:
-            control = self.control(_slider(setting, read()), read, write)
+            control = self.control(_slider(setting, *setting.slider, read()), read, write)
         else:
-            box = w.Text(placeholder=AUTO, continuous_update=False, **traits)
-            control = self.control(box, lambda: as_typed(read()), lambda typed: write(parsed(typed)))
+            control = self.text_box(label, lambda: as_typed(read()), lambda text: write(parsed(text)), placeholder=AUTO)
         control.tooltip = self.model.without_python(setting.help) or None
         return control
 
+    def _choice(self, widget: WidgetT, choices: Choices, read: Read, write: Action) -> WidgetT:
+        """Tie a dropdown or a row of buttons to a value. A value that is not among the choices is added to them."""
 
-def _slider(setting: Setting, value: Any) -> w.Widget:
-    low, high = setting.slider or (0, 1)
+        def labelled() -> dict[str, Any]:
+            values = by_label(choices())
+            return values if read() in values.values() else values | {as_typed(read()): read()}
+
+        def index() -> int:
+            return list(labelled().values()).index(read())
+
+        def set_options(labels: list[str]) -> None:
+            widget.options = labels
+            widget.index = index()
+
+        self.follow(lambda: list(labelled()), set_options)
+        return self.control(widget, index, lambda chosen: write(list(labelled().values())[chosen]), "index")
+
+
+def _slider(setting: Setting, low: float, high: float, value: Any) -> w.Widget:
     is_range = isinstance(value, tuple)
     traits = {"description": setting.label, "min": low, "max": high, "value": value}
     if setting.is_whole:

@@ -1,43 +1,20 @@
 """Model: what a panel knows and can do, with no widgets. Each action and each finished job ends by telling the view."""
 
-import re
-import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import fields
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from tqdm import tqdm
 
 from workbench._util import files
 from workbench._util.progress import Progress
-from workbench.conversion.options import ConvertOptions
-from workbench.errors import WARNING_LISTENER, WorkbenchError, worded
-from workbench.formats.options import ReadOptions
-from workbench.panels.base.jobs import Action, Cancelled, JobRunner, OnProgress
+from workbench.errors import WARNING_LISTENER, WorkbenchError
+from workbench.panels.base.jobs import LOCK, Action, Cancelled, JobRunner, OnProgress
 from workbench.panels.base.session import Session
-from workbench.training.options import TrainOptions
+from workbench.panels.base.wording import without_python
 
-LOCK = threading.RLock()  # one for all panels: they call each other, and separate locks could deadlock
-
-_OPTION_NAMES = "|".join(
-    option.name for options in (ReadOptions, ConvertOptions, TrainOptions) for option in fields(options)
-)
-_ARGUMENT = re.compile(rf"""(?<= )({_OPTION_NAMES})=("[^"]*"|'[^']*'|\([^)]*\)|\w*)""")
-_CALLS = {
-    r"wb\.convert\([^)]*skip_bad=True\)": "“Convert” with “Skip corrupt files”",
-    r"wb\.convert(\([^)]*\))?": "“Convert”",
-    r"wb\.audit\b": "“Find problems” in the browser",
-    r"records\.verify\(\)": "“Verify the checksums” in the browser",
-    r"wb\.train\b": "Training",
-    r"\baug\.(?=[A-Z])": "",
-    r"not built in\.": "not built in. Make the panel again, and give it that code as “custom”.",
-    r"\ba p below": "a “Chance” below",
-}
-_PYTHON = re.compile(rf"\bwb\.\w|`\.|(?<= )({_OPTION_NAMES}|split|custom|evaluation|validation)=")
-
-# An error's advice that becomes a button: its label, and the options to try again with.
+# The advice in an error that becomes a button: its label, and the options to try again with.
 _REMEDIES: dict[str, tuple[str, dict[str, Any]]] = {
     "{overwrite=True}": ("Replace it", {"overwrite": True}),
     "{skip_bad=True}": ("Skip the corrupt files", {"skip_bad": True}),
@@ -65,6 +42,7 @@ class Notice(NamedTuple):
 class Model:
     """The base of the panels' models. A view calls each action through `act`, and redraws when it is told to."""
 
+    tabs: Sequence["Model"] = ()  # only the Workbench has any
     _latest: ClassVar[dict[type, "Model"]] = {}  # of each kind, the one that was used last
 
     def __init__(self, session: Session | None = None) -> None:
@@ -74,18 +52,28 @@ class Model:
         self.fixes: Sequence[Fix] = ()  # for the error
         self.notices: list[Notice] = []  # these last until the next action
         self.labels: dict[str, str] = {}  # what the panel calls each option that a message may name
+        self.open_menu = ""  # its title
         self.listeners: list[Action] = []
-        self.on_release: list[Action] = []
-        self.runners: list[JobRunner] = []
-        self.long_runners: list[JobRunner] = []
+        self.on_release: list[Action] = []  # these free caches
         self.activity = ""  # what a long job is doing, in words
         self.share_done = 0.0
+        self._runners: list[JobRunner] = []
+        self._long_runners: list[JobRunner] = []
         self._stage_start = (Progress("", 0, 0), 0.0)  # a stage's first report, and its time
 
     @property
     def is_busy(self) -> bool:
         """Whether a job runs that is long enough for a progress bar."""
-        return any(runner.is_busy for runner in self.long_runners)
+        return any(runner.is_busy for runner in self._long_runners)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether no job at all runs, here or in a tab."""
+        return not any(runner.is_busy for model in (self, *self.tabs) for runner in model._runners)
+
+    @property
+    def first_error(self) -> Exception | None:
+        return next((model.error for model in (self, *self.tabs) if model.error), None)
 
     def lines(self) -> list[str]:
         """Return Python that repeats what the panel did."""
@@ -98,27 +86,7 @@ class Model:
     def on_session_change(self, name: str) -> None:
         """Follow a change that this tab or another has made to the session's attribute of this name."""
 
-    def banners(self) -> list[Notice]:
-        """Return all that stands at the top of the panel, with the error first."""
-        errors = [Notice(self._error_text(self.error), "error", self.fixes)] if self.error else []
-        notices = errors + self.notices + self.problems()
-        return [notice._replace(text=self.without_python(notice.text)) for notice in notices]
-
-    def without_python(self, text: str) -> str:
-        """Name controls in place of arguments, and leave out the later sentences that still speak of Python."""
-
-        def as_label(argument: re.Match[str]) -> str:
-            name, value = argument.groups()
-            if name not in self.labels:
-                return argument[0]
-            value = {"False": "none", "True": ""}.get(value, value).strip("\"'")
-            is_plain = value.isidentifier() or value.isdecimal()
-            return f"“{self.labels[name]}: {value}”" if is_plain else f"“{self.labels[name]}”"
-
-        for call, words in _CALLS.items():
-            text = re.sub(call, words, text)
-        first, *others = re.split(r"(?<=\.)(?= )|(?<=\n)", _ARGUMENT.sub(as_label, text))
-        return "".join([first, *(sentence for sentence in others if not _PYTHON.search(sentence))])
+    # Actions
 
     def act(self, action: Action, *arguments: object) -> None:
         """Clear the earlier messages, and do what the user asked for."""
@@ -141,45 +109,6 @@ class Model:
                 WARNING_LISTENER.reset(token)
             for listener in self.listeners:
                 listener()
-
-    def say(self, text: str, level: str = "warn", *fixes: Fix) -> None:
-        with LOCK:
-            if all(notice.text != text for notice in self.notices):
-                self.notices.append(Notice(text, level, fixes))
-
-    def runner(self, *, is_long: bool = False, on_progress: OnProgress | None = None) -> JobRunner:
-        runner = JobRunner(self.guard, self.say, on_progress or (self.report if is_long else None))
-        self.runners.append(runner)
-        if is_long:
-            self.long_runners.append(runner)
-        return runner
-
-    def report(self, progress: Progress) -> None:
-        start, start_time = self._stage_start
-        self.share_done = progress.done / (progress.total or 1)
-        self.activity = f"{progress.stage}: {self.share_done:.0%}"
-        # The first step is not timed, since it also pays for starting up.
-        if start.stage != progress.stage or progress.done < start.done or not start.done:
-            self._stage_start = progress, time.monotonic()
-        elif start.done < progress.done < progress.total:
-            pace = (time.monotonic() - start_time) / (progress.done - start.done)
-            self.activity += f", {tqdm.format_interval(pace * (progress.total - progress.done))} left"
-
-    def begin(self, activity: str) -> None:
-        self.activity = activity
-        self.share_done = 0
-
-    def stop(self) -> None:
-        for runner in self.long_runners:
-            runner.cancel()
-
-    def offer_remedies(self, retry: Action, error: Exception) -> None:
-        """Turn a failed job's advice into buttons. Each calls `retry` with the options that the advice names."""
-        if isinstance(error, Cancelled):
-            self.say("Cancelled. Nothing was written.", "info")
-        advice = getattr(error, "_advice", "")
-        remedies = [remedy for words, remedy in _REMEDIES.items() if words in advice]
-        self.fixes = [Fix(label, partial(retry, **options)) for label, options in remedies]
 
     def confirm(self, path: str, write: Action) -> None:
         """Call `write` at once if `path` is free, and otherwise when the user agrees to replace it."""
@@ -210,32 +139,94 @@ class Model:
             for release in earlier.on_release:
                 release()
 
-    def wait(self, timeout: float | None = None) -> None:
-        """Block until all jobs are done, and raise the error if there is one."""
-        end = None if timeout is None else time.monotonic() + timeout
-        while True:
-            with LOCK:  # a finishing job may start another, but only while it holds this
-                busy = [runner for runner in self.runners if runner.is_busy]
-            if not busy:
-                break
-            if not busy[0].wait(None if end is None else max(0, end - time.monotonic())):
-                raise TimeoutError(f"The panel is still working after {timeout} seconds.")
-        if self.error:
-            raise self.error
-
     def close(self) -> None:
         self.listeners = []
         self.stop()
-        for action in [*(runner.cancel for runner in self.runners), *self.on_release]:
-            action()
+        for runner in self._runners:
+            runner.cancel()
+        for release in self.on_release:
+            release()
+
+    # Messages
+
+    def banners(self) -> list[Notice]:
+        """Return all that stands at the top of the panel, with the error first."""
+        errors = [Notice(self._error_text(self.error), "error", self.fixes)] if self.error else []
+        notices = errors + self.notices + self.problems()
+        return [notice._replace(text=self.without_python(notice.text)) for notice in notices]
+
+    def without_python(self, text: str) -> str:
+        return without_python(text, self.labels)
+
+    def say(self, text: str, level: str = "warn", *fixes: Fix) -> None:
+        with LOCK:
+            if all(notice.text != text for notice in self.notices):
+                self.notices.append(Notice(text, level, fixes))
+
+    def refuse(self, text: str, *fixes: Fix) -> NoReturn:
+        """End an action with an error, and with buttons for the ways out."""
+        self.fixes = fixes
+        raise WorkbenchError(text)
+
+    def offer_remedies(self, retry: Action, error: Exception) -> None:
+        """Turn a failed job's advice into buttons. Each calls `retry` with the options that the advice names."""
+        if isinstance(error, Cancelled):
+            self.say("Cancelled. Nothing was written.", "info")
+        elif isinstance(error, WorkbenchError):
+            remedies = [remedy for words, remedy in _REMEDIES.items() if words in error._advice]
+            self.fixes = [Fix(label, partial(retry, **options)) for label, options in remedies]
 
     def _error_text(self, error: Exception) -> str:
         if not isinstance(error, WorkbenchError):
             return f"{type(error).__name__}: {error}"
-        if error.choices and not self.fixes:
-            return f"{Exception.__str__(error)} Convert it first: the converter asks how to read it."
-        text = Exception.__str__(error) if self.fixes else worded(error, "{}={}".format)
+        if self.fixes:  # the buttons stand for the advice
+            text = error._message
+        elif error.choices:
+            text = f"{error._message} Convert it first: the converter asks how to read it."
+        else:
+            text = str(error)
         first_word, _, rest = text.partition(" ")
-        if first_word in self.labels and (first_word == error._setting or rest.startswith("is ")):
+        is_about_a_setting = first_word == error._setting or rest.startswith("is ")
+        if is_about_a_setting and first_word in self.labels:
             return f"“{self.labels[first_word]}” {rest}"
         return text.strip()
+
+    # Jobs
+
+    def runner(self) -> JobRunner:
+        self._runners.append(JobRunner(self.guard, self.say))
+        return self._runners[-1]
+
+    def long_runner(self, on_progress: OnProgress | None = None) -> JobRunner:
+        """Make a runner whose jobs have a progress bar and a Cancel button."""
+        runner = JobRunner(self.guard, self.say, on_progress or self.report)
+        self._runners.append(runner)
+        self._long_runners.append(runner)
+        return runner
+
+    def begin(self, activity: str) -> None:
+        self.activity = activity
+        self.share_done = 0
+
+    def report(self, progress: Progress) -> None:
+        start, start_time = self._stage_start
+        self.share_done = progress.done / (progress.total or 1)
+        self.activity = f"{progress.stage}: {self.share_done:.0%}"
+        # The first step is not timed, since it also pays for starting up.
+        if start.stage != progress.stage or progress.done < start.done or not start.done:
+            self._stage_start = progress, time.monotonic()
+        elif start.done < progress.done < progress.total:
+            pace = (time.monotonic() - start_time) / (progress.done - start.done)
+            self.activity += f", {tqdm.format_interval(pace * (progress.total - progress.done))} left"
+
+    def stop(self) -> None:
+        for runner in self._long_runners:
+            runner.cancel()
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Block until all jobs are done, and raise the error if there is one."""
+        with LOCK:
+            if not LOCK.wait_for(lambda: self.is_idle, timeout):
+                raise TimeoutError(f"The panel is still working after {timeout} seconds.")
+        if self.first_error:
+            raise self.first_error

@@ -1,13 +1,10 @@
 """Panel: the frame that all panels share, with a toolbar, problems, a body, a footer and menus."""
 
 import base64
-import math
 import os
 import sys
 import threading
-import time
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Generic, Self, TypeVar
 
@@ -17,16 +14,17 @@ from IPython.display import DisplayHandle, display
 from workbench.augment.libraries.source import imports_for
 from workbench.errors import WorkbenchError
 from workbench.panels.base.components import static
-from workbench.panels.base.jobs import Action, do_nothing
+from workbench.panels.base.grid import TileGrid
+from workbench.panels.base.jobs import LOCK, do_nothing
 from workbench.panels.base.links import Links, Read, dispose, group, span, styled
-from workbench.panels.base.model import LOCK, Model, Notice
+from workbench.panels.base.model import Model, Notice
 from workbench.viz import markup
 from workbench.viz.plots import Plot
 
 _IS_COLAB = "google.colab" in sys.modules
 _STYLE = f"<style>{static('panel.css')}</style>"
 # Seconds that displaying a panel waits for something to make a still image of. A handout has only that image.
-_FIRST_STILL_WAIT = math.inf if os.environ.get("WORKBENCH_HANDOUT") else 3
+_FIRST_STILL_WAIT = None if os.environ.get("WORKBENCH_HANDOUT") else 3
 _STILL_DELAY = 1  # seconds that a panel must rest before its still image is drawn again
 
 ModelT = TypeVar("ModelT", bound=Model)
@@ -45,6 +43,7 @@ class Panel(w.VBox, Generic[ModelT]):
     """
 
     children: tuple[w.Widget, ...]
+    _grid: TileGrid
 
     def __init__(self, model: ModelT) -> None:
         super().__init__()
@@ -52,28 +51,30 @@ class Panel(w.VBox, Generic[ModelT]):
         self._model = model
         self._links = Links(model)
         self._banner_links = Links(model)
-        self._open_menu = ""  # its title
         self._menus: list[w.Widget] = []
         self._still: DisplayHandle | None = None  # None until the panel is displayed
         self._still_drawing = model.runner()
+        self.children = (styled(w.HTML(_STYLE), "wb-style"), *self._build())
+        self._links.follow(self._still_subject, self._redraw_still)
+        model.listeners.append(self._redraw)
+        model.guard(do_nothing)
 
     @classmethod
     def _on(cls, model: ModelT) -> Self:
         """Make the panel for a model that exists, as a tab of the Workbench does."""
         panel = cls.__new__(cls)
         Panel.__init__(panel, model)
-        panel._build()
         return panel
 
     @property
     def error(self) -> Exception | None:
-        """The exception that the panel is showing, or None. The user's next action clears it.
+        """The exception that the panel or one of its tabs is showing, or None. The user's next action clears it.
 
         Example:
             >>> wb.AugmentPanel("nowhere").error
             WorkbenchError(...)
         """
-        return self._model.error
+        return self._model.first_error
 
     @property
     def code(self) -> str:
@@ -95,7 +96,7 @@ class Panel(w.VBox, Generic[ModelT]):
         return "\n".join([*imports_for(body), "import workbench as wb", *aug_import, "", body, ""])
 
     def wait(self, timeout: float | None = None) -> None:
-        """Block until the background work is done, and raise its error if it failed.
+        """Block until the background work of the panel and its tabs is done, and raise its error if it failed.
 
         Args:
             timeout: How many seconds to wait, such as 60, before raising TimeoutError. By default there is no limit.
@@ -128,22 +129,14 @@ class Panel(w.VBox, Generic[ModelT]):
     def __repr__(self) -> str:
         return f"{type(self).__name__} (run this cell in JupyterLab to use it)"
 
-    def _build(self) -> None:
-        """Make the widgets, and hand them to `_arrange`."""
+    def _build(self) -> list[w.Widget]:
+        """Make the panel's parts, from top to bottom."""
         raise NotImplementedError
 
-    def _still_subject(self) -> object:
-        """Return what the still image is of, or None. It is drawn again only when this changes."""
-        raise NotImplementedError
-
-    def _draw_still(self) -> Plot | None:
-        """Draw the image that a saved notebook keeps. JupyterLab hides it while the panel lives."""
-        raise NotImplementedError
-
-    def _arrange(
+    def _frame(
         self, toolbar: Sequence[w.Widget], body: Sequence[w.Widget], status: Sequence[w.Widget], *footer: w.Widget
-    ) -> None:
-        """Put the parts into the frame. While a long job runs, its progress stands in place of `status`."""
+    ) -> list[w.Widget]:
+        """Put widgets into the usual parts. While a long job runs, its progress stands in place of `status`."""
         model = self._model
         links = self._links
         meter = group(
@@ -154,64 +147,50 @@ class Panel(w.VBox, Generic[ModelT]):
         )
         links.shown_if(self._shows_progress, meter)
         resting = links.shown_if(lambda: not self._shows_progress(), group("wb-row wb-grow", *status))
-        self._start_showing(
+        return [
             group("wb-row wb-toolbar", *toolbar),
             self._banners(),
             group("wb-body", *body, *self._menus),
             group("wb-row wb-footer", resting, meter, *footer),
-        )
+        ]
 
     def _shows_progress(self) -> bool:
         return self._model.is_busy
 
-    def _start_showing(self, *parts: w.Widget) -> None:
-        self.children = (styled(w.HTML(_STYLE), "wb-style"), *parts)
-        self._links.follow(self._still_subject, self._redraw_still)
-        self._model.listeners.append(self._redraw)
-        self._model.guard(do_nothing)
-
     def _banners(self) -> w.Box:
         return self._banner_links.box(self._model.banners, _banner_rows, "wb-column wb-banners")
 
-    def _menu(self, title: str, corner: str, *children: w.Widget, css: str = "wb-quiet wb-arrow") -> w.Button:
-        """Make a button that opens a box in a corner of the body, such as "top right". One is open at a time."""
+    def _menu(self, title: str, box_css: str, *children: w.Widget, css: str = "wb-quiet wb-arrow") -> w.Button:
+        """Make a button that opens a box over the body, by default at the bottom right. One is open at a time."""
+        model = self._model
+
+        def is_open() -> bool:
+            return model.open_menu == title
 
         def toggle() -> None:
-            self._open_menu = "" if self._open_menu == title else title
-
-        def mark(is_open: bool) -> None:
-            (button.add_class if is_open else button.remove_class)("wb-open")
+            model.open_menu = "" if is_open() else title
 
         button = styled(w.Button(description=title), css)
-        button.on_click(lambda _: self._model.guard(toggle))  # looking into a menu clears no message
-        self._links.follow(lambda: self._open_menu == title, mark)
-        box = group("wb-column wb-menu " + " ".join(f"wb-{side}" for side in corner.split()), *children)
-        self._menus.append(self._links.shown_if(lambda: self._open_menu == title, box))
+        button.on_click(lambda _: model.guard(toggle))  # looking into a menu clears no message
+        self._links.follow(is_open, lambda marks: (button.add_class if marks else button.remove_class)("wb-open"))
+        self._menus.append(self._links.shown_if(is_open, group(f"wb-column wb-menu {box_css}", *children)))
         return button
 
-    def _closing(self, action: Action) -> Action:
-        """Make an action close the open menu first."""
+    def _code_menu(self, title: str = "Python", read: Read | None = None) -> w.Button:
+        return self._menu(title, "", self._code_box(title, read), css="wb-quiet")
 
-        def close_and_act(*arguments: object) -> None:
-            self._open_menu = ""
-            action(*arguments)
+    def _code_box(self, menu: str, read: Read | None = None) -> w.HTML:
+        """Show the code that `read` returns, by default the panel's own, while a menu is open."""
 
-        return close_and_act
-
-    def _code_menu(
-        self,
-        title: str = "Python",
-        read: Read | None = None,
-        corner: str = "bottom right",
-        heading: w.Widget | None = None,
-    ) -> w.Button:
         def html() -> str:
+            if self._model.open_menu != menu:
+                return ""
             try:
-                return markup.code(read() if read else self.code) if self._open_menu == title else ""
+                return markup.code(read() if read else self.code)
             except WorkbenchError as error:
                 return markup.paragraph(self._model.without_python(str(error)))
 
-        return self._menu(title, corner, *filter(None, [heading]), self._links.html(html, "wb-code"), css="wb-quiet")
+        return self._links.html(html, "wb-code")
 
     def _redraw(self) -> None:
         # Colab passes on only the main thread's changes. There the page polls, which redraws.
@@ -223,15 +202,20 @@ class Panel(w.VBox, Generic[ModelT]):
             self._model.error = error
         self._banner_links.update()
 
+    # The still image, which a saved notebook keeps. JupyterLab hides it while the panel lives.
+
+    def _still_subject(self) -> object:
+        """Return what the still image is of, or None. It is drawn again only when this changes."""
+        return self._grid.content if self._grid.count else None
+
+    def _draw_still(self) -> Plot | None:
+        return self._grid.still()
+
     def _ipython_display_(self) -> None:
         view = {"model_id": self.model_id, "version_major": 2, "version_minor": 0}
         display({"text/plain": repr(self), "application/vnd.jupyter.widget-view+json": view}, raw=True)
-        end = time.monotonic() + _FIRST_STILL_WAIT
-        while self._still_subject() is None and time.monotonic() < end:
-            with suppress(TimeoutError):
-                with suppress(WorkbenchError):
-                    self.wait(0.05)
-                break
+        with LOCK:
+            LOCK.wait_for(lambda: self._still_subject() is not None or self._model.is_idle, _FIRST_STILL_WAIT)
         self._still = self._still or DisplayHandle()
         self._still.display(self._still_bundle(), raw=True)
         self._redraw_still(None)  # in case the panel has changed meanwhile

@@ -1,9 +1,9 @@
-"""Setting: what a form needs to know of an option. Also how typed text becomes values, and values become code."""
+"""Setting: what a form needs to know of an option. Also how typed text becomes a value."""
 
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import Field, fields
 from typing import Any, NamedTuple, Self
@@ -34,7 +34,7 @@ class Setting(NamedTuple):
             help = f"{help} It is a share {unit}.".strip()
         elif unit:
             label += f" ({unit})"
-        choices = {choice: choice for choice in metadata.get("choices", ())}
+        choices = by_label(metadata.get("choices", ()))
         if option.type == bool | None:
             choices = {"on": True, "off": False}
         if choices and option.default is None:
@@ -45,6 +45,11 @@ class Setting(NamedTuple):
 def settings_of(options_class: type, *names: str) -> list[Setting]:
     options = {option.name: option for option in fields(options_class)}
     return [Setting.of(options[name]) for name in names]
+
+
+def by_label(choices: Mapping[str, Any] | Iterable[str]) -> dict[str, Any]:
+    """Return a control's values by their labels. A plain text is its own label."""
+    return dict(choices) if isinstance(choices, Mapping) else {text: text for text in choices}
 
 
 def parsed(typed: str) -> Any:
@@ -89,12 +94,6 @@ def free_name(stem: str, is_taken: Callable[[str], bool] = os.path.lexists, patt
 def changed_from(defaults: object, options: Mapping[str, Any]) -> dict[str, Any]:
     """Leave out the options that are None, or equal to the attributes of `defaults`."""
     return {name: value for name, value in options.items() if value not in (None, getattr(defaults, name))}
-
-
-def call(function: str, /, *arguments: str, **options: object) -> str:
-    """Write a call as Python. `arguments` are source text already, and `options` are values."""
-    keywords = [f"{name}={value!r}" for name, value in options.items()]
-    return f"{function}({', '.join([*arguments, *keywords])})"
 
 
 def not_yet_run(*lines: str) -> list[str]:

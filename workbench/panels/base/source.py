@@ -1,22 +1,26 @@
-"""SourceModel: a model that opens a dataset by its path, and offers other ways to read it. Convert and Browse are."""
+"""SourceModel: what Convert and Browse share. It opens a dataset, offers ways to read it, and writes a new one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench._util import files
 from workbench._util.progress import Watcher
+from workbench.conversion.convert import convert
 from workbench.data.dataset import Dataset
+from workbench.data.decisions import Decision, Decisions
 from workbench.data.groups import FOLDER
 from workbench.data.schema import DTYPES
-from workbench.errors import Choice, CorruptImage
+from workbench.errors import Choice, CorruptImage, WorkbenchError, counted, keywords
 from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.formats.options import ReadOptions
 from workbench.formats.registry import FORMATS
+from workbench.panels.base.jobs import Action
 from workbench.panels.base.model import Fix, Model
 from workbench.panels.base.session import Session
-from workbench.panels.base.settings import AUTO, Setting
+from workbench.panels.base.settings import AUTO, Setting, by_label, cleaned
+from workbench.tfrecord.records import Records
 
 _READ_LABELS = {
     "format": "Read as",
@@ -36,6 +40,26 @@ _READ_LABELS = {
 }
 
 
+class Conversion(NamedTuple):
+    """The arguments of a call of `convert`."""
+
+    source: Dataset
+    out: str
+    options: dict[str, Any]
+    decisions: Sequence[Decision]
+
+    def perform(self, progress: Watcher) -> Records:
+        decisions = Decisions.of(self.decisions) if self.decisions else None
+        return convert(self.source, self.out, decisions=decisions, progress=progress, **self.options)
+
+    def lines(self, source_code: str, **more_options: object) -> list[str]:
+        call = f"records = wb.convert({source_code}, {self.out!r}"
+        options = keywords(self.options | more_options)
+        if not self.decisions:
+            return [f"{call}{options})"]
+        return [f"decisions = wb.{Decisions.of(self.decisions)!r}", f"{call}, decisions=decisions{options})"]
+
+
 class SourceModel(Model):
     def __init__(self, session: Session | None) -> None:
         super().__init__(session)
@@ -43,7 +67,9 @@ class SourceModel(Model):
         self.reading: dict[str, Any] = {}  # the options of `open_dataset`
         self.source: Dataset | None = None
         self.read_settings: list[Setting] = []  # they outlast a failed opening, so that its cause can be changed back
-        self.opening = self.runner(is_long=True)
+        self.out = ""  # the folder to write
+        self.opening = self.long_runner()
+        self.writing = self.long_runner()
         self._from_python: DatasetLike | None = None  # a source that no path and options give again
         self.labels |= _READ_LABELS
 
@@ -62,8 +88,10 @@ class SourceModel(Model):
             self._from_python = source
         self._open(source)
 
-    def choose_path(self, path: str) -> None:
+    def choose_path(self, typed: str) -> None:
         """Open a path. If it is the same as before, read it again with the same options: its files may have changed."""
+        self.open_menu = ""
+        path = cleaned(typed)
         if path == self.path:
             self.reopen()
         else:
@@ -82,7 +110,24 @@ class SourceModel(Model):
     @property
     def argument(self) -> Any:
         """What `open_dataset` is given."""
-        return (self.path or None) if self._from_python is None else self._from_python
+        if self._from_python is not None:
+            return self._from_python
+        return self.path or None
+
+    def write(self, conversion: Conversion, on_written: Action, retry: Action) -> None:
+        """Convert in the background, and share the result. A failure's buttons call `retry` with further options."""
+
+        def show(records: Records) -> None:
+            on_written(records)
+            skipped = f" It leaves out {counted(len(records.skipped), 'corrupt file')}." if records.skipped else ""
+            self.say(f"Wrote {records._summary()}.{skipped}", "success")
+            self.session.share_written(conversion.source, records, conversion.lines("records", overwrite=True))
+
+        if not conversion.out:
+            raise WorkbenchError("Type a name for the new dataset first.")
+        if not self.writing.is_busy:
+            self.begin("Converting…")
+            self.writing.submit(conversion.perform, show, on_failure=partial(self.offer_remedies, retry), writes=True)
 
     def forget(self) -> None:
         """Drop all that was found in the earlier source."""
@@ -98,7 +143,7 @@ class SourceModel(Model):
         choices: list[Choice] = getattr(error, "choices", [])
         self.fixes = [Fix(label, partial(self.answer, options)) for label, options in choices]
         if not choices and not self.read_settings:  # it may be a file of bare pixels, or a table apart from its images
-            self.read_settings = _settings({"shape": {}, "root": {}})
+            self.read_settings = [Setting(name, _READ_LABELS[name]) for name in ("shape", "root")]
 
     def _open(self, source: Any, **options: Any) -> None:
         def work(progress: Watcher) -> tuple[Dataset, list[Setting], Any]:
@@ -124,28 +169,32 @@ def _read_settings(data: Dataset, stated: Mapping[str, Any]) -> list[Setting]:
     catalog = data._catalog
     name = next((name for name, format in FORMATS.items() if format.title == catalog.format), "folders")
     columns = {f"column {title + 1}" if isinstance(title, int) else title: title for title in catalog.column_titles}
-    features: dict[str, str] = {}
-    for index in data._spread(16) if FORMATS[name].open else ():
-        with suppress(CorruptImage):
-            features |= {key: key for key in sorted(catalog.details(index))}
-    groups = {title: title for title in (FOLDER, *catalog.group_columns)}
+    features = by_label(_feature_keys(data) if FORMATS[name].open else ())
     choices: dict[str, Mapping[str, Any]] = {
         "format": {format.title: name for name, format in FORMATS.items()},
-        "group_column": {"none": False, **groups, **columns, **features},
-        **dict.fromkeys(("path_column", "label_column", "split_column"), columns),
+        "group_column": {"none": False} | by_label([FOLDER, *catalog.group_columns]) | columns | features,
+        "path_column": columns,
+        "label_column": columns,
+        "split_column": columns,
         "keep_columns": {"keep all": list(columns.values())},
-        **dict.fromkeys(("image_key", "label_key"), features),
-        "dtype": {dtype: dtype for dtype in DTYPES},
+        "image_key": features,
+        "label_key": features,
+        "dtype": by_label(DTYPES),
         "channels_first": {"planes": True, "rows": False},
         "label_bytes": {"0": 0, "1": 1, "2": 2},
         "label_index": {"first (coarse)": 0},
     }
     wanted = {"format", "group_column", *FORMATS["tables" if columns else name].options, *stated}
-    return _settings({option: choices.get(option, {}) for option in _READ_LABELS if option in wanted})
-
-
-def _settings(choices_by_option: Mapping[str, Mapping[str, Any]]) -> list[Setting]:
     return [
-        Setting(name, _READ_LABELS[name], choices=choices and {AUTO: None, **choices})
-        for name, choices in choices_by_option.items()
+        Setting(option, label, choices={AUTO: None, **choices[option]} if choices.get(option) else {})
+        for option, label in _READ_LABELS.items()
+        if option in wanted
     ]
+
+
+def _feature_keys(data: Dataset) -> list[str]:
+    keys = []
+    for index in data._spread(16):
+        with suppress(CorruptImage):
+            keys += sorted(data._catalog.details(index))
+    return keys

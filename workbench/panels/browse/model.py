@@ -1,6 +1,5 @@
 """BrowseModel: a dataset, the part of it that is shown, and the user's actions on it."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,11 +20,10 @@ from workbench.panels.base.jobs import Action, Cancelled, do_nothing
 from workbench.panels.base.model import Fix, Notice
 from workbench.panels.base.session import Session
 from workbench.panels.base.settings import changed_from, free_name
-from workbench.panels.base.source import SourceModel
+from workbench.panels.base.source import Conversion, SourceModel
 from workbench.panels.browse.analysis import Analysis, Subset
 from workbench.panels.browse.remedies import KINDS, REWRITES, SUSPECTS, examples_to_fix, is_settled
 from workbench.panels.browse.review import Review
-from workbench.panels.convert.model import Conversion, written_notice
 from workbench.tfrecord.records import Records
 
 ALL = "All"
@@ -33,6 +31,7 @@ UNLABELLED = "Unlabelled"
 MISTAKES = "Mistakes"
 LASSOED = "On the map"
 CLASS_KEYS = "1234567890"
+_HOW_TO_LABEL = "These images have no classes yet. Add some at the left, then select an image and press 1, 2, …"
 
 
 class Filters(NamedTuple):
@@ -54,23 +53,24 @@ class BrowseModel(SourceModel):
         self.embeddings_argument: Embeddings | None = None  # these two are for the next source only
         self.mistakes_argument: Dataset | None = None
         self.is_map = False
-        self.out = ""
+        self.on_jump: Action = do_nothing  # gets a position that the grid is to select
         self._written: Dataset | None = None
         self._filtering = self.runner()
-        self._analyzing = self.runner(is_long=True)
-        self._writing = self.runner(is_long=True)
+        self._analyzing = self.long_runner()
         self.forget()
 
     @property
     def subsets(self) -> dict[str, Subset]:
         """All that the list under “Show” offers, by name."""
-        if self.source is None:
-            return {}
-        return self._subsets | self.analysis.audited | (self.analysis.remarked or {})
+        return {} if self.source is None else self._subsets | self.analysis.subsets
 
     @property
     def map(self) -> Map | None:
         return None if self.source is None else self.analysis.map
+
+    @property
+    def class_names(self) -> list[str]:
+        return [] if self.source is None else self.review.class_names
 
     # Opening
 
@@ -83,7 +83,6 @@ class BrowseModel(SourceModel):
         self._subsets: dict[str, Subset] = {}
         self.filters = Filters()
         self.shown: Dataset | None = None
-        self._shown_from = Subset(None)  # type: ignore[arg-type]
         self.selected: list[int] = []  # the indices of examples
         self.relabel_choice: str | None = None  # None takes the suggestions
         self._apply_lines: list[str] = []
@@ -97,15 +96,14 @@ class BrowseModel(SourceModel):
         self.split_counts = {name: len(part) for name, part in data.splits.items()}
         self.out = free_name(f"{data.path.resolve().name.split('.')[0]}-clean")
         self.analysis = Analysis(data, self.embeddings_argument)
+        self.review.on_change = self._list_decisions
         self._list_decisions()
         self.filter()
         for guess in data.guesses[:1]:
             self.say(guess, "info")
         schema = data._catalog.schema
         if not self.review.class_names and data._has_images and not schema.mask_key and not schema.box_keys:
-            self.say(
-                "These images have no classes yet. Add some at the left, then select an image and press 1, 2, …", "info"
-            )
+            self.say(_HOW_TO_LABEL, "info")
         self.show_map(self.embeddings_argument is not None)
         self.embeddings_argument = None
         mistakes = self.mistakes_argument
@@ -116,18 +114,20 @@ class BrowseModel(SourceModel):
             self.session.share("data", data)
 
     def on_session_change(self, name: str) -> None:
-        data = self.session.data
-        mistakes = self.session.mistakes
-        if name == "data" and data is not self.source and data is not self._written:
-            self.act(self.use, data)
-        elif name == "wants_applying":
+        data = getattr(self.session, name)
+        if name == "wants_applying":
             self.act(self.apply)
-        elif name == "mistakes" and mistakes is not None:
-            if self.source is not None and self.source._catalog is mistakes._catalog:
-                self._show_mistakes(mistakes)
+        elif name == "data" and data is not self.source and data is not self._written:
+            self.act(self.use, data)
+        elif name == "source" and self.source is not None and self.session.is_source(self.source):
+            if repr(data._origin) != repr(self.source._origin):  # the Convert tab now reads it in another way
+                self.act(self.use, data)
+        elif name == "mistakes":
+            if self.source is not None and self.source._catalog is data._catalog:
+                self._show_mistakes(data)
             else:
-                self.mistakes_argument = mistakes
-                self.use(mistakes._whole())
+                self.mistakes_argument = data
+                self.use(data._whole())
 
     # Choosing what to look at
 
@@ -136,17 +136,16 @@ class BrowseModel(SourceModel):
         subset = self.subsets[filters.subset]
 
         def work(progress: Watcher) -> Dataset:
-            data = subset.data
+            data = subset.data._with()  # a new object, so that the grid starts from the top
             if filters.split:
                 data = data.splits[filters.split] if filters.split in data.splits else data[:0]
             if filters.class_name:
                 data = self.review.of_class(data, filters.class_name)
             data = data.filter(filename=filters.filename or None)
-            return data.sorted_by(filters.sort_by, descending=filters.descending) if filters.sort_by else data._with()
+            return data.sorted_by(filters.sort_by, descending=filters.descending) if filters.sort_by else data
 
         def show(data: Dataset) -> None:
             self.shown = data
-            self._shown_from = subset
             on_shown()
 
         self.shown = None
@@ -163,17 +162,14 @@ class BrowseModel(SourceModel):
     def select(self, positions: NDArray[np.intp]) -> None:
         self.selected = [] if self.shown is None else self.shown.indices[positions].tolist()
 
-    def positions_of(self, indices: list[int]) -> list[int]:
-        return [] if self.shown is None else np.flatnonzero(np.isin(self.shown.indices, indices)).tolist()
-
-    def go_to(self, index: object, on_found: Callable[[int], None]) -> None:
-        """Show all examples, and hand the position of one to `on_found`."""
-        assert self.source is not None
-        indices = self.source.indices
+    def go_to(self, index: object) -> None:
+        """Show all examples, and select one."""
+        indices = self.review.data.indices
         if not isinstance(index, int) or index not in indices:
             raise WorkbenchError(f"There is no record {index} here. They go up to {indices.max(initial=0):,}.")
+        self.open_menu = ""
         self.filters = Filters()
-        self.filter(lambda: on_found(int(np.argmax(indices == index))))
+        self.filter(partial(self._jump_to, [index]))
 
     def show_lassoed(self, is_inside: NDArray[np.bool_]) -> None:
         assert self.map is not None
@@ -195,8 +191,8 @@ class BrowseModel(SourceModel):
     def find_problems(self) -> None:
         def show(count: int) -> None:
             self.show_only(next((kind for kind in KINDS if kind in self.subsets), ALL))
-            can_check = self.analysis.remarked is None and self.review.data._has_images
-            more = [Fix("Check the labels too", self.explore)] if can_check else []
+            can_check = not self.analysis.has_checked_labels and self.review.data._has_images
+            more = [Fix("Check the labels too", self.check_labels)] if can_check else []
             text = f"Found {counted(count, 'problem')}." if count else "Found no problems."
             self.say(text, "info" if count else "success", *more)
 
@@ -205,16 +201,13 @@ class BrowseModel(SourceModel):
     def show_map(self, is_map: bool) -> None:
         self.is_map = is_map
         if is_map and self.map is None:
-            self.explore()
+            self._analyze(self.analysis.draw_map, lambda _: self.check_labels())  # the map does not wait for that
 
     def find_similar(self) -> None:
         self._analyze(partial(self.analysis.similar, self.selected[0]), partial(self.show_only, "Similar"))
 
-    def explore(self) -> None:
-        """Draw the map if it is wanted, and only then look for suspect labels and outliers, which takes longer."""
-        if self.is_map and self.map is None:
-            self._analyze(self.analysis.draw_map, lambda _: self.explore())
-        elif self.analysis.remarked is None:
+    def check_labels(self) -> None:
+        if not self.analysis.has_checked_labels:
             self._analyze(self.analysis.check_labels, do_nothing if self.is_map else partial(self.say, level="info"))
 
     def verify(self) -> None:
@@ -231,8 +224,9 @@ class BrowseModel(SourceModel):
         findings = [finding for finding in self.analysis.findings_of(kind) if not is_settled(self.review, finding)]
         if not findings:
             return []
-        first, *others = findings
-        text = first.message + (f" There are {len(others):,} more like it." if others else "")
+        text = findings[0].message
+        if len(findings) > 1:
+            text += f" There are {len(findings) - 1:,} more like it."
         return [Notice(text, "warn", [Fix(KINDS[kind].button, self.fix_findings)])]
 
     def fix_findings(self) -> None:
@@ -246,29 +240,39 @@ class BrowseModel(SourceModel):
             self.say("These images have been decided already, or they need you to choose between labels.", "info")
             return
         self.say(f"Decided on {counted(len(undecided), 'image')}. Apply writes the new dataset.", "success")
-        if KINDS[kind].to_drop:
-            self._decide(self.review.decide, Decisions.drop, self.review.data.select(undecided))
-        else:
+        if kind == SUSPECTS:
             self._relabel(undecided, None)
+        else:
+            self.review.drop(self.review.data.select(undecided))
 
-    # Deciding
+    # Deciding. The grid is not filtered again, so that no image moves away under the next key.
 
     def press(self, key: str) -> None:
-        selected = self.review.data.select(self.selected)
-        if key in CLASS_KEYS:
-            self._relabel(self.selected, self.review.class_names[CLASS_KEYS.index(key)])
+        # The shown examples carry their remarks, by which a scored mistake cannot be dropped.
+        selection = self.review.data[:0] if self.shown is None else self.shown.select(self.selected)
+        if key == "k":
+            self.review.keep(selection)
+        elif key == "d":
+            self.review.drop(selection)
+        elif key == "u":
+            self.review.clear(self.selected)
         elif key == "r":
             self._relabel(self.selected, self.relabel_choice)
-        elif key == "u":
-            self._decide(self.review.clear, selected)
         elif key == "undo":
-            self._decide(self.review.undo)
+            undone = self.review.latest_indices()
+            self.review.undo()
+            self._jump_to(undone)  # so that the next key is for that image
         else:
-            self._decide(self.review.decide, {"k": Decisions.keep, "d": Decisions.drop}[key], selected)
+            self._relabel(self.selected, self.class_names[CLASS_KEYS.index(key)])
+
+    def click(self, key: str) -> None:
+        """Do what a key does, and then select the next image, as the page does after a key."""
+        self.press(key)
+        self._jump_to(self.selected, offset=1)
 
     def relabel_as(self, name: str | None) -> None:
         self.relabel_choice = name
-        self.press("r")
+        self.click("r")
 
     def remove_class(self, name: str) -> None:
         self.review.remove_class(name)
@@ -286,53 +290,56 @@ class BrowseModel(SourceModel):
         is_labelling = not data.class_names and any(decision.class_name for decision in changes.values())
         return data.select(sorted(changes)) if is_labelling else data
 
+    def convert_options(self) -> dict[str, Any]:
+        """Return the Convert tab's settings, if they are meant for this dataset."""
+        return self.session.convert_options if self.session.is_source(self.review.data) else {}
+
     def apply(self, **remedies: Any) -> None:
         """Write a new dataset, with the decisions applied."""
-        self._decide(self.review.check_current)
-        if not self.out:
-            raise WorkbenchError("Type a name for the new dataset.")
+        self.review.check_current()
         data = self.to_write()
-        options = changed_from(ConvertOptions, {"layout": "keep" if isinstance(data, Records) else None} | remedies)
-        conversion = Conversion(data, self.out, options, list(self.review.changes.values()))
+        options = self.convert_options()
+        if isinstance(data, Records) and options.keys() <= {"skip_bad"}:
+            options = options | {"layout": "keep"}
+        changes = list(self.review.changes.values())
+        conversion = Conversion(data, self.out, changed_from(ConvertOptions, options | remedies), changes)
 
-        def show(clean: Records) -> None:
+        def on_written(clean: Records) -> None:
             self._written = clean
             if self.source is not None and self.source._catalog is data._catalog:
                 self._apply_lines = conversion.lines(repr(data._origin))
-                self._applied = set(conversion.decisions)
+                self._applied = set(changes)
                 self._list_decisions()
-            self.say(written_notice(clean), "success")
-            self.session.share_written(data, clean, conversion.lines("records", overwrite=True))
 
-        self.begin("Writing…")
-        on_failure = partial(self.offer_remedies, partial(self.apply, **remedies))
-        self._writing.submit(conversion.perform, show, on_failure=on_failure, writes=True)
+        self.write(conversion, on_written, partial(self.apply, **remedies))
 
     def lines(self) -> list[str]:
         if self.source is None:
             return ["# Choose a dataset first."]
         lines = [f"records = {self.source._origin!r}", *self.analysis.lines()]
         if self.shown is not None:
-            start, python = self._shown_from
-            selections = self.shown._selections[len((start if python else self.source)._selections) :]
-            lines.append(f"shown = {python or 'records'}{''.join(map(str, selections))}")
+            subset = self.subsets[self.filters.subset]
+            start = subset if subset.python else Subset(self.source, "records")
+            selections = self.shown._selections[len(start.data._selections) :]
+            lines.append(f"shown = {start.python}{''.join(map(str, selections))}")
         return lines + self._apply_lines
 
     def _relabel(self, indices: list[int], name: str | None) -> None:
         names = {}
         for index in indices:
             remark = self.remark_on(index)
-            names[index] = name or (remark and remark.suggestion)
-            if not names[index]:
+            new_class = name or (remark.suggestion if remark else None)
+            if not new_class:
                 raise WorkbenchError(f"No class is suggested for example {index}. Choose one under “Relabel”.")
-        self._decide(self.review.relabel, names)
+            names[index] = new_class
+        self.review.relabel(names)
 
-    def _decide(self, action: Action, *arguments: object) -> None:
-        """Act on the review. The grid is not filtered again, so that no image moves away under the next key."""
-        try:
-            action(*arguments)
-        finally:
-            self._list_decisions()
+    def _jump_to(self, indices: list[int], offset: int = 0) -> None:
+        """If just one of these examples is shown, select it, or the one that is `offset` further on."""
+        if self.shown is not None:
+            positions = np.flatnonzero(np.isin(self.shown.indices, indices)).tolist()
+            if len(positions) == 1:
+                self.on_jump(min(positions[0] + offset, len(self.shown) - 1))
 
     def _list_decisions(self) -> None:
         data = self.review.data
@@ -343,24 +350,24 @@ class BrowseModel(SourceModel):
         if lacks_label.any():
             masks = {UNLABELLED: lacks_label & ~np.isin(indices, list(self.review.changes)), **masks}
         self._subsets[ALL] = Subset(data)
+        for name, mask in masks.items():
+            self._subsets[name] = Subset(data._narrowed(indices[mask], ".select({})", indices[mask]))
         changes = list(self.review.changes.values())
         self.session.note_decisions(data, self.review.decisions.path, changes)
         self.session.share("unapplied", set(changes) - self._applied)
-        for name, mask in masks.items():
-            self._subsets[name] = Subset(data._narrowed(indices[mask], ".select({})", indices[mask]))
 
     def _show_mistakes(self, mistakes: Dataset) -> None:
         self.show_only(MISTAKES, Subset(_as_part_of(self.review.data, mistakes)))
-        self.say("Fix the labels that are wrong. Dropping an image only because it is hard inflates the score.", "info")
 
     def _analyze(self, work: Action, on_done: Action) -> None:
         def on_failure(error: Exception) -> None:
-            self.is_map &= self.map is not None
+            if self.map is None:
+                self.is_map = False
             if isinstance(error, Cancelled) and self.source is not None:
                 self.say("Cancelled.", "info")
 
         self.begin("Starting…")
-        self._analyzing.submit(work, on_done, on_failure=on_failure)
+        self._analyzing.submit(work, on_done, on_failure=on_failure, queues=True)
 
 
 def _as_part_of(data: Dataset, mistakes: Dataset) -> Dataset:

@@ -12,13 +12,11 @@ from workbench.data.decisions import Decisions
 from workbench.errors import counted
 from workbench.explore.embedding import Embeddings
 from workbench.formats.detect import DatasetLike
-from workbench.image.codec import SUFFIXES
 from workbench.panels.base.components import Row, RowList, folder_list, path_box
 from workbench.panels.base.grid import TILE_SIDE, Tile, TileGrid, dataset_content, example_tile
-from workbench.panels.base.jobs import Action
 from workbench.panels.base.links import group, span, styled
 from workbench.panels.base.panel import Panel
-from workbench.panels.base.settings import Setting, parsed
+from workbench.panels.base.settings import Setting, by_label, parsed
 from workbench.panels.browse.model import CLASS_KEYS, UNLABELLED, BrowseModel
 from workbench.panels.browse.remedies import KINDS
 from workbench.panels.browse.scatter import Scatter
@@ -70,7 +68,6 @@ class BrowserPanel(Panel[BrowseModel]):
         model.embeddings_argument = embeddings
         model.mistakes_argument = mistakes
         super().__init__(model)
-        self._build()
         model.act(model.use, records)
 
     @property
@@ -109,11 +106,12 @@ class BrowserPanel(Panel[BrowseModel]):
         """
         return self._model.review.decisions if self._is_open() else None
 
-    def _build(self) -> None:
+    def _build(self) -> list[w.Widget]:
         model = self._model
         links = self._links
         self._looks = {setting.name: setting.default for setting in _LOOKS}
-        self._grid = grid = TileGrid(links, "Examples", on_select=model.select, on_key=self._press)
+        self._grid = grid = TileGrid(links, "Examples", on_select=model.select, on_key=model.press)
+        model.on_jump = self._jump
         links.traits(grid, side=lambda: self._looks["side"], shortcuts=self._shortcuts)
         links.follow(self._grid_subject, lambda _: grid.show(dataset_content(model.shown, self._tile, grid.side)))
         scatter = Scatter(
@@ -131,7 +129,7 @@ class BrowserPanel(Panel[BrowseModel]):
             links.shown_if(self._is_open, images),
             links.text(lambda: "" if model.argument is not None else prompt, "wb-prompt"),
         ]
-        self._arrange(self._toolbar(), body, self._selection_bar(), *self._decision_bar(), self._code_menu())
+        return self._frame(self._toolbar(), body, self._selection_bar(), *self._decision_bar(), self._code_menu())
 
     def _toolbar(self) -> list[w.Widget]:
         model = self._model
@@ -144,27 +142,29 @@ class BrowserPanel(Panel[BrowseModel]):
                 orders |= {f"{title} ↑": (name, False), f"{title} ↓": (name, True)}
             return orders
 
-        choose = self._closing(model.choose_path)
         opener = self._menu(
             "Open",
-            "top left",
-            path_box(links, "Path", "TFRecords, a folder of images or a table of labels", lambda: model.path, choose),
-            folder_list(links, lambda: model.path if self._open_menu == "Open" else None, choose, SUFFIXES),
+            "wb-top wb-left",
+            path_box(links, "Path", "TFRecords, a folder of images or a table of labels"),
+            folder_list(links, "Open"),
         )
-        search = w.Text(description="Search file names", placeholder="Search file names", continuous_update=False)
+        search = "Search file names"
         tools = [
-            links.control(
-                styled(search, "wb-unlabelled"),
+            links.text_box(
+                search,
                 lambda: model.filters.filename,
                 lambda text: model.filter(filename=text),
+                "wb-unlabelled",
+                search,
             ),
-            links.choice(
-                styled(w.Dropdown(description="Sort"), "wb-unlabelled wb-narrow"),
+            links.dropdown(
+                "Sort",
                 sort_orders,
                 lambda: (model.filters.sort_by, model.filters.descending),
                 lambda order: model.filter(sort_by=order[0], descending=order[1]),
+                "wb-narrow",
             ),
-            links.choice(w.ToggleButtons(), lambda: {"Grid": False, "Map": True}, lambda: model.is_map, model.show_map),
+            links.toggles({"Grid": False, "Map": True}, lambda: model.is_map, model.show_map),
         ]
         find = links.button(
             "Find problems",
@@ -179,15 +179,12 @@ class BrowserPanel(Panel[BrowseModel]):
         model = self._model
         links = self._links
 
-        def go_to(typed: str) -> None:
-            model.go_to(parsed(typed), self._jump)
-
         def notes() -> str:
-            texts = [] if model.source is None or self._open_menu != "More" else model.source.notes
+            texts = [] if model.source is None or model.open_menu != "More" else model.source.notes
             return markup.notices(map(model.without_python, texts), "info")
 
-        verify = links.button("Verify the checksums", self._closing(model.verify))
-        jump = links.control(w.Text(description="Go to record", continuous_update=False), str, self._closing(go_to))
+        verify = links.button("Verify the checksums", model.verify)
+        jump = links.text_box("Go to record", lambda: "", lambda typed: model.go_to(parsed(typed)))
         looks = group(
             "wb-form",
             *(links.setting(setting, lambda: self._looks, self._looks.__setitem__) for setting in _LOOKS),
@@ -196,21 +193,20 @@ class BrowserPanel(Panel[BrowseModel]):
         )
         reading = links.form(lambda: model.read_settings, lambda: model.reading, model.set_reading)
         forms = group("wb-forms", links.shown_if(self._is_open, looks), reading)
-        return self._menu("More", "top right", forms, links.html(notes), links.text(lambda: _KEYS, "wb-muted wb-wraps"))
+        return self._menu("More", "wb-top", forms, links.html(notes), links.text(lambda: _KEYS, "wb-muted wb-wraps"))
 
     def _selection_bar(self) -> list[w.Widget]:
         model = self._model
         links = self._links
 
         def classes() -> dict[str, str | None]:
-            names = model.review.class_names if self._is_open() else []
-            return {"as suggested": None} | {name: name for name in names}
+            return {"as suggested": None} | by_label(model.class_names)
 
         buttons = group(
             "wb-row",
-            links.button("Keep", self._moving_on(partial(model.press, "k")), "wb-key-k"),
-            links.button("Drop", self._moving_on(partial(model.press, "d")), "wb-key-d"),
-            links.menu("Relabel", classes, self._moving_on(model.relabel_as), "wb-narrow"),
+            links.button("Keep", partial(model.click, "k"), "wb-key-k"),
+            links.button("Drop", partial(model.click, "d"), "wb-key-d"),
+            links.picker("Relabel", classes, model.relabel_as, "wb-narrow"),
             links.button("Find similar", model.find_similar, enabled=lambda: len(model.selected) == 1),
         )
         return [links.html(self._count), links.shown_if(lambda: model.selected, buttons)]
@@ -218,40 +214,24 @@ class BrowserPanel(Panel[BrowseModel]):
     def _decision_bar(self) -> list[w.Widget]:
         model = self._model
         links = self._links
-        write = links.button("Write the dataset", self._closing(model.apply), button_style="primary")
-        summary = links.text(lambda: self._what_apply_does() if self._open_menu == "Apply…" else "", "wb-wraps")
-        apply = self._menu("Apply…", "bottom right small", summary, links.name_box("New dataset", "out"), write, css="")
+        write = links.button("Write the dataset", model.apply, button_style="primary")
+        summary = links.text(self._what_apply_does, "wb-wraps")
+        apply = self._menu("Apply…", "wb-small", summary, links.name_box("New dataset", "out"), write, css="")
+
+        def can_undo() -> bool:
+            return self._is_open() and bool(model.review.latest_call)
+
+        def can_apply() -> bool:
+            return self._is_open() and bool(model.review.changes) and not model.is_busy
+
         return [
             links.text(lambda: counted(len(model.review.marks), "decision") if self._is_open() else "", "wb-muted"),
-            links.button(
-                "Undo",
-                partial(self._press, "undo"),
-                "wb-quiet",
-                enabled=lambda: self._is_open() and model.review.latest_call,
-            ),
-            links.traits(apply, disabled=lambda: not (self._is_open() and model.review.changes) or model.is_busy),
+            links.button("Undo", partial(model.press, "undo"), "wb-quiet", enabled=can_undo),
+            links.traits(apply, disabled=lambda: not can_apply()),
         ]
 
     def _shows_progress(self) -> bool:
-        return self._model.is_busy and not self._model.selected  # whose buttons need the room
-
-    def _press(self, key: str) -> None:
-        """Act on a key. Undo selects the image again, so that the next key is for that one."""
-        undone = self._model.positions_of(self._model.review.latest_indices() if key == "undo" else [])
-        self._model.press(key)
-        if len(undone) == 1:
-            self._grid.go_to(undone[0])
-
-    def _moving_on(self, decide: Action) -> Action:
-        """Make a button select the next image after deciding on a single one, as the page does after a key."""
-
-        def decide_and_move(*arguments: object) -> None:
-            positions = self._model.positions_of(self._model.selected)
-            decide(*arguments)
-            if len(positions) == 1:
-                self._grid.go_to(min(positions[0] + 1, self._grid.count - 1))
-
-        return decide_and_move
+        return self._model.is_busy and not self._model.selected  # a selection's buttons need the room
 
     def _is_open(self) -> bool:
         return self._model.source is not None
@@ -273,7 +253,7 @@ class BrowserPanel(Panel[BrowseModel]):
         return span(f"{len(model.shown):,} shown", "wb-muted") + left
 
     def _what_apply_does(self) -> str:
-        if not self._is_open():
+        if not self._is_open() or self._model.open_menu != "Apply…":
             return ""
         review = self._model.review
         counts = Counter(words.partition(" ")[0] for words in review.marks.values())
@@ -281,6 +261,8 @@ class BrowserPanel(Panel[BrowseModel]):
         left_out = len(review.data._catalog) - len(self._model.to_write())
         if left_out:
             text += f" The new dataset leaves out {counted(left_out, 'image')} with no label yet."
+        if self._model.convert_options():
+            text += " It is written with the settings of the Convert tab."
         if review.elsewhere_count:
             text += (
                 f" It ignores {counted(review.elsewhere_count, 'decision')} on examples that are not in this dataset."
@@ -297,7 +279,7 @@ class BrowserPanel(Panel[BrowseModel]):
             if len(data) or name != "Decided":
                 rows.append(Row(title, partial(model.show_only, name), f"{len(data):,}", name == model.filters.subset))
         rows.append(Row("Class"))
-        names = model.review.class_names
+        names = model.class_names
         for number, name in enumerate(names):
             row = self._filter_row("class_name", name, model.review.class_counts[name])
             buttons = {"Remove": partial(model.remove_class, name)} if model.review.is_removable(name) else {}
@@ -307,7 +289,7 @@ class BrowserPanel(Panel[BrowseModel]):
 
     def _split_rows(self) -> list[Row]:
         rows = [self._filter_row("split", name, count) for name, count in self._model.split_counts.items()]
-        return rows and [Row("Split"), *rows]
+        return [Row("Split"), *rows] if rows else []
 
     def _filter_row(self, field: str, name: str, count: int) -> Row:
         """Make a row that sets a filter, or clears it if it is set."""
@@ -315,8 +297,7 @@ class BrowserPanel(Panel[BrowseModel]):
         return Row(name, partial(self._model.filter, **{field: None if is_chosen else name}), f"{count:,}", is_chosen)
 
     def _shortcuts(self) -> list[str]:
-        class_count = len(self._model.review.class_names) if self._is_open() else 0
-        return [*"kdru", "undo", *CLASS_KEYS[:class_count]]
+        return [*"kdru", "undo", *CLASS_KEYS[: len(self._model.class_names)]]
 
     def _grid_subject(self) -> object:
         model = self._model
@@ -341,7 +322,7 @@ class BrowserPanel(Panel[BrowseModel]):
         return tile._replace(title=new_class, note=was, color=class_color(new_class, review.class_names))
 
     def _jump(self, position: int) -> None:
-        self._links.update()  # which shows the new list
+        self._links.update()  # the grid must have the new list first
         self._grid.go_to(position)
 
     def _still_subject(self) -> object:

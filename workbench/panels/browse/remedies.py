@@ -1,7 +1,7 @@
-"""The kinds of findings as the browser lists them, and which examples each one's button drops."""
+"""The kinds of findings as the browser lists them, and which examples each one's button acts on."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from workbench.explore.audit import IMBALANCE
@@ -23,7 +23,9 @@ def _copies(review: Review, indices: Sequence[int]) -> Sequence[int]:
     catalog = review.data._catalog
 
     def worth(index: int) -> tuple[bool, int, int]:
-        return index in review.marks, catalog.splits[index], math.prod(catalog.image(index).shape[:2])
+        is_checked = index in review.marks
+        area = math.prod(catalog.image(index).shape[:2])
+        return is_checked, catalog.splits[index], area
 
     if len(indices) < 2 or len(set(map(review.class_of, indices))) > 1:
         return []
@@ -33,7 +35,8 @@ def _copies(review: Review, indices: Sequence[int]) -> Sequence[int]:
 def _leaked(review: Review, indices: Sequence[int]) -> Sequence[int]:
     """Keep the examples in the split that is held out longest: test, or else validation."""
     splits = review.data._catalog.splits
-    return [index for index in indices if splits[index] < splits[list(indices)].max()]
+    last_split = max((splits[index] for index in indices), default=0)
+    return [index for index in indices if splits[index] < last_split]
 
 
 def _surplus(review: Review, _: Sequence[int]) -> Iterator[int]:
@@ -47,18 +50,18 @@ def _surplus(review: Review, _: Sequence[int]) -> Iterator[int]:
 class Kind(NamedTuple):
     title: str
     button: str
-    to_drop: Callable[[Review, Sequence[int]], Sequence[int] | Iterator[int]] | None = None  # of one finding's examples
+    pick: Callable[[Review, Sequence[int]], Iterable[int]] = _all  # picks from one finding's examples
 
 
 KINDS = {
     SUSPECTS: Kind("Suspect labels", "Accept the suggestions"),
-    "label-conflict": Kind("Label conflicts", "Drop them all", _all),
+    "label-conflict": Kind("Label conflicts", "Drop them all"),
     "duplicate": Kind("Duplicates", "Drop the copies", _copies),
     "near-duplicate": Kind("Near-duplicates", "Drop the copies", _copies),
     "split-leak": Kind("Leaked copies", "Drop the training copies", _leaked),
     "group-leak": Kind("Leaked groups", "Drop the training images", _leaked),
-    "low-quality": Kind("Low quality", "Drop them all", _all),
-    OUTLIERS: Kind("Outliers", "Drop them all", _all),
+    "low-quality": Kind("Low quality", "Drop them all"),
+    OUTLIERS: Kind("Outliers", "Drop them all"),
     "imbalance": Kind("Imbalance", "Thin out the large classes", _surplus),
     "undecodable": Kind("Corrupt", "Write a dataset without them"),
     "class-order": Kind("Not shuffled", "Write a shuffled dataset"),
@@ -69,7 +72,7 @@ def examples_to_fix(review: Review, findings: Sequence[Finding]) -> list[int]:
     """List the examples that the findings' button acts on. What the user has decided already stays as it is."""
     indices: list[int] = []
     for finding in findings:
-        indices += (KINDS[finding.kind].to_drop or _all)(review, _not_dropped(review, finding))
+        indices += KINDS[finding.kind].pick(review, _not_dropped(review, finding))
     return [index for index in dict.fromkeys(indices) if index not in review.marks]
 
 

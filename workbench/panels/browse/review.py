@@ -1,8 +1,8 @@
 """Review: a file of decisions, as it bears on one dataset."""
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +15,11 @@ from workbench.data.decisions import (
     Decisions,
     check_one_class,
     located,
-    relabel_each,
     save_new_classes,
     snapshot,
 )
 from workbench.errors import WorkbenchError
+from workbench.panels.base.jobs import Action, do_nothing
 from workbench.tfrecord.catalog import RecordCatalog
 
 
@@ -45,6 +45,7 @@ class Review:
         self.class_names = data.class_names  # and then the new ones
         self._first_counts = data.class_counts
         self._indices: dict[Decision, int | None] = {}  # finding a decision's example reads it, so that is done once
+        self.on_change: Action = do_nothing
         self.read()
 
     def read(self) -> None:
@@ -52,7 +53,8 @@ class Review:
         catalog = self.data._catalog
         self._words, self.latest_call, new_classes = snapshot(self.decisions)
         unseen = [decision for decision in (*self._words, *self.latest_call) if decision not in self._indices]
-        self._indices |= dict.fromkeys(unseen) | located(unseen, catalog, {})
+        self._indices |= dict.fromkeys(unseen)  # None stays for those that are not in this dataset
+        self._indices |= located(unseen, catalog, {})
         indices = {decision: self._indices[decision] for decision in self._words}
         here = {index: decision for decision, index in indices.items() if index is not None}
         self.elsewhere_count = len(self._words) - len(here)
@@ -65,6 +67,7 @@ class Review:
         self.class_counts = Counter[str | None](self._first_counts)
         self.class_counts.subtract(changed.class_counts)
         self.class_counts.update(self.changes[index].class_name for index in changed.indices.tolist())
+        self.on_change()
 
     def latest_indices(self) -> list[int]:
         """List the examples here that Undo would change."""
@@ -101,33 +104,33 @@ class Review:
     def remove_class(self, name: str) -> None:
         self._set_classes([other for other in self.class_names if other != name])
 
-    def decide(self, method: Callable[..., None], *arguments: object) -> None:
-        """Call a method of Decisions."""
-        method(self.decisions, *arguments)
-        self.read()
+    def keep(self, examples: Dataset) -> None:
+        self._decide(Decisions.keep, examples)
+
+    def drop(self, examples: Dataset) -> None:
+        self._decide(Decisions.drop, examples)
 
     def relabel(self, names: Mapping[int, str]) -> None:
         """Give examples new classes, by their indices, as one action."""
-        by_class = defaultdict(list)
-        for index, name in names.items():
+        for index in names:
             check_one_class(*self.data._catalog.locate(index))
-            by_class[name].append(index)
-        self.decide(relabel_each, {name: self.data.select(indices) for name, indices in by_class.items()})
+        if names:
+            self._decide(Decisions.relabel, self.data.select(list(names)), list(names.values()))
 
-    def clear(self, examples: Dataset) -> None:
-        decided = examples.select(np.isin(examples.indices, list(self.marks)))
-        if not len(decided):
+    def clear(self, indices: Sequence[int]) -> None:
+        decided = [index for index in indices if index in self.marks]
+        if not decided:
             raise WorkbenchError("Nothing has been decided on the selected images.")
-        self.decide(Decisions.undo, decided)
+        self._decide(Decisions.undo, self.data.select(decided))
 
     def undo(self) -> None:
         self.check_current()
-        if self.latest_call and all(self._indices[decision] is None for decision in self.latest_call):
+        if self.latest_call and not self.latest_indices():
             raise WorkbenchError(
                 "The latest action was on examples that are not in this dataset, so it is not undone from here. "
                 "To clear a decision, select its image and press U."
             )
-        self.decide(Decisions.undo)
+        self._decide(Decisions.undo)
 
     def check_current(self) -> None:
         """Refuse to act on a file that has changed since it was shown, and show it as it is now."""
@@ -137,6 +140,11 @@ class Review:
             raise WorkbenchError(
                 f"{self.decisions.path} was changed outside this panel. Check the decided images, and press again."
             )
+
+    def _decide(self, method: Callable[..., None], *arguments: object) -> None:
+        """Call a method of Decisions, and load the result."""
+        method(self.decisions, *arguments)
+        self.read()
 
     def _set_classes(self, names: list[str]) -> None:
         save_new_classes(self.decisions, [name for name in names if name not in self._first_counts])

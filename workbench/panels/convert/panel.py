@@ -9,7 +9,6 @@ from workbench.conversion.survey import Survey, problems_html, read_as
 from workbench.data.dataset import Dataset
 from workbench.errors import Choice, counted
 from workbench.formats.detect import DatasetLike
-from workbench.image.codec import SUFFIXES
 from workbench.panels.base.components import Row, RowList, folder_list, path_box
 from workbench.panels.base.grid import TileGrid, dataset_content, example_tile
 from workbench.panels.base.links import Links, group, span, styled
@@ -18,7 +17,6 @@ from workbench.panels.convert.model import SETTINGS, ConvertModel, Question
 from workbench.tfrecord.records import Records
 from workbench.viz import markup
 from workbench.viz.grid import class_color
-from workbench.viz.plots import Plot
 
 _PROMPT = "Choose a folder of images, an archive, a table of labels, arrays, .bin files or TFRecords."
 
@@ -43,7 +41,6 @@ class ConverterPanel(Panel[ConvertModel]):
 
     def __init__(self, source: DatasetLike | None = None, out: files.PathLike | None = None) -> None:
         super().__init__(ConvertModel(out))
-        self._build()
         self._model.act(self._model.use, source)
 
     @property
@@ -67,7 +64,7 @@ class ConverterPanel(Panel[ConvertModel]):
             60
         """
         self._model.opening.wait()
-        if self._model.source is not None or self.error is None:  # else the error says why there is no source
+        if self._model.source is not None or self.error is None:  # otherwise keep the error about the source
             self._model.act(self._model.convert)
 
     def stop(self) -> None:
@@ -79,22 +76,20 @@ class ConverterPanel(Panel[ConvertModel]):
             >>> panel.stop()
             >>> panel.wait()
         """
-        self._model.converting.cancel()
+        self._model.writing.cancel()
 
-    def _build(self) -> None:
+    def _build(self) -> list[w.Widget]:
         model = self._model
         links = self._links
 
         def can_convert() -> bool:
-            return model.source is not None and not model.converting.is_busy
+            return model.source is not None and not model.writing.is_busy
 
-        choose = self._closing(model.choose_path)
-        folders = folder_list(links, lambda: model.path if self._open_menu == "Browse…" else None, choose, SUFFIXES)
         toolbar = [
-            path_box(links, "From", "a folder or a file", lambda: model.path, choose),
-            self._menu("Browse…", "top left", folders, css=""),
+            path_box(links, "From", "a folder or a file"),
+            self._menu("Browse…", "wb-top wb-left", folder_list(links, "Browse…"), css=""),
             links.name_box("To", "out"),
-            links.button("Convert", self._closing(model.convert), button_style="primary", enabled=can_convert),
+            links.button("Convert", model.convert, button_style="primary", enabled=can_convert),
         ]
         self._grid = TileGrid(links, "Images of each class")
         links.follow(lambda: model.shown, lambda data: self._grid.show(dataset_content(data)))
@@ -106,13 +101,13 @@ class ConverterPanel(Panel[ConvertModel]):
         ]
         reading = links.form(lambda: model.read_settings, lambda: model.reading, model.set_reading)
         writing = links.form(lambda: SETTINGS, lambda: model.options, model.set_option)
-        details = links.slow_html(lambda: model.survey if self._open_menu == "Details" else None, self._details)
-        self._arrange(
+        details = links.slow_html(lambda: model.survey if model.open_menu == "Details" else None, self._details)
+        return self._frame(
             toolbar,
             body,
             [links.text(model.forecast, "wb-muted wb-grow")],
-            links.shown_if(lambda: model.survey, self._menu("Details", "bottom right wide", details)),
-            self._menu("Settings", "bottom right", group("wb-forms", writing, reading)),
+            links.shown_if(lambda: model.survey, self._menu("Details", "wb-wide", details)),
+            self._menu("Settings", "", group("wb-forms", writing, reading)),
             self._code_menu(),
         )
 
@@ -144,12 +139,6 @@ class ConverterPanel(Panel[ConvertModel]):
     def _details(self, survey: Survey) -> str:
         notes = markup.notices(map(self._model.without_python, survey.notes), "info")
         return markup.paragraph(read_as(survey.layout, survey.class_names), bold=True) + notes + problems_html(survey)
-
-    def _still_subject(self) -> object:
-        return self._model.shown
-
-    def _draw_still(self) -> Plot | None:
-        return self._grid.still()
 
 
 def _preview_html(data: Dataset) -> str:

@@ -1,5 +1,6 @@
 """The training panel's figures and curves, as HTML that follows the theme and is quick to draw."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -16,39 +17,39 @@ _INPUT_BOUND = 0.2  # the share of time spent waiting for batches
 
 def cards(model: TrainModel) -> str:
     """Show a finished run's three main figures, or those of the run that is training."""
-    figures = []
     if model.training.is_busy and model.pace:
         pace = model.pace
         accuracies = pace["history"]["val_accuracy"]
+        accuracy = f"{accuracies[-1]:.0%}" if accuracies else "…"
         bottleneck = "the input pipeline" if pace["input_share"] > _INPUT_BOUND else "the model"
-        figures = [
-            (
-                "Validation accuracy",
-                f"{accuracies[-1]:.0%}" if accuracies else "…",
-                f"Training: {pace['accuracy']:.0%}",
-            ),
-            (f"Training {pace['run']}", pace["text"].partition(",")[0], f"On {pace['device']}"),
-            ("Images a second", f"{pace['images_per_second']:,.0f}", f"The bottleneck is {bottleneck}"),
-        ]
-    elif model.outcome:
-        run, evaluation, *_ = model.outcome
-        recalls = {name: score.recall for name, score in evaluation.by_class.items() if score.count}
-        weakest = min(recalls, key=recalls.__getitem__)
-        epochs = counted(len(run.history["loss"]) if run.settings["epochs"] else 0, "epoch")
-        time = f" in {tqdm.format_interval(model.seconds)}" if model.seconds else ""
-        figures = [
-            (
-                f"Accuracy on {counted(evaluation.count, 'unseen image')}",
-                f"{evaluation.accuracy:.0%}",
-                f"Always one class: {evaluation.baseline:.0%}",
-            ),
-            ("Weakest class", weakest, f"{recalls[weakest]:.0%} found"),
-            (f"{run.path} {'finished' if run.finished else 'stopped'} after", epochs, f"On {run.device}{time}"),
-        ]
-    return "".join(
-        f"<div class='wb-card'>{span(title, 'wb-muted')}{span(figure, 'wb-figure')}{span(note, 'wb-muted')}</div>"
-        for title, figure, note in figures
+        return (
+            _card("Validation accuracy", accuracy, f"Training: {pace['accuracy']:.0%}")
+            + _card(f"Training {pace['run']}", pace["text"].partition(",")[0], f"On {pace['device']}")
+            + _card("Images a second", f"{pace['images_per_second']:,.0f}", f"The bottleneck is {bottleneck}")
+        )
+    if model.outcome is None:
+        return ""
+    run, evaluation, *_ = model.outcome
+    images = counted(evaluation.count, "unseen image")
+    accuracy = f"{evaluation.accuracy:.0%} ± {100 * margin(evaluation.accuracy, evaluation.count):.0f}"
+    recalls = {name: score.recall for name, score in evaluation.by_class.items() if score.count}
+    weakest = min(recalls, key=lambda name: recalls[name])
+    epochs = counted(len(run.history["loss"]) if run.settings["epochs"] else 0, "epoch")
+    time = f" in {tqdm.format_interval(model.seconds)}" if model.seconds else ""
+    return (
+        _card(f"Accuracy on {images}", accuracy, f"Always one class: {evaluation.baseline:.0%}")
+        + _card("Weakest class", weakest, f"{recalls[weakest]:.0%} found")
+        + _card(f"{run.path} {'finished' if run.finished else 'stopped'} after", epochs, f"On {run.device}{time}")
     )
+
+
+def margin(accuracy: float, count: int) -> float:
+    """Return half the width of Wilson's 95% interval, or one point if that is more."""
+    return max(0.01, 1.96 * math.sqrt(count * accuracy * (1 - accuracy) + 1.96**2 / 4) / (count + 1.96**2))
+
+
+def _card(title: str, figure: str, note: str) -> str:
+    return f"<div class='wb-card'>{span(title, 'wb-muted')}{span(figure, 'wb-figure')}{span(note, 'wb-muted')}</div>"
 
 
 def curves(histories: Mapping[str, History]) -> str:

@@ -1,4 +1,4 @@
-"""TrainModel: the settings of the next run, the run that is shown, and what is done with its model."""
+"""TrainModel: starts, resumes and opens runs, and holds the results of the one that is shown."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -9,31 +9,19 @@ from typing import Any
 
 from workbench._util import files
 from workbench._util.progress import Progress, Watcher
-from workbench.augment.recipe import PRESETS, Recipe
 from workbench.data.decisions import Decision
 from workbench.errors import WorkbenchError, counted
 from workbench.panels.base.jobs import Action, Cancelled
 from workbench.panels.base.model import Fix, Model, Notice
 from workbench.panels.base.session import Session
-from workbench.panels.base.settings import AUTO, Setting, call, changed_from, free_name, not_yet_run, settings_of
+from workbench.panels.base.settings import cleaned, free_name, not_yet_run
 from workbench.panels.train import stored
-from workbench.panels.train.request import DEVICE_OPTIONS, PLAIN, Outcome, TrainingJob, TrainRequest
+from workbench.panels.train.form import EPOCHS, OWN, PRETRAINED_SETTINGS, SETTINGS, TrainForm
+from workbench.panels.train.request import DEVICE_OPTIONS, PLAIN, Outcome, TrainingJob, TrainRequest, running_jobs
 from workbench.training.comparison import compare
-from workbench.training.options import TrainOptions, default_size
 from workbench.training.prediction import Predictions
 from workbench.training.run import Run, open_run
 from workbench.viz.plots import History
-
-MILD = "mild"  # the recipe that `train` chooses
-OWN = "your own"  # the session's recipe
-STORED = "as in the run"  # that of the run that was opened or resumed
-[EPOCHS] = settings_of(TrainOptions, "epochs")
-SETTINGS = [
-    *settings_of(TrainOptions, "batch_size", "learning_rate", "patience", "seed", "balance_classes", "tensorboard"),
-    Setting("devices", "Device", choices={AUTO: None, "only the CPU": "CPU:0"}),
-    *settings_of(TrainOptions, "xla"),
-]
-PRETRAINED_SETTINGS = settings_of(TrainOptions, "fine_tune", "preset")
 
 
 class TrainModel(Model):
@@ -41,12 +29,8 @@ class TrainModel(Model):
         self, out: files.PathLike | None = None, custom: Iterable[Any] = (), session: Session | None = None
     ) -> None:
         super().__init__(session)
-        self.out = str(out or free_name("runs/run"))
-        self.options: dict[str, Any] = {}
-        self.recipe_name = MILD
-        self.stored_recipe: Recipe | None = None
-        self._inherited: set[str] = set()  # the options that came with that run
-        self.earlier: list[str] = []  # the folders of the runs beside `out`
+        self.form = TrainForm(self.session, out)
+        self.earlier: list[str] = []  # the folders of the runs beside the form's folder
         self.stopped: Run | None = None  # that is offered for resuming
         self.model_path = "model.keras"
         self.photos_path = ""
@@ -54,29 +38,11 @@ class TrainModel(Model):
         self.labels_path = "labels.csv"
         self.labels |= {setting.name: setting.label for setting in (EPOCHS, *SETTINGS, *PRETRAINED_SETTINGS)}
         self._custom = list(custom)
-        self._is_out_given = out is not None
-        self._ignored: set[Decision] = set()
+        self._ignored: set[Decision] = set()  # that the user chose to train without
         self._job: TrainingJob | None = None
-        self.training = self.runner(is_long=True, on_progress=self._on_progress)
-        self._using = self.runner(is_long=True)
+        self.training = self.long_runner(self._on_progress)
+        self._using = self.long_runner()
         self._forget_results()
-
-    @property
-    def folder(self) -> str:
-        return self.out.rstrip("/\\")
-
-    @property
-    def model_name(self) -> str:
-        return self.options.get("model", TrainOptions.model)
-
-    @property
-    def recipe(self) -> Recipe | None:
-        data = self.session.data
-        if self.recipe_name in PRESETS and data is not None:
-            # Asking a preset for its size may take a download. Most have the recipes' default size.
-            sizes = [] if "preset" in self.options else [default_size(data, self.model_name)]
-            return PRESETS[self.recipe_name](*sizes)
-        return {OWN: self.session.recipe, STORED: self.stored_recipe}.get(self.recipe_name)
 
     @property
     def is_data_replaced(self) -> bool:
@@ -85,83 +51,60 @@ class TrainModel(Model):
 
     def open(self) -> None:
         """Follow a job that an earlier panel left running, or else look for a run that was stopped."""
+        form = self.form
         data = self.session.data
-        for job in TrainingJob.running[::-1]:
-            request = job.request
-            is_same_data = data is None or repr(data._origin) == repr(request.records._origin)
-            if job.folder == files.absolute(self.folder) or (is_same_data and not self._is_out_given):
-                asked = self.options  # what this cell asks for stays in the controls, for the next start
-                self._take_over(request, keeps_recipe=self.recipe_name == OWN)
-                self.options |= asked
+        for job in reversed(running_jobs()):
+            is_same_data = data is None or repr(data._origin) == repr(job.request.records._origin)
+            if job.folder == files.absolute(form.folder) or (is_same_data and not form.is_out_chosen):
+                asked = form.options  # what this cell asks for stays in the controls, for the next start
+                form.take_over(job.request, keeps_recipe=form.recipe_name == OWN)
+                form.options |= asked
                 self._follow(job)
                 return
         self._list_runs()
 
     def on_session_change(self, name: str) -> None:
         if name == "recipe":
-            self.recipe_name = OWN
+            self.form.recipe_name = OWN
         elif name == "data":
-            self._drop_inherited()
+            self.form.drop_inherited()
             self._list_runs()
 
-    def set_option(self, name: str, value: Any) -> None:
-        self._inherited.discard(name)
-        if name == "model":
-            self._drop_inherited()
-        options = changed_from(TrainOptions, self.options | {name: value})
-        if options.get("model") != "pretrained":
-            options = {name: value for name, value in options.items() if name not in ("fine_tune", "preset")}
-        self.options = options
-        self.session.model = self.model_name
-        if name == "model" and self.recipe_name == OWN:
-            self.session.share("model", self.model_name)
-        TrainOptions(**options)  # refuses a wrong value at once
-
-    def set_out(self, out: str) -> None:
-        self.out = out
-        self._is_out_given = True
+    def set_out(self, typed: str) -> None:
+        self.form.out = cleaned(typed)
+        self.form.is_out_chosen = True
         self._list_runs()
 
     # Training
 
-    def request(self, **more_options: Any) -> TrainRequest:
-        """Return what the controls ask for."""
-        if self.session.data is None:
-            raise WorkbenchError("There is no dataset to train on. Convert or open one first.")
-        if not self.folder:
-            raise WorkbenchError("Type a name beside “Run folder”, under More.")
-        options = self.options | more_options
-        has_older_run = stored.holds_run(self.folder)
-        return TrainRequest(self.session.data, self.folder, self.recipe, options, has_older_run=has_older_run)
-
     def train(self, **remedies: Any) -> None:
         if self.is_busy:
             return
-        self.options |= {name: remedies[name] for name in DEVICE_OPTIONS if name in remedies}
-        request = self.request(**remedies)
+        self.form.options |= {name: remedies[name] for name in DEVICE_OPTIONS if name in remedies}
+        request = self.form.request(**remedies)
         unapplied = self.session.unapplied
         if unapplied - self._ignored:
-            self.fixes = [
+            self.refuse(
+                f"The Browse tab has {counted(len(unapplied), 'decision')} that this dataset lacks.",
                 Fix("Apply them first", partial(self.session.share, "wants_applying", True)),
                 Fix("Train without them", partial(self._train_ignoring, unapplied)),
-            ]
-            raise WorkbenchError(f"The Browse tab has {counted(len(unapplied), 'decision')} that this dataset lacks.")
-        older = stored.trained_run(self.folder)
+            )
+        older = stored.trained_run(request.out)
         if older and not remedies.get("overwrite"):
-            new_folder = free_name(self.folder.rstrip("0123456789").removesuffix("-") or self.folder)
-            self.fixes = [
+            new_folder = free_name(request.out.rstrip("0123456789").removesuffix("-") or request.out)
+            fixes = [
                 Fix(f"Train as {new_folder}", partial(self._train_as, new_folder)),
                 Fix("Replace it", partial(self.train, overwrite=True)),
             ]
-            if not older.finished or self._has_more_epochs_than(older):
-                self.fixes.append(Fix("Resume", partial(self.resume, self.folder)))
-            raise WorkbenchError(f"{self.folder} already holds a run.")
+            if not older.finished or self._asks_to_extend(older):
+                fixes.append(Fix("Resume", partial(self.resume, request.out)))
+            self.refuse(f"{request.out} already holds a run.", *fixes)
         self._follow(TrainingJob(request))
 
     def stop(self) -> None:
         self._using.cancel()
-        if self._job:  # which then cancels the job that follows it, once the run is safely on disk
-            self._job.stop.set()
+        if self._job:
+            self._job.should_stop = True  # `training` goes on following it until the run is safely on disk
 
     def resume(self, folder: str) -> None:
         """Continue a stopped run, with its own data and settings. A stopped twin continues its comparison."""
@@ -191,7 +134,7 @@ class TrainModel(Model):
         if self.stopped and not self.is_busy and not self.error:
             done = len(self.stopped.history["loss"])
             text = f"{self.stopped.path} stopped after {done} of {counted(self.stopped.settings['epochs'], 'epoch')}."
-            problems.append(Notice(text, "info", [Fix("Resume", self._resume_stopped)]))
+            problems.append(Notice(text, "info", [Fix("Resume", partial(self.resume, str(self.stopped.path)))]))
         if self.ran and self.is_data_replaced:
             text = f"{self.ran.records.path} has been written again since {self.ran.out} was scored. Train a new run."
             problems.append(Notice(text, "info"))
@@ -220,20 +163,21 @@ class TrainModel(Model):
             self.predictions.save(path)
             return f"{run.path} labelled {counted(len(self.predictions), 'image')} in {path}."
 
-        self._use_model(path, call(f"run.predict({photos!r}, skip_bad=True).save", repr(path)), work)
+        self._use_model(path, f"run.predict({photos!r}, skip_bad=True).save({path!r})", work)
 
     def review_mistakes(self) -> None:
         assert self.outcome is not None
         self.session.share("mistakes", self.outcome.evaluation.worst)
 
     def lines(self) -> list[str]:
-        if self.ran is None:
-            return ["# Choose a dataset first."] if self.session.data is None else _with_data(self.request())
-        lines = [*_with_data(self.ran), *self.uses.values()]
-        planned = self.request()
-        is_same = (planned.records, Path(planned.out)) == (self.ran.records, Path(self.ran.out))
-        is_same &= self.ran.only_opens or (planned.settings, planned.recipe) == (self.ran.settings, self.ran.recipe)
-        return lines if is_same else lines + not_yet_run(*_with_data(planned))
+        if self.session.data is None:
+            return ["# Choose a dataset first."]
+        planned = self.form.request()
+        ran = self.ran or planned
+        lines = [*_with_data(ran), *self.uses.values()]
+        has_same_run = planned.records is ran.records and Path(planned.out) == Path(ran.out)
+        has_same_settings = ran.only_opens or (planned.settings, planned.recipe) == (ran.settings, ran.recipe)
+        return lines if has_same_run and has_same_settings else lines + not_yet_run(*_with_data(planned))
 
     def _forget_results(self) -> None:
         self.ran: TrainRequest | None = None  # the attributes below are its results
@@ -247,10 +191,11 @@ class TrainModel(Model):
         self.uses: dict[str, str] = {}  # the Python for what was done with the model
 
     def _list_runs(self) -> None:
-        self.earlier = stored.runs_beside(self.folder)
-        busy = [job.folder + suffix for job in TrainingJob.running for suffix in ("", PLAIN)]
-        candidates = [self.folder, self.folder + PLAIN] if self._is_out_given else self.earlier
-        runs = [stored.trained_run(folder) for folder in candidates if files.absolute(folder) not in busy]
+        folder = self.form.folder
+        self.earlier = stored.runs_beside(folder)
+        busy = [job.folder + suffix for job in running_jobs() for suffix in ("", PLAIN)]
+        candidates = [folder, folder + PLAIN] if self.form.is_out_chosen else self.earlier
+        runs = [stored.trained_run(path) for path in candidates if files.absolute(path) not in busy]
         self.stopped = next((run for run in runs if run and stored.can_resume(run, self.session.data)), None)
 
     def _train_as(self, folder: str) -> None:
@@ -261,16 +206,10 @@ class TrainModel(Model):
         self._ignored = decisions
         self.train()
 
-    def _resume_stopped(self) -> None:
-        assert self.stopped is not None
-        self.resume(str(self.stopped.path))
-
-    def _device_options(self) -> dict[str, Any]:
-        return {name: self.options[name] for name in DEVICE_OPTIONS if name in self.options}
-
-    def _has_more_epochs_than(self, run: Run) -> bool:
-        epochs = self.options.get("epochs")
-        return Path(self.folder) == run.path and isinstance(epochs, int) and epochs > run.settings["epochs"]
+    def _asks_to_extend(self, run: Run) -> bool:
+        """Tell whether the controls name this run, with more epochs than it has."""
+        epochs = self.form.options.get("epochs")
+        return Path(self.form.folder) == run.path and isinstance(epochs, int) and epochs > run.settings["epochs"]
 
     def _with_run(self, folder: str, action: Action, *, needs_own_data: bool) -> None:
         """Put a stored run's data and settings into the controls, and call `action` with a request that opens it."""
@@ -279,37 +218,19 @@ class TrainModel(Model):
 
         def work(progress: Watcher) -> TrainRequest:
             run = open_run(folder, custom=custom)
-            changes = self._device_options()
-            if self._has_more_epochs_than(run):
-                changes["epochs"] = self.options["epochs"]
+            changes = self.form.device_options
+            if self._asks_to_extend(run):
+                changes["epochs"] = self.form.options["epochs"]
             records = stored.data_of(run, data, progress) if needs_own_data or data is None else data
             return stored.request_to_open(run, folder, records, changes, custom)
 
         def start(request: TrainRequest) -> None:
-            self._take_over(request)
+            self.form.take_over(request)
             action(request)
 
         if not self.is_busy:
             self.begin(f"Opening {folder}…")
             self._using.submit(work, start)
-
-    def _take_over(self, request: TrainRequest, *, keeps_recipe: bool = False) -> None:
-        if request.records is not self.session.data:
-            self.session.share("data", request.records)
-        self.out = request.out
-        self._is_out_given = True
-        self.options = request.settings
-        self._inherited = request.settings.keys() - {"model", *DEVICE_OPTIONS} if request.only_opens else set()
-        if not keeps_recipe:
-            self.stored_recipe = request.recipe
-            self.recipe_name = MILD if request.recipe is None else STORED
-
-    def _drop_inherited(self) -> None:
-        """Forget a stored run's settings. They include defaults that suit only its model and its data."""
-        self.options = {name: value for name, value in self.options.items() if name not in self._inherited}
-        self._inherited = set()
-        if self.recipe_name == STORED:
-            self.recipe_name = MILD if self.session.recipe is None else OWN
 
     def _resume(self, request: TrainRequest) -> None:
         self._follow(TrainingJob(replace(request, only_opens=False, options={**request.options, "resume": True})))
@@ -318,9 +239,9 @@ class TrainModel(Model):
         older = stored.trained_run(request.out + PLAIN)
         run = open_run(request.out)
         if older and not remedies and not stored.is_twin(older, run):
-            self.fixes = [Fix("Replace it", partial(self._train_plain, request, overwrite=True))]
-            raise WorkbenchError(f"{older.path} already holds a run, with other data or settings.")
-        options = self._device_options() | (remedies or {"resume": True})
+            fix = Fix("Replace it", partial(self._train_plain, request, overwrite=True))
+            self.refuse(f"{older.path} already holds a run, with other data or settings.", fix)
+        options = self.form.device_options | (remedies or {"resume": True})
         self._follow(TrainingJob(replace(request, plain_options=options)))
 
     def _follow(self, job: TrainingJob) -> None:

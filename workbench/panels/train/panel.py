@@ -12,7 +12,6 @@ from workbench.data.dataset import Dataset
 from workbench.errors import check_choice
 from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.panels.augment.editing import as_list
-from workbench.panels.base.components import path_box
 from workbench.panels.base.grid import (
     NOTHING,
     GridContent,
@@ -25,16 +24,18 @@ from workbench.panels.base.grid import (
 )
 from workbench.panels.base.links import group, span, styled
 from workbench.panels.base.panel import Panel
-from workbench.panels.base.settings import cleaned
 from workbench.panels.train import charts
-from workbench.panels.train.model import EPOCHS, MILD, OWN, PRETRAINED_SETTINGS, SETTINGS, STORED, TrainModel
+from workbench.panels.train.form import EPOCHS, MILD, OWN, PRETRAINED_SETTINGS, SETTINGS, STORED
+from workbench.panels.train.model import TrainModel
 from workbench.panels.train.request import Outcome
 from workbench.training.evaluation import Evaluation, scores_html
 from workbench.training.options import DEFAULTS
 from workbench.training.run import Run
 from workbench.viz import markup, plots
+from workbench.viz.display import Displayed
 
 _PAGES = ("Mistakes", "Heat maps", "Confusion", "Compare", "Label photos")
+_TILE_SIDE = 150  # pixels, so that a caption has room for two class names
 _FORMATS = "End the name in .keras, .tflite or .onnx, or in / for a SavedModel."
 
 
@@ -73,14 +74,13 @@ class TrainingPanel(Panel[TrainModel]):
     ) -> None:
         check_choice("model", model, DEFAULTS)
         super().__init__(TrainModel(out, as_list(custom)))
-        self._build()
         if recipe is not None:
             self.recipe = recipe
 
         def begin() -> None:
-            self._model.set_option("model", model)
+            self._model.form.choose_model(model)
             self._model.session.share("data", None if records is None else open_dataset(records))
-            self._model.set_option("epochs", epochs)
+            self._model.form.set_option("epochs", epochs)
             self._model.open()
 
         self._model.act(begin)
@@ -115,7 +115,7 @@ class TrainingPanel(Panel[TrainModel]):
             >>> "recipe=recipe" in panel.code
             True
         """
-        return self._model.recipe
+        return self._model.form.recipe
 
     @recipe.setter
     def recipe(self, recipe: Recipe) -> None:
@@ -144,17 +144,18 @@ class TrainingPanel(Panel[TrainModel]):
         """
         self._model.stop()
 
-    def _build(self) -> None:
+    def _build(self) -> list[w.Widget]:
         model = self._model
         links = self._links
         self._page = _PAGES[0]
         links.follow(lambda: model.verdict, self._on_verdict)
-        self._grid = TileGrid(links, "Images")
+        self._grid = TileGrid(links, "Images", side=_TILE_SIDE)
         links.follow(self._grid_subject, lambda _: self._grid.show(self._content()))
 
-        pages = links.choice(
-            w.ToggleButtons(), lambda: dict(zip(_PAGES, _PAGES, strict=True)), lambda: self._page, self._turn_to
-        )
+        def curves() -> str:
+            return "" if self._is_on("Confusion", "Label photos") else charts.curves(model.histories)
+
+        pages = links.toggles(_PAGES, lambda: self._page, self._turn_to)
         review = links.shown_if(
             lambda: model.session.has_tabs and not model.is_data_replaced,
             links.button("Review in Browse", model.review_mistakes, "wb-quiet"),
@@ -162,72 +163,53 @@ class TrainingPanel(Panel[TrainModel]):
         body = group(
             "wb-column wb-fill wb-training",
             links.html(partial(charts.cards, model), "wb-cards"),
-            links.html(
-                lambda: "" if self._is_on("Confusion", "Label photos") else charts.curves(model.histories), "wb-curves"
-            ),
+            links.html(curves, "wb-curves"),
             links.shown_if(lambda: model.outcome, group("wb-row", pages, group("wb-grow"), review)),
             links.text(self._hint, "wb-muted wb-wraps"),
-            links.shown_if(lambda: not self._is_on(*_PAGES[2:]), self._grid),
+            links.shown_if(lambda: not self._is_on("Confusion", "Compare", "Label photos"), self._grid),
             links.slow_html(lambda: self.evaluation if self._is_on("Confusion") else None, scores_html, "wb-page"),
             links.shown_if(lambda: self._is_on("Compare"), self._comparing_page()),
             links.shown_if(lambda: self._is_on("Label photos"), self._labelling_page()),
         )
         export = self._menu(
             "Export",
-            "bottom right small",
+            "wb-small",
             links.text(lambda: model.run and f"The model of {model.run.path}. {_FORMATS}", "wb-wraps"),
             links.name_box("Model file", "model_path"),
-            links.button("Export the model", self._closing(model.export), button_style="primary"),
+            links.button("Export the model", model.export, button_style="primary"),
         )
-        earlier = links.menu(
-            "Earlier runs", lambda: dict(zip(model.earlier, model.earlier, strict=True)), model.open_earlier
-        )
+        earlier = links.picker("Earlier runs", lambda: model.earlier, model.open_earlier)
         links.traits(export, disabled=lambda: model.run is None or model.is_busy)
-        self._arrange(self._toolbar(), [body], [earlier], self._code_menu(), export)
+        return self._frame(self._toolbar(), [body], [earlier], self._code_menu(), export)
 
     def _toolbar(self) -> list[w.Widget]:
         model = self._model
         links = self._links
+        form = model.form
 
         def recipes() -> dict[str, str]:
-            names = {name: name for name in (MILD, *PRESETS)}
-            if model.stored_recipe is not None:
-                names = {STORED: STORED, **names}
+            names = {}
             if model.session.recipe is not None:
-                names = {"from Augment" if model.session.has_tabs else OWN: OWN, **names}
-            return {f"recipe: {label}": name for label, name in names.items()}
+                names["recipe: from Augment" if model.session.has_tabs else f"recipe: {OWN}"] = OWN
+            stored = [] if form.stored_recipe is None else [STORED]
+            return names | {f"recipe: {name}": name for name in (*stored, MILD, *PRESETS)}
 
         def settings() -> list[Any]:
-            return SETTINGS + PRETRAINED_SETTINGS if model.model_name == "pretrained" else SETTINGS
+            return SETTINGS + PRETRAINED_SETTINGS if form.model_name == "pretrained" else SETTINGS
 
-        folder = w.Text(description="Run folder", continuous_update=False)
-        more = group(
-            "wb-form",
-            links.control(folder, lambda: model.out, lambda typed: model.set_out(cleaned(typed))),
-            links.form(settings, lambda: model.options, model.set_option),
-        )
-        train = links.button(
-            "Train",
-            self._closing(model.train),
-            button_style="primary",
-            enabled=lambda: model.session.data is not None and not model.is_busy,
-        )
+        def can_train() -> bool:
+            return model.session.data is not None and not model.is_busy
+
+        models = {f"{name} model": name for name in DEFAULTS}
+        folder = links.text_box("Run folder", lambda: form.out, model.set_out)
+        more = group("wb-form", folder, links.form(settings, lambda: form.options, form.set_option))
+        train = links.button("Train", model.train, button_style="primary", enabled=can_train)
         return [
             links.html(self._title, "wb-grow"),
-            links.choice(
-                styled(w.Dropdown(description="Model"), "wb-unlabelled"),
-                lambda: {f"{name} model": name for name in DEFAULTS},
-                lambda: model.model_name,
-                partial(model.set_option, "model"),
-            ),
-            links.choice(
-                styled(w.Dropdown(description="Recipe"), "wb-unlabelled"),
-                recipes,
-                lambda: model.recipe_name,
-                partial(setattr, model, "recipe_name"),
-            ),
-            styled(links.setting(EPOCHS, lambda: model.options, model.set_option), "wb-tiny"),
-            self._menu("More", "top right", more),
+            links.dropdown("Model", lambda: models, lambda: form.model_name, form.choose_model),
+            links.dropdown("Recipe", recipes, lambda: form.recipe_name, partial(setattr, form, "recipe_name")),
+            styled(links.setting(EPOCHS, lambda: form.options, form.set_option), "wb-tiny"),
+            self._menu("More", "wb-top", more),
             links.shown_if(lambda: not model.training.is_busy, train),
             links.shown_if(lambda: model.training.is_busy, links.button("Stop", model.stop)),
         ]
@@ -236,28 +218,21 @@ class TrainingPanel(Panel[TrainModel]):
         model = self._model
         links = self._links
 
-        def others() -> dict[str, str]:
-            return {folder: folder for folder in model.earlier if model.ran and folder != model.ran.out}
+        def others() -> list[str]:
+            return [folder for folder in model.earlier if model.ran and folder != model.ran.out]
 
         twin = links.button("Train it without augmentation", model.train_plain, enabled=lambda: not model.is_busy)
-        choices = group("wb-row", twin, links.menu("Compare with an earlier run", others, model.compare_with))
+        choices = group("wb-row", twin, links.picker("Compare with an earlier run", others, model.compare_with))
         return group("wb-column", choices, links.text(lambda: model.verdict, "wb-wraps"))
 
     def _labelling_page(self) -> w.Widget:
         model = self._model
         links = self._links
-        photos = path_box(
-            links, "Photos", "a folder of images", lambda: model.photos_path, partial(setattr, model, "photos_path")
-        )
+        photos = styled(links.name_box("Photos", "photos_path", "a folder of images"), "wb-grow")
         label = links.button("Label the photos", model.label_photos, enabled=lambda: not model.is_busy)
-        predictions = links.slow_html(
-            lambda: model.predictions, lambda predictions: predictions._repr_html_(), "wb-page"
-        )
-        return group(
-            "wb-column wb-fill",
-            group("wb-row", photos, links.name_box("Labels file", "labels_path"), label),
-            predictions,
-        )
+        predictions = links.slow_html(lambda: model.predictions, Displayed._repr_html_, "wb-page")
+        controls = group("wb-row", photos, links.name_box("Labels file", "labels_path"), label)
+        return group("wb-column wb-fill", controls, predictions)
 
     def _is_on(self, *pages: str) -> bool:
         return self._model.outcome is not None and self._page in pages
@@ -274,7 +249,7 @@ class TrainingPanel(Panel[TrainModel]):
     def _title(self) -> str:
         model = self._model
         data = model.session.data
-        return span(model.folder, "wb-strong") + ("" if data is None else span(f"on {data.path.name}", "wb-muted"))
+        return span(model.form.folder, "wb-strong") + ("" if data is None else span(f"on {data.path.name}", "wb-muted"))
 
     def _hint(self) -> str:
         model = self._model
@@ -282,7 +257,9 @@ class TrainingPanel(Panel[TrainModel]):
             return "Convert or open a dataset first."
         if model.outcome is None:
             return "" if model.ran else f"{model.session.data._summary()}. Press Train to start."
-        return "There are no mistakes." if self._is_on(*_PAGES[:2]) and not model.outcome.evaluation.mistakes else ""
+        if self._is_on("Mistakes", "Heat maps") and not model.outcome.evaluation.mistakes:
+            return "There are no mistakes."
+        return ""
 
     def _grid_subject(self) -> object:
         model = self._model
@@ -300,7 +277,9 @@ class TrainingPanel(Panel[TrainModel]):
 
     def _still_subject(self) -> object:
         model = self._model
-        return None if model.training.is_busy else model.histories or model.session.data
+        if model.training.is_busy:
+            return None
+        return model.histories or model.session.data
 
     def _draw_still(self) -> plots.Plot | None:
         groups = {name: [history] for name, history in self._model.histories.items() if history["loss"]}
@@ -309,8 +288,8 @@ class TrainingPanel(Panel[TrainModel]):
 
 def _mistake_tile(mistakes: Dataset, index: int, side: int) -> Tile:
     tile = example_tile(mistakes, index, side)
-    words = mistakes._remarks[index].words
-    return tile._replace(note=words.replace("predicted as", "→"), tip=f"{tile.tip}\n{words}")
+    remark = mistakes._remarks[index]
+    return tile._replace(note=f"→ {remark.suggestion}", tip=f"{tile.tip}\n{remark.words}")
 
 
 def _heat_maps(outcome: Outcome) -> GridContent:
@@ -324,6 +303,6 @@ def _heat_maps(outcome: Outcome) -> GridContent:
 
     def enlarge(position: int) -> str:
         [tile] = load([position])
-        return large_view([tile], markup.paragraph(tile.tip))
+        return large_view([tile.pixels], markup.paragraph(tile.tip))
 
     return GridContent(outcome, len(mistakes), load, enlarge)

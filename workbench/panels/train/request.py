@@ -3,17 +3,15 @@
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from workbench._util import files
 from workbench._util.progress import Progress, Watcher
 from workbench.augment.recipe import Recipe
 from workbench.data.dataset import Dataset
-from workbench.errors import WARNING_LISTENER, WorkbenchError, warn
+from workbench.errors import WARNING_LISTENER, WorkbenchError, keywords, warn
 from workbench.panels.base.jobs import REPORT_EVERY, Cancelled, OnProgress
-from workbench.panels.base.settings import call
 from workbench.training.evaluation import Evaluation
 from workbench.training.run import Run, open_run
 
@@ -86,58 +84,62 @@ class TrainRequest:
         if self.only_opens:
             lines = [f"run = wb.open_run({self.out!r})"]
         elif self.recipe is None:
-            lines = ["run = " + call("wb.train", "records", repr(self.out), **self.options)]
+            lines = [f"run = wb.train(records, {self.out!r}{keywords(self.options)})"]
         else:
-            training = call("wb.train", "records", repr(self.out), "recipe=recipe", **self.options)
-            lines = [f"recipe = {self.recipe!r}", f"run = {training}"]
-        scoring = call("run.evaluate", "records", **{"split": self.split} if self.split else {})
-        return [*lines, "print(run)", f"evaluation = {scoring}", "print(evaluation)"]
+            training = f"run = wb.train(records, {self.out!r}, recipe=recipe{keywords(self.options)})"
+            lines = [f"recipe = {self.recipe!r}", training]
+        scoring = f"evaluation = run.evaluate(records{keywords({'split': self.split})})"
+        return [*lines, "print(run)", scoring, "print(evaluation)"]
 
     def plain_line(self) -> str:
-        arguments = ["records", repr(self.out + PLAIN), "recipe=run.recipe.for_evaluation()", "**run.settings"]
-        return "other = " + call("wb.train", *arguments, **self.plain_options or {})
+        """Return Python that trains the twin of the run in a variable `run`."""
+        arguments = f"recipe=run.recipe.for_evaluation(), **run.settings{keywords(self.plain_options or {})}"
+        return f"other = wb.train(records, {self.out + PLAIN!r}, {arguments})"
 
 
-class TrainingJob:
-    """Performs a request in a thread. Running a cell again makes a new panel, which finds the job in `running`."""
+class TrainingJob(threading.Thread):
+    """Performs a request. Running a cell again makes a new panel, which finds the job among `running_jobs`."""
 
-    running: ClassVar[list["TrainingJob"]] = []
+    _result: Outcome | Exception
 
     def __init__(self, request: TrainRequest) -> None:
+        super().__init__(daemon=True)
         self.request = request
         self.folder = files.absolute(request.out)
-        self.stop = threading.Event()
+        self.should_stop = False
         self.start_time = time.monotonic()
-        self._result = Future[Outcome]()
         self._latest = Progress("Starting Keras", 0, 1)
         self._warnings: list[str] = []
-        self.running.append(self)
-        threading.Thread(target=self._run, daemon=True).start()
+        self.start()
 
     def follow(self, progress: OnProgress) -> Outcome:
         """Pass on the job's progress and warnings until it ends. Raise Cancelled if it was stopped."""
         warning_count = 0
         while True:
-            is_done = wait([self._result], REPORT_EVERY / 2).done
+            self.join(REPORT_EVERY / 2)
+            is_done = not self.is_alive()
             for message in self._warnings[warning_count:]:
                 warn(message)
                 warning_count += 1
             if is_done:
-                return self._result.result()
+                break
             progress(self._latest)
+        if isinstance(self._result, Exception):
+            raise self._result
+        return self._result
 
-    def _run(self) -> None:
+    def run(self) -> None:
         WARNING_LISTENER.set(self._warnings.append)
         try:
-            outcome = self.request.perform(self._watch)
+            self._result = self.request.perform(self._watch)
         except Exception as error:
-            self.running.remove(self)
-            self._result.set_exception(error)
-        else:
-            self.running.remove(self)
-            self._result.set_result(outcome)
+            self._result = error
 
     def _watch(self, progress: Progress) -> None:
-        if self.stop.is_set():
+        if self.should_stop:
             raise Cancelled
         self._latest = progress
+
+
+def running_jobs() -> list[TrainingJob]:
+    return [thread for thread in threading.enumerate() if isinstance(thread, TrainingJob)]

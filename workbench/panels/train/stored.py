@@ -49,9 +49,9 @@ def was_trained_on(run: Run, data: Dataset) -> bool:
 def can_resume(run: Run, present: Dataset | None) -> bool:
     """Tell whether a run is unfinished, and the open records have not taken the place of those it began on."""
     source = run._state.source
-    if run.finished or not source or not isinstance(present, Records):
-        return not run.finished
-    return (run.path / source.path).resolve() != present.path.resolve() or was_trained_on(run, present)
+    if source and isinstance(present, Records) and (run.path / source.path).resolve() == present.path.resolve():
+        return not run.finished and was_trained_on(run, present)
+    return not run.finished
 
 
 def data_of(run: Run, present: Dataset | None, progress: Watcher) -> Dataset:
@@ -72,7 +72,7 @@ def request_to_open(
 ) -> TrainRequest:
     """Describe a stored run, with some changes to its settings."""
     settings = changed_from(TrainOptions, run.settings)
-    if settings.get("model") not in DEFAULTS:  # the user's own, which the run has stored
+    if settings.get("model") not in DEFAULTS:  # the user's own model is loaded from the run
         settings.pop("model", None)
     options = {**settings, **changes}
     return TrainRequest(records, folder, run.recipe, options, only_opens=True, has_older_run=True, custom=custom)
