@@ -49,7 +49,7 @@ __all__ = [
 ]
 
 _JPEG = Preparation(encoding="jpeg")
-_BIN_OUTPUTS = {"train": "train", "val": "valdation", "test": "eval"}  # its readers expect the misspelling
+_BIN_OUTPUTS = {"train": "train", "val": "valdation", "test": "eval"}  # the script's readers expect the typo
 
 
 def create_tfrecord(file_name: files.PathLike, label: int) -> bytes:
@@ -119,7 +119,8 @@ def convert_folders(
             advice = "If they are not groups, use wb.convert(wb.open_dataset(input, group_column=False), out)."
             raise WorkbenchError(*error.args, advice=advice) from None
         order = plan.shuffled(len(catalog), 0)
-        return [order[splits[order] == 0], order[splits[order] != 0]]
+        is_training = splits[order] == 0
+        return [order[is_training], order[~is_training]]
 
     train_count, eval_count = _write(task, outputs, split, progress)
     return train_count, eval_count
@@ -143,10 +144,10 @@ def write_tfrecord(data_dir: files.PathLike, path: files.PathLike, *, progress: 
         12
     """
     catalog = _folders(data_dir, progress)
-    named = [name for name in catalog.classes.names if not re.fullmatch("-?[0-9]{1,18}", name)]
-    if named:
+    not_numbers = [name for name in catalog.classes.names if not re.fullmatch("-?[0-9]{1,18}", name)]
+    if not_numbers:
         raise WorkbenchError(
-            f"Each folder's name is its label, and {listed(named)} in {data_dir} is not a number. "
+            f"Each folder's name is its label, and {listed(not_numbers)} in {data_dir} is not a number. "
             "Rename the folders, or use wb.convert, which takes any names."
         )
     catalog = catalog.changed(classes=replace(catalog.classes, labels=tuple(map(int, catalog.classes.names))))
@@ -326,7 +327,7 @@ def inputs(
         seed=0 if train else None,
         threads=num_preprocess_threads,
     )
-    stored_labels = np.array([*records._catalog.classes.labels, -1], np.int32)
+    stored_labels = np.array([*records._catalog.classes.labels, -1], np.int32)  # the index -1 means no label
     return as_tf_data(
         batches, lambda batch: [stored_labels[batch.labels], filenames_of(batches, batch)], count().__next__
     )

@@ -21,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
         try:
             return int(app(arguments, exit_on_error=False) or 0)
-        except CycloptsError:  # which the library has printed
+        except CycloptsError:  # the library has printed it
             raise SystemExit(2) from None
         except WorkbenchError as error:
             print(f"Error: {in_the_shell(error)}", file=sys.stderr)

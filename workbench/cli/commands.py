@@ -94,7 +94,8 @@ def convert(
         raise _usage(f"Unknown option: {passed_on[0]}")
     if len(names) < 2:
         raise _usage("Give a source and the folder to write.")
-    source = _dataset(names[:-1] if names[2:] else names[0], replace(reading, class_names=None))
+    *sources, out = names
+    source = _dataset(sources, replace(reading, class_names=None))
     options = as_options(writing)
     options["class_names"] = reading.class_names
     if survey:
@@ -103,7 +104,7 @@ def convert(
         _print(result, *result.notes, _table(["Class", *result.counts], counts), *result.findings)
         _print(*(f"Corrupt: {name}: {reason}" for name, reason in result.bad))
         return
-    records = wb.convert(source, names[-1], beam_options=passed_on if beam else None, **options)
+    records = wb.convert(source, out, beam_options=passed_on if beam else None, **options)
     _print(repr(records), read_as(source._catalog.format, records.class_names))
     _print(*(note for note in records.notes if not note.startswith("Read as")))
     _print(*(f"Skipped {name}: {reason}" for name, reason in records.skipped))
@@ -132,7 +133,7 @@ def inspect(
     from workbench.data.model_input import check_images
     from workbench.viz.grid import Grid
 
-    data = _dataset([path, *more] if more else path, reading)
+    data = _dataset([path, *more], reading)
     catalog = data._catalog
     damage = getattr(catalog, "damage", [])
     if verify:
@@ -167,7 +168,10 @@ def inspect(
         _print(f"Image: {catalog.schema.image_key or 'none'}. Label: {catalog.schema.label_key or 'none'}.")
         _print(*data.notes, _table(*overview.count_table(data)), _table(["Feature", "First example"], first.items()))
         _print(*(f"Damage: {fault}" for fault in damage))
-        _print("Every checksum is right." if verify and not damage else "", findings if audit else "")
+        if verify and not damage:
+            _print("Every checksum is right.")
+        if audit:
+            _print(findings)
     return bool(damage or catalog.faults)
 
 
@@ -194,8 +198,12 @@ def train(
         from workbench.training.export.exporter import Destination
 
         Destination(export)  # a wrong name is refused before training
-    run = wb.train(_dataset(data, reading), out, validation=validation, recipe=_recipe(recipe), **as_options(training))
-    _print(run, f"Exported {run.export(export)}" if export else "")
+    run = wb.train(
+        _dataset([data], reading), out, validation=validation, recipe=_recipe(recipe), **as_options(training)
+    )
+    _print(run)
+    if export:
+        _print(f"Exported {run.export(export)}")
 
 
 @app.command
@@ -220,10 +228,10 @@ def evaluate(
     from workbench.training.evaluation import score_table
 
     options = as_options(predicting)
-    dataset = _dataset(data, replace(reading, class_names=None))
+    dataset = _dataset([data], replace(reading, class_names=None))
     has_only_numbers = isinstance(dataset, wb.Records) and not dataset._catalog.classes.has_names
     if has_only_numbers and reading.class_names is not None:
-        dataset = _dataset(data, reading)
+        dataset = _dataset([data], reading)
     else:
         options["class_names"] = reading.class_names
     result = wb.open_run(run).evaluate(dataset, split=split, **options)
@@ -265,7 +273,8 @@ def predict(
 @app.command
 def doctor() -> bool:
     """Run a training step, and check the GPU, the flowers and the weights."""
-    print(report := wb.doctor())
+    report = wb.doctor()
+    print(report)
     return not report.ok
 
 
@@ -309,8 +318,8 @@ def _recipe(text: str | None) -> "wb.Recipe | None":
     return PRESETS[name](int(match[2])) if match[2] else PRESETS[name]()
 
 
-def _dataset(path: str | list[str], reading: ReadFlags) -> "wb.Dataset":
-    return wb.open_dataset(path, **as_options(reading))
+def _dataset(paths: list[str], reading: ReadFlags) -> "wb.Dataset":
+    return wb.open_dataset(paths if len(paths) > 1 else paths[0], **as_options(reading))
 
 
 def _paths_and_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -331,10 +340,11 @@ def _wrote(counts: Iterable[tuple[object, int]]) -> None:
 
 
 def _table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    """Align some rows below an empty line and their header. With no rows, return no text."""
     lines = [list(map(str, row)) for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    text = "".join(f"\n{'  '.join(map(str.ljust, line, widths)).rstrip()}" for line in lines)
-    return text if len(lines) > 1 else ""
+    padded = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+    return "\n" + "\n".join(padded) if len(lines) > 1 else ""
 
 
 def _print(*lines: object) -> None:

@@ -27,8 +27,12 @@ def _sides(_: type, tokens: Sequence[Token]) -> int | tuple[int, ...]:
     return tuple(map(int, parts)) if len(parts) > 1 else int(parts[0])
 
 
+def _number_or_name(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
 def _column(_: type, tokens: Sequence[Token]) -> int | str:
-    return int(tokens[-1].value) if tokens[-1].value.isdecimal() else tokens[-1].value
+    return _number_or_name(tokens[-1].value)
 
 
 def _group_column(type_: type, tokens: Sequence[Token]) -> int | str:
@@ -36,7 +40,7 @@ def _group_column(type_: type, tokens: Sequence[Token]) -> int | str:
 
 
 def _columns(_: type, tokens: Sequence[Token]) -> list[int | str]:
-    return [int(part) if part.isdecimal() else part for token in tokens for part in token.value.split(",")]
+    return [_number_or_name(part) for token in tokens for part in token.value.split(",")]
 
 
 def _range(_: type, tokens: Sequence[Token]) -> tuple[float, ...]:
@@ -170,12 +174,17 @@ def _as_flags(options: Mapping[str, Any]) -> str:
             words.append(flag if value else "--no-channels-first")
         elif name == "ignore":
             words += [f"{flag}={pattern}" for pattern in value]
+        elif isinstance(value, list | tuple):
+            words.append(f"{flag}={','.join(map(str, value))}")
         else:
-            words.append(f"{flag}={','.join(map(str, value)) if isinstance(value, list | tuple) else value}")
+            words.append(f"{flag}={value}")
     return shlex.join(words) or "(no flags)"
 
 
 def as_flag(name: str, value: str) -> str:
     """Spell a setting as the command line takes it."""
-    value = "HxWxC" if name == "shape" and value else value.strip('"').removeprefix("True")
-    return f"--{name.replace('_', '-')} {value}".strip()
+    flag = f"--{name.replace('_', '-')}"
+    if value in ("", "True"):
+        return flag
+    text = "HxWxC" if name == "shape" else value.strip('"')
+    return f"{flag} {text}"

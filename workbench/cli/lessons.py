@@ -46,7 +46,7 @@ def _folded(solution: dict[str, Any]) -> dict[str, Any]:
 
 
 def copy_lessons(folder: Path) -> list[Path]:
-    """Copy those that are missing, so that a learner's work is never overwritten."""
+    """Copy the lessons that the folder lacks, so that a learner's work is never overwritten."""
     missing = [lesson for lesson in notebooks() if not os.path.lexists(folder / lesson.name)]
     return [files.write_bytes(folder / lesson.name, for_learners(lesson)) for lesson in missing]
 
@@ -54,15 +54,18 @@ def copy_lessons(folder: Path) -> list[Path]:
 def folder_and_options(words: Sequence[str]) -> tuple[str | None, list[str]]:
     """Pick out the folder, which is the first word that is neither a flag of JupyterLab's nor the value of one."""
     for index, word in enumerate(words):
-        if not word.startswith("-") and not (index and _takes_a_value(words[index - 1])):
+        is_value = index > 0 and _takes_a_value(words[index - 1])
+        if not word.startswith("-") and not is_value:
             return word, [*words[:index], *words[index + 1 :]]
     return None, list(words)
 
 
 def _takes_a_value(word: str) -> bool:
+    if not word.startswith("-") or "=" in word:
+        return False
     from jupyterlab.labapp import LabApp
 
-    return word.startswith("-") and "=" not in word and word.lstrip("-") not in LabApp.flags
+    return word.lstrip("-") not in LabApp.flags
 
 
 def open_lab(folder: Path, options: Sequence[str]) -> int:
@@ -86,13 +89,14 @@ def write_handouts(folder: Path, edited: Path, numbers: Sequence[int] = ()) -> I
 
     Where the folder `edited` has a copy of a lesson, that copy is run, in that folder.
     """
-    import_extra("nbconvert", "handouts", "Writing handouts")  # which needs the other two libraries
+    import_extra("nbconvert", "handouts", "Writing handouts")  # it brings nbformat and nbclient
     lessons = dict(enumerate(notebooks()))
     for number in numbers:
         check_choice("--lesson", number, lessons)
     with files.explained(f"write {folder}"):  # before minutes of training
         folder.mkdir(parents=True, exist_ok=True)
-    for packaged in (lessons[number] for number in numbers or lessons):
+    for number in numbers or lessons:
+        packaged = lessons[number]
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             is_edited = (edited / packaged.name).is_file()
             lesson = edited / packaged.name if is_edited else packaged

@@ -27,8 +27,8 @@ class Verdict(Displayed):
         return self.text
 
     def _blocks(self) -> list[Block]:
-        tiles = [] if self._image is None else [(self._image, "Your image")]
-        return [markup.notice(self.text, "success" if self.passed else "info"), Tiles(tiles) if tiles else ""]
+        reply = markup.notice(self.text, "success" if self.passed else "info")
+        return [reply] if self._image is None else [reply, Tiles([(self._image, "Your image")])]
 
 
 def check(exercise: str, answer: Any, *context: Any) -> Verdict:

@@ -74,7 +74,7 @@ class Machine(NamedTuple):
 
 
 def explain_no_gpu(machine: Machine) -> Check:
-    """Say why the backend sees no GPU, and which one would."""
+    """Say why the backend sees no GPU, and how to get one."""
     to_torch = "and start with KERAS_BACKEND=torch."
     if machine.system == "Darwin arm64":
         return Check("GPU", "note", f"Only PyTorch can use Apple's GPU. Run pip install torch, {to_torch}")

@@ -9,7 +9,7 @@ import numpy as np
 from workbench.errors import check_choice
 from workbench.image.pixels import Pixels
 from workbench.samples import drawn
-from workbench.viz.plots import INK, Plot
+from workbench.viz.plots import INK, Plot, blank_axes
 
 _WIDTH = 840  # pixels
 # White text on each has a contrast of 4.5 or more.
@@ -28,13 +28,14 @@ class _Pen:
         self.axes = axes
 
     def box(self, x: float, y: float, width: float, height: float, words: str = "", color: str = _BLUE) -> None:
-        self.axes.fill([x, x + width, x + width, x], [y, y, y + height, y + height], color=color, linewidth=0)
+        self.rectangle(x, y, width, height, color=color, linewidth=0)
         self.axes.text(x + width / 2, y + height / 2, words, ha="center", va="center", color="white", size=10)
 
     def frame(self, x: float, y: float, width: float, height: float, color: str = INK, weight: float = 1) -> None:
-        xs = [x, x + width, x + width, x]
-        ys = [y, y, y + height, y + height]
-        self.axes.fill(xs, ys, fill=False, edgecolor=color, linewidth=weight, zorder=3)
+        self.rectangle(x, y, width, height, fill=False, edgecolor=color, linewidth=weight, zorder=3)
+
+    def rectangle(self, x: float, y: float, width: float, height: float, **style: Any) -> None:
+        self.axes.fill([x, x + width, x + width, x], [y, y, y + height, y + height], **style)
 
     def strip(self, y: float, parts: list[tuple[int, int, str, str, str]]) -> None:
         """Draw boxes in a row, each with a note below it."""
@@ -45,8 +46,8 @@ class _Pen:
     def note(self, x: float, y: float, words: str, align: str = "center") -> None:
         self.axes.text(x, y, words, ha=align, va="top", size=10)
 
-    def title(self, x: float, y: float, words: str, align: str = "left") -> None:
-        self.axes.text(x, y, words, ha=align, va="top", size=10, weight="bold")
+    def title(self, x: float, y: float, words: str) -> None:
+        self.axes.text(x, y, words, va="top", size=10, weight="bold")
 
     def arrow(self, start: tuple[float, float], end: tuple[float, float]) -> None:
         self.axes.annotate("", end, start, arrowprops={"arrowstyle": "->", "color": INK, "linewidth": 1.5})
@@ -211,9 +212,7 @@ def _model(pen: _Pen) -> None:
         for channel in range(channels):
             left = x + 4 * channel
             top = 75 - side / 2 + 4 * (channel - channels / 2)
-            pen.axes.fill(
-                left + np.array([0, side, side, 0]), top + np.array([0, 0, side, side]), fc=_BLUE, ec="white", lw=0.5
-            )
+            pen.rectangle(left, top, side, side, facecolor=_BLUE, edgecolor="white", linewidth=0.5)
     pen.note(355, 150, "convolutions and pooling\nfewer pixels, but more channels")
     pen.box(590, 20, 16, 110, color=_PURPLE)
     pen.note(598, 150, "one number for\neach channel")
@@ -225,7 +224,7 @@ def _model(pen: _Pen) -> None:
         pen.arrow((start, 75), (end, 75))
 
 
-_FIGURES: dict[str, tuple[Callable[[_Pen], None], int]] = {  # and each one's height
+_FIGURES: dict[str, tuple[Callable[[_Pen], None], int]] = {  # each with its height in pixels
     "path": (_path, 120),
     "record": (_record, 200),
     "example": (_example, 220),
@@ -254,10 +253,8 @@ def figure(name: str) -> Plot:
     draw, height = _FIGURES[name]
 
     def onto(sheet: Any) -> None:
-        sheet.set_layout_engine("none")
-        axes = sheet.add_axes((0, 0, 1, 1))
+        axes = blank_axes(sheet)
         draw(_Pen(axes))
         axes.set(xlim=(0, _WIDTH), ylim=(height, 0))
-        axes.set_axis_off()
 
     return Plot(onto, _WIDTH / 100, height / 100)

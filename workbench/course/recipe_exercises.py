@@ -8,7 +8,7 @@ import workbench as wb
 from workbench import augment as aug
 from workbench.course.judging import Blank, Exercise, compare, require, require_type, result_of
 
-_TRIALS = 200  # images, of which a fair coin picks from 35% to 65% all but once in 70,000 times
+_TRIALS = 200  # images. A fair coin picks from 35% to 65% of them, except once in 70,000 tries
 
 
 def _recipe(answer: Any) -> wb.Recipe:
@@ -41,7 +41,7 @@ def _fixed_recipe(answer: Any, records: wb.Dataset) -> None:
 def _own_step(answer: Any) -> None:
     require(not isinstance(answer, type), "that is the class. Call it, with parentheses, to make a step.")
     require_type(answer, aug.Step, "A step's class inherits from aug.Step.")
-    # With no symmetry and no white, so that neither a flip nor `image.max() - image` gives its negative.
+    # The image has no symmetry and no white, so that neither a flip nor `image.max() - image` gives its negative.
     image = np.random.default_rng(0).uniform(0.1, 0.8, (8, 8, 3)).astype(np.float32)
     recipe = wb.Recipe([answer])
     results = [recipe(image, index=index) for index in range(_TRIALS)]

@@ -23,6 +23,7 @@ _GREEN = (60, 120, 45)
 _SKIES = ((120, 170, 235), (200, 215, 230), (55, 95, 45), (25, 40, 25), (235, 200, 160), (110, 150, 80))
 _GROUNDS = ((70, 125, 50), (40, 80, 35), (115, 90, 60), (140, 160, 70), (120, 120, 115))
 _SHADES = np.array([[0.72], [1], [0.93]])  # of a petal's edge, face and throat
+_SHIFT = 4  # the bits of a coordinate that OpenCV takes as its fraction, so a pixel has 16 steps
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 
 
@@ -30,7 +31,7 @@ def flower(species: str, seed: int, number: int) -> Pixels:
     random = np.random.RandomState([seed, SPECIES.index(species), number])
     height, width = _SIZES[random.randint(len(_SIZES))]
     brush = _Brush(_background(random, height, width), random)
-    look = random.rand()  # which the flowers of one image share
+    look = random.rand()  # picks the color and the form, which the flowers of one image share
     side = min(height, width)
     for _ in range(random.choice((0, 0, 1, 2, 4))):  # further back, and so out of focus
         brush.plant(species, look, random.uniform(0.05, 0.95, 2) * (width, height), side * random.uniform(0.1, 0.2))
@@ -54,6 +55,7 @@ def pair(seed: int, number: int) -> tuple[Pixels, list[tuple[str, NDArray]]]:
 
 
 def _background(random: np.random.RandomState, height: int, width: int) -> NDArray:
+    """Draw a sky that blends into a patchy ground, with blades of grass."""
     sky, ground = (np.array(colors[random.randint(len(colors))]) for colors in (_SKIES, _GROUNDS))
     blend = np.clip((np.linspace(0, 1, 8) - random.uniform(0, 0.7)) * 4, 0, 1)[:, None, None]
     patches = (sky + (ground - sky) * blend) * (1 + random.normal(0, 0.05 + 0.15 * blend, (8, 8, 1)))
@@ -68,8 +70,9 @@ def _background(random: np.random.RandomState, height: int, width: int) -> NDArr
 
 
 def _lit(canvas: NDArray, random: np.random.RandomState) -> Pixels:
+    """Light a drawing at random: as a whole, from corner to corner, and with a tint."""
     light = random.uniform(0.75, 1.15) * random.uniform(0.82, 1.12, (2, 2, 1)) * random.uniform(0.93, 1.07, 3)
-    spread = cv2.resize(light.astype(np.float32), canvas.shape[1::-1])
+    spread = cv2.resize(light.astype(np.float32), (canvas.shape[1], canvas.shape[0]))
     return np.asarray(cv2.multiply(canvas, spread, dtype=cv2.CV_8U), np.uint8)
 
 
@@ -84,6 +87,7 @@ class _Brush:
         self.head: list[NDArray] = []  # the points that the latest flower's head was drawn through
 
     def plant(self, species: str, look: float, center: NDArray, radius: float) -> None:
+        """Draw a stem, its leaves and a flower's head. Each species has a method of its name for the head."""
         random = self.random
         self.center = center
         lean = random.normal(0, 0.3)
@@ -166,26 +170,19 @@ class _Brush:
         axes = ((length * cos, length * sin), (-width * sin, width * cos))
         colors = _SHADES * color * self.random.uniform(0.92, 1.04)
         for points, shade in zip(self._points(_outlines(tip, belly) @ axes + origin), colors.tolist(), strict=True):
-            cv2.fillPoly(self.canvas, [points], shade, cv2.LINE_AA, 4)
+            cv2.fillPoly(self.canvas, [points], shade, cv2.LINE_AA, _SHIFT)
 
     def disc(self, radius: float, color: ArrayLike, seed_color: ArrayLike, seeds: int) -> None:
         rim = radius * _direction(np.linspace(0, math.tau, 24)).T
-        cv2.fillPoly(self.canvas, [self._points(rim)], np.array(color).tolist(), cv2.LINE_AA, 4)
+        cv2.fillPoly(self.canvas, [self._points(rim)], np.array(color).tolist(), cv2.LINE_AA, _SHIFT)
         spiral = 0.92 * radius * np.sqrt(np.arange(seeds) / seeds) * _direction(np.arange(seeds) * _GOLDEN_ANGLE)
         size = int(0.3 * np.abs(self.pose).max())
         for point in self._points(spiral.T).tolist():
-            cv2.circle(self.canvas, point, size, np.array(seed_color).tolist(), -1, cv2.LINE_AA, 4)
+            cv2.circle(self.canvas, point, size, np.array(seed_color).tolist(), -1, cv2.LINE_AA, _SHIFT)
 
     def strokes(self, lines: ArrayLike, color: ArrayLike, pixels: float) -> None:
-        cv2.polylines(
-            self.canvas,
-            list(self._points(lines)),
-            False,
-            np.array(color).tolist(),
-            max(1, int(pixels)),
-            cv2.LINE_AA,
-            4,
-        )
+        points = list(self._points(lines))
+        cv2.polylines(self.canvas, points, False, np.array(color).tolist(), max(1, int(pixels)), cv2.LINE_AA, _SHIFT)
 
     def _points(self, points: ArrayLike) -> NDArray[np.int32]:
         """Move points onto the canvas, in sixteenths of a pixel."""

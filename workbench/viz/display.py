@@ -45,7 +45,7 @@ Block: TypeAlias = str | Plot | Tiles | Fold | Row  # a string is HTML from `mar
 
 
 class Displayed:
-    """A result that gives `_blocks`."""
+    """A result that describes itself in `_blocks`, and so can be displayed, saved and reported."""
 
     def save(
         self, path: files.PathLike, *, title: str | None = None, size: Size | None = None, columns: int | None = None
@@ -85,8 +85,8 @@ class Displayed:
         for image in images:
             if isinstance(image, Plot):
                 return image
-            if len(images) == 1:
-                return [Grid(image.captioned, image.legend, image.columns)]
+        if len(images) == 1 and isinstance(images[0], Tiles):
+            return [Grid(images[0].captioned, images[0].legend, images[0].columns)]
         return grids_of(blocks)
 
     def _repr_html_(self) -> str:
@@ -156,7 +156,7 @@ def _flattened(blocks: Iterable[Block]) -> Iterator[str | Plot | Tiles]:
             yield from _flattened(block.blocks)
         elif isinstance(block, Row):
             yield from _flattened(block.blocks)
-        elif not isinstance(block, Tiles) or block.captioned:
+        elif not isinstance(block, Tiles) or block.captioned:  # tiles with no images are left out
             yield block
 
 
@@ -198,7 +198,7 @@ def _sections(result: object) -> Iterator[str]:
     if isinstance(result, str):
         yield markup.paragraph(result)
     elif hasattr(result, "_repr_html_"):
-        # Records and image folders are all called Dataset.
+        # The heading is the most general kind of result, so records and image folders are all called Dataset.
         kind = next((kind for kind in type(result).__mro__ if Displayed in kind.__bases__), type(result))
         yield f"<section><h2>{markup.text(kind.__name__)}</h2>{result._repr_html_()}</section>\n"
     elif type(result).__module__.startswith("workbench."):  # such as a recipe, which prints as code

@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cv2
@@ -15,7 +15,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 from workbench.image import warp
 from workbench.image.pixels import Pixels, with_channels
 from workbench.viz import markup
-from workbench.viz.plots import COLORS, INK, SLIDE, Plot, as_png
+from workbench.viz.plots import COLORS, INK, SLIDE, Plot, as_png, blank_axes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,20 +28,21 @@ _FONT = (cv2.FONT_HERSHEY_SIMPLEX, 0.45)
 _PAGE_WIDTH = 840  # pixels below a cell, in a window of 1280
 _GAP = 8  # pixels between tiles
 _LINE = 15  # pixels from one line of text to the next
+_ASCENT = 11  # pixels from the top of a line to its baseline
 _MOST_LINES = 16  # of a caption
-_CELL = 150  # pixels of the font, along a tile in a file
-_FONT_DPI = 108  # at which the 12 pixels of the font are 8 points
 _MOST_LINES_IN_A_FILE = 6
-_BEYOND_THE_FONT = re.compile("[^\0-\u052f\u1e00-\u22ff]")  # which has Latin, Greek, Cyrillic and symbols
+_CELL = 150  # the side of a tile in a file's layout, in the units in which the font is 12 high
+_FONT_DPI = 108  # at this resolution, the 12 pixels of the font are 8 points
+_BEYOND_THE_FONT = re.compile("[^\0-\u052f\u1e00-\u22ff]")  # the font has Latin, Greek, Cyrillic and symbols
 
 
 class Tiles(NamedTuple):
-    """Captioned images, for a page whose color is unknown."""
+    """Captioned images, for a page that may be light or dark."""
 
     captioned: Sequence[Tile]
     side: int = 112
     columns: int | None = None  # by default as many as fit
-    legend: str = ""  # for a file. A page has it as a block of its own
+    legend: str = ""  # only for a file. On a page, the legend is a block of its own
 
     @property
     def can_be_lettered(self) -> bool:
@@ -49,29 +50,18 @@ class Tiles(NamedTuple):
 
     def png(self) -> bytes:
         """Draw with no background, in gray ink. Numbers stand for captions that the font cannot spell."""
-        side = self.side
-        columns = min(len(self.captioned), self.columns or _PAGE_WIDTH // (side + _GAP))
-        images = [Image.fromarray(with_channels(scaled(pixels, side), 3)) for pixels, _ in self.captioned]
-        words = [caption for _, caption in self.captioned]
+        tiles = self.captioned
         if not self.can_be_lettered:
-            words = [f"Image {number}" for number in range(1, len(words) + 1)]
-        captions = [_caption_lines(caption, side) for caption in words]
-        rows = [slice(start, start + columns) for start in range(0, len(images), columns)]
-        heights = [max(image.height for image in images[row]) for row in rows]
-        texts = [_LINE * max(map(len, captions[row])) + _GAP for row in rows]
-        sheet = Image.new("RGBA", (columns * (side + _GAP), sum(heights) + sum(texts) + 1), f"{INK}00")
+            tiles = [(pixels, f"Image {number}") for number, (pixels, _) in enumerate(tiles, 1)]
+        columns = min(len(tiles), self.columns or _PAGE_WIDTH // (self.side + _GAP))
+        layout = _Layout([Grid(tiles, "")], columns, self.side, _MOST_LINES)
+        sheet = Image.new("RGBA", (layout.width, layout.height), f"{INK}00")
         pen = ImageDraw.Draw(sheet)
-        top = 1
-        for row, height, text in zip(rows, heights, texts, strict=True):
-            for column, (image, lines) in enumerate(zip(images[row], captions[row], strict=True)):
-                left = 1 + column * (side + _GAP)
-                x = left + (side - image.width) // 2
-                y = top + (height - image.height) // 2
-                pen.rectangle((x - 1, y - 1, x + image.width, y + image.height), INK)  # or a blank one would not show
-                sheet.paste(image, (x, y))
-                for number, (line, font) in enumerate(lines):
-                    pen.text((left, top + height + 3 + number * _LINE), line, INK, font)
-            top += height + text
+        for pixels, left, top, right, bottom in layout.images:
+            pen.rectangle((left - 1, top - 1, right, bottom), INK)  # without a frame, a blank image would not show
+            sheet.paste(Image.fromarray(with_channels(scaled(pixels, self.side), 3)), (left, top))
+        for text, weight, left, top in layout.lines:
+            pen.text((left, top), text, INK, _font(weight))
         return as_png(sheet)
 
 
@@ -87,66 +77,55 @@ class Grid(NamedTuple):
         return replace(sheet([self], self.columns), quick_png=self.blocks()[0].png)
 
 
-class _Row(NamedTuple):
-    """A line of text, or some tiles with the lines of their captions."""
+class _Layout:
+    """The positions of some grids' images and lines of text, in pixels. Each grid stands below its legend."""
 
-    text: str = ""
-    tiles: Sequence[tuple[Pixels, list[str]]] = ()
+    def __init__(self, grids: Sequence[Grid], columns: int, side: int, most_lines: int) -> None:
+        least_columns = 3 if any(grid.legend for grid in grids) else 1
+        self.width = max(columns, least_columns) * (side + _GAP)
+        self.height = 1  # room for the frames
+        self.images: list[tuple[Pixels, int, int, int, int]] = []  # with left, top, right and bottom
+        self.lines: list[tuple[str, str, int, int]] = []  # each a text, its weight, left and top
+        for grid in grids:
+            for line in _wrapped(grid.legend, "normal", self.width - _GAP):
+                self.lines.append((line, "normal", 1, self.height))
+                self.height += _LINE + 3
+            for start in range(0, len(grid.tiles), columns):
+                self._add_row(grid.tiles[start : start + columns], side, most_lines)
 
-    @property
-    def image_height(self) -> float:
-        return max((_CELL * pixels.shape[0] / max(pixels.shape[:2]) for pixels, _ in self.tiles), default=0)
-
-    @property
-    def height(self) -> float:
-        return max((self.image_height + _LINE * len(lines) + 2 * _GAP for _, lines in self.tiles), default=_LINE + 3)
+    def _add_row(self, tiles: Sequence[Tile], side: int, most_lines: int) -> None:
+        bottom = self.height + max(_fitted(pixels, side)[0] for pixels, _ in tiles)
+        for column, (pixels, caption) in enumerate(tiles):
+            height, width = _fitted(pixels, side)
+            left = 1 + column * (side + _GAP)
+            self.images.append((pixels, left, bottom - height, left + width, bottom))
+            title, _, rest = caption.partition("\n")
+            lines = [(line, "bold") for line in _wrapped(title, "bold", side)]
+            lines += [(line, "normal") for line in _wrapped(rest, "normal", side)]
+            top = bottom + 3
+            for line, weight in lines[:most_lines]:
+                self.lines.append((line, weight, left, top))
+                top += _LINE
+            self.height = max(self.height, top + _GAP)
 
 
 def sheet(grids: Sequence[Grid], columns: int | None = None, aspect: float = SLIDE[0] / SLIDE[1]) -> Plot:
     """Draw grids for a file, each below its legend. The default columns make the tiles largest on a slide."""
-    font = _font("DejaVuSans")
-    captioned = [
-        [(pixels, _wrapped(caption, font, _CELL)[:_MOST_LINES_IN_A_FILE]) for pixels, caption in grid.tiles]
-        for grid in grids
-    ]
-
-    def width_of(columns: int) -> int:
-        return max(columns, 3 if any(grid.legend for grid in grids) else 1) * (_CELL + _GAP) + _GAP
-
-    def rows_of(columns: int) -> list[_Row]:
-        rows = []
-        for grid, tiles in zip(grids, captioned, strict=True):
-            rows += [_Row(line) for line in _wrapped(grid.legend, font, width_of(columns) - 2 * _GAP)]
-            rows += [_Row(tiles=tiles[start : start + columns]) for start in range(0, len(tiles), columns)]
-        return rows
-
-    def extent(columns: int) -> float:
-        return max(width_of(columns), aspect * sum(row.height for row in rows_of(columns)))
-
-    columns = columns or min(range(1, min(60, max(6, *map(len, captioned))) + 1), key=extent)
-    rows = rows_of(columns)
-    width = width_of(columns)
-    height = sum(row.height for row in rows) + 2 * _GAP
+    most_columns = min(60, max(6, *(len(grid.tiles) for grid in grids)))
+    counts = [columns] if columns else range(1, most_columns + 1)
+    layouts = (_Layout(grids, count, _CELL, _MOST_LINES_IN_A_FILE) for count in counts)
+    layout = min(layouts, key=lambda layout: max(layout.width, aspect * layout.height))
 
     def draw(figure: "Figure") -> None:
-        figure.set_layout_engine("none")
-        axes = figure.add_axes((0, 0, 1, 1))
-        top: float = _GAP
-        for row in rows:
-            axes.text(_GAP, top, row.text, va="top", size=8)
-            for column, (pixels, lines) in enumerate(row.tiles):
-                left = _GAP + column * (_CELL + _GAP)
-                down, across = np.multiply(pixels.shape[:2], _CELL / max(pixels.shape[:2]))
-                bottom = top + row.image_height
-                box = (left, left + across, bottom, bottom - down)
-                axes.imshow(with_channels(scaled(pixels, SAVED_SIDE), 3), extent=box, aspect="auto")
-                axes.fill_between(box[:2], *box[2:], fc="none", ec=INK, lw=0.4)  # or a blank one would not show
-                axes.text(left, bottom + 3, "\n".join(lines), va="top", size=8)
-            top += row.height
-        axes.set(xlim=(0, width), ylim=(height, 0))
-        axes.set_axis_off()
+        axes = blank_axes(figure)
+        for pixels, left, top, right, bottom in layout.images:
+            axes.imshow(with_channels(scaled(pixels, SAVED_SIDE), 3), extent=(left, right, bottom, top), aspect="auto")
+            axes.fill_between((left, right), bottom, top, fc="none", ec=INK, lw=0.4)  # the frame
+        for text, weight, left, top in layout.lines:
+            axes.text(left, top + _ASCENT, text, size=8, weight=weight)
+        axes.set(xlim=(-_GAP, layout.width), ylim=(layout.height, -_GAP))
 
-    return Plot(draw, width / _FONT_DPI, height / _FONT_DPI)
+    return Plot(draw, (layout.width + _GAP) / _FONT_DPI, (layout.height + _GAP) / _FONT_DPI)
 
 
 def class_color(name: str, class_names: Sequence[str]) -> str:
@@ -172,7 +151,8 @@ def overlaid(
         tints[is_unlabelled] = np.where(is_light[is_unlabelled, None], 224, 64)
         pixels[small > 0] = ((pixels + tints) // 2)[small > 0]
     for box in boxes:
-        left, top, right, bottom = (np.clip(box[:4], 0, 1) * ((width - 1, height - 1) * 2)).astype(int).tolist()
+        corners = np.clip(box[:4], 0, 1) * (width - 1, height - 1, width - 1, height - 1)
+        left, top, right, bottom = corners.astype(int).tolist()
         color = ImageColor.getrgb(class_color(box.name, class_names))
         cv2.rectangle(pixels, (left, top), (right, bottom), color, 2 if width > 100 else 1)
         if box.name and with_names:
@@ -190,34 +170,35 @@ def heated(pixels: Pixels, heat: NDArray[np.float32]) -> Pixels:
 
 def scaled(pixels: Pixels, side: int) -> Pixels:
     """Resize to a longer side of `side`. A small image shows its pixels as blocks."""
+    resize = warp.nearest if side > 1.5 * max(pixels.shape[:2]) else warp.resize
+    return resize(pixels, _fitted(pixels, side))
+
+
+def _fitted(pixels: Pixels, side: int) -> tuple[int, int]:
+    """Return an image's height and width once its longer side is `side`."""
     scale = side / max(pixels.shape[:2])
-    size = max(1, round(pixels.shape[0] * scale)), max(1, round(pixels.shape[1] * scale))
-    return warp.nearest(pixels, size) if scale > 1.5 else warp.resize(pixels, size)
+    return max(1, round(pixels.shape[0] * scale)), max(1, round(pixels.shape[1] * scale))
 
 
 @cache
-def _font(name: str) -> ImageFont.FreeTypeFont:
+def _font(weight: str) -> ImageFont.FreeTypeFont:
     import matplotlib
 
+    name = "DejaVuSans-Bold" if weight == "bold" else "DejaVuSans"
     return ImageFont.truetype(f"{matplotlib.get_data_path()}/fonts/ttf/{name}.ttf", 12)
 
 
-def _caption_lines(caption: str, width: int) -> list[tuple[str, ImageFont.FreeTypeFont]]:
-    """Wrap a caption, and give each line its font. The title is bold."""
-    title, _, rest = caption.partition("\n")
-    parts = (title, _font("DejaVuSans-Bold")), (rest, _font("DejaVuSans"))
-    return [(line, font) for text, font in parts for line in _wrapped(text, font, width)][:_MOST_LINES]
-
-
-def _wrapped(text: str, font: Any, width: int) -> list[str]:
+@lru_cache(4096)  # `sheet` lays the same captions out many times
+def _wrapped(text: str, weight: str, width: int) -> list[str]:
+    """Break text into lines of at most `width` pixels, at spaces where it has any."""
     lines = []
     for rest in text.splitlines():
         while rest:
-            fits = min(len(rest), width // 3)
-            while fits > 1 and font.getlength(rest[:fits]) > width:
-                fits -= 1
-            if fits < len(rest) and " " in rest[1 : fits + 1]:
-                fits = rest.rindex(" ", 0, fits + 1)
-            lines.append(rest[:fits])
-            rest = rest[fits:].lstrip()
+            length = min(len(rest), width // 3)  # no letter is narrower than 3 pixels
+            while length > 1 and _font(weight).getlength(rest[:length]) > width:
+                length -= 1
+            if length < len(rest) and " " in rest[1 : length + 1]:
+                length = rest.rindex(" ", 0, length + 1)
+            lines.append(rest[:length])
+            rest = rest[length:].lstrip()
     return lines

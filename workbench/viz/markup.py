@@ -75,20 +75,18 @@ def image(png: bytes, style: str = "max-width:100%") -> str:
 
 def tiles(captioned: Iterable[tuple[Pixels, str]], side: int = 112, columns: int | None = None) -> str:
     captioned = list(captioned)
-    box = f"width:{side}px;{'max-height' if len(captioned) == 1 else 'height'}:{side}px;object-fit:contain;margin:0;"
-    box += "filter:drop-shadow(0 0 1px #888);"  # or a blank image would not show
-    cells = "".join(
-        f'<div style="width:{side}px;font-size:11px">'
-        + image(encode(pixels, "png"), f"{box}image-rendering:pixelated" if max(pixels.shape) < side else box)
-        + caption(words)
-        + "</div>"
-        for pixels, words in captioned
-    )
+    height = "max-height" if len(captioned) == 1 else "height"  # a single image needs no square
+    box = f"width:{side}px;{height}:{side}px;object-fit:contain;margin:0;"
+    box += "filter:drop-shadow(0 0 1px #888);"  # without it, a blank image would not show
+    cells = ""
+    for pixels, words in captioned:
+        tag = image(encode(pixels, "png"), f"{box}image-rendering:pixelated" if max(pixels.shape) < side else box)
+        cells += f'<div style="width:{side}px;font-size:11px">{tag}{_caption(words)}</div>'
     layout = f"grid;grid-template-columns:repeat({columns},{side}px)" if columns else "flex;flex-wrap:wrap"
     return f'<div style="display:{layout};gap:6px;margin:.4em 0">{cells}</div>'
 
 
-def caption(words: str) -> str:
+def _caption(words: str) -> str:
     """Set the first line in bold. The rest breaks at its commas where it can."""
     title, _, rest = words.partition("\n")
     phrases = " ".join(f'<span style="display:inline-block">{text(part)}</span>' for part in re.split("(?<=,) ", rest))

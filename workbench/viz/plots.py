@@ -40,7 +40,7 @@ _STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9, "l
 # The words and images in an SVG or a PDF stay objects of their own, which can be searched and moved.
 _EDITABLE = {"svg.fonttype": "none", "pdf.fonttype": 42, "image.composite_image": False}
 _MOST_CLASSES = 30  # in a confusion matrix. With more, no name or count could be read
-_WORST_CLASSES = 16  # that are shown then
+_WORST_CLASSES = 16  # that are shown of a larger matrix
 _LONGEST_NAME = 24  # characters
 _TITLE_LINE = 0.22  # inches
 _DRAWING = threading.Lock()  # matplotlib's settings and font cache are shared
@@ -74,7 +74,7 @@ class Plot:
             raise WorkbenchError(f"An image cannot be saved as {path}. End its name in one of {listed(SUFFIXES)}.")
         least_width = max(self.width, 5 if title else 0)
         lines = [line for text in str(title or "").splitlines() for line in textwrap.wrap(text, int(9.5 * least_width))]
-        top = _TITLE_LINE * len(lines) + 0.15 * bool(lines)
+        top = _TITLE_LINE * len(lines) + 0.15 if lines else 0  # inches
         pixels = file_size(size, least_width, self.height + top)
         dpi = min(pixels[0] / least_width, pixels[1] / (self.height + top))
         width, height = ((side + 0.01) / dpi for side in pixels)  # matplotlib rounds down
@@ -120,7 +120,17 @@ def file_size(size: Size | None, width: float, height: float) -> tuple[int, int]
         raise WorkbenchError(f"size is {brief(size)}, but it must be a width in pixels, or (width, height).")
     for side in sides:
         check_number("A side of size, in pixels,", side, 200, 10_000, whole=True)
-    return sides[0], sides[1] if len(sides) == 2 else round(sides[0] * height / width)
+    if len(sides) == 1:
+        sides.append(round(sides[0] * height / width))
+    return sides[0], sides[1]
+
+
+def blank_axes(figure: "Figure") -> Any:
+    """Fill a figure with axes that do not show, for a drawing that is laid out by hand."""
+    figure.set_layout_engine("none")
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.set_axis_off()
+    return axes
 
 
 def side_by_side(pngs: Sequence[bytes]) -> bytes:
@@ -188,12 +198,7 @@ def histograms(values: Mapping[str, NDArray]) -> Plot:
 
 def confusion(matrix: NDArray, class_names: Sequence[str]) -> Plot:
     """Plot counts, shaded by their share of the true class. Of many classes, show those that are confused the most."""
-    mistakes = matrix * ~np.eye(len(matrix), dtype=bool)
-    worst_rows = np.argsort(-mistakes.max(axis=1), kind="stable")
-    pairs = np.column_stack([worst_rows, mistakes.argmax(axis=1)[worst_rows]])
-    shown = sorted(
-        list(dict.fromkeys(pairs.ravel().tolist()))[: _WORST_CLASSES if len(matrix) > _MOST_CLASSES else None]
-    )
+    shown = _most_confused(matrix) if len(matrix) > _MOST_CLASSES else list(range(len(matrix)))
     counts = matrix[np.ix_(shown, shown)]
     shares = counts / np.maximum(1, matrix[shown].sum(axis=1, keepdims=True))
     names = [_shortened(class_names[index]) for index in shown]
@@ -211,9 +216,20 @@ def confusion(matrix: NDArray, class_names: Sequence[str]) -> Plot:
             color = "white" if shares[y, x] > 0.4 else "black"
             axes.text(x, y, str(counts[y, x]), ha="center", va="center", color=color)
 
-    cell = max(0.24, 0.08 * len(str(counts.max())) + 0.08, 2.2 / len(shown))  # inches
-    labels = 0.07 * max(map(len, names))
-    return Plot(draw, cell * len(shown) + labels + 0.6, cell * len(shown) + 0.7 * labels + 0.6)
+    cell = max(0.24, 0.08 * len(str(counts.max())) + 0.08)  # inches, with room for the largest count
+    side = max(2.2, cell * len(shown)) + 0.6
+    name_width = 0.07 * max(map(len, names))
+    return Plot(draw, side + name_width, side + 0.7 * name_width)
+
+
+def _most_confused(matrix: NDArray) -> list[int]:
+    """List the classes with the most mistakes of one kind, each with the class that it is taken for."""
+    mistakes = matrix.copy()
+    np.fill_diagonal(mistakes, 0)
+    classes = []
+    for row in np.argsort(-mistakes.max(axis=1), kind="stable"):
+        classes += [row, mistakes[row].argmax()]
+    return sorted(list(dict.fromkeys(classes))[:_WORST_CLASSES])
 
 
 def reliability(bins: Sequence[tuple[int, float, float]], title: str) -> Plot:
