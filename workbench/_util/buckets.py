@@ -30,8 +30,8 @@ def address(name: object) -> Address:
         path = UPath(name, use_listings_cache=False)  # type: ignore[call-overload]
         _ = path.fs  # which imports the client
     except ImportError as error:
-        way = f'Run pip install ".[{_EXTRAS[protocol]}]" in the workbench folder' if protocol in _EXTRAS else error
-        raise WorkbenchError(f"{protocol}:// needs a library that is not installed. {way}.") from error
+        advice = f'Run pip install ".[{_EXTRAS[protocol]}]" in the workbench folder' if protocol in _EXTRAS else error
+        raise WorkbenchError(f"{protocol}:// needs a library that is not installed. {advice}.") from error
     except ValueError as error:
         raise WorkbenchError(f"{name} is not an address that fsspec knows: {error}. Check its spelling.") from error
     return path
@@ -106,7 +106,8 @@ def reader(path: Address, *, ahead: bool) -> BinaryIO:
 
 
 def stamp_of_open(path: Address, file: BinaryIO) -> tuple[int, int]:
-    details = getattr(file, "details", None)  # which opening has fetched
+    """Return an object's stamp, with no further request if opening it has fetched its version."""
+    details = getattr(file, "details", None)
     return _stamp_of(details) if details and any(map(details.get, _VERSION_FIELDS)) else stamp(path)
 
 
@@ -114,9 +115,9 @@ def read_ranges(paths: list[Address], offsets: list[int], lengths: list[int]) ->
     """Request all the ranges at once, since each costs a round trip."""
     ends = [offset + length for offset, length in zip(offsets, lengths, strict=True)]
     parts = paths[0].fs.cat_ranges([path.path for path in paths], offsets, ends)
-    errors = [part for part in parts if isinstance(part, BaseException)]
-    if errors:
-        raise errors[0]
+    for part in parts:
+        if isinstance(part, BaseException):
+            raise part
     return list(parts)
 
 
@@ -151,7 +152,8 @@ def copy(source: Address, target: Address) -> None:
 
 def remove(path: Address) -> None:
     """Remove an object, or all under a folder. fsspec's own `rm` would read brackets in a name as a pattern."""
-    for target in [path] if kind(path) == "file" else [path / name for name in names_under(path)]:
+    targets = [path] if kind(path) == "file" else [path / name for name in names_under(path)]
+    for target in targets:
         with suppress(FileNotFoundError):
             target.fs.rm_file(target.path)
 

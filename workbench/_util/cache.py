@@ -8,7 +8,6 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
-from operator import attrgetter
 from pathlib import Path
 
 import platformdirs
@@ -17,9 +16,9 @@ import xxhash
 from workbench._util import files
 from workbench.errors import WorkbenchError
 
-MAX_BYTES = 2 << 30  # beside what the dataset that is being opened needs
+MAX_BYTES = 2 << 30  # not counting the entries of the dataset that is being opened
 MAX_IDLE = 30 * 24 * 3600  # seconds
-_FEW = 16  # entries, which are looked through after every addition
+_FEW = 16  # a cache of up to this many entries is pruned after every addition
 _VERSION = 2
 _ORIGIN = "origin"  # the file in each entry that says what it is about
 
@@ -32,17 +31,20 @@ class CacheEntry:
     def __init__(self, path: Path) -> None:
         self._origin = str(path.resolve())
         self.folder = entries() / digest(self._origin)
-        # Any change to the file changes its names here. A change time cannot be set back.
-        local = () if files.is_remote(path) else attrgetter("st_ctime_ns", "st_ino")(path.stat())
-        self._state = digest((_VERSION, *files.stamp(path), *local))
+        # Each name in the folder begins with this digest, so a file that has changed finds no old results.
+        state: tuple[int, ...] = (_VERSION, *files.stamp(path))
+        if not files.is_remote(path):
+            status = path.stat()
+            state += status.st_ctime_ns, status.st_ino  # which, unlike the time of modification, cannot be set back
+        self._state = digest(state)
 
     def path(self, name: str) -> Path:
         return self.folder / f"{self._state}.{name}"
 
     def read(self, name: str) -> bytes:
-        """Return no bytes if it is not there."""
+        """Return what was written under this name, or no bytes if nothing was."""
         try:
-            os.utime(self.folder)
+            os.utime(self.folder)  # which marks it as recently used
             return self.path(name).read_bytes()
         except OSError:
             return b""
@@ -102,7 +104,8 @@ def prune(needed: Collection[Path]) -> None:
             else:
                 kept_bytes += size
     # A large cache is looked through less often, or opening many files in a row would take quadratic time.
-    _next_pruning = began + 20 * (time.monotonic() - began) if len(newest_first) > _FEW else 0
+    seconds = time.monotonic() - began
+    _next_pruning = began + 20 * seconds if len(newest_first) > _FEW else 0
 
 
 def digest(value: object) -> str:

@@ -50,11 +50,12 @@ def _check(count: int, limit: int, what: str, holder: object, way_out: str) -> N
 
 def cores() -> int:
     """Count the cores that we may use. In a container or on a JupyterHub, they are fewer than the machine's."""
-    limits: list[float] = [machine_cores(), *_numbers(os.environ.get("CPU_LIMIT", ""))]
+    limits: list[float] = [machine_cores(), *_hub_limit("CPU_LIMIT")]
     for group in _groups("cpu"):
-        quota = _read(group / "cpu.max") or _read(group / "cpu.cfs_quota_us") + _read(group / "cpu.cfs_period_us")
-        if len(quota) == 2:
-            limits.append(quota[0] / quota[1])
+        times = _read(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        if len(times) == 2:
+            quota, period = times
+            limits.append(quota / period)
     return math.ceil(min(limit for limit in limits if limit > 0))
 
 
@@ -68,12 +69,12 @@ def free_memory() -> int:
     import psutil
 
     free = [psutil.virtual_memory().available]
-    free += [limit - psutil.Process().memory_info().rss for limit in _numbers(os.environ.get("MEM_LIMIT", ""))]
+    free += [limit - psutil.Process().memory_info().rss for limit in _hub_limit("MEM_LIMIT")]
     for group in _groups("memory"):
-        for limit in _read(group / "memory.max") + _read(group / "memory.limit_in_bytes"):
-            used = _read(group / "memory.current") + _read(group / "memory.usage_in_bytes")
+        for limit in _read(group, "memory.max", "memory.limit_in_bytes"):
+            used = _read(group, "memory.current", "memory.usage_in_bytes")
             # Files that were read count as used, but the system gives that memory back.
-            reclaimable = _read(group / "memory.stat", r"(?m)^(?:total_)?inactive_file (\d+)")
+            reclaimable = _read(group, "memory.stat", pattern=r"(?m)^(?:total_)?inactive_file (\d+)")
             free.append(limit - sum(used) + max(reclaimable, default=0))
     return max(0, int(min(free)))
 
@@ -86,13 +87,15 @@ def _groups(controller: str) -> Iterator[Path]:
             yield from (root / folder for folder in (path, *Path(path).parents))
 
 
-def _read(path: Path, pattern: str = r"-?\d+") -> list[float]:
-    return [float(number) for number in re.findall(pattern, _text(path))]
+def _read(group: Path, *names: str, pattern: str = r"-?\d+") -> list[float]:
+    """Return the numbers in those of a control group's files that exist. Versions 2 and 1 have other names."""
+    return [float(number) for name in names for number in re.findall(pattern, _text(group / name))]
 
 
-def _numbers(variable: str) -> list[float]:
-    """Read one of JupyterHub's limits, which are plain numbers of cores or bytes."""
-    return [float(variable)] if re.fullmatch(r"\d+(\.\d*)?", variable) else []
+def _hub_limit(variable: str) -> list[float]:
+    """Return a list of JupyterHub's limit in cores or bytes, which is empty if the variable holds no plain number."""
+    text = os.environ.get(variable, "")
+    return [float(text)] if re.fullmatch(r"\d+(\.\d*)?", text) else []
 
 
 def _text(path: Path) -> str:

@@ -72,8 +72,8 @@ def append(path: Path, items: list[Any]) -> None:
 
     Meanwhile a repair note beside the file has its former size, so that a change that was cut off can be undone.
     """
-    texts = (json.dumps(item, indent=1, ensure_ascii=False).replace("\n", "\n  ") for item in _as_json(items))
-    data = "".join(f",\n  {text}" for text in texts).encode()
+    text = "".join(f",\n{json.dumps(item, indent=1, ensure_ascii=False)}" for item in _as_json(items))
+    data = text.replace("\n", "\n  ").encode()  # indented as `save` does it
     with files.explained(f"write {path}"):
         size = path.stat().st_size
         files.write_bytes(_repair_note(path), b"%d" % size, durable=True)
@@ -90,7 +90,8 @@ def undo_unfinished(path: Path) -> None:
     """Repair a document that does not load, if an `append` to it was cut off."""
     with suppress(OSError, ValueError):
         size = int(_repair_note(path).read_bytes())
-        if path.read_bytes()[size - len(_END) - len(_ITEM_END) :].startswith(_ITEM_END):
+        # The note fits this file only if an item ends where the list then did.
+        if path.read_bytes().startswith(_ITEM_END, size - len(_END) - len(_ITEM_END)):
             _end_with(path, size, b"")
             remove_repair_note(path)
 
@@ -153,6 +154,7 @@ def _repair_note(path: Path) -> Path:
 
 
 def _end_with(path: Path, former_size: int, data: bytes) -> None:
+    """Write `data` after the last item that the file had at its former size, and close the list again."""
     with path.open("r+b") as file:
         file.seek(former_size - len(_END))
         file.write(data + _END)

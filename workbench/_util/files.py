@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TypeGuard
+from typing import Any, BinaryIO, NamedTuple, TypeGuard
 
 from workbench._util import buckets
 from workbench.errors import WorkbenchError, brief
@@ -27,7 +27,7 @@ Stamp = tuple[int, int]  # a file's size, and its time of change or its version 
 
 MISSING_SHARD = "the other shards' names show that this file should exist, but it is missing"
 
-_NUMBERED = re.compile(r"(?P<prefix>.*?)(?P<number>[0-9]{1,6})(?P<of>[-_]of[-_](?P<total>[0-9]{1,5}))(?P<suffix>\D.*)?")
+_NUMBERED = re.compile(r"(?P<prefix>.*?)(?P<number>[0-9]{1,6})(?P<of>[-_]of[-_](?P<total>[0-9]{1,5}))(?P<suffix>\D.*|)")
 _LITTER = re.compile(
     r"(\.|~\$).*|.*(zone\.identifier|~)|__macosx|__pycache__|(eh)?thumbs\.db|desktop\.ini|@eadir|icon\r|lost\+found"
     r"|\$recycle\.bin|system volume information",
@@ -98,7 +98,9 @@ def existing_paths(names: PathLike | Iterable[PathLike]) -> list[Path]:
     """Return the paths that one name or several stand for. A name may be a glob."""
     if is_path(names) or not isinstance(names, Iterable):
         names = [names]
-    paths = [path for name in names for path in matches_of(name) or [existing_path(name)]]
+    paths = []
+    for name in names:
+        paths += matches_of(name) or [existing_path(name)]
     if not paths:
         raise WorkbenchError("The list of files is empty. Give a file, several files or a folder.")
     return paths
@@ -144,8 +146,9 @@ def is_litter(name: str) -> bool:
 
 def natural(name: str) -> tuple[list[str | int], str]:
     """Return a sort key that puts `2` before `10`."""
-    parts = re.split(r"([0-9]{1,18})", name)
-    return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
+    parts: list[Any] = re.split(r"([0-9]{1,18})", name)
+    parts[1::2] = map(int, parts[1::2])  # every second part is a number
+    return parts, name
 
 
 def printable(name: str) -> str:
@@ -162,27 +165,29 @@ def missing_shards(paths: Iterable[Path], beside: Iterable[Path] = ()) -> dict[P
     `beside` are further files that exist. A shard among them was only not asked for, so it is not missing.
     """
     paths = list(paths)
-    numbers: dict[tuple[str, str], dict[Path, set[int]]] = defaultdict(lambda: defaultdict(set))
+    # For each series, such as ("train-", "-of-00004"), the numbers that each folder has.
+    numbers: dict[Any, dict[Path, set[int]]] = defaultdict(lambda: defaultdict(set))
     for path in [*paths, *beside]:
         match = _NUMBERED.fullmatch(path.name)
         if match:
-            numbers[match["prefix"], match["of"]][path.parent].add(int(match["number"]))
+            numbers[match.group("prefix", "of")][path.parent].add(int(match["number"]))
     missing = {}
     checked = set()
     for path in paths:
         match = _NUMBERED.fullmatch(path.name)
-        if not match or (path.parent, match["prefix"], match["of"]) in checked:
+        series = match and match.group("prefix", "of")
+        if not match or (path.parent, series) in checked:
             continue
-        checked.add((path.parent, match["prefix"], match["of"]))
-        by_folder = numbers[match["prefix"], match["of"]]
+        checked.add((path.parent, series))
+        by_folder = numbers[series]
         present = set().union(*by_folder.values())
-        if len(present) < sum(map(len, by_folder.values())):  # each folder has its own series, and not a part of one
+        if len(present) < sum(map(len, by_folder.values())):  # a number repeats, so each folder has its own series
             present = by_folder[path.parent]
         total = int(match["total"])
         first = 1 if total in present and 0 not in present else 0
         for number in sorted(set(range(first, first + total)) - present):
-            name = f"{match['prefix']}{number:0{len(match['number'])}}{match['of']}{match['suffix'] or ''}"
-            missing[path.with_name(name)] = path
+            digits = str(number).zfill(len(match["number"]))
+            missing[path.with_name(match["prefix"] + digits + match["of"] + match["suffix"])] = path
     return missing
 
 
@@ -201,9 +206,12 @@ def explained(action: str) -> Iterator[None]:
     except Exception as error:
         if not isinstance(error, OSError) and not buckets.is_failure(error):
             raise
-        checks = "the path, its permissions" + (" and the free disk space" if action.startswith("write") else "")
         if "://" in action:
             checks = "the address, the connection and your credentials"
+        elif action.startswith("write"):
+            checks = "the path, its permissions and the free disk space"
+        else:
+            checks = "the path and its permissions"
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise WorkbenchError(f"Could not {action}: {cause}. Check {checks}, then try again.") from error
 
@@ -221,7 +229,7 @@ def children(folder: Path) -> list[Path]:
 def walk(root: Path, enters: Callable[[Path], bool] = lambda folder: True, *, unless: str = "") -> Iterator[Entry]:
     """List every file under a folder, in a fixed order. Links are followed unless they form a loop.
 
-    `unless` is the name of a file. A subfolder that holds it is skipped.
+    A subfolder is skipped if `enters` says no to it, or if it holds a file with the name `unless`.
     """
     if is_remote(root):
         with explained(f"read {root}"):
@@ -230,6 +238,7 @@ def walk(root: Path, enters: Callable[[Path], bool] = lambda folder: True, *, un
         return (entry for entry in entries if "/" not in entry.name or enters((root / entry.name).parent))
 
     def inside(folder: str, prefix: str, above: tuple[Path, ...], is_hidden: bool) -> Iterator[Entry]:
+        """Walk one folder. `prefix` is its name from the root, and `above` the real folders that lead to it."""
         try:
             with os.scandir(folder) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name)
@@ -241,17 +250,17 @@ def walk(root: Path, enters: Callable[[Path], bool] = lambda folder: True, *, un
             return
         for entry in entries:
             name = prefix + entry.name
-            hides = is_hidden or is_litter(entry.name)
-            if hides and _OWN_SIBLING.fullmatch(entry.name):
+            is_entry_hidden = is_hidden or is_litter(entry.name)
+            if is_entry_hidden and _OWN_SIBLING.fullmatch(entry.name):
                 continue
             if not _is_folder(entry):
-                yield Entry(name, _HIDDEN if hides else "")
+                yield Entry(name, _HIDDEN if is_entry_hidden else "")
                 continue
             real = Path(os.path.realpath(entry))
-            if entry.is_symlink() and (hides or any(parent.is_relative_to(real) for parent in above)):
+            if entry.is_symlink() and (is_entry_hidden or any(parent.is_relative_to(real) for parent in above)):
                 yield Entry(name, "a link that is hidden or forms a loop")
             elif enters(real):
-                yield from inside(entry.path, f"{name}/", (*above, real), hides)
+                yield from inside(entry.path, f"{name}/", (*above, real), is_entry_hidden)
 
     return inside(str(root), "", (root.resolve(),), False)
 
@@ -283,7 +292,8 @@ def reader(path: Path, *, ahead: bool = True) -> BinaryIO:
 def unchanged(path: Path, since: Stamp, *, ahead: bool = False) -> Iterator[BinaryIO]:
     """Open a file that was listed earlier. Refuse it if it has changed since."""
     with explained(f"read {path}"), suppress(FileNotFoundError), reader(path, ahead=ahead) as file:
-        if (buckets.stamp_of_open(path, file) if is_remote(path) else stamp(file.fileno())) == since:
+        now = buckets.stamp_of_open(path, file) if is_remote(path) else stamp(file.fileno())
+        if now == since:
             yield file
             return
     raise stale(path)
@@ -443,12 +453,12 @@ def sole_writer(target: Path, *, wait: float = 0) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     path = sibling(target.resolve(), "lock")
-    opened: list[int] = []
+    opened: list[int] = []  # the lock file's descriptor, each time it is acquired
     lock = FileLock(path, timeout=wait, mode=0o666, on_acquired=opened.append)
     with explained(f"write {path}"):
         try:
             lock.acquire()
-            while not os.fstat(opened[-1]).st_nlink:  # the last holder removed this one as it left
+            while not os.fstat(opened[-1]).st_nlink:  # the last holder removed that file, so lock a new one
                 lock.release()
                 lock.acquire()
         except Timeout:
@@ -458,7 +468,7 @@ def sole_writer(target: Path, *, wait: float = 0) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(OSError):  # Windows refuses, and there the library removes it
+        with suppress(OSError):  # Windows refuses this, and there the library removes the file
             path.unlink()
         lock.release()
 

@@ -27,7 +27,7 @@ _REQUESTS = 16  # at a time, since each costs a round trip in a bucket
 
 class _Journal(msgspec.Struct):
     draft_id: int = 0  # of a draft inside the output, or 0 for the one beside it
-    is_complete: bool = False  # the draft is, and its files are being copied into place
+    is_complete: bool = False  # the draft is finished, and its files are being copied into place
     replaced: list[str] = []  # the names in the output that are removed
 
     def draft(self, folder: Path) -> Path:
@@ -40,7 +40,7 @@ class _Journal(msgspec.Struct):
 
 
 class _MadeMeanwhile(Exception):
-    pass
+    """Another process has finished the same folder first."""
 
 
 def require_empty(folder: Path) -> None:
@@ -58,15 +58,15 @@ def atomic_folder(folder: Path, check: Callable[[Path], object] = require_empty,
     is_remote = files.is_remote(folder)
     if not is_remote:
         folder = folder.resolve()
-    is_parent_closed = not is_remote and files.is_folder(folder) and not os.access(folder.parent, os.W_OK)
-    locked = folder / "contents" if is_parent_closed else folder
+    is_parent_read_only = not is_remote and files.is_folder(folder) and not os.access(folder.parent, os.W_OK)
+    locked = folder / "contents" if is_parent_read_only else folder  # the lock file is beside what it locks
     with nullcontext() if is_remote else files.sole_writer(locked, wait=wait):
         with files.explained(f"write {folder}"):
             _recover(folder)
             check(folder)
             check_writable(folder)
             journal = _Journal()
-            if is_remote or is_parent_closed or (files.is_folder(folder) and not _holds_files(folder)):
+            if is_remote or is_parent_read_only or (files.is_folder(folder) and not _holds_files(folder)):
                 journal.draft_id = secrets.randbits(40) + 1
                 journal.save(folder)
             draft = journal.draft(folder)
@@ -103,16 +103,16 @@ def new_folder(folder: Path) -> Iterator[Path]:
 
 
 def current(folder: Path) -> Path:
-    """Return where a folder's files are now: somewhere hidden, if a writer is at work or was killed.
+    """Return where a folder's files are now. That is a hidden folder if a writer is at work or was killed.
 
-    That is an unfinished draft only if the folder has nothing else.
+    An unfinished draft is returned only if the folder has nothing else.
     """
     journal = _journal_in(folder)
     if journal:
         return journal.draft(folder) if journal.is_complete or not _holds_files(folder) else folder
     if files.is_remote(folder) or os.path.exists(folder):
         return folder
-    previous = files.sibling(folder.resolve(), "previous")
+    previous = files.sibling(folder.resolve(), "previous")  # where it is between the two renames of a swap
     return previous if files.is_folder(previous) else folder
 
 
@@ -122,7 +122,7 @@ def check_writable(folder: Path) -> None:
         return
     contents = [path for path in folder.rglob("*") if not any(map(files.is_litter, path.relative_to(folder).parts))]
     for path in [folder, *contents]:
-        # The mode says what the owner wants even to root, who may write anywhere.
+        # Root may write anywhere, so the mode is checked too.
         is_protected = not path.lstat().st_mode & stat.S_IWUSR
         if is_protected or (path.is_dir() and not os.access(path, os.W_OK)):
             raise WorkbenchError(
@@ -133,16 +133,18 @@ def check_writable(folder: Path) -> None:
 def _commit(folder: Path, journal: _Journal) -> None:
     """Put a complete draft in the folder's place."""
     if not journal.draft_id:
-        with suppress(OSError):  # a virus scanner may refuse a rename
-            return _swap(journal.draft(folder), folder)
+        with suppress(OSError):  # a virus scanner may refuse a rename, and then the files are copied
+            _swap(journal.draft(folder), folder)
+            return
     journal.is_complete = True
     if _holds_files(folder):
         journal.replaced = [child.name for child in files.children(folder)]
     journal.save(folder)
-    return _copy_into_place(folder, journal)
+    _copy_into_place(folder, journal)
 
 
 def _swap(draft: Path, folder: Path) -> None:
+    """Rename the draft to the folder. An older folder's hidden files are kept, and it is set aside as `previous`."""
     previous = files.sibling(folder, "previous")
     if folder.exists():
         for path in draft.rglob("*"):  # before the older files go, so that a power cut cannot take both
@@ -167,8 +169,8 @@ def _copy_into_place(folder: Path, journal: _Journal) -> None:
     names = [entry.name for entry in files.walk(draft)]
     with ordered_map(lambda name: files.copy(draft / name, folder / name), names[:-1], _REQUESTS) as copies:
         list(copies)
-    for name in names[-1:]:  # a dataset's manifest, which must be no older than its shards
-        files.copy(draft / name, folder / name)
+    if names:  # the last is a dataset's manifest, which must be no older than its shards
+        files.copy(draft / names[-1], folder / names[-1])
     journal.is_complete = False
     journal.save(folder)
 
@@ -184,6 +186,7 @@ def _recover(folder: Path) -> None:
 
 
 def _tidy(folder: Path, journal: _Journal) -> None:
+    """Remove the draft, the journal and the older folder."""
     _discard(folder, journal)
     if not files.is_remote(folder):
         _remove_leftover(files.sibling(folder, "previous"))
@@ -217,5 +220,5 @@ def _journal_in(folder: Path) -> _Journal | None:
 
 
 def _holds_files(folder: Path) -> bool:
-    """Hidden files do not count. Nor do empty subfolders, which remote storage may keep after their files are gone."""
+    """Tell whether a folder has a file that is not hidden. Remote storage may keep subfolders that have none."""
     return files.is_folder(folder) and any(not entry.ignored for entry in files.walk(folder))

@@ -75,7 +75,8 @@ def check_settings(options: Any, owner: str = "") -> None:
         limits = option.metadata.get("limits")
         if limits:
             has_several = isinstance(value, tuple) and "tuple" in str(option.type)
-            for number in value if has_several else [value]:
+            numbers = value if has_several else [value]
+            for number in numbers:
                 check_number(name, number, *limits, whole=is_whole(option))
         choices = option.metadata.get("choices")
         if choices:

@@ -63,7 +63,7 @@ def stage(
         nonlocal done
         done += count
         if bar is not None:
-            if bar.n == bar.initial:  # The first item may include start-up, which would spoil the estimate.
+            if bar.n == bar.initial:  # the first item may include start-up, which would spoil the estimate
                 bar.last_print_t = time.time()
             bar.set_postfix_str(detail.get("text", ""), refresh=False)
             bar.update(count)

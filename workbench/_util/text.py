@@ -42,7 +42,8 @@ def decoded(data: bytes, path: object, guesses: list[str] | None = None, *, is_f
         )
         if guess not in guesses:
             guesses.append(guess)
-    return re.sub("\r+\n|\r", "\n", text).removeprefix("\ufeff").rstrip("\x1a")
+    text = text.removeprefix("\ufeff").rstrip("\x1a")  # a byte order mark, and DOS's mark for the end of a file
+    return re.sub("\r+\n|\r", "\n", text)
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
@@ -50,12 +51,15 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
     lines = []
     for row in rows:
         line = io.StringIO()
-        # The writer quotes just those line breaks that its own line end holds, so that has both.
-        csv.writer(line, lineterminator="\r\n").writerow(
-            f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell) else cell for cell in row
-        )
-        lines.append(line.getvalue().removesuffix("\r\n"))
-    return "\n".join([*lines, ""])
+        # The writer quotes a cell with a \r only if that is part of its line end. So it gets \r\n, which is replaced.
+        csv.writer(line, lineterminator="\r\n").writerow(map(_without_formula, row))
+        lines.append(line.getvalue().removesuffix("\r\n") + "\n")
+    return "".join(lines)
+
+
+def _without_formula(cell: object) -> object:
+    could_be_formula = isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell)
+    return f"'{cell}" if could_be_formula else cell
 
 
 @lru_cache(1)  # a dataset may have a small file for each image, and then each sample is empty
@@ -73,5 +77,6 @@ def _non_ascii_words(data: bytes) -> bytes:
     first = None if data.isascii() else re.search(rb"[\x80-\xff]", data)
     if first is None:
         return b""
-    words = re.split(rb'[\s,;/"]', data[max(0, first.start() - 100) :], maxsplit=_MOST_WORDS)[:_MOST_WORDS]
+    start = max(0, first.start() - 100)  # before the word that has this letter
+    words = re.split(rb'[\s,;/"]', data[start:], maxsplit=_MOST_WORDS)[:_MOST_WORDS]
     return b" ".join(dict.fromkeys(word for word in words if not word.isascii()))

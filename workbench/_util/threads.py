@@ -45,7 +45,10 @@ def map_all(
     at_a_time: int = 1,
     delay: float = PATIENCE,
 ) -> list[Out]:
-    """Return all results in order, as a stage of this name. Quick work needs a thread to take several `at_a_time`."""
+    """Return all results in order, and report their progress as the stage `name`.
+
+    For a quick function, let each thread take several items `at_a_time`.
+    """
     results: list[Out] = []
     pieces = (items[start : start + at_a_time] for start in range(0, len(items), at_a_time))
     with (

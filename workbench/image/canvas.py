@@ -24,6 +24,9 @@ class Tones:
     """
 
     def __init__(self, pixels: NDArray) -> None:
+        self._start_from(pixels)
+
+    def _start_from(self, pixels: NDArray) -> None:
         self._pixels = pixels
         self._factor = 1 / 255 if pixels.dtype == _BYTES else 1.0
         self._saturation = 1.0
@@ -32,8 +35,7 @@ class Tones:
         self.clips = False  # to 0 to 1, after all other changes
 
     def add(self, delta: float) -> None:
-        for channel in range(len(self._offsets)):
-            self._offsets[channel] += delta
+        self._offsets = [offset + delta for offset in self._offsets]
 
     def multiply(self, factor: float) -> None:
         self._factor *= factor
@@ -53,8 +55,9 @@ class Tones:
         self._factor *= factor
 
     def standardize(self) -> None:
+        """Give the image mean 0 and deviation 1. Both follow from the pixels' means and their sum of squares."""
         if self._saturation != 1:  # the deviation would then depend on how the channels vary together
-            Tones.__init__(self, self.floats())
+            self._start_from(self.floats())
         size = self._pixels.size
         channels = len(self._offsets)
         mean = 0.0
@@ -86,11 +89,10 @@ class Tones:
 
     def _matrix(self) -> NDArray[np.float32]:
         gray = self._factor * (1 - self._saturation)
-        values = [gray * _RED, gray * _GREEN, gray * _BLUE, 0] * 3
-        for channel, offset in enumerate(self._offsets):
-            values[5 * channel] += self._factor - gray  # on the diagonal
-            values[4 * channel + 3] = offset
-        return np.array(values, np.float32).reshape(3, 4)
+        rows = [[gray * _RED, gray * _GREEN, gray * _BLUE, offset] for offset in self._offsets]
+        for channel, row in enumerate(rows):
+            row[channel] += self._factor - gray
+        return np.array(rows, np.float32)
 
     def _means(self) -> Sequence[float]:
         """Return each channel's mean after the saturation, and before the factor and the offsets."""
@@ -109,7 +111,10 @@ def _saturated(color: Sequence[float], factor: float) -> list[float]:
 class Canvas:
     """An image, with the moves and then the changes of color that wait. `shape` is its shape after the moves."""
 
-    def __init__(self, reduced: Reducer, shape: Shape, floats: Image | None = None) -> None:
+    def __init__(self, reduced: Reducer, shape: Shape) -> None:
+        self._start_from(reduced, shape, None)
+
+    def _start_from(self, reduced: Reducer, shape: Shape, floats: Image | None) -> None:
         self.shape = self._start_shape = shape
         self._reduced = reduced
         self._floats = floats  # the image as it is now, if no move waits
@@ -117,7 +122,7 @@ class Canvas:
         self._tones: Tones | None = None
 
     def replace(self, image: Image) -> None:
-        Canvas.__init__(self, partial(reduce, image), image.shape, image)
+        self._start_from(partial(reduce, image), image.shape, image)
 
     def move(self, placement: Placement) -> None:
         if self._tones is not None:
@@ -139,6 +144,6 @@ class Canvas:
         """Return the finished image, in `out` if that has its shape."""
         if self._tones is not None:
             return self._tones.floats(out)
-        if out is not None:
+        if out is not None:  # with no change of color, this only converts the pixels
             return self.tones().floats(out)
         return warp(self._reduced, self._start_shape, self._moves) if self._floats is None else self._floats

@@ -20,7 +20,7 @@ from PIL import ExifTags, Image
 from workbench._util.threads import chunks
 from workbench.errors import CorruptImage
 from workbench.image import deep, tiff, transparency
-from workbench.image.pixels import Pixels, to_pixels
+from workbench.image.pixels import Pixels, shown_bands, shown_channels, to_pixels
 from workbench.image.transparency import WHITE
 from workbench.image.warp import reduce
 
@@ -35,6 +35,15 @@ _STRIP = 1 << 20  # pixels
 _GRAY_SIDE = 20  # pixels that a JPEG's gray copy keeps on its shorter side, which is enough for a fingerprint
 _JPEG = b"\xff\xd8\xff"
 _JPEG_END = b"\xff\xd9"
+
+# The markers of a JPEG's segments.
+_BASELINE = 0xC0
+_EXTENDED = 0xC1
+_PROGRESSIVE = 0xC2
+_START_OF_SCAN = 0xDA
+_QUANTIZATION = 0xDB
+_EXIF = 0xE1
+
 _PNG = b"\x89PNG\r\n\x1a\n"
 _PNG_END = b"IEND\xaeB`\x82"
 _PNG_BITS = 24  # the offset of a PNG's bits for each sample. Its color type follows
@@ -46,7 +55,9 @@ _SIGNATURES = re.compile(
     re.DOTALL,
 )
 _SCAN = re.compile(rb"\xff\xda\0.([\1-\4])", re.DOTALL)  # with the number of its components
-_PNG_MAY_TURN = re.compile(rb"eXIf|Raw profile type|Orientation")
+
+_FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # by orientation, as OpenCV codes them: 1 across, 0 down, and -1 both
+_PNG_EXIF = re.compile(rb"eXIf|Raw profile type|Orientation")
 # libjpeg only warns of these, and fills the rest of the image with gray or noise.
 _LOST_DATA = re.compile("premature end of data|bad Huffman|bad arithmetic|instead of RST")
 
@@ -76,27 +87,31 @@ def encoder_settings(data: bytes) -> bytes:
     """Return what shows how a file was saved: its format, and a JPEG's quantization tables."""
     if not data.startswith(_JPEG):
         return data[:4]
-    return b"".join(data[start : start + 65] for marker, start in _jpeg_segments(data) if marker == 0xDB)
+    return b"".join(data[start : start + 65] for marker, start in _jpeg_segments(data) if marker == _QUANTIZATION)
 
 
 def shape_of(data: bytes, *, upright: bool) -> tuple[int, int, int]:
     """Return the shape that `decode` gives, from the header alone."""
     header = _jpeg_header(data)
-    if header and (not upright or _jpeg_orientation(data) < 5):
-        return header.height, header.width, header.channels
+    if header:
+        return _rotated_shape(*header, _jpeg_orientation(data) if upright else 1)
     bands = _tiff_bands(data)
     if bands:
-        channels = 3 if bands.number > 2 else 1
-        if bands.orientation >= 5:
-            return bands.width, bands.height, channels
-        return bands.height, bands.width, channels
+        return _rotated_shape(bands.height, bands.width, shown_channels(bands.number), bands.orientation)
     with _opened(data) as image:
-        channels = 1 if image.mode.startswith(("1", "L", "I", "F")) and image.mode != "LAB" else 3
-        # Pillow gives a TIFF's size upright already, and decodes a PNG to look for its EXIF.
-        may_turn = image.format != "TIFF" and (image.format != "PNG" or _PNG_MAY_TURN.search(data))
-        if upright and may_turn and _orientation(image) >= 5:
-            return image.width, image.height, channels
-        return image.height, image.width, channels
+        is_gray = image.mode.startswith(("1", "L", "I", "F")) and image.mode != "LAB"
+        # Pillow gives a TIFF's size upright already.
+        may_rotate = upright and image.format != "TIFF" and _may_have_exif(data)
+        return _rotated_shape(image.height, image.width, 1 if is_gray else 3, _orientation(image) if may_rotate else 1)
+
+
+def _rotated_shape(height: int, width: int, channels: int, orientation: int) -> tuple[int, int, int]:
+    return (width, height, channels) if orientation >= 5 else (height, width, channels)
+
+
+def _may_have_exif(data: bytes) -> bool:
+    """Rule out most PNGs, since Pillow decodes one to look for its EXIF."""
+    return not data.startswith(_PNG) or _PNG_EXIF.search(data) is not None
 
 
 def decode(
@@ -117,15 +132,16 @@ def decode(
         early = min(shrink, 8)  # as far as libjpeg can shrink while it decodes
         if min(header.height, header.width) < 8 * early:
             early = 1  # on a tiny image, several factors give one size
-        if orientation != 1:
-            early = math.gcd(early, header.height, header.width)  # or a partial block would end up on the wrong side
+        if orientation != 1:  # a partial block at the end of a row or a column would be rotated to its start
+            early = math.gcd(early, header.height, header.width)
         pixels = _decode_jpeg(data, header, early)
         if pixels is not None:
             return reduce(made_upright(pixels, orientation), shrink // early)
     tiff.check_one_image(data)
     bands = _tiff_bands(data)
     if bands:
-        return reduce(made_upright(scaled(tiff.values(data), value_range), bands.orientation), shrink)
+        pixels = scaled(tiff.values(data), value_range)
+        return reduce(made_upright(pixels, bands.orientation), shrink)
     with _opened(data) as image:
         image.load()
         orientation = _orientation(image) if upright else 1
@@ -149,7 +165,7 @@ def deep_values(data: bytes) -> NDArray | None:
 
 def with_alpha(data: bytes) -> Pixels | None:
     """Decode to RGBA, or return None if the header shows that the image has no transparency."""
-    has_no_alpha = data[_PNG_BITS + 1 : _PNG_BITS + 2] in b"\0\2\3"
+    has_no_alpha = data[_PNG_BITS + 1 : _PNG_BITS + 2] in b"\0\2\3"  # a PNG's color type is gray, RGB or palette
     is_opaque_png = data.startswith(_PNG) and has_no_alpha and b"tRNS" not in data[: data.find(b"IDAT")]
     if data.startswith(_JPEG) or is_opaque_png or tiff.bands(data):
         return None
@@ -170,8 +186,9 @@ def of_pillow(image: Image.Image) -> bytes | NDArray:
     mode = _opaque_mode(image)
     if not image.has_transparency_data:
         return made_upright(np.asarray(image if image.mode == mode else image.convert(mode)), orientation)
+    transparent = made_upright(np.asarray(image.convert(mode + "A")), orientation)
     png = io.BytesIO()
-    Image.fromarray(made_upright(np.asarray(image.convert(mode + "A")), orientation)).save(png, "PNG", compress_level=0)
+    Image.fromarray(transparent).save(png, "PNG", compress_level=0)
     return png.getvalue()
 
 
@@ -182,9 +199,8 @@ def decode_indices(data: bytes) -> NDArray[np.int32] | None:
     if bands:
         if bands.number > 1:
             return None
-        return made_upright(
-            np.nan_to_num(tiff.values(data)[..., 0]).astype(np.int32), bands.orientation
-        )  # as Pillow does
+        numbers = np.nan_to_num(tiff.values(data)[..., 0]).astype(np.int32)
+        return made_upright(numbers, bands.orientation)  # as Pillow does with any other TIFF
     with _opened(data) as image:
         return np.array(image, np.int32) if len(image.getbands()) == 1 else None
 
@@ -193,7 +209,7 @@ def orientation_of(data: bytes) -> int:
     """Return EXIF's number, from 1 to 8, for how `decode` rotates a photo."""
     if _jpeg_header(data):
         return _jpeg_orientation(data)
-    if data.startswith(_PNG) and not _PNG_MAY_TURN.search(data):
+    if not _may_have_exif(data):
         return 1
     bands = tiff.bands(data)
     if bands:
@@ -214,19 +230,19 @@ def storable(data: bytes, *, upright: bool) -> Storable | None:
         # A small gray decoding still reads every coefficient, so it finds every fault.
         shrink = next((factor for factor in (8, 4, 2) if min(header.height, header.width) >= factor * _GRAY_SIDE), 1)
         gray = _decode_jpeg(data, header._replace(channels=1), shrink)
-        return None if gray is None else Storable("jpeg", header[:], gray[..., 0])
+        return None if gray is None else Storable("jpeg", (header.height, header.width, header.channels), gray[..., 0])
     if not data.startswith(_PNG):
         return None
     with _opened(data) as image:
         image.load()
-        plain = image.mode in ("L", "RGB", "P") and data[_PNG_BITS] == 8 and not image.has_transparency_data
-        if not plain or getattr(image, "is_animated", False) or (upright and _orientation(image) != 1):
+        is_plain = image.mode in ("L", "RGB", "P") and data[_PNG_BITS] == 8 and not image.has_transparency_data
+        if not is_plain or getattr(image, "is_animated", False) or (upright and _orientation(image) != 1):
             return None
         shape = image.height, image.width, 1 if image.mode == "L" else 3
         checked = Storable("png", shape, np.asarray(image.convert("L")))
-    if any(not is_valid for _, is_valid in _png_chunks(data)):  # Pillow skips these checksums, and TensorFlow does not
-        return None
-    return checked if data.endswith(_PNG_END) else None
+    # Pillow overlooks a wrong checksum and a missing end, and TensorFlow does not.
+    is_complete = data.endswith(_PNG_END) and all(is_valid for _, is_valid in _png_chunks(data))
+    return checked if is_complete else None
 
 
 def encode(pixels: Pixels, format: str, quality: int = JPEG_QUALITY) -> bytes:
@@ -235,7 +251,7 @@ def encode(pixels: Pixels, format: str, quality: int = JPEG_QUALITY) -> bytes:
     if max(pixels.shape) > 65_500:
         raise CorruptImage("JPEG cannot hold a side over 65,500 pixels")
     space = "RGB" if pixels.shape[2] == 3 else "GRAY"
-    return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, space, "444", False))
+    return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, space, "444", fastdct=False))
 
 
 def stored_png(pixels: Pixels) -> bytes:
@@ -263,7 +279,7 @@ def _check_size(height: int, width: int) -> None:
 def _jpeg_segments(data: bytes) -> Iterator[tuple[int, int]]:
     """Yield the marker and the start of each segment ahead of the pixel data."""
     offset = 2
-    while offset + 4 <= len(data) and data[offset] == 0xFF and data[offset + 1] != 0xDA:
+    while offset + 4 <= len(data) and data[offset] == 0xFF and data[offset + 1] != _START_OF_SCAN:
         yield data[offset + 1], offset + 4
         offset += 2 + (data[offset + 2] << 8 | data[offset + 3])
 
@@ -272,7 +288,7 @@ def _jpeg_header(data: bytes) -> _JpegHeader | None:
     """Return the header of an ordinary JPEG: Huffman-coded, 8-bit, and gray or color."""
     if data.startswith(_JPEG):
         for marker, start in _jpeg_segments(data):
-            if marker in (0xC0, 0xC1, 0xC2) and start + 6 <= len(data):
+            if marker in (_BASELINE, _EXTENDED, _PROGRESSIVE) and start + 6 <= len(data):
                 bits, height, width, channels = struct.unpack_from(">BHHB", data, start)
                 _check_size(height, width)
                 if bits == 8 and channels in (1, 3) and height and width:
@@ -301,15 +317,19 @@ def _decode_jpeg(data: bytes, header: _JpegHeader, shrink: int) -> Pixels | None
 def _lacks_scans(jpeg: bytes, header: _JpegHeader) -> bool:
     """Tell whether a progressive JPEG is cut between two scans. libjpeg shows such a file blurred, and says nothing."""
     segments = list(_jpeg_segments(jpeg))
-    if all(marker != 0xC2 for marker, _ in segments):
+    if all(marker != _PROGRESSIVE for marker, _ in segments):
         return False
     finished: set[tuple[int, int]] = set()  # each component's coefficients that have their last bit
     for scan in _SCAN.finditer(jpeg, segments[-1][1]):
-        count = scan[1][0]
-        fields = jpeg[scan.end() : scan.end() + 2 * count + 3]
-        if len(fields) == 2 * count + 3 and fields[-1] & 15 == 0:
-            components = fields[: 2 * count : 2]
-            finished.update(product(components, range(fields[-3], fields[-2] + 1)))
+        # A scan's header has two bytes for each component, and then three more.
+        length = 2 * ord(scan[1]) + 3
+        fields = jpeg[scan.end() : scan.end() + length]
+        if len(fields) < length:
+            continue
+        *components, first_coefficient, last_coefficient, bits = fields
+        lowest_bit = bits & 15
+        if lowest_bit == 0:
+            finished.update(product(components[::2], range(first_coefficient, last_coefficient + 1)))
     return len(finished) < 64 * header.channels
 
 
@@ -331,12 +351,13 @@ def _without_corrupt_extras(png: bytes) -> bytes:
         is_required = not chunk[4] & 32  # its name begins with a capital letter
         if is_valid or is_required:
             kept.append(chunk)
-    return png if len(_PNG) + sum(map(len, kept)) == end else b"".join([_PNG, *kept, png[end:]])
+    are_all_kept = len(_PNG) + sum(map(len, kept)) == end
+    return png if are_all_kept else b"".join([_PNG, *kept, png[end:]])
 
 
 def _jpeg_orientation(jpeg: bytes) -> int:
     for marker, start in _jpeg_segments(jpeg):
-        if marker == 0xE1 and jpeg.startswith(b"Exif\0\0", start):
+        if marker == _EXIF and jpeg.startswith(b"Exif\0\0", start):
             with _opened(jpeg) as image:
                 return _orientation(image)
     return 1
@@ -348,7 +369,7 @@ def made_upright(pixels: NDArray, orientation: int) -> NDArray:
         return pixels
     upright = cv2.transpose(pixels) if orientation >= 5 else pixels
     if orientation != 5:
-        upright = cv2.flip(upright, {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}[orientation])
+        upright = cv2.flip(upright, _FLIPS[orientation])
     return np.asarray(upright).reshape(*upright.shape[:2], *pixels.shape[2:])
 
 
@@ -362,7 +383,7 @@ def _orientation(image: Image.Image) -> int:
 
 @contextmanager
 def _opened(data: bytes) -> Iterator[Image.Image]:
-    """Open with the format's own reader. `Image.open` has a guard for the whole process, at 89 megapixels."""
+    """Open with the format's own reader. `Image.open` has a limit of 89 megapixels, which is set for the process."""
     signature = _SIGNATURES.match(data)
     if not signature:
         raise CorruptImage("its content is not an image" if data else "the file is empty")
@@ -373,8 +394,9 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
     try:
         with _reader(str(signature.lastgroup))(io.BytesIO(data), "") as image:
             _check_size(image.height, image.width)
-            if image.format == "TIFF":  # whose reader asks the guard again, unless it is given the memory
-                image.im = Image.new(image.mode, (image.tag_v2[256], image.tag_v2[257]), None).im
+            if image.format == "TIFF":  # its reader applies that limit too, unless it is given the memory
+                size = image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
+                image.im = Image.new(image.mode, size, None).im
             yield image
     except CorruptImage:
         raise
@@ -410,7 +432,8 @@ def _deep_values(image: Image.Image, data: bytes) -> NDArray | None:
 
 
 def _eight_bit(image: Image.Image, data: bytes, value_range: deep.Range | None, background: int, shrink: int) -> Pixels:
-    key = image.info.get("transparency")
+    """Make an image of Pillow's 8-bit and opaque, and reduce it by `shrink`."""
+    key = image.info.get("transparency")  # the one value that is transparent, if there is any
     values = _deep_values(image, data)
     if values is not None:
         pixels = scaled(values, value_range)
@@ -420,9 +443,8 @@ def _eight_bit(image: Image.Image, data: bytes, value_range: deep.Range | None, 
             pixels = transparency.flattened(np.dstack([pixels, np.asarray(image.getchannel("A"))]), background)
         return reduce(pixels, shrink)
     if key is not None and image.format == "PNG" and image.mode == "L" and key < 2 ** data[_PNG_BITS]:
-        image.info["transparency"] = (
-            key * 255 // (2 ** data[_PNG_BITS] - 1)
-        )  # Pillow would compare it at the wrong depth
+        # Pillow scales grays of fewer bits to 255, but not the key.
+        image.info["transparency"] = key * 255 // (2 ** data[_PNG_BITS] - 1)
     return _in_strips(partial(_flattened, image, background), image.height, image.width, shrink)
 
 
@@ -431,8 +453,9 @@ def _opaque_mode(image: Image.Image) -> str:
 
 
 def _flattened(image: Image.Image, background: int, rows: slice) -> Pixels:
+    """Return some rows of an image, laid on the background."""
     height = rows.stop - rows.start
-    if height < image.height:  # as `crop`, which would ask Pillow's guard
+    if height < image.height:  # this does what `crop` does, but with no limit on the size
         image = image.transform((image.width, height), Image.Transform.AFFINE, (1, 0, 0, 0, 1, rows.start))
     mode = _opaque_mode(image)
     if image.has_transparency_data:
@@ -445,7 +468,7 @@ def scaled(values: NDArray, value_range: deep.Range | None) -> Pixels:
     if values.dtype == np.uint8:
         return to_pixels(values)
     deep.check_finite(values)
-    low, high = value_range or deep.find_range(deep.extent_of(deep.shown_bands(values)), keep_dim=True)
+    low, high = value_range or deep.find_range(deep.extent_of(shown_bands(values)), keep_dim=True)
     return _in_strips(lambda rows: to_pixels(values[rows], low, high), len(values), values.shape[1], 1)
 
 

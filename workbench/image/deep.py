@@ -34,7 +34,7 @@ class Extent(NamedTuple):
     low: float
     high: float
     mean: float
-    is_whole: bool
+    is_whole: bool  # all are whole numbers
 
     @property
     def span(self) -> float:
@@ -67,7 +67,8 @@ def extent_of(values: NDArray) -> Extent | None:
     low = float(values.min())
     high = float(values.max())
     is_saturated = values.dtype == np.uint16 and high == SIXTEEN_BITS[1]
-    if is_saturated or not max(_NO_DATA) < low <= high < _HUGE:  # NaN fails the comparison too
+    are_all_measured = low > max(_NO_DATA) and high < _HUGE  # which is False for NaN too
+    if is_saturated or not are_all_measured:
         values = _measured(values)
         if not values.size:
             return None
@@ -107,14 +108,17 @@ def find_range(extent: Extent | None, *, keep_dim: bool = False) -> Range:
     if usual and keep_dim:
         return usual
     if extent.is_whole and 0 <= extent.low <= extent.high / 2:
-        return 0.0, float(2 ** max(1, int(extent.high).bit_length()) - 1)
+        bits = max(1, int(extent.high).bit_length())
+        return 0.0, float(2**bits - 1)
     if usual and extent.span > (usual[1] - usual[0]) / 4:
         return usual
+    # Round both ends outward, to the second digit of the span.
     unit = 10.0 ** math.floor(math.log10(extent.span or abs(extent.high) or 1) - 1)
     bottom = math.floor(extent.low / unit) * unit
     top = math.ceil(extent.high / unit) * unit
     if top > bottom:
         return bottom, top
+    # There is only one value, and the range runs from 0 to twice that.
     return min(0.0, 2 * bottom), max(0.0, 2 * top) or 1.0
 
 
@@ -180,8 +184,7 @@ def bands_in_words(count: int) -> list[str]:
 def _measured(values: NDArray) -> NDArray:
     """Return the values that do not mark missing data, in one row."""
     if values.dtype == np.uint16:
-        # The highest value marks no data in a margin, unless the other values lead up to it, as in a bright photo.
-        # Anywhere else it is a saturated spot.
+        # 65,535 marks no data if it touches the image's edge and all other values are far lower. Otherwise it is white.
         is_highest = values == SIXTEEN_BITS[1]
         is_in_margin = values.ndim < 2 or is_highest[[0, -1]].any() or is_highest[:, [0, -1]].any()
         others = values[~is_highest]

@@ -82,7 +82,7 @@ def spectrum(gray: NDArray[np.uint8], shape: Shape, *, of_center: bool = False) 
         return np.array([spectrum(layer, shape, of_center=of_center) for layer in gray])
     if shrink > 1:
         gray = warp.reduce(gray[..., None], shrink)[..., 0]
-    stretch = 2 ** round(math.log2(shape[0] / gray.shape[-2]))
+    stretch = 2 ** round(math.log2(shape[0] / gray.shape[-2]))  # the image's pixels for each one of the copy
     height, width = shape[:2]
     most = min(height, width) if of_center else max(height, width)
     return _cosines(height, stretch, most) @ gray @ _cosines(width, stretch, most).T
@@ -178,11 +178,11 @@ def _neighbors(order: NDArray[np.int64], signatures: NDArray[np.uint64]) -> NDAr
     return np.concatenate(pairs)
 
 
-# The closer look at images whose fingerprints are alike: small versions of them, compared pixel by pixel
-
-
 class CloseUps:
-    """Frames from a fixed camera are each like dozens of others, so each image is decoded once and then kept."""
+    """Small versions of the images whose fingerprints are alike, to compare them pixel by pixel.
+
+    Frames from a fixed camera are each like dozens of others, so each image is decoded once and kept in a file.
+    """
 
     def __init__(
         self, image_at: Callable[[int], StoredImage], positions: list[int], file: IO[bytes], progress: Watcher
@@ -192,9 +192,9 @@ class CloseUps:
         self._stored: dict[int, tuple[int, int]] = {}  # offset and side, by position
         with (
             stage(progress, "Reading similar images", len(positions), delay=PATIENCE) as advance,
-            ordered_map(self._close_up, positions) as taken,
+            ordered_map(self._close_up, positions) as close_ups,
         ):
-            for position, pixels in zip(positions, taken, strict=True):
+            for position, pixels in zip(positions, close_ups, strict=True):
                 self._stored[position] = self._file.tell(), len(pixels)
                 with files.explained("write a temporary file"):
                     self._file.write(pixels.tobytes())
@@ -206,7 +206,7 @@ class CloseUps:
         pixels = self._at_side(first, side)
         difference = cv2.transform(cv2.absdiff(pixels, self._at_side(second, side)), _MEAN)
         spread = float(cv2.meanStdDev(pixels.reshape(side, -1))[1][0, 0])
-        # Two handwritten ones agree on average, but not along their strokes.
+        # Two handwritten digits may agree on average, but not along their strokes.
         strays = np.count_nonzero(difference >= 0.5 * spread)
         if strays > side * side / 100 or difference.mean() >= 0.12 * spread:
             return None

@@ -23,7 +23,8 @@ def decode(data: bytes) -> NDArray[np.int32]:
     if indices is not None:
         return indices
     colors = codec.decode(data).astype(np.int32)
-    return colors[..., 0] if (colors == colors[..., :1]).all() else colors @ np.array([1 << 16, 1 << 8, 1], np.int32)
+    is_gray = (colors == colors[..., :1]).all()
+    return colors[..., 0] if is_gray else colors @ np.array([1 << 16, 1 << 8, 1], np.int32)
 
 
 def of_file(data: bytes) -> NDArray[np.int32]:
@@ -31,7 +32,9 @@ def of_file(data: bytes) -> NDArray[np.int32]:
     if not codec.is_lossy(data):
         return decode(data)
     gray = brightest(codec.decode(data))
-    if np.mean((gray > _BLUR) & (gray < 255 - _BLUR)) > 0.05 or 0 < gray.max() < 128:
+    has_grays = np.mean((gray > _BLUR) & (gray < 255 - _BLUR)) > 0.05
+    has_dark_classes = 0 < gray.max() < 128
+    if has_grays or has_dark_classes:
         raise CorruptImage(
             "it is a JPEG with more colors than black and white, and JPEG blurs the classes; save masks as PNG"
         )
@@ -53,6 +56,7 @@ def encode(mask: NDArray, *, is_numbered: bool = True) -> bytes:
     png = cv2.imencode(".png", mask.astype(np.uint8))[1].tobytes()
     if not is_numbered:
         return png
+    # A chunk is the length of its text, its type and its text, and their checksum.
     chunk = (len(_NUMBERED) - 4).to_bytes(4) + _NUMBERED + zlib.crc32(_NUMBERED).to_bytes(4)
     return png[:_AFTER_HEADER] + chunk + png[_AFTER_HEADER:]
 

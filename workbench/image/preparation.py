@@ -55,14 +55,15 @@ class Preparation:
 
     def encode(self, image: StoredImage) -> Encoded:
         """Return the bytes to store, or raise CorruptImage unless they decode here and in TensorFlow."""
-        encoded = self._encode(self._ranged(image))
+        encoded = self._encode(self._with_range(image))
         if self.encoding != "raw" and 3 * encoded.shape[0] * encoded.shape[1] >= _TENSORFLOW_LIMIT:
             raise CorruptImage(
                 f"TensorFlow cannot decode an image of over {_TENSORFLOW_LIMIT // 3:,} pixels; give a size"
             )
         return encoded
 
-    def _ranged(self, image: StoredImage) -> StoredImage:
+    def _with_range(self, image: StoredImage) -> StoredImage:
+        """Give an image this step's range and background, where it has any."""
         if self.value_range is not UNSET:
             image = image._replace(value_range=self.value_range, mixed_scales="")
         if self.background is not UNSET:
@@ -71,12 +72,13 @@ class Preparation:
 
     def _encode(self, image: StoredImage) -> Encoded:
         content = image.content
-        shape = None if self.size is None else image.shape
-        if isinstance(content, bytes) and self.encoding != "raw" and (shape is None or shape[:2] == self.size):
+        shape = () if self.size is None else image.shape  # reading it takes time
+        keeps_size = self.size is None or shape[:2] == self.size
+        if isinstance(content, bytes) and self.encoding != "raw" and keeps_size:
             checked = codec.storable(content, upright=image.is_photo)
             if checked and self.encoding in ("keep", checked.format):
                 return Encoded(content, checked.shape, checked.gray)
-        if shape is None or self.size is None:
+        if self.size is None:
             pixels = image.decode()
         else:
             pixels = warp.warp(image.decode, shape, [self.placement(shape)], as_bytes=True)
@@ -92,8 +94,8 @@ class Preparation:
     def apply(self, image: StoredImage) -> StoredImage:
         """Return the image as it would be read back from records."""
         if self.size is None and self.encoding == "keep":
-            return self._ranged(image)
-        return self.read_back(self._encode(self._ranged(image)))
+            return self._with_range(image)
+        return self.read_back(self._encode(self._with_range(image)))
 
     def read_back(self, encoded: Encoded) -> StoredImage:
         """Return the image that a record with these bytes holds."""

@@ -71,7 +71,7 @@ class Likeness(NamedTuple):
 def check_shape(shape: Sequence[int]) -> Shape:
     if not isinstance(shape, tuple | list) or len(shape) not in (2, 3):
         raise WorkbenchError(f"shape is {brief(shape)}, but it must be (height, width, channels).")
-    height, width, channels = (*shape, 1)[:3]
+    height, width, channels = shape if len(shape) == 3 else (*shape, 1)
     check_number("The height in shape", height, 1, 65_500, whole=True)
     check_number("The width in shape", width, 1, 65_500, whole=True)
     check_number("The number of channels in shape", channels, 1, MAX_BANDS, whole=True)
@@ -87,7 +87,9 @@ def divisors(number: int) -> list[int]:
 def shapes_of(count: int) -> Iterator[Shape]:
     """Yield the gray and color shapes of plausible proportions that have `count` values."""
     for channels in (3, 1):
-        area = count // channels if count > 0 and count % channels == 0 else 0
+        area, rest = divmod(count, channels)
+        if rest or area <= 0:
+            continue
         for height in divisors(area):
             short, long = sorted((height, area // height))
             if short >= MIN_SIDE and long <= MAX_ASPECT * short:
@@ -108,37 +110,39 @@ def likeness(reading: Reading, samples: NDArray) -> Likeness:
     if stride % 3 == 0:
         stride += 1  # or color that is misread as gray would be judged by one channel
     columns = batch[:, :, ::stride].astype(np.float32)
-    far = np.abs(columns - np.roll(columns, (columns.shape[1] // 2, columns.shape[2] // 3), (1, 2))).mean()
+    far_apart = np.roll(columns, (columns.shape[1] // 2, columns.shape[2] // 3), axis=(1, 2))
+    far = np.abs(columns - far_apart).mean()  # how much unrelated pixels differ
     if not far > 0 or min(reading.shape[:2]) < 2:
         return Likeness(math.inf, False, False, Color.UNKNOWN)
     by_row = np.abs(np.diff(columns, axis=1)).mean(axis=(0, 2, 3))
     across = np.abs(columns[1:, 0] - columns[:-1, -1]).mean(axis=(1, 2))  # from one image to the next
     has_seam = len(samples) > 1 and by_row.max() > max(0.75 * far, 2.5 * np.median(by_row))
-    is_misaligned = has_seam or (len(samples) > 3 and np.mean(across < 2 * np.median(by_row)) > 1 / 3)
+    continues_in_next = len(samples) > 3 and np.mean(across < 2 * np.median(by_row)) > 1 / 3
     color = Color.UNKNOWN
     if reading.shape[2] > 2 and reading.shape[1] > 2:
         color = _color_of_planes(batch) if reading.channels_first else _color_of_rows(batch)
-    return Likeness(float(by_row.mean()), bool(by_row.mean() < MAX_ROUGHNESS * far), bool(is_misaligned), color)
+    roughness = float(by_row.mean())
+    return Likeness(roughness, bool(roughness < MAX_ROUGHNESS * far), bool(has_seam or continues_in_next), color)
 
 
 def rank(judged: dict[Reading, Likeness], cut_short: Collection[Reading] = ()) -> list[Reading]:
     """Return the readings that look like images, best first. Those in `cut_short` leave some bytes unused."""
-    smooth = {reading: like for reading, like in judged.items() if like.is_smooth}
-    best = min((like.roughness for like in smooth.values()), default=0)
+    smooth = [reading for reading in judged if judged[reading].is_smooth]
+    smooth.sort(key=lambda reading: judged[reading].roughness)
 
-    def order(reading: Reading) -> tuple[float, ...]:
-        like = smooth[reading]
+    def doubts(reading: Reading) -> tuple[float, ...]:
+        """Prefer true color most, then images that begin where they should, and then square ones."""
         height, width, _ = reading.shape
-        if like.roughness > AS_SMOOTH * best:
-            return (1, like.roughness)
-        color = like.color
+        color = judged[reading].color
         one_plane = Reading((height, width, 1), label_bytes=reading.label_bytes)
         may_be_gray = one_plane in smooth and one_plane not in cut_short
         if color == Color.STACKED and (may_be_gray or reading in cut_short):
             color = Color.MISREAD
-        return (0, -color, like.is_misaligned, abs(math.log(height / width)), like.roughness)
+        return -color, judged[reading].is_misaligned, abs(math.log(height / width))
 
-    return sorted(smooth, key=order)
+    # Roughness cannot tell apart the readings that are about as smooth as the best.
+    tied = [reading for reading in smooth if judged[reading].roughness <= AS_SMOOTH * judged[smooth[0]].roughness]
+    return sorted(tied, key=doubts) + smooth[len(tied) :]
 
 
 def _color_of_rows(batch: NDArray) -> Color:

@@ -7,7 +7,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from workbench.image import codec, deep, transparency, warp
-from workbench.image.pixels import Pixels
+from workbench.image.pixels import Pixels, shown_bands, shown_channels
 
 
 class StoredImage(NamedTuple):
@@ -25,8 +25,8 @@ class StoredImage(NamedTuple):
         """The shape that `decode()` gives, from the header alone."""
         if isinstance(self.content, bytes):
             return codec.shape_of(self.content, upright=self.is_photo)
-        height, width, channels = self.content.shape
-        return height, width, 3 if channels > 2 else 1
+        height, width, bands = self.content.shape
+        return height, width, shown_channels(bands)
 
     @property
     def digest(self) -> int:
@@ -64,7 +64,7 @@ class StoredImage(NamedTuple):
         values = self.deep_values()
         if values is None or values.dtype == np.uint8:
             return None
-        return deep.extent_of(deep.shown_bands(values))
+        return deep.extent_of(shown_bands(values))
 
     def deep_values(self) -> NDArray | None:
         """Return the values as they are stored, or None for ordinary 8-bit pixels."""

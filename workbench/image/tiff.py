@@ -35,10 +35,12 @@ def bands(data: bytes) -> Bands | None:
         return None
     try:
         with _first_page(data) as page:
-            is_plain = page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB)
+            is_gray_or_rgb = page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB)
             colors = 3 if page.photometric == _RGB else 1
             has_alpha = page.samplesperpixel == colors + 1 and any(page.extrasamples)
-            if not is_plain or (page.dtype.char in "B?" and (page.samplesperpixel == colors or has_alpha)):
+            is_shallow = page.dtype.char in "B?"  # bytes or single bits
+            is_ordinary = is_shallow and (page.samplesperpixel == colors or has_alpha)
+            if is_ordinary or not is_gray_or_rgb:
                 return None
             orientation = int(page.tags.valueof("Orientation", 1))
             return Bands(page.imagelength, page.imagewidth, page.samplesperpixel, orientation)

@@ -14,7 +14,7 @@ _FAINT = 8  # gray levels, which an eye does not see
 
 
 def is_alpha(band: Pixels) -> bool:
-    """Transparency is mostly all or nothing. A measured band, such as infrared, is not."""
+    """Tell transparency, which is mostly all or nothing, from a measured band such as infrared."""
     return bool(np.mean((band == 0) | (band == 255)) > 0.5)
 
 
@@ -46,7 +46,7 @@ def choose_background(images: Iterable[Pixels]) -> int:
     for pixels in images:
         alpha = pixels[..., -1]
         is_drawn = alpha > alpha.max() // 2
-        if not 0 < is_drawn.mean() < 0.98:
+        if not 0 < is_drawn.mean() < 0.98:  # it is empty, or has no background to speak of
             continue
         colors = pixels[is_drawn][:, :-1].astype(np.int16)
         for background in BACKGROUNDS:

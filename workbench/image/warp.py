@@ -20,12 +20,12 @@ from workbench.image.pixels import Pixels, Shape, as_floats
 Matrix = tuple[float, ...]
 IDENTITY: Matrix = (1, 0, 0, 0, 1, 0)
 
-# Given n, it returns an image reduced n times. Asking for no more pixels than are needed is both the
-# antialiasing and what lets large photos decode and cache small.
+# A function that returns an image reduced n times. Reducing is the antialiasing, and it also lets a large photo be
+# decoded and cached at a small size.
 Reducer = Callable[[int], NDArray]
 
-# One axis is halved by itself only this much past the point at which both would be. So the slight
-# stretch of a random crop does not cost a second pass over the image.
+# One axis may shrink this many times more than usual before it is halved without the other. So the slight stretch of
+# a random crop does not cost a second pass over the image.
 SLACK = 1.25
 _UNREDUCED = 0.6  # the scale above which bilinear sampling is smooth enough
 UNLABELLED = 255  # in a mask, where no class is known. Segmentation trainers leave it out of the loss
@@ -67,7 +67,7 @@ def about_center(a: float, b: float, d: float, e: float, shape: Shape, size: Seq
 def combined(placements: Sequence[Placement]) -> Matrix:
     """Return the one matrix that does what these placements do in turn. With a perspective, it fits the middle only."""
     matrix = _affine(placements[0]) if placements else IDENTITY
-    for placement in placements[1:]:
+    for placement in placements[1:]:  # the product of the two matrices, written out
         a, b, c, d, e, f = _affine(placement)
         g, h, i, j, k, m = matrix
         matrix = a * g + b * j, a * h + b * k, a * i + b * m + c, d * g + e * j, d * h + e * k, d * i + e * m + f
@@ -111,7 +111,8 @@ def resize(pixels: Pixels, size: tuple[int, int]) -> Pixels:
 
 def nearest(values: NDArray, size: tuple[int, int]) -> NDArray:
     """Resize without mixing values, as a mask needs."""
-    rows, columns = ((2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(values.shape, size, strict=False))
+    rows = (2 * np.arange(size[0]) + 1) * values.shape[0] // (2 * size[0])  # the one under each new row's center
+    columns = (2 * np.arange(size[1]) + 1) * values.shape[1] // (2 * size[1])
     return values[rows][:, columns]
 
 
@@ -127,7 +128,7 @@ def placed(reduced: Reducer, shape: Shape, placements: Sequence[Placement], *, a
     """Resample as `warp` does, but leave bytes as they are if they are only cropped and flipped. It may be a view."""
     size = placements[-1].size if placements else shape[:2]
     a, b, c, d, e, f = combined(placements)
-    down = across = 1
+    down = across = 1  # how many times the image is reduced before it is sampled
     scale_across = math.hypot(a, d)
     scale_down = math.hypot(b, e)
     if min(scale_across, scale_down) <= _UNREDUCED and all(placement.antialias for placement in placements):
@@ -137,10 +138,10 @@ def placed(reduced: Reducer, shape: Shape, placements: Sequence[Placement], *, a
         image = reduce(reduced(shrink), down // shrink, across // shrink)
     else:
         image = reduced(1)
-    if any(placement.fill or len(placement.matrix) > 6 for placement in placements):
+    if any(placement.fill or len(placement.matrix) > 6 for placement in placements):  # a fill or a perspective
         return _remapped(as_floats(image), shape, placements, down, across)
 
-    matrix = (a * across, b * down, c, d * across, e * down, f)
+    matrix = (a * across, b * down, c, d * across, e * down, f)  # from the reduced image
     window = _sliced(image, matrix, size)
     if window is not None:
         result = window if window.dtype == np.uint8 else as_floats(window)
@@ -169,18 +170,18 @@ def moved_points(points: NDArray, shape: Shape, placement: Placement) -> NDArray
 
 def moved_mask(mask: NDArray, shape: Shape, placements: Sequence[Placement]) -> NDArray:
     """Move a mask by nearest neighbor, and mark new area as unlabelled. `shape` is that of its image."""
-    xs, ys = _pixel_centers(placements[-1].size, float)
-    is_new = np.zeros(placements[-1].size, bool)
-    for placement, frame in _from_last_to_first(shape, placements):
-        xs, ys = _projected(np.linalg.inv(as_square(placement.matrix)), xs, ys)
-        is_new |= placement.uncovers and _is_outside(xs, ys, frame)
+    xs, ys, new_areas = _traced_back(shape, [placement._replace(fill=0) for placement in placements], float)
     rows = (ys * (mask.shape[0] / shape[0])).clip(0, mask.shape[0] - 1).astype(int)
     columns = (xs * (mask.shape[1] / shape[1])).clip(0, mask.shape[1] - 1).astype(int)
-    return np.where(is_new, np.uint8(UNLABELLED), mask[rows, columns]) if is_new.any() else mask[rows, columns]
+    moved = mask[rows, columns]
+    for is_new, _ in new_areas:
+        moved = np.where(is_new, np.uint8(UNLABELLED), moved)
+    return moved
 
 
 def as_square(matrix: Matrix) -> NDArray[np.float64]:
-    return np.reshape((*matrix, 0.0, 0.0, 1.0)[:9], (3, 3))
+    """Return a matrix as 3 × 3. An affine one gets the last row that it leaves out."""
+    return np.reshape((*matrix, 0.0, 0.0, 1.0) if len(matrix) == 6 else matrix, (3, 3))
 
 
 def _remapped(image: NDArray, shape: Shape, placements: Sequence[Placement], down: int, across: int) -> NDArray:
@@ -188,31 +189,32 @@ def _remapped(image: NDArray, shape: Shape, placements: Sequence[Placement], dow
 
     The image has been reduced from `shape` by `down` and `across`.
     """
-    xs, ys = _pixel_centers(placements[-1].size, np.float32)
-    grays = []
-    for placement, frame in _from_last_to_first(shape, placements):
-        xs, ys = _projected(np.linalg.inv(as_square(placement.matrix)), xs, ys)
-        if placement.fill == "reflect":
-            xs = _mirrored(xs, frame[1])
-            ys = _mirrored(ys, frame[0])
-        elif placement.fill == "edge":
-            xs = xs.clip(0.5, frame[1] - 0.5)
-            ys = ys.clip(0.5, frame[0] - 0.5)
-        elif placement.uncovers:
-            grays.append((_is_outside(xs, ys, frame), placement.fill))
+    xs, ys, new_areas = _traced_back(shape, placements, np.float32)
     result = cv2.remap(image, xs / across - 0.5, ys / down - 0.5, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-    for is_outside, gray in reversed(grays):
-        result[is_outside] = gray
+    for is_new, gray in new_areas:
+        result[is_new] = gray
     return np.atleast_3d(result)
 
 
-def _from_last_to_first(shape: Shape, placements: Sequence[Placement]) -> list[tuple[Placement, Shape]]:
-    """Pair each placement with the size of its input."""
-    return list(zip(placements, [shape, *(placement.size for placement in placements)], strict=False))[::-1]
-
-
-def _pixel_centers(size: Sequence[int], dtype: Any) -> tuple[NDArray, NDArray]:
-    return np.arange(0.5, size[1], dtype=dtype), np.arange(0.5, size[0], dtype=dtype)[:, None]
+def _traced_back(shape: Shape, placements: Sequence[Placement], dtype: Any) -> tuple[NDArray, NDArray, list[Any]]:
+    """Return the x and the y that each pixel of the output comes from, and each step's new area with its gray."""
+    height, width = placements[-1].size
+    xs = np.arange(0.5, width, dtype=dtype)
+    ys = np.arange(0.5, height, dtype=dtype)[:, None]
+    new_areas: list[Any] = []
+    for number, placement in reversed(list(enumerate(placements))):
+        height, width = placements[number - 1].size if number else shape[:2]  # of this step's input
+        xs, ys = _projected(np.linalg.inv(as_square(placement.matrix)), xs, ys)
+        if placement.fill == "reflect":
+            xs = _mirrored(xs, width)
+            ys = _mirrored(ys, height)
+        elif placement.fill == "edge":
+            xs = xs.clip(0.5, width - 0.5)
+            ys = ys.clip(0.5, height - 0.5)
+        elif placement.uncovers:
+            is_new = (xs < -EDGE) | (xs >= width - EDGE) | (ys < -EDGE) | (ys >= height - EDGE)
+            new_areas.insert(0, (is_new, placement.fill))
+    return xs, ys, new_areas
 
 
 def _projected(matrix: NDArray, xs: NDArray, ys: NDArray) -> tuple[NDArray, NDArray]:
@@ -221,16 +223,12 @@ def _projected(matrix: NDArray, xs: NDArray, ys: NDArray) -> tuple[NDArray, NDAr
     return (a * xs + (b * ys + c)) / depths, (d * xs + (e * ys + f)) / depths
 
 
-def _is_outside(xs: NDArray, ys: NDArray, frame: Shape) -> NDArray[np.bool_]:
-    return (xs < -EDGE) | (xs >= frame[1] - EDGE) | (ys < -EDGE) | (ys >= frame[0] - EDGE)
-
-
 def _mirrored(coordinates: NDArray, side: int) -> NDArray:
     return np.abs(coordinates - 2 * side * np.rint(coordinates / (2 * side)))
 
 
 def _affine(placement: Placement) -> Matrix:
-    """Return its matrix, or for a perspective the affine one that does the same in the output's middle."""
+    """Return a placement's matrix, or for a perspective the affine one that does the same in the output's middle."""
     if len(placement.matrix) == 6:
         return placement.matrix
     after = np.array([[0, 0], [1, 0], [0, 1]]) + np.divide(placement.size[::-1], 2)
@@ -256,7 +254,7 @@ def _covered(shape: Shape, placements: Sequence[Placement]) -> NDArray[np.uint8]
 def _sliced(image: NDArray, matrix: Matrix, size: Sequence[int]) -> NDArray | None:
     """Crop and flip with no resampling, or return None if the matrix does more than that."""
     a, b, c, d, e, f = matrix
-    if b or d or abs(a) != 1 or abs(e) != 1 or c % 1 or f % 1:
+    if b or d or abs(a) != 1 or abs(e) != 1 or c % 1 or f % 1:  # it rotates, scales, or moves by part of a pixel
         return None
     height, width = size
     left = int(-c if a > 0 else c - width)
@@ -299,7 +297,8 @@ def _inside(frame: Sequence[int], matrix: Matrix, size: Sequence[int]) -> NDArra
     if all(-1e-6 <= x <= frame[1] + 1e-6 and -1e-6 <= y <= frame[0] + 1e-6 for x, y in _corners(back, size)):
         return None
     a, b, c, d, e, f = matrix
-    if not (b or d) and a > 0 and e > 0:  # padding often puts an edge right on a row of centers
+    is_upright = b == 0 and d == 0 and a > 0 and e > 0
+    if is_upright:  # padding often puts an edge right on a row of centers, where OpenCV's rounding would decide
         rows = np.arange(size[0]) + 0.5 - f + EDGE
         columns = np.arange(size[1]) + 0.5 - c + EDGE
         return np.outer((rows >= 0) & (rows < e * frame[0]), (columns >= 0) & (columns < a * frame[1])).view(np.uint8)

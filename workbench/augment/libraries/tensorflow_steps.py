@@ -26,7 +26,7 @@ def shape_of(image):
 
 
 def as_floats(image):
-    """Scale bytes to 0 to 1. This takes one pass, where a cast and a division take two."""
+    """Scale bytes to 0 to 1. Dequantizing takes one pass, where a cast and a division take two."""
     return image if image.dtype == tf.float32 else tf.quantization.dequantize(tf.bitcast(image, tf.quint8), 0, 1)
 
 
@@ -76,17 +76,21 @@ def linear(moves, a, b, c, d, fill):
 
 
 def only_if(condition, moves):
-    """Undo the last move unless the condition holds."""
-    *earlier, (*parts, fill) = moves
-    undone = tf.eye(3), 1.0, 0.0, earlier[-1].shape
-    return [*earlier, Move(*map(functools.partial(tf.where, condition), parts, undone), fill)]
+    """Unless the condition holds, replace the last move's four tensors by those of a move that changes nothing."""
+    *earlier, move = moves
+    unmoved = tf.eye(3), 1.0, 0.0, earlier[-1].shape
+    tensors = map(functools.partial(tf.where, condition), move, unmoved)
+    return [*earlier, Move(*tensors, move.fill)]
 
 
 def resize(moves, size, fit, fill):
     """Scale the whole image. `step` is how many of its pixels go to one of the output, down and across."""
-    step = {"crop": tf.reduce_min, "pad": tf.reduce_max}.get(fit, tf.identity)(moves[-1].shape / size)
-    offset = (1 - step) / 2 if fit == "tf1" else 0  # TensorFlow 1 has no half-pixel centers
-    return window(moves, size, step, offset, fill if fit == "pad" else None)
+    step = moves[-1].shape / size
+    if fit == "crop":
+        return window(moves, size, tf.reduce_min(step))
+    if fit == "pad":
+        return window(moves, size, tf.reduce_max(step), fill=fill)
+    return window(moves, size, step, (1 - step) / 2 if fit == "tf1" else 0)  # TensorFlow 1 has no half-pixel centers
 
 
 def crop(moves, size, pick_corner):
@@ -94,7 +98,8 @@ def crop(moves, size, pick_corner):
     shape = moves[-1].shape
     step = tf.minimum(1.0, tf.reduce_min(shape / size))  # an image that is too small is enlarged
     room = shape - step * size
-    return window(moves, size, step, pick_corner((room + 1e-3) // 1) - room / 2)
+    corner = pick_corner((room + 1e-3) // 1)  # the small term keeps rounding from costing a pixel
+    return window(moves, size, step, corner - room / 2)
 
 
 def center_crop(moves, size):
@@ -107,9 +112,10 @@ def random_crop(moves, seed, size):
 
 def random_resized_crop(moves, seed, size, low, high, stretch):
     shape = moves[-1].shape
-    numbers = uniform(seed, [low, -0.5, -0.5, -0.5], [high, 0.5, 0.5, 0.5], [4])  # area, stretch, down and across
-    step = tf.minimum(shape / size, tf.reduce_min(shape / size) * numbers[0] ** 0.5 * stretch ** (numbers[1] * [-1, 1]))
-    return window(moves, size, step, numbers[2:] * (shape - step * size))
+    area, power, position = tf.split(uniform(seed, [low, -0.5, -0.5, -0.5], [high, 0.5, 0.5, 0.5], [4]), [1, 1, 2])
+    step = tf.reduce_min(shape / size) * area**0.5 * stretch ** (power * [-1, 1])
+    step = tf.minimum(step, shape / size)  # the crop stays within the image
+    return window(moves, size, step, position * (shape - step * size))
 
 
 def pad(moves, pixels, fill):
@@ -128,7 +134,7 @@ def rotated(moves, degrees, fill):
 def quarter_turns(moves, seed):
     turns = uniform(seed, 0, 4) // 1
     move = rotated(moves, 90 * turns, None)[-1]
-    return [*moves, move._replace(shape=tf.roll(move.shape, as_ints(turns), 0))]
+    return [*moves, move._replace(shape=tf.roll(move.shape, as_ints(turns), 0))]  # each turn swaps height and width
 
 
 def rotate(moves, seed, degrees, fill):
@@ -176,7 +182,7 @@ def antialiased(image, moves):
     first, *later = moves
     scales = tf.norm(tf.linalg.inv(functools.reduce(tf.matmul, map(matrix_of, later))[:2, :2]), axis=0)
     scales = tf.minimum(1.25 * scales, tf.reduce_max(scales))  # a slight stretch halves no axis by itself
-    times = tf.nn.relu((1e-5 - tf.math.log(scales)) // math.log(2))
+    times = tf.nn.relu((1e-5 - tf.math.log(scales)) // math.log(2))  # that the height and the width are halved
     image = halved(halved(image[None], times[0], (2, 1)), times[1], (1, 2))[0]
     return image, [first._replace(step=0.5**times, offset=first.offset / 2**times), *later]
 
@@ -217,10 +223,14 @@ def bilinear(look_up, points, shape):
     y, x = tf.unstack(tf.clip_by_value(points - 0.5, 0, shape[:, None] - 1))
 
     def along(value_at, positions):
+        """Blend the values at the whole numbers below and above each position."""
         share = positions - tf.floor(positions)
         return blend(value_at(as_ints(positions)), value_at(as_ints(tf.math.ceil(positions))), share[:, None])
 
-    return along(lambda row: along(lambda column: look_up(row * as_ints(shape[1]) + column), x), y)
+    def in_row(row):
+        return along(lambda column: look_up(row * as_ints(shape[1]) + column), x)
+
+    return along(in_row, y)
 
 
 def resample(image, moves):
@@ -259,7 +269,7 @@ def checked_channels(image):
     """Count the channels, for a step that works on colors."""
     channels = image.shape[-1] or tf.shape(image)[-1]
     message = "A step that works on colors takes 1 or 3 channels. Decode with channels=3, or pick some"
-    with tf.control_dependencies([tf.debugging.assert_equal(abs(channels - 2), 1, message)]):
+    with tf.control_dependencies([tf.debugging.assert_equal((channels == 1) | (channels == 3), True, message)]):
         return tf.identity(channels)
 
 
@@ -273,6 +283,7 @@ def gray(image):
 
 
 def levels(image):
+    """Round to whole numbers from 0 to 255."""
     return as_ints(tf.round(255 * clip(image)))
 
 
@@ -404,6 +415,7 @@ def equalize(image):
 def clahe(image, limit, tiles):
     """Equalize each tile's gray as OpenCV does, and blend between neighboring tiles."""
     grays = gray(image)
+    # Unless both sides divide into the tiles, OpenCV pads both.
     rest = tf.shape(image)[:2] % tiles
     padded = mirrored(grays, (0, 0), (tiles - rest) * tf.sign(tf.reduce_max(rest)))
     tile = shape_of(padded)[:, None] / tiles
@@ -416,9 +428,9 @@ def clahe(image, limit, tiles):
     remainder = excess % 256
     dealt = tf.minimum(tf.range(256.0) // (256 // tf.maximum(remainder, 1)) + 1, remainder)
     tables = tf.reshape(tf.cumsum(counts + excess // 256, 1) + dealt, [-1, 1]) / area
-    own_levels = levels(tf.reshape(grays, [-1]))
+    gray_levels = levels(tf.reshape(grays, [-1]))
     points = (pixel_centers(shape_of(image)) - 0.5) / tile
-    equalized = bilinear(lambda index: tf.gather(tables, 256 * index + own_levels), points, tiles * tf.ones(2))
+    equalized = bilinear(lambda index: tf.gather(tables, 256 * index + gray_levels), points, tiles * tf.ones(2))
     return clip(image - grays + tf.reshape(equalized, tf.shape(grays)))
 
 
@@ -451,8 +463,8 @@ def random_operation(image, seed, level, slope, degrees, gain, bits):
 
 
 def rand_augment(image, seed, count, magnitude):
-    for own_seed in tf.unstack(tf.random.split(seed, count)):
-        image = random_operation(image, own_seed, magnitude / 30, slope=0.3, degrees=30, gain=0.9, bits=4)
+    for operation_seed in tf.unstack(tf.random.split(seed, count)):
+        image = random_operation(image, operation_seed, magnitude / 30, slope=0.3, degrees=30, gain=0.9, bits=4)
     return image
 
 
@@ -462,7 +474,7 @@ def trivial_augment(image, seed):
 
 
 def beta(seed, alpha):
-    first, second = tf.unstack(tf.random.stateless_gamma([2], seed + 1, alpha, dtype=tf.float64))  # or they underflow
+    first, second = tf.unstack(tf.random.stateless_gamma([2], seed + 1, alpha, dtype=tf.float64))  # float32 underflows
     return tf.cast(first / (first + second), tf.float32)
 
 
