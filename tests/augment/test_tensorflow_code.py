@@ -202,20 +202,19 @@ def test_four_channels_are_kept_or_clearly_refused(kind):
     recipe = wb.Recipe([kind(p=1)])
     augment = functions_of(recipe)["augment"]
     rgba = np.dstack([IMAGES[0], IMAGES[0][..., 0]])
-    if kind in (aug.RandAugment, aug.TrivialAugment):  # in a graph, all their operations are traced
-        augment = tf.function(augment)
-    elif kind in COLOR_STEPS:
+    if kind in (*COLOR_STEPS, aug.RandAugment, aug.TrivialAugment):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="takes 1 or 3 channels"):
+            augment(tf.constant(rgba), (0, 0))
         with pytest.raises(wb.WorkbenchError, match="takes 1 or 3 channels"):
-            recipe(rgba)
+            [recipe(rgba, seed=seed) for seed in range(20)]  # only some of RandAugment's operations work on colors
     else:
         assert augment(tf.constant(rgba), (0, 0)).shape[2] == recipe(rgba).shape[2] == 4
-        return
-    with pytest.raises(tf.errors.InvalidArgumentError, match="takes 1 or 3 channels"):
-        augment(tf.constant(rgba), (0, 0))
 
 
-def test_four_channels_are_refused_where_only_decoding_shows_them():
+def test_four_channels_are_refused_in_a_map_whether_their_count_is_known_or_not():
     augment = functions_of(wb.Recipe.strong(8))["augment"]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="takes 1 or 3 channels"):
+        tf.data.Dataset.from_tensors(np.zeros((9, 9, 4), np.uint8)).map(lambda image: augment(image, (0, 0)))
     files = tf.data.Dataset.from_tensors(tf.io.encode_png(np.zeros((9, 9, 4), np.uint8)))
     with pytest.raises(tf.errors.InvalidArgumentError, match="takes 1 or 3 channels"):
         next(iter(files.map(lambda png: augment(tf.io.decode_png(png), (0, 0)))))

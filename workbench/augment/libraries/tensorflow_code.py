@@ -82,6 +82,8 @@ def _body(steps: Iterable[Step]) -> str:
     # A first run that only crops and flips is quicker on bytes, and converts them itself.
     if not re.match(r"(moves = .*\n)+image = resample_upright", body):
         body = f"image = as_floats(image)\n{body}"
+    if re.search(r"saturation|hue|greyscale|jpeg|normalize|clahe|_augment", body):
+        body = f"image = gray_or_rgb(image)\n{body}"
     seed_count = next(seeds)
     if seed_count:
         body = f"seeds = tf.unstack(tf.random.split(seed, {seed_count}))\n{body}"

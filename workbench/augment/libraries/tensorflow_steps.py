@@ -265,17 +265,17 @@ def clip(image):
     return tf.clip_by_value(image, 0, 1)
 
 
-def checked_channels(image):
-    """Count the channels, for a step that works on colors."""
+def gray_or_rgb(image):
+    """Refuse any other image, since a step of this recipe works on colors."""
     channels = image.shape[-1] or tf.shape(image)[-1]
-    message = "A step that works on colors takes 1 or 3 channels. Decode with channels=3, or pick some"
+    message = "This recipe takes 1 or 3 channels. Decode with channels=3, or pick some"
     with tf.control_dependencies([tf.debugging.assert_equal((channels == 1) | (channels == 3), True, message)]):
-        return tf.identity(channels)
+        return tf.identity(image)
 
 
 def by_channel(values, image, combine=tf.reduce_mean):
     """Return a value for each channel. A gray image gets the three combined."""
-    return combine(tf.reshape(values * tf.ones(3), [checked_channels(image), -1]), 1)
+    return combine(tf.reshape(values * tf.ones(3), [tf.shape(image)[-1], -1]), 1)
 
 
 def gray(image):
@@ -304,12 +304,12 @@ def contrast(image, seed, low, high):
 
 
 def saturation(image, seed, low, high):
-    identity = tf.eye(checked_channels(image))
+    identity = tf.eye(tf.shape(image)[2])
     return image @ blend(gray(identity), identity, uniform(seed, low, high))
 
 
 def hue(image, seed, degrees):
-    rgb = tf.tile(image, [1, 1, 3 // checked_channels(image)])
+    rgb = image * tf.ones(3)
     return tf.image.adjust_hue(rgb, uniform(seed, -degrees, degrees) / 360)[..., : tf.shape(image)[2]]
 
 
@@ -344,7 +344,7 @@ def noise(image, seed, sigma):
 
 
 def jpeg_quality(image, seed, low, high):
-    clipped = clip(image[..., : checked_channels(image)])
+    clipped = clip(image)
     saved = tf.image.adjust_jpeg_quality(clipped, as_ints(uniform(seed, low, high) + 0.5), "INTEGER_ACCURATE")
     return saved + image - clipped  # what lies outside 0 to 1 cannot be saved
 
