@@ -165,7 +165,7 @@ def speeds(work: Path, records: wb.Records, model: str, side: int, batch_size: i
     )
     with device.scope():
         network = architectures.build(model, batches.shape, len(records.class_names), steps=steps)
-        compile_model(network, 1e-3, 4 * steps, device.compiles, device.scales_loss)
+        compile_model(network, 1e-3, 4 * steps, device.compiles, device.mixed_precision)
         network.fit(
             (ready[step % 2] for step in range(4 * steps)),
             steps_per_epoch=4 * steps,

@@ -1,6 +1,8 @@
 import numpy as np
 
-from workbench.models.head import _in_turns, discriminant
+import workbench as wb
+from workbench.data.subsets import balanced_sample
+from workbench.models.head import discriminant
 
 
 def test_the_discriminant_looks_past_noise_that_the_features_share():
@@ -20,8 +22,7 @@ def test_the_discriminant_stays_finite_with_one_image_a_class_and_a_class_with_n
     assert np.isfinite(kernel).all() and np.isfinite(bias).all()
 
 
-def test_a_sample_for_the_last_layer_begins_with_the_rare_classes():
-    labels = np.int32([0] * 50 + [1] * 2 + [3])
-    order = _in_turns(labels, 0)
-    assert sorted(order) == list(range(53))
-    assert labels[order[:6]].tolist() == [0, 1, 3, 0, 1, 0]
+def test_a_sample_for_the_last_layer_has_all_of_the_rare_classes():
+    data = wb.Arrays(np.zeros((53, 4, 4, 3), np.uint8), [0] * 50 + [1] * 2 + [3])
+    assert balanced_sample(data, 6, seed=0).class_counts == {"0": 3, "1": 2, "3": 1}
+    assert balanced_sample(data, 99, seed=0).indices.tolist() == list(range(53))

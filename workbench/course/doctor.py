@@ -128,7 +128,7 @@ def _losses(device: "Device") -> list[float]:
     steps = 12
     images = (np.random.default_rng(0).random((8, 16, 16, 3)) + labels[:, None, None, None]).astype(np.float32) / 2
     model = build("small", images.shape[1:], 2, steps=1)
-    compile_model(model, 4e-3, steps, device.compiles, device.scales_loss)
+    compile_model(model, 4e-3, steps, device.compiles, device.mixed_precision)
     return list(model.fit(images, labels, epochs=steps, verbose=0).history["loss"])
 
 

@@ -66,13 +66,13 @@ class ClassMap:
 
     def indices_of(self, other: "ClassMap") -> NDArray[np.int32]:
         """Make a table from the other's class indices to these. Unknown classes, and NO_CLASS itself, give NO_CLASS."""
-        indices = (self._by_name.get(self.spelling_of(name), NO_CLASS) for name in other.names)
+        indices = (self.index_by_name.get(self.spelling_of(name), NO_CLASS) for name in other.names)
         return np.array([*indices, NO_CLASS], np.int32)
 
     def spelling_of(self, name: str) -> str:
         """Return the class name that is the same but for how its accents are encoded, or else the name itself."""
         # A dataset from an earlier release may have one name in two spellings, so an exact match comes first.
-        index = self._by_name.get(name, self._by_name.get(normalized(name)))
+        index = self.index_by_name.get(name, self.index_by_name.get(normalized(name)))
         return name if index is None else self.names[index]
 
     def including(self, name: str) -> "ClassMap":
@@ -90,7 +90,7 @@ class ClassMap:
         return ClassMap((*self.labels, label), (*self.names, name), self.has_names or name != str(label))
 
     @cached_property
-    def _by_name(self) -> dict[str, int]:
+    def index_by_name(self) -> dict[str, int]:
         exact = {name: index for index, name in enumerate(self.names)}
         return {normalized(name): index for name, index in exact.items()} | exact
 

@@ -17,6 +17,7 @@ from workbench.data.classes import ClassMap, normalized
 from workbench.data.dataset import Dataset
 from workbench.data.features import Features
 from workbench.data.groups import Groups, subject_names
+from workbench.data.model_input import in_words
 from workbench.data.origin import Call
 from workbench.data.schema import Schema
 from workbench.data.splits import UNSPLIT, split_names, split_number
@@ -25,7 +26,7 @@ from workbench.image import deep, transparency
 from workbench.image.preparation import background_in, range_in, reading_in, sizings, with_reading
 from workbench.image.stored import StoredImage
 
-_SCALES_APART = 100  # times. 12 bits beside 16 may be one scale, but not 0 to 1 beside 0 to 255
+_SCALES_APART = 100  # as a factor: 12 bits beside 16 may be one scale, but 0 to 1 beside 0 to 255 is not
 
 
 def merge(datasets: Sequence[Dataset]) -> Dataset:
@@ -41,8 +42,9 @@ class Combined(Catalog):
     """The examples of several datasets, one after another. The first dataset's classes keep their indices."""
 
     def __init__(self, datasets: Sequence[Dataset]) -> None:
+        parts = [data._catalog for data in datasets]
         self._datasets = datasets
-        self._parts = parts = [data._catalog for data in datasets]
+        self._parts = parts
         self.picks = [data.indices for data in datasets]  # the examples that are taken from each part
         self._starts = [0, *accumulate(map(len, datasets))]
         schema = replace(
@@ -54,10 +56,9 @@ class Combined(Catalog):
         names = dict.fromkeys(normalized(name) for part in parts for name in part.classes.names)
         call = Call("open_dataset", [data._origin for data in datasets], {})
         super().__init__(parts[0].path, call, schema, ClassMap.of(list(names)))
-        self.class_indices = np.concatenate(
-            [self.classes.indices_of(data._catalog.classes)[data._class_indices] for data in datasets]
-        )
-        self.splits = self._own_splits = np.concatenate([data._splits for data in datasets])
+        self.class_indices = np.concatenate([data._images().classes_among(self.classes) for data in datasets])
+        self.splits = np.concatenate([data._splits for data in datasets])
+        self._merged_splits = self.splits
         self.format = " and ".join(dict.fromkeys(part.format for part in parts))
         self.is_train_guessed = any(part.is_train_guessed for part in parts)
         self.group_choices = list(dict.fromkeys(choice for part in parts for choice in part.group_choices))
@@ -135,14 +136,14 @@ class Combined(Catalog):
         selections = []
         for data, start in zip(self._datasets, self._starts, strict=False):
             end = start + len(data)
-            if self.splits is not self._own_splits:  # as in a fold
+            if self.splits is not self._merged_splits:  # it has been split again since, as a fold is
                 data = data._resplit(self.splits[start:end])
             wanted = data.indices[indices[(start <= indices) & (indices < end)] - start]
             selections.append(data if np.array_equal(wanted, data.indices) else data.select(wanted))
         return selections
 
     def split_by_names(self) -> None:
-        """While merging, make splits of datasets that have none and are named like `d/train` and `d/test`."""
+        """Take the splits from the parts' names, such as `photos/train` and `photos/test`, if no part has any."""
         by_name = split_names(part.path.name for part in self._parts)
         splits = [split_number(by_name[part.path.name] or "train") for part in self._parts]
         if len(set(splits)) > 1 and (self.splits == UNSPLIT).all():
@@ -152,13 +153,13 @@ class Combined(Catalog):
 
     def check_sizes(self) -> None:
         """Refuse parts that were sized in different ways, since a new image could be prepared like only one of them."""
-        ways = [tuple(sizings(part.schema.history)) for part in self._parts]
-        if len(set(ways)) == 1:
+        ways = {tuple(sizings(part.schema.history)) for part in self._parts}
+        if len(ways) == 1:
             return
-        in_words = (", then ".join(map(str, part.schema.history)) or "at their own size" for part in self._parts)
+        described = listed(in_words(part.schema.history) for part in self._parts)
         (height, width), fit = min(way[-1] for way in ways if way)
         raise WorkbenchError(
-            f"The sources' images were resized in different ways ({listed(in_words)}), so there is no single way to "
+            f"The sources' images were resized in different ways ({described}), so there is no single way to "
             "prepare new images. Merge the original images instead.",
             advice=f"Or convert the list of sources with one size, such as {{size=({height}, {width})}} and "
             f'{{fit="{fit}"}}.',

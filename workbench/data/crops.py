@@ -19,7 +19,7 @@ from workbench.image.stored import StoredImage
 
 
 class CropCatalog(Catalog):
-    """The crops of one image are a group, unless that image is in a larger one."""
+    """An example for each box. The crops of an image share its group, or are a group of their own if it has none."""
 
     def __init__(self, source: Catalog, examples: Iterable[Example], margin: float, origin: Origin) -> None:
         self._source = source
@@ -31,12 +31,11 @@ class CropCatalog(Catalog):
         names = []
         for example in examples:
             image_name = source.name(example.index)
+            stem = image_name.removesuffix(PurePosixPath(example.filename or "").suffix)
             for number, box in enumerate(example.boxes):
                 self._boxes.append(box)
                 self._indices.append(example.index)
-                self.filenames.append(
-                    f"{image_name.removesuffix(PurePosixPath(example.filename or '').suffix)}_{number}.png"
-                )
+                self.filenames.append(f"{stem}_{number}.png")
                 self.groups.append(example.group or image_name)
                 names.append(box.name or example.class_name)
         if not names:
@@ -44,11 +43,11 @@ class CropCatalog(Catalog):
         # Where the boxes have the source's classes, all stay, so that the crops of any two splits have the same labels.
         known = source.classes.names if set(names) & set(source.classes.names) else []
         classes = ClassMap.of(list(dict.fromkeys([*known, *filter(None, names)])))
+        # As code, the source's own code stands where a function's name would, as in `open_dataset("coco").crops`.
         call = Call(f"{origin.absolute()!r}.crops".removeprefix("wb."), Variable(f"margin={margin!r}"), {})
         schema = replace(IMAGENET, carried=(), history=(reading_in(source.schema.history),))
         super().__init__(source.path, call, schema, classes)
-        index_of = {name: index for index, name in enumerate(classes.names)}
-        self.class_indices = np.array([index_of.get(name or "", NO_CLASS) for name in names], np.int32)
+        self.class_indices = np.array([classes.index_by_name.get(name or "", NO_CLASS) for name in names], np.int32)
         self.splits = source.splits[self._indices]
         self.format = f"the boxes of {source.format}"
         self.is_train_guessed = source.is_train_guessed
@@ -78,6 +77,6 @@ class CropCatalog(Catalog):
 
     def _span(self, low: float, high: float, length: int) -> slice:
         """Return a box's pixels along one side, with the margin, inside the image. There is at least one."""
-        room = self._margin * (high - low)
-        start = min(max(0, round((low - room) * length)), length - 1)
-        return slice(start, max(start + 1, round((high + room) * length)))
+        margin = self._margin * (high - low)
+        start = np.clip(round((low - margin) * length), 0, length - 1)
+        return slice(start, max(start + 1, round((high + margin) * length)))

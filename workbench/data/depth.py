@@ -17,19 +17,19 @@ from workbench.image.stored import StoredImage
 SAMPLES = 200  # images that tell whether a dataset has deep or transparent ones
 _MOST_PIXELS = 4_000_000  # that are decoded to choose a background
 _LEAST_DECODED = 4  # images, however large they are
-_SCALES_APART = 16  # times
-_SMALL = 1 << 16  # values. With fewer, an array is measured faster without threads
+_SCALES_APART = 16  # as a factor
+_SMALL = 1 << 16  # an array with fewer values is measured faster without threads
 
 
 def settle(catalog: Catalog, candidates: Sequence[int]) -> None:
-    """Put the range and the background into the schema, for a reader. Only `candidates` may be deep or transparent."""
+    """Put the range and the background into a new catalog's schema. Only `candidates` may be deep or transparent."""
     if has_deep_images(catalog, candidates):
         set_range(catalog, extents(catalog, candidates))
     set_background(catalog, candidates)
 
 
 def has_deep_images(catalog: Catalog, candidates: Sequence[int]) -> bool:
-    """Look at a sample, and note any bands that are left out."""
+    """Tell from a sample whether any image has more than 8 bits, and note any bands that are left out."""
     bands = 0
     is_deep = False
     for image in _sample(catalog, candidates):
@@ -96,6 +96,7 @@ def _sample(catalog: Catalog, candidates: Sequence[int]) -> Iterator[StoredImage
 
 
 def _transparent(catalog: Catalog, candidates: Sequence[int]) -> Iterator[Pixels]:
+    """Yield small versions of a sample's transparent images, until enough pixels have been decoded."""
     pixel_count = 0
     image_count = 0
     for image in _sample(catalog, candidates):

@@ -1,6 +1,7 @@
 """An example's features, in the form that `tf.train.Example` gives them, and the tensors that they may hold."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def as_text(value: object) -> str | None:
         text = value.decode()
     except UnicodeDecodeError:
         return None
-    return text if min(text, default=" ") >= "\t" else None
+    return None if re.search("[\x00-\x08]", text) else text  # binary data has such control characters
 
 
 def describe(values: list[Any], most: int = 6) -> str:
@@ -64,7 +65,8 @@ def _describe_value(value: Any) -> str:
 
 def parse_tensor(data: object) -> NDArray | None:
     """Read the bytes of `tf.io.serialize_tensor`, or return None for anything else. Strings come as bytes objects."""
-    if not isinstance(data, bytes) or data[:3:2] != b"\x08\x12":  # the tags of the type and the shape
+    # The first byte is the tag of the type, and the third is that of the shape.
+    if not isinstance(data, bytes) or data[0:1] != b"\x08" or data[2:3] != b"\x12":
         return None
     try:
         tensor = _Tensor.FromString(data)

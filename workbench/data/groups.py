@@ -46,6 +46,7 @@ _POSSIBLE_COLUMN = re.compile(
     rf"|({_PEOPLE}|video) (?!({_ATTRIBUTE}|{_NO_SUBJECT.pattern})$)\w+"
 )
 _MISSING = {"", "-", "-1", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown"}
+_LIKE_AN_ID = re.compile(r"(?!-?\d*\.\d*$).*\d.*")  # it has a digit, and is not a decimal such as 0.5
 
 # People come first, so that the patient is found in `study_1/patient_001` too. Each pattern has the number of folders
 # that must match it: `s1` and `s2` alone may be anything.
@@ -61,11 +62,14 @@ _ROBOFLOW = re.compile(r"(?:.*/)??(?:([^/]+)/)?([^/]+)\.rf\.[0-9A-Za-z]{16,}\.\w
 
 def group_of_file(filename: str | None) -> str | None:
     """Find the photo in Roboflow's name for an altered copy, `PHOTO.rf.HASH.jpg`. Two classes may share a PHOTO."""
-    match = filename and ".rf." in filename and _ROBOFLOW.fullmatch(filename)
+    if not filename or ".rf." not in filename:
+        return None
+    match = _ROBOFLOW.fullmatch(filename)
     if not match:
         return None
     folder, photo = match.groups()
-    return photo if folder in (None, "images") or split_names([folder])[folder] else f"{folder}/{photo}"
+    is_class_folder = folder not in (None, "images") and not split_names([folder])[folder]
+    return f"{folder}/{photo}" if is_class_folder else photo
 
 
 def in_several_splits(groups: Sequence[str | None], splits: NDArray[np.int8]) -> dict[str, list[int]]:
@@ -108,18 +112,18 @@ def evidence(title: str, groups: Groups, classes: Sequence[object]) -> Evidence:
     1.png,benign,P07
     2.png,benign,P07
     """
-    pairs = [(group, class_) for group, class_ in zip(groups, classes, strict=True) if group is not None]
+    pairs = [(group, label) for group, label in zip(groups, classes, strict=True) if group is not None]
     values = {group for group, _ in pairs}
     words = _spaced(title)
     if len(values) < 2:
         return Evidence.NONE
     is_from_paths = title in (FOLDER, FILE_NAME)
-    follows_from_class = len(set(pairs)) == len({class_ for _, class_ in pairs})
+    follows_from_class = len(set(pairs)) == len({label for _, label in pairs})  # each class has just one value
     if follows_from_class and not is_from_paths and "patient" not in words:
         return Evidence.NONE
     if is_from_paths or _SUBJECT_COLUMN.fullmatch(words):
         return Evidence.SUBJECT
-    are_numbered = len(values) > 2 and all(re.fullmatch(r"(?!-?\d*\.\d*$).*\d.*", value) for value in values)
+    are_numbered = len(values) > 2 and all(map(_LIKE_AN_ID.fullmatch, values))
     if _POSSIBLE_COLUMN.fullmatch(words) and are_numbered:
         return Evidence.SUBJECT
     if _is_other_id(words) and len(values) < len(pairs):
@@ -133,7 +137,7 @@ def best_columns(columns: Mapping[str, Groups], classes: Sequence[object]) -> li
     best_score = max([Evidence.SOME_ID, *scores.values()])
     likely = [title for title, score in scores.items() if score == best_score]
     for title in likely:
-        if all(_keeps_whole(columns[title], columns[other]) for other in likely if other != title):
+        if all(_contains(columns[title], columns[other]) for other in likely if other != title):
             return [title]
     return likely
 
@@ -151,7 +155,7 @@ def subject_names(folders: Iterable[str]) -> set[str]:
 
 
 def folder_groups(filenames: Sequence[str | None], class_names: Iterable[str], *, any_name: bool = False) -> Groups:
-    """Return each file's folder that is named like a subject. With `any_name`, other folders do if none is."""
+    """Return each file's folder that is named like a subject. If none is, `any_name` takes the one inside its class."""
     folders = [(filename or "").rpartition("/")[0] for filename in filenames]
     parts = {folder: folder.split("/") for folder in set(folders) if folder}
     classes = set(class_names)
@@ -183,8 +187,10 @@ def filename_groups(filenames: Sequence[str | None], class_names: Iterable[str])
     benign/patient_3_13.png
     """
     class_words = {word.removesuffix("s") for name in class_names for word in _spaced(name).split()}
-    matches = (_SUBJECT_FILE.match((filename or "").rpartition("/")[2]) for filename in filenames)
-    groups = [match[0] if match and match["word"].lower() not in class_words else None for match in matches]
+    groups: Groups = []
+    for filename in filenames:
+        match = _SUBJECT_FILE.match((filename or "").rpartition("/")[2])
+        groups.append(match[0] if match and match["word"].lower() not in class_words else None)
     subjects = list(filter(None, groups))
     return groups if len(set(subjects)) < len(subjects) else [None] * len(groups)
 
@@ -193,11 +199,12 @@ def _inside_class(names: list[str], classes: set[str]) -> str | None:
     """Return the first folder inside the class folder, or the whole path if the class has no folder."""
     for depth, name in enumerate(names):
         if name in classes:
-            return next(iter(names[depth + 1 :]), None)
+            return names[depth + 1] if depth + 1 < len(names) else None
     return "/".join(names)
 
 
-def _keeps_whole(outer: Groups, inner: Groups) -> bool:
+def _contains(outer: Groups, inner: Groups) -> bool:
+    """Tell whether each inner group of several examples lies inside one outer group, as a study does in a patient."""
     outer_groups = defaultdict(list)
     for outer_group, inner_group in zip(outer, inner, strict=True):
         if inner_group is not None:

@@ -23,12 +23,12 @@ from workbench.image.fingerprint import WIDE_FINGERPRINT, directions
 _SHARES = (0.8, 0.2, 0)  # of train, validation and test, where a dataset has no splits
 # The file format of Seen. Groups are hashed, and 0 stands for none.
 _ROW = np.dtype([("index", "<u4"), ("role", "u1"), ("family", "<u4"), ("group", "<u8"), *WIDE_FINGERPRINT.descr])
-# With no pixels for a closer look, a copy must be this similar, and three times closer than any other family is.
-_SAME = 0.95
-_CLOSER = 3**2  # in 1 - cosine, which goes by the square of the distance
-_ROUNDING = 1e-4  # what rounding the terms does to a cosine
-_MOST_COSINES = 1 << 24  # at a time
-_NO_INDEX = 2**32 - 1  # of an image that only an earlier run had
+# A run keeps no pixels for a closer look. So a copy must be this similar, and three times closer than any other family.
+_LEAST_COSINE = 0.95
+_CLOSER = 3**2  # squared, because 1 - cosine grows with the square of the distance
+_ROUNDING = 1e-4  # the error in a cosine that comes from storing fingerprints as bytes
+_MOST_COSINES = 1 << 24  # that are in memory at a time
+_NO_INDEX = 2**32 - 1  # for an image that only an earlier run had
 
 
 class Role(IntEnum):
@@ -38,6 +38,9 @@ class Role(IntEnum):
     FIRST_HALF = 1  # of the validation images
     SECOND_HALF = 2
     UNSEEN = 3
+
+
+VALIDATING = (Role.FIRST_HALF, Role.SECOND_HALF)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,60 +59,56 @@ class Seen:
         return cls(rows)
 
     def save(self, path: Path) -> None:
-        content = io.BytesIO()
-        np.save(content, self.rows)
-        files.write_bytes(path, content.getvalue(), durable=True)
+        with files.replacing(path, durable=True) as draft, files.explained(f"write {path}"):
+            np.save(draft, self.rows)
 
-    def indices(self, *roles: Role) -> NDArray[np.int64]:
-        return self.rows["index"][np.isin(self.rows["role"], roles)].astype(np.int64)
+    def rows_of(self, *roles: Role) -> NDArray[np.void]:
+        return self.rows[np.isin(self.rows["role"], roles)]
 
     @property
     def halves(self) -> NDArray[np.uint8]:
         """0 or 1 for each validation image, in the order in which the run validates."""
-        roles = self.rows["role"]
-        return roles[np.isin(roles, (Role.FIRST_HALF, Role.SECOND_HALF))] - np.uint8(Role.FIRST_HALF)
+        return self.rows_of(*VALIDATING)["role"] - np.uint8(Role.FIRST_HALF)
 
-    def roles_of(self, prints: NDArray[np.void], groups: Sequence[str | None]) -> NDArray[np.uint8]:
-        """Return the role of each image, or else that of a look-alike or of a member of its group."""
+    def roles_of(self, prints: NDArray[np.void], groups: Sequence[str | None] = ()) -> NDArray[np.uint8]:
+        """Return the role of each image, or else the lowest role of its look-alikes and of its group's members."""
         roles = self._roles_by("digest", prints["digest"])
         unknown = np.flatnonzero(~np.isin(prints["digest"], self.rows["digest"]))
-        by_kinship = [
-            self._roles_by_look("terms", prints["terms"][unknown]),
-            self._roles_by_look("center", prints["center"][unknown]),
-            self._roles_by("group", _hashes(groups)[unknown]),
-        ]
-        roles[unknown] = np.min(by_kinship, axis=0)
+        relatives_roles = [self._roles_by_look(column, prints[column][unknown]) for column in ("terms", "center")]
+        if groups:
+            relatives_roles.append(self._roles_by("group", _hashes(groups)[unknown]))
+        roles[unknown] = np.min(relatives_roles, axis=0)
         return roles
 
     def validates_like(self, other: "Seen") -> bool:
         """Tell whether two runs validated on the same images, even if those were stored at other sizes."""
-        halves = (Role.FIRST_HALF, Role.SECOND_HALF)
-        mine, theirs = (seen.rows[np.isin(seen.rows["role"], halves)] for seen in (self, other))
-        return len(mine) == len(theirs) and bool(
-            np.isin(Seen(mine).roles_of(theirs, [None] * len(theirs)), halves).all()
-        )
+        mine = self.rows_of(*VALIDATING)
+        theirs = other.rows_of(*VALIDATING)
+        return len(mine) == len(theirs) and Role.UNSEEN not in Seen(mine).roles_of(theirs)
 
     def after(self, earlier: "Seen") -> "Seen":
         """Add the images that the first weights had trained on, so that they never count as new."""
-        trained = earlier.rows[earlier.rows["role"] == Role.TRAINED]
-        inherited = trained[self.roles_of(trained, [None] * len(trained)) != Role.TRAINED]
+        trained = earlier.rows_of(Role.TRAINED)
+        inherited = trained[self.roles_of(trained) != Role.TRAINED]
         inherited["index"] = _NO_INDEX
         inherited["family"] += self.rows["family"].max() + 1
         return Seen(np.concatenate([self.rows, inherited]))
 
     def _roles_by(self, column: str, keys: NDArray[np.uint64]) -> NDArray[np.uint8]:
+        """Return for each key the lowest role of the rows that have it in this column. The key 0 matches nothing."""
         roles = np.full(len(keys), Role.UNSEEN, np.uint8)
         for role in (Role.SECOND_HALF, Role.FIRST_HALF, Role.TRAINED):
-            roles[np.isin(keys, self.rows[column][self.rows["role"] == role]) & (keys != 0)] = role
+            roles[np.isin(keys, self.rows_of(role)[column]) & (keys != 0)] = role
         return roles
 
     def _roles_by_look(self, column: str, terms: NDArray[np.int8]) -> NDArray[np.uint8]:
+        """Return for each fingerprint the role of the row that it clearly matches in this column, if there is one."""
         roles = np.full(len(terms), Role.UNSEEN, np.uint8)
         known = directions(self.rows[column])
         families = self.rows["family"]
         for block in chunks(len(terms), max(1, _MOST_COSINES // len(known))):
             cosines = directions(terms[block]) @ known.T
-            for row in np.flatnonzero(cosines.max(axis=1) > _SAME):
+            for row in np.flatnonzero(cosines.max(axis=1) > _LEAST_COSINE):
                 nearest = cosines[row].argmax()
                 runner_up = cosines[row][families != families[nearest]].max(initial=0)
                 if _CLOSER * (1 - cosines[row, nearest] + _ROUNDING) < 1 - runner_up:
@@ -133,14 +132,17 @@ class Pool:
     ) -> None:
         self._path = candidates.catalog.path
         self._count = len(candidates.indices)
-        self._validation_count = 0 if validation is None else len(validation.indices)
-        used = [candidates, *filter(None, [validation])]
-        self._parts = [*used, *held_out_beside(used)]
-        self._families, self._prints = find_families(self._parts, progress)
-        self.is_unrelated = ~self._families.related_to(np.arange(self._count, len(self._prints)))[: self._count]
-        self._related_count = int((~self.is_unrelated).sum())
+        # Its own arrays have the candidates first, then the validation images, and then any other held-out images.
+        used = [candidates] if validation is None else [candidates, validation]
+        parts = [*used, *held_out_beside(used)]
+        self._indices = np.concatenate([part.indices for part in parts])
+        self._validation_positions = np.arange(self._count, sum(len(part.indices) for part in used))
+        self._families, self._prints = find_families(parts, progress)
+        is_related = self._families.related_to(np.arange(self._count, len(self._indices)))[: self._count]
+        self.is_unrelated = ~is_related
+        self._related_count = int(is_related.sum())
         self._earlier = earlier
-        self._earlier_splits = np.full(len(self._prints), UNSPLIT, np.int8)
+        self._earlier_splits = np.full(len(self._indices), UNSPLIT, np.int8)
         if earlier:
             roles = earlier.roles_of(self._prints, self._families.groups.tolist())
             self._earlier_splits[roles != Role.UNSEEN] = VALIDATION
@@ -181,16 +183,16 @@ class Pool:
 
     def seen(self, is_train: NDArray[np.bool_], is_held: NDArray[np.bool_], seed: int) -> Seen:
         """Record what a run does with each image. The validation images are halved, keeping families together."""
-        rows = np.zeros(len(self._prints), _ROW)
-        rows["index"] = np.concatenate([part.indices for part in self._parts])
+        rows = np.zeros(len(self._indices), _ROW)
+        rows["index"] = self._indices
         rows["family"] = self._families.labels
         rows["group"] = _hashes(self._families.groups)
         rows[["digest", "terms", "center"]] = self._prints
         rows["role"] = Role.UNSEEN
         rows["role"][np.flatnonzero(is_train)] = Role.TRAINED
-        validating = np.append(np.flatnonzero(is_held), self._count + np.arange(self._validation_count))
-        is_spent = self._earlier_splits == TRAIN
-        validating = validating[~is_spent[validating]]
+        was_trained = self._earlier_splits == TRAIN
+        validating = np.append(np.flatnonzero(is_held), self._validation_positions)
+        validating = validating[~was_trained[validating]]
         if not len(validating):
             raise WorkbenchError(
                 f"The run in start_from trained on all the validation images of {self._path}, which would "
@@ -198,17 +200,19 @@ class Pool:
                 "their splits."
             )
         rows["role"][validating] = Role.FIRST_HALF + self._families.take(validating).folds(2, seed)
-        is_dropped = is_spent & (rows["role"] == Role.UNSEEN)
-        is_dropped[: self._count] |= ~is_train & ~is_held
-        seen = Seen(rows[~is_dropped])
+        # Images that were left out get no row, so that they later take the role of their relatives.
+        is_left_out = was_trained & (rows["role"] == Role.UNSEEN)
+        is_left_out[: self._count] |= ~is_train & ~is_held
+        seen = Seen(rows[~is_left_out])
         return seen.after(self._earlier) if self._earlier else seen
 
 
 def held_out_beside(used: Sequence[Images]) -> list[Images]:
     """Return the rest of the validation and test splits in the catalogs that some images were selected from."""
-    rests: dict[int, Images] = {}
+    rests: dict[int, Images] = {}  # by the identity of their catalog
     for part in used:
-        rest = rests.get(id(part.catalog)) or part._replace(indices=np.flatnonzero(part.catalog.splits > TRAIN))
+        held_out = part._replace(indices=np.flatnonzero(part.catalog.splits > TRAIN))
+        rest = rests.get(id(part.catalog), held_out)
         rests[id(part.catalog)] = rest._replace(indices=np.setdiff1d(rest.indices, part.indices))
     return [rest for rest in rests.values() if len(rest.indices)]
 

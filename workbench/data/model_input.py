@@ -1,4 +1,4 @@
-"""Whether a dataset suits a classifier, and how its labels and pixels become like those that a model was trained on."""
+"""Whether a dataset suits a model, and how its labels and pixels become like those that the model was trained on."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -26,8 +26,8 @@ _ONE_LABEL = (
 )
 
 _SAMPLES = 256  # images that are measured
-_FAR = 0.15  # between the square roots of two levels, so that a step counts for more in the dark
-_FEWEST_FOR_A_SET = 5  # images. Fewer may all be unusual by chance
+_FAR = 0.15  # the gap between the square roots of two levels, since the same step shows more in the dark
+_FEWEST_FOR_A_SET = 5  # images, since fewer may all be unusual by chance
 
 
 def check_images(data: Dataset) -> None:
@@ -60,7 +60,6 @@ def check_one_label_each(data: Dataset) -> None:
 
 class Labelled(NamedTuple):
     data: Dataset  # the examples of known classes
-    labels: NDArray[np.int32]  # their indices among the model's classes
     unknown: int  # how many examples have a class that the model does not know
     notes: list[str]
 
@@ -68,24 +67,23 @@ class Labelled(NamedTuple):
 def labelled(data: Dataset, classes: ClassMap) -> Labelled:
     """Keep the examples whose class the model knows, or refuse if the classes cannot be matched."""
     check_one_label_each(data)
-    labels = class_indices_among(classes, data)
-    is_known = labels != NO_CLASS
+    has_label = data._class_indices != NO_CLASS
+    is_known = class_indices_among(classes, data) != NO_CLASS
     if not is_known.any():
-        present = data.class_names if (data._class_indices != NO_CLASS).any() else []
+        present = listed(data.class_names) if has_label.any() else "no labels"
         raise WorkbenchError(
-            f"The model knows {listed(classes.names)}, and {data.path} has {listed(present) or 'no labels'}.",
+            f"The model knows {listed(classes.names)}, and {data.path} has {present}.",
             advice="In evaluate, give this dataset's name for each of the model's classes, in order, as "
             "{class_names=}. For images with no labels, use predict.",
         )
-    has_label = data._class_indices != NO_CLASS
     unknown = data._class_indices[has_label & ~is_known]
     notes = []
     if len(unknown):
         names = listed(data.class_names[index] for index in np.unique(unknown))
         notes.append(f"Left out {counted(len(unknown), 'image')} of classes that the model does not know: {names}.")
     if not has_label.all():
-        notes.append(f"Left out {counted(int((~has_label).sum()), 'image')} with no label.")
-    return Labelled(data.select(is_known), labels[is_known], len(unknown), notes)
+        notes.append(f"Left out {counted(int(np.sum(~has_label)), 'image')} with no label.")
+    return Labelled(data.select(is_known), len(unknown), notes)
 
 
 def renamed(classes: ClassMap, class_names: ClassNames | Mapping[str, str]) -> ClassMap:
@@ -112,15 +110,13 @@ def class_indices_among(classes: ClassMap, data: Dataset) -> NDArray[np.int32]:
     """
     catalog = data._catalog
     names = catalog.classes.names
-    by_name = classes.indices_of(catalog.classes)
     are_folder_names = catalog.schema.holds_photos and any(catalog.filenames)
-    if are_folder_names or not all(map(str.isdecimal, names)) or set(names) <= set(classes.names):
-        return by_name[data._class_indices]
-    by_label = [classes.index_of.get(int(name), NO_CLASS) for name in names]
-    if NO_CLASS in by_label:
-        return by_name[data._class_indices]
+    may_be_labels = not are_folder_names and all(name.isdecimal() and int(name) in classes.index_of for name in names)
+    if not may_be_labels or set(names) <= set(classes.names):
+        return data._images().classes_among(classes)
     if set(names) & set(classes.names):
         return np.full(len(data), NO_CLASS, np.int32)
+    by_label = [classes.index_of[int(name)] for name in names]
     return np.array([*by_label, NO_CLASS], np.int32)[data._class_indices]
 
 
@@ -149,16 +145,16 @@ def pending(data: Dataset, history: Sequence[Preparation], channels: int) -> Pen
         measured = depth.extents(catalog, data.indices.tolist())
     value_range = trained_range
     if measured:
-        if trained_range is None:
+        if value_range is None:
             value_range = _usual_range(catalog, measured)
         else:
-            _check_scale(catalog, measured, trained_range)
-        assert value_range is not None
+            _check_scale(catalog, measured, value_range)
         notes.append(_range_note(measured, value_range))
     return Pending([Preparation(value_range=value_range or UNSET, background=background), *sizing], notes)
 
 
 def _sizing(catalog: Catalog, history: Sequence[Preparation]) -> Pending:
+    """Plan the resizing and encoding. Refuse images that were already cropped or padded in another way."""
     done = without_reading(catalog.schema.history)
     wanted = without_reading(history)
     if wanted[: len(done)] == done:
@@ -167,8 +163,9 @@ def _sizing(catalog: Catalog, history: Sequence[Preparation]) -> Pending:
         return Pending([], [])
     if not sizings(done):
         return Pending(wanted, [])
-    stored, trained = (", then ".join(map(str, steps or [Preparation()])) for steps in (done, wanted))
-    difference = f"The images in {catalog.path} were stored {stored}, and the training images {trained}"
+    difference = (
+        f"The images in {catalog.path} were stored {in_words(done)}, and the training images {in_words(wanted)}"
+    )
     if not sizings(wanted):
         return Pending(wanted, [f"{difference}. The model gets them as they were stored."])
     (stored_height, stored_width), stored_fit = sizings(done)[0]
@@ -200,9 +197,9 @@ def _check_converted(catalog: Catalog, trained_range: deep.Range | None, backgro
 
 
 def _usual_range(catalog: Catalog, measured: Mapping[int, deep.Extent]) -> deep.Range:
-    """Find the scale for a model of 8-bit images, which must see a dim image as dim.
+    """Find the scale of deep images, such as 0 to 1, for a model that was trained on 8-bit images.
 
-    An image whose scale is clear by itself must be on the scale of all. So the others never change its answer.
+    All images whose scale is clear must have the same one. So no image's answer depends on the others.
     """
     way_out = "The model was trained on 8-bit images. Give uint8 from 0 to 255, or floats from 0 to 1."
     clear: dict[deep.Range, int] = {}  # an example of each scale
@@ -257,6 +254,11 @@ def _range_note(measured: Mapping[int, deep.Extent], value_range: deep.Range) ->
     return f"{note} Values outside that are clipped, in {counted(clipped, 'image')}." if clipped else note
 
 
+def in_words(history: Sequence[Preparation]) -> str:
+    """Say how images were sized and encoded, as in "at 32 × 32 by crop, as png"."""
+    return ", then ".join(map(str, history or [Preparation()]))
+
+
 # How bright a model's training images are, and whether other images are far from that
 
 
@@ -276,26 +278,36 @@ class Brightness:
         return cls(*np.percentile(levels, (0, 5, 50, 95, 100)).round(4).tolist()) if levels else None
 
     def notes_on(self, data: Dataset, preparations: Sequence[Preparation]) -> list[str]:
-        """Note images that are far beyond all of these, or that are together beyond nearly all of them."""
+        """Note the images that are far darker or far brighter than these."""
         levels = _levels(data, preparations)
-        median = float(np.median(list(levels.values()) or self.median))
+        darker = self._beyond(levels, -1, self.low, self.least)
+        brighter = self._beyond(levels, 1, self.high, self.most)
         notes = []
-        for word, sign, edge, extreme in ("darker", -1, self.low, self.least), ("brighter", 1, self.high, self.most):
-            unusual = [index for index, level in levels.items() if sign * _step(extreme, level) > _FAR]
-            is_shifted = sign * (median - edge) > 0 and sign * _step(self.median, median) > _FAR
-            if is_shifted and len(levels) >= _FEWEST_FOR_A_SET:
-                unusual = [index for index, level in levels.items() if sign * (level - edge) > 0]
+        for word, unusual in (("darker", darker), ("brighter", brighter)):
             if not unusual:
                 continue
-            level = float(np.median([levels[index] for index in unusual]))
-            may_be_inverted = (level - 0.5) * (self.median - 0.5) < 0 and abs(1 - level - self.median) < _FAR
-            notes.append(
+            level = np.median([levels[index] for index in unusual])
+            note = (
                 f"Some images are far {word} than the training images, so the model's answers may be wrong: "
                 f"{len(unusual):,} of {len(levels):,} sampled, such as {data._catalog.name(unusual[0])}. Their mean "
                 f"brightness is {level:.0%}, and that of the training images is {self.median:.0%}."
-                + (" If light and dark are swapped, invert them." if may_be_inverted else "")
             )
+            is_across_mid_gray = (level < 0.5) != (self.median < 0.5)
+            if is_across_mid_gray and abs(1 - level - self.median) < _FAR:
+                note += " If light and dark are swapped, invert them."
+            notes.append(note)
         return notes
+
+    def _beyond(self, levels: dict[int, float], direction: int, edge: float, extreme: float) -> list[int]:
+        """Pick the images far past the extreme level, or all those past the edge if the whole set has shifted.
+
+        `direction` is 1 for brighter and -1 for darker.
+        """
+        if len(levels) >= _FEWEST_FOR_A_SET:
+            median = float(np.median(list(levels.values())))
+            if direction * (median - edge) > 0 and direction * _step(self.median, median) > _FAR:
+                return [index for index, level in levels.items() if direction * (level - edge) > 0]
+        return [index for index, level in levels.items() if direction * _step(extreme, level) > _FAR]
 
 
 def _step(start: float, end: float) -> float:
@@ -303,7 +315,7 @@ def _step(start: float, end: float) -> float:
 
 
 def _levels(data: Dataset, preparations: Sequence[Preparation]) -> dict[int, float]:
-    """Measure the valid images of a sample, by their indices."""
+    """Return the mean gray level of each valid image in a sample, by its index."""
 
     def level(index: int) -> float | None:
         with suppress(CorruptImage):

@@ -45,7 +45,7 @@ class Origin(NamedTuple):
     def path_and_options(self) -> tuple[str, dict[str, Any]] | None:
         """Return the arguments of `open_dataset` that give the dataset again, if one path and some options do."""
         function, argument, options = self.call
-        if self.selections or type(argument) is not str:
+        if self.selections or not _is_path(argument):
             return None
         stated = {name: value for name, value in options.items() if value is not None}
         if function == "ImageFolder":
@@ -55,7 +55,7 @@ class Origin(NamedTuple):
     def absolute(self) -> "Origin":
         """Make the paths absolute, for a script that runs in any folder."""
         function, argument, options = self.call
-        paths = {name: _absolute(options[name]) for name in ("root", "class_names") if type(options.get(name)) is str}
+        paths = {name: _absolute(options[name]) for name in ("root", "class_names") if _is_path(options.get(name))}
         return self._replace(call=Call(function, _absolute(argument), {**options, **paths}))
 
 
@@ -64,4 +64,8 @@ def _absolute(argument: Any) -> Any:
         return argument.absolute()
     if isinstance(argument, list):
         return list(map(_absolute, argument))
-    return files.absolute(argument) if type(argument) is str else argument
+    return files.absolute(argument) if _is_path(argument) else argument
+
+
+def _is_path(argument: Any) -> bool:
+    return type(argument) is str  # which a Variable is not

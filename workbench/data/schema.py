@@ -152,17 +152,16 @@ class Schema(Layout):
         if self.shape and math.prod(self.shape) == count:
             return self.shape
         # Among color images, some may have come from files with transparency. An alpha channel is mostly 0 or 255.
-        is_a_third_more = self.shape and self.shape[2] == 3 and 3 * count == 4 * math.prod(self.shape)
-        if self.shape and is_a_third_more and np.isin(values[3::4], (0, 255)).mean() > 0.8:
-            return self.shape[0], self.shape[1], 4
+        height, width, channels = self.shape or (0, 0, 0)
+        if channels == 3 and count == height * width * 4 and np.isin(values[3::4], (0, 255)).mean() > 0.8:
+            return height, width, 4
         raise CorruptImage(f"its {count:,} values do not fit the image size. Give shape= or dtype=")
 
     def label_values(self, features: Features) -> list:
         stored = features.get(self.label_key or "", [])
         if self.label_dtype and stored:
-            return np.frombuffer(
-                stored[0], self.label_dtype, len(stored[0]) // np.dtype(self.label_dtype).itemsize
-            ).tolist()
+            count = len(stored[0]) // np.dtype(self.label_dtype).itemsize
+            return np.frombuffer(stored[0], self.label_dtype, count).tolist()
         return unpacked(stored)
 
     def label(self, features: Features) -> Any:
@@ -202,10 +201,12 @@ class Schema(Layout):
             columns = [columns[0][start::4] for start in (1, 0, 3, 2)]
         corners = np.nan_to_num(np.array(list(zip(*columns, strict=False)), float).reshape(-1, 4))
         if corners.size and corners.max() > MAX_FRACTION:
-            corners /= self.image(features).shape[1::-1] * 2
+            height, width, _ = self.image(features).shape
+            corners /= (width, height, width, height)
         if self.box_keys == BOX_KEYS and not self._labels_objects and BOX_NAMES in features:
             names = list(map(as_text, features[BOX_NAMES]))
-        names = names if len(names) == len(corners) else [None] * len(corners)
+        if len(names) != len(corners):
+            names = [None] * len(corners)
         return [Box._make([*box, name]) for box, name in zip(corners.tolist(), names, strict=True)]
 
     def mask(self, features: Features) -> NDArray | None:
@@ -213,7 +214,7 @@ class Schema(Layout):
         stored = [data for data in features.get(self.mask_key or "", []) if isinstance(data, bytes) and data]
         layers = [self._decode_mask(data, features) for data in stored]
         if len(layers) > 1 and len({layer.shape for layer in layers}) == 1:
-            return np.max([(layer > 0) * number for number, layer in enumerate(layers, 1)], axis=0)
+            return np.max([np.where(layer > 0, number, 0) for number, layer in enumerate(layers, 1)], axis=0)
         return layers[0] if layers else None
 
     def _decode_mask(self, data: bytes, features: Features) -> NDArray:
@@ -231,6 +232,7 @@ class Schema(Layout):
 
     @property
     def _labels_objects(self) -> bool:
+        """Whether the label feature has a value for each box, and not one for the image."""
         return bool(self.box_keys) and "object" in (self.label_key or "")
 
 
@@ -258,9 +260,13 @@ def stated_shape(features: Features, keys: Sequence[str], count: int) -> Shape |
     if len(sizes) < 2 or not all(isinstance(size, int) and size > 0 for size in sizes):
         return None
     channels, rest = divmod(count, sizes[0] * sizes[1])
-    bands = sizes[2:] or [size for key, values in features.items() if _BANDS.search(key) for size in values]
-    fits = channels in (1, 3, 4) or (0 < channels <= MAX_BANDS and (channels in bands or not bands))
-    return (sizes[0], sizes[1], channels) if fits and not rest else None
+    if rest or not 0 < channels <= MAX_BANDS:
+        return None
+    # An unusual number of channels must agree with any feature that states it.
+    stated = sizes[2:] or [size for key, values in features.items() if _BANDS.search(key) for size in values]
+    if channels not in (1, 3, 4) and stated and channels not in stated:
+        return None
+    return sizes[0], sizes[1], channels
 
 
 def as_image(array: NDArray) -> NDArray:
@@ -273,8 +279,9 @@ def as_image(array: NDArray) -> NDArray:
         return array[..., None]
     if array.ndim != 3:
         return array.ravel()
-    has_planes = array.shape[2] not in (1, 3, 4) and len(array) < min(array.shape[1:]) and len(array) <= 16
-    return np.moveaxis(array, 0, 2) if has_planes else array
+    first, middle, last = array.shape
+    has_bands_first = last not in (1, 3, 4) and first < min(middle, last) and first <= 16
+    return np.moveaxis(array, 0, 2) if has_bands_first else array
 
 
 def from_base64(text: bytes) -> bytes | None:

@@ -24,20 +24,20 @@ def split_number(name: str | None) -> int:
 
 def split_names(names: Iterable[str]) -> dict[str, str | None]:
     """Return the split that each name stands for, if any. Beside a validation split, `eval` means test."""
-    splits: dict[str, str | None] = {}
-    for name in names:
-        spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
-        stems = (
-            re.sub("(?<=.)(data|dataset|set|images|imgs|list|annot)$", "", word)
-            for word in re.findall("[a-z]+", spaced)
-        )
-        words = [_WORDS[stem] for stem in stems if stem in _WORDS]
-        if words[1:] and words[-1] == "validation":  # `train_val` is for training, and `test-dev` for testing
-            words.pop()
-        splits[name] = words[-1] if words else None
+    splits = {name: _split_in(name) for name in names}
     splits |= _abbreviated(splits)
     eval_means = "test" if "validation" in splits.values() else "validation"
     return {name: eval_means if split == "eval" else split for name, split in splits.items()}
+
+
+def _split_in(name: str) -> str | None:
+    """Return the last split that a name spells out, as `cats_train`, `TestSet` and `valimages2017` do."""
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    stems = [re.sub("(?<=.)(data|dataset|set|images|imgs|list|annot)$", "", word) for word in words]
+    splits = [_WORDS[stem] for stem in stems if stem in _WORDS]
+    if len(splits) > 1 and splits[-1] == "validation":  # `train_val` is for training, and `test-dev` for testing
+        splits.pop()
+    return splits[-1] if splits else None
 
 
 def _abbreviated(names: Iterable[str]) -> dict[str, str | None]:
@@ -48,7 +48,8 @@ def _abbreviated(names: Iterable[str]) -> dict[str, str | None]:
             by_start[name[:-2]][name] = _ABBREVIATIONS.get(name[-2:].lower())
     splits: dict[str, str | None] = {}
     for siblings in by_start.values():
-        if all(siblings.values()) and {"train"} < set(siblings.values()):
+        meanings = set(siblings.values())
+        if None not in meanings and "train" in meanings and len(meanings) > 1:
             splits |= siblings
     return splits
 

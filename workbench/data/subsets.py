@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from workbench._util.progress import Watcher, say
 from workbench.data.classes import NO_CLASS
 from workbench.data.dataset import SPLIT_TEMPLATE, Dataset
-from workbench.data.holdout import Pool, Role, Seen, held_out_beside
-from workbench.data.model_input import check_images, check_one_label_each, labelled, pending
+from workbench.data.holdout import VALIDATING, Pool, Role, Seen, held_out_beside
+from workbench.data.model_input import check_images, check_one_label_each, class_indices_among, labelled, pending
 from workbench.data.planner import check_groups
 from workbench.data.splits import TRAIN, UNSPLIT, is_split_name, split_names
 from workbench.errors import WorkbenchError, check_choice, counted, warn
@@ -34,8 +34,8 @@ def training_part(data: Dataset) -> Part:
     check_images(data)
     splits = data.splits
     part = data
-    if splits.keys() - {"train"}:
-        part = splits.get("train") or data._unsplit() or next(iter(splits.values()))
+    if is_held_out(data).any():
+        part = splits.get("train") or data._unsplit() or splits.get("validation") or splits["test"]
     return Part(part, _left_out(data, part))
 
 
@@ -58,7 +58,18 @@ def is_held_out(data: Dataset) -> NDArray[np.bool_]:
 
 def selected_split(data: Dataset) -> str | None:
     """Return the split that the user picked by name, as in `data.splits["train"][:10]`."""
-    return next((name for template, name in reversed(data._selections) if template == SPLIT_TEMPLATE), None)
+    return dict(data._selections).get(SPLIT_TEMPLATE)
+
+
+def balanced_sample(data: Dataset, count: int, seed: int) -> Dataset:
+    """Pick up to `count` examples, with as many of each class as there can be."""
+    labels = data._class_indices
+    shuffled = np.random.default_rng(seed).permutation(len(labels))
+    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    # The first of every class is taken, then the second of every class, and so on.
+    rank_in_class = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+    picks = by_class[np.argsort(rank_in_class, kind="stable")[:count]]
+    return data.select(data.indices[np.sort(picks)])
 
 
 def _left_out(data: Dataset, *used: Dataset) -> list[str]:
@@ -66,11 +77,11 @@ def _left_out(data: Dataset, *used: Dataset) -> list[str]:
     notes = []
     is_unused = ~np.isin(data.indices, np.concatenate([part.indices for part in used]))
     unsplit_count = int((data._splits[is_unused] == UNSPLIT).sum())
-    names = " and ".join(dict.fromkeys(name for part in used for name in part.splits or ["unsplit"]))
+    names = [name for part in used for name in part.splits or ["unsplit"]]
     if data._selections and is_unused.any():
         notes.append(
-            f"Left out {is_unused.sum():,} of the {len(data):,} selected examples, because only the {names} ones are "
-            "used."
+            f"Left out {is_unused.sum():,} of the {len(data):,} selected examples, because only the "
+            f"{' and '.join(dict.fromkeys(names))} ones are used."
         )
     elif "train" in names and unsplit_count:
         notes.append(f"Left out {counted(unsplit_count, 'example')} with no split. wb.convert assigns them to splits.")
@@ -94,14 +105,18 @@ def _with_labels(data: Dataset) -> Dataset:
 class TrainingData(NamedTuple):
     train: Dataset
     validation: Dataset
-    labels: NDArray[np.int32]  # of the validation examples, as indices of the training classes
     preparations: Sequence[Preparation]  # that the validation images have yet to go through
     seen: Seen
     notes: list[str]
     warnings: list[str]  # those of the notes that are likely to be a mistake
 
+    @property
+    def labels(self) -> NDArray[np.int32]:
+        """The class of each validation example, as an index among the training classes."""
+        return class_indices_among(self.train._catalog.classes, self.validation)
+
     def checksum(self, content: str) -> str:
-        """Return a checksum of the dataset's content, how it is read, and which examples are used."""
+        """Join `content`, the catalog's checksum, with how the dataset is read and which examples are used."""
         digest = xxhash.xxh3_128(content.encode())
         schema = self.train._catalog.schema
         reading = schema.image_key, schema.dtype, schema.shape, schema.channels_first, self.train.class_names
@@ -115,25 +130,27 @@ class TrainingData(NamedTuple):
         return digest.hexdigest()
 
 
-def training_data(data: Dataset, seed: int, progress: Watcher) -> TrainingData:
-    """Choose the examples that a new run would take."""
-    return Candidates(data, None).divide(seed, progress)
-
-
 class Candidates:
-    """The labelled examples that may train, and those that are set aside to validate, if any are."""
+    """The labelled examples that may train, and those that are set aside to validate, if any are.
 
-    def __init__(self, data: Dataset, other: Dataset | None) -> None:
-        used = [training_part(data).data]
-        has_validation = "validation" in data.splits and "validation" not in used[0].splits
+    `other` is a dataset to validate on, in place of the validation split.
+    """
+
+    def __init__(self, data: Dataset, other: Dataset | None = None) -> None:
+        part = training_part(data).data
+        self._train = _with_labels(part)
+        self._validation: Dataset | None = None
+        self._preparations: Sequence[Preparation] = ()
+        used = [part]
+        has_validation = "validation" in data.splits and "validation" not in part.splits
         if has_validation and other is None:
             used.append(data.splits["validation"])
-        self._train, *validation = with_labels = list(map(_with_labels, used))
+            self._validation = _with_labels(data.splits["validation"]) or None
         _check_classes(self._train)
         self._notes = _left_out(data, *used)
         self._warnings = data._catalog.notes_of("doubt")
         self._guesses = [f"Guess: {guess}" for guess in data.guesses]
-        unlabelled = sum(map(len, used)) - sum(map(len, with_labels))
+        unlabelled = sum(int(np.sum(part._class_indices == NO_CLASS)) for part in used)
         if unlabelled:
             self._warnings.append(f"Left out {counted(unlabelled, 'example')} without a label.")
         if "test" in self._train.splits:
@@ -142,9 +159,6 @@ class Candidates:
                 "validation."
             )
 
-        self._validation = next(filter(None, validation), None)
-        self._labels: NDArray[np.int32] | None = None  # of the validation images, if they have classes of their own
-        self._preparations: Sequence[Preparation] = ()
         if other is not None:
             if has_validation:
                 self._notes.append(
@@ -179,19 +193,16 @@ class Candidates:
 
     def as_recorded(self, seen: Seen) -> TrainingData:
         """Take the examples that a run's record lists as trained and validated on."""
-        indices = self._train.indices
-        train = self._train.select(np.isin(indices, seen.indices(Role.TRAINED)))
+        train = self._train.select(np.isin(self._train.indices, seen.rows_of(Role.TRAINED)["index"]))
         candidates = self._validation or self._train
-        is_validating = np.isin(candidates.indices, seen.indices(Role.FIRST_HALF, Role.SECOND_HALF))
-        validation = candidates if is_validating.all() else candidates.select(is_validating)
-        labels = validation._class_indices if self._labels is None else self._labels[is_validating]
+        validation = candidates.select(np.isin(candidates.indices, seen.rows_of(*VALIDATING)["index"]))
         notes = [*self._notes, *self._warnings, *self._guesses]
-        if self._validation and not is_validating.all():
+        if self._validation and len(validation) < len(candidates):
             notes.append(
                 f"Left out {len(candidates) - len(validation):,} of the {len(candidates):,} validation images, since "
                 "the run in start_from trained on them. wb.extend adds images to records and keeps their splits."
             )
-        return TrainingData(train, validation, labels, self._preparations, seen, notes, self._warnings)
+        return TrainingData(train, validation, self._preparations, seen, notes, self._warnings)
 
     def as_released(self, trained: NDArray[np.int64] | None, seed: int, progress: Watcher) -> TrainingData:
         """Take the examples of a run that format 3 or an earlier one began, and make the record that it lacks.
@@ -204,7 +215,7 @@ class Candidates:
             is_train = np.isin(self._train.indices, trained)
         elif self._validation is None:
             is_train = ~pool.hold_out_as_format_1(seed)
-        is_held = ~is_train & (self._validation is None)
+        is_held = ~is_train if self._validation is None else np.zeros_like(is_train)
         return self.as_recorded(pool.seen(is_train, is_held, seed))
 
     def _pool(self, progress: Watcher, earlier: Seen | None = None) -> Pool:
@@ -220,9 +231,10 @@ class Candidates:
         if len(part) < len(other):
             used = f"{len(part):,} of its {len(other):,} images"
             self._notes.append(f"Only the validation split of {other.path} is used: {used}.")
-        self._validation, self._labels, _, unknown = labelled(part, catalog.classes)
-        self._preparations, mismatches = pending(self._validation, catalog.schema.history, catalog.channels)
-        self._warnings += [*unknown, *other._catalog.notes_of("doubt"), *mismatches]
+        known = labelled(part, catalog.classes)
+        self._validation = known.data
+        self._preparations, mismatches = pending(known.data, catalog.schema.history, catalog.channels)
+        self._warnings += [*known.notes, *other._catalog.notes_of("doubt"), *mismatches]
         self._guesses += other._catalog.notes_of("guess", "groups")
         if "test" in self._validation.splits:
             self._warnings.append("A test split chooses the best epoch, so it now serves as a validation split.")
@@ -277,8 +289,10 @@ def for_training(data: Dataset, split: str | None) -> Dataset:
 
 def for_evaluation(data: Dataset, split: str | None) -> Dataset:
     """Return the split of that name, or by default the validation split, else the test split."""
-    if _needs_holding_out(data) or split is not None:
-        return _named_split(data, "validation" if split is None else split)
+    if split is not None:
+        return _named_split(data, split)
+    if _needs_holding_out(data):
+        return _held_out_split(data, "validation")
     part = evaluation_part(data)
     if _only_split(part.data) not in _HELD_OUT and selected_split(data) != "train":
         raise WorkbenchError(
@@ -315,8 +329,9 @@ def _held_out_split(data: Dataset, split: str) -> Dataset:
     check_groups(data._catalog)
     data = _for_batches(training_part(data))
     whole = data._whole()
-    whole = whole.select(whole._class_indices != NO_CLASS) or whole
-    is_held = np.isin(data.indices, whole.indices[Pool(whole._images()).hold_out(_BATCH_SEED)])
+    candidates = whole.select(whole._class_indices != NO_CLASS) or whole
+    held_indices = candidates.indices[Pool(candidates._images()).hold_out(_BATCH_SEED)]
+    is_held = np.isin(data.indices, held_indices)
     part = data.select(is_held if split == "validation" else ~is_held)
     if not part:
         cause = "too few distinct images to hold any out" if split == "validation" else "these images are held out"
@@ -339,8 +354,11 @@ def _needs_holding_out(data: Dataset) -> bool:
 
 def _only_split(data: Dataset) -> str | None:
     """Return the split that some examples make up. A folder such as `photos/test` says so by its name."""
+    splits = list(data.splits)
+    if splits:
+        return splits[0]
     name = data.path.name
-    return next(iter(data.splits), split_names([name])[name] if is_split_name(name) else None)
+    return split_names([name])[name] if is_split_name(name) else None
 
 
 def _for_batches(part: Part) -> Dataset:

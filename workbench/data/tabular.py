@@ -30,20 +30,24 @@ _RESERVED_ON_WINDOWS = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)\b")
 
 
 def columns(catalog: Catalog, indices: NDArray[np.int64], *, with_features: bool = True) -> dict[str, list[Any]]:
+    """Make the table of some examples. Without the features, no example has to be read."""
     rows = indices.tolist()
-    names = [*catalog.classes.names, None]
+    names = dict(enumerate(catalog.classes.names))
+    splits = dict(enumerate(SPLITS))
     classes = catalog.class_indices[indices].tolist()
     table: dict[str, list[Any]] = {
         "index": rows,
         "filename": [catalog.filenames[index] for index in rows],
-        "class_name": [names[class_] for class_ in classes],
-        "class_index": [None if class_ == NO_CLASS else class_ for class_ in classes],
-        "split": [(*SPLITS, None)[split] for split in catalog.splits[indices].tolist()],
+        "class_name": list(map(names.get, classes)),
+        "class_index": [None if class_index == NO_CLASS else class_index for class_index in classes],
+        "split": list(map(splits.get, catalog.splits[indices].tolist())),
         "group": [catalog.groups[index] for index in rows],
     }
     if catalog.several:
-        each = (catalog.several.get(index, [class_]) for index, class_ in zip(rows, classes, strict=True))
-        table["class_names"] = [[names[class_] for class_ in several if class_ != NO_CLASS] for several in each]
+        table["class_names"] = []
+        for index, class_index in zip(rows, classes, strict=True):
+            several = catalog.several.get(index, [class_index])
+            table["class_names"].append([names[number] for number in several if number != NO_CLASS])
     others = [_plain_features(catalog, index) for index in rows] if with_features else []
     for key in dict.fromkeys(key for row in others for key in row):
         table[f"column/{key}" if key in table else key] = [row.get(key) for row in others]
@@ -59,19 +63,21 @@ def column_names(catalog: Catalog, sample: list[int]) -> list[str]:
 def order(catalog: Catalog, indices: NDArray[np.int64], column: str, descending: bool) -> list[int]:
     """Sort positions by a column: numbers before text, `2.jpg` before `10.jpg`, and equal ones as they were."""
 
-    def key(position: int) -> tuple[bool, Any]:
-        value = values[position]
-        return (False, value) if isinstance(value, int | float) else (True, files.natural(str(value).casefold()))
-
     check_flags(descending=descending)
     if not len(indices):
         return []
     table = columns(catalog, indices, with_features=column not in _STANDARD_COLUMNS)
     check_choice("column", column, table)
-    values = table[column]
-    is_missing = [value is None or value != value for value in values]  # only NaN differs from itself
-    present = [position for position, missing in enumerate(is_missing) if not missing]
-    return [*sorted(present, key=key, reverse=descending), *np.flatnonzero(is_missing).tolist()]
+    keys: dict[int, tuple[int, Any]] = {}
+    missing = []
+    for position, value in enumerate(table[column]):
+        if value is None or value != value:  # only NaN differs from itself
+            missing.append(position)
+        elif isinstance(value, int | float):
+            keys[position] = (0, value)
+        else:
+            keys[position] = (1, files.natural(str(value).casefold()))
+    return sorted(keys, key=keys.__getitem__, reverse=descending) + missing
 
 
 def export(catalog: Catalog, indices: NDArray[np.int64], folder: Path, progress: Watcher) -> None:
@@ -81,16 +87,19 @@ def export(catalog: Catalog, indices: NDArray[np.int64], folder: Path, progress:
     others = [key for key in table if key not in (*_STANDARD_COLUMNS, "class_names")]
 
     def write(position: int) -> list[dict[str, Any]]:
+        """Write an example's files, and return its row, or a row for each of its boxes."""
         example = Example(catalog, int(indices[position]))
+        cells = {key: column[position] for key, column in table.items()}
         row = _write_files(example, folder, stems[position])
-        several = "|".join(table["class_names"][position]) if "class_names" in table else None
-        row |= {"class_name": several or example.class_name or -1, "split": table["split"][position]}
-        row |= {GROUP: table["group"][position], **{key: table[key][position] for key in others}}
-        boxes = [
-            {"class_name": box.name or "object", **dict(zip(box._fields, box[:4], strict=False))}
-            for box in example.boxes
-        ]
-        return [row | box for box in boxes] or [row]
+        row["class_name"] = "|".join(cells.get("class_names", [])) or example.class_name or NO_CLASS
+        row["split"] = cells["split"]
+        row[GROUP] = cells["group"]
+        row |= {key: cells[key] for key in others}
+        box_rows = []
+        for box in example.boxes:
+            corners = box._asdict()
+            box_rows.append(row | {"class_name": corners.pop("name") or "object"} | corners)
+        return box_rows or [row]
 
     rows = list(chain(*map_all(write, range(len(indices)), progress, "Exporting", delay=0)))
     header = list(dict.fromkeys(key for row in rows for key, value in row.items() if value is not None))
@@ -117,8 +126,11 @@ def _plain_features(catalog: Catalog, index: int) -> dict[str, Any]:
 
 def _stems(filenames: list[str | None]) -> list[str]:
     """Make file names that any system takes and that stay in their folder. If any would clash, all get a number."""
-    bare = (re.sub(r"\.\w{2,4}$", "", re.split(r"[\\/]", name or "")[-1]) for name in filenames)
-    stems = [re.sub(r"[^\w.-]+", "_", name).lstrip(".-")[-60:] for name in bare]
+    stems = []
+    for filename in filenames:
+        name = re.split(r"[\\/]", filename or "")[-1]
+        stem = re.sub(r"\.\w{2,4}$", "", name)
+        stems.append(re.sub(r"[^\w.-]+", "_", stem).lstrip(".-")[-60:])
     are_distinct = len(set(map(str.casefold, stems))) == len(stems)
     if all(stems) and are_distinct and not any(map(_RESERVED_ON_WINDOWS.match, stems)):
         return stems
@@ -126,16 +138,18 @@ def _stems(filenames: list[str | None]) -> list[str]:
 
 
 def _write_files(example: Example, folder: Path, stem: str) -> dict[str, Any]:
+    """Write an example's image and any mask, and return their names under the titles of their columns."""
     image = example._stored_image()
     try:
         # A JPEG or PNG stays as it is, unless reading it back would rotate it.
         header = codec.storable(image.content, upright=True) if isinstance(image.content, bytes) else None
         data = bytes(image.content) if header else codec.encode(image.decode(), "png")
-        names = {"file": f"images/{stem}.{'jpg' if header and header.format == 'jpeg' else 'png'}"}
+        suffix = "jpg" if header and header.format == "jpeg" else "png"
+        names = {"file": f"images/{stem}.{suffix}"}
         files.write_bytes(folder / names["file"], data)
         if example.mask is not None:
             names["mask"] = f"masks/{stem}.png"
-            is_numbered = not example._catalog.locate(example.index)[0].is_surely_black_and_white
+            is_numbered = not example._part.is_surely_black_and_white
             files.write_bytes(folder / names["mask"], masks.encode(example.mask, is_numbered=is_numbered))
     except CorruptImage as error:
         raise CorruptImage(

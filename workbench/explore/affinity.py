@@ -18,7 +18,7 @@ from workbench.augment.preview import as_pixels
 from workbench.augment.recipe import Recipe, as_recipe, unchecked_evaluation
 from workbench.augment.steps.step import Step, varies
 from workbench.data.dataset import Dataset
-from workbench.data.subsets import training_data
+from workbench.data.subsets import Candidates, balanced_sample
 from workbench.errors import check_number, check_seed, counted
 from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.image.pixels import Pixels
@@ -30,7 +30,7 @@ from workbench.viz.grid import Tile, Tiles
 
 FITTED = 500  # images
 SHOWN = 8  # tiles for a step
-_SIDE = 128  # pixels. Enough to tell whether an answer changes, for a third of the work of 224
+_SIDE = 128  # pixels, which show whether an answer changes for a third of the work of 224
 _Z = 1.96  # for 95%
 
 
@@ -83,8 +83,11 @@ class Affinity(Displayed):
     notes: list[str]
 
     def __repr__(self) -> str:
-        lines = ("{}: {}, {} ({})".format(*row).removesuffix(" ()") for row in self._rows())
-        return "\n".join([self._headline(), *lines, *self.notes])
+        lines = [self._headline()]
+        for name, accuracy, change, worst_class in self._rows():
+            line = f"{name}: {accuracy}, {change}"
+            lines.append(f"{line} ({worst_class})" if worst_class else line)
+        return "\n".join([*lines, *self.notes])
 
     def _blocks(self) -> list[Block]:
         table = markup.table(("Step", "Accuracy", "Change, in points", "Worst class"), self._rows())
@@ -154,29 +157,24 @@ def affinity(
     recipe = as_recipe(recipe)
     check_seed(seed)
     check_number("count", count, 10, whole=True)
-    examples = training_data(open_dataset(data, progress=progress), seed, progress)
-    train = _sample(examples.train, FITTED, seed)
-    held_out = _sample(examples.validation, count, seed)
-    # Slicing drops a recipe's own list for evaluation, which would count as every step's doing.
+    examples = Candidates(open_dataset(data, progress=progress)).divide(seed, progress)
+    train = balanced_sample(examples.train, FITTED, seed)
+    held_out = balanced_sample(examples.validation, count, seed)
+    # Slicing drops any evaluation steps that the recipe states, whose effect would otherwise be added to each step's.
     clean = unchecked_evaluation(recipe[:])
     random_steps = [position for position, step in enumerate(recipe) if varies(step)]
-    has_several = len(random_steps) > 1
-    passes = 1 + len(random_steps) + has_several
-    with stage(progress, "Scoring the steps", len(train) + passes * len(held_out)) as advance:
+    trials = [_with_only(recipe, position) for position in random_steps]
+    if len(trials) > 1:
+        trials.append(recipe)
+    with stage(progress, "Scoring the steps", len(train) + (1 + len(trials)) * len(held_out)) as advance:
         probe = _Probe(train, held_out, clean, seed, preset, advance)
-        whole = Effect(recipe, probe.baseline, 0, 0, None, [], [])
-        effects = [replace(whole, step=step) for step in recipe]
-        for position in random_steps:
-            whole = probe.effect(_with_only(recipe, position))
-            effects[position] = replace(whole, step=recipe[position])
-        if has_several:
-            whole = probe.effect(recipe)
+        results = list(map(probe.effect, trials))
+    no_effect = Effect(recipe, probe.baseline, 0, 0, None, [], [])
+    by_position = dict(zip(random_steps, results, strict=False))
+    effects = [replace(by_position.get(position, no_effect), step=step) for position, step in enumerate(recipe)]
+    whole = results[-1] if results else no_effect  # a recipe's only random step does all that the recipe does
     counts = f"The probe was fitted on {len(train):,} images and scores {len(held_out):,}. The margins are for 95%."
     return Affinity(probe.baseline, effects, replace(whole, step=recipe), [counts, *examples.notes])
-
-
-def _sample(data: Dataset, count: int, seed: int) -> Dataset:
-    return data.select(data.indices[head.balanced_sample(data._class_indices, seed, count)])
 
 
 def _with_only(recipe: Recipe, wanted: int) -> Recipe:
@@ -202,7 +200,7 @@ class _Probe:
         preset: str | None,
         advance: Callable[[int], None],
     ) -> None:
-        from workbench.models.features import Extractor
+        from workbench.models.architectures import Extractor
 
         self._extractor = Extractor(preset, _SIDE)
         self._held_out = held_out
@@ -224,7 +222,7 @@ class _Probe:
         self.baseline = float(self._was_right.mean())
 
     def effect(self, recipe: Recipe) -> Effect:
-        """Score the held-out images under a recipe. One that it leaves as it is keeps its answer, at no cost."""
+        """Score the held-out images under a recipe. The model runs only on the images that the recipe changes."""
         views = self._views(self._held_out, self._loader, recipe)
         answers = self._clean_answers.copy()
         altered = [
@@ -257,10 +255,11 @@ class _Probe:
     def _views(self, data: Dataset, loader: Loader, recipe: Recipe) -> list[_View]:
         def view(index: int) -> _View:
             result = loader.run(recipe._chain, Key(self._seed, 0, index))
-            parts = shares(index, result.applied)
+            mixed = shares(index, result.applied)
+            main_index = max(mixed, key=mixed.__getitem__)
             caption = ", ".join(filter(None, map(str, result.applied)))
             pixels = StoredImage(as_pixels(result)).thumbnail(2 * _SIDE)
-            return _View(pixels, loader.label(max(parts, key=parts.__getitem__)), caption)
+            return _View(pixels, loader.label(main_index), caption)
 
         return map_all(view, data.indices.tolist())
 

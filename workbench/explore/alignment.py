@@ -12,8 +12,9 @@ from workbench.image.stored import StoredImage
 
 _SIDE = 256  # pixels, at which corners are matched
 _CELLS = 6  # along each side of the overlap
+_CELL_SIDE = 16  # pixels
 _AGREEMENT = 0.75  # the correlation that nearly every cell with detail must reach
-_TOLERANCE = 0.06  # by which the typical cell's may fall short of 1
+_TOLERANCE = 0.06  # how far the typical cell's correlation may fall short of 1
 _LEAST_MATCHES = 8
 
 
@@ -50,18 +51,25 @@ def both_ways(image: StoredImage) -> tuple[Corners, Corners]:
 
 def change_between(first: Corners, second: tuple[Corners, Corners]) -> str | None:
     """Say in words how one image was made from the other, or return None if they are different images."""
-    for is_mirrored, other in enumerate(second):
+    for other, is_mirrored in zip(second, (False, True), strict=True):
         for move in _moves(first, other):
             overlap = _overlap(first.pixels, other.pixels, move)
             if overlap and _details_agree(overlap):
-                changes = {
-                    "mirrored": is_mirrored,
-                    "rotated": abs(np.arctan2(move[1, 0], move[0, 0])) > 0.05 and not is_mirrored,
-                    "cropped": overlap.share < 0.93,
-                    "recolored": np.abs(overlap.first - overlap.second).mean() > 8,
-                }
-                return " and ".join(word for word, is_so in changes.items() if is_so) or "nearly unchanged"
+                return _in_words(overlap, move, is_mirrored)
     return None
+
+
+def _in_words(overlap: _Overlap, move: NDArray, is_mirrored: bool) -> str:
+    changes = []
+    if is_mirrored:
+        changes.append("mirrored")
+    elif abs(np.arctan2(move[1, 0], move[0, 0])) > 0.05:
+        changes.append("rotated")
+    if overlap.share < 0.93:
+        changes.append("cropped")
+    if np.abs(overlap.first - overlap.second).mean() > 8:
+        changes.append("recolored")
+    return " and ".join(changes) or "nearly unchanged"
 
 
 def _moves(first: Corners, second: Corners) -> list[NDArray]:
@@ -80,7 +88,7 @@ def _moves(first: Corners, second: Corners) -> list[NDArray]:
 
 
 def _refined(first: Pixels, second: Pixels, move: NDArray) -> NDArray:
-    """Refine a map from corners, which is off by a pixel or two: too much for comparing detail."""
+    """Refine a map that came from corners. It is off by a pixel or two, which is too much for comparing detail."""
     try:
         return cv2.findTransformECC(
             brightest(first),
@@ -98,12 +106,13 @@ def _overlap(first: Pixels, second: Pixels, move: NDArray) -> _Overlap | None:
     size = first.shape[1::-1]
     flags = cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR
     is_covered = cv2.warpAffine(np.ones(second.shape[:2], np.uint8), move, size, flags=flags)
-    shares = is_covered.mean(), is_covered.sum() * abs(np.linalg.det(move[:, :2])) / second[..., 0].size
+    area_in_second = is_covered.sum() * abs(np.linalg.det(move[:, :2]))
+    shares = is_covered.mean(), area_in_second / second[..., 0].size
     if max(shares) < 0.6 or min(shares) < 0.15:
         return None
     left, top, width, height = cv2.boundingRect(is_covered)
     laid = np.where(is_covered[..., None], cv2.warpAffine(second, move, size, flags=flags), first)
-    side = 16 * _CELLS
+    side = _CELL_SIDE * _CELLS
     first_part, second_part = (
         cv2.resize(image[top : top + height, left : left + width], (side, side), interpolation=cv2.INTER_AREA)
         for image in (first, laid)
@@ -121,10 +130,10 @@ def _details_agree(overlap: _Overlap) -> bool:
         second = _detail(gray(overlap.second))
         strengths = np.linalg.norm(first, axis=1), np.linalg.norm(second, axis=1)
         best = np.maximum(best, (first * second).sum(axis=1) / (strengths[0] * strengths[1] + 1e-6))
-        has_detail |= np.maximum(*strengths) > 16 * 2  # two levels in each pixel
+        has_detail |= np.maximum(*strengths) > 2 * _CELL_SIDE  # which is two gray levels in each pixel
     if has_detail.sum() < _CELLS:
         return False
-    # The less there is to see, the more easily two images agree by chance: any two handwritten ones nearly do.
+    # The less there is to see, the more easily two images agree by chance, as any two handwritten 1s nearly do.
     tolerance = _TOLERANCE * has_detail.mean() ** 3
     return bool(np.quantile(best[has_detail], 0.1) > _AGREEMENT and np.median(best[has_detail]) > 1 - tolerance)
 
@@ -132,4 +141,4 @@ def _details_agree(overlap: _Overlap) -> bool:
 def _detail(gray: NDArray) -> NDArray:
     """Return the fine detail of an image, with a row for each cell."""
     fine = cv2.GaussianBlur(gray, (0, 0), 0.7) - cv2.GaussianBlur(gray, (0, 0), 2.5)
-    return fine.reshape(_CELLS, 16, _CELLS, 16).swapaxes(1, 2).reshape(_CELLS**2, -1)
+    return fine.reshape(_CELLS, _CELL_SIDE, _CELLS, _CELL_SIDE).swapaxes(1, 2).reshape(_CELLS**2, -1)

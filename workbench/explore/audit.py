@@ -92,12 +92,12 @@ def _measure(image: StoredImage) -> tuple[object, ...]:
     """Return an image's row of _MEASURES."""
     gray = with_channels(image.thumbnail(_SIDE), 1)[..., 0]
     small = cv2.resize(gray.astype(np.float32), (32, 32), interpolation=cv2.INTER_AREA)
-    # The strongest edge, not the average: a sharp flower on a soft background is a good photo.
+    # Take the strongest edge, and not the average, since a sharp flower on a soft background is a good photo.
     edge = cv2.norm(cv2.Laplacian(gray, cv2.CV_16S), cv2.NORM_INF)
     return (
         *fingerprint(image),
         min(image.shape[:2]),
-        np.partition(small, -10, axis=None)[-10],
+        np.partition(small, -10, axis=None)[-10],  # the tenth brightest of 1,024 pixels
         cv2.meanStdDev(gray)[1][0, 0],
         edge / max(1, int(gray.max()) - int(gray.min())),
     )
@@ -133,13 +133,15 @@ class _Checks:
         for first, second, words in altered:
             sets.join(position_of[first], position_of[second])
             if words != "unchanged":
-                changes[position_of[first]] = changes[position_of[second]] = words
+                changes[position_of[first]] = words
+                changes[position_of[second]] = words
         for group in sharing(sets.labels()):
             kind = "duplicate"
             same = f"Examples {self._names(group)} are the same image"
             if len(set(self.measures["digest"][group])) > 1:
                 kind = "near-duplicate"
-                same += ", " + next(filter(None, map(changes.get, group)), "resized or saved again")
+                known_changes = [changes[position] for position in group if position in changes]
+                same += f", {known_changes[0]}" if known_changes else ", resized or saved again"
             yield self._finding(kind, f"{same}. Keep one, and drop the rest.", group)
             labels = sorted(set(self.classes[group]) - {NO_CLASS})
             if len(labels) > 1:
@@ -164,7 +166,7 @@ class _Checks:
         if not is_unreported.any():
             return
         typical = {name: np.median(measures[name][is_unreported]) for name in ("side", "brightest", "sharpness")}
-        # Beside the fixed limits, an image must stand out: in night-sky photos, dark is normal.
+        # An image must pass a fixed limit, and stand out from the others too: in night-sky photos, dark is normal.
         for word, is_poor in (
             ("blank", measures["deviation"] < np.minimum(BLANK, measures["brightest"] / 10 + 0.1)),
             ("dark", measures["brightest"] < min(DARK, typical["brightest"] / 3)),
@@ -192,7 +194,7 @@ class _Checks:
             yield self._finding("imbalance", message, np.flatnonzero(self.classes == self.data.class_names.index(rare)))
 
     def class_order(self) -> Iterator[Finding]:
-        if not isinstance(self.data, Records):  # other readers take only records in their stored order
+        if not isinstance(self.data, Records):  # only records are read in their stored order, by other programs
             return
         for name, part in (self.data.splits or {"unsplit": self.data}).items():
             classes = part._class_indices
@@ -205,7 +207,8 @@ class _Checks:
                     f"The {name} records are grouped by class, which a shuffle buffer cannot fix. The workbench's "
                     "own batches are not affected; for other readers, wb.convert(records, out) shuffles them."
                 )
-                yield self._finding("class-order", message, np.flatnonzero(np.isin(self.indices, part.indices[:8])))
+                first_records = np.flatnonzero(np.isin(self.indices, part.indices[:8]))
+                yield self._finding("class-order", message, first_records)
 
     def _add_measures(self, position: int) -> None:
         try:
@@ -223,7 +226,8 @@ class _Checks:
         ]
         if len(positions) > 4:
             names.append(f"{len(positions) - 4:,} more")
-        return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+        *others, last = names
+        return f"{', '.join(others)} and {last}" if others else last
 
     def _finding(self, kind: str, message: str, positions: Sequence[int] | NDArray) -> Finding:
         indices = self.indices[positions].tolist()

@@ -23,6 +23,7 @@ from workbench.data.dataset import Dataset
 from workbench.data.example import Example, Remark
 from workbench.errors import CorruptImage, WorkbenchError, brief, check_number, counted, listed, warn
 from workbench.explore import alignment, neighbors
+from workbench.explore.label_errors import true_class_beliefs
 from workbench.explore.neighbors import Neighbors, Rows
 from workbench.formats.detect import DatasetLike, open_dataset
 from workbench.image.pixels import Pixels
@@ -175,10 +176,10 @@ class Embeddings:
 
     def _position_of(self, example: object) -> int:
         index = example.index if isinstance(example, Example) else example
-        if isinstance(index, Integral):
-            for position in np.flatnonzero(self.data.indices == index).tolist():
-                if not isinstance(example, Example) or example.digest == self.data[position].digest:
-                    return int(position)
+        if isinstance(index, Integral) and index in self.data.indices:
+            position = int(np.argmax(self.data.indices == index))
+            if not isinstance(example, Example) or example.digest == self.data[position].digest:
+                return position
         raise WorkbenchError(
             f"{brief(example)} is not among the embedded examples. Give one of them, or embed both datasets as one: "
             "wb.embed([first, second])."
@@ -211,8 +212,9 @@ class Map(Displayed):
             >>> wb.embed(records[:8]).map().plot().save("map.png")
         """
         data = self._embeddings.data
-        names = [*data.class_names, "no label"]  # NO_CLASS is -1, which picks the last
-        present, groups = np.unique(data._class_indices % len(names), return_inverse=True)
+        names = [*data.class_names, "no label"]
+        classes = np.where(data._class_indices == NO_CLASS, len(names) - 1, data._class_indices)
+        present, groups = np.unique(classes, return_inverse=True)
         return plots.scatter(self.points, groups, [names[index] for index in present])
 
     def _blocks(self) -> list[Block]:
@@ -287,7 +289,7 @@ def check_embeddings(space: object, data: Dataset) -> Embeddings:
             f"{data.path} itself."
         )
     for index in np.setdiff1d(data.indices, space.data.indices).tolist():
-        with suppress(CorruptImage):  # such an image was rightly left out
+        with suppress(CorruptImage):  # only a corrupt image may be missing
             data._catalog.image(index).thumbnail(SMALL_SIDE)
             raise WorkbenchError(f"These embeddings lack example {index} of {data.path}. Embed all of it.")
     is_wanted = np.isin(space.data.indices, data.indices)
@@ -326,11 +328,11 @@ def _find_outliers(space: Embeddings, progress: Watcher) -> Dataset:
     _, distinct, inverse = np.unique(space._keys, return_index=True, return_inverse=True)
     if len(distinct) < 3 * neighbors.NEIGHBORS:
         return space._select({})
-    if len(distinct) == len(space):
+    if len(distinct) == len(space):  # then the search for copies can use the same neighbors
         scores = neighbors.isolation(space._once(_find_neighbors, progress))
     else:
         scores = neighbors.isolation(_find_neighbors(space, progress, distinct))[inverse]
-    rows = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > neighbors.OUTLYING)]
+    rows = sorted(np.flatnonzero(scores > neighbors.OUTLYING), key=scores.__getitem__, reverse=True)
     return space._select(dict.fromkeys(rows, Remark("unlike the others")), "unlike all others")
 
 
@@ -351,11 +353,11 @@ def _find_suspects(space: Embeddings, progress: Watcher) -> Dataset:
     # An image that is there many times under one label counts once.
     pairs = np.column_stack([space._keys[rows], labels.astype(np.uint64)])
     _, distinct, inverse = np.unique(pairs, axis=0, return_index=True, return_inverse=True)
-    beliefs = neighbors.true_class_beliefs(space._points[rows[distinct]], labels[distinct], progress)[inverse.ravel()]
-    in_label = beliefs[range(len(labels)), labels]
-    beliefs[range(len(labels)), labels] = 0
+    beliefs = true_class_beliefs(space._points[rows[distinct]], labels[distinct], progress)[inverse.ravel()]
+    belief_in_label = beliefs[range(len(labels)), labels]
+    beliefs[range(len(labels)), labels] = 0  # which leaves the other classes to suggest
     remarks = {}
-    for suspect in np.argsort(in_label, kind="stable")[: np.count_nonzero(in_label < 0.5)]:
+    for suspect in sorted(np.flatnonzero(belief_in_label < 0.5), key=belief_in_label.__getitem__):
         name = names[classes[beliefs[suspect].argmax()]]
         remarks[rows[suspect]] = Remark(f"{name}? {beliefs[suspect].max():.0%}", name)
     return space._select(remarks, "whose label may be wrong")
@@ -372,12 +374,17 @@ def _find_copies(space: Embeddings, progress: Watcher) -> list[tuple[int, int, s
         first, second = pair
         if space._keys[first] == space._keys[second]:
             return "unchanged"
-        return alignment.change_between(corners(first)[0], corners(second))
+        unmirrored, _ = corners(first)
+        return alignment.change_between(unmirrored, corners(second))
 
     nearest = space._once(_find_neighbors, progress).positions[:, :_CANDIDATES].tolist()
     pairs = sorted({(min(row, other), max(row, other)) for row, others in enumerate(nearest) for other in others})
-    differences = zip(pairs, map_all(difference, pairs, progress, "Looking for copies"), strict=True)
-    return [(indices[first], indices[second], words) for (first, second), words in differences if words]
+    differences = map_all(difference, pairs, progress, "Looking for copies")
+    return [
+        (indices[first], indices[second], words)
+        for (first, second), words in zip(pairs, differences, strict=True)
+        if words
+    ]
 
 
 # Computing the vectors, and their cache. Its files are only ever added, so processes can share it.
@@ -399,7 +406,7 @@ def _compute(
     catalog: Catalog, indices: dict[int, int], preset: str | None, side: int, folder: Path, progress: Watcher
 ) -> Vectors:
     """Run the model, and add the vectors to the cache in `folder`. `indices` has an example for each key."""
-    from workbench.models.features import Extractor
+    from workbench.models.architectures import Extractor
 
     def load(batch: range) -> dict[int, Pixels]:
         images = {}
@@ -417,7 +424,7 @@ def _compute(
         try:
             with ordered_map(load, batches) as loaded:
                 for batch, images in zip(batches, loaded, strict=True):
-                    # Rounded as the cache stores them, so that a second call gives the same.
+                    # Round them as the cache stores them, so that a second call gives the same vectors.
                     unsaved |= zip(images, extract(list(images.values())).astype(np.float16), strict=True)
                     if len(unsaved) >= _SAVED_EVERY:
                         _write_cache(folder, unsaved)

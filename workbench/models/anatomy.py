@@ -1,6 +1,6 @@
 """What any Keras model does at its two ends, found by running it, and how its weights move to other classes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -14,8 +14,11 @@ from workbench.image.pixels import Shape
 OutputKind = Literal["logits", "softmax", "sigmoid"]
 
 _WHITES = (1, 255, 65_535)
-_LEAST_SPAN = 0.1  # from black to white, at the first weights. A second division by 255 leaves under 0.02
-_MOST_OFFSET = 10  # spans between black and zero. Subtracting a mean of bytes from 0 to 1 leaves over 100
+# In the right range, images reach a model's first kernel with this much between black and white. Dividing values from
+# 0 to 1 by 255 leaves under 0.02.
+_LEAST_SPAN = 0.1
+# Black is then at most this many spans from zero. Subtracting the mean of bytes from values up to 1 leaves over 100.
+_MOST_OFFSET = 10
 _LARGE_LOGIT = 20
 # A layer of each family in `keras.applications` that leaves scaling to `preprocess_input`: ResNet and DenseNet, VGG
 # and Xception, two of MobileNet, NASNet, and two of Inception. These names stay however a model is cut or nested.
@@ -42,12 +45,14 @@ def all_layers(model: keras.Model) -> list[Any]:
 
 def custom_objects(model: keras.Model) -> list[Any]:
     """List the classes and functions of the user's own that loading the model takes."""
-    parts = [
-        part
-        for layer in all_layers(model)
-        for part in (type(layer), getattr(layer, "function", None), getattr(layer, "activation", None))
-    ]
+    parts = []
+    for layer in all_layers(model):
+        parts += [type(layer), getattr(layer, "function", None), getattr(layer, "activation", None)]
     return [part for part in parts if hasattr(part, "__name__") and not part.__module__.startswith("keras")]
+
+
+def shapes_of(weights: Iterable[Any]) -> list[tuple[int, ...]]:
+    return [tuple(values.shape) for values in weights]
 
 
 def white_of(model: keras.Model, shape: Shape) -> int:
@@ -77,6 +82,7 @@ def output_kind(model: keras.Model, shape: Shape) -> OutputKind:
     weights = layer.get_weights()
     outputs = []
     for logit in (_LARGE_LOGIT, -_LARGE_LOGIT):
+        # Each output's weights add up to the logit, and its bias is the logit too.
         layer.set_weights([np.full(values.shape, logit * values.shape[-1] / values.size) for values in weights])
         outputs.append(_as_array(model(np.ones((1, *shape), np.float32)))[0])
     layer.set_weights(weights)
@@ -135,8 +141,9 @@ def copy_weights(source: keras.Model, target: keras.Model, columns: Sequence[int
                 raise _cannot_continue("Its last layer does not have a separate output for each class.")
             # A new class starts as the mean of the others, so it changes no answer until it has been learned.
             values = weights[position]
-            weights[position] = np.concatenate([values, values.mean(axis=-1, keepdims=True)], axis=-1)[..., columns]
-    if [values.shape for values in weights] != [tuple(variable.shape) for variable in target.weights]:
+            with_mean_last = np.concatenate([values, values.mean(axis=-1, keepdims=True)], axis=-1)
+            weights[position] = with_mean_last[..., columns]
+    if shapes_of(weights) != shapes_of(target.weights):
         raise _cannot_continue("Its weights have other shapes.")
     target.set_weights(weights)
 
@@ -156,7 +163,7 @@ def _calls(model: keras.Model, images: NDArray[np.float32]) -> list[LayerCall]:
         calls.append(LayerCall(layer, args or kwargs))
         return call(*args, **kwargs)
 
-    leaves = [layer for layer in all_layers(model) if len(all_layers(layer)) == 1]
+    leaves = list(filter(_is_leaf, all_layers(model)))
     try:
         for layer in leaves:
             vars(layer)["call"] = partial(record, layer, layer.call)
@@ -173,8 +180,12 @@ def _at_first_kernel(model: keras.Model, images: NDArray[np.float32]) -> NDArray
     return _as_array(keras.tree.flatten(first.inputs)[0])
 
 
+def _is_leaf(layer: Any) -> bool:
+    return len(all_layers(layer)) == 1
+
+
 def _has_kernel(layer: Any) -> bool:
-    return len(all_layers(layer)) == 1 and any(len(variable.shape) > 1 for variable in layer.weights)
+    return _is_leaf(layer) and any(len(variable.shape) > 1 for variable in layer.weights)
 
 
 def _as_array(tensor: Any) -> NDArray[np.float32]:

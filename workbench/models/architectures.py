@@ -3,18 +3,21 @@
 import json
 import re
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workbench.augment.traits import seeded
 from workbench.backend import keras
 from workbench.errors import WorkbenchError
-from workbench.image.pixels import Shape
+from workbench.image import warp
+from workbench.image.pixels import Pixels, Shape, with_channels
 from workbench.models.anatomy import all_layers, keep_head_in_float32
+from workbench.models.device import Device, Runner
 from workbench.models.weights import PRESET, backbone_input, load_backbone
 
 layers = keras.layers
@@ -74,8 +77,8 @@ def load_checkpoint(path: Path, policy: str, custom: Iterable[Any] = ()) -> kera
 
 def root_cause(error: Exception) -> str:
     """Pick the sentence that matters from a Keras error, which has pages of configuration around it."""
-    innermost = re.split("Exception encountered:|\x1b\\[1m", str(error))[-1]
-    return re.split("\\. |[\n\x1b]", innermost.strip())[0][:300]
+    innermost = re.split(r"Exception encountered:|\x1b\[1m", str(error))[-1]  # Keras prints the cause in bold
+    return re.split(r"\. |[\n\x1b]", innermost.strip())[0][:300]
 
 
 def set_policy(model: keras.Model, policy: str) -> None:
@@ -135,10 +138,12 @@ def _small(x: Any, momentum: float) -> Any:
     side = min(x.shape[1:3])
     widths = (32, 64, 96, 128, 128) if side >= 128 else (32, 64, 96, 128)
     for depth, filters in enumerate(widths):
-        x = layers.Conv2D(filters, 3, 2 if depth == 0 and side > 40 else 1, "same", use_bias=False)(x)
+        strides = 2 if depth == 0 and side > 40 else 1
+        x = layers.Conv2D(filters, 3, strides, "same", use_bias=False)(x)
         if depth < len(widths) - 1 and min(x.shape[1:3]) >= 8:
-            x = layers.MaxPooling2D()(x)  # first, which leaves a quarter as much to normalize
-        x = layers.ReLU()(layers.BatchNormalization(momentum=momentum)(x))
+            x = layers.MaxPooling2D()(x)  # pooling first leaves a quarter as much to normalize
+        x = layers.BatchNormalization(momentum=momentum)(x)
+        x = layers.ReLU()(x)
     return layers.GlobalAveragePooling2D()(x)
 
 
@@ -150,7 +155,8 @@ def _resnet(x: Any, momentum: float) -> Any:
     for filters in (64, 64, 128, 128, 256, 256, 512, 512):
         strides = 1 if filters == x.shape[-1] else 2
         shortcut = x if strides == 1 else _conv(x, filters, momentum, size=1, strides=2, relu=False)
-        x = _conv(_conv(x, filters, momentum, strides=strides), filters, momentum, relu=False)
+        x = _conv(x, filters, momentum, strides=strides)
+        x = _conv(x, filters, momentum, relu=False)
         x = layers.ReLU()(layers.Add()([x, shortcut]))
     return layers.GlobalAveragePooling2D()(x)
 
@@ -161,7 +167,7 @@ def _pretrained(images: Any, preset: str) -> Any:
     loaded = load_backbone(preset, images.shape[1:3], expected)
     # The last stage knows ImageNet's classes, and the earlier ones the colors and textures that tell others apart.
     stages = [stage for stage in getattr(loaded, "pyramid_outputs", {}).values() if len(stage.shape) == 4]
-    # As a plain model, it needs keras-hub to load only if its layers do.
+    # Wrapped in a plain Keras model, it loads without keras-hub, unless it has layers from there.
     backbone = keras.Model(loaded.inputs[0], stages[-3:] or loaded.outputs[:1], name="backbone")
     backbone.trainable = False
     x = layers.Concatenate()([images] * 3) if images.shape[-1] == 1 else images
@@ -172,9 +178,30 @@ def _pretrained(images: Any, preset: str) -> Any:
 
 
 def _pooled(stage: Any) -> list[Any]:
-    if len(stage.shape) == 4:  # how much there is of each feature, and its peak, which is what a small subject leaves
+    if len(stage.shape) == 4:  # each feature's mean, and its peak, since a small subject hardly moves the mean
         return [layers.GlobalAveragePooling2D()(stage), layers.GlobalMaxPooling2D()(stage)]
     if len(stage.shape) == 3:  # a transformer's class token, and the mean of its tokens
         first = layers.Cropping1D((0, stage.shape[1] - 1))(stage)
         return [layers.Flatten()(first), layers.GlobalAveragePooling1D()(stage)]
     return [stage]
+
+
+class Extractor:
+    """A pretrained model without its head, which gives the features of images for exploring a dataset."""
+
+    BATCH_SIZE = 32
+
+    def __init__(self, preset: str | None, side: int) -> None:
+        expected = backbone_input(preset or PRESET)
+        if expected.patch and expected.side:  # a transformer is bound to its own size
+            side = expected.side
+        self._size = (side, side)
+        model = build("pretrained", (side, side, 3), 2, steps=1, preset=preset)
+        self._model = Runner(extractor(model), Device())
+
+    def __call__(self, images: Sequence[Pixels]) -> NDArray[np.float32]:
+        """Return a row for each of up to BATCH_SIZE images. The batch is padded, so that the model compiles once."""
+        batch = np.zeros((self.BATCH_SIZE, *self._size, 3), np.float32)
+        for row, image in enumerate(images):
+            batch[row] = warp.resize(with_channels(image, 3), self._size) / np.float32(255)
+        return self._model(batch)[: len(images)]

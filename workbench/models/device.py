@@ -16,13 +16,13 @@ from workbench.backend import keras
 from workbench.errors import WorkbenchError, cause_of, check_choice, check_flags, counted
 
 BACKEND: str = keras.backend.backend()
-_BACKEND_NAMES = {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX"}
+_BACKEND_NAMES = {"torch": "PyTorch", "jax": "JAX"}
 _APPLE = "Apple silicon"
 _FROM_THE_GPU = re.compile(r"(?i)cuda|cu?dnn|\bdnn\b|cublas|nccl|libdevice|ptx|triton|\bmps\b|\bxla\b|jit compilation")
 
 
 class Device:
-    """The first GPU if there is one, else the CPU. Options left as None are on where they are faster."""
+    """The named devices, or else the first GPU, or else the CPU. An option that is None is on where it is faster."""
 
     def __init__(
         self, devices: Sequence[str] | None = None, mixed_precision: bool | None = None, xla: bool | None = None
@@ -42,11 +42,10 @@ class Device:
         self._is_default = self.names == [default]
         is_cuda = self.is_gpu and self._present[self.names[0]] != _APPLE
         self.mixed_precision = is_cuda if mixed_precision is None else mixed_precision
-        self.scales_loss = self.mixed_precision  # or small gradients vanish in float16
         # JAX is slow unless it compiles. PyTorch's compiler takes longer than most runs here, and needs a C compiler.
-        is_faster = BACKEND == "jax" or (BACKEND == "tensorflow" and self.is_gpu)
-        # XLA cannot compile the exchange of gradients between devices.
-        self.compiles = (is_faster if xla is None else xla) and len(self.names) == 1
+        if xla is None:
+            xla = BACKEND == "jax" or (BACKEND == "tensorflow" and self.is_gpu)
+        self.compiles = xla and len(self.names) == 1  # XLA cannot compile the exchange of gradients between devices
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -98,14 +97,18 @@ class Device:
             ) from error
 
     def __str__(self) -> str:
-        where = f"the GPU ({self._present[self.names[0]]})" if self.is_gpu else f"the CPU ({counted(cores(), 'core')})"
-        extras = (
-            (_BACKEND_NAMES.get(BACKEND, BACKEND), BACKEND != "tensorflow"),
-            (f"mirrored over {len(self.names)} devices", len(self.names) > 1),
-            ("mixed precision", self.mixed_precision),
-            ("torch.compile" if BACKEND == "torch" else "XLA", self.compiles),
-        )
-        return ", ".join([where, *(text for text, is_on in extras if is_on)])
+        parts = [
+            f"the GPU ({self._present[self.names[0]]})" if self.is_gpu else f"the CPU ({counted(cores(), 'core')})"
+        ]
+        if BACKEND != "tensorflow":
+            parts.append(_BACKEND_NAMES.get(BACKEND, BACKEND))
+        if len(self.names) > 1:
+            parts.append(f"mirrored over {len(self.names)} devices")
+        if self.mixed_precision:
+            parts.append("mixed precision")
+        if self.compiles:
+            parts.append("torch.compile" if BACKEND == "torch" else "XLA")
+        return ", ".join(parts)
 
 
 class Runner(NamedTuple):
@@ -148,9 +151,9 @@ def seeded_dropout(model: keras.Model, seed: int, epoch: int) -> Iterator[list[A
     if BACKEND != "torch":
         yield []
         return
-    torch = sys.modules["torch"]  # whose Dropout takes from the global generator
+    torch = sys.modules["torch"]  # its Dropout uses the global generator
     with torch.random.fork_rng(range(torch.cuda.device_count())):
-        # Not before, as a model's first `fit` takes numbers from it while it gets ready.
+        # Seed it only as the epoch begins, since a model's first `fit` takes numbers from it while it gets ready.
         yield [keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: torch.manual_seed(seed * 100_003 + epoch))]
 
 
@@ -168,9 +171,11 @@ def present() -> dict[str, str]:
         config = framework.config
         cards = [config.experimental.get_device_details(card) for card in config.get_visible_devices("GPU")]
         names = [card.get("device_name", "of unknown make") for card in cards]
-        gpus = [names[min(n, len(names) - 1)] for n in range(len(config.list_logical_devices("GPU")))]
+        # The user may have divided a card into several logical devices.
+        gpus = [names[min(number, len(names) - 1)] for number in range(len(config.list_logical_devices("GPU")))]
         cpus = len(config.list_logical_devices("CPU"))
-    return {f"GPU:{n}": name for n, name in enumerate(gpus)} | {f"CPU:{n}": "" for n in range(cpus)}
+    devices = {f"GPU:{number}": name for number, name in enumerate(gpus)}
+    return devices | {f"CPU:{number}": "" for number in range(cpus)}
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -182,7 +187,9 @@ def has_kernels(capability: tuple[int, int]) -> bool:
     """Tell whether TensorFlow was compiled for a card. Its code for 8.0 runs on 8.0 to 8.9, and on nothing later."""
     header = Path(sys.modules["tensorflow"].sysconfig.get_include(), "third_party/gpus/cuda/cuda_config.h")
     built = re.search("TF_CUDA_COMPUTE_CAPABILITIES ([0-9, ]+)", header.read_text()) if header.is_file() else None
-    versions = [divmod(int(number), 10) for number in built[1].split(",")] if built else [capability]
+    if not built:  # there is no way to tell
+        return True
+    versions = [divmod(int(number), 10) for number in built[1].split(",")]
     return any(major == capability[0] and minor <= capability[1] for major, minor in versions)
 
 

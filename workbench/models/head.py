@@ -4,21 +4,22 @@ On frozen features, a discriminant is as good after one pass over the images as 
 The temperature calibrates the probabilities: of the answers given at 80%, four in five are then right.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 MAX_IMAGES = 2_000  # that the discriminant is fitted on, if epochs follow
-MAX_IMAGES_ALONE = 10_000  # if none do. Their features are all in memory
+MAX_IMAGES_ALONE = 10_000  # if no epochs follow; all their features are in memory
 SOFTENING = 4  # a discriminant assumes Gaussian classes, and so is far too confident
 BINS = 10
-TINY = 1e-37  # about the least probability that float32 holds
+_TINY = 1e-37  # about the least probability that float32 holds
 _TEMPERATURES = (0.25, 50.0)
-_FEWEST = 10  # images. With fewer, one mistake would flatten every answer
+_FEWEST = 10  # images for a temperature, since with fewer one mistake would flatten every answer
 _FOLDS = 5
 _LEAST_GAIN = np.log(20)  # the held-out labels must become twenty times as likely, which chance seldom brings about
-_MOST_VALUES = 1_000_000  # one number is fitted, and more probabilities would not move it
+_MOST_VALUES = 1_000_000  # probabilities that a temperature is fitted to, since more would not change it
 
 
 class Bin(NamedTuple):
@@ -29,11 +30,6 @@ class Bin(NamedTuple):
     accuracy: float
 
 
-def balanced_sample(labels: NDArray[np.int32], seed: int, count: int = MAX_IMAGES) -> NDArray[np.intp]:
-    """Pick the positions of up to `count` examples, with as many of each class as there can be."""
-    return np.sort(_in_turns(labels, seed)[:count])
-
-
 def set_head(model: Any, features: NDArray, labels: NDArray[np.int32], prior: NDArray) -> NDArray[np.float64]:
     """Fit a pretrained model's last layer, and return its logits. `prior` is how common each class is, in any unit."""
     standardized = model.get_layer("standardized")
@@ -42,7 +38,7 @@ def set_head(model: Any, features: NDArray, labels: NDArray[np.int32], prior: ND
     mean = features.mean(axis=0)
     variance = features.var(axis=0)
     standardized.set_weights([mean, variance])
-    shrinkage = min(1, features.shape[1] / (2 * len(features)))  # the more images to a feature, the less is needed
+    shrinkage = min(1, features.shape[1] / (2 * len(features)))  # more images need less of it
     scaled = (features - mean) / np.sqrt(variance + standardized.epsilon)
     kernel, bias = discriminant(scaled, labels, head.units, shrinkage)
     kernel /= SOFTENING
@@ -69,14 +65,6 @@ def discriminant(
     return kernel, -0.5 * (means.T * kernel).sum(axis=0)
 
 
-def _in_turns(labels: NDArray[np.int32], seed: int) -> NDArray[np.intp]:
-    """Order the positions so that the classes take turns, which puts the rare ones near the start."""
-    shuffled = np.random.default_rng(seed).permutation(len(labels))
-    grouped = shuffled[np.argsort(labels[shuffled], kind="stable")]
-    turn = np.arange(len(labels)) - np.searchsorted(labels[grouped], labels[grouped])
-    return grouped[np.argsort(turn, kind="stable")]
-
-
 def reliability(probabilities: NDArray[np.float32], labels: NDArray[np.int32]) -> list[Bin]:
     """Sort the answers into ten equally wide bins of confidence, and return the bins that are not empty."""
     confidence = probabilities.max(axis=1)
@@ -94,14 +82,14 @@ def calibration_error(bins: list[Bin]) -> float:
 
 def temperature_stride(images: int, classes: int) -> int:
     """Return n, such that every nth image is enough to fit a temperature."""
-    return -(-images * classes // _MOST_VALUES)
+    return math.ceil(images * classes / _MOST_VALUES)
 
 
 def helpful_temperature(probabilities: NDArray[np.float32], labels: NDArray[np.int32]) -> float:
     """Return the divisor of the logits that calibrates a model, or 1 unless cross-validation shows a clear gain."""
     if len(labels) < _FEWEST:
         return 1.0
-    logits = np.log(np.maximum(probabilities, TINY))
+    logits = as_logits(probabilities)
     folds = np.arange(len(labels)) % _FOLDS
     gain = 0.0
     for fold in range(_FOLDS):
@@ -112,23 +100,31 @@ def helpful_temperature(probabilities: NDArray[np.float32], labels: NDArray[np.i
     return _fit_temperature(logits, labels) if gain > _LEAST_GAIN else 1.0
 
 
+def as_logits(probabilities: NDArray) -> NDArray:
+    return np.log(np.maximum(probabilities, _TINY))
+
+
+def softmax(logits: NDArray) -> NDArray:
+    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
 def _log_likelihood(logits: NDArray, labels: NDArray[np.int32]) -> float:
-    shifted = logits - logits.max(axis=1, keepdims=True)
-    return float((shifted[np.arange(len(labels)), labels] - np.log(np.exp(shifted).sum(axis=1))).sum())
+    return float((logits[np.arange(len(labels)), labels] - np.logaddexp.reduce(logits, axis=1)).sum())
 
 
 def _fit_temperature(logits: NDArray, labels: NDArray[np.int32]) -> float:
     """Return the divisor of the logits that gives the least cross-entropy."""
-    # As if one more image belonged to the second likeliest class. A few right answers do not prove certainty.
+    # A few right answers do not prove certainty. So count as if one more image were of its second likeliest class.
     doubt = 1 / (len(labels) + 2)
     runner_up = np.partition(logits, -2, axis=1)[:, -2]
     wanted = (1 - doubt) * logits[np.arange(len(labels)), labels].mean() + doubt * runner_up.mean()
-    # At the least cross-entropy, the expected logit equals the true class's. It falls as the temperature rises.
+    # The cross-entropy is least where the expected logit equals the true class's logit. The expected logit falls as
+    # the temperature rises, so a binary search finds that point.
     low, high = _TEMPERATURES
     for _ in range(16):
         middle = (low * high) ** 0.5
-        weights = np.exp((logits - logits.max(axis=1, keepdims=True)) / middle)
-        expected = ((weights * logits).sum(axis=1) / weights.sum(axis=1)).mean()
+        expected = (softmax(logits / middle) * logits).sum(axis=1).mean()
         if expected > wanted:
             low = middle
         else:

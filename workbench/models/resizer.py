@@ -33,7 +33,7 @@ def resampled(x: Any, steps: Sequence[aug.Step], *, antialias: bool = True) -> A
     """Apply consecutive Resize, CenterCrop and Pad steps to a batch of images."""
     # A vector of ones for the rows, and one for the columns. The graph learns the image's size from these.
     axis_ones = [ops.ones_like(ops.max(x, axis=others)) for others in ((0, 2, 3), (0, 1, 3))]
-    lengths = [side or ops.sum(ones) for ones, side in zip(axis_ones, x.shape[1:3], strict=True)]
+    lengths = [ops.sum(ones) if side is None else side for ones, side in zip(axis_ones, x.shape[1:3], strict=True)]
     moves = []
     output_lengths = lengths
     for step in steps:
@@ -45,27 +45,32 @@ def resampled(x: Any, steps: Sequence[aug.Step], *, antialias: bool = True) -> A
         return x
 
     axes = list(zip(*moves, strict=True))
-    # Adding 0 makes a tensor of a plain number.
+    # A scale may be a plain number, and adding a tensor of 0 makes it part of the graph.
     scales = [_combined(axis).scale + 0 * ones[0] for axis, ones in zip(axes, axis_ones, strict=True)]
     is_plain = not antialias or any(getattr(step, "fit", "") == "tf1" for step in steps)
     shared_shrink = _shrink_for(ops.maximum(*scales))
     matrices = []
     for axis, ones, scale, length in zip(axes, axis_ones, scales, lengths, strict=True):
-        shrink = ones[0] if is_plain else ops.maximum(shared_shrink, _shrink_for(SLACK * scale))
+        unit = ones[0]  # 1, as a tensor
+        shrink = unit if is_plain else ops.maximum(shared_shrink, _shrink_for(SLACK * scale))
         weights = _weights(_combined(axis), ones, shrink)
         for number, step in enumerate(steps):
             if isinstance(step, aug.Pad) or getattr(step, "fit", "") == "pad":
                 frame = axis[number - 1].length if number else length
-                weights = weights * _inside(frame, _combined(axis[number:]), ones[0])
+                weights = weights * _inside(frame, _combined(axis[number:]), unit)
         matrices.append(weights)
-    return ops.einsum("biwc,jw->bijc", ops.einsum("bhwc,ih->biwc", x, matrices[0]), matrices[1])
+    for_rows, for_columns = matrices
+    x = ops.einsum("bhwc,ih->biwc", x, for_rows)
+    return ops.einsum("biwc,jw->bijc", x, for_columns)
 
 
 def _moves(step: aug.Step, lengths: Sequence[Any]) -> list[_AxisMove]:
     """Return what the step's `place` gives, for the rows and for the columns."""
     assert isinstance(step, aug.Resize | aug.CenterCrop | aug.Pad)
     if all(isinstance(length, int) for length in lengths):
-        (across, _, left, _, down, top), (height, width), *_ = step.place({}, tuple(lengths))
+        placement = step.place({}, tuple(lengths))
+        across, _, left, _, down, top = placement.matrix
+        height, width = placement.size
         return [_AxisMove(down, top, height), _AxisMove(across, left, width)]
     if isinstance(step, aug.Pad):
         return [_AxisMove(1, step.pixels, length + 2 * step.pixels) for length in lengths]
@@ -79,13 +84,15 @@ def _moves(step: aug.Step, lengths: Sequence[Any]) -> list[_AxisMove]:
     if step.fit == "tf1":
         return [_AxisMove(scale, (1 - scale) / 2, side) for scale, side in zip(scales, step.sides, strict=True)]
     if step.fit != "stretch":
-        scales = [ops.maximum(*scales) if step.fit == "crop" else ops.minimum(*scales)] * 2
+        shared = ops.maximum(*scales) if step.fit == "crop" else ops.minimum(*scales)
+        scales = [shared, shared]
     return [
         _AxisMove(scale, (side - scale * length) / 2, side) for scale, (length, side) in zip(scales, pairs, strict=True)
     ]
 
 
 def _combined(moves: Sequence[_AxisMove]) -> _AxisMove:
+    """Join moves that follow each other into one."""
     scale = 1.0
     offset = 0.0
     for move in moves:

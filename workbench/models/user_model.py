@@ -47,8 +47,8 @@ def built(given: UserModel, shape: Shape, classes: int) -> keras.Model:
         outputs = model(keras.Input(shape))
     except ValueError as error:
         raise WorkbenchError(f"Your model does not take the recipe's images ({root_cause(error)}). {wanted}") from error
-    widths = [(classes,), (1,)] if classes == 2 else [(classes,)]
-    if getattr(outputs, "shape", ())[1:] not in widths:
+    allowed_shapes = [(classes,), (1,)] if classes == 2 else [(classes,)]
+    if getattr(outputs, "shape", ())[1:] not in allowed_shapes:
         raise WorkbenchError(f"Your model gives {getattr(outputs, 'shape', brief(outputs))}. {wanted}")
     if not anatomy.has_kernels(model):
         raise WorkbenchError("Your model has no layer such as Dense or Conv2D, so it has nothing to learn. Add one.")
@@ -87,13 +87,14 @@ def classifier(model: keras.Model, shape: Shape, scale: int) -> keras.Model:
     images = keras.Input(shape, name="images")
     x = model(images if scale == 1 else layers.Rescaling(scale, dtype="float32")(images))
     x = layers.Activation("linear", dtype="float32", name=_OUTPUTS)(x)
-    if x.shape[-1] == 1:  # the second of two classes
+    if x.shape[-1] == 1:  # a single value is for the second of two classes
         if kind == "softmax":
             raise WorkbenchError("Your model ends in a softmax of one value, which is always 1. Use a sigmoid.")
         x = keras.ops.sigmoid(x) if kind == "logits" else x
         x = keras.ops.concatenate([1 - x, x], axis=-1)
     elif kind == "sigmoid":
-        x = (x + _LEAST_CHANCE) / (1 - x + _LEAST_CHANCE)  # given that just one class is right, each has its odds
+        # If exactly one class is right, the probability of each is in proportion to its odds.
+        x = (x + _LEAST_CHANCE) / (1 - x + _LEAST_CHANCE)
         x = x / keras.ops.sum(x, axis=-1, keepdims=True)
     elif kind == "logits":
         return keras.Model(images, architectures.softmax(x))
@@ -125,22 +126,27 @@ def reloaded(model: keras.Model, images: NDArray[np.float32]) -> keras.Model:
     return copy
 
 
+def bare_optimizer(model: keras.Model) -> Any:
+    """Return a compiled model's optimizer, without any loss scaling around it."""
+    return getattr(model.optimizer, "inner_optimizer", model.optimizer)
+
+
 class Compilation:
     """The optimizer, the loss and the metrics that a user's model was compiled with."""
 
     def __init__(self, model: keras.Model, shape: Shape) -> None:
         self._model = model
-        self._optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+        self._optimizer = bare_optimizer(model)
         self._width = model(keras.Input(shape)).shape[-1]
         usual_loss = "binary_crossentropy" if self._width == 1 else "categorical_crossentropy"
         self._loss = keras.losses.get(keras.tree.flatten(model.loss)[0] or usual_loss)
         self._gives_logits = anatomy.output_kind(model, shape) == "logits"
-        # Keras's cross-entropies take probabilities unless told otherwise, and would learn nothing from logits.
         name = getattr(self._loss, "__name__", type(self._loss).__name__).lower()
         if self._width == 1 and "categorical" in name:
             raise WorkbenchError(
                 f"Your model gives one value, and its loss needs one for each class. Use {usual_loss}."
             )
+        # Keras's cross-entropies take probabilities unless told otherwise, and would learn nothing from logits.
         is_stock_entropy = "crossentropy" in name and self._loss.__module__.startswith("keras")
         self._needs_probabilities = is_stock_entropy and not getattr(self._loss, "from_logits", False)
         self.takes_indices = self._width > 1 and not self._takes_rows()
@@ -155,15 +161,18 @@ class Compilation:
         except NotImplementedError as error:
             raise WorkbenchError(f"Your optimizer cannot be saved: {cause_of(error)} Give it a get_config.") from error
         optimizer = type(old).from_config(config | {"learning_rate": old._learning_rate if self.has_schedule else rate})
-        vars(optimizer).update({name: value for name, value in vars(old).items() if name.startswith("_exclude_from")})
+        for name, value in vars(old).items():
+            if name.startswith("_exclude_from"):  # what is exempt from weight decay, which the config lacks
+                vars(optimizer)[name] = value
         return optimizer
 
     def fitted(self, classifier: keras.Model) -> keras.Model:
         """Return a model with a compiled classifier's weights and optimizer, and with the user's loss and metrics."""
         outputs = classifier.get_layer(_OUTPUTS).output
-        gives_logits = self._gives_logits and not self._needs_probabilities
-        if self._gives_logits and self._needs_probabilities:
-            outputs = classifier.output[:, -self._width :]
+        gives_logits = self._gives_logits
+        if gives_logits and self._needs_probabilities:
+            outputs = classifier.output[:, -self._width :]  # a single value is the second class's probability
+            gives_logits = False
         accuracy: Any = "accuracy"
         if self._width == 1:
             accuracy = keras.metrics.BinaryAccuracy(name="accuracy", threshold=1e-9 if gives_logits else 0.5)
@@ -196,9 +205,10 @@ class Compilation:
 
     def _metrics(self, attribute: str) -> list[Any]:
         """Return new metrics like the user's. The run always has an accuracy, so theirs is not added twice."""
-        given = keras.tree.flatten(getattr(self._model._compile_metrics, attribute, None))
-        others = [metric for metric in given if getattr(metric, "name", metric) not in (None, "accuracy")]
-        return [
-            type(metric).from_config(metric.get_config()) if isinstance(metric, keras.Metric) else metric
-            for metric in others
-        ]
+        metrics = []
+        for metric in keras.tree.flatten(getattr(self._model._compile_metrics, attribute, None)):
+            if isinstance(metric, keras.Metric):
+                metric = type(metric).from_config(metric.get_config())
+            if getattr(metric, "name", metric) not in (None, "accuracy"):
+                metrics.append(metric)
+        return metrics

@@ -93,7 +93,8 @@ def backbone_input(preset: str) -> BackboneInput:
         )
     scale = 255 * np.array(1.0 if converter.scale is None else converter.scale)
     offset = np.array(0.0 if converter.offset is None else converter.offset)
-    return BackboneInput(converter.image_size and min(converter.image_size), scale.tolist(), offset.tolist(), patch)
+    side = min(converter.image_size) if converter.image_size else None
+    return BackboneInput(side, scale.tolist(), offset.tolist(), patch)
 
 
 def load_backbone(preset: str, size: tuple[int, int], expected: BackboneInput) -> Any:
@@ -115,9 +116,12 @@ def load_backbone(preset: str, size: tuple[int, int], expected: BackboneInput) -
 
 
 def _from_processor(config: dict[str, Any], patch: int | None) -> BackboneInput:
+    """Read the settings of an image processor of Hugging Face's transformers."""
     size = config.get("crop_size" if config.get("do_center_crop") else "size")
     factor = 255 * config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 255
-    mean, std = (config["image_mean"], config["image_std"]) if config.get("do_normalize", True) else (0, 1)
+    normalizes = config.get("do_normalize", True)
+    mean = config["image_mean"] if normalizes else 0
+    std = config["image_std"] if normalizes else 1
     side = min(size.values()) if isinstance(size, dict) else size
     return BackboneInput(side, np.divide(factor, std).tolist(), (-np.divide(mean, std)).tolist(), patch)
 

@@ -24,7 +24,9 @@ class Monitor(keras.callbacks.Callback):
         self._state = state
         self._advance = advance
         self._ready_times: dict[int, float] = {}  # when the input pipeline finished each batch
-        self._last_end = self._seconds_waited = self._seconds_spent = 0.0
+        self._last_end = 0.0
+        self._seconds_waited = 0.0
+        self._seconds_spent = 0.0
         self._timed_batches = 0
         self._logs: dict[str, float] = {}
         self.steps_done = 0  # in this epoch
@@ -34,7 +36,7 @@ class Monitor(keras.callbacks.Callback):
         self.steps_done = batch + 1
         self._logs = {name: float(logs[name]) for name in ("loss", "accuracy")}
         self.check_finite(self._logs["loss"])
-        # A batch is timed from the end of the last, since some backends fetch it before they say that it begins.
+        # A batch is timed from the end of the one before, since some backends fetch it before they announce it.
         now = time.perf_counter()
         if batch:  # an epoch's first batch also pays for starting the loader, or for compiling
             self._seconds_spent += now - self._last_end
@@ -89,19 +91,20 @@ def checked_callbacks(callbacks: Any) -> list[Any]:
 def check_watched(callbacks: Sequence[Any], scores: Iterable[str]) -> None:
     """Refuse a callback that watches a score which the run does not have, or puts one into a file's name."""
     names = list(scores)
-    added = {"epoch", "batch", "learning_rate"}
+    known = {*names, "epoch", "batch", "learning_rate"}
     for callback in callbacks:
-        template = str(callback.filepath) if isinstance(callback, keras.callbacks.ModelCheckpoint) else ""
-        watched = [getattr(callback, "monitor", None), *(field[1] for field in string.Formatter().parse(template))]
+        watched = [getattr(callback, "monitor", None)]
+        if isinstance(callback, keras.callbacks.ModelCheckpoint):
+            watched += [name for _, name, _, _ in string.Formatter().parse(str(callback.filepath))]
         for name in watched:
-            if isinstance(name, str) and name not in {*names, *added}:
+            if isinstance(name, str) and name not in known:
                 raise WorkbenchError(
                     f"{type(callback).__name__} watches {name!r}, and this run's scores are {listed(names)}. Choose "
                     "one of those, or compile your model with that metric."
                 )
-        # A callback may add a score for the later ones to watch, and then its code spells out the name.
+        # A callback may add a score for later callbacks to watch. Its name is then among the constants in its code.
         code = getattr(callback.on_epoch_end, "__code__", None)
-        added.update(getattr(code, "co_consts", ()))
+        known.update(getattr(code, "co_consts", ()))
 
 
 def log_to_tensorboard(folder: Path, epoch: int, scores: Mapping[str, float], images: Sequence[Pixels]) -> None:

@@ -2,18 +2,17 @@
 
 import math
 import statistics
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench._util import files
 from workbench.data.holdout import Seen
 from workbench.errors import WorkbenchError, brief
-from workbench.training.run import Run, open_run
+from workbench.training.run import Run, as_run
 from workbench.training.state import seen_in
 from workbench.viz import markup, plots
 from workbench.viz.display import Block, Displayed
@@ -29,8 +28,8 @@ class Score(NamedTuple):
     accuracy: float
     fold: int  # the same for runs that were scored on the same images
     seed: int
-    scored: int  # images
-    trained: int
+    scored: int  # how many images it was scored on
+    trained: int  # and how many it trained on
 
 
 class Difference(NamedTuple):
@@ -130,8 +129,8 @@ class Comparison(Displayed):
         low, high = self.interval
         lead = f"{best} leads {second} by {100 * self.gap:.1f} points"
         noise = f"the noise of {self._difference.basis} (95% interval: {100 * low:z.1f} to {100 * high:.1f})"
-        data = [{run._state.data_checksum for run in self.groups[name]} for name in (best, second)]
-        caveat = "" if data[0] == data[1] else " They used different data."
+        best_data, second_data = ({run._state.data_checksum for run in self.groups[name]} for name in (best, second))
+        caveat = "" if best_data == second_data else " They used different data."
         if low <= 0:
             return f"{lead}, which is within {noise}: the difference may be chance.{caveat}"
         trials = [{(score.fold, score.seed) for score in self._scores[name]} for name in (best, second)]
@@ -157,15 +156,17 @@ class Comparison(Displayed):
         rows = []
         for name, runs in self.groups.items():
             models = ", ".join(dict.fromkeys(run.settings["model"] for run in runs))
-            spread = self.spreads[name]
-            accuracy = f"{self.means[name]:.3f}" + ("" if spread is None else f" ± {spread:.3f}")
+            accuracy = f"{self.means[name]:.3f}"
+            if len(runs) > 1:
+                accuracy += f" ± {self.spreads[name]:.3f}"
             rows.append((name, models, len(runs), accuracy, ", ".join(f"{run.accuracy:.3f}" for run in runs)))
         table = markup.table(("Name", "Model", "Runs", "Accuracy ± deviation", "Each run"), rows)
         return [markup.paragraph(self.verdict, bold=True), table, self.curves()]
 
     @property
     def _leaders(self) -> list[str]:
-        return [name for name, _ in Counter(self.means).most_common(2)]
+        """The names of the best group and of the second best."""
+        return sorted(self.means, key=self.means.__getitem__, reverse=True)[:2]
 
     @cached_property
     def _difference(self) -> Difference:
@@ -195,15 +196,14 @@ def compare(runs: Mapping[str, Group] | Iterable[Group]) -> Comparison:
     if isinstance(runs, Mapping):
         groups = {str(name): _opened(group) for name, group in runs.items()}
     else:
-        groups = _named(list(map(_opened, runs)) if isinstance(runs, Iterable) and not isinstance(runs, str) else [])
+        groups = _named(list(map(_opened, _as_list(runs))))
     if len(groups) < 2:
         raise WorkbenchError("There is nothing to compare with. Give two or more runs, or groups of runs by name.")
     return Comparison(groups, _scores(groups))
 
 
 def _opened(group: Group) -> list[Run]:
-    members = list(group) if isinstance(group, Iterable) and not isinstance(group, str) else [group]
-    runs = [run if isinstance(run, Run) else open_run(run) for run in members]
+    runs = list(map(as_run, _as_list(group)))
     if not runs or len({run._folder.resolve() for run in runs}) < len(runs):
         raise WorkbenchError(
             f"The group {brief([run.path.name for run in runs])} is empty, or has a run twice. Train each seed or fold "
@@ -212,8 +212,12 @@ def _opened(group: Group) -> list[Run]:
     return runs
 
 
+def _as_list(items: Any) -> list[Any]:
+    return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
+
+
 def _named(groups: list[list[Run]]) -> dict[str, list[Run]]:
-    """Name each group after its first run, as briefly as tells them apart."""
+    """Name each group after its first run's folder. If names repeat, use the whole paths, or else add numbers."""
     paths = [runs[0].path for runs in groups]
     names = [path.name for path in paths]
     if len(set(names)) < len(names):
@@ -227,14 +231,23 @@ def _scores(groups: dict[str, list[Run]]) -> dict[str, list[Score]]:
     """Number the sets of validation images, and refuse groups that do not have the same ones."""
     folds: list[tuple[Run, Seen | None]] = []  # the first run that was scored on each
 
+    def fold_of(run: Run) -> int:
+        seen = seen_in(run._checked_folder())
+        for number, (other, other_seen) in enumerate(folds):
+            if seen and other_seen:
+                is_same = seen.validates_like(other_seen)
+            else:  # a run from before format 4 has no record of its images
+                is_same = run._state.data_checksum == other._state.data_checksum
+            if is_same:
+                return number
+        folds.append((run, seen))
+        return len(folds) - 1
+
     def score(run: Run) -> Score:
         state = run._state
-        seen = seen_in(run._checked_folder())
-        fold = next((number for number, other in enumerate(folds) if _validate_alike(run, seen, *other)), len(folds))
-        if fold == len(folds):
-            folds.append((run, seen))
-        trained = np.count_nonzero(state.trained_on.mask) if state.trained_on else 4 * state.validation_count
-        return Score(run.accuracy, fold, state.options.seed, state.validation_count, int(trained))
+        # A run of format 1 does not say how many images it trained on. By default it held out a fifth.
+        trained = int(state.trained_on.mask.sum()) if state.trained_on else 4 * state.validation_count
+        return Score(run.accuracy, fold_of(run), state.options.seed, state.validation_count, trained)
 
     scores = {name: list(map(score, runs)) for name, runs in groups.items()}
     for name, group in scores.items():
@@ -247,12 +260,6 @@ def _scores(groups: dict[str, list[Run]]) -> dict[str, list[Score]]:
                 "evaluate the runs on one test split."
             )
     return scores
-
-
-def _validate_alike(run: Run, seen: Seen | None, other: Run, other_seen: Seen | None) -> bool:
-    if seen is None or other_seen is None:  # a run from before format 4 has no record of its images
-        return run._state.data_checksum == other._state.data_checksum
-    return seen.validates_like(other_seen)
 
 
 # How far two groups are apart in accuracy, and how far chance alone would put them
@@ -268,8 +275,8 @@ def difference(first: Sequence[Score], second: Sequence[Score]) -> Difference:
     gap = mean_accuracy(first) - mean_accuracy(second)
     images = sum({score.fold: score.scored for score in first}.values())
     variance, freedom, basis = _variance(first, second)
-    if variance < 1e-12:  # one run each, or runs that their seeds do not change
-        # Agresti and Caffo: a success and a failure more, so that 100% has noise too.
+    if variance < 1e-12:  # each group has one run, or its seeds made no difference
+        # Add a success and a failure to each, so that an accuracy of 100% has noise too (Agresti and Caffo).
         shares = [(mean_accuracy(scores) * images + 1) / (images + 2) for scores in (first, second)]
         noise = _NORMAL_QUANTILE * math.sqrt(sum(share * (1 - share) for share in shares) / (images + 2))
         return Difference(gap, noise, "the validation images")
@@ -288,22 +295,23 @@ def t_quantile(freedom: int) -> float:
 
 
 def _variance(first: Sequence[Score], second: Sequence[Score]) -> tuple[float, int, str]:
-    """Estimate the variance of the gap. Return its degrees of freedom too, and what it is from."""
+    """Estimate the variance of the gap. Return its degrees of freedom too, and in words what it was measured on."""
     by_fold = _fold_means(first) - _fold_means(second)
     if len(by_fold) > 1:
         # Folds share training images, and so agree more than independent trials would (Nadeau and Bengio).
         overlap = sum(score.scored for score in first) / sum(score.trained for score in first)
         return by_fold.var(ddof=1) * (1 / len(by_fold) + overlap), len(by_fold) - 1, f"{len(by_fold)} paired folds"
-    groups = [
-        np.array([score.accuracy for score in sorted(scores, key=lambda score: score.seed)])
-        for scores in (first, second)
-    ]
-    counts = list(map(len, groups))
-    if counts[0] == counts[1] > 1:
-        return (groups[0] - groups[1]).var(ddof=1) / counts[0], counts[0] - 1, f"{counts[0]} paired seeds"
-    freedom = sum(counts) - 2
-    pooled = sum(group.var() * len(group) for group in groups) / max(1, freedom)
-    return pooled * (1 / counts[0] + 1 / counts[1]), freedom, f"{counts[0]} and {counts[1]} seeds"
+    count = len(first)
+    other_count = len(second)
+    if count == other_count and count > 1:
+        return (_by_seed(first) - _by_seed(second)).var(ddof=1) / count, count - 1, f"{count} paired seeds"
+    freedom = count + other_count - 2
+    pooled = (_by_seed(first).var() * count + _by_seed(second).var() * other_count) / max(1, freedom)
+    return pooled * (1 / count + 1 / other_count), freedom, f"{count} and {other_count} seeds"
+
+
+def _by_seed(scores: Sequence[Score]) -> np.ndarray:
+    return np.array([score.accuracy for score in sorted(scores, key=lambda score: score.seed)])
 
 
 def _fold_means(scores: Sequence[Score]) -> np.ndarray:

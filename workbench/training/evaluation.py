@@ -13,23 +13,26 @@ from workbench.data.classes import ClassMap
 from workbench.data.copies import fingerprints
 from workbench.data.dataset import Dataset
 from workbench.data.example import Remark, tiles
-from workbench.data.holdout import Role, Seen
-from workbench.data.model_input import labelled, pending
+from workbench.data.holdout import VALIDATING, Role, Seen
+from workbench.data.model_input import class_indices_among, labelled, pending
 from workbench.data.splits import TEST, VALIDATION
 from workbench.errors import WorkbenchError, counted
 from workbench.image.preparation import sizings
 from workbench.models import head
 from workbench.training.prediction import Classifier
-from workbench.training.state import RunState
+from workbench.training.state import RunState, scoring_epochs
 from workbench.viz import markup, plots
 from workbench.viz.display import Block, Displayed, Row, html
 from workbench.viz.grid import Tiles
 
 
 class Scored(NamedTuple):
+    """The images that an evaluation scores."""
+
     data: Dataset
     epochs: NDArray[np.int64]  # whose checkpoint scores each example
-    is_trained: NDArray[np.bool_]
+    trained: set[int]  # the indices of those that the model trained on
+    unknown: int  # how many were left out, since the model does not know their class
     notes: list[str]
 
 
@@ -240,11 +243,8 @@ def evaluate(
     classifier_of: Callable[[int], Classifier], classes: ClassMap, scored: Scored, tta: int, progress: Watcher
 ) -> Evaluation:
     """Score each chosen image with the classifier of its epoch."""
-    data, labels, unknown, left_out = labelled(scored.data, classes)
-    indices = data.indices
-    is_scored = np.isin(scored.data.indices, indices)
-    epochs = scored.epochs[is_scored]
-    notes = [*scored.notes, *left_out]
+    data, epochs, trained, unknown, notes = scored
+    labels = class_indices_among(classes, data)
     probabilities = np.zeros((len(data), len(classes)), np.float32)
     for epoch in np.unique(epochs).tolist():
         answers = classifier_of(epoch).answers(data.select(epochs == epoch), "Evaluating", progress, tta=tta)
@@ -256,13 +256,14 @@ def evaluate(
     confusion = np.zeros((len(names), len(names)), np.int64)
     np.add.at(confusion, (labels, probabilities.argmax(axis=1)), 1)
     mistakes = _mistakes(data, names, probabilities, labels)
-    trained = set(indices[scored.is_trained[is_scored]].tolist())
     remarks = {}
     for mistake in mistakes:
         words = f"predicted as {mistake.predicted} ({mistake.probability:.0%})"
         remarks[mistake.index] = Remark(words, mistake.predicted, is_scored_mistake=mistake.index not in trained)
     worst = data._whole()._remarked(remarks, "that the model got wrong")
-    return Evaluation(names, confusion, mistakes, worst, notes, probabilities, labels, indices, unknown, len(trained))
+    return Evaluation(
+        names, confusion, mistakes, worst, notes, probabilities, labels, data.indices, unknown, len(trained)
+    )
 
 
 def _mistakes(data: Dataset, names: list[str], probabilities: NDArray, labels: NDArray[np.int32]) -> list[Mistake]:
@@ -280,23 +281,26 @@ def _mistakes(data: Dataset, names: list[str], probabilities: NDArray, labels: N
 # Which images of a dataset give a run an unbiased score, and which of its epochs scores each
 
 
-def unseen_images(data: Dataset, split: str | None, state: RunState, seen: Seen | None, progress: Watcher) -> Scored:
+def unseen_images(
+    data: Dataset, split: str | None, classes: ClassMap, state: RunState, seen: Seen | None, progress: Watcher
+) -> Scored:
     """Take a split as `Run.evaluate` does. Images that were trained on stay only if they were asked for."""
     is_held_by_run = split == "validation" and split not in data.splits
     part, notes = subsets.training_part(data) if is_held_by_run else subsets.evaluation_part(data, split)
-    wants_all = split == "all" or "train" in (split, subsets.selected_split(data))
+    part, unknown, left_out = labelled(part, classes)
+    wants_all = split in ("all", "train") or subsets.selected_split(data) == "train"
     if seen is None:
         roles = _released_roles(part, state, must_know=not wants_all)
     else:
-        roles = _roles(part, state, seen, progress)
+        preparations = pending(part, state.preparations, state.channels).preparations
         if not wants_all:
             _check_comparable(part, state)
+        roles = seen.roles_of(fingerprints(part._images(preparations), progress), part._groups)
     is_trained = roles == Role.TRAINED
+    epochs = np.full(len(part), state.best_epoch)
     if wants_all:
-        return Scored(part, np.full(len(part), state.best_epoch), is_trained, notes)
-
-    is_validating = np.isin(roles, (Role.FIRST_HALF, Role.SECOND_HALF))
-    is_scored = is_validating if is_held_by_run else ~is_trained
+        return Scored(part, epochs, set(part.indices[is_trained].tolist()), unknown, notes + left_out)
+    is_scored = np.isin(roles, VALIDATING) if is_held_by_run else ~is_trained
     if not is_scored.any():
         cause = "validated on none of" if is_held_by_run else "trained on all of"
         raise WorkbenchError(
@@ -308,21 +312,19 @@ def unseen_images(data: Dataset, split: str | None, state: RunState, seen: Seen 
             f"Left out {is_trained.sum():,} of the {len(part):,} images, since the model trained on them, or on "
             'their copies or groups. split="all" scores them too.'
         )
-    scoring = (state.epochs_done,) * 2 if seen is None else state.scoring_epochs
-    epochs = np.array([0, *scoring, state.best_epoch])[roles]
-    if (epochs[is_validating] != state.best_epoch).any():
-        if seen is None or not any(state.halves):
-            how = f"the validation images are scored by the last epoch ({scoring[0]})"
-        else:
-            how = "each half of the validation images is scored by the epoch that did best on the other half"
-            how += ": {} and {}".format(*scoring)
+    halves = state.halves if seen else [None] * state.epochs_done  # only `seen` tells the halves apart
+    first, second = scoring_epochs(halves)
+    epochs[roles == Role.FIRST_HALF] = first
+    epochs[roles == Role.SECOND_HALF] = second
+    if (epochs != state.best_epoch).any():
+        how = f"the validation images are scored by the last epoch ({first})"
+        if any(halves):
+            how = (
+                "each half of the validation images is scored by the epoch that did best on the other half: "
+                f"{first} and {second}"
+            )
         notes.append(f"The best epoch ({state.best_epoch}) is partly luck. So {how}.")
-    return Scored(part.select(is_scored), epochs[is_scored], is_trained[is_scored], notes)
-
-
-def _roles(data: Dataset, state: RunState, seen: Seen, progress: Watcher) -> NDArray[np.uint8]:
-    preparations = pending(data, state.preparations, state.channels).preparations
-    return seen.roles_of(fingerprints(data._images(preparations), progress), data._groups)
+    return Scored(part.select(is_scored), epochs[is_scored], set(), unknown, notes + left_out)
 
 
 def _check_comparable(data: Dataset, state: RunState) -> None:
@@ -340,7 +342,7 @@ def _check_comparable(data: Dataset, state: RunState) -> None:
 
 
 def _released_roles(data: Dataset, state: RunState, *, must_know: bool) -> NDArray[np.uint8]:
-    """Runs before format 4 list their examples by index in one dataset, and those of format 1 do not list them."""
+    """Find the roles for a run from before format 4. It lists its examples by index, or in format 1 not at all."""
     catalog = data._catalog
     indices = data.indices
     splits = catalog.splits[indices]
@@ -349,10 +351,7 @@ def _released_roles(data: Dataset, state: RunState, *, must_know: bool) -> NDArr
         roles = np.where(splits == TEST, Role.UNSEEN, Role.FIRST_HALF)
         roles[trained_on.mask[indices]] = Role.TRAINED
         return roles.astype(np.uint8)
-    if trained_on:
-        may_be_trained = bool(trained_on.known(catalog.filenames[index] for index in indices.tolist()))
-    else:
-        may_be_trained = not subsets.is_held_out(data).all()
+    may_be_trained = trained_on.has_any(data._filenames) if trained_on else not subsets.is_held_out(data).all()
     if may_be_trained and must_know:
         raise WorkbenchError(
             f"The model may have trained on some images of {data.path}, and its run is too old to tell on which.",

@@ -17,7 +17,7 @@ from workbench.data.model_input import check_images, class_indices_among
 from workbench.errors import check_choice, check_number, counted
 from workbench.image.pixels import Image
 from workbench.models.device import Runner
-from workbench.models.head import TINY
+from workbench.models.head import as_logits
 from workbench.training.prediction import Classifier
 from workbench.viz import markup
 from workbench.viz.display import Block, Displayed
@@ -67,7 +67,8 @@ def explain(
     check_number("count", count, 1, MAX_COUNT, whole=True)
     if class_name is not None:
         check_choice("class_name", class_name, names)
-    loader, (_, notes) = classifier.loader(data)
+    loader, plan = classifier.loader(data)
+    notes = plan.notes
     if len(data) > count:
         notes.append(f"These are the first {count:,} of {len(data):,} images.")
         data = data[:count]
@@ -85,10 +86,10 @@ def explain(
             maps.append(method(result.image, wanted))
             images.append(result.image)
             explained.append(names[wanted])
-            lines = [f"{names[wanted]} {answer[wanted]:.0%}", data._catalog.name(index)]
+            caption = f"{names[wanted]} {answer[wanted]:.0%}"
             if label not in (wanted, NO_CLASS):
-                lines.insert(1, f"labelled {names[label]}")
-            tiles.append((heated(as_pixels(result), maps[-1]), "\n".join(lines)))
+                caption += f"\nlabelled {names[label]}"
+            tiles.append((heated(as_pixels(result), maps[-1]), f"{caption}\n{data._catalog.name(index)}"))
             advance()
     return Explanation(np.stack(maps), np.stack(images), data.indices, explained, notes, Grid(tiles, method.legend))
 
@@ -113,8 +114,9 @@ class Occlusion:
         answers = np.concatenate([self._model(batch) for batch in np.split(copies, _BATCHES)])
         # Log odds still move where a probability stays at 1.
         others = np.delete(answers, class_index, axis=1).sum(axis=1)
-        odds = np.log(answers[:, class_index] + TINY) - np.log(others + TINY)
-        total, covered = np.zeros((2, _CELLS, _CELLS), np.float32)
+        odds = as_logits(answers[:, class_index]) - as_logits(others)
+        total = np.zeros((_CELLS, _CELLS), np.float32)
+        covered = np.zeros_like(total)
         for drop, (y, x) in zip(odds[0] - odds[1:], windows, strict=True):
             total[y : y + 2, x : x + 2] += drop
             covered[y : y + 2, x : x + 2] += 1
@@ -129,10 +131,12 @@ class ClassActivation:
     def __init__(self, model: Runner, pools: list[Any]) -> None:
         network = model.network
         standardized = network.get_layer("standardized")
-        kernel = network.get_layer("scores").get_weights()[0]
-        kernel = kernel / np.sqrt(standardized.get_weights()[1] + standardized.epsilon)[:, None]
+        _, variance = standardized.get_weights()
+        kernel, _ = network.get_layer("scores").get_weights()
+        kernel = kernel / np.sqrt(variance + standardized.epsilon)[:, None]
         kernel -= kernel.mean(axis=1, keepdims=True)  # a feature that supports all classes equally tells nothing
-        self._kernels = np.split(kernel, np.cumsum([pool.output.shape[-1] for pool in pools])[:-1])
+        widths = [pool.output.shape[-1] for pool in pools]
+        self._kernels = np.split(kernel, np.cumsum(widths)[:-1])
         self._stages = model._replace(network=keras.Model(network.input, [pool.input for pool in pools]))
 
     def __call__(self, image: Image, class_index: int) -> NDArray[np.float32]:
@@ -146,9 +150,10 @@ def method_for(model: Runner, *, is_pretrained: bool) -> Occlusion | ClassActiva
     """Choose Grad-CAM for a pretrained convolutional network, and occlusion for any other model."""
     layers = model.network.layers
     kinds = keras.layers.GlobalAveragePooling2D | keras.layers.GlobalMaxPooling2D
-    pools = {id(layer.output): layer for layer in layers if isinstance(layer, kinds)} if is_pretrained else {}
-    if not pools:
+    pools = {id(layer.output): layer for layer in layers if isinstance(layer, kinds)}
+    if not (is_pretrained and pools):
         return Occlusion(model)
+    # The pools must be in the order in which the head reads them.
     joined = [layer for layer in layers if isinstance(layer, keras.layers.Concatenate)][-1]
     return ClassActivation(model, [pools[id(features)] for features in joined.input])
 
@@ -159,4 +164,4 @@ def _enlarged(heat: NDArray, image: Image) -> NDArray[np.float32]:
 
 def _scaled(heat: NDArray) -> NDArray[np.float32]:
     heat = np.maximum(heat, 0).astype(np.float32)
-    return heat / heat.max() if heat.max() > 1e-5 else np.zeros_like(heat)  # less is rounding
+    return heat / heat.max() if heat.max() > 1e-5 else np.zeros_like(heat)  # smaller values are only rounding errors

@@ -102,7 +102,7 @@ class RunSettings:
 
     @property
     def passes(self) -> int:
-        """The rows that the complete history has. A run of no epochs has one, with the scores of its model as it is."""
+        """How many rows the complete history has. A run of no epochs has one, with the scores of its model as it is."""
         return max(1, self.epochs)
 
     @property
@@ -119,7 +119,8 @@ def with_defaults(changed: dict[str, Any], image_count: int, device_count: int) 
     """Fill in the settings that the user left out, to suit the model and the number of training images."""
     defaults = _defaults_of(changed.get("model"))
     epochs = round(defaults.views / image_count)
-    batch_size = min(defaults.batch_size, image_count // 80 * 8)  # a multiple of 8, for ten steps in an epoch
+    # A batch is a multiple of 8, and small enough for ten steps in an epoch.
+    batch_size = min(defaults.batch_size, image_count // 80 * 8)
     settings = {field.name: getattr(TrainOptions, field.name) for field in fields(RunSettings)}
     settings.update(
         epochs=min(max(epochs, defaults.min_epochs), defaults.max_epochs),
@@ -136,7 +137,9 @@ def default_size(data: "Dataset", model: str, preset: str | None = None) -> int:
     side = _defaults_of(model).side
     if preset and preset != PRESET:
         return backbone_input(preset).side or side
-    return side if model == "pretrained" else max(8, min(side, data._typical_side()))
+    if model == "pretrained":
+        return side
+    return max(8, min(side, data._typical_side()))
 
 
 def default_recipe(

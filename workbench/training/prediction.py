@@ -54,7 +54,7 @@ class Classifier(NamedTuple):
     preparations: Sequence[Preparation]  # ahead of the recipe
 
     def loader(self, data: Dataset, *, caches: bool = False) -> tuple[Loader, Pending]:
-        """Return a loader that prepares images as the training images were, and how it does."""
+        """Return a loader that prepares images as the training images were prepared, and its plan for that."""
         plan = pending(data, self.preparations, self.channels)
         cache_bytes = None if caches else 0
         return Loader(data, channels=self.channels, preparations=plan.preparations, cache_bytes=cache_bytes), plan
@@ -74,14 +74,15 @@ class Classifier(NamedTuple):
         faults: dict[int, str] = {}
         with stage(progress, stage_name, (1 + tta) * len(data), delay=PATIENCE) as advance:
             for view in range(1 + tta):
+                is_augmented = view > 0
                 batches = Batches(
                     data,
-                    self.training_recipe if view else self.recipe,
+                    self.training_recipe if is_augmented else self.recipe,
                     batch_size=BATCH_SIZE,
                     seed=None,
                     loader=loader,
                     skip_corrupt=skip_corrupt,
-                    chain_type=_SharedViews if view else Chain,
+                    chain_type=_SharedViews if is_augmented else Chain,
                 )
                 for step, batch in enumerate(batches.epoch(view)):
                     total[step * BATCH_SIZE : (step + 1) * BATCH_SIZE] += self.runner(batch.images)
@@ -99,7 +100,7 @@ class Classifier(NamedTuple):
 
 
 class _SharedViews(Chain):
-    """All images share a view's parameters and mix with no other, so an answer depends on nothing but the image."""
+    """Gives all images the same random parameters, and mixes none, so that no answer depends on the other images."""
 
     def run(
         self,
@@ -217,11 +218,12 @@ class Predictions(list[Prediction], Displayed):
 
     def _rows(self, all_classes: bool) -> Iterator[list[object]]:
         are_files = all(prediction.path for prediction in self)
-        header = [*(["path"] if are_files else ["index", "filename"]), "class_name", "probability", "problem"]
+        header = ["path"] if are_files else ["index", "filename"]
+        header += ["class_name", "probability", "problem"]
         columns: Sequence[str] = ()
         if all_classes:
             columns = next((prediction._class_names for prediction in self if not prediction.problem), ())
-        if set(columns) & set(header):
+        if set(columns) & set(header):  # a class is named like one of the other columns
             columns = [f"p({name})" for name in columns]
         yield [*header, *columns]
         for prediction in self:

@@ -207,7 +207,7 @@ class Run(Displayed):
         data = open_dataset(records, progress=progress)
         self._require_model()
         classes = self._state.classes if class_names is None else renamed(self._state.classes, class_names)
-        scored = unseen_images(data, split, self._state, seen_in(self._checked_folder()), progress)
+        scored = unseen_images(data, split, classes, self._state, seen_in(self._checked_folder()), progress)
         return evaluate(partial(self._classifier, devices, xla), classes, scored, tta, progress)
 
     def predict(
@@ -308,18 +308,18 @@ class Run(Displayed):
     def __repr__(self) -> str:
         options = self._state.options
         done = self._state.epochs_done
-        length = counted(done, "epoch") if done >= options.epochs else f"{done} of {options.epochs} epochs"
-        best = f", validation accuracy {self.accuracy:.3f} (best epoch: {self.best_epoch})" if done else ""
+        model = f"{self.path.name}: {options.model} model"
         if done and not options.epochs:
-            length = "no epochs, scored"
-            best = f", validation accuracy {self.accuracy:.3f}"
-        return f"{self.path.name}: {options.model} model, {length} on {self.device}{best}"
+            return f"{model}, no epochs, scored on {self.device}, validation accuracy {self.accuracy:.3f}"
+        length = counted(done, "epoch") if done >= options.epochs else f"{done} of {options.epochs} epochs"
+        score = f", validation accuracy {self.accuracy:.3f} (best epoch: {self.best_epoch})" if done else ""
+        return f"{model}, {length} on {self.device}{score}"
 
     def _blocks(self) -> list[Block]:
         return [markup.paragraph(self, bold=True), markup.notices(self.notes, "info"), self.curves()]
 
     def _running_on(self, devices: Sequence[str] | None = None, xla: bool | None = None) -> Self:
-        """Set where the model answers by default. Whoever had to train without the GPU has to evaluate so too."""
+        """Set where the model answers by default. If the GPU failed in training, it would fail in evaluation too."""
         self._devices = devices
         self._xla = xla
         return self
@@ -379,8 +379,9 @@ class Run(Displayed):
         if shape != tuple(model.input_shape[1:]):
             cause = f"its model takes {model.input_shape[1:]}, and its recipe and channels give {shape}"
             raise documents.invalid(self.path / STATE, cause)
-        fixed = unchecked_evaluation(self.recipe)
-        return Classifier(Runner(model, device), fixed, self.recipe, state.classes, state.channels, state.preparations)
+        runner = Runner(model, device)
+        for_evaluation = unchecked_evaluation(self.recipe)
+        return Classifier(runner, for_evaluation, self.recipe, state.classes, state.channels, state.preparations)
 
 
 def open_run(path: files.PathLike, *, custom: Iterable[Any] = ()) -> Run:
@@ -401,3 +402,7 @@ def open_run(path: files.PathLike, *, custom: Iterable[Any] = ()) -> Run:
     if not os.path.isfile(folder / STATE):
         raise WorkbenchError(f"{folder} is not a training run: it has no {STATE}. Give the folder that wb.train wrote.")
     return Run(folder, custom=custom)
+
+
+def as_run(run: Run | files.PathLike) -> Run:
+    return run if isinstance(run, Run) else open_run(run)

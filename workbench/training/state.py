@@ -6,11 +6,11 @@ import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 import xxhash
@@ -54,17 +54,33 @@ class HalfScore:
 Halves = tuple[HalfScore, HalfScore] | None
 
 
+class EpochScores(NamedTuple):
+    logs: dict[str, float]  # as Keras names them
+    temperature: float
+    halves: Halves
+
+
 def scoring_epochs(history: Sequence[Halves]) -> tuple[int, int]:
     """Return the epoch that scores each half, counted from 1: the best on the other half.
 
     With no halves that is the last epoch, which nothing chose.
     """
-    scores = {epoch: halves for epoch, halves in enumerate(history, 1) if halves is not None}
+    firsts = {}
+    seconds = {}
+    for epoch, halves in enumerate(history, 1):
+        if halves is not None:
+            firsts[epoch] = halves[0].right, halves[0].loss
+            seconds[epoch] = halves[1].right, halves[1].loss
+    if not firsts:
+        return len(history), len(history)
+    return _best_epoch(seconds), _best_epoch(firsts)
 
-    def best_on(half: int) -> int:
-        return max(scores, key=lambda epoch: (scores[epoch][half].right, -scores[epoch][half].loss))
 
-    return (best_on(1), best_on(0)) if scores else (len(history), len(history))
+def _best_epoch(scores: Mapping[int, tuple[float, float]]) -> int:
+    """Return the epoch with the most right answers, and among those the lowest loss. `scores` has both for each."""
+    most_right = max(right for right, _ in scores.values())
+    losses = {epoch: loss for epoch, (right, loss) in scores.items() if right == most_right}
+    return min(losses, key=losses.__getitem__)
 
 
 def unbiased_accuracy(history: Sequence[Halves], raw_accuracies: Sequence[float]) -> float:
@@ -79,7 +95,7 @@ def unbiased_accuracy(history: Sequence[Halves], raw_accuracies: Sequence[float]
 
 @dataclass(frozen=True)
 class TrainedOn:
-    """Which examples of which dataset, which is all that runs before format 4 know of their images."""
+    """The dataset that a run trained on, and which of its examples. Runs before format 4 know nothing else of them."""
 
     checksum: _Checksum  # of the whole dataset
     count: Annotated[int, Meta(ge=1, le=2**32)]  # of its examples
@@ -93,16 +109,17 @@ class TrainedOn:
         hashes = set(map(_hashed, filter(None, train._filenames)))
         return cls(checksum, count, zlib.compress(bits), b"".join(sorted(hashes)[:_KEPT_NAMES]))
 
-    def known(self, filenames: Iterable[str | None]) -> list[str]:
-        """Return the file names that the run is known to have trained on."""
+    def has_any(self, filenames: Iterable[str | None]) -> bool:
+        """Tell whether the run is known to have trained on a file with one of these names."""
         kept = {self.names[start : start + 8] for start in range(0, len(self.names), 8)}
-        return [name for name in filenames if name and _hashed(name) in kept]
+        return any(_hashed(name) in kept for name in filenames if name)
 
     def __post_init__(self) -> None:
         require(len(self.mask) >= self.count, "its list of the examples that it trained on is cut short")
 
     @property
     def mask(self) -> NDArray[np.bool_]:
+        """Whether the run trained on each example. It is empty if the stored bits are corrupt."""
         with suppress(zlib.error):
             packed = zlib.decompressobj().decompress(self.bits, self.count // 8 + 2)
             return np.unpackbits(np.frombuffer(packed, np.uint8)).astype(bool)
@@ -121,7 +138,7 @@ class DataSource:
         """Describe a dataset, unless it is a selection, or is in memory or on another machine or drive."""
         path, options = data._origin.absolute().path_and_options() or ("", {})
         if os.path.isabs(path):
-            with suppress(TypeError, ValueError):
+            with suppress(TypeError, ValueError):  # JSON cannot hold an option, or the path is on another drive
                 return cls(os.path.relpath(path, folder), json.loads(json.dumps(options)))
         return UNSET
 
@@ -171,19 +188,24 @@ class RunState:
     @property
     def best_epoch(self) -> int:
         """The epoch with the highest validation accuracy, and among equals the lowest loss, counted from 1."""
-        scores = list(zip(self.history["val_accuracy"], (-loss for loss in self.history["val_loss"]), strict=True))
-        return scores.index(max(scores)) + 1 if scores else 0
-
-    @property
-    def scoring_epochs(self) -> tuple[int, int]:
-        return scoring_epochs(self.halves)
+        scores = zip(self.history["val_accuracy"], self.history["val_loss"], strict=True)
+        return _best_epoch(dict(enumerate(scores, 1))) if self.epochs_done else 0
 
     @property
     def is_finished(self) -> bool:
         options = self.options
-        # Fine-tuning always starts, and its patience is counted from then.
-        since = max(self.best_epoch, options.unfreeze_epoch if options.fine_tune else 0)
-        return self.epochs_done >= min(options.passes, since + (options.patience or options.passes))
+        if self.epochs_done >= options.passes:
+            return True
+        waiting_since = self.best_epoch
+        if options.fine_tune:  # it always starts, and its patience is counted from then
+            waiting_since = max(waiting_since, options.unfreeze_epoch)
+        return options.patience is not None and self.epochs_done >= waiting_since + options.patience
+
+    def add_epoch(self, scores: EpochScores) -> None:
+        for name, column in self.history.items():
+            column.append(scores.logs[name])
+        self.temperatures.append(scores.temperature)
+        self.halves.append(scores.halves)
 
     def after(self, epochs: int) -> "RunState":
         """Return the state as it was after that many epochs."""
@@ -192,7 +214,7 @@ class RunState:
 
     def needed_epochs(self) -> set[int]:
         """Return the epochs whose checkpoints are needed to resume, to predict and to evaluate."""
-        return {self.epochs_done, self.best_epoch, *self.scoring_epochs} - {0}
+        return {self.epochs_done, self.best_epoch, *scoring_epochs(self.halves)} - {0}
 
 
 def _hashed(filename: str) -> bytes:
@@ -256,7 +278,7 @@ def last_complete(folder: Path, state: RunState) -> RunState:
         return state
     for epochs in range(state.epochs_done, 0, -1):
         earlier = state.after(epochs)
-        if all(is_complete(checkpoint_path(folder, epoch)) for epoch in sorted(earlier.needed_epochs(), reverse=True)):
+        if all(is_complete(checkpoint_path(folder, epoch)) for epoch in earlier.needed_epochs()):
             if epochs < state.epochs_done:
                 note = f"A checkpoint of {folder} is cut short or missing, so training continues from epoch {epochs}."
                 warn(note)
@@ -279,10 +301,11 @@ def promote_successor(folder: Path) -> None:
     This goes file by file, since the user's exports and open log files may be in the run's folder too.
     """
     successor = folder / SUCCESSOR
-    state = None
-    with suppress(WorkbenchError):
+    try:
         state = FORMAT.load(successor / STATE)
-    if state:
+    except WorkbenchError:  # there is no successor, or it has no complete epoch
+        pass
+    else:
         with files.explained(f"write {folder}"):
             (folder / SEEN).unlink(missing_ok=True)  # a successor from before format 4 has none
             for path in (successor / RECIPE, successor / SEEN, checkpoint_path(successor, state.epochs_done)):

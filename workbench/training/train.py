@@ -26,6 +26,7 @@ from workbench.data.splits import UNSPLIT
 from workbench.data.subsets import Candidates, TrainingData
 from workbench.errors import WorkbenchError, counted, import_extra, listed, warn
 from workbench.formats.detect import DatasetLike, open_dataset
+from workbench.image.pixels import Pixels
 from workbench.models import head
 from workbench.models.anatomy import custom_objects
 from workbench.models.device import Device
@@ -40,7 +41,7 @@ from workbench.training.options import (
     default_size,
     with_defaults,
 )
-from workbench.training.run import Run, open_run
+from workbench.training.run import Run, as_run
 from workbench.training.state import (
     FORMAT,
     LOGS,
@@ -59,9 +60,9 @@ from workbench.training.state import (
 )
 from workbench.training.trainer import Trainer
 
-# Stored in run.json and looked for there, so its wording must stay.
+# These notes are stored in run.json and looked for there, so their wording must stay.
 _IGNORES_SPLITS = "This run ignores the dataset's list of splits, as did the release that began it."
-_STARTS_FROM = "It starts from"  # likewise
+_STARTS_FROM = "It starts from"
 
 
 def train(
@@ -133,12 +134,15 @@ def train(
         >>> len(run.history["val_accuracy"])
         1
     """
-    given_model = model if callable(model) else None
-    model = model if given_model is None else "small"  # whose defaults the user's own model gets
+    given_model = None
+    if callable(model):
+        given_model = model
+        model = "small"  # the user's own model gets the same defaults
     preset = os.fspath(preset) if preset else None
     options = from_arguments(TrainOptions, locals())
-    earlier = start_from if start_from is None or isinstance(start_from, Run) else open_run(start_from)
-    if earlier:
+    earlier = None
+    if start_from is not None:
+        earlier = as_run(start_from)
         earlier._require_model()
     changed = options.changed_settings()
     changed |= _model_settings(changed, given_model, earlier)
@@ -157,7 +161,8 @@ def train(
         if state:
             examples = _examples_to_resume(data, held_out, folder, state, progress)
             recipe = _recipe_to_resume(folder, recipe)
-            state = last_complete(folder, replace(state, options=_settings_to_resume(folder, state.options, changed)))
+            state.options = _settings_to_resume(folder, state.options, changed)
+            state = last_complete(folder, state)
         else:
             seen = seen_in(earlier._checked_folder()) if earlier else None
             examples = Candidates(data, held_out).divide(seed, progress, seen)
@@ -219,7 +224,7 @@ def _default_recipe(data: Dataset, settings: RunSettings, given_model: UserModel
 
 
 def _needs_no_epochs(settings: RunSettings, changed: dict[str, Any], recipe: Recipe, data: Dataset) -> bool:
-    """Tell whether fitting a frozen model's last layer is all: epochs add nothing, unless the user asks for more."""
+    """Tell whether it is enough to fit a pretrained model's last layer. It is, unless the user asks for more."""
     if settings.model != "pretrained" or changed.keys() & {"epochs", "fine_tune", "learning_rate", "patience"}:
         return False
     if len(data) > head.MAX_IMAGES_ALONE:
@@ -299,7 +304,8 @@ def _recipe_to_resume(folder: Path, recipe: Recipe | None) -> Recipe:
 
 def _needs_model(state: RunState) -> bool:
     """Tell whether resuming takes the user's own model, or another run's weights that no checkpoint has yet."""
-    return state.options.has_user_model or (not state.epochs_done and _STARTS_FROM in "".join(state.notes))
+    starts_from_run = any(note.startswith(_STARTS_FROM) for note in state.notes)
+    return state.options.has_user_model or (starts_from_run and not state.epochs_done)
 
 
 def _cannot_resume(folder: Path, difference: str) -> WorkbenchError:
@@ -311,7 +317,8 @@ def _new_state(
 ) -> RunState:
     catalog = examples.train._catalog
     content = catalog.checksum()
-    channels = earlier._state.channels if earlier else input_of(given_model)[2] or catalog.channels
+    _, _, model_channels = input_of(given_model)
+    channels = earlier._state.channels if earlier else model_channels or catalog.channels
     return RunState(
         options=settings,
         class_names=list(catalog.classes.names),
@@ -329,12 +336,13 @@ def _new_state(
 
 
 def _notes_on_start(settings: RunSettings, train: Dataset, earlier: Run | None) -> list[str]:
-    """Say where the first weights come from, unless they are random. Random weights need epochs."""
+    """Say where the first weights come from, unless they are random. Refuse random weights with no epochs."""
     notes = []
     if earlier:
         classes = earlier._state.classes
         new = [name for name in train.class_names if classes.spelling_of(name) not in classes.names]
-        notes.append(f"{_STARTS_FROM} {earlier.path}" + (f", which lacks the classes {listed(new)}." if new else "."))
+        lacking = f", which lacks the classes {listed(new)}" if new else ""
+        notes.append(f"{_STARTS_FROM} {earlier.path}{lacking}.")
         if seen_in(earlier._checked_folder()) is None:
             notes.append("That run is too old to list its images, so any that it trained on may inflate the scores.")
     if settings.epochs:
@@ -377,18 +385,14 @@ def _fit(trainer: Trainer, folder: Path, options: TrainOptions, progress: Watche
         trainer.callbacks.set_model(trainer.fitted)
         trainer.callbacks.on_train_begin()
         logs: dict[str, float] = {}
-        is_stopped = False
-        while not state.is_finished and not is_stopped:
+        while not state.is_finished:
             scores = trainer.run_epoch(monitor)
             if scores is None:
                 _drop_epoch(folder, state)
                 break
             logs = scores.logs
             trainer.save(checkpoint_path(target, state.epochs_done + 1))
-            for name, column in state.history.items():
-                column.append(logs[name])
-            state.temperatures.append(scores.temperature)
-            state.halves.append(scores.halves)
+            state.add_epoch(scores)
             is_stopped = getattr(trainer.fitted, "stop_training", False)
             if is_stopped:
                 state.notes.append(f"A callback stopped training in epoch {state.epochs_done}.")
@@ -396,11 +400,19 @@ def _fit(trainer: Trainer, folder: Path, options: TrainOptions, progress: Watche
             promote_successor(folder)
             target = folder
             if options.tensorboard:
-                previewer = Previewer(trainer.data.train)
-                shown = previewer.show(trainer.recipe, count=20, seed=state.options.seed, epoch=state.epochs_done - 1)
-                log_to_tensorboard(folder / LOGS, state.epochs_done, logs, [pixels for pixels, _ in shown._grid.tiles])
+                log_to_tensorboard(folder / LOGS, state.epochs_done, logs, _augmented_images(trainer))
             monitor.report(0)
+            if is_stopped:
+                break
         trainer.callbacks.on_train_end(logs)
+
+
+def _augmented_images(trainer: Trainer) -> list[Pixels]:
+    """Make 20 training images as the last epoch saw them."""
+    state = trainer.state
+    previewer = Previewer(trainer.data.train)
+    preview = previewer.show(trainer.recipe, count=20, seed=state.options.seed, epoch=state.epochs_done - 1)
+    return [pixels for pixels, _ in preview._grid.tiles]
 
 
 def _drop_epoch(folder: Path, state: RunState) -> None:

@@ -4,11 +4,11 @@ Each epoch is a `fit` of its own. The trainer calls the user's callbacks itself,
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +21,7 @@ from workbench.augment.range_mismatch import evaluation_recipe
 from workbench.augment.recipe import Recipe
 from workbench.augment.traits import seeded
 from workbench.backend import keras
-from workbench.data.dataset import Dataset
-from workbench.data.subsets import TrainingData
+from workbench.data.subsets import TrainingData, balanced_sample
 from workbench.errors import WorkbenchError, listed
 from workbench.image.preparation import reading_in
 from workbench.models import anatomy, architectures, head, user_model
@@ -31,12 +30,13 @@ from workbench.models.user_model import Compilation, UserModel
 from workbench.training.callbacks import Monitor, check_watched
 from workbench.training.options import RunSettings
 from workbench.training.run import Run
-from workbench.training.state import METRICS, HalfScore, Halves, RunState, checkpoint_path
+from workbench.training.state import METRICS, EpochScores, HalfScore, RunState, checkpoint_path
 
 WARM_UP = 0.1  # of the steps
 _LEAST_PROBABILITY = 1e-7  # that counts in the loss, as in Keras
-_SCORED_SAMPLE = 500  # training images that a run of no epochs is scored on
-_TRIED_SAMPLE = 64  # that show which range such a run's model has learned on
+# A run of no epochs takes these numbers of training images: for its training scores, and to find its model's range.
+_SCORED_SAMPLE = 500
+_TRIED_SAMPLE = 64
 _RATE_SETTERS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
 _UNSUITED_LABELS = (
     "Your model's loss or metrics fail on the first batch. They must all take the same labels: a sparse loss takes "
@@ -44,17 +44,11 @@ _UNSUITED_LABELS = (
 )
 
 
-class EpochScores(NamedTuple):
-    logs: dict[str, float]  # as Keras names them
-    temperature: float
-    halves: Halves
-
-
 class Trainer:
-    """Make and use it inside `device.scope()`, and call `start` or `restore` first."""
+    """A model with its batches and callbacks. Use it inside `device.scope()`, and call `start` or `restore` first."""
 
     model: keras.Model  # which gives probabilities, and is saved
-    fitted: keras.Model  # the same, or else its part whose outputs the user's own loss takes
+    fitted: keras.Model  # which `fit` is called on: the same, or else the part whose outputs the user's own loss takes
 
     def __init__(
         self,
@@ -82,7 +76,7 @@ class Trainer:
         reading = [reading_in(state.preparations)] if state.epochs_done else []
         loader = Loader(data.train, channels=state.channels, preparations=reading)
         size = options.batch_size
-        # A device that is left with no image gives a loss of NaN.
+        # Each batch is a multiple of the devices, since a device that gets no image gives a loss of NaN.
         self.train = Batches(
             data.train, recipe, batch_size=size, seed=options.seed, loader=loader, multiple_of=len(device.names)
         )
@@ -119,7 +113,7 @@ class Trainer:
                 advice="Leave out {learning_rate=}, and any callback that sets it.",
             )
         self.state.options = replace(self._options, learning_rate=learning_rate or self._default_rate())
-        self._compile(0, self._device.scales_loss)
+        self._compile(0, self._device.mixed_precision)
         self.state.history = {name: [] for name in self._score_names()}
         if self._options.model == "pretrained":
             self._fit_head(progress)
@@ -128,27 +122,28 @@ class Trainer:
         """Load the weights and the optimizer's state, in whichever precision they were saved."""
         config = architectures.compile_config(checkpoint)
         was_compiled = user_model.OPTIMIZER_NAME in config
-        if not was_compiled and ("CosineDecay" in config) != self._has_schedule:
+        had_schedule = "CosineDecay" in config
+        if not was_compiled and had_schedule != self._has_schedule:
             raise WorkbenchError(
-                f"{checkpoint.parent} was trained with {'a' if self._has_schedule else 'no'} callback that sets the "
+                f"{checkpoint.parent} was trained with {'no' if had_schedule else 'a'} callback that sets the "
                 "learning rate. Resume it as it was, or train into another folder."
             )
         self.model = self._restored_model(checkpoint, was_compiled)
         if self._options.model == "pretrained":
             architectures.freeze(self.model)
         epoch = self.state.epochs_done - 1
-        scaled_loss = "LossScaleOptimizer" in config
-        self._compile(epoch, scaled_loss)
+        was_mixed = "LossScaleOptimizer" in config
+        self._compile(epoch, was_mixed)
         if set(self._score_names()) != self.state.history.keys():
             raise _another_model(checkpoint, f"its scores are {listed(self.state.history)}")
         try:
             self.model.load_weights(checkpoint)
         except ValueError as error:
             raise _another_model(checkpoint, f"{error!s:.200}") from error
-        if scaled_loss != self._device.scales_loss:
-            values = list(map(keras.ops.convert_to_numpy, self._inner_optimizer().variables))
-            self._compile(epoch, self._device.scales_loss)
-            self._inner_optimizer().set_weights(values)
+        if was_mixed != self._device.mixed_precision:
+            values = list(map(keras.ops.convert_to_numpy, user_model.bare_optimizer(self.model).variables))
+            self._compile(epoch, self._device.mixed_precision)
+            user_model.bare_optimizer(self.model).set_weights(values)
 
     def run_epoch(self, monitor: Monitor) -> EpochScores | None:
         """Train and validate the next epoch. Return None if a callback cut it short."""
@@ -159,7 +154,7 @@ class Trainer:
                 return self._with_validation(self._sample_scores or self._score_sample(), monitor)
         if epoch and epoch == self._options.unfreeze_epoch:
             rate = float(keras.ops.convert_to_numpy(self.model.optimizer.learning_rate))
-            self._compile(epoch, self._device.scales_loss)
+            self._compile(epoch, self._device.mixed_precision)
             if not self._has_schedule:
                 self.model.optimizer.learning_rate = rate
         callbacks.on_epoch_begin(epoch)
@@ -168,7 +163,7 @@ class Trainer:
         )
         with self._explained():
             with seeded_dropout(self.model, self._options.seed, epoch) as seeding, self._inputs(epoch) as inputs:
-                fitted = self.fitted.fit(
+                result = self.fitted.fit(
                     inputs,
                     callbacks=[*seeding, monitor, relay],
                     # A generator cannot tell its length, and Keras warns when one ends unannounced.
@@ -178,7 +173,8 @@ class Trainer:
                 )
             if self.fitted.stop_training and monitor.steps_done < self.train.steps:
                 return None
-            scores = self._with_validation({name: values[0] for name, values in fitted.history.items()}, monitor)
+            training_logs = {name: values[0] for name, values in result.history.items()}
+            scores = self._with_validation(training_logs, monitor)
         callbacks.on_epoch_end(epoch, dict(scores.logs))
         return scores
 
@@ -201,7 +197,10 @@ class Trainer:
             )
         return earlier._state.options.learning_rate
 
+    # Scoring
+
     def _with_validation(self, training_logs: dict[str, Any], monitor: Monitor) -> EpochScores:
+        """Validate the model, and join those scores with the ones from training."""
         scores = self._validate(monitor)
         validation_logs = scores.logs | self._compiled_scores(self.validation, self.data.labels)
         validation_logs["accuracy"] = scores.logs["accuracy"]  # as the halves count it
@@ -227,7 +226,7 @@ class Trainer:
                 self.callbacks.on_test_batch_begin(step)
                 probabilities = runner(batch.images)
                 rows = slice(done, done + len(probabilities))
-                sample.append(probabilities[-done % stride :: stride].copy())
+                sample.append(probabilities[np.arange(rows.start, rows.stop) % stride == 0])
                 of_true_class = probabilities[np.arange(len(probabilities)), labels[rows]]
                 np.subtract.at(losses, halves[rows], np.log(np.clip(of_true_class, _LEAST_PROBABILITY, 1)))
                 np.add.at(right, halves[rows], probabilities.argmax(axis=1) == labels[rows])
@@ -236,7 +235,7 @@ class Trainer:
                 self.callbacks.on_test_batch_end(step, logs)
                 monitor.report(1)
         self.callbacks.on_test_end(logs)
-        temperature = 1.0  # the user's own model may not end in a linear layer that could take another
+        temperature = 1.0  # the user's own model may not end in a linear layer that a temperature could divide
         if not self._options.has_user_model:
             temperature = head.helpful_temperature(np.concatenate(sample), labels[::stride])
         counts = np.bincount(halves, minlength=2)
@@ -259,15 +258,22 @@ class Trainer:
         """List what each epoch will report, and check that the callbacks watch nothing else."""
         with self._explained(otherwise=_UNSUITED_LABELS):
             tried = self._compiled_scores(self.validation, self.data.labels, steps=1)
-        names = [*METRICS, *(prefix + name for name in tried if name not in METRICS for prefix in ("", "val_"))]
+        names = list(METRICS)
+        for name in tried:
+            if name not in METRICS:
+                names += [name, f"val_{name}"]
         check_watched(self.callbacks.callbacks, names)
         return names
 
+    # The model to begin with
+
     def _new_model(self) -> keras.Model:
+        """Build the model, and give it the weights of the run to start from, if there is one."""
         options = self._options
         shape = self.train.shape
         classes = self.state.classes
-        earlier = self._earlier and self._earlier._load(self._device, self._earlier.best_epoch, calibrated=False)
+        run = self._earlier
+        earlier = run._load(self._device, run.best_epoch, calibrated=False) if run else None
         if self._given_model is not None:
             model = self._user_classifier(self._given_model, earlier)
         elif earlier:
@@ -277,8 +283,9 @@ class Trainer:
             model = architectures.build(
                 options.model, shape, len(classes), steps=self.train.steps, preset=options.preset, seed=options.seed
             )
-        if self._earlier:
-            anatomy.copy_weights(earlier, model, self._earlier._state.classes.indices_of(classes)[:-1].tolist())
+        if run:
+            columns = run._state.classes.indices_of(classes)[: len(classes)]
+            anatomy.copy_weights(earlier, model, columns.tolist())
             if options.model == "pretrained":
                 architectures.freeze(model)
         return model
@@ -288,7 +295,7 @@ class Trainer:
         shape = self.train.shape
         model = self._user_model(given)
         images = self.validation.load(0, 0).images
-        if earlier:  # its weights need the range that they learned on
+        if earlier:  # its weights need the range that they learned on, which its first layer gave them
             scale = getattr(earlier.layers[1], "scale", 1)
         else:
             scale = user_model.input_scale(model, images)
@@ -299,7 +306,7 @@ class Trainer:
             self.state.notes.append(note)
         classifier = user_model.classifier(model, shape, scale)
         copy = user_model.reloaded(classifier, images[:2])
-        if model is given:  # it stays as it is, so that each run from it begins alike
+        if model is given:  # a built model stays as it is, so that every run from it begins alike
             architectures.set_policy(copy, self._device.policy)
             return copy
         anatomy.keep_head_in_float32(classifier)
@@ -307,13 +314,14 @@ class Trainer:
 
     def _learned_on_bytes(self, model: keras.Model) -> bool:
         """Tell whether a trained model with no scaling of its own is clearly more often right on 0 to 255."""
-        is_right = []
-        for scale in (1, 255):
+        batches, labels = self._sample(_TRIED_SAMPLE)
+
+        def is_right(scale: int) -> NDArray[np.bool_]:
             classifier = user_model.classifier(model, self.train.shape, scale)
-            sample, _, probabilities = self._sample(classifier, _TRIED_SAMPLE, "Trying a range", False)
-            is_right.append(probabilities.argmax(axis=1) == sample._class_indices)
-        gain = is_right[1].sum() - is_right[0].sum()
-        return bool(gain > 2 * np.sqrt((is_right[0] != is_right[1]).sum()))  # McNemar's test
+            return self._outputs(classifier, batches).argmax(axis=1) == labels
+
+        gains = is_right(255).astype(int) - is_right(1)
+        return bool(gains.sum() > 2 * np.sqrt(np.count_nonzero(gains)))  # McNemar's test
 
     def _user_model(self, given: UserModel) -> keras.Model:
         """Build the user's model, and take over how it was compiled."""
@@ -335,7 +343,7 @@ class Trainer:
         if self._earlier:
             custom += self._earlier._custom
         model = architectures.load_checkpoint(checkpoint, self._device.policy, custom)
-        if given and [weights.shape for weights in given.weights] != [weights.shape for weights in model.weights]:
+        if given and anatomy.shapes_of(given.weights) != anatomy.shapes_of(model.weights):
             raise _another_model(checkpoint, "its weights have other shapes")
         if not was_compiled:
             self._compilation = None
@@ -343,39 +351,43 @@ class Trainer:
             raise _another_model(checkpoint, "it was compiled")
         return model
 
-    def _sample(
-        self, network: keras.Model, count: int, name: str, progress: Watcher
-    ) -> tuple[Dataset, Batches, NDArray]:
-        """Run a network on a sample of the training images that has every class, with no augmentation."""
-        train = self.data.train
+    # One pass over a sample of the training images
+
+    def _sample(self, count: int) -> tuple[Batches, NDArray[np.int32]]:
+        """Return the batches and the labels of a sample that has every class, with no augmentation."""
         options = self._options
-        sample = train.select(train.indices[head.balanced_sample(train._class_indices, options.seed, count)])
+        sample = balanced_sample(self.data.train, count, options.seed)
         batches = Batches(
             sample, self._evaluation_recipe, batch_size=options.batch_size, seed=None, loader=self.train.loader
         )
+        return batches, sample._class_indices
+
+    def _outputs(self, network: keras.Model, batches: Batches, advance: Callable[[int], None] | None = None) -> NDArray:
         runner = Runner(network, self._device)
         outputs = []
-        with stage(progress, name, len(sample)) as advance, self._explained():
+        with self._explained():
             for batch in batches.epoch():
                 outputs.append(runner(batch.images))
-                advance(len(batch.images))
-        return sample, batches, np.concatenate(outputs)
+                if advance:
+                    advance(len(batch.images))
+        return np.concatenate(outputs)
 
     def _score_sample(self) -> dict[str, Any]:
-        sample, batches, probabilities = self._sample(self.model, _SCORED_SAMPLE, "Scoring", False)
-        scores = head.scores(np.log(np.maximum(probabilities, head.TINY)), sample._class_indices)
-        return scores | self._compiled_scores(batches, sample._class_indices)
+        batches, labels = self._sample(_SCORED_SAMPLE)
+        logits = head.as_logits(self._outputs(self.model, batches))
+        return head.scores(logits, labels) | self._compiled_scores(batches, labels)
 
     def _fit_head(self, progress: Watcher) -> None:
         """Fit a pretrained model's last layer to the features of the training images."""
         options = self._options
-        count = head.MAX_IMAGES if options.epochs else head.MAX_IMAGES_ALONE
-        sample, _, features = self._sample(
-            architectures.extractor(self.model), count, "Fitting the last layer", progress
-        )
+        batches, labels = self._sample(head.MAX_IMAGES if options.epochs else head.MAX_IMAGES_ALONE)
+        with stage(progress, "Fitting the last layer", len(labels)) as advance:
+            features = self._outputs(architectures.extractor(self.model), batches, advance)
         prior = self._class_counts > 0 if options.balance_classes else self._class_counts
-        logits = head.set_head(self.model, features, sample._class_indices, prior)
-        self._sample_scores = head.scores(logits, sample._class_indices)
+        logits = head.set_head(self.model, features, labels, prior)
+        self._sample_scores = head.scores(logits, labels)
+
+    # Keras's `compile` and `fit`
 
     def _compile(self, epoch: int, scales_loss: bool) -> None:
         """Compile the model for the phase that this epoch is in: frozen, or fine-tuning."""
@@ -393,7 +405,7 @@ class Trainer:
             self._device.compiles,
             scales_loss,
             mixes=self.train.has_probabilities,
-            optimizer=compilation and compilation.optimizer(options.learning_rate),
+            optimizer=compilation.optimizer(options.learning_rate) if compilation else None,
         )
         if scales_loss and len(self._device.names) > 1:
             skip_steps_together(self.model.optimizer)
@@ -403,13 +415,9 @@ class Trainer:
             answers = np.zeros((1, len(self.state.labels)), np.float32)
             self.model.compute_metrics(None, self.train.no_labels(1), answers)
 
-    def _inner_optimizer(self) -> Any:
-        """Return the optimizer itself, without any loss scaling around it."""
-        return getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
-
     @contextmanager
     def _inputs(self, epoch: int) -> Iterator[Any]:
-        """Yield what `fit` takes: tf.data for TensorFlow, which prefetches nothing else, or a plain generator."""
+        """Yield what `fit` takes: tf.data under TensorFlow, which prefetches no other input, or else a generator."""
         counts = self._class_counts
         weights = (counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)).astype(np.float32)
         # tf.data holds on to these functions, so they must not keep the trainer and its model alive.
@@ -420,20 +428,21 @@ class Trainer:
         def columns(batch: Batch) -> list[NDArray[Any]]:
             if not state.options.balance_classes:
                 return [targets(batch.labels)]
-            return [targets(batch.labels), batch.labels @ weights if is_mixed else weights[batch.labels]]
+            sample_weights = batch.labels @ weights if is_mixed else weights[batch.labels]
+            return [targets(batch.labels), sample_weights]
 
         if BACKEND != "tensorflow":
             with closing(self.train.epoch(epoch)) as batches:
                 yield ((batch.images, *columns(batch)) for batch in batches)
             return
         if self._tf_data is None:
-            # `fit` may start a pass that it does not use, so the epoch is asked for and not counted by passes.
+            # `fit` may start a pass that it does not use, so counting passes would give the wrong epoch.
             self._tf_data = as_tf_data(self.train, columns, lambda: state.epochs_done)
         yield self._tf_data
 
     @contextmanager
     def _explained(self, otherwise: str = "") -> Iterator[None]:
-        """Turn the framework's errors back into the ones that a user can act on."""
+        """Turn the framework's errors back into ones that a user can act on. `otherwise` explains any other error."""
         try:
             yield
         except Exception as error:
@@ -462,7 +471,7 @@ def compile_model(
     mixes: bool = False,
     optimizer: Any = None,
 ) -> None:
-    """Compile for cross-entropy, by default with AdamW."""
+    """Compile for cross-entropy, by default with AdamW. Scaling the loss keeps small gradients alive in float16."""
     optimizer = optimizer or _adamw(model, float(peak_rate), steps)
     if scales_loss:
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer, name="loss_scale_optimizer")
@@ -472,7 +481,7 @@ def compile_model(
 
 
 def _adamw(model: keras.Model, rate: float, steps: int | None) -> Any:
-    """Make AdamW with a rate that warms up and then follows a cosine to zero. With no `steps` it is constant."""
+    """Make AdamW with a rate that warms up and then follows a cosine to zero. With no `steps` the rate is constant."""
     if steps is not None:
         warm = int(WARM_UP * steps)
         rate = keras.optimizers.schedules.CosineDecay(rate / 10, steps - warm, warmup_target=rate, warmup_steps=warm)

@@ -52,7 +52,8 @@ class Destination:
     """The path of an export, checked before any work. `suffix` is in lower case, and empty for a SavedModel."""
 
     def __init__(self, target: files.PathLike) -> None:
-        self.path = path = files.local_path(target)
+        path = files.local_path(target)
+        self.path = path
         self.suffix = path.suffix.lower()
         has_slash = str(target).endswith(("/", os.sep))
         if path.name.lower() in _FILE_SUFFIXES:
@@ -139,8 +140,9 @@ def _write_for_any_size(classifier: Classifier, destination: Destination) -> Non
 
 
 def _leaves_resizing_to_keras(classifier: Classifier) -> bool:
-    steps = [step for step in classifier.recipe if step.enabled]
-    return not sizings(classifier.preparations) and not (steps and isinstance(steps[0], Sized))
+    """Tell whether images of any size reach the recipe, and its first step does not give them one."""
+    first_step = next((step for step in classifier.recipe if step.enabled), None)
+    return not sizings(classifier.preparations) and not isinstance(first_step, Sized)
 
 
 def _write(classifier: Classifier, destination: Destination, size: tuple[int, int] | None) -> None:
@@ -159,7 +161,7 @@ def _write(classifier: Classifier, destination: Destination, size: tuple[int, in
         with classifier.runner.device.scope():  # float32, whatever precision the user has set for new layers
             model = _with_preprocessing(classifier, size)
         if destination.suffix == ".keras" and BACKEND == "tensorflow":
-            job.run(model, [])  # nothing is converted, and layers of the user's own would not load
+            job.run(model, [])  # with no test: nothing is converted, and the user's own layers would not load
         else:
             _write_and_compare(job, model, classifier, size)
         destination.receive(job.result)
@@ -232,6 +234,7 @@ def _from_0_to_1(images: Any, value_range: deep.Range | None) -> Any:
 
 
 def _applied(step: aug.Step, x: Any) -> Any:
+    """Apply a step that changes only the values, or refuse one that Keras has no layers for."""
     kind = type(step)  # a subclass may do anything
     if kind is aug.Clip:
         return layers.ReLU(max_value=1)(x)
@@ -248,14 +251,11 @@ def _applied(step: aug.Step, x: Any) -> Any:
     if isinstance(step, aug.Apply):
         code = step._adapter.code
         if is_layer(code):
-            takes = gives = UNIT
             if isinstance(step, Imported):
-                takes = step.takes
-                gives = step.gives or UNIT
-            x = _rescaled(x, UNIT, takes)
+                x = _rescaled(x, UNIT, step.takes)
             for layer in transforms_of(code):
                 x = layer(x, training=False)
-            return _rescaled(x, gives, UNIT)
+            return _rescaled(x, step.gives or UNIT, UNIT) if isinstance(step, Imported) else x
     raise WorkbenchError(
         f"Keras has no built-in layer for {step!r:.200}, which is in the evaluation recipe. Save run.model instead, "
         "and apply run.recipe.for_evaluation() yourself."
@@ -282,14 +282,16 @@ def _gray(x: Any) -> Any:
 def _write_and_compare(job: ExportJob, model: Any, classifier: Classifier, size: tuple[int, int] | None) -> None:
     """Run the job, and refuse its result unless it answers four test images as the run does."""
     height, width = classifier.runner.network.input_shape[1:3]
-    # One batch to shrink and one to enlarge, of odd sizes.
+    # The model has to shrink the first batch and to enlarge the second, each by an uneven factor.
     batches = [
         _test_images(3, size or (2 * height + 19, 3 * width + 31), classifier.channels),
         _test_images(1, size or (height // 2 + 7, width // 3 + 4), classifier.channels),
     ]
     low, high = range_in(classifier.preparations) or deep.BYTES
-    actual = np.concatenate(job.run(model, [low + batch * np.float32((high - low) / 255) for batch in batches]))
-    expected = classifier.runner(np.stack([_prepared(classifier, image) for batch in batches for image in batch]))
+    on_own_scale = [low + batch * np.float32((high - low) / 255) for batch in batches]
+    actual = np.concatenate(job.run(model, on_own_scale))
+    prepared = [_prepared(classifier, image) for batch in batches for image in batch]
+    expected = classifier.runner(np.stack(prepared))
     wrong = "the converted model is wrong, since on a test image it gives"
     if actual.shape != expected.shape:
         raise ExportFailed(f"{wrong} probabilities of shape {actual.shape} instead of {expected.shape}")

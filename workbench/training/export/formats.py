@@ -44,7 +44,7 @@ class ExportFailed(Exception):
 
 def _save_keras(model: Any, names: Sequence[str], path: Path) -> None:
     keras = backend.keras
-    unused = "[UNK0]"
+    unused = "[UNK0]"  # the layer needs a token for unknown values, which no class may have as its name
     while unused in names:
         unused += "?"
     lookup = keras.layers.StringLookup(
@@ -179,11 +179,13 @@ class ExportJob(NamedTuple):
                 model.save(self.folder / "model.keras")
                 return self._finish_in_subprocess(batches)
             self._save(model)
-            return self._finish_in_subprocess(batches) if FORMATS[self.suffix].convert else self.finish(batches)
+            if FORMATS[self.suffix].convert:
+                return self._finish_in_subprocess(batches)
+            return self.finish(batches)
         except ExportFailed:
             raise
         except OSError:
-            with files.explained(f"write {self.folder}"):
+            with files.explained(f"write {self.folder}"):  # which rewords it
                 raise
         except Exception as error:  # each library has errors of its own
             raise ExportFailed(_short_cause(error)) from error
