@@ -87,7 +87,7 @@ def test_similar_images_and_outliers():
 @pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 2, 6])
 def test_a_map_of_few_images_has_a_point_for_each(count):
-    points = np.asarray(separate_classes(count, 0)[0].map(progress=False))
+    points = separate_classes(count, 0)[0].map(progress=False).points
     assert len(np.unique(points, axis=0)) == count
     assert points.shape == (count, 2) and points.min() >= 0 and points.max() <= 1
 
@@ -95,7 +95,7 @@ def test_a_map_of_few_images_has_a_point_for_each(count):
 @pytest.mark.slow
 def test_the_map_keeps_classes_together(monkeypatch):
     monkeypatch.setattr(neighbors, "LANDMARKS", 90)
-    points = np.asarray(separate_classes(150, 0)[0].map(progress=False))
+    points = separate_classes(150, 0)[0].map(progress=False).points
     assert points.shape == (150, 2) and points.min() >= 0 and points.max() <= 1
     centers = np.array([points[label::3].mean(axis=0) for label in range(3)])
     nearest = np.linalg.norm(points[:, None] - centers, axis=2).argmin(axis=1)

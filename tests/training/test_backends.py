@@ -15,7 +15,7 @@ import json, warnings, workbench as wb
 warnings.simplefilter("error", UserWarning)
 def train(out, **options):
     options = dict(recipe=wb.Recipe.light(16), epochs=2, balance_classes=True, progress=False) | options
-    options["batch_size"] = {batch_size}
+    options["batch_size"] = 8  # each epoch ends in a batch of two
     return wb.train({records!r}, out, **options)
 def stop(progress):
     if progress.detail.get("epoch") == 2 and progress.done / progress.total > 0.6:
@@ -38,9 +38,11 @@ print(json.dumps([run.device, *answers]))
 def test_a_backend_trains_stops_and_resumes_and_runs_open_under_any(backend, name, records, flowers, run):
     needs(backend)
     photos = str(flowers / "roses")
-    batch_size = 10 if backend == "jax" else 8  # JAX would compile the model again for a shorter last batch
-    code = CHAIN.format(records=str(records.path), photos=photos, other=str(run.path), batch_size=batch_size)
-    device, *answers = json.loads(python(WITHOUT_TENSORFLOW + code, env=os.environ | {"KERAS_BACKEND": backend}).stdout)
+    code = CHAIN.format(records=str(records.path), photos=photos, other=str(run.path))
+    # With this cache, JAX compiles each step once for all three trainings.
+    cache = {"JAX_COMPILATION_CACHE_DIR": "compiled", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1"}
+    environment = os.environ | cache | {"KERAS_BACKEND": backend}
+    device, *answers = json.loads(python(WITHOUT_TENSORFLOW + code, env=environment).stdout)
     assert name in device
     for theirs, here in zip(answers, (wb.open_run("run"), run), strict=True):
         assert distance(theirs, [list(one.probabilities.values()) for one in here.predict(photos)]).max() < 1e-3

@@ -62,7 +62,7 @@ def test_an_overflow_on_the_second_device_skips_the_step_on_both(records):
 
 @pytest.mark.parametrize("began_mixed", [True, False])
 def test_resuming_at_another_precision_keeps_the_optimizers_state(records, began_mixed):
-    options = {"model": "small", "recipe": wb.Recipe.light(8), "batch_size": 25}
+    options = {"model": "small", "recipe": wb.Recipe.light(8), "batch_size": 30}
     with pytest.raises(Stop):
         train(records, progress=stop_at(4), mixed_precision=began_mixed, **options)
     train(records, resume=True, mixed_precision=not began_mixed, **options)

@@ -52,24 +52,25 @@ def test_the_range_that_a_model_expects_is_found(make, white):
     assert anatomy.white_of(make(), SHAPE) == white
 
 
-def test_a_trained_application_with_no_preprocess_input_is_refused():
-    from workbench.models.user_model import input_scale
+def test_a_trained_application_with_no_preprocess_input_is_refused(records):
+    from workbench.models.user_model import check_preprocessing
 
-    vgg = keras.applications.VGG16(include_top=False, weights=None)
-    first_layer = vgg.layers[1]
+    first_layer = keras.applications.VGG16(include_top=False, weights=None).layers[1]
     images = np.random.default_rng(0).random((2, *SHAPE), np.float32)
 
     def model(preprocess):
         inputs = keras.Input(SHAPE)
-        return keras.Model(inputs, first_layer(preprocess(inputs)))
+        features = keras.layers.Flatten()(first_layer(preprocess(inputs)))
+        return keras.Model(inputs, keras.layers.Dense(5)(features))
 
-    assert input_scale(model(keras.layers.RandomFlip()), images) == 1  # its weights are still random
+    check_preprocessing(model(keras.layers.RandomFlip()), images)  # its weights are still random
     first_layer.bias.assign(np.linspace(0, 1, 64))
     with pytest.raises(wb.WorkbenchError, match="preprocess_input"):
-        input_scale(model(keras.layers.RandomFlip()), images)
-    assert input_scale(model(keras.applications.vgg16.preprocess_input), images) == 255
-    assert input_scale(model(keras.layers.Rescaling(1 / 255)), images) == 255
-    assert input_scale(model(keras.layers.RandomFlip()), 2 * images - 1) == 1  # the recipe has scaled them
+        train(records, model=model(keras.layers.RandomFlip()))
+    check_preprocessing(model(keras.applications.vgg16.preprocess_input), images)
+    check_preprocessing(model(keras.layers.Rescaling(2, -1)), images)
+    check_preprocessing(model(keras.layers.Rescaling(1 / 255)), images)
+    check_preprocessing(model(keras.layers.RandomFlip()), 2 * images - 1)  # the recipe has scaled them
 
 
 @pytest.mark.parametrize("units", [1, 2, 5])

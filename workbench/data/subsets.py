@@ -85,11 +85,15 @@ def _left_out(data: Dataset, *used: Dataset) -> list[str]:
         )
     elif "train" in names and unsplit_count:
         notes.append(f"Left out {counted(unsplit_count, 'example')} with no split. wb.convert assigns them to splits.")
+    return notes + _notes_on_faults(data)
+
+
+def _notes_on_faults(data: Dataset) -> list[str]:
     faults = data._faults
-    if faults:
-        name, reason = faults[0]
-        notes.append(f"Left out {len(faults):,} that cannot be used, such as {name}: {reason}.")
-    return notes
+    if not faults:
+        return []
+    name, reason = faults[0]
+    return [f"Left out {len(faults):,} that cannot be used, such as {name}: {reason}."]
 
 
 def _with_labels(data: Dataset) -> Dataset:
@@ -181,11 +185,8 @@ class Candidates:
                     f"{self._train.path} has too few distinct {'new ' if earlier else ''}images to hold any out for "
                     "validation. Add more to each class."
                 )
-            self._notes.insert(
-                0,
-                f"There is no validation split, so {is_held.sum():,} of the {pool.is_unrelated.sum():,} images are "
-                f"held out (seed {seed}).",
-            )
+            held = f"{is_held.sum():,} of the {pool.is_unrelated.sum():,} images"
+            self._notes.insert(0, f"There is no validation split, so {held} are held out (seed {seed}).")
         is_train = pool.is_unrelated & ~is_held
         if len(np.unique(self._train._class_indices[is_train])) < 2:
             raise pool.nothing_left()
@@ -204,10 +205,10 @@ class Candidates:
             )
         return TrainingData(train, validation, self._preparations, seen, notes, self._warnings)
 
-    def as_released(self, trained: NDArray[np.int64] | None, seed: int, progress: Watcher) -> TrainingData:
-        """Take the examples of a run that format 3 or an earlier one began, and make the record that it lacks.
+    def as_in_old_run(self, trained: NDArray[np.int64] | None, seed: int, progress: Watcher) -> TrainingData:
+        """Take the examples of a run from before format 4, and make the record of them that it lacks.
 
-        Formats 2 and 3 list the examples that are `trained` on. Format 1 lists none.
+        `trained` has the indices that the run trained on. It is None for format 1, which did not store them.
         """
         pool = self._pool(progress)
         is_train = np.ones(len(self._train), bool)
@@ -227,7 +228,7 @@ class Candidates:
         catalog = self._train._catalog
         part = other.splits.get("validation") or other
         part._check_complete()
-        self._notes += _left_out(part, part)
+        self._notes += _notes_on_faults(part)
         if len(part) < len(other):
             used = f"{len(part):,} of its {len(other):,} images"
             self._notes.append(f"Only the validation split of {other.path} is used: {used}.")

@@ -220,14 +220,8 @@ class Map(Displayed):
     def _blocks(self) -> list[Block]:
         return [self.plot()]
 
-    def __len__(self) -> int:
-        return len(self.points)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
-        return np.array(self.points, dtype, copy=copy)
-
     def __repr__(self) -> str:
-        return f"A map of {counted(len(self), 'image')}"
+        return f"A map of {counted(len(self.points), 'image')}"
 
     def _ipython_display_(self) -> None:
         from IPython.display import display

@@ -72,8 +72,8 @@ def lacks_preprocessing(model: keras.Model, shape: Shape) -> bool:
         return False
     # Until a network has learned, each bias and each batch statistic holds one value.
     is_trained = any(values.ndim == 1 and np.ptp(values) > 0 for values in model.get_weights())
-    white = np.ones((1, *shape), np.float32)
-    return is_trained and bool(np.isclose(_at_first_kernel(model, white).max(), 1, atol=0.001))
+    gray = np.full((1, *shape), 0.75, np.float32)
+    return is_trained and bool(np.isclose(_at_first_kernel(model, gray).max(), 0.75, atol=0.001))
 
 
 def output_kind(model: keras.Model, shape: Shape) -> OutputKind:

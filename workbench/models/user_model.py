@@ -31,16 +31,17 @@ def input_of(model: UserModel | None) -> tuple[int | None, ...]:
     return shape[1:] if isinstance(shape, tuple) and len(shape) == 4 else (None, None, None)
 
 
-def built(given: UserModel, shape: Shape, classes: int) -> keras.Model:
+def built(model: UserModel, shape: Shape, classes: int) -> keras.Model:
     """Call the user's function if that is what was given, and check that the model suits the images and classes."""
     wanted = (
         f"Give a Keras model from {shape} to {classes} logits or probabilities, or a "
         "function(input_shape, num_classes) that returns one."
     )
-    try:
-        model = given if isinstance(given, keras.Model) else given(shape, classes)
-    except (TypeError, ValueError) as error:
-        raise WorkbenchError(f"Your model function failed ({root_cause(error)}). {wanted}") from error
+    if not isinstance(model, keras.Model):
+        try:
+            model = model(shape, classes)
+        except (TypeError, ValueError) as error:
+            raise WorkbenchError(f"Your model function failed ({root_cause(error)}). {wanted}") from error
     if not isinstance(model, keras.Model):
         raise WorkbenchError(f"Your model function returned {brief(model)}. {wanted}")
     try:
@@ -63,22 +64,29 @@ def built(given: UserModel, shape: Shape, classes: int) -> keras.Model:
 def input_scale(model: keras.Model, images: NDArray[np.float32]) -> int:
     """Return the factor that takes a recipe's `images` to the range that the model expects."""
     white = anatomy.white_of(model, images.shape[1:])
-    is_0_to_1 = images.min() >= -OVERSHOOT and images.max() <= 1 + OVERSHOOT
-    if white == 1 and is_0_to_1 and anatomy.lacks_preprocessing(model, images.shape[1:]):
+    if white == 1 or images.max() > _BYTES_FROM:
+        return 1
+    if not _is_0_to_1(images):
+        raise WorkbenchError(
+            f"Your model scales its input by itself, from 0 to {white:,}, and the recipe gives values from "
+            f"{images.min():.2f} to {images.max():.2f}. Remove the step that normalizes from the recipe."
+        )
+    return white
+
+
+def check_preprocessing(model: keras.Model, images: NDArray[np.float32]) -> None:
+    """Refuse a trained network of `keras.applications` if neither the model nor the recipe scales its input."""
+    if _is_0_to_1(images) and anatomy.lacks_preprocessing(model, images.shape[1:]):
         raise WorkbenchError(
             "Your model has a trained network of keras.applications, which needs its preprocess_input, and would get "
             "values from 0 to 1. Apply that first in your model, as in "
             "x = keras.applications.resnet.preprocess_input(inputs). If the weights did learn on 0 to 1, begin the "
             "model with keras.layers.Rescaling(1 / 255) instead."
         )
-    if white == 1 or images.max() > _BYTES_FROM:
-        return 1
-    if not is_0_to_1:
-        raise WorkbenchError(
-            f"Your model scales its input by itself, from 0 to {white:,}, and the recipe gives values from "
-            f"{images.min():.2f} to {images.max():.2f}. Remove the step that normalizes from the recipe."
-        )
-    return white
+
+
+def _is_0_to_1(images: NDArray[np.float32]) -> bool:
+    return images.min() >= -OVERSHOOT and images.max() <= 1 + OVERSHOOT
 
 
 def classifier(model: keras.Model, shape: Shape, scale: int) -> keras.Model:

@@ -290,7 +290,7 @@ def unseen_images(
     part, unknown, left_out = labelled(part, classes)
     wants_all = split in ("all", "train") or subsets.selected_split(data) == "train"
     if seen is None:
-        roles = _released_roles(part, state, must_know=not wants_all)
+        roles = _roles_in_old_run(part, state, must_know=not wants_all)
     else:
         preparations = pending(part, state.preparations, state.channels).preparations
         if not wants_all:
@@ -341,7 +341,7 @@ def _check_comparable(data: Dataset, state: RunState) -> None:
             )
 
 
-def _released_roles(data: Dataset, state: RunState, *, must_know: bool) -> NDArray[np.uint8]:
+def _roles_in_old_run(data: Dataset, state: RunState, *, must_know: bool) -> NDArray[np.uint8]:
     """Find the roles for a run from before format 4. It lists its examples by index, or in format 1 not at all."""
     catalog = data._catalog
     indices = data.indices

@@ -269,7 +269,7 @@ def _examples_to_resume(
     for reading in readings:
         candidates = Candidates(reading, held_out)
         if seen is None:
-            examples = candidates.as_released(trained, state.options.seed, progress)
+            examples = candidates.as_in_old_run(trained, state.options.seed, progress)
         else:
             examples = candidates.as_recorded(seen)
         if examples.checksum(content) == state.data_checksum:

@@ -152,10 +152,10 @@ class Trainer:
         if not self._options.epochs:
             with self._explained():
                 return self._with_validation(self._sample_scores or self._score_sample(), monitor)
-        if epoch and epoch == self._options.unfreeze_epoch:
+        if epoch and epoch == self._options.unfreeze_epoch:  # fine-tuning begins, with a new optimizer
             rate = float(keras.ops.convert_to_numpy(self.model.optimizer.learning_rate))
             self._compile(epoch, self._device.mixed_precision)
-            if not self._has_schedule:
+            if not self._has_schedule:  # keep the rate that a callback has set
                 self.model.optimizer.learning_rate = rate
         callbacks.on_epoch_begin(epoch)
         relay = keras.callbacks.LambdaCallback(
@@ -186,7 +186,7 @@ class Trainer:
         """Return the rate that the model was compiled with, or that it had in the run to start from."""
         earlier = self._earlier
         if self._compilation and self._compilation.rate:
-            return float(f"{self._compilation.rate:.6g}")
+            return float(f"{self._compilation.rate:.6g}")  # without the rounding error of float32
         if earlier is None or self._given_model is not None or not self._options.epochs:
             return self._options.learning_rate
         config = architectures.compile_config(checkpoint_path(earlier._checked_folder(), earlier.best_epoch))
@@ -290,15 +290,16 @@ class Trainer:
                 architectures.freeze(model)
         return model
 
-    def _user_classifier(self, given: UserModel, earlier: keras.Model | None) -> keras.Model:
+    def _user_classifier(self, given_model: UserModel, earlier: keras.Model | None) -> keras.Model:
         """Wrap the user's model, and try whether it can be saved and loaded."""
         shape = self.train.shape
-        model = self._user_model(given)
+        model = self._user_model(given_model)
         images = self.validation.load(0, 0).images
+        scale = user_model.input_scale(model, images)
         if earlier:  # its weights need the range that they learned on, which its first layer gave them
             scale = getattr(earlier.layers[1], "scale", 1)
         else:
-            scale = user_model.input_scale(model, images)
+            user_model.check_preprocessing(model, images)
             if scale == 1 and not self._options.epochs and self._learned_on_bytes(model):
                 scale = 255
         note = f"Your model expects values from 0 to {scale:,}, so it gets values in that range."
@@ -306,7 +307,7 @@ class Trainer:
             self.state.notes.append(note)
         classifier = user_model.classifier(model, shape, scale)
         copy = user_model.reloaded(classifier, images[:2])
-        if model is given:  # a built model stays as it is, so that every run from it begins alike
+        if model is given_model:  # a built model stays as it is, so that every run from it begins alike
             architectures.set_policy(copy, self._device.policy)
             return copy
         anatomy.keep_head_in_float32(classifier)
@@ -323,10 +324,10 @@ class Trainer:
         gains = is_right(255).astype(int) - is_right(1)
         return bool(gains.sum() > 2 * np.sqrt(np.count_nonzero(gains)))  # McNemar's test
 
-    def _user_model(self, given: UserModel) -> keras.Model:
+    def _user_model(self, given_model: UserModel) -> keras.Model:
         """Build the user's model, and take over how it was compiled."""
         with seeded(self._options.seed):  # initializers take their seeds from Python's generator
-            model = user_model.built(given, self.train.shape, len(self.state.labels))
+            model = user_model.built(given_model, self.train.shape, len(self.state.labels))
         if model.compiled and model.optimizer:
             self._compilation = Compilation(model, self.train.shape)
             if self._compilation.takes_indices and self.train.has_probabilities:
@@ -338,12 +339,12 @@ class Trainer:
 
     def _restored_model(self, checkpoint: Path, was_compiled: bool) -> keras.Model:
         """Load a checkpoint's own model, since a later release may build or wrap one differently."""
-        given = None if self._given_model is None else self._user_model(self._given_model)
-        custom = anatomy.custom_objects(given) if given else []
+        expected = None if self._given_model is None else self._user_model(self._given_model)
+        custom = anatomy.custom_objects(expected) if expected else []
         if self._earlier:
             custom += self._earlier._custom
         model = architectures.load_checkpoint(checkpoint, self._device.policy, custom)
-        if given and anatomy.shapes_of(given.weights) != anatomy.shapes_of(model.weights):
+        if expected and anatomy.shapes_of(expected.weights) != anatomy.shapes_of(model.weights):
             raise _another_model(checkpoint, "its weights have other shapes")
         if not was_compiled:
             self._compilation = None
