@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench._util import files
+from workbench.errors import keywords
 
 
 class Variable(str):
@@ -20,8 +21,7 @@ class Call(NamedTuple):
     options: Mapping[str, Any]  # None stands for one that was left out
 
     def __str__(self) -> str:
-        options = "".join(f", {name}={value!r}" for name, value in self.options.items() if value is not None)
-        return f"{self.function}({self.argument!r}{options})"
+        return f"{self.function}({self.argument!r}{keywords(self.options)})"
 
 
 class Selection(NamedTuple):
