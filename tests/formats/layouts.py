@@ -169,6 +169,22 @@ def split_document(name, entries=lambda numbers: names("{kind}/x{n}.jpg", number
     return FOLDERS | document(name, {"seed": 1, "train": entries(TRAIN), "test": entries(HELD)})
 
 
+THREE_SPLITS = {"train": 6, "validation": 3, "test": 3}
+
+
+def with_splits(header, train, validation, test, sizes=(6, 3, 3)):
+    """A table whose last cells are these, for the rows of each split."""
+    endings = np.repeat([train, validation, test], sizes)
+    lines = [f"file,label,{header}", *(f"x{n}.jpg,{KINDS[n % 3]},{ending}" for n, ending in enumerate(endings))]
+    return FLAT | {"labels.csv": "\n".join(lines).encode()}
+
+
+def export(folder, numbers):
+    """One of several COCO exports, whose images have the same names."""
+    files = images(folder + "/images/default/x{n}.jpg", numbers)
+    return files | coco(f"{folder}/annotations/instances_default.json", "x{n}.jpg", numbers)
+
+
 OPEN = {
     # Class folders, with files beside them that give no other classes
     "class folders": Layout(FOLDERS),
@@ -238,6 +254,22 @@ OPEN = {
         | {"list_eval_partition.txt": "".join(f"x{n}.jpg {max(0, n // 3 - 1)}\n" for n in ALL).encode()},
         splits={"train": 6, "validation": 3, "test": 3},
     ),
+    "a flag for each split": Layout(
+        with_splits("is_train,is_val,is_test", "1,0,0", "0,1,0", "0,0,1"), splits=THREE_SPLITS
+    ),
+    "flags for all splits but one": Layout(with_splits("is_train,is_val", "1,0", "0,1", "0,0"), splits=THREE_SPLITS),
+    "a flag that is only named test": Layout(with_splits("test", "False", "False", "True"), splits=TEST),
+    "splits in Portuguese": Layout(
+        images("treino/{kind}/x{n}.jpg", TRAIN) | images("teste/{kind}/x{n}.jpg", HELD), splits=TEST
+    ),
+    "the same names in each split, under a folder named test": Layout(
+        images("ml_test/train_images/x{n}.jpg", TRAIN)
+        | images("ml_test/test_images/x{n}.jpg", TRAIN)
+        | table("ml_test/train_labels.csv", "file,label", "x{n}.jpg,{kind}", TRAIN)
+        | table("ml_test/test_labels.csv", "file,label", "x{n}.jpg,{kind}", TRAIN),
+        18,
+        splits={"train": 9, "test": 9},
+    ),
     "one table over split folders": Layout(
         images("train/x{n}.jpg", TRAIN) | images("test/x{n}.jpg", HELD) | LABELS, splits=TEST, path="labels.csv"
     ),
@@ -249,6 +281,7 @@ OPEN = {
         images("{kind}/train_{n}.jpg", TRAIN) | images("{kind}/testA_{n}.jpg", HELD), splits=TEST
     ),
     "pairs of classes for testing": Layout(FOLDERS | table("pairsDevTest.txt", "", "{kind} 1 {n}")),
+    "a camera's raw files": Layout(FOLDERS | each("{kind}/x{n}.NEF", encoded(photo(), "TIFF"))),
     "films beside a phone's photos": Layout(FOLDERS | each("{kind}/x{n}.MOV", b"\0\0\0 ftypqt")),
     # Tables
     "spaces in names and between cells": Layout(
@@ -277,6 +310,9 @@ OPEN = {
     "plots with the names of tables": Layout(
         FLAT | LABELS | images("labels.jpg", [0]) | images("stats.jpg", [1]) | document("stats.json", {"classes": 3})
     ),
+    "paths from another machine": Layout(FOLDERS | table("t.csv", "path,label", "/content/p/{kind}/x{n}.jpg,{kind}")),
+    "a dash between name and label": Layout(FLAT | table("t.txt", "", "x{n}.jpg - {kind}")),
+    "classes under a title for groups": Layout(FLAT | table("t.csv", "file,date,animal", "x{n}.jpg,May {n},{kind}")),
     "JSON Lines": Layout(FLAT | table("metadata.jsonl", "", '{{"file_name": "x{n}.jpg", "label": "{kind}"}}')),
     "a list for each class": Layout(
         FLAT | document("data.json", {kind: names("x{n}.jpg", ALL[k::3]) for k, kind in enumerate(KINDS)})
@@ -312,6 +348,28 @@ OPEN = {
     "VOC": Layout(
         VOC | lists("x{n}", "ImageSets/Main/", "val") | table("ImageSets/Main/red_val.txt", "", "x{n} -1"),
         splits=VALIDATION,
+        boxes=12,
+    ),
+    "COCO exports with the same names": Layout(export("barn", range(6)) | export("lake", range(6)), boxes=12),
+    "half in VOC and half in YOLO": Layout(
+        FLAT
+        | each("images/x{n}.xml", voc(), range(6))
+        | each("images/x{n}.txt", "{k} " + YOLO_BOX, range(6, 12))
+        | {"data.yaml": YOLO_NAMES.encode()},
+        boxes=12,
+    ),
+    "YOLO that has been trained on": Layout(
+        YOLO | {"data.yaml": YOLO_NAMES.encode(), "labels.cache": pickle.dumps(list(FLAT))}, boxes=12
+    ),
+    "YOLO with the image's suffix in each name": Layout(
+        FLAT | each("labels/x{n}.jpg.txt", "{k} " + YOLO_BOX) | {"data.yaml": YOLO_NAMES.encode()}, boxes=12
+    ),
+    "YOLO exports with orders of their own": Layout(
+        images("part_1/x{n}.jpg", TRAIN)
+        | each("part_1/x{n}.txt", "{k} " + YOLO_BOX, TRAIN)
+        | images("part_2/x{n}.jpg", HELD)
+        | {f"part_2/x{n}.txt": f"{2 - n % 3} {YOLO_BOX}".encode() for n in HELD}
+        | {"part_1/classes.txt": "\n".join(KINDS).encode(), "part_2/classes.txt": "\n".join(KINDS[::-1]).encode()},
         boxes=12,
     ),
     "VOC with names like a readme": Layout(images("readme_{n}.jpg") | each("readme_{n}.xml", voc()), boxes=12),
@@ -427,6 +485,26 @@ ASK = {
         classes=(),
         question="may be one sample",
         answer="no labels",
+    ),
+    "a short number for each sample": Layout(
+        images("{n}_json/img.jpg", range(6)) | images("{n}_json/overlay.jpg", range(6)),
+        classes=(),
+        question="may be one sample",
+        answer="no labels",
+    ),
+    "a camera's folders": Layout(
+        images("100APPLE/x{n}.jpg", TRAIN) | images("101APPLE/x{n}.jpg", HELD),
+        classes=(),
+        question="'100APPLE' is not like",
+        answer="no labels",
+    ),
+    "a folder that is not sorted yet": Layout(
+        FOLDERS | images("unlabeled/y{n}.jpg"), question="'unlabeled' is not like", answer="All but"
+    ),
+    "a copy of a class": Layout(
+        FOLDERS | {path.replace("red", "best"): FOLDERS[path] for path in names("red/x{n}.jpg", [2, 5, 8])},
+        question="versions of the same",
+        answer="All but 'best'",
     ),
     "originals beside copies": Layout(
         images("ori/{kind}/x{n}.jpg") | images("out/y{n}.jpg"),
@@ -562,6 +640,32 @@ ASK = {
     "two sheets": Layout(
         FLAT | workbook("labels.xlsx", first="other", second="kind"), question="on the sheets", answer="second"
     ),
+    "a model's answers beside the truth": Layout(
+        FLAT | table("t.csv", "file,predicted_label,actual", "x{n}.jpg,{other},{kind}"),
+        question="label column could be",
+        answer="'actual'",
+    ),
+    "two folders of VOC": Layout(
+        VOC | each("A_backup/x{n}.xml", voc("{other}")), boxes=12, question="sets of XML", answer="'Annotations/"
+    ),
+    "YOLO's own predictions": Layout(
+        YOLO | each("runs/labels/x{n}.txt", f"0 {YOLO_BOX}", HELD) | {"data.yaml": YOLO_NAMES.encode()},
+        boxes=12,
+        question="sets of label files",
+        answer="like 'labels/",
+    ),
+    "stale names for YOLO": Layout(
+        YOLO | {"labels/classes.txt": "\n".join(KINDS).encode(), "classes.txt": "\n".join(KINDS[::-1]).encode()},
+        boxes=12,
+        question="name the classes differently",
+        answer="'labels/",
+    ),
+    "COCO with previews of the same names": Layout(
+        FLAT | images("drawn/x{n}.jpg") | coco("a.json", "x{n}.jpg"),
+        boxes=12,
+        question="several folders",
+        answer="in 'images'",
+    ),
     "two tasks of VOC": Layout(
         VOC
         | each("SegmentationClass/x{n}.png", mask(), range(6))
@@ -610,6 +714,21 @@ ASK = {
         boxes=12,
         question="several ways",
         answer="Center",
+    ),
+    "numbered splits of which the last is the largest": Layout(
+        with_splits("split", 0, 1, 2, (3, 3, 6)),
+        splits={"train": 3, "validation": 3, "test": 6},
+        question="commonest number is 2",
+        answer="0 is train",
+    ),
+    "flags in German": Layout(
+        with_splits("is_test", "FALSCH", "FALSCH", "WAHR"), question="'FALSCH', 'WAHR'", answer="no splits"
+    ),
+    "two columns of numbers that name images": Layout(
+        images("{n}.jpg")
+        | {"t.csv": "\n".join(["id,photo_no,label", *(f"{11 - n},{n},{KINDS[n % 3]}" for n in ALL)]).encode()},
+        question="path column could be",
+        answer="'photo_no'",
     ),
     "names that could count from 0 or 1": Layout(
         images("images/x{n}.jpg", [1, 2])

@@ -1,5 +1,6 @@
 """Each layout opens rightly or asks a true question, and each choice opens it or leads to the next question."""
 
+import json
 import re
 import shlex
 
@@ -17,6 +18,7 @@ from tests.formats.layouts import (
     NOT_READ,
     OPEN,
     WIDTH,
+    coco,
     color_of,
     mask,
     names,
@@ -128,6 +130,25 @@ def test_one_answer_leaves_out_all_the_files_of_one_kind(files):
     folder = make_tree("d", FLAT | files)
     [choice] = (choice for choice in question_on(folder).choices if "ignore" in choice.options)
     assert {file.name for file in wb.open_dataset(folder, **choice.options).ignored} == files.keys()
+
+
+def with_coco_box(box):
+    document = json.loads(coco("a.json", "x{n}.jpg")["a.json"])
+    for image, annotation in zip(document["images"], document["annotations"], strict=True):
+        image.update(height=HEIGHT, width=WIDTH)
+        annotation["bbox"] = box
+    return make_tree("d", FLAT | {"a.json": json.dumps(document).encode()})
+
+
+def test_coco_with_two_corners_asks():
+    folder = with_coco_box([16, 12, 28, 18])
+    data = answered(folder, question_on(folder), "right and bottom")
+    np.testing.assert_allclose(data[0].boxes[0][:4], (0.5, 0.5, 0.875, 0.75))
+
+
+def test_boxes_in_fractions_are_not_taken_for_pixels():
+    with pytest.raises(wb.WorkbenchError, match="seem to be fractions"):
+        wb.convert(with_coco_box([0.5, 0.5, 0.25, 0.25]), "out")
 
 
 def test_dark_images_are_no_masks_because_their_labels_name_images_too():

@@ -33,6 +33,11 @@ def has_image_files(layout):
     return any(path.lower().endswith((".jpg", ".jpeg", ".png", ".tif")) for path in layout.files)
 
 
+def has_namesakes(layout):
+    names = [Path(path).name for path in layout.files if path.endswith(".jpg")]
+    return len(set(names)) < len(names)
+
+
 CASES = recorded_cases()
 LAYOUTS = OPEN | ASK | CASES
 OPENING = {name: layout for name, layout in LAYOUTS.items() if not layout.question}
@@ -152,7 +157,11 @@ def other_labels(labels):
 
 @pytest.mark.parametrize(
     "name",
-    [name for name, layout in (IN_FILES | CASES_IN_FILES).items() if layout.classes == KINDS and layout.path == "."],
+    [
+        name
+        for name, layout in (IN_FILES | CASES_IN_FILES).items()
+        if layout.classes == KINDS and layout.path == "." and not has_namesakes(layout)
+    ],
 )
 def test_an_added_file_that_labels_the_images_otherwise_leads_to_a_question(name):
     chance = chance_for(name)

@@ -35,7 +35,7 @@ def _column(_: type, tokens: Sequence[Token]) -> int | str:
     return _number_or_name(tokens[-1].value)
 
 
-def _group_column(type_: type, tokens: Sequence[Token]) -> int | str:
+def _column_or_false(type_: type, tokens: Sequence[Token]) -> int | str:
     return False if tokens[-1].value.lower() == "false" else _column(type_, tokens)
 
 
@@ -108,11 +108,11 @@ class ReadFlags:
         root: For a table: the images' folder.
         path_column: For a table: a header, or a number from 0.
         label_column: For a table: a header, or a number from 0.
-        split_column: For a table: a header, or a number from 0.
+        split_column: For a table: a header, a number from 0, or False for none.
         group_column: What gives the groups that stay in one split: a column, a feature, folder, or False for none.
         keep_columns: For a table: headers, with commas between them.
         sheet: For a workbook: the sheet to read.
-        box_format: For a table of boxes: xyxy, xywh or cxcywh.
+        box_format: For COCO or a table of boxes: xyxy, xywh or cxcywh.
         splits_from: A table whose numbers 0, 1 and 2 are the splits.
         first_label: The label of the first name in a file of class names.
         label_bytes: For .bin files: 0, 1 or 2.
@@ -130,8 +130,8 @@ class ReadFlags:
     root: str | None = None
     path_column: Column = None
     label_column: Column = None
-    split_column: Column = None
-    group_column: Annotated[Any, Parameter(converter=_group_column)] = None
+    split_column: Annotated[Any, Parameter(converter=_column_or_false)] = None
+    group_column: Annotated[Any, Parameter(converter=_column_or_false)] = None
     keep_columns: Annotated[Any, Parameter(converter=_columns)] = None
     sheet: str | None = None
     box_format: str | None = None

@@ -9,10 +9,12 @@ TRAIN, VALIDATION, TEST = range(len(SPLITS))
 UNSPLIT = -1  # in an array of indices into SPLITS
 
 _WORDS = {
-    **dict.fromkeys(("train", "training", "trainset", "trainval"), "train"),
-    **dict.fromkeys(("validation", "val", "valid", "validate", "valdation", "dev"), "validation"),
+    **dict.fromkeys(("train", "training", "trainset", "trainval", "entrenamiento", "treino"), "train"),
+    **dict.fromkeys(
+        ("validation", "val", "valid", "validate", "valdation", "dev", "validacion", "validacao"), "validation"
+    ),
     **dict.fromkeys(("eval", "evaluation"), "eval"),
-    **dict.fromkeys(("test", "testing", "testset", "holdout", "query"), "test"),
+    **dict.fromkeys(("test", "testing", "testset", "holdout", "query", "prueba", "teste"), "test"),
 }
 _ABBREVIATIONS = {"tr": "train", "va": "validation", "te": "test", "ts": "test"}
 _ONLY_SPLIT = re.compile(rf"({'|'.join(_WORDS)})[\W_]*(data|dataset|set|split|images|imgs)?[\W_\d]*", re.IGNORECASE)

@@ -1,7 +1,9 @@
 """COCO: a JSON file of images, categories and annotations. A box is x, y, width and height in pixels."""
 
+import math
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -11,7 +13,7 @@ from workbench.data.schema import IS_CROWD, OBJECT, SOURCE_ID
 from workbench.errors import WorkbenchError, brief, counted, listed
 from workbench.formats.finder import the_one
 from workbench.formats.inventory import Inventory
-from workbench.formats.listing import Item, Listing, Objects, frame_of, from_top_left
+from workbench.formats.listing import BOX_FORMATS, Corners, Item, Listing, Objects, box_choices, frame_of
 from workbench.formats.names import folder_of, stem_of, words
 
 # COCO's own numbers are kept, so that results can be scored against the annotations.
@@ -94,13 +96,15 @@ def _listing(inventory: Inventory, name: str, document: _CocoFile) -> Listing:
 
     items: dict[str, Item] = {}
     paths = inventory.finder.choose([image.file_name or image.coco_url or "" for image in document.images], name)
+    inventory.check_one_image_each(f"the file names in {name}", paths)
+    to_corners = BOX_FORMATS[inventory.options.box_format or _box_format(inventory, name, document, by_image)][1]
     for image, candidates in zip(document.images, paths, strict=True):
         annotations = by_image.pop(str(image.id), [])
         try:
             path = the_one(candidates)
             if path in items:
                 raise ValueError("it is listed twice")
-            items[path] = _item(path, image, annotations, classes)
+            items[path] = _item(path, image, annotations, classes, to_corners)
         except ValueError as error:
             inventory.refuse(f"{image.file_name or image.id} (in {name})", error, *candidates[:1])
     for image_id, orphans in by_image.items():
@@ -124,7 +128,30 @@ def _categories(document: _CocoFile) -> list[_Category]:
     return sorted(kept, key=lambda category: (isinstance(category.id, str), category.id))
 
 
-def _item(path: str, image: _Image, annotations: list[_Annotation], classes: dict[str, str]) -> Item:
+def _box_format(inventory: Inventory, name: str, document: _CocoFile, by_image: dict[str, list[_Annotation]]) -> str:
+    """Return COCO's own format, or ask if many boxes leave their images and all would fit as two corners."""
+    overflows = []
+    for image in document.images:
+        height, width = frame_of(image.height, image.width) or (math.inf, math.inf)
+        for annotation in by_image.get(str(image.id), ()):
+            if annotation.bbox and len(annotation.bbox) == 4:
+                left, top, third, fourth = annotation.bbox
+                if not (left < third <= width + 1 and top < fourth <= height + 1):
+                    return "xywh"
+                overflows.append(left + third > 1.05 * width or top + fourth > 1.05 * height)
+    if sum(overflows) <= max(2, len(overflows) / 10):
+        return "xywh"
+    problem = f"many boxes in {name} go over the edge of their image, but all would fit if they were two corners."
+    raise inventory.question(problem, *box_choices(["xyxy", "xywh"]))
+
+
+def _item(
+    path: str,
+    image: _Image,
+    annotations: list[_Annotation],
+    classes: dict[str, str],
+    to_corners: Callable[..., Corners],
+) -> Item:
     objects = Objects(frame_of(image.height, image.width))
     columns = {SOURCE_ID: str(image.id)}
     labels = set()  # of the whole image, as camera-trap datasets have them
@@ -136,7 +163,7 @@ def _item(path: str, image: _Image, annotations: list[_Annotation], classes: dic
         if len(box) == 4:
             number = int(category_id) if category_id.isdecimal() else -1
             flags = {IS_CROWD: int(annotation.iscrowd or 0), CATEGORY_ID: number}
-            objects.add(classes[category_id], from_top_left(*box), flags)
+            objects.add(classes[category_id], to_corners(*box), flags)
         elif box or len(annotation.segmentation) > _LONGEST_EMPTY:
             raise ValueError("an annotation has no bbox of four numbers")
         else:

@@ -18,13 +18,12 @@ from workbench.errors import Choice, WorkbenchError, brief, check_choice
 from workbench.formats import arrays, folder_doubts
 from workbench.formats.image_files import FileCatalog, as_argument, tree_of_files
 from workbench.formats.inventory import Inventory
-from workbench.formats.listing import Item, Listing
+from workbench.formats.listing import BOX_FORMATS, Item, Listing
 from workbench.formats.named import IN_MEMORY, ImageList, columns_of, is_frame, read_named
 from workbench.formats.names import base_name
 from workbench.formats.options import ReadOptions
 from workbench.formats.reading import catalog_of, read_images
 from workbench.formats.registry import FORMATS, not_read
-from workbench.formats.tables.boxes import BOX_FORMATS
 from workbench.formats.tree import STRAY, UNWANTED, Tree, are_strays, is_image_file, is_tree
 from workbench.tfrecord import manifest
 from workbench.tfrecord.catalog import RecordCatalog
@@ -53,8 +52,8 @@ def open_dataset(source: DatasetLike, *, progress: Watcher = None, **options: An
             table's column or of a feature of records, "folder" for the folders inside the classes, or False for no
             groups. By default a column such as `patient_id` or folders such as `patient_001` are found.
         sheet: The sheet of an Excel workbook to read.
-        box_format: What a table's four numbers are: "xyxy" for two corners, "xywh" for the top left corner and the
-            size, or "cxcywh" for the center and the size.
+        box_format: What a box's four numbers are, in a table or COCO: "xyxy" for two corners, "xywh" for the top left
+            corner and the size, or "cxcywh" for the center and the size.
         splits_from: A table whose numbers 0, 1 and 2 are the splits, and not the labels.
         first_label: The label of the first name in a file of class names, 0 or 1.
 

@@ -17,11 +17,12 @@ from workbench.formats.names import (
     folders_of,
     has_word,
     preferred,
+    shared_depth,
     splits_by_path,
     stem_of,
     without_roles,
 )
-from workbench.formats.tree import Tree, is_image_file
+from workbench.formats.tree import Tree, has_image_suffix, is_image_file
 
 _NUMBER = re.compile(r"0*([0-9]+?)(\.0*)?")
 
@@ -44,7 +45,10 @@ class Partners:
 
     def of(self, path: str, stem: str | None = None) -> list[str]:
         """Return up to three images with this `stem`, which is by default that of the `path`."""
-        keys = self._keys(path, stem_of(path) if stem is None else stem)
+        stem = stem_of(path) if stem is None else stem
+        keys = self._keys(path, stem)
+        if has_image_suffix(stem):  # as in 1.jpg.txt
+            keys += self._keys(path, stem_of(stem))
         images = next(filter(None, map(self._by_key.get, keys)), [])[:3]
         return preferred(images, _is_no_mask) if len(images) > 1 else images
 
@@ -111,7 +115,7 @@ class Finder:
         """Match a path from another machine, which has more folders than this tree, or other ones."""
         parts = key.split("/")
         for start in range(1, len(parts)):
-            from_top = "/" + "/".join(parts[start:])
+            from_top = posixpath.join("/", self._top, *parts[start:])
             if from_top in self._by_end:
                 return self._by_end[from_top]
         return self._ending_in(parts[-1]) if len(parts) > 1 and parts[-2] not in self.folder_names else []
@@ -146,6 +150,12 @@ class Finder:
         return by_end
 
     @cached_property
+    def _top(self) -> str:
+        """The folder that holds all the files, such as a zip's top one."""
+        folders = folders_of([*self.tree.images, *self.tree.others])
+        return _folded("/".join(posixpath.commonprefix([folder.split("/") for folder in folders])))
+
+    @cached_property
     def folder_names(self) -> set[str]:
         return {part for folder in folders_of(self.tree.images) for part in _folded(folder).split("/")}
 
@@ -161,17 +171,17 @@ def _is_no_mask(path: str) -> bool:
     return not has_word(base_name(folder_of(path)), MASK_WORDS)
 
 
-def _nearness(folder: str, document: str, has_all_images: bool) -> tuple[bool, ...]:
+def _nearness(folder: str, document: str, has_all_images: bool) -> tuple[int, ...]:
     """Score how likely a document is about a folder's images. The surest sign comes first.
 
     Kaggle has train/1.jpg and test/1.jpg beside train.csv, and Roboflow has a table in each of those folders.
     """
-    document_folder = folder_of(document)
+    depth = shared_depth(folder, folder_of(document))
+    below = folder.split("/")[depth:]  # the names of the folders that hold both say nothing
     split = splits_by_path([document]).get(document)
-    is_under_document = bool(document_folder) and f"{folder}/".startswith(f"{document_folder}/")
-    is_same_split = split is not None and split in split_names(folder.split("/")).values()
-    is_named_alike = bool(set(_folded(folder).split("/")) & set(re.split(r"[\W_]", _folded(stem_of(document)))))
-    return not has_word(folder, MASK_WORDS), is_under_document, is_same_split, is_named_alike, has_all_images
+    is_same_split = split is not None and split in split_names(below).values()
+    is_named_alike = not set(map(_folded, below)).isdisjoint(re.split(r"[\W_]", _folded(stem_of(document))))
+    return not has_word("/".join(below), MASK_WORDS), depth, is_same_split, is_named_alike, has_all_images
 
 
 def _folded(path: str) -> str:

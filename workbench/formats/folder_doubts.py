@@ -23,7 +23,7 @@ from workbench.formats.tree import Tree
 from workbench.image import codec
 
 _ENOUGH = 20  # images, for one large class to be a sign of anything
-_NO_CLASSES = IMAGE_WORDS - {"image"} | {"annotations", "masks", "labels"}
+_NO_CLASSES = IMAGE_WORDS - {"image"} | {"annotations", "masks", "labels", "unlabeled", "unlabelled", "unsorted"}
 _BESIDE_SPLITS = {"gallery", "probe", "pred", "predict", "extra", "unlabeled", "unlabelled"}
 _SAME_SCENE = 0.8  # the correlation of two small copies
 
@@ -40,7 +40,7 @@ def check(inventory: Inventory, listing: Listing) -> None:
     for item in listing.items:
         paths_of[str(item.class_name)].append(item.path)
     if listing.format == "folders":
-        _check_names(inventory, list(paths_of))
+        _check_names(inventory, paths_of)
         _check_inner_folders(inventory, paths_of)
         _check_folder_for_each_sample(inventory, paths_of)
         _check_same_scenes(inventory, paths_of, namesakes)
@@ -72,8 +72,9 @@ def _is_worth_offering(listing: Listing) -> bool:
     return 1 < len(classes) <= len(listing.items) / 2
 
 
-def _check_names(inventory: Inventory, classes: list[str]) -> None:
+def _check_names(inventory: Inventory, paths_of: dict[str, list[str]]) -> None:
     """Ask about classes such as `images`, `part_1` or `faces_train`. A lone `train` may be one of several vehicles."""
+    classes = list(paths_of)
     splits = [name for name, split in split_names(classes).items() if split or name.lower() in _BESIDE_SPLITS]
     repeat_a_name = len(set(map(without_split, splits))) < len(splits)
     are_half = len(splits) >= len(classes) / 2 and not all(map(is_split_name, splits))
@@ -82,9 +83,13 @@ def _check_names(inventory: Inventory, classes: list[str]) -> None:
     odd = [name for name in classes if name.lower() in _NO_CLASSES]
     if odd or all(map(is_structural, classes)):
         name = (odd or classes)[0]
-        raise question(
-            inventory, f"the classes would be {listed(classes, 6)}, but {name!r} is not like the name of a class."
-        )
+        problem = f"the classes would be {listed(classes, 6)}, but {name!r} is not like the name of a class."
+        raise question(inventory, problem, *_without_each(inventory, paths_of, odd))
+
+
+def _without_each(inventory: Inventory, paths_of: dict[str, list[str]], names: list[str]) -> list[Choice]:
+    """Offer to leave out each of some classes, if two others remain."""
+    return [inventory.without(paths_of[name], f"All but {name!r}") for name in names if len(paths_of) > 2]
 
 
 def _check_inner_folders(inventory: Inventory, paths_of: dict[str, list[str]]) -> None:
@@ -133,7 +138,7 @@ def _is_first_letter(name: str, folders: set[str]) -> bool:
 def _check_folder_for_each_sample(inventory: Inventory, paths_of: dict[str, list[str]]) -> None:
     """Ask about numbered folders with one file of each kind, such as `0001/clean.png` and `0001/noisy.png`."""
     kinds = {tuple(sorted(words(stem_of(path)) for path in paths)) for paths in paths_of.values()}
-    if len(kinds) > 1 or len(paths_of) < 3 or not all(re.search(r"\d{3}", name) for name in paths_of):
+    if len(kinds) > 1 or len(paths_of) < 3 or not all(re.search(r"\d", name) for name in paths_of):
         return
     [kinds_in_a_folder] = kinds
     if len(kinds_in_a_folder) > 1 and len(set(kinds_in_a_folder)) == len(kinds_in_a_folder):
@@ -161,7 +166,8 @@ def _check_same_scenes(inventory: Inventory, paths_of: dict[str, list[str]], nam
                 for choice in choices:
                     choice.options["format"] = "unlabelled"
                 problem = f"the folders hold versions of the same images, such as {listed(sample[0])}."
-                raise question(inventory, problem, *choices)
+                alike = [name for name, paths in paths_of.items() if not set(sample[0]).isdisjoint(paths)]
+                raise question(inventory, problem, *_without_each(inventory, paths_of, alike), *choices)
 
 
 def _small_copy(tree: Tree, path: str) -> NDArray:

@@ -2,14 +2,15 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 
 from workbench._util import files
 from workbench.data.catalog import Note, NoteKind, Skipped
 from workbench.errors import Choice, WorkbenchError, listed
-from workbench.formats.finder import Finder, Partners
+from workbench.formats.finder import Finder, Partners, the_one
 from workbench.formats.names import folder_of, folders_of, is_companion, named_after
 from workbench.formats.options import ReadOptions
 from workbench.formats.tree import Tree, has_suffix, matcher
@@ -96,6 +97,37 @@ class Inventory:
         """Return a choice for each set of files, which leaves out the other sets."""
         everything = {name for names in sets.values() for name in names}
         return [self.without(everything.difference(names), label) for label, names in islice(sets.items(), 12)]
+
+    def check_one_image_each(self, what: str, matches: Sequence[Sequence[str]]) -> None:
+        """Ask which folder is meant, if most rows or files of labels each match several images."""
+        namesakes = [images for images in matches if len(images) > 1]
+        if len(namesakes) > len(matches) / 2:
+            folders = {f"The images in {folder_of(path)!r}": [folder_of(path) or path] for path in namesakes[0]}
+            problem = f"{what} fit images in several folders, such as {listed(namesakes[0], 3)}."
+            raise self.question(problem, *self.one_of(folders))
+
+    def check_one_set(self, what: str, files_of: Iterable[Sequence[str]]) -> None:
+        """Ask which set is meant, if images have several masks or files of boxes. `files_of` has those of each."""
+        repeated = [files for files in files_of if len(files) > 1]
+        if repeated:
+            longest = max(repeated, key=len)
+            sets = {
+                f"The {what} like {example!r}": [files[min(index, len(files) - 1)] for files in repeated]
+                for index, example in enumerate(longest)
+            }
+            raise self.question(f"there are several sets of {what}, such as {listed(longest)}.", *self.one_of(sets))
+
+    def files_by_image(self, what: str, images_of: Mapping[str, Sequence[str]]) -> dict[str, str]:
+        """Return the one file of boxes that each image has. `images_of` has the images that each file may be for."""
+        self.check_one_image_each(f"the {what}", list(images_of.values()))
+        files_of = defaultdict(list)
+        for name, images in images_of.items():
+            try:
+                files_of[the_one(images)].append(name)
+            except ValueError as error:
+                self.refuse(name, error, name, *images[:1])
+        self.check_one_set(what, files_of.values())
+        return {image: name for image, [name] in files_of.items()}
 
     @cached_property
     def _wrapper(self) -> str:

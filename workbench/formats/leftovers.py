@@ -59,7 +59,7 @@ class Leftovers:
             is_left_over = name not in inventory.used and self._problem_with(name)
             if is_left_over or not self._labelled:
                 tables = _in_series_with([name], inventory.doubts)
-                doubt.choices.append(inventory.without(tables))
+                doubt.choices.append(self._leave_out(tables))
                 raise self._question(tables, "") if not_read(self._tree, [name]) else doubt
 
         documents = inventory.documents("")
@@ -89,7 +89,11 @@ class Leftovers:
     def _question(self, names: list[str], problem: str) -> WorkbenchError:
         cause = why_no_table(self._inventory, names[0])
         message = not_read(self._tree, names) or f"{listed(names, 3)} would not be read{cause}, but {problem}."
-        return self._inventory.question(message, self._inventory.without(names))
+        return self._inventory.question(message, self._leave_out(names))
+
+    def _leave_out(self, names: list[str]) -> Choice:
+        label, options = self._inventory.without(names)
+        return Choice(f"{label}, and keep {listed(sorted(self._classes), 3)}" if self._classes else label, options)
 
     def _may_be_labels(self, sidecars: list[str]) -> bool:
         """Judge files that are named after images. JSON or XML may only say such things as when a photo was taken."""

@@ -1,13 +1,13 @@
 """Listing: what one format, or one table, says about some images."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 from workbench.data.classes import normalized
-from workbench.errors import listed
+from workbench.errors import Choice, listed
 
 FRACTIONS = (1.0, 1.0)  # the frame of boxes that are measured in fractions of their image
 
@@ -116,3 +116,15 @@ def from_top_left(x: float, y: float, width: float, height: float) -> Corners:
 
 def from_center(x: float, y: float, width: float, height: float) -> Corners:
     return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+
+
+# What a box's four numbers may be, and the function that makes corners of them.
+BOX_FORMATS: dict[str, tuple[str, Callable[..., Corners]]] = {
+    "xyxy": ("left, top, right and bottom", lambda *corners: corners),
+    "xywh": ("left, top, width and height", from_top_left),
+    "cxcywh": ("center x, center y, width and height", from_center),
+}
+
+
+def box_choices(formats: Sequence[str]) -> list[Choice]:
+    return [Choice(BOX_FORMATS[name][0].capitalize(), {"box_format": name}) for name in formats]

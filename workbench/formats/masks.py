@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench._util.threads import ordered_map
-from workbench.errors import CorruptImage, WorkbenchError, listed
+from workbench.errors import CorruptImage, WorkbenchError
 from workbench.formats.class_folders import Namesakes, folder_classes, namesakes
 from workbench.formats.finder import Partners, the_one
 from workbench.formats.inventory import Inventory
@@ -55,7 +55,7 @@ def read(inventory: Inventory) -> list[Listing]:
     others = [path for path in inventory.photos() if path not in named]
     for photo, paths in unnamed_masks(tree, namesakes(others)).items():
         masks_of.setdefault(photo, []).extend(paths)
-    _check_one_set(inventory, masks_of)
+    inventory.check_one_set("masks", masks_of.values())
     # A few numbered ones are further objects. A complete set is another rendering of the same masks.
     objects = [path for path in further if stem_of(path)[-1].isdecimal()]
     if len(objects) < len(masks_of):
@@ -166,16 +166,6 @@ def _further_masks(images: list[str], image_stems: dict[str, str]) -> dict[str, 
         if stem not in (shortened, image_stems.get(path)) and (folder_of(path), stem) in mask_at:
             further[path] = mask_at[folder_of(path), stem]
     return further
-
-
-def _check_one_set(inventory: Inventory, masks_of: dict[str, list[str]]) -> None:
-    most = max(masks_of.values(), key=len, default=[])
-    if len(most) > 1:
-        sets = {
-            f"The masks like {example!r}": [paths[min(index, len(paths) - 1)] for paths in masks_of.values()]
-            for index, example in enumerate(most)
-        }
-        raise inventory.question(f"there are several sets of masks, such as {listed(most)}.", *inventory.one_of(sets))
 
 
 # What the values in a dataset's masks mean: class numbers, colors, or black and white

@@ -87,7 +87,7 @@ class ImageList(ListedDataset):
         root: The folder that the images are in, at any depth. By default it is the table's folder.
         path_column: The column of images. A cell may lack the file's suffix or its leading zeros.
         label_column: The column of classes. One-hot columns are found by themselves.
-        split_column: The column that says train, validation or test.
+        split_column: The column that says train, validation or test. False uses none.
         group_column: The column whose values each stay in one split. By default a column such as `patient_id` is
             found. "folder" takes the images' folders, and False turns groups off.
         keep_columns: Further columns, which become features.

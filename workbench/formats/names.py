@@ -21,7 +21,8 @@ _PLAIN_WORDS = {
 }  # fmt: skip
 SPLIT_WORDS = re.compile(r"split|partition", re.IGNORECASE)
 _ROLE_WORDS = IMAGE_WORDS | MASK_WORDS | _PLAIN_WORDS
-_PART = re.compile(r"(^|[\W_])(part|batch|fold|chunk|shard)[\W_]*\d+$", re.IGNORECASE)
+# Such as `part_1`, or a camera's `100APPLE`.
+_PART = re.compile(r"(?i:(^|[\W_])(part|batch|fold|chunk|shard)[\W_]*\d+$)|^[1-9]\d\d[A-Z_][A-Z\d_]{4}$")
 _BATCH = re.compile(
     r"(part|batch|fold|chunk|shard|set|run|session|day|week|take|round|cam|camera|vid|video|clip|seq|sequence|scene"
     r"|task|job|patient|subject|case|study|slide|tile)[\W_]*\d[\W\d_]*|(19|20)\d\d([\W_]?\d\d){0,5}",
@@ -33,7 +34,7 @@ _COMPANION = re.compile(
     r"|(md5|sha\d+)(sums?)?|((train|training|test|run|error|download)[ _-]?)?log"
     r"|(stage_?\d_)?sample[ _-]?(submission|solution)([ _-]?(v|stage_?)?\d+)?"
     r"|submission([ _-](format|example|sample|template))?)(\..*)?"
-    r"|.*\.(md5|sha\d+|sfv|bak|orig|html?|ipynb|py|log|pdf|xmp|aae|aux\.xml|[tjp][fg]w|prj|cr[23]|nef|arw|dng|raf|orf)",
+    r"|.*\.(md5|sha\d+|sfv|bak|orig|cache|html?|ipynb|py|log|pdf|xmp|aae|aux\.xml|[tjp][fg]w|prj|cr[23]|nef|arw|dng|raf|orf)",
     re.IGNORECASE,
 )
 
@@ -55,6 +56,11 @@ def folder_of(path: str) -> str:
 
 def folders_of(paths: Iterable[str]) -> set[str]:
     return set(map(folder_of, paths))
+
+
+def shared_depth(folder: str, other: str) -> int:
+    """Count the folders at the start of two paths that are the same."""
+    return len(posixpath.commonprefix([folder.split("/"), other.split("/")])) if folder else 0
 
 
 @lru_cache(4096)

@@ -43,6 +43,8 @@ class UprightAnnotations:
         height, width = objects.frame or annotated
         if not is_fractions and not _has_same_proportions((height, width), annotated):
             raise CorruptImage(f"it is {size[0]} × {size[1]}, but its boxes are for {height:g} × {width:g}")
+        if not is_fractions and np.max(objects.corners) < 1.5:
+            raise CorruptImage("its boxes seem to be fractions of the image, but must be in pixels")
         corners = np.divide(objects.corners, (width, height, width, height))
         if (corners[:, :2] >= 1).any() or (corners[:, 2:] <= 0).any():
             raise CorruptImage("one of its boxes is outside the image")

@@ -75,7 +75,7 @@ FORMATS = {
         "CIFAR-style binaries", _file(".bin"), ("label_bytes", "label_index", *_RAW_OPTIONS), open=binary.CifarBin
     ),
     "arrays": Format("arrays", arrays.fits, ("image_key", "label_key"), open=arrays.open_arrays),
-    "coco": Format("COCO", _file(".json", coco.SECTION), read=coco.read),
+    "coco": Format("COCO", _file(".json", coco.SECTION), ("box_format",), coco.read),
     "voc": Format("Pascal VOC", read=voc.read),
     "yolo": Format("YOLO", _file(".yaml .yml", yolo.SETTINGS), read=yolo.read),
     "webdataset": Format("WebDataset", read=webdataset.read),

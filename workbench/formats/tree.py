@@ -16,6 +16,7 @@ from workbench.data.catalog import Skipped
 from workbench.errors import CorruptImage, WorkbenchError, counted
 from workbench.formats import archives
 from workbench.formats.archives import Archive
+from workbench.formats.names import is_companion
 from workbench.image import codec
 from workbench.tfrecord import manifest
 
@@ -185,7 +186,7 @@ class Tree:
                 unpacked += self._archive_entries(archives.SUFFIX.sub("/", entry.name), self._root / entry.name)
             else:
                 unpacked.append(entry._replace(ignored=STRAY) if entry.name in loose else entry)
-        if loose and len(_image_names(unpacked)) <= len(loose):
+        if loose and sum(map(self.is_packed, _image_names(unpacked))) <= len(loose):
             self._members = {}
             return entries
         return unpacked
@@ -200,8 +201,10 @@ class Tree:
 
     def _is_image(self, name: str) -> bool:
         """Tell an image by its suffix or its content. With an image's suffix, any other content is a corrupt image."""
-        if not has_image_suffix(name) and (has_suffix(name, *TEXT_SUFFIXES) or not codec.is_image(self.head(name, 32))):
-            return False
+        if not has_image_suffix(name):
+            is_other = has_suffix(name, *TEXT_SUFFIXES) or is_companion(name)  # a camera's raw file begins as a TIFF
+            if is_other or not codec.is_image(self.head(name, 32)):
+                return False
         if name in self._members or files.is_remote(self._root):
             return True
         return self.remember(name) or is_image_file(self._absolute(name))

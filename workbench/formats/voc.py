@@ -10,7 +10,6 @@ from defusedxml import DefusedXmlException, ElementTree
 from workbench.data.schema import DIFFICULT
 from workbench.data.splits import is_split_name
 from workbench.errors import CorruptImage, WorkbenchError
-from workbench.formats.finder import the_one
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Item, Listing, Objects, frame_of
 from workbench.formats.names import spread, stem_of
@@ -25,28 +24,29 @@ def read(inventory: Inventory) -> list[Listing]:
     names = inventory.unread(".xml")
     if not any(_is_voc(tree, name) for name in spread(names, 50)):
         return []
-    items = []
-    origins: dict[str, str] = {}  # the XML file of each image
+    images_of = {}
+    objects_in = {}
     for name in names:
         images = inventory.partners.of(name)
         try:
             root = _parse(tree, name)
-            if root.tag != "annotation":
-                continue
-            # The name inside is often from before the files were renamed, so it comes second.
-            image = the_one(images or inventory.finder.candidates(root.findtext("filename", "").strip()))
-            if origins.setdefault(image, name) != name:
-                raise ValueError(f"{origins[image]} is for the same image")
-            items.append(Item(image, objects=_objects(root)))
-            inventory.used.add(name)
+            if root.tag == "annotation":
+                # The name inside is often from before the files were renamed, so it comes second.
+                images = images or inventory.finder.candidates(root.findtext("filename", "").strip())
+                objects_in[name] = _objects(root)
+                images_of[name] = images
         except (ValueError, CorruptImage) as error:
             if images or _is_voc(tree, name):
                 inventory.refuse(name, error, name, *images[:1])
+    file_of = inventory.files_by_image("XML files", images_of)
+    inventory.used.update(file_of.values())
+
     instance_masks = [path for path in tree.images if "SegmentationObject/" in path]
     inventory.pass_over(instance_masks, "of the masks, only SegmentationClass is read")
-    others = _images_of_other_tasks(inventory, origins.keys())
+    others = _images_of_other_tasks(inventory, file_of.keys())
     inventory.pass_over(sorted(others), "not in the task's lists")
-    return [Listing("voc", [item for item in items if item.path not in others], list(origins.values()))]
+    items = [Item(image, objects=objects_in[name]) for image, name in file_of.items() if image not in others]
+    return [Listing("voc", items, list(file_of.values()))]
 
 
 def _images_of_other_tasks(inventory: Inventory, images: Set[str]) -> Set[str]:

@@ -9,10 +9,9 @@ from workbench.data.class_names import Names, as_list, is_names_file, names_in, 
 from workbench.data.classes import ClassMap
 from workbench.data.splits import split_names
 from workbench.errors import WorkbenchError, counted, listed
-from workbench.formats.finder import the_one
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import FRACTIONS, Item, Listing, Objects, from_center
-from workbench.formats.names import base_name, folder_of, folders_of, splits_by_folder, splits_by_path
+from workbench.formats.names import base_name, folder_of, folders_of, shared_depth, splits_by_folder, splits_by_path
 
 MAX_CLASSES = 100_000
 SETTINGS = re.compile(r"(?m)^[\s{]*\W?(names|nc)\W?\s*:")  # in data.yaml, under whatever name it has
@@ -33,16 +32,18 @@ def read(inventory: Inventory) -> list[Listing]:
     names_files = [name for name in texts if is_names_file(base_name(name)) or name.endswith(".labels")]
     names_files = [name for name in names_files if tree.start_of(name, 256).strip() and not has_boxes(name)]
     label_files = [name for name in label_files if name not in names_files]
-    settings = _settings(inventory)
-    classes = _class_names(inventory, settings, names_files)
+    in_other_formats = {image for name in inventory.used & inventory.sidecars for image in inventory.partners.of(name)}
+    settings, names_by_file = _settings(inventory)
+    names_by_file = names_by_file or _names_in_files(inventory, names_files)
+    inventory.used.update(names_files)
+    classes_in = _classes_by_folder(inventory, folders_of(label_files), names_by_file, settings)
 
     objects_of: dict[str, Objects] = {}
     faults = {}
-    for name in label_files:
+    images_of = {name: inventory.partners.of(name) for name in label_files}
+    for image, name in inventory.files_by_image("label files", images_of).items():
         try:
-            image = the_one(inventory.partners.of(name))
-            if image in objects_of:
-                raise ValueError(f"{image} has another label file too")
+            classes = classes_in[folder_of(name)]
             objects_of[image] = _objects(tree.text(name), classes, "kpt_shape" in settings, inventory)
         except (ValueError, WorkbenchError) as error:
             faults[name] = error
@@ -60,7 +61,8 @@ def read(inventory: Inventory) -> list[Listing]:
             inventory.refuse(name, "there is no image for it", name)
 
     image_folders = folders_of(objects_of)
-    paths = [path for path in inventory.photos() if folder_of(path) in image_folders]
+    in_other_formats -= objects_of.keys()
+    paths = [path for path in inventory.photos() if folder_of(path) in image_folders and path not in in_other_formats]
     splits = _splits(inventory, settings, paths)
     if len(paths) > len(objects_of):
         inventory.note(
@@ -68,43 +70,57 @@ def read(inventory: Inventory) -> list[Listing]:
             f"There is no label file for {counted(len(paths) - len(objects_of), 'image')}, so they have no boxes.",
         )
     items = [Item(path, None, split, objects_of.get(path) or Objects(FRACTIONS)) for path, split in splits.items()]
-    if not classes:
-        highest = max(map(int, box_names), default=-1)
-        classes = {label: str(label) for label in range(highest + 1)}
-    return [Listing("yolo", items, label_files, list(classes.values()))]
+    class_names = list(dict.fromkeys(name for classes in classes_in.values() for name in classes.values()))
+    if not class_names:
+        class_names = list(map(str, range(max(map(int, box_names), default=-1) + 1)))
+    return [Listing("yolo", items, label_files, class_names)]
 
 
-def _settings(inventory: Inventory) -> dict[str, Any]:
-    """Read data.yaml. If there are several, they must name the same classes and splits."""
+def _settings(inventory: Inventory) -> tuple[dict[str, Any], dict[str, Names]]:
+    """Read data.yaml, or the first of several. Also return the class names in each one that has any."""
     tree = inventory.tree
     names = [name for name in inventory.documents(".yaml", ".yml") if SETTINGS.search(tree.start_of(name))]
     settings = {name: documents.parse_data(tree.text(name), tree.path / name) for name in names}
     with_names = {name: names_in(data, tree.path / name) for name, data in settings.items() if "names" in data}
-    _check_same_names(inventory, with_names)
     inventory.used.update(names)
-    return settings[min(with_names or names)] if names else {}
+    return settings[min(with_names or names)] if names else {}, with_names
 
 
-def _class_names(inventory: Inventory, settings: dict[str, Any], names_files: list[str]) -> dict[Any, str]:
-    """Return the name of each class number: from data.yaml, else from a file of names, else from the count `nc`."""
+def _names_in_files(inventory: Inventory, names_files: list[str]) -> dict[str, Names]:
     tree = inventory.tree
+    return {name: parse_names(tree.text(name), tree.path / name, [], is_bare=True) for name in names_files}
+
+
+def _classes_by_folder(
+    inventory: Inventory, folders: set[str], names_by_file: dict[str, Names], settings: dict[str, Any]
+) -> dict[str, dict[Any, str]]:
+    """Name the class numbers in each folder of label files: by the nearest file of names, or else by the count `nc`.
+
+    Exports that lie side by side may each have their own order. Any other difference between the files is a question.
+    """
     count = str(settings.get("nc"))
-    names: Names = list(map(str, range(min(int(count), MAX_CLASSES)))) if count.isdecimal() else []
-    if "names" in settings:
-        names = names_in(settings, tree.path)
-    elif names_files:
-        by_file = {name: parse_names(tree.text(name), tree.path / name, [], is_bare=True) for name in names_files}
-        _check_same_names(inventory, by_file)
-        names = by_file[names_files[0]]
-    inventory.used.update(names_files)
+    numbers = list(map(str, range(min(int(count), MAX_CLASSES)))) if count.isdecimal() else []
+    orders = {name: tuple(as_list(names)) for name, names in names_by_file.items()}
+    names_of: dict[str, Names] = {}
+    for folder in sorted(folders):
+        depths = {name: shared_depth(folder, folder_of(name)) for name in names_by_file}
+        nearest = [name for name, depth in depths.items() if depth == max(depths.values())]
+        if len({orders[name] for name in nearest}) > 1:
+            raise _which_names(inventory, nearest)
+        names_of[folder] = names_by_file[nearest[0]] if nearest else numbers
+    if set(orders.values()) - {tuple(as_list(names)) for names in names_of.values()}:
+        raise _which_names(inventory, list(names_by_file))
+    return {folder: _by_number(names) for folder, names in names_of.items()}
+
+
+def _which_names(inventory: Inventory, names_files: list[str]) -> WorkbenchError:
+    choices = inventory.one_of({f"The names in {name!r}": [name] for name in names_files})
+    return inventory.question(f"{listed(names_files)} name the classes differently.", *choices)
+
+
+def _by_number(names: Names) -> dict[Any, str]:
     by_label = numbered(names, ()) or {}
     return dict(zip(by_label, ClassMap.by_label(by_label, has_names=True).names, strict=True))
-
-
-def _check_same_names(inventory: Inventory, by_file: dict[str, Names]) -> None:
-    if len({tuple(as_list(names)) for names in by_file.values()}) > 1:
-        choices = inventory.one_of({f"The names in {name!r}": [name] for name in by_file})
-        raise inventory.question(f"{listed(by_file)} name the classes differently.", *choices)
 
 
 def _objects(text: str, classes: dict[int, str], has_keypoints: bool, inventory: Inventory) -> Objects:

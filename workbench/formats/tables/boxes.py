@@ -1,24 +1,18 @@
 """Tables with a row for each box: which columns hold it, and what their four numbers mean."""
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from workbench.errors import Choice, CorruptImage, WorkbenchError
+from workbench.errors import CorruptImage, WorkbenchError
 from workbench.formats.inventory import Inventory
-from workbench.formats.listing import FRACTIONS, Corners, Item, Objects, frame_of, from_center, from_top_left
+from workbench.formats.listing import BOX_FORMATS, FRACTIONS, Corners, Item, Objects, box_choices, frame_of
 from workbench.formats.names import spread
 from workbench.formats.tables.table import Row, Table, are_numbers, is_number
 from workbench.image import codec
 
-BOX_FORMATS: dict[str, tuple[str, Callable[..., Corners]]] = {
-    "xyxy": ("left, top, right and bottom", lambda *corners: corners),
-    "xywh": ("left, top, width and height", from_top_left),
-    "cxcywh": ("center x, center y, width and height", from_center),
-}
 _PREFIX = re.compile(r"^(bounding|bbox|box|roi|bndbox|b(?=[^a-z]))|[^a-z0-9]")
 _CORNERS = ("xmin ymin xmax ymax", "x1 y1 x2 y2", "x0 y0 x1 y1", "minx miny maxx maxy", "left top right bottom")
 _POINTS = {
@@ -111,7 +105,7 @@ def _fitting_format(inventory: Inventory, table: Table, paths: list[str], boxes:
         raise WorkbenchError(
             f"The boxes in {table.titles(boxes.columns)} of {table.name} fit their images in "
             f"{'several ways' if best else 'no way'}, so it is not clear what the numbers mean.",
-            choices=[Choice(BOX_FORMATS[name][0].capitalize(), {"box_format": name}) for name in best or formats],
+            choices=box_choices(best or formats),
         )
     inventory.note("guess", f"The boxes in {table.name} fit their images as {BOX_FORMATS[best[0]][0]}.")
     return best[0]

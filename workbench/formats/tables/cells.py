@@ -31,7 +31,9 @@ from workbench.formats.tables.table import (
 from workbench.formats.tree import MAX_FILE, has_image_suffix, has_suffix
 from workbench.image import codec
 
-_IMAGE_FIRST = re.compile(rf'\s*"?(.*?(?:{"|".join(map(re.escape, codec.SUFFIXES))}))"?\s+(.*?)\s*', re.IGNORECASE)
+_IMAGE_FIRST = re.compile(
+    rf'\s*"?(.*?(?:{"|".join(map(re.escape, codec.SUFFIXES))}))"?\s+(?:[-:=]>?\s+)?(.*?)\s*', re.IGNORECASE
+)
 _MOST_COLUMNS = 20_000
 
 

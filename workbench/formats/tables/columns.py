@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -11,14 +11,13 @@ from typing import Any
 from workbench.data import groups
 from workbench.data.groups import Groups
 from workbench.data.schema import GROUP
-from workbench.data.splits import SPLITS, is_split_name, split_names
-from workbench.errors import brief, counted, listed
+from workbench.errors import counted
 from workbench.formats.finder import the_one
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Item, Listing
 from workbench.formats.masks import look_like_masks
-from workbench.formats.names import SPLIT_WORDS, base_name, folder_of, preferred, stem_of
-from workbench.formats.tables import boxes, labels
+from workbench.formats.names import base_name, preferred
+from workbench.formats.tables import boxes, labels, split_columns
 from workbench.formats.tables.table import (
     INDEX_HEADER,
     LABEL_HEADER,
@@ -31,12 +30,6 @@ from workbench.formats.tables.table import (
 from workbench.formats.tree import has_image_suffix
 
 _RESERVED = re.compile(r"image|label|height|width|image/.*")  # the features of converted records
-
-_SPLIT_HEADER = re.compile(r"(.*[ _-])?(split|subset|partition|usage|phase)|(data[ _]?)?set", re.IGNORECASE)
-_FLAG_HEADER = re.compile(
-    r"(?:is|in|for)[ _-]?(train|training|val|valid|validation|test|testing)([ _-]?(image|img|set|sample|data|split))?",
-    re.IGNORECASE,
-)
 
 
 class ColumnRoles:
@@ -66,12 +59,13 @@ class ColumnRoles:
         self._kept = [index for index in map(table.find, options.keep_columns) if index is not None]
         self._group_index = table.find(options.group_column)
         self._label_index = None if options.splits_from == table.name else table.find(options.label_column)
-        self._split_index = table.find(options.split_column)
         taken = (self._path_index, self._mask_index, self._label_index, self._group_index, table.find(GROUP))
         self._free = [index for index in range(len(table.header)) if index not in taken and any(table.column(index))]
-        if self._split_index is None:
-            self._split_index = _split_column(inventory, table, self._free)
-        self._take([self._split_index])
+        stated = table.find(options.split_column)
+        self._split_columns = split_columns.find(inventory, table, self._free) if stated is None else [stated]
+        self._take(self._split_columns)
+        if options.split_column is False:
+            self._split_columns = []
         self.refused: set[str] = set()  # the images of faulty rows
         self.boxes: boxes.BoxColumns | None = None
         self.labels: labels.Labels | None = None
@@ -90,7 +84,7 @@ class ColumnRoles:
         except labels.NoLabels as error:
             has_words = isinstance(error, labels.UnclearLabels) and not all(map(table.is_numeric, self._free))
             if has_words or not (self.boxes or self._mask_index is not None):
-                error.choices += table.choices("label_column", [] if self._split_index is None else [self._split_index])
+                error.choices += table.choices("label_column", self._split_columns)
                 raise
             return
         self._take(self.labels.columns)
@@ -110,19 +104,18 @@ class ColumnRoles:
         label_cells = self.labels.cells if self.labels else [None] * len(self.paths)
         mask_cells = table.column(self._mask_index)
         masks = self._inventory.finder.choose(mask_cells, table.name)
-        split_cells = table.column(self._split_index)
-        splits = _split_meanings(self._inventory, table, self._split_index)
+        splits = split_columns.of_rows(self._inventory, table, self._split_columns)
         stored_groups = table.column(table.find(GROUP))
         kept = {self._feature_key(index): _typed(table.column(index)) for index in self._kept}
         group_columns = self._group_columns(label_cells)
 
         def item_of(number: int) -> Item:
             label = label_cells[number]
-            split = split_cells[number]
+            split = splits[number]
             if any(table.rows[number][len(table.header) :]):
                 raise ValueError(f"it has more than {len(table.header)} cells; put quotes around text with commas")
-            if split and not splits[split]:
-                raise ValueError(f"its split {brief(split)} is not train, validation or test")
+            if isinstance(split, ValueError):
+                raise split
             if mask_cells[number] and len(masks[number]) != 1:
                 raise ValueError("its mask is missing")
             needs_label = not self.boxes or self.boxes.corners(table.rows[number])
@@ -131,7 +124,7 @@ class ColumnRoles:
             return Item(
                 path=self.paths[number],
                 class_name=label if isinstance(label, str) else None,
-                split=splits.get(split),
+                split=split,
                 masks=masks[number],
                 group=labels.tidy(stored_groups[number]) if stored_groups[number] else None,
                 columns={key: cells[number] for key, cells in kept.items() if cells[number] is not None} or None,
@@ -161,7 +154,7 @@ class ColumnRoles:
             )
         self._inventory.note("guess", *(self.labels.guesses if self.labels else ()))
 
-    def _take(self, columns: Sequence[int | None]) -> None:
+    def _take(self, columns: Sequence[int]) -> None:
         self._free = [index for index in self._free if index not in columns]
 
     def _group_columns(self, classes: Sequence[object]) -> dict[str, Groups]:
@@ -258,55 +251,9 @@ def _candidates(inventory: Inventory, table: Table, path_index: int) -> list[lis
                 cells[number] = f"{folder}/{cells[number]}"
     if cells != table.column(path_index):
         matches = finder.choose(cells, table.name)
-    namesakes = [images for images in matches if len(images) > 1]
-    if len(namesakes) > len(matches) / 2:
-        folders = {f"The images in {folder_of(path)!r}": [folder_of(path) or path] for path in namesakes[0]}
-        problem = f"the rows of {table.name} fit images in several folders, such as {listed(namesakes[0], 3)}."
-        raise inventory.question(problem, *inventory.one_of(folders))
+    inventory.check_one_image_each(f"the rows of {table.name}", matches)
     return matches
 
 
 def _has_suffixes(table: Table, index: int) -> bool:
     return any(has_image_suffix(row[index]) for row in table.rows[:PROBE])
-
-
-# Which column gives the splits, and which split each cell stands for
-
-
-def _split_column(inventory: Inventory, table: Table, free: list[int]) -> int | None:
-    stem = stem_of(table.name)
-    # train_val_split.txt has splits, and train_split.txt has the labels of one.
-    is_named_so = SPLIT_WORDS.search(stem) and len(re.findall(r"train|test|(?<!e)val", stem)) != 1
-    is_split_file = len(free) == 1 and (inventory.options.splits_from == table.name or is_named_so)
-    for index in reversed(free):
-        title = table.header[index]
-        cells = set(table.column(index)) - {""}
-        is_label = LABEL_HEADER.fullmatch(title)
-        has_codes = _are_codes(cells) and (SPLIT_WORDS.search(title) or (is_split_file and not is_label))
-        is_titled_so = _SPLIT_HEADER.fullmatch(title) and any(split_names(cells).values())
-        has_names = sum(map(is_split_name, cells)) > len(cells) / 2 and not is_label
-        if _FLAG_HEADER.fullmatch(title) or has_codes or is_titled_so or has_names:
-            return index
-    return None
-
-
-def _split_meanings(inventory: Inventory, table: Table, index: int | None) -> Mapping[str, str | None]:
-    """Return the split that each cell stands for: a word, a yes or a no under `is_train`, or a number."""
-    counts = Counter(filter(None, table.column(index)))
-    flag = index is not None and _FLAG_HEADER.fullmatch(table.header[index])
-    if flag:
-        split = split_names([flag[1]])[flag[1]]
-        by_answer = {True: split, False: "test" if split == "train" else "train", None: None}
-        return dict(zip(counts, map(by_answer.get, labels.yes_or_no(list(counts))), strict=True))
-    if not _are_codes(set(counts)):
-        return split_names(counts)
-    [(commonest, _)] = counts.most_common(1)
-    codes = dict.fromkeys([commonest, *sorted(counts)])
-    splits = dict(zip(codes, SPLITS if len(codes) == 3 else ("train", "test"), strict=True))
-    inventory.note("guess", f"The numbers in {table.name} are read as these splits: {splits}.")
-    return splits
-
-
-def _are_codes(cells: set[str]) -> bool:
-    """Tell whether two or three digits may stand for the splits, as 0, 1 and 2 do in CelebA."""
-    return len(cells) > 1 and (cells <= set("012") or cells <= set("123"))

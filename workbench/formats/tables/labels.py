@@ -69,12 +69,12 @@ def find(table: Table, columns: list[int], folders: list[str | None], classes: s
     labels = of_column(table, chosen[0])
     is_exact = chosen[0] in table.class_orders or table.header[chosen[0]] == EXPORT_HEADER
     reason = "" if is_exact else _why_no_classes(labels)
-    if len(chosen) > 1:
-        problem = f"{table.name} is ambiguous: its label column could be {titles}."
-    elif reason:
+    if reason and len(chosen) == 1:
         problem = f"Column {titles} of {table.name} {reason}."
     elif any(folders) and not named and not like_folders:
         problem = f"Column {titles} of {table.name} may give the images classes that differ from their folders."
+    elif len(chosen) > 1:
+        problem = f"{table.name} is ambiguous: its label column could be {titles}."
     else:
         if not named and len(columns) > 1:
             labels.guesses.insert(0, f"The labels are in column {titles}. label_column= picks another.")
@@ -179,7 +179,13 @@ def _without_synonyms(table: Table, values: dict[int, list[str]], columns: list[
 def _describes_file(table: Table, index: int) -> bool:
     title = table.header[index]
     is_index = any(table.header) and INDEX_HEADER.fullmatch(title)
-    return bool(is_index or _OTHER_HEADER.fullmatch(title) or groups.may_name_groups(title))
+    if is_index or _OTHER_HEADER.fullmatch(title):
+        return True
+    # Under a title such as `animal` or `scene`, only the values tell groups from classes.
+    cells: groups.Groups = list(table.column(index))
+    return groups.may_name_groups(title) and (
+        len(set(cells)) < 2 or bool(groups.evidence(title, cells, [0] * len(cells)))
+    )
 
 
 def _may_hold_classes(cells: list[str]) -> bool:

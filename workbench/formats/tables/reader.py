@@ -152,6 +152,8 @@ def _check_columns(inventory: Inventory, tables: list[Table]) -> None:
     wanted = [(option, column) for option, column in options.stated().items() if option in _COLUMN_OPTIONS]
     wanted += [("keep_columns", column) for column in options.keep_columns]
     for option, column in wanted:
+        if option == "split_column" and column is False:
+            continue
         if not tables and not inventory.named and not inventory.doubts:
             problem = f"{option} names a column, but no table in {inventory.tree.path} names its images."
             raise WorkbenchError(problem, setting=option, choices=[Choice("Leave it out", {option: None})])

@@ -19,9 +19,15 @@ NumberedRow = tuple[int, Row]  # with its line number
 
 INDEX_HEADER = re.compile(r"|unnamed: ?\d+(\.\d)?|index|idx|level_0|row|no\.?|#|x|\.\.\.1", re.IGNORECASE)
 LABEL_HEADER = re.compile(
-    r"(.*[ _./-])?(label|class|category|target|breed|species|diagnosis|dx)(e?s)?([ _-]?(name|id))?", re.IGNORECASE
+    r"(?!(pred|predicted|prediction|model|auto|pseudo)[ _./-])"  # a model's answers must not overrule the truth
+    r"(.*[ _./-])?(label|class|category|target|breed|species|diagnosis|dx)(e?s)?([ _-]?(name|id))?",
+    re.IGNORECASE,
 )
-PATH_HEADER = re.compile(r"(image|img|file|picture|photo)?[ _-]?(id|name|path|file|filename|filepath)?s?", re.I)
+PATH_HEADER = re.compile(
+    r"(image|img|file|picture|photo)?[ _-]?(id|name|path|file|filename|filepath)?s?"
+    r"|(image|img|file|picture|photo)[ _-]?(number|no|nr)",
+    re.IGNORECASE,
+)
 _MOST_CHOICES = 12
 PROBE = 300  # rows that the delimiter and the path column are judged on, if any of them names an image
 

@@ -175,7 +175,7 @@ def _read_settings(data: Dataset, stated: Mapping[str, Any]) -> list[Setting]:
         "group_column": {"none": False} | by_label([FOLDER, *catalog.group_columns]) | columns | features,
         "path_column": columns,
         "label_column": columns,
-        "split_column": columns,
+        "split_column": {"none": False} | columns,
         "keep_columns": {"keep all": list(columns.values())},
         "image_key": features,
         "label_key": features,
