@@ -79,8 +79,10 @@ def test_selecting_and_deciding_by_mouse_and_keys_and_after_a_reload_and_a_resta
 def test_loose_photos_are_labelled_by_keys_and_a_refused_key_stays_on_its_image(lab):
     class_tree(lab.folder, loose=5)
     page = lab.run("wb.BrowserPanel('loose')")
-    page.get_by_label("New class").press_sequentially("cat\ndog\n")
-    expect(page.get_by_title("dog", exact=True)).to_be_visible()
+    long_name = "Staffordshire_bull_terrier puppy"
+    page.get_by_label("New class").press_sequentially(f"cat\ndog\n{long_name}\n")
+    name = page.get_by_title(long_name, exact=True).locator(".wb-name")
+    assert name.evaluate("name => name.scrollWidth <= name.clientWidth && name.clientWidth < 150")
     tile(page, 0).click()
     page.keyboard.press("r")
     sees(page, "No class is suggested for example 0")
@@ -140,27 +142,41 @@ def test_the_map_shows_an_image_on_hover_and_its_lasso_fills_the_grid(lab):
     def move(x, y):
         page.mouse.move(box["x"] + 12 + x * (box["width"] - 24), box["y"] + 12 + y * (box["height"] - 24))
 
+    def lasso(left, right):
+        move(left, -0.02)
+        page.mouse.down()
+        for corner in ((right, -0.02), (right, 1.02), (left, 1.02)):
+            move(*corner)
+        page.mouse.up()
+
     move(*points[top := points[:, 1].argmin()].tolist())
     expect(page.locator(".wb-tip")).to_contain_text(f"{top}: ")
     for first, last in ((-0.02, 0.5), (0.5, 1.02)):
-        move(first, -0.02)
-        page.mouse.down()
-        for corner in ((last, -0.02), (last, 1.02), (first, 1.02)):
-            move(*corner)
-        page.mouse.up()
+        lasso(first, last)
         inside = np.flatnonzero((first < points[:, 0]) & (points[:, 0] < last))
         sees(page, f"{len(inside)} shown")
         expect(tile(page, inside[0])).to_be_visible()
     expect(page.get_by_role("listbox", name="Examples")).to_be_focused()
 
+    # After a pan to the right by half the map, the same lasso holds the left half of the points.
+    page.keyboard.down("Shift")
+    move(0.25, 0.5)
+    page.mouse.down()
+    move(0.75, 0.5)
+    page.mouse.up()
+    page.keyboard.up("Shift")
+    lasso(0.48, 1)
+    sees(page, f"{len(points) - len(inside)} shown")
+    expect(tile(page, np.flatnonzero(points[:, 0] < 0.5)[0])).to_be_visible()
+    page.mouse.dblclick(box["x"] + 5, box["y"] + 5)
+    sees(page, f"{len(points)} shown")
+
     # Zoomed in at the middle, the same lasso holds fewer points.
     move(0.5, 0.5)
     page.mouse.wheel(0, -600)
-    move(0.5, -0.02)
-    page.mouse.down()
-    for corner in ((1.02, -0.02), (1.02, 1.02), (0.5, 1.02)):
-        move(*corner)
-    page.mouse.up()
-    expect(page.locator(".wb-footer")).not_to_contain_text(f"{len(inside)} shown")
+    lasso(0.5, 1.02)
+    reach = 0.52 / np.exp(600 / 400)
+    is_inside = (points[:, 0] > 0.5) & (np.abs(points - 0.5) < reach).all(axis=1)
+    sees(page, f"{is_inside.sum() or len(points)} shown")
     page.get_by_role("button", name="Suspect labels").click()
     sees(page, "may be in the wrong class")

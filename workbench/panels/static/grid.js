@@ -16,6 +16,7 @@ const without = (ranges, position) =>
 class Grid {
   tiles = new Map(); // by position
   cells = new Map();
+  patience = PATIENCE;
   id = `wb-${Math.random().toString(36).slice(2)}`;
 
   constructor(model, el) {
@@ -117,10 +118,10 @@ class Grid {
   askLater() {
     clearTimeout(this.timer);
     this.timer = setTimeout(() => {
-      this.patience = Math.min(1.5 * (this.patience ?? PATIENCE), 10 * PATIENCE);
+      this.patience = Math.min(1.5 * this.patience, 10 * PATIENCE);
       this.asked = "";
       this.refresh();
-    }, this.patience ?? PATIENCE);
+    }, this.patience);
   }
 
   draw() {
@@ -132,10 +133,10 @@ class Grid {
       this.cells.delete(position);
     }
     // Cells that stay are not moved, or a click that began on one would be lost.
-    for (let position = stop - 1, next = null; position >= start; position--) {
+    for (let position = stop - 1; position >= start; position--) {
+      const next = this.cells.get(position + 1) ?? null;
       if (!this.cells.has(position)) this.cells.set(position, this.rows.insertBefore(this.newCell(position), next));
-      next = this.cells.get(position);
-      this.fill(next, position);
+      this.fill(this.cells.get(position), position);
     }
     this.root.classList.toggle("wb-is-large", this.isLarge);
     this.scroller.setAttribute("aria-activedescendant", this.cells.has(this.cursor) ? `${this.id}-${this.cursor}` : "");
@@ -228,7 +229,7 @@ class Grid {
   reveal(position) {
     this.draw();
     const top = Math.floor(position / this.columns) * this.rowHeight;
-    const lowest = Math.min(top, top + this.rowHeight - GAP - this.height);
+    const lowest = top + this.rowHeight - GAP - this.height; // with this much scrolling, the row is at the bottom
     const now = this.scroller.scrollTop * this.gearing;
     this.scroller.scrollTop = Math.min(top, Math.max(now, lowest)) / this.gearing;
     this.refresh();

@@ -1,4 +1,4 @@
-// The page's side of Scatter. The points are drawn on one canvas, and the lasso on another above it.
+// The page's side of Scatter.
 
 const MARGIN = 12; // pixels
 const REACH = 12; // pixels from the pointer, within which a point shows its image
@@ -8,16 +8,16 @@ const MOST_NAMES = 12;
 const numbers = (Kind, view) => new Kind(view.buffer.slice(view.byteOffset, view.byteOffset + view.byteLength));
 
 class Scatter {
-  view = { zoom: 1, left: 0, top: 0 }; // left and top are in pixels
-  outline = null; // of the lasso that is being drawn, in pixels
-  isDragging = false;
+  view = new DOMMatrix(); // the zoom and the pan
+  lasso = []; // its corners in pixels, while it is being drawn
+  isPanning = false;
+  spots = []; // where each point is drawn, in pixels
   hovered = -1;
 
   constructor(model, el) {
     this.model = model;
     this.root = element("div", "wb-map", el);
-    this.canvas = element("canvas", "", this.root);
-    this.overlay = element("canvas", "", this.root, { role: "img", "aria-label": "Map of the images" });
+    this.canvas = element("canvas", "", this.root, { role: "img", "aria-label": "Map of the images" });
     this.tip = element("div", "wb-tip", this.root);
     this.tipImage = element("img", "", this.tip, { alt: "" });
     this.tipWords = element("div", "", this.tip);
@@ -25,13 +25,13 @@ class Scatter {
     element("div", "wb-map-help", this.root).textContent =
       "Drag around images to list them. Scroll to zoom, Shift-drag to pan, double-click to see all.";
 
-    this.overlay.onpointerdown = (event) => this.begin(event);
-    this.overlay.onpointermove = (event) => this.follow(event);
-    this.overlay.onpointerup = () => this.finish();
-    this.overlay.onpointerleave = () => this.rest(-1);
-    this.overlay.ondblclick = () => this.look({ zoom: 1, left: 0, top: 0 });
-    this.overlay.addEventListener("wheel", (event) => this.zoom(event), { passive: false });
-    this.observer = new ResizeObserver(() => this.draw());
+    this.canvas.onpointerdown = (event) => this.begin(event);
+    this.canvas.onpointermove = (event) => this.follow(event);
+    this.canvas.onpointerup = () => this.finish();
+    this.canvas.onpointerleave = () => this.rest(-1);
+    this.canvas.ondblclick = () => this.look(new DOMMatrix());
+    this.canvas.onwheel = (event) => this.zoom(event);
+    this.observer = new ResizeObserver(() => this.look());
     this.observer.observe(this.root);
     for (const name of ["points", "groups", "is_shown", "legend"]) model.on(`change:${name}`, () => this.read());
     model.on("change:tip", () => this.showTip());
@@ -39,11 +39,9 @@ class Scatter {
     this.showTip();
   }
 
-  get scale() { return [this.width, this.height].map((side) => (side - 2 * MARGIN) * this.view.zoom); }
-  get origin() { return [MARGIN + this.view.left, MARGIN + this.view.top]; }
-
-  toMap(x, y) {
-    return [x, y].map((pixel, axis) => (pixel - this.origin[axis]) / this.scale[axis]);
+  // The points run from 0 to 1 along both axes.
+  get toPixels() {
+    return this.view.translate(MARGIN, MARGIN).scale(this.root.clientWidth - 2 * MARGIN, this.root.clientHeight - 2 * MARGIN);
   }
 
   read() {
@@ -57,99 +55,95 @@ class Scatter {
       element("i", "wb-dot", entry).style.background = color;
       entry.append(name);
     }
-    this.look(this.view);
+    this.look();
   }
 
-  look(view) {
+  look(view = this.view) {
     this.view = view;
     cancelAnimationFrame(this.frame);
     this.frame = requestAnimationFrame(() => this.draw());
   }
 
   draw() {
-    this.width = this.root.clientWidth;
-    this.height = this.root.clientHeight;
-    for (const canvas of [this.canvas, this.overlay]) {
-      canvas.width = this.width * devicePixelRatio;
-      canvas.height = this.height * devicePixelRatio;
-      canvas.getContext("2d").scale(devicePixelRatio, devicePixelRatio);
-    }
+    this.canvas.width = this.root.clientWidth * devicePixelRatio;
+    this.canvas.height = this.root.clientHeight * devicePixelRatio;
     const pen = this.canvas.getContext("2d");
+    pen.scale(devicePixelRatio, devicePixelRatio);
     const legend = this.model.get("legend");
-    const size = Math.max(1.5, Math.min(7, (200 * Math.sqrt(this.view.zoom)) / Math.sqrt(this.groups.length)));
-    const [left, top] = this.origin;
-    const [width, height] = this.scale;
+    const size = Math.max(1.5, Math.min(7, 200 * Math.sqrt(this.view.a / this.groups.length)));
+    const { a: width, d: height, e: left, f: top } = this.toPixels;
+    this.spots = Array.from(this.groups, (_, position) => [
+      left + this.points[2 * position] * width,
+      top + this.points[2 * position + 1] * height,
+    ]);
     for (const isShown of [0, 1]) {
       pen.globalAlpha = isShown ? 0.9 : 0.25;
-      this.groups.forEach((group, position) => {
+      this.spots.forEach(([x, y], position) => {
         if (this.isShown[position] !== isShown) return;
-        pen.fillStyle = legend[group]?.[1];
-        const x = left + this.points[2 * position] * width;
-        const y = top + this.points[2 * position + 1] * height;
+        pen.fillStyle = legend[this.groups[position]]?.[1];
         if (size < 3) return pen.fillRect(x - size / 2, y - size / 2, size, size); // much quicker than a circle
         pen.beginPath();
         pen.arc(x, y, size / 2, 0, 2 * Math.PI);
         pen.fill();
       });
     }
+    pen.strokeStyle = getComputedStyle(this.root).color;
+    pen.beginPath();
+    for (const { x, y } of this.lasso) pen.lineTo(x, y);
+    pen.closePath();
+    pen.stroke();
   }
 
   // The point under the pointer stays where it is.
   zoom(event) {
     event.preventDefault();
-    const zoom = Math.max(1, Math.min(MOST_ZOOM, this.view.zoom * Math.exp(-event.deltaY / 400)));
-    const moved = (pixel, offset) => (zoom === 1 ? 0 : pixel - MARGIN - ((pixel - MARGIN - offset) * zoom) / this.view.zoom);
-    this.look({ zoom, left: moved(event.offsetX, this.view.left), top: moved(event.offsetY, this.view.top) });
+    const factor = Math.min(MOST_ZOOM / this.view.a, Math.exp(-event.deltaY / 400));
+    const view = new DOMMatrix().scale(factor, factor, 1, event.offsetX, event.offsetY).multiply(this.view);
+    this.look(view.a > 1 ? view : new DOMMatrix());
     this.rest(-1);
   }
 
   begin(event) {
     event.preventDefault(); // JupyterLab would take a Shift-click for selecting cells
-    this.overlay.setPointerCapture(event.pointerId);
-    this.isDragging = event.shiftKey || event.button === 1;
-    this.outline = this.isDragging || event.button ? null : [[event.offsetX, event.offsetY]];
+    this.canvas.setPointerCapture(event.pointerId);
+    this.isPanning = event.shiftKey || event.button === 1;
+    if (!this.isPanning && event.button === 0) this.lasso = [{ x: event.offsetX, y: event.offsetY }];
     this.rest(-1);
   }
 
-  follow({ offsetX, offsetY, movementX, movementY }) {
-    if (this.isDragging) this.look({ ...this.view, left: this.view.left + movementX, top: this.view.top + movementY });
-    else if (this.outline) this.extend(offsetX, offsetY);
-    else this.hover(offsetX, offsetY);
-  }
-
-  extend(x, y) {
-    const pen = this.overlay.getContext("2d");
-    this.outline.push([x, y]);
-    pen.clearRect(0, 0, this.width, this.height);
-    pen.strokeStyle = getComputedStyle(this.root).color;
-    pen.beginPath();
-    for (const corner of this.outline) pen.lineTo(...corner);
-    pen.closePath();
-    pen.stroke();
+  follow({ offsetX: x, offsetY: y, movementX, movementY }) {
+    if (this.isPanning) {
+      this.look(new DOMMatrix().translate(movementX, movementY).multiply(this.view));
+    } else if (this.lasso.length) {
+      this.lasso.push({ x, y });
+      this.look();
+    } else {
+      this.hover(x, y);
+    }
   }
 
   finish() {
-    if (this.outline) this.model.send({ type: "lasso", outline: this.outline.map((corner) => this.toMap(...corner)) });
-    this.overlay.getContext("2d").clearRect(0, 0, this.width, this.height);
-    this.outline = null;
-    this.isDragging = false;
+    const toPoints = this.toPixels.inverse();
+    const outline = this.lasso.map((corner) => toPoints.transformPoint(corner)).map(({ x, y }) => [x, y]);
+    if (outline.length) this.model.send({ type: "lasso", outline });
+    this.lasso = [];
+    this.isPanning = false;
+    this.look();
     focusGrid(this.root);
   }
 
   hover(pointerX, pointerY) {
-    const [x, y] = this.toMap(pointerX, pointerY);
-    const [width, height] = this.scale;
     let nearest = -1;
     let least = REACH;
-    for (let position = 0; position < this.groups.length; position++) {
-      const distance = Math.hypot((this.points[2 * position] - x) * width, (this.points[2 * position + 1] - y) * height);
-      if (distance >= least) continue;
+    this.spots.forEach(([x, y], position) => {
+      const distance = Math.hypot(x - pointerX, y - pointerY);
+      if (distance >= least) return;
       nearest = position;
       least = distance;
-    }
-    // Beside the pointer, toward the middle of the map.
-    this.tip.style.left = `${pointerX + (pointerX > this.width / 2 ? -144 : 16)}px`;
-    this.tip.style.top = `${pointerY + (pointerY > this.height / 2 ? -164 : 16)}px`;
+    });
+    // The tip stands beside the pointer, toward the middle of the map.
+    this.tip.style.left = `${pointerX + (pointerX > this.root.clientWidth / 2 ? -144 : 16)}px`;
+    this.tip.style.top = `${pointerY + (pointerY > this.root.clientHeight / 2 ? -164 : 16)}px`;
     this.rest(nearest);
   }
 
