@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import re
 
 import nbformat
 import numpy as np
@@ -171,12 +172,15 @@ def test_the_map_shows_an_image_on_hover_and_its_lasso_fills_the_grid(lab):
     page.mouse.dblclick(box["x"] + 5, box["y"] + 5)
     sees(page, f"{len(points)} shown")
 
-    # Zoomed in at the middle, the same lasso holds fewer points.
-    move(0.5, 0.5)
-    page.mouse.wheel(0, -600)
+    # Zoomed in at the rightmost point, the same lasso holds only the points near that one.
+    center = points[points[:, 0].argmax()]
+    move(*center.tolist())
+    page.mouse.wheel(0, -800)
     lasso(0.5, 1.02)
-    reach = 0.52 / np.exp(600 / 400)
-    is_inside = (points[:, 0] > 0.5) & (np.abs(points - 0.5) < reach).all(axis=1)
-    sees(page, f"{is_inside.sum() or len(points)} shown")
+    zoomed = center + (points - center) * np.exp(2)
+    beyond = (np.abs(zoomed - (0.76, 0.5)) - (0.26, 0.52)).max(axis=1)  # how far each point is outside the lasso
+    counts = range((beyond < -0.03).sum(), (beyond < 0.03).sum() + 1)  # the pointer is on a whole pixel
+    assert 0 < counts[-1] < len(inside)
+    sees(page, re.compile(f"^({'|'.join(map(str, counts))}) shown"))
     page.get_by_role("button", name="Suspect labels").click()
     sees(page, "may be in the wrong class")

@@ -56,7 +56,7 @@ class WorkbenchModel(Model):
             self._adapt_recipe(list(default_recipe(data, self.session.model)))
 
     def _adapt_recipe(self, default_steps: list[aug.Step]) -> None:
-        """Suit the recipe to the data and the model. Of an edited one, change only a size that the user has not."""
+        """Suit the recipe to the data and the model. An edited recipe keeps its steps, and any size that was set."""
         recipe = self.session.recipe
         earlier = self._default_recipe
         default_steps.insert(usual_position(default_steps, aug.Flip()), aug.Flip(enabled=False))

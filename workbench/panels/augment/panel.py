@@ -19,7 +19,7 @@ from workbench.panels.augment import editing
 from workbench.panels.augment.editing import Address
 from workbench.panels.augment.fixes import culprit_of
 from workbench.panels.augment.model import SETTINGS, AugmentModel, Drawing
-from workbench.panels.base.components import Row, RowList
+from workbench.panels.base.components import ListRow, RowList
 from workbench.panels.base.grid import NOTHING, GridContent, Tile, TileGrid, captioned_tile, large_view
 from workbench.panels.base.links import Links, group
 from workbench.panels.base.panel import Panel
@@ -143,13 +143,13 @@ class AugmentPanel(Panel[AugmentModel]):
             self._menu("Save", "", *files),
         )
 
-    def _step_rows(self, *, is_after: bool) -> list[Row]:
+    def _step_rows(self, *, is_after: bool) -> list[ListRow]:
         """List the steps up to the chosen one, or those after it. Its settings stand between the two lists."""
         model = self._model
         steps = editing.addressed(model.recipe.steps)
         return [self._step_row(address, step) for address, step in steps if (address > model.chosen) == is_after]
 
-    def _step_row(self, address: Address, step: Step) -> Row:
+    def _step_row(self, address: Address, step: Step) -> ListRow:
         model = self._model
         buttons = {"switch": partial(model.change, address, "enabled", not step.enabled)}
         is_chosen = address == model.chosen
@@ -160,7 +160,7 @@ class AugmentPanel(Panel[AugmentModel]):
         checkup = model.checkup
         cost = checkup.costs[address[0]] if checkup else None
         has_warning = checkup and address[0] in map(culprit_of, checkup.findings)
-        return Row(
+        return ListRow(
             step_name(step),
             partial(model.choose, address),
             note="" if is_chosen else _in_brief(step),

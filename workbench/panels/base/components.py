@@ -33,7 +33,7 @@ class Component(anywidget.AnyWidget):
         raise NotImplementedError
 
 
-class Row(NamedTuple):
+class ListRow(NamedTuple):
     """A row of a RowList. Without an `action`, it is a heading."""
 
     label: str
@@ -58,7 +58,12 @@ class RowList(Component):
     rows: Any = t.List().tag(sync=True)
 
     def __init__(
-        self, links: Links, label: str, read: Callable[[], Sequence[Row]], prompt: str = "", add: Action = do_nothing
+        self,
+        links: Links,
+        label: str,
+        read: Callable[[], Sequence[ListRow]],
+        prompt: str = "",
+        add: Action = do_nothing,
     ) -> None:
         super().__init__(links, label=label, prompt=prompt)
         self._add = add
@@ -77,7 +82,7 @@ class RowList(Component):
             self._model.act(action)
 
 
-def _as_json(row: Row) -> dict[str, Any]:
+def _as_json(row: ListRow) -> dict[str, Any]:
     return row._asdict() | {"action": row.action is not None, "buttons": list(row.buttons)}
 
 
@@ -93,7 +98,7 @@ def folder_list(links: Links, menu: str) -> w.Box:
     """Browse the kernel's machine for a model's source, in a menu. An upload would drop the connection at 10 MB."""
     model: Any = links.model
     folder = Path.cwd()
-    rows: list[Row] = []
+    rows: list[ListRow] = []
 
     def start(is_open: bool) -> None:
         if is_open:
@@ -108,13 +113,13 @@ def folder_list(links: Links, menu: str) -> w.Box:
         entries.sort(key=lambda entry: files.natural(entry.name.casefold()))
         entries.sort(key=Path.is_dir, reverse=True)
         folder = path
-        rows = [Row("../", lambda: enter(path.parent)), *map(row_of, entries[:_MAX_ENTRIES])]
+        rows = [ListRow("../", lambda: enter(path.parent)), *map(row_of, entries[:_MAX_ENTRIES])]
         if len(entries) > _MAX_ENTRIES:
-            rows.append(Row("Type the path of any other entry.", do_nothing))
+            rows.append(ListRow("Type the path of any other entry.", do_nothing))
 
-    def row_of(path: Path) -> Row:
+    def row_of(path: Path) -> ListRow:
         name = files.printable(path.name)
-        return Row(f"{name}/", lambda: enter(path)) if path.is_dir() else Row(name, lambda: pick(path))
+        return ListRow(f"{name}/", lambda: enter(path)) if path.is_dir() else ListRow(name, lambda: pick(path))
 
     def pick(path: Path) -> None:
         model.choose_path(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))

@@ -21,7 +21,7 @@ _NO_VALUE = object()
 
 
 @dataclass
-class _Link:
+class _Binding:
     read: Read
     draw: Action
     drawn: object = _NO_VALUE
@@ -34,23 +34,23 @@ class Links:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._links: list[_Link] = []
+        self._bindings: list[_Binding] = []
         self._inner: list[Links] = []  # of the boxes whose children are built anew
 
-    def follow(self, read: Read, draw: Action) -> _Link:
+    def follow(self, read: Read, draw: Action) -> _Binding:
         """Call `draw(read())` whenever that value has changed."""
-        self._links.append(_Link(read, draw))
-        return self._links[-1]
+        self._bindings.append(_Binding(read, draw))
+        return self._bindings[-1]
 
     def update(self) -> None:
         was_updating = Links.is_updating
         Links.is_updating = True
         try:
-            for link in self._links:
-                value = link.read()
-                if value != link.drawn:
-                    link.drawn = value
-                    link.draw(value)
+            for binding in self._bindings:
+                value = binding.read()
+                if value != binding.drawn:
+                    binding.drawn = value
+                    binding.draw(value)
             for inner in self._inner:
                 inner.update()
         finally:
@@ -94,7 +94,7 @@ class Links:
         self._inner.append(inner)
 
         def rebuild(value: object) -> None:
-            inner._links.clear()
+            inner._bindings.clear()
             old_children = box.children
             children = build(inner, value)
             inner.update()
@@ -121,12 +121,12 @@ class Links:
 
     def control(self, widget: WidgetT, read: Read, write: Action, trait: str = "value") -> WidgetT:
         """Show `read()` in a control, and call `write(value)` when the user changes it."""
-        link = self.follow(read, partial(setattr, widget, trait))
+        binding = self.follow(read, partial(setattr, widget, trait))
 
         def on_change(change: Any) -> None:
             with LOCK:
                 if not Links.is_updating:
-                    link.drawn = _NO_VALUE  # the model may refuse or adjust the value
+                    binding.drawn = _NO_VALUE  # the model may refuse or adjust the value
                     self.model.act(write, change["new"])
 
         widget.observe(on_change, trait)

@@ -170,9 +170,15 @@ class Panel(w.VBox, Generic[ModelT]):
         def toggle() -> None:
             model.open_menu = "" if is_open() else title
 
+        def mark(is_marked: bool) -> None:
+            if is_marked:
+                button.add_class("wb-open")
+            else:
+                button.remove_class("wb-open")
+
         button = styled(w.Button(description=title), css)
         button.on_click(lambda _: model.guard(toggle))  # looking into a menu clears no message
-        self._links.follow(is_open, lambda marks: (button.add_class if marks else button.remove_class)("wb-open"))
+        self._links.follow(is_open, mark)
         self._menus.append(self._links.shown_if(is_open, group(f"wb-column wb-menu {box_css}", *children)))
         return button
 

@@ -74,6 +74,7 @@ def cleaned(pasted: str) -> str:
     """Take off the spaces, quotes and invisible marks that come with a copied path, and expand `~`."""
     if os.path.lexists(pasted):
         return pasted
+    # Cf is Unicode's category of the invisible marks.
     padding = "".join(letter for letter in pasted if letter.isspace() or unicodedata.category(letter) == "Cf")
     path = pasted.strip(padding)
     if len(path) > 1 and path[0] in _QUOTES and path[-1] in _QUOTES:

@@ -114,10 +114,11 @@ class BrowseModel(SourceModel):
             self.session.share("data", data)
 
     def on_session_change(self, name: str) -> None:
-        data = getattr(self.session, name)
         if name == "wants_applying":
             self.act(self.apply)
-        elif name == "data" and data is not self.source and data is not self._written:
+            return
+        data = getattr(self.session, name)
+        if name == "data" and data is not self.source and data is not self._written:
             self.act(self.use, data)
         elif name == "source" and self.source is not None and self.session.is_source(self.source):
             if repr(data._origin) != repr(self.source._origin):  # the Convert tab now reads it in another way
@@ -201,7 +202,7 @@ class BrowseModel(SourceModel):
     def show_map(self, is_map: bool) -> None:
         self.is_map = is_map
         if is_map and self.map is None:
-            self._analyze(self.analysis.draw_map, lambda _: self.check_labels())  # the map does not wait for that
+            self._analyze(self.analysis.draw_map, lambda _: self.check_labels())  # the labels take longer
 
     def find_similar(self) -> None:
         self._analyze(partial(self.analysis.similar, self.selected[0]), partial(self.show_only, "Similar"))
@@ -248,7 +249,7 @@ class BrowseModel(SourceModel):
     # Deciding. The grid is not filtered again, so that no image moves away under the next key.
 
     def press(self, key: str) -> None:
-        # The shown examples carry their remarks, by which a scored mistake cannot be dropped.
+        # The shown examples carry their remarks, so `Decisions` can refuse to drop a model's scored mistakes.
         selection = self.review.data[:0] if self.shown is None else self.shown.select(self.selected)
         if key == "k":
             self.review.keep(selection)
@@ -282,9 +283,9 @@ class BrowseModel(SourceModel):
             self.filter(class_name=None)
 
     def to_write(self) -> Dataset:
-        """Return the examples that Apply converts. Of images that are being labelled, those that have a label."""
+        """Return the examples that Apply converts. If loose images are being labelled, those with no label stay out."""
         data = self.review.data._whole()
-        if data._catalog.format == FORMATS["unlabelled"].title:  # else `convert` would ask where the labels are
+        if data._catalog.format == FORMATS["unlabelled"].title:  # keep `convert` from asking for the labels
             data = data._with(_call=data._call._replace(options={**data._call.options, "format": "unlabelled"}))
         changes = self.review.changes
         is_labelling = not data.class_names and any(decision.class_name for decision in changes.values())

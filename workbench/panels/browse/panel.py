@@ -12,7 +12,7 @@ from workbench.data.decisions import Decisions
 from workbench.errors import counted
 from workbench.explore.embedding import Embeddings
 from workbench.formats.detect import DatasetLike
-from workbench.panels.base.components import Row, RowList, folder_list, path_box
+from workbench.panels.base.components import ListRow, RowList, folder_list, path_box
 from workbench.panels.base.grid import TILE_SIDE, Tile, TileGrid, dataset_content, example_tile
 from workbench.panels.base.links import group, span, styled
 from workbench.panels.base.panel import Panel
@@ -262,23 +262,25 @@ class BrowserPanel(Panel[BrowseModel]):
         if left_out:
             text += f" The new dataset leaves out {counted(left_out, 'image')} with no label yet."
         if self._model.convert_options():
-            text += " It is written with the settings of the Convert tab."
+            text += " The settings of the Convert tab apply."
         if review.elsewhere_count:
             text += (
                 f" It ignores {counted(review.elsewhere_count, 'decision')} on examples that are not in this dataset."
             )
         return f"{text} The original stays as it is. The decisions are saved in {review.decisions.path}."
 
-    def _subset_and_class_rows(self) -> list[Row]:
+    def _subset_and_class_rows(self) -> list[ListRow]:
         model = self._model
         if not self._is_open():
             return []
-        rows = [Row("Show")]
+        rows = [ListRow("Show")]
         for name, (data, _) in model.subsets.items():
             title = KINDS[name].title if name in KINDS else name
             if len(data) or name != "Decided":
-                rows.append(Row(title, partial(model.show_only, name), f"{len(data):,}", name == model.filters.subset))
-        rows.append(Row("Class"))
+                rows.append(
+                    ListRow(title, partial(model.show_only, name), f"{len(data):,}", name == model.filters.subset)
+                )
+        rows.append(ListRow("Class"))
         names = model.class_names
         for number, name in enumerate(names):
             row = self._filter_row("class_name", name, model.review.class_counts[name])
@@ -287,19 +289,22 @@ class BrowserPanel(Panel[BrowseModel]):
             rows.append(row._replace(color=class_color(name, names), key=key, buttons=buttons))
         return rows
 
-    def _split_rows(self) -> list[Row]:
+    def _split_rows(self) -> list[ListRow]:
         rows = [self._filter_row("split", name, count) for name, count in self._model.split_counts.items()]
-        return [Row("Split"), *rows] if rows else []
+        return [ListRow("Split"), *rows] if rows else []
 
-    def _filter_row(self, field: str, name: str, count: int) -> Row:
+    def _filter_row(self, field: str, name: str, count: int) -> ListRow:
         """Make a row that sets a filter, or clears it if it is set."""
         is_chosen = getattr(self._model.filters, field) == name
-        return Row(name, partial(self._model.filter, **{field: None if is_chosen else name}), f"{count:,}", is_chosen)
+        return ListRow(
+            name, partial(self._model.filter, **{field: None if is_chosen else name}), f"{count:,}", is_chosen
+        )
 
     def _shortcuts(self) -> list[str]:
         return [*"kdru", "undo", *CLASS_KEYS[: len(self._model.class_names)]]
 
     def _grid_subject(self) -> object:
+        """Return all that the tiles depend on. A new subset may bring remarks for them."""
         model = self._model
         if model.shown is None:
             return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -29,12 +30,12 @@ class Scatter(Component):
 
     def __init__(self, links: Links, tile_of: Callable[[int], Tile], color_by: Callable[[], str]) -> None:
         super().__init__(links)
-        model = self._model
         self._tile_of = tile_of
-        self._loading = model.runner()
+        self._color_by = color_by
+        self._loading = self._model.runner()
         self._tip: dict[str, Any] = {}
         links.traits(self, tip=lambda: self._tip)
-        links.follow(lambda: model.map and (model.map, model.shown, model.review.changes, color_by()), self._draw)
+        links.follow(self._subject, self._draw)
 
     def receive(self, message: Mapping[str, Any]) -> None:
         from matplotlib.path import Path
@@ -45,11 +46,18 @@ class Scatter(Component):
         if message["type"] == "hover":
             position = message["position"]
             index = int(model.map._embeddings.data.indices[position])
-            self._loading.submit(
-                lambda progress: {"position": position, **as_json(self._tile_of(index))}, partial(setattr, self, "_tip")
-            )
+
+            def load(progress: object) -> dict[str, Any]:
+                return {"position": position, **as_json(self._tile_of(index))}
+
+            self._loading.submit(load, partial(setattr, self, "_tip"))
         else:
             model.act(model.show_lassoed, Path(message["outline"]).contains_points(model.map.points))
+
+    def _subject(self) -> tuple | None:
+        """Return all that the drawing depends on, or None if there is no map."""
+        model = self._model
+        return (model.map, model.shown, model.review.changes, self._color_by()) if model.map else None
 
     def _draw(self, subject: tuple | None) -> None:
         if not subject:
@@ -58,14 +66,17 @@ class Scatter(Component):
         review = self._model.review
         indices = dataset_map._embeddings.data.indices
         catalog = review.data._catalog
-        names = list(SPLITS) if color_by == "split" else review.class_names
-        groups = (catalog.splits if color_by == "split" else catalog.class_indices).astype(int)
-        if color_by == "class":
-            relabelled = {index: names.index(new.class_name) for index, new in changes.items() if new.class_name}
-            groups[list(relabelled)] = list(relabelled.values())
-        colors = np.resize(COLORS, len(names)).tolist()
+        if color_by == "split":
+            names = list(SPLITS)
+            groups = catalog.splits.astype(int)
+        else:
+            names = review.class_names
+            groups = catalog.class_indices.astype(int)
+            for index, decision in changes.items():
+                if decision.class_name:
+                    groups[index] = names.index(decision.class_name)
         with self.hold_sync():
             self.points = dataset_map.points.astype("<f4").tobytes()
-            self.groups = (groups[indices] + 1).astype("<u4").tobytes()
-            self.legend = [[f"no {color_by}", _GRAY], *map(list, zip(names, colors, strict=True))]
+            self.groups = (groups[indices] + 1).astype("<u4").tobytes()  # -1 means none, which the legend has first
+            self.legend = [[f"no {color_by}", _GRAY], *zip(names, cycle(COLORS))]
             self.is_shown = np.isin(indices, indices if shown is None else shown.indices).tobytes()

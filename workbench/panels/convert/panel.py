@@ -9,7 +9,7 @@ from workbench.conversion.survey import Survey, problems_html, read_as
 from workbench.data.dataset import Dataset
 from workbench.errors import Choice, counted
 from workbench.formats.detect import DatasetLike
-from workbench.panels.base.components import Row, RowList, folder_list, path_box
+from workbench.panels.base.components import ListRow, RowList, folder_list, path_box
 from workbench.panels.base.grid import TileGrid, dataset_content, example_tile
 from workbench.panels.base.links import Links, group, span, styled
 from workbench.panels.base.panel import Panel
@@ -111,18 +111,18 @@ class ConverterPanel(Panel[ConvertModel]):
             self._code_menu(),
         )
 
-    def _class_rows(self) -> list[Row]:
+    def _class_rows(self) -> list[ListRow]:
         model = self._model
         if model.images is None:
             return []
         names = list(model.class_counts)
         rows = [
-            Row(counted(len(names), "class")),
-            Row("All", partial(model.show_class, None), f"{len(model.images):,}", model.class_name is None),
+            ListRow(counted(len(names), "class")),
+            ListRow("All", partial(model.show_class, None), f"{len(model.images):,}", model.class_name is None),
         ]
         for name, count in model.class_counts.items():
             action = partial(model.show_class, name)
-            rows.append(Row(name, action, f"{count:,}", name == model.class_name, class_color(name, names)))
+            rows.append(ListRow(name, action, f"{count:,}", name == model.class_name, class_color(name, names)))
         return rows
 
     def _question(self, links: Links, question: Question | None) -> list[w.Widget]:

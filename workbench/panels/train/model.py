@@ -104,7 +104,7 @@ class TrainModel(Model):
     def stop(self) -> None:
         self._using.cancel()
         if self._job:
-            self._job.should_stop = True  # `training` goes on following it until the run is safely on disk
+            self._job.should_stop = True  # the panel follows it until the run is safely on disk
 
     def resume(self, folder: str) -> None:
         """Continue a stopped run, with its own data and settings. A stopped twin continues its comparison."""
