@@ -125,3 +125,12 @@ def test_lab_takes_no_flags_value_for_the_folder(words, folder, options, monkeyp
     monkeypatch.setattr("workbench.cli.lessons.open_lab", lambda path, given: opened.append((path.name, given)) or 0)
     assert main(["lab", *words.split()]) == 0
     assert opened == [(folder, options)] and os.listdir() == [folder]
+
+
+def test_it_ends_quietly_when_its_reader_has_left(records, monkeypatch, capsys):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as stdout:
+        monkeypatch.setattr("sys.stdout", stdout)
+        assert main(["inspect", str(records.path)]) == 141
+    assert not capsys.readouterr().err

@@ -183,7 +183,7 @@ def test_a_question_shows_what_each_choice_gives():
 @pytest.mark.slow
 def test_every_question_has_its_buttons_and_speaks_no_python():
     for number, case in enumerate(ASK.values()):
-        panel = wb.ConverterPanel(make_tree(str(number), case.files))
+        panel = wb.ConverterPanel(make_tree(str(number), case.files) / case.path)
         text = refused(panel)
         assert {choice.label for choice in panel.error.choices} <= controls(panel).keys()
         assert not re.search(r"wb\.| [a-z_]+=", text)

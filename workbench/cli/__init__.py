@@ -1,6 +1,7 @@
 """The `workbench` command: a thin layer over the package's functions."""
 
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -20,7 +21,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         warnings.simplefilter("always", WorkbenchWarning)
         warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
         try:
-            return int(app(arguments, exit_on_error=False) or 0)
+            status = int(app(arguments, exit_on_error=False) or 0)
+            sys.stdout.flush()
+            return status
+        except BrokenPipeError:  # the reader has left, as `head` does
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
+            return 141
         except CycloptsError:  # the library has printed it
             raise SystemExit(2) from None
         except WorkbenchError as error:
