@@ -412,4 +412,4 @@ def _legend(tiles: list[_PreviewTile], mark_range: bool) -> str:
 
 def _class_and_filename(catalog: Catalog, index: int) -> tuple[str, str | None]:
     example = Example(catalog, index)
-    return labels_in_words(catalog, example), example.filename
+    return labels_in_words(example), example.filename

@@ -21,15 +21,18 @@ from workbench.image.codec import SUFFIXES
 Names = list[str] | dict[int, str]  # with their labels, if a file gives both
 # The names in order, names with their labels either way round, or a file that holds them.
 ClassNames = Sequence[str] | Mapping[str, int] | Mapping[int, str] | files.PathLike
+
 _NAMES_FILE = re.compile(r"(.*(labels?|classes|names|meta)\.txt|.*\.names|.*\.pbtxt)", re.IGNORECASE)
 _IMAGE_FILE = re.compile(rf"\w({'|'.join(map(re.escape, SUFFIXES))})\b", re.IGNORECASE)
 _NAMES_KEYS = ("names", "class_names", "classes", "labels", "id2label")
 _LABEL_MAP_ITEM = re.compile(r"^\s*item\s*:?\s*[{<\[]", re.MULTILINE)
 _JSON_START = re.compile(r"""\s*(\{|\[\s*["'\d\]])""")
-_COMMENT = re.compile(r"(#+|//+)(\s|$|[^\W\d])")
+_COMMENT = re.compile(r"(#+|//+)(\s|$|[^\W\d])")  # `# note` and `//note` are comments, but `#1` is a name
+# A header has one or two titles, such as `class_id,name`, or ends in a colon.
 _TITLE = r'"?((class|label|category)(es|s)?([ _-]?(name|id|index)s?)?|categories|names?|id|index)"?'
 _HEADER = re.compile(rf"[,;]?{_TITLE}(\s*[,;\t ]\s*{_TITLE})?|.*:", re.IGNORECASE)
 _LONE_WORD = re.compile(r'"?[a-z]+"?', re.IGNORECASE)  # `label` may be a header or a class; `class_name` is no class
+# A line has its number first, as in `0: cat`, or last, as in `cat,0`.
 _NUMBERED = (
     re.compile(r'"?(?P<label>[0-9]{1,9})"?(?P<mark> *[:,;\t ]\s*)(?P<name>\S.*)'),
     re.compile(r'(?P<name>.*\S)(?P<mark> *[:,;\t]\s*)"?(?P<label>[0-9]{1,9})"?'),
@@ -112,7 +115,7 @@ def as_list(names: Names) -> list[str]:
     return [names[label] for label in sorted(names)] if isinstance(names, dict) else names
 
 
-def read_names(path: Path, guesses: list[str] | None = None) -> Names:
+def read_names(path: Path, guesses: list[str] | None) -> Names:
     """Read a file of names. A guess at its encoding is added to `guesses`, or else is a warning."""
     doubts: list[str] = []
     names = parse_names(read_text(path, doubts if guesses is None else guesses), path, doubts)

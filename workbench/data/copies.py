@@ -24,12 +24,14 @@ from workbench.image.pixels import Shape
 from workbench.image.stored import StoredImage
 
 ImageAt = Callable[[int], StoredImage]
-_MOST_MISSES = 4  # An image's copies are compared first, so after this many other photos it has no more.
+
+# An image's copies are compared with it first. So once this many comparisons have failed, it has no more copies.
+_MOST_MISSES = 4
 # Look-alikes that were all saved in the same way are frames of a scene if they exceed both of these.
 _MOST_COPIES = 8
 _SCENE_SHARE = 0.1  # of their class
 _NEARLY_ALL = 0.75  # of a class
-_CLOSE_UPS_IN_MEMORY = 64 << 20  # bytes. More go to a temporary file
+_CLOSE_UPS_IN_MEMORY = 64 << 20  # bytes, beyond which they go to a temporary file
 _CACHED_FROM = 5_000  # images
 _CACHE_VERSION = 2  # raise it when fingerprints change
 

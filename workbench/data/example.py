@@ -203,12 +203,11 @@ def tied(catalog: Catalog, indices: Iterable[int]) -> list[int]:
     return list(numbers)
 
 
-def labels_in_words(catalog: Catalog, example: Example) -> str:
+def labels_in_words(example: Example) -> str:
     """Name an example's class, or else its several labels or its boxes."""
     if example.class_name is not None:
         return example.class_name
-    part = catalog.locate(example.index)[0]
-    names = list(map(part.classes.name_of, part.schema.labels(example.features)))
+    names = list(map(example._part.classes.name_of, example._schema.labels(example.features)))
     if not names:
         names = [box.name for box in example.boxes if box.name]
     return ", ".join(dict.fromkeys(names)) or "no label"
@@ -230,7 +229,7 @@ def tiles(
         caption = f"{index}:"
         try:
             example = Example(catalog, index)
-            labels = labels_in_words(catalog, example)
+            labels = labels_in_words(example)
             caption = f"{index}: {labels}" if with_names else labels
             if remarks and index in remarks:
                 caption += f"\n{remarks[index].words}"

@@ -25,16 +25,18 @@ _PEOPLE = "patient|subject|subj|participant|speaker|writer|driver|donor|voluntee
 _THINGS = "person|user|case|study|lesion|slide|specimen|animal|mouse|rat|individual|video|clip|sequence"
 _ID = "id|uid|uuid|instance uid|no|nr|number|num|name|code"
 _KEY = "key|hash|idx|index|barcode|identifier|ref|file|filename|path|url"
+# Titles are matched as lowercase words with spaces: `patient id`, `video`, `lesion hash`, `pid`.
 _SUBJECT_COLUMN = re.compile(
     rf"(.* )?({_PEOPLE}|{_THINGS}|session|scene|series|group)s? ?({_ID})|(.* )?({_PEOPLE}|video)"
     rf"|(.* )?({_PEOPLE}|{_THINGS}) ({_KEY})|(p|pt|pat) ?id|mrn"
 )
+# These describe a subject and do not identify it, as in `patient age`.
 _ATTRIBUTE = (
     "age|sex|gender|race|ethnicity|weight|height|bmi|birth|birthdate|dob|year|month|day|date|time|timestamp|visit|site"
     "|country|city|zip|status|state|outcome|stage|grade|score|position|orientation|side|size|width|length|duration|fps"
     "|second|seconds|resolution|quality|count"
 )
-_OTHER_ID_COLUMN = re.compile(r"(.* )?(?P<word>\w+) (id|uid|uuid)")
+_OTHER_ID_COLUMN = re.compile(r"(.* )?(?P<word>\w+) (id|uid|uuid)")  # such as `plant id`
 # These say how an image was taken, labelled or filed.
 _NO_SUBJECT = re.compile(
     "(sub|super)?(class|label|category|species|breed|type)|target|diagnosis|synset|color|view|pose|batch|fold|split"

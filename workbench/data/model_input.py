@@ -41,6 +41,7 @@ def check_images(data: Dataset) -> None:
 
 
 def check_one_label_each(data: Dataset) -> None:
+    """Refuse examples that have several labels, or boxes of several classes."""
     catalog = data._catalog
     if catalog.schema.box_keys and catalog.schema.carried is not None:
         for example in data.select(data._class_indices == NO_CLASS):
@@ -51,7 +52,7 @@ def check_one_label_each(data: Dataset) -> None:
                 )
     indices = data.indices[np.isin(data.indices, list(catalog.several))].tolist()
     if indices:
-        names = listed(catalog.classes.names[class_] for class_ in catalog.several[indices[0]])
+        names = listed(catalog.classes.names[number] for number in catalog.several[indices[0]])
         raise WorkbenchError(
             f"{data.path} has {counted(len(indices), 'example')} with several labels, such as "
             f"{catalog.name(indices[0])} ({names}), {_ONE_LABEL}"

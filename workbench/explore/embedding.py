@@ -299,6 +299,7 @@ def checkable_classes(data: Dataset) -> NDArray[np.intp]:
 
 
 def _is_same(first: Catalog, second: Catalog) -> bool:
+    """Tell whether two catalogs have the same images with the same labels."""
     return first is second or (
         first.classes.names == second.classes.names
         and np.array_equal(first.class_indices, second.class_indices)
@@ -318,7 +319,7 @@ def _find_neighbors(space: Embeddings, progress: Watcher, rows: Any = slice(None
 
 
 def _find_outliers(space: Embeddings, progress: Watcher) -> Dataset:
-    # Identical images count once.
+    """Select the examples that are far from their neighbors. Identical images count once."""
     _, distinct, inverse = np.unique(space._keys, return_index=True, return_inverse=True)
     if len(distinct) < 3 * neighbors.NEIGHBORS:
         return space._select({})
@@ -331,6 +332,7 @@ def _find_outliers(space: Embeddings, progress: Watcher) -> Dataset:
 
 
 def _find_suspects(space: Embeddings, progress: Watcher) -> Dataset:
+    """Select the examples whose label is believed less than half, each with the class that is believed most."""
     class_indices = space.data._class_indices
     names = space.data.class_names
     classes = checkable_classes(space.data)
@@ -358,6 +360,7 @@ def _find_suspects(space: Embeddings, progress: Watcher) -> Dataset:
 
 
 def _find_copies(space: Embeddings, progress: Watcher) -> list[tuple[int, int, str]]:
+    """Lay each image over its nearest neighbors, and return the pairs that show the same."""
     indices = space.data.indices.tolist()
 
     @lru_cache(256)
@@ -431,6 +434,7 @@ def _compute(
 
 
 def _cache_folder(preset: str | None, side: int) -> Path:
+    """Return the folder for the vectors that these weights give at this image size."""
     weights: object = preset or PRESET
     local = local_preset(preset) if preset and not preset.startswith("hf://") else None
     if local:  # the user may change these files

@@ -62,7 +62,7 @@ def load(path: Path, custom: Iterable[Any]) -> keras.Model:
     return keras.saving.load_model(path, custom_objects=custom_objects, compile=False)
 
 
-def load_checkpoint(path: Path, policy: str, custom: Iterable[Any] = ()) -> keras.Model:
+def load_checkpoint(path: Path, policy: str, custom: Iterable[Any]) -> keras.Model:
     """Load a run's model in the precision of `policy`."""
     try:
         model = load(path, custom)

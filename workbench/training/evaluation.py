@@ -285,6 +285,7 @@ def unseen_images(
     data: Dataset, split: str | None, classes: ClassMap, state: RunState, seen: Seen | None, progress: Watcher
 ) -> Scored:
     """Take a split as `Run.evaluate` does. Images that were trained on stay only if they were asked for."""
+    # With no validation split, "validation" means the training images that the run held out by itself.
     is_held_by_run = split == "validation" and split not in data.splits
     part, notes = subsets.training_part(data) if is_held_by_run else subsets.evaluation_part(data, split)
     part, unknown, left_out = labelled(part, classes)

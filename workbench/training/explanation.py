@@ -62,6 +62,7 @@ class Explanation(Displayed):
 def explain(
     classifier: Classifier, data: Dataset, count: int, class_name: str | None, progress: Watcher, *, is_pretrained: bool
 ) -> Explanation:
+    """Make a heat map for each of the first `count` images, as `Run.explain` does."""
     names = classifier.classes.names
     check_images(data)
     check_number("count", count, 1, MAX_COUNT, whole=True)

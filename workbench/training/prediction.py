@@ -262,6 +262,7 @@ class Predictions(list[Prediction], Displayed):
 def predict(
     classifier: Classifier, data: Dataset, learned: Brightness | None, tta: int, skip_bad: bool, progress: Watcher
 ) -> Predictions:
+    """Label images as `Run.predict` does. `learned` is the brightness of the training images, if the run has it."""
     check_flags(skip_bad=skip_bad)
     check_images(data)
     catalog = data._catalog

@@ -33,7 +33,8 @@ SEEN = "images.npy"
 LOGS = "tensorboard"
 METRICS = ("loss", "accuracy", "val_loss", "val_accuracy")
 SUCCESSOR = ".next"  # the subfolder of a run that replaces another, until its first epoch is complete
-_KEPT_NAMES = 1000
+_KEPT_NAMES = 1000  # hashes of the training images' file names
+# A checkpoint, or the draft of any file. These are all that a run may remove from its folder.
 _OWN_FILE = re.compile(r"epoch-(\d{3}|[1-9]\d{3,})\.keras|\.\w+\.draft\.\w+")
 _Checksum = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
 
