@@ -147,6 +147,23 @@ def test_show_batch_takes_bare_arrays_and_explains_the_rest():
         wb.show_batch(tf.data.Dataset.from_tensor_slices([b"serialized"]))
 
 
+GRAYS = np.stack([photo(n, 8, 8, 1) for n in range(3)])
+
+
+@pytest.mark.parametrize(
+    ("batch", "expected"),
+    [
+        ((GRAYS.reshape(3, 64), np.arange(3)), GRAYS),
+        ((GRAYS[..., 0], np.arange(3)), GRAYS),
+        ((GRAYS[..., 0], np.eye(3)[1]), [np.dstack(GRAYS)]),
+        ({"image": GRAYS[..., 0], "boxes": np.array([[1, 1, 4, 4]] * 3)}, [np.dstack(GRAYS)]),
+    ],
+    ids=["flattened", "a label for each", "one one-hot label", "boxes"],
+)
+def test_show_batch_tells_three_gray_images_from_three_channels(batch, expected):
+    np.testing.assert_array_equal(wb.show_batch(batch).images, expected)
+
+
 def test_a_caption_does_not_repeat_the_name_in_its_title(records):
     shown = wb.preview(records, wb.Recipe([aug.Apply(np.sqrt)]), view="steps")
     assert shown.captions[1] == "1. sqrt"

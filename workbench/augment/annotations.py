@@ -14,7 +14,8 @@ BOX_METHODS = ("corners", "ellipse")
 
 _ANGLES = np.linspace(0, 2 * np.pi, 256, endpoint=False)
 _CIRCLE = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1)
-_OUTLINES = {"ellipse": _CIRCLE, "corners": _CIRCLE / np.abs(_CIRCLE).max(axis=1, keepdims=True)}
+_SQUARE = _CIRCLE / np.abs(_CIRCLE).max(axis=1, keepdims=True)  # each point is pushed out to the nearest side
+_OUTLINES = {"ellipse": _CIRCLE, "corners": _SQUARE}
 _LEAST_VISIBLE = 1e-6  # a box with no more than this share in view is left out
 
 
@@ -42,11 +43,12 @@ class Targets:
         return np.flatnonzero(self.visible > _LEAST_VISIBLE)
 
     def moved_to(self, outlines: NDArray[np.float64], frame: Sequence[float] = (0, 0, 1, 1)) -> Self:
-        """Take new outlines. What lies outside the frame is lost."""
+        """Take new outlines, and clip them to a frame of xmin, ymin, xmax, ymax."""
         inside = np.clip(outlines, frame[:2], frame[2:])
         return replace(self, outlines=inside, visible=self.visible * _share(inside, outlines))
 
     def covered_by(self, frame: Sequence[float]) -> Self:
+        """Count what lies inside a frame as hidden."""
         hidden = _share(np.clip(self.outlines, frame[:2], frame[2:]), self.outlines)
         return replace(self, visible=self.visible * (1 - hidden))
 
@@ -75,6 +77,7 @@ class Targets:
 
 
 def outlines_of(corners: NDArray, method: str = "corners") -> NDArray[np.float64]:
+    """Stretch the square or the circle, which run from -1 to 1, over each row of xmin, ymin, xmax, ymax."""
     starts = corners[:, None, :2]
     ends = corners[:, None, 2:]
     return (starts + ends + (ends - starts) * _OUTLINES[method]) / 2
@@ -85,5 +88,6 @@ def _share(part: NDArray, whole: NDArray) -> NDArray:
 
 
 def _area(outlines: NDArray) -> NDArray:
+    """Return the area inside each outline, by the shoelace formula."""
     x, y = np.moveaxis(outlines, 2, 0)
     return np.abs((x * np.roll(y, 1, axis=1) - y * np.roll(x, 1, axis=1)).sum(axis=1)) / 2

@@ -125,9 +125,9 @@ def _with_labels(batches: Batches, with_filenames: bool, next_epoch: Callable[[]
 def as_tf_data(
     batches: Batches, columns: Callable[[Batch], Sequence[NDArray]], next_epoch: Callable[[], int] = lambda: 0
 ) -> "TfDataset":
-    """Wrap batches in a dataset of their images and further `columns`. `next_epoch` is asked as each pass begins.
+    """Make a tf.data dataset of the batches' images, and of the further arrays that `columns` gives for each batch.
 
-    Only step numbers flow through tf.data until its last map.
+    `next_epoch` is called as each pass begins. Only epoch and step numbers flow through tf.data, until its last map.
     """
     tf = backend.tf
     # A batch of no examples shows the columns' types and shapes.
@@ -159,7 +159,7 @@ def as_tf_data(
 
 
 class _ExitGuard:
-    """tf.data's threads call Python ahead of need, and one that does so as Python exits aborts or hangs the process."""
+    """Stops tf.data's threads before Python exits. One that calls Python after that aborts or hangs the process."""
 
     def __init__(self) -> None:
         self._running: list[None] = []  # an item for each call, since appending needs no lock

@@ -145,7 +145,7 @@ class Chain:
         return self.run(partial(reduce, image), image.shape, key, forced)
 
     def output_shape(self, channels: int) -> Shape:
-        """Return the one shape that comes out, whatever goes in and is sampled."""
+        """Return the shape that every output has, by trying a wide and a tall image a few times each."""
         images = [noise((24, 40, channels)), noise((48, 32, channels))] * 4
         shapes = {self.on_array(image, Key(example=index)).image.shape for index, image in enumerate(images)}
         if len(shapes) > 1:
@@ -181,7 +181,7 @@ class Chain:
 
 
 def fixed_size(steps: Iterable[Step]) -> Sequence[int | None]:
-    """Return the height and the width that these steps give any image, or None for both."""
+    """Return the height and the width that these steps give any image, or None for both if they give several."""
     with suppress(WorkbenchError):
         return Chain(steps).output_shape(1)[:2]
     return None, None
@@ -198,7 +198,8 @@ def shares(index: int, applied: Sequence[Applied]) -> dict[int, float]:
         if action.partner:
             share = next(params["share"] for part, params in action.parts if isinstance(part, Mix))
             by_example = {example: (1 - share) * before for example, before in by_example.items()}
-            for example, inner_share in shares(action.partner.example, action.partner.result.applied).items():
+            in_partner = shares(action.partner.example, action.partner.result.applied)  # it may be a mix itself
+            for example, inner_share in in_partner.items():
                 by_example[example] = by_example.get(example, 0) + share * inner_share
     return by_example
 

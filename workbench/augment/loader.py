@@ -60,7 +60,7 @@ class PixelCache:
 
 
 class Loader:
-    """Runs recipes on the examples of one dataset, after `preparations` that its images have yet to go through."""
+    """Runs recipes on the examples of one dataset. Each image first goes through the `preparations`, if any."""
 
     def __init__(
         self,
@@ -78,7 +78,7 @@ class Loader:
         self._load = partial(prepared_image, self.catalog, preparations)
 
     def run(self, chain: Chain, key: Key, forced: Forced | None = None, out: Image | None = None) -> Result:
-        """Run a chain on the example that the key names. The cause of a CorruptImage holds the bare reason."""
+        """Run a chain on the example that the key names. A CorruptImage has the decoder's own error as its cause."""
         index = key.example
         stored = None  # it is read only if the cache lacks its shape or its pixels
 

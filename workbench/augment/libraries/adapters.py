@@ -264,6 +264,8 @@ def _tensorflow_seeded(tf: Any, seed: int) -> Iterator[None]:
         return tf.constant([seed, next(counter)], tf.int32)
 
     def stateless(operation: Any, *names: str) -> Callable[..., Any]:
+        """Make a stand-in that calls a stateless operation, which takes its first arguments by these names."""
+
         def call(*arguments: Any, seed: Any = None, seed2: Any = None, **options: Any) -> Any:
             return operation(**dict(zip(names, arguments, strict=False)), **options, seed=next_seed())
 
@@ -476,7 +478,9 @@ class AlbumentationsAdapter(Adapter):
 
     def _seeded_copy(self, seed: int) -> Any:
         """Return this thread's copy of the transform, since one holds its random state and its last parameters."""
-        copies = vars(_THREAD).setdefault("copies", WeakKeyDictionary())
+        if not hasattr(_THREAD, "copies"):
+            _THREAD.copies = WeakKeyDictionary()
+        copies = _THREAD.copies
         if self.code not in copies:
             transform = copy.deepcopy(self.code)
             transform.p = 1.0  # the step decides whether it is applied

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -68,9 +69,11 @@ def _leaves(batch: Any, key: str = "") -> list[Leaf]:
         return [(key, _stacked(map(np.array, batch.to_list())))]
     if isinstance(batch, list | tuple) and batch and key:  # only the outermost list has no key
         if _are_dicts(batch):  # torchvision has a dict for each image, which becomes a list for each key
-            by_image = [_leaves(target, key) for target in batch]
-            columns = [zip(*column, strict=True) for column in zip(*by_image, strict=False)]
-            return [(keys[0], _stacked(arrays)) for keys, arrays in columns]
+            by_key = defaultdict(list)
+            for target in batch:
+                for target_key, array in _leaves(target, key):
+                    by_key[target_key].append(array)
+            return [(target_key, _stacked(arrays)) for target_key, arrays in by_key.items()]
         if _has_item_for_each_image(batch):
             return [(key, _stacked(map(_array, batch)))]
     if isinstance(batch, tuple) or (isinstance(batch, list) and _holds_images(batch)):
@@ -167,7 +170,7 @@ def _by_image(leaves: list[Leaf], count: int) -> list[Leaf]:
     owners = next((array.ravel() for key, array in leaves if key.endswith("batch_idx")), None)
     if owners is None:
         return leaves
-    of_boxes = [(key, array) for key, array in leaves if len(array) == len(owners) and re.search("box|cls", key)]
+    of_boxes = [(key, array) for key, array in leaves if re.search("box|cls", key) and len(array) == len(owners)]
     return [(key, _stacked(array[owners == row] for row in range(count))) for key, array in of_boxes]
 
 
@@ -247,7 +250,8 @@ def _is_mask(key: str, array: NDArray, image_shape: Shape) -> bool:
     if re.search("mask|seg", key):
         return True
     fits = image_shape[:2] in (first.shape[:2], first.shape[-2:])
-    most_values = 64 if first.size == math.prod(image_shape[:2]) else 8
+    has_one_channel = first.size == math.prod(image_shape[:2])
+    most_values = 64 if has_one_channel else 8
     whole_numbers = first[first % 1 == 0]  # a resized mask has soft edges
     return fits and whole_numbers.size > 0.7 * first.size and len(np.unique(whole_numbers)) <= most_values
 

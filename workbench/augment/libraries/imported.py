@@ -85,6 +85,7 @@ class Imported(Apply):
         return samples[:2]
 
     def for_evaluation(self) -> tuple[Step, ...]:
+        """Keep a layer's inference, or a fixed transform. Of any other, keep only the size that it sets."""
         if self.p != 1:
             return ()
         stand_in = super().for_evaluation() if self._adapter.has_inference_mode else ()

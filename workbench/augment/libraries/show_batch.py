@@ -159,9 +159,8 @@ def _label_in_words(label: Any, class_names: Sequence[str] | None) -> str:
         words = [text.decode(errors="replace") if isinstance(text, bytes) else str(text) for text in values]
     elif len(values) > 1 and values.min() >= 0 and values.max() <= 1:  # one-hot, multi-hot or mixed
         largest = np.argsort(-values.astype(float), kind="stable")[:3]
-        words = [
-            f"{name(index)} {values[index]:.0%}".removesuffix(" 100%") for index in largest if values[index] > 0.05
-        ]
+        shown = largest[values[largest] > 0.05]
+        words = [name(index) if values[index] == 1 else f"{name(index)} {values[index]:.0%}" for index in shown]
     else:
         words = list(map(name, values[:4]))
     return ", ".join(words)

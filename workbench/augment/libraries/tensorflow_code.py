@@ -122,13 +122,12 @@ def _lines(step: Step, chance: float, conditions: list[str], seeds: Iterator[int
     name = re.sub(r"\B([A-Z])", r"_\1", type(step).__name__).lower()
     call = f"{name}({arguments})"
     condition = conditions[0] if len(conditions) == 1 else f"({') & ('.join(conditions)})"
-    target = changed.strip("()")
     if not conditions:
-        yield f"{target} = {call}\n"
+        yield f"{changed} = {call}\n"
     elif isinstance(step, GeometricStep):
         yield f"moves = only_if({condition}, {call})\n"
     else:
-        yield f"applies = {condition}\n{target} = tf.cond(applies, lambda: {call}, lambda: {changed})\n"
+        yield f"applies = {condition}\n{changed} = tf.cond(applies, lambda: {call}, lambda: {changed})\n"
 
 
 def _with_definitions(code: str) -> str:

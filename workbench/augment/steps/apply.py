@@ -65,6 +65,7 @@ class Apply(Step):
         return () if in_inference.has_state or in_inference.is_identity else (self._inference_step,)
 
     def __repr__(self) -> str:
+        """Show the function as code that makes it again, in place of its own `repr`."""
         return super().__repr__().replace(f"function={self.function!r}", source_of(self.function))
 
     @cached_property
