@@ -111,7 +111,8 @@ def matches_of(pattern: PathLike) -> list[Path]:
     path = any_path(pattern)
     if not glob.has_magic(str(path)) or is_file(path) or is_folder(path):
         return []
-    root = fixed_part(path)
+    # Search from the folder that has the first wildcard in it. A folder's real name may look like a pattern too.
+    root = next(folder for folder in path.parents if not glob.has_magic(str(folder)) or is_folder(folder))
     paths = []
     with explained(f"read {root}"), suppress(ValueError):  # as for a misplaced **
         matches = root.glob("/".join(path.parts[len(root.parts) :]))
@@ -119,11 +120,6 @@ def matches_of(pattern: PathLike) -> list[Path]:
     if not paths:
         raise WorkbenchError(f"No file or folder matches {path!s:.300}. Check the path.")
     return sorted(paths, key=lambda match: natural(str(match)))
-
-
-def fixed_part(pattern: Path) -> Path:
-    """Return the folder in which a glob's first wildcard stands."""
-    return next(folder for folder in pattern.parents if not glob.has_magic(str(folder)) or is_folder(folder))
 
 
 def is_file(path: Path) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -88,6 +89,4 @@ def _share(part: NDArray, whole: NDArray) -> NDArray:
 
 
 def _area(outlines: NDArray) -> NDArray:
-    """Return the area inside each outline, by the shoelace formula."""
-    x, y = np.moveaxis(outlines, 2, 0)
-    return np.abs((x * np.roll(y, 1, axis=1) - y * np.roll(x, 1, axis=1)).sum(axis=1)) / 2
+    return np.array([cv2.contourArea(outline) for outline in outlines.astype(np.float32, order="C")])

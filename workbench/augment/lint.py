@@ -166,7 +166,7 @@ class _Linter:
     def wrong_range(self) -> Finding | None:
         for position, step in self._value_steps.items():
             before = self.inputs(position)
-            after = step_faults.outputs(step, before)
+            after = [run_steps([step], image, seed) for seed, image in enumerate(before)]
             fault = step_faults.unsuited_range(step, before, after, is_rescaled=position > len(self.unscaled))
             if fault:
                 kind = "washed-out" if step_faults.clips(before, after) else "out-of-range"
@@ -252,12 +252,12 @@ class _Linter:
             yield finding
 
     def _washed_out(self) -> Finding | None:
-        color_steps = [position for position, step in enumerate(self.unscaled) if not _shapes_the_image(step)]
+        without_colors = {position: None for position, step in enumerate(self.unscaled) if not _shapes_the_image(step)}
         # Values out of range lose nothing if they are rescaled unclipped.
         is_clipped = not self.rescales or _has(self.unscaled, Clip)
         washed = []
         for key, result in self.results.items():
-            before = self.run(self.unscaled, key, dict.fromkeys(color_steps)).image[::2, ::2]
+            before = self.run(self.unscaled, key, without_colors).image[::2, ::2]
             after = result.image[::2, ::2]
             newly_stuck = np.mean((after <= 0) | (after >= 1)) - np.mean((before <= 0.1) | (before >= 0.9))
             if (is_clipped and newly_stuck > _SATURATED) or _contrast(after) < _FLATTENED * _contrast(before):
@@ -429,7 +429,7 @@ class _Linter:
         return all(np.array_equal(run_steps([step], image, seed), first) for seed in range(1, 6))
 
     def _is_nearer_without(self, position: int, fixed: Recipe) -> bool:
-        """Tell whether the user's steps for evaluation give more nearly the contrast without this step than with it."""
+        """Tell whether the user's own steps for evaluation seem to lack this step, by the contrast that they give."""
         ahead = unchecked_evaluation(self.recipe[:position])
         behind = unchecked_evaluation(self.recipe[position + 1 :])
         key = next(iter(self.results))
@@ -450,7 +450,7 @@ class _Linter:
         )
 
     def _matters(self, position: int, later: Iterable[Step]) -> bool:
-        """Tell whether it changes any of a few images to apply or to skip a step, when the `later` ones follow it."""
+        """Tell whether skipping a step changes any of a few images, when the `later` steps follow it."""
         recipe = Recipe([*self.recipe[:position], replace(self.recipe[position], p=1), *later])
         return any(
             differ(self.run(recipe, key).image, self.run(recipe, key, {position: None}).image, _INVISIBLE)

@@ -32,11 +32,6 @@ _LEAST_CHANGE = 0.025  # of the range, as the root of the mean square
 _GRID = 32  # cells along a side, in which a move is measured
 
 
-def outputs(step: Step, images: Sequence[Image]) -> list[Image]:
-    """Apply a step to each image with another seed, whatever its chance."""
-    return [run_steps([step], image, seed) for seed, image in enumerate(images)]
-
-
 def flattens(before: Sequence[Image], after: Sequence[Image]) -> bool:
     """Tell whether the images have become nearly one color, as they do when they are scaled twice."""
 

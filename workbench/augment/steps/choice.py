@@ -21,7 +21,6 @@ from workbench.image.pixels import Image, Shape, check_channels, with_channels
 from workbench.image.warp import Placement
 
 
-@dataclass(frozen=True, repr=False)
 class Composite(Step):
     """A step made of parts. A chain runs those instead, so they move boxes and resample with their neighbors."""
 
@@ -94,7 +93,6 @@ class OneOf(Composite):
         return self.steps[params["choice"]]._parts(params["params"])
 
 
-@dataclass(frozen=True, repr=False)
 class Policy(Composite):
     """A step whose parameters are a list of operations, each a name and an amount."""
 

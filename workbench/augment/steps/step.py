@@ -272,7 +272,6 @@ class GeometricStep(Step):
         return placement._replace(matrix=matrix, size=check_size(placement.size))
 
 
-@dataclass(frozen=True, repr=False)
 class ToneStep(Step):
     """A step that defines `_tone` instead of `apply`. Neighboring ones pass over the pixels only once."""
 
@@ -291,7 +290,6 @@ class ToneStep(Step):
             super()._paint(canvas, params)
 
 
-@dataclass(frozen=True, repr=False)
 class Ranged(Step):
     """A step that samples one number: from `low` to `high`, or from -x to x if x is its only setting."""
 
@@ -313,7 +311,6 @@ class Ranged(Step):
         return [{self._parameter: bound} for bound in self._range]
 
 
-@dataclass(frozen=True, repr=False)
 class Certain(Step):
     """A step that sets the size or the range of values, and so is applied to every image."""
 
