@@ -42,7 +42,7 @@ def assert_works_everywhere(recipe, pipeline, records):
     panel = wb.AugmentPanel(records, recipe)
     panel.wait()
     assert panel.recipe == recipe
-    assert all(panel._model.costs)
+    assert all(panel._model.checkup.costs)
     assert not wb.lint(records, recipe, count=12)
     variables = {getattr(pipeline, "__name__", "pipeline"): pipeline}
     exec(panel.code, variables)
