@@ -123,7 +123,9 @@ def test_the_accuracys_margin_is_half_of_wilsons_interval(right, count, wilson):
     assert margin(right / count, count) == pytest.approx(wilson, abs=0.001)
 
 
-def test_an_edited_recipe_gets_the_size_of_the_model_unless_its_size_was_edited(records):
+def test_an_edited_recipe_gets_the_size_of_the_model_unless_its_size_was_edited(records, monkeypatch):
+    monkeypatch.setattr("workbench.panels.augment.model.AugmentModel._draw", lambda self: None)
+
     def size_of(recipe):
         return recipe(np.zeros((64, 64, 3), np.float32), index=0).shape[:2]
 
