@@ -152,6 +152,7 @@ FOLDERS = images("{kind}/x{n}.jpg")
 SPLIT_FOLDERS = images("train/{kind}/x{n}.jpg", TRAIN) | images("test/{kind}/x{n}.jpg", HELD)
 FLAT = images("images/x{n}.jpg")
 LABELS = table("labels.csv", "file,label", "x{n}.jpg,{kind}")
+KAGGLE = images("train/x{n}.jpg") | images("test/y{n}.jpg") | table("train.csv", "id,label", "x{n},{kind}")
 YOLO = FLAT | each("labels/x{n}.txt", "{k} " + YOLO_BOX)
 YOLO_NAMES = f"names: {list(KINDS)}\n"
 VOC = images("JPEGImages/x{n}.jpg") | each("Annotations/x{n}.xml", voc())
@@ -223,6 +224,7 @@ OPEN = {
     "a folder of samples beside the splits": Layout(
         SPLIT_FOLDERS | {f"sample/{path}": SPLIT_FOLDERS[path] for path in list(SPLIT_FOLDERS)[:3]}, splits=TEST
     ),
+    "a job's log": Layout(FOLDERS | table("nohup.out", "", "reading {kind}/x{n}.jpg")),
     "a number in a note": Layout(images("{kind}/{n}.jpg") | {"about.txt": b"made by\nthe lab\nsize 11\n"}),
     # Official splits
     "split lists": Layout(FOLDERS | lists("{kind}/x{n}", "meta/"), splits=TEST),
@@ -259,6 +261,24 @@ OPEN = {
     ),
     "flags for all splits but one": Layout(with_splits("is_train,is_val", "1,0", "0,1", "0,0"), splits=THREE_SPLITS),
     "a flag that is only named test": Layout(with_splits("test", "False", "False", "True"), splits=TEST),
+    "flags as pandas writes them": Layout(
+        with_splits("split_train,split_val,split_test", "x,,", ",x,", ",,x"), splits=THREE_SPLITS
+    ),
+    "a test's result beside the label": Layout(with_splits("test", 1, 1, 0)),
+    "a column of names for each split": Layout(
+        FOLDERS
+        | table("s.csv", "train,test", "x{n}.jpg,", range(3, 9), end="x0.jpg,x9.jpg\nx1.jpg,x10.jpg\nx2.jpg,x11.jpg"),
+        splits=TEST,
+    ),
+    "a split in each sample's JSON": Layout(
+        packed(
+            "0.tar",
+            images("{n}.jpg")
+            | each("{n}.json", '{{"label": "{kind}", "split": "train"}}', TRAIN)
+            | each("{n}.json", '{{"label": "{kind}", "split": "test"}}', HELD),
+        ),
+        splits=TEST,
+    ),
     "splits in Portuguese": Layout(
         images("treino/{kind}/x{n}.jpg", TRAIN) | images("teste/{kind}/x{n}.jpg", HELD), splits=TEST
     ),
@@ -301,6 +321,14 @@ OPEN = {
         | table("test.csv", "id,camera,side", "y{n},a,{other}")
         | table("sample_submission.csv", "id,kind", "y{n},red")
     ),
+    "Kaggle, with a submission": Layout(KAGGLE | table("submission (2).csv", "id,label", "y{n},red")),
+    "tables with class orders of their own": Layout(
+        images("part_1/x{n}.jpg", TRAIN)
+        | images("part_2/x{n}.jpg", HELD)
+        | table("part_1/t.csv", "file,label", "x{n}.jpg,{k}", TRAIN)
+        | {"part_2/t.csv": b"file,label\nx9.jpg,2\nx10.jpg,1\nx11.jpg,0"}
+        | {"part_1/classes.txt": "\n".join(KINDS).encode(), "part_2/classes.txt": "\n".join(KINDS[::-1]).encode()}
+    ),
     "Tiny ImageNet": Layout(
         images("train/{kind}/images/x{n}.jpg", TRAIN)
         | images("val/images/x{n}.jpg", HELD)
@@ -326,6 +354,9 @@ OPEN = {
     "classes in names in one folder": Layout(images("pets/{n}_{kind}.jpg")),
     # Boxes
     "COCO": Layout(FLAT | coco("annotations/all.json", "x{n}.jpg"), boxes=12),
+    "counts that are also the names of images": Layout(
+        images("{n}.jpg") | coco("a.json", "{n}.jpg") | {"counts.csv": b"class,count\nred,3\nblue,4\n"}, boxes=12
+    ),
     "COCO in batches": Layout(
         images("batch_1/x{n}.jpg", TRAIN) | images("batch_2/x{n}.jpg", HELD) | coco("a.json", "x{n}.jpg"), boxes=12
     ),
@@ -427,6 +458,14 @@ OPEN = {
         | {f"{row['kind']}/masks/{row['n'] // 3}.png": mask() for row in rows(ALL)},
         masks=12,
     ),
+    "plots and predictions beside masks": Layout(
+        FLAT
+        | each("masks/x{n}.png", mask())
+        | each("predictions/x{n}.png", mask(2), TRAIN)
+        | images("figures/loss{n}.jpg", HELD),
+        classes=(),
+        masks=12,
+    ),
     "further masks": Layout(
         FOLDERS | each("{kind}/x{n}_mask.png", mask()) | {"red/x2_mask_1.png": mask(box=(4, 5, 9, 9))}, masks=12
     ),
@@ -500,6 +539,9 @@ ASK = {
     ),
     "a folder that is not sorted yet": Layout(
         FOLDERS | images("unlabeled/y{n}.jpg"), question="'unlabeled' is not like", answer="All but"
+    ),
+    "a folder of plots": Layout(
+        FOLDERS | images("plots/loss.jpg", [0]), question="a program's output", answer="All but"
     ),
     "a copy of a class": Layout(
         FOLDERS | {path.replace("red", "best"): FOLDERS[path] for path in names("red/x{n}.jpg", [2, 5, 8])},
@@ -645,6 +687,13 @@ ASK = {
         question="label column could be",
         answer="'actual'",
     ),
+    "predictions for the test set": Layout(
+        KAGGLE | table("preds.csv", "id,label", "y{n},{other}"), question="a model's predictions", answer="Leave out"
+    ),
+    "paths from another machine to a split that is missing": Layout(
+        images("test/x{n}.jpg") | table("t.csv", "path,label", "/input/train/x{n}.jpg,{other}"),
+        question="names no image",
+    ),
     "two folders of VOC": Layout(
         VOC | each("A_backup/x{n}.xml", voc("{other}")), boxes=12, question="sets of XML", answer="'Annotations/"
     ),
@@ -721,6 +770,9 @@ ASK = {
         question="commonest number is 2",
         answer="0 is train",
     ),
+    "a flag for the usable images": Layout(
+        with_splits("is_valid", 1, 1, 0), question="usable images", answer="no splits"
+    ),
     "flags in German": Layout(
         with_splits("is_test", "FALSCH", "FALSCH", "WAHR"), question="'FALSCH', 'WAHR'", answer="no splits"
     ),
@@ -767,6 +819,14 @@ ASK = {
         question="whether the labels are",
         answer="fine",
         path="a.npz",
+    ),
+    "splits as indices into an array": Layout(
+        arrays("a.npz", x=STACK, y=KIND_ARRAY, test_idx=np.array(HELD)),
+        question="'test_idx' would not",
+        answer="Leave out",
+    ),
+    "a text of labels beside an array": Layout(
+        arrays("a.npz", x=STACK) | table("labels.txt", "", "{kind}"), question="'labels.txt' would not"
     ),
     "two images in a sample": Layout(
         packed("0.tar", images("{n}.rgb.jpg") | each("{n}.depth.png", mask()) | each("{n}.cls", "{kind}")),

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -13,13 +14,18 @@ from tests.formats.layouts import (
     ASK,
     BOX,
     FLAT,
+    FOLDERS,
     HEIGHT,
+    KIND_ARRAY,
     KINDS,
     NOT_READ,
     OPEN,
+    STACK,
     WIDTH,
+    arrays,
     coco,
     color_of,
+    each,
     mask,
     names,
     table,
@@ -149,6 +155,28 @@ def test_coco_with_two_corners_asks():
 def test_boxes_in_fractions_are_not_taken_for_pixels():
     with pytest.raises(wb.WorkbenchError, match="seem to be fractions"):
         wb.convert(with_coco_box([0.5, 0.5, 0.25, 0.25]), "out")
+
+
+def coco_of_videos():
+    document = json.loads(coco("a.json", "x{n}.jpg")["a.json"])
+    for number, image in enumerate(document["images"]):
+        image["video_id"] = number // 4
+    return FLAT | {"a.json": json.dumps(document).encode()}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        coco_of_videos(),
+        FLAT | each("images/x{n}.json", '{{"label": "{kind}", "patient_id": "{other}"}}'),
+        arrays("a.npz", x=STACK, y=KIND_ARRAY, patient_id=np.array(ALL) // 4),
+        {path.replace(f"x{n}", f"frame{n}_video{n // 4}"): image for n, (path, image) in enumerate(FOLDERS.items())},
+    ],
+    ids=["COCO", "JSON for each image", "arrays", "file names"],
+)
+def test_groups_are_found_wherever_they_are_stated(files):
+    groups = [example.group for example in wb.open_dataset(make_tree("d", files))]
+    assert sorted(Counter(filter(None, groups)).values()) == [4, 4, 4]
 
 
 def test_dark_images_are_no_masks_because_their_labels_name_images_too():

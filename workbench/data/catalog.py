@@ -256,7 +256,7 @@ class Catalog(ABC):
             return other
         title = titles[0]
         groups = self.group_columns[title]
-        origin = {FOLDER: "folders", FILE_NAME: "starts of the file names"}.get(title, f"values of {title!r}")
+        origin = {FOLDER: "folders", FILE_NAME: "subjects in the file names"}.get(title, f"values of {title!r}")
         other = self.changed(groups=self._with_roboflow_groups(groups))
         other.note(
             "groups",

@@ -18,7 +18,7 @@ Groups = list[str | None]  # one for each example
 GroupColumn = str | int | Literal[False] | None  # False turns groups off, and None leaves them to be found
 
 FOLDER = "folder"  # the `group_column` that stands for the folders inside the classes
-FILE_NAME = "file name"  # and the one that stands for the start of the files' names
+FILE_NAME = "file name"  # and the one that stands for a subject in the files' names
 
 _PEOPLE = "patient|subject|subj|participant|speaker|writer|driver|donor|volunteer"
 # These words may also name a property, as `case` does with the values "upper" and "lower".
@@ -58,7 +58,7 @@ _SUBJECT_FOLDERS = (
     (re.compile(rf"({_THINGS}|vid|seq) (id )?\d.*"), 2),
     (re.compile(r"(p|s|id) \d+"), 3),
 )  # fmt: skip
-_SUBJECT_FILE = re.compile(rf"(?P<word>{_PEOPLE}|{_THINGS}|sub)[ _-]?(id[ _-]?)?\d+", re.IGNORECASE)
+_SUBJECT_FILE = re.compile(rf"(?<![a-z\d])(?P<word>{_PEOPLE}|{_THINGS}|sub)[ _-]?(id[ _-]?)?\d+", re.IGNORECASE)
 _ROBOFLOW = re.compile(r"(?:.*/)??(?:([^/]+)/)?([^/]+)\.rf\.[0-9A-Za-z]{16,}\.\w+")
 
 
@@ -173,7 +173,7 @@ def folder_groups(filenames: Sequence[str | None], class_names: Iterable[str], *
 
 def may_show_group(filename: str) -> bool:
     """Tell from one file's path whether all the paths are worth reading."""
-    return bool(re.search(r"[/\\]", filename) or _SUBJECT_FILE.match(filename))
+    return bool(re.search(r"[/\\]", filename) or _SUBJECT_FILE.search(filename))
 
 
 def path_groups(filenames: Sequence[str | None], class_names: Sequence[str]) -> dict[str, Groups]:
@@ -183,7 +183,7 @@ def path_groups(filenames: Sequence[str | None], class_names: Sequence[str]) -> 
 
 
 def filename_groups(filenames: Sequence[str | None], class_names: Iterable[str]) -> Groups:
-    """Return the subject that each file's name begins with, if some subject has several files.
+    """Return the subject that each file's name has in it, if some subject has several files.
 
     benign/patient_3_12.png
     benign/patient_3_13.png
@@ -191,7 +191,7 @@ def filename_groups(filenames: Sequence[str | None], class_names: Iterable[str])
     class_words = {word.removesuffix("s") for name in class_names for word in _spaced(name).split()}
     groups: Groups = []
     for filename in filenames:
-        match = _SUBJECT_FILE.match((filename or "").rpartition("/")[2])
+        match = _SUBJECT_FILE.search((filename or "").rpartition("/")[2])
         groups.append(match[0] if match and match["word"].lower() not in class_words else None)
     subjects = list(filter(None, groups))
     return groups if len(set(subjects)) < len(subjects) else [None] * len(groups)

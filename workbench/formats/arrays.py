@@ -26,11 +26,12 @@ from workbench.data.class_names import ClassNames, Names, as_list, given_names, 
 from workbench.data.classes import NO_CLASS, ClassMap, in_order, normalized
 from workbench.data.dataset import Dataset
 from workbench.data.features import Features, serialize_tensor
+from workbench.data.groups import Groups, as_group, may_name_groups
 from workbench.data.origin import Call, Variable
 from workbench.data.schema import SIMPLE, as_image
 from workbench.data.splits import UNSPLIT, split_names, split_number, without_split
 from workbench.errors import Choice, CorruptImage, WorkbenchError, brief, check_choice, listed
-from workbench.formats.names import base_name, has_word, preferred, words
+from workbench.formats.names import base_name, has_word, is_companion, preferred, words
 from workbench.formats.tree import STRAY, Tree, check_unchanged, has_suffix
 from workbench.image import codec
 from workbench.image.stored import StoredImage
@@ -39,6 +40,7 @@ MAX_BYTES = 16 << 30  # of one array in a file, and no more than the free memory
 _IDX_NAME = re.compile(r"idx\d|ubyte|\.idx(\.gz)?$", re.IGNORECASE)
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _LABEL_WORDS = {"y", "label", "labels", "target", "targets", "class", "classes"}
+_SPLITS_KEY = re.compile(r"split|(train|val|test)[a-z]*[ _-]?(idx|ind|ids)", re.IGNORECASE)
 _PICKLE_NAME = re.compile(r"(data_batch_\d+|test_batch|batches\.meta|train|test|meta|.*\.(pkl|pickle|p))(\.gz)?")
 
 
@@ -275,9 +277,38 @@ def open_arrays(path: Path, tree: Tree, *, image_key: str | None = None, label_k
     catalog.ignored = tree.ignored_with([name for name in tree.others if name not in array_files])
     catalog.ignored += [Skipped(name, STRAY) for name in tree.images]
     left_out = [key for key in unused if key != names_key]
+    if image_key is None:
+        _check_left_out(path, tree, catalog, left_out, image_keys)
+    splits = split_names(left_out)
+    in_order_of_images = {key: arrays[key] for split in pairs for key in left_out if splits[key] == split}
+    catalog.group_columns = _group_columns(in_order_of_images, len(catalog))
     if left_out:
         catalog.note("info", f"Left out the arrays {listed(left_out)}.")
     return catalog
+
+
+def _check_left_out(path: Path, tree: Tree, catalog: Catalog, keys: list[str], image_keys: Sequence[str]) -> None:
+    """Ask about unused arrays that may give the splits, and about a text with a line for each unlabelled image."""
+    suspects = [key for key in keys if len(image_keys) == 1 and _SPLITS_KEY.search(key)]
+    if not len(catalog.classes):
+        texts = [name for name in tree.others if has_suffix(name, ".csv", ".tsv", ".txt") and not is_companion(name)]
+        suspects += [name for name in texts if len(tree.text(name).strip().split("\n")) - len(catalog) in (0, 1)]
+    if suspects:
+        raise WorkbenchError(
+            f"In {path}, {listed(suspects)} would not be read, but may give the images' labels or splits. To use them, "
+            "load them yourself, and save the arrays with names such as x_train, y_train, x_test and y_test.",
+            choices=[Choice(f"Leave out {listed(suspects, 2)}", {"image_key": image_keys[0]})],
+        )
+
+
+def _group_columns(arrays: dict[str, NDArray], count: int) -> dict[str, Groups]:
+    """Return the arrays such as `patient_id` that have a value for each image. Those of several splits are joined."""
+    columns: dict[str, Groups] = defaultdict(list)
+    for key, values in arrays.items():
+        title = without_split(base_name(key).removesuffix(".npy"))
+        if values.ndim == 1 and may_name_groups(title):
+            columns[title] += map(as_group, values.astype(str).tolist())
+    return {title: groups for title, groups in columns.items() if len(groups) == count}
 
 
 def _holds_class_names(key: str, array: NDArray) -> bool:

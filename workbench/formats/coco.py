@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from workbench.data.classes import normalized, told_apart
+from workbench.data.groups import as_group
 from workbench.data.schema import IS_CROWD, OBJECT, SOURCE_ID
 from workbench.errors import WorkbenchError, brief, counted, listed
 from workbench.formats.finder import the_one
@@ -21,6 +22,7 @@ CATEGORY_ID = f"{OBJECT}category_id"
 SECTION = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[')
 
 _Id = int | str
+_GROUP_FIELDS = ("patient_id", "subject_id", "video_id", "seq_id")
 _NULL = msgspec.Raw(b"null")
 _LONGEST_EMPTY = 6  # bytes of JSON that hold nothing, such as null or [[]]
 
@@ -31,6 +33,10 @@ class _Image(msgspec.Struct, gc=False):
     coco_url: str | None = None  # LVIS has no file names
     height: float | None = None
     width: float | None = None
+    patient_id: Any = None
+    subject_id: Any = None
+    video_id: Any = None
+    seq_id: Any = None  # a camera trap's burst
 
 
 class _Category(msgspec.Struct):
@@ -170,6 +176,7 @@ def _item(
             labels.add(classes[category_id])
     if labels and len(labels.union(objects.names)) > 1:
         raise ValueError(f"it has several labels: {listed(sorted(labels.union(objects.names)))}")
+    groups = {key: as_group(str(getattr(image, key))) for key in _GROUP_FIELDS if getattr(image, key) is not None}
     if labels and not objects.names:
-        return Item(path, labels.pop(), columns=columns)
-    return Item(path, objects=objects, columns=columns)
+        return Item(path, labels.pop(), columns=columns, group_cells=groups or None)
+    return Item(path, objects=objects, columns=columns, group_cells=groups or None)

@@ -17,7 +17,17 @@ from workbench.formats import class_folders, masks
 from workbench.formats.class_folders import Namesakes, may_be_class
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Listing
-from workbench.formats.names import IMAGE_WORDS, base_name, folders_of, is_role, is_structural, spread, stem_of, words
+from workbench.formats.names import (
+    IMAGE_WORDS,
+    OUTPUT_WORDS,
+    base_name,
+    folders_of,
+    is_role,
+    is_structural,
+    spread,
+    stem_of,
+    words,
+)
 from workbench.formats.registry import FORMATS, FROM_PATHS
 from workbench.formats.tree import Tree
 from workbench.image import codec
@@ -40,6 +50,7 @@ def check(inventory: Inventory, listing: Listing) -> None:
     for item in listing.items:
         paths_of[str(item.class_name)].append(item.path)
     if listing.format == "folders":
+        _check_outputs(inventory, paths_of)
         _check_names(inventory, paths_of)
         _check_inner_folders(inventory, paths_of)
         _check_folder_for_each_sample(inventory, paths_of)
@@ -70,6 +81,16 @@ def _is_worth_offering(listing: Listing) -> bool:
     if all(is_split_name(name) or is_role(name) for name in classes):
         return False
     return 1 < len(classes) <= len(listing.items) / 2
+
+
+def _check_outputs(inventory: Inventory, paths_of: dict[str, list[str]]) -> None:
+    """Ask about folders such as `plots` or `wandb`, unless they are about as large as the other classes."""
+    sizes = [len(paths) for name, paths in paths_of.items() if name.lower() not in OUTPUT_WORDS]
+    least = sum(sizes) / max(1, len(sizes)) / 2
+    outputs = [name for name, paths in paths_of.items() if name.lower() in OUTPUT_WORDS and len(paths) < least]
+    if outputs:
+        choice = inventory.without([path for name in outputs for path in paths_of[name]], f"All but {listed(outputs)}")
+        raise question(inventory, f"{listed(outputs)} may hold a program's output, and not a class.", choice)
 
 
 def _check_names(inventory: Inventory, paths_of: dict[str, list[str]]) -> None:

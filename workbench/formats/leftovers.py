@@ -92,6 +92,8 @@ class Leftovers:
         return self._inventory.question(message, self._leave_out(names))
 
     def _leave_out(self, names: list[str]) -> Choice:
+        if not self._inventory.photos() and not self._labelled:  # the images are inside those files
+            return Choice("Read the images with no labels", {"format": "unlabelled"})
         label, options = self._inventory.without(names)
         return Choice(f"{label}, and keep {listed(sorted(self._classes), 3)}" if self._classes else label, options)
 

@@ -17,6 +17,7 @@ from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Item, Listing
 from workbench.formats.names import (
     MASK_WORDS,
+    OUTPUT_WORDS,
     folder_of,
     folders_of,
     has_word,
@@ -53,6 +54,8 @@ def read(inventory: Inventory) -> list[Listing]:
         return []
     named = set(further).union(*masks_of.values())
     others = [path for path in inventory.photos() if path not in named]
+    if masks_of:  # a model's predictions are no second set of masks
+        others = [path for path in others if not has_word(inventory.inside(folder_of(path)), OUTPUT_WORDS)]
     for photo, paths in unnamed_masks(tree, namesakes(others)).items():
         masks_of.setdefault(photo, []).extend(paths)
     inventory.check_one_set("masks", masks_of.values())

@@ -19,6 +19,11 @@ _PLAIN_WORDS = {
     "raw", "all", "original", "originals", "input", "inputs", "dir", "unlabeled", "unlabelled", "xml", "xmls", "txt",
     "ground", "bit", "obj",
 }  # fmt: skip
+# Of the files and folders that working with a dataset leaves beside it.
+OUTPUT_WORDS = {
+    "submission", "submissions", "submit", "sub", "pred", "preds", "prediction", "predictions", "output", "outputs",
+    "results", "runs", "plots", "figures", "gradcam", "wandb", "mlruns", "logs", "venv",
+}  # fmt: skip
 SPLIT_WORDS = re.compile(r"split|partition", re.IGNORECASE)
 _ROLE_WORDS = IMAGE_WORDS | MASK_WORDS | _PLAIN_WORDS
 # Such as `part_1`, or a camera's `100APPLE`.
@@ -33,8 +38,9 @@ _COMPANION = re.compile(
     r"(licen[cs]es?|read[ _-]?me|credits?|attributions?|authors|copyright|citation|notice|changelog|checksums?"
     r"|(md5|sha\d+)(sums?)?|((train|training|test|run|error|download)[ _-]?)?log"
     r"|(stage_?\d_)?sample[ _-]?(submission|solution)([ _-]?(v|stage_?)?\d+)?"
-    r"|submission([ _-](format|example|sample|template))?)(\..*)?"
-    r"|.*\.(md5|sha\d+|sfv|bak|orig|cache|html?|ipynb|py|log|pdf|xmp|aae|aux\.xml|[tjp][fg]w|prj|cr[23]|nef|arw|dng|raf|orf)",
+    r"|(my[ _-]?)?submission([ _-](format|example|sample|template|final)|[\W_]*v?\d+\)?)?|dvc\.lock)(\..*)?"
+    r"|.*\.(md5|sha\d+|sfv|bak|orig|cache|dvc|html?|ipynb|py|log|out|err|pdf"
+    r"|xmp|aae|aux\.xml|[tjp][fg]w|prj|cr[23]|nef|arw|dng|raf|orf)",
     re.IGNORECASE,
 )
 

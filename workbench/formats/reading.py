@@ -11,6 +11,7 @@ from workbench.formats.listing import Listing
 from workbench.formats.names import IMAGE_WORDS, has_word, is_structural, splits_by_path, spread
 from workbench.formats.reconciler import reconcile
 from workbench.formats.registry import FORMATS, FROM_PATHS, not_read
+from workbench.formats.tables.split_columns import NO_SPLITS
 
 _MOST_NAMES = 1000  # of files, that are compared with their stated classes
 _MOST_NOTES = 12  # of each kind, since there may be a table or a text file for each folder or image
@@ -121,6 +122,9 @@ def _check_shared_classes(inventory: Inventory, listing: Listing) -> None:
         if not inventory.options.format and not inventory.named:
             tables = [name for name, its_split in splits_by_path(inventory.used).items() if its_split == split]
             paths = tables or [item.path for item in listing.items if item.split == split]
-            keep = Choice("Read both anyway", {"format": listing.format})
-            raise inventory.question(problem, inventory.without(paths, f"Leave out the {split} split"), keep)
+            choices = [inventory.without(paths, f"Leave out the {split} split")]
+            choices.append(Choice("Read both anyway", {"format": listing.format}))
+            if listing.format == "tables" and not tables and not splits_by_path(paths):  # so a column gave the split
+                choices.append(NO_SPLITS)
+            raise inventory.question(problem, *choices)
         inventory.note("guess", f"With this reading, {problem}")

@@ -199,7 +199,8 @@ class _Merger:
         example = folders.items[0]
         above = self._inventory.inside(example.path).partition(f"{example.class_name}/")[0]
         is_inside_images = has_word(f"{above} {example.class_name}", IMAGE_WORDS)  # as Cityscapes' cities are
-        if is_inside_images or len(names) > len(folders.items) / 2:
+        have_masks = any(item.path in self._by_path for item in folders.items)
+        if is_inside_images or not have_masks or len(names) > len(folders.items) / 2:
             return False
         numbered = [name for name in names if is_batch(name) or _SERIAL.search(name)]
         if len(numbered) <= len(names) / 2:

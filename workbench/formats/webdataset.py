@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Container
 from contextlib import suppress
 
+from workbench.data.groups import as_group, may_name_groups
+from workbench.data.splits import split_names
 from workbench.errors import WorkbenchError, listed
 from workbench.formats.finder import the_one
 from workbench.formats.inventory import Inventory
@@ -26,7 +28,7 @@ def read(inventory: Inventory) -> list[Listing]:
     for path in tree.images:
         samples[_key(path, label_files)].append(path)
     keys = [key for key in label_files if key in samples]
-    if not keys or _label(tree, label_files[keys[0]]) is None:
+    if not keys or _label(_fields(tree, label_files[keys[0]])) is None:
         return []
     if len(samples[keys[0]]) > 1:
         by_ending = defaultdict(list)
@@ -38,11 +40,10 @@ def read(inventory: Inventory) -> list[Listing]:
     items = []
     for key in label_files if class_files else keys:  # a JSON file with no image is not a fault
         name = label_files[key]
-        label = _label(tree, name)
+        details = _fields(tree, f"{key}.json") if class_files and f"{key}.json" in inventory.sidecars else {}
+        details = {field: value for field, value in details.items() if field not in _LABEL_FIELDS}
         try:
-            if label is None:
-                raise ValueError("it does not hold exactly one class")
-            items.append(Item(the_one(samples[key]), None if label == "-1" else label))
+            items.append(_item(the_one(samples[key]), details | _fields(tree, name)))
         except ValueError as error:
             inventory.refuse(name, error, *samples[key])
         inventory.used.add(name)
@@ -58,13 +59,27 @@ def _key(path: str, keys: Container[str]) -> str:
     return whole if whole in keys else re.sub(r"\.[^/]*$", "", path)
 
 
-def _label(tree: Tree, name: str) -> str | None:
-    """Return the one class that a file holds, or None."""
+def _fields(tree: Tree, name: str) -> dict[str, str]:
+    """Return the texts and whole numbers that a file has about its sample. A class file has only a label."""
     with suppress(WorkbenchError, ValueError, RecursionError):
         text = tree.text(name).strip()
         fields = json.loads(text) if has_suffix(name, ".json") else {"label": text}
         if isinstance(fields, dict):
-            label = next((fields[key] for key in _LABEL_FIELDS if key in fields), None)
-            if isinstance(label, str | int) and "\n" not in str(label):
-                return str(label) or None
-    return None
+            return {key: str(value) for key, value in fields.items() if isinstance(value, str | int)}
+    return {}
+
+
+def _label(fields: dict[str, str]) -> str | None:
+    """Return the one class among a sample's fields, or None."""
+    label = next((fields[key] for key in _LABEL_FIELDS if key in fields), "")
+    return label if label and "\n" not in label else None
+
+
+def _item(path: str, fields: dict[str, str]) -> Item:
+    """Raises ValueError, with the reason, if the fields hold no class."""
+    label = _label(fields)
+    if label is None:
+        raise ValueError("it does not hold exactly one class")
+    split = fields.get("split", "")
+    groups = {key: as_group(value) for key, value in fields.items() if may_name_groups(key)}
+    return Item(path, None if label == "-1" else label, split_names([split])[split], group_cells=groups or None)

@@ -14,7 +14,7 @@ from workbench.formats.names import preferred
 from workbench.formats.tables.table import INDEX_HEADER, LABEL_HEADER, Table, are_numbers, is_number
 
 EXPORT_HEADER = "class_name"  # of the labels that `export` writes, which leaves no doubt
-_YES_OR_NO = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("", "0", "false", "no"), False)
+_YES_OR_NO = dict.fromkeys(("1", "true", "yes", "x"), True) | dict.fromkeys(("", "0", "false", "no"), False)
 # These identify or describe the file, and not what it shows.
 _OTHER_HEADER = re.compile(
     r"((image|img|original|orig|file)[ _.-]?)?(width|height|w|h|channels|depth|bytes|resolution)"

@@ -12,7 +12,7 @@ from workbench.data.tabular import CLASSES
 from workbench.errors import Choice, WorkbenchError, listed
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Listing
-from workbench.formats.names import base_name, folder_of, preferred, stem_of
+from workbench.formats.names import base_name, folder_of, folders_of, preferred, stem_of
 from workbench.formats.tables.labels import EXPORT_HEADER
 from workbench.formats.tables.table import Table, are_numbers, is_number
 
@@ -41,14 +41,26 @@ def is_list_of_classes(table: Table, image_count: int) -> bool:
 
 
 def name_the_numbers(inventory: Inventory, listings: list[Listing]) -> None:
-    """Name labels that are numbers from a file beside the tables. Ask if they could be counted in several ways."""
+    """Name labels that are numbers from a file of names. Exports that lie side by side may each have their own."""
+    unread = inventory.documents(".txt", ".json", ".names", ".pbtxt")
+    names_files = [name for name in unread if _NAMES_FILE.search(base_name(name))][:_MOST_FILES]
+    folders = folders_of(listing.files[0] for listing in listings)
+    have_their_own = len(folders) > 1 and folders == folders_of(names_files)
+    if have_their_own and len(set(map(inventory.tree.start_of, names_files))) > 1:
+        for folder in sorted(folders):
+            in_folder = [listing for listing in listings if folder_of(listing.files[0]) == folder]
+            _name_from(inventory, in_folder, [name for name in names_files if folder_of(name) == folder])
+    else:
+        _name_from(inventory, listings, names_files)
+
+
+def _name_from(inventory: Inventory, listings: list[Listing], names_files: list[str]) -> None:
+    """Rename the listings' classes by the files that fit them. Ask if the names could be counted in several ways."""
     present = {label for listing in listings if not listing.class_names for label in listing.classes()}
     if not present or not all(re.fullmatch("0|[1-9][0-9]{0,8}", label) for label in present):
         return
     labels = set(map(int, present))
     first_label = inventory.options.first_label
-    unread = inventory.documents(".txt", ".json", ".names", ".pbtxt")
-    names_files = [name for name in unread if _NAMES_FILE.search(base_name(name))][:_MOST_FILES]
     fitting = {name: _numberings(inventory, name, labels) for name in names_files}
     ways = [(name, names) for name in fitting for names in fitting[name] if first_label in (None, min(names))]
     if not ways:

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from workbench._util.files import MISSING_SHARD, missing_shards
 from workbench.data.catalog import MissingFile
-from workbench.errors import Choice, WorkbenchError, brief
+from workbench.data.splits import is_split_name
+from workbench.errors import Choice, WorkbenchError, brief, listed
 from workbench.formats.class_folders import folder_classes
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Listing
-from workbench.formats.names import splits_by_path, stem_of, words
+from workbench.formats.names import OUTPUT_WORDS, has_word, splits_by_path, stem_of, words
 from workbench.formats.tables import cells, names_files, parquet
 from workbench.formats.tables.columns import ColumnRoles
 from workbench.formats.tables.labels import NoLabels, UnclearLabels
@@ -18,6 +19,7 @@ from workbench.formats.tree import has_suffix
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".json", ".jsonl", ".yaml", ".yml", ".xlsx", ".parquet")
 MAX_TABLES = 2000
+_TRUTH_WORDS = {"train", "training", "labels", "truth", "solution"}
 _COLUMN_OPTIONS = ("path_column", "label_column", "split_column")
 
 
@@ -62,6 +64,8 @@ def read_tables(inventory: Inventory, tables: list[Table]) -> list[Listing]:
             listings.append(listing)
         if listing and listing.is_labelled():
             labelled_headers.append(set(table.header))
+    if not inventory.named and not inventory.options.format:
+        _check_for_predictions(inventory, [listing for listing in listings if listing.is_labelled()], class_of)
     for name, doubt in inventory.doubts.items():
         # Beside a table of labels, one with several other columns only describes the images further.
         if labelled_headers and isinstance(doubt, NoLabels) and len(doubt.choices) > 1:
@@ -77,7 +81,14 @@ def _table(inventory: Inventory, name: str) -> Table | None:
     start = "" if inventory.named or has_suffix(name, ".xlsx") else inventory.tree.start_of(name)
     if start and not inventory.finder.is_named_in(start):
         return None
-    return cells.read(inventory, name)
+    table = cells.read(inventory, name)
+    if table and len(table.header) > 1 and all(map(is_split_name, table.header)):  # a column of paths for each split
+        rows = [[cell, split] for row in table.rows for cell, split in zip(row, table.header, strict=False) if cell]
+        lines = [
+            line for row, line in zip(table.rows, table.lines, strict=True) for cell in row[: len(table.header)] if cell
+        ]
+        return Table(name, ["file", "split"], rows, lines)
+    return table
 
 
 def _is_about_images(inventory: Inventory, table: Table) -> bool:
@@ -89,15 +100,36 @@ def _is_about_images(inventory: Inventory, table: Table) -> bool:
         return bool(counts)
     if names_files.is_list_of_classes(table, len(inventory.tree.images)):
         return False
-    has_known_title = any(
-        LABEL_HEADER.fullmatch(title) or PATH_HEADER.fullmatch(title) for title in table.header if title
-    )
-    if has_known_title or inventory.options.label_column is not None:
+    titles = [title for index, title in enumerate(table.header) if title and index in counts]
+    has_id_title = any(PATH_HEADER.fullmatch(title) or title.lower().endswith("id") for title in titles)
+    if has_id_title or inventory.options.label_column is not None:
+        return True
+    naming = [cell for row in table.rows[:PROBE] for cell in row if inventory.finder.candidates(cell)]
+    if not naming or not are_numbers(naming):
+        return True
+    is_short = len(table.rows) < len(inventory.tree.images) / 4
+    if is_short and any(table.header) and not splits_by_path([inventory.inside(table.name)]):
+        return False  # such as the count of each class
+    if any(map(LABEL_HEADER.fullmatch, table.header)):
         return True
     is_log = len(table.header) > 2 and all(map(table.is_numeric, range(len(table.header))))
-    naming = [cell for row in table.rows[:PROBE] for cell in row if inventory.finder.candidates(cell)]
-    are_stray_numbers = are_numbers(naming) and 0 < len(naming) < min(PROBE, len(table.rows)) / 2
-    return not is_log and not are_stray_numbers
+    return not is_log and len(naming) >= min(PROBE, len(table.rows)) / 2
+
+
+def _check_for_predictions(inventory: Inventory, listings: list[Listing], class_of: dict[str, str]) -> None:
+    """Ask about tables with names such as `preds.csv`, if they alone label some images while others have labels."""
+    outputs = {}
+    labelled = set(class_of)
+    for listing in listings:
+        [name] = listing.files
+        if has_word(inventory.inside(name), OUTPUT_WORDS) and not has_word(name, _TRUTH_WORDS):
+            outputs[name] = {item.path for item in listing.items}
+        else:
+            labelled.update(item.path for item in listing.items)
+    suspects = [name for name, paths in outputs.items() if labelled and paths.isdisjoint(labelled)]
+    if suspects:
+        problem = f"{listed(suspects, 3)} may hold a model's predictions, and nothing else labels those images."
+        raise inventory.question(problem, inventory.without(suspects), Choice("They are true", {"format": "tables"}))
 
 
 def _is_test_table(table: Table, labelled_headers: list[set[str]]) -> bool:

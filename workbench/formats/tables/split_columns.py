@@ -13,12 +13,14 @@ from workbench.formats.tables.table import LABEL_HEADER, Table
 RowSplit = str | ValueError | None  # a row's split, its fault, or None if it has no split
 
 _SPLIT_HEADER = re.compile(r"(.*[ _-])?(split|subset|partition|usage|phase)|(data[ _]?)?set", re.IGNORECASE)
+_SPLIT = "(training|train|validation|valid|val|testing|test)"
 _FLAG_HEADER = re.compile(
-    r"(?:is|in|for)[ _-]?(train|training|val|valid|validation|test|testing)([ _-]?(image|img|set|sample|data|split))?",
+    rf"(is|in|for|split|subset|set)[ _-]?{_SPLIT}([ _-]?(image|img|set|sample|data|split))?"
+    rf"|{_SPLIT}[ _-]?(flag|set|split)",
     re.IGNORECASE,
 )
-_BARE_FLAG_HEADER = re.compile(r"(train|training|val|validation|test)", re.IGNORECASE)
-_NO_SPLITS = Choice("Use no splits from the table", {"split_column": False})
+_BARE_FLAG_HEADER = re.compile(r"train|training|val|validation|test", re.IGNORECASE)
+NO_SPLITS = Choice("Use no splits from the table", {"split_column": False})
 
 
 def find(inventory: Inventory, table: Table, free: list[int]) -> list[int]:
@@ -40,9 +42,11 @@ def find(inventory: Inventory, table: Table, free: list[int]) -> list[int]:
     flags = [index for index in free if _FLAG_HEADER.fullmatch(table.header[index])]
     answers = [index for index in free if None not in yes_or_no(table.column(index))]
     bare = [index for index in answers if _BARE_FLAG_HEADER.fullmatch(table.header[index])]
-    has_label = any(map(LABEL_HEADER.fullmatch, table.header))
-    # Among one-hot columns, `train` may be a vehicle.
-    return flags + bare if has_label or len(bare) > 1 or bare == answers else flags
+    if len(bare) == 1 and not flags:
+        # Alone, `train` may be one of several vehicles, and `test` the result of one.
+        is_beside_label = any(map(LABEL_HEADER.fullmatch, table.header)) or (bare == answers and bare != free)
+        return bare if is_beside_label and _mostly_trains(_of_flags(table, bare)) else []
+    return flags + bare
 
 
 def of_rows(inventory: Inventory, table: Table, columns: list[int]) -> list[RowSplit]:
@@ -61,15 +65,28 @@ def of_rows(inventory: Inventory, table: Table, columns: list[int]) -> list[RowS
         raise WorkbenchError(
             f"Column {table.titles(columns)} of {table.name} has {listed(dict.fromkeys(unknown), 4)}, and it is not "
             "clear which splits those are. Write train, validation or test there, or 1 and 0 under `is_train`.",
-            choices=[_NO_SPLITS],
+            choices=[NO_SPLITS],
+        )
+    title = table.header[columns[0]]
+    is_stated = inventory.options.split_column is not None
+    if title.lower().endswith("valid") and len(columns) == 1 and not is_stated and not _mostly_trains(rows):
+        raise WorkbenchError(
+            f"Column {title!r} of {table.name} may mark the validation split, or only the usable images.",
+            choices=[Choice("The validation split", {"split_column": title}), NO_SPLITS],
         )
     return rows
 
 
 def _flagged_split(title: str) -> str | None:
     """Return the split that a title such as `is_val` asks about."""
-    match = _FLAG_HEADER.fullmatch(title) or _BARE_FLAG_HEADER.fullmatch(title)
-    return split_names([match[1]])[match[1]] if match else None
+    if not _FLAG_HEADER.fullmatch(title) and not _BARE_FLAG_HEADER.fullmatch(title):
+        return None
+    [word] = re.findall(_SPLIT, title.lower())
+    return split_names([word])[word]
+
+
+def _mostly_trains(rows: list[RowSplit]) -> bool:
+    return rows.count("train") >= len(rows) / 2
 
 
 def _of_flags(table: Table, columns: list[int]) -> list[RowSplit]:
@@ -108,7 +125,7 @@ def _of_codes(inventory: Inventory, table: Table, index: int, counts: Counter[st
         raise WorkbenchError(
             f"Column {table.titles([index])} of {table.name} seems to number the splits, but the commonest number is "
             f"{commonest}. If they are in another order, write train, validation and test instead.",
-            choices=[Choice(in_order, {"split_column": table.title(index)}), _NO_SPLITS],
+            choices=[Choice(in_order, {"split_column": table.title(index)}), NO_SPLITS],
         )
     inventory.note("guess", f"The numbers in {table.name} are read as these splits: {splits}.")
     return splits
