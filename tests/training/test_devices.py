@@ -15,10 +15,10 @@ def steady(shape, classes):
     return keras.Sequential([keras.Input(shape), keras.layers.Flatten(), keras.layers.Dense(classes)])
 
 
-def test_two_devices_learn_what_one_does_model_after_model_beside_a_strategy_of_the_users(records):
+def test_two_devices_learn_what_one_does_model_after_model_with_no_collective_operation(records, monkeypatch):
+    # Those of two strategies in one process clash, and the user may have a strategy too.
+    monkeypatch.delattr("tensorflow.python.ops.collective_ops.all_reduce_v2")
     one = train(records, "one", model=steady, batch_size=10)
-    users_strategy = tf.distribute.MirroredStrategy(BOTH)
-    tf.function(users_strategy.run)(lambda: tf.distribute.get_replica_context().all_reduce("sum", tf.ones(3)))
     for name in ("first", "second"):
         two = train(records, name, model=steady, batch_size=10, devices=BOTH)
         np.testing.assert_allclose(two.history["val_loss"], one.history["val_loss"], rtol=1e-4)
