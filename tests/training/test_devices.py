@@ -1,5 +1,7 @@
 """Several devices, on two logical CPUs, and the ways out when a GPU fails."""
 
+from importlib import import_module
+
 import numpy as np
 import pytest
 
@@ -17,7 +19,7 @@ def steady(shape, classes):
 
 def test_two_devices_learn_what_one_does_model_after_model_with_no_collective_operation(records, monkeypatch):
     # Those of two strategies in one process clash, and the user may have a strategy too.
-    monkeypatch.delattr("tensorflow.python.ops.collective_ops.all_reduce_v2")
+    monkeypatch.delattr(import_module("tensorflow.python.ops.collective_ops"), "all_reduce_v2")
     one = train(records, "one", model=steady, batch_size=10)
     for name in ("first", "second"):
         two = train(records, name, model=steady, batch_size=10, devices=BOTH)
