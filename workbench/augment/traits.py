@@ -23,15 +23,15 @@ TYPICAL_SHAPES = ((300, 400, 3), (300, 400, 1))
 
 _TRIALS = 64  # a step that changes one image in ten is missed once in a thousand
 
-_GLOBAL_GENERATORS = threading.RLock()
+_GENERATORS_LOCK = threading.RLock()
 
 
 class Traits(NamedTuple):
-    shape: Shape  # that the step was tried on
-    params_vary: bool = False  # its parameters depend on the seed
-    output_varies: bool = False  # and so does its image
-    has_state: bool = False  # it has random numbers of its own, beside the seed
-    is_repeatable: bool = True  # any such numbers come from the global generators, which `seeded` controls
+    shape: Shape  # of the noise that the step was tried on
+    params_vary: bool = False  # its sampled parameters depend on the seed
+    output_varies: bool = False  # its output image depends on the seed
+    has_state: bool = False  # it uses random numbers that do not come from the seed
+    is_repeatable: bool = True  # False if it has a private generator, which `seeded` cannot control
     is_identity: bool = False
 
     @property
@@ -44,10 +44,9 @@ class TrialResults:
     """What is known of one step so far. Trials can take seconds, and a panel asks again after every edit."""
 
     traits: Traits | None = None
-    sizing: "tuple[Step, ...] | None" = None  # fixed steps that give the size that it gives
-    missing_parts: dict[tuple[Shape, bytes], str | None] = field(
-        default_factory=dict
-    )  # by its input's shape and digest
+    sizing: "tuple[Step, ...] | None" = None  # non-random steps that produce the same output size
+    # The keys are the shape and the digest of the step's input.
+    missing_parts: dict[tuple[Shape, bytes], str | None] = field(default_factory=dict)
 
 
 _RESULTS: dict[int, TrialResults] = {}  # by id, since a step's settings need not be hashable
@@ -83,7 +82,7 @@ def ignoring_errors() -> Iterator[None]:
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed Python's and NumPy's global generators for one thread at a time, and restore them afterwards."""
-    with _GLOBAL_GENERATORS:
+    with _GENERATORS_LOCK:
         python_state = random.getstate()
         numpy_state = np.random.get_state()
         random.seed(seed)
@@ -96,8 +95,9 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def seeded_if_needed(step: "Step", shape: Shape, seed: int) -> AbstractContextManager[None]:
-    """Seed the global generators, but only for a step that needs it, since it then gets one image at a time."""
-    return seeded(seed) if step.is_random is None and traits_of(step, shape).has_state else nullcontext()
+    """Seed the global generators only for a step that needs it, since seeding makes the other threads wait."""
+    needs_seeding = step.is_random is None and traits_of(step, shape).has_state
+    return seeded(seed) if needs_seeding else nullcontext()
 
 
 def traits_of(step: "Step", shape: Shape | None = None) -> Traits:
@@ -106,8 +106,9 @@ def traits_of(step: "Step", shape: Shape | None = None) -> Traits:
     if results.traits is None:
         shapes = TYPICAL_SHAPES if shape is None else (at_most(400, shape), shape)
         for likely_shape in shapes:
-            with ignoring_errors(), _GLOBAL_GENERATORS:
-                results.traits = results.traits or _find_traits(step, likely_shape)
+            with ignoring_errors(), _GENERATORS_LOCK:
+                if results.traits is None:  # an earlier shape, or another thread, may have set it
+                    results.traits = _find_traits(step, likely_shape)
     if results.traits is None:  # every trial failed
         return Traits(shape or TYPICAL_SHAPES[0], params_vary=bool(step.draw(0, (32, 32, 3))))
     return results.traits
@@ -126,6 +127,7 @@ def differ(first: Image, second: Image, tolerance: float = 1e-5) -> bool:
 
 
 def at_most(side: int, shape: Shape) -> Shape:
+    """Limit a shape's height and width to `side`."""
     return min(shape[0], side), min(shape[1], side), shape[2]
 
 
@@ -163,6 +165,7 @@ def _traits_on(step: "Step", image: Image) -> Traits:
     global_seeds = range(1, 8 if params_vary else _TRIALS)
     # One change of the global state proves nothing, as another thread may have made it.
     has_state = any(differ(output(0, seed), first) for seed in global_seeds) or all(took_global_numbers)
+    # If two runs with the same seeds differ, the step has a generator of its own.
     has_own_generator = has_state and any(differ(output(seed, seed), output(seed, seed)) for seed in range(_TRIALS))
     return Traits(
         image.shape,

@@ -25,11 +25,12 @@ from workbench.image.stored import StoredImage
 
 ImageAt = Callable[[int], StoredImage]
 
-# An image's copies are compared with it first. So once this many comparisons have failed, it has no more copies.
+# The most similar pairs are compared first. So after this many failed comparisons, an image has no more copies.
 _MOST_MISSES = 4
-# Look-alikes that were all saved in the same way are frames of a scene if they exceed both of these.
+# Look-alikes that were saved in the same way are frames of one scene, and not copies, if there are more than
+# _MOST_COPIES of them and they are more than _SCENE_SHARE of their class.
 _MOST_COPIES = 8
-_SCENE_SHARE = 0.1  # of their class
+_SCENE_SHARE = 0.1
 _NEARLY_ALL = 0.75  # of a class
 _CLOSE_UPS_IN_MEMORY = 64 << 20  # bytes, beyond which they go to a temporary file
 _CACHED_FROM = 5_000  # images
@@ -51,9 +52,10 @@ def find_copies(
     progress: Watcher,
     original_at: ImageAt | None = None,
 ) -> NDArray[np.int64]:
-    """Return a label for each image, which it shares with its copies. The images' order makes no difference.
+    """Return a number for each image, which it shares with its copies. The images' order makes no difference.
 
-    A conversion also gives the original images, since it may save them all in the same way.
+    `prints` has the images' fingerprints. A conversion also gives `original_at`: it may encode all images alike,
+    which hides how the originals were saved.
     """
     digests = prints["digest"]
     sets = DisjointSets(len(prints))
@@ -89,11 +91,11 @@ def fingerprints(images: Images, progress: Watcher) -> NDArray[np.void]:
 def _fingerprints(images: Images, progress: Watcher) -> NDArray[np.void]:
     prints = np.zeros(len(images.indices), WIDE_FINGERPRINT)
 
-    def take(position: int) -> None:
+    def fill_row(position: int) -> None:
         with suppress(CorruptImage):  # the job that needs the image names it
             prints[position] = wide_fingerprint(images.load(position))
 
-    map_all(take, range(len(prints)), progress, "Fingerprinting images", at_a_time=32)
+    map_all(fill_row, range(len(prints)), progress, "Fingerprinting images", at_a_time=32)
     return prints
 
 
@@ -104,13 +106,13 @@ def _confirmed(pairs: NDArray[np.int64], count: int, image_at: ImageAt, progress
     misses = Counter[int]()
     with ExitStack() as stack:
         file = stack.enter_context(SpooledTemporaryFile(_CLOSE_UPS_IN_MEMORY))
-        closer = CloseUps(image_at, np.unique(pairs).tolist(), file, progress)
+        close_ups = CloseUps(image_at, np.unique(pairs).tolist(), file, progress)
         advance = stack.enter_context(stage(progress, "Comparing similar images", len(pairs), delay=PATIENCE))
         for block in chunks(len(pairs), 1000):
             for first, second in pairs[block].tolist():
                 if max(misses[first], misses[second]) >= _MOST_MISSES or linked.root(first) == linked.root(second):
                     continue
-                distance = closer.distance(first, second)
+                distance = close_ups.distance(first, second)
                 if distance is None:
                     misses.update((first, second))
                 else:
@@ -121,7 +123,7 @@ def _confirmed(pairs: NDArray[np.int64], count: int, image_at: ImageAt, progress
 
 
 def _without_scenes(links: list[_Link], class_sizes: NDArray[np.int64], image_at: ImageAt) -> list[_Link]:
-    """Drop the links among frames of a fixed camera, except those that are far closer than the scene's others.
+    """Drop the links among frames of a fixed camera. Frames that are far more alike than the rest stay linked.
 
     `class_sizes` has the size of each image's class.
     """
@@ -149,16 +151,16 @@ def _without_scenes(links: list[_Link], class_sizes: NDArray[np.int64], image_at
 def _is_scene(images: NDArray[np.int64], class_size: float, image_at: ImageAt) -> bool:
     """Tell whether some look-alikes are frames of a scene, and not versions of one photo.
 
-    Versions differ in size, format or quality, where a camera saves all its frames alike. A few frames, such as a
-    burst or one clip of many, stay together anyway. A class that is nearly all one look could not be split.
+    Versions differ in size, format or quality, while a camera saves all its frames alike. A few frames, such as a
+    burst, count as copies anyway. Look-alikes that fill nearly a whole class never do, or it could not be split.
     """
     if len(images) > 2 and len(images) >= _NEARLY_ALL * class_size:
         return True
-    most = max(_MOST_COPIES, _SCENE_SHARE * class_size)
-    if len(images) <= most:
+    most_copies = max(_MOST_COPIES, _SCENE_SHARE * class_size)
+    if len(images) <= most_copies:
         return False
     ways_of_saving = Counter(_way_of_saving(image_at(position)) for position in images.tolist())
-    return max(ways_of_saving.values()) > most
+    return max(ways_of_saving.values()) > most_copies
 
 
 def _way_of_saving(image: StoredImage) -> tuple[Shape, bytes]:

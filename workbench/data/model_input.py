@@ -26,7 +26,7 @@ _ONE_LABEL = (
 )
 
 _SAMPLES = 256  # images that are measured
-_FAR = 0.15  # the gap between the square roots of two levels, since the same step shows more in the dark
+_FAR = 0.15  # two gray levels are far apart if their `_visible_gap` is over this
 _FEWEST_FOR_A_SET = 5  # images, since fewer may all be unusual by chance
 
 
@@ -93,7 +93,8 @@ def renamed(classes: ClassMap, class_names: ClassNames | Mapping[str, str]) -> C
         new_names = {classes.spelling_of(str(old)): new for old, new in class_names.items() if isinstance(old, str)}
         if new_names and new_names.keys() <= set(classes.names):
             class_names = [str(new_names.get(name, name)) for name in classes.names]
-    names = as_list(given_names(class_names))  # type: ignore[arg-type]  # which refuses any other mapping of names
+    # `given_names` refuses any other mapping of names to names.
+    names = as_list(given_names(class_names))  # type: ignore[arg-type]
     if len(names) != len(classes):
         raise WorkbenchError(
             f"class_names has {counted(len(names), 'name')}, and the model has {counted(len(classes), 'class')}: "
@@ -106,8 +107,8 @@ def renamed(classes: ClassMap, class_names: ClassNames | Mapping[str, str]) -> C
 def class_indices_among(classes: ClassMap, data: Dataset) -> NDArray[np.int32]:
     """Return each example's index among a model's classes, or NO_CLASS.
 
-    Classes go by name. Records and arrays that have only numbers go by the labels that the model's dataset stored.
-    Where both readings are possible and differ, neither is taken.
+    Classes are matched by name. Records and arrays whose classes are only numbers are matched to the labels that the
+    model was trained with. If only some of those numbers are also names of the model's classes, nothing is matched.
     """
     catalog = data._catalog
     names = catalog.classes.names
@@ -118,6 +119,7 @@ def class_indices_among(classes: ClassMap, data: Dataset) -> NDArray[np.int32]:
     if set(names) & set(classes.names):
         return np.full(len(data), NO_CLASS, np.int32)
     by_label = [classes.index_of[int(name)] for name in names]
+    # NO_CLASS is -1, so it picks the last entry.
     return np.array([*by_label, NO_CLASS], np.int32)[data._class_indices]
 
 
@@ -200,18 +202,18 @@ def _check_converted(catalog: Catalog, trained_range: deep.Range | None, backgro
 def _usual_range(catalog: Catalog, measured: Mapping[int, deep.Extent]) -> deep.Range:
     """Find the scale of deep images, such as 0 to 1, for a model that was trained on 8-bit images.
 
-    All images whose scale is clear must have the same one. So no image's answer depends on the others.
+    All images whose scale is clear must share it, so that no image's prediction depends on the other images.
     """
     way_out = "The model was trained on 8-bit images. Give uint8 from 0 to 255, or floats from 0 to 1."
-    clear: dict[deep.Range, int] = {}  # an example of each scale
+    example_by_scale: dict[deep.Range, int] = {}
     for index, extent in measured.items():
         usual = deep.usual_range(extent)
         if usual and (extent.low, extent.high) != (0, 0):
-            clear.setdefault(usual, index)
-    if len(clear) > 1:
-        first, second, *_ = (depth.described(catalog, index, measured) for index in clear.values())
+            example_by_scale.setdefault(usual, index)
+    if len(example_by_scale) > 1:
+        first, second, *_ = (depth.described(catalog, index, measured) for index in example_by_scale.values())
         raise WorkbenchError(f"The images may be on different scales: {first}, and {second}. {way_out}")
-    value_range = next(iter(clear), deep.UNIT)
+    value_range = next(iter(example_by_scale), deep.UNIT)
     unclear = [index for index, extent in measured.items() if not _is_on_scale(extent, value_range)]
     if unclear:
         raise WorkbenchError(
@@ -281,8 +283,8 @@ class Brightness:
     def notes_on(self, data: Dataset, preparations: Sequence[Preparation]) -> list[str]:
         """Note the images that are far darker or far brighter than these."""
         levels = _levels(data, preparations)
-        darker = self._beyond(levels, -1, self.low, self.least)
-        brighter = self._beyond(levels, 1, self.high, self.most)
+        darker = self._outliers(levels, -1, self.low, self.least)
+        brighter = self._outliers(levels, 1, self.high, self.most)
         notes = []
         for word, unusual in (("darker", darker), ("brighter", brighter)):
             if not unusual:
@@ -299,19 +301,22 @@ class Brightness:
             notes.append(note)
         return notes
 
-    def _beyond(self, levels: dict[int, float], direction: int, edge: float, extreme: float) -> list[int]:
-        """Pick the images far past the extreme level, or all those past the edge if the whole set has shifted.
+    def _outliers(self, levels: dict[int, float], direction: int, edge: float, extreme: float) -> list[int]:
+        """Pick the images that are unusually bright (`direction` is 1) or dark (-1).
 
-        `direction` is 1 for brighter and -1 for darker.
+        Those are the ones far past the most `extreme` training image. If the median has shifted too, they are all
+        those past the `edge` of the training images' usual range.
         """
         if len(levels) >= _FEWEST_FOR_A_SET:
             median = float(np.median(list(levels.values())))
-            if direction * (median - edge) > 0 and direction * _step(self.median, median) > _FAR:
+            has_shifted = direction * (median - edge) > 0 and direction * _visible_gap(self.median, median) > _FAR
+            if has_shifted:
                 return [index for index, level in levels.items() if direction * (level - edge) > 0]
-        return [index for index, level in levels.items() if direction * _step(extreme, level) > _FAR]
+        return [index for index, level in levels.items() if direction * _visible_gap(extreme, level) > _FAR]
 
 
-def _step(start: float, end: float) -> float:
+def _visible_gap(start: float, end: float) -> float:
+    """Compare two gray levels by their square roots, since the same difference shows more in the dark."""
     return end**0.5 - start**0.5
 
 

@@ -21,10 +21,10 @@ from workbench._util.text import decoded
 from workbench.errors import CorruptImage, WorkbenchError
 
 MAX_MEMBERS = 5_000_000
-MAX_GROWTH = 200  # times its own size that an archive may unpack to. Images hardly shrink
-_FREE_GROWTH = 64 << 20  # bytes that it may unpack to in any case
+MAX_GROWTH = 200  # an archive may unpack to this many times its size. Images hardly compress, so that is ample
+_FREE_GROWTH = 64 << 20  # bytes that any archive may unpack to, however small it is
 _UTF8_FLAG = 1 << 11  # of a zip's member
-_FIRST_MEMBERS = 100  # of a tar, that tell what it holds
+_FIRST_MEMBERS = 100  # how many members of a tar are listed to tell what it holds
 
 SUFFIX = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
@@ -149,7 +149,8 @@ class Tar(Archive):
             with files.reader(self._plain()) as file, tarfile.open(fileobj=file, mode="r:") as tar:
                 members = [info for info in islice(tar, MAX_MEMBERS + 1) if not info.isdir()]
                 file.seek(tar.offset)
-                if len(members) <= MAX_MEMBERS and file.read(512) != bytes(512):  # the library just stops there
+                # A complete tar ends in a block of zeros. tarfile does not check that.
+                if len(members) <= MAX_MEMBERS and file.read(512) != bytes(512):
                     raise tarfile.ReadError("its end is missing")
         regular = {info.name: info for info in members if info.isreg() and not info.issparse()}
         usable = []
@@ -193,7 +194,10 @@ class Tar(Archive):
 
 
 def _has_unknown_encoding(info: zipfile.ZipInfo) -> bool:
-    """Tell whether a name is one line that is neither marked as UTF-8 nor replaced from the zip's extra fields."""
+    """Tell whether a name's encoding must be guessed. Names with control characters are left as they are.
+
+    The encoding is known if the name is marked as UTF-8, or if zipfile has replaced it from the zip's extra fields.
+    """
     is_replaced = info.filename.replace("\\", "/") != info.orig_filename.replace("\\", "/")
     return not (info.flag_bits & _UTF8_FLAG or is_replaced or re.search("[\0-\x1f]", info.filename))
 
@@ -203,7 +207,7 @@ def fits(path: Path) -> bool:
 
 
 def first_names(name: str, file: BinaryIO) -> list[str]:
-    """List a zip's files, or the first ones of a tar, which would have to be unpacked for more. Empty if corrupt."""
+    """List all files of a zip, but only the first of a tar, which is slow to list. A corrupt archive gives none."""
     with suppress(*_CORRUPTION_ERRORS, OSError):
         if name.lower().endswith(".zip"):
             return zipfile.ZipFile(file).namelist()

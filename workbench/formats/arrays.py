@@ -167,7 +167,7 @@ def _classes(labels: Any, names: Names | None, count: int) -> tuple[ClassMap, ND
     """Return the classes, and each image's index among them."""
     labels = [None] * count if labels is None else _plain_labels(labels, count)
     present = set(labels) - {None}
-    if present != {-1, 1}:  # -1 beside +1 alone is a class
+    if present != {-1, 1}:  # -1 means no label, unless the labels are just -1 and +1
         present -= {-1}
     by_label: dict[Any, str] | None
     if names is None:
@@ -232,23 +232,24 @@ def _is_array_file(name: str) -> bool:
 def _is_pickle(tree: Tree, name: str) -> bool:
     if not _PICKLE_NAME.fullmatch(base_name(name)):
         return False
+    # The pattern has the first bytes of each pickle protocol.
     return name.endswith(".pkl.gz") or re.match(rb"\x80[\2-\5]|\(dp|\}q", tree.head(name, 3)) is not None
 
 
 def _with_partners(path: Path) -> Tree:
     """List a file of images with the file of their labels beside it, such as x_train.npy with y_train.npy."""
 
-    def subject(file: Path) -> list[str]:
+    def shared_words(file: Path) -> list[str]:
         name_words = re.findall("[a-z]+", file.name.lower().removesuffix(".gz"))
         return [word for word in name_words if word not in {"x", "images", "data", *_LABEL_WORDS}]
 
     beside = [] if path.suffix == ".npz" else files.children(path.parent)
-    partners = [file.name for file in beside if file.name != path.name and subject(file) == subject(path)]
+    partners = [file.name for file in beside if file.name != path.name and shared_words(file) == shared_words(path)]
     return Tree(path.parent, [path.name, *partners])
 
 
 def open_arrays(path: Path, tree: Tree, *, image_key: str | None = None, label_key: str | None = None) -> Catalog:
-    """Read the arrays in a tree's files. A key names an array, and in the other splits those that are named alike."""
+    """Read the arrays in a tree's files. A key such as `x_train` also selects `x_test` for the test split."""
     if tree.path != path:
         tree = _with_partners(path)
     array_files = list(filter(_is_array_file, tree.others))
@@ -263,7 +264,7 @@ def open_arrays(path: Path, tree: Tree, *, image_key: str | None = None, label_k
     arrays: dict[str, NDArray] = {}
     for name in array_files:
         arrays |= _load(tree, name, len(array_files) > 1)
-    pairs = _pairs(path, arrays, image_key, label_key)
+    pairs = _keys_by_split(path, arrays, image_key, label_key)
     image_keys, label_keys = zip(*pairs.values(), strict=True)
     images = [_as_images(arrays[key], key) for key in image_keys]
     labels = np.concatenate([arrays[key] for key in label_keys]) if any(label_keys) else None
@@ -288,10 +289,11 @@ def open_arrays(path: Path, tree: Tree, *, image_key: str | None = None, label_k
 
 
 def _check_left_out(path: Path, tree: Tree, catalog: Catalog, keys: list[str], image_keys: Sequence[str]) -> None:
-    """Ask about unused arrays that may give the splits, and about a text with a line for each unlabelled image."""
+    """Ask about unused arrays that may give the splits, and about text files that may give the missing labels."""
     suspects = [key for key in keys if len(image_keys) == 1 and _SPLITS_KEY.search(key)]
     if not len(catalog.classes):
         texts = [name for name in tree.others if has_suffix(name, ".csv", ".tsv", ".txt") and not is_companion(name)]
+        # Such a file has a line for each image, and perhaps a header.
         suspects += [name for name in texts if len(tree.text(name).strip().split("\n")) - len(catalog) in (0, 1)]
     if suspects:
         raise WorkbenchError(
@@ -316,7 +318,7 @@ def _holds_class_names(key: str, array: NDArray) -> bool:
     return is_named_so and array.dtype.kind in "US" and array.ndim == 1
 
 
-def _pairs(
+def _keys_by_split(
     path: Path, arrays: dict[str, NDArray], image_key: str | None, label_key: str | None
 ) -> dict[str | None, tuple[str, str | None]]:
     """Return the keys of each split's images and labels. If some splits have labels, the others are left out."""
@@ -328,12 +330,12 @@ def _pairs(
         return WorkbenchError(f"{path} has the arrays {shapes}. {problem}.{advice}", choices=choices)
 
     def narrowed(keys: list[str], wanted: str | None) -> list[str]:
-        """Keep the keys that are the wanted one but for their split, if there are any."""
+        """Keep the keys that differ from the wanted one only in their split. If there are none, keep all."""
         if wanted is not None:
             check_choice("The array's key", wanted, arrays)
         return preferred(keys, lambda key: without_split(key) == without_split(wanted or ""))
 
-    splits = split_names(key.replace("t10k", "test") for key in arrays)
+    splits = split_names(key.replace("t10k", "test") for key in arrays)  # MNIST calls its test set t10k
     keys_by_split = defaultdict(list)
     for key in arrays:
         keys_by_split[splits[key.replace("t10k", "test")]].append(key)
@@ -344,12 +346,12 @@ def _pairs(
             raise question(f"The images could be {listed(images)}", "image_key", images)
         if not images:
             continue
-        flat = narrowed([key for key in keys if arrays[key].ndim in (1, 2)], label_key)
-        named = [key for key in flat if has_word(key, _LABEL_WORDS) and "names" not in words(key)]
-        labels = [key for key in named or flat if len(arrays[key]) == len(arrays[images[0]])]
-        if named and not labels:
+        candidates = narrowed([key for key in keys if arrays[key].ndim in (1, 2)], label_key)
+        named_like_labels = [key for key in candidates if has_word(key, _LABEL_WORDS) and "names" not in words(key)]
+        labels = [key for key in named_like_labels or candidates if len(arrays[key]) == len(arrays[images[0]])]
+        if named_like_labels and not labels:
             raise question("Their lengths differ")
-        is_only_a_guess = labels and not named and not label_key
+        is_only_a_guess = labels and not named_like_labels and not label_key
         if len(labels) > 1 or (is_only_a_guess and _hardly_repeats(arrays[labels[0]])):
             raise question(f"It is not clear whether the labels are {listed(labels)}", "label_key", labels)
         pairs[split] = images[0], next(iter(labels), None)

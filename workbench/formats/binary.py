@@ -130,7 +130,7 @@ class CifarBin(ListedDataset):
     def _list(self) -> "BinCatalog":
         reading = self._readings[0]
         rows = BinRows(self._paths, self._stamps(), reading)
-        # In the wrong order, color images look most like gray ones of another size.
+        # With the wrong channels_first, color images are mistaken for gray ones of another size.
         is_order_in_doubt = self._channels_first is not None and self._shape is None
         for path, (size, _) in zip(self._paths, rows.stamps, strict=True):
             count, rest = divmod(size, reading.length)
@@ -147,6 +147,7 @@ class CifarBin(ListedDataset):
         stems = [files.printable(path.stem) for path in self._paths]
         by_stem = split_names(stems)
         splits = [split_number(by_stem[stem] or "train") for stem in stems]  # CIFAR-10 has data_batch_1.bin
+        # With no label bytes, the names are classes. Then they give splits too only if every name has one.
         if len(set(splits)) > 1 and (reading.label_bytes or all(by_stem.values())):
             stems = list(map(without_split, stems))
         else:
@@ -167,15 +168,19 @@ class CifarBin(ListedDataset):
         return [files.stamp(files.existing_path(path)) for path in self._paths]
 
     def _labels(self, rows: "BinRows") -> NDArray[np.uint8]:
-        count = rows.reading.label_bytes
-        check_number(f"With {count} label byte, label_index", self._label_index, -count, count - 1, whole=True)
+        label_bytes = rows.reading.label_bytes
+        check_number(
+            f"With {label_bytes} label byte, label_index", self._label_index, -label_bytes, label_bytes - 1, whole=True
+        )
         blocks = chunks(rows.count, rows.count_in(4 << 20))
-        return np.concatenate(map_all(lambda block: rows.read(block)[:, self._label_index % count].copy(), blocks))
+        return np.concatenate(
+            map_all(lambda block: rows.read(block)[:, self._label_index % label_bytes].copy(), blocks)
+        )
 
     def _class_names(self, reading: Reading, highest: int) -> list[str]:
         """Name every label up to the highest, so that labels keep their numbers."""
         is_fine = self._label_index in (-1, reading.label_bytes - 1)
-        unwanted = "coarse" if is_fine else "fine"
+        unwanted = "coarse" if is_fine else "fine"  # CIFAR-100 has a file of names for each
         for file_name, names in names_beside(self._paths[0].parent, "", []):
             by_label = numbered(names, ()) or {}
             if unwanted not in file_name.lower() and highest <= max(by_label, default=-1) < 256:
@@ -187,17 +192,17 @@ class CifarBin(ListedDataset):
     def _readings(self) -> list[Reading]:
         """The readings that suit what the user said, likeliest first."""
         stamps = self._stamps()
-        unit = math.gcd(*(size for size, _ in stamps))  # the length of a record must divide this
-        if not unit:
+        size_gcd = math.gcd(*(size for size, _ in stamps))  # the length of a record must divide this
+        if not size_gcd:
             raise WorkbenchError(f"{self._paths[0]} is empty. Copy or download it again.")
         readings = [
             Reading(shape, order, label_bytes)
-            for shape, label_bytes in dict.fromkeys(self._record_layouts(unit))
+            for shape, label_bytes in dict.fromkeys(self._record_layouts(size_gcd))
             for order in raw.orders_of(shape, self._channels_first)
         ]
         if len(readings) == 1:
             return readings
-        cut_short = {reading for reading in readings if unit % reading.length}
+        cut_short = {reading for reading in readings if size_gcd % reading.length}
         likeness = {}
         for reading in readings:
             rows = BinRows(self._paths, stamps, reading)
@@ -217,17 +222,26 @@ class CifarBin(ListedDataset):
             advice=_ADVICE,
         )
 
-    def _record_layouts(self, unit: int) -> list[tuple[Any, int]]:
+    def _record_layouts(self, size_gcd: int) -> list[tuple[Any, int]]:
         """List the pairs of a shape and a number of label bytes that are worth trying."""
         label_options = (1, 2, 0) if self._label_bytes is None else (self._label_bytes,)
         if self._shape:
-            fitting = [count for count in label_options if unit % (count + math.prod(self._shape)) == 0]
-            return [(self._shape, count) for count in fitting or label_options[:1]]
-        lengths = [length for length in raw.divisors(unit) if 64 <= length <= MAX_GUESSED_RECORD]
-        layouts = [(shape, count) for n in lengths for count in label_options for shape in raw.shapes_of(n - count)]
+            fitting = [
+                label_bytes for label_bytes in label_options if size_gcd % (label_bytes + math.prod(self._shape)) == 0
+            ]
+            return [(self._shape, label_bytes) for label_bytes in fitting or label_options[:1]]
+        lengths = [length for length in raw.divisors(size_gcd) if 64 <= length <= MAX_GUESSED_RECORD]
+        layouts = [
+            (shape, label_bytes)
+            for length in lengths
+            for label_bytes in label_options
+            for shape in raw.shapes_of(length - label_bytes)
+        ]
         # A file that is cut short should be reported as such, and not be read in some other shape.
         usual = {(side, side, channels) for side in _USUAL_SIDES for channels in (3, 1)} - dict(layouts).keys()
-        return layouts + [(shape, count) for shape in sorted(usual) for count in label_options if count]
+        return layouts + [
+            (shape, label_bytes) for shape in sorted(usual) for label_bytes in label_options if label_bytes
+        ]
 
 
 class BinRows:

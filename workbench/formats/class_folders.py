@@ -26,8 +26,8 @@ from workbench.formats.names import (
 )
 
 CLASS_FOLDERS = "class folders"
-Namesakes = list[tuple[str, str]]  # pairs of images
-_MOST_SETS = 6  # among which one may hold versions or masks of another's images
+Namesakes = list[tuple[str, str]]  # pairs of images with matching names, such as sharp/1.png and blurred/1.png
+_MOST_SETS = 6  # with more sets of images than this, none is taken for versions or masks of another
 
 
 class Location(NamedTuple):
@@ -50,9 +50,9 @@ def read_subfolders(inventory: Inventory) -> list[Listing]:
     images = inventory.photos()
     folders = {folder: files.printable(inventory.inside(folder)).split("/") for folder in folders_of(images)}
     subjects = subject_names({name for names in folders.values() for name in names})
-    others = subjects | IMAGE_WORDS | {""}
+    not_classes = subjects | IMAGE_WORDS | {""}
     classes = {
-        folder: [name for name in names if not (name in others or is_split_name(name) or is_batch(name))]
+        folder: [name for name in names if not (name in not_classes or is_split_name(name) or is_batch(name))]
         for folder, names in folders.items()
     }
     items = [Item(path, classes[folder_of(path)][-1]) for path in images if classes[folder_of(path)]]
@@ -90,14 +90,15 @@ def locations(images: Sequence[str]) -> dict[str, Location]:
 
 
 def namesakes(images: Sequence[str]) -> list[Namesakes]:
-    """Pair the images of each two sets whose files have the same names, or the same numbers.
+    """Find two sets of images whose files have the same names or numbers, and pair their files. Return all such pairs.
 
-    A set is a class folder, or the files with one ending, as `1.png` and `1_b.jpg` have beside `1.jpg`.
+    A set is a class folder, or all files with one ending. `1.jpg`, `1.png` and `1_b.jpg` are in three sets.
     """
     stems = {path: stem_of(path) for path in images}
     present = set(stems.values())
     scenes = {path: _scene_of(stem, present) for path, stem in stems.items()}
     endings = {path: base_name(path).removeprefix(scene) for path, scene in scenes.items()}
+    # The sets are first the endings, then each class's endings, and then the classes, whose files match by number.
     pairs = _pairs((path, endings[path], (folder_of(path), scenes[path])) for path in images)
     located = locations(images).items()
     if len({location.class_name for _, location in located}) <= _MOST_SETS:
@@ -110,10 +111,10 @@ def _pairs(images: Iterable[tuple[str, object, object]]) -> list[Namesakes]:
     """Pair the sets that have the same keys. An image is given as (path, set, key). No key may repeat in a set."""
     sets: dict[object, dict[object, str]] = defaultdict(dict)
     repeating = set()
-    for path, name, key in images:
-        if sets[name].setdefault(key, path) != path:
-            repeating.add(name)
-    unique = [paths for name, paths in sets.items() if name not in repeating]
+    for path, set_name, key in images:
+        if sets[set_name].setdefault(key, path) != path:
+            repeating.add(set_name)
+    unique = [paths for set_name, paths in sets.items() if set_name not in repeating]
     if len(unique) > _MOST_SETS:
         return []
     paired = []
@@ -145,9 +146,9 @@ def join_spellings(inventory: Inventory, listing: Listing) -> None:
 
 
 def _scene_of(stem: str, stems: set[str]) -> str:
-    """Drop a name's last word, if another image has the rest for its name."""
-    shorter = stem.replace("-", "_").rfind("_")
-    return stem[:shorter] if shorter > 0 and stem[:shorter] in stems else stem
+    """Shorten `1_mask` to `1`, if another image has the stem `1`."""
+    last_separator = stem.replace("-", "_").rfind("_")
+    return stem[:last_separator] if last_separator > 0 and stem[:last_separator] in stems else stem
 
 
 def _first_number(path: str) -> str:
@@ -158,8 +159,9 @@ def _first_number(path: str) -> str:
 def _locations_of_folders(images: Sequence[str]) -> dict[str, Location]:
     """Locate each folder that holds images. Folders are few, so rules on them are quick on any dataset."""
     folders = [folder.split("/") for folder in folders_of(images) if folder]
-    top = len(posixpath.commonprefix([parts[:-1] for parts in folders]))  # lone folders, such as a zip's top one
-    unwrapped = [parts[top:] for parts in folders]
+    # Skip the folders that wrap the whole dataset, such as a zip's top one.
+    wrapper_depth = len(posixpath.commonprefix([parts[:-1] for parts in folders]))
+    unwrapped = [parts[wrapper_depth:] for parts in folders]
     outer_splits = _splits_above_classes(unwrapped)
     inner_splits = {} if outer_splits else _splits_inside_classes(unwrapped)
     # An archive often repeats a split's name, as in train/train/roses.
@@ -172,7 +174,7 @@ def _locations_of_folders(images: Sequence[str]) -> dict[str, Location]:
         elif not split:
             continue
         elif name in only_repeated or (len(below) > 1 and below[0] in (name, *IMAGE_WORDS)):
-            below = below[1:]
+            below = below[1:]  # skip the middle folder of train/train/roses or train/images/roses
         if below:
             class_name, *inside = below
             split = inner_splits[inside[0]] if inner_splits else split

@@ -24,7 +24,7 @@ SECTION = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[')
 _Id = int | str
 _GROUP_FIELDS = ("patient_id", "subject_id", "video_id", "seq_id")
 _NULL = msgspec.Raw(b"null")
-_LONGEST_EMPTY = 6  # bytes of JSON that hold nothing, such as null or [[]]
+_LONGEST_EMPTY = 6  # JSON of up to this many bytes is taken as empty, such as null or [[]]
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -67,7 +67,8 @@ def read(inventory: Inventory) -> list[Listing]:
     names = [name for name in inventory.documents(".json") if SECTION.search(tree.start_of(name))]
     # COCO itself has captions and key points for the same images, beside its instances.
     others = [name for name in names if "instances" not in words(stem_of(name))]
-    if others != names:
+    has_instances = others != names
+    if has_instances:
         tasks = {"captions", "keypoints", "panoptic", "stuff", "info"}
         inventory.pass_over([name for name in others if tasks & set(words(name))], "only the instances are read")
     listings = []
@@ -103,7 +104,8 @@ def _listing(inventory: Inventory, name: str, document: _CocoFile) -> Listing:
     items: dict[str, Item] = {}
     paths = inventory.finder.choose([image.file_name or image.coco_url or "" for image in document.images], name)
     inventory.check_one_image_each(f"the file names in {name}", paths)
-    to_corners = BOX_FORMATS[inventory.options.box_format or _box_format(inventory, name, document, by_image)][1]
+    box_format = inventory.options.box_format or _box_format(inventory, name, document, by_image)
+    _, to_corners = BOX_FORMATS[box_format]
     for image, candidates in zip(document.images, paths, strict=True):
         annotations = by_image.pop(str(image.id), [])
         try:
@@ -142,7 +144,8 @@ def _box_format(inventory: Inventory, name: str, document: _CocoFile, by_image: 
         for annotation in by_image.get(str(image.id), ()):
             if annotation.bbox and len(annotation.bbox) == 4:
                 left, top, third, fourth = annotation.bbox
-                if not (left < third <= width + 1 and top < fourth <= height + 1):
+                fits_as_corners = left < third <= width + 1 and top < fourth <= height + 1
+                if not fits_as_corners:
                     return "xywh"
                 overflows.append(left + third > 1.05 * width or top + fourth > 1.05 * height)
     if sum(overflows) <= max(2, len(overflows) / 10):

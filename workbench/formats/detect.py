@@ -99,7 +99,7 @@ def open_images(images: Any, channels: int, progress: Watcher) -> Dataset:
 
 
 def check_convertible(data: Dataset, *, is_copy: bool = False) -> None:
-    """Ask before a conversion drops images, or stores them with no labels. Only viewing them asks nothing."""
+    """Ask before a conversion drops images, or stores them with no labels. Opening such a dataset asks nothing."""
     catalog = data._catalog
     function, argument, options = data._call
     if isinstance(catalog, RecordCatalog) and catalog.frame_count > 1 and not options.get("image_key") and not is_copy:
@@ -111,8 +111,8 @@ def check_convertible(data: Dataset, *, is_copy: bool = False) -> None:
                 advice='To copy the records as they are, give {layout="keep"}.',
                 choices=[Choice("Take the first image of each", {"image_key": key})],
             )
-    is_unasked = function == "open_dataset" and not options.get("format")
-    if is_unasked and isinstance(catalog, FileCatalog) and catalog.format == FORMATS["unlabelled"].title:
+    is_format_detected = function == "open_dataset" and not options.get("format")
+    if is_format_detected and isinstance(catalog, FileCatalog) and catalog.format == FORMATS["unlabelled"].title:
         inventory = Inventory(catalog.tree, ReadOptions.of(**options))
         with inventory.options.asking_about(argument):
             raise folder_doubts.question(
@@ -180,27 +180,28 @@ def _open_several(sources: list[Any], options: ReadOptions, progress: Watcher) -
 
 
 def _open_part(source: Any, options: ReadOptions, refusals: list[WorkbenchError], progress: Watcher) -> Dataset:
-    """Open one of several sources without the options that it refuses."""
+    """Open one of several sources. If it refuses an option, add the error to `refusals` and try again without it."""
     try:
         return _open_one(source, options, progress)
     except WorkbenchError as error:
         if error._setting not in options.stated():
             raise
         refusals.append(error)
-        return _open_part(source, ReadOptions.of(**options.stated() | {error._setting: None}), refusals, progress)
+        remaining = ReadOptions.of(**options.stated() | {error._setting: None})
+        return _open_part(source, remaining, refusals, progress)
 
 
 def _open_path(path: Path, options: ReadOptions, progress: Watcher) -> Dataset:
     if manifest.is_converted(path):
         return _open_container("records", path, None, options, progress)
     if not is_tree(path):
-        name = _format_of_file(path)
-        if name == "unlabelled":
+        format_name = _format_of_file(path)
+        if format_name == "unlabelled":
             return _open_image_files([path], options)
-        if FORMATS[name].open:
-            return _open_container(name, path, Tree(path.parent, [path.name]), options, progress)
-        _check_options(options, path, ("format", "ignore", *FORMATS[name].options))
-        return _dataset(read_named(path, name, options), str(path), options)
+        if FORMATS[format_name].open:
+            return _open_container(format_name, path, Tree(path.parent, [path.name]), options, progress)
+        _check_options(options, path, ("format", "ignore", *FORMATS[format_name].options))
+        return _dataset(read_named(path, format_name, options), str(path), options)
     tree = Tree(path, ignore=options.ignore)
     if options.ignore and all(reason != UNWANTED for _, reason in tree.ignored):
         problem = (
@@ -213,7 +214,7 @@ def _open_path(path: Path, options: ReadOptions, progress: Watcher) -> Dataset:
         try:
             return _open_container(container, path, tree, options, progress)
         except WorkbenchError as error:
-            # Arrays or binaries that hold no images may belong to a few image files, as embeddings do.
+            # Arrays or binaries may hold something else, such as embeddings. Then read the image files beside them.
             if error.choices or not tree.images or container == "records":
                 raise
     _check_options(options, path, ("format", "ignore", *FORMATS["tables"].options))
@@ -233,7 +234,7 @@ def _open_image_files(paths: list[Path], options: ReadOptions) -> Dataset:
 
 
 def _format_of_file(path: Path) -> str:
-    """Name the format of a file. The reader of records says what is wrong with one that has none."""
+    """Name the format of a file. An unknown file counts as records, whose reader explains what is wrong with it."""
     tree = Tree(path.parent, [path.name])
     if tree.images:
         return "unlabelled"
@@ -244,7 +245,7 @@ def _format_of_file(path: Path) -> str:
 
 
 def _container_in(inventory: Inventory) -> str | None:
-    """Name the format of the files that hold the images themselves, if those are the dataset."""
+    """Return "records", "binaries" or "arrays" if the dataset is in such files, or None if it is in image files."""
     tree = inventory.tree
     chosen = inventory.options.format
     if chosen:
@@ -264,22 +265,22 @@ def _container_in(inventory: Inventory) -> str | None:
     return next((name for name in ("binaries", "arrays") if FORMATS[name].files(tree)), None)
 
 
-def _open_container(name: str, path: Any, tree: Tree | None, options: ReadOptions, progress: Watcher) -> Dataset:
-    format = FORMATS[name]
+def _open_container(format_name: str, path: Any, tree: Tree | None, options: ReadOptions, progress: Watcher) -> Dataset:
+    format = FORMATS[format_name]
     assert format.open
     accepted = ["ignore", *format.options]
-    if options.format == name:
+    if options.format == format_name:
         accepted.append("format")
     _check_options(options, path, accepted)
     arguments = {key: value for key, value in options.stated().items() if key in format.options}
-    if name == "arrays":
+    if format_name == "arrays":
         return _dataset(format.open(path, tree, **arguments).grouped_by(options.group_column), str(path), options)
     data_files = format.files(tree) if tree else []
     if tree and any(map(tree.is_packed, data_files)):
         raise WorkbenchError(f"{path} holds {format.title}, which are not read inside an archive. Unpack it first.")
     if tree and options.ignore:
         path = list(map(tree.file, data_files))
-    if name == "records":  # only they have groups, and do slow work on opening
+    if format_name == "records":  # binaries have no groups, and open too fast to need a progress bar
         arguments |= {"group_column": options.group_column, "progress": progress}
     data: Dataset = format.open(path, **arguments)._listed()
     unused = _unused_in(tree, data_files, data._catalog) if tree else []

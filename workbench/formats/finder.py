@@ -62,7 +62,8 @@ class Partners:
 class Finder:
     """Finds the image that a table's cell names: by its path, the end of its path, its stem or its number.
 
-    Only a table that the user has named `may_leave` the tree, by an absolute path or by `..`.
+    With `may_leave`, a cell may point outside the tree, by an absolute path or by `..`. That is allowed only for a
+    table that the user has named.
     """
 
     def __init__(self, tree: Tree, *, may_leave: bool = False) -> None:
@@ -81,7 +82,7 @@ class Finder:
         key = _folded(path)
         images = self._ending_in(key) or self._ending_in(key.lstrip("/"))
         images = images or self._by_foreign_path(key) or self._by_number(key)
-        if 1 < len(images) < 10:  # the disk may tell A.jpg from a.jpg
+        if 1 < len(images) < 10:  # if there are both A.jpg and a.jpg, prefer the cell's own spelling
             return [image for image in images if base_name(path) in base_name(image)] or images
         return images
 
@@ -91,20 +92,22 @@ class Finder:
         return any(map(self.candidates, {*re.split(r'[,;|"\t\n]', text), *text.split(), *leading_paths}))
 
     def choose(self, cells: Sequence[str], document: str) -> list[list[str]]:
-        """Return the images that each cell may name. Of namesakes, keep those nearest the `document`."""
+        """Return the images that each cell may name. If several match, keep those nearest the `document`."""
         candidates = {cell: self.candidates(cell) for cell in dict.fromkeys(cells)}
-        # Thousands of cells may get the very same list of namesakes, so each list is gone through only once.
+        # Thousands of cells may share one list object, so each list is processed only once, under its id.
         lists = {id(images): images for images in candidates.values()}
-        uses = Counter(map(id, candidates.values()))
-        hits: Counter[str] = Counter()
-        for key, images in lists.items():
+        cells_per_list = Counter(map(id, candidates.values()))
+        cells_per_folder: Counter[str] = Counter()
+        for list_id, images in lists.items():
             for image in images:
-                hits[folder_of(image)] += uses[key]
-        scores = {folder: _nearness(folder, document, count >= len(candidates)) for folder, count in hits.items()}
-        for key, images in lists.items():
+                cells_per_folder[folder_of(image)] += cells_per_list[list_id]
+        scores = {
+            folder: _nearness(folder, document, count >= len(candidates)) for folder, count in cells_per_folder.items()
+        }
+        for list_id, images in lists.items():
             if len(images) > 1:
                 best = max(scores[folder_of(image)] for image in images)
-                lists[key] = [image for image in images if scores[folder_of(image)] == best]
+                lists[list_id] = [image for image in images if scores[folder_of(image)] == best]
         return [lists[id(candidates[cell])] for cell in cells]
 
     def _is_on_disk(self, path: str) -> bool:
@@ -130,7 +133,10 @@ class Finder:
     def _by_number(self, key: str) -> list[str]:
         """Match `7` or `7.0` to 000007.jpg. A spreadsheet drops the zeros, and pandas makes a float of it."""
         number = _NUMBER.fullmatch(base_name(key))
-        return self._ending_in(f"{key.removesuffix(number[0])}#{number[1]}") if number else []
+        if not number:
+            return []
+        folder = key.removesuffix(number[0])
+        return self._ending_in(f"{folder}#{number[1]}")
 
     def _ending_in(self, key: str) -> list[str]:
         return (self._by_end if "/" in key else self._by_name).get(key, [])
@@ -152,8 +158,8 @@ class Finder:
         by_end = defaultdict(list)
         for name, paths in self._by_name.items():
             for path in paths:
-                for start in _starts_of(folder_of(path)):
-                    by_end[start + name].append(path)
+                for prefix in _prefixes_of(folder_of(path)):
+                    by_end[prefix + name].append(path)
         return by_end
 
     @cached_property
@@ -168,7 +174,7 @@ class Finder:
 
 
 @lru_cache(4096)
-def _starts_of(folder: str) -> set[str]:
+def _prefixes_of(folder: str) -> set[str]:
     """Return what may stand before a file's name in a cell: for `a/b`, that is `/a/b/`, `a/b/` or `b/`."""
     whole = posixpath.join("/", _folded(folder), "")
     return {whole, *(whole[index + 1 :] for index, character in enumerate(whole[:-1]) if character == "/")}

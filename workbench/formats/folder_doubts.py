@@ -32,10 +32,10 @@ from workbench.formats.registry import FORMATS, FROM_PATHS
 from workbench.formats.tree import Tree
 from workbench.image import codec
 
-_ENOUGH = 20  # images, for one large class to be a sign of anything
+_LEAST_IMAGES = 20  # with fewer images, one class may hold nearly all of them by chance
 _NO_CLASSES = IMAGE_WORDS - {"image"} | {"annotations", "masks", "labels", "unlabeled", "unlabelled", "unsorted"}
 _BESIDE_SPLITS = {"gallery", "probe", "pred", "predict", "extra", "unlabeled", "unlabelled"}
-_SAME_SCENE = 0.8  # the correlation of two small copies
+_SAME_SCENE = 0.8  # two images show the same scene if their thumbnails correlate more than this
 
 
 def check(inventory: Inventory, listing: Listing) -> None:
@@ -57,13 +57,13 @@ def check(inventory: Inventory, listing: Listing) -> None:
         _check_same_scenes(inventory, paths_of, namesakes)
     largest = max(paths_of, key=lambda name: len(paths_of[name]))
     count = len(listing.items)
-    if count >= _ENOUGH and len(paths_of[largest]) > 0.95 * count:
+    if count >= _LEAST_IMAGES and len(paths_of[largest]) > 0.95 * count:
         problem = f"{len(paths_of[largest]):,} of the {count:,} images would be in the one class {largest!r}."
         raise question(inventory, problem)
 
 
 def question(inventory: Inventory, problem: str, *choices: Choice) -> WorkbenchError:
-    """Ask, and offer also each other reading of the paths. The class folders come last, since they are in doubt."""
+    """Make a question that also offers every way to read the paths. The class folders are in doubt, so come last."""
     by_classes: dict[str, Choice] = {}
     for name in FROM_PATHS:
         for listing in filter(_is_worth_offering, FORMATS[name].read(inventory)):
@@ -86,8 +86,10 @@ def _is_worth_offering(listing: Listing) -> bool:
 def _check_outputs(inventory: Inventory, paths_of: dict[str, list[str]]) -> None:
     """Ask about folders such as `plots` or `wandb`, unless they are about as large as the other classes."""
     sizes = [len(paths) for name, paths in paths_of.items() if name.lower() not in OUTPUT_WORDS]
-    least = sum(sizes) / max(1, len(sizes)) / 2
-    outputs = [name for name, paths in paths_of.items() if name.lower() in OUTPUT_WORDS and len(paths) < least]
+    half_of_mean_size = sum(sizes) / max(1, len(sizes)) / 2
+    outputs = [
+        name for name, paths in paths_of.items() if name.lower() in OUTPUT_WORDS and len(paths) < half_of_mean_size
+    ]
     if outputs:
         choice = inventory.without([path for name in outputs for path in paths_of[name]], f"All but {listed(outputs)}")
         raise question(inventory, f"{listed(outputs)} may hold a program's output, and not a class.", choice)
@@ -96,11 +98,11 @@ def _check_outputs(inventory: Inventory, paths_of: dict[str, list[str]]) -> None
 def _check_names(inventory: Inventory, paths_of: dict[str, list[str]]) -> None:
     """Ask about classes such as `images`, `part_1` or `faces_train`. A lone `train` may be one of several vehicles."""
     classes = list(paths_of)
-    splits = [name for name, split in split_names(classes).items() if split or name.lower() in _BESIDE_SPLITS]
-    repeat_a_name = len(set(map(without_split, splits))) < len(splits)
-    are_half = len(splits) >= len(classes) / 2 and not all(map(is_split_name, splits))
-    if repeat_a_name or are_half or sum(map(is_split_name, splits)) > 1:
-        raise question(inventory, f"the folders {listed(splits, 4)} are named like splits, and not like classes.")
+    split_like = [name for name, split in split_names(classes).items() if split or name.lower() in _BESIDE_SPLITS]
+    differ_only_in_split = len(set(map(without_split, split_like))) < len(split_like)
+    are_half_of_classes = len(split_like) >= len(classes) / 2 and not all(map(is_split_name, split_like))
+    if differ_only_in_split or are_half_of_classes or sum(map(is_split_name, split_like)) > 1:
+        raise question(inventory, f"the folders {listed(split_like, 4)} are named like splits, and not like classes.")
     odd = [name for name in classes if name.lower() in _NO_CLASSES]
     if odd or all(map(is_structural, classes)):
         name = (odd or classes)[0]
@@ -117,14 +119,15 @@ def _check_inner_folders(inventory: Inventory, paths_of: dict[str, list[str]]) -
     """Ask where the folders inside the classes may be the real classes, or a second copy of the dataset."""
     located = class_folders.locations(inventory.photos())
     subjects = subject_names({name for location in located.values() for name in location.inside})
-    inner = defaultdict(set)  # the folders in each class that could be classes, and "" for images outside these
+    # For each class, its subfolders that could be classes themselves. "" stands for images that are in none of those.
+    inner = defaultdict(set)
     for class_name, _, inside in set(located.values()):
         names = [name for name in inside if may_be_class(name) and name not in subjects and name != class_name]
         inner[class_name].add(names[0] if names else "")
     nested = [name for name in paths_of if len(inner[name] - {""}) > 1]
     flat = [name for name in paths_of if inner[name] == {""}]
-    uses = Counter(folder for name in nested for folder in sorted(inner[name] - {""}))
-    shared = [folder for folder, count in uses.items() if count > max(1, len(inner) / 2)]
+    class_counts = Counter(folder for name in nested for folder in sorted(inner[name] - {""}))
+    shared = [folder for folder, count in class_counts.items() if count > max(1, len(inner) / 2)]
     if len(paths_of) > 1 and all(_is_first_letter(name, inner[name]) for name in paths_of):
         examples = listed(sorted(set().union(*inner.values())), 3)
         problem = f"{listed(paths_of, 4)} are only the first letters of the folders in them, such as {examples}."
@@ -147,7 +150,7 @@ def _check_inner_folders(inventory: Inventory, paths_of: dict[str, list[str]]) -
     if nested:
         inventory.note(
             "guess",
-            f"The outer folders are used as the classes. To use the folders inside them ({listed(uses, 4)}), give "
+            f"The outer folders are used as the classes. To use the folders inside them ({listed(class_counts, 4)}), give "
             'format="subfolders". If each holds one subject\'s images, give group_column="folder".',
         )
 
@@ -170,17 +173,17 @@ def _check_folder_for_each_sample(inventory: Inventory, paths_of: dict[str, list
 
 def _check_same_scenes(inventory: Inventory, paths_of: dict[str, list[str]], namesakes: list[Namesakes]) -> None:
     """Ask about folders that hold versions of the same scenes, such as sharp and blurred ones."""
-    small = cache(partial(_small_copy, inventory.tree))
+    thumbnail = cache(partial(_thumbnail, inventory.tree))
 
     def likeness(first: str, second: str) -> float:
-        return float(np.corrcoef(small(first), small(second))[0, 1])
+        return float(np.corrcoef(thumbnail(first), thumbnail(second))[0, 1])
 
     for pairs in namesakes:
         sample = [pair for pair in spread(pairs, 5) if len(folders_of(pair)) > 1]
         with suppress(CorruptImage), np.errstate(all="ignore"):
             if len(sample) < 3 or not all(likeness(*pair) > _SAME_SCENE for pair in sample):
                 continue
-            # The images of a fixed camera are all alike. Here, each is most like its namesake.
+            # A fixed camera's images are all alike too. So each image must be more like its namesake than the others.
             rivals = [(first, second, other) for (first, second), (_, other) in permutations(sample, 2)]
             if all(likeness(first, second) > likeness(first, other) for first, second, other in rivals):
                 choices = inventory.one_of({f"Only {name!r}, with no labels": paths_of[name] for name in paths_of})
@@ -191,6 +194,6 @@ def _check_same_scenes(inventory: Inventory, paths_of: dict[str, list[str]], nam
                 raise question(inventory, problem, *_without_each(inventory, paths_of, alike), *choices)
 
 
-def _small_copy(tree: Tree, path: str) -> NDArray:
+def _thumbnail(tree: Tree, path: str) -> NDArray:
     pixels = cv2.resize(codec.decode(tree.read(path), upright=True), (16, 16), interpolation=cv2.INTER_AREA)
     return np.broadcast_to(np.atleast_3d(pixels), (16, 16, 3)).ravel()

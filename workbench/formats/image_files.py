@@ -1,4 +1,4 @@
-"""The catalog of images that are files, which every layout ends in. Also loose photos with no labels."""
+"""FileCatalog: the catalog for every format whose images are files. Also lists loose photos with no labels."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -62,7 +62,8 @@ class FileCatalog(Catalog):
         if self._mask_values.note:
             self.note("info", self._mask_values.note)
         # A JPEG is neither deep nor transparent.
-        depth.settle(self, [n for n, item in enumerate(items) if not has_suffix(item.path, ".jpg", ".jpeg", ".jfif")])
+        non_jpegs = [index for index, item in enumerate(items) if not has_suffix(item.path, ".jpg", ".jpeg", ".jfif")]
+        depth.settle(self, non_jpegs)
 
     def image(self, index: int) -> StoredImage:
         return self.schema.image_of(self.tree.read(self.items[index].path))

@@ -15,13 +15,13 @@ from workbench.formats.names import folder_of, folders_of, is_companion, named_a
 from workbench.formats.options import ReadOptions
 from workbench.formats.tree import Tree, has_suffix, matcher
 
-_FEW = 3  # files, which a choice spells out
+_FEW = 3  # a choice names up to this many files one by one, and more by patterns
 
 
 class Inventory:
     """All formats read from one inventory. Each marks the files that it uses, and the next one sees the rest.
 
-    `named` is the table or file of annotations that the user gave in the place of a folder.
+    `named` is the table or file of annotations that the user gave instead of a folder.
     """
 
     def __init__(self, tree: Tree, options: ReadOptions, named: str | None = None) -> None:
@@ -33,7 +33,7 @@ class Inventory:
         self.doubts: dict[str, WorkbenchError] = {}  # why a table gave no classes
         self.column_titles: list[str | int] = []  # of the tables that name images
         self.notes: dict[Note, None] = {}  # as an ordered set
-        self._files = [*tree.images]  # without those that tables turn out to hold
+        self._image_files = [*tree.images]  # a copy, since Parquet tables add their embedded images to the tree
 
     @cached_property
     def partners(self) -> Partners:
@@ -44,7 +44,8 @@ class Inventory:
         """The files that are named after an image, as `cat_1.json` and `cat_1.jpg.json` are after `cat_1.jpg`."""
         sidecars = named_after(self.tree.images, self.tree.others)
         tables = {name for name in sidecars if has_suffix(name, ".csv", ".tsv", ".xlsx")}
-        return sidecars - tables if len(tables) <= _FEW else sidecars  # labels.csv may have a plot, labels.jpg
+        # A few tables are not sidecars: labels.csv may simply have a plot beside it, labels.jpg.
+        return sidecars - tables if len(tables) <= _FEW else sidecars
 
     def inside(self, path: str) -> str:
         """Drop the folders that hold the whole dataset, such as a zip's top one, since their names say nothing."""
@@ -52,7 +53,7 @@ class Inventory:
 
     def photos(self) -> list[str]:
         """Return the image files that are not masks, or otherwise used."""
-        return [path for path in self._files if path not in self.used]
+        return [path for path in self._image_files if path not in self.used]
 
     def unread(self, *suffixes: str) -> list[str]:
         """Return the files with these suffixes that no format has used."""
@@ -87,8 +88,8 @@ class Inventory:
         others = {*self.tree.images, *self.tree.others}.difference(names)
         patterns = sorted(names)
         if len(names) > _FEW:
-            for of_one_kind in zip(*map(_patterns_for, names), strict=True):
-                shorter = sorted(set(of_one_kind))
+            for pattern_of_each_file in zip(*map(_patterns_for, names), strict=True):
+                shorter = sorted(set(pattern_of_each_file))
                 if len(shorter) < len(patterns) and not any(map(matcher(shorter), others)):
                     patterns = shorter
         return Choice(label or f"Leave out {listed(patterns, 2)}", {"ignore": patterns})
@@ -107,7 +108,7 @@ class Inventory:
             raise self.question(problem, *self.one_of(folders))
 
     def check_one_set(self, what: str, files_of: Iterable[Sequence[str]]) -> None:
-        """Ask which set is meant, if images have several masks or files of boxes. `files_of` has those of each."""
+        """Ask which set is meant, if an image has several masks or files of boxes. `files_of` lists each image's."""
         repeated = [files for files in files_of if len(files) > 1]
         if repeated:
             longest = max(repeated, key=len)

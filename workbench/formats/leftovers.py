@@ -32,7 +32,7 @@ _SIDECAR_WORDS = re.compile(rf"{_LABEL_WORDS.pattern}|shapes|points|class|object
 _BINARY_TABLES = (".mat", ".npy", ".npz", ".pkl", ".pickle", ".pt", ".h5", ".hdf5", ".xls", ".xlsx", ".parquet", ".db")
 _RECORDINGS = (".mov", ".mp4", ".wav")  # which a phone or a camera saves beside a photo
 _WAY_OUT = "Labels and splits are read from a table with a row for each image"
-_MOST_READ = 200  # files that are looked into
+_MOST_READ = 200  # how many files are opened at most
 
 
 class Leftovers:
@@ -44,17 +44,25 @@ class Leftovers:
         self._labelled = {item.path for listing in listings for item in listing.items if item.is_labelled}
         self._images = self._labelled or set(inventory.tree.images)
         self._classes = {name for listing in listings for name in listing.classes()}
-        if any(listing.format == "masks" for listing in listings):  # their folders are often videos, and no classes
+        if any(listing.format == "masks" for listing in listings):  # with masks, a folder is often one video
             self._classes = set()
         self._has_splits = any(item.split for listing in listings for item in listing.items)
 
     def check(self) -> None:
         """Ask about the first of the unused files that may label or split the images."""
+        self._check_sidecars()
+        self._check_doubtful_tables()
+        self._check_documents()
+
+    def _check_sidecars(self) -> None:
         inventory = self._inventory
         sidecars = sorted(named_after(self._images, inventory.sidecars - inventory.used))
         sidecars = [name for name in sidecars if not is_companion(name) and not has_suffix(name, *_RECORDINGS)]
         if self._may_be_labels(sidecars):
             raise self._question(sidecars, f"may label the images of the same names. {_WAY_OUT}")
+
+    def _check_doubtful_tables(self) -> None:
+        inventory = self._inventory
         for name, doubt in inventory.doubts.items():
             is_left_over = name not in inventory.used and self._problem_with(name)
             if is_left_over or not self._labelled:
@@ -62,7 +70,8 @@ class Leftovers:
                 doubt.choices.append(self._leave_out(tables))
                 raise self._question(tables, "") if not_read(self._tree, [name]) else doubt
 
-        documents = inventory.documents("")
+    def _check_documents(self) -> None:
+        documents = self._inventory.documents("")  # with any suffix
         if len(documents) > len(self._images) and not_read(self._tree, documents):
             raise self._question(documents, "")
         names_by_problem = defaultdict(list)
@@ -98,7 +107,7 @@ class Leftovers:
         return Choice(f"{label}, and keep {listed(sorted(self._classes), 3)}" if self._classes else label, options)
 
     def _may_be_labels(self, sidecars: list[str]) -> bool:
-        """Judge files that are named after images. JSON or XML may only say such things as when a photo was taken."""
+        """Tell whether files that are named after images may label them. JSON or XML often holds only metadata."""
         texts = list(map(self._tree.start_of, spread(sidecars, _MOST_READ)))
         are_many = len(sidecars) >= len(self._images) / 4
         if any(map(_SIDECAR_WORDS.search, texts)) or (are_many and not has_suffix(sidecars[0], ".json", ".xml")):
@@ -117,39 +126,39 @@ class Leftovers:
 
     def _is_named_like_labels(self, name: str) -> bool:
         """Tell whether a file may label the images by their positions, or by IDs of its own."""
-        is_named_so = _LABEL_WORDS.search(self._inventory.inside(name)) or is_split_name(stem_of(name))
+        has_telling_name = _LABEL_WORDS.search(self._inventory.inside(name)) or is_split_name(stem_of(name))
         text = self._tree.start_of(name)
         has_rows = has_suffix(name, ".csv", ".tsv") and text.count("\n") >= min(2000, len(self._images) / 2)
         words = text.split()
         has_rows |= len(words) == len(self._images) and len(set(words)) < len(words)  # one label for each image
         if not self._labelled:
-            return bool(is_named_so or has_rows)
+            return bool(has_telling_name or has_rows)
         is_truth = re.match(r"(?i)gt\b|ground.?truth", stem_of(name))
-        return bool(is_named_so and (has_rows or is_truth or has_suffix(name, *_BINARY_TABLES)))
+        return bool(has_telling_name and (has_rows or is_truth or has_suffix(name, *_BINARY_TABLES)))
 
     def _mentions_images(self, name: str) -> bool:
         # Pickles and databases keep their texts as they are, between other bytes.
         text = (self._tree.start_of(name) or self._tree.head(name).decode("ascii", "replace")).casefold()
-        mentions = self._words.intersection(re.findall(r"\w+", text) + re.findall(r"\b\d+\.[a-z]+", text))
-        least = 1 if _LABEL_WORDS.search(base_name(name)) else max(2, min(100, len(self._words) / 4))
+        mentions = self._image_words.intersection(re.findall(r"\w+", text) + re.findall(r"\b\d+\.[a-z]+", text))
+        least = 1 if _LABEL_WORDS.search(base_name(name)) else max(2, min(100, len(self._image_words) / 4))
         return len(mentions) >= least
 
     def _is_about_folders(self, name: str) -> bool:
-        """Tell whether a text gives some folders a split, or gives many of them a few labels. It may only name them.
+        """Tell whether a text gives folders a split or a label, and does not merely list their names.
 
         video_12,swimming
         video_13,running
         video_14,swimming
         """
-        rests = []  # what else each line with a folder's name says
+        other_cells = []  # what else each line with a folder's name says
         for line in self._tree.start_of(name).split("\n"):
             cells = set(re.split(r"[\s,;/]+|\.(?=[a-z])", line.strip()))
             if cells & self._folder_names:
-                rests.append(frozenset(cells - self._folder_names))
+                other_cells.append(frozenset(cells - self._folder_names))
         count = len(self._folder_names)
-        gives_split = rests and split_names([stem_of(name)])[stem_of(name)] and not self._has_splits
-        covers_folders = min(1000, count / 2) <= len(rests) <= count
-        has_repeats = 1 < len(set(rests)) <= len(rests) / 2
+        gives_split = other_cells and split_names([stem_of(name)])[stem_of(name)] and not self._has_splits
+        covers_folders = min(1000, count / 2) <= len(other_cells) <= count
+        has_repeats = 1 < len(set(other_cells)) <= len(other_cells) / 2
         return bool(gives_split) or (covers_folders and has_repeats)
 
     @cached_property
@@ -159,8 +168,8 @@ class Leftovers:
         return {name for name in names if name and (name not in self._classes or re.search(r"\d", name))}
 
     @cached_property
-    def _words(self) -> set[str]:
-        """The word by which a text would mention each image. A short number could be anything, so it has a suffix."""
+    def _image_words(self) -> set[str]:
+        """The word by which a text would mention each image: `cat_1` for cat_1.jpg, but `7.jpg` for a short number."""
         endings = (re.search(r"\b(\d|[1-9]\d{1,4})\.\w+$|\w+(?=\W*\.\w+$)", path.casefold()) for path in self._images)
         return {ending[0] for ending in endings if ending}
 
@@ -169,8 +178,10 @@ class Leftovers:
         title = base_name(archives.SUFFIX.sub("", name))
         with suppress(WorkbenchError, OSError), self._tree.open(name) as file:
             entries = files.entries_of(archives.first_names(name, file))
-            members = {_last_two(entry.name) for entry in entries if entry.is_file and has_image_suffix(entry.name)}
-            present = {end for path in self._tree.images for end in (base_name(path), _last_two(path))}
+            members = {
+                _folder_and_name(entry.name) for entry in entries if entry.is_file and has_image_suffix(entry.name)
+            }
+            present = {end for path in self._tree.images for end in (base_name(path), _folder_and_name(path))}
             return not (members <= present or split_names([title])[title] or is_role(title))
         return False
 
@@ -193,7 +204,7 @@ def check_images(inventory: Inventory, merged: Listing) -> None:
     # Unlike a test set in a folder of its own, images among the labelled ones were likely meant to have labels.
     folders = folders_of(taken)
     unlabelled = [path for path in left_out if folder_of(path) in folders]
-    if len(unlabelled) >= len(taken) > 0:
+    if taken and len(unlabelled) >= len(taken):
         inventory.note(
             "doubt",
             f"There are labels for only {len(taken):,} of the {len(taken) + len(unlabelled):,} images in their "
@@ -214,20 +225,20 @@ def why_no_table(inventory: Inventory, name: str) -> str:
 def _in_series_with(names: list[str], candidates: Iterable[str]) -> list[str]:
     """Return the candidates that differ from one of these files only in a split, a number or their last folder."""
 
-    def shape(name: str) -> str:
+    def pattern(name: str) -> str:
         return series_of(re.sub(r"\d+|[^/]*(?=/[^/]*$)", "", name))
 
-    shapes = set(map(shape, names))
-    return [name for name in candidates if shape(name) in shapes]
+    patterns = set(map(pattern, names))
+    return [name for name in candidates if pattern(name) in patterns]
 
 
 def _are_copies(tree: Tree, paths: list[str], originals: set[str]) -> bool:
     """Tell whether some images repeat others of the same class and name, as a folder of samples does."""
-    by_ending = {_last_two(path): path for path in originals}
-    if not all(_last_two(path) in by_ending for path in paths):
+    by_ending = {_folder_and_name(path): path for path in originals}
+    if not all(_folder_and_name(path) in by_ending for path in paths):
         return False
-    return all(tree.head(path) == tree.head(by_ending[_last_two(path)]) for path in spread(paths, 20))
+    return all(tree.head(path) == tree.head(by_ending[_folder_and_name(path)]) for path in spread(paths, 20))
 
 
-def _last_two(path: str) -> str:
+def _folder_and_name(path: str) -> str:
     return "/".join(path.split("/")[-2:])

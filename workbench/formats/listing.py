@@ -18,7 +18,7 @@ Corners = tuple[float, float, float, float]  # left, top, right and bottom
 class Objects:
     """The boxes of one image, as its annotation gives them."""
 
-    frame: tuple[float, float] | None = None  # the height and width that they are measured in. None: the image's
+    frame: tuple[float, float] | None = None  # the image size that the corners refer to, or None for its real size
     corners: list[Corners] = field(default_factory=list)
     names: list[str] = field(default_factory=list)  # empty texts, if the annotation has no classes
     flags: dict[str, list[int]] = field(default_factory=dict)  # further features, with a value for each box
@@ -73,7 +73,7 @@ class Item:
 class Listing:
     format: str  # its name in the registry
     items: list[Item]
-    files: Sequence[str] = ()  # that it was read from; none if it is inferred from the images' paths
+    files: Sequence[str] = ()  # the files that it was read from, or none if it is inferred from the images' paths
     class_names: Sequence[str] = ()  # where the dataset gives them an order
 
     def classes(self) -> set[str]:
@@ -85,6 +85,7 @@ class Listing:
         return listed(sorted(self.classes()), 3)
 
     def names_boxes(self) -> bool:
+        """Tell whether any box has a class of its own."""
         return any(item.objects and any(item.objects.names) for item in self.items)
 
     def is_labelled(self) -> bool:

@@ -33,17 +33,17 @@ _MASK_START = re.compile(r"^(mask|gt|seg|label)[\W_]+", re.IGNORECASE)
 _MASK_END = re.compile(rf"([\s._-]+({'|'.join(MASK_WORDS)}|l|m|lab))+$", re.IGNORECASE)
 _IMAGE_MARK = re.compile(r"[\s._-]+(image|img|rgb|sat|leftImg8bit)(?=\.\w+$)|\b(image|img)[ _-]+(?!.*/)", re.IGNORECASE)
 _LAST_WORD = re.compile(r"[\s._-]+([^\s._-]+)$")
-_MOST_EDGES = 0.3  # the share of neighboring pixels that differ, in a mask. In a photo nearly all do
-_MOST_COLORS = 32  # in a mask that only its looks tell from a drawing
+_MOST_EDGE_SHARE = 0.3  # the share of neighboring pixels that differ, in a mask. In a photo nearly all do
+_MOST_COLORS = 32  # in a mask that is recognized by its content alone
 
-_CHANNELS = {16: "red", 8: "green"}  # by the position of their bits in 0xRRGGBB. Blue ones are numbers already
+_CHANNELS = {16: "red", 8: "green"}  # by their bit shift in 0xRRGGBB. Blue needs no shift
 _DARK = 128  # a lone channel that stays under this holds numbers, as nobody would paint with it
 _BLACK_AND_WHITE = {0, 255}
-_LEAST_GRAYS = 8  # along the edges of masks that were smoothed
+_LEAST_GRAYS = 8  # masks with smoothed edges have more gray levels than this
 
 
 def read(inventory: Inventory) -> list[Listing]:
-    """Pair images with the files that are named like masks and look like them. On request, either is enough."""
+    """Pair images with files that are named like masks and look like masks. With format="masks", either is enough."""
     tree = inventory.tree
     images = inventory.photos()
     image_stems = _named_like_masks(images)
@@ -54,16 +54,16 @@ def read(inventory: Inventory) -> list[Listing]:
         return []
     named = set(further).union(*masks_of.values())
     others = [path for path in inventory.photos() if path not in named]
-    if masks_of:  # a model's predictions are no second set of masks
+    if masks_of:  # do not take a model's predictions for a second set of masks
         others = [path for path in others if not has_word(inventory.inside(folder_of(path)), OUTPUT_WORDS)]
     for photo, paths in unnamed_masks(tree, namesakes(others)).items():
         masks_of.setdefault(photo, []).extend(paths)
     inventory.check_one_set("masks", masks_of.values())
-    # A few numbered ones are further objects. A complete set is another rendering of the same masks.
-    objects = [path for path in further if stem_of(path)[-1].isdecimal()]
-    if len(objects) < len(masks_of):
+    # A few numbered masks, such as a_mask_1, show further objects. One for every image is a second version instead.
+    numbered_masks = [path for path in further if stem_of(path)[-1].isdecimal()]
+    if len(numbered_masks) < len(masks_of):
         by_first_mask = {paths[0]: paths for paths in masks_of.values()}
-        for path in objects:
+        for path in numbered_masks:
             first_mask = further.pop(path)
             by_first_mask.get(first_mask, []).append(path)
     inventory.pass_over(further, "they are another version of the masks")
@@ -81,7 +81,7 @@ def unnamed_masks(tree: Tree, sets_of_pairs: list[Namesakes]) -> dict[str, list[
         sample = spread(pairs, 4)
         candidates, photos = zip(*sample, strict=True)
         with suppress(CorruptImage):
-            could_be_masks = taken.isdisjoint(candidates) and all(_fits(tree, *pair) for pair in sample)
+            could_be_masks = taken.isdisjoint(candidates) and all(_could_be_mask_of(tree, *pair) for pair in sample)
             if could_be_masks and _differ_in_kind(tree, candidates, photos):
                 for mask, photo in pairs:
                     masks_of[photo].append(mask)
@@ -100,7 +100,7 @@ def look_like_masks(tree: Tree, paths: Sequence[str]) -> bool:
                 votes.append(np.mean((gray < 24) | (gray > 231)) > 0.9)
             else:
                 mask = masks.decode(data)
-                votes.append(np.mean(mask[:, 1:] != mask[:, :-1]) < _MOST_EDGES)
+                votes.append(np.mean(mask[:, 1:] != mask[:, :-1]) < _MOST_EDGE_SHARE)
     return bool(sum(votes) > len(votes) / 2)
 
 
@@ -130,7 +130,7 @@ def _differ_in_kind(tree: Tree, candidates: Sequence[str], photos: Sequence[str]
     return look_like_masks(tree, candidates) and not look_like_masks(tree, photos)
 
 
-def _fits(tree: Tree, mask: str, photo: str) -> bool:
+def _could_be_mask_of(tree: Tree, mask: str, photo: str) -> bool:
     """Tell whether a file has the photo's size, and few colors."""
     values = masks.of_file(tree.read(mask))
     size = codec.shape_of(tree.read(photo), upright=True)[:2]
@@ -160,7 +160,7 @@ def _paired(inventory: Inventory, image_stems: dict[str, str], further: dict[str
 
 
 def _further_masks(images: list[str], image_stems: dict[str, str]) -> dict[str, str]:
-    """Return the files that differ from a mask beside them by a last word (`a_mask_1`, `a_gt_color`), and that mask."""
+    """Map each file that adds a word to a mask's name to that mask, such as `a_mask_1.png` to `a_mask.png`."""
     mask_at = {(folder_of(path), stem): path for path, stem in image_stems.items()}
     further = {}
     for path in images:
@@ -178,7 +178,7 @@ class MaskValues(NamedTuple):
     """How the values in a dataset's masks become class numbers. By default they are the numbers already."""
 
     note: str = ""
-    colors: tuple[int, ...] = ()  # that are numbered in this order
+    colors: tuple[int, ...] = ()  # a color's index here is its class number
     shift: int = 0  # the bits below the one channel that holds the numbers
     is_binary: bool = False  # black and white
 
@@ -215,7 +215,7 @@ def mask_values(tree: Tree, paths: list[str]) -> MaskValues:
         return MaskValues(note, is_binary=True)
     if not has_colors and not sampled <= _BLACK_AND_WHITE:
         return MaskValues()
-    # One mask with another class would make 255 the mark for unlabelled pixels, so all are looked at.
+    # Read all masks, since one more value changes the numbering: beside a third value, 255 means unlabelled.
     return _numbering_of(_all_values(tree, paths))
 
 

@@ -181,7 +181,8 @@ def _has_folder_of_images(folder: Path) -> bool:
 def _catalog(inventory: Inventory, listings: list[Listing]) -> FileCatalog:
     """Make the catalog. Of the other files, only unlisted images in the same folders are reported as left out."""
     tree = inventory.tree
-    unlabelled = None if listings[0].is_labelled() else listings[0]  # then it stands in for the images' paths
+    # A table with no labels still says which images to take, as the folders do in other datasets.
+    unlabelled = None if listings[0].is_labelled() else listings[0]
     listing = reconcile(inventory, listings, unlabelled)
     folders = folders_of(item.path for item in listing.items)
     tree.images = [path for path in tree.images if folder_of(path) in folders]

@@ -19,7 +19,7 @@ _PLAIN_WORDS = {
     "raw", "all", "original", "originals", "input", "inputs", "dir", "unlabeled", "unlabelled", "xml", "xmls", "txt",
     "ground", "bit", "obj",
 }  # fmt: skip
-# Of the files and folders that working with a dataset leaves beside it.
+# Words in the names of files and folders that training or plotting leaves beside a dataset.
 OUTPUT_WORDS = {
     "submission", "submissions", "submit", "sub", "pred", "preds", "prediction", "predictions", "output", "outputs",
     "results", "runs", "plots", "figures", "gradcam", "wandb", "mlruns", "logs", "venv",
@@ -105,13 +105,14 @@ def is_companion(path: str) -> bool:
 
 
 def named_after(images: Iterable[str], names: Collection[str]) -> set[str]:
+    """Return the names that have an image's stem, as `1.txt` and `1.jpg.txt` have that of `1.jpg`."""
     stems = {stem_of(path).casefold() for path in images} if names else set()
     return {name for name in names if stem_of(name).casefold() in stems or stem_of(stem_of(name)).casefold() in stems}
 
 
 @lru_cache(4096)
 def without_roles(folder: str) -> tuple[str, ...]:
-    """Return the words and numbers that `images/train` and `labels/train` share."""
+    """Return a folder's words and numbers without its role: `images/train` and `labels/train` both give "train"."""
     parts = (part for part in folder.split("/") if not _has_only(part, _ROLE_WORDS))
     return tuple(
         word for part in parts for word in (*words(part), *re.findall(r"\d+", part)) if word not in _ROLE_WORDS
@@ -125,12 +126,12 @@ def splits_by_path(paths: Collection[str]) -> dict[str, str]:
 
 
 def splits_by_folder(paths: Sequence[str]) -> dict[str, str | None]:
-    """Return the split that a folder above each file is named for. Empty unless most have one, and they differ."""
+    """Return each file's split by its folders' names. Empty unless most files have one, and there are two or more."""
     folders = {folder: folder.split("/") for folder in folders_of(paths)}
-    shared = len(posixpath.commonprefix(list(folders.values())))
-    by_name = split_names({part for parts in folders.values() for part in parts[shared:]})
+    wrapper_depth = len(posixpath.commonprefix(list(folders.values())))
+    by_name = split_names({part for parts in folders.values() for part in parts[wrapper_depth:]})
     by_folder = {
-        folder: next(filter(None, map(by_name.get, parts[shared:])), None) for folder, parts in folders.items()
+        folder: next(filter(None, map(by_name.get, parts[wrapper_depth:])), None) for folder, parts in folders.items()
     }
     splits = [by_folder[folder_of(path)] for path in paths]
     if len(set(splits) - {None}) > 1 and splits.count(None) <= len(splits) / 2:

@@ -16,7 +16,7 @@ Column = str | int | None  # a header's text, or a number counted from 0
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The options of `open_dataset`, which describes them. None leaves one to be found."""
+    """The options of `open_dataset`, which describes them. An option that is None is detected."""
 
     format: str | None = None
     ignore: Sequence[str] = ()
@@ -63,12 +63,13 @@ class ReadOptions:
 
     @contextmanager
     def asking_about(self, source: object) -> Iterator[None]:
-        """Add these options to the choices of any question that the block asks, so that each alone opens `source`."""
+        """Add these options to each choice of a question raised in the block, so that a choice is a complete call."""
         try:
             yield
         except WorkbenchError as error:
             error._source = repr(source)
             for index, (label, options) in enumerate(error.choices):
                 ignore = dict.fromkeys([*self.ignore, *options.get("ignore", ())])
-                error.choices[index] = Choice(label, self.of(**self.stated() | options | {"ignore": ignore}).stated())
+                combined = self.stated() | options | {"ignore": ignore}
+                error.choices[index] = Choice(label, self.of(**combined).stated())
             raise

@@ -1,7 +1,9 @@
 """Boxes and masks of photos that have an EXIF orientation.
 
-Some tools annotate a photo upright, as it is shown, and others as its pixels are stored. The sizes tell which for a
-photo that is rotated by 90 degrees and is not square. The dataset's other photos follow those.
+Some tools annotate a photo upright, as it is shown, and others as its pixels are stored. If a photo is rotated by 90
+degrees and is not square, the annotation's size shows which it was. The other photos are assumed to be the same.
+
+A verdict is True for "annotated as stored", False for "annotated upright", and None if the photo does not show which.
 """
 
 from collections.abc import Sequence
@@ -39,9 +41,9 @@ class UprightAnnotations:
         is_fractions = objects.frame == FRACTIONS  # as in YOLO, whose trainers and tools all rotate a photo first
         if orientation == 1 or is_fractions or not self._is_as_stored(path, _verdict_of_boxes(objects, photo)):
             orientation = 1
-        annotated = size[::-1] if orientation >= _SIDEWAYS else size
-        height, width = objects.frame or annotated
-        if not is_fractions and not _has_same_proportions((height, width), annotated):
+        annotated_size = size[::-1] if orientation >= _SIDEWAYS else size
+        height, width = objects.frame or annotated_size
+        if not is_fractions and not _has_same_proportions((height, width), annotated_size):
             raise CorruptImage(f"it is {size[0]} × {size[1]}, but its boxes are for {height:g} × {width:g}")
         if not is_fractions and np.max(objects.corners) < 1.5:
             raise CorruptImage("its boxes seem to be fractions of the image, but must be in pixels")
@@ -105,7 +107,7 @@ def _upright_size(image: bytes) -> tuple[int, int]:
 
 
 def _verdict_of_size(annotated: Size, photo: bytes) -> bool | None:
-    """Return True if this size is only that of the stored pixels, False if it is not theirs, and else None."""
+    """Judge by the size of the mask, or by the image size that the annotation states."""
     if codec.orientation_of(photo) < _SIDEWAYS:
         return None
     size = _upright_size(photo)

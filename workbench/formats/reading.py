@@ -13,12 +13,15 @@ from workbench.formats.reconciler import reconcile
 from workbench.formats.registry import FORMATS, FROM_PATHS, not_read
 from workbench.formats.tables.split_columns import NO_SPLITS
 
-_MOST_NAMES = 1000  # of files, that are compared with their stated classes
+_MOST_NAMES = 1000  # how many file names are compared with their stated classes
 _MOST_NOTES = 12  # of each kind, since there may be a table or a text file for each folder or image
 
 
 def read_images(inventory: Inventory) -> FileCatalog:
-    """Read all files of a tree. If the options name a format, it alone gives the classes, and raises no doubts."""
+    """Read all files of a tree. If the options name a format, it alone gives the classes, and raises no doubts.
+
+    A listing is `stated` if a file such as a table gives it, and `inferred` if it comes from the images' paths.
+    """
     tree = inventory.tree
     chosen = inventory.options.format
     stated = [listing for name in _formats_to_run(chosen) for listing in FORMATS[name].read(inventory)]
@@ -64,7 +67,7 @@ def catalog_of(inventory: Inventory, listing: Listing) -> FileCatalog:
 
 
 def _check_for_doubts(inventory: Inventory, stated: list[Listing], by_paths: list[Listing]) -> None:
-    """Ask about unused files first, since the answer to a question on the folders ends all questions."""
+    """Ask about unused files before the folders. An answer on the folders sets `format`, which ends all questions."""
     try:
         if by_paths and not any(map(Listing.is_labelled, stated)):
             folder_doubts.check(inventory, by_paths[0])
@@ -96,8 +99,8 @@ def _infer(inventory: Inventory) -> list[Listing]:
     """Find the classes in the images' paths: in their folders, or else in their names."""
     folders = class_folders.read(inventory)
     splits = split_names(name for listing in folders for name in listing.classes())
-    names = [name for name, split in splits.items() if not split and not is_structural(name)]
-    if names and len(splits) > 1:
+    class_names = [name for name, split in splits.items() if not split and not is_structural(name)]
+    if class_names and len(splits) > 1:
         return folders
     # Folders such as `part_1` or `faces_train` are worth a question. `images` and `train` are clearly not classes.
     are_parts = sum(not is_split_name(name) and not has_word(name, IMAGE_WORDS) for name in splits) > 1
@@ -105,19 +108,23 @@ def _infer(inventory: Inventory) -> list[Listing]:
     if by_name:
         inventory.note("guess", f"The classes are taken from the file names: {by_name[0].preview()}.")
         return by_name
-    return folders if names or are_parts else class_folders.read_unlabelled(inventory)
+    return folders if class_names or are_parts else class_folders.read_unlabelled(inventory)
 
 
 def _check_shared_classes(inventory: Inventory, listing: Listing) -> None:
     """Ask if a split has none of the classes to train on. With boxes, that happens by chance in a small dataset."""
-    classes = defaultdict(set)
+    classes_by_split = defaultdict(set)
     for item in listing.items:
         if item.class_name and not item.objects:
-            classes[item.split].add(item.class_name)
+            classes_by_split[item.split].add(item.class_name)
     for split in ("validation", "test"):
-        if not classes["train"] or not classes[split] or classes["train"] & classes[split]:
+        if (
+            not classes_by_split["train"]
+            or not classes_by_split[split]
+            or classes_by_split["train"] & classes_by_split[split]
+        ):
             continue
-        train, other = (listed(sorted(classes[name]), 3) for name in ("train", split))
+        train, other = (listed(sorted(classes_by_split[name]), 3) for name in ("train", split))
         problem = f"the splits share no class: train has {train}, and {split} has {other}."
         if not inventory.options.format and not inventory.named:
             tables = [name for name, its_split in splits_by_path(inventory.used).items() if its_split == split]

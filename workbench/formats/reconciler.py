@@ -1,6 +1,6 @@
 """Merge what the formats say about the images. Columns that agree, complete or rename each other become one.
 
-Where they differ, it asks.
+Where they differ, the user is asked. "Ours" is what has been merged so far, and "theirs" is the listing being added.
 """
 
 import re
@@ -30,11 +30,11 @@ from workbench.formats.names import (
     words,
 )
 
-Pairs = dict[tuple[str, str], str]  # the classes that two listings give one image, with such an image
+Pairs = dict[tuple[str, str], str]  # from (our class, their class) to an image that has these two
 
 _COLUMNS = [field.name for field in fields(Item) if field.name != "split"]
 _SERIAL = re.compile(r"[\W_]\d{3}|\d{4}")  # in the name of a patient or a recording
-_LEAST_GROUPS = 3  # for there to be one for each split
+_LEAST_GROUPS = 3  # one for each split
 
 Splits = dict[str, str | None]  # by an image's path
 
@@ -94,7 +94,7 @@ class _Merger:
         pairs = self._pairs(listing)
         relation = self._relation(pairs, listing)
         is_unrelated = classes and not pairs and classes.isdisjoint(listing.classes())
-        # Boxes with names of their own do not say whether a folder with no boxes is a class.
+        # If the boxes rename only some of the folders, it is not clear whether the other folders are classes.
         is_partial = has_boxes and relation is Relation.RENAMED and len(pairs) < len(listing.classes())
         if relation is Relation.CONFLICT or is_unrelated or is_partial:
             self._check_files_overrule(listing, pairs)
@@ -109,7 +109,7 @@ class _Merger:
         return True
 
     def complete(self, items: list[Item]) -> None:
-        """Give each image what it lacks and one of these items has."""
+        """Fill the empty columns of the merged images from these items."""
         for item in items:
             earlier = self._by_path.get(item.path, item)
             if earlier is not item:
@@ -121,8 +121,10 @@ class _Merger:
         for item in listing.items:
             earlier = self._by_path.setdefault(item.path, item)
             # A table may list an image again with another class. That mistake stays, for the audit to show.
-            is_slip = item.class_name and earlier.class_name not in (None, item.class_name) and not earlier.objects
-            if earlier is item or (is_slip and listing.files) or self._inventory.named:
+            has_other_class = (
+                item.class_name and earlier.class_name not in (None, item.class_name) and not earlier.objects
+            )
+            if earlier is item or (has_other_class and listing.files) or self._inventory.named:
                 merged.items.append(item)
         self.complete(listing.items)
         merged.format = merged.format or listing.format
@@ -149,13 +151,15 @@ class _Merger:
         return Relation.RENAMED if is_one_to_one and not swaps_names else Relation.CONFLICT
 
     def _rename(self, listing: Listing, pairs: Pairs, *, prefers_ours: bool) -> None:
-        """Give two listings one set of names. Ours are given up if they are only numbers."""
-        old, new = _first_difference(pairs)
-        if prefers_ours and (new.isdecimal() or not old.isdecimal()):
+        """Give two listings one set of names. With `prefers_ours`, ours are kept, unless only ours are numbers."""
+        our_name, their_name = _first_difference(pairs)
+        if prefers_ours and (their_name.isdecimal() or not our_name.isdecimal()):
             listing.rename({theirs: ours for ours, theirs in pairs})
         else:
             self.merged.rename(dict(pairs.keys()))
-        self._inventory.note("guess", f"The classes have two sets of names, and {old!r} is the same as {new!r}.")
+        self._inventory.note(
+            "guess", f"The classes have two sets of names, and {our_name!r} is the same as {their_name!r}."
+        )
 
     def _check_files_overrule(self, folders: Listing, pairs: Pairs) -> None:
         """Ask, unless the user has chosen the files, or the folders only store the images and are not classes."""
@@ -221,13 +225,14 @@ class _Merger:
             file_sets = [list(source.files) for source in both]
         choices = self._inventory.one_of({f"The labels in {listed(files, 1)}": files for files in file_sets})
         for source in both:
-            if source.format == "tables" and {"0"} < source.classes() <= set("012"):
+            may_number_splits = source.format == "tables" and {"0"} < source.classes() <= set("012")
+            if may_number_splits:
                 choices.append(Choice(f"{source.files[0]!r} gives the splits", {"splits_from": source.files[0]}))
         first, second = (listed(source.files, 1) for source in both)
         return self._inventory.question(f"{first} and {second} disagree: {path} {problem}.", *choices)
 
     def _with_other_splits(self, files: Sequence[str]) -> list[str]:
-        """Add `val_kinds.csv` to `train_kinds.csv`. Files that are one for each image stay as they are."""
+        """Add a table's siblings, such as `val_kinds.csv` to `train_kinds.csv`. Per-image files have none."""
         if len(files) > 1:
             return list(files)
         documents = self._inventory.used.intersection(self._inventory.tree.others) - self._inventory.sidecars
@@ -262,7 +267,7 @@ def assign_splits(inventory: Inventory, items: list[Item], stated: list[Listing]
         by_folder |= {item.path: item.split for item in inferred.items}
     if not any(by_folder.values()) and not by_file:
         by_folder = _splits_by_first_word(paths)
-    # A table that is named `train`, with nothing held out beside it, may well list the images of all the folders.
+    # A lone train.csv may list the images of every split, so the folders overrule it.
     if set(by_file.values()) <= {"train"}:
         splits = [by_folder.get(item.path) or by_file.get(item.path) for item in items]
     else:
@@ -278,29 +283,29 @@ def _stated_splits(inventory: Inventory, listings: list[Listing], paths: set[str
     by_name = splits_by_path([name for name, listing in zip(names, listings, strict=True) if len(listing.files) == 1])
     by_series: dict[str, Splits] = defaultdict(dict)
     files_of: dict[str, list[str]] = defaultdict(list)
-    lists: list[str] = []  # the files that give nothing but splits
+    split_lists: list[str] = []  # the files that give nothing but splits
     for name, listing in zip(names, listings, strict=True):
         splits = [(item.path, item.split or by_name.get(name)) for item in listing.items if item.path in paths]
         if not any(split for _, split in splits):
             continue
         series = series_of(name.rpartition(".")[0])
-        _hold_out(by_series[series], splits)
+        _add_splits(by_series[series], splits)
         files_of[series] += listing.files
         if not listing.is_labelled():
-            lists += listing.files
+            split_lists += listing.files
     _check_series_agree(inventory, by_series, files_of)
 
     merged: Splits = {}
     for splits_of_series in by_series.values():
-        _hold_out(merged, splits_of_series.items())
+        _add_splits(merged, splits_of_series.items())
     is_all_held_out = len(merged) == len(paths) and "train" not in merged.values()
-    if lists and is_all_held_out and "train" in by_name.values():
-        problem = f"{listed(lists, 3)} may give the official splits, but they leave nothing to train on."
-        raise inventory.question(problem, inventory.without(lists, "Leave them out, and split again"))
-    if lists and set(merged.values()) - {"train"}:
+    if split_lists and is_all_held_out and "train" in by_name.values():
+        problem = f"{listed(split_lists, 3)} may give the official splits, but they leave nothing to train on."
+        raise inventory.question(problem, inventory.without(split_lists, "Leave them out, and split again"))
+    if split_lists and set(merged.values()) - {"train"}:
         inventory.note(
             "info",
-            f"The splits are those of {listed(lists, 4)}. An image that is in two of them is not used for training.",
+            f"The splits are those of {listed(split_lists, 4)}. An image that is in two of them is not used for training.",
         )
     return merged
 
@@ -327,8 +332,8 @@ def _splits_by_first_word(paths: set[str]) -> Splits:
     return splits
 
 
-def _hold_out(splits: Splits, more: Iterable[tuple[str, str | None]]) -> None:
-    """Add more splits. An image that gets two of them keeps the one that is held out furthest."""
+def _add_splits(splits: Splits, more: Iterable[tuple[str, str | None]]) -> None:
+    """Add more splits. If an image gets two, test wins over validation, and validation over train."""
     for path, split in more:
         if split:
             splits[path] = max(split, splits.get(path) or split, key=SPLITS.index)

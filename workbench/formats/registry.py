@@ -17,24 +17,27 @@ from workbench.tfrecord.discovery import is_named_like_records
 from workbench.tfrecord.framing import is_compressed
 from workbench.tfrecord.records import open_records
 
-Test = Callable[[Tree, str], object]  # on one of a tree's files that is no image
+Test = Callable[[Tree, str], object]  # tells whether a file, other than an image, has a format
 
 
 class Format(NamedTuple):
-    """A format labels image files and has `read`, or holds the images itself and has `open`, or is only recognized."""
+    """A format that labels image files has `read`. One that holds the images itself has `open`.
+
+    One with neither is only recognized, so that the error can give its `advice`.
+    """
 
     title: str
     fits: Test = lambda tree, name: False
     options: tuple[str, ...] = ()
     read: Callable[[Inventory], list[Listing]] = lambda inventory: []
     open: Callable[..., Any] | None = None
-    advice: str = ""  # for one that is not read
+    advice: str = ""
 
     def files(self, tree: Tree) -> list[str]:
         return [name for name in tree.others if self.fits(tree, name)]
 
 
-def _file(suffixes: str, content: re.Pattern[str] | str = "") -> Test:
+def _file_test(suffixes: str, content: re.Pattern[str] | str = "") -> Test:
     """Make a test for a file's suffix, and for something in the start of its text."""
 
     def fits(tree: Tree, name: str) -> object:
@@ -72,16 +75,16 @@ FORMATS = {
         "TFRecords", _is_records, ("class_names", "image_key", "label_key", "dtype", *_RAW_OPTIONS), open=open_records
     ),
     "binaries": Format(
-        "CIFAR-style binaries", _file(".bin"), ("label_bytes", "label_index", *_RAW_OPTIONS), open=binary.CifarBin
+        "CIFAR-style binaries", _file_test(".bin"), ("label_bytes", "label_index", *_RAW_OPTIONS), open=binary.CifarBin
     ),
     "arrays": Format("arrays", arrays.fits, ("image_key", "label_key"), open=arrays.open_arrays),
-    "coco": Format("COCO", _file(".json", coco.SECTION), ("box_format",), coco.read),
+    "coco": Format("COCO", _file_test(".json", coco.SECTION), ("box_format",), coco.read),
     "voc": Format("Pascal VOC", read=voc.read),
-    "yolo": Format("YOLO", _file(".yaml .yml", yolo.SETTINGS), read=yolo.read),
+    "yolo": Format("YOLO", _file_test(".yaml .yml", yolo.SETTINGS), read=yolo.read),
     "webdataset": Format("WebDataset", read=webdataset.read),
     "tables": Format(
         "a table of labels",
-        _file(" ".join(tables.SUFFIXES)),
+        _file_test(" ".join(tables.SUFFIXES)),
         (*_TABLE_OPTIONS, "box_format", "first_label"),
         tables.read,
     ),
@@ -95,22 +98,24 @@ FROM_PATHS = ("folders", "subfolders", "filenames", "unlabelled")  # these read 
 
 LFS_POINTER = Format(
     "a Git LFS pointer",
-    _file(" ".join((*tables.SUFFIXES, ".xml")), "^version https://git-lfs"),
+    _file_test(" ".join((*tables.SUFFIXES, ".xml")), "^version https://git-lfs"),
     advice="Run `git lfs pull` in its repository to get the file.",
 )
 UNREAD = (
     LFS_POINTER,
     Format("DICOM", _is_dicom, advice=_AS_IMAGES),
-    Format("NIfTI", _file(".nii .nii.gz"), advice=_AS_IMAGES),
-    Format("video", _file(".mp4 .avi .mov .mkv .webm .mpg .mpeg .m4v .wmv"), advice=_AS_IMAGES),
-    Format("HDF5", _file(".h5 .hdf5 .hdf .he5"), advice=_AS_ARRAYS),
+    Format("NIfTI", _file_test(".nii .nii.gz"), advice=_AS_IMAGES),
+    Format("video", _file_test(".mp4 .avi .mov .mkv .webm .mpg .mpeg .m4v .wmv"), advice=_AS_IMAGES),
+    Format("HDF5", _file_test(".h5 .hdf5 .hdf .he5"), advice=_AS_ARRAYS),
     Format(
-        "a table of pixels", _file(".csv .tsv .txt", r'(?m)^(?:[^,\n]*,)?"?(?:[\d.]++[ ,;\t]){190}'), advice=_AS_ARRAYS
+        "a table of pixels",
+        _file_test(".csv .tsv .txt", r'(?m)^(?:[^,\n]*,)?"?(?:[\d.]++[ ,;\t]){190}'),
+        advice=_AS_ARRAYS,
     ),
-    Format("LabelMe", _file(".json", r'"imagePath"|"shape_type"'), advice=_AS_BOXES),
-    Format("VIA", _file(".json .csv", r'_via_|shape_attributes|"file_attributes"'), advice=_AS_BOXES),
-    Format("CVAT", _file(".xml", r"(?s)<annotations>.*<(image|track|meta)\b"), advice=_AS_BOXES),
-    Format("KITTI", _file(".txt", r"^\s*[A-Za-z]\S*( +-?[\d.]+){14}"), advice=_AS_BOXES),
+    Format("LabelMe", _file_test(".json", r'"imagePath"|"shape_type"'), advice=_AS_BOXES),
+    Format("VIA", _file_test(".json .csv", r'_via_|shape_attributes|"file_attributes"'), advice=_AS_BOXES),
+    Format("CVAT", _file_test(".xml", r"(?s)<annotations>.*<(image|track|meta)\b"), advice=_AS_BOXES),
+    Format("KITTI", _file_test(".txt", r"^\s*[A-Za-z]\S*( +-?[\d.]+){14}"), advice=_AS_BOXES),
 )
 
 

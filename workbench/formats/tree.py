@@ -23,7 +23,7 @@ from workbench.tfrecord import manifest
 MAX_FILE = 1 << 30  # bytes, of an image or a file of annotations
 UNWANTED = "ignore= names it"
 STRAY = "the dataset is in the other files of its folder"
-_START = 1 << 18  # bytes that tell what a file is about
+_HEAD_BYTES = 1 << 18  # bytes that are read to tell what a file is about
 _MOST_STRAYS = 5
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".cls", ".names")
 
@@ -47,7 +47,7 @@ def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
         return lambda path: False
     literals = set(patterns)
     globs = [fnmatch.translate(pattern) for pattern in patterns if "*" in pattern or "?" in pattern]
-    wildcards = re.compile("|".join(globs) or "(?!)")
+    wildcards = re.compile("|".join(globs) or "(?!)")  # (?!) matches nothing
 
     def matches(path: str) -> bool:
         return bool(path) and bool(path in literals or wildcards.match(path) or matches(path.rpartition("/")[0]))
@@ -138,14 +138,15 @@ class Tree:
     def text(self, name: str) -> str:
         return decoded(self.content(name), self.path / name, self.guesses)
 
-    def head(self, name: str, most: int = _START) -> bytes:
+    def head(self, name: str, most: int = _HEAD_BYTES) -> bytes:
         """Read the first bytes of a file, or none if it cannot be read."""
         with suppress(CorruptImage):
-            if self.is_packed(name) or files.is_remote(self._root) or os.path.isfile(self._absolute(name)):  # no pipe
+            # A local file must be a regular one, since reading a pipe would block.
+            if self.is_packed(name) or files.is_remote(self._root) or os.path.isfile(self._absolute(name)):
                 return self.read(name, most)
         return b""
 
-    def start_of(self, name: str, most: int = _START) -> str:
+    def start_of(self, name: str, most: int = _HEAD_BYTES) -> str:
         """Read enough of a file to tell what it is about. The result is empty unless it is text."""
         data = self.head(name, most)
         if len(data) == most and b"\0" not in data:  # do not stop in the middle of a character
@@ -186,6 +187,7 @@ class Tree:
                 unpacked += self._archive_entries(archives.SUFFIX.sub("/", entry.name), self._root / entry.name)
             else:
                 unpacked.append(entry._replace(ignored=STRAY) if entry.name in loose else entry)
+        # If the archives hold no more images than lie beside them, the loose images are the dataset after all.
         if loose and sum(map(self.is_packed, _image_names(unpacked))) <= len(loose):
             self._members = {}
             return entries
@@ -220,7 +222,8 @@ def is_tree(path: Path) -> bool:
 
 def is_image_file(path: Path | str) -> bool:
     if has_image_suffix(str(path)):
-        return files.is_remote(path) or os.path.isfile(path) or not os.path.exists(path)  # a broken link, but no pipe
+        # A broken link counts, so that it is reported. A pipe does not.
+        return files.is_remote(path) or os.path.isfile(path) or not os.path.exists(path)
     with suppress(CorruptImage):
         if not has_suffix(str(path), *TEXT_SUFFIXES) and files.is_file(path):  # type: ignore[arg-type]
             return codec.is_image(read_file(path, 32))

@@ -50,7 +50,7 @@ def read(inventory: Inventory) -> list[Listing]:
 
 
 def _images_of_other_tasks(inventory: Inventory, images: Set[str]) -> Set[str]:
-    """Leave one task's lists in ImageSets to be read as tables, and return the images that are no part of that task."""
+    """Return the images outside the task that ImageSets has splits for. Its lists are left to be read as tables."""
     image_sets = [name for name in inventory.unread(".txt") if "imagesets/" in name.lower()]
     split_lists = [name for name in image_sets if is_split_name(stem_of(name))]
     by_task = {task: [name for name in split_lists if f"/{task.lower()}/" in name.lower()] for task in _TASKS}

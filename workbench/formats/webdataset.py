@@ -54,9 +54,9 @@ def read(inventory: Inventory) -> list[Listing]:
 
 
 def _key(path: str, keys: Container[str]) -> str:
-    """Return a file's sample. Its key ends at the first dot of the name, unless a label file has a longer one."""
-    whole = path.rpartition(".")[0]
-    return whole if whole in keys else re.sub(r"\.[^/]*$", "", path)
+    """Return the key of a file's sample: `a` for `a.left.jpg`, or `a.left` if that is among the label files' `keys`."""
+    without_suffix = path.rpartition(".")[0]
+    return without_suffix if without_suffix in keys else re.sub(r"\.[^/]*$", "", path)
 
 
 def _fields(tree: Tree, name: str) -> dict[str, str]:
@@ -76,7 +76,7 @@ def _label(fields: dict[str, str]) -> str | None:
 
 
 def _item(path: str, fields: dict[str, str]) -> Item:
-    """Raises ValueError, with the reason, if the fields hold no class."""
+    """Make a sample's item. Raises ValueError, with the reason, if the fields hold no class."""
     label = _label(fields)
     if label is None:
         raise ValueError("it does not hold exactly one class")

@@ -15,7 +15,7 @@ from workbench.formats.names import base_name, folder_of, folders_of, shared_dep
 
 MAX_CLASSES = 100_000
 SETTINGS = re.compile(r"(?m)^[\s{]*\W?(names|nc)\W?\s*:")  # in data.yaml, under whatever name it has
-_SLACK = 0.05  # by which rounding, or a box over the edge, takes a fraction past 0 or 1
+_SLACK = 0.05  # how far a fraction may be below 0 or above 1, from rounding or a box over the edge
 _LINE = re.compile(r"\s*\d+(\.0*)?([ \t,]+[-+.\deE]+){4}")
 
 
@@ -83,7 +83,8 @@ def _settings(inventory: Inventory) -> tuple[dict[str, Any], dict[str, Names]]:
     settings = {name: documents.parse_data(tree.text(name), tree.path / name) for name in names}
     with_names = {name: names_in(data, tree.path / name) for name, data in settings.items() if "names" in data}
     inventory.used.update(names)
-    return settings[min(with_names or names)] if names else {}, with_names
+    first = settings[min(with_names or names)] if names else {}
+    return first, with_names
 
 
 def _names_in_files(inventory: Inventory, names_files: list[str]) -> dict[str, Names]:
@@ -108,7 +109,8 @@ def _classes_by_folder(
         if len({orders[name] for name in nearest}) > 1:
             raise _which_names(inventory, nearest)
         names_of[folder] = names_by_file[nearest[0]] if nearest else numbers
-    if set(orders.values()) - {tuple(as_list(names)) for names in names_of.values()}:
+    unused_orders = set(orders.values()) - {tuple(as_list(names)) for names in names_of.values()}
+    if unused_orders:
         raise _which_names(inventory, list(names_by_file))
     return {folder: _by_number(names) for folder, names in names_of.items()}
 
@@ -179,7 +181,7 @@ def _splits(inventory: Inventory, settings: dict[str, Any], images: list[str]) -
 
 
 def _matching(path: str, candidates: Collection[str]) -> set[str]:
-    """Return the folders or files that hold the longest end of a path. Its beginning is often from another machine."""
+    """Return the candidates that best match a path. Leading folders are dropped until one does."""
     parts = [part for part in re.split(r"[\\/]", path) if part.strip(".")]
     for start in range(len(parts)):
         end = "/".join(parts[start:])

@@ -13,12 +13,12 @@ from workbench.image.pixels import Pixels, shown_bands, shown_channels
 class StoredImage(NamedTuple):
     """An image file's content, or bare pixels. Any method may raise CorruptImage."""
 
-    content: bytes | NDArray  # height × width × bands
+    content: bytes | NDArray  # an array is height × width × bands
     # A photo is rotated as its EXIF says. An image in a record is not, so that it looks as it does to TensorFlow.
     is_photo: bool = False
-    value_range: deep.Range | None = None  # black and white, if the pixels are deep
+    value_range: deep.Range | None = None  # the values of black and white, for pixels of more than 8 bits
     background: int = transparency.WHITE  # the gray behind transparent pixels
-    mixed_scales: str = ""  # why no one range suits its dataset
+    mixed_scales: str = ""  # if the dataset's images have different scales, the error that decoding raises
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -70,7 +70,8 @@ class StoredImage(NamedTuple):
         """Return the values as they are stored, or None for ordinary 8-bit pixels."""
         if isinstance(self.content, bytes):
             return codec.deep_values(self.content)
-        return None if self.content.dtype == np.uint8 and self.content.shape[2] < 5 else self.content
+        is_ordinary = self.content.dtype == np.uint8 and self.content.shape[2] < 5  # RGBA has four bands
+        return None if is_ordinary else self.content
 
     def thumbnail(self, side: int) -> Pixels:
         """Decode with no side over `side`."""

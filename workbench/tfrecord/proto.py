@@ -38,7 +38,8 @@ message_type { name: "Example"
 """
 _Example = message_class(_SCHEMA, "Example")
 _KINDS = {bytes: "bytes_list", float: "float_list", int: "int64_list"}
-BARE = "(the whole record)"  # stands for the feature of a record that is an image file or a tensor, and no Example
+# Some records are just an image file or a tensor. Such a record is read as an Example with this one feature.
+BARE = "(the whole record)"
 
 
 def serialize(features: Mapping[str, bytes | str | int | list]) -> bytes:
@@ -58,6 +59,7 @@ def serialize(features: Mapping[str, bytes | str | int | list]) -> bytes:
 
 def around(features: Mapping[str, bytes | str | int], key: str, size: int) -> list[bytes]:
     """Serialize a record with one more feature of `size` bytes, and return the bytes before and after its value."""
+    # The value starts at the first byte in which an all-black and an all-white record differ.
     black, white = (serialize({**features, key: shade * size}) for shade in (b"\0", b"\xff"))
     start = next(offset for offset, byte in enumerate(black) if byte != white[offset])
     return [black[:start], black[start + size :]]
@@ -85,7 +87,7 @@ def changed(record: bytes, features: Features) -> bytes:
 
 
 def type_of(key: str, values: list) -> type:
-    """Return the type of a feature's values. It has none if it is for each box, in an image with no boxes."""
+    """Return the type of a feature's values. An image with no boxes has empty lists, whose type depends on the key."""
     if values:
         return type(values[0])
     if key in BOX_KEYS:
@@ -94,7 +96,8 @@ def type_of(key: str, values: list) -> type:
 
 
 def _message(record: bytes) -> Any:
-    if record[:1] != b"\n" and (is_image(record) or parse_tensor(record) is not None):
+    starts_like_example = record[:1] == b"\n"  # the tag of protobuf's field 1
+    if not starts_like_example and (is_image(record) or parse_tensor(record) is not None):
         record = serialize({BARE: record})
     try:
         return _Example.FromString(record)

@@ -15,14 +15,14 @@ from workbench.image import codec
 
 _PREFIX = re.compile(r"^(bounding|bbox|box|roi|bndbox|b(?=[^a-z]))|[^a-z0-9]")
 _CORNERS = ("xmin ymin xmax ymax", "x1 y1 x2 y2", "x0 y0 x1 y1", "minx miny maxx maxy", "left top right bottom")
-_POINTS = {
+_FORMATS_BY_POINT = {
     **dict.fromkeys(("xcenter ycenter", "centerx centery", "cx cy", "xc yc"), ("cxcywh",)),
     **dict.fromkeys(("xmin ymin", "left top", "x1 y1"), ("xywh",)),
     "x y": ("xywh", "cxcywh"),
 }
 # The titles of four columns, each with what they may mean.
-_HEADERS = dict.fromkeys(_CORNERS, ("xyxy",)) | {
-    f"{point} {size}": formats for point, formats in _POINTS.items() for size in ("w h", "width height")
+_FORMATS_BY_HEADER = dict.fromkeys(_CORNERS, ("xyxy",)) | {
+    f"{point} {size}": formats for point, formats in _FORMATS_BY_POINT.items() for size in ("w h", "width height")
 }
 _MOST_MEASURED = 200  # boxes that are compared with the sizes of their images
 
@@ -40,7 +40,8 @@ class BoxColumns(NamedTuple):
             return None
         if len(cells) != 4 or not are_numbers(cells):
             raise ValueError("its box is not four numbers")
-        return BOX_FORMATS[self.format][1](*map(_as_float, cells))
+        _, to_corners = BOX_FORMATS[self.format]
+        return to_corners(*map(_as_float, cells))
 
     def add_to(self, item: Item, row: Row, name: str) -> None:
         """Add a row's box, if it has one, to its image. Raises ValueError."""
@@ -57,8 +58,9 @@ class BoxColumns(NamedTuple):
 
 def find(inventory: Inventory, table: Table, paths: list[str], free: list[int]) -> BoxColumns | None:
     """Find the boxes among the `free` columns, which have no other role."""
-    titles = {_PREFIX.sub("", table.header[index].lower()): index for index in free}  # a box's `width` is the second
-    header = next((header for header in _HEADERS if titles.keys() >= set(header.split())), "")
+    # Of two columns called `width`, the first is the image's. The second is the box's, and replaces it here.
+    titles = {_PREFIX.sub("", table.header[index].lower()): index for index in free}
+    header = next((header for header in _FORMATS_BY_HEADER if titles.keys() >= set(header.split())), "")
     columns = (
         [titles[title] for title in header.split()] or _in_one_column(table, free) or _untitled(table, paths, free)
     )
@@ -69,7 +71,7 @@ def find(inventory: Inventory, table: Table, paths: list[str], free: list[int]) 
     boxes = BoxColumns(columns, _size_columns(table, [index for index in free if index not in columns]), is_fractions)
 
     stated = inventory.options.box_format
-    formats = [stated] if stated else list(_HEADERS.get(header, BOX_FORMATS))
+    formats = [stated] if stated else list(_FORMATS_BY_HEADER.get(header, BOX_FORMATS))
     format = formats[0] if len(formats) == 1 else _fitting_format(inventory, table, paths, boxes, formats)
     return boxes._replace(format=format)
 
@@ -94,11 +96,11 @@ def _in_one_column(table: Table, free: list[int]) -> list[int]:
 def _fitting_format(inventory: Inventory, table: Table, paths: list[str], boxes: BoxColumns, formats: list[str]) -> str:
     """Return the one of some formats in which the boxes fit their images best, or ask."""
     sample = spread(list(zip(table.rows, paths, strict=True)), _MOST_MEASURED)
-    misfits = {
-        name: sum(_misfits(inventory, boxes._replace(format=name), *pair) for pair in sample) for name in formats
+    misfit_counts = {
+        name: sum(_is_misfit(inventory, boxes._replace(format=name), *pair) for pair in sample) for name in formats
     }
-    fewest = min(misfits.values())
-    best = [name for name in formats if misfits[name] == fewest and fewest <= len(sample) / 4]
+    fewest = min(misfit_counts.values())
+    best = [name for name in formats if misfit_counts[name] == fewest and fewest <= len(sample) / 4]
     if best[:1] == ["xyxy"] and not any(table.header):  # as keras-retinanet has them
         best = best[:1]
     if len(best) != 1:
@@ -112,7 +114,7 @@ def _fitting_format(inventory: Inventory, table: Table, paths: list[str], boxes:
 
 
 def _untitled(table: Table, paths: list[str], free: list[int]) -> list[int]:
-    """Find four numbers in a row, in a table with no header. After a class, they are boxes only if images recur.
+    """Find four adjacent numeric columns in a table with no header. They must follow the path, unless images recur.
 
     a.jpg,10,20,110,90,cat
     a.jpg,15,40,60,80,dog
@@ -126,7 +128,7 @@ def _untitled(table: Table, paths: list[str], free: list[int]) -> list[int]:
     return list(range(starts[0], starts[0] + 4)) if images_recur or follow_the_path else []
 
 
-def _misfits(inventory: Inventory, boxes: BoxColumns, row: Row, path: str) -> bool:
+def _is_misfit(inventory: Inventory, boxes: BoxColumns, row: Row, path: str) -> bool:
     """Tell whether a box is backwards, or goes over the edge of its image."""
     with suppress(ValueError, CorruptImage):
         corners = boxes.corners(row)

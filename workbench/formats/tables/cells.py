@@ -45,7 +45,7 @@ def read(inventory: Inventory, name: str) -> Table | None:
         rows = _sheet_with_images(inventory, name, data)
         return Table.of_rows(name, rows, finder) if rows else None
     if not has_suffix(name, ".json"):
-        capacity.check_rows(max(data.count(b"\n"), data.count(b"\r")) - 1, name)  # but for a header
+        capacity.check_rows(max(data.count(b"\n"), data.count(b"\r")) - 1, name)  # minus a header
     text = decoded(data, name, inventory.tree.guesses)
     if has_suffix(name, ".json", ".jsonl", ".yaml", ".yml"):
         objects = _objects(_document(name, text), finder)
@@ -63,7 +63,7 @@ def read(inventory: Inventory, name: str) -> Table | None:
 
 
 def _best_parser(text: str, finder: Finder) -> Callable[[str], Iterator[NumberedRow]] | None:
-    """Choose the way to split the lines under which one column names the most images, with other columns beside it."""
+    """Choose how to split the lines. The best parser finds the most images in a column, and other columns beside it."""
     parsers: list[Any] = [partial(_split_at_delimiter, delimiter) for delimiter in ",;\t|"]
     parsers += [_split_after_path, _split_at_spaces]
     first_lines = "\n".join(text.split("\n", PROBE)[:PROBE])
@@ -75,11 +75,11 @@ def _best_parser(text: str, finder: Finder) -> Callable[[str], Iterator[Numbered
     return None
 
 
-def _score(numbered: Iterator[NumberedRow], finder: Finder) -> tuple[int, bool]:
+def _score(numbered_rows: Iterator[NumberedRow], finder: Finder) -> tuple[int, bool]:
     """Return the most images that a column names, and whether most rows have several cells."""
     rows = []
     with suppress(csv.Error):
-        for _, row in numbered:
+        for _, row in numbered_rows:
             rows.append(row)
     image_count = max(image_counts(rows, finder).values(), default=0)
     return image_count, sum(len(row) > 1 for row in rows) > len(rows) / 2
@@ -113,16 +113,17 @@ def _split_after_path(text: str) -> Iterator[NumberedRow]:
         match = _IMAGE_FIRST.fullmatch(content) if len(content) < 5000 else None
         paths[line], *others = match.groups() if match else content.split(None, 1)
         rests[line] = "".join(others).strip()
-    body = [rest for line, rest in rests.items() if rest and has_image_suffix(paths[line])]
-    body = body or list(filter(None, rests.values()))
+    body_rests = [rest for line, rest in rests.items() if rest and has_image_suffix(paths[line])]
+    body_rests = body_rests or list(filter(None, rests.values()))
     titles = next(filter(None, rests.values()), "").split()
     has_header = bool(titles) and PATH_HEADER.fullmatch(paths[min(paths)]) and titles[0] != "name"
-    trailing = len(titles) - 1 if has_header else _trailing_columns(list(map(str.split, body)))
-    is_aligned = not has_header and all("  " in rest or re.match(r"[-\d.]+\s+\S", rest) for rest in body)
+    trailing_count = len(titles) - 1 if has_header else _trailing_columns(list(map(str.split, body_rests)))
+    # Aligned columns are divided by several spaces, or the first one is a number.
+    is_aligned = not has_header and all("  " in rest or re.match(r"[-\d.]+\s+\S", rest) for rest in body_rests)
     for line, rest in rests.items():
         words = rest.split()
         if not is_aligned:
-            label_end = max(1, len(words) - trailing)
+            label_end = max(1, len(words) - trailing_count)
             cells = [" ".join(words[:label_end]).strip('"'), *words[label_end:]]
         elif has_image_suffix(paths[line]):
             cells = re.split(r"\s{2,}|(?<=\d)\s", rest)
@@ -205,6 +206,7 @@ def _objects(document: Any, finder: Finder) -> list[dict[Any, Any]]:
                 for key, value in column.items():
                     by_row[key][title] = value
         return [{"index": key, **row} for key, row in by_row.items()]
+    # Otherwise each key is an image.
     title = "split" if all(is_split_name(str(value)) for value in document.values()) else "label"
     return [{"file": key, **(value if isinstance(value, dict) else {title: value})} for key, value in document.items()]
 

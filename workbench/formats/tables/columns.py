@@ -33,7 +33,7 @@ _RESERVED = re.compile(r"image|label|height|width|image/.*")  # the features of 
 
 
 class ColumnRoles:
-    """The roles of a table's columns. They are judged on the rows that name an image, so a total does no harm."""
+    """The roles of a table's columns. Only rows that name an image count, so a row of totals does no harm."""
 
     def __init__(self, inventory: Inventory, table: Table) -> None:
         options = inventory.options
@@ -52,7 +52,11 @@ class ColumnRoles:
                 path_of_row[number] = the_one(images)
             except ValueError as error:
                 self.faults.append((_name_of_row(table, number, self._path_index), error))
-        table = replace(table, rows=[table.rows[n] for n in path_of_row], lines=[table.lines[n] for n in path_of_row])
+        table = replace(
+            table,
+            rows=[table.rows[number] for number in path_of_row],
+            lines=[table.lines[number] for number in path_of_row],
+        )
         self._table = table
         self.paths = list(path_of_row.values())
 
@@ -61,8 +65,8 @@ class ColumnRoles:
         self._label_index = None if options.splits_from == table.name else table.find(options.label_column)
         taken = (self._path_index, self._mask_index, self._label_index, self._group_index, table.find(GROUP))
         self._free = [index for index in range(len(table.header)) if index not in taken and any(table.column(index))]
-        stated = table.find(options.split_column)
-        self._split_columns = split_columns.find(inventory, table, self._free) if stated is None else [stated]
+        split_index = table.find(options.split_column)
+        self._split_columns = split_columns.find(inventory, table, self._free) if split_index is None else [split_index]
         self._take(self._split_columns)
         if options.split_column is False:
             self._split_columns = []
@@ -89,7 +93,8 @@ class ColumnRoles:
             return
         self._take(self.labels.columns)
         # A few images with several labels are mistakes, which the audit shows.
-        counts = Counter(path for path, _ in set(zip(self.paths, map(str, self.labels.cells), strict=True)))
+        labelled_paths = set(zip(self.paths, map(str, self.labels.cells), strict=True))
+        counts = Counter(path for path, _ in labelled_paths)
         several = [path for path in counts if counts[path] > 1]
         if not self.boxes and len(several) > max(1, len(counts) / 20):
             problem = (
@@ -155,6 +160,7 @@ class ColumnRoles:
         self._inventory.note("guess", *(self.labels.guesses if self.labels else ()))
 
     def _take(self, columns: Sequence[int]) -> None:
+        """Mark columns as having a role, so that they are no longer free."""
         self._free = [index for index in self._free if index not in columns]
 
     def _group_columns(self, classes: Sequence[object]) -> dict[str, Groups]:
@@ -201,17 +207,21 @@ def _name_of_row(table: Table, number: int, path_index: int) -> str:
 
 
 def _mask_column(inventory: Inventory, table: Table, counts: dict[int, int]) -> int | None:
-    """Find a column of files that is called a mask, or else one whose images look like masks beside one of photos."""
+    """Find the column of masks: by its title, or else by how its images look beside a column of photos.
+
+    `counts` has the number of images that each column names.
+    """
 
     def holds_masks(index: int) -> bool:
         images = chain(*inventory.finder.choose(table.column(index)[:8], table.name))
         return look_like_masks(inventory.tree, list(images))
 
-    of_files = [index for index in range(len(table.header)) if _has_suffixes(table, index)]
-    masks = [index for index in of_files if re.match("(?i)mask|segmentation", table.header[index])]
+    file_columns = [index for index in range(len(table.header)) if _has_suffixes(table, index)]
+    masks = [index for index in file_columns if re.match("(?i)mask|segmentation", table.header[index])]
     if not masks and len(counts) > 1 and not all(map(holds_masks, counts)):
-        masks = list(filter(holds_masks, of_files))
-    return masks[0] if masks and masks != list(counts) else None
+        masks = list(filter(holds_masks, file_columns))
+    has_other_images = masks != list(counts)
+    return masks[0] if masks and has_other_images else None
 
 
 def _path_column(inventory: Inventory, table: Table, counts: dict[int, int], mask_index: int | None) -> int:
@@ -227,10 +237,10 @@ def _path_column(inventory: Inventory, table: Table, counts: dict[int, int], mas
     columns = columns or named[:1] or list(counts)
     columns = preferred(
         columns,
-        lambda index: 2 * counts.get(index, 0) >= max(counts.values()),
+        lambda index: 2 * counts.get(index, 0) >= max(counts.values()),  # it names many images
         partial(_has_suffixes, table),
-        named.__contains__,
-        lambda index: len(set(table.column(index))) == len(table.rows),
+        lambda index: index in named,
+        lambda index: len(set(table.column(index))) == len(table.rows),  # it never repeats
     )
     images = [list(map(inventory.finder.candidates, table.column(index)[:PROBE])) for index in columns]
     if any(other != images[0] for other in images):

@@ -13,7 +13,7 @@ from workbench.errors import WorkbenchError, brief, listed
 from workbench.formats.names import preferred
 from workbench.formats.tables.table import INDEX_HEADER, LABEL_HEADER, Table, are_numbers, is_number
 
-EXPORT_HEADER = "class_name"  # of the labels that `export` writes, which leaves no doubt
+EXPORT_HEADER = "class_name"  # the title of the label column that `export` writes
 _YES_OR_NO = dict.fromkeys(("1", "true", "yes", "x"), True) | dict.fromkeys(("", "0", "false", "no"), False)
 # These identify or describe the file, and not what it shows.
 _OTHER_HEADER = re.compile(
@@ -23,8 +23,8 @@ _OTHER_HEADER = re.compile(
     r"|(.*[ _.-])?(id|uid|uuid|url|hash|index|date|time|site)|.*[a-z](?-i:I[dD])",
     re.IGNORECASE,
 )
-_FEW_ROWS = 8  # in which classes need not repeat
-_MOST_NUMBERS = 20  # that are classes under a header that does not say so
+_FEW_ROWS = 8  # in a shorter table, classes need not repeat
+_MOST_NUMBERS = 20  # a column may have this many different numbers and still be guessed to hold classes
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff\xad"))
 _COMMAS = r"\s*[,;]\s*"
 _SIGNS = r"\s*[+/&]\s*"
@@ -87,10 +87,12 @@ def find(table: Table, columns: list[int], folders: list[str | None], classes: s
 def _likeliest(table: Table, values: dict[int, list[str]], folders: list[str | None]) -> list[int]:
     """Return the columns that may hold the labels, where no header says which does."""
     columns = [index for index in values if values[index]]
-    free = [index for index in columns if not _describes_file(table, index)]
+    candidates = [index for index in columns if not _describes_file(table, index)]
     # A column that follows from the folders says nothing new, even if it has other names for them.
     chosen = [
-        index for index in free if _may_hold_classes(values[index]) and not _follows(table.column(index), folders)
+        index
+        for index in candidates
+        if _may_hold_classes(values[index]) and not _follows_folders(table.column(index), folders)
     ]
     if not chosen:
         problem = f"{table.name} has no column of labels"
@@ -102,9 +104,9 @@ def _likeliest(table: Table, values: dict[int, list[str]], folders: list[str | N
         lambda index: len(set(values[index])) > 1,  # it varies
         lambda index: len(set(values[index])) < len(values[index]),  # it repeats
     )
-    # A measurement beside the only column of classes may be what the table is about, as an age beside a sex.
+    # A numeric column may be the real target, as `age` may be beside `sex`. So it is offered too.
     measured = [
-        index for index in free if table.header[index] and table.is_numeric(index) and len(set(values[index])) > 1
+        index for index in candidates if table.header[index] and table.is_numeric(index) and len(set(values[index])) > 1
     ]
     return sorted({*chosen, *measured})
 
@@ -115,7 +117,7 @@ def of_column(table: Table, index: int) -> Labels:
     label_of: dict[str, str | None] = {cell: tidy(cell) for cell in set(column)}
     guesses: list[str] = []
     if table.header[index] == EXPORT_HEADER and index in table.class_orders:
-        # An export names its classes exactly. It guards the class -1 with a quote, so a bare -1 is no label.
+        # An export names its classes exactly. It writes a class called -1 as '-1, so a bare -1 means no label.
         label_of["-1"] = None
         label_of |= {re.sub(r"^(?=\s*[=+@-])", "'", name).strip(): name for name in table.class_orders[index]}
     else:
@@ -140,7 +142,7 @@ def _drop_missing_labels(label_of: dict[str, str | None], table_name: str) -> li
         guesses.append(f"In {table_name}, {listed(sorted(marks), 3)} is read as no label.")
     classes = set(filter(None, label_of.values()))
     others = classes - {"-1"}
-    is_signed = bool(others) and others <= {"+1", "1"}  # -1 beside +1 alone is a class
+    is_signed = bool(others) and others <= {"+1", "1"}  # -1 is a class if the labels are just -1 and +1
     if "-1" in classes and not is_signed:
         label_of |= {cell: None for cell, label in label_of.items() if label == "-1"}
         guesses.append(f"The label -1 in {table_name} is read as no label.")
@@ -198,7 +200,7 @@ def _may_hold_classes(cells: list[str]) -> bool:
     return len(distinct) <= max(len(cells) / 2, min(_MOST_NUMBERS, 0.9 * len(cells)))
 
 
-def _follows(cells: list[str], folders: list[str | None]) -> bool:
+def _follows_folders(cells: list[str], folders: list[str | None]) -> bool:
     """Tell whether a column is constant, or has one name for each folder."""
     folder_count = len(set(folders))
     is_constant_in_each = len(set(zip(cells, folders, strict=True))) == folder_count
@@ -208,7 +210,7 @@ def _follows(cells: list[str], folders: list[str | None]) -> bool:
 def _one_hot(table: Table, columns: list[int], named: list[int]) -> Labels | None:
     """Read a column of 0 and 1 for each class, if the table has such. A cell with anything else is its row's fault."""
     answers = {index: yes_or_no(table.column(index)) for index in columns if table.header[index]}
-    most_faults = (len(table.rows) + 15) // 20  # a twentieth of the rows, and one from five rows on
+    most_faults = (len(table.rows) + 15) // 20  # about 5% of the rows, and at least one if there are five rows
     flags = [index for index in answers if answers[index].count(None) <= most_faults]
     if len(flags) < 2 or set(named) - set(flags):
         return None
@@ -216,7 +218,7 @@ def _one_hot(table: Table, columns: list[int], named: list[int]) -> Labels | Non
     rows = list(zip(*(answers[index] for index in flags), strict=True))
     counts = [row.count(True) for row in rows]
     if len(flags) == 2 and len(columns) > 2 and counts.count(1) < 0.9 * len(rows):
-        return None  # two properties beside the labels
+        return None  # these are two yes-or-no properties, and another column has the labels
     for line, row in zip(table.lines, rows, strict=True):
         if row.count(True) > 1:
             error_class = WorkbenchError if flags == columns else UnclearLabels
@@ -261,7 +263,7 @@ def _why_no_classes(labels: Labels) -> str:
 
 
 def _cell_with_several_labels(cells: list[str]) -> str | None:
-    """Find a cell that lists labels. A name of several words, such as `golden retriever`, is not made of labels."""
+    """Find a cell that lists several labels, such as `cat, dog`, and is not one name, such as `golden retriever`."""
     for cell in cells:
         if re.fullmatch(r"\[.*[,\s].*\]|\{.*\}|.+\|.+", cell):
             return cell

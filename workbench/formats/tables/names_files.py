@@ -35,6 +35,7 @@ def is_list_of_classes(table: Table, image_count: int) -> bool:
     count = len(table.rows)
     if len(table.header) != 2 or not _NAMES_FILE.search(stem_of(table.name)) or count > image_count / 2:
         return False
+    # Either column may be the one with the numbers.
     numbers, names = sorted((set(table.column(index)) for index in (0, 1)), key=are_numbers, reverse=True)
     counts_up = any(numbers == set(map(str, range(start, start + count))) for start in (0, 1))
     return counts_up and len(names) == count and not any(map(is_number, names))
@@ -87,7 +88,7 @@ def _name_from(inventory: Inventory, listings: list[Listing], names_files: list[
 
 def _numberings(inventory: Inventory, name: str, labels: set[int]) -> list[dict[int, str]]:
     """Return each way to give a file's names to these labels. A first line such as `label` may be a class or not."""
-    options: list[dict[int, str]] = []
+    numberings: list[dict[int, str]] = []
     with suppress(WorkbenchError):
         text = inventory.tree.text(name)
         doubts: list[str] = []
@@ -95,19 +96,22 @@ def _numberings(inventory: Inventory, name: str, labels: set[int]) -> list[dict[
         if isinstance(names, dict):
             names = dict(sorted(names.items()))
             shifted = {label - 1: class_name for label, class_name in names.items()}  # it may count from 1
-            options = [shifted if 0 in labels and labels == shifted.keys() else names]
+            numberings = [shifted if 0 in labels and labels == shifted.keys() else names]
         else:
-            options = [dict(enumerate(names, start)) for start in (0, 1)]
+            numberings = [dict(enumerate(names, start)) for start in (0, 1)]
         if doubts:
-            options.append(dict(enumerate(as_list(parse_names(text, name, [], is_bare=True)))))
-    covering = [option for option in options if labels <= option.keys() and not are_numbers(option.values())]
-    return preferred(covering, lambda option: labels == option.keys())[:2]
+            numberings.append(dict(enumerate(as_list(parse_names(text, name, [], is_bare=True)))))
+    covering = [
+        numbering for numbering in numberings if labels <= numbering.keys() and not are_numbers(numbering.values())
+    ]
+    return preferred(covering, lambda numbering: labels == numbering.keys())[:2]
 
 
 def _with_trailing_numbers(names: Names) -> Names:
-    """Read `airfield 0` as a name and its label. `stage 1` and `stage 2` stay names, as they differ by the number."""
+    """Read `airfield 0` as a name and its label. `stage 1` and `stage 2` stay as they are, or both would be `stage`."""
     if isinstance(names, dict):
         return names
     matches = (re.fullmatch(r"(.+) ([0-9]{1,9})", line) for line in names)
     by_label = {int(match[2]): match[1] for match in matches if match}
-    return by_label if len(set(by_label.values())) == len(names) and min(by_label, default=2) <= 1 else names
+    has_name_for_each_line = len(set(by_label.values())) == len(names)
+    return by_label if has_name_for_each_line and by_label.keys() & {0, 1} else names

@@ -78,6 +78,7 @@ def read(inventory: Inventory, name: str) -> Table:
         columns[key] = [by_label.get(label, label) if isinstance(label, int) else label for label in columns[key]]
     if image_keys:
         images = _ImageColumn(tree, name, str(image_key), [group.num_rows for group in row_groups])
+        # The stored names are used only if every row has one, and no other row or file has the same.
         if not all(paths) or len({path for path in paths if not tree.is_packed(path)}) < row_count:
             paths = [f"{name}#{row}" for row in images.sizes]
         for row, path in zip(images.sizes, paths, strict=True):

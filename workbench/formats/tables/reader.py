@@ -43,10 +43,9 @@ def read(inventory: Inventory) -> list[Listing]:
 def read_tables(inventory: Inventory, tables: list[Table]) -> list[Listing]:
     """Turn tables into listings, the widest first, so that a narrower one can be recognized as its test set."""
     tables = [table for table in tables if _is_about_images(inventory, table)]
-    flags = [_with_flags(inventory, name, tables) for name in inventory.documents(".txt")]
-    tables = list(
-        {table.name: table for table in tables + flags if table}.values()
-    )  # flags replace their plain reading
+    flag_tables = [_table_of_split_flags(inventory, name, tables) for name in inventory.documents(".txt")]
+    # A file that is read as flags replaces the plain table of the same name.
+    tables = list({table.name: table for table in tables + flag_tables if table}.values())
     _check_columns(inventory, tables)
     inventory.column_titles += [table.title(index) for table in tables for index in range(len(table.header))]
     class_of = {} if inventory.named else folder_classes(inventory.photos())
@@ -104,8 +103,8 @@ def _is_about_images(inventory: Inventory, table: Table) -> bool:
     has_id_title = any(PATH_HEADER.fullmatch(title) or title.lower().endswith("id") for title in titles)
     if has_id_title or inventory.options.label_column is not None:
         return True
-    naming = [cell for row in table.rows[:PROBE] for cell in row if inventory.finder.candidates(cell)]
-    if not naming or not are_numbers(naming):
+    image_cells = [cell for row in table.rows[:PROBE] for cell in row if inventory.finder.candidates(cell)]
+    if not image_cells or not are_numbers(image_cells):
         return True
     is_short = len(table.rows) < len(inventory.tree.images) / 4
     if is_short and any(table.header) and not splits_by_path([inventory.inside(table.name)]):
@@ -113,11 +112,11 @@ def _is_about_images(inventory: Inventory, table: Table) -> bool:
     if any(map(LABEL_HEADER.fullmatch, table.header)):
         return True
     is_log = len(table.header) > 2 and all(map(table.is_numeric, range(len(table.header))))
-    return not is_log and len(naming) >= min(PROBE, len(table.rows)) / 2
+    return not is_log and len(image_cells) >= min(PROBE, len(table.rows)) / 2
 
 
 def _check_for_predictions(inventory: Inventory, listings: list[Listing], class_of: dict[str, str]) -> None:
-    """Ask about tables with names such as `preds.csv`, if they alone label some images while others have labels."""
+    """Ask about a table such as `preds.csv` that labels only images which the dataset's other labels leave out."""
     outputs = {}
     labelled = set(class_of)
     for listing in listings:
@@ -140,7 +139,7 @@ def _is_test_table(table: Table, labelled_headers: list[set[str]]) -> bool:
 
 
 def _listing(inventory: Inventory, table: Table, class_of: dict[str, str], *, wants_labels: bool) -> Listing | None:
-    """Read one table, and mark it as used or as ignored. One that may label the images in some way stays left over."""
+    """Read one table, and mark it as used or ignored. If it is unclear, it stays unmarked, and `leftovers` asks."""
     roles = ColumnRoles(inventory, table)
     is_list = len(table.header) == 1 and bool(table.embedded or not inventory.named)
     is_unclear = False
@@ -166,7 +165,7 @@ def _listing(inventory: Inventory, table: Table, class_of: dict[str, str], *, wa
     has_groups = bool(groups - set(class_of.values()))
     has_splits = any(item.split for item in listing.items) or (is_named_for_split and not is_unclear)
     has_features = any(item.columns for item in listing.items)
-    is_selection = is_list and len(listing.items) < len(inventory.photos())  # which may be a class
+    is_selection = is_list and len(listing.items) < len(inventory.photos())  # a list of some images may be a class
     if has_labels or has_groups or has_splits or has_features or table.embedded:
         roles.add_notes()
         inventory.used.update([table.name], *(item.masks for item in listing.items))
@@ -196,7 +195,7 @@ def _check_columns(inventory: Inventory, tables: list[Table]) -> None:
             raise table.question(problem, option, columns)
 
 
-def _with_flags(inventory: Inventory, name: str, tables: list[Table]) -> Table | None:
+def _table_of_split_flags(inventory: Inventory, name: str, tables: list[Table]) -> Table | None:
     """Read a file with a 1 for train and a 0 for test, by image or by an ID that another table explains.
 
     train_test_split.txt    images.txt

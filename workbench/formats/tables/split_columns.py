@@ -26,27 +26,28 @@ NO_SPLITS = Choice("Use no splits from the table", {"split_column": False})
 def find(inventory: Inventory, table: Table, free: list[int]) -> list[int]:
     """Return the one column that names the splits, or the columns with a yes or a no for each split."""
     stem = stem_of(table.name)
-    # train_val_split.txt has splits, and train_split.txt has the labels of one.
-    is_named_so = SPLIT_WORDS.search(stem) and len(re.findall(r"train|test|(?<!e)val", stem)) != 1
-    is_split_file = len(free) == 1 and (inventory.options.splits_from == table.name or is_named_so)
+    # train_val_split.txt gives the splits, but train_split.txt gives the labels of the training images.
+    has_split_filename = SPLIT_WORDS.search(stem) and len(re.findall(r"train|test|(?<!e)val", stem)) != 1
+    is_split_file = len(free) == 1 and (inventory.options.splits_from == table.name or has_split_filename)
     for index in reversed(free):
         title = table.header[index]
         cells = set(table.column(index)) - {""}
         is_label = LABEL_HEADER.fullmatch(title)
         has_codes = _are_codes(cells) and (SPLIT_WORDS.search(title) or (is_split_file and not is_label))
-        is_titled_so = _SPLIT_HEADER.fullmatch(title) and any(split_names(cells).values())
+        has_split_title = _SPLIT_HEADER.fullmatch(title) and any(split_names(cells).values())
         has_names = sum(map(is_split_name, cells)) > len(cells) / 2 and not is_label
-        if has_codes or is_titled_so or has_names:
+        if has_codes or has_split_title or has_names:
             return [index]
 
     flags = [index for index in free if _FLAG_HEADER.fullmatch(table.header[index])]
-    answers = [index for index in free if None not in yes_or_no(table.column(index))]
-    bare = [index for index in answers if _BARE_FLAG_HEADER.fullmatch(table.header[index])]
-    if len(bare) == 1 and not flags:
+    yes_no_columns = [index for index in free if None not in yes_or_no(table.column(index))]
+    bare_flags = [index for index in yes_no_columns if _BARE_FLAG_HEADER.fullmatch(table.header[index])]
+    if len(bare_flags) == 1 and not flags:
         # Alone, `train` may be one of several vehicles, and `test` the result of one.
-        is_beside_label = any(map(LABEL_HEADER.fullmatch, table.header)) or (bare == answers and bare != free)
-        return bare if is_beside_label and _mostly_trains(_of_flags(table, bare)) else []
-    return flags + bare
+        is_only_flag_among_others = bare_flags == yes_no_columns and bare_flags != free
+        is_beside_label = any(map(LABEL_HEADER.fullmatch, table.header)) or is_only_flag_among_others
+        return bare_flags if is_beside_label and _is_mostly_train(_of_flags(table, bare_flags)) else []
+    return flags + bare_flags
 
 
 def of_rows(inventory: Inventory, table: Table, columns: list[int]) -> list[RowSplit]:
@@ -59,7 +60,7 @@ def of_rows(inventory: Inventory, table: Table, columns: list[int]) -> list[RowS
     else:
         counts = Counter(filter(None, cells))
         meanings = _of_codes(inventory, table, columns[0], counts) if _are_codes(set(counts)) else split_names(counts)
-        rows = [meanings[cell] or _unknown(cell) if cell else None for cell in cells]
+        rows = [(meanings[cell] or _unknown(cell)) if cell else None for cell in cells]
     unknown = [cell for cell, split in zip(cells, rows, strict=True) if isinstance(split, ValueError)]
     if unknown and "train" not in rows:
         raise WorkbenchError(
@@ -69,7 +70,7 @@ def of_rows(inventory: Inventory, table: Table, columns: list[int]) -> list[RowS
         )
     title = table.header[columns[0]]
     is_stated = inventory.options.split_column is not None
-    if title.lower().endswith("valid") and len(columns) == 1 and not is_stated and not _mostly_trains(rows):
+    if title.lower().endswith("valid") and len(columns) == 1 and not is_stated and not _is_mostly_train(rows):
         raise WorkbenchError(
             f"Column {title!r} of {table.name} may mark the validation split, or only the usable images.",
             choices=[Choice("The validation split", {"split_column": title}), NO_SPLITS],
@@ -85,7 +86,7 @@ def _flagged_split(title: str) -> str | None:
     return split_names([word])[word]
 
 
-def _mostly_trains(rows: list[RowSplit]) -> bool:
+def _is_mostly_train(rows: list[RowSplit]) -> bool:
     return rows.count("train") >= len(rows) / 2
 
 
@@ -112,7 +113,7 @@ def _of_flags(table: Table, columns: list[int]) -> list[RowSplit]:
 
 
 def _of_codes(inventory: Inventory, table: Table, index: int, counts: Counter[str]) -> dict[str, str | None]:
-    """Read two numbers as train for the commoner one and test, and three as train, validation and test in order."""
+    """Give each number a split. Of two, the commoner is train and the other test. Three are the splits in order."""
     codes = sorted(counts)
     [(commonest, _)] = counts.most_common(1)
     splits: dict[str, str | None]

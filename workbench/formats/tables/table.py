@@ -29,7 +29,7 @@ PATH_HEADER = re.compile(
     re.IGNORECASE,
 )
 _MOST_CHOICES = 12
-PROBE = 300  # rows that the delimiter and the path column are judged on, if any of them names an image
+PROBE = 300  # how many rows are sampled to find the delimiter and the path column
 
 
 @dataclass
@@ -50,22 +50,24 @@ class Table:
         return cls(name, header, rows, range(1, len(rows) + 1))
 
     @classmethod
-    def of_rows(cls, name: str, numbered: list[NumberedRow], finder: Finder) -> Self:
+    def of_rows(cls, name: str, numbered_rows: list[NumberedRow], finder: Finder) -> Self:
         """Make a table of a file's rows. Titles, a header and rows of missing images may come first."""
-        counts = image_counts((row for _, row in numbered), finder)
-        index = max(counts, key=counts.__getitem__)
-        first_line = next(line for line, row in numbered if index < len(row) and finder.candidates(row[index]))
-        [(width, _)] = Counter(len(row) for line, row in numbered if line >= first_line).most_common(1)
-        width = max(index + 1, width)
-        body = {line: _padded(row, width) for line, row in numbered if line >= first_line}
+        counts = image_counts((row for _, row in numbered_rows), finder)
+        path_index = max(counts, key=counts.__getitem__)
+        first_line = next(
+            line for line, row in numbered_rows if path_index < len(row) and finder.candidates(row[path_index])
+        )
+        [(width, _)] = Counter(len(row) for line, row in numbered_rows if line >= first_line).most_common(1)
+        width = max(path_index + 1, width)
+        body = {line: _padded(row, width) for line, row in numbered_rows if line >= first_line}
         above = {
-            line: _padded(row, width) for line, row in numbered if line < first_line and not _is_remark(row, width)
+            line: _padded(row, width) for line, row in numbered_rows if line < first_line and not _is_remark(row, width)
         }
-        header_line = _header_line(above, list(body.values()), index)
+        header_line = _header_line(above, list(body.values()), path_index)
         header = above.get(header_line, [""] * width)
-        lacks_a_title = len(dict(numbered).get(header_line, ())) == width - 1
-        if index == 0 and lacks_a_title and not PATH_HEADER.fullmatch(header[0]):
-            header = ["file", *header[:-1]]  # R, for one, writes no title above the row names
+        lacks_a_title = len(dict(numbered_rows).get(header_line, ())) == width - 1
+        if path_index == 0 and lacks_a_title and not PATH_HEADER.fullmatch(header[0]):
+            header = ["file", *header[:-1]]  # R writes no title above the row names
         # Files that were joined repeat their header.
         rows = {line: row for line, row in (above | body).items() if line > header_line and row != header}
         return cls(name, header, [_padded(row, len(header)) for row in rows.values()], list(rows))
@@ -125,7 +127,7 @@ def as_cell(value: object) -> str:
 
 
 def image_counts(rows: Iterable[Row], finder: Finder) -> dict[int, int]:
-    """Count the images that each column names, in the first rows from the one that names any."""
+    """Count the images that each column names, in about PROBE rows. The count starts at the first row with an image."""
     cells_by_column = defaultdict(set)
     row_count = 0
     for row in rows:
@@ -161,6 +163,7 @@ def _header_line(above: dict[int, Row], body: list[Row], path_index: int) -> int
             return True
         if any(cell and cell == title for cells in body for cell, title in zip(cells, row, strict=False)):
             return False
+        # A header's cell is unlike the paths below it: it lacks their suffix, or only one of the two has digits.
         return has_image_suffix(example) or bool(re.search(r"\d", path)) != bool(re.search(r"\d", example))
 
     headers = [line for line, row in above.items() if is_header(row)]
