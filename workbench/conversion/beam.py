@@ -36,7 +36,7 @@ from workbench.errors import WorkbenchError
 
 ATTEMPTS = 3  # local runners do not retry a failed bundle themselves
 _PIECES = 1000
-_MARK = "here"  # a file by which workers know that they see the spools
+_MARK = "here"  # an empty file among the spools. A worker that finds it can see the shared folder
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,8 @@ class BeamExecutor(writer.Executor):
         with stage(self.progress, "Writing records on Beam", len(shards)) as advance:
             _run(_write_shard, [path.name for path in shards], (task, spools), self.options)
             advance(len(shards))
-        for path in shards:  # workers write among the spools, where a killed one's draft does no harm
+        # Workers write into the spool folder, so that a killed worker leaves no half-written file in the output.
+        for path in shards:
             with files.explained(f"write {path}"):
                 files.copy(spools / path.name, path)
                 files.remove(spools / path.name)
@@ -95,7 +96,7 @@ def _write_shard(name: str, task: Task, spools: Path) -> None:
 
 
 def _attempt(item: object, function: Callable[..., None], task: Task, spools: Any) -> None:
-    """Do one piece of work. Beam enforces these annotations, and an address in a bucket is no `Path`."""
+    """Do one piece of work, with retries. `spools` is Any, since Beam checks types and a bucket is not a `Path`."""
     if not files.is_file(spools / _MARK):
         raise WorkbenchError(
             f"This worker cannot see {spools}. Write to a bucket, or mount the output at one path on every worker."
@@ -123,7 +124,7 @@ def _run(function: Callable[..., None], work: list[Any], shared: tuple[Any, ...]
 def _check_flags(flags: list[str]) -> None:
     """Refuse a mistyped flag. Beam would only log it, and after a mistyped --runner it would run the job here.
 
-    Another runner may have flags that Beam does not know, so there only those that are close to a known one count.
+    Another runner may have flags of its own. With such a runner, only a flag that is close to a known one is refused.
     """
     known = PipelineOptions([]).get_all_options()
     options = PipelineOptions(flags).get_all_options(retain_unknown_options=True)

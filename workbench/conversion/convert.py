@@ -110,7 +110,7 @@ def write_records(
     planner: Callable[[Task, Prepared, ConvertOptions, Watcher], Plan],
     known_faults: Collection[str] = (),
 ) -> Records:
-    """Prepare a task's examples, plan where each goes, and write them. Files named in `known_faults` stop nothing."""
+    """Prepare a task's examples, plan where each goes, and write them. Corrupt files in `known_faults` are skipped."""
     progress = executor.progress
     with atomic_folder(folder, partial(_check_replaceable, overwrite=options.overwrite)) as draft:
         with executor.spool_folder(draft) as spools:
@@ -166,12 +166,13 @@ def _manifest(
     if any(isinstance(part, FileCatalog) and part.format != CLASS_FOLDERS for part in task.catalog.parts):
         notes.insert(0, f"Read as {survey.layout}.")
     counts = {split: list(by_class.values()) for split, by_class in survey.counts.items()}
+    unlabelled = survey.written - sum(map(sum, counts.values()))
     return Manifest(
         class_names=survey.class_names,
         labels=list(task.catalog.classes.labels),
         class_counts=counts,
         layout=task.written_schema(prepared).stored,
-        settings=_stored_settings(task, options, unlabelled=survey.written - sum(map(sum, counts.values()))),
+        settings=_stored_settings(task, options, unlabelled),
         shards=shards,
         skipped=survey.bad,
         ignored=survey.ignored,

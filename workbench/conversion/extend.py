@@ -29,7 +29,7 @@ from workbench.image.preparation import Preparation, sizings
 from workbench.tfrecord.manifest import Manifest, StoredSettings
 from workbench.tfrecord.records import Records
 
-_SHARE_SLACK = 0.05  # by which large families may have moved the records' shares from those that were asked for
+_SHARE_SLACK = 0.05  # how far the records' real shares may be from the requested ones, because of large families
 
 
 def extend(
@@ -112,25 +112,25 @@ def _shares(old: Dataset, settings: StoredSettings) -> tuple[float, ...]:
 
 
 def _plan_task(old: Dataset, sources: Sequence[Dataset], options: ConvertOptions) -> Task:
-    """Put the new examples after the old ones, and have only those prepared as the old ones once were."""
-    must_copy([old, *sources], options)  # which refuses records whose features would be lost
+    """Put the new examples after the old ones. The new images are resized and encoded as the old ones were."""
+    must_copy([old, *sources], options)  # called for its check: it refuses records that would lose features
     schema = old._catalog.schema
     history = schema.history
     if schema.shape and not sizings(history):  # raw pixels of one size, as from a binary
         history = (*history, Preparation(schema.shape[:2], encoding="raw"))
     plans = [pending(data, history, channels=3) for data in sources]
     notes = [Note("info", text) for plan in plans for text in plan.notes]
-    new = [_like(old, _without_dropped(old, data, notes)) for data in sources]
+    new = [_read_like(old, _without_dropped(old, data, notes)) for data in sources]
     catalog = Combined([old, *new])
     check_groups(catalog)
-    if "" not in groups_to_store(catalog):  # which is stored where groups are turned off
+    if "" not in groups_to_store(catalog):  # "" means that groups are turned off
         catalog = catalog.changed(groups=_joint_groups(catalog))
     splits = catalog.splits.copy()
     added = splits[len(old) :]
     if any(data._catalog.is_train_guessed for data in new) and VALIDATION not in added:
         added[added == TRAIN] = UNSPLIT
     for data in new:
-        if not data._catalog.schema.is_converted:  # what an earlier conversion said of its work is not said again
+        if not data._catalog.schema.is_converted:  # do not repeat the notes of an earlier conversion
             notes += data._catalog.notes_without("range", "background")
     catalog = catalog.changed(
         splits=splits,
@@ -157,15 +157,15 @@ def _without_dropped(old: Dataset, data: Dataset, notes: list[Note]) -> Dataset:
     return data.select([name not in dropped for name in names])
 
 
-def _like(old: Dataset, data: Dataset) -> Dataset:
+def _read_like(old: Dataset, data: Dataset) -> Dataset:
     """Read new examples as the old ones were read."""
     data = data._with(_catalog=read_as(data._catalog, old._catalog.schema))
     if not set(data.class_names) & set(old.class_names):
-        data = _classed_like(old, data)
-    return data if data._catalog.group_column is not None else _grouped_like(old, data)
+        data = _with_classes_of(old, data)
+    return data if data._catalog.group_column is not None else _with_groups_of(old, data)
 
 
-def _classed_like(old: Dataset, data: Dataset) -> Dataset:
+def _with_classes_of(old: Dataset, data: Dataset) -> Dataset:
     """Give new examples the old classes, if each has an old label or lies under a folder with an old class's name.
 
     A few new files may be too few to show their layout: `benign/patient_7/1.png` alone seems to be of `patient_7`.
@@ -181,7 +181,7 @@ def _classed_like(old: Dataset, data: Dataset) -> Dataset:
     return data._changed(classes=classes, class_indices=indices)
 
 
-def _grouped_like(old: Dataset, data: Dataset) -> Dataset:
+def _with_groups_of(old: Dataset, data: Dataset) -> Dataset:
     """Find groups as they were found for the old examples. A few new files may be too few to show them."""
     if old[0].features.get(GROUP) == [b""]:  # they were turned off
         return data._regrouped(False)
@@ -219,9 +219,10 @@ def _plan_records(task: Task, prepared: Prepared, options: ConvertOptions, progr
     valid = np.flatnonzero(rows["length"])
     families = task.families(rows.take(valid), progress)
     ready = catalog.splits[valid]
-    ready[is_new[valid] & families.related_to(~is_new[valid])] = UNSPLIT  # its family's split comes before its folder's
+    # A new image that is related to an old one joins that one's split, whichever folder it came in.
+    ready[is_new[valid] & families.related_to(~is_new[valid])] = UNSPLIT
     shares = np.array(options.shares)
-    if TEST in catalog.splits[old_count:] and shares[TEST] < 1:  # the new images bring their own
+    if TEST in catalog.splits[old_count:] and shares[TEST] < 1:  # the new images bring their own test split
         shares = np.append(shares[:TEST] / shares[:TEST].sum(), 0)
     splits = families.split(shares.tolist(), options.seed, ready, continues=True)
     notes = [_summary(catalog, rows, is_known), *map(str, catalog.all_notes)]
@@ -235,12 +236,12 @@ def _summary(catalog: Combined, rows: NDArray[np.void], is_known: NDArray[np.boo
     summary = f"Added {counted(len(added), 'image')} to the {old_count:,} of {old.path.name}"
     summary += f", and skipped {is_known.sum():,} that it has already." if is_known.any() else "."
     pairs = list(zip(rows["digest"].tolist(), catalog.class_indices.tolist(), strict=True))
-    labelled = set(pairs[:old_count])
-    moved = [
-        catalog.name(position) for position in np.flatnonzero(is_known).tolist() if pairs[position] not in labelled
+    old_pairs = set(pairs[:old_count])
+    reclassified = [
+        catalog.name(position) for position in np.flatnonzero(is_known).tolist() if pairs[position] not in old_pairs
     ]
-    if moved:
-        summary += f" Of those, {len(moved):,} came with another class, and keep their old one: {listed(moved, 3)}."
+    if reclassified:
+        summary += f" Of those, {len(reclassified):,} came with another class, and keep their old one: {listed(reclassified, 3)}."
     if NO_CLASS in added and not catalog.schema.box_keys:
         summary += f" Of the added images, {added.count(NO_CLASS):,} have no class."
     new_classes = catalog.classes.names[len(old.classes) :]

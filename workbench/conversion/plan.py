@@ -93,10 +93,10 @@ def plan_records(task: Task, prepared: Prepared, options: ConvertOptions, progre
     splits = task.catalog.splits[valid]
     notes = list(map(str, task.catalog.all_notes))
     if UNSPLIT in splits and not options.keeps_order:
-        splits, gained = _split(task, rows, splits, options, progress)
-        if gained:
+        splits, joined_count = _split(task, rows, splits, options, progress)
+        if joined_count:
             notes.append(
-                f"Added {counted(gained, 'image')} to a ready-made validation or test split, because their copies or "
+                f"Added {counted(joined_count, 'image')} to a ready-made validation or test split, because their copies or "
                 "groups are already there."
             )
     return Plan(plan_shards(valid, rows["length"], splits, options), notes)
@@ -114,7 +114,7 @@ def plan_shards(
             continue
         if options.shards is None:
             count = math.ceil(lengths[members].sum(dtype=np.int64) / SHARD_BYTES)
-        else:  # that many for the largest split, and fewer for the others
+        else:  # the largest split gets `options.shards`, and the others fewer in proportion
             count = round(options.shards * len(members) / np.bincount(splits + 1).max())
         count = min(max(1, count), len(members))
         for number, positions in enumerate(np.array_split(valid[members], count)):
@@ -130,7 +130,7 @@ def shuffled(count: int, seed: int) -> NDArray[np.int64]:
 def _split(
     task: Task, rows: NDArray[np.void], ready: NDArray[np.int8], options: ConvertOptions, progress: Watcher
 ) -> tuple[NDArray[np.int8], int]:
-    """Return each example's split, and how many examples follow their family into a ready-made held-out one."""
+    """Return each example's split, and how many join a ready-made validation or test split with their family."""
     if options.shares[0] == 1 and (ready <= TRAIN).all():  # with nothing held out, copies do not matter
         return np.full_like(ready, TRAIN), 0
     families = task.families(rows, progress)
@@ -151,7 +151,7 @@ def _verdicts(datasets: Sequence[Dataset], decisions: Decisions | files.PathLike
     verdicts = []
     start = 0
     for data in datasets:
-        # A decision that was made on the merged datasets counts through all of them.
+        # A decision that was made on the merged datasets has an index into all of them together.
         merged_indices = dict(enumerate(data.indices.tolist(), start)) if start else {}
         indices = located(made, data._catalog, merged_indices)
         verdicts.append({index: decision.class_name for decision, index in indices.items()})
@@ -166,10 +166,12 @@ def _verdicts(datasets: Sequence[Dataset], decisions: Decisions | files.PathLike
 
 
 def must_copy(datasets: Sequence[Dataset], options: ConvertOptions) -> bool:
-    """Tell whether the records are copied as they are. That is on request, or if our layouts have no room for them."""
+    """Tell whether the records are copied as they are: on request, or because our layouts cannot hold them."""
     first, *others = datasets
-    changes = options.preparation.changes_images or options.layout == "simple" or options.class_names is not None
-    can_copy = isinstance(first, Records) and not others and not changes
+    asks_for_changes = (
+        options.preparation.changes_images or options.layout == "simple" or options.class_names is not None
+    )
+    can_copy = isinstance(first, Records) and not others and not asks_for_changes
     reason = _reason_to_copy(datasets, options)
     if reason and not can_copy:
         raise WorkbenchError(
@@ -184,7 +186,7 @@ def must_copy(datasets: Sequence[Dataset], options: ConvertOptions) -> bool:
 
 
 def _reason_to_copy(datasets: Sequence[Dataset], options: ConvertOptions) -> str | None:
-    """Return the start of a sentence on why nothing but a copy will do."""
+    """Say why the records can only be copied, as the start of a sentence. Return None if they can be converted."""
     if options.layout == "keep":
         return "The layout keep needs one set of records, which"
     for data in datasets:
@@ -195,7 +197,7 @@ def _reason_to_copy(datasets: Sequence[Dataset], options: ConvertOptions) -> str
 
 
 def _merged(datasets: Sequence[Dataset], verdicts: list[Verdicts], options: ConvertOptions, is_copy: bool) -> Combined:
-    """Join the datasets without their dropped examples. Those examples that are to be split again have no split."""
+    """Join the datasets without their dropped examples, and clear the splits of those that will be split again."""
     kept = []
     ignored = []
     for data, verdict in zip(datasets, verdicts, strict=True):
@@ -215,7 +217,7 @@ def _merged(datasets: Sequence[Dataset], verdicts: list[Verdicts], options: Conv
     for data, splits in zip(kept, np.split(catalog.splits, ends[:-1]), strict=True):
         if isinstance(data, Records):
             texts = ["The records are copied with all their features."] if is_copy else _losses(data)
-            splits, split_texts = _freed(splits, options)
+            splits, split_texts = _cleared_splits(splits, options)
         else:
             texts = data._catalog.notes_of("info", "doubt")
             split_texts = _notes_on_kept_splits(splits, options)
@@ -228,7 +230,7 @@ def _merged(datasets: Sequence[Dataset], verdicts: list[Verdicts], options: Conv
     return catalog.changed(splits=splits, all_notes=notes, ignored=ignored, faults=faults)
 
 
-def _freed(splits: NDArray[np.int8], options: ConvertOptions) -> tuple[NDArray[np.int8], list[str]]:
+def _cleared_splits(splits: NDArray[np.int8], options: ConvertOptions) -> tuple[NDArray[np.int8], list[str]]:
     """Take records out of their splits if a share is given, and return the notes on that."""
     if not options.asks_for_split:
         return splits, []
@@ -352,7 +354,7 @@ def _renumbered(catalog: Combined, names: Names) -> tuple[Combined, dict[str, st
 
 
 def groups_to_store(catalog: Combined) -> Sequence[str | None]:
-    """Return "" where the user turned groups off, so that reading the records does not find them again."""
+    """Return each example's group. Where the user turned groups off it is "", so that none are guessed later."""
     if any(part.group_column is False for part in catalog.parts):
         return [group or "" for group in catalog.groups]
     return catalog.groups if any(catalog.groups) else ()

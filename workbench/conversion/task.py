@@ -75,12 +75,12 @@ ROW = np.dtype(
         ("offset", "i8"),
         ("length", "u4"),
         ("spool", "u4"),
-        ("is_last", "?"),  # whether its spool can go once it is written
+        ("is_last", "?"),  # it is the last record of its spool, which can be deleted after it
         ("height", "u4"),
         ("width", "u4"),
         ("channels", "u1"),
         ("lost_boxes", "u2"),
-        ("is_exact", "?"),  # False if the terms are of the pixels that went into a new file
+        ("is_exact", "?"),  # False if the fingerprint was taken before encoding, and so is approximate
     ]
 )
 
@@ -97,7 +97,7 @@ class _Record(NamedTuple):
     digest: int  # of the stored image, or of a record that has none
     spectrum: Spectrum | float = 0
     shape: Sequence[int] = (0, 0, 0)
-    lost_boxes: int = 0  # to a crop
+    lost_boxes: int = 0  # how many a crop has cut off
     is_exact: bool = True
 
 
@@ -107,7 +107,7 @@ class Task:
     preparation: Preparation
     layout: str  # imagenet, simple, or copied for records that stay as they are
     groups: Sequence[str | None] = ()  # by position, if there are any. "" stores that groups were turned off
-    renamed: Mapping[str, str] = field(default_factory=dict)  # classes that were bare numbers
+    renamed: Mapping[str, str] = field(default_factory=dict)  # the new names of classes that were bare numbers
     relabelled: frozenset[int] = frozenset()  # the positions of copied records that get a new class
     earlier: Sequence[Sequence[Preparation]] = ()  # for each of the catalog's parts, what comes before `preparation`
 
@@ -179,7 +179,7 @@ class Task:
         return replace(schema, dtype="uint8", shape=shape, size_keys=RAW_SIZE_KEYS)
 
     def further_features(self) -> dict[str, type]:
-        """Return the type of each feature that a record may have any number of values in, or lack."""
+        """Return the type of each feature that is optional, or whose number of values varies."""
         types: dict[str, type] = {GROUP: bytes} if self.groups else {}
         if self._schema.mask_key:
             types |= {MASK: bytes, MASK_FORMAT: bytes}
@@ -189,7 +189,8 @@ class Task:
             columns = set(part.schema.carried or ())
             for index in range(len(part)):
                 with suppress(CorruptImage):
-                    needs_boxes = not types.keys() >= set(part.schema.box_keys)  # only they need the image to be read
+                    # Boxes come only from `features`, which is slow because it reads the image.
+                    needs_boxes = not types.keys() >= set(part.schema.box_keys)
                     features = part.features(index) if needs_boxes else part.details(index)
                     for key, values in features.items():
                         if key in columns or key.startswith(OBJECT):
@@ -242,7 +243,8 @@ class Task:
         return _Record(serialized, digest, _spectrum(encoded), shape, lost_boxes, encoded.is_exact)
 
     def _preparations(self, position: int) -> list[Preparation]:
-        return [*(self.earlier[self.catalog.part_number(position)] if self.earlier else ()), self.preparation]
+        earlier = self.earlier[self.catalog.part_number(position)] if self.earlier else ()
+        return [*earlier, self.preparation]
 
     def _encoded(self, position: int, image: StoredImage) -> Encoded:
         *earlier, last = self._preparations(position)
@@ -266,7 +268,7 @@ class Task:
             for key in features:
                 if key.startswith(OBJECT):
                     carried[key] = [features[key][box] for box in visible]
-            # An image has a class only if all its boxes have that one, so they follow a decision on it.
+            # If an image has a class, all its boxes have that class. So relabelling the image relabels the boxes.
             indices = [class_index] * len(visible)
             if class_index == NO_CLASS:
                 indices = [self._box_class(name) for name in carried[BOX_NAMES]]
@@ -296,7 +298,7 @@ class Task:
         return indices | {old: indices[new] for old, new in self.renamed.items() if new in indices}
 
     def _copy(self, position: int) -> _Record:
-        """Copy a record as it is, but for a new class or group."""
+        """Copy a record as it is, except for a new class or group."""
         part, index = self.catalog.locate(position)
         assert isinstance(part, RecordCatalog)
         record = part.record(index)
@@ -314,12 +316,12 @@ class Task:
     def _refine(self, rows: NDArray[np.void], progress: Watcher) -> None:
         """Recompute the fingerprints of similar images from their new files, so that they equal the audit's."""
         similar = np.unique(look_alikes(rows["terms"], progress, ALIKE - _ENCODING_MARGIN))
-        rough = similar[~rows["is_exact"][similar]].tolist()
+        approximate = similar[~rows["is_exact"][similar]].tolist()
 
         def refine(row: int) -> None:
             rows["terms"][row] = terms_of(spectrum_of(self._stored_image(rows[row])))
 
-        map_all(refine, rough, progress, "Encoding similar images")
+        map_all(refine, approximate, progress, "Encoding similar images")
 
     def _stored_image(self, row: np.void) -> StoredImage:
         image = self.catalog.image(int(row["position"]))
@@ -411,21 +413,22 @@ def _label_features(catalog: Combined, position: int) -> Features:
     label = catalog.classes.labels[class_index]
     name = catalog.classes.names[class_index]
     stored = part.features(index)
-    pattern = schema.label_values(stored) if schema.label_dtype else stored.get(key)  # a label as the records store it
-    if not pattern:
+    # Any stored label shows the form that the new one must have.
+    model_label = schema.label_values(stored) if schema.label_dtype else stored.get(key)
+    if not model_label:
         labelled = np.flatnonzero(part.class_indices != NO_CLASS)
-        pattern = part.features(int(labelled[0]))[key] if len(labelled) else [0]
+        model_label = part.features(int(labelled[0]))[key] if len(labelled) else [0]
     has_boxes = any(stored.get(box_key) for box_key in schema.box_keys)
     count = len(stored.get(key) or [0]) if has_boxes else 1  # all its boxes take the new class
     values: list[Any] = [label] * count
     if schema.is_one_hot:
-        if not isinstance(label, int) or label >= len(pattern):
+        if not isinstance(label, int) or label >= len(model_label):
             raise WorkbenchError(
-                f"The labels in {part.path} are rows of {len(pattern)}, which have no room for the new class "
+                f"The labels in {part.path} are rows of {len(model_label)}, which have no room for the new class "
                 f"{name!r}. Relabel to one of {listed(part.classes.names)}."
             )
-        values = [column == label for column in range(len(pattern))]
-    kind = type(pattern[0])
+        values = [column == label for column in range(len(model_label))]
+    kind = type(model_label[0])
     try:
         features = {key: [str(value).encode() if kind is bytes else kind(value) for value in values]}
     except ValueError:

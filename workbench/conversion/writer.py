@@ -19,7 +19,7 @@ from workbench.conversion.task import BLOCK, ROW, Prepared, Task, spool_name
 from workbench.data.catalog import Skipped
 from workbench.errors import WorkbenchError, counted, itemized
 
-PILES = 32  # all are open at once, and one at a time is on the disk twice
+PILES = 32  # files that the spool is divided into for shuffling. More need more open files, and fewer need more disk
 
 Advance = Callable[[int], object]
 Shards = Mapping[Path, NDArray[np.int64]]  # the positions of each file's examples
@@ -96,7 +96,7 @@ def copy_records(
             digest.update(content)
             append(content)
             if block[-1]["is_last"]:
-                with suppress(OSError):  # it goes with its folder at the latest
+                with suppress(OSError):  # if this fails, it is deleted later with its folder
                     spool_name(spools, int(block[-1]["spool"])).unlink()
             advance(len(block))
     return digest.hexdigest()
@@ -136,7 +136,10 @@ def _deal_into_piles(spools: Path, rows: NDArray[np.void], order: NDArray[np.int
 
 
 def _move_blocks(spools: Path, rows: NDArray[np.void], blocks: list[NDArray[np.int64]]) -> Generator[int, None, None]:
-    """Move each block into its piles, and yield its count. So what a progress callback raises is no disk error."""
+    """Move each block into its piles, and yield its count.
+
+    The caller reports the progress, so that an error in a progress callback is not explained as a disk error.
+    """
     with files.explained(f"write {spools.parent}"), ExitStack() as stack:
         numbers = range(1, int(rows["spool"].max()) + 1)
         piles = {number: stack.enter_context(spool_name(spools, number).open("wb")) for number in numbers}

@@ -89,9 +89,9 @@ class Catalog(ABC):
         self.schema = schema
         self.classes = classes
         self.all_notes: list[Note] = []
-        self.faults: list[Skipped] = []  # what should have been an example, and is known not to be one
+        self.faults: list[Skipped] = []  # corrupt files, rows and records
         self.skipped: list[Skipped] = []  # the faults that an earlier conversion was told to skip
-        self.ignored: list[Skipped] = []  # what was never meant as an example
+        self.ignored: list[Skipped] = []  # files that are not meant as examples, such as a license
         self.column_titles: list[str | int] = []  # of the tables that it was read from, for a form to offer
         self.group_columns: dict[str, Groups] = {}  # the columns, features and folders that may hold groups
         self.group_choices: list[str] = []  # those of them that fit equally well, so that the user has to choose

@@ -31,7 +31,7 @@ _COMMENT = re.compile(r"(#+|//+)(\s|$|[^\W\d])")  # `# note` and `//note` are co
 # A header has one or two titles, such as `class_id,name`, or ends in a colon.
 _TITLE = r'"?((class|label|category)(es|s)?([ _-]?(name|id|index)s?)?|categories|names?|id|index)"?'
 _HEADER = re.compile(rf"[,;]?{_TITLE}(\s*[,;\t ]\s*{_TITLE})?|.*:", re.IGNORECASE)
-_LONE_WORD = re.compile(r'"?[a-z]+"?', re.IGNORECASE)  # `label` may be a header or a class; `class_name` is no class
+_LONE_WORD = re.compile(r'"?[a-z]+"?', re.IGNORECASE)  # such as `label`, which may be a header or a class
 # A line has its number first, as in `0: cat`, or last, as in `cat,0`.
 _NUMBERED = (
     re.compile(r'"?(?P<label>[0-9]{1,9})"?(?P<mark> *[:,;\t ]\s*)(?P<name>\S.*)'),
@@ -184,10 +184,10 @@ def names_beside(
     for_any_label = [name for name in present if not name.endswith(".labels.txt")]
     for name in dict.fromkeys(for_this_label + for_any_label):
         try:
-            read = read_names(folder / name, guesses)
-            if any(map(_IMAGE_FILE.search, as_list(read))):
+            file_names = read_names(folder / name, guesses)
+            if any(map(_IMAGE_FILE.search, as_list(file_names))):
                 raise WorkbenchError("It lists images.")
-            candidates.append((name, read))
+            candidates.append((name, file_names))
         except WorkbenchError as error:
             problems.append(f"No class names are taken from {name}. {error}")
     return candidates
@@ -217,7 +217,7 @@ def _has_header(lines: list[str]) -> bool:
 def _by_label(pairs: list[tuple[Any, Any]]) -> dict[int, str]:
     """Read pairs of a label and a name, in either order. The result is empty unless one side is all numbers.
 
-    A number is likelier to be the label than a text of digits is, so `{"10": 0, "20": 1}` has the classes 10 and 20.
+    If both sides are digits, the integers are the labels. So `{"10": 0, "20": 1}` has classes named 10 and 20.
     """
     if not all(isinstance(side, str | bytes | Integral) for pair in pairs for side in pair):
         return {}

@@ -70,7 +70,7 @@ class ClassMap:
         return np.array([*indices, NO_CLASS], np.int32)
 
     def spelling_of(self, name: str) -> str:
-        """Return the class name that is the same but for how its accents are encoded, or else the name itself."""
+        """Return this name as the classes spell it, since accents have two encodings. An unknown name is unchanged."""
         # A dataset from an earlier release may have one name in two spellings, so an exact match comes first.
         index = self.index_by_name.get(name, self.index_by_name.get(normalized(name)))
         return name if index is None else self.names[index]

@@ -26,7 +26,8 @@ from workbench.image import deep, transparency
 from workbench.image.preparation import background_in, range_in, reading_in, sizings, with_reading
 from workbench.image.stored import StoredImage
 
-_SCALES_APART = 100  # as a factor: 12 bits beside 16 may be one scale, but 0 to 1 beside 0 to 255 is not
+# Ranges that differ by over this factor are different scales. So 0 to 1 and 0 to 255 are, but 12 and 16 bits are not.
+_SCALES_APART = 100
 
 
 def merge(datasets: Sequence[Dataset]) -> Dataset:
@@ -153,11 +154,11 @@ class Combined(Catalog):
 
     def check_sizes(self) -> None:
         """Refuse parts that were sized in different ways, since a new image could be prepared like only one of them."""
-        ways = {tuple(sizings(part.schema.history)) for part in self._parts}
-        if len(ways) == 1:
+        size_histories = {tuple(sizings(part.schema.history)) for part in self._parts}
+        if len(size_histories) == 1:
             return
         described = listed(in_words(part.schema.history) for part in self._parts)
-        (height, width), fit = min(way[-1] for way in ways if way)
+        (height, width), fit = min(history[-1] for history in size_histories if history)
         raise WorkbenchError(
             f"The sources' images were resized in different ways ({described}), so there is no single way to "
             "prepare new images. Merge the original images instead.",

@@ -40,10 +40,10 @@ class CropCatalog(Catalog):
                 names.append(box.name or example.class_name)
         if not names:
             raise WorkbenchError(f"These examples of {source.path} have no boxes, so there is nothing to crop.")
-        # Where the boxes have the source's classes, all stay, so that the crops of any two splits have the same labels.
+        # Keep even the source's classes that have no box here, so that the crops of all splits have the same labels.
         known = source.classes.names if set(names) & set(source.classes.names) else []
         classes = ClassMap.of(list(dict.fromkeys([*known, *filter(None, names)])))
-        # As code, the source's own code stands where a function's name would, as in `open_dataset("coco").crops`.
+        # The call prints as `open_dataset("coco").crops(margin=0.1)`, so its function name includes the source's call.
         call = Call(f"{origin.absolute()!r}.crops".removeprefix("wb."), Variable(f"margin={margin!r}"), {})
         schema = replace(IMAGENET, carried=(), history=(reading_in(source.schema.history),))
         super().__init__(source.path, call, schema, classes)

@@ -488,7 +488,8 @@ class Dataset(Displayed):
                 f"select got the index {int(outside[0])}, but the whole dataset's indices go from 0 to {count - 1:,}. "
                 "To count from the end, use a slice such as data[-1:]."
             )
-        if len(self) > 2 and len(indices) == len(self) and indices.max() <= 1:
+        may_be_mask = len(self) > 2 and len(indices) == len(self) and indices.max() <= 1
+        if may_be_mask:
             raise WorkbenchError(
                 "select got a 0 or a 1 for each example, which may be indices or a mask. Give a mask as True and "
                 "False, for example numpy.array(mask, bool)."
@@ -507,7 +508,7 @@ class Dataset(Displayed):
         return other
 
     def _narrowed(self, indices: NDArray[np.int64], template: str, value: Any = None) -> Self:
-        """Keep some examples. The template and its value spell the Python that selects them."""
+        """Keep some examples. `template.format(value)` is the Python that selects them, such as `.filter("cat")`."""
         return self._with(_picked=indices, _selections=(*self._selections, Selection(template, value)))
 
     def _of_classes(self, class_names: str | Iterable[str]) -> Self:

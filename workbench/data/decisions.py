@@ -35,7 +35,7 @@ class Decision(NamedTuple):
 
     @property
     def subject(self) -> tuple[int, str]:
-        """What tells the example from all others."""
+        """The index and digest, which identify the example."""
         return self.record, self.digest
 
     def __str__(self) -> str:
@@ -64,7 +64,7 @@ class _Entry:
 
 @dataclass(kw_only=True)
 class _DecisionsFile:
-    new_classes: list[str] | UnsetType = UNSET  # that were added in the browser, in the order of their keys
+    new_classes: list[str] | UnsetType = UNSET  # added in the browser, in the order of their shortcut keys
     decisions: list[_Entry]
 
     @property
@@ -76,10 +76,10 @@ class _DecisionsFile:
         latest = {(entry.record, entry.digest): entry for entry in self.decisions}
         return [entry for entry in latest.values() if not entry.is_cleared]
 
-    def renumber(self, examples: Examples, made: list[Decision]) -> None:
+    def renumber(self, examples: Examples, new_decisions: list[Decision]) -> None:
         """Update the indices in earlier decisions on the same examples, since files come and go in a folder."""
-        digests = {decision.digest for decision in made}
-        subjects = {decision.subject for decision in made}
+        digests = {decision.digest for decision in new_decisions}
+        subjects = {decision.subject for decision in new_decisions}
         earlier = (entry.decision for entry in self.decisions if entry.digest in digests)
         moved = [decision for decision in earlier if decision.subject not in subjects]
         if moved:
@@ -103,7 +103,7 @@ _FORMAT = DocumentFormat("decisions", 3, _DecisionsFile, {1: _from_version_1, 2:
 
 
 class _Summary:
-    """What is needed to append to a file of decisions without reading it. It holds until another writer comes."""
+    """What is needed to append to a file of decisions without reading it. It is valid until someone else writes."""
 
     def __init__(self, path: Path, entries: list[_Entry]) -> None:
         self._path = path
@@ -118,9 +118,9 @@ class _Summary:
         self.next_call = entries[-1].call + 1
         self._state = _state_of(self._path)
 
-    def can_append(self, made: list[Decision]) -> bool:
-        """Tell whether the file is as it was written, and knows none of these examples by another index."""
-        for decision in made:
+    def can_append(self, new_decisions: list[Decision]) -> bool:
+        """Tell whether the file is unchanged, and has none of these examples under another index."""
+        for decision in new_decisions:
             if self._records.get((decision.digest, decision.filename), set()) - {decision.record}:
                 return False
         return self._state == _state_of(self._path)
@@ -280,17 +280,17 @@ class Decisions:
         title = markup.paragraph(f"{self.path}: {counted(len(rows), 'decision')}", bold=True)
         return title + markup.table(("Record", "File", "Decision"), rows)
 
-    def _add(self, examples: Examples, made: list[Decision], *, is_kept: bool = False) -> None:
+    def _add(self, examples: Examples, new_decisions: list[Decision], *, is_kept: bool = False) -> None:
         """Save the decisions of one call, which were made on these examples."""
-        if self._appended(made, is_kept):
+        if self._appended(new_decisions, is_kept):
             return
         with self._changing() as document:
             call = document.last_call + 1
-            document.renumber(examples, made)
-            if made:
-                document.decisions += [_Entry(*decision, is_kept, call) for decision in made]
+            document.renumber(examples, new_decisions)
+            if new_decisions:
+                document.decisions += [_Entry(*decision, is_kept, call) for decision in new_decisions]
             elif document.decisions:
-                # Repeating the last entry changes nothing, and gives `undo` this call to take back, not the one before.
+                # Record an empty call by repeating the last entry, or `undo` would take back the call before it.
                 document.decisions.append(replace(document.decisions[-1], call=call))
 
     def _clear(self, examples: Examples) -> None:
@@ -305,15 +305,15 @@ class Decisions:
             for entry in decided:
                 document.decisions.append(replace(entry, class_name=None, is_kept=False, is_cleared=True, call=call))
 
-    def _appended(self, made: list[Decision], is_kept: bool) -> bool:
-        """Add decisions at the end of the file, if that is enough, so that a call takes no longer as it grows."""
-        if self._summary is None or not made:
+    def _appended(self, new_decisions: list[Decision], is_kept: bool) -> bool:
+        """Append decisions without rewriting the file, which is slow once it is long. Return False if that fails."""
+        if self._summary is None or not new_decisions:
             return False
         with files.sole_writer(self.path, wait=60):
             summary = self._summary
-            if summary is None or not summary.can_append(made):
+            if summary is None or not summary.can_append(new_decisions):
                 return False
-            entries = [_Entry(*decision, is_kept, summary.next_call) for decision in made]
+            entries = [_Entry(*decision, is_kept, summary.next_call) for decision in new_decisions]
             documents.append(self.path, entries)
             summary.add(entries)
         return True
@@ -362,9 +362,9 @@ class _Unsaved(Decisions):
 class Snapshot(NamedTuple):
     """What a file of decisions says at one moment."""
 
-    words: dict[Decision, str]  # for the latest decision on each record, those that keep it included
-    latest_call: list[Decision]  # that `undo()` would take back
-    new_classes: list[str]  # that were added in the browser, also those that no example has yet
+    words: dict[Decision, str]  # the latest decision on each record, as "kept", "dropped" or "relabelled as cat"
+    latest_call: list[Decision]  # the decisions that `undo()` would take back
+    new_classes: list[str]  # the classes that were added in the browser, even if no example has them yet
 
 
 def snapshot(decisions: Decisions) -> Snapshot:

@@ -14,10 +14,10 @@ from workbench.image.pixels import Pixels
 from workbench.image.preparation import with_reading
 from workbench.image.stored import StoredImage
 
-SAMPLES = 200  # images that tell whether a dataset has deep or transparent ones
-_MOST_PIXELS = 4_000_000  # that are decoded to choose a background
-_LEAST_DECODED = 4  # images, however large they are
-_SCALES_APART = 16  # as a factor
+SAMPLES = 200  # images that are sampled to find out whether any are deep or transparent
+_MOST_PIXELS = 4_000_000  # choosing a background stops after decoding this many pixels,
+_LEAST_DECODED = 4  # but not before this many images
+_SCALES_APART = 16  # images whose values differ by over this factor are on different scales
 _SMALL = 1 << 16  # an array with fewer values is measured faster without threads
 
 

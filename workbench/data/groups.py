@@ -37,7 +37,7 @@ _ATTRIBUTE = (
     "|second|seconds|resolution|quality|count"
 )
 _OTHER_ID_COLUMN = re.compile(r"(.* )?(?P<word>\w+) (id|uid|uuid)")  # such as `plant id`
-# These say how an image was taken, labelled or filed.
+# A column such as `camera id` says how an image was taken, labelled or filed, and is not a subject.
 _NO_SUBJECT = re.compile(
     "(sub|super)?(class|label|category|species|breed|type)|target|diagnosis|synset|color|view|pose|batch|fold|split"
     "|part|shard|set|dataset|source|licen[cs]e|annotator|rater|camera|cam|scanner|device|frame|slice|object|box"
@@ -134,7 +134,7 @@ def evidence(title: str, groups: Groups, classes: Sequence[object]) -> Evidence:
 
 
 def best_columns(columns: Mapping[str, Groups], classes: Sequence[object]) -> list[str]:
-    """Return the one column whose groups contain those of the other likely columns, or else all the likely ones."""
+    """Return the columns that most likely hold groups. If one contains the others, as patients do studies, only it."""
     scores = {title: evidence(title, groups, classes) for title, groups in columns.items()}
     best_score = max([Evidence.SOME_ID, *scores.values()])
     likely = [title for title, score in scores.items() if score == best_score]
@@ -157,7 +157,10 @@ def subject_names(folders: Iterable[str]) -> set[str]:
 
 
 def folder_groups(filenames: Sequence[str | None], class_names: Iterable[str], *, any_name: bool = False) -> Groups:
-    """Return each file's folder that is named like a subject. If none is, `any_name` takes the one inside its class."""
+    """Return each file's folder that is named like a subject, such as `patient_001`.
+
+    If no folder is named so and `any_name` is set, return the folder just inside each file's class folder.
+    """
     folders = [(filename or "").rpartition("/")[0] for filename in filenames]
     parts = {folder: folder.split("/") for folder in set(folders) if folder}
     classes = set(class_names)
@@ -172,7 +175,7 @@ def folder_groups(filenames: Sequence[str | None], class_names: Iterable[str], *
 
 
 def may_show_group(filename: str) -> bool:
-    """Tell from one file's path whether all the paths are worth reading."""
+    """Tell whether a path has a folder or a subject in it. If a sample has neither, the rest need not be read."""
     return bool(re.search(r"[/\\]", filename) or _SUBJECT_FILE.search(filename))
 
 

@@ -23,11 +23,12 @@ from workbench.image.fingerprint import WIDE_FINGERPRINT, directions
 _SHARES = (0.8, 0.2, 0)  # of train, validation and test, where a dataset has no splits
 # The file format of Seen. Groups are hashed, and 0 stands for none.
 _ROW = np.dtype([("index", "<u4"), ("role", "u1"), ("family", "<u4"), ("group", "<u8"), *WIDE_FINGERPRINT.descr])
-# A run keeps no pixels for a closer look. So a copy must be this similar, and three times closer than any other family.
+# A run stores only fingerprints, so a match cannot be confirmed on the pixels. To count as a copy, an image must be
+# this similar to one of the run's, and three times closer to it than to any other family.
 _LEAST_COSINE = 0.95
 _CLOSER = 3**2  # squared, because 1 - cosine grows with the square of the distance
 _ROUNDING = 1e-4  # the error in a cosine that comes from storing fingerprints as bytes
-_MOST_COSINES = 1 << 24  # that are in memory at a time
+_MOST_COSINES = 1 << 24  # how many are in memory at a time
 _NO_INDEX = 2**32 - 1  # for an image that only an earlier run had
 
 
@@ -87,7 +88,7 @@ class Seen:
         return len(mine) == len(theirs) and Role.UNSEEN not in Seen(mine).roles_of(theirs)
 
     def after(self, earlier: "Seen") -> "Seen":
-        """Add the images that the first weights had trained on, so that they never count as new."""
+        """Add the images that the `start_from` run trained on, so that they never count as unseen."""
         trained = earlier.rows_of(Role.TRAINED)
         inherited = trained[self.roles_of(trained) != Role.TRAINED]
         inherited["index"] = _NO_INDEX
@@ -120,7 +121,7 @@ class Pool:
     """The candidates for training, and their families together with those of every held-out image.
 
     Masks that it takes or returns have a value for each candidate. `earlier` is the record of a run whose weights
-    the new one starts from. What that trained on can never validate.
+    the new one starts from. Images that the earlier run trained on are never used for validation.
     """
 
     def __init__(

@@ -10,7 +10,7 @@ from workbench.errors import keywords
 
 
 class Variable(str):
-    """Stands in a call for something in memory, which code can only name."""
+    """The name of an argument that is in memory, such as an array. It prints without quotes."""
 
     __repr__ = str.__str__
 
@@ -68,4 +68,4 @@ def _absolute(argument: Any) -> Any:
 
 
 def _is_path(argument: Any) -> bool:
-    return type(argument) is str  # which a Variable is not
+    return type(argument) is str  # not isinstance, since a Variable is a str too

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from workbench.data.dataset import Dataset
 
 _MOST_CLASSES_SHOWN = 200
-_MOST_IN_ORDER = 12  # images
+_MOST_IN_ORDER = 12  # up to this many images are shown in their order, and not one of each class
 _FEWEST_SHOWN = 6  # images
 
 
@@ -67,15 +67,15 @@ def _first_of_each_class(data: "Dataset") -> list[int]:
     present = np.flatnonzero(data._catalog.class_counts(data.indices))[:_MOST_CLASSES_SHOWN].tolist()
     if not present:
         return data._spread(_FEWEST_SHOWN)
-    lacking = Counter(dict.fromkeys(present, max(1, _FEWEST_SHOWN // len(present))))
+    still_needed = Counter(dict.fromkeys(present, max(1, _FEWEST_SHOWN // len(present))))
     picks = {}
     for index in data.indices.tolist():
         with suppress(CorruptImage):
             classes = _classes_of(data._catalog, index)
-            if lacking.keys() & classes:
+            if still_needed.keys() & classes:
                 picks[index] = classes
-                lacking -= Counter(classes)
-        if not lacking:
+                still_needed -= Counter(classes)
+        if not still_needed:
             break
     return sorted(picks, key=picks.__getitem__)
 

@@ -54,7 +54,8 @@ class Families:
         """Divide each class by `shares`, as closely as possible without dividing a family.
 
         An example that has a `ready` split keeps it, and the rest of its family joins it. With `continues`, the counts
-        are rounded for the old and new examples together. Otherwise, images that are added one by one would all train.
+        are rounded for the old and new examples together. Without that, images that are added one at a time would
+        always be rounded into the train split.
         """
         if ready is None:
             ready = np.full(len(self.labels), UNSPLIT, np.int8)
@@ -125,7 +126,7 @@ class _Dealer:
         return parts
 
     def _part_for(self, members: NDArray, main_class: int, families_left: int) -> int:
-        """Choose a part that has room for a family at random, or else the part that has the most room."""
+        """Choose at random among the parts that have room for a family. If none has, take the one with the most."""
         classes, counts = np.unique(self._classes[members], return_counts=True)
         room = self._room[classes]
         quota = self._quotas[main_class]
@@ -159,7 +160,8 @@ def quotas(count: int, shares: Sequence[float] | NDArray) -> NDArray[np.int64]:
     """Return the whole numbers nearest to the shares. A part with a share gets at least one, if that is possible."""
     exact = np.round(np.array(shares) * count, 6)
     counts = exact.astype(np.int64)
-    counts[np.argsort(counts - exact, kind="stable")[: count - counts.sum()]] += 1
+    by_largest_remainder = np.argsort(counts - exact, kind="stable")
+    counts[by_largest_remainder[: count - counts.sum()]] += 1
     for part in np.flatnonzero(shares):
         must_stay = 0 if part == TRAIN else 1  # only training may take another part's last image
         if counts[part] == 0 and counts.max() > must_stay:

@@ -100,10 +100,11 @@ class Schema(Layout):
 
     history: tuple[Preparation, ...] = ()  # what each conversion did to the images, and so must be done to new ones
     holds_photos: bool = False  # files as a camera wrote them, yet to be rotated upright
-    carried: tuple[str, ...] | None = None  # the other features that a conversion keeps, if it knows them all
+    # The further features that a conversion keeps, such as a table's columns. None for another program's records.
+    carried: tuple[str, ...] | None = None
     is_converted: bool = False  # whether the stored pixels have gone through `history` already
     label_dtype: str | None = None  # of labels that are stored as an array's bytes
-    mixed_scales: str = ""  # why no one range suits the deep images, if none does
+    mixed_scales: str = ""  # if the deep images have different scales, the error that decoding raises
 
     @property
     def stored(self) -> Layout:
@@ -126,7 +127,7 @@ class Schema(Layout):
         return StoredImage(content, is_photo, range_in(self.history), background_in(self.history), self.mixed_scales)
 
     def values(self, features: Features) -> bytes | NDArray:
-        """Return the image's file content or its bare values. Those are in one row, unless a tensor has a shape."""
+        """Return the image's file content, or its raw values. These are a flat array, unless they are a tensor."""
         stored = features.get(self.image_key or "")
         if not stored or isinstance(stored[0], list):
             raise CorruptImage(f"the record has no image in {self.image_key!r}")

@@ -43,7 +43,7 @@ def _split_in(name: str) -> str | None:
 
 
 def _abbreviated(names: Iterable[str]) -> dict[str, str | None]:
-    """Read `DUTS-TR` beside `DUTS-TE`, or `imagesTr` beside `imagesTs`. Beside `DUTS-FR`, they are no splits."""
+    """Read splits from names such as `DUTS-TR` and `DUTS-TE`, unless a sibling such as `DUTS-FR` is not one."""
     by_start: dict[str, dict[str, str | None]] = defaultdict(dict)
     for name in names:
         if re.fullmatch(r".+([\W_]\w\w|[a-z][A-Z][a-z])", name):

@@ -109,7 +109,7 @@ def _with_labels(data: Dataset) -> Dataset:
 class TrainingData(NamedTuple):
     train: Dataset
     validation: Dataset
-    preparations: Sequence[Preparation]  # that the validation images have yet to go through
+    preparations: Sequence[Preparation]  # still to be applied to the validation images
     seen: Seen
     notes: list[str]
     warnings: list[str]  # those of the notes that are likely to be a mistake
@@ -171,7 +171,7 @@ class Candidates:
             self._validate_on(other)
 
     def divide(self, seed: int, progress: Watcher, earlier: Seen | None = None) -> TrainingData:
-        """Leave out what is related to a held-out image, and hold some images out if none are yet."""
+        """Leave out the relatives of held-out images. If there are no validation images, hold some out."""
         check_groups(self._train._catalog)
         if self._validation is not None:
             _check_comparable(self._train, self._validation)
@@ -279,7 +279,7 @@ def for_training(data: Dataset, split: str | None) -> Dataset:
     if _needs_holding_out(data._whole()):
         return _held_out_split(data, "train")
     part = training_part(data)
-    name = _only_split(part.data)
+    name = _first_split(part.data)
     if name in _HELD_OUT and selected_split(data) != name:
         raise WorkbenchError(
             f"{data.path} has only held-out images, and eval_batches gives those too.",
@@ -295,7 +295,7 @@ def for_evaluation(data: Dataset, split: str | None) -> Dataset:
     if _needs_holding_out(data):
         return _held_out_split(data, "validation")
     part = evaluation_part(data)
-    if _only_split(part.data) not in _HELD_OUT and selected_split(data) != "train":
+    if _first_split(part.data) not in _HELD_OUT and selected_split(data) != "train":
         raise WorkbenchError(
             f"These images of {data.path} are in no validation or test split, and train_batches gives them too.",
             advice='If the model does not train on them, give {split="all"}. Otherwise split them with wb.convert.',
@@ -304,7 +304,7 @@ def for_evaluation(data: Dataset, split: str | None) -> Dataset:
 
 
 def without_relatives(part: Part) -> Dataset:
-    """Return the labelled examples of a part. For training, leave out the families that the dataset holds out."""
+    """Return the labelled examples of a part. From a training part, leave out the relatives of held-out images."""
     data = _for_batches(part)
     if not held_out_beside([data._images()]) or is_held_out(data).any():
         return data
@@ -350,11 +350,11 @@ def _held_out_split(data: Dataset, split: str) -> Dataset:
 
 def _needs_holding_out(data: Dataset) -> bool:
     """Tell whether a dataset has no splits at all. A selection does not count, as it may be the user's own split."""
-    return not data._selections and _only_split(data) is None
+    return not data._selections and _first_split(data) is None
 
 
-def _only_split(data: Dataset) -> str | None:
-    """Return the split that some examples make up. A folder such as `photos/test` says so by its name."""
+def _first_split(data: Dataset) -> str | None:
+    """Return the first split that these examples have, or else the one that a folder such as `photos/test` names."""
     splits = list(data.splits)
     if splits:
         return splits[0]

@@ -48,9 +48,9 @@ def columns(catalog: Catalog, indices: NDArray[np.int64], *, with_features: bool
         for index, class_index in zip(rows, classes, strict=True):
             several = catalog.several.get(index, [class_index])
             table["class_names"].append([names[number] for number in several if number != NO_CLASS])
-    others = [_plain_features(catalog, index) for index in rows] if with_features else []
-    for key in dict.fromkeys(key for row in others for key in row):
-        table[f"column/{key}" if key in table else key] = [row.get(key) for row in others]
+    feature_rows = [_plain_features(catalog, index) for index in rows] if with_features else []
+    for key in dict.fromkeys(key for row in feature_rows for key in row):
+        table[f"column/{key}" if key in table else key] = [row.get(key) for row in feature_rows]
     return table
 
 
@@ -84,7 +84,7 @@ def export(catalog: Catalog, indices: NDArray[np.int64], folder: Path, progress:
     """Write the examples into an empty folder, as image files with a table."""
     table = columns(catalog, indices)
     stems = _stems(table["filename"])
-    others = [key for key in table if key not in (*_STANDARD_COLUMNS, "class_names")]
+    feature_keys = [key for key in table if key not in (*_STANDARD_COLUMNS, "class_names")]
 
     def write(position: int) -> list[dict[str, Any]]:
         """Write an example's files, and return its row, or a row for each of its boxes."""
@@ -94,7 +94,7 @@ def export(catalog: Catalog, indices: NDArray[np.int64], folder: Path, progress:
         row["class_name"] = "|".join(cells.get("class_names", [])) or example.class_name or NO_CLASS
         row["split"] = cells["split"]
         row[GROUP] = cells["group"]
-        row |= {key: cells[key] for key in others}
+        row |= {key: cells[key] for key in feature_keys}
         box_rows = []
         for box in example.boxes:
             corners = box._asdict()
@@ -125,7 +125,7 @@ def _plain_features(catalog: Catalog, index: int) -> dict[str, Any]:
 
 
 def _stems(filenames: list[str | None]) -> list[str]:
-    """Make file names that any system takes and that stay in their folder. If any would clash, all get a number."""
+    """Make file names that are valid on any system and have no folders. If any two clash, all get a number."""
     stems = []
     for filename in filenames:
         name = re.split(r"[\\/]", filename or "")[-1]

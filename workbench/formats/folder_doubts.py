@@ -150,8 +150,8 @@ def _check_inner_folders(inventory: Inventory, paths_of: dict[str, list[str]]) -
     if nested:
         inventory.note(
             "guess",
-            f"The outer folders are used as the classes. To use the folders inside them ({listed(class_counts, 4)}), give "
-            'format="subfolders". If each holds one subject\'s images, give group_column="folder".',
+            f"The outer folders are used as the classes. To use the folders inside them ({listed(class_counts, 4)}), "
+            'give format="subfolders". If each holds one subject\'s images, give group_column="folder".',
         )
 
 

@@ -305,7 +305,8 @@ def _stated_splits(inventory: Inventory, listings: list[Listing], paths: set[str
     if split_lists and set(merged.values()) - {"train"}:
         inventory.note(
             "info",
-            f"The splits are those of {listed(split_lists, 4)}. An image that is in two of them is not used for training.",
+            f"The splits are those of {listed(split_lists, 4)}. An image that is in two of them is not used for "
+            "training.",
         )
     return merged
 

@@ -52,7 +52,7 @@ class RecordCatalog(Catalog):
     """
 
     NOUN = "record"
-    _has_stored_classes = True  # if not, an example's class is in the column, and its record may have another
+    _has_stored_classes = True  # False once `class_indices` is replaced, so that it may differ from the records
     _has_stored_groups = True
     frame_count = 1  # the most images that a sampled record has in its image's feature
 
@@ -97,7 +97,7 @@ class RecordCatalog(Catalog):
         return [self.shards[number] for number in np.unique(np.searchsorted(self._starts, indices, "right") - 1)]
 
     def faults_near(self, indices: NDArray[np.int64]) -> list[Skipped]:
-        """Return the faults of a selection's shards, and any missing shard of a split that it has all the rest of."""
+        """Return the faults of a selection's shards. If it covers a split, that split's missing shards count too."""
         paths = {shard.path for shard in self.shards_of(indices)}
         if self.missing:
             complete_splits = set(self.splits[indices].tolist()) - set(np.delete(self.splits, indices).tolist())
@@ -204,7 +204,7 @@ class RecordCatalog(Catalog):
         # Most datasets have neither. The cache remembers that, as looking takes hundreds of reads.
         before = self.schema, self.all_notes
         entry = self.shards[0].cache
-        states = [str(shard.cache.path("")) for shard in self.shards]  # which change when a file does
+        states = [str(shard.cache.path("")) for shard in self.shards]  # a cache path changes when its file does
         name = cache.digest(("plain images", self.schema, states))
         if entry.read(name):
             return
@@ -217,18 +217,18 @@ class RecordCatalog(Catalog):
 
     def find_classes(self, class_names: ClassNames | None, progress: Watcher) -> None:
         """Name the labels that occur: as the user says, else as the records do, else from a file beside them."""
-        texts: dict[Label, Counter[str]] = defaultdict(Counter)
+        name_counts: dict[Label, Counter[str]] = defaultdict(Counter)
         spellings: dict[Label, Label] = {}
         for named_labels in self._labels(progress):
             for label, text in named_labels:
                 spelling = spellings.setdefault(normalized(label), label)
-                texts[spelling].update([normalized(text)] if text else [])
-        labels = in_order(texts)
-        unsure = [label for label in labels if len(texts[label]) > 1]
-        if unsure and class_names is None and self.call.options.get("label_key") is None:
+                name_counts[spelling].update([normalized(text)] if text else [])
+        labels = in_order(name_counts)
+        ambiguous = [label for label in labels if len(name_counts[label]) > 1]
+        if ambiguous and class_names is None and self.call.options.get("label_key") is None:
             self.note(
                 "guess",
-                f"The records give the label {unsure[0]!r} the names {listed(texts[unsure[0]], 3)}, so the classes "
+                f"The records give the label {ambiguous[0]!r} the names {listed(name_counts[ambiguous[0]], 3)}, so the classes "
                 f"are taken from {self.schema.text_key!r}. To use the labels instead, give "
                 f"label_key={self.schema.label_key!r}.",
             )
@@ -238,7 +238,7 @@ class RecordCatalog(Catalog):
         # Numbers that are stored as text are named as other numbers are.
         has_words = any(isinstance(label, str) and not re.fullmatch("0|[1-9][0-9]{0,8}", label) for label in labels)
         numbers: list[Label] = labels if has_words else list(map(int, labels))
-        is_named = has_words or any(texts.values())
+        is_named = has_words or any(name_counts.values())
         names: Mapping[Any, str] | None = None
         guesses: list[str] = []
         if class_names is not None:
@@ -249,7 +249,9 @@ class RecordCatalog(Catalog):
         if names and labels and isinstance(labels[0], str):
             names = {str(label): name for label, name in names.items()}
         self.note("guess", *guesses)
-        stored = {label: texts[label].most_common(1)[0][0] if texts[label] else str(label) for label in labels}
+        stored = {
+            label: name_counts[label].most_common(1)[0][0] if name_counts[label] else str(label) for label in labels
+        }
         self.classes = ClassMap.by_label(names or stored, has_names=is_named or bool(names))
         self._listed_counts = {}
 
@@ -287,22 +289,22 @@ class RecordCatalog(Catalog):
     def _only_class(self, labels: list[Label]) -> int:
         if len(labels) != 1:
             return NO_CLASS
-        if labels[0] not in self.classes.index_of:  # which only a manifest can bring about
+        if labels[0] not in self.classes.index_of:  # possible only if the classes come from a manifest
             raise documents.invalid(self.path / NAME, f"it has no class for the label {listed(labels)}")
         return self.classes.index_of[labels[0]]
 
     def _fitted(self, names: Names, labels: list[Label]) -> Mapping[Any, str]:
         """Give the user's names to the labels that occur, or refuse if they do not cover them."""
-        listing = as_list(names)
+        name_list = as_list(names)
         is_text = any(isinstance(label, str) for label in labels)
         as_stored = {normalized(label): label for label in labels}
-        if is_text and as_stored.keys() <= set(listing):
-            return {as_stored.get(name, name): name for name in listing}
+        if is_text and as_stored.keys() <= set(name_list):
+            return {as_stored.get(name, name): name for name in name_list}
         fitted = numbered(names, labels)
         if fitted:
             return fitted
         if isinstance(names, list) and len(names) == len(labels) and not is_text:
-            return dict(zip(labels, listing, strict=True))
+            return dict(zip(labels, name_list, strict=True))
         raise WorkbenchError(
             f"The {len(names):,} class names do not cover the labels in {self.path}: {listed(labels)}.",
             advice="Give a name for each label, in order, as {class_names=}.",

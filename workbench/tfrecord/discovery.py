@@ -21,17 +21,17 @@ _SIDECAR_SUFFIXES = (".idx", ".index", ".tfindex", ".json", ".txt", ".crc", ".md
 
 def converted(folder: Path, call: Call, progress: Watcher) -> RecordCatalog:
     """Open a folder that a conversion wrote, and compare its files with its manifest."""
-    listed = manifest.FORMAT.load(folder / manifest.NAME)
-    written = files.stamp(folder / manifest.NAME)[1]
+    contents = manifest.FORMAT.load(folder / manifest.NAME)
+    manifest_time = files.stamp(folder / manifest.NAME)[1]
     present = {entry.name for entry in files.walk(folder, lambda inner: inner.name == "index")}
     damage = [
         _file_damage(folder / name, "the manifest does not list this file")
-        for name in sorted(present - listed.file_names())
+        for name in sorted(present - contents.file_names())
         if manifest.SHARD_NAME.fullmatch(name)
     ]
     missing: dict[Path, str | None] = {}
     shards = []
-    for entry in listed.shards:
+    for entry in contents.shards:
         path = folder / entry.name
         if entry.name not in present:
             damage.append(_file_damage(path, "the manifest lists this file, but it is missing"))
@@ -39,15 +39,15 @@ def converted(folder: Path, call: Call, progress: Watcher) -> RecordCatalog:
             continue
         shard = Shard(path, entry.split)
         # A shard that nothing has touched since the manifest was written need not be read to open it.
-        is_untouched = files.is_remote(path) or files.stamp(path)[1] <= written
+        is_untouched = files.is_remote(path) or files.stamp(path)[1] <= manifest_time
         if shard.size == entry.size and is_untouched and entry.index_name in present:
             shard.trust(folder / entry.index_name, entry.count)
         else:
             shard.build_index(progress)
             damage += shard.damage + against_manifest(shard.path, entry, shard.count, shard.damage)
         shards.append(shard)
-    catalog = RecordCatalog(folder, call, shards, damage, missing, listed)
-    conflict = catalog.is_as_converted and (manifest.tfds_conflict(folder, listed) or _conflict(catalog, listed))
+    catalog = RecordCatalog(folder, call, shards, damage, missing, contents)
+    conflict = catalog.is_as_converted and (manifest.tfds_conflict(folder, contents) or _conflict(catalog, contents))
     if conflict:
         raise documents.invalid(folder / manifest.NAME, conflict)
     return catalog
@@ -64,7 +64,7 @@ def foreign(paths: list[Path], call: Call, progress: Watcher) -> RecordCatalog:
             inside, faults = _record_files(path)
             records |= inside
             damage += faults
-            notes += _left_below(path, inside)
+            notes += _notes_on_subfolders(path, inside)
         else:
             records[path] = framing.is_compressed(path)
     capacity.check_record_files(len(records), paths[0])
@@ -108,7 +108,7 @@ def _missing_shards(shards: list[Shard]) -> dict[Path, str | None]:
     return {path.absolute(): split_of[sibling] for path, sibling in missing.items()}
 
 
-def _left_below(folder: Path, records: Collection[Path]) -> list[str]:
+def _notes_on_subfolders(folder: Path, records: Collection[Path]) -> list[str]:
     """Note any record files in subfolders that were left out, because the folder has some of its own."""
     inner = (path for sub in files.children(folder) if files.is_folder(sub) for path in _listed_in(sub))
     left = [path for path in inner if path not in records and is_named_like_records(path)]
@@ -192,7 +192,8 @@ def _conflict(catalog: RecordCatalog, listed: manifest.Manifest) -> str | None:
     if catalog.damage:
         return None
     schema = catalog.schema
-    if listed.is_copy:  # no class counts confirm its shards' counts, and any one record may lack a feature
+    if listed.is_copy:
+        # Nothing else checks a copy's counts, and reading `frames` does. Any single record may lack the image.
         count = sum(len(shard.frames) for shard in catalog.shards)
         with suppress(CorruptImage):
             if schema.image_key and not any(schema.image_key in catalog.features(index) for index in range(count)):

@@ -193,25 +193,25 @@ def is_compressed(path: Path) -> bool:
     """Tell whether a record file is in gzip or zlib. Any other file raises NotRecords."""
     with files.explained(f"read {path}"), files.reader(path, ahead=False) as file:
         head = file.read(512)
-        # The header's checksum comes first: a record's length can spell gzip's signature.
+        # Test for a record's header first, since its length may begin with the same bytes as gzip.
         if not head or data_length(head) is not None:
-            _check_no_log(path, head)
+            _refuse_tensorboard_log(path, head)
             return False
     with files.explained(f"read {path}"), files.reader(path) as file:
         unpacked, is_broken = _unpacked_start(file) if _has_signature(head) else (b"", path.suffix == ".gz")
         if _has_signature(head) and not (unpacked or is_broken):
             return True
         if next_header(io.BytesIO(unpacked), 0, len(unpacked)) < len(unpacked):
-            _check_no_log(path, unpacked)
+            _refuse_tensorboard_log(path, unpacked)
             return True
-        # One file in 500 has zlib's short signature by chance, but real streams all begin with an x.
+        # One file in 500 has zlib's short signature by chance. Real streams begin with "x", or 0x1f for gzip.
         is_broken = is_broken and (head[0] in b"\x1fx" or path.suffix == ".gz")
-        other = _name_other(head if is_broken else unpacked[:512] or head)
-        if other is None and next_header(file, 0, _SEARCHED) < _SEARCHED:
+        other_kind = _name_other(head if is_broken else unpacked[:512] or head)
+        if other_kind is None and next_header(file, 0, _SEARCHED) < _SEARCHED:
             return False
-    if other is None and is_broken:
+    if other_kind is None and is_broken:
         raise _refusal(path, "compressed, and corrupt near its start. Copy or download it again", is_damaged=True)
-    raise _refusal(path, other or "not a TFRecord file. If it holds raw pixels, try wb.CifarBin")
+    raise _refusal(path, other_kind or "not a TFRecord file. If it holds raw pixels, try wb.CifarBin")
 
 
 def inflate(packed: BinaryIO, target: BinaryIO, advance: Callable[[int], None]) -> str | None:
@@ -249,7 +249,7 @@ def _refusal(path: Path, what: str, *, is_damaged: bool = False) -> NotRecords:
     return error
 
 
-def _check_no_log(path: Path, head: bytes) -> None:
+def _refuse_tensorboard_log(path: Path, head: bytes) -> None:
     if b"brain.Event:" in head[:64]:
         raise _refusal(path, "a TensorBoard log, not a dataset. Open it with TensorBoard")
 

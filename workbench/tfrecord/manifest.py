@@ -70,12 +70,12 @@ class StoredSettings:
     shards: int | None
     # Every conversion that changed the images, if size, fit and encoding do not tell it all.
     history: tuple[Preparation, ...] | UnsetType = UNSET
-    unlabelled: int | UnsetType = UNSET  # records that no class counts
+    unlabelled: int | UnsetType = UNSET  # how many records have no class
     columns: tuple[str, ...] | UnsetType = UNSET  # the features that were kept from a table
     seal: str | UnsetType = UNSET  # a checksum of the rest of the manifest
 
     def __post_init__(self) -> None:
-        Preparation(self.size, self.fit, self.encoding)  # which checks them
+        Preparation(self.size, self.fit, self.encoding)  # its constructor checks the three
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ def parser_code(catalog: RecordCatalog, indices: NDArray[np.int64]) -> str:
     samples = _samples(catalog, indices)
     schema = catalog.schema
     keys = [schema.image_key, *schema.size_keys, schema.label_key, *schema.box_keys, schema.mask_key]
+    # Each feature's values in the first sample that has any. The samples are reversed, so that the first one wins.
     first_values = {key: values for sample in samples[::-1] for key, values in sample.items() if values and key in keys}
     is_bare = schema.image_key == proto.BARE
     spec = [

@@ -54,8 +54,8 @@ class Records(Dataset):
             []
         """
         catalog = self._catalog
-        listing = catalog.shards[0].path.with_name(manifest.NAME) if catalog.manifest and catalog.shards else None
-        if listing and files.is_file(listing) and manifest.FORMAT.load(listing) != catalog.manifest:
+        manifest_path = catalog.shards[0].path.with_name(manifest.NAME) if catalog.manifest and catalog.shards else None
+        if manifest_path and files.is_file(manifest_path) and manifest.FORMAT.load(manifest_path) != catalog.manifest:
             raise WorkbenchError(f"{self.path} has been replaced, so this dataset is stale. Open it again.")
         return catalog.verify(catalog.shards_of(self.indices) if self._selections else catalog.shards, progress)
 
@@ -204,6 +204,6 @@ def _guess_schema(catalog: RecordCatalog, hints: schema_guess.Hints, progress: W
         catalog.schema = replace(catalog.schema, is_converted=True)
     elif guessed.schema.image_key is not None:
         catalog.find_depth(progress)
-    is_fixed = guessed.schema.shape is not None and not guessed.schema.size_keys
-    if guessed.schema.channels == 1 and len(samples) < len(catalog) and not is_fixed:
+    has_fixed_shape = guessed.schema.shape is not None and not guessed.schema.size_keys
+    if guessed.schema.channels == 1 and len(samples) < len(catalog) and not has_fixed_shape:
         catalog.find_channels(progress)

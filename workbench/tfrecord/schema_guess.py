@@ -130,9 +130,9 @@ def _find_image(samples: list[Features], columns: dict[str, Column], hints: Hint
 
     readings: dict[str, Guessed] = {}
     for key in columns:
-        having = [sample for sample in samples if key in sample]
+        with_key = [sample for sample in samples if key in sample]
         its_hints = hints if hints.image_key in (key, None) else Hints()
-        reading = _as_encoded(key, having) or _as_tensor(key, having) or _as_bare(key, having, its_hints)
+        reading = _as_encoded(key, with_key) or _as_tensor(key, with_key) or _as_bare(key, with_key, its_hints)
         if reading:
             readings[key] = reading
     ranked = sorted(readings, key=preference)
@@ -208,23 +208,24 @@ def _as_bare(key: str, samples: list[Features], hints: Hints) -> Guessed | None:
     except CorruptImage:
         return None
     count = Counter(map(len, rows)).most_common(1)[0][0]
+    # Judge only the samples that have the commonest length and the same stated size.
     usual = [(sample, row) for sample, row in zip(samples, rows, strict=False) if len(row) == count]
     size_keys = () if hints.shape else _size_keys(usual[0][0], key, count)
-    stated = stated_shape(usual[0][0], size_keys, count)
-    alike = [row for sample, row in usual if stated_shape(sample, size_keys, count) == stated]
+    stated_size = stated_shape(usual[0][0], size_keys, count)
+    alike = [row for sample, row in usual if stated_shape(sample, size_keys, count) == stated_size]
     value_range = deep.BYTES
     if schema.dtype != "uint8":
         extent = deep.joined(map(deep.extent_of, rows))
         if extent is None:
             return None
         value_range = deep.find_range(extent, keep_dim=True)
-    block = to_pixels(np.stack(alike)[..., None], *value_range)[..., 0]
+    pixel_rows = to_pixels(np.stack(alike)[..., None], *value_range)[..., 0]
 
     if hints.shape:
         shapes = [hints.shape] if np.prod(hints.shape) == count else []
-    elif stated:
-        swapped = stated[1], stated[0], stated[2]
-        shapes = [stated, swapped] if len(size_keys) == 2 else [stated]
+    elif stated_size:
+        swapped = stated_size[1], stated_size[0], stated_size[2]
+        shapes = [stated_size, swapped] if len(size_keys) == 2 else [stated_size]
     else:
         # Tables are full of short or smooth lists, so a guess needs a name such as `image`, or many values.
         is_named = is_chosen or _words(key) & (_IMAGE_WORDS - {"x"} | {"mask"})
@@ -232,18 +233,18 @@ def _as_bare(key: str, samples: list[Features], hints: Hints) -> Guessed | None:
         if not is_named and not isinstance(samples[0][key][0], bytes):
             shapes = [shape for shape in shapes if shape[0] == shape[1]]
     readings = [Reading(shape, order) for shape in shapes for order in raw.orders_of(shape, hints.channels_first)]
-    ranked = _ranked(readings, block, stated)
-    if not ranked and (hints.shape or stated or is_chosen):
+    ranked = _ranked(readings, pixel_rows, stated_size)
+    if not ranked and (hints.shape or stated_size or is_chosen):
         ranked = readings[:1]
     if not ranked:
         return None
 
     best = ranked[0]
     guesses = []
-    if stated and best.shape != stated:
+    if stated_size and best.shape != stated_size:
         size_keys = size_keys[::-1]
         guesses.append(f"The features {listed(size_keys)} seem swapped, so they are read in the opposite order.")
-    if not (hints.shape or stated):
+    if not (hints.shape or stated_size):
         others = f" Next best: {'; '.join(map(str, ranked[1:4]))}." if ranked[1:] else ""
         guesses.append(f"The image size is not stored, so {best} of {schema.dtype} is a guess.{others}")
     elif best.shape[2] > 1 and hints.channels_first is None:
@@ -269,7 +270,7 @@ def _bare_schema(key: str, samples: list[Features], hints: Hints) -> Schema | No
         is_flat = tensor.dtype.name in DTYPES and as_image(tensor).ndim == 1
         return replace(as_bytes, dtype=tensor.dtype.name) if is_flat else None
     dtype = hints.dtype or _dtype_of([as_bytes.values(sample) for sample in samples[:8]])
-    if not hints.dtype and not hints.shape and dtype == "uint8" and _states_half(samples[0], key, as_bytes):
+    if not hints.dtype and not hints.shape and dtype == "uint8" and _has_two_byte_values(samples[0], key, as_bytes):
         dtype = "uint16"
     return replace(as_bytes, dtype=dtype)
 
@@ -287,25 +288,26 @@ def _ranked(readings: list[Reading], block: NDArray, stated: Shape | None) -> li
 
 
 def _dtype_of(rows: list[Any]) -> str:
-    """Tell wide numbers from bytes: pixel bytes read as floats are absurdly large or small."""
+    """Guess the type of raw values. Read as the wrong type, they are absurdly large or small."""
     for dtype in ("int64", "int32", "float32", "float64"):
         with suppress(ValueError), np.errstate(invalid="ignore"):
             values = np.concatenate([np.frombuffer(row, dtype) for row in rows])
-            sizes = np.abs(values[values != 0].astype(np.float64))
+            magnitudes = np.abs(values[values != 0].astype(np.float64))
             if dtype == "float32" and not values[::2].any():
-                continue  # the empty halves of whole float64 numbers
-            is_varied = len(np.unique(sizes[:100_000])) > 2 or (sizes.size and (sizes == 1).all())
-            if is_varied and sizes.max() < 65_536 and np.median(sizes) > 1e-4 and sizes.min() > 1e-20:
+                continue  # whole numbers in float64 look like this, since their low halves are zero
+            is_varied = len(np.unique(magnitudes[:100_000])) > 2 or (magnitudes.size and (magnitudes == 1).all())
+            if is_varied and magnitudes.max() < 65_536 and np.median(magnitudes) > 1e-4 and magnitudes.min() > 1e-20:
                 return dtype
     with suppress(ValueError):
         low, high = np.frombuffer(rows[0], np.uint8).reshape(-1, 2)[:50_000].T.astype(np.int16)
         if _least_step(low) > max(40, 3 * _least_step(high)):  # the low bytes of 16-bit numbers are like noise
-            return "int16" if np.mean(np.abs(np.diff(high)) > 200) > 0.002 else "uint16"  # -1 lies beside 0
+            # In signed values, the high byte jumps between 0 and 255 wherever they cross zero.
+            return "int16" if np.mean(np.abs(np.diff(high)) > 200) > 0.002 else "uint16"
     return "uint8"
 
 
-def _states_half(sample: Features, key: str, schema: Schema) -> bool:
-    """Tell whether the stated size is that of half as many values as there are bytes."""
+def _has_two_byte_values(sample: Features, key: str, schema: Schema) -> bool:
+    """Tell whether the stated image size fits only if each value takes two bytes."""
     count = len(schema.values(sample))
     return not _size_keys(sample, key, count) and not count % 2 and bool(_size_keys(sample, key, count // 2))
 
@@ -407,10 +409,10 @@ def _with_label(schema: Schema, columns: dict[str, Column], label_key: str | Non
 
     ranked = sorted(filter(can_be_label, columns), key=preference)
     key = label_key or next(iter(ranked), None)
-    unfit = list(filter(weight, columns))
-    if key is None and unfit:
+    named_like_labels = list(filter(weight, columns))
+    if key is None and named_like_labels:
         guesses.append(
-            f"There is no label: {listed(unfit)} holds no whole numbers or text. To use it anyway, give label_key=."
+            f"There is no label: {listed(named_like_labels)} holds no whole numbers or text. To use it anyway, give label_key=."
         )
     if key is None or key not in columns:
         return replace(schema, label_key=key)

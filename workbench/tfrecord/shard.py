@@ -152,7 +152,7 @@ class Shard:
 
     def _scan(self, progress: Watcher) -> tuple[NDArray[np.int64], list[Damage]]:
         """Return the offset and length of each valid record, and the faults between them."""
-        stopped = self._unpack(progress) if self.is_compressed else None
+        unpacking_fault = self._unpack(progress) if self.is_compressed else None
         frames = array("q")
         damage = []
         reported = 0  # bytes
@@ -171,8 +171,8 @@ class Shard:
                         advance(offset - reported)
                         reported = offset
                 advance(size - reported)
-        if stopped:
-            damage.append(Damage(self.path, len(frames) // 2 + len(damage), size, stopped))
+        if unpacking_fault:
+            damage.append(Damage(self.path, len(frames) // 2 + len(damage), size, unpacking_fault))
         return np.array(frames, np.int64).reshape(-1, 2), damage
 
 
