@@ -17,7 +17,7 @@ _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 _CLIENTS = ("aiobotocore", "aiohttp", "azure", "botocore", "fsspec", "gcsfs", "google", "requests", "s3fs")
 _VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "updated", "created")
 
-Address = Any  # a upath.UPath, which has the methods of a pathlib.Path but is none
+Address = Any  # a upath.UPath, which has the methods of a pathlib.Path but is not a subclass
 
 _LISTINGS: ContextVar[dict[str, list[str]] | None] = ContextVar("listings", default=None)  # by folder
 
@@ -56,7 +56,7 @@ def stamp(path: Address) -> tuple[int, int]:
 
 @contextmanager
 def listed_once() -> Iterator[None]:
-    """Within this block, a folder that has been listed, or lies in one that has, is not asked for again."""
+    """Cache listings within this block, so that a folder and its subfolders are requested only once."""
     token = _LISTINGS.set(_LISTINGS.get() or {})
     try:
         yield
@@ -159,7 +159,7 @@ def remove(path: Address) -> None:
 
 
 def _make_parent(path: Address) -> None:
-    """Make the folder, where there are real ones, as in SFTP. On an object store, this could create a bucket."""
+    """Make the parent folder on storage that has folders, such as SFTP. On S3 this could create a bucket instead."""
     if not path.drive:
         path.fs.makedirs(path.parent.path, exist_ok=True)
 

@@ -20,7 +20,7 @@ MAX_BYTES = 2 << 30  # not counting the entries of the dataset that is being ope
 MAX_IDLE = 30 * 24 * 3600  # seconds
 _FEW = 16  # a cache of up to this many entries is pruned after every addition
 _VERSION = 2
-_ORIGIN = "origin"  # the file in each entry that says what it is about
+_ORIGIN = "origin"  # the file in each entry that holds the path of the cached file
 
 _next_pruning = 0.0
 
@@ -35,7 +35,7 @@ class CacheEntry:
         state: tuple[int, ...] = (_VERSION, *files.stamp(path))
         if not files.is_remote(path):
             status = path.stat()
-            state += status.st_ctime_ns, status.st_ino  # which, unlike the time of modification, cannot be set back
+            state += status.st_ctime_ns, status.st_ino  # unlike the modification time, these cannot be set back
         self._state = digest(state)
 
     def path(self, name: str) -> Path:

@@ -88,12 +88,12 @@ def _groups(controller: str) -> Iterator[Path]:
 
 
 def _read(group: Path, *names: str, pattern: str = r"-?\d+") -> list[float]:
-    """Return the numbers in those of a control group's files that exist. Versions 2 and 1 have other names."""
+    """Return the numbers in a control group's files. `names` covers versions 1 and 2, so some will not exist."""
     return [float(number) for name in names for number in re.findall(pattern, _text(group / name))]
 
 
 def _hub_limit(variable: str) -> list[float]:
-    """Return a list of JupyterHub's limit in cores or bytes, which is empty if the variable holds no plain number."""
+    """Return JupyterHub's limit in cores or bytes as `[limit]`, or `[]` if the variable holds no plain number."""
     text = os.environ.get(variable, "")
     return [float(text)] if re.fullmatch(r"\d+(\.\d*)?", text) else []
 

@@ -70,7 +70,7 @@ class DocumentFormat(Generic[Body]):
 def append(path: Path, items: list[Any]) -> None:
     """Add to the list that ends a document, without writing the rest again. The caller holds the lock.
 
-    Meanwhile a repair note beside the file has its former size, so that a change that was cut off can be undone.
+    While it writes, a small file (the repair note) holds the former size, so that an interrupted write can be undone.
     """
     text = "".join(f",\n{json.dumps(item, indent=1, ensure_ascii=False)}" for item in _as_json(items))
     data = text.replace("\n", "\n  ").encode()  # indented as `save` does it
@@ -90,7 +90,7 @@ def undo_unfinished(path: Path) -> None:
     """Repair a document that does not load, if an `append` to it was cut off."""
     with suppress(OSError, ValueError):
         size = int(_repair_note(path).read_bytes())
-        # The note fits this file only if an item ends where the list then did.
+        # Check that the note belongs to this file: an item must end where the note says that the list ended.
         if path.read_bytes().startswith(_ITEM_END, size - len(_END) - len(_ITEM_END)):
             _end_with(path, size, b"")
             remove_repair_note(path)
@@ -120,7 +120,7 @@ def parse_data(text: str, path: object) -> Any:
     try:
         with suppress(ValueError):  # YAML reads nearly all JSON, but not its tabs
             return json.loads(text)
-        return yaml.load(text, yaml.BaseLoader)  # all as text, so that a class `no` stays one
+        return yaml.load(text, yaml.BaseLoader)  # all values as text, so that a class `no` does not become False
     except (yaml.YAMLError, RecursionError) as error:
         raise WorkbenchError(f"{path} cannot be read: {' '.join(str(error).split()):.300}. Fix that line.") from error
 

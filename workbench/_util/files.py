@@ -107,7 +107,7 @@ def existing_paths(names: PathLike | Iterable[PathLike]) -> list[Path]:
 
 
 def matches_of(pattern: PathLike) -> list[Path]:
-    """Return what a glob matches, in natural order. Any other path gives nothing, as does a file of that very name."""
+    """Return what a glob matches, in natural order. A path with no wildcard, or one that exists, gives nothing."""
     path = any_path(pattern)
     if not glob.has_magic(str(path)) or is_file(path) or is_folder(path):
         return []
@@ -156,17 +156,17 @@ def printable(name: str) -> str:
 
 
 def missing_shards(paths: Iterable[Path], beside: Iterable[Path] = ()) -> dict[Path, Path]:
-    """Find the gaps among files named like `train-00001-of-00004`. Return each with one of the shards that count it.
+    """Find the gaps among files named like `train-00001-of-00004`. Map each missing file to a sibling that exists.
 
-    `beside` are further files that exist. A shard among them was only not asked for, so it is not missing.
+    `beside` lists other files that exist. A shard among them was not selected, but is not missing.
     """
     paths = list(paths)
     # For each series, such as ("train-", "-of-00004"), the numbers that each folder has.
-    numbers: dict[Any, dict[Path, set[int]]] = defaultdict(lambda: defaultdict(set))
+    numbers_by_series: dict[Any, dict[Path, set[int]]] = defaultdict(lambda: defaultdict(set))
     for path in [*paths, *beside]:
         match = _NUMBERED.fullmatch(path.name)
         if match:
-            numbers[match.group("prefix", "of")][path.parent].add(int(match["number"]))
+            numbers_by_series[match.group("prefix", "of")][path.parent].add(int(match["number"]))
     missing = {}
     checked = set()
     for path in paths:
@@ -175,12 +175,12 @@ def missing_shards(paths: Iterable[Path], beside: Iterable[Path] = ()) -> dict[P
         if not match or (path.parent, series) in checked:
             continue
         checked.add((path.parent, series))
-        by_folder = numbers[series]
+        by_folder = numbers_by_series[series]
         present = set().union(*by_folder.values())
         if len(present) < sum(map(len, by_folder.values())):  # a number repeats, so each folder has its own series
             present = by_folder[path.parent]
         total = int(match["total"])
-        first = 1 if total in present and 0 not in present else 0
+        first = 1 if total in present and 0 not in present else 0  # some programs count shards from 1
         for number in sorted(set(range(first, first + total)) - present):
             digits = str(number).zfill(len(match["number"]))
             missing[path.with_name(match["prefix"] + digits + match["of"] + match["suffix"])] = path

@@ -26,7 +26,7 @@ _REQUESTS = 16  # at a time, since each costs a round trip in a bucket
 
 
 class _Journal(msgspec.Struct):
-    draft_id: int = 0  # of a draft inside the output, or 0 for the one beside it
+    draft_id: int = 0  # a random number if the draft is inside the output, or 0 if it is beside it
     is_complete: bool = False  # the draft is finished, and its files are being copied into place
     replaced: list[str] = []  # the names in the output that are removed
 
@@ -66,7 +66,8 @@ def atomic_folder(folder: Path, check: Callable[[Path], object] = require_empty,
             check(folder)
             check_writable(folder)
             journal = _Journal()
-            if is_remote or is_parent_read_only or (files.is_folder(folder) and not _holds_files(folder)):
+            cannot_rename = is_remote or is_parent_read_only or (files.is_folder(folder) and not _holds_files(folder))
+            if cannot_rename:
                 journal.draft_id = secrets.randbits(40) + 1
                 journal.save(folder)
             draft = journal.draft(folder)
@@ -147,7 +148,7 @@ def _swap(draft: Path, folder: Path) -> None:
     """Rename the draft to the folder. An older folder's hidden files are kept, and it is set aside as `previous`."""
     previous = files.sibling(folder, "previous")
     if folder.exists():
-        for path in draft.rglob("*"):  # before the older files go, so that a power cut cannot take both
+        for path in draft.rglob("*"):  # or a power cut could lose both the older files and the new ones
             files.flush(path)
         for name in filter(files.is_litter, files.names_in(folder)):
             copy = shutil.copytree if (folder / name).is_dir() else shutil.copy2

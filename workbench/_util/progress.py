@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.errors import WorkbenchError, brief
 
-PATIENCE = 0.5  # seconds before work that is usually instant draws a bar
+PATIENCE = 0.5  # seconds to wait before drawing a bar, for work that is usually instant
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What a result shows itself as, where that is built further up. The package's `__init__` fills it in."""
+"""Lets a `Map` display itself as a panel, which `explore` may not import. The package's `__init__` sets this."""
 
 from collections.abc import Callable
 

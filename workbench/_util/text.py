@@ -10,7 +10,7 @@ from pathlib import Path
 from workbench._util import files
 from workbench.errors import WorkbenchError, brief
 
-_MOST_WORDS = 200_000  # that are searched for letters outside ASCII
+_MOST_WORDS = 200_000  # how many words are searched for letters outside ASCII
 
 
 def read_text(path: Path, guesses: list[str] | None = None) -> str:
@@ -62,7 +62,7 @@ def _without_formula(cell: object) -> object:
     return f"'{cell}" if could_be_formula else cell
 
 
-@lru_cache(1)  # a dataset may have a small file for each image, and then each sample is empty
+@lru_cache(1)  # every ASCII file gives the same empty sample, and there may be one for each image
 def _encoding_of(sample: bytes, is_from_dos: bool) -> str | None:
     import chardet
 
@@ -71,7 +71,7 @@ def _encoding_of(sample: bytes, is_from_dos: bool) -> str | None:
 
 
 def _non_ascii_words(data: bytes) -> bytes:
-    """Return the words that are not ASCII. Among a table's many file names, the library would overlook them."""
+    """Return the words that are not ASCII. Among a table's many file names, chardet would overlook them."""
     if b"\0" in data:  # UTF-16, in which ASCII's separators are not whole characters
         return data
     first = None if data.isascii() else re.search(rb"[\x80-\xff]", data)

@@ -237,11 +237,13 @@ def _summary(catalog: Combined, rows: NDArray[np.void], is_known: NDArray[np.boo
     summary += f", and skipped {is_known.sum():,} that it has already." if is_known.any() else "."
     pairs = list(zip(rows["digest"].tolist(), catalog.class_indices.tolist(), strict=True))
     old_pairs = set(pairs[:old_count])
-    reclassified = [
+    conflicts = [
         catalog.name(position) for position in np.flatnonzero(is_known).tolist() if pairs[position] not in old_pairs
     ]
-    if reclassified:
-        summary += f" Of those, {len(reclassified):,} came with another class, and keep their old one: {listed(reclassified, 3)}."
+    if conflicts:
+        summary += (
+            f" Of those, {len(conflicts):,} came with another class, and keep their old one: {listed(conflicts, 3)}."
+        )
     if NO_CLASS in added and not catalog.schema.box_keys:
         summary += f" Of the added images, {added.count(NO_CLASS):,} have no class."
     new_classes = catalog.classes.names[len(old.classes) :]

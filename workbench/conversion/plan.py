@@ -96,8 +96,8 @@ def plan_records(task: Task, prepared: Prepared, options: ConvertOptions, progre
         splits, joined_count = _split(task, rows, splits, options, progress)
         if joined_count:
             notes.append(
-                f"Added {counted(joined_count, 'image')} to a ready-made validation or test split, because their copies or "
-                "groups are already there."
+                f"Added {counted(joined_count, 'image')} to a ready-made validation or test split, because their "
+                "copies or groups are already there."
             )
     return Plan(plan_shards(valid, rows["length"], splits, options), notes)
 

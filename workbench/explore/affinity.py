@@ -28,10 +28,10 @@ from workbench.viz import markup
 from workbench.viz.display import Block, Displayed, Fold
 from workbench.viz.grid import Tile, Tiles
 
-FITTED = 500  # images
-SHOWN = 8  # tiles for a step
-_SIDE = 128  # pixels, which show whether an answer changes for a third of the work of 224
-_Z = 1.96  # for 95%
+FITTED = 500  # how many images the probe is fitted on
+SHOWN = 8  # how many tiles are shown for a step
+_SIDE = 128  # pixels. That is enough to see whether an answer changes, and takes a third of the time of 224
+_Z = 1.96  # standard errors in a 95% confidence interval
 
 
 @dataclass(frozen=True)
@@ -172,13 +172,13 @@ def affinity(
     no_effect = Effect(recipe, probe.baseline, 0, 0, None, [], [])
     by_position = dict(zip(random_steps, results, strict=False))
     effects = [replace(by_position.get(position, no_effect), step=step) for position, step in enumerate(recipe)]
-    whole = results[-1] if results else no_effect  # a recipe's only random step does all that the recipe does
+    whole = results[-1] if results else no_effect  # with one random step, its effect is the whole recipe's
     counts = f"The probe was fitted on {len(train):,} images and scores {len(held_out):,}. The margins are for 95%."
     return Affinity(probe.baseline, effects, replace(whole, step=recipe), [counts, *examples.notes])
 
 
 def _with_only(recipe: Recipe, wanted: int) -> Recipe:
-    """Switch off all random steps but one. They stay, so that it samples the same parameters as in the recipe."""
+    """Disable all random steps but one. They are not removed, since that would change the parameters it samples."""
     steps: list[Step] = []
     for position, step in enumerate(recipe):
         if position == wanted or not varies(step):

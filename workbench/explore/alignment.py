@@ -38,7 +38,7 @@ class _Overlap(NamedTuple):
 
     first: NDArray  # float32, from 0 to 255
     second: NDArray
-    share: float  # of the image that shows more
+    share: float  # how much of the wider view the overlap covers, from 0 to 1
 
 
 def both_ways(image: StoredImage) -> tuple[Corners, Corners]:
@@ -52,18 +52,18 @@ def both_ways(image: StoredImage) -> tuple[Corners, Corners]:
 def change_between(first: Corners, second: tuple[Corners, Corners]) -> str | None:
     """Say in words how one image was made from the other, or return None if they are different images."""
     for other, is_mirrored in zip(second, (False, True), strict=True):
-        for move in _moves(first, other):
-            overlap = _overlap(first.pixels, other.pixels, move)
+        for transform in _transforms(first, other):
+            overlap = _overlap(first.pixels, other.pixels, transform)
             if overlap and _details_agree(overlap):
-                return _in_words(overlap, move, is_mirrored)
+                return _in_words(overlap, transform, is_mirrored)
     return None
 
 
-def _in_words(overlap: _Overlap, move: NDArray, is_mirrored: bool) -> str:
+def _in_words(overlap: _Overlap, transform: NDArray, is_mirrored: bool) -> str:
     changes = []
     if is_mirrored:
         changes.append("mirrored")
-    elif abs(np.arctan2(move[1, 0], move[0, 0])) > 0.05:
+    elif abs(np.arctan2(transform[1, 0], transform[0, 0])) > 0.05:
         changes.append("rotated")
     if overlap.share < 0.93:
         changes.append("cropped")
@@ -72,50 +72,54 @@ def _in_words(overlap: _Overlap, move: NDArray, is_mirrored: bool) -> str:
     return " and ".join(changes) or "nearly unchanged"
 
 
-def _moves(first: Corners, second: Corners) -> list[NDArray]:
+def _transforms(first: Corners, second: Corners) -> list[NDArray]:
     """Propose affine maps from the first image to the second: a plain resize, and one that matches their corners."""
     scales = np.divide(second.pixels.shape[1::-1], first.pixels.shape[1::-1])
-    moves = [np.column_stack([np.diag(scales), (scales - 1) / 2])]
+    transforms = [np.column_stack([np.diag(scales), (scales - 1) / 2])]
     if first.descriptors is None or second.descriptors is None:
-        return moves
+        return transforms
     matches = cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True).match(first.descriptors, second.descriptors)
     pairs = np.array([(match.queryIdx, match.trainIdx) for match in matches if match.distance < 48])
     if len(pairs) >= _LEAST_MATCHES:
-        move, fits = cv2.estimateAffine2D(first.points[pairs[:, 0]], second.points[pairs[:, 1]], maxIters=500)
-        if move is not None and fits.sum() >= _LEAST_MATCHES and 0.1 < abs(np.linalg.det(move[:, :2])) < 10:
-            moves.append(_refined(first.pixels, second.pixels, move))
-    return moves
+        transform, inliers = cv2.estimateAffine2D(first.points[pairs[:, 0]], second.points[pairs[:, 1]], maxIters=500)
+        if (
+            transform is not None
+            and inliers.sum() >= _LEAST_MATCHES
+            and 0.1 < abs(np.linalg.det(transform[:, :2])) < 10
+        ):
+            transforms.append(_refined(first.pixels, second.pixels, transform))
+    return transforms
 
 
-def _refined(first: Pixels, second: Pixels, move: NDArray) -> NDArray:
+def _refined(first: Pixels, second: Pixels, transform: NDArray) -> NDArray:
     """Refine a map that came from corners. It is off by a pixel or two, which is too much for comparing detail."""
     try:
         return cv2.findTransformECC(
             brightest(first),
             brightest(second),
-            move.astype(np.float32),
+            transform.astype(np.float32),
             cv2.MOTION_AFFINE,
             (cv2.TERM_CRITERIA_COUNT, 4, 0),
         )[1]
     except cv2.error:  # it does not converge
-        return move
+        return transform
 
 
-def _overlap(first: Pixels, second: Pixels, move: NDArray) -> _Overlap | None:
+def _overlap(first: Pixels, second: Pixels, transform: NDArray) -> _Overlap | None:
     """Crop the part that both images show. Return None unless it covers most of one, and some of the other."""
     size = first.shape[1::-1]
     flags = cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR
-    is_covered = cv2.warpAffine(np.ones(second.shape[:2], np.uint8), move, size, flags=flags)
-    area_in_second = is_covered.sum() * abs(np.linalg.det(move[:, :2]))
+    is_covered = cv2.warpAffine(np.ones(second.shape[:2], np.uint8), transform, size, flags=flags)
+    area_in_second = is_covered.sum() * abs(np.linalg.det(transform[:, :2]))
     shares = is_covered.mean(), area_in_second / second[..., 0].size
     if max(shares) < 0.6 or min(shares) < 0.15:
         return None
     left, top, width, height = cv2.boundingRect(is_covered)
-    laid = np.where(is_covered[..., None], cv2.warpAffine(second, move, size, flags=flags), first)
+    aligned = np.where(is_covered[..., None], cv2.warpAffine(second, transform, size, flags=flags), first)
     side = _CELL_SIDE * _CELLS
     first_part, second_part = (
         cv2.resize(image[top : top + height, left : left + width], (side, side), interpolation=cv2.INTER_AREA)
-        for image in (first, laid)
+        for image in (first, aligned)
     )
     return _Overlap(first_part.astype(np.float32), second_part.astype(np.float32), float(min(shares)))
 

@@ -58,12 +58,12 @@ def audit(records: DatasetLike, *, embeddings: Embeddings | None = None, progres
         ['duplicate', 'label-conflict']
     """
     data = open_dataset(records, progress=progress)
-    space = None if embeddings is None else check_embeddings(embeddings, data)
+    embedded = None if embeddings is None else check_embeddings(embeddings, data)
     checks = _Checks(data, progress)
     findings = [
         *checks.undecodable(),
-        *checks.copies(space.copies(progress=progress) if space else []),
-        *(_by_embeddings(space, progress) if space else []),
+        *checks.copies(embedded.copies(progress=progress) if embedded else []),
+        *(_by_embeddings(embedded, progress) if embedded else []),
         *checks.group_leaks(),
         *checks.low_quality(),
         *checks.imbalance(),
@@ -72,19 +72,19 @@ def audit(records: DatasetLike, *, embeddings: Embeddings | None = None, progres
     return Findings(replace(finding, records=tied(data._catalog, finding.records)) for finding in findings)
 
 
-def _by_embeddings(space: Embeddings, progress: Watcher) -> Iterator[Finding]:
+def _by_embeddings(embedded: Embeddings, progress: Watcher) -> Iterator[Finding]:
     def findings(kind: str, examples: Dataset, message: str) -> Iterator[Finding]:
         indices = examples.indices.tolist()
         if indices:
             shown = partial(tiles, examples._catalog, indices[:8], 112, examples._remarks)
             yield Finding(kind, f"{counted(len(indices), 'image')} {message}", indices, shown)
 
-    if len(checkable_classes(space.data)) > 1:
-        suspects = space.suspect_labels(progress=progress)
+    if len(checkable_classes(embedded.data)) > 1:
+        suspects = embedded.suspect_labels(progress=progress)
         yield from findings(
             "suspect-label", suspects, "may be in the wrong class. Look at each, and relabel or keep it."
         )
-    outliers = space.outliers(progress=progress)
+    outliers = embedded.outliers(progress=progress)
     yield from findings("outlier", outliers, "unlike all others. Drop those that do not belong in the dataset.")
 
 
@@ -166,7 +166,7 @@ class _Checks:
         if not is_unreported.any():
             return
         typical = {name: np.median(measures[name][is_unreported]) for name in ("side", "brightest", "sharpness")}
-        # An image must pass a fixed limit, and stand out from the others too: in night-sky photos, dark is normal.
+        # A poor image is below a fixed limit, and also far below the typical one: in night-sky photos, dark is normal.
         for word, is_poor in (
             ("blank", measures["deviation"] < np.minimum(BLANK, measures["brightest"] / 10 + 0.1)),
             ("dark", measures["brightest"] < min(DARK, typical["brightest"] / 3)),

@@ -31,11 +31,11 @@ from workbench.models.weights import PRESET, local_preset
 from workbench.viz import markup, plots
 from workbench.viz.display import Block, Displayed
 
-SIDE = 288  # pixels that the model sees of a photo
-SMALL_SIDE = 128  # and of an image with a side of 64 or less
+SIDE = 288  # pixels, the size at which the model sees photos
+SMALL_SIDE = 128  # the size for datasets whose typical image has a side of 64 or less
 LEAST_IN_A_CLASS = 5  # with fewer, the others cannot confirm an image's label
 _SAVED_EVERY = 512  # images
-_CANDIDATES = 5  # of each image's neighbors, that may be its copies
+_CANDIDATES = 5  # how many of each image's nearest neighbors are checked for being its copies
 _CACHE_VERSION = 1  # raise it when the features change
 
 Vectors = dict[int, NDArray[np.float16]]  # by the key of an image's content
@@ -273,23 +273,29 @@ def embed(data: DatasetLike, preset: files.PathLike | None = None, *, progress: 
     return Embeddings(data, rows, np.fromiter(valid.values(), np.uint64), notes, preset)
 
 
-def check_embeddings(space: object, data: Dataset) -> Embeddings:
+def check_embeddings(embeddings: object, data: Dataset) -> Embeddings:
     """Return the embeddings of `data` from among these. They must be of the same images, with the same labels."""
-    if not isinstance(space, Embeddings):
-        raise WorkbenchError(f"embeddings is {brief(space)}. Give what wb.embed returns.")
-    if not _is_same(data._catalog, space.data._catalog):
+    if not isinstance(embeddings, Embeddings):
+        raise WorkbenchError(f"embeddings is {brief(embeddings)}. Give what wb.embed returns.")
+    if not _is_same(data._catalog, embeddings.data._catalog):
         raise WorkbenchError(
-            f"These embeddings are of another dataset, or of an earlier state of it: {space.data.path}. Embed "
+            f"These embeddings are of another dataset, or of an earlier state of it: {embeddings.data.path}. Embed "
             f"{data.path} itself."
         )
-    for index in np.setdiff1d(data.indices, space.data.indices).tolist():
+    for index in np.setdiff1d(data.indices, embeddings.data.indices).tolist():
         with suppress(CorruptImage):  # only a corrupt image may be missing
             data._catalog.image(index).thumbnail(SMALL_SIDE)
             raise WorkbenchError(f"These embeddings lack example {index} of {data.path}. Embed all of it.")
-    is_wanted = np.isin(space.data.indices, data.indices)
+    is_wanted = np.isin(embeddings.data.indices, data.indices)
     if is_wanted.all():
-        return space
-    return Embeddings(space.data.select(is_wanted), space.vectors[is_wanted], space._keys[is_wanted], [], space.preset)
+        return embeddings
+    return Embeddings(
+        embeddings.data.select(is_wanted),
+        embeddings.vectors[is_wanted],
+        embeddings._keys[is_wanted],
+        [],
+        embeddings.preset,
+    )
 
 
 def checkable_classes(data: Dataset) -> NDArray[np.intp]:
@@ -310,36 +316,36 @@ def _is_same(first: Catalog, second: Catalog) -> bool:
 # What the embeddings tell
 
 
-def _lay_out(space: Embeddings, progress: Watcher) -> Rows:
-    return neighbors.layout(space._points, progress)
+def _lay_out(embeddings: Embeddings, progress: Watcher) -> Rows:
+    return neighbors.layout(embeddings._points, progress)
 
 
-def _find_neighbors(space: Embeddings, progress: Watcher, rows: Any = slice(None)) -> Neighbors:
-    return neighbors.nearest(neighbors.directions(space.vectors[rows], centered=False), progress)
+def _find_neighbors(embeddings: Embeddings, progress: Watcher, rows: Any = slice(None)) -> Neighbors:
+    return neighbors.nearest(neighbors.directions(embeddings.vectors[rows], centered=False), progress)
 
 
-def _find_outliers(space: Embeddings, progress: Watcher) -> Dataset:
+def _find_outliers(embeddings: Embeddings, progress: Watcher) -> Dataset:
     """Select the examples that are far from their neighbors. Identical images count once."""
-    _, distinct, inverse = np.unique(space._keys, return_index=True, return_inverse=True)
+    _, distinct, inverse = np.unique(embeddings._keys, return_index=True, return_inverse=True)
     if len(distinct) < 3 * neighbors.NEIGHBORS:
-        return space._select({})
-    if len(distinct) == len(space):  # then the search for copies can use the same neighbors
-        scores = neighbors.isolation(space._once(_find_neighbors, progress))
+        return embeddings._select({})
+    if len(distinct) == len(embeddings):  # then the search for copies can use the same neighbors
+        scores = neighbors.isolation(embeddings._once(_find_neighbors, progress))
     else:
-        scores = neighbors.isolation(_find_neighbors(space, progress, distinct))[inverse]
+        scores = neighbors.isolation(_find_neighbors(embeddings, progress, distinct))[inverse]
     rows = sorted(np.flatnonzero(scores > neighbors.OUTLYING), key=scores.__getitem__, reverse=True)
-    return space._select(dict.fromkeys(rows, Remark("unlike the others")), "unlike all others")
+    return embeddings._select(dict.fromkeys(rows, Remark("unlike the others")), "unlike all others")
 
 
-def _find_suspects(space: Embeddings, progress: Watcher) -> Dataset:
-    """Select the examples whose label is believed less than half, each with the class that is believed most."""
-    class_indices = space.data._class_indices
-    names = space.data.class_names
-    classes = checkable_classes(space.data)
+def _find_suspects(embeddings: Embeddings, progress: Watcher) -> Dataset:
+    """Select the examples whose label has a probability under one half, and suggest the likeliest class for each."""
+    class_indices = embeddings.data._class_indices
+    names = embeddings.data.class_names
+    classes = checkable_classes(embeddings.data)
     if len(classes) < 2:
         raise WorkbenchError(
             f"Labels are checked against each other, which needs two classes of at least {LEAST_IN_A_CLASS} images, "
-            f"and {space.data.path} has {len(classes)}. Embed a dataset with more labelled images."
+            f"and {embeddings.data.path} has {len(classes)}. Embed a dataset with more labelled images."
         )
     rare = [names[index] for index in np.setdiff1d(class_indices, [*classes, NO_CLASS])]
     if rare:
@@ -347,34 +353,34 @@ def _find_suspects(space: Embeddings, progress: Watcher) -> Dataset:
     rows = np.flatnonzero(np.isin(class_indices, classes))
     labels = np.searchsorted(classes, class_indices[rows])
     # An image that is there many times under one label counts once.
-    pairs = np.column_stack([space._keys[rows], labels.astype(np.uint64)])
+    pairs = np.column_stack([embeddings._keys[rows], labels.astype(np.uint64)])
     _, distinct, inverse = np.unique(pairs, axis=0, return_index=True, return_inverse=True)
-    beliefs = true_class_beliefs(space._points[rows[distinct]], labels[distinct], progress)[inverse.ravel()]
+    beliefs = true_class_beliefs(embeddings._points[rows[distinct]], labels[distinct], progress)[inverse.ravel()]
     belief_in_label = beliefs[range(len(labels)), labels]
-    beliefs[range(len(labels)), labels] = 0  # which leaves the other classes to suggest
+    beliefs[range(len(labels)), labels] = 0  # so that only another class can be suggested
     remarks = {}
     for suspect in sorted(np.flatnonzero(belief_in_label < 0.5), key=belief_in_label.__getitem__):
         name = names[classes[beliefs[suspect].argmax()]]
         remarks[rows[suspect]] = Remark(f"{name}? {beliefs[suspect].max():.0%}", name)
-    return space._select(remarks, "whose label may be wrong")
+    return embeddings._select(remarks, "whose label may be wrong")
 
 
-def _find_copies(space: Embeddings, progress: Watcher) -> list[tuple[int, int, str]]:
+def _find_copies(embeddings: Embeddings, progress: Watcher) -> list[tuple[int, int, str]]:
     """Lay each image over its nearest neighbors, and return the pairs that show the same."""
-    indices = space.data.indices.tolist()
+    indices = embeddings.data.indices.tolist()
 
     @lru_cache(256)
     def corners(row: int) -> tuple[alignment.Corners, alignment.Corners]:
-        return alignment.both_ways(space.data._catalog.image(indices[row]))
+        return alignment.both_ways(embeddings.data._catalog.image(indices[row]))
 
     def difference(pair: tuple[int, int]) -> str | None:
         first, second = pair
-        if space._keys[first] == space._keys[second]:
+        if embeddings._keys[first] == embeddings._keys[second]:
             return "unchanged"
         unmirrored, _ = corners(first)
         return alignment.change_between(unmirrored, corners(second))
 
-    nearest = space._once(_find_neighbors, progress).positions[:, :_CANDIDATES].tolist()
+    nearest = embeddings._once(_find_neighbors, progress).positions[:, :_CANDIDATES].tolist()
     pairs = sorted({(min(row, other), max(row, other)) for row, others in enumerate(nearest) for other in others})
     differences = map_all(difference, pairs, progress, "Looking for copies")
     return [

@@ -14,9 +14,9 @@ _SHARPNESS = 2.0  # of the kernel
 _RIDGE = 0.15
 _STEPS = 8  # of expectation maximization, in each round
 _LEAST_NOISE = 0.01
-_PRIOR = 100  # each class counts this many more images with even errors, so that a few do not make a pattern
+_PRIOR = 100  # pseudo-counts added to each class, spread evenly, so that a few mistakes do not look like a pattern
 _NEAR_COPY = 0.8  # a neighbor is a near copy within this share of the distance to the farthest neighbor
-_INDEPENDENT = 0.05  # if a larger share of near copies differ in label, each was labelled by itself
+_INDEPENDENT = 0.05  # if more than this share of near copies differ in label, they were labelled independently
 _SCALES = np.geomspace(1, 60, 24)  # the factors that are tried for turning scores into logits
 
 
@@ -32,12 +32,12 @@ def true_class_beliefs(points: Rows, labels: NDArray[np.intp], progress: Watcher
         classifier = _LeaveOutRidge(points, near.positions, _dependent_neighbors(near, labels))
         one_hot = np.eye(labels.max() + 1, dtype=np.float32)[labels]
         beliefs = one_hot
-        errors = _even_errors(one_hot.shape[1], 0.1)
+        label_given_class = _even_errors(one_hot.shape[1], 0.1)
         sample = landmarks(len(labels))
         for _ in range(_ROUNDS):
             scores = classifier.scores(beliefs)
-            scale, errors = _fit_noise(scores[sample], one_hot[sample], errors)
-            beliefs = _posterior(scores * scale, errors.T[labels])
+            scale, label_given_class = _fit_noise(scores[sample], one_hot[sample], label_given_class)
+            beliefs = _posterior(scores * scale, label_given_class.T[labels])
             advance()
     return beliefs
 
@@ -53,17 +53,17 @@ def _dependent_neighbors(near: Neighbors, labels: NDArray[np.intp]) -> NDArray[n
     return is_copy & is_minority[:, None]
 
 
-def _fit_noise(scores: Rows, one_hot: Rows, errors: Rows) -> tuple[float, Rows]:
+def _fit_noise(scores: Rows, one_hot: Rows, label_given_class: Rows) -> tuple[float, Rows]:
     """Fit the factor that turns scores into logits, and the chance of each label for each true class."""
     for _ in range(_STEPS):
-        chances = one_hot @ errors.T
+        chances = one_hot @ label_given_class.T
         likelihoods = [_likelihood(scores * scale, chances) for scale in _SCALES]
         scale = float(_SCALES[np.argmax(likelihoods)])
         counts = _posterior(scores * scale, chances).T @ one_hot
         error_rate = max(_LEAST_NOISE, 1 - counts.trace() / len(one_hot))
         counts += _PRIOR * _even_errors(len(counts), error_rate)
-        errors = counts / counts.sum(axis=1, keepdims=True)
-    return scale, errors
+        label_given_class = counts / counts.sum(axis=1, keepdims=True)
+    return scale, label_given_class
 
 
 def _posterior(logits: Rows, chances: Rows) -> Rows:

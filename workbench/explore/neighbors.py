@@ -13,7 +13,7 @@ Rows = NDArray[np.float32]
 
 DIMENSIONS = 256
 NEIGHBORS = 10
-LANDMARKS = 2_500  # that a model is fitted on, where there are more rows
+LANDMARKS = 2_500  # the most rows that a model is fitted on
 OUTLYING = 3  # deviations past the typical distance
 BLOCK = 2_000  # rows
 
@@ -72,22 +72,24 @@ def layout(points: Rows, progress: Watcher) -> Rows:
     """Give each point an x and a y from 0 to 1. t-SNE arranges the landmarks, and the rest go among their nearest."""
     manifold = import_extra("sklearn.manifold", "explore", "The map")
     chosen = landmarks(len(points))
-    known = _unit_length(points[chosen, :64])
+    landmark_points = _unit_length(points[chosen, :64])
     with stage(progress, "Drawing the map", len(points), delay=PATIENCE) as advance:
-        if len(np.unique(known, axis=0)) < 5:  # too few for t-SNE, so take the first two dimensions
-            fixed = np.pad(known, ((0, 0), (0, 2)))[:, :2]
+        if len(np.unique(landmark_points, axis=0)) < 5:  # too few for t-SNE, so take the first two dimensions
+            landmark_positions = np.pad(landmark_points, ((0, 0), (0, 2)))[:, :2]
         else:
-            tsne = manifold.TSNE(perplexity=min(30, len(known) / 4), max_iter=500, angle=0.8, random_state=0)
-            fixed = tsne.fit_transform(known)
+            tsne = manifold.TSNE(perplexity=min(30, len(landmark_points) / 4), max_iter=500, angle=0.8, random_state=0)
+            landmark_positions = tsne.fit_transform(landmark_points)
         coordinates = np.zeros((len(points), 2), np.float32)
         for block in chunks(len(points), BLOCK):
-            around = fixed[_best(points[block, :64] @ known.T, min(5, len(known))).positions]
+            nearby = landmark_positions[
+                _best(points[block, :64] @ landmark_points.T, min(5, len(landmark_points))).positions
+            ]
             # Those of the five that lie in another cluster must not pull the point into the gap.
-            gaps = np.linalg.norm(around - np.median(around, axis=1, keepdims=True), axis=2, keepdims=True)
+            gaps = np.linalg.norm(nearby - np.median(nearby, axis=1, keepdims=True), axis=2, keepdims=True)
             weights = np.random.RandomState(block.start).exponential(size=gaps.shape) / (1 + gaps**2)
-            coordinates[block] = (around * weights).sum(axis=1) / weights.sum(axis=1)
+            coordinates[block] = (nearby * weights).sum(axis=1) / weights.sum(axis=1)
             advance(len(block))
-    coordinates[chosen] = fixed
+    coordinates[chosen] = landmark_positions
     return (coordinates - coordinates.min(axis=0)) / np.maximum(np.ptp(coordinates, axis=0), 1e-6)
 
 

@@ -1,4 +1,4 @@
-"""An image on its way through steps. Moves wait for one resampling, and changes of color for one pass.
+"""An image on its way through steps. Geometric steps are collected into one resampling, and color steps into one pass.
 
 With a pass for each change of color, a cached epoch of the classic recipe takes 2.5 times as long.
 """
@@ -109,7 +109,7 @@ def _saturated(color: Sequence[float], factor: float) -> list[float]:
 
 
 class Canvas:
-    """An image, with the moves and then the changes of color that wait. `shape` is its shape after the moves."""
+    """An image with its pending moves, followed by its pending changes of color. `shape` is that after the moves."""
 
     def __init__(self, reduced: Reducer, shape: Shape) -> None:
         self._start_from(reduced, shape, None)
@@ -117,7 +117,7 @@ class Canvas:
     def _start_from(self, reduced: Reducer, shape: Shape, floats: Image | None) -> None:
         self.shape = self._start_shape = shape
         self._reduced = reduced
-        self._floats = floats  # the image as it is now, if no move waits
+        self._floats = floats  # the image as it is now, if no move is pending
         self._moves: list[Placement] = []
         self._tones: Tones | None = None
 
@@ -132,7 +132,7 @@ class Canvas:
         self._floats = None
 
     def tones(self) -> Tones:
-        """Return the waiting changes of color, to add to."""
+        """Return the pending changes of color, so that a step can add to them."""
         if self._tones is not None and self._tones.clips:
             self.replace(self._tones.floats())
         if self._tones is None:

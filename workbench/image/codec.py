@@ -47,7 +47,7 @@ _EXIF = 0xE1
 _PNG = b"\x89PNG\r\n\x1a\n"
 _PNG_END = b"IEND\xaeB`\x82"
 _PNG_BITS = 24  # the offset of a PNG's bits for each sample. Its color type follows
-# By Pillow's name for each. Knowing no others also keeps its rarely used readers away from untrusted files.
+# Each group has Pillow's name for its format. Other formats are refused, so rarely used readers see no untrusted file.
 _SIGNATURES = re.compile(
     rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG\r\n)|(?P<GIF>GIF8[79]a)|(?P<BMP>BM.{4}\0{4})|(?P<WEBP>RIFF.{4}WEBP)"
     rb"|(?P<TIFF>II[*+]\0|MM\0[*+])|(?P<PSD>8BPS\0)|(?P<PPM>P[1-6]\s+[#\d])|(?P<JPEG2000>\0{3}\x0cjP  )"
@@ -129,14 +129,14 @@ def decode(
     header = _jpeg_header(data)
     if header:
         orientation = _jpeg_orientation(data) if upright else 1
-        early = min(shrink, 8)  # as far as libjpeg can shrink while it decodes
-        if min(header.height, header.width) < 8 * early:
-            early = 1  # on a tiny image, several factors give one size
+        shrink_on_decode = min(shrink, 8)  # as far as libjpeg can shrink while it decodes
+        if min(header.height, header.width) < 8 * shrink_on_decode:
+            shrink_on_decode = 1  # on a tiny image, several factors give one size
         if orientation != 1:  # a partial block at the end of a row or a column would be rotated to its start
-            early = math.gcd(early, header.height, header.width)
-        pixels = _decode_jpeg(data, header, early)
+            shrink_on_decode = math.gcd(shrink_on_decode, header.height, header.width)
+        pixels = _decode_jpeg(data, header, shrink_on_decode)
         if pixels is not None:
-            return reduce(made_upright(pixels, orientation), shrink // early)
+            return reduce(made_upright(pixels, orientation), shrink // shrink_on_decode)
     tiff.check_one_image(data)
     bands = _tiff_bands(data)
     if bands:
@@ -145,12 +145,12 @@ def decode(
     with _opened(data) as image:
         image.load()
         orientation = _orientation(image) if upright else 1
-        early = shrink if orientation == 1 else math.gcd(shrink, image.height, image.width)
-        pixels = _eight_bit(image, data, value_range, background, early)
+        shrink_on_decode = shrink if orientation == 1 else math.gcd(shrink, image.height, image.width)
+        pixels = _eight_bit(image, data, value_range, background, shrink_on_decode)
         if image.has_transparency_data and transparency.is_blank(pixels, background):
             transparency.check_visible(pixels, np.asarray(image.convert("RGBA"))[..., 3], background)
         image.close()
-    return reduce(made_upright(pixels, orientation), shrink // early)
+    return reduce(made_upright(pixels, orientation), shrink // shrink_on_decode)
 
 
 def deep_values(data: bytes) -> NDArray | None:
@@ -383,7 +383,7 @@ def _orientation(image: Image.Image) -> int:
 
 @contextmanager
 def _opened(data: bytes) -> Iterator[Image.Image]:
-    """Open with the format's own reader. `Image.open` has a limit of 89 megapixels, which is set for the process."""
+    """Open with the format's own reader, since `Image.open` has a process-wide limit of 89 megapixels."""
     signature = _SIGNATURES.match(data)
     if not signature:
         raise CorruptImage("its content is not an image" if data else "the file is empty")
@@ -423,7 +423,7 @@ def _deep_values(image: Image.Image, data: bytes) -> NDArray | None:
         return values if image.mode == "F" else values.astype(np.uint16)
     if image.format != "PNG" or data[_PNG_BITS] != 16:
         return None
-    image.load()  # which keeps the high bytes alone, but explains a corrupt file
+    image.load()  # only for its clear error on a corrupt file, since Pillow drops the low bytes
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
     decoded = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     if decoded is None:
@@ -432,19 +432,24 @@ def _deep_values(image: Image.Image, data: bytes) -> NDArray | None:
 
 
 def _eight_bit(image: Image.Image, data: bytes, value_range: deep.Range | None, background: int, shrink: int) -> Pixels:
-    """Make an image of Pillow's 8-bit and opaque, and reduce it by `shrink`."""
-    key = image.info.get("transparency")  # the one value that is transparent, if there is any
+    """Convert a Pillow image to opaque 8-bit pixels, and reduce it by `shrink`."""
+    transparent_value = image.info.get("transparency")  # the one value that is transparent, if there is any
     values = _deep_values(image, data)
     if values is not None:
         pixels = scaled(values, value_range)
-        if key is not None:
-            pixels[(values == key).all(axis=2)] = background
+        if transparent_value is not None:
+            pixels[(values == transparent_value).all(axis=2)] = background
         if "A" in image.mode:
             pixels = transparency.flattened(np.dstack([pixels, np.asarray(image.getchannel("A"))]), background)
         return reduce(pixels, shrink)
-    if key is not None and image.format == "PNG" and image.mode == "L" and key < 2 ** data[_PNG_BITS]:
-        # Pillow scales grays of fewer bits to 255, but not the key.
-        image.info["transparency"] = key * 255 // (2 ** data[_PNG_BITS] - 1)
+    if (
+        transparent_value is not None
+        and image.format == "PNG"
+        and image.mode == "L"
+        and transparent_value < 2 ** data[_PNG_BITS]
+    ):
+        # Pillow scales grays of fewer bits to 255, but not the transparent value.
+        image.info["transparency"] = transparent_value * 255 // (2 ** data[_PNG_BITS] - 1)
     return _in_strips(partial(_flattened, image, background), image.height, image.width, shrink)
 
 

@@ -25,7 +25,7 @@ _GLINTS = 0.001  # the share of a float image's values that may lie far above 1
 _NO_DATA = (-9999, -32768, -32767)  # as maps and scans mark what was not measured
 _HUGE = 1e30  # larger floats mark no data too
 _TWELVE_BITS = 4095
-_LEAST_BYTES = 8  # floats that stay under this may be standardized values
+_LEAST_BYTES = 8  # floats must exceed this to be taken for 0 to 255. Smaller ones may be standardized values
 
 
 class Extent(NamedTuple):
@@ -148,7 +148,7 @@ def is_blank(extent: Extent, value_range: Range) -> bool:
 
 
 def fills_usual_range(extent: Extent) -> bool:
-    """Tell an image on a smaller scale, such as 0 to 1, from one that is merely dark."""
+    """Tell whether an image uses much of a customary range, such as 0 to 1. If not, it may be merely dark."""
     usual = usual_range(extent)
     if usual is None or (extent.is_whole and usual == UNIT):
         return False

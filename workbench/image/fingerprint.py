@@ -32,9 +32,9 @@ _FLAT = 0.5  # gray levels. An image whose weighted terms are all smaller has no
 
 ALIKE = 0.99  # the cosine above which two images are compared closely. A resized or recompressed copy has about 0.999
 _TABLES = 12
-_NEIGHBORS = 3  # that follow a row in each table, and are compared with it
+_NEIGHBORS = 3  # in each table, a row is compared with this many that follow it
 _MOST_UNLIKE_BITS = 11  # of 64 random ones. At a cosine of 0.99, three differ on average
-_MOST_PRODUCTS = 200_000  # of two numbers, in one matrix product
+_MOST_PRODUCTS = 200_000  # multiplications in one matrix product
 _BLOCK = 1 << 16  # pairs
 
 _CLOSE_UP_SIDE = 48  # pixels of a close-up, unless the image has fewer
@@ -84,8 +84,8 @@ def spectrum(gray: NDArray[np.uint8], shape: Shape, *, of_center: bool = False) 
         gray = warp.reduce(gray[..., None], shrink)[..., 0]
     stretch = 2 ** round(math.log2(shape[0] / gray.shape[-2]))  # the image's pixels for each one of the copy
     height, width = shape[:2]
-    most = min(height, width) if of_center else max(height, width)
-    return _cosines(height, stretch, most) @ gray @ _cosines(width, stretch, most).T
+    kept_side = min(height, width) if of_center else max(height, width)
+    return _cosines(height, stretch, kept_side) @ gray @ _cosines(width, stretch, kept_side).T
 
 
 def terms_of(spectra: Spectrum) -> NDArray[np.int8]:
@@ -104,13 +104,13 @@ def directions(terms: NDArray[np.int8]) -> NDArray[np.float32]:
 
 
 @lru_cache(4096)
-def _cosines(length: int, stretch: int, most: int) -> NDArray[np.float32]:
-    """Return each frequency's weights for the samples along one side of an image, or its central `most` pixels.
+def _cosines(length: int, stretch: int, kept_side: int) -> NDArray[np.float32]:
+    """Return each frequency's weights for the samples along one side of an image, or its central `kept_side` pixels.
 
     A sample stands for a stretch of the image, and the last stretch may be shorter. Integrating over the true
     stretches gives the same terms at any resolution.
     """
-    margin = max(0, length - most) / 2
+    margin = max(0, length - kept_side) / 2
     edges = np.append(np.arange(0, length, stretch), length)
     edges = np.clip((edges - margin) / (length - 2 * margin), 0, 1)
     frequencies = np.arange(FREQUENCIES)[:, None]
@@ -220,7 +220,7 @@ class CloseUps:
         return np.frombuffer(self._file.read(side * side * 3 * 2), np.uint16).reshape(side, side, 3)
 
     def _close_up(self, position: int, most: int = _CLOSE_UP_SIDE) -> NDArray[np.uint16]:
-        """Shrink an image, in 256ths of a level, since rounding would blur what sets two faint images apart."""
+        """Shrink an image in 16 bits, since rounding to 8 would hide the differences between two faint images."""
         image = self._image_at(position)
         side = min(most, *image.shape[:2])
         fine = with_channels(image.thumbnail(4 * side), 3).astype(np.uint16) << 8

@@ -11,10 +11,10 @@ from workbench.image import codec, tiff
 from workbench.image.pixels import brightest
 
 MAX_CLASSES = 256  # DeepLab reads 8-bit gray
-_BLUR = 64  # how far from black or white JPEG's noise takes a mask of the two
+_BLUR = 64  # gray levels that JPEG's noise may add to, or take from, a black and white mask
 # A PNG text chunk. Without it, a mask of 0 and 255 could also be a black and white one.
 _NUMBERED = b"tEXtComment\0Class numbers, with 255 for unlabelled pixels"
-_AFTER_HEADER = 33  # bytes of a PNG
+_AFTER_HEADER = 33  # the offset at which a PNG's header chunk ends
 
 
 def decode(data: bytes) -> NDArray[np.int32]:

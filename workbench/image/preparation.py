@@ -1,4 +1,7 @@
-"""How a conversion sizes and encodes an image. Prediction prepares new photos in the same way."""
+"""How a conversion sizes and encodes an image. Prediction prepares new photos in the same way.
+
+A history is a sequence of preparations. Its "reading" is the range and the background by which images become 8-bit.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -23,7 +26,7 @@ class Encoded(NamedTuple):
     data: bytes
     shape: tuple[int, ...]
     pixels: Pixels  # what `data` decodes to, or its gray copy of height × width
-    is_exact: bool = True  # False for the pixels that went into a new file
+    is_exact: bool = True  # False if `pixels` are from before encoding, so that `data` may decode slightly differently
 
 
 @dataclass(frozen=True)

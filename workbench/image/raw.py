@@ -111,18 +111,20 @@ def likeness(reading: Reading, samples: NDArray) -> Likeness:
         stride += 1  # or color that is misread as gray would be judged by one channel
     columns = batch[:, :, ::stride].astype(np.float32)
     far_apart = np.roll(columns, (columns.shape[1] // 2, columns.shape[2] // 3), axis=(1, 2))
-    far = np.abs(columns - far_apart).mean()  # how much unrelated pixels differ
-    if not far > 0 or min(reading.shape[:2]) < 2:
+    far_difference = np.abs(columns - far_apart).mean()  # how much unrelated pixels differ
+    if not far_difference > 0 or min(reading.shape[:2]) < 2:
         return Likeness(math.inf, False, False, Color.UNKNOWN)
-    by_row = np.abs(np.diff(columns, axis=1)).mean(axis=(0, 2, 3))
-    across = np.abs(columns[1:, 0] - columns[:-1, -1]).mean(axis=(1, 2))  # from one image to the next
-    has_seam = len(samples) > 1 and by_row.max() > max(0.75 * far, 2.5 * np.median(by_row))
-    continues_in_next = len(samples) > 3 and np.mean(across < 2 * np.median(by_row)) > 1 / 3
+    row_differences = np.abs(np.diff(columns, axis=1)).mean(axis=(0, 2, 3))
+    between_images = np.abs(columns[1:, 0] - columns[:-1, -1]).mean(axis=(1, 2))  # from one image to the next
+    has_seam = len(samples) > 1 and row_differences.max() > max(0.75 * far_difference, 2.5 * np.median(row_differences))
+    continues_in_next = len(samples) > 3 and np.mean(between_images < 2 * np.median(row_differences)) > 1 / 3
     color = Color.UNKNOWN
     if reading.shape[2] > 2 and reading.shape[1] > 2:
         color = _color_of_planes(batch) if reading.channels_first else _color_of_rows(batch)
-    roughness = float(by_row.mean())
-    return Likeness(roughness, bool(roughness < MAX_ROUGHNESS * far), bool(has_seam or continues_in_next), color)
+    roughness = float(row_differences.mean())
+    return Likeness(
+        roughness, bool(roughness < MAX_ROUGHNESS * far_difference), bool(has_seam or continues_in_next), color
+    )
 
 
 def rank(judged: dict[Reading, Likeness], cut_short: Collection[Reading] = ()) -> list[Reading]:
@@ -151,9 +153,9 @@ def _color_of_rows(batch: NDArray) -> Color:
     edges = np.diff(rows, axis=2)
     red = edges[..., 0]
     blue = edges[..., 2]
-    # In gray pixels misread as rows of color, blue is nearer to the next red than to its own.
-    next_door = _correlation(blue[:, :, :-1], red[:, :, 1:])
-    if _correlation(red, blue) > max(COMMON_EDGES, next_door):
+    # If gray pixels are misread as color, a pixel's blue is more like the next pixel's red than like its own red.
+    with_next_red = _correlation(blue[:, :, :-1], red[:, :, 1:])
+    if _correlation(red, blue) > max(COMMON_EDGES, with_next_red):
         return Color.CLEAR
     # Saturated colors share no edges, but a value is nearer to the next pixel's than to the next channel's.
     return Color.CLEAR if np.abs(edges).mean() < 0.9 * np.abs(np.diff(rows, axis=3)).mean() else Color.MISREAD
@@ -189,6 +191,6 @@ def _covariation(first: NDArray, second: NDArray) -> float:
 
 def _correlation(first: NDArray, second: NDArray) -> float:
     """Correlate image by image, with either sign: where an orange meets blue, red rises as blue falls."""
-    across = (1, 2)
-    norms = np.sqrt((first**2).sum(across)) * np.sqrt((second**2).sum(across))
-    return float(np.abs((first * second).sum(across)).sum() / (norms.sum() or 1))
+    image_axes = (1, 2)
+    norms = np.sqrt((first**2).sum(image_axes)) * np.sqrt((second**2).sum(image_axes))
+    return float(np.abs((first * second).sum(image_axes)).sum() / (norms.sum() or 1))

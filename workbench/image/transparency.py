@@ -42,7 +42,7 @@ def check_visible(flat: Pixels, alpha: Pixels, background: int) -> None:
 
 def choose_background(images: Iterable[Pixels]) -> int:
     """Return the first background on which the fewest of these images vanish. Their last channel is alpha."""
-    hidden = dict.fromkeys(BACKGROUNDS, 0)
+    vanished_counts = dict.fromkeys(BACKGROUNDS, 0)
     for pixels in images:
         alpha = pixels[..., -1]
         is_drawn = alpha > alpha.max() // 2
@@ -51,8 +51,8 @@ def choose_background(images: Iterable[Pixels]) -> int:
         colors = pixels[is_drawn][:, :-1].astype(np.int16)
         for background in BACKGROUNDS:
             is_lost = (np.abs(colors - background) < _LEAST_CONTRAST).all(axis=1)
-            hidden[background] += int(is_lost.mean() > 0.9)
-    return min(hidden, key=hidden.__getitem__)
+            vanished_counts[background] += int(is_lost.mean() > 0.9)
+    return min(vanished_counts, key=vanished_counts.__getitem__)
 
 
 def in_words(background: int) -> str:

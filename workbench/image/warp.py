@@ -125,7 +125,7 @@ def warp(reduced: Reducer, shape: Shape, placements: Sequence[Placement], *, as_
 
 
 def placed(reduced: Reducer, shape: Shape, placements: Sequence[Placement], *, as_bytes: bool = False) -> NDArray:
-    """Resample as `warp` does, but leave bytes as they are if they are only cropped and flipped. It may be a view."""
+    """Resample as `warp` does. If bytes are only cropped and flipped, they stay bytes, and the result may be a view."""
     size = placements[-1].size if placements else shape[:2]
     a, b, c, d, e, f = combined(placements)
     down = across = 1  # how many times the image is reduced before it is sampled
@@ -273,13 +273,13 @@ def _fills(shape: Shape, matrix: Matrix, size: Sequence[int]) -> bool:
 
 
 def _resampled(image: NDArray, matrix: Matrix, size: Sequence[int], convert: Callable[[NDArray], NDArray]) -> NDArray:
-    back = _inverse(matrix)
+    inverse = _inverse(matrix)
     # Only the window that is sampled is converted.
-    xs, ys = zip(*_corners(back, size), strict=True)
+    xs, ys = zip(*_corners(inverse, size), strict=True)
     columns = _span(xs, image.shape[1])
     rows = _span(ys, image.shape[0])
     window = convert(image[rows, columns])
-    a, b, c, d, e, f = back
+    a, b, c, d, e, f = inverse
     into_window = _for_opencv((a, b, c - columns.start, d, e, f - rows.start))
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     return np.asarray(cv2.warpAffine(window, into_window, size[::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE))
@@ -293,8 +293,8 @@ def _span(coordinates: Sequence[float], side: int) -> slice:
 
 def _inside(frame: Sequence[int], matrix: Matrix, size: Sequence[int]) -> NDArray[np.uint8] | None:
     """Mark the output's pixels that come from within a frame, or return None if all do."""
-    back = _inverse(matrix)
-    if all(-1e-6 <= x <= frame[1] + 1e-6 and -1e-6 <= y <= frame[0] + 1e-6 for x, y in _corners(back, size)):
+    inverse = _inverse(matrix)
+    if all(-1e-6 <= x <= frame[1] + 1e-6 and -1e-6 <= y <= frame[0] + 1e-6 for x, y in _corners(inverse, size)):
         return None
     a, b, c, d, e, f = matrix
     is_upright = b == 0 and d == 0 and a > 0 and e > 0
@@ -303,7 +303,7 @@ def _inside(frame: Sequence[int], matrix: Matrix, size: Sequence[int]) -> NDArra
         columns = np.arange(size[1]) + 0.5 - c + EDGE
         return np.outer((rows >= 0) & (rows < e * frame[0]), (columns >= 0) & (columns < a * frame[1])).view(np.uint8)
     flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
-    return np.asarray(cv2.warpAffine(np.ones(frame, np.uint8), _for_opencv(back), size[::-1], flags=flags))
+    return np.asarray(cv2.warpAffine(np.ones(frame, np.uint8), _for_opencv(inverse), size[::-1], flags=flags))
 
 
 def _for_opencv(matrix: Matrix) -> NDArray[np.float64]:

@@ -1,4 +1,4 @@
-"""What any Keras model does at its two ends, found by running it, and how its weights move to other classes."""
+"""Find a Keras model's input range and kind of output by running it, and copy its weights to other classes."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -14,10 +14,10 @@ from workbench.image.pixels import Shape
 OutputKind = Literal["logits", "softmax", "sigmoid"]
 
 _WHITES = (1, 255, 65_535)
-# In the right range, images reach a model's first kernel with this much between black and white. Dividing values from
-# 0 to 1 by 255 leaves under 0.02.
+# If images are in the range that a model expects, black and white differ by at least this at its first kernel.
+# Values from 0 to 1 that are wrongly divided by 255 differ by under 0.02.
 _LEAST_SPAN = 0.1
-# Black is then at most this many spans from zero. Subtracting the mean of bytes from values up to 1 leaves over 100.
+# Black is then at most this many spans from zero. Wrongly subtracting a mean near 128 from 0 to 1 gives over 100.
 _MOST_OFFSET = 10
 _LARGE_LOGIT = 20
 # A layer of each family in `keras.applications` that leaves scaling to `preprocess_input`: ResNet and DenseNet, VGG
@@ -44,7 +44,7 @@ def all_layers(model: keras.Model) -> list[Any]:
 
 
 def custom_objects(model: keras.Model) -> list[Any]:
-    """List the classes and functions of the user's own that loading the model takes."""
+    """List the user's own classes and functions, which are needed to load the model."""
     parts = []
     for layer in all_layers(model):
         parts += [type(layer), getattr(layer, "function", None), getattr(layer, "activation", None)]

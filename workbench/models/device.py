@@ -22,7 +22,7 @@ _FROM_THE_GPU = re.compile(r"(?i)cuda|cu?dnn|\bdnn\b|cublas|nccl|libdevice|ptx|t
 
 
 class Device:
-    """The named devices, or else the first GPU, or else the CPU. An option that is None is on where it is faster."""
+    """The named devices, or else the first GPU, or else the CPU. None turns an option on if it is faster."""
 
     def __init__(
         self, devices: Sequence[str] | None = None, mixed_precision: bool | None = None, xla: bool | None = None
@@ -77,7 +77,7 @@ class Device:
         """Return a context in which new variables and operations go to this device."""
         if len(self.names) > 1:
             return _mirrored(tuple(self.names)).scope()
-        # Naming the GPU that is the default anyway would drag tf.data's pipeline there too.
+        # Naming the default GPU would move tf.data's pipeline onto it too.
         if self._is_default:
             return nullcontext()
         # To PyTorch "cpu:0" is another device than "cpu", and the copies that it makes lose their gradients' flags.

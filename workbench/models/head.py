@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-MAX_IMAGES = 2_000  # that the discriminant is fitted on, if epochs follow
+MAX_IMAGES = 2_000  # the discriminant is fitted on up to this many, if epochs follow
 MAX_IMAGES_ALONE = 10_000  # if no epochs follow; all their features are in memory
 SOFTENING = 4  # a discriminant assumes Gaussian classes, and so is far too confident
 BINS = 10
 _TINY = 1e-37  # about the least probability that float32 holds
 _TEMPERATURES = (0.25, 50.0)
-_FEWEST = 10  # images for a temperature, since with fewer one mistake would flatten every answer
+_FEWEST = 10  # images needed to fit a temperature. With fewer, one mistake would flatten every answer
 _FOLDS = 5
 _LEAST_GAIN = np.log(20)  # the held-out labels must become twenty times as likely, which chance seldom brings about
 _MOST_VALUES = 1_000_000  # probabilities that a temperature is fitted to, since more would not change it
@@ -60,8 +60,8 @@ def discriminant(
     means = np.zeros((classes, features.shape[1]))
     for label in np.unique(labels):
         means[label] = features[labels == label].mean(axis=0)
-    spread = features - means[labels]
-    kernel = np.linalg.solve(spread.T @ spread / len(spread) + shrinkage * np.eye(features.shape[1]), means.T)
+    residuals = features - means[labels]
+    kernel = np.linalg.solve(residuals.T @ residuals / len(residuals) + shrinkage * np.eye(features.shape[1]), means.T)
     return kernel, -0.5 * (means.T * kernel).sum(axis=0)
 
 

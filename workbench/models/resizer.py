@@ -4,8 +4,8 @@ Keras's own Resizing filters differently, by up to a fifth of the range. A resam
 rotates nor shears is one matrix for the rows and one for the columns, which the graph works out from
 the image's size.
 
-Graph optimizers and runtimes divide inexactly: 32 / 2 may come out as 15.999999. So nothing here is rounded
-at a whole number.
+Graph optimizers and runtimes divide inexactly: 32 / 2 may come out as 15.999999. So every value that is
+rounded here is first moved away from whole numbers.
 """
 
 from collections.abc import Sequence
@@ -111,9 +111,9 @@ def _weights(move: _AxisMove, ones: Any, shrink: Any) -> Any:
     """Return a matrix of output × input pixels, which averages blocks of `shrink` and samples them bilinearly."""
     centers = ops.cumsum(ones, axis=0) - 0.5
     last_center = ops.sum(ones) - 0.5
-    wanted = (ones[0] * _centers(move) - move.offset) / (move.scale * shrink) - 0.5
-    wanted = ops.minimum(ops.maximum(wanted, 0.0), ops.floor(last_center / shrink))
-    bilinear = ops.maximum(1 - ops.abs(wanted - ops.floor(centers / shrink)), 0.0)
+    source_positions = (ones[0] * _centers(move) - move.offset) / (move.scale * shrink) - 0.5
+    source_positions = ops.minimum(ops.maximum(source_positions, 0.0), ops.floor(last_center / shrink))
+    bilinear = ops.maximum(1 - ops.abs(source_positions - ops.floor(centers / shrink)), 0.0)
     # Each halving of an odd length counts the last pixel twice.
     last_blocks = ops.floor(last_center / _LEVELS)
     is_last = ops.cast(ops.floor(ops.expand_dims(centers, 1) / _LEVELS) >= last_blocks, "float32")

@@ -19,10 +19,10 @@ from workbench.models.architectures import root_cause
 layers = keras.layers
 UserModel = Callable[..., Any]  # a Keras model, or a function of the input shape and the number of classes
 
-OPTIMIZER_NAME = "own_optimizer"  # which tells that a checkpoint was trained as its model was compiled
-_OUTPUTS = "own_outputs"  # the layer ahead of those that make probabilities
+OPTIMIZER_NAME = "own_optimizer"  # marks a checkpoint that was trained with the user's own optimizer
+_OUTPUTS = "own_outputs"  # the layer that holds the user's outputs, before they are turned into probabilities
 _LEAST_CHANCE = 1e-5  # closer to 1 than this, a sigmoid is mostly rounding
-_BYTES_FROM = 20  # a recipe that gives larger values gives bytes. Standardized values stay far below
+_BYTES_FROM = 20  # if a recipe gives larger values, they run to 255. Standardized values stay far below this
 
 
 def input_of(model: UserModel | None) -> tuple[int | None, ...]:
@@ -33,7 +33,7 @@ def input_of(model: UserModel | None) -> tuple[int | None, ...]:
 
 def built(model: UserModel, shape: Shape, classes: int) -> keras.Model:
     """Call the user's function if that is what was given, and check that the model suits the images and classes."""
-    wanted = (
+    way_out = (
         f"Give a Keras model from {shape} to {classes} logits or probabilities, or a "
         "function(input_shape, num_classes) that returns one."
     )
@@ -41,16 +41,18 @@ def built(model: UserModel, shape: Shape, classes: int) -> keras.Model:
         try:
             model = model(shape, classes)
         except (TypeError, ValueError) as error:
-            raise WorkbenchError(f"Your model function failed ({root_cause(error)}). {wanted}") from error
+            raise WorkbenchError(f"Your model function failed ({root_cause(error)}). {way_out}") from error
     if not isinstance(model, keras.Model):
-        raise WorkbenchError(f"Your model function returned {brief(model)}. {wanted}")
+        raise WorkbenchError(f"Your model function returned {brief(model)}. {way_out}")
     try:
         outputs = model(keras.Input(shape))
     except ValueError as error:
-        raise WorkbenchError(f"Your model does not take the recipe's images ({root_cause(error)}). {wanted}") from error
+        raise WorkbenchError(
+            f"Your model does not take the recipe's images ({root_cause(error)}). {way_out}"
+        ) from error
     allowed_shapes = [(classes,), (1,)] if classes == 2 else [(classes,)]
     if getattr(outputs, "shape", ())[1:] not in allowed_shapes:
-        raise WorkbenchError(f"Your model gives {getattr(outputs, 'shape', brief(outputs))}. {wanted}")
+        raise WorkbenchError(f"Your model gives {getattr(outputs, 'shape', brief(outputs))}. {way_out}")
     if not anatomy.has_kernels(model):
         raise WorkbenchError("Your model has no layer such as Dense or Conv2D, so it has nothing to learn. Add one.")
     if type(model).train_step is not keras.Model.train_step:
@@ -145,19 +147,19 @@ class Compilation:
     def __init__(self, model: keras.Model, shape: Shape) -> None:
         self._model = model
         self._optimizer = bare_optimizer(model)
-        self._width = model(keras.Input(shape)).shape[-1]
-        usual_loss = "binary_crossentropy" if self._width == 1 else "categorical_crossentropy"
+        self._output_count = model(keras.Input(shape)).shape[-1]
+        usual_loss = "binary_crossentropy" if self._output_count == 1 else "categorical_crossentropy"
         self._loss = keras.losses.get(keras.tree.flatten(model.loss)[0] or usual_loss)
         self._gives_logits = anatomy.output_kind(model, shape) == "logits"
         name = getattr(self._loss, "__name__", type(self._loss).__name__).lower()
-        if self._width == 1 and "categorical" in name:
+        if self._output_count == 1 and "categorical" in name:
             raise WorkbenchError(
                 f"Your model gives one value, and its loss needs one for each class. Use {usual_loss}."
             )
         # Keras's cross-entropies take probabilities unless told otherwise, and would learn nothing from logits.
         is_stock_entropy = "crossentropy" in name and self._loss.__module__.startswith("keras")
         self._needs_probabilities = is_stock_entropy and not getattr(self._loss, "from_logits", False)
-        self.takes_indices = self._width > 1 and not self._takes_rows()
+        self.takes_indices = self._output_count > 1 and not self._takes_one_hot()
         self.has_schedule = not isinstance(self._optimizer._learning_rate, keras.Variable)
         self.rate = float(keras.ops.convert_to_numpy(self._optimizer.learning_rate))
 
@@ -179,10 +181,10 @@ class Compilation:
         outputs = classifier.get_layer(_OUTPUTS).output
         gives_logits = self._gives_logits
         if gives_logits and self._needs_probabilities:
-            outputs = classifier.output[:, -self._width :]  # a single value is the second class's probability
+            outputs = classifier.output[:, -self._output_count :]  # a single value is the second class's probability
             gives_logits = False
         accuracy: Any = "accuracy"
-        if self._width == 1:
+        if self._output_count == 1:
             accuracy = keras.metrics.BinaryAccuracy(name="accuracy", threshold=1e-9 if gives_logits else 0.5)
         model = keras.Model(classifier.input, outputs)
         model.compile(
@@ -200,12 +202,12 @@ class Compilation:
         if self.takes_indices:
             return labels
         if labels.ndim == 1:
-            labels = (labels[:, None] == np.arange(max(2, self._width))).astype(np.float32)
-        return labels[:, -self._width :]
+            labels = (labels[:, None] == np.arange(max(2, self._output_count))).astype(np.float32)
+        return labels[:, -self._output_count :]
 
-    def _takes_rows(self) -> bool:
+    def _takes_one_hot(self) -> bool:
         """Try the loss on one-hot labels, since a function of the user's does not say which kind it takes."""
-        rows = keras.ops.one_hot(np.arange(self._width + 1) % self._width, self._width)
+        rows = keras.ops.one_hot(np.arange(self._output_count + 1) % self._output_count, self._output_count)
         with suppress(Exception):  # each backend has its own errors for a wrong shape
             self._loss(rows, rows)
             return True

@@ -228,8 +228,8 @@ class RecordCatalog(Catalog):
         if ambiguous and class_names is None and self.call.options.get("label_key") is None:
             self.note(
                 "guess",
-                f"The records give the label {ambiguous[0]!r} the names {listed(name_counts[ambiguous[0]], 3)}, so the classes "
-                f"are taken from {self.schema.text_key!r}. To use the labels instead, give "
+                f"The records give the label {ambiguous[0]!r} the names {listed(name_counts[ambiguous[0]], 3)}, so "
+                f"the classes are taken from {self.schema.text_key!r}. To use the labels instead, give "
                 f"label_key={self.schema.label_key!r}.",
             )
             self.schema = replace(self.schema, label_key=self.schema.text_key, text_key=None, is_one_hot=False)

@@ -412,7 +412,8 @@ def _with_label(schema: Schema, columns: dict[str, Column], label_key: str | Non
     named_like_labels = list(filter(weight, columns))
     if key is None and named_like_labels:
         guesses.append(
-            f"There is no label: {listed(named_like_labels)} holds no whole numbers or text. To use it anyway, give label_key=."
+            f"There is no label: {listed(named_like_labels)} holds no whole numbers or text. To use it anyway, give "
+            "label_key=."
         )
     if key is None or key not in columns:
         return replace(schema, label_key=key)
