@@ -22,7 +22,7 @@ _LEAST_VISIBLE = 1e-6  # a box with no more than this share in view is left out
 
 @dataclass(frozen=True)
 class Targets:
-    """Boxes and a mask. A box is kept as points on its outline, so that two rotations loosen it no more than one."""
+    """Boxes and a mask. A box is kept as points on its outline, or it would grow with every rotation."""
 
     outlines: NDArray[np.float64]  # boxes × points × (x, y), in fractions of the image
     names: tuple[str | None, ...]
@@ -46,11 +46,11 @@ class Targets:
     def moved_to(self, outlines: NDArray[np.float64], frame: Sequence[float] = (0, 0, 1, 1)) -> Self:
         """Take new outlines, and clip them to a frame of xmin, ymin, xmax, ymax."""
         inside = np.clip(outlines, frame[:2], frame[2:])
-        return replace(self, outlines=inside, visible=self.visible * _share(inside, outlines))
+        return replace(self, outlines=inside, visible=self.visible * _area_share(inside, outlines))
 
     def covered_by(self, frame: Sequence[float]) -> Self:
         """Count what lies inside a frame as hidden."""
-        hidden = _share(np.clip(self.outlines, frame[:2], frame[2:]), self.outlines)
+        hidden = _area_share(np.clip(self.outlines, frame[:2], frame[2:]), self.outlines)
         return replace(self, visible=self.visible * (1 - hidden))
 
     def placed(self, shape: Shape, placements: Sequence[warp.Placement]) -> Self:
@@ -84,7 +84,7 @@ def outlines_of(corners: NDArray, method: str = "corners") -> NDArray[np.float64
     return (starts + ends + (ends - starts) * _OUTLINES[method]) / 2
 
 
-def _share(part: NDArray, whole: NDArray) -> NDArray:
+def _area_share(part: NDArray, whole: NDArray) -> NDArray:
     return np.minimum(_area(part) / np.maximum(_area(whole), 1e-12), 1)
 
 

@@ -85,7 +85,7 @@ class _Link(NamedTuple):
     """A step in a chain, with all that can be worked out before the first image."""
 
     step: Step
-    name: bytes  # its name and occurrence, so that its parameters stay while other steps come and go
+    name: bytes  # such as b"Flip/0". It seeds the parameters, so they stay the same if other steps are added
     threshold: float  # it is applied if a random number of 64 bits is below this
     is_simple: bool  # it has no parts, and needs neither the dataset nor the global generators
 
@@ -207,7 +207,7 @@ def shares(index: int, applied: Sequence[Applied]) -> dict[int, float]:
 def follow(stored: Callable[[int], Targets], index: int, applied: Sequence[Applied]) -> Targets:
     """Take an example's `stored` boxes and mask through what a chain did to its image."""
     targets = stored(index)
-    moves: list[Placement] = []  # they wait, so that a mask is resampled once
+    moves: list[Placement] = []  # collected, so that a mask is resampled only once
     shape_before_moves: Shape = ()
     for action in applied:
         for part, params in action.parts:

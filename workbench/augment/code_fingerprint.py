@@ -4,7 +4,7 @@ It has three parts, with spaces between them:
 
 - a digest of the code's definition
 - a digest of the version of Python, or of the code's library
-- figures of what the code makes of a test image
+- figures: a few statistics of the code's output for a test image
 
 The first part changes with that version and misses helper functions, so the figures decide wherever there are any.
 Early files hold only the first part.
@@ -60,7 +60,8 @@ def is_same_code(step: Step, fingerprint: str) -> bool | None:
         return _are_close(figures, saved_figures)
     if is_defined_alike:
         return True
-    # Under another version, the same code has another definition. But code that once gave figures still would.
+    # The definitions differ, which another version alone can cause. The code has surely changed if the version is the
+    # same, or if it gave figures when it was saved and gives none now.
     is_same_version = rest[:1] == [_version(code)]
     return False if is_same_version or saved_figures else None
 
@@ -76,7 +77,7 @@ def _version(code: Any) -> str:
 
 
 def _figures(step: Step) -> list[float]:
-    """Summarize the step's outputs. Return nothing if its settings say it all, or if no seed repeats them."""
+    """Summarize the step's outputs. Return nothing for a library's stock code, or if the outputs are not repeatable."""
     if not step._is_opaque:
         return []
     for shape in _SHAPES:  # until the step takes one

@@ -30,11 +30,11 @@ from workbench.errors import WorkbenchError
 from workbench.image.pixels import Image, Shape
 
 _LEAST_ZOOM = 0.04  # the share by which a scale must differ to count
-_SAMPLES = 32  # of a step's parameters, for each pattern
+_SAMPLES = 32  # how many times a step is run on each pattern
 _LEAST_SHIFT = 0.007  # of the range of values. Rounding to bytes a few times stays under this
-_LEAST_BLUR = 1.3  # times less or more fine detail. Two ways of resizing differ by up to 1.2
+_LEAST_BLUR = 1.3  # the factor by which fine detail must change to count. Two ways of resizing differ by up to 1.2
 _COLORS = ((0.15, 0.15, 0.15), (0.5, 0.5, 0.5), (0.85, 0.85, 0.85), (0.8, 0.45, 0.2), (0.3, 0.6, 0.75))
-_FEWEST_STRIPES = 3  # that can be counted
+_FEWEST_STRIPES = 3  # fewer cannot be counted reliably
 _STRIPE_PERIOD = 6  # pixels in the output, so that a slight blur shows
 _SMALLEST_SIDE = 12  # pixels. A smaller output has no room for stripes
 
@@ -51,14 +51,14 @@ def fixed_sizing(step: Apply, shape: Shape) -> tuple[Step, ...]:
         return ()
     sides = sizes.pop()
     size = as_size(sides)
-    by_name: Step = Resize(size)
+    guess_from_name: Step = Resize(size)
     if "Crop" in step._name:
-        by_name = Resize(size, "crop") if "sized" in step._name.lower() else CenterCrop(size)
+        guess_from_name = Resize(size, "crop") if "sized" in step._name.lower() else CenterCrop(size)
         if not step._is_opaque:  # a library's own transform does what its name says
-            return (by_name,)
+            return (guess_from_name,)
     with suppress(WorkbenchError):  # the step may take no other shape
-        return _sizing_by_stripes(step, sides, shape, (by_name,))
-    return (by_name,)
+        return _sizing_by_stripes(step, sides, shape, (guess_from_name,))
+    return (guess_from_name,)
 
 
 def _sizing_by_stripes(step: Step, sides: Shape, shape: Shape, usual: tuple[Step, ...]) -> tuple[Step, ...]:
@@ -168,7 +168,10 @@ def _levels(image: Image) -> NDArray:
 
 
 def _has_fixed_shift(step: Step, shifts: NDArray, least_shift: float) -> bool:
-    """Judge shifts of samples × patterns × levels. If no seed repeats the step, each pattern had other parameters."""
+    """Tell whether the step always shifts the levels one way. `shifts` is samples × patterns × levels.
+
+    If the step is not repeatable, each pattern got different parameters, so the patterns are judged separately.
+    """
     groups = [shifts] if is_repeatable(step) else shifts.swapaxes(0, 1)
     return any(_is_one_sided(group, least_shift) for group in groups)
 

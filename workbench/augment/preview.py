@@ -40,7 +40,7 @@ from workbench.viz.grid import Grid, overlaid, scaled
 
 VIEWS = ("batch", "draws", "steps", "extremes", "evaluation")
 
-_COLUMNS = 5  # that fit below a cell
+_COLUMNS = 5  # how many tiles fit side by side in a notebook
 _SHARP = 160  # pixels. A smaller tile is enlarged before boxes are drawn on it
 _DEVIATIONS = 2.5  # from gray to white, in a standardized tile
 _MAGENTA = (255, 0, 255)
@@ -150,7 +150,7 @@ class _TileRequest(NamedTuple):
     title: str = ""  # by default the class
     forced: Forced | None = None
     about: int | None = None  # the position of the one step that its caption describes. By default it describes all
-    has_words: bool = True  # False leaves the title alone
+    has_words: bool = True  # False shows only the title
     prefix: str = ""  # of the title: the recipe's name, if there are several
 
     def words_for(self, applied: list[Applied]) -> str:
@@ -210,7 +210,7 @@ class Previewer:
             [request._replace(prefix=prefix) for request in self._requests(view, recipe, keys, count)]
             for prefix, recipe in recipes.items()
         ]
-        # The recipes take turns, except in the two views where each recipe has tiles of its own.
+        # Interleave the recipes' tiles, except in the two views where their numbers of tiles may differ.
         groups = columns if view in ("steps", "extremes") else zip(*columns, strict=True)
         requests = [request for group in groups for request in group]
         tiles = map_all(partial(self._tile, style), requests)

@@ -347,7 +347,8 @@ def evaluation_mismatch(recipe: Recipe, shape: Shape | None = None) -> str | Non
         return None
     ahead: list[Step] = []
     for step in recipe:
-        is_trusted = not step._is_opaque or not is_ours(type(step).for_evaluation)  # its author defined that method
+        has_own_evaluation = not is_ours(type(step).for_evaluation)
+        is_trusted = not step._is_opaque or has_own_evaluation
         if not is_trusted and step.p == 1 and varies(step):
             missing = missing_part(step, ahead, shape)
             if missing:

@@ -52,7 +52,7 @@ class SavedStep:
             names = [field.name for field in fields(_KNOWN[self.step]) if field.name != "fill"]  # which is optional
             is_complete = self.settings.keys() - {"fill"} == set(names)
             documents.require(is_complete, f"{self.step} needs the settings {listed(names)}")
-        self.inner()  # which checks them
+        self.inner()  # converting the inner steps checks them
 
     @property
     def wraps_code(self) -> bool:
@@ -129,12 +129,14 @@ def load(path: files.PathLike, custom: Iterable[Any], allow_changed_code: bool) 
     path = files.existing_path(path)
     recipe = FORMAT.load(path)
     supplied = code_in(custom)
-    users_by_name: dict[str, list[SavedStep]] = {}
+    steps_by_code_name: dict[str, list[SavedStep]] = {}
     for saved_step in recipe.all_steps():
         if saved_step.code_name:
-            users_by_name.setdefault(saved_step.code_name, []).append(saved_step)
+            steps_by_code_name.setdefault(saved_step.code_name, []).append(saved_step)
     # The steps are built in the order of `all_steps`, and each takes the next code of its name.
-    code_by_name = {name: iter(_matched(path, name, users, supplied)) for name, users in users_by_name.items()}
+    code_by_name = {
+        name: iter(_matched(path, name, saved_steps, supplied)) for name, saved_steps in steps_by_code_name.items()
+    }
 
     def build(saved_step: SavedStep) -> Step:
         name = saved_step.code_name
@@ -171,7 +173,7 @@ def code_in(custom: Any) -> list[Any]:
 
 
 def check_same_code(path: Path, recipe: SavedRecipe, steps: Sequence[Step], evaluation: Sequence[Step] | None) -> None:
-    """Refuse steps that run other code than the recipe at `path` was saved with. Their settings must be its own."""
+    """Refuse steps whose code has changed since the recipe at `path` was saved. They must be that recipe's steps."""
     all_steps = _flattened([*steps, *(evaluation or ())], lambda step: () if is_custom(step) else step._inner_steps)
     for saved_step, step in zip(recipe.all_steps(), all_steps, strict=True):
         if saved_step.fingerprint is UNSET:
@@ -197,21 +199,21 @@ def _flattened(steps: Iterable[Any], inner_steps: Any) -> Iterator[Any]:
         yield from _flattened(inner_steps(step), inner_steps)
 
 
-def _matched(path: Path, name: str, users: list[SavedStep], supplied: list[Any]) -> list[Any]:
+def _matched(path: Path, name: str, saved_steps: list[SavedStep], supplied: list[Any]) -> list[Any]:
     """Find the supplied code for each step that uses this name: by its definition, or else by order."""
     namesakes = [code for code in supplied if name_of(code) == name]
     if not namesakes:
         raise WorkbenchError(f"{path} uses {name:.100}, which is not built in. Pass it as custom=[{name:.100}].")
     is_one_supplied = len(set(map(id, namesakes))) == 1
-    numbers = [user.namesake for user in users if user.namesake is not UNSET]
-    if len(numbers) < len(users):  # an older file, which does not say whether they were one or several
-        numbers = [0] * len(users) if is_one_supplied else list(range(len(users)))
+    numbers = [saved_step.namesake for saved_step in saved_steps if saved_step.namesake is not UNSET]
+    if len(numbers) < len(saved_steps):  # an older file, which does not say whether they were one or several
+        numbers = [0] * len(saved_steps) if is_one_supplied else list(range(len(saved_steps)))
     count = len(set(numbers))
     if is_one_supplied and count == 1:
-        return [namesakes[0]] * len(users)
+        return [namesakes[0]] * len(saved_steps)
 
     definitions = list(map(definition_of, namesakes))
-    wanted = [(user.fingerprint or "").partition(" ")[0] for user in users]
+    wanted = [(saved_step.fingerprint or "").partition(" ")[0] for saved_step in saved_steps]
     is_each_known = all(definitions.count(definition) == 1 for definition in wanted)
     if is_each_known and len(set(wanted)) == count:
         numbers = list(map(definitions.index, wanted))

@@ -25,7 +25,7 @@ from workbench.image.pixels import Image
 ROUNDING = 0.6 / 255  # the most that a value changes when it passes through a byte
 
 _FLAT = 0.05  # of an image's spread. Scaling twice leaves 1 / 58 or less
-_NEWLY_STUCK = 0.1  # of the values
+_NEWLY_STUCK = 0.1  # a step clips if it puts this much more of the values at the lowest or highest
 _NUDGE = 0.02  # of the range
 _JUMP = 0.85  # of the range
 _LEAST_CHANGE = 0.025  # of the range, as the root of the mean square
@@ -42,7 +42,7 @@ def flattens(before: Sequence[Image], after: Sequence[Image]) -> bool:
 
 
 def clips(before: Sequence[Image], after: Sequence[Image]) -> bool:
-    """Tell whether many more values than before are their image's lowest or highest."""
+    """Tell whether a step clips: many more values than before equal their image's minimum or maximum."""
 
     def stuck(images: Sequence[Image]) -> Any:
         return np.mean([np.mean((image == image.min()) | (image == image.max())) for image in images])
@@ -87,9 +87,9 @@ def _suits(value_range: Sequence[float], low: float, high: float) -> bool:
 
 
 def wraps_around(step: Step, image: Image, seed: int) -> bool:
-    """Tell whether values leap from one end of the range to the other as the image brightens, and then move on.
+    """Tell whether values overflow: as the image brightens, they jump from white to black, and then rise again.
 
-    Solarizing leaps too, but its values then turn back. Those of a threshold stand still.
+    Solarizing and thresholding make jumps too, but after the jump their values fall or stay the same.
     """
     if is_repeatable(step):
         versions = [run_steps([step], image - nudges * _NUDGE, seed) for nudges in (3, 2, 1, 0)]
@@ -102,9 +102,9 @@ def wraps_around(step: Step, image: Image, seed: int) -> bool:
         least_share = 0.4 / output.shape[1]  # wrapping shows twice in each row, and a hole's edge in few rows
     if len(set(map(np.shape, versions))) > 1:
         return False
-    before, leap, after = np.diff(versions, axis=0) / max(1, float(np.ptp(versions[2])))
-    goes_on = (before * leap < 0) & (after * leap < 0) & (np.abs([before, after]).max(axis=0) < 1 - _JUMP)
-    return bool(np.mean((np.abs(leap) > _JUMP) & goes_on) > least_share)
+    before, jump, after = np.diff(versions, axis=0) / max(1, float(np.ptp(versions[2])))
+    continues = (before * jump < 0) & (after * jump < 0) & (np.abs([before, after]).max(axis=0) < 1 - _JUMP)
+    return bool(np.mean((np.abs(jump) > _JUMP) & continues) > least_share)
 
 
 def moves_pixels(step: Step, image: Image, seed: int) -> bool:

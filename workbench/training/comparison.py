@@ -29,7 +29,7 @@ class Score(NamedTuple):
     fold: int  # the same for runs that were scored on the same images
     seed: int
     scored: int  # how many images it was scored on
-    trained: int  # and how many it trained on
+    trained: int  # how many images it trained on
 
 
 class Difference(NamedTuple):
@@ -287,7 +287,7 @@ def difference(first: Sequence[Score], second: Sequence[Score]) -> Difference:
 
 @cache
 def t_quantile(freedom: int) -> float:
-    """Return the size that Student's t stays under 19 times in 20."""
+    """Return the two-sided 95% critical value of Student's t."""
     # As the tangent of an angle, t has a density that is a power of the cosine.
     angles = np.linspace(0, np.pi / 2, 200_000)
     mass = np.cumsum(np.cos(angles) ** (freedom - 1))

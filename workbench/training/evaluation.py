@@ -30,7 +30,7 @@ class Scored(NamedTuple):
     """The images that an evaluation scores."""
 
     data: Dataset
-    epochs: NDArray[np.int64]  # whose checkpoint scores each example
+    epochs: NDArray[np.int64]  # for each example, the epoch whose checkpoint scores it
     trained: set[int]  # the indices of those that the model trained on
     unknown: int  # how many were left out, since the model does not know their class
     notes: list[str]
@@ -314,15 +314,15 @@ def unseen_images(
             'their copies or groups. split="all" scores them too.'
         )
     halves = state.halves if seen else [None] * state.epochs_done  # only `seen` tells the halves apart
-    first, second = scoring_epochs(halves)
-    epochs[roles == Role.FIRST_HALF] = first
-    epochs[roles == Role.SECOND_HALF] = second
+    first_epoch, second_epoch = scoring_epochs(halves)
+    epochs[roles == Role.FIRST_HALF] = first_epoch
+    epochs[roles == Role.SECOND_HALF] = second_epoch
     if (epochs != state.best_epoch).any():
-        how = f"the validation images are scored by the last epoch ({first})"
+        how = f"the validation images are scored by the last epoch ({first_epoch})"
         if any(halves):
             how = (
                 "each half of the validation images is scored by the epoch that did best on the other half: "
-                f"{first} and {second}"
+                f"{first_epoch} and {second_epoch}"
             )
         notes.append(f"The best epoch ({state.best_epoch}) is partly luck. So {how}.")
     return Scored(part.select(is_scored), epochs[is_scored], set(), unknown, notes + left_out)

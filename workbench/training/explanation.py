@@ -82,13 +82,13 @@ def explain(
     with stage(progress, "Explaining", len(data), delay=PATIENCE) as advance:
         for index, label in zip(data.indices.tolist(), class_indices_among(classifier.classes, data), strict=True):
             result = loader.run(chain, Key(example=index))
-            answer = classifier.runner(result.image[None])[0]
-            wanted = int(answer.argmax()) if class_name is None else names.index(class_name)
-            maps.append(method(result.image, wanted))
+            probabilities = classifier.runner(result.image[None])[0]
+            class_index = int(probabilities.argmax()) if class_name is None else names.index(class_name)
+            maps.append(method(result.image, class_index))
             images.append(result.image)
-            explained.append(names[wanted])
-            caption = f"{names[wanted]} {answer[wanted]:.0%}"
-            if label not in (wanted, NO_CLASS):
+            explained.append(names[class_index])
+            caption = f"{names[class_index]} {probabilities[class_index]:.0%}"
+            if label not in (class_index, NO_CLASS):
                 caption += f"\nlabelled {names[label]}"
             tiles.append((heated(as_pixels(result), maps[-1]), f"{caption}\n{data._catalog.name(index)}"))
             advance()

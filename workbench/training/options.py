@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from workbench.augment.recipe import Recipe
     from workbench.data.dataset import Dataset
 
-# A run calls the user's own model one of these, followed by the name of the function or of the built model.
+# A run stores the user's own model as one of these words, followed by the name of the function or the model.
 FUNCTION = "function"
 BUILT = "built"
 

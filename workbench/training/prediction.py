@@ -260,9 +260,14 @@ class Predictions(list[Prediction], Displayed):
 
 
 def predict(
-    classifier: Classifier, data: Dataset, learned: Brightness | None, tta: int, skip_bad: bool, progress: Watcher
+    classifier: Classifier,
+    data: Dataset,
+    training_brightness: Brightness | None,
+    tta: int,
+    skip_bad: bool,
+    progress: Watcher,
 ) -> Predictions:
-    """Label images as `Run.predict` does. `learned` is the brightness of the training images, if the run has it."""
+    """Label images as `Run.predict` does. An old run has no `training_brightness`."""
     check_flags(skip_bad=skip_bad)
     check_images(data)
     catalog = data._catalog
@@ -290,8 +295,8 @@ def predict(
             advice="Remove them, or list them with {skip_bad=True}.",
         )
     notes = [*answers.notes, *catalog.notes_of("doubt", "guess", "groups")]
-    if learned:
-        notes += learned.notes_on(data, answers.preparations)
+    if training_brightness:
+        notes += training_brightness.notes_on(data, answers.preparations)
     ignored = catalog.ignored
     if ignored:
         notes.append(f"Ignored {counted(len(ignored), 'file')}, such as {ignored[0].name}: {ignored[0].reason}.")

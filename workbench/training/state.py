@@ -62,19 +62,19 @@ class EpochScores(NamedTuple):
 
 
 def scoring_epochs(history: Sequence[Halves]) -> tuple[int, int]:
-    """Return the epoch that scores each half, counted from 1: the best on the other half.
+    """Return the epoch that scores each half, counted from 1: the one that did best on the other half.
 
-    With no halves that is the last epoch, which nothing chose.
+    With no halves it is the last epoch, whose score is not inflated by choosing.
     """
-    firsts = {}
-    seconds = {}
+    first_scores = {}
+    second_scores = {}
     for epoch, halves in enumerate(history, 1):
         if halves is not None:
-            firsts[epoch] = halves[0].right, halves[0].loss
-            seconds[epoch] = halves[1].right, halves[1].loss
-    if not firsts:
+            first_scores[epoch] = halves[0].right, halves[0].loss
+            second_scores[epoch] = halves[1].right, halves[1].loss
+    if not first_scores:
         return len(history), len(history)
-    return _best_epoch(seconds), _best_epoch(firsts)
+    return _best_epoch(second_scores), _best_epoch(first_scores)
 
 
 def _best_epoch(scores: Mapping[int, tuple[float, float]]) -> int:
@@ -96,7 +96,7 @@ def unbiased_accuracy(history: Sequence[Halves], raw_accuracies: Sequence[float]
 
 @dataclass(frozen=True)
 class TrainedOn:
-    """The dataset that a run trained on, and which of its examples. Runs before format 4 know nothing else of them."""
+    """The dataset that a run trained on, and which of its examples. Before format 4, runs stored only this."""
 
     checksum: _Checksum  # of the whole dataset
     count: Annotated[int, Meta(ge=1, le=2**32)]  # of its examples
@@ -198,7 +198,7 @@ class RunState:
         if self.epochs_done >= options.passes:
             return True
         waiting_since = self.best_epoch
-        if options.fine_tune:  # it always starts, and its patience is counted from then
+        if options.fine_tune:  # fine-tuning is never skipped, so patience counts from its start
             waiting_since = max(waiting_since, options.unfreeze_epoch)
         return options.patience is not None and self.epochs_done >= waiting_since + options.patience
 

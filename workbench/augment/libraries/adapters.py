@@ -352,7 +352,7 @@ class KerasAdapter(Adapter):
         return {name: arrays[name].squeeze().tolist() for name in names}
 
     def moved(self, targets: Targets, params: Params, shape: Shape) -> Targets:
-        """Run the layer on an image of coordinates, whose output shows where each pixel comes from.
+        """Run the layer on an image of coordinates, so that its output shows where each pixel comes from.
 
         Keras has code of its own for this, but that misplaces boxes under RandomCrop and RandomShear, and blends masks.
         """
@@ -473,7 +473,7 @@ class AlbumentationsAdapter(Adapter):
         rows = rows[np.argsort(-distances)]
         corners[rows[:, 4].astype(int)] = rows[:, :4]
         if np.allclose(corners, targets.corners, atol=1e-6):
-            return targets  # whose outlines are tighter than their corners
+            return targets  # nothing moved, so keep the outlines, which are tighter than the corners
         return targets.moved_to(outlines_of(corners))
 
     def _seeded_copy(self, seed: int) -> Any:
@@ -513,7 +513,7 @@ def _moves_only_the_image(transform: Any) -> bool:
 
 
 def _leave_new_area_unlabelled(transform: Any) -> None:
-    """Replace the default `fill_mask` of 0, which is a class, and keep crops from taking new area for an object."""
+    """Fill a mask's new area with UNLABELLED, and not with class 0. Crops must not mistake that for an object."""
     if getattr(transform, "fill_mask", None) == 0:
         transform.fill_mask = UNLABELLED
     if hasattr(transform, "ignore_values"):

@@ -167,11 +167,11 @@ def _without(leaves: list[Leaf], unwanted: NDArray | None) -> list[Leaf]:
 
 def _by_image(leaves: list[Leaf], count: int) -> list[Leaf]:
     """Regroup boxes by image. Ultralytics gives all of a batch's in one list, with the number of each one's image."""
-    owners = next((array.ravel() for key, array in leaves if key.endswith("batch_idx")), None)
-    if owners is None:
+    image_numbers = next((array.ravel() for key, array in leaves if key.endswith("batch_idx")), None)
+    if image_numbers is None:
         return leaves
-    of_boxes = [(key, array) for key, array in leaves if re.search("box|cls", key) and len(array) == len(owners)]
-    return [(key, _stacked(array[owners == row] for row in range(count))) for key, array in of_boxes]
+    of_boxes = [(key, array) for key, array in leaves if re.search("box|cls", key) and len(array) == len(image_numbers)]
+    return [(key, _stacked(array[image_numbers == row] for row in range(count))) for key, array in of_boxes]
 
 
 def _four_numbers(boxes: NDArray, columns: int) -> NDArray:
@@ -249,11 +249,11 @@ def _is_mask(key: str, array: NDArray, image_shape: Shape) -> bool:
         return False
     if re.search("mask|seg", key):
         return True
-    fits = image_shape[:2] in (first.shape[:2], first.shape[-2:])
+    has_image_size = image_shape[:2] in (first.shape[:2], first.shape[-2:])
     has_one_channel = first.size == math.prod(image_shape[:2])
     most_values = 64 if has_one_channel else 8
     whole_numbers = first[first % 1 == 0]  # a resized mask has soft edges
-    return fits and whole_numbers.size > 0.7 * first.size and len(np.unique(whole_numbers)) <= most_values
+    return has_image_size and whole_numbers.size > 0.7 * first.size and len(np.unique(whole_numbers)) <= most_values
 
 
 def _as_mask(mask: NDArray, shape: Shape) -> NDArray:

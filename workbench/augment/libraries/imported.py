@@ -1,4 +1,4 @@
-"""Another library's pipeline as steps: one for each transform, between the range of values that it expects and ours."""
+"""Another library's pipeline as steps. Each wraps one transform, and converts to and from its range of values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -27,7 +27,7 @@ from workbench.errors import WorkbenchError, brief, check_choice
 from workbench.image.deep import BYTES, UNIT, Range, check_range
 from workbench.image.pixels import Image, Shape
 
-MAX_FLOAT = 8  # values that reach further are not from 0 to 1, nor standardized
+MAX_FLOAT = 8  # values from 0 to 1, and standardized ones, stay under this
 
 _FEEDS = ("uint8", "float32", "uint8 tensor", "float32 tensor")
 _ROUNDING = 2 / 255  # the mean difference that rounding to bytes a few times can make
@@ -85,7 +85,7 @@ class Imported(Apply):
         return samples[:2]
 
     def for_evaluation(self) -> tuple[Step, ...]:
-        """Keep a layer's inference, or a fixed transform. Of any other, keep only the size that it sets."""
+        """Keep a fixed transform, or a layer in inference mode. Of any other transform, keep only the resizing."""
         if self.p != 1:
             return ()
         stand_in = super().for_evaluation() if self._adapter.has_inference_mode else ()
@@ -195,7 +195,7 @@ def _import(transform: Any, takes: Range | None, *, gets_bytes: bool) -> tuple[I
             errors.append(error)
             continue
         step = replace(step, gives=_range_of(outputs, takes) if takes else UNIT)
-        traits_of(step, image.shape)  # while a shape that it takes is known
+        traits_of(step, image.shape)  # find and remember them now, with a shape that is known to work
         return step, "uint8" if all(output.dtype == np.uint8 for output in outputs) else "float32"
     raise WorkbenchError(
         f"{adapters.name_of(transform)} fails on one decoded image: {errors[0]!s:.300} A map function takes (image), "

@@ -21,15 +21,15 @@ from workbench.viz.findings import Finding
 
 COUNT = 2048  # images of each pass
 
-_NEIGHBORS = 32  # among which classes should be mixed
+_NEIGHBORS = 32  # a run of this many images should have mixed classes
 _STRAYS = 0.01  # the share of values outside their range above which there is a finding
 _SIDE = 40  # of a thumbnail, in pixels
 
 _SHRINK = Resize(_SIDE)
-_BORDER = 7  # of a thumbnail. It does not count when two are aligned, since moves fill and empty it
+_BORDER = 7  # pixels of a thumbnail that are ignored when two are aligned, since moves change them most
 _MOST_GROUPS = 200
 _FEWEST_PAIRS = 12
-# What `_change` measures, each with the difference up to which two changes agree in it.
+# What `_change` measures. Two changes agree in a measure if they differ by less than its tolerance.
 _MEASURES = ("flip", "flip", "brightness", "contrast", "rotation", "zoom", "shift", "shift")
 _TOLERANCES = (1, 1, 0.03, 0.02, 0.02, 0.02, 0.4, 0.4)
 
@@ -150,7 +150,7 @@ def _wrong_range(rows: list[NDArray], expected: Sequence[float] | None) -> str |
     values = np.concatenate(rows)
     low = float(values.min())
     high = float(values.max())
-    seen = f"Values run from {low:.3g} to {high:.4g}"
+    summary = f"Values run from {low:.3g} to {high:.4g}"
 
     def share_outside(bottom: float, top: float) -> float:
         slack = (top - bottom) / 1000
@@ -161,14 +161,14 @@ def _wrong_range(rows: list[NDArray], expected: Sequence[float] | None) -> str |
         is_too_narrow = high - low < (white - black) / 10
         lacks_negative_values = black < 0 <= low
         if share_outside(black, white) > _STRAYS or is_too_narrow or lacks_negative_values:
-            return f"{seen}, and the model expects {black:g} to {white:g}. Scale once, and clip."
+            return f"{summary}, and the model expects {black:g} to {white:g}. Scale once, and clip."
         return None
     if np.median([row[1] - row[0] for row in rows]) < 0.05:
-        return f"{seen}, and the images are nearly flat. Were they divided by 255 twice?"
+        return f"{summary}, and the images are nearly flat. Were they divided by 255 twice?"
     if high > 400 or low < -400:
-        return f"{seen}. Were they normalized, or multiplied by 255, before they were scaled to 0 to 1?"
+        return f"{summary}. Were they normalized, or multiplied by 255, before they were scaled to 0 to 1?"
     if high - low < abs(high + low) / 20:
-        return f"{seen}, far from 0. Was a mean for 0 to 255 subtracted from values from 0 to 1?"
+        return f"{summary}, far from 0. Was a mean for 0 to 255 subtracted from values from 0 to 1?"
     is_often_negative = np.mean(values < 0) > 0.15
     is_standardized = is_often_negative and (low < -1.1 or 2 < high < 40)
     is_centered = is_often_negative and not share_outside(-0.5, 0.5)
@@ -182,11 +182,11 @@ def _wrong_range(rows: list[NDArray], expected: Sequence[float] | None) -> str |
         black, white = UNIT
     if share_outside(black, white) > _STRAYS:
         return (
-            f"{seen}, which is outside {black:g} to {white:g}. You cannot see that on a screen. Clip after brightness "
+            f"{summary}, which is outside {black:g} to {white:g}. You cannot see that on a screen. Clip after brightness "
             "and contrast."
         )
     if high > 8:
-        return f"{seen}. Most models expect 0 to 1. If yours scales its input itself, give value_range=(0, 255)."
+        return f"{summary}. Most models expect 0 to 1. If yours scales its input itself, give value_range=(0, 255)."
     return None
 
 
@@ -201,14 +201,14 @@ def _class_order(seen: _Pass) -> str | None:
         return None if seen.is_complete else f"The first {count:,} images are all of one class. {advice}"
     length = min(_NEIGHBORS, count // 8)
     runs = [labels[start : start + length] for start in range(0, count - length + 1, length)]
-    near = np.mean(list(map(_share_of_equal_pairs, runs)))
+    among_neighbors = np.mean(list(map(_share_of_equal_pairs, runs)))
     chance = _share_of_equal_pairs(labels)
     pairs = len(runs) * length * (length - 1) / 2
     luck = 5 * np.sqrt(chance * (1 - chance) / pairs)  # five deviations of a true shuffle
     noticeable = max(0.1, count**-0.5) * (1 - chance)  # a share of the way to fully sorted
-    if near - chance > max(luck, noticeable):
+    if among_neighbors - chance > max(luck, noticeable):
         return (
-            f"Neighboring images have the same class {near:.0%} of the time. If they were well shuffled, it would be "
+            f"Neighboring images have the same class {among_neighbors:.0%} of the time. If they were well shuffled, it would be "
             f"{chance:.0%}. {advice}"
         )
     return None

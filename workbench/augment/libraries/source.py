@@ -30,7 +30,7 @@ def imports_for(code: str) -> list[str]:
 
 
 def source_of(value: Any) -> str:
-    """Write a library's layer or transform with its settings. The user's own functions and classes stand by name."""
+    """Write a library's layer or transform with its settings. The user's own code is written by its name."""
     if isinstance(value, Inference):
         return _call("aug.Inference", [value.function], {})
     if isinstance(value, partial):

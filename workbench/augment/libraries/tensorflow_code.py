@@ -109,11 +109,11 @@ def _lines(step: Step, chance: float, conditions: list[str], seeds: Iterator[int
         for index, option in enumerate(step._options):
             yield from _lines(option, 1, [*conditions, f"{choice} == {index}"], seeds)
         return
-    changed = arguments = "image"
+    target = arguments = "image"
     if isinstance(step, GeometricStep):
-        changed = arguments = "moves"
+        target = arguments = "moves"
     elif isinstance(step, Mix):
-        changed = "(image, label)"
+        target = "(image, label)"
         arguments = "image, label, partner"
     if step.is_random:
         arguments += f", seeds[{next(seeds)}]"
@@ -123,11 +123,11 @@ def _lines(step: Step, chance: float, conditions: list[str], seeds: Iterator[int
     call = f"{name}({arguments})"
     condition = conditions[0] if len(conditions) == 1 else f"({') & ('.join(conditions)})"
     if not conditions:
-        yield f"{changed} = {call}\n"
+        yield f"{target} = {call}\n"
     elif isinstance(step, GeometricStep):
         yield f"moves = only_if({condition}, {call})\n"
     else:
-        yield f"applies = {condition}\n{changed} = tf.cond(applies, lambda: {call}, lambda: {changed})\n"
+        yield f"applies = {condition}\n{target} = tf.cond(applies, lambda: {call}, lambda: {target})\n"
 
 
 def _with_definitions(code: str) -> str:

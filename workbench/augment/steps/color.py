@@ -17,7 +17,7 @@ from workbench.image import codec
 from workbench.image.canvas import Tones
 from workbench.image.pixels import Image, Pixels, Shape, as_floats, check_channels, to_pixels, with_channels
 
-_MEASURED = 2000  # images, which give a mean to about 0.003
+_MEASURED = 2000  # images that `Normalize.of` measures. Their mean is accurate to about 0.003
 
 _SMOOTHING = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
 
@@ -96,7 +96,7 @@ class Gamma(Ranged):
     _caption = "gamma {power:.2f}"
 
     def apply(self, image: Image, params: Params) -> Image:
-        return np.copysign(np.abs(image) ** np.float32(params["power"]), image)  # a negative value has no power
+        return np.copysign(np.abs(image) ** np.float32(params["power"]), image)  # a negative value would give NaN
 
 
 @dataclass(frozen=True, repr=False)
@@ -574,7 +574,7 @@ class Clahe(Step):
 
 
 def enhanced(image: Image, dull: NDArray | float, amount: float) -> Image:
-    """Move an image away from a version of it that has none of some quality, or toward that for a negative amount."""
+    """Move an image away from its `dull` version, such as its gray copy. A negative amount moves toward it."""
     return np.clip(image + np.float32(amount) * (image - dull), 0, 1)
 
 

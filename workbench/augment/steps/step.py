@@ -31,7 +31,7 @@ def is_ours(code: Any) -> bool:
 
 
 class _RequiresDataclass:
-    """Refuses a subclass that lacks the decorator. In Step itself, this `__new__` would hide the signature."""
+    """Refuses a subclass that lacks @dataclass. It is a class apart, as `__new__` in Step would hide the signature."""
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         if "__dataclass_fields__" not in vars(cls) and _declares_settings(cls):

@@ -125,7 +125,7 @@ def export(classifier: Classifier, path: files.PathLike, size: int | tuple[int, 
 
 
 def _write_for_any_size(classifier: Classifier, destination: Destination) -> None:
-    """Export for any size, or else for the model's own. Some Keras layers convert only when they know the size."""
+    """Export for any input size. Some Keras layers need a fixed size, and then the model's own is used."""
     try:
         _write(classifier, destination, None)
     except ExportFailed as error:
@@ -140,7 +140,7 @@ def _write_for_any_size(classifier: Classifier, destination: Destination) -> Non
 
 
 def _leaves_resizing_to_keras(classifier: Classifier) -> bool:
-    """Tell whether images of any size reach the recipe, and its first step does not give them one."""
+    """Tell whether images reach the recipe at their own size, and its first step is no built-in resize or crop."""
     first_step = next((step for step in classifier.recipe if step.enabled), None)
     return not sizings(classifier.preparations) and not isinstance(first_step, Sized)
 
@@ -148,13 +148,13 @@ def _leaves_resizing_to_keras(classifier: Classifier) -> bool:
 def _write(classifier: Classifier, destination: Destination, size: tuple[int, int] | None) -> None:
     thread = threading.get_ident()
 
-    def is_news(record: logging.LogRecord) -> bool:
-        """In a notebook, TensorFlow reports each folder that it writes. Other threads may still log."""
+    def should_log(record: logging.LogRecord) -> bool:
+        """Keep errors, and other threads' messages. TensorFlow would log each folder that it writes."""
         return record.thread != thread or record.levelno >= logging.ERROR
 
     with (
-        filtered_log("tensorflow", is_news),
-        filtered_log("absl", is_news),
+        filtered_log("tensorflow", should_log),
+        filtered_log("absl", should_log),
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
     ):
         job = ExportJob(Path(folder), destination.suffix, classifier.classes.names)
