@@ -39,13 +39,13 @@ from workbench.image.warp import combined
 from workbench.viz.findings import Finding, Findings
 
 _COUNT = 48  # images
-_FEW = 12  # images, for the slower checks. A smaller dataset is used again, in later epochs
+_FEW = 12  # images for the slower checks. A smaller dataset is repeated over several epochs to reach this
 _INVISIBLE = 1e-3  # a quarter of one 8-bit level
 _OUTSIDE = 0.01  # the share of values outside 0 to 1 that is worth a finding
 _FLATTENED = 0.25  # an image left with this share of its contrast is washed out
-_SATURATED = 0.5  # and so is one with this share of its values newly stuck at 0 or 1
-_OFTEN = 0.1  # of the images, or of the boxes
-_ZOOM_GAP = 1.25  # times
+_SATURATED = 0.5  # an image with this share of its values newly clipped to 0 or 1 is washed out too
+_OFTEN = 0.1  # the share of the images, or of the boxes, that must show a fault for a finding
+_ZOOM_GAP = 1.25  # the factor by which objects may differ in size between training and evaluation
 _VISIBLE = 0.03  # a pixel that is brighter than this can be told from black
 _CRUSHED = 0.2  # the share of an image that was visible and is now black
 _OFTEN_CRUSHED = 1 / 9  # of the images. Brightness() crushes 3% of flower photos, and 18% of photos of candled eggs
@@ -96,8 +96,8 @@ def lint(
     data, notes = training_part(open_dataset(records))  # type: ignore[arg-type]
     for note in notes:
         warn(note)
-    untied = findings(data, Loader(data), recipe, count=count or _COUNT, seed=seed)
-    return Findings(replace(finding, records=tied(data._catalog, finding.records)) for finding in untied)
+    all_findings = findings(data, Loader(data), recipe, count=count or _COUNT, seed=seed)
+    return Findings(replace(finding, records=tied(data._catalog, finding.records)) for finding in all_findings)
 
 
 def findings(
@@ -184,7 +184,7 @@ class _Linter:
         for position, step in self._value_steps.items():
             if not any(part._is_opaque for part in enabled_steps([step])):
                 continue
-            wrapped = self._showing(position, partial(step_faults.wraps_around, step))
+            wrapped = self._examples_with_fault(position, partial(step_faults.wraps_around, step))
             if len(wrapped) > 1:
                 message = (
                     f"{self._title(position)} makes values wrap around: values above white become black, or the "
@@ -208,7 +208,7 @@ class _Linter:
         for position, step in self._value_steps.items():
             if step.p < 1 or step in fixed.steps or not step_faults.changes_all_alike(step, self.inputs(position)):
                 continue
-            if self.recipe.evaluation is None or self._is_nearer_without(position, fixed):
+            if self.recipe.evaluation is None or self._evaluation_lacks(position, fixed):
                 message = (
                     f"{self._title(position)} changes every training image in about the same way, but evaluation does "
                     "not apply it. If it is preprocessing, give it fixed settings, or add a matching step to "
@@ -222,9 +222,9 @@ class _Linter:
             if not step.enabled or step.is_certain or _is_safeguard(step):
                 continue
             later = self.recipe[position + 1 :]
-            if not step.p or not self._acts(position):
+            if not step.p or not self._changes_its_input(position):
                 reason = "with these settings and images it changes nothing. Make its settings stronger, or remove it"
-            elif self._matters(position, later):
+            elif self._changes_the_output(position, later):
                 continue
             elif _has(later, Standardize):
                 reason = "Standardize cancels it. Put a Clip between them, or remove it"
@@ -241,7 +241,7 @@ class _Linter:
         elif outside and not self.rescales:
             low, high = step_faults.extent(images.values())
             message = (
-                f"Values run from {low:z.2f} to {high:z.2f}, and are outside 0 to 1 in {self._some(outside)}. You "
+                f"Values run from {low:z.2f} to {high:z.2f}, and are outside 0 to 1 in {self._count_in_words(outside)}. You "
                 "cannot see that on a screen, and real photos never have such values. End the recipe with a Clip."
             )
             yield Finding("out-of-range", message, outside)
@@ -265,7 +265,7 @@ class _Linter:
         if len(washed) < _OFTEN * len(self.results):
             return None
         message = (
-            f"{self._some(washed)} lose most of their contrast, or become mostly black and white. Use less "
+            f"{self._count_in_words(washed)} lose most of their contrast, or become mostly black and white. Use less "
             "brightness, contrast or blur."
         )
         return Finding("washed-out", message, washed)
@@ -300,7 +300,7 @@ class _Linter:
         return Finding("crushed", message, list(dict.fromkeys(key.example for key in crushed)))
 
     def _is_crushed(self, key: Key, skipped: int | None = None) -> bool:
-        """Tell whether much of an image's visible detail becomes black, with one step `skipped` or with all."""
+        """Tell whether much of an image's visible detail becomes black. The step at `skipped`, if any, is left out."""
         start = min(self._value_steps)
         chain = self.unscaled[start:]._chain
         forced = None if skipped is None else {skipped - start: None}
@@ -320,7 +320,7 @@ class _Linter:
             small = [key.example for key in self.results if not step._fits(self._input_shape(position, key))]
             if small:
                 message = (
-                    f"{self._title(position)} is larger than {self._some(small)}, which are enlarged first. Use a "
+                    f"{self._title(position)} is larger than {self._count_in_words(small)}, which are enlarged first. Use a "
                     "smaller crop, or put a Resize before it."
                 )
                 yield Finding("crop-too-large", message, small)
@@ -351,7 +351,7 @@ class _Linter:
             stuck = [key.example for key in self.results if self._is_stuck(position, key)]
             if len(stuck) > len(self.results) / 2:
                 message = (
-                    f"{self._title(position)} has no room to move in {self._some(stuck)}, so it crops the same part "
+                    f"{self._title(position)} has no room to move in {self._count_in_words(stuck)}, so it crops the same part "
                     "each time. Pad first, or resize to more than the crop in both height and width."
                 )
                 yield Finding("crop-cannot-move", message, stuck)
@@ -364,7 +364,9 @@ class _Linter:
             return
         odd = [key.example for key in self.results if self.run(self.recipe, key).image.shape != shape]
         if odd:
-            message = f"{self._some(odd)} get a different size, and cannot be batched. End with a resize or a crop."
+            message = (
+                f"{self._count_in_words(odd)} get a different size, and cannot be batched. End with a resize or a crop."
+            )
             yield Finding("no-fixed-size", message, odd)
 
     def label_share(self) -> Iterator[Finding]:
@@ -402,7 +404,7 @@ class _Linter:
             for part in enabled_steps([step]):
                 if part._tells_moves:
                     continue
-                moved = self._showing(position, partial(step_faults.moves_pixels, part))
+                moved = self._examples_with_fault(position, partial(step_faults.moves_pixels, part))
                 if len(moved) > 1:
                     message = (
                         f"{self._title(position)} seems to move the pixels, but the boxes and masks do not move. Use "
@@ -410,7 +412,7 @@ class _Linter:
                     )
                     yield Finding("boxes-not-moved", message, moved)
 
-    def _showing(self, position: int, has_fault: Callable[[Image, int], bool]) -> list[int]:
+    def _examples_with_fault(self, position: int, has_fault: Callable[[Image, int], bool]) -> list[int]:
         """List the examples among a step's inputs that show a fault, with either of two seeds."""
         examples = zip(self.results, self.inputs(position), strict=False)
         return [
@@ -428,8 +430,8 @@ class _Linter:
         first = run_steps([step], image)
         return all(np.array_equal(run_steps([step], image, seed), first) for seed in range(1, 6))
 
-    def _is_nearer_without(self, position: int, fixed: Recipe) -> bool:
-        """Tell whether the user's own steps for evaluation seem to lack this step, by the contrast that they give."""
+    def _evaluation_lacks(self, position: int, fixed: Recipe) -> bool:
+        """Tell whether the user's `evaluation=` lacks this step: its contrast is nearer to the recipe's without it."""
         ahead = unchecked_evaluation(self.recipe[:position])
         behind = unchecked_evaluation(self.recipe[position + 1 :])
         key = next(iter(self.results))
@@ -438,18 +440,18 @@ class _Linter:
         without_step = self.run(Recipe([*ahead, *behind]), key).image.std()
         return abs(without_step - in_evaluation) < abs(with_step - in_evaluation)
 
-    def _acts(self, position: int) -> bool:
+    def _changes_its_input(self, position: int) -> bool:
         """Tell whether a step by itself changes any of a few images, by more than passing through bytes does."""
         step = self.recipe[position]
         if not isinstance(step, Apply):
-            return self._matters(position, ())
+            return self._changes_the_output(position, ())
         # A function may change only a few images, so it gets more tries.
         return any(
             differ(run_steps([step], image, seed), image, step_faults.ROUNDING)
             for seed, image in enumerate(self.inputs(position) * 4)
         )
 
-    def _matters(self, position: int, later: Iterable[Step]) -> bool:
+    def _changes_the_output(self, position: int, later: Iterable[Step]) -> bool:
         """Tell whether skipping a step changes any of a few images, when the `later` steps follow it."""
         recipe = Recipe([*self.recipe[:position], replace(self.recipe[position], p=1), *later])
         return any(
@@ -463,7 +465,7 @@ class _Linter:
     def _title(self, position: int) -> str:
         return f"{step_name(self.recipe[position])} (step {position + 1})"
 
-    def _some(self, indices: list[int]) -> str:
+    def _count_in_words(self, indices: list[int]) -> str:
         return f"{len(indices)} of {len(self.results)} sampled images"
 
 
@@ -476,7 +478,7 @@ def _share_outside(image: Image) -> float:
 
 
 def _is_kept_import(step: Step) -> bool:
-    """Tell whether this is another library's step that evaluation needs too, as it does one that sets the size."""
+    """Tell whether this is another library's step that is kept in evaluation, such as a resize."""
     return isinstance(step, Imported) and bool(step.for_evaluation())
 
 

@@ -40,7 +40,7 @@ _ALIGNMENT = 64  # bytes. TensorFlow takes such an array as it is, and copies an
 
 
 class PixelCache:
-    """Decoded images. It fills up and then drops none: every epoch needs them all, so no other choice is better."""
+    """Decoded images. Once it is full, it keeps what it has. Every epoch reads all images, so evicting cannot help."""
 
     def __init__(self, most_bytes: int | None = None) -> None:
         self._room = _CACHE_SHARE * capacity.free_memory()  # bytes
@@ -51,6 +51,7 @@ class PixelCache:
         self.pixels: dict[tuple[int, int], Pixels] = {}  # by example and shrink
 
     def offer(self, index: int, shape: Shape, shrink: int, pixels: Pixels) -> None:
+        """Store an image, if there is room."""
         with self._lock:
             if pixels.nbytes > self._room:
                 return
@@ -126,7 +127,7 @@ class Loader:
 
     def partner(self, chain: Chain, key: Key, fraction: float) -> Partner:
         """Run a chain on another example of this loader's dataset, which a `fraction` from 0 to 1 picks."""
-        # The last example is picked in place of the key's own, so all the others are equally likely.
+        # Pick among all but the last example. If that gives the example itself, take the last one instead.
         index = int(self._indices[int(fraction * (len(self._indices) - 1))])
         if index == key.example:
             index = int(self._indices[-1])
@@ -252,7 +253,7 @@ class Batches:
         except IndexError:
             most_images = min(self._batch_size, len(self._indices)) + self._multiple_of
             memory = np.empty(4 * most_images * image_size + _ALIGNMENT, np.uint8)
-        # Through a memoryview, so that every view of the batch keeps `values` alive, and not just `memory`.
+        # `memory.data` is a memoryview. So views of the batch refer to `values`, which is freed only after all of them.
         values = np.frombuffer(memory.data, np.float32, count * image_size, offset=-memory.ctypes.data % _ALIGNMENT)
         weakref.finalize(values, self._spare_memory.append, memory)
         return values.reshape(count, *self.shape)

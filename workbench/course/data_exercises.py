@@ -1,4 +1,4 @@
-"""The exercises on images, records and datasets."""
+"""The exercises on images, records and datasets. Each function judges an answer, and raises if it is wrong."""
 
 import tempfile
 from collections.abc import Iterable
@@ -38,30 +38,30 @@ _PARSING_SLIPS = {
 
 
 def _mean_color(answer: Any, image: Pixels) -> None:
-    right = image.mean(axis=(0, 1))
+    expected = image.mean(axis=(0, 1))
     slips = {
         "that is one number for all three colors. Keep the channel axis.": image.mean(),
         "that is a gray image. You averaged over the channels, but that is the axis to keep.": image.mean(axis=2),
         "that has a color for each column. Average over the columns too.": image.mean(axis=0),
         "that has a color for each row. Average over the rows too.": image.mean(axis=1),
-        "those values are from 0 to 1. Keep the image's own range, from 0 to 255.": right / 255,
-        "that is blue, green, red. Reverse the order.": right[::-1],
+        "those values are from 0 to 1. Keep the image's own range, from 0 to 255.": expected / 255,
+        "that is blue, green, red. Reverse the order.": expected[::-1],
     }
-    compare(answer, right, slips, tolerance=1)
+    compare(answer, expected, slips, tolerance=1)
 
 
 def _baseline(answer: Any, garden: wb.Dataset) -> None:
     counts = [count for count in garden.class_counts.values() if count]
-    right = max(counts) / len(garden)
+    expected = max(counts) / len(garden)
     guessing = "that is the accuracy of random guessing"
     slips = {
         f"{guessing}. Always giving the most common class does better.": 1 / len(garden.class_names),
         f"{guessing} among the classes in the garden. One class is more common than the others.": 1 / len(counts),
         "that is for the least common class. Use the most common one.": min(counts) / len(garden),
         "that is a number of images. Divide it by the number of all images.": max(counts),
-        "that is a percentage. Give a fraction from 0 to 1.": 100 * right,
+        "that is a percentage. Give a fraction from 0 to 1.": 100 * expected,
     }
-    compare(answer, right, slips, TWO_DECIMALS)
+    compare(answer, expected, slips, TWO_DECIMALS)
 
 
 def _shares(answer: Any) -> tuple[list[float], str]:

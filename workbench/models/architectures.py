@@ -42,7 +42,7 @@ def build(
 
 
 def save(model: keras.Model, path: Path) -> None:
-    """Save a model without how the models inside it were compiled, since loading would need their losses too."""
+    """Save a model. Inner models are saved as not compiled, or loading would need their losses too."""
     inner = [layer for layer in all_layers(model)[1:] if isinstance(layer, keras.Model) and layer.compiled]
     try:
         for layer in inner:
@@ -134,14 +134,14 @@ def _conv(x: Any, filters: int, momentum: float, *, size: int = 3, strides: int 
 
 
 def _small(x: Any, momentum: float) -> Any:
-    """Apply four convolutions, or five to a large image. Pooling stops at 4 to 7 pixels."""
+    """Apply four convolutions, or five to a large image. Feature maps are pooled until they are under 8 pixels."""
     side = min(x.shape[1:3])
     widths = (32, 64, 96, 128, 128) if side >= 128 else (32, 64, 96, 128)
     for depth, filters in enumerate(widths):
         strides = 2 if depth == 0 and side > 40 else 1
         x = layers.Conv2D(filters, 3, strides, "same", use_bias=False)(x)
         if depth < len(widths) - 1 and min(x.shape[1:3]) >= 8:
-            x = layers.MaxPooling2D()(x)  # pooling first leaves a quarter as much to normalize
+            x = layers.MaxPooling2D()(x)  # before the normalization, which then has a quarter of the work
         x = layers.BatchNormalization(momentum=momentum)(x)
         x = layers.ReLU()(x)
     return layers.GlobalAveragePooling2D()(x)
@@ -196,7 +196,7 @@ class Extractor:
         if expected.patch and expected.side:  # a transformer is bound to its own size
             side = expected.side
         self._size = (side, side)
-        model = build("pretrained", (side, side, 3), 2, steps=1, preset=preset)
+        model = build("pretrained", (side, side, 3), classes=2, steps=1, preset=preset)  # its head is cut off
         self._model = Runner(extractor(model), Device())
 
     def __call__(self, images: Sequence[Pixels]) -> NDArray[np.float32]:

@@ -261,18 +261,18 @@ def _examples_to_resume(
     seen = seen_in(folder)
     trained = state.trained_on.mask.nonzero()[0] if state.trained_on else None
     readings = [data]
-    # Releases before format 4 ignored some lists of splits, such as splits.json. Once such a run has been resumed
-    # it has `seen`, and only its note tells it from a newer run whose folder has since gained a test split.
+    # Releases before format 4 ignored some lists of splits, such as splits.json, so try the data without splits too.
+    # Such a run has no `seen` until it is first resumed. After that, its note marks it.
     if seen is None or _IGNORES_SPLITS in state.notes:
         readings.append(data._changed(splits=np.full_like(data._catalog.splits, UNSPLIT)))
-    content = data._catalog.checksum()
+    content_checksum = data._catalog.checksum()
     for reading in readings:
         candidates = Candidates(reading, held_out)
         if seen is None:
             examples = candidates.as_in_old_run(trained, state.options.seed, progress)
         else:
             examples = candidates.as_recorded(seen)
-        if examples.checksum(content) == state.data_checksum:
+        if examples.checksum(content_checksum) == state.data_checksum:
             if reading is not data and _IGNORES_SPLITS not in state.notes:
                 state.notes.append(_IGNORES_SPLITS)
             return examples
@@ -303,7 +303,7 @@ def _recipe_to_resume(folder: Path, recipe: Recipe | None) -> Recipe:
 
 
 def _needs_model(state: RunState) -> bool:
-    """Tell whether resuming takes the user's own model, or another run's weights that no checkpoint has yet."""
+    """Tell whether resuming needs `model=` again, or `start_from=` because there is no checkpoint yet."""
     starts_from_run = any(note.startswith(_STARTS_FROM) for note in state.notes)
     return state.options.has_user_model or (starts_from_run and not state.epochs_done)
 
@@ -316,7 +316,7 @@ def _new_state(
     settings: RunSettings, examples: TrainingData, given_model: UserModel | None, earlier: Run | None
 ) -> RunState:
     catalog = examples.train._catalog
-    content = catalog.checksum()
+    content_checksum = catalog.checksum()
     _, _, model_channels = input_of(given_model)
     channels = earlier._state.channels if earlier else model_channels or catalog.channels
     return RunState(
@@ -326,8 +326,8 @@ def _new_state(
         has_names=catalog.classes.has_names,
         channels=1 if channels == 1 else 3,
         preparations=catalog.schema.history,
-        data_checksum=examples.checksum(content),
-        trained_on=TrainedOn.of(content, examples.train),
+        data_checksum=examples.checksum(content_checksum),
+        trained_on=TrainedOn.of(content_checksum, examples.train),
         validation_count=len(examples.validation),
         device="",
         notes=[*examples.notes, *_notes_on_start(settings, examples.train, earlier)],

@@ -33,7 +33,7 @@ from workbench.training.run import Run
 from workbench.training.state import METRICS, EpochScores, HalfScore, RunState, checkpoint_path
 
 WARM_UP = 0.1  # of the steps
-_LEAST_PROBABILITY = 1e-7  # that counts in the loss, as in Keras
+_LEAST_PROBABILITY = 1e-7  # the loss clips probabilities to this, as Keras does
 # A run of no epochs takes these numbers of training images: for its training scores, and to find its model's range.
 _SCORED_SAMPLE = 500
 _TRIED_SAMPLE = 64
@@ -47,8 +47,8 @@ _UNSUITED_LABELS = (
 class Trainer:
     """A model with its batches and callbacks. Use it inside `device.scope()`, and call `start` or `restore` first."""
 
-    model: keras.Model  # which gives probabilities, and is saved
-    fitted: keras.Model  # which `fit` is called on: the same, or else the part whose outputs the user's own loss takes
+    model: keras.Model  # gives probabilities, and is saved
+    fitted: keras.Model  # `fit` is called on this. With the user's own loss, it ends at the outputs that the loss takes
 
     def __init__(
         self,
@@ -75,15 +75,17 @@ class Trainer:
         # A resumed run keeps the black and white that it began with, however the dataset is read today.
         reading = [reading_in(state.preparations)] if state.epochs_done else []
         loader = Loader(data.train, channels=state.channels, preparations=reading)
-        size = options.batch_size
+        batch_size = options.batch_size
         # Each batch is a multiple of the devices, since a device that gets no image gives a loss of NaN.
         self.train = Batches(
-            data.train, recipe, batch_size=size, seed=options.seed, loader=loader, multiple_of=len(device.names)
+            data.train, recipe, batch_size=batch_size, seed=options.seed, loader=loader, multiple_of=len(device.names)
         )
         self._evaluation_recipe = evaluation_recipe(recipe, data.train, loader)
         if data.validation._catalog is not data.train._catalog:
             loader = Loader(data.validation, channels=state.channels, preparations=[*reading, *data.preparations])
-        self.validation = Batches(data.validation, self._evaluation_recipe, batch_size=size, seed=None, loader=loader)
+        self.validation = Batches(
+            data.validation, self._evaluation_recipe, batch_size=batch_size, seed=None, loader=loader
+        )
         if self.train.shape != self.validation.shape:
             raise WorkbenchError(
                 f"The recipe gives {self.train.shape} in training but {self.validation.shape} in evaluation. Give "
@@ -203,7 +205,7 @@ class Trainer:
         """Validate the model, and join those scores with the ones from training."""
         scores = self._validate(monitor)
         validation_logs = scores.logs | self._compiled_scores(self.validation, self.data.labels)
-        validation_logs["accuracy"] = scores.logs["accuracy"]  # as the halves count it
+        validation_logs["accuracy"] = scores.logs["accuracy"]  # ours, so that it agrees with the halves' scores
         monitor.check_finite(validation_logs["loss"])
         logs = training_logs | {f"val_{name}": value for name, value in validation_logs.items()}
         # A metric may have a value for each class.
@@ -248,8 +250,8 @@ class Trainer:
         """Score some images by the loss and the metrics that the user compiled their model with, if they did."""
         if self._compilation is None:
             return {}
-        size = self._options.batch_size
-        targets = map(self._compilation.targets, np.split(labels, range(size, len(labels), size)))
+        batch_size = self._options.batch_size
+        targets = map(self._compilation.targets, np.split(labels, range(batch_size, len(labels), batch_size)))
         steps = steps or batches.steps
         inputs = ((batches.load(0, step).images, target) for step, target in zip(range(steps), targets, strict=False))
         return self.fitted.evaluate(inputs, steps=steps, return_dict=True, verbose=0)

@@ -14,6 +14,7 @@ _NO_MATH = "tex2jax_ignore mathjax_ignore"
 
 
 def text(value: object) -> str:
+    """Escape a value for HTML. Each $ gets a tag of its own, so that two of them are not typeset as math."""
     return html.escape(str(value)).replace("$", "<span>$</span>")
 
 
@@ -50,12 +51,12 @@ def code(source: str) -> str:
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]], most: int = 200) -> str:
     def cell(value: object, is_header: bool) -> str:
-        words = f"{value:,}" if type(value) is int else str(value)
+        content = f"{value:,}" if type(value) is int else str(value)
         style = "padding:.15em 1.2em .15em 0;text-align:left;line-height:1.4;"
-        style += "overflow-wrap:anywhere;min-width:9em" if len(words) > 20 else "white-space:nowrap"
+        style += "overflow-wrap:anywhere;min-width:9em" if len(content) > 20 else "white-space:nowrap"
         if is_header:  # JupyterLab's HTML export would print a th tag as text
-            return f'<td role="columnheader" style="{style}"><b>{text(words)}</b></td>'
-        return f'<td style="{style}">{text(words)}</td>'
+            return f'<td role="columnheader" style="{style}"><b>{text(content)}</b></td>'
+        return f'<td style="{style}">{text(content)}</td>'
 
     def line(values: Sequence[object], *, is_header: bool = False) -> str:
         return f"<tr>{''.join(cell(value, is_header) for value in values)}</tr>"
@@ -76,12 +77,15 @@ def image(png: bytes, style: str = "max-width:100%") -> str:
 def tiles(captioned: Iterable[tuple[Pixels, str]], side: int = 112, columns: int | None = None) -> str:
     captioned = list(captioned)
     height = "max-height" if len(captioned) == 1 else "height"  # a single image needs no square
-    box = f"width:{side}px;{height}:{side}px;object-fit:contain;margin:0;"
-    box += "filter:drop-shadow(0 0 1px #888);"  # without it, a blank image would not show
+    image_style = f"width:{side}px;{height}:{side}px;object-fit:contain;margin:0;"
+    image_style += "filter:drop-shadow(0 0 1px #888);"  # without it, a blank image would not show
     cells = ""
-    for pixels, words in captioned:
-        tag = image(encode(pixels, "png"), f"{box}image-rendering:pixelated" if max(pixels.shape) < side else box)
-        cells += f'<div style="width:{side}px;font-size:11px">{tag}{_caption(words)}</div>'
+    for pixels, caption in captioned:
+        tag = image(
+            encode(pixels, "png"),
+            f"{image_style}image-rendering:pixelated" if max(pixels.shape) < side else image_style,
+        )
+        cells += f'<div style="width:{side}px;font-size:11px">{tag}{_caption(caption)}</div>'
     layout = f"grid;grid-template-columns:repeat({columns},{side}px)" if columns else "flex;flex-wrap:wrap"
     return f'<div style="display:{layout};gap:6px;margin:.4em 0">{cells}</div>'
 

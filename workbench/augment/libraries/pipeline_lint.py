@@ -182,8 +182,8 @@ def _wrong_range(rows: list[NDArray], expected: Sequence[float] | None) -> str |
         black, white = UNIT
     if share_outside(black, white) > _STRAYS:
         return (
-            f"{summary}, which is outside {black:g} to {white:g}. You cannot see that on a screen. Clip after brightness "
-            "and contrast."
+            f"{summary}, which is outside {black:g} to {white:g}. You cannot see that on a screen. Clip after "
+            "brightness and contrast."
         )
     if high > 8:
         return f"{summary}. Most models expect 0 to 1. If yours scales its input itself, give value_range=(0, 255)."
@@ -208,8 +208,8 @@ def _class_order(seen: _Pass) -> str | None:
     noticeable = max(0.1, count**-0.5) * (1 - chance)  # a share of the way to fully sorted
     if among_neighbors - chance > max(luck, noticeable):
         return (
-            f"Neighboring images have the same class {among_neighbors:.0%} of the time. If they were well shuffled, it would be "
-            f"{chance:.0%}. {advice}"
+            f"Neighboring images have the same class {among_neighbors:.0%} of the time. If they were well shuffled, "
+            f"it would be {chance:.0%}. {advice}"
         )
     return None
 
