@@ -241,8 +241,9 @@ class _Linter:
         elif outside and not self.rescales:
             low, high = step_faults.extent(images.values())
             message = (
-                f"Values run from {low:z.2f} to {high:z.2f}, and are outside 0 to 1 in {self._count_in_words(outside)}. You "
-                "cannot see that on a screen, and real photos never have such values. End the recipe with a Clip."
+                f"Values run from {low:z.2f} to {high:z.2f}, and are outside 0 to 1 in "
+                f"{self._count_in_words(outside)}. You cannot see that on a screen, and real photos never have such "
+                "values. End the recipe with a Clip."
             )
             yield Finding("out-of-range", message, outside)
 
@@ -320,8 +321,8 @@ class _Linter:
             small = [key.example for key in self.results if not step._fits(self._input_shape(position, key))]
             if small:
                 message = (
-                    f"{self._title(position)} is larger than {self._count_in_words(small)}, which are enlarged first. Use a "
-                    "smaller crop, or put a Resize before it."
+                    f"{self._title(position)} is larger than {self._count_in_words(small)}, which are enlarged first. "
+                    "Use a smaller crop, or put a Resize before it."
                 )
                 yield Finding("crop-too-large", message, small)
 
@@ -351,8 +352,8 @@ class _Linter:
             stuck = [key.example for key in self.results if self._is_stuck(position, key)]
             if len(stuck) > len(self.results) / 2:
                 message = (
-                    f"{self._title(position)} has no room to move in {self._count_in_words(stuck)}, so it crops the same part "
-                    "each time. Pad first, or resize to more than the crop in both height and width."
+                    f"{self._title(position)} has no room to move in {self._count_in_words(stuck)}, so it crops the "
+                    "same part each time. Pad first, or resize to more than the crop in both height and width."
                 )
                 yield Finding("crop-cannot-move", message, stuck)
 

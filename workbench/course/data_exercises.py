@@ -68,20 +68,20 @@ def _shares(answer: Any) -> tuple[list[float], str]:
     """Return the fraction of the images that each split has, and a sentence that says so."""
     require_type(answer, wb.Dataset, "Give the records that wb.convert returns.")
     shares = [len(answer.splits.get(name, ())) / len(answer) for name in _SPLITS]
-    words = "you have {:.0%} for training, {:.0%} for validation and {:.0%} for testing.".format(*shares)
-    return shares, f"{words} train_size and test_size are fractions of all images, and validation gets the rest."
+    summary = "you have {:.0%} for training, {:.0%} for validation and {:.0%} for testing.".format(*shares)
+    return shares, f"{summary} train_size and test_size are fractions of all images, and validation gets the rest."
 
 
 def _three_splits(answer: Any) -> None:
-    shares, words = _shares(answer)
-    require(np.allclose(shares, [0.6, 0.2, 0.2], atol=0.015), words)
+    shares, complaint = _shares(answer)
+    require(np.allclose(shares, [0.6, 0.2, 0.2], atol=0.015), complaint)
     height, width = answer[0].image.shape[:2]
     require(height == width == 64, f"the splits are right, but the images are {height} × {width}. Set their size.")
 
 
 def _own_records(answer: Any) -> None:
-    shares, words = _shares(answer)
-    require(all(shares), words)
+    shares, complaint = _shares(answer)
+    require(all(shares), complaint)
     require(shares[0] > 0.45, f"only {shares[0]:.0%} of the images are for training. Use at least half.")
     require(len(answer.class_names) > 1, "there is only one class. Give the folder that contains the class folders.")
     for split, part in answer.splits.items():

@@ -304,7 +304,7 @@ class Images(NamedTuple):
 
     catalog: Catalog
     indices: NDArray[np.int64]
-    preparations: Sequence[Preparation] = ()  # that make them like the training images
+    preparations: Sequence[Preparation] = ()  # applied to make the images like the training images
 
     def load(self, position: int) -> StoredImage:
         return prepared_image(self.catalog, self.preparations, int(self.indices[position]))

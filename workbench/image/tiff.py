@@ -14,7 +14,7 @@ from workbench.errors import CorruptImage, import_extra
 
 MAX_BYTES = 4 << 30  # of the decoded values
 _SIGNATURES = (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+")
-_MOST_PAGES = 16  # that are looked through for a second image
+_MOST_PAGES = 16  # the search for a second image stops after this many pages
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = range(3)  # the tag PhotometricInterpretation
 
 

@@ -26,7 +26,7 @@ from workbench.viz.grid import Grid, heated
 MAX_COUNT = 1000
 
 _CELLS = 8  # along each side. A window covers two by two of them
-_BATCHES = 5  # that the image and its 49 covered copies are split into
+_BATCHES = 5  # the image and its 49 covered copies are split into this many batches
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -40,7 +40,7 @@ class Answers(NamedTuple):
     probabilities: NDArray[np.float32]  # a row for each example
     faults: dict[int, str]  # by index: why an image could not be read
     notes: list[str]
-    preparations: Sequence[Preparation]  # that the images went through
+    preparations: Sequence[Preparation]  # what the images went through
 
 
 class Classifier(NamedTuple):

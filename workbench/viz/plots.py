@@ -40,7 +40,7 @@ _STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9, "l
 # The words and images in an SVG or a PDF stay objects of their own, which can be searched and moved.
 _EDITABLE = {"svg.fonttype": "none", "pdf.fonttype": 42, "image.composite_image": False}
 _MOST_CLASSES = 30  # in a confusion matrix. With more, no name or count could be read
-_WORST_CLASSES = 16  # that are shown of a larger matrix
+_WORST_CLASSES = 16  # a larger confusion matrix shows only this many classes
 _LONGEST_NAME = 24  # characters
 _TITLE_LINE = 0.22  # inches
 _DRAWING = threading.Lock()  # matplotlib's settings and font cache are shared

@@ -23,7 +23,8 @@ Steps = Sequence[Step]
 
 RANGE = "range"  # the setting that stands for the fields `low` and `high`
 _FILLS = {"black": 0, "gray": 0.5, "white": 1, "reflect": "reflect", "edge": "edge"}
-_USUAL_RANKS = {aug.Resize: 0, aug.GeometricStep: 1, aug.Clip: 3, Certain: 4, Mix: 5}  # all other steps have 2
+# The usual order of a recipe's steps, from first to last. Any other step, such as a color step, has rank 2.
+_USUAL_RANKS = {aug.Resize: 0, aug.GeometricStep: 1, aug.Clip: 3, Certain: 4, Mix: 5}
 
 
 def addressed(steps: Steps, outer: Address = ()) -> Iterator[tuple[Address, Step]]:
@@ -35,7 +36,7 @@ def addressed(steps: Steps, outer: Address = ()) -> Iterator[tuple[Address, Step
 
 
 def with_list(steps: Steps, outer: Address, change: Callable[[list[Step]], object]) -> list[Step]:
-    """Return the steps after `change` has edited the list at an address: the recipe's own, or a OneOf's."""
+    """Return a copy of the steps that `change` has edited. If `outer` is a OneOf's address, it edits that OneOf."""
     edited = list(steps)
     if outer:
         one_of: Any = edited[outer[0]]
@@ -48,6 +49,7 @@ def with_list(steps: Steps, outer: Address, change: Callable[[list[Step]], objec
 def with_steps(recipe: Recipe, steps: Steps) -> Recipe:
     """Return a recipe of other steps. It keeps its own steps for evaluation, unless the edit affects evaluation."""
     edited = Recipe(steps)
+    # A slice drops the recipe's own evaluation, so both sides have the evaluation that their steps imply.
     if recipe.evaluation is not None and _evaluation_steps(edited) == _evaluation_steps(recipe[:]):
         return Recipe(steps, evaluation=recipe.evaluation)
     return edited

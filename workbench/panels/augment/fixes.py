@@ -15,7 +15,7 @@ from workbench.errors import WorkbenchError
 from workbench.panels.augment.editing import Steps, final_side, usual_position, with_steps
 from workbench.viz.findings import Finding
 
-_ROOM = 1.15  # times the crop, so that it can move
+_ROOM = 1.15  # a fix resizes to this many times the crop's side, so that the crop has room to move
 
 
 def culprit_of(finding: Finding) -> int | None:
@@ -84,7 +84,8 @@ def _edits(steps: Steps, finding: Finding) -> Iterator[tuple[str, Steps]]:
 def _softened(step: Step, share: float) -> Step:
     """Keep a share of a built-in step's strength."""
     values: dict[str, Any] = {} if step._is_opaque else vars(step)
-    if values.get("low", 2) <= 1 <= values.get("high", 0):  # these are factors, and 1 changes nothing
+    has_range = "low" in values and "high" in values
+    if has_range and values["low"] <= 1 <= values["high"]:  # these are factors, and 1 changes nothing
         changes = {name: 1 + share * (values[name] - 1) for name in ("low", "high")}
     else:
         changes = {name: share * values[name] for name in ("delta", "degrees", "sigma", "fraction") if name in values}

@@ -54,11 +54,11 @@ SETTINGS = [Setting.of(option) for option in fields(PreviewOptions) if option.na
 
 @dataclass(frozen=True, eq=False)
 class Drawing:
-    """All that decides a preview, so that one which was released can be made again."""
+    """The inputs of a preview. They are kept so that the preview can be made again after its memory is freed."""
 
     data: Dataset
     recipe: Recipe
-    held: Recipe | None  # that is shown beside it
+    held: Recipe | None  # an earlier recipe, shown beside `recipe` for comparison
     options: PreviewOptions
 
 
@@ -86,7 +86,7 @@ class AugmentModel(Model):
         self._edited: Recipe | None = None
         self._left_over = self._unsaved  # from an earlier panel. It is offered until the first edit here
         self.earlier: list[Recipe] = []  # for Undo
-        self._changing: tuple[Address, str] | None = None  # the setting whose moves count as one edit
+        self._changing: tuple[Address, str] | None = None  # the setting last changed: Undo takes back its moves as one
         self.recipe_path = "recipe.json"
         self.grid_path = "grid.png"
         self.drawn: Drawing | None = None

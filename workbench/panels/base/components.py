@@ -15,7 +15,7 @@ from workbench.image.codec import SUFFIXES
 from workbench.panels.base.jobs import Action, do_nothing
 from workbench.panels.base.links import Links, group
 
-_MAX_ENTRIES = 500  # that the path picker lists
+_MAX_ENTRIES = 500  # the path picker lists no more than this
 
 
 def static(*names: str) -> str:

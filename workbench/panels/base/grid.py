@@ -23,7 +23,7 @@ from workbench.viz.grid import Grid, class_color
 from workbench.viz.plots import Plot
 
 TILE_SIDE = 118  # pixels, at least
-_FIRST_TILES = 16  # that are sent before the page has said what it shows
+_FIRST_TILES = 16  # how many tiles are sent before the page reports which ones are in view
 _STILL_TILES = 15  # three rows of five
 
 
@@ -164,9 +164,9 @@ class TileGrid(Component):
 
 def as_json(tile: Tile) -> dict[str, Any]:
     """Prepare a tile for the page, as PNG: JPEG would add artefacts to what the user is judging."""
-    words = tile._asdict()
-    pixels = words.pop("pixels")
-    return words | {"png": b"" if pixels is None else codec.stored_png(StoredImage(pixels).thumbnail(320))}
+    parts = tile._asdict()
+    pixels = parts.pop("pixels")
+    return parts | {"png": b"" if pixels is None else codec.stored_png(StoredImage(pixels).thumbnail(320))}
 
 
 def captioned_tile(pixels: Pixels, caption: str, class_names: Sequence[str] = ()) -> Tile:

@@ -146,7 +146,7 @@ class Links:
         return self._choice(w.ToggleButtons(), lambda: choices, read, write)
 
     def dropdown(self, label: str, choices: Choices, read: Read, write: Action, css: str = "") -> w.Dropdown:
-        """Make a dropdown whose label only a screen reader tells."""
+        """Make a dropdown whose label is hidden, except from screen readers."""
         return self._choice(styled(w.Dropdown(description=label), f"wb-unlabelled {css}"), choices, read, write)
 
     def picker(self, title: str, choices: Choices, action: Action, css: str = "") -> w.Dropdown:

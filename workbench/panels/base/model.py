@@ -43,7 +43,7 @@ class Model:
     """The base of the panels' models. A view calls each action through `act`, and redraws when it is told to."""
 
     tabs: Sequence["Model"] = ()  # only the Workbench has any
-    _latest: ClassVar[dict[type, "Model"]] = {}  # of each kind, the one that was used last
+    _latest: ClassVar[dict[type, "Model"]] = {}  # for each subclass, the model that was used last
 
     def __init__(self, session: Session | None = None) -> None:
         self.session = session or Session()

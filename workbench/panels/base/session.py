@@ -11,18 +11,18 @@ from workbench.data.decisions import Decision
 
 class Session:
     def __init__(self) -> None:
-        self.source: Dataset | None = None  # that the Convert tab has opened
-        self.convert_options: dict[str, Any] = {}  # that the Convert tab has set
-        self.data: Dataset | None = None  # that is browsed, augmented and trained on
-        self.recipe: Recipe | None = None  # that the Augment tab shows
-        self.model = "small"  # that the Train tab has chosen
-        self.mistakes: Dataset | None = None  # of a run, to review in the Browse tab
+        self.source: Dataset | None = None  # opened in the Convert tab
+        self.convert_options: dict[str, Any] = {}  # set in the Convert tab
+        self.data: Dataset | None = None  # used by the Browse, Augment and Train tabs
+        self.recipe: Recipe | None = None  # shown in the Augment tab
+        self.model = "small"  # chosen in the Train tab
+        self.mistakes: Dataset | None = None  # a run's mistakes, to review in the Browse tab
         self.unapplied: set[Decision] = set()  # changes in the Browse tab that `data` lacks
         self.wants_applying = False  # the Train tab sets it, and the Browse tab then applies those changes
         self.observers: list[Callable[[str], None]] = []
         # The Python for each dataset that was written here, by path and checksum: a path may be written many times.
         self._scripts: dict[Path, dict[str, list[str]]] = {}
-        self._first_sources: dict[Path, Path] = {}  # for each written dataset, the one that it all began with
+        self._first_sources: dict[Path, Path] = {}  # for each written dataset, the source at the start of its chain
         self._decided: dict[Path, tuple[Path, list[Decision]]] = {}  # by their file: the first source, and the changes
 
     @property
@@ -53,7 +53,7 @@ class Session:
     # Datasets that were written
 
     def share_written(self, source: Dataset, data: Dataset, lines: list[str]) -> None:
-        """Use `data` from now on. `lines` made it from `source`, and hold each in turn in a variable `records`."""
+        """Use `data` from now on. `lines` is the Python that turns the variable `records` from `source` into `data`."""
         script = self.lines_for(source) + lines
         checksum = data._catalog.checksum()
         scripts = self._scripts_at(data)

@@ -66,11 +66,11 @@ class SourceModel(Model):
         self.path = ""
         self.reading: dict[str, Any] = {}  # the options of `open_dataset`
         self.source: Dataset | None = None
-        self.read_settings: list[Setting] = []  # they outlast a failed opening, so that its cause can be changed back
+        self.read_settings: list[Setting] = []  # kept if opening fails, so that the user can undo the bad setting
         self.out = ""  # the folder to write
         self.opening = self.long_runner()
         self.writing = self.long_runner()
-        self._from_python: DatasetLike | None = None  # a source that no path and options give again
+        self._from_python: DatasetLike | None = None  # a source passed as an object, which no path can reopen
         self.labels |= _READ_LABELS
 
     def use(self, source: DatasetLike | None) -> None:

@@ -18,7 +18,7 @@ class Subset(NamedTuple):
     """Some examples that the list under “Show” offers."""
 
     data: Dataset
-    python: str = ""  # that gives them, if it is not a selection from `records`
+    python: str = ""  # the code that gives `data`, unless `data` is a selection from `records`
 
 
 class Analysis:

@@ -19,7 +19,10 @@ def _all(review: Review, indices: Sequence[int]) -> Sequence[int]:
 
 
 def _copies(review: Review, indices: Sequence[int]) -> Sequence[int]:
-    """Keep one copy: a checked one, else a held-out one, else the largest. Copies with different labels all stay."""
+    """Choose the copies to drop: all but the best, or none if their labels differ.
+
+    The best is a checked one, else a held-out one, else the largest.
+    """
     catalog = review.data._catalog
 
     def worth(index: int) -> tuple[bool, int, int]:
@@ -33,14 +36,14 @@ def _copies(review: Review, indices: Sequence[int]) -> Sequence[int]:
 
 
 def _leaked(review: Review, indices: Sequence[int]) -> Sequence[int]:
-    """Keep the examples in the split that is held out longest: test, or else validation."""
+    """Choose the leaked copies to drop. Those in test stay, or those in validation if test has none."""
     splits = review.data._catalog.splits
     last_split = max((splits[index] for index in indices), default=0)
     return [index for index in indices if splits[index] < last_split]
 
 
 def _surplus(review: Review, _: Sequence[int]) -> Iterator[int]:
-    """Thin out the classes that are several times as large as the smallest."""
+    """Choose examples to drop from the classes that are several times as large as the smallest."""
     counts = {name: review.class_counts[name] for name in review.class_names if review.class_counts[name]}
     most = IMBALANCE * min(counts.values()) - 1
     for name, count in counts.items():

@@ -1,4 +1,4 @@
-"""Review: a file of decisions, as it bears on one dataset."""
+"""Review: the decisions in a file, matched to the examples of one dataset."""
 
 import os
 from collections import Counter
@@ -42,7 +42,7 @@ class Review:
     def __init__(self, data: Dataset, decisions: Decisions | files.PathLike | None) -> None:
         self.data = data
         self.decisions = decisions if isinstance(decisions, Decisions) else Decisions(decisions or decisions_file(data))
-        self.class_names = data.class_names  # and then the new ones
+        self.class_names = data.class_names  # `read` appends the classes that the decisions add
         self._first_counts = data.class_counts
         self._indices: dict[Decision, int | None] = {}  # finding a decision's example reads it, so that is done once
         self.on_change: Action = do_nothing

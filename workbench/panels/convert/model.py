@@ -27,7 +27,7 @@ SETTINGS = settings_of(
     ConvertOptions,
     *("train_size", "test_size", "seed", "size", "fit", "encoding", "layout", "shards", "value_range", "skip_bad"),
 )
-_MOST_PREVIEWS = 6  # of a question's choices, since each opens the source once more
+_MOST_PREVIEWS = 6  # only so many of a question's choices get a preview, since each opens the source once more
 
 
 class Question(NamedTuple):
@@ -61,7 +61,7 @@ class ConvertModel(SourceModel):
         self.images: Dataset | None = None  # all that would be written, with the classes taking turns
         self.shown: Dataset | None = None
         self.class_counts: dict[str, int] = {}
-        self.class_name: str | None = None  # that is shown alone
+        self.class_name: str | None = None  # if set, only this class is shown
         self.survey: Survey | None = None
         self.question: Question | None = None
         self.previews: dict[str, Dataset | None] = {}  # what each of the question's choices would give, by its label
@@ -157,7 +157,7 @@ class ConvertModel(SourceModel):
         planned = Conversion(self.source, self.out, self.options, decisions)
         shown = self._ran or planned
         lines = [f"source = {shown.source._origin!r}", *shown.lines("source")]
-        if planned.lines("", overwrite=None) != shown.lines("", overwrite=None):  # Replace is no setting
+        if planned.lines("", overwrite=None) != shown.lines("", overwrite=None):  # `overwrite` may differ
             lines += not_yet_run(*planned.lines("source"))
         return lines
 

@@ -31,14 +31,14 @@ class TrainModel(Model):
         super().__init__(session)
         self.form = TrainForm(self.session, out)
         self.earlier: list[str] = []  # the folders of the runs beside the form's folder
-        self.stopped: Run | None = None  # that is offered for resuming
+        self.stopped: Run | None = None  # an unfinished run, which the panel offers to resume
         self.model_path = "model.keras"
         self.photos_path = ""
         self.predictions: Predictions | None = None
         self.labels_path = "labels.csv"
         self.labels |= {setting.name: setting.label for setting in (EPOCHS, *SETTINGS, *PRETRAINED_SETTINGS)}
         self._custom = list(custom)
-        self._ignored: set[Decision] = set()  # that the user chose to train without
+        self._ignored: set[Decision] = set()  # decisions that the user chose not to apply before training
         self._job: TrainingJob | None = None
         self.training = self.long_runner(self._on_progress)
         self._using = self.long_runner()
@@ -107,7 +107,10 @@ class TrainModel(Model):
             self._job.should_stop = True  # the panel follows it until the run is safely on disk
 
     def resume(self, folder: str) -> None:
-        """Continue a stopped run, with its own data and settings. A stopped twin continues its comparison."""
+        """Continue a stopped run, with its own data and settings.
+
+        If it is another run's twin, trained without augmentation, the two are then compared.
+        """
         first_run = stored.trained_run(folder.removesuffix(PLAIN)) if folder.endswith(PLAIN) else None
         if first_run and first_run.finished:
             self._with_run(folder.removesuffix(PLAIN), self._train_plain, needs_own_data=True)

@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
 
     run: Run
     evaluation: Evaluation
-    split: str | None  # that was scored
+    split: str | None  # the split that was scored
     plain: Run | None
 
 

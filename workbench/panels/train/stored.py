@@ -47,7 +47,7 @@ def was_trained_on(run: Run, data: Dataset) -> bool:
 
 
 def can_resume(run: Run, present: Dataset | None) -> bool:
-    """Tell whether a run is unfinished, and the open records have not taken the place of those it began on."""
+    """Tell whether a run can be resumed: it is unfinished, and `present` has not overwritten the run's records."""
     source = run._state.source
     if source and isinstance(present, Records) and (run.path / source.path).resolve() == present.path.resolve():
         return not run.finished and was_trained_on(run, present)
