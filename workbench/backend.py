@@ -55,7 +55,7 @@ def _set_up(framework: str) -> None:
     cores = capacity.cores()
     is_limited = cores < capacity.machine_cores()
     if framework == "jax":
-        module.devices()
+        module.devices()  # JAX starts only on first use, so use it while `_quiet_start` is in effect
     elif framework == "torch" and is_limited:
         module.set_num_threads(min(cores, module.get_num_threads()))
     elif framework == "tensorflow":

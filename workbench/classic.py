@@ -239,7 +239,7 @@ def convert_bins(data_dir: files.PathLike, *, size: int = 256, progress: Watcher
         raise WorkbenchError(
             f"{root} has no folders such as gender_train, gender_val and gender_test. Check --data-dir."
         )
-    for bins in jobs.values():  # so that a corrupt last file leaves all three older outputs in place
+    for bins in jobs.values():  # check all inputs first, so that a corrupt one leaves every older output in place
         CifarBin(bins, shape=(size, size, 3), label_bytes=1, channels_first=True)._listed()
     return {
         path: convert_to_tfrecord(bins, path, shape=(size, size, 3), progress=progress) for path, bins in jobs.items()
@@ -328,9 +328,8 @@ def inputs(
         threads=num_preprocess_threads,
     )
     stored_labels = np.array([*records._catalog.classes.labels, -1], np.int32)  # the index -1 means no label
-    return as_tf_data(
-        batches, lambda batch: [stored_labels[batch.labels], filenames_of(batches, batch)], count().__next__
-    )
+    next_epoch = count().__next__
+    return as_tf_data(batches, lambda batch: [stored_labels[batch.labels], filenames_of(batches, batch)], next_epoch)
 
 
 def _folders(path: files.PathLike, progress: Watcher) -> Combined:
@@ -355,8 +354,8 @@ def _write(
         faults = task.faults(prepared)
         if faults:
             raise writer.refusal(faults, "Fix or remove them, or use wb.convert with skip_bad=True.")
-        shares = share_out(prepared)
+        indices_per_output = share_out(prepared)
         with stage(progress, "Writing records", len(task.catalog)) as advance:
-            for append, items in zip(appends, shares, strict=True):
-                writer.copy_records(task, spools, prepared.rows[items], append, advance)
-    return list(map(len, shares))
+            for append, indices in zip(appends, indices_per_output, strict=True):
+                writer.copy_records(task, spools, prepared.rows[indices], append, advance)
+    return list(map(len, indices_per_output))

@@ -139,7 +139,8 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
 def check_flags(**flags: object) -> None:
     """Refuse anything but True and False, since the text "False" would count as true."""
     for name, value in flags.items():
-        if getattr(value, "ndim", 0) or value not in (False, True):
+        is_array = getattr(value, "ndim", 0)
+        if is_array or value not in (False, True):
             raise WorkbenchError(f"{name} is {brief(value)}, but it must be True or False.", setting=name)
 
 
@@ -196,5 +197,5 @@ def counted(count: int, noun: str) -> str:
 def cause_of(error: Exception) -> str:
     """Find the cause in a framework's message, between the traceback above it and the names of graph nodes below."""
     lines = [line.strip() for line in str(error).splitlines() if re.match(r"\S", line)]
-    wrapping = re.compile(r"Graph execution error|Detected at node|Exception encountered|Arguments received|\[+[{O]")
-    return next((line for line in lines if not wrapping.match(line)), str(error).strip())[:600]
+    boilerplate = re.compile(r"Graph execution error|Detected at node|Exception encountered|Arguments received|\[+[{O]")
+    return next((line for line in lines if not boilerplate.match(line)), str(error).strip())[:600]

@@ -35,7 +35,7 @@ _PREDICTING = PredictFlags()
 
 @app.default
 def _no_command() -> None:
-    raise _usage("Give a command. --help lists them.")
+    raise _usage_error("Give a command. --help lists them.")
 
 
 @app.command(usage="workbench lab [FOLDER] [OPTIONS] [JUPYTERLAB'S OPTIONS]")
@@ -91,9 +91,9 @@ def convert(
 
     names, passed_on = _paths_and_flags(paths)
     if passed_on and not beam:
-        raise _usage(f"Unknown option: {passed_on[0]}")
+        raise _usage_error(f"Unknown option: {passed_on[0]}")
     if len(names) < 2:
-        raise _usage("Give a source and the folder to write.")
+        raise _usage_error("Give a source and the folder to write.")
     *sources, out = names
     source = _dataset(sources, replace(reading, class_names=None))
     options = as_options(writing)
@@ -143,7 +143,7 @@ def inspect(
             )
         damage = data.verify()
     findings = wb.audit(data) if audit else []
-    first = {key: features.describe(values) for key, values in data[0].features.items()} if len(data) else {}
+    first_record = {key: features.describe(values) for key, values in data[0].features.items()} if len(data) else {}
     if grid:
         check_images(data)
         Grid(example.tiles(catalog, data.indices[:16], 200), data._summary()).plot().save(grid)
@@ -154,7 +154,7 @@ def inspect(
             "splits": {name: len(part) for name, part in data.splits.items()},
             "class_counts": data.class_counts,
             "layout": {name: getattr(data.layout, name) for name in _LAYOUT},
-            "first_record": first,
+            "first_record": first_record,
             "guesses": data.guesses,
             "damage": [asdict(fault) for fault in damage],
         }
@@ -166,7 +166,9 @@ def inspect(
     else:
         _print(repr(data) if isinstance(data, wb.Records) else f"{data._summary()}\nRead as {catalog.format}.")
         _print(f"Image: {catalog.schema.image_key or 'none'}. Label: {catalog.schema.label_key or 'none'}.")
-        _print(*data.notes, _table(*overview.count_table(data)), _table(["Feature", "First example"], first.items()))
+        _print(
+            *data.notes, _table(*overview.count_table(data)), _table(["Feature", "First example"], first_record.items())
+        )
         _print(*(f"Damage: {fault}" for fault in damage))
         if verify and not damage:
             _print("Every checksum is right.")
@@ -285,13 +287,13 @@ _UNDERSCORES = Parameter(name_transform=str, allow_repeating=True)
 def folders(*, input: str, train_output: str, eval_output: str, train_size: float = 0.8) -> None:
     """Class folders to a training and an evaluation file."""
     counts = wb.classic.convert_folders(input, train_output, eval_output, train_size=train_size)
-    _wrote(zip((train_output, eval_output), counts, strict=True))
+    _print_written(zip((train_output, eval_output), counts, strict=True))
 
 
 @classic.command(default_parameter=_UNDERSCORES)
 def raw(*, data_dir: str, tfrecord_writer: str) -> None:
     """Numbered folders to raw 224 x 224 pixels."""
-    _wrote([(tfrecord_writer, wb.classic.write_tfrecord(data_dir, tfrecord_writer))])
+    _print_written([(tfrecord_writer, wb.classic.write_tfrecord(data_dir, tfrecord_writer))])
 
 
 @classic.command(name="bin")
@@ -301,7 +303,7 @@ def binaries(*, data_dir: str, size: Whole = None) -> None:
     Args:
         size: The images' side, by default 256.
     """
-    _wrote(wb.classic.convert_bins(data_dir, size=256 if size is None else size).items())
+    _print_written(wb.classic.convert_bins(data_dir, size=256 if size is None else size).items())
 
 
 def _recipe(text: str | None) -> "wb.Recipe | None":
@@ -323,19 +325,19 @@ def _dataset(paths: list[str], reading: ReadFlags) -> "wb.Dataset":
 
 
 def _paths_and_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Tell our paths from another program's flags. Once we have two paths, a word after such a flag is its value."""
+    """Separate the paths from Beam's flags. After two or more leading paths, all other words are Beam's."""
     paths = list(takewhile(lambda word: not word.startswith("-"), words))
     if len(paths) >= 2:
         return paths, list(words[len(paths) :])
     return [word for word in words if not word.startswith("-")], [word for word in words if word.startswith("-")]
 
 
-def _usage(message: str) -> SystemExit:
+def _usage_error(message: str) -> SystemExit:
     print(f"Error: {message}", file=sys.stderr)
     return SystemExit(2)
 
 
-def _wrote(counts: Iterable[tuple[object, int]]) -> None:
+def _print_written(counts: Iterable[tuple[object, int]]) -> None:
     _print(*(f"Wrote {counted(count, 'record')} to {path}." for path, count in counts))
 
 

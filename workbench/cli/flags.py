@@ -57,9 +57,9 @@ Whole = Annotated[int | None, Parameter(converter=_whole)]
 Sides = Annotated[Any, Parameter(converter=_sides)]
 Column = Annotated[Any, Parameter(converter=_column)]
 Switch = Annotated[bool | None, Parameter(negative_bool="no-")]
-Words = Annotated[str, Parameter(allow_leading_hyphen=True)]  # with the flags that are another program's
+Words = Annotated[str, Parameter(allow_leading_hyphen=True)]  # may include flags meant for another program
 
-# How an option's type is read from the shell. Whole numbers are told by `is_whole`, and the rest is text.
+# The flag's type for each type of option. Any other option is a `Whole` if `is_whole` says so, and otherwise text.
 _FLAG_TYPES: dict[object, object] = {
     bool: bool | None,
     bool | None: Switch,
@@ -85,8 +85,8 @@ def _flag_type(option: Field[Any]) -> object:
         help += f" One of {', '.join(choices)}."
     if option.default:
         help += f" By default {option.default}."
-    usual = Whole if is_whole(option) else str | None
-    return Annotated[_FLAG_TYPES.get(option.type, usual), Parameter(help=help)]
+    fallback_type = Whole if is_whole(option) else str | None
+    return Annotated[_FLAG_TYPES.get(option.type, fallback_type), Parameter(help=help)]
 
 
 ConvertFlags = _flags_of(ConvertOptions, "What is written")

@@ -93,7 +93,7 @@ def write_handouts(folder: Path, edited: Path, numbers: Sequence[int] = ()) -> I
     lessons = dict(enumerate(notebooks()))
     for number in numbers:
         check_choice("--lesson", number, lessons)
-    with files.explained(f"write {folder}"):  # before minutes of training
+    with files.explained(f"write {folder}"):  # fail now, and not after minutes of training
         folder.mkdir(parents=True, exist_ok=True)
     for number in numbers or lessons:
         packaged = lessons[number]
@@ -127,7 +127,8 @@ def _executed(lesson: Path, home: Path) -> Any:
     client = NotebookClient(
         notebook, timeout=_CELL_SECONDS, store_widget_state=False, resources={"metadata": {"path": str(home)}}
     )
-    # The data folder may have been relative. In a handout, a panel finishes its work before it draws its still image.
+    # WORKBENCH_DATA may have been a relative path, and the lesson runs in another folder.
+    # WORKBENCH_HANDOUT makes a panel finish its work before it draws its still image.
     environment = os.environ | {"WORKBENCH_DATA": str(data_folder()), "WORKBENCH_HANDOUT": "1"}
     try:
         client.execute(env=environment)
@@ -152,7 +153,7 @@ def _page(executed: Any, title: str, *, with_solutions: bool) -> str:
             cell.source = re.sub(r"\((\d\d_\w+)\.ipynb\)", r"(\1.html)", cell.source)
         else:
             cell.outputs = [] if role(cell) == "exercise" else _for_print(cell.outputs)
-    # With no addresses of scripts, a page opens with no network.
+    # The scripts' URLs are empty, so that a page opens offline.
     exporter = HTMLExporter(exclude_input_prompt=True, exclude_output_prompt=True, mathjax_url="", require_js_url="")
     exporter.log.disabled = True  # it warns of images with no description
     return str(exporter.from_notebook_node(notebook, {"metadata": {"name": title}})[0])

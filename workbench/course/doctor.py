@@ -22,7 +22,7 @@ from workbench.viz import markup
 if TYPE_CHECKING:
     from workbench.models.device import Device
 
-_CUDA = {
+_CUDA = {  # for each backend, how to get the CUDA libraries. It follows the word "Install"
     "tensorflow": 'them with pip install -c constraints.txt ".[gpu]" in the workbench folder',
     "torch": "a CUDA build of PyTorch, as pytorch.org shows",
     "jax": 'them with pip install "jax[cuda12]"',

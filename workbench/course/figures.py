@@ -252,9 +252,9 @@ def figure(name: str) -> Plot:
     check_choice("name", name, _FIGURES)
     draw, height = _FIGURES[name]
 
-    def onto(sheet: Any) -> None:
+    def draw_on(sheet: Any) -> None:
         axes = blank_axes(sheet)
         draw(_Pen(axes))
         axes.set(xlim=(0, _WIDTH), ylim=(height, 0))
 
-    return Plot(onto, _WIDTH / 100, height / 100)
+    return Plot(draw_on, _WIDTH / 100, height / 100)

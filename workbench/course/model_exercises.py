@@ -92,7 +92,8 @@ def _margin(answer: Any) -> None:
 def _noise(answer: Any) -> None:
     count = number(answer)
     require(count >= 1, "the answer must be a number of images, and it is large.")
-    require(abs(count - 3136) > 30, "when you square both sides of the formula, square the 1.96 too.")
+    count_without_squaring = 3136  # 1.96 × 0.8 × 0.2 / 0.01²
+    require(abs(count - count_without_squaring) > 30, "when you square both sides of the formula, square the 1.96 too.")
     margin = 1.96 * math.sqrt(0.8 * 0.2 / count)
     if not math.isclose(margin, 0.01, rel_tol=0.025):
         raise Wrong(f"{count:,.0f} images give a margin of ±{margin:.4f}.")

@@ -46,8 +46,8 @@ def pair(seed: int, number: int) -> tuple[Pixels, list[tuple[str, NDArray]]]:
     height, width = _SIZES[0]
     brush = _Brush(_background(random, height, width), random)
     boxes = []
-    for species, across in zip(random.choice(SPECIES, 2, replace=False).tolist(), (0.27, 0.73), strict=True):
-        center = np.array([across + random.uniform(-0.04, 0.04), random.uniform(0.3, 0.65)]) * (width, height)
+    for species, center_x in zip(random.choice(SPECIES, 2, replace=False).tolist(), (0.27, 0.73), strict=True):
+        center = np.array([center_x + random.uniform(-0.04, 0.04), random.uniform(0.3, 0.65)]) * (width, height)
         brush.plant(species, random.rand(), center, height * random.uniform(0.13, 0.24))
         points = np.concatenate(brush.head) / 16
         boxes.append((species, np.r_[points.min(axis=0), points.max(axis=0)]))
@@ -87,20 +87,26 @@ class _Brush:
         self.head: list[NDArray] = []  # the points that the latest flower's head was drawn through
 
     def plant(self, species: str, look: float, center: NDArray, radius: float) -> None:
-        """Draw a stem, its leaves and a flower's head. Each species has a method of its name for the head."""
+        """Draw a stem, its leaves and a flower's head. The method named after the species draws the head."""
         random = self.random
         self.center = center
         lean = random.normal(0, 0.3)
         rotation = radius * np.array([[math.cos(lean), math.sin(lean)], [-math.sin(lean), math.cos(lean)]])
         self.pose = rotation
-        down = np.linspace(0, 1, 14)
+        along_stem = np.linspace(0, 1, 14)
         bend = random.normal(0, 1.5)
-        self.strokes([np.column_stack([bend * down**2, 9 * down])], np.multiply(_GREEN, 0.9), 0.07 * radius)
+        self.strokes([np.column_stack([bend * along_stem**2, 9 * along_stem])], np.multiply(_GREEN, 0.9), 0.07 * radius)
         for side in random.choice((-1, 1), random.randint(1, 4)):
             node = random.uniform(0.14, 0.3)
-            slim = species in ("tulips", "dandelion")
-            angle = -math.pi / 2 + side * random.uniform(0.3, 0.6 if slim else 1.5)
-            self.petal(angle, 1.3 if slim else 0.9, 0.13 if slim else 0.26, _GREEN, origin=(bend * node**2, 9 * node))
+            has_slim_leaves = species in ("tulips", "dandelion")
+            angle = -math.pi / 2 + side * random.uniform(0.3, 0.6 if has_slim_leaves else 1.5)
+            self.petal(
+                angle,
+                1.3 if has_slim_leaves else 0.9,
+                0.13 if has_slim_leaves else 0.26,
+                _GREEN,
+                origin=(bend * node**2, 9 * node),
+            )
         self.pose = np.diag([1, 1 if species == "tulips" else random.uniform(0.6, 1)]) @ rotation  # seen at a slant
         self.head = []
         getattr(self, species)(look)

@@ -72,7 +72,7 @@ def boxed_flowers(out: files.PathLike) -> Path:
 class Photo(NamedTuple):
     image: Pixels | bytes
     class_name: str
-    origin: str  # its file, or the fault that it is
+    origin: str  # its file's name, or for a planted photo the name of its fault
 
 
 def faulty_flowers(out: files.PathLike) -> Path:

@@ -79,7 +79,7 @@ class Displayed:
         return str(self).partition("\n")[0]
 
     def _figure(self) -> Plot | list[Grid]:
-        """Return the first plot, or the only grid, or else all grids below their words."""
+        """Return the first plot, or the only grid, or else all grids with the text between them."""
         blocks = list(_flattened(self._blocks()))
         images = [block for block in blocks if not isinstance(block, str)]
         for image in images:
@@ -130,11 +130,11 @@ def _outputs(blocks: Iterable[Block]) -> Iterator[dict[str, str]]:
     """Join neighboring texts into one output, and likewise neighboring plots."""
     parts = (part for block in _flattened(blocks) for part in _text_and_pngs(block) if part)
     for kind, group in groupby(parts, type):
-        same: list[Any] = list(group)
+        neighbors: list[Any] = list(group)
         if kind is bytes:
-            yield {"image/png": base64.b64encode(plots.side_by_side(same)).decode()}
+            yield {"image/png": base64.b64encode(plots.side_by_side(neighbors)).decode()}
         else:
-            yield {"text/html": "".join(same)}
+            yield {"text/html": "".join(neighbors)}
 
 
 def _text_and_pngs(block: str | Plot | Tiles) -> Iterator[str | bytes]:

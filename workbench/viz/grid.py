@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Tile = tuple[Pixels, str]
 
 SAVED_SIDE = 300  # pixels of a tile in a file
-_MARKS = np.array([(255, 64, 64), (64, 224, 64), (64, 128, 255), (255, 208, 0), (224, 64, 224), (0, 216, 216)])
+_MASK_COLORS = np.array([(255, 64, 64), (64, 224, 64), (64, 128, 255), (255, 208, 0), (224, 64, 224), (0, 216, 216)])
 _FONT = (cv2.FONT_HERSHEY_SIMPLEX, 0.45)
 _PAGE_WIDTH = 840  # pixels below a cell, in a window of 1280
 _GAP = 8  # pixels between tiles
@@ -31,7 +31,7 @@ _LINE = 15  # pixels from one line of text to the next
 _ASCENT = 11  # pixels from the top of a line to its baseline
 _MOST_LINES = 16  # of a caption
 _MOST_LINES_IN_A_FILE = 6
-_CELL = 150  # the side of a tile in a file's layout, in the units in which the font is 12 high
+_CELL = 150  # a tile's side in a file's layout, where the font is 12 high. The layout is then scaled to the file
 _FONT_DPI = 108  # at this resolution, the 12 pixels of the font are 8 points
 _BEYOND_THE_FONT = re.compile("[^\0-\u052f\u1e00-\u22ff]")  # the font has Latin, Greek, Cyrillic and symbols
 
@@ -46,6 +46,7 @@ class Tiles(NamedTuple):
 
     @property
     def can_be_lettered(self) -> bool:
+        """Whether the font has every character of the captions."""
         return not any(_BEYOND_THE_FONT.search(caption) for _, caption in self.captioned)
 
     def png(self) -> bytes:
@@ -114,6 +115,7 @@ def sheet(grids: Sequence[Grid], columns: int | None = None, aspect: float = SLI
     most_columns = min(60, max(6, *(len(grid.tiles) for grid in grids)))
     counts = [columns] if columns else range(1, most_columns + 1)
     layouts = (_Layout(grids, count, _CELL, _MOST_LINES_IN_A_FILE) for count in counts)
+    # The best layout fits into the narrowest frame with this aspect ratio.
     layout = min(layouts, key=lambda layout: max(layout.width, aspect * layout.height))
 
     def draw(figure: "Figure") -> None:
@@ -143,21 +145,21 @@ def overlaid(
     pixels = with_channels(pixels, 3).copy()
     height, width = pixels.shape[:2]
     if mask is not None:
-        small = warp.nearest(mask, (height, width)).astype(int)
-        tints = _MARKS[small % len(_MARKS)]
+        mask_labels = warp.nearest(mask, (height, width)).astype(int)
+        tints = _MASK_COLORS[mask_labels % len(_MASK_COLORS)]
         # Unlabelled area is hatched in gray, so that it looks like no class.
         is_light = np.add.outer(np.arange(height), np.arange(width)) % 8 < 4
-        is_unlabelled = small == warp.UNLABELLED
+        is_unlabelled = mask_labels == warp.UNLABELLED
         tints[is_unlabelled] = np.where(is_light[is_unlabelled, None], 224, 64)
-        pixels[small > 0] = ((pixels + tints) // 2)[small > 0]
+        pixels[mask_labels > 0] = ((pixels + tints) // 2)[mask_labels > 0]
     for box in boxes:
         corners = np.clip(box[:4], 0, 1) * (width - 1, height - 1, width - 1, height - 1)
         left, top, right, bottom = corners.astype(int).tolist()
         color = ImageColor.getrgb(class_color(box.name, class_names))
         cv2.rectangle(pixels, (left, top), (right, bottom), color, 2 if width > 100 else 1)
         if box.name and with_names:
-            length = cv2.getTextSize(box.name, *_FONT, 1)[0][0]
-            cv2.rectangle(pixels, (left, top), (left + length + 8, top + 18), color, cv2.FILLED)
+            text_width = cv2.getTextSize(box.name, *_FONT, 1)[0][0]
+            cv2.rectangle(pixels, (left, top), (left + text_width + 8, top + 18), color, cv2.FILLED)
             cv2.putText(pixels, box.name, (left + 4, top + 14), *_FONT, (255, 255, 255))
     return pixels
 

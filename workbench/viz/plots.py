@@ -31,10 +31,10 @@ History = Mapping[str, Sequence[float]]
 SLIDE = (1920, 1080)
 _VECTOR_SUFFIXES = (".svg", ".pdf")
 SUFFIXES = (".png", *_VECTOR_SUFFIXES, ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff")
-_OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95, "subsampling": 0}, "WEBP": {"lossless": True}}
+_SAVE_OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95, "subsampling": 0}, "WEBP": {"lossless": True}}
 COLORS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#a8705f", "#e377c2", "#bcbd22", "#17becf", "#5c9e8f")
 INK = "#808080"  # as far from white as from JupyterLab's black
-_INKED = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color", "grid.color")
+_INK_SETTINGS = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color", "grid.color")
 # Without parse_math, a class named "$5" is text and not a formula.
 _STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9, "legend.framealpha": 0}
 # The words and images in an SVG or a PDF stay objects of their own, which can be searched and moved.
@@ -74,26 +74,26 @@ class Plot:
             raise WorkbenchError(f"An image cannot be saved as {path}. End its name in one of {listed(SUFFIXES)}.")
         least_width = max(self.width, 5 if title else 0)
         lines = [line for text in str(title or "").splitlines() for line in textwrap.wrap(text, int(9.5 * least_width))]
-        top = _TITLE_LINE * len(lines) + 0.15 if lines else 0  # inches
-        pixels = file_size(size, least_width, self.height + top)
-        dpi = min(pixels[0] / least_width, pixels[1] / (self.height + top))
+        title_height = _TITLE_LINE * len(lines) + 0.15 if lines else 0  # inches
+        pixels = file_size(size, least_width, self.height + title_height)
+        dpi = min(pixels[0] / least_width, pixels[1] / (self.height + title_height))
         width, height = ((side + 0.01) / dpi for side in pixels)  # matplotlib rounds down
 
         def draw(figure: "Figure") -> None:
             self.draw(figure)
             figure.text(0.5, 1 - 0.1 / height, "\n".join(lines), ha="center", va="top", size=11, weight="bold")
-            room = 1 - top / height
+            drawing_share = 1 - title_height / height
             if figure.get_constrained_layout():
-                figure.set_layout_engine("constrained", rect=(0, 0, 1, room))
+                figure.set_layout_engine("constrained", rect=(0, 0, 1, drawing_share))
             else:  # a drawing on one pair of axes, which keeps its proportions
-                figure.axes[0].set(position=(0, 0, 1, room), aspect="equal")
+                figure.axes[0].set(position=(0, 0, 1, drawing_share), aspect="equal")
 
         is_vector = suffix in _VECTOR_SUFFIXES
         content = _rendered(draw, (width, height), "black", format=suffix[1:] if is_vector else "png", dpi=dpi)
         if not is_vector:
             format = Image.registered_extensions()[suffix]
             saved = io.BytesIO()
-            Image.open(io.BytesIO(content)).convert("RGB").save(saved, format, **_OPTIONS.get(format, {}))
+            Image.open(io.BytesIO(content)).convert("RGB").save(saved, format, **_SAVE_OPTIONS.get(format, {}))
             content = saved.getvalue()
         files.write_bytes(path, content)
 
@@ -153,9 +153,9 @@ def as_png(sheet: Image.Image) -> bytes:
 
 
 def curves(groups: Mapping[str, Sequence[History]]) -> Plot:
-    """Plot loss and accuracy by epoch: in one color for each group, its mean, and a band that holds all its runs."""
+    """Plot loss and accuracy by epoch. Each group gets a color, a line for its mean, and a band around its runs."""
 
-    def columns(histories: Sequence[History], metric: str) -> NDArray:
+    def by_epoch(histories: Sequence[History], metric: str) -> NDArray:
         """Return a row for each epoch. A run that has stopped has NaN there."""
         rows = zip_longest(*(history[metric] for history in histories), fillvalue=np.nan)
         return np.array(list(rows)).reshape(-1, len(histories))
@@ -165,8 +165,8 @@ def curves(groups: Mapping[str, Sequence[History]]) -> Plot:
             lines = []
             for number, histories in enumerate(groups.values()):
                 color = f"C{number}"
-                training = columns(histories, metric)
-                validation = columns(histories, f"val_{metric}")
+                training = by_epoch(histories, metric)
+                validation = by_epoch(histories, f"val_{metric}")
                 epochs = range(1, len(training) + 1)
                 axes.plot(epochs, np.nanmean(training, axis=1), ".--", color=color, linewidth=1, markersize=3)
                 lines += axes.plot(epochs, np.nanmean(validation, axis=1), ".-", color=color)
@@ -223,7 +223,7 @@ def confusion(matrix: NDArray, class_names: Sequence[str]) -> Plot:
 
 
 def _most_confused(matrix: NDArray) -> list[int]:
-    """List the classes with the most mistakes of one kind, each with the class that it is taken for."""
+    """List the classes in the largest off-diagonal cells: each true class, and the class that it is taken for."""
     mistakes = matrix.copy()
     np.fill_diagonal(mistakes, 0)
     classes = []
@@ -274,7 +274,7 @@ def _rendered(draw: Callable[["Figure"], None], inches: tuple[float, float], ink
     from matplotlib.figure import Figure
 
     content = io.BytesIO()
-    with _DRAWING, matplotlib.rc_context(_STYLE | _EDITABLE | dict.fromkeys(_INKED, ink)):
+    with _DRAWING, matplotlib.rc_context(_STYLE | _EDITABLE | dict.fromkeys(_INK_SETTINGS, ink)):
         figure = Figure(inches, dpi=options["dpi"], layout="constrained", facecolor="white")
         draw(figure)
         figure.savefig(content, **options)
