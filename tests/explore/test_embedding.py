@@ -7,8 +7,8 @@ import pytest
 from PIL import Image, ImageOps
 
 import workbench as wb
-from tests.helpers import make_tree, photo
-from workbench.explore import alignment, neighbors
+from tests.helpers import encoded, make_tree, photo
+from workbench.explore import alignment, embedding, neighbors
 from workbench.explore.embedding import Embeddings
 from workbench.image.stored import StoredImage
 
@@ -161,3 +161,12 @@ def test_wrong_labels_are_found_among_real_photos(real_data, weights):
     space = wb.embed(wb.Arrays([example.image for example in eggs], given), weights, progress=False)
     found = set(space.suspect_labels(progress=False).indices.tolist())
     assert 2 * len(found & wrong) / (len(found) + len(wrong)) > 0.85
+
+
+def test_a_transparent_image_is_cached_apart_for_each_background():
+    dark, white = (np.zeros((16, 16, 4), np.uint8) for _ in range(2))
+    dark[4:12, 4:12] = 40, 40, 40, 255
+    white[4:12, 4:12] = 255
+    alone, beside_white = wb.Arrays([encoded(dark, "PNG")]), wb.Arrays([encoded(dark, "PNG"), encoded(white, "PNG")])
+    assert not np.array_equal(alone[0].image, beside_white[0].image)
+    assert embedding._content_keys(alone, False)[0] != embedding._content_keys(beside_white, False)[0]

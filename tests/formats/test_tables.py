@@ -1,6 +1,7 @@
 from contextlib import nullcontext
 from pathlib import Path
 
+import pandas
 import pytest
 
 import workbench as wb
@@ -135,3 +136,9 @@ def test_the_work_on_namesakes_grows_as_the_rows_do(monkeypatch, folder):
     with nullcontext() if folder == "c" else pytest.raises(wb.WorkbenchError, match="several folders"):
         assert len(wb.ImageList("set/labels.csv")) == 200
     assert 0 < len(calls) < 200 * 20
+
+
+def test_a_dataframes_index_may_repeat_its_column_of_files():
+    folder = make_tree("d", ["a.jpg", "b.jpg"])
+    frame = pandas.DataFrame({"file": ["a.jpg", "b.jpg"], "label": ["cat", "dog"]}).set_index("file", drop=False)
+    assert [example.class_name for example in wb.open_dataset(frame, root=folder)] == ["cat", "dog"]

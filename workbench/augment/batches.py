@@ -4,8 +4,7 @@ import atexit
 import multiprocessing
 import operator
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from itertools import count
 from multiprocessing.context import get_spawning_popen
@@ -140,12 +139,11 @@ def as_tf_data(
         return tf.data.Dataset.range(batches.steps).map(lambda step: (epoch, step))
 
     def arrays(epoch: NDArray, step: NDArray) -> list[NDArray]:
-        with _EXIT_GUARD.call():
-            batch = batches.load(int(epoch), int(step))
-            return [batch.images, *columns(batch)]
+        batch = batches.load(int(epoch), int(step))
+        return [batch.images, *columns(batch)]
 
     def tensors(epoch: Any, step: Any) -> tuple[Any, ...]:
-        unshaped = tf.numpy_function(arrays, [epoch, step], dtypes)
+        unshaped = tf.numpy_function(partial(_EXIT_GUARD.call, arrays), [epoch, step], dtypes)
         return tuple(map(tf.ensure_shape, unshaped, shapes))
 
     with tf.device("/CPU:0"):
@@ -166,13 +164,12 @@ class _ExitGuard:
         self._is_closed = False
         self._was_called = False
 
-    @contextmanager
-    def call(self) -> Iterator[None]:
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         self._running.append(None)
         try:
             if self._is_closed:
                 raise StopIteration  # which tf.data takes for the end
-            yield
+            return function(*arguments)
         finally:
             self._was_called = True
             self._running.pop()

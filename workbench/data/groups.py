@@ -22,7 +22,7 @@ FILE_NAME = "file name"  # and the one that stands for a subject in the files' n
 
 _PEOPLE = "patient|subject|subj|participant|speaker|writer|driver|donor|volunteer"
 # These words may also name a property, as `case` does with the values "upper" and "lower".
-_THINGS = "person|user|case|study|lesion|slide|specimen|animal|mouse|rat|individual|video|clip|sequence"
+_THINGS = "person|user|case|study|lesion|slide|wsi|specimen|animal|mouse|rat|individual|video|clip|sequence"
 _ID = "id|uid|uuid|instance uid|no|nr|number|num|name|code"
 _KEY = "key|hash|idx|index|barcode|identifier|ref|file|filename|path|url"
 # Titles are matched as lowercase words with spaces: `patient id`, `video`, `lesion hash`, `pid`.

@@ -400,7 +400,8 @@ def _content_keys(data: Dataset, progress: Watcher) -> dict[int, int]:
         for index in data.indices.tolist():
             with suppress(CorruptImage):
                 image = data._catalog.image(index)
-                keys[index] = int(cache.digest((image.digest, image.shape, image.is_photo, image.value_range)), 16)
+                reading = image.is_photo, image.value_range, image.background
+                keys[index] = int(cache.digest((image.digest, image.shape, reading)), 16)
             advance()
     return keys
 

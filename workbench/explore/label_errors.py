@@ -5,8 +5,7 @@ from numpy.typing import NDArray
 
 from workbench._util.progress import PATIENCE, Watcher, stage
 from workbench._util.threads import chunks
-from workbench.conversion.task import BLOCK
-from workbench.explore.neighbors import Neighbors, Rows, landmarks, nearest
+from workbench.explore.neighbors import BLOCK, Neighbors, Rows, landmarks, nearest
 from workbench.models import head
 
 _ROUNDS = 4  # each fits the classifier again, on the labels as they are then believed to be

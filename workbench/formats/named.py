@@ -204,8 +204,10 @@ def columns_of(frame: Any) -> dict[Any, list]:
     if hasattr(frame, "iloc"):
         if frame.columns.has_duplicates:
             raise WorkbenchError("The table has two columns of one name. Rename one of them.")
-        if frame.index.dtype.kind not in "iu" or frame.index.name not in (None, *frame.columns):
-            frame = frame.reset_index(names=frame.index.name or "file")  # such an index may name the images
+        may_name_images = frame.index.dtype.kind not in "iu" or frame.index.name is not None
+        title = frame.index.name or "file"
+        if may_name_images and title not in frame.columns:
+            frame = frame.reset_index(names=title)
     columns = {title: list(frame[title]) for title in (frame if isinstance(frame, dict) else frame.columns)}
     if len(set(map(len, columns.values()))) > 1:
         raise WorkbenchError("The table's columns differ in length. Give each a value for every image.")

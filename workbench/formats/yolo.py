@@ -12,6 +12,7 @@ from workbench.errors import WorkbenchError, counted, listed
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import FRACTIONS, Item, Listing, Objects, from_center
 from workbench.formats.names import base_name, folder_of, folders_of, shared_depth, splits_by_folder, splits_by_path
+from workbench.formats.tree import Tree
 
 MAX_CLASSES = 100_000
 SETTINGS = re.compile(r"(?m)^[\s{]*\W?(names|nc)\W?\s*:")  # in data.yaml, under whatever name it has
@@ -22,15 +23,11 @@ _LINE = re.compile(r"\s*\d+(\.0*)?([ \t,]+[-+.\deE]+){4}")
 def read(inventory: Inventory) -> list[Listing]:
     tree = inventory.tree
     texts = inventory.unread(".txt", ".names", ".labels")
-
-    def has_boxes(name: str) -> bool:
-        return _LINE.match(tree.start_of(name, 256)) is not None
-
     label_files = [name for name in texts if name in inventory.sidecars]
-    if not any(map(has_boxes, label_files[:2000])):
+    if not any(_has_boxes(tree, name) for name in label_files[:2000]):
         return []
     names_files = [name for name in texts if is_names_file(base_name(name)) or name.endswith(".labels")]
-    names_files = [name for name in names_files if tree.start_of(name, 256).strip() and not has_boxes(name)]
+    names_files = [name for name in names_files if tree.start_of(name, 256).strip() and not _has_boxes(tree, name)]
     label_files = [name for name in label_files if name not in names_files]
     in_other_formats = {image for name in inventory.used & inventory.sidecars for image in inventory.partners.of(name)}
     settings, names_by_file = _settings(inventory)
@@ -38,27 +35,7 @@ def read(inventory: Inventory) -> list[Listing]:
     inventory.used.update(names_files)
     classes_in = _classes_by_folder(inventory, folders_of(label_files), names_by_file, settings)
 
-    objects_of: dict[str, Objects] = {}
-    faults = {}
-    images_of = {name: inventory.partners.of(name) for name in label_files}
-    for image, name in inventory.files_by_image("label files", images_of).items():
-        try:
-            classes = classes_in[folder_of(name)]
-            objects_of[image] = _objects(tree.text(name), classes, "kpt_shape" in settings, inventory)
-        except (ValueError, WorkbenchError) as error:
-            faults[name] = error
-    box_names = {name for objects in objects_of.values() for name in objects.names}
-    if len(faults) > 1 and not box_names:
-        name, reason = faults.popitem()
-        problem = f"the text files are named for the images, but none is in YOLO's format ({name}: {reason})."
-        raise inventory.question(problem, inventory.without(label_files))
-    for name, reason in faults.items():
-        inventory.refuse(name, reason, *inventory.partners.of(name)[:1])
-    inventory.used.update(label_files)
-    label_folders = folders_of(label_files)
-    for name in inventory.unread(".txt"):
-        if folder_of(name) in label_folders and has_boxes(name):
-            inventory.refuse(name, "there is no image for it", name)
+    objects_of = _read_label_files(inventory, label_files, classes_in, "kpt_shape" in settings)
 
     image_folders = folders_of(objects_of)
     in_other_formats -= objects_of.keys()
@@ -72,8 +49,40 @@ def read(inventory: Inventory) -> list[Listing]:
     items = [Item(path, None, split, objects_of.get(path) or Objects(FRACTIONS)) for path, split in splits.items()]
     class_names = list(dict.fromkeys(name for classes in classes_in.values() for name in classes.values()))
     if not class_names:
-        class_names = list(map(str, range(max(map(int, box_names), default=-1) + 1)))
+        highest = max((int(name) for objects in objects_of.values() for name in objects.names), default=-1)
+        class_names = list(map(str, range(highest + 1)))
     return [Listing("yolo", items, label_files, class_names)]
+
+
+def _has_boxes(tree: Tree, name: str) -> bool:
+    return _LINE.match(tree.start_of(name, 256)) is not None
+
+
+def _read_label_files(
+    inventory: Inventory, label_files: list[str], classes_in: dict[str, dict[Any, str]], has_keypoints: bool
+) -> dict[str, Objects]:
+    """Return each image's boxes. A file that is invalid or has no image is a fault. If none is valid, ask."""
+    objects_of = {}
+    faults = {}
+    images_of = {name: inventory.partners.of(name) for name in label_files}
+    for image, name in inventory.files_by_image("label files", images_of).items():
+        try:
+            objects_of[image] = _objects(
+                inventory.tree.text(name), classes_in[folder_of(name)], has_keypoints, inventory
+            )
+        except (ValueError, WorkbenchError) as error:
+            faults[name] = error
+    if len(faults) > 1 and not any(objects.names for objects in objects_of.values()):
+        name, reason = faults.popitem()
+        problem = f"the text files are named for the images, but none is in YOLO's format ({name}: {reason})."
+        raise inventory.question(problem, inventory.without(label_files))
+    for name, reason in faults.items():
+        inventory.refuse(name, reason, *images_of[name])
+    inventory.used.update(label_files)
+    for name in inventory.unread(".txt"):
+        if folder_of(name) in classes_in and _has_boxes(inventory.tree, name):
+            inventory.refuse(name, "there is no image for it", name)
+    return objects_of
 
 
 def _settings(inventory: Inventory) -> tuple[dict[str, Any], dict[str, Names]]:
