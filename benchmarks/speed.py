@@ -173,11 +173,11 @@ def batching(bench: Bench, folder: Path, work: Path) -> None:
     model = panel._model
 
     def slide() -> bytes:
-        model.checking.cancel()  # a moving slider keeps the slower checks from starting
+        model._checking.cancel()  # a moving slider keeps the slower checks from starting
         model.act(model.change, (0,), "size", 455 - model.recipe[0].size)  # 227 and 228, which changes every tile
         model.drawing.wait()
         panel._grid._loading.wait()
-        model.checking.cancel()
+        model._checking.cancel()
         return panel._grid.delivery[15]["png"]
 
     def is_png(data: object) -> None:
