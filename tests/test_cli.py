@@ -53,6 +53,7 @@ def test_convert_knows_tables_binaries_and_records(records, capsys):
         ("classic raw --data_dir nosuch://x --tfrecord_writer o", "not an address that fsspec knows"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_is_one_message_and_a_failing_exit(arguments, message):
     make_tree(class_tree("in", a=2), {"a/bad.jpg": b""})
     result = subprocess.run(

@@ -23,6 +23,7 @@ def test_one_seed_draws_one_set():
     assert len(wb.survey("a").sizes) > 3
 
 
+@pytest.mark.slow
 def test_flowers_says_which_it_uses_and_never_writes_to_the_data_folder(monkeypatch, capsys):
     monkeypatch.setenv("WORKBENCH_DATA", "data")
     drawn = samples.flowers()

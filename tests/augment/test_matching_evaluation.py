@@ -63,6 +63,7 @@ def test_a_fixed_part_that_evaluation_would_lack_is_refused(name):
 
 
 @pytest.mark.parametrize("name", PURELY_RANDOM)
+@pytest.mark.slow
 def test_a_function_with_no_fixed_part_leaves_only_its_size(name):
     assert wb.Recipe.of(PURELY_RANDOM[name]).for_evaluation() == wb.Recipe([aug.Resize(32)])
 
@@ -82,6 +83,7 @@ def shorter_side_at_40(image):
     ],
     ids=["stretch", "256 to 224", "shorter side", "crop alone"],
 )
+@pytest.mark.slow
 def test_evaluation_crops_the_center_at_the_scale_of_training(function, expected):
     assert wb.Recipe.of(function).for_evaluation() == wb.Recipe(expected)
 

@@ -43,6 +43,7 @@ def kinds(pipeline, **options):
 
 
 @pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.slow
 def test_one_draw_for_a_batch_is_told_from_one_for_each_image(change):
     assert kinds(Pipeline(change)) == []
     (finding,) = wb.lint(Pipeline(change, by_batch=True))
@@ -65,6 +66,7 @@ def test_wrong_values(then, words):
     assert finding.kind == "out-of-range" and words in finding.message
 
 
+@pytest.mark.slow
 def test_usual_and_stated_ranges_pass():
     for then in (
         lambda x: 2 * x - 1,

@@ -45,6 +45,7 @@ def assert_a_rerun_works():
 
 @pytest.mark.parametrize("stage", ["Reading images", "Shuffling records", "Writing records"])
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
+@pytest.mark.slow
 def test_a_killed_conversion_leaves_the_older_one(older, stage, name):
     with paused_in(stage) as process:
         process.send_signal(getattr(signal, name))

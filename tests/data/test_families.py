@@ -93,6 +93,7 @@ def test_near_copies_in_a_binary_share_a_split():
 
 @pytest.mark.parametrize("patch", [0, 3, 12], ids=lambda side: f"a thing of {side} pixels")
 @pytest.mark.parametrize("options", [{}, {"size": 64, "encoding": "jpeg"}], ids=str)
+@pytest.mark.slow
 def test_frames_of_a_fixed_camera_split_in_the_asked_shares(patch, options):
     random = np.random.default_rng(0)
     scene = np.asarray(Image.fromarray(photo()).resize((128, 96), Image.Resampling.BICUBIC))

@@ -47,6 +47,7 @@ def peaks_of(data):
 
 @pytest.mark.parametrize("source_of", [as_folder, as_arrays, as_records])
 @pytest.mark.parametrize("position", [0, 311, 599])
+@pytest.mark.slow
 def test_one_bright_image_among_many_is_not_clipped(source_of, position):
     images = ramps(*[1000] * 600)
     images[position] = ramps(16_383)[0]
