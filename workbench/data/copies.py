@@ -37,7 +37,7 @@ _CACHED_FROM = 5_000  # images
 _CACHE_VERSION = 2  # raise it when fingerprints change
 
 
-class _Link(NamedTuple):
+class _Match(NamedTuple):
     """Two images that look the same from close up."""
 
     first: int
@@ -99,7 +99,7 @@ def _fingerprints(images: Images, progress: Watcher) -> NDArray[np.void]:
     return prints
 
 
-def _confirmed(pairs: NDArray[np.int64], count: int, image_at: ImageAt, progress: Watcher) -> list[_Link]:
+def _confirmed(pairs: NDArray[np.int64], count: int, image_at: ImageAt, progress: Watcher) -> list[_Match]:
     """Look closer at pairs, the most similar first. The work grows with the images, and not with the pairs."""
     links = []
     linked = DisjointSets(count)
@@ -117,17 +117,17 @@ def _confirmed(pairs: NDArray[np.int64], count: int, image_at: ImageAt, progress
                     misses.update((first, second))
                 else:
                     linked.join(first, second)
-                    links.append(_Link(first, second, distance))
+                    links.append(_Match(first, second, distance))
             advance(len(block))
     return links
 
 
-def _without_scenes(links: list[_Link], class_sizes: NDArray[np.int64], image_at: ImageAt) -> list[_Link]:
+def _without_scenes(links: list[_Match], class_sizes: NDArray[np.int64], image_at: ImageAt) -> list[_Match]:
     """Drop the links among frames of a fixed camera. Frames that are far more alike than the rest stay linked.
 
     `class_sizes` has the size of each image's class.
     """
-    kept: list[_Link] = []
+    kept: list[_Match] = []
     while links:
         sets = DisjointSets(len(class_sizes))
         for link in links:

@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.data.splits import UNSPLIT, split_names
+from workbench.data.splits import UNSPLIT, split_of
 
 Groups = list[str | None]  # one for each example
 GroupColumn = str | int | Literal[False] | None  # False turns groups off, and None leaves them to be found
@@ -70,7 +70,7 @@ def group_of_file(filename: str | None) -> str | None:
     if not match:
         return None
     folder, photo = match.groups()
-    is_class_folder = folder not in (None, "images") and not split_names([folder])[folder]
+    is_class_folder = folder not in (None, "images") and not split_of(folder)
     return f"{folder}/{photo}" if is_class_folder else photo
 
 
@@ -80,11 +80,11 @@ def in_several_splits(groups: Sequence[str | None], splits: NDArray[np.int8]) ->
     for position, group in enumerate(groups):
         if group is not None:
             members[group].append(position)
-    split_of = splits.tolist()
+    split_at = splits.tolist()
     return {
         group: positions
         for group, positions in members.items()
-        if len({split_of[position] for position in positions} - {UNSPLIT}) > 1
+        if len({split_at[position] for position in positions} - {UNSPLIT}) > 1
     }
 
 

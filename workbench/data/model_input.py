@@ -266,7 +266,7 @@ def in_words(history: Sequence[Preparation]) -> str:
 
 
 @dataclass(frozen=True)
-class Brightness:
+class BrightnessRange:
     """The spread of some images' mean gray levels, from 0 to 1. Nine in ten lie between `low` and `high`."""
 
     least: float

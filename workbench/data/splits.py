@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 
 SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(len(SPLITS))
@@ -30,6 +31,12 @@ def split_names(names: Iterable[str]) -> dict[str, str | None]:
     splits |= _abbreviated(splits)
     eval_means = "test" if "validation" in splits.values() else "validation"
     return {name: eval_means if split == "eval" else split for name, split in splits.items()}
+
+
+@lru_cache(4096)
+def split_of(name: str) -> str | None:
+    """Return the split that one name stands for, if any, with no other names to compare it to."""
+    return split_names([name])[name]
 
 
 def _split_in(name: str) -> str | None:

@@ -16,7 +16,7 @@ from workbench.data.dataset import SPLIT_TEMPLATE, Dataset
 from workbench.data.holdout import VALIDATING, Pool, Role, Seen, held_out_beside
 from workbench.data.model_input import check_images, check_one_label_each, class_indices_among, labelled, pending
 from workbench.data.planner import check_groups
-from workbench.data.splits import TRAIN, UNSPLIT, is_split_name, split_names
+from workbench.data.splits import TRAIN, UNSPLIT, is_split_name, split_of
 from workbench.errors import WorkbenchError, check_choice, counted, warn
 from workbench.image.preparation import Preparation, sizings
 
@@ -359,7 +359,7 @@ def _first_split(data: Dataset) -> str | None:
     if splits:
         return splits[0]
     name = data.path.name
-    return split_names([name])[name] if is_split_name(name) else None
+    return split_of(name) if is_split_name(name) else None
 
 
 def _for_batches(part: Part) -> Dataset:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 
 from workbench._util import files
-from workbench.data.splits import split_names
+from workbench.data.splits import split_names, split_of
 from workbench.errors import listed
 from workbench.formats.names import (
     MASK_WORDS,
@@ -124,11 +124,11 @@ class Finder:
         if len(parts) < 2 or parts[-2] in self.folder_names:
             return []
         folder, name = parts[-2:]
-        split = _split_of(folder)
+        split = split_of(folder)
         if not split:
             return self._ending_in(name)
         # train/1.jpg is not test/1.jpg, even if there is no other image of that name.
-        return [path for path in self._ending_in(name) if _split_of(base_name(folder_of(path))) in (None, split)]
+        return [path for path in self._ending_in(name) if split_of(base_name(folder_of(path))) in (None, split)]
 
     def _by_number(self, key: str) -> list[str]:
         """Match `7` or `7.0` to 000007.jpg. A spreadsheet drops the zeros, and pandas makes a float of it."""
@@ -178,11 +178,6 @@ def _prefixes_of(folder: str) -> set[str]:
     """Return what may stand before a file's name in a cell: for `a/b`, that is `/a/b/`, `a/b/` or `b/`."""
     whole = posixpath.join("/", _folded(folder), "")
     return {whole, *(whole[index + 1 :] for index, character in enumerate(whole[:-1]) if character == "/")}
-
-
-@lru_cache(4096)
-def _split_of(folder: str) -> str | None:
-    return split_names([folder])[folder]
 
 
 def _is_no_mask(path: str) -> bool:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from workbench._util import files
-from workbench.data.splits import is_split_name, split_names
+from workbench.data.splits import is_split_name, split_of
 from workbench.errors import Choice, WorkbenchError, counted, listed
 from workbench.formats import archives
 from workbench.formats.inventory import Inventory
@@ -156,7 +156,7 @@ class Leftovers:
             if cells & self._folder_names:
                 other_cells.append(frozenset(cells - self._folder_names))
         count = len(self._folder_names)
-        gives_split = other_cells and split_names([stem_of(name)])[stem_of(name)] and not self._has_splits
+        gives_split = other_cells and split_of(stem_of(name)) and not self._has_splits
         covers_folders = min(1000, count / 2) <= len(other_cells) <= count
         has_repeats = 1 < len(set(other_cells)) <= len(other_cells) / 2
         return bool(gives_split) or (covers_folders and has_repeats)
@@ -182,7 +182,7 @@ class Leftovers:
                 _folder_and_name(entry.name) for entry in entries if entry.is_file and has_image_suffix(entry.name)
             }
             present = {end for path in self._tree.images for end in (base_name(path), _folder_and_name(path))}
-            return not (members <= present or split_names([title])[title] or is_role(title))
+            return not (members <= present or split_of(title) or is_role(title))
         return False
 
 

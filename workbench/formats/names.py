@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import TypeVar
 
-from workbench.data.splits import split_names
+from workbench.data.splits import split_names, split_of
 
 IMAGE_WORDS = {"image", "images", "img", "imgs", "jpegimages", "pngimages", "leftimg"}
 MASK_WORDS = {
@@ -142,7 +142,7 @@ def splits_by_folder(paths: Sequence[str]) -> dict[str, str | None]:
 def series_of(name: str) -> str:
     """Return what is left of a path without its split: `folds/train1` and `folds/test1` both give "folds 1"."""
     parts = re.findall(r"[^\W\d_]+|\d+", name.lower())
-    return " ".join(part for part in parts if not split_names([part])[part])
+    return " ".join(part for part in parts if not split_of(part))
 
 
 def spread(things: Sequence[Thing], most: int) -> Sequence[Thing]:

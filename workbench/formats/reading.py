@@ -117,14 +117,12 @@ def _check_shared_classes(inventory: Inventory, listing: Listing) -> None:
     for item in listing.items:
         if item.class_name and not item.objects:
             classes_by_split[item.split].add(item.class_name)
+    trained = classes_by_split["train"]
     for split in ("validation", "test"):
-        if (
-            not classes_by_split["train"]
-            or not classes_by_split[split]
-            or classes_by_split["train"] & classes_by_split[split]
-        ):
+        held_out = classes_by_split[split]
+        if not trained or not held_out or trained & held_out:
             continue
-        train, other = (listed(sorted(classes_by_split[name]), 3) for name in ("train", split))
+        train, other = (listed(sorted(classes), 3) for classes in (trained, held_out))
         problem = f"the splits share no class: train has {train}, and {split} has {other}."
         if not inventory.options.format and not inventory.named:
             tables = [name for name, its_split in splits_by_path(inventory.used).items() if its_split == split]

@@ -14,7 +14,7 @@ import numpy as np
 
 from workbench.data.classes import normalized
 from workbench.data.groups import subject_names
-from workbench.data.splits import SPLITS, is_split_name, split_names
+from workbench.data.splits import SPLITS, is_split_name, split_of
 from workbench.errors import Choice, WorkbenchError, listed
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import FRACTIONS, Item, Listing, Objects
@@ -329,7 +329,7 @@ def _splits_by_first_word(paths: set[str]) -> Splits:
         word = next(iter(words(base_name(path))), "")
         if not is_split_name(word):
             return {}
-        splits[path] = split_names([word])[word]
+        splits[path] = split_of(word)
     return splits
 
 

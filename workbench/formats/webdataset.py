@@ -7,7 +7,7 @@ from collections.abc import Container
 from contextlib import suppress
 
 from workbench.data.groups import as_group, may_name_groups
-from workbench.data.splits import split_names
+from workbench.data.splits import split_of
 from workbench.errors import WorkbenchError, listed
 from workbench.formats.finder import the_one
 from workbench.formats.inventory import Inventory
@@ -82,4 +82,4 @@ def _item(path: str, fields: dict[str, str]) -> Item:
         raise ValueError("it does not hold exactly one class")
     split = fields.get("split", "")
     groups = {key: as_group(value) for key, value in fields.items() if may_name_groups(key)}
-    return Item(path, None if label == "-1" else label, split_names([split])[split], group_cells=groups or None)
+    return Item(path, None if label == "-1" else label, split_of(split), group_cells=groups or None)

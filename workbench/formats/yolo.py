@@ -108,20 +108,24 @@ def _classes_by_folder(
 
     Exports that lie side by side may each have their own order. Any other difference between the files is a question.
     """
-    count = str(settings.get("nc"))
-    numbers = list(map(str, range(min(int(count), MAX_CLASSES)))) if count.isdecimal() else []
+    if not names_by_file:
+        count = str(settings.get("nc"))
+        numbers = range(min(int(count), MAX_CLASSES)) if count.isdecimal() else ()
+        return dict.fromkeys(sorted(folders), _by_number(list(map(str, numbers))))
     orders = {name: tuple(as_list(names)) for name, names in names_by_file.items()}
-    names_of: dict[str, Names] = {}
+    file_of = {}
     for folder in sorted(folders):
         depths = {name: shared_depth(folder, folder_of(name)) for name in names_by_file}
-        nearest = [name for name, depth in depths.items() if depth == max(depths.values())]
+        deepest = max(depths.values())
+        nearest = [name for name, depth in depths.items() if depth == deepest]
         if len({orders[name] for name in nearest}) > 1:
             raise _which_names(inventory, nearest)
-        names_of[folder] = names_by_file[nearest[0]] if nearest else numbers
-    unused_orders = set(orders.values()) - {tuple(as_list(names)) for names in names_of.values()}
+        file_of[folder] = nearest[0]
+    unused_orders = set(orders.values()) - {orders[name] for name in file_of.values()}
     if unused_orders:
         raise _which_names(inventory, list(names_by_file))
-    return {folder: _by_number(names) for folder, names in names_of.items()}
+    classes_of = {name: _by_number(names_by_file[name]) for name in set(file_of.values())}
+    return {folder: classes_of[name] for folder, name in file_of.items()}
 
 
 def _which_names(inventory: Inventory, names_files: list[str]) -> WorkbenchError:

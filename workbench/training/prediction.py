@@ -18,7 +18,7 @@ from workbench.augment.steps.step import varies
 from workbench.data.catalog import Catalog
 from workbench.data.classes import ClassMap
 from workbench.data.dataset import Dataset
-from workbench.data.model_input import Brightness, Pending, check_images, pending
+from workbench.data.model_input import BrightnessRange, Pending, check_images, pending
 from workbench.errors import WorkbenchError, check_flags, check_number, counted, itemized
 from workbench.formats.image_files import FileCatalog, read_photo
 from workbench.image.pixels import Image, Shape
@@ -262,7 +262,7 @@ class Predictions(list[Prediction], Displayed):
 def predict(
     classifier: Classifier,
     data: Dataset,
-    training_brightness: Brightness | None,
+    training_brightness: BrightnessRange | None,
     tta: int,
     skip_bad: bool,
     progress: Watcher,

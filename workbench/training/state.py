@@ -22,7 +22,7 @@ from workbench._util.documents import DocumentFormat, require
 from workbench.data.classes import ClassMap, Label
 from workbench.data.dataset import Dataset
 from workbench.data.holdout import Seen
-from workbench.data.model_input import Brightness
+from workbench.data.model_input import BrightnessRange
 from workbench.errors import WorkbenchError, warn
 from workbench.image.preparation import Preparation
 from workbench.training.options import RunSettings
@@ -159,7 +159,7 @@ class RunState:
     validation_count: Annotated[int, Meta(ge=1)]
     device: str
     notes: list[str]
-    brightness: Brightness | None  # of the training images
+    brightness: BrightnessRange | None  # of the training images
     history: dict[str, list[float]] = field(default_factory=lambda: {name: [] for name in METRICS})
     temperatures: list[float] = field(default_factory=list)  # for each epoch, the divisor that calibrates its logits
     halves: list[Halves] = field(default_factory=list)  # for each epoch, its scores on the validation halves

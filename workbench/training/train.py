@@ -21,7 +21,7 @@ from workbench.augment.steps.geometry import Resize
 from workbench.augment.steps.step import varies
 from workbench.backend import keras
 from workbench.data.dataset import Dataset
-from workbench.data.model_input import Brightness
+from workbench.data.model_input import BrightnessRange
 from workbench.data.splits import UNSPLIT
 from workbench.data.subsets import Candidates, TrainingData
 from workbench.errors import WorkbenchError, counted, import_extra, listed, warn
@@ -331,7 +331,7 @@ def _new_state(
         validation_count=len(examples.validation),
         device="",
         notes=[*examples.notes, *_notes_on_start(settings, examples.train, earlier)],
-        brightness=Brightness.of(examples.train),
+        brightness=BrightnessRange.of(examples.train),
     )
 
 

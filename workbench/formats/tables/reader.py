@@ -81,13 +81,21 @@ def _table(inventory: Inventory, name: str) -> Table | None:
     if start and not inventory.finder.is_named_in(start):
         return None
     table = cells.read(inventory, name)
-    if table and len(table.header) > 1 and all(map(is_split_name, table.header)):  # a column of paths for each split
-        rows = [[cell, split] for row in table.rows for cell, split in zip(row, table.header, strict=False) if cell]
-        lines = [
-            line for row, line in zip(table.rows, table.lines, strict=True) for cell in row[: len(table.header)] if cell
-        ]
-        return Table(name, ["file", "split"], rows, lines)
+    if table and len(table.header) > 1 and all(map(is_split_name, table.header)):
+        return _stacked(table)
     return table
+
+
+def _stacked(table: Table) -> Table:
+    """Turn a column of paths for each split into one column of paths and one of splits."""
+    rows = []
+    lines = []
+    for row, line in zip(table.rows, table.lines, strict=True):
+        for path, split in zip(row, table.header, strict=False):
+            if path:
+                rows.append([path, split])
+                lines.append(line)
+    return Table(table.name, ["file", "split"], rows, lines)
 
 
 def _is_about_images(inventory: Inventory, table: Table) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from workbench.data.splits import SPLITS, is_split_name, split_names
+from workbench.data.splits import SPLITS, is_split_name, split_names, split_of
 from workbench.errors import Choice, WorkbenchError, brief, listed
 from workbench.formats.inventory import Inventory
 from workbench.formats.names import SPLIT_WORDS, stem_of
@@ -40,11 +40,11 @@ def find(inventory: Inventory, table: Table, free: list[int]) -> list[int]:
             return [index]
 
     flags = [index for index in free if _FLAG_HEADER.fullmatch(table.header[index])]
-    yes_no_columns = [index for index in free if None not in yes_or_no(table.column(index))]
-    bare_flags = [index for index in yes_no_columns if _BARE_FLAG_HEADER.fullmatch(table.header[index])]
+    named_for_splits = [index for index in free if _BARE_FLAG_HEADER.fullmatch(table.header[index])]
+    bare_flags = _yes_or_no_columns(table, named_for_splits)
     if len(bare_flags) == 1 and not flags:
         # Alone, `train` may be one of several vehicles, and `test` the result of one.
-        is_only_flag_among_others = bare_flags == yes_no_columns and bare_flags != free
+        is_only_flag_among_others = bare_flags != free and bare_flags == _yes_or_no_columns(table, free)
         is_beside_label = any(map(LABEL_HEADER.fullmatch, table.header)) or is_only_flag_among_others
         return bare_flags if is_beside_label and _is_mostly_train(_of_flags(table, bare_flags)) else []
     return flags + bare_flags
@@ -78,12 +78,16 @@ def of_rows(inventory: Inventory, table: Table, columns: list[int]) -> list[RowS
     return rows
 
 
+def _yes_or_no_columns(table: Table, columns: list[int]) -> list[int]:
+    return [index for index in columns if None not in yes_or_no(table.column(index))]
+
+
 def _flagged_split(title: str) -> str | None:
     """Return the split that a title such as `is_val` asks about."""
     if not _FLAG_HEADER.fullmatch(title) and not _BARE_FLAG_HEADER.fullmatch(title):
         return None
     [word] = re.findall(_SPLIT, title.lower())
-    return split_names([word])[word]
+    return split_of(word)
 
 
 def _is_mostly_train(rows: list[RowSplit]) -> bool:
