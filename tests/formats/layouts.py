@@ -16,7 +16,9 @@ from pathlib import Path
 
 import numpy as np
 import openpyxl
+import pyarrow
 import yaml
+from pyarrow import parquet
 
 from tests.helpers import encoded, photo, write_records
 
@@ -131,6 +133,17 @@ def arrays(name, **values):
     buffer = io.BytesIO()
     np.savez(buffer, **values)
     return {name: buffer.getvalue()}
+
+
+def configuration(folder, label):
+    """A Hugging Face dataset's files in one of its configurations, which all have the same images."""
+    files = {}
+    for split, numbers in (("train", TRAIN), ("test", HELD)):
+        columns = {"image": list(images("x{n}.jpg", numbers).values()), "label": names(label, numbers)}
+        buffer = io.BytesIO()
+        parquet.write_table(pyarrow.table(columns), buffer)
+        files[f"{folder}/{split}-00000-of-00001.parquet"] = buffer.getvalue()
+    return files
 
 
 def workbook(name, **sheets):
@@ -702,6 +715,24 @@ ASK = {
         boxes=12,
         question="sets of label files",
         answer="like 'labels/",
+    ),
+    "predictions for an image with no objects": Layout(
+        FLAT | each("images/x{n}.xml", voc(), range(11)) | each("runs/x{n}.xml", voc("{other}"), range(6, 12)),
+        11,
+        boxes=11,
+        question="sets of XML",
+        answer="like 'images/",
+    ),
+    "two configurations in Parquet": Layout(
+        configuration("fine", "{kind}") | configuration("coarse", "s{other}"),
+        splits=TEST,
+        question="hold the same images",
+        answer="'fine/",
+    ),
+    "samples in splits of unknown names": Layout(
+        images("x{n}.jpg") | each("x{n}.json", '{{"label": "{kind}", "split": "s{other}"}}'),
+        question="'sblue', 'sgreen'",
+        answer="no splits",
     ),
     "stale names for YOLO": Layout(
         YOLO | {"labels/classes.txt": "\n".join(KINDS).encode(), "classes.txt": "\n".join(KINDS[::-1]).encode()},

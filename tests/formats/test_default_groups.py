@@ -222,3 +222,25 @@ def test_a_subject_in_the_file_names_is_a_group():
     names = [f"{kind}/patient_{patient}_{n}.jpg" for patient, kind in enumerate(["mild", "severe"] * 3) for n in (1, 2)]
     data = wb.open_dataset(make_tree("d", names))
     assert [example.group for example in data] == [example.filename.split("/")[1][:9] for example in data]
+
+
+@pytest.mark.parametrize(
+    "form, group",
+    [
+        ("BraTS_{:03}_slice_{}", "BraTS_{:03}"),
+        ("scan{}_flair_slice{}", "scan{}"),
+        ("IMG_{}_crop_{}", "IMG_{}"),
+        ("TCGA-{}-tile-{}", "TCGA-{}"),
+        ("take {}.mp4_frame{}", "take {}.mp4"),
+        ("walk{}_MOV-000{}_jpg", "walk{}_MOV"),
+    ],
+)
+def test_the_parts_of_one_video_or_scan_are_a_group(form, group):
+    folder = make_tree("d", [f"{LABELS[n]}/{form.format(n // 4, n % 4)}.jpg" for n in range(COUNT)])
+    assert groups(wb.open_dataset(folder)) == [group.format(n // 4) for n in range(COUNT)]
+
+
+@pytest.mark.parametrize("form", ["{label}_patch_{n}", "frame_{n}", "axial_slice_{n}", "{n}_crop_0", "7_reptile_{n}"])
+def test_a_class_or_a_plain_word_before_a_frame_is_no_group(form):
+    names = [f"type{n % 2}/{form.format(label=f'type{n % 2}', n=n)}.jpg" for n in range(COUNT)]
+    assert groups(wb.open_dataset(make_tree("d", names))) == NO_GROUPS

@@ -16,6 +16,7 @@ from tests.formats.layouts import (
     FLAT,
     FOLDERS,
     HEIGHT,
+    HELD,
     KIND_ARRAY,
     KINDS,
     NOT_READ,
@@ -177,6 +178,16 @@ def coco_of_videos():
 def test_groups_are_found_wherever_they_are_stated(files):
     groups = [example.group for example in wb.open_dataset(make_tree("d", files))]
     assert sorted(Counter(filter(None, groups)).values()) == [4, 4, 4]
+
+
+def test_an_array_of_groups_is_not_said_to_be_left_out():
+    folder = make_tree("d", arrays("a.npz", x=STACK, y=KIND_ARRAY, patient_id=np.array(ALL) // 4, age=np.array(ALL)))
+    assert "Left out the arrays 'age'." in wb.open_dataset(folder).notes
+
+
+def test_choosing_an_array_of_images_still_asks_about_the_splits():
+    folder = make_tree("d", arrays("a.npz", x=STACK, depth=STACK, y=KIND_ARRAY, test_idx=np.array(HELD)))
+    assert "'test_idx' would not be read" in str(question_on(folder, image_key="x"))
 
 
 def test_dark_images_are_no_masks_because_their_labels_name_images_too():

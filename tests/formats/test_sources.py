@@ -148,3 +148,28 @@ def test_an_option_that_finds_nothing_is_refused(options):
 @pytest.mark.parametrize("pattern", ["red", "./red", "red/", "red\\*.jpg", "r*"])
 def test_a_folder_to_ignore_may_be_typed_in_several_ways(pattern):
     assert wb.open_dataset(make_tree("d", FOLDERS), ignore=pattern).class_names == ["blue", "green"]
+
+
+@pytest.mark.parametrize("pattern", ["*", "*/*"])
+def test_a_glob_leaves_out_raw_files_and_licenses_as_a_folder_does(pattern):
+    files = OPEN["a camera's raw files"].files | {"LICENSE": b"MIT"} | images("log/credits.jpg", [0])
+    data = wb.open_dataset(make_tree("d", files) / pattern)
+    assert data.class_counts == dict.fromkeys(KINDS, 4) | {"log": 1}
+    assert sum(file.name.endswith(".NEF") for file in data.ignored) == 12
+
+
+def samples_with_splits(*splits):
+    files = images("x{n}.jpg")
+    for start, split in enumerate(splits):
+        files |= each("x{n}.json", f'{{{{"label": "{{kind}}", "split": "{split}"}}}}', range(4 * start, 4 * start + 4))
+    return make_tree("d", files)
+
+
+def test_samples_named_eval_beside_validation_are_the_test_split():
+    splits = wb.open_dataset(samples_with_splits("train", "val", "eval")).splits
+    assert {name: len(part) for name, part in splits.items()} == {"train": 4, "validation": 4, "test": 4}
+
+
+def test_a_sample_of_an_unknown_split_is_not_trained_on():
+    with pytest.raises(wb.WorkbenchError, match="x4.json: its split 'ood' is not"):
+        wb.convert(samples_with_splits("train", "ood", "test"), "out")

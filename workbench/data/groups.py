@@ -59,6 +59,9 @@ _SUBJECT_FOLDERS = (
     (re.compile(r"(p|s|id) \d+"), 3),
 )  # fmt: skip
 _SUBJECT_FILE = re.compile(rf"(?<![a-z\d])(?P<word>{_PEOPLE}|{_THINGS}|sub)[ _-]?(id[ _-]?)?\d+", re.IGNORECASE)
+# These match the start of a name that says what the image was taken from: `a.mp4_0012`, `scan_003_slice_41`.
+_VIDEO_FILE = re.compile(r".+?[._](mp4|avi|mov|mkv|webm)(?=[ ._-]\D*\d)", re.IGNORECASE)
+_SOURCE_FILE = re.compile(r".*?\d(?=(\D*[\W_])?(frame|slice|tile|patch|crop)[ _-]?\d)", re.IGNORECASE)
 _ROBOFLOW = re.compile(r"(?:.*/)??(?:([^/]+)/)?([^/]+)\.rf\.[0-9A-Za-z]{16,}\.\w+")
 
 
@@ -176,7 +179,7 @@ def folder_groups(filenames: Sequence[str | None], class_names: Iterable[str], *
 
 def may_show_group(filename: str) -> bool:
     """Tell whether a path has a folder or a subject in it. If a sample has neither, the rest need not be read."""
-    return bool(re.search(r"[/\\]", filename) or _SUBJECT_FILE.search(filename))
+    return bool(re.search(r"[/\\]", filename) or _subject_in(filename, set(), set()))
 
 
 def path_groups(filenames: Sequence[str | None], class_names: Sequence[str]) -> dict[str, Groups]:
@@ -189,15 +192,22 @@ def filename_groups(filenames: Sequence[str | None], class_names: Iterable[str])
     """Return the subject that each file's name has in it, if some subject has several files.
 
     benign/patient_3_12.png
-    benign/patient_3_13.png
+    benign/scan_004_slice_13.png
     """
-    class_words = {word.removesuffix("s") for name in class_names for word in _spaced(name).split()}
-    groups: Groups = []
-    for filename in filenames:
-        match = _SUBJECT_FILE.search((filename or "").rpartition("/")[2])
-        groups.append(match[0] if match and match["word"].lower() not in class_words else None)
+    classes = set(map(_spaced, class_names))
+    class_words = {word.removesuffix("s") for name in classes for word in name.split()}
+    groups = [_subject_in((filename or "").rpartition("/")[2], classes, class_words) for filename in filenames]
     subjects = list(filter(None, groups))
     return groups if len(set(subjects)) < len(subjects) else [None] * len(groups)
+
+
+def _subject_in(name: str, classes: set[str], class_words: set[str]) -> str | None:
+    """Return the subject in a file's name, or else the video or scan that it is a part of. A class is neither."""
+    subject = _SUBJECT_FILE.search(name)
+    if subject and subject["word"].lower() not in class_words:
+        return subject[0]
+    source = _VIDEO_FILE.match(name) or _SOURCE_FILE.match(name)
+    return source[0] if source and _spaced(source[0]) not in classes else None
 
 
 def _inside_class(names: list[str], classes: set[str]) -> str | None:

@@ -32,6 +32,7 @@ from workbench.data.schema import SIMPLE, as_image
 from workbench.data.splits import UNSPLIT, split_names, split_number, without_split
 from workbench.errors import Choice, CorruptImage, WorkbenchError, brief, check_choice, listed
 from workbench.formats.names import base_name, has_word, is_companion, preferred, words
+from workbench.formats.options import ReadOptions
 from workbench.formats.tree import STRAY, Tree, check_unchanged, has_suffix
 from workbench.image import codec
 from workbench.image.stored import StoredImage
@@ -248,7 +249,7 @@ def _with_partners(path: Path) -> Tree:
     return Tree(path.parent, [path.name, *partners])
 
 
-def open_arrays(path: Path, tree: Tree, *, image_key: str | None = None, label_key: str | None = None) -> Catalog:
+def open_arrays(path: Path, tree: Tree, options: ReadOptions) -> Catalog:
     """Read the arrays in a tree's files. A key such as `x_train` also selects `x_test` for the test split."""
     if tree.path != path:
         tree = _with_partners(path)
@@ -264,7 +265,7 @@ def open_arrays(path: Path, tree: Tree, *, image_key: str | None = None, label_k
     arrays: dict[str, NDArray] = {}
     for name in array_files:
         arrays |= _load(tree, name, len(array_files) > 1)
-    pairs = _keys_by_split(path, arrays, image_key, label_key)
+    pairs = _keys_by_split(path, arrays, options.image_key, options.label_key)
     image_keys, label_keys = zip(*pairs.values(), strict=True)
     images = [_as_images(arrays[key], key) for key in image_keys]
     labels = np.concatenate([arrays[key] for key in label_keys]) if any(label_keys) else None
@@ -278,19 +279,20 @@ def open_arrays(path: Path, tree: Tree, *, image_key: str | None = None, label_k
     catalog.ignored = tree.ignored_with([name for name in tree.others if name not in array_files])
     catalog.ignored += [Skipped(name, STRAY) for name in tree.images]
     left_out = [key for key in unused if key != names_key]
-    if image_key is None:
-        _check_left_out(path, tree, catalog, left_out, image_keys)
+    if not options.format:
+        _check_left_out(path, tree, catalog, left_out, has_splits=len(pairs) > 1)
     splits = split_names(left_out)
     in_order_of_images = {key: arrays[key] for split in pairs for key in left_out if splits[key] == split}
     catalog.group_columns = _group_columns(in_order_of_images, len(catalog))
+    left_out = [key for key in left_out if _title_of(key) not in catalog.group_columns]
     if left_out:
         catalog.note("info", f"Left out the arrays {listed(left_out)}.")
-    return catalog
+    return catalog.grouped_by(options.group_column)
 
 
-def _check_left_out(path: Path, tree: Tree, catalog: Catalog, keys: list[str], image_keys: Sequence[str]) -> None:
+def _check_left_out(path: Path, tree: Tree, catalog: Catalog, keys: list[str], *, has_splits: bool) -> None:
     """Ask about unused arrays that may give the splits, and about text files that may give the missing labels."""
-    suspects = [key for key in keys if len(image_keys) == 1 and _SPLITS_KEY.search(key)]
+    suspects = [key for key in keys if not has_splits and _SPLITS_KEY.search(key)]
     if not len(catalog.classes):
         texts = [name for name in tree.others if has_suffix(name, ".csv", ".tsv", ".txt") and not is_companion(name)]
         # Such a file has a line for each image, and perhaps a header.
@@ -299,7 +301,7 @@ def _check_left_out(path: Path, tree: Tree, catalog: Catalog, keys: list[str], i
         raise WorkbenchError(
             f"In {path}, {listed(suspects)} would not be read, but may give the images' labels or splits. To use them, "
             "load them yourself, and save the arrays with names such as x_train, y_train, x_test and y_test.",
-            choices=[Choice(f"Leave out {listed(suspects, 2)}", {"image_key": image_keys[0]})],
+            choices=[Choice(f"Leave out {listed(suspects, 2)}", {"format": "arrays"})],
         )
 
 
@@ -307,10 +309,15 @@ def _group_columns(arrays: dict[str, NDArray], count: int) -> dict[str, Groups]:
     """Return the arrays such as `patient_id` that have a value for each image. Those of several splits are joined."""
     columns: dict[str, Groups] = defaultdict(list)
     for key, values in arrays.items():
-        title = without_split(base_name(key).removesuffix(".npy"))
+        title = _title_of(key)
         if values.ndim == 1 and may_name_groups(title):
             columns[title] += map(as_group, values.astype(str).tolist())
     return {title: groups for title, groups in columns.items() if len(groups) == count}
+
+
+def _title_of(key: str) -> str:
+    """Return what an array holds, whatever its split: `patient_id` for `train/patient_id_train.npy`."""
+    return without_split(base_name(key).removesuffix(".npy"))
 
 
 def _holds_class_names(key: str, array: NDArray) -> bool:
@@ -325,9 +332,10 @@ def _keys_by_split(
 
     def question(problem: str, option: str = "", keys: Sequence[str] = ()) -> WorkbenchError:
         shapes = listed(f"{key} {array.shape}" for key, array in arrays.items())
-        advice = "" if keys else " Load them yourself, and give them to wb.Arrays(images, labels)."
         choices = [Choice(f"The array {key!r}", {option: key}) for key in keys]
-        return WorkbenchError(f"{path} has the arrays {shapes}. {problem}.{advice}", choices=choices)
+        purpose = "To read them in another way, such as one array for each class, load" if keys else "Load"
+        advice = f"{purpose} them yourself, and give them to wb.Arrays(images, labels)."
+        return WorkbenchError(f"{path} has the arrays {shapes}. {problem}. {advice}", choices=choices)
 
     def narrowed(keys: list[str], wanted: str | None) -> list[str]:
         """Keep the keys that differ from the wanted one only in their split. If there are none, keep all."""

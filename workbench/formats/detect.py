@@ -20,11 +20,11 @@ from workbench.formats.image_files import FileCatalog, as_argument, tree_of_file
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import BOX_FORMATS, Item, Listing
 from workbench.formats.named import IN_MEMORY, ImageList, columns_of, is_frame, read_named
-from workbench.formats.names import base_name
+from workbench.formats.names import base_name, is_companion
 from workbench.formats.options import ReadOptions
 from workbench.formats.reading import catalog_of, read_images
 from workbench.formats.registry import FORMATS, not_read
-from workbench.formats.tree import STRAY, UNWANTED, Tree, are_strays, is_image_file, is_tree
+from workbench.formats.tree import STRAY, UNWANTED, Tree, are_strays, has_image_suffix, is_image_file, is_tree
 from workbench.tfrecord import manifest
 from workbench.tfrecord.catalog import RecordCatalog
 from workbench.tfrecord.discovery import without_sidecars
@@ -154,11 +154,20 @@ def _open_one(source: Any, options: ReadOptions, progress: Watcher) -> Dataset:
     path = during_swap(source)
     matches = files.matches_of(path)
     with options.asking_about(str(source)):
-        if matches and all(map(_holds_only_images, matches)):  # their folders still give the classes
-            return _dataset(read_images(Inventory(tree_of_files(matches), options)), str(path), options)
         if matches:
-            return _open_several(without_sidecars(matches), options, progress)
+            return _open_glob(path, matches, options, progress)
         return _open_path(files.existing_path(path), options, progress)
+
+
+def _open_glob(pattern: Path, matches: list[Path], options: ReadOptions, progress: Watcher) -> Dataset:
+    """Open what a glob matches. Images keep the classes of their folders, and anything else is merged."""
+    companions = set(filter(_is_companion_file, matches))
+    sources = [path for path in matches if path not in companions]
+    if not sources or not all(map(_holds_only_images, sources)):
+        return _open_several(without_sidecars(sources or matches), options, progress)
+    tree = tree_of_files(sources)
+    tree.ignored = tree.ignored_with(sorted(map(str, companions)))
+    return _dataset(read_images(Inventory(tree, options)), str(pattern), options)
 
 
 def _open_several(sources: list[Any], options: ReadOptions, progress: Watcher) -> Dataset:
@@ -272,9 +281,9 @@ def _open_container(format_name: str, path: Any, tree: Tree | None, options: Rea
     if options.format == format_name:
         accepted.append("format")
     _check_options(options, path, accepted)
-    arguments = {key: value for key, value in options.stated().items() if key in format.options}
     if format_name == "arrays":
-        return _dataset(format.open(path, tree, **arguments).grouped_by(options.group_column), str(path), options)
+        return _dataset(format.open(path, tree, options), str(path), options)
+    arguments = {key: value for key, value in options.stated().items() if key in format.options}
     data_files = format.files(tree) if tree else []
     if tree and any(map(tree.is_packed, data_files)):
         raise WorkbenchError(f"{path} holds {format.title}, which are not read inside an archive. Unpack it first.")
@@ -324,7 +333,13 @@ def _is_column_of_paths(thing: Any) -> bool:
 
 
 def _holds_only_images(path: Path) -> bool:
-    return all(map(is_image_file, files.children(path) if files.is_folder(path) else [path]))
+    paths = files.children(path) if files.is_folder(path) else [path]
+    return all(is_image_file(file) or _is_companion_file(file) for file in paths)
+
+
+def _is_companion_file(path: Path) -> bool:
+    """Tell a license or a camera's raw file from an image or a folder with such a name, as `log.jpg` and `log` have."""
+    return is_companion(path.name) and not has_image_suffix(path.name) and files.is_file(path)
 
 
 def _holds_loose_images(path: Path) -> bool:

@@ -11,7 +11,7 @@ from workbench._util import files
 from workbench.data.catalog import Note, NoteKind, Skipped
 from workbench.errors import Choice, WorkbenchError, listed
 from workbench.formats.finder import Finder, Partners, the_one
-from workbench.formats.names import folder_of, folders_of, is_companion, named_after
+from workbench.formats.names import base_name, folder_of, folders_of, is_companion, named_after, stem_of
 from workbench.formats.options import ReadOptions
 from workbench.formats.tree import Tree, has_suffix, matcher
 
@@ -107,16 +107,22 @@ class Inventory:
             problem = f"{what} fit images in several folders, such as {listed(namesakes[0], 3)}."
             raise self.question(problem, *self.one_of(folders))
 
-    def check_one_set(self, what: str, files_of: Iterable[Sequence[str]]) -> None:
-        """Ask which set is meant, if an image has several masks or files of boxes. `files_of` lists each image's."""
-        repeated = [files for files in files_of if len(files) > 1]
-        if repeated:
-            longest = max(repeated, key=len)
-            sets = {
-                f"The {what} like {example!r}": [files[min(index, len(files) - 1)] for files in repeated]
-                for index, example in enumerate(longest)
-            }
-            raise self.question(f"there are several sets of {what}, such as {listed(longest)}.", *self.one_of(sets))
+    def check_one_set(self, what: str, files_of: Mapping[str, Sequence[str]]) -> None:
+        """Ask which set is meant, if an image has several masks or files of boxes. `files_of` lists each image's.
+
+        A set has all files of its kind, so that the one that is not chosen fills no gaps in the other.
+        """
+        rivals = [names for names in files_of.values() if len(names) > 1]
+        if not rivals:
+            return
+        kind_of = {name: _kind_of(name, image) for image, names in files_of.items() for name in names}
+        longest = max(rivals, key=len)
+        sets = {}
+        for index, example in enumerate(longest):
+            kinds = {kind_of[names[min(index, len(names) - 1)]] for names in rivals}
+            members = [name for name, kind in kind_of.items() if kind in kinds]
+            sets[f"The {what} like {example!r} ({len(members):,})"] = members
+        raise self.question(f"there are several sets of {what}, such as {listed(longest)}.", *self.one_of(sets))
 
     def files_by_image(self, what: str, images_of: Mapping[str, Sequence[str]]) -> dict[str, str]:
         """Return the one file of boxes that each image has. `images_of` has the images that each file may be for."""
@@ -127,7 +133,7 @@ class Inventory:
                 files_of[the_one(images)].append(name)
             except ValueError as error:
                 self.refuse(name, error, name, *images[:1])
-        self.check_one_set(what, files_of.values())
+        self.check_one_set(what, files_of)
         return {image: name for image, [name] in files_of.items()}
 
     @cached_property
@@ -135,6 +141,11 @@ class Inventory:
         folders = [folder.split("/")[:-1] for folder in folders_of(self.tree.images)]
         folders += [folder.split("/") for folder in folders_of(self.tree.others) if folder]
         return "".join(f"{name}/" for name in posixpath.commonprefix(folders))
+
+
+def _kind_of(name: str, image: str) -> tuple[str, str]:
+    """Return a file's folder, and what its name adds to its image's: `gt` and `_a.png` for `gt/7_a.png`."""
+    return folder_of(name), base_name(name).replace(stem_of(image), "", 1)
 
 
 def _patterns_for(name: str) -> list[str]:

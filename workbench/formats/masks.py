@@ -58,7 +58,7 @@ def read(inventory: Inventory) -> list[Listing]:
         others = [path for path in others if not has_word(inventory.inside(folder_of(path)), OUTPUT_WORDS)]
     for photo, paths in unnamed_masks(tree, namesakes(others)).items():
         masks_of.setdefault(photo, []).extend(paths)
-    inventory.check_one_set("masks", masks_of.values())
+    inventory.check_one_set("masks", masks_of)
     # A few numbered masks, such as a_mask_1, show further objects. One for every image is a second version instead.
     numbered_masks = [path for path in further if stem_of(path)[-1].isdecimal()]
     if len(numbered_masks) < len(masks_of):

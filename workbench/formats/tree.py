@@ -203,10 +203,8 @@ class Tree:
 
     def _is_image(self, name: str) -> bool:
         """Tell an image by its suffix or its content. With an image's suffix, any other content is a corrupt image."""
-        if not has_image_suffix(name):
-            is_other = has_suffix(name, *TEXT_SUFFIXES) or is_companion(name)  # a camera's raw file begins as a TIFF
-            if is_other or not codec.is_image(self.head(name, 32)):
-                return False
+        if not has_image_suffix(name) and (_is_never_image(name) or not codec.is_image(self.head(name, 32))):
+            return False
         if name in self._members or files.is_remote(self._root):
             return True
         return self.remember(name) or is_image_file(self._absolute(name))
@@ -214,6 +212,11 @@ class Tree:
 
 def _image_names(entries: list[files.Entry]) -> list[str]:
     return [entry.name for entry in entries if entry.is_file and has_image_suffix(entry.name)]
+
+
+def _is_never_image(name: str) -> bool:
+    """Tell by the name alone. The content could mislead, since a camera's raw file begins as a TIFF does."""
+    return has_suffix(name, *TEXT_SUFFIXES) or is_companion(name)
 
 
 def is_tree(path: Path) -> bool:
@@ -225,7 +228,7 @@ def is_image_file(path: Path | str) -> bool:
         # A broken link counts, so that it is reported. A pipe does not.
         return files.is_remote(path) or os.path.isfile(path) or not os.path.exists(path)
     with suppress(CorruptImage):
-        if not has_suffix(str(path), *TEXT_SUFFIXES) and files.is_file(path):  # type: ignore[arg-type]
+        if not _is_never_image(os.path.basename(path)) and files.is_file(path):  # type: ignore[arg-type]
             return codec.is_image(read_file(path, 32))
     return False
 

@@ -7,11 +7,12 @@ from collections.abc import Container
 from contextlib import suppress
 
 from workbench.data.groups import as_group, may_name_groups
-from workbench.data.splits import split_of
-from workbench.errors import WorkbenchError, listed
+from workbench.data.splits import split_names
+from workbench.errors import Choice, WorkbenchError, listed
 from workbench.formats.finder import the_one
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Item, Listing
+from workbench.formats.tables.split_columns import unknown_split
 from workbench.formats.tree import Tree, has_suffix
 
 _LABEL_SUFFIXES = (".cls", ".class", ".cls2", ".label")
@@ -37,13 +38,16 @@ def read(inventory: Inventory) -> list[Listing]:
                 by_ending[f"The images that end in {path.removeprefix(key)!r}"].append(path)
         problem = f"a sample has several images, such as {listed(samples[keys[0]])}."
         raise inventory.question(problem, *inventory.one_of(by_ending))
+    # A class file with no image is a fault, but a JSON file with none may be about anything.
+    fields_of = {
+        key: _sample_fields(inventory, key, label_files[key]) for key in (label_files if class_files else keys)
+    }
+    splits = _splits(inventory, {fields.get("split", "") for fields in fields_of.values()} - {""})
     items = []
-    for key in label_files if class_files else keys:  # a JSON file with no image is not a fault
+    for key, fields in fields_of.items():
         name = label_files[key]
-        details = _fields(tree, f"{key}.json") if class_files and f"{key}.json" in inventory.sidecars else {}
-        details = {field: value for field, value in details.items() if field not in _LABEL_FIELDS}
         try:
-            items.append(_item(the_one(samples[key]), details | _fields(tree, name)))
+            items.append(_item(the_one(samples[key]), fields, splits))
         except ValueError as error:
             inventory.refuse(name, error, *samples[key])
         inventory.used.add(name)
@@ -57,6 +61,28 @@ def _key(path: str, keys: Container[str]) -> str:
     """Return the key of a file's sample: `a` for `a.left.jpg`, or `a.left` if that is among the label files' `keys`."""
     without_suffix = path.rpartition(".")[0]
     return without_suffix if without_suffix in keys else re.sub(r"\.[^/]*$", "", path)
+
+
+def _sample_fields(inventory: Inventory, key: str, label_file: str) -> dict[str, str]:
+    """Return the fields of a sample's label file. Beside a class file, a JSON file may add a split or a group."""
+    fields = _fields(inventory.tree, label_file)
+    json_file = f"{key}.json"
+    if has_suffix(label_file, ".json") or json_file not in inventory.sidecars:
+        return fields
+    details = _fields(inventory.tree, json_file)
+    return {field: value for field, value in details.items() if field not in _LABEL_FIELDS} | fields
+
+
+def _splits(inventory: Inventory, names: set[str]) -> dict[str, str | None]:
+    """Return the split that each name stands for. Ask if names that stand for none leave nothing to train on."""
+    if inventory.options.split_column is False:
+        return {}
+    splits = split_names(names)
+    unknown = sorted(name for name, split in splits.items() if not split)
+    if unknown and "train" not in splits.values():
+        problem = f'the samples\' "split" is {listed(unknown, 4)}, and it is not clear which splits those are.'
+        raise inventory.question(problem, Choice("Use no splits from the samples", {"split_column": False}))
+    return splits
 
 
 def _fields(tree: Tree, name: str) -> dict[str, str]:
@@ -75,11 +101,13 @@ def _label(fields: dict[str, str]) -> str | None:
     return label if label and "\n" not in label else None
 
 
-def _item(path: str, fields: dict[str, str]) -> Item:
-    """Make a sample's item. Raises ValueError, with the reason, if the fields hold no class."""
+def _item(path: str, fields: dict[str, str], splits: dict[str, str | None]) -> Item:
+    """Make a sample's item. Raises ValueError, with the reason, if it has no class, or a split that is not known."""
     label = _label(fields)
     if label is None:
         raise ValueError("it does not hold exactly one class")
     split = fields.get("split", "")
+    if split in splits and not splits[split]:
+        raise unknown_split(split)
     groups = {key: as_group(value) for key, value in fields.items() if may_name_groups(key)}
-    return Item(path, None if label == "-1" else label, split_of(split), group_cells=groups or None)
+    return Item(path, None if label == "-1" else label, splits.get(split), group_cells=groups or None)

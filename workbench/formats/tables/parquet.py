@@ -91,6 +91,7 @@ def read(inventory: Inventory, name: str) -> Table:
                 columns[key] = [cell["path"] for cell in columns[key]]
     table = Table.of_columns(name, columns)
     table.embedded = paths
+    table.first_image = _bytes_in(first_row[image_key][0]) if first_row and image_keys else b""
     table.class_orders = {index: class_names[key] for index, key in enumerate(table.header) if key in class_names}
     return table
 

@@ -1,6 +1,7 @@
 """Tables of labels, boxes, splits or groups: all those in a folder, as Kaggle and Roboflow have, or the one named."""
 
 import re
+from collections import defaultdict
 from pathlib import Path
 
 from workbench._util.files import MISSING_SHARD, missing_shards
@@ -10,7 +11,7 @@ from workbench.errors import Choice, WorkbenchError, brief, listed
 from workbench.formats.class_folders import folder_classes
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Listing
-from workbench.formats.names import OUTPUT_WORDS, has_word, splits_by_path, stem_of, words
+from workbench.formats.names import OUTPUT_WORDS, has_word, series_of, splits_by_path, stem_of, words
 from workbench.formats.tables import cells, names_files, parquet
 from workbench.formats.tables.columns import ColumnRoles
 from workbench.formats.tables.labels import NoLabels, UnclearLabels
@@ -20,6 +21,7 @@ from workbench.formats.tree import has_suffix
 SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".json", ".jsonl", ".yaml", ".yml", ".xlsx", ".parquet")
 MAX_TABLES = 2000
 _TRUTH_WORDS = {"train", "training", "labels", "truth", "solution"}
+_SHARD_NUMBER = re.compile(r"(\d+-of-[^/]*|\d*\.parquet)$")
 _COLUMN_OPTIONS = ("path_column", "label_column", "split_column")
 
 
@@ -30,12 +32,17 @@ def read(inventory: Inventory) -> list[Listing]:
     candidates = inventory.documents(*SUFFIXES)
     for name in candidates[:MAX_TABLES]:
         try:
-            tables.append(_table(inventory, name))
+            table = _table(inventory, name)
         except WorkbenchError as error:
             inventory.doubts[name] = error
-    listings = read_tables(inventory, [table for table in tables if table])
+            continue
+        if table:
+            tables.append(table)
+    if not inventory.options.format:
+        _check_one_version(inventory, [table for table in tables if table.embedded])
+    listings = read_tables(inventory, tables)
     if not inventory.named:
-        shards = missing_shards([Path(table.name) for table in tables if table], map(Path, candidates))
+        shards = missing_shards([Path(table.name) for table in tables], map(Path, candidates))
         tree.faults += [MissingFile(path.as_posix(), MISSING_SHARD) for path in shards]
     return listings
 
@@ -96,6 +103,26 @@ def _stacked(table: Table) -> Table:
                 rows.append([path, split])
                 lines.append(line)
     return Table(table.name, ["file", "split"], rows, lines)
+
+
+def _check_one_version(inventory: Inventory, tables: list[Table]) -> None:
+    """Ask if several sets of Parquet files begin with the same image, as the configurations of one dataset do.
+
+    coarse/train-00000-of-00002.parquet
+    fine/train-00000-of-00002.parquet
+    """
+    files_of = defaultdict(list)
+    series_by_image = defaultdict(set)
+    for table in tables:
+        series = series_of(_SHARD_NUMBER.sub("", table.name))
+        files_of[series].append(table.name)
+        series_by_image[table.first_image].add(series)
+    for rivals in series_by_image.values():
+        if len(rivals) > 1:
+            sets = {f"The files like {files_of[series][0]!r}": files_of[series] for series in sorted(rivals)}
+            examples = listed(names[0] for names in sets.values())
+            choices = [*inventory.one_of(sets), Choice("All of them", {"format": "tables"})]
+            raise inventory.question(f"{examples} seem to hold the same images.", *choices)
 
 
 def _is_about_images(inventory: Inventory, table: Table) -> bool:

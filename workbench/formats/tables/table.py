@@ -40,6 +40,7 @@ class Table:
     lines: Sequence[int]  # each row's line number
     class_orders: dict[int, list[str]] = field(default_factory=dict)  # by column, where the file states them
     embedded: Sequence[str] = ()  # each row's image, if the file holds them itself. They are its first column
+    first_image: bytes = b""  # the first of those, by which two files of the same images are recognized
 
     @classmethod
     def of_columns(cls, name: str, columns: Mapping[Any, Sequence]) -> Self:
