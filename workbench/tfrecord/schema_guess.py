@@ -227,32 +227,43 @@ def _as_bare(key: str, samples: list[Features], hints: Hints) -> Guessed | None:
         swapped = stated_size[1], stated_size[0], stated_size[2]
         shapes = [stated_size, swapped] if len(size_keys) == 2 else [stated_size]
     else:
-        # Tables are full of short or smooth lists, so a guess needs a name such as `image`, or many values.
-        is_named = is_chosen or _words(key) & (_IMAGE_WORDS - {"x"} | {"mask"})
-        shapes = list(raw.shapes_of(count)) if count >= (64 if is_named else 256) else []
-        if not is_named and not isinstance(samples[0][key][0], bytes):
-            shapes = [shape for shape in shapes if shape[0] == shape[1]]
+        shapes = _likely_shapes(key, samples[0], count, is_chosen=is_chosen)
     readings = [Reading(shape, order) for shape in shapes for order in raw.orders_of(shape, hints.channels_first)]
     ranked = _ranked(readings, pixel_rows, stated_size)
     if not ranked and (hints.shape or stated_size or is_chosen):
         ranked = readings[:1]
     if not ranked:
         return None
+    schema = replace(schema, shape=ranked[0].shape, size_keys=size_keys, channels_first=ranked[0].channels_first)
+    return _explained(schema, ranked, stated_size, hints)
 
+
+def _likely_shapes(key: str, sample: Features, count: int, *, is_chosen: bool) -> list[Shape]:
+    """List the shapes to try for `count` values whose image size is not stored.
+
+    Tables are full of short or smooth lists, so a guess needs a name such as `image`, or many values.
+    """
+    is_named = is_chosen or _words(key) & (_IMAGE_WORDS - {"x"} | {"mask"})
+    if count < (64 if is_named else 256):
+        return []
+    if is_named or isinstance(sample[key][0], bytes):
+        return list(raw.shapes_of(count))
+    return [shape for shape in raw.shapes_of(count) if shape[0] == shape[1]]
+
+
+def _explained(schema: Schema, ranked: list[Reading], stated_size: Shape | None, hints: Hints) -> Guessed:
+    """Say what is a guess in the best reading of bare pixels. If it swaps height and width, swap their keys too."""
     best = ranked[0]
     guesses = []
     if stated_size and best.shape != stated_size:
-        size_keys = size_keys[::-1]
-        guesses.append(f"The features {listed(size_keys)} seem swapped, so they are read in the opposite order.")
+        schema = replace(schema, size_keys=schema.size_keys[::-1])
+        guesses.append(f"The features {listed(schema.size_keys)} seem swapped, so they are read in the opposite order.")
     if not (hints.shape or stated_size):
         others = f" Next best: {'; '.join(map(str, ranked[1:4]))}." if ranked[1:] else ""
         guesses.append(f"The image size is not stored, so {best} of {schema.dtype} is a guess.{others}")
     elif best.shape[2] > 1 and hints.channels_first is None:
-        guesses.append(
-            f"The colors are read as {'planes' if best.channels_first else 'rows'}, because the images look right "
-            "that way."
-        )
-    schema = replace(schema, shape=best.shape, size_keys=size_keys, channels_first=best.channels_first)
+        order = "planes" if best.channels_first else "rows"
+        guesses.append(f"The colors are read as {order}, because the images look right that way.")
     return Guessed(schema, guesses=guesses)
 
 
@@ -373,43 +384,54 @@ def _is_one_hot(column: Column) -> bool:
     return same_length and all(set(values) <= {0, 1} for values in column)
 
 
+def _label_weight(key: str) -> int:
+    """Score how much a feature is named like a label. It is 0 if no word of the name suggests one."""
+    return sum(_LABEL_WORDS.get(word, 0) for word in _words(key))
+
+
+def _has_several_labels(column: Column, schema: Schema) -> bool:
+    """Tell whether an image has several values here. A label for each box, or a one-hot row, counts as one."""
+    is_list = any(len(values) > 1 for values in column) and not schema.box_keys
+    return is_list and not (_is_one_hot(column) and all(sum(values) == 1 for values in column))
+
+
+def _can_be_label(key: str, column: Column, schema: Schema) -> bool:
+    if _has_several_labels(column, schema) and schema.image_key is None:
+        return False  # without an image, a list of numbers is more likely tokens or a series
+    if _label_weight(key):
+        numbers = [value for values in column for value in values]
+        is_whole = all(isinstance(value, int | float) and float(value).is_integer() for value in numbers)
+        return (is_whole or _is_text(column)) and not _words(key) & {"format", "count", "num"}
+    if any(len(values) > 1 for values in column):
+        return False
+    firsts = [values[0] for values in column]
+    # If the name says nothing, a label is a number or text that repeats.
+    is_plain = all(isinstance(value, int) for value in firsts) or _is_text(column)
+    is_other = _words(key) & _NO_LABEL_WORDS.union(*_SIZE_WORDS) or key in schema.box_keys
+    return is_plain and not is_other and 1 < len(set(firsts)) <= len(firsts) / 2
+
+
+def _label_candidates(schema: Schema, columns: dict[str, Column]) -> list[str]:
+    """List the features that can be the label, the likeliest first."""
+
+    def preference(key: str) -> tuple[int, ...]:
+        """Prefer a name like a label's, then one value to several, a number to a text, and the image's to a box's."""
+        weight = _label_weight(key)
+        has_several = _has_several_labels(columns[key], schema)
+        return not weight, has_several, _is_text(columns[key]), -weight, "object" in key, "coarse" in key
+
+    return sorted((key for key, column in columns.items() if _can_be_label(key, column, schema)), key=preference)
+
+
 def _with_label(schema: Schema, columns: dict[str, Column], label_key: str | None, guesses: list[str]) -> Schema:
     """Choose the features of the label and its name, by their keys and a few values of each.
 
     image/class/label   [3]         [0]         [3]
     image/class/text    [b"roses"]  [b"daisy"]  [b"roses"]
     """
-
-    def weight(key: str) -> int:
-        return sum(_LABEL_WORDS.get(word, 0) for word in _words(key))
-
-    def can_be_label(key: str) -> bool:
-        column = columns[key]
-        if has_several(key) and schema.image_key is None:
-            return False  # without an image, a list of numbers is more likely tokens or a series
-        if weight(key):
-            numbers = [value for values in column for value in values]
-            is_whole = all(isinstance(value, int | float) and float(value).is_integer() for value in numbers)
-            return (is_whole or _is_text(column)) and not _words(key) & {"format", "count", "num"}
-        if any(len(values) > 1 for values in column):
-            return False
-        firsts = [values[0] for values in column]
-        # If the name says nothing, a label is a number or text that repeats.
-        is_plain = all(isinstance(value, int) for value in firsts) or _is_text(column)
-        is_other = _words(key) & _NO_LABEL_WORDS.union(*_SIZE_WORDS) or key in schema.box_keys
-        return is_plain and not is_other and 1 < len(set(firsts)) <= len(firsts) / 2
-
-    def has_several(key: str) -> bool:
-        is_list = any(len(values) > 1 for values in columns[key]) and not schema.box_keys
-        return is_list and not (_is_one_hot(columns[key]) and all(sum(values) == 1 for values in columns[key]))
-
-    def preference(key: str) -> tuple[int, ...]:
-        """Prefer a name like a label's, then one value to several, a number to a text, and the image's to a box's."""
-        return not weight(key), has_several(key), _is_text(columns[key]), -weight(key), "object" in key, "coarse" in key
-
-    ranked = sorted(filter(can_be_label, columns), key=preference)
+    ranked = _label_candidates(schema, columns)
     key = label_key or next(iter(ranked), None)
-    named_like_labels = list(filter(weight, columns))
+    named_like_labels = list(filter(_label_weight, columns))
     if key is None and named_like_labels:
         guesses.append(
             f"There is no label: {listed(named_like_labels)} holds no whole numbers or text. To use it anyway, give "
@@ -417,16 +439,16 @@ def _with_label(schema: Schema, columns: dict[str, Column], label_key: str | Non
         )
     if key is None or key not in columns:
         return replace(schema, label_key=key)
-    texts = [other for other in ranked if other != key and weight(other) and _is_text(columns[other])]
+    texts = [other for other in ranked if other != key and _label_weight(other) and _is_text(columns[other])]
     texts = [other for other in texts if ("object" in other) == ("object" in key)]
     text_key = min(texts, key=lambda other: not _words(other) & {"text", "name"}, default=None)
     rivals = [other for other in ranked if other != key and other not in texts]
-    has_equal_rival = any(weight(other) >= weight(key) for other in rivals)
-    if not label_key and (not weight(key) or has_equal_rival):
+    has_equal_rival = any(_label_weight(other) >= _label_weight(key) for other in rivals)
+    if not label_key and (not _label_weight(key) or has_equal_rival):
         others = f": {listed(rivals)}" if rivals else ""
         guesses.append(f"The label is {key!r}, a guess. label_key= picks another{others}.")
     if _is_text(columns[key]) or has_equal_rival:
         text_key = None  # it might name another label's classes
-    if has_several(key) and _is_one_hot(columns[key]):
+    if _has_several_labels(columns[key], schema) and _is_one_hot(columns[key]):
         guesses.append(f"{key!r} is read as a 0 or a 1 for each class, and not as a list of labels.")
     return replace(schema, label_key=key, text_key=text_key, is_one_hot=_is_one_hot(columns[key]))

@@ -140,10 +140,7 @@ def train(
         model = "small"  # the user's own model gets the same defaults
     preset = os.fspath(preset) if preset else None
     options = from_arguments(TrainOptions, locals())
-    earlier = None
-    if start_from is not None:
-        earlier = as_run(start_from)
-        earlier._require_model()
+    earlier = None if start_from is None else _run_to_start_from(start_from)
     changed = options.changed_settings()
     changed |= _model_settings(changed, given_model, earlier)
     callbacks = checked_callbacks(callbacks)
@@ -180,10 +177,7 @@ def train(
         recipe_file.saved(recipe.steps, recipe.evaluation)  # refuses a recipe that cannot be saved, before any work
         state.device = str(device)
         state.source = DataSource.of(data, folder)
-        for line in (*state.notes, f"Training on {device}."):
-            say(progress, line)
-        if device.warning:
-            warn(f"{device.warning}.")
+        _announce(state, device, progress)
         with device.scope():
             trainer = Trainer(state, examples, recipe, given_model, earlier, device, callbacks)
             try:
@@ -194,6 +188,12 @@ def train(
     del trainer
     gc.collect()  # a model and its graphs refer to each other, and hold much memory
     return Run(folder, recipe, custom)._running_on(devices, xla)
+
+
+def _run_to_start_from(start_from: Run | files.PathLike) -> Run:
+    run = as_run(start_from)
+    run._require_model()
+    return run
 
 
 def _model_settings(changed: dict[str, Any], given_model: UserModel | None, earlier: Run | None) -> dict[str, Any]:
@@ -361,6 +361,13 @@ def _notes_on_start(settings: RunSettings, train: Dataset, earlier: Run | None) 
             advice="Give {epochs=} from 1 up, or a trained model as {model=} or {start_from=}.",
         )
     return notes
+
+
+def _announce(state: RunState, device: Device, progress: Watcher) -> None:
+    for line in (*state.notes, f"Training on {device}."):
+        say(progress, line)
+    if device.warning:
+        warn(f"{device.warning}.")
 
 
 def _fit(trainer: Trainer, folder: Path, options: TrainOptions, progress: Watcher) -> None:

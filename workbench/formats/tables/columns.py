@@ -46,19 +46,8 @@ class ColumnRoles:
             self._mask_index = None
 
         self.faults: list[tuple[str, object]] = []  # each faulty row, with the reason
-        path_of_row = {}
-        for number, images in enumerate(_candidates(inventory, table, self._path_index)):
-            try:
-                path_of_row[number] = the_one(images)
-            except ValueError as error:
-                self.faults.append((_name_of_row(table, number, self._path_index), error))
-        table = replace(
-            table,
-            rows=[table.rows[number] for number in path_of_row],
-            lines=[table.lines[number] for number in path_of_row],
-        )
+        table, self.paths = self._rows_with_images(table)
         self._table = table
-        self.paths = list(path_of_row.values())
 
         self._kept = [index for index in map(table.find, options.keep_columns) if index is not None]
         self._group_index = table.find(options.group_column)
@@ -158,6 +147,18 @@ class ColumnRoles:
                 "info", f"Left out the columns {titles} of {self._table.name}. keep_columns= keeps them."
             )
         self._inventory.note("guess", *(self.labels.guesses if self.labels else ()))
+
+    def _rows_with_images(self, table: Table) -> tuple[Table, list[str]]:
+        """Return the rows that name one image each, and those images. The other rows go to `faults`."""
+        path_of_row = {}
+        for number, images in enumerate(_candidates(self._inventory, table, self._path_index)):
+            try:
+                path_of_row[number] = the_one(images)
+            except ValueError as error:
+                self.faults.append((_name_of_row(table, number, self._path_index), error))
+        rows = [table.rows[number] for number in path_of_row]
+        lines = [table.lines[number] for number in path_of_row]
+        return replace(table, rows=rows, lines=lines), list(path_of_row.values())
 
     def _take(self, columns: Sequence[int]) -> None:
         """Mark columns as having a role, so that they are no longer free."""
