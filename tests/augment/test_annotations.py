@@ -178,6 +178,14 @@ def test_show_batch_keeps_scaled_and_coloured_masks(masks):
     np.testing.assert_array_equal(np.greater(wb.show_batch({"image": IMAGES, "mask": masks}).masks, 0), MASKS > 0)
 
 
+@pytest.mark.parametrize("shrink", [1, 4])
+def test_show_batch_keeps_the_masks_of_an_ultralytics_batch(shrink):
+    masks = MASKS[:, ::shrink, ::shrink]
+    shown = wb.show_batch({"img": IMAGES, "bboxes": FRACTIONS[:2, 0], "batch_idx": np.array([0, 2]), "masks": masks})
+    np.testing.assert_array_equal(shown.masks, masks)
+    assert "<img" in shown._repr_html_()
+
+
 def test_of_two_views_the_first_is_shown():
     shown = wb.show_batch([[IMAGES, IMAGES[::-1]], np.arange(3)])
     assert np.array_equal(shown.images, IMAGES) and shown.labels == ["0", "1", "2"]

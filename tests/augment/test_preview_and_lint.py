@@ -164,6 +164,18 @@ def test_show_batch_tells_three_gray_images_from_three_channels(batch, expected)
     np.testing.assert_array_equal(wb.show_batch(batch).images, expected)
 
 
+def test_a_gray_image_whose_width_is_a_square_number_stays_whole():
+    image = photo(0, 12, 16, 1)
+    shown = wb.show_batch([(image[..., 0], 1)] * 5)
+    np.testing.assert_array_equal(shown.images, [image] * 5)
+
+
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_a_list_of_dicts_is_read_whatever_the_order_of_their_keys(count):
+    batch = {"id": np.arange(70, 73), "cls": np.arange(3), "image": GRAYS}
+    assert wb.show_batch([batch] * count).labels == ["0", "1", "2"] * count
+
+
 def test_a_caption_does_not_repeat_the_name_in_its_title(records):
     shown = wb.preview(records, wb.Recipe([aug.Apply(np.sqrt)]), view="steps")
     assert shown.captions[1] == "1. sqrt"

@@ -99,9 +99,9 @@ def _listed_under(folder: Address) -> list[str] | None:
     return None
 
 
-def reader(path: Address, *, ahead: bool) -> BinaryIO:
-    """Open an object. Each read is a request for that range alone, or with `ahead` for a block from there."""
-    file: BinaryIO = path.fs.open(path.path, "rb", block_size=BLOCK, cache_type="readahead" if ahead else "none")
+def reader(path: Address, *, buffered: bool) -> BinaryIO:
+    """Open an object. Each read is a request for that range alone, or with `buffered` for a block from there."""
+    file: BinaryIO = path.fs.open(path.path, "rb", block_size=BLOCK, cache_type="readahead" if buffered else "none")
     return file
 
 

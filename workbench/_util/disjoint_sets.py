@@ -30,7 +30,7 @@ class DisjointSets:
 
     def join_equal(self, labels: NDArray) -> None:
         """Join the positions that have the same label."""
-        for first, *others in sharing(labels):
+        for first, *others in repeated_positions(labels):
             for other in others:
                 self.join(first, other)
 
@@ -42,7 +42,7 @@ class DisjointSets:
         return roots
 
 
-def sharing(labels: NDArray) -> list[list[int]]:
+def repeated_positions(labels: NDArray) -> list[list[int]]:
     """Return the positions of each label that occurs more than once, in the order of first occurrence."""
     _, kinds, counts = np.unique(labels, return_inverse=True, return_counts=True)
     repeated = np.flatnonzero(counts[kinds] > 1)

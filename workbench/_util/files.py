@@ -279,15 +279,19 @@ def stamp(file: PathLike | int) -> Stamp:
     return status.st_size, status.st_mtime_ns
 
 
-def reader(path: Path, *, ahead: bool = True) -> BinaryIO:
-    """Open a file. `ahead` buffers it, which suits reading from start to end but not here and there."""
-    return buckets.reader(path, ahead=ahead) if is_remote(path) else open(path, "rb", buffering=-1 if ahead else 0)
+def reader(path: Path, *, buffered: bool = True) -> BinaryIO:
+    """Open a file. `buffered` suits reading from start to end, but not here and there."""
+    return (
+        buckets.reader(path, buffered=buffered)
+        if is_remote(path)
+        else open(path, "rb", buffering=-1 if buffered else 0)
+    )
 
 
 @contextmanager
-def unchanged(path: Path, since: Stamp, *, ahead: bool = False) -> Iterator[BinaryIO]:
+def unchanged(path: Path, since: Stamp, *, buffered: bool = False) -> Iterator[BinaryIO]:
     """Open a file that was listed earlier. Refuse it if it has changed since."""
-    with explained(f"read {path}"), suppress(FileNotFoundError), reader(path, ahead=ahead) as file:
+    with explained(f"read {path}"), suppress(FileNotFoundError), reader(path, buffered=buffered) as file:
         now = buckets.stamp_of_open(path, file) if is_remote(path) else stamp(file.fileno())
         if now == since:
             yield file
@@ -320,7 +324,7 @@ def read_ranges(
         # meanwhile kills the process.
         by_file = sorted(range(len(numbers)), key=numbers.__getitem__)
         for number, indices in groupby(by_file, numbers.__getitem__):
-            with explained(f"read {path_of(number)}"), reader(path_of(number), ahead=False) as file:
+            with explained(f"read {path_of(number)}"), reader(path_of(number), buffered=False) as file:
                 descriptor = file.fileno()
                 for index in indices:
                     pieces[index] = _read_at(descriptor, lengths[index], offsets[index])

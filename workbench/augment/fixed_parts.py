@@ -33,6 +33,7 @@ _LEAST_ZOOM = 0.04  # the share by which a scale must differ to count
 _SAMPLES = 32  # how many times a step is run on each pattern
 _LEAST_SHIFT = 0.007  # of the range of values. Rounding to bytes a few times stays under this
 _LEAST_BLUR = 1.3  # the factor by which fine detail must change to count. Two ways of resizing differ by up to 1.2
+_SCATTER_MARGIN = 1.2  # the smallest shift must clear zero by this many times its distance from the median
 _COLORS = ((0.15, 0.15, 0.15), (0.5, 0.5, 0.5), (0.85, 0.85, 0.85), (0.8, 0.45, 0.2), (0.3, 0.6, 0.75))
 _FEWEST_STRIPES = 3  # fewer cannot be counted reliably
 _STRIPE_PERIOD = 6  # pixels in the output, so that a slight blur shows
@@ -49,39 +50,41 @@ def fixed_sizing(step: Apply, shape: Shape) -> tuple[Step, ...]:
             sizes.add(run_steps([step], noise(input_shape), seed).shape[:2])
     if len(sizes) != 1:
         return ()
-    sides = sizes.pop()
-    size = as_size(sides)
+    output_shape = sizes.pop()
+    size = as_size(output_shape)
     guess_from_name: Step = Resize(size)
     if "Crop" in step._name:
-        guess_from_name = Resize(size, "crop") if "sized" in step._name.lower() else CenterCrop(size)
+        also_resizes = "sized" in step._name.lower()  # RandomResizedCrop, RandomSizedCrop
+        guess_from_name = Resize(size, "crop") if also_resizes else CenterCrop(size)
         if not step._is_opaque:  # a library's own transform does what its name says
             return (guess_from_name,)
     with suppress(WorkbenchError):  # the step may take no other shape
-        return _sizing_by_stripes(step, sides, shape, (guess_from_name,))
+        return _sizing_by_stripes(step, shape, output_shape, (guess_from_name,))
     return (guess_from_name,)
 
 
-def _sizing_by_stripes(step: Step, sides: Shape, shape: Shape, usual: tuple[Step, ...]) -> tuple[Step, ...]:
-    """Pick fixed steps that leave as many stripes in view as this random step does. The `usual` ones are preferred."""
+def _sizing_by_stripes(step: Step, shape: Shape, output_shape: Shape, guess: tuple[Step, ...]) -> tuple[Step, ...]:
+    """Pick fixed steps that leave as many stripes in view as this random step does. The `guess` wins if it fits."""
     all_stripes = _try_on_stripes(step, (), shape)
     if len(all_stripes) < 2:
-        return usual
+        return guess
     shares = np.array([stripes.share_in_view for stripes in all_stripes])
     # A second shape tells a crop of a stretched image from a crop of the original.
     all_stripes += _try_on_stripes(step, (), (2 * shape[0], *shape[1:]))
-    size = as_size(sides)
+    size = as_size(output_shape)
     crop = CenterCrop(size)
     candidates: list[tuple[Step, ...]] = [
-        usual,
+        guess,
         (crop,),
         (Resize(size, "crop"),),
         (Resize(size, "pad"),),
-        (Resize(as_size(sides / shares)), crop),
-        (Resize(as_size(sides / shares.max()), "crop"), crop),
+        # These enlarge first, so that the crop keeps the same share of the image in view.
+        (Resize(as_size(output_shape / shares)), crop),
+        (Resize(as_size(output_shape / shares.max()), "crop"), crop),
     ]
     fitting = [steps for steps in candidates if all(stripes.has_scale_of(steps) for stripes in all_stripes)]
-    if not fitting or usual in fitting:
-        return usual
+    if not fitting or guess in fitting:
+        return guess
     # Take the first candidate that is about as near as the nearest.
     zooms = {steps: max(stripes.zoom_from(steps) for stripes in all_stripes) for steps in fitting}
     near_enough = min(zooms.values()) + _LEAST_ZOOM / 2
@@ -94,22 +97,25 @@ def missing_part(step: "Step", ahead: Sequence["Step"], shape: Shape | None) -> 
     `ahead` are the fixed steps before it. The step may be written for one size of image, so a finding must hold on
     each likely shape that it takes.
     """
-    answers = results_for(step).missing_parts
-    finding = None
+    cached = results_for(step).missing_parts
+    first_finding = None
     for likely_shape in _likely_shapes(step, ahead, shape):
         with ignoring_errors():
             image = run_steps(ahead, noise(likely_shape))
             key = image.shape, xxhash.xxh3_64_digest(image.tobytes())
-            if key not in answers:
-                answers[key] = _find_missing_part(step, ahead, likely_shape)
-            if answers[key] is None:
+            if key not in cached:
+                cached[key] = _find_missing_part(step, ahead, likely_shape)
+            if cached[key] is None:  # one shape with no finding clears the step
                 return None
-            finding = finding or answers[key]
-    return finding
+            first_finding = first_finding or cached[key]
+    return first_finding
 
 
 def _likely_shapes(step: "Step", ahead: Sequence["Step"], shape: Shape | None) -> list[Shape]:
-    """Return the images' shape, first cut down for speed. If it is unknown, return a typical one and the output's."""
+    """Return the images' shape, capped at 400 pixels, which is quick to try, and then at 1,200.
+
+    If their shape is unknown, return a typical one and that of the step's output.
+    """
     if shape is not None:
         return [at_most(400, shape), at_most(1200, shape)]
     for typical in (*TYPICAL_SHAPES, traits_of(step).shape):
@@ -172,20 +178,23 @@ def _has_fixed_shift(step: Step, shifts: NDArray, least_shift: float) -> bool:
 
     If the step is not repeatable, each pattern got different parameters, so the patterns are judged separately.
     """
-    groups = [shifts] if is_repeatable(step) else shifts.swapaxes(0, 1)
-    return any(_is_one_sided(group, least_shift) for group in groups)
+    if is_repeatable(step):
+        return _is_one_sided(shifts, least_shift)
+    return any(_is_one_sided(of_pattern, least_shift) for of_pattern in shifts.swapaxes(0, 1))
 
 
 def _is_one_sided(shifts: NDArray, least_shift: float) -> bool:
     """Tell whether all samples, which are along the first axis, lie to one side of "no change"."""
-    shifts = np.nan_to_num(shifts.reshape(len(shifts), -1).astype(float)) / np.sqrt(shifts[0].size)
-    # Find the direction in which the shift is large and its jitter small. Some samples are held back to test it.
+    shifts = np.nan_to_num(shifts.reshape(len(shifts), -1).astype(float))
+    shifts /= np.sqrt(shifts.shape[1])  # so that a row's length is the root mean square of its shifts
+    # Fisher's discriminant is the direction in which the shift is large and its jitter small. It is fitted on two
+    # thirds of the samples, and tested on all.
     fitted = shifts[: 2 * len(shifts) // 3]
     jitter = np.cov(fitted, rowvar=False) + least_shift**2 * np.eye(shifts.shape[1])
     direction = np.linalg.solve(jitter, fitted.mean(axis=0))
     distances = shifts @ direction / (np.linalg.norm(direction) or 1)
     scatter = np.median(distances) - distances.min()
-    return bool(distances.min() > least_shift + 1.2 * scatter)
+    return bool(distances.min() > least_shift + _SCATTER_MARGIN * scatter)
 
 
 class _Stripes(NamedTuple):
@@ -231,7 +240,7 @@ def _try_on_stripes(step: "Step", ahead: Sequence["Step"], shape: Shape) -> list
 
 
 def _fitting_count(step: "Step", ahead: Sequence["Step"], shape: Shape, axis: int) -> float | None:
-    """Find how many stripes come out fine, but not too fine. Starting coarse avoids aliasing."""
+    """Find how many stripes to draw, so that each is _STRIPE_PERIOD wide in the output. Few are tried first."""
     most = shape[axis] / 4
     count = _FEWEST_STRIPES + 1.0
     while count <= most:

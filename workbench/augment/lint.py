@@ -29,7 +29,7 @@ from workbench.augment.traits import (
     run_steps,
 )
 from workbench.data.dataset import Dataset
-from workbench.data.example import tied
+from workbench.data.example import with_catalog
 from workbench.data.subsets import training_part
 from workbench.errors import WorkbenchError, check_number, check_seed, warn
 from workbench.formats.detect import DatasetLike, open_dataset
@@ -97,7 +97,7 @@ def lint(
     for note in notes:
         warn(note)
     all_findings = findings(data, Loader(data), recipe, count=count or _COUNT, seed=seed)
-    return Findings(replace(finding, records=tied(data._catalog, finding.records)) for finding in all_findings)
+    return Findings(replace(finding, records=with_catalog(data._catalog, finding.records)) for finding in all_findings)
 
 
 def findings(

@@ -378,7 +378,7 @@ def _beyond_image_and_label(data: Dataset) -> str | None:
         return "several images each"
     if schema.box_keys and any(example.features.get(schema.box_keys[0]) for example in data):
         return "boxes"
-    return "several labels each" if np.isin(data.indices, list(catalog.several)).any() else None
+    return "several labels each" if np.isin(data.indices, list(catalog.multi_labels)).any() else None
 
 
 def _has_unlabelled(data: Dataset) -> bool:

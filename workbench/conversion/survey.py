@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench._util import files
-from workbench._util.disjoint_sets import sharing
+from workbench._util.disjoint_sets import repeated_positions
 from workbench._util.progress import Watcher
 from workbench.conversion.options import ConvertOptions
 from workbench.conversion.plan import Plan, open_sources, plan_records, plan_task
 from workbench.conversion.task import Prepared, Task
 from workbench.conversion.writer import Executor
 from workbench.data.catalog import Catalog, Skipped
-from workbench.data.example import tied, tiles
+from workbench.data.example import tiles, with_catalog
 from workbench.errors import counted, listed
 from workbench.formats.detect import DatasetLike
 from workbench.tfrecord.manifest import NO_SPLIT
@@ -27,7 +27,7 @@ from workbench.viz.findings import Finding, Findings, blocks_of
 
 _ADVICE = {
     "label-conflict": "They have different labels. Keep the right one.",
-    "split-leak": "They are in different splits, so the training copy is left out of training.",
+    "split-leak": "They are in different splits, so any copy in the train split is left out of training.",
     "duplicate": "They stay in one split. Keep one of them.",
 }
 
@@ -138,7 +138,7 @@ def summarize(task: Task, prepared: Prepared, plan: Plan) -> Survey:
         splits[positions] = number
 
     valid = np.flatnonzero(rows["length"])
-    groups = [valid[indices].tolist() for indices in sharing(rows["digest"][valid])]
+    groups = [valid[indices].tolist() for indices in repeated_positions(rows["digest"][valid])]
     # Height and width as one number, since NumPy is slow to sort pairs.
     packed, tally = np.unique(rows["height"][valid].astype(np.int64) << 32 | rows["width"][valid], return_counts=True)
     sizes = Counter({divmod(size, 1 << 32): count for size, count in zip(packed.tolist(), tally.tolist(), strict=True)})
@@ -179,7 +179,7 @@ def _finding(catalog: Catalog, group: list[int], splits: NDArray[np.int8]) -> Fi
     else:
         kind = "duplicate"
     message = f"{listed(map(catalog.name, group), 4)} are the same image. {_ADVICE[kind]}"
-    return Finding(kind, message, tied(catalog, group), partial(tiles, catalog, group[:6], 112))
+    return Finding(kind, message, with_catalog(catalog, group), partial(tiles, catalog, group[:6], 112))
 
 
 def _problems(survey: Survey) -> list[Block]:

@@ -180,7 +180,7 @@ class Catalog(ABC):
         return [None] * len(self)
 
     @property
-    def several(self) -> Mapping[int, list[int]]:
+    def multi_labels(self) -> Mapping[int, list[int]]:
         """The class indices of each example that has more than one."""
         return {}
 
@@ -189,7 +189,7 @@ class Catalog(ABC):
         classes = self.class_indices[indices]
         counts = np.bincount(classes[classes != NO_CLASS], minlength=len(self.classes))
         for index in indices[classes == NO_CLASS].tolist():
-            for class_index in self.several.get(index, ()):
+            for class_index in self.multi_labels.get(index, ()):
                 counts[class_index] += 1
         return counts
 

@@ -121,12 +121,12 @@ class Combined(Catalog):
         return groups
 
     @cached_property
-    def several(self) -> Mapping[int, list[int]]:
+    def multi_labels(self) -> Mapping[int, list[int]]:
         several = {}
         for part, pick, start in zip(self._parts, self.picks, self._starts, strict=False):
             new_indices = self.classes.indices_of(part.classes)
-            for position in np.flatnonzero(np.isin(pick, list(part.several))).tolist():
-                several[start + position] = new_indices[part.several[pick[position]]].tolist()
+            for position in np.flatnonzero(np.isin(pick, list(part.multi_labels))).tolist():
+                several[start + position] = new_indices[part.multi_labels[pick[position]]].tolist()
         return several
 
     @property

@@ -12,7 +12,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from workbench._util import cache, files
-from workbench._util.disjoint_sets import DisjointSets, sharing
+from workbench._util.disjoint_sets import DisjointSets, repeated_positions
 from workbench._util.progress import PATIENCE, Watcher, stage
 from workbench._util.threads import chunks, map_all
 from workbench.data.catalog import Images
@@ -136,7 +136,7 @@ def _without_scenes(links: list[_Match], class_sizes: NDArray[np.int64], image_a
         is_lone_pair = np.bincount(roots)[roots] == 1
         kept += compress(links, is_lone_pair)
         closest = []
-        for positions in sharing(roots):
+        for positions in repeated_positions(roots):
             members = [links[position] for position in positions]
             usual_distance = np.percentile([link.distance for link in members], 75)
             images = np.unique([(link.first, link.second) for link in members])

@@ -519,7 +519,9 @@ class Dataset(Displayed):
         for name in names:
             check_choice("class_name", name, classes.names)
         wanted = set(map(classes.names.index, names))
-        multi_labelled = [index for index, several in self._catalog.several.items() if wanted.intersection(several)]
+        multi_labelled = [
+            index for index, several in self._catalog.multi_labels.items() if wanted.intersection(several)
+        ]
         has_class = np.isin(self._class_indices, list(wanted)) | np.isin(self.indices, multi_labelled)
         return self._narrowed(self.indices[has_class], ".filter({!r})", names[0] if is_one else names)
 

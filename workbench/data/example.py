@@ -195,7 +195,7 @@ class TiedIndex(int):
         return int, (int(self),)
 
 
-def tied(catalog: Catalog, indices: Iterable[int]) -> list[int]:
+def with_catalog(catalog: Catalog, indices: Iterable[int]) -> list[int]:
     """Tie indices to their catalog, for a finding's `records`."""
     numbers = list(map(TiedIndex, indices))
     for number in numbers:

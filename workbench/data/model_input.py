@@ -50,9 +50,9 @@ def check_one_label_each(data: Dataset) -> None:
                 raise WorkbenchError(
                     f"{data.path} has images with boxes of several classes, such as {name}, {_ONE_LABEL}"
                 )
-    indices = data.indices[np.isin(data.indices, list(catalog.several))].tolist()
+    indices = data.indices[np.isin(data.indices, list(catalog.multi_labels))].tolist()
     if indices:
-        names = listed(catalog.classes.names[number] for number in catalog.several[indices[0]])
+        names = listed(catalog.classes.names[number] for number in catalog.multi_labels[indices[0]])
         raise WorkbenchError(
             f"{data.path} has {counted(len(indices), 'example')} with several labels, such as "
             f"{catalog.name(indices[0])} ({names}), {_ONE_LABEL}"

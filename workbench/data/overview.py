@@ -33,6 +33,7 @@ def text(data: "Dataset") -> str:
 def blocks(data: "Dataset") -> list[Block]:
     """Return all that a notebook shows."""
     shown: list[Block] = [markup.paragraph(data._summary(), bold=True), markup.notices(data.notes)]
+    # A selection with remarks, such as the suspect labels, is about its images and not about their counts.
     if data.class_names and not data._remarks:
         shown.append(markup.table(*count_table(data)))
     if data._has_images:
@@ -54,7 +55,7 @@ def count_table(data: "Dataset") -> tuple[list[str], list[list[object]]]:
 
 
 def sample_tiles(data: "Dataset", side: int, *, with_names: bool = True) -> list[Tile]:
-    """Draw an example of every class. A few examples, or those with remarks, are drawn in their order."""
+    """Draw an example of every class. If the dataset is small or has remarks, draw its first examples instead."""
     if data._remarks or len(data) <= _MOST_IN_ORDER:
         indices = data.indices[:_MOST_IN_ORDER].tolist()
     else:
@@ -74,7 +75,7 @@ def _first_of_each_class(data: "Dataset") -> list[int]:
             classes = _classes_of(data._catalog, index)
             if still_needed.keys() & classes:
                 picks[index] = classes
-                still_needed -= Counter(classes)
+                still_needed -= Counter(classes)  # which removes a class once it has enough
         if not still_needed:
             break
     return sorted(picks, key=picks.__getitem__)
@@ -82,9 +83,10 @@ def _first_of_each_class(data: "Dataset") -> list[int]:
 
 def _classes_of(catalog: Catalog, index: int) -> list[int]:
     # Converted records list their classes only on first use, in a pass over all. Reading a few of them is quicker.
-    if "class_indices" not in vars(catalog):
+    are_classes_listed = "class_indices" in vars(catalog)
+    if not are_classes_listed:
         return [catalog.class_index(index, catalog.details(index))]
-    return catalog.several.get(index) or [int(catalog.class_indices[index])]
+    return catalog.multi_labels.get(index) or [int(catalog.class_indices[index])]
 
 
 def _feature_table(data: "Dataset") -> str:

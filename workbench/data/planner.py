@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench._util.disjoint_sets import DisjointSets, sharing
+from workbench._util.disjoint_sets import DisjointSets, repeated_positions
 from workbench._util.progress import Watcher
 from workbench.data.catalog import Catalog, Images
 from workbench.data.copies import find_copies, fingerprints
@@ -111,7 +111,7 @@ class _Dealer:
         first_members = np.unique(self._labels, return_index=True)[1]
         is_decided = np.isin(self._labels[first_members], self._labels[ready != UNSPLIT])
         families_left = np.bincount(self._classes[first_members[~is_decided]], minlength=len(self._room))
-        for members in map(np.array, sorted(sharing(self._labels), key=len, reverse=True)):
+        for members in map(np.array, sorted(repeated_positions(self._labels), key=len, reverse=True)):
             free = members[ready[members] == UNSPLIT]
             if len(free) < len(members):
                 part = ready[members].max()  # test rather than validation, and validation rather than train

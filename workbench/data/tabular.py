@@ -43,10 +43,10 @@ def columns(catalog: Catalog, indices: NDArray[np.int64], *, with_features: bool
         "split": list(map(splits.get, catalog.splits[indices].tolist())),
         "group": [catalog.groups[index] for index in rows],
     }
-    if catalog.several:
+    if catalog.multi_labels:
         table["class_names"] = []
         for index, class_index in zip(rows, classes, strict=True):
-            several = catalog.several.get(index, [class_index])
+            several = catalog.multi_labels.get(index, [class_index])
             table["class_names"].append([names[number] for number in several if number != NO_CLASS])
     feature_rows = [_plain_features(catalog, index) for index in rows] if with_features else []
     for key in dict.fromkeys(key for row in feature_rows for key in row):

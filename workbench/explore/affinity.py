@@ -160,7 +160,7 @@ def affinity(
     examples = Candidates(open_dataset(data, progress=progress)).divide(seed, progress)
     train = balanced_sample(examples.train, FITTED, seed)
     held_out = balanced_sample(examples.validation, count, seed)
-    # Slicing drops any evaluation steps that the recipe states, whose effect would otherwise be added to each step's.
+    # `recipe[:]` has no evaluation steps of its own, so that the baseline differs from each trial by one step only.
     clean = unchecked_evaluation(recipe[:])
     random_steps = [position for position, step in enumerate(recipe) if varies(step)]
     trials = [_with_only(recipe, position) for position in random_steps]
@@ -170,7 +170,7 @@ def affinity(
         probe = _Probe(train, held_out, clean, seed, preset, advance)
         results = list(map(probe.effect, trials))
     no_effect = Effect(recipe, probe.baseline, 0, 0, None, [], [])
-    by_position = dict(zip(random_steps, results, strict=False))
+    by_position = dict(zip(random_steps, results, strict=False))  # the whole recipe's result may be left over
     effects = [replace(by_position.get(position, no_effect), step=step) for position, step in enumerate(recipe)]
     whole = results[-1] if results else no_effect  # with one random step, its effect is the whole recipe's
     counts = f"The probe was fitted on {len(train):,} images and scores {len(held_out):,}. The margins are for 95%."
@@ -184,7 +184,7 @@ def _with_only(recipe: Recipe, wanted: int) -> Recipe:
         if position == wanted or not varies(step):
             steps.append(step)
         else:
-            steps += [replace(step, enabled=False), *step.for_evaluation()]
+            steps += [replace(step, enabled=False), *step.for_evaluation()]  # a stand-in may set the size
     return Recipe(steps)
 
 
@@ -225,19 +225,20 @@ class _Probe:
         """Score the held-out images under a recipe. The model runs only on the images that the recipe changes."""
         views = self._views(self._held_out, self._loader, recipe)
         answers = self._clean_answers.copy()
-        altered = [
+        augmented_rows = [
             row for row, view in enumerate(views) if not np.array_equal(view.pixels, self._clean_views[row].pixels)
         ]
-        if altered:
-            answers[altered] = self._classify([views[row] for row in altered])
-        self._advance(len(views) - len(altered))
+        if augmented_rows:
+            answers[augmented_rows] = self._classify([views[row] for row in augmented_rows])
+        self._advance(len(views) - len(augmented_rows))
 
         names = self._held_out.class_names
         labels = self._held_out._class_indices
         is_right = answers == [view.label for view in views]
         lost = self._was_right.astype(int) - is_right  # 1 where an answer became wrong, and -1 where it became right
         lost_by_class = np.bincount(labels, lost) / np.maximum(np.bincount(labels), 1)
-        changed = sorted(np.flatnonzero(answers != self._clean_answers).tolist(), key=lambda row: -lost[row])
+        new_answer_rows = np.flatnonzero(answers != self._clean_answers).tolist()
+        worst_first = sorted(new_answer_rows, key=lambda row: -lost[row])
         return Effect(
             recipe,
             accuracy=float(is_right.mean()),
@@ -245,10 +246,10 @@ class _Probe:
             # The same images are scored twice, so only those that change add noise. The 1 keeps the margin above 0.
             margin=_Z * float(np.sqrt(lost.var() * len(lost) + 1) / len(lost)),
             worst_class=names[lost_by_class.argmax()] if lost_by_class.max() > 0 else None,
-            changed=self._held_out.indices[changed].tolist(),
+            changed=self._held_out.indices[worst_first].tolist(),
             _tiles=[
                 (views[row].pixels, f"{names[self._clean_answers[row]]} → {names[answers[row]]}\n{views[row].caption}")
-                for row in changed[:SHOWN]
+                for row in worst_first[:SHOWN]
             ],
         )
 

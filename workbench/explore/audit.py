@@ -8,14 +8,15 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench._util.disjoint_sets import DisjointSets, sharing
+from workbench._util.disjoint_sets import DisjointSets, repeated_positions
 from workbench._util.progress import Watcher
 from workbench._util.threads import map_all
 from workbench.data.classes import NO_CLASS
 from workbench.data.copies import find_copies
 from workbench.data.dataset import Dataset
-from workbench.data.example import tied, tiles
+from workbench.data.example import tiles, with_catalog
 from workbench.data.groups import in_several_splits
+from workbench.data.splits import TEST, VALIDATION
 from workbench.errors import CorruptImage, brief, counted, listed
 from workbench.explore.embedding import Embeddings, check_embeddings, checkable_classes
 from workbench.formats.detect import DatasetLike, open_dataset
@@ -31,6 +32,8 @@ DARK = 32  # the level of the brightest hundredth
 BLURRED = 0.35  # the strongest edge, as a share of the range of levels; sharp photos have about 1.5
 TINY = 0.25  # of the typical image's shorter side
 
+_HANDLED_LEAK = "wb.train leaves out the training copy. For other trainers, drop one of them."
+_OPEN_LEAK = "That inflates the scores, so keep it in one split only."
 _SIDE = 128  # pixels; sharpness is judged at about the size at which models see images
 _MEASURES = np.dtype(
     [*FINGERPRINT.descr, ("side", "u4"), ("brightest", "f4"), ("deviation", "f4"), ("sharpness", "f4")]
@@ -69,7 +72,7 @@ def audit(records: DatasetLike, *, embeddings: Embeddings | None = None, progres
         *checks.imbalance(),
         *checks.class_order(),
     ]
-    return Findings(replace(finding, records=tied(data._catalog, finding.records)) for finding in findings)
+    return Findings(replace(finding, records=with_catalog(data._catalog, finding.records)) for finding in findings)
 
 
 def _by_embeddings(embedded: Embeddings, progress: Watcher) -> Iterator[Finding]:
@@ -124,32 +127,36 @@ class _Checks:
             message = f"Example {self._names([position])} has no image: {reason}. Drop it."
             yield self._finding("undecodable", message, [position])
 
-    def copies(self, altered: list[tuple[int, int, str]]) -> Iterator[Finding]:
-        """Report the sets of copies. `altered` has pairs of indices that are known copies, and how they differ."""
+    def copies(self, embedding_pairs: list[tuple[int, int, str]]) -> Iterator[Finding]:
+        """Report the sets of copies. The embeddings may add pairs of indices, each with how its images differ."""
+        by_fingerprint = find_copies(self.measures, self.classes, self._image, self.progress)
         sets = DisjointSets(len(self.data))
-        sets.join_equal(find_copies(self.measures, self.classes, self._image, self.progress))
-        position_of = {index: position for position, index in enumerate(self.indices.tolist())} if altered else {}
-        changes = {}
-        for first, second, words in altered:
+        sets.join_equal(by_fingerprint)
+        position_of = {index: position for position, index in enumerate(self.indices.tolist()) if embedding_pairs}
+        difference_of = {}
+        for first, second, difference in embedding_pairs:
             sets.join(position_of[first], position_of[second])
-            if words != "unchanged":
-                changes[position_of[first]] = words
-                changes[position_of[second]] = words
-        for group in sharing(sets.labels()):
+            if difference != "unchanged":
+                difference_of[position_of[first]] = difference
+                difference_of[position_of[second]] = difference
+        for copies in repeated_positions(sets.labels()):
             kind = "duplicate"
-            same = f"Examples {self._names(group)} are the same image"
-            if len(set(self.measures["digest"][group])) > 1:
+            same = f"Examples {self._names(copies)} are the same image"
+            if len(set(self.measures["digest"][copies])) > 1:
                 kind = "near-duplicate"
-                known_changes = [changes[position] for position in group if position in changes]
-                same += f", {known_changes[0]}" if known_changes else ", resized or saved again"
-            yield self._finding(kind, f"{same}. Keep one, and drop the rest.", group)
-            labels = sorted(set(self.classes[group]) - {NO_CLASS})
+                differences = [difference_of[position] for position in copies if position in difference_of]
+                same += f", {differences[0]}" if differences else ", resized or saved again"
+            yield self._finding(kind, f"{same}. Keep one, and drop the rest.", copies)
+            labels = sorted(set(self.classes[copies]) - {NO_CLASS})
             if len(labels) > 1:
                 names = listed(self.data.class_names[label] for label in labels)
-                yield self._finding("label-conflict", f"{same}, labelled {names}. Drop the wrong one.", group)
-            if len(set(self.splits[group])) > 1:
-                advice = "wb.train leaves out the training copy. For other trainers, drop one of them."
-                yield self._finding("split-leak", f"{same}, in different splits. {advice}", group)
+                yield self._finding("label-conflict", f"{same}, labelled {names}. Drop the wrong one.", copies)
+            splits = set(self.splits[copies])
+            if len(splits) > 1:
+                # Training compares fingerprints only, and takes no image out of a held-out split.
+                is_handled = len(set(by_fingerprint[copies])) == 1 and len(splits & {VALIDATION, TEST}) == 1
+                advice = _HANDLED_LEAK if is_handled else _OPEN_LEAK
+                yield self._finding("split-leak", f"{same}, in different splits. {advice}", copies)
 
     def group_leaks(self) -> Iterator[Finding]:
         for group, positions in in_several_splits(self.data._groups, self.splits).items():
@@ -162,11 +169,12 @@ class _Checks:
 
     def low_quality(self) -> Iterator[Finding]:
         measures = self.measures
-        is_unreported = measures["side"] > 0
+        is_unreported = measures["side"] > 0  # an undecodable image has no size, and has its own finding
         if not is_unreported.any():
             return
         typical = {name: np.median(measures[name][is_unreported]) for name in ("side", "brightest", "sharpness")}
         # A poor image is below a fixed limit, and also far below the typical one: in night-sky photos, dark is normal.
+        # Blank is judged against the image's own brightness, so that a dark photo is not blank.
         for word, is_poor in (
             ("blank", measures["deviation"] < np.minimum(BLANK, measures["brightest"] / 10 + 0.1)),
             ("dark", measures["brightest"] < min(DARK, typical["brightest"] / 3)),
@@ -202,7 +210,8 @@ class _Checks:
             # How often the class changes from one record to the next, against a fair shuffle.
             changes = np.count_nonzero(np.diff(classes))
             expected = (1 - (shares**2).sum()) * (len(classes) - 1)
-            if changes < min(expected / 2, expected - 3 * np.sqrt(max(0, expected))):
+            deviation = np.sqrt(max(0, expected))
+            if changes < expected / 2 and changes < expected - 3 * deviation:
                 message = (
                     f"The {name} records are grouped by class, which a shuffle buffer cannot fix. The workbench's "
                     "own batches are not affected; for other readers, wb.convert(records, out) shuffles them."

@@ -131,7 +131,7 @@ class Zip(Archive):
     def _zip(self) -> zipfile.ZipFile:
         process = os.getpid()
         if process not in self._opened:
-            self._opened[process] = zipfile.ZipFile(files.reader(self.path, ahead=False))
+            self._opened[process] = zipfile.ZipFile(files.reader(self.path, buffered=False))
         return self._opened[process]
 
 
@@ -143,7 +143,7 @@ class Tar(Archive):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         with self._explaining_errors():
-            with files.reader(path, ahead=False) as file:
+            with files.reader(path, buffered=False) as file:
                 head = file.read(8)
             self._signature = next(filter(head.startswith, _DECOMPRESSORS), b"")  # empty if it is not compressed
             with files.reader(self._plain()) as file, tarfile.open(fileobj=file, mode="r:") as tar:
@@ -163,7 +163,9 @@ class Tar(Archive):
         self._index(usable)
 
     def read(self, member: str, most: int) -> bytes:
-        opened = files.reader(self._plain(), ahead=False) if self._signature else files.unchanged(self.path, self.stamp)
+        opened = (
+            files.reader(self._plain(), buffered=False) if self._signature else files.unchanged(self.path, self.stamp)
+        )
         with opened as file:
             file.seek(self._locations[member])
             return file.read(min(most, self.sizes[member]))
@@ -182,7 +184,7 @@ class Tar(Archive):
         if not copy.exists():
             entry.renew()
             with (
-                files.unchanged(self.path, self.stamp, ahead=True) as file,
+                files.unchanged(self.path, self.stamp, buffered=True) as file,
                 files.writing(copy, f"an unpacked copy of {self.path} to {entry.folder}") as write,
             ):
                 stream = _DECOMPRESSORS[self._signature](file)

@@ -29,6 +29,7 @@ from workbench.formats.tree import Tree
 from workbench.image import codec, masks
 from workbench.image.pixels import brightest
 
+# These match what marks a mask, as in mask_a.png, a_gt.png and a_L.png, or its image, as in a_sat.jpg and img_a.jpg.
 _MASK_START = re.compile(r"^(mask|gt|seg|label)[\W_]+", re.IGNORECASE)
 _MASK_END = re.compile(rf"([\s._-]+({'|'.join(MASK_WORDS)}|l|m|lab))+$", re.IGNORECASE)
 _IMAGE_MARK = re.compile(r"[\s._-]+(image|img|rgb|sat|leftImg8bit)(?=\.\w+$)|\b(image|img)[ _-]+(?!.*/)", re.IGNORECASE)
@@ -46,10 +47,10 @@ def read(inventory: Inventory) -> list[Listing]:
     """Pair images with files that are named like masks and look like masks. With format="masks", either is enough."""
     tree = inventory.tree
     images = inventory.photos()
-    image_stems = _named_like_masks(images)
+    stem_for_mask = _named_like_masks(images)
     is_asked = inventory.options.format == "masks"
-    further = _further_masks(images, image_stems) if image_stems else {}
-    masks_of = _paired(inventory, image_stems, further) if is_asked or _are_masks(tree, image_stems, images) else {}
+    further = _further_masks(images, stem_for_mask) if stem_for_mask else {}
+    masks_of = _paired(inventory, stem_for_mask, further) if is_asked or _are_masks(tree, stem_for_mask, images) else {}
     if not masks_of and not is_asked:
         return []
     named = set(further).union(*masks_of.values())
@@ -59,18 +60,27 @@ def read(inventory: Inventory) -> list[Listing]:
     for photo, paths in unnamed_masks(tree, namesakes(others)).items():
         masks_of.setdefault(photo, []).extend(paths)
     inventory.check_one_set("masks", masks_of)
-    # A few numbered masks, such as a_mask_1, show further objects. One for every image is a second version instead.
-    numbered_masks = [path for path in further if stem_of(path)[-1].isdecimal()]
-    if len(numbered_masks) < len(masks_of):
-        by_first_mask = {paths[0]: paths for paths in masks_of.values()}
-        for path in numbered_masks:
-            first_mask = further.pop(path)
-            by_first_mask.get(first_mask, []).append(path)
+    further = _attach_further_objects(masks_of, further)
     inventory.pass_over(further, "they are another version of the masks")
     paths = [mask for paths in masks_of.values() for mask in paths]
     inventory.used.update(paths)
     items = [Item(path, masks=masks_of[path]) for path in images if path in masks_of]
     return [Listing("masks", items, paths)] if items else []
+
+
+def _attach_further_objects(masks_of: dict[str, list[str]], further: dict[str, str]) -> dict[str, str]:
+    """Add masks such as `a_mask_1.png` to their images, and return the other further masks.
+
+    Such a mask shows one more object if only some images have one. If all do, it is another version of the masks.
+    """
+    numbered = {path: first for path, first in further.items() if stem_of(path)[-1].isdecimal()}
+    if len(numbered) >= len(masks_of):
+        return further
+    image_of = {paths[0]: image for image, paths in masks_of.items()}
+    for path, first in numbered.items():
+        if first in image_of:
+            masks_of[image_of[first]].append(path)
+    return {path: first for path, first in further.items() if path not in numbered}
 
 
 def unnamed_masks(tree: Tree, sets_of_pairs: list[Namesakes]) -> dict[str, list[str]]:
@@ -137,15 +147,18 @@ def _could_be_mask_of(tree: Tree, mask: str, photo: str) -> bool:
     return values.shape == size and len(np.unique(values)) <= _MOST_COLORS
 
 
-def _paired(inventory: Inventory, image_stems: dict[str, str], further: dict[str, str]) -> dict[str, list[str]]:
-    """Find each image's masks. `image_stems` has the stem that each mask's image should have."""
-    photos = [path for path in inventory.photos() if path not in image_stems and path not in further]
+def _paired(inventory: Inventory, stem_for_mask: dict[str, str], further: dict[str, str]) -> dict[str, list[str]]:
+    """Find each image's masks. `stem_for_mask` has the stem that each mask's image should have.
+
+    A mask that has an image of its own is taken out of `further`.
+    """
+    photos = [path for path in inventory.photos() if path not in stem_for_mask and path not in further]
     unmarked = {_IMAGE_MARK.sub("", path): path for path in photos}
     partners = Partners(photos)
     unmarked_partners = Partners(unmarked)
     masks_of = defaultdict(list)
     faults = {}
-    for mask, stem in image_stems.items():
+    for mask, stem in stem_for_mask.items():
         candidates = partners.of(mask, stem) or partners.of(mask)
         try:
             image = the_one(candidates or [unmarked[path] for path in unmarked_partners.of(mask, stem)])
@@ -159,14 +172,16 @@ def _paired(inventory: Inventory, image_stems: dict[str, str], further: dict[str
     return masks_of
 
 
-def _further_masks(images: list[str], image_stems: dict[str, str]) -> dict[str, str]:
+def _further_masks(images: list[str], stem_for_mask: dict[str, str]) -> dict[str, str]:
     """Map each file that adds a word to a mask's name to that mask, such as `a_mask_1.png` to `a_mask.png`."""
-    mask_at = {(folder_of(path), stem): path for path, stem in image_stems.items()}
+    mask_at = {(folder_of(path), stem): path for path, stem in stem_for_mask.items()}
     further = {}
     for path in images:
         shortened = _LAST_WORD.sub("", stem_of(path))
         stem = _MASK_END.sub("", shortened)
-        if stem not in (shortened, image_stems.get(path)) and (folder_of(path), stem) in mask_at:
+        had_mask_word = stem != shortened
+        is_first_mask = stem == stem_for_mask.get(path)
+        if had_mask_word and not is_first_mask and (folder_of(path), stem) in mask_at:
             further[path] = mask_at[folder_of(path), stem]
     return further
 
@@ -184,7 +199,7 @@ class MaskValues(NamedTuple):
 
     def numbers(self, mask: NDArray[np.int32]) -> NDArray:
         if self.is_binary:
-            return np.where(mask > 127, 1, 0)  # trainers ignore 255
+            return np.where(mask > 127, 1, 0)  # trainers would take 255 for unlabelled
         return np.searchsorted(self.colors, mask) if self.colors else mask >> self.shift
 
 
@@ -202,7 +217,8 @@ def mask_values(tree: Tree, paths: list[str]) -> MaskValues:
             if codec.is_lossy(data):
                 continue
             mask = masks.decode(data)
-            has_colors |= codec.decode_indices(data) is None or mask.max() >= masks.MAX_CLASSES
+            is_rgb = codec.decode_indices(data) is None
+            has_colors |= is_rgb or mask.max() >= masks.MAX_CLASSES
             sampled.update(np.unique(mask)[-masks.MAX_CLASSES :].tolist())
             # A class covers an area. A gray that comes from smoothing differs from a neighbor.
             pixels = mask[:-1, :-1]

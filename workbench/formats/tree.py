@@ -158,7 +158,7 @@ class Tree:
     def open(self, name: str) -> BinaryIO:
         if name in self._members:
             return io.BytesIO(self.content(name))
-        return files.reader(self._absolute(name), ahead=False)
+        return files.reader(self._absolute(name), buffered=False)
 
     def no_images(self, cause: str = "") -> WorkbenchError:
         if self.faults:
@@ -239,7 +239,7 @@ def read_file(path: Path | str, most: int | None = None, stamp: files.Stamp | No
     A lost connection or a stale dataset is not the file's fault, so it stops the job whatever `skip_bad` says.
     """
     if files.is_remote(path):
-        with files.explained(f"read {path}"), suppress(FileNotFoundError), files.reader(path, ahead=False) as file:  # type: ignore[arg-type]
+        with files.explained(f"read {path}"), suppress(FileNotFoundError), files.reader(path, buffered=False) as file:  # type: ignore[arg-type]
             if most is None:
                 _check_size(getattr(file, "size", None) or 0)
             return file.read(most or -1)

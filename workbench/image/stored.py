@@ -18,7 +18,7 @@ class StoredImage(NamedTuple):
     is_photo: bool = False
     value_range: deep.Range | None = None  # the values of black and white, for pixels of more than 8 bits
     background: int = transparency.WHITE  # the gray behind transparent pixels
-    mixed_scales: str = ""  # if the dataset's images have different scales, the error that decoding raises
+    mixed_scales: str = ""  # the error that decoding raises, if the dataset's images have different ranges of values
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -45,11 +45,11 @@ class StoredImage(NamedTuple):
                 value_range=self.value_range,
                 background=self.background,
             )
-        transparent = self.with_alpha()
-        if transparent is None:
+        with_alpha = self.with_alpha()
+        if with_alpha is None:
             return warp.reduce(codec.scaled(self.content, self.value_range), shrink)
-        pixels = transparency.flattened(transparent, self.background)
-        transparency.check_visible(pixels, transparent[..., -1], self.background)
+        pixels = transparency.flattened(with_alpha, self.background)
+        transparency.check_visible(pixels, with_alpha[..., -1], self.background)
         return warp.reduce(pixels, shrink)
 
     def with_alpha(self) -> Pixels | None:
@@ -62,7 +62,7 @@ class StoredImage(NamedTuple):
     def extent(self) -> deep.Extent | None:
         """Measure the values of a deep image. Return None for an 8-bit one."""
         values = self.deep_values()
-        if values is None or values.dtype == np.uint8:
+        if values is None or values.dtype == np.uint8:  # 8 bits, in five or more bands
             return None
         return deep.extent_of(shown_bands(values))
 

@@ -131,7 +131,7 @@ class RecordCatalog(Catalog):
         return np.array([self._only_class([label for label, _ in labels]) for labels in self._labels(False)], np.int32)
 
     @cached_property
-    def several(self) -> Mapping[int, list[int]]:
+    def multi_labels(self) -> Mapping[int, list[int]]:
         if not (self.class_indices == NO_CLASS).any():
             return {}
         return {

@@ -200,7 +200,7 @@ def _conflict(catalog: RecordCatalog, listed: manifest.Manifest) -> str | None:
                 return f"no record has the feature {schema.image_key!r}"
         return None
     with suppress(CorruptImage), files.explained(f"read {catalog.path}"):
-        with files.reader(catalog.shards[0].path, ahead=False) as file:
+        with files.reader(catalog.shards[0].path, buffered=False) as file:
             features = proto.parse(framing.first_record(file))
         if schema.image_key not in features:
             return f"the first record has no feature {schema.image_key!r}"

@@ -191,7 +191,7 @@ class NotRecords(WorkbenchError):
 
 def is_compressed(path: Path) -> bool:
     """Tell whether a record file is in gzip or zlib. Any other file raises NotRecords."""
-    with files.explained(f"read {path}"), files.reader(path, ahead=False) as file:
+    with files.explained(f"read {path}"), files.reader(path, buffered=False) as file:
         head = file.read(512)
         # Test for a record's header first, since its length may begin with the same bytes as gzip.
         if not head or data_length(head) is not None:

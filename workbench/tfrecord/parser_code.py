@@ -106,7 +106,7 @@ def _files(shards: list[Shard], count: int) -> Iterator[str]:
 def _compression(shard: Shard) -> str:
     if not shard.is_compressed:
         return ""
-    with files.explained(f"read {shard.path}"), files.reader(shard.path, ahead=False) as file:
+    with files.explained(f"read {shard.path}"), files.reader(shard.path, buffered=False) as file:
         return "GZIP" if file.read(2) == b"\x1f\x8b" else "ZLIB"
 
 
@@ -202,7 +202,7 @@ def _label(catalog: RecordCatalog, first_values: Features) -> Iterator[str]:
         numbers = [label if isinstance(label, int) else float(label) for label in labels]
         yield f"stored, known = tf.cast({values}, tf.float64), tf.constant({numbers!r}, tf.float64)"
     yield "has_class = tf.reduce_any(stored[:, None] == known, axis=0)"
-    if catalog.several and not schema.box_keys:
+    if catalog.multi_labels and not schema.box_keys:
         yield "label = tf.cast(has_class, tf.int64)  # as some records have several labels: a 0 or a 1 for each class"
     else:
         yield "label = tf.where(tf.math.count_nonzero(has_class) == 1, tf.argmax(has_class), -1)"

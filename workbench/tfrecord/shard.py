@@ -55,7 +55,7 @@ class Shard:
             count, faults = json.loads(self.cache.read("report"))
             self.frames = np.frombuffer(self.cache.read("frames"), np.int64).reshape(count, 2)
             self.damage = [Damage(self.path, *fields) for fields in faults]
-        except ValueError:
+        except ValueError:  # the cache has no valid entry
             self.cache.renew()
             self.frames, self.damage = self._scan(progress)
             self.was_scanned = True
@@ -81,6 +81,7 @@ class Shard:
             file.seek(offset)
             data = framing.unframe(file.read(length))
         if data is None:
+            # The position counts valid records only, so add the corrupt ones before it.
             number = position + sum((fault.offset or 0) < offset for fault in self.damage)
             raise CorruptImage(str(Damage(self.path, number, offset, "the record's checksum is wrong")))
         return data
@@ -88,14 +89,14 @@ class Shard:
     def column(self, key: object, pick: Callable[[bytes], Any], advance: Callable[..., None]) -> list[Any]:
         """Apply `pick` to every record, with None for a corrupt one. The result is cached as JSON, under `key`."""
         name = cache.digest((key, self.count))
-        with suppress(ValueError):
+        with suppress(ValueError):  # the cache has no valid entry
             values: list[Any] = json.loads(self.cache.read(name))
             advance(self.count)
             return values
         values = []
         for start in range(0, self.count, 1000):
             frames = self.frames[start : start + 1000].tolist()
-            with self._opened(ahead=True) as file:
+            with self._opened(buffered=True) as file:
                 for offset, length in frames:
                     file.seek(offset)
                     record = framing.unframe(file.read(length))
@@ -108,12 +109,13 @@ class Shard:
     @cached_property
     def frames(self) -> NDArray[np.int64]:
         """The offset and length of each valid record."""
-        with suppress(WorkbenchError, ValueError):  # an index only saves time
-            frames = np.loadtxt(io.BytesIO(files.read_bytes(self._index_file or Path())), np.int64, ndmin=2)
-            if _lie_end_to_end(frames, self.count, self.size):
-                return frames
+        if self._index_file:
+            with suppress(WorkbenchError, ValueError):  # an index only saves time
+                frames = np.loadtxt(io.BytesIO(files.read_bytes(self._index_file)), np.int64, ndmin=2)
+                if _lie_end_to_end(frames, self.count, self.size):
+                    return frames
         with self._opened():  # which refuses a stale dataset
-            frames, damage = self._scan(False)
+            frames, damage = self._scan(progress=False)
         if damage or len(frames) != self.count:
             raise WorkbenchError(
                 f"{self.path} has {len(frames):,} valid records, and its manifest lists {self.count:,}. "
@@ -122,14 +124,14 @@ class Shard:
         return frames
 
     @contextmanager
-    def _opened(self, *, ahead: bool = False) -> Iterator[BinaryIO]:
-        with files.unchanged(self.path, self._stamp, ahead=ahead) as file:
+    def _opened(self, *, buffered: bool = False) -> Iterator[BinaryIO]:
+        with files.unchanged(self.path, self._stamp, buffered=buffered) as file:
             if not self.is_compressed:
                 yield file
                 return
             with _UNPACKING:
                 if not self._unpacked.exists():  # the cache may be emptied at any time
-                    self._unpack(False)
+                    self._unpack(progress=False)
             with self._unpacked.open("rb", buffering=0) as unpacked:
                 yield unpacked
 
@@ -147,6 +149,7 @@ class Shard:
         except WorkbenchError:
             if self._unpacked.parent == cache.scratch_folder():
                 raise
+        # The cache may be full or read-only, so try once more in the scratch folder.
         self._unpacked = cache.scratch_folder() / self._unpacked.name
         return self._unpack(progress)
 
@@ -181,6 +184,7 @@ def against_manifest(path: Path, entry: ShardEntry, valid: int, faults: list[Dam
     size = files.stamp(path)[0]
     seen = valid + len(faults)
     is_as_listed = size == entry.size and seen == entry.count
+    # The faults account for a difference, unless whole records are missing too.
     is_explained = faults and (size == entry.size or seen >= entry.count)
     if is_as_listed or is_explained:
         return []

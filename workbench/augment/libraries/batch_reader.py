@@ -40,8 +40,13 @@ def batches_of(pipeline: Any, *, has_boxes: bool = False) -> Iterator[list[Batch
 
 
 def is_one_batch(value: Any) -> bool:
-    """Tell one batch from a pipeline. A list may be either, since PyTorch's loader gives [images, labels]."""
-    if isinstance(value, list) and len(value) in (2, 3):
+    """Tell one batch from a pipeline. A list may be either, since PyTorch's loader gives [images, labels].
+
+    [images, labels]                        one batch
+    [images, more_images]                   two batches
+    [{"image": …}, {"image": …}]            two batches
+    """
+    if isinstance(value, list) and len(value) in (2, 3) and not isinstance(value[0], Mapping):
         first, second = value[:2]
         first_shape = tuple(getattr(first, "shape", ()))
         _, second_array = _leaves(second)[0]
@@ -62,12 +67,12 @@ def _are_dicts(items: Iterable[Any]) -> bool:
 
 
 def _leaves(batch: Any, key: str = "") -> list[Leaf]:
-    """Flatten nested dicts, tuples and lists into arrays."""
+    """Flatten nested dicts, tuples and lists into arrays. The `key` is empty at the top, and else starts with "/"."""
     if isinstance(batch, Mapping):
         return [leaf for name, part in batch.items() for leaf in _leaves(part, f"{key}/{name}".lower())]
     if hasattr(batch, "row_splits"):  # TensorFlow's RaggedTensor
         return [(key, _stacked(map(np.array, batch.to_list())))]
-    if isinstance(batch, list | tuple) and batch and key:  # only the outermost list has no key
+    if isinstance(batch, list | tuple) and batch and key:  # a nested list may have an item for each image
         if _are_dicts(batch):  # torchvision has a dict for each image, which becomes a list for each key
             by_key = defaultdict(list)
             for target in batch:
@@ -99,7 +104,7 @@ def _has_item_for_each_image(items: Any) -> bool:
     if not are_of_one_kind or axes not in (1, 2, 3):
         return False
     if axes == 2 and len(items[0]) > 1 and _are_classes(_array(items[0])):
-        return False
+        return False  # two batches of one-hot labels, for a model with two heads
     has_one_length = len(set(map(len, items))) == 1
     if axes == 3 or not has_one_length:  # images of any size, or a different count for each image
         return True
@@ -137,11 +142,9 @@ def _examples(batch: Any, has_boxes: bool) -> Iterator[BatchExample]:
     leaves = _leaves(batch)
     images = _images_in(leaves)
     others = _without(leaves, images)
-    if images.ndim == 2:
-        count, length = images.shape
-        side = math.isqrt(length)
-        if side**2 == length and count != length:  # flattened, as MNIST often is
-            images = images.reshape(-1, side, side, 1)
+    if _are_flattened(images, others):
+        side = math.isqrt(images.shape[1])
+        images = images.reshape(-1, side, side, 1)
     if _is_one_image(images, others):
         images = images[None]
         others = [(key, array[None]) for key, array in others]
@@ -161,6 +164,15 @@ def _examples(batch: Any, has_boxes: bool) -> Iterator[BatchExample]:
         )
 
 
+def _are_flattened(images: NDArray, others: list[Leaf]) -> bool:
+    """Tell rows that are each a square image, as MNIST's often are, from the rows of one gray image."""
+    if images.ndim != 2:
+        return False
+    count, length = images.shape
+    has_label_for_each = not others or any(array.shape[:1] == (count,) for _, array in others)
+    return math.isqrt(length) ** 2 == length and count != length and has_label_for_each
+
+
 def _without(leaves: list[Leaf], unwanted: NDArray | None) -> list[Leaf]:
     return [(key, array) for key, array in leaves if array is not unwanted]
 
@@ -171,7 +183,8 @@ def _by_image(leaves: list[Leaf], count: int) -> list[Leaf]:
     if image_numbers is None:
         return leaves
     of_boxes = [(key, array) for key, array in leaves if re.search("box|cls", key) and len(array) == len(image_numbers)]
-    return [(key, _stacked(array[image_numbers == row] for row in range(count))) for key, array in of_boxes]
+    regrouped = [(key, _stacked(array[image_numbers == row] for row in range(count))) for key, array in of_boxes]
+    return regrouped + [(key, array) for key, array in leaves if "mask" in key]
 
 
 def _four_numbers(boxes: NDArray, columns: int) -> NDArray:
@@ -206,7 +219,7 @@ def _images_in(leaves: list[Leaf]) -> Any:
 def _labels_in(leaves: list[Leaf]) -> Any:
     """Pick the array that is named like labels, or else the first. Numbers go before the same labels as text."""
     candidates = [(key, array) for key, array in leaves if len(_shape(array)) <= 2 and not key.endswith(_CORNER_KEYS)]
-    candidates = _preferring(candidates, lambda key, _: re.search("label|class|target|/y$", key))
+    candidates = _preferring(candidates, lambda key, _: re.search("label|class|cls|target|/y$", key))
     candidates = _preferring(candidates, lambda key, _: "text" not in key)
     return next((array for _, array in candidates), None)
 
@@ -228,6 +241,7 @@ def _is_one_image(images: NDArray, others: list[Leaf]) -> bool:
     if any("box" in key and array.ndim == 2 for key, array in others):
         return True
     labels = [array for _, array in others if array.ndim in (1, 2) and len(array) == len(images)]
+    # It is one image if nothing has that length, or only its one-hot label does.
     return all(array.ndim == 1 and _is_one_hot(array) for array in labels)
 
 
@@ -257,7 +271,7 @@ def _is_mask(key: str, array: NDArray, image_shape: Shape) -> bool:
 
 
 def _as_mask(mask: NDArray, shape: Shape) -> NDArray:
-    """Number each pixel: one-hot rows from 0, a plane for each object from 1, and colors in order, with black as 0."""
+    """Convert a mask of numbers, one-hot rows, planes or colors to one integer for each pixel."""
     has_channels_first = mask.shape[1:] == shape[:2] and mask.shape[:2] != shape[:2]
     if has_channels_first:
         mask = np.moveaxis(mask, 0, 2)
@@ -265,11 +279,11 @@ def _as_mask(mask: NDArray, shape: Shape) -> NDArray:
     if mask.shape[2] == 1:
         was_divided_by_255 = 0 < mask.max() < 0.5 and np.allclose(255 * mask, np.rint(255 * mask), atol=1e-3)
         return np.rint(255 * mask if was_divided_by_255 else mask)[..., 0].astype(int)
-    if np.allclose(mask.sum(axis=2), 1, atol=1e-3):
+    if np.allclose(mask.sum(axis=2), 1, atol=1e-3):  # one-hot
         return mask.argmax(axis=2)
-    if mask.max() <= 1 and (mask.sum(axis=2) <= 1).all():
+    if mask.max() <= 1 and (mask.sum(axis=2) <= 1).all():  # a plane for each object, numbered from 1
         return np.where(mask.any(axis=2), 1 + mask.argmax(axis=2), 0)
-    black = np.zeros(mask.shape[2])  # it is added, so that it gets 0 even if the mask has none
+    black = np.zeros(mask.shape[2])  # colors are numbered in order, and black is 0 even if the mask has none
     _, numbers = np.unique(np.vstack([black, *mask]), axis=0, return_inverse=True)
     return numbers[1:].reshape(mask.shape[:2])
 
@@ -285,9 +299,11 @@ def _boxes_in(leaves: list[Leaf], are_expected: bool) -> Any:
             continue
         shape = _shape(array)
         is_named = are_expected or "box" in key
-        if shape[2:] in ((4,), (5,)) and (is_named or _is_ragged(array) or not _are_classes(array)):
+        has_rows_for_each_image = shape[2:] in ((4,), (5,))
+        has_one_box_for_each_image = shape[1:] == (4,)
+        if has_rows_for_each_image and (is_named or _is_ragged(array) or not _are_classes(array)):
             return array
-        if shape[1:] == (4,) and (is_named or _are_corners(array)):
+        if has_one_box_for_each_image and (is_named or _are_corners(array)):
             return array
     return None
 

@@ -51,10 +51,15 @@ _STAGE = """
     images, labels = tf.map_fn(mix_one, (images, labels, partners, seeds), fn_output_signature=(tf.float32, tf.float32))
 """
 
+# These are searched for in the generated calls. `pad` and `tf1` are values of arguments, and the rest name functions.
+_NEEDS_GRAY_OR_RGB = re.compile("saturation|hue|greyscale|jpeg|normalize|clahe|_augment")
+# The quick sampler only crops, flips and scales, within the image. TensorFlow 1 samples past its edge.
+_NEEDS_FULL_SAMPLER = re.compile("pad|tf1|turns|rotate|zoom|shear|shift|perspective")
+
 
 def tensorflow_code(steps: Sequence[Step], evaluation: Sequence[Step]) -> str:
     """Write the source for built-in steps."""
-    stages: list[list[Step]] = [[]]  # a step that mixes needs a batch, and so begins a new one
+    stages: list[list[Step]] = [[]]  # a step that mixes needs a batch, so it begins a new stage
     for step in steps:
         if any(isinstance(part, Mix) for part in enabled_steps([step])):
             stages.append([])
@@ -72,7 +77,10 @@ def _for_one_image(steps: Sequence[Step]) -> str:
 
 
 def _body(steps: Iterable[Step]) -> str:
-    """Write the lines that apply steps to `image`."""
+    """Write the lines that apply steps to `image`.
+
+    A geometric step only adds to `moves`, the transforms so far. The image is resampled once, after the last of a run.
+    """
     seeds = count()
     lines = [line for step in steps if step.enabled for line in _lines(step, step.p, [], seeds)]
     body = ""
@@ -82,7 +90,7 @@ def _body(steps: Iterable[Step]) -> str:
     # A first run that only crops and flips is quicker on bytes, and converts them itself.
     if not re.match(r"(moves = .*\n)+image = resample_upright", body):
         body = f"image = as_floats(image)\n{body}"
-    if re.search(r"saturation|hue|greyscale|jpeg|normalize|clahe|_augment", body):
+    if _NEEDS_GRAY_OR_RGB.search(body):
         body = f"image = gray_or_rgb(image)\n{body}"
     seed_count = next(seeds)
     if seed_count:
@@ -92,9 +100,7 @@ def _body(steps: Iterable[Step]) -> str:
 
 def _resampled(calls: str) -> str:
     """Complete the lines of neighboring geometric steps, so that the image is resampled once for all of them."""
-    # The quick sampler only crops, flips and scales, within the image. TensorFlow 1 samples past its edge.
-    needs_full_sampler = re.search("pad|tf1|turns|rotate|zoom|shear|shift|perspective", calls)
-    sampler = "resample" if needs_full_sampler else "resample_upright"
+    sampler = "resample" if _NEEDS_FULL_SAMPLER.search(calls) else "resample_upright"
     if re.search("resize|zoom|perspective", calls) and "tf1" not in calls:
         calls += "image, moves = antialiased(image, moves)\n"
     return f"moves = start_moves(image)\n{calls}image = {sampler}(image, moves)\n"
@@ -121,10 +127,11 @@ def _lines(step: Step, chance: float, conditions: list[str], seeds: Iterator[int
         arguments += f", {field.name}={getattr(step, field.name)!r}"
     name = re.sub(r"\B([A-Z])", r"_\1", type(step).__name__).lower()
     call = f"{name}({arguments})"
-    condition = conditions[0] if len(conditions) == 1 else f"({') & ('.join(conditions)})"
     if not conditions:
         yield f"{target} = {call}\n"
-    elif isinstance(step, GeometricStep):
+        return
+    condition = conditions[0] if len(conditions) == 1 else " & ".join(f"({part})" for part in conditions)
+    if isinstance(step, GeometricStep):
         yield f"moves = only_if({condition}, {call})\n"
     else:
         yield f"applies = {condition}\n{target} = tf.cond(applies, lambda: {call}, lambda: {target})\n"

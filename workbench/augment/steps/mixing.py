@@ -38,7 +38,8 @@ class Mix(Step):
         return f"{type(self).__name__} {params['share']:.0%} {partner}"
 
     def extremes(self, shape: Shape) -> list[Params]:
-        return super().extremes(shape)[:2]  # those of the share, which is the first parameter
+        smallest_share, largest_share, *_ = super().extremes(shape)
+        return [smallest_share, largest_share]
 
     @abstractmethod
     def _mix(self, image: Image, partner: Image, params: Params) -> Image: ...
@@ -48,7 +49,8 @@ class Mix(Step):
 
     def _beta(self, seed: int) -> float:
         """Sample from Beta(alpha, alpha), with the generator whose stream NumPy never changes."""
-        return float(np.random.RandomState(divmod(seed, 2**32)).beta(self.alpha, self.alpha))
+        seed_words = divmod(seed, 2**32)  # RandomState takes 32 bits at a time
+        return float(np.random.RandomState(seed_words).beta(self.alpha, self.alpha))
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,10 +100,10 @@ class CutMix(Mix):
     """
 
     def draw(self, seed: int, shape: Shape) -> Params:
-        reach = math.sqrt(self._beta(seed)) / 2
-        down, across = fractions(seed, 2)
-        top, bottom = _interval(down, reach, shape[0])
-        left, right = _interval(across, reach, shape[1])
+        half_side = math.sqrt(self._beta(seed)) / 2
+        center_y, center_x = fractions(seed, 2)
+        top, bottom = _interval(center_y, half_side, shape[0])
+        left, right = _interval(center_x, half_side, shape[1])
         share = (bottom - top) * (right - left) / (shape[0] * shape[1])
         return {"share": share, "top": top, "left": left, "bottom": bottom, "right": right}
 
@@ -114,15 +116,16 @@ class CutMix(Mix):
     def _mix_targets(self, targets: Targets, partner: Targets, params: Params, shape: Shape) -> Targets:
         height, width = shape[:2]
         frame = params["left"] / width, params["top"] / height, params["right"] / width, params["bottom"] / height
-        both = targets.covered_by(frame).joined(partner.moved_to(partner.outlines, frame))
+        clipped_partner = partner.moved_to(partner.outlines, frame)
+        both = targets.covered_by(frame).joined(clipped_partner)
         if targets.mask is None and partner.mask is None:
             return both
         return replace(both, mask=self._mix(_mask_of(targets, shape), _mask_of(partner, shape), params))
 
 
-def _interval(center: float, reach: float, side: int) -> tuple[int, int]:
-    """Return the first and the last pixel of an interval that is given in shares of a side."""
-    return round(max(0, center - reach) * side), round(min(1, center + reach) * side)
+def _interval(center: float, radius: float, side: int) -> tuple[int, int]:
+    """Return the start and the stop, in pixels, of an interval that is given in shares of a side."""
+    return round(max(0, center - radius) * side), round(min(1, center + radius) * side)
 
 
 def _mask_of(targets: Targets, shape: Shape) -> NDArray:

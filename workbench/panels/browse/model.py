@@ -346,7 +346,7 @@ class BrowseModel(SourceModel):
         data = self.review.data
         indices = data.indices
         is_decided = np.isin(indices, list(self.review.marks))
-        lacks_label = (data._class_indices < 0) & ~np.isin(indices, list(data._catalog.several))
+        lacks_label = (data._class_indices < 0) & ~np.isin(indices, list(data._catalog.multi_labels))
         masks = {"Undecided": ~is_decided, "Decided": is_decided}
         if lacks_label.any():
             masks = {UNLABELLED: lacks_label & ~np.isin(indices, list(self.review.changes)), **masks}
