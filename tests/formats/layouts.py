@@ -135,11 +135,11 @@ def arrays(name, **values):
     return {name: buffer.getvalue()}
 
 
-def configuration(folder, label):
-    """A Hugging Face dataset's files in one of its configurations, which all have the same images."""
+def configuration(folder, label, pattern="x{n}.jpg"):
+    """A Hugging Face dataset's files in one of its configurations. The same `pattern` gives the same images."""
     files = {}
     for split, numbers in (("train", TRAIN), ("test", HELD)):
-        columns = {"image": list(images("x{n}.jpg", numbers).values()), "label": names(label, numbers)}
+        columns = {"image": list(images(pattern, numbers).values()), "label": names(label, numbers)}
         buffer = io.BytesIO()
         parquet.write_table(pyarrow.table(columns), buffer)
         files[f"{folder}/{split}-00000-of-00001.parquet"] = buffer.getvalue()
@@ -191,6 +191,15 @@ def with_splits(header, train, validation, test, sizes=(6, 3, 3)):
     endings = np.repeat([train, validation, test], sizes)
     lines = [f"file,label,{header}", *(f"x{n}.jpg,{KINDS[n % 3]},{ending}" for n, ending in enumerate(endings))]
     return FLAT | {"labels.csv": "\n".join(lines).encode()}
+
+
+def sample_fields(train, test):
+    """Samples whose JSON files end with these fields."""
+    files = images("x{n}.jpg")
+    for row in rows(ALL):
+        ending = train if row["n"] in TRAIN else test
+        files[f"x{row['n']}.json"] = f'{{"label": "{row["kind"]}", {ending}}}'.encode()
+    return files
 
 
 def export(folder, numbers):
@@ -291,6 +300,16 @@ OPEN = {
             | each("{n}.json", '{{"label": "{kind}", "split": "test"}}', HELD),
         ),
         splits=TEST,
+    ),
+    "a subset in each sample's JSON": Layout(sample_fields('"Subset": "Training"', '"Subset": "Test"'), splits=TEST),
+    "a flag in each sample's JSON": Layout(sample_fields('"is_train": true', '"is_train": false'), splits=TEST),
+    "a split deep in each sample's JSON": Layout(
+        sample_fields('"meta": {"split": "train"}', '"meta": {"split": "test"}'), splits=TEST
+    ),
+    "Parquet in partitions": Layout(
+        configuration("year=2022", "{kind}") | configuration("year=2023", "{kind}", "y{n}.jpg"),
+        24,
+        splits={"train": 18, "test": 6},
     ),
     "splits in Portuguese": Layout(
         images("treino/{kind}/x{n}.jpg", TRAIN) | images("teste/{kind}/x{n}.jpg", HELD), splits=TEST
@@ -726,12 +745,38 @@ ASK = {
     "two configurations in Parquet": Layout(
         configuration("fine", "{kind}") | configuration("coarse", "s{other}"),
         splits=TEST,
-        question="hold the same images",
+        question="different versions",
         answer="'fine/",
     ),
+    "two configurations with other images": Layout(
+        configuration("large", "{kind}") | configuration("small", "{kind}", "y{n}.jpg"),
+        splits=TEST,
+        question="different versions",
+        answer="'large/",
+    ),
+    "a folder for each patient, with one class inside": Layout(
+        images("10{n}/{kind}/x{n}.jpg"), question="outer or the inner", answer="each outer one in one split"
+    ),
+    "splits as flags in an array": Layout(
+        arrays("a.npz", x=STACK, y=KIND_ARRAY, is_train=np.array(ALL) < 9),
+        question="'is_train' would not",
+        answer="Leave out",
+    ),
+    "samples that may be marked as usable": Layout(
+        sample_fields('"is_valid": true', '"is_valid": false'), question="usable images", answer="no splits"
+    ),
+    "two raters' masks beside flat drawings": Layout(
+        {f"images/{n}.png": mask(100 + n) for n in ALL}
+        | each("masks_rater1/{n}.png", mask())
+        | each("masks_rater2/{n}.png", mask(3)),
+        classes=(),
+        masks=12,
+        question="'images' is not like",
+        answer="are masks|like 'masks_rater1",
+    ),
     "samples in splits of unknown names": Layout(
-        images("x{n}.jpg") | each("x{n}.json", '{{"label": "{kind}", "split": "s{other}"}}'),
-        question="'sblue', 'sgreen'",
+        sample_fields('"split": "fit"', '"split": "test"'),
+        question="'fit', and it is not clear",
         answer="no splits",
     ),
     "stale names for YOLO": Layout(

@@ -231,6 +231,7 @@ def test_a_subject_in_the_file_names_is_a_group():
         ("scan{}_flair_slice{}", "scan{}"),
         ("IMG_{}_crop_{}", "IMG_{}"),
         ("TCGA-{}-tile-{}", "TCGA-{}"),
+        ("IMG_{}_rot{}", "IMG_{}"),
         ("take {}.mp4_frame{}", "take {}.mp4"),
         ("walk{}_MOV-000{}_jpg", "walk{}_MOV"),
     ],
@@ -240,7 +241,59 @@ def test_the_parts_of_one_video_or_scan_are_a_group(form, group):
     assert groups(wb.open_dataset(folder)) == [group.format(n // 4) for n in range(COUNT)]
 
 
-@pytest.mark.parametrize("form", ["{label}_patch_{n}", "frame_{n}", "axial_slice_{n}", "{n}_crop_0", "7_reptile_{n}"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{label}_patch_{n}",
+        "frame_{n}",
+        "axial_slice_{n}",
+        "{n}_crop_0",
+        "7_reptile_{n}",
+        "T{kind}_slice_{n}",
+        "subject{k}_{n}",
+    ],
+)
 def test_a_class_or_a_plain_word_before_a_frame_is_no_group(form):
-    names = [f"type{n % 2}/{form.format(label=f'type{n % 2}', n=n)}.jpg" for n in range(COUNT)]
+    names = [f"type{n % 2}/{form.format(label=f'type{n % 2}', n=n, k=n % 2, kind=n % 3)}.jpg" for n in range(COUNT)]
     assert groups(wb.open_dataset(make_tree("d", names))) == NO_GROUPS
+
+
+def test_a_photo_is_in_the_group_of_its_flipped_copy():
+    names = [f"{LABELS[n]}/IMG_{n // 2:02}{'_flipped' * (n % 2)}.jpg" for n in range(COUNT)]
+    assert groups(wb.open_dataset(make_tree("d", names))) == [f"IMG_{n // 2:02}" for n in range(COUNT)]
+
+
+def test_the_frames_of_videos_that_are_named_in_words_are_groups():
+    people = ["ann", "bo", "cy", "di", "ed", "flo", "gus", "hal", "ivy", "jo"]
+    names = [f"{LABELS[n]}/{people[n // 4]}_frame_{n % 4}.jpg" for n in range(COUNT)]
+    assert groups(wb.open_dataset(make_tree("d", names))) == [people[n // 4] for n in range(COUNT)]
+
+
+@pytest.mark.parametrize("first_test_frame, shared_count", [(0, 0), (2, 3)], ids=["counted again", "the same videos"])
+def test_splits_share_a_video_only_if_their_file_names_differ(first_test_frame, shared_count):
+    names = [
+        f"{split}/{label}/video{video}_frame{first + frame}.jpg"
+        for split, first in (("train", 0), ("test", first_test_frame))
+        for label in ("fight", "walk")
+        for video in range(3)
+        for frame in range(2)
+    ]
+    splits = wb.open_dataset(make_tree("d", names)).splits
+    assert len(set(groups(splits["train"]))) == 3
+    assert len(set(groups(splits["train"])) & set(groups(splits["test"]))) == shared_count
+
+
+def test_the_folders_around_the_classes_can_be_the_groups():
+    folder = make_tree("d", [f"{1000 + n // 4}/{n % 2}/{n}.jpg" for n in range(COUNT)])
+    data = wb.open_dataset(folder, format="subfolders", group_column="folder")
+    assert groups(data) == [str(1000 + n // 4) for n in range(COUNT)]
+
+
+def test_folders_of_bare_frames_are_groups():
+    names = [f"{LABELS[n]}/take {n // 4}/frame_{n % 4}.jpg" for n in range(COUNT)]
+    assert groups(wb.open_dataset(make_tree("d", names))) == [name.rpartition("/")[0] for name in names]
+
+
+def test_bare_frames_in_split_and_class_folders_are_no_groups():
+    names = [f"{split}/c{n % 5}/frame_{n}.jpg" for split in ("train", "val", "test") for n in range(10)]
+    assert not any(groups(wb.open_dataset(make_tree("d", names))))

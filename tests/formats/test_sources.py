@@ -173,3 +173,10 @@ def test_samples_named_eval_beside_validation_are_the_test_split():
 def test_a_sample_of_an_unknown_split_is_not_trained_on():
     with pytest.raises(wb.WorkbenchError, match="x4.json: its split 'ood' is not"):
         wb.convert(samples_with_splits("train", "ood", "test"), "out")
+
+
+def test_a_list_of_globs_keeps_classes_and_splits_as_one_glob_does():
+    make_tree("d", OPEN["splits above classes"].files)
+    data = wb.open_dataset(["d/train/*/*.jpg", "d/test/*/*.jpg"])
+    assert data.class_counts == dict.fromkeys(KINDS, 4)
+    assert len(data.splits["test"]) == 3

@@ -3,6 +3,7 @@
 They come from a column or feature such as `patient_id`, a folder such as `benign/patient_001`, or a file's name.
 """
 
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,12 +13,12 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.data.splits import UNSPLIT, split_of
+from workbench.data.splits import UNSPLIT, split_of, without_split
 
 Groups = list[str | None]  # one for each example
 GroupColumn = str | int | Literal[False] | None  # False turns groups off, and None leaves them to be found
 
-FOLDER = "folder"  # the `group_column` that stands for the folders inside the classes
+FOLDER = "folder"  # the `group_column` that stands for the folders inside the classes, or else around them
 FILE_NAME = "file name"  # and the one that stands for a subject in the files' names
 
 _PEOPLE = "patient|subject|subj|participant|speaker|writer|driver|donor|volunteer"
@@ -59,9 +60,16 @@ _SUBJECT_FOLDERS = (
     (re.compile(r"(p|s|id) \d+"), 3),
 )  # fmt: skip
 _SUBJECT_FILE = re.compile(rf"(?<![a-z\d])(?P<word>{_PEOPLE}|{_THINGS}|sub)[ _-]?(id[ _-]?)?\d+", re.IGNORECASE)
-# These match the start of a name that says what the image was taken from: `a.mp4_0012`, `scan_003_slice_41`.
-_VIDEO_FILE = re.compile(r".+?[._](mp4|avi|mov|mkv|webm)(?=[ ._-]\D*\d)", re.IGNORECASE)
-_SOURCE_FILE = re.compile(r".*?\d(?=(\D*[\W_])?(frame|slice|tile|patch|crop)[ _-]?\d)", re.IGNORECASE)
+# These match the start of a name, which says what the image was made from.
+_VIDEO_FILE = re.compile(r".+?[._](mp4|avi|mov|mkv|webm)(?=[ ._-]\D*\d)", re.IGNORECASE)  # walk.mp4_0012
+_SOURCE_FILE = re.compile(
+    r".*?\d(?=(\D*[\W_])?(frame|slice|tile|patch|crop)[ _-]?\d)"  # scan_003_slice_41
+    r"|.*?\d(?=[\W_](aug|augmented|[hv]?flip|flipped|mirror|mirrored|rot|rotated?)(?![a-z]))"  # IMG_0001_flipped
+    r"|.+?(?=[\W_]frame[ _-]?\d)",  # alice_frame_0030
+    re.IGNORECASE,
+)
+_BARE_FRAME = re.compile(r"(frame|slice)[ _-]?\d+\.", re.IGNORECASE)  # its folder is its source
+_MOST_KINDS = 4  # with no more sources than this, they may be kinds of images
 _ROBOFLOW = re.compile(r"(?:.*/)??(?:([^/]+)/)?([^/]+)\.rf\.[0-9A-Za-z]{16,}\.\w+")
 
 
@@ -162,7 +170,8 @@ def subject_names(folders: Iterable[str]) -> set[str]:
 def folder_groups(filenames: Sequence[str | None], class_names: Iterable[str], *, any_name: bool = False) -> Groups:
     """Return each file's folder that is named like a subject, such as `patient_001`.
 
-    If no folder is named so and `any_name` is set, return the folder just inside each file's class folder.
+    If no folder is named so and `any_name` is set, return the folder just inside each file's class folder, or else
+    the one around it.
     """
     folders = [(filename or "").rpartition("/")[0] for filename in filenames]
     parts = {folder: folder.split("/") for folder in set(folders) if folder}
@@ -173,13 +182,16 @@ def folder_groups(filenames: Sequence[str | None], class_names: Iterable[str], *
         if subjects or not any_name:
             group_of[folder] = next((name for name in names if name in subjects), None)
         else:
-            group_of[folder] = _inside_class(names, classes)
+            group_of[folder] = _beside_class(names, classes)
     return [group_of.get(folder) for folder in folders]
 
 
 def may_show_group(filename: str) -> bool:
     """Tell whether a path has a folder or a subject in it. If a sample has neither, the rest need not be read."""
-    return bool(re.search(r"[/\\]", filename) or _subject_in(filename, set(), set()))
+    has_folder = "/" in filename or "\\" in filename
+    return has_folder or bool(
+        _SUBJECT_FILE.search(filename) or _VIDEO_FILE.match(filename) or _SOURCE_FILE.match(filename)
+    )
 
 
 def path_groups(filenames: Sequence[str | None], class_names: Sequence[str]) -> dict[str, Groups]:
@@ -189,32 +201,86 @@ def path_groups(filenames: Sequence[str | None], class_names: Sequence[str]) -> 
 
 
 def filename_groups(filenames: Sequence[str | None], class_names: Iterable[str]) -> Groups:
-    """Return the subject that each file's name has in it, if some subject has several files.
+    """Return the subject, video or source image that each file's name has in it, if one of those has several files.
 
     benign/patient_3_12.png
-    benign/scan_004_slice_13.png
+    benign/walk.mp4_0013.png
+    benign/scan_004_slice_14.png
     """
-    classes = set(map(_spaced, class_names))
-    class_words = {word.removesuffix("s") for name in classes for word in name.split()}
-    groups = [_subject_in((filename or "").rpartition("/")[2], classes, class_words) for filename in filenames]
-    subjects = list(filter(None, groups))
-    return groups if len(set(subjects)) < len(subjects) else [None] * len(groups)
+    classes = set(class_names)
+    paths = [filename or "" for filename in filenames]
+    subjects = _subjects_in(paths, classes)
+    sources = _sources_in(paths, len(classes))
+    groups = [subject or source for subject, source in zip(subjects, sources, strict=True)]
+    named = list(filter(None, groups))
+    return _apart_if_renumbered(paths, groups) if len(set(named)) < len(named) else [None] * len(groups)
 
 
-def _subject_in(name: str, classes: set[str], class_words: set[str]) -> str | None:
-    """Return the subject in a file's name, or else the video or scan that it is a part of. A class is neither."""
-    subject = _SUBJECT_FILE.search(name)
-    if subject and subject["word"].lower() not in class_words:
-        return subject[0]
-    source = _VIDEO_FILE.match(name) or _SOURCE_FILE.match(name)
-    return source[0] if source and _spaced(source[0]) not in classes else None
+def _subjects_in(paths: list[str], classes: set[str]) -> Groups:
+    """Find names such as `patient_3` and `walk.mp4`. A name that only repeats its file's class is no subject."""
+    class_words = {word.removesuffix("s") for name in classes for word in _spaced(name).split()}
+    subjects: Groups = []
+    for path in paths:
+        name = posixpath.basename(path)
+        match = _SUBJECT_FILE.search(name)
+        if not match or match["word"].lower() in class_words:
+            match = _VIDEO_FILE.match(name)
+        subjects.append(match[0] if match else None)
+    folders = (posixpath.basename(posixpath.dirname(path)) for path in paths)
+    pairs = {(folder, subject) for folder, subject in zip(folders, subjects, strict=True) if subject}
+    people = {folder for folder, subject in pairs if re.match("(?i)subj|person|user", subject)}
+    are_the_classes = people == classes and len(pairs) == len(classes)  # as `ann/subject01_3.jpg` among faces
+    return [None] * len(paths) if are_the_classes else subjects
 
 
-def _inside_class(names: list[str], classes: set[str]) -> str | None:
-    """Return the first folder inside the class folder, or the whole path if the class has no folder."""
+def _sources_in(paths: list[str], class_count: int) -> Groups:
+    """Find what each image was made from: `scan_4` for `scan_4_slice_1.png`, and for `scan_4.png` itself.
+
+    There must be many sources. A few names, such as `T1` and `T2` or one for each class, are kinds of images instead.
+    """
+    sources = list(map(_source_of, paths))
+    distinct = set(filter(None, sources))
+    if len(set(map(without_split, distinct))) <= max(_MOST_KINDS, class_count):
+        return [None] * len(paths)
+    stems = (posixpath.basename(path).rpartition(".")[0] for path in paths)
+    originals = (stem if stem in distinct else None for stem in stems)
+    return [source or original for source, original in zip(sources, originals, strict=True)]
+
+
+def _source_of(path: str) -> str | None:
+    folder, _, name = path.rpartition("/")
+    if _BARE_FRAME.match(name):
+        return folder or None
+    match = _SOURCE_FILE.match(name)
+    return match[0] if match else None
+
+
+def _apart_if_renumbered(paths: list[str], groups: Groups) -> Groups:
+    """Put the split before each group, if each split counts from the start again, so that most of its names recur.
+
+    train/fight/video1_frame0.jpg
+    test/fight/video1_frame0.jpg
+    """
+    splits = [next(filter(split_of, path.split("/")[:-1]), "") for path in paths]
+    splits_by_group = defaultdict(set)
+    splits_by_file = defaultdict(set)
+    for path, group, split in zip(paths, groups, splits, strict=True):
+        if group and split:
+            splits_by_group[group].add(split)
+            splits_by_file[group, path.replace(f"{split}/", "", 1)].add(split)
+    shared = [group for group, its_splits in splits_by_group.items() if len(its_splits) > 1]
+    recurring = {group for (group, _), its_splits in splits_by_file.items() if len(its_splits) > 1}
+    if len(recurring) <= len(shared) / 2:
+        return groups
+    return [group and posixpath.join(split, group) for group, split in zip(groups, splits, strict=True)]
+
+
+def _beside_class(names: list[str], classes: set[str]) -> str | None:
+    """Return the first folder inside the class folder, or else the one around it, or the path if it has no class."""
     for depth, name in enumerate(names):
         if name in classes:
-            return names[depth + 1] if depth + 1 < len(names) else None
+            around = [outer for outer in names[:depth] if not split_of(outer)]
+            return next(iter(names[depth + 1 :] or around[-1:]), None)
     return "/".join(names)
 
 

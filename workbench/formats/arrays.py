@@ -41,7 +41,7 @@ MAX_BYTES = 16 << 30  # of one array in a file, and no more than the free memory
 _IDX_NAME = re.compile(r"idx\d|ubyte|\.idx(\.gz)?$", re.IGNORECASE)
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _LABEL_WORDS = {"y", "label", "labels", "target", "targets", "class", "classes"}
-_SPLITS_KEY = re.compile(r"split|(train|val|test)[a-z]*[ _-]?(idx|ind|ids)", re.IGNORECASE)
+_SPLITS_KEY = re.compile(r"split|\bis_?(train|val|test)|(train|val|test)[a-z]*[ _-]?(idx|ind|ids|mask)", re.IGNORECASE)
 _PICKLE_NAME = re.compile(r"(data_batch_\d+|test_batch|batches\.meta|train|test|meta|.*\.(pkl|pickle|p))(\.gz)?")
 
 

@@ -1,6 +1,7 @@
 """`open_dataset`: find out from a path or an object what kind of dataset it is, and open it."""
 
 from collections.abc import Iterable, Iterator, Sequence, Set
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -155,24 +156,29 @@ def _open_one(source: Any, options: ReadOptions, progress: Watcher) -> Dataset:
     matches = files.matches_of(path)
     with options.asking_about(str(source)):
         if matches:
-            return _open_glob(path, matches, options, progress)
+            return _open_glob(str(path), matches, options, progress)
         return _open_path(files.existing_path(path), options, progress)
 
 
-def _open_glob(pattern: Path, matches: list[Path], options: ReadOptions, progress: Watcher) -> Dataset:
-    """Open what a glob matches. Images keep the classes of their folders, and anything else is merged."""
+def _open_glob(pattern: str | list[str], matches: list[Path], options: ReadOptions, progress: Watcher) -> Dataset:
+    """Open what one or more globs match. Images keep the classes of their folders, and anything else is merged."""
     companions = set(filter(_is_companion_file, matches))
     sources = [path for path in matches if path not in companions]
     if not sources or not all(map(_holds_only_images, sources)):
         return _open_several(without_sidecars(sources or matches), options, progress)
     tree = tree_of_files(sources)
     tree.ignored = tree.ignored_with(sorted(map(str, companions)))
-    return _dataset(read_images(Inventory(tree, options)), str(pattern), options)
+    return _dataset(read_images(Inventory(tree, options)), pattern, options)
 
 
 def _open_several(sources: list[Any], options: ReadOptions, progress: Watcher) -> Dataset:
     """Open files of one format together, and merge anything else. A source need not take every option."""
     if not any(isinstance(source, Dataset) for source in sources):
+        matches = list(map(files.matches_of, sources))
+        if all(matches):
+            patterns = list(map(str, sources))
+            with options.asking_about(patterns):
+                return _open_glob(patterns, list(dict.fromkeys(chain(*matches))), options, progress)
         sources = files.existing_paths(sources)
         formats = {"a folder" if is_tree(path) else _format_of_file(path) for path in sources}
         if formats == {"unlabelled"}:

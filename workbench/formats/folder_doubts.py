@@ -19,9 +19,11 @@ from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Listing
 from workbench.formats.names import (
     IMAGE_WORDS,
+    MASK_WORDS,
     OUTPUT_WORDS,
     base_name,
     folders_of,
+    has_word,
     is_role,
     is_structural,
     spread,
@@ -35,6 +37,10 @@ from workbench.image import codec
 _LEAST_IMAGES = 20  # with fewer images, one class may hold nearly all of them by chance
 _NO_CLASSES = IMAGE_WORDS - {"image"} | {"annotations", "masks", "labels", "unlabeled", "unlabelled", "unsorted"}
 _BESIDE_SPLITS = {"gallery", "probe", "pred", "predict", "extra", "unlabeled", "unlabelled"}
+_AS_MASKS = Choice("They are masks", {"format": "masks"})
+_OUTER_AS_GROUPS = Choice(
+    "The inner folders, with each outer one in one split", {"format": "subfolders", "group_column": "folder"}
+)
 _SAME_SCENE = 0.8  # two images show the same scene if their thumbnails correlate more than this
 
 
@@ -43,7 +49,7 @@ def check(inventory: Inventory, listing: Listing) -> None:
     namesakes = class_folders.namesakes(inventory.photos())
     for photo, [mask, *_] in masks.unnamed_masks(inventory.tree, namesakes).items():
         problem = f"{mask} looks like the mask of {photo}, and more images come in such pairs."
-        raise question(inventory, problem, Choice("They are masks", {"format": "masks"}))
+        raise question(inventory, problem, _AS_MASKS)
     if not listing.is_labelled():
         return
     paths_of = defaultdict(list)
@@ -51,7 +57,7 @@ def check(inventory: Inventory, listing: Listing) -> None:
         paths_of[str(item.class_name)].append(item.path)
     if listing.format == "folders":
         _check_outputs(inventory, paths_of)
-        _check_names(inventory, paths_of)
+        _check_names(inventory, paths_of, namesakes)
         _check_inner_folders(inventory, paths_of)
         _check_folder_for_each_sample(inventory, paths_of)
         _check_same_scenes(inventory, paths_of, namesakes)
@@ -95,7 +101,7 @@ def _check_outputs(inventory: Inventory, paths_of: dict[str, list[str]]) -> None
         raise question(inventory, f"{listed(outputs)} may hold a program's output, and not a class.", choice)
 
 
-def _check_names(inventory: Inventory, paths_of: dict[str, list[str]]) -> None:
+def _check_names(inventory: Inventory, paths_of: dict[str, list[str]], namesakes: list[Namesakes]) -> None:
     """Ask about classes such as `images`, `part_1` or `faces_train`. A lone `train` may be one of several vehicles."""
     classes = list(paths_of)
     split_like = [name for name, split in split_names(classes).items() if split or name.lower() in _BESIDE_SPLITS]
@@ -107,7 +113,11 @@ def _check_names(inventory: Inventory, paths_of: dict[str, list[str]]) -> None:
     if odd or all(map(is_structural, classes)):
         name = (odd or classes)[0]
         problem = f"the classes would be {listed(classes, 6)}, but {name!r} is not like the name of a class."
-        raise question(inventory, problem, *_without_each(inventory, paths_of, odd))
+        choices = _without_each(inventory, paths_of, odd)
+        mask_folders = [folder for folder in classes if has_word(folder, MASK_WORDS)]
+        if mask_folders and namesakes:  # the images may be as flat as masks, and so have passed for them
+            choices.insert(0, _AS_MASKS._replace(label=f"{listed(mask_folders, 2)} are masks"))
+        raise question(inventory, problem, *choices)
 
 
 def _without_each(inventory: Inventory, paths_of: dict[str, list[str]], names: list[str]) -> list[Choice]:
@@ -132,12 +142,15 @@ def _check_inner_folders(inventory: Inventory, paths_of: dict[str, list[str]]) -
         examples = listed(sorted(set().union(*inner.values())), 3)
         problem = f"{listed(paths_of, 4)} are only the first letters of the folders in them, such as {examples}."
         raise question(inventory, problem)
-    if len(shared) > 1:
+    inner_names = sorted(set().union(*inner.values()))
+    # Many patients or sites may each have a folder for just one of a few classes.
+    have_few_inner_names = "" not in inner_names and 1 < len(inner_names) <= len(inner) / 2
+    if len(shared) > 1 or have_few_inner_names:
         problem = (
-            f"{listed(nested, 4)} hold the same folders, {listed(shared, 4)}, so the classes may be the outer or the "
-            "inner folders."
+            f"{listed(nested or paths_of, 4)} hold the same folders, {listed(shared or inner_names, 4)}, so the "
+            "classes may be the outer or the inner folders."
         )
-        raise question(inventory, problem)
+        raise question(inventory, problem, *([_OUTER_AS_GROUPS] if have_few_inner_names else []))
     for name in nested:
         is_copy = len(inner[name].intersection(flat)) > max(1, len(inner[name]) / 2)
         is_deeper = "" not in inner[name] and len(inner) <= len(inner[name])

@@ -3,20 +3,24 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from contextlib import suppress
+from typing import Any
 
 from workbench.data.groups import as_group, may_name_groups
-from workbench.data.splits import split_names
-from workbench.errors import Choice, WorkbenchError, listed
+from workbench.errors import WorkbenchError, listed
 from workbench.formats.finder import the_one
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Item, Listing
-from workbench.formats.tables.split_columns import unknown_split
+from workbench.formats.names import spread
+from workbench.formats.tables import split_columns
+from workbench.formats.tables.split_columns import RowSplit
+from workbench.formats.tables.table import Table
 from workbench.formats.tree import Tree, has_suffix
 
 _LABEL_SUFFIXES = (".cls", ".class", ".cls2", ".label")
 _LABEL_FIELDS = ("label", "cls", "class", "class_name", "category")
+_MOST_SAMPLED = 100  # samples whose fields are looked at to find the split's
 
 
 def read(inventory: Inventory) -> list[Listing]:
@@ -42,12 +46,12 @@ def read(inventory: Inventory) -> list[Listing]:
     fields_of = {
         key: _sample_fields(inventory, key, label_files[key]) for key in (label_files if class_files else keys)
     }
-    splits = _splits(inventory, {fields.get("split", "") for fields in fields_of.values()} - {""})
+    splits = _splits(inventory, list(fields_of.values()))
     items = []
-    for key, fields in fields_of.items():
+    for (key, fields), split in zip(fields_of.items(), splits, strict=True):
         name = label_files[key]
         try:
-            items.append(_item(the_one(samples[key]), fields, splits))
+            items.append(_item(the_one(samples[key]), fields, split))
         except ValueError as error:
             inventory.refuse(name, error, *samples[key])
         inventory.used.add(name)
@@ -73,16 +77,19 @@ def _sample_fields(inventory: Inventory, key: str, label_file: str) -> dict[str,
     return {field: value for field, value in details.items() if field not in _LABEL_FIELDS} | fields
 
 
-def _splits(inventory: Inventory, names: set[str]) -> dict[str, str | None]:
-    """Return the split that each name stands for. Ask if names that stand for none leave nothing to train on."""
-    if inventory.options.split_column is False:
-        return {}
-    splits = split_names(names)
-    unknown = sorted(name for name, split in splits.items() if not split)
-    if unknown and "train" not in splits.values():
-        problem = f'the samples\' "split" is {listed(unknown, 4)}, and it is not clear which splits those are.'
-        raise inventory.question(problem, Choice("Use no splits from the samples", {"split_column": False}))
-    return splits
+def _splits(inventory: Inventory, samples: list[dict[str, str]]) -> list[RowSplit]:
+    """Return each sample's split. The samples' fields are searched for it as a table's columns are."""
+    titles = {title: None for fields in spread(samples, _MOST_SAMPLED) for title in fields}
+    columns = {title: [fields.get(title) for fields in samples] for title in titles}
+    table = Table.of_columns("the samples' JSON files", columns)
+    wanted = inventory.options.split_column
+    if wanted is False:
+        return [None] * len(samples)
+    if isinstance(wanted, str) and wanted in columns:
+        inventory.column_titles.append(wanted)
+        return split_columns.of_rows(inventory, table, [table.header.index(wanted)])
+    free = [index for index, title in enumerate(table.header) if title not in _LABEL_FIELDS]
+    return split_columns.of_rows(inventory, table, split_columns.find(inventory, table, free))
 
 
 def _fields(tree: Tree, name: str) -> dict[str, str]:
@@ -91,8 +98,17 @@ def _fields(tree: Tree, name: str) -> dict[str, str]:
         text = tree.text(name).strip()
         fields = json.loads(text) if has_suffix(name, ".json") else {"label": text}
         if isinstance(fields, dict):
-            return {key: str(value) for key, value in fields.items() if isinstance(value, str | int)}
+            return dict(_flattened(fields))
     return {}
+
+
+def _flattened(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Yield the texts and whole numbers at any depth. That of {"meta": {"split": …}} is named `meta_split`."""
+    for key, value in fields.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}_")
+        elif isinstance(value, str | int):
+            yield prefix + key, str(value)
 
 
 def _label(fields: dict[str, str]) -> str | None:
@@ -101,13 +117,12 @@ def _label(fields: dict[str, str]) -> str | None:
     return label if label and "\n" not in label else None
 
 
-def _item(path: str, fields: dict[str, str], splits: dict[str, str | None]) -> Item:
+def _item(path: str, fields: dict[str, str], split: RowSplit) -> Item:
     """Make a sample's item. Raises ValueError, with the reason, if it has no class, or a split that is not known."""
     label = _label(fields)
     if label is None:
         raise ValueError("it does not hold exactly one class")
-    split = fields.get("split", "")
-    if split in splits and not splits[split]:
-        raise unknown_split(split)
+    if isinstance(split, ValueError):
+        raise split
     groups = {key: as_group(value) for key, value in fields.items() if may_name_groups(key)}
-    return Item(path, None if label == "-1" else label, splits.get(split), group_cells=groups or None)
+    return Item(path, None if label == "-1" else label, split, group_cells=groups or None)

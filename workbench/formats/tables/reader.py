@@ -21,7 +21,8 @@ from workbench.formats.tree import has_suffix
 SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".json", ".jsonl", ".yaml", ".yml", ".xlsx", ".parquet")
 MAX_TABLES = 2000
 _TRUTH_WORDS = {"train", "training", "labels", "truth", "solution"}
-_SHARD_NUMBER = re.compile(r"(\d+-of-[^/]*|\d*\.parquet)$")
+# What differs between the files of one dataset: a shard's number, or a partition such as `year=2023/`.
+_SHARD = re.compile(r"(\d+-of-[^/]*|\d*\.parquet)$|[^/]*=[^/]*/")
 _COLUMN_OPTIONS = ("path_column", "label_column", "split_column")
 
 
@@ -106,23 +107,26 @@ def _stacked(table: Table) -> Table:
 
 
 def _check_one_version(inventory: Inventory, tables: list[Table]) -> None:
-    """Ask if several sets of Parquet files begin with the same image, as the configurations of one dataset do.
+    """Ask if several sets of Parquet files each have a train split, or begin with the same image.
 
     coarse/train-00000-of-00002.parquet
     fine/train-00000-of-00002.parquet
     """
     files_of = defaultdict(list)
     series_by_image = defaultdict(set)
+    with_train = set()
     for table in tables:
-        series = series_of(_SHARD_NUMBER.sub("", table.name))
+        series = series_of(_SHARD.sub("", table.name))
         files_of[series].append(table.name)
         series_by_image[table.first_image].add(series)
-    for rivals in series_by_image.values():
+        if "train" in splits_by_path([inventory.inside(table.name)]).values():
+            with_train.add(series)
+    for rivals in (with_train, *series_by_image.values()):
         if len(rivals) > 1:
             sets = {f"The files like {files_of[series][0]!r}": files_of[series] for series in sorted(rivals)}
             examples = listed(names[0] for names in sets.values())
             choices = [*inventory.one_of(sets), Choice("All of them", {"format": "tables"})]
-            raise inventory.question(f"{examples} seem to hold the same images.", *choices)
+            raise inventory.question(f"{examples} seem to be different versions of the dataset.", *choices)
 
 
 def _is_about_images(inventory: Inventory, table: Table) -> bool:
@@ -218,8 +222,8 @@ def _check_columns(inventory: Inventory, tables: list[Table]) -> None:
     wanted = [(option, column) for option, column in options.stated().items() if option in _COLUMN_OPTIONS]
     wanted += [("keep_columns", column) for column in options.keep_columns]
     for option, column in wanted:
-        if option == "split_column" and column is False:
-            continue
+        if option == "split_column" and (column is False or (not tables and column in inventory.column_titles)):
+            continue  # none is wanted, or it is a field of the samples' JSON files
         if not tables and not inventory.named and not inventory.doubts:
             problem = f"{option} names a column, but no table in {inventory.tree.path} names its images."
             raise WorkbenchError(problem, setting=option, choices=[Choice("Leave it out", {option: None})])

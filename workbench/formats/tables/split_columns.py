@@ -60,7 +60,7 @@ def of_rows(inventory: Inventory, table: Table, columns: list[int]) -> list[RowS
     else:
         counts = Counter(filter(None, cells))
         meanings = _of_codes(inventory, table, columns[0], counts) if _are_codes(set(counts)) else split_names(counts)
-        rows = [(meanings[cell] or unknown_split(cell)) if cell else None for cell in cells]
+        rows = [(meanings[cell] or _unknown(cell)) if cell else None for cell in cells]
     unknown = [cell for cell, split in zip(cells, rows, strict=True) if isinstance(split, ValueError)]
     if unknown and "train" not in rows:
         raise WorkbenchError(
@@ -108,7 +108,7 @@ def _of_flags(table: Table, columns: list[int]) -> list[RowSplit]:
     for row, row_answers in zip(table.rows, zip(*answers, strict=True), strict=True):
         chosen = [str(split) for split, answer in zip(splits, row_answers, strict=True) if answer]
         if None in row_answers:
-            rows.append(unknown_split(row[columns[row_answers.index(None)]]))
+            rows.append(_unknown(row[columns[row_answers.index(None)]]))
         elif any(row[index] for index in columns):
             rows.append(max(chosen, key=SPLITS.index, default=otherwise))
         else:
@@ -141,5 +141,5 @@ def _are_codes(cells: set[str]) -> bool:
     return len(cells) > 1 and (cells <= set("012") or cells <= set("123"))
 
 
-def unknown_split(cell: str) -> ValueError:
+def _unknown(cell: str) -> ValueError:
     return ValueError(f"its split {brief(cell)} is not train, validation or test")
