@@ -18,8 +18,9 @@ from workbench.data.catalog import Note
 from workbench.data.classes import NO_CLASS
 from workbench.data.combined import Combined, read_as
 from workbench.data.dataset import Dataset
-from workbench.data.groups import Groups, filename_groups, folder_groups
+from workbench.data.groups import Groups
 from workbench.data.model_input import class_indices_among, pending
+from workbench.data.path_groups import filename_groups, folder_groups
 from workbench.data.planner import check_groups, quotas
 from workbench.data.schema import GROUP
 from workbench.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, VALIDATION

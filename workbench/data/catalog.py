@@ -14,17 +14,9 @@ from numpy.typing import NDArray
 
 from workbench.data.classes import NO_CLASS, ClassMap
 from workbench.data.features import Features
-from workbench.data.groups import (
-    FILE_NAME,
-    FOLDER,
-    GroupColumn,
-    Groups,
-    best_columns,
-    filename_groups,
-    folder_groups,
-    group_of_file,
-)
+from workbench.data.groups import FILE_NAME, FOLDER, GroupColumn, Groups, best_columns
 from workbench.data.origin import Call
+from workbench.data.path_groups import filename_groups, folder_groups, group_of_file
 from workbench.data.schema import Schema
 from workbench.errors import CorruptImage, WorkbenchError, brief, listed
 from workbench.image import masks

@@ -16,9 +16,10 @@ from workbench.data.catalog import Catalog
 from workbench.data.classes import ClassMap, normalized
 from workbench.data.dataset import Dataset
 from workbench.data.features import Features
-from workbench.data.groups import Groups, subject_names
+from workbench.data.groups import Groups
 from workbench.data.model_input import in_words
 from workbench.data.origin import Call
+from workbench.data.path_groups import subject_names
 from workbench.data.schema import Schema
 from workbench.data.splits import UNSPLIT, split_names, split_number
 from workbench.errors import WorkbenchError, listed

@@ -9,7 +9,7 @@ from itertools import permutations
 from typing import NamedTuple
 
 from workbench._util import files
-from workbench.data.groups import subject_names
+from workbench.data.path_groups import subject_names
 from workbench.data.splits import is_split_name, split_names, without_split
 from workbench.errors import listed
 from workbench.formats.inventory import Inventory

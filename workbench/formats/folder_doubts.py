@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.data.groups import subject_names
+from workbench.data.path_groups import subject_names
 from workbench.data.splits import is_split_name, split_names, without_split
 from workbench.errors import Choice, CorruptImage, WorkbenchError, listed
 from workbench.formats import class_folders, masks
@@ -115,7 +115,9 @@ def _check_names(inventory: Inventory, paths_of: dict[str, list[str]], namesakes
         problem = f"the classes would be {listed(classes, 6)}, but {name!r} is not like the name of a class."
         choices = _without_each(inventory, paths_of, odd)
         mask_folders = [folder for folder in classes if has_word(folder, MASK_WORDS)]
-        if mask_folders and namesakes:  # the images may be as flat as masks, and so have passed for them
+        mask_paths = {path for folder in mask_folders for path in paths_of[folder]}
+        # Images that are as flat as masks, such as drawings, keep their masks from being recognized.
+        if any(first in mask_paths and second not in mask_paths for (first, second), *_ in namesakes):
             choices.insert(0, _AS_MASKS._replace(label=f"{listed(mask_folders, 2)} are masks"))
         raise question(inventory, problem, *choices)
 

@@ -11,8 +11,8 @@ from workbench.data import depth
 from workbench.data.catalog import Catalog, Skipped
 from workbench.data.classes import NO_CLASS, ClassMap
 from workbench.data.features import Features
-from workbench.data.groups import group_of_file, path_groups
 from workbench.data.origin import Call
+from workbench.data.path_groups import group_of_file, path_groups
 from workbench.data.schema import BOX_KEYS, GROUP, IMAGENET, MASK, box_features
 from workbench.data.splits import UNSPLIT, split_number
 from workbench.errors import counted

@@ -13,7 +13,7 @@ from itertools import product
 import numpy as np
 
 from workbench.data.classes import normalized
-from workbench.data.groups import subject_names
+from workbench.data.path_groups import subject_names
 from workbench.data.splits import SPLITS, is_split_name, split_of
 from workbench.errors import Choice, WorkbenchError, listed
 from workbench.formats.inventory import Inventory

@@ -22,15 +22,9 @@ from workbench.data.catalog import Catalog, MissingFile, Skipped
 from workbench.data.class_names import ClassNames, Names, as_list, given_names, names_beside, numbered
 from workbench.data.classes import NO_CLASS, ClassMap, Label, in_order, normalized
 from workbench.data.features import Features, as_text, unpacked
-from workbench.data.groups import (
-    Groups,
-    as_group,
-    group_of_file,
-    may_name_groups,
-    may_show_group,
-    path_groups,
-)
+from workbench.data.groups import Groups, as_group, may_name_groups
 from workbench.data.origin import Call
+from workbench.data.path_groups import group_of_file, may_show_group, path_groups
 from workbench.data.schema import GROUP, OBJECT, Schema
 from workbench.data.splits import SPLITS, split_number
 from workbench.errors import CorruptImage, WorkbenchError, listed
