@@ -130,6 +130,32 @@ def test_litter_changes_nothing(name):
     assert outcome("littered", layout.files | litter, layout.path) == outcome("d", layout.files, layout.path)
 
 
+def columns(data):
+    """What each image has, by its path inside the folder `d`."""
+    return {re.sub("^d/", "", example.filename): (example.class_name, example.split, example.boxes) for example in data}
+
+
+IN_A_FOLDER = [name for name, layout in IN_FILES.items() if layout.path == "."]
+
+
+@pytest.mark.parametrize("name", IN_A_FOLDER)
+def test_ignoring_an_image_changes_no_other_and_is_no_fault(name):
+    files = {path: data for path, data in OPEN[name].files.items() if path != "download.zip"}
+    whole = wb.open_dataset(make_tree("d", files))
+    unwanted = next(path for path in columns(whole) if re.search(r"x\d+\.jpg", path))
+    rest = wb.open_dataset("d", ignore=unwanted)
+    assert columns(rest) == {path: values for path, values in columns(whole).items() if path != unwanted}
+    assert len(rest._catalog.faults) <= len(whole._catalog.faults)
+
+
+@pytest.mark.parametrize("name", [name for name in IN_A_FOLDER if not OPEN[name].masks])
+def test_a_glob_of_all_images_gives_what_their_folder_gives(name):
+    whole = wb.open_dataset(make_tree("d", OPEN[name].files))
+    matched = wb.open_dataset("d/**/*.jpg")
+    assert columns(matched) == columns(whole)
+    assert [bool(example.group) for example in matched] == [bool(example.group) for example in whole]
+
+
 def other_labels(labels):
     """The same labels in many files, each by its name."""
     pairs = labels.items()

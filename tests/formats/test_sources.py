@@ -34,6 +34,45 @@ def test_a_glob_of_images_keeps_their_class_folders():
     assert wb.open_dataset("d [1]/*/x*.jpg").class_counts == dict.fromkeys(KINDS, 4)
 
 
+@pytest.mark.parametrize("pattern", ["d/[gr]*/*.jpg", "d/[gr]*", ["d/g*/*.jpg", "d/r*/*.jpg"]])
+def test_a_glob_of_some_images_keeps_the_patients_of_a_table_beside_them(pattern):
+    make_tree("d", OPEN["a table of patients"].files)
+    expected = {f"d/{example.filename}": example.group for example in wb.open_dataset("d").filter(["green", "red"])}
+    data = wb.open_dataset(pattern)
+    assert {example.filename: example.group for example in data} == expected
+    assert len(wb.convert(data, "out")) == 8
+
+
+def test_a_glob_asks_about_a_table_that_disagrees_and_takes_the_answer():
+    make_tree("d", FOLDERS | table("old.csv", "file,label", "x{n}.jpg,{other}"))
+    with pytest.raises(wb.WorkbenchError, match="give different classes"):
+        wb.open_dataset("d/*/*.jpg")
+    assert wb.open_dataset("d/*/*.jpg", ignore="d/old.csv").class_counts == dict.fromkeys(KINDS, 4)
+
+
+def test_a_glob_in_one_folder_does_not_list_its_subfolders():
+    make_tree("d", images("x{n}.jpg") | {"old/notes.txt": b"Hi", "notes.txt": b"Hi"})
+    assert [file.name for file in wb.open_dataset("d/*.jpg").ignored] == ["d/notes.txt"]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [table("train.csv", "file,label", "x{n}.jpg,{kind}"), each("labels/train/x{n}.txt", f"{{k}} {YOLO_BOX}")],
+    ids=["table", "YOLO"],
+)
+def test_the_label_of_a_missing_image_does_not_go_to_its_namesake_in_another_split(labels):
+    files = images("images/train/x{n}.jpg", range(1, 12)) | images("images/test/x{n}.jpg") | labels
+    make_tree("d", files)
+    assert [example.filename for example in wb.open_dataset("d") if "test" in example.filename] == []
+    with pytest.raises(wb.WorkbenchError, match=r"x0\.\w+.*there is no such image"):
+        wb.convert("d", "out")
+
+
+def test_a_named_table_leaves_out_ignored_images():
+    make_tree("d", FOLDERS | table("t.csv", "file,label", "{kind}/x{n}.jpg,{kind}"))
+    assert wb.open_dataset("d/t.csv", ignore="red").class_counts == {"blue": 4, "green": 4}
+
+
 def test_a_glob_of_folders_merges_them():
     class_tree("site_a", cat=2, dog=1), class_tree("site_b", dog=2, fox=1)
     assert wb.open_dataset("site_?").class_counts == {"cat": 2, "dog": 3, "fox": 1}

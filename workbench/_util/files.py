@@ -111,8 +111,7 @@ def matches_of(pattern: PathLike) -> list[Path]:
     path = any_path(pattern)
     if not glob.has_magic(str(path)) or is_file(path) or is_folder(path):
         return []
-    # Search from the folder that has the first wildcard in it. A folder's real name may look like a pattern too.
-    root = next(folder for folder in path.parents if not glob.has_magic(str(folder)) or is_folder(folder))
+    root = root_of_glob(path)
     paths = []
     with explained(f"read {root}"), suppress(ValueError):  # as for a misplaced **
         matches = root.glob("/".join(path.parts[len(root.parts) :]))
@@ -120,6 +119,11 @@ def matches_of(pattern: PathLike) -> list[Path]:
     if not paths:
         raise WorkbenchError(f"No file or folder matches {path!s:.300}. Check the path.")
     return sorted(paths, key=lambda match: natural(str(match)))
+
+
+def root_of_glob(pattern: PathLike) -> Path:
+    """Return the folder above a glob's first wildcard. A folder's real name may look like a pattern too."""
+    return next(folder for folder in any_path(pattern).parents if not glob.has_magic(str(folder)) or is_folder(folder))
 
 
 def is_file(path: Path) -> bool:

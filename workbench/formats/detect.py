@@ -17,7 +17,7 @@ from workbench.data.example import Example
 from workbench.data.origin import Call, Variable
 from workbench.errors import Choice, WorkbenchError, brief, check_choice
 from workbench.formats import arrays, folder_doubts
-from workbench.formats.image_files import FileCatalog, as_argument, tree_of_files
+from workbench.formats.image_files import FileCatalog, as_argument, tree_of_files, tree_of_globs
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import BOX_FORMATS, Item, Listing
 from workbench.formats.named import IN_MEMORY, ImageList, columns_of, is_frame, read_named
@@ -166,8 +166,7 @@ def _open_glob(pattern: str | list[str], matches: list[Path], options: ReadOptio
     sources = [path for path in matches if path not in companions]
     if not sources or not all(map(_holds_only_images, sources)):
         return _open_several(without_sidecars(sources or matches), options, progress)
-    tree = tree_of_files(sources)
-    tree.ignored = tree.ignored_with(sorted(map(str, companions)))
+    tree = tree_of_globs([pattern] if isinstance(pattern, str) else pattern, sources, options.ignore)
     return _dataset(read_images(Inventory(tree, options)), pattern, options)
 
 

@@ -38,8 +38,9 @@ class Partners:
     """Finds the image that a file of annotations, or a mask, is named after."""
 
     def __init__(self, images: Iterable[str]) -> None:
+        self._images = list(images)
         self._by_key: dict[object, list[str]] = defaultdict(list)
-        for image in images:
+        for image in self._images:
             for key in self._keys(image, stem_of(image)):
                 self._by_key[key].append(image)
 
@@ -50,7 +51,18 @@ class Partners:
         if has_image_suffix(stem):  # as in 1.jpg.txt
             keys += self._keys(path, stem_of(stem))
         images = next(filter(None, map(self._by_key.get, keys)), [])[:3]
+        split = _split_of_folder(folder_of(path))
+        in_split = [image for image in images if not split or _split_of_folder(folder_of(image)) in (None, split)]
+        if in_split != images and self._names_recur:  # then labels/train/3.txt is not about images/val/3.jpg
+            images = in_split
         return preferred(images, _is_no_mask) if len(images) > 1 else images
+
+    @cached_property
+    def _names_recur(self) -> bool:
+        """Whether any two splits have an image of the same name."""
+        pairs = {(stem_of(image), _split_of_folder(folder_of(image))) for image in self._images}
+        stems = [stem for stem, split in pairs if split]
+        return len(set(stems)) < len(stems)
 
     def _keys(self, path: str, stem: str) -> tuple[object, ...]:
         """Look in the matching folder (`images/train` for `labels/train`), then in one of that name, then anywhere."""
@@ -63,11 +75,15 @@ class Finder:
     """Finds the image that a table's cell names: by its path, the end of its path, its stem or its number.
 
     With `may_leave`, a cell may point outside the tree, by an absolute path or by `..`. That is allowed only for a
-    table that the user has named.
+    table that the user has named. A cell that fits none of the `images` is passed on to the `fallback`.
     """
 
-    def __init__(self, tree: Tree, *, may_leave: bool = False) -> None:
+    def __init__(
+        self, tree: Tree, images: list[str], *, may_leave: bool = False, fallback: "Finder | None" = None
+    ) -> None:
         self.tree = tree
+        self._images = images
+        self._fallback = fallback
         self._may_leave = may_leave and not files.is_remote(tree.path)
         self._root = str(tree.path.absolute())
 
@@ -82,6 +98,8 @@ class Finder:
         key = _folded(path)
         images = self._ending_in(key) or self._ending_in(key.lstrip("/"))
         images = images or self._by_foreign_path(key) or self._by_number(key)
+        if not images:
+            return self._from_fallback(cell)
         if 1 < len(images) < 10:  # if there are both A.jpg and a.jpg, prefer the cell's own spelling
             return [image for image in images if base_name(path) in base_name(image)] or images
         return images
@@ -104,11 +122,22 @@ class Finder:
         scores = {
             folder: _nearness(folder, document, count >= len(candidates)) for folder, count in cells_per_folder.items()
         }
+        losses: Counter[str] = Counter()
         for list_id, images in lists.items():
             if len(images) > 1:
                 best = max(scores[folder_of(image)] for image in images)
                 lists[list_id] = [image for image in images if scores[folder_of(image)] == best]
-        return [lists[id(candidates[cell])] for cell in cells]
+                losses.update(folder_of(image) for image in images if scores[folder_of(image)] < best)
+        # If train/3.jpg is missing, its row must not label test/3.jpg: that folder loses for most other rows.
+        wrong_folders = {folder for folder, count in losses.items() if count > cells_per_folder[folder] / 2}
+        chosen = {cell: lists[id(images)] for cell, images in candidates.items()}
+        for cell, images in chosen.items():
+            if wrong_folders and len(images) == 1 and folder_of(images[0]) in wrong_folders:
+                chosen[cell] = self._from_fallback(cell)
+        return [chosen[cell] for cell in cells]
+
+    def _from_fallback(self, cell: str) -> list[str]:
+        return self._fallback.candidates(cell)[:1] if self._fallback else []
 
     def _is_on_disk(self, path: str) -> bool:
         absolute = os.path.join(self._root, path)
@@ -145,7 +174,7 @@ class Finder:
     def _by_name(self) -> dict[str, list[str]]:
         """Index the images by their names: `a/007.jpg` is under `007.jpg`, `007` and `#7`."""
         by_name = defaultdict(list)
-        for path in self.tree.images:
+        for path in self._images:
             name = _folded(base_name(path))
             stem = stem_of(name)
             for key in {name, stem, f"#{stem.lstrip('0') or 0}" if stem.isdecimal() else stem}:
@@ -165,12 +194,12 @@ class Finder:
     @cached_property
     def _top(self) -> str:
         """The folder that holds all the files, such as a zip's top one."""
-        folders = folders_of([*self.tree.images, *self.tree.others])
+        folders = folders_of([*self._images, *self.tree.others])
         return _folded("/".join(posixpath.commonprefix([folder.split("/") for folder in folders])))
 
     @cached_property
     def folder_names(self) -> set[str]:
-        return {part for folder in folders_of(self.tree.images) for part in _folded(folder).split("/")}
+        return {part for folder in folders_of(self._images) for part in _folded(folder).split("/")}
 
 
 @lru_cache(4096)
@@ -178,6 +207,11 @@ def _prefixes_of(folder: str) -> set[str]:
     """Return what may stand before a file's name in a cell: for `a/b`, that is `/a/b/`, `a/b/` or `b/`."""
     whole = posixpath.join("/", _folded(folder), "")
     return {whole, *(whole[index + 1 :] for index, character in enumerate(whole[:-1]) if character == "/")}
+
+
+@lru_cache(4096)
+def _split_of_folder(folder: str) -> str | None:
+    return splits_by_path([folder]).get(folder)
 
 
 def _is_no_mask(path: str) -> bool:

@@ -11,10 +11,12 @@ from workbench._util import files
 from workbench.data.catalog import Note, NoteKind, Skipped
 from workbench.errors import Choice, WorkbenchError, listed
 from workbench.formats.finder import Finder, Partners, the_one
+from workbench.formats.listing import Listing
 from workbench.formats.names import base_name, folder_of, folders_of, is_companion, named_after, stem_of
 from workbench.formats.options import ReadOptions
 from workbench.formats.tree import Tree, has_suffix, matcher
 
+IMAGE_LEFT_OUT = "the image is left out"
 _FEW = 3  # a choice names up to this many files one by one, and more by patterns
 
 
@@ -28,12 +30,17 @@ class Inventory:
         self.tree = tree
         self.options = options
         self.named = named
-        self.finder = Finder(tree, may_leave=named is not None)
+        # An image that the user has left out is still found, so that its row or annotation is not taken for a fault.
+        fallback = Finder(tree, tree.unwanted_images) if tree.unwanted_images else None
+        self.finder = Finder(tree, tree.images, may_leave=named is not None, fallback=fallback)
         self.used: set[str] = set()  # annotations, masks, and images that a fault or a note accounts for
         self.doubts: dict[str, WorkbenchError] = {}  # why a table gave no classes
         self.column_titles: list[str | int] = []  # of the tables that name images
         self.notes: dict[Note, None] = {}  # as an ordered set
         self._image_files = [*tree.images]  # a copy, since Parquet tables add their embedded images to the tree
+        self._unwanted = set(tree.unwanted_images)
+        if self._unwanted:
+            self.pass_over(self._sidecars_of_unwanted(), IMAGE_LEFT_OUT)
 
     @cached_property
     def partners(self) -> Partners:
@@ -64,12 +71,21 @@ class Inventory:
         names = self.unread(*suffixes)
         return [name for name in names if name == self.named or not (is_companion(name) or name in self.sidecars)]
 
+    def without_unwanted(self, listings: list[Listing]) -> list[Listing]:
+        """Drop what some listings say about the images that the user has left out."""
+        if not self._unwanted:
+            return listings
+        for listing in listings:
+            listing.items = [item for item in listing.items if item.path not in self._unwanted]
+        return [listing for listing in listings if listing.items]
+
     def note(self, kind: NoteKind, *texts: str) -> None:
         self.notes |= {Note(kind, text): None for text in texts}
 
     def refuse(self, name: str, reason: object, *about: str) -> None:
         """Record a file or row that should have been an example, and the files that it is `about`."""
-        self.tree.faults.append(Skipped(files.printable(name), str(reason)))
+        if self._unwanted.isdisjoint(about):
+            self.tree.faults.append(Skipped(files.printable(name), str(reason)))
         self.used.update(about)
 
     def pass_over(self, names: Iterable[str], reason: str) -> None:
@@ -135,6 +151,12 @@ class Inventory:
                 self.refuse(name, error, name, *images[:1])
         self.check_one_set(what, files_of)
         return {image: name for image, [name] in files_of.items()}
+
+    def _sidecars_of_unwanted(self) -> list[str]:
+        """Return the annotation files of left-out images. They have a suffix that other images' annotations have."""
+        suffixes = {posixpath.splitext(name)[1] for name in self.sidecars}
+        namesakes = named_after(self._unwanted, self.tree.others) - self.sidecars
+        return sorted(name for name in namesakes if posixpath.splitext(name)[1] in suffixes)
 
     @cached_property
     def _wrapper(self) -> str:

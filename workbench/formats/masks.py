@@ -13,7 +13,7 @@ from workbench._util.threads import ordered_map
 from workbench.errors import CorruptImage, WorkbenchError
 from workbench.formats.class_folders import Namesakes, folder_classes, namesakes
 from workbench.formats.finder import Partners, the_one
-from workbench.formats.inventory import Inventory
+from workbench.formats.inventory import IMAGE_LEFT_OUT, Inventory
 from workbench.formats.listing import Item, Listing
 from workbench.formats.names import (
     MASK_WORDS,
@@ -21,6 +21,7 @@ from workbench.formats.names import (
     folder_of,
     folders_of,
     has_word,
+    preferred,
     spread,
     stem_of,
     words,
@@ -153,6 +154,8 @@ def _paired(inventory: Inventory, stem_for_mask: dict[str, str], further: dict[s
     A mask that has an image of its own is taken out of `further`.
     """
     photos = [path for path in inventory.photos() if path not in stem_for_mask and path not in further]
+    outputs = {folder for folder in folders_of(photos) if has_word(inventory.inside(folder), OUTPUT_WORDS)}
+    photos = preferred(photos, lambda path: folder_of(path) not in outputs)  # a prediction is no mask's image
     unmarked = {_IMAGE_MARK.sub("", path): path for path in photos}
     partners = Partners(photos)
     unmarked_partners = Partners(unmarked)
@@ -166,8 +169,13 @@ def _paired(inventory: Inventory, stem_for_mask: dict[str, str], further: dict[s
             further.pop(mask, None)
         except ValueError as error:
             faults[mask] = error
+    if not masks_of:  # if none has an image, these files are not masks
+        return masks_of
+    unwanted = Partners(_IMAGE_MARK.sub("", path) for path in inventory.tree.unwanted_images)
+    not_needed = {mask for mask in faults if unwanted.of(mask, stem_for_mask[mask])}
+    inventory.pass_over(sorted(not_needed), IMAGE_LEFT_OUT)
     for mask, reason in faults.items():
-        if masks_of and mask not in further:  # if none has an image, these files are not masks
+        if mask not in further and mask not in not_needed:
             inventory.refuse(mask, reason, mask)
     return masks_of
 

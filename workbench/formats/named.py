@@ -143,6 +143,7 @@ def read_named(path: Path, format: str, options: ReadOptions, columns: dict[Any,
             listings = FORMATS[format].read(inventory)
         else:
             listings = read_tables(inventory, [Table.of_columns(name, columns)])
+        listings = inventory.without_unwanted(listings)
         for doubt in inventory.doubts.values():
             raise doubt
         if any(listing.items for listing in listings) or (listings and tree.images):

@@ -25,6 +25,7 @@ def read_images(inventory: Inventory) -> FileCatalog:
     tree = inventory.tree
     chosen = inventory.options.format
     stated = [listing for name in _formats_to_run(chosen) for listing in FORMATS[name].read(inventory)]
+    stated = inventory.without_unwanted(stated)
     if not tree.images:
         raise next(iter(inventory.doubts.values()), tree.no_images(not_read(tree, tree.others)))
     is_stated = any(map(Listing.is_labelled, stated))

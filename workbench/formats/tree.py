@@ -66,6 +66,7 @@ class Tree:
         self.path = path
         self.images: list[str] = []
         self.others: list[str] = []  # the files that are not images
+        self.unwanted_images: list[str] = []  # those that `ignore` or a glob leaves out
         self.ignored: list[Skipped] = []
         self.faults: list[Skipped] = []  # what cannot be listed or unpacked
         self.guesses: list[str] = []  # about the encodings of the texts that have been read
@@ -76,8 +77,10 @@ class Tree:
         self._stamps: dict[str, files.Stamp] = {}  # of the images on a disk, from when they were listed
         is_unwanted = matcher(ignore)
         for entry in self._entries(is_unwanted) if only is None else map(files.Entry, only):
-            if entry.ignored or is_unwanted(entry.name):
-                self.ignored.append(Skipped(files.printable(entry.name), entry.ignored or UNWANTED))
+            if entry.ignored:
+                self.ignored.append(Skipped(files.printable(entry.name), entry.ignored))
+            elif is_unwanted(entry.name):
+                self.leave_out(entry.name, UNWANTED)
             elif entry.unreadable:
                 self.faults.append(Skipped(files.printable(entry.name), entry.unreadable))
             elif self._is_image(entry.name):
@@ -96,6 +99,12 @@ class Tree:
 
     def ignored_with(self, names: list[str], reason: str = "it is not an image") -> list[Skipped]:
         return self.ignored + [Skipped(files.printable(name), reason) for name in names]
+
+    def leave_out(self, name: str, reason: str) -> None:
+        """List a file that the user does not want."""
+        self.ignored.append(Skipped(files.printable(name), reason))
+        if has_image_suffix(name):
+            self.unwanted_images.append(name)
 
     def add(self, name: str, archive: Archive, member: str) -> None:
         """Add an image that is inside one of the files."""

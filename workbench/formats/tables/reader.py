@@ -11,7 +11,16 @@ from workbench.errors import Choice, WorkbenchError, brief, listed
 from workbench.formats.class_folders import folder_classes
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Listing
-from workbench.formats.names import OUTPUT_WORDS, has_word, series_of, splits_by_path, stem_of, words
+from workbench.formats.names import (
+    OUTPUT_WORDS,
+    base_name,
+    folder_of,
+    has_word,
+    series_of,
+    splits_by_path,
+    stem_of,
+    words,
+)
 from workbench.formats.tables import cells, names_files, parquet
 from workbench.formats.tables.columns import ColumnRoles
 from workbench.formats.tables.labels import NoLabels, UnclearLabels
@@ -57,6 +66,8 @@ def read_tables(inventory: Inventory, tables: list[Table]) -> list[Listing]:
     _check_columns(inventory, tables)
     inventory.column_titles += [table.title(index) for table in tables for index in range(len(table.header))]
     class_of = {} if inventory.named else folder_classes(inventory.photos())
+    if class_of:  # a column may follow the folders in the rows of left-out images too
+        class_of |= {path: base_name(folder_of(path)) for path in inventory.tree.unwanted_images}
     listings: list[Listing] = []
     labelled_headers: list[set[str]] = []
     for table in sorted(tables, key=lambda table: (len(table.header), len(table.rows)), reverse=True):
