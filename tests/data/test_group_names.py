@@ -1,10 +1,11 @@
 """Which names of columns, folders and files are taken for subjects, whose images must stay in one split."""
 
+import numpy as np
 import pytest
 
 import workbench as wb
 from tests.formats.test_default_groups import COUNT, LABELS, NO_GROUPS, PATIENTS, foreign_records, groups, table
-from tests.helpers import make_tree
+from tests.helpers import encoded, make_tree, photo
 
 
 def tree(form, numbers=range(1, 11)):
@@ -71,3 +72,69 @@ def test_a_bare_letter_or_a_running_number_in_a_file_name_is_no_group(form):
 def test_a_file_name_that_begins_with_its_class_is_no_group():
     names = [f"{label}/{label}_{n // 2}_{n}.jpg" for label in ("mouse", "person") for n in range(6)]
     assert not any(groups(wb.open_dataset(make_tree("things", names))))
+
+
+def coded(form, codes=24):
+    """Name three files for each code, and put each code into one of two classes."""
+    return [form.format(label=("ill", "well")[code % 2], code=code, n=n) for code in range(codes) for n in range(3)]
+
+
+@pytest.mark.parametrize(
+    ("form", "start"),
+    [
+        ("{label}/OAS1_{code:04}_MR1_mpr-1_10{n}.jpg", "OAS1_{code:04}"),
+        ("{label}/SOB_B_A-14-225{code}AB-40-00{n}.png", "SOB_B_A-14-225{code}AB"),
+        ("{label}/C{code}P61ThinF_IMG_20150918_144104_cell_{n}.png", "C{code}P61ThinF"),
+        ("{label}/{code:05}_{n:05}.png", "{code:05}"),
+        ("{label}/{label} {code} ({n}).jpg", "{label} {code}"),
+    ],
+)
+def test_a_code_that_many_names_start_with_is_a_group(form, start):
+    data = wb.open_dataset(make_tree("scans", coded(form)))
+    assert {example.filename: example.group for example in data} == dict(zip(coded(form), coded(start), strict=True))
+    records = wb.convert(data, "out")
+    training, validation = (set(groups(part)) for part in records.splits.values())
+    assert training.isdisjoint(validation)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        coded("{label}/K{code}_{n}.jpg", 12),
+        coded("{label}/IMG_201905{code:02}_12000{n}.jpg"),
+        coded("{label}/2019-05-{code:02} 10.0{n}.jpg"),
+        coded("{label}/{code}{n}_f52e8_n.jpg"),
+        coded("class{code}/n0144{code}_{n}.jpg"),
+        [f"{label}/{n}_100.jpg" for label in ("cat", "dog") for n in range(24)],
+        [f"{n}_{label}.jpg" for label in ("cat", "dog") for n in range(24)],
+        coded("train/{label}/{code}_{n}.jpg") + coded("test/{label}/{code}_{n}.jpg"),
+    ],
+    ids=["few", "days", "dates", "unique", "classes", "counter", "counter and class", "in both splits"],
+)
+def test_other_starts_of_names_are_no_groups(names):
+    assert not any(groups(wb.open_dataset(make_tree("scans", names))))
+
+
+def test_a_column_of_ids_comes_before_the_starts_of_names():
+    names = coded("{label}/K{code}_{n}.jpg")
+    rows = [f"{name},{index // 12}" for index, name in enumerate(names)]
+    make_tree("scans", names).joinpath("sites.csv").write_text("\n".join(["file,site_id", *rows]))
+    assert set(groups(wb.open_dataset("scans"))) == set("012345")
+
+
+def test_a_new_image_with_a_known_code_joins_its_split():
+    old = wb.convert(make_tree("scans", coded("{label}/K{code}_{n}.jpg")), "old")
+    held_out = old.splits["validation"][0]
+    name = f"{held_out.class_name}/{held_out.group}_9.jpg"
+    new = make_tree("new", {name: encoded(photo(999))})
+    extended = wb.extend(old, new, "extended")
+    assert name in [example.filename for example in extended.splits["validation"]]
+
+
+@pytest.mark.parametrize("key", ["filenames", "image_names", "names", "paths"])
+def test_file_names_beside_arrays_give_groups_and_no_classes(key):
+    names = [f"patient{n // 4}_{n}.jpg" for n in range(COUNT)]
+    np.savez("scans.npz", x=[photo(n) for n in range(COUNT)], y=np.arange(COUNT) // 20, **{key: names})
+    data = wb.open_dataset("scans.npz")
+    assert data.class_names == ["0", "1"]
+    assert groups(data) == [f"patient{n // 4}" for n in range(COUNT)]

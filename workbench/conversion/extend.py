@@ -20,7 +20,7 @@ from workbench.data.combined import Combined, read_as
 from workbench.data.dataset import Dataset
 from workbench.data.groups import Groups
 from workbench.data.model_input import class_indices_among, pending
-from workbench.data.path_groups import filename_groups, folder_groups
+from workbench.data.path_groups import filename_groups, folder_groups, start_groups
 from workbench.data.planner import check_groups, quotas
 from workbench.data.schema import GROUP
 from workbench.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, VALIDATION
@@ -190,7 +190,7 @@ def _with_groups_of(old: Dataset, data: Dataset) -> Dataset:
     if not any(groups):
         return data
     names = [*old._filenames, *data._catalog.filenames]
-    for find in (folder_groups, filename_groups, partial(folder_groups, any_name=True)):
+    for find in (folder_groups, filename_groups, start_groups, partial(folder_groups, any_name=True)):
         column = find(names, [*old.class_names, *data.class_names])
         if column[: len(old)] == groups and any(column[len(old) :]):
             return data._changed(groups=column[len(old) :], group_choices=[])

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from workbench.data.classes import NO_CLASS, ClassMap
 from workbench.data.features import Features
-from workbench.data.groups import FILE_NAME, FOLDER, GroupColumn, Groups, best_columns
+from workbench.data.groups import FILE_NAME, FOLDER, NAME_START, GroupColumn, Groups, best_columns, in_several_splits
 from workbench.data.origin import Call
 from workbench.data.path_groups import filename_groups, folder_groups, group_of_file
 from workbench.data.schema import Schema
@@ -24,6 +24,7 @@ from workbench.image.preparation import Preparation
 from workbench.image.stored import StoredImage
 
 _MASK_SAMPLES = 64
+_ORIGINS = {FOLDER: "folders", FILE_NAME: "subjects in the file names", NAME_START: "starts of the file names"}
 
 # Conversion and training warn of a "doubt". The last three kinds are guesses that a later choice may replace.
 NoteKind = Literal["info", "doubt", "guess", "groups", "range", "background"]
@@ -248,7 +249,9 @@ class Catalog(ABC):
             return other
         title = titles[0]
         groups = self.group_columns[title]
-        origin = {FOLDER: "folders", FILE_NAME: "subjects in the file names"}.get(title, f"values of {title!r}")
+        if title == NAME_START and len(in_several_splits(groups, self.splits)) > len(set(groups)) / 10:
+            return self  # the ready-made splits do not keep these together, so they may be just running numbers
+        origin = _ORIGINS.get(title, f"values of {title!r}")
         other = self.changed(groups=self._with_roboflow_groups(groups))
         other.note(
             "groups",

@@ -19,6 +19,7 @@ GroupColumn = str | int | Literal[False] | None  # False turns groups off, and N
 
 FOLDER = "folder"  # the `group_column` that stands for the folders inside the classes, or else around them
 FILE_NAME = "file name"  # and the one that stands for a subject in the files' names
+NAME_START = "start of file name"  # and the one for a code that several files' names begin with
 
 PEOPLE = "patient|subject|subj|participant|speaker|writer|driver|donor|volunteer"
 # These words may also name a property, as `case` does with the values "upper" and "lower".
@@ -69,8 +70,9 @@ class Evidence(IntEnum):
     """How strongly a column's name and values suggest that it holds groups."""
 
     NONE = 0
-    SOME_ID = 1  # such as `plant_id` or `site_id`
-    SUBJECT = 2  # such as `patient_id` or `video`
+    SHARED_START = 1  # of several files' names
+    SOME_ID = 2  # such as `plant_id` or `site_id`
+    SUBJECT = 3  # such as `patient_id` or `video`
 
 
 def may_name_groups(title: str) -> bool:
@@ -96,6 +98,8 @@ def evidence(title: str, groups: Groups, classes: Sequence[object]) -> Evidence:
     words = spaced(title)
     if len(values) < 2:
         return Evidence.NONE
+    if title == NAME_START:
+        return Evidence.SHARED_START
     is_from_paths = title in (FOLDER, FILE_NAME)
     follows_from_class = len(set(pairs)) == len({label for _, label in pairs})  # each class has just one value
     if follows_from_class and not is_from_paths and "patient" not in words:
@@ -113,7 +117,7 @@ def evidence(title: str, groups: Groups, classes: Sequence[object]) -> Evidence:
 def best_columns(columns: Mapping[str, Groups], classes: Sequence[object]) -> list[str]:
     """Return the columns that most likely hold groups. If one contains the others, as patients do studies, only it."""
     scores = {title: evidence(title, groups, classes) for title, groups in columns.items()}
-    best_score = max([Evidence.SOME_ID, *scores.values()])
+    best_score = max([Evidence.SHARED_START, *scores.values()])
     likely = [title for title, score in scores.items() if score == best_score]
     for title in likely:
         if all(_contains(columns[title], columns[other]) for other in likely if other != title):

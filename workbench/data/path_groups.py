@@ -2,10 +2,10 @@
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from workbench.data.groups import FILE_NAME, FOLDER, PEOPLE, THINGS, Groups, spaced
+from workbench.data.groups import FILE_NAME, FOLDER, NAME_START, PEOPLE, THINGS, Groups, spaced
 from workbench.data.splits import split_of, without_split
 
 # People come first, so that the patient is found in `study_1/patient_001` too. Each pattern has the number of folders
@@ -31,6 +31,12 @@ _SOURCE_FILE = re.compile(
 )
 _BARE_FRAME = re.compile(r"(frame|slice)[ _-]?\d+\.", re.IGNORECASE)  # its folder is its source
 _MOST_KINDS = 4  # with no more sources than this, they may be kinds of images
+_CODE_BEFORE_MORE = re.compile(r"\d[^\W_]*[ _.-]+[^ _.-].*\.")  # a part with a digit, and more before the suffix
+_NAME_PART = re.compile(r"[ _.-]*[^ _.-]+")
+_DATE = re.compile(r"(?<!\d)(19|20)\d\d[ _.-]?[01]\d")
+_LEAST_STARTS = 20  # with fewer different starts, they may be kinds of images
+_STARTS_PER_CLASS = 5  # and so they may with fewer than this for each class
+_SAMPLE_SIZE = 100
 _ROBOFLOW = re.compile(r"(?:.*/)??(?:([^/]+)/)?([^/]+)\.rf\.[0-9A-Za-z]{16,}\.\w+")
 
 
@@ -79,12 +85,16 @@ def folder_groups(filenames: Sequence[str | None], class_names: Iterable[str], *
 
 def may_show_group(filename: str) -> bool:
     """Tell whether a path has a folder, or may name a subject. If a sample does neither, the rest need not be read."""
-    return "/" in filename or "\\" in filename or _have_telling_word([filename])
+    return "/" in filename or "\\" in filename or _have_telling_word([filename]) or _has_code(filename)
 
 
 def path_groups(filenames: Sequence[str | None], class_names: Sequence[str]) -> dict[str, Groups]:
     """Return the groups that the folders and the file names show, each under its title."""
-    columns = {FOLDER: folder_groups(filenames, class_names), FILE_NAME: filename_groups(filenames, class_names)}
+    columns = {
+        FOLDER: folder_groups(filenames, class_names),
+        FILE_NAME: filename_groups(filenames, class_names),
+        NAME_START: start_groups(filenames, class_names),
+    }
     return {title: groups for title, groups in columns.items() if any(groups)}
 
 
@@ -104,6 +114,50 @@ def filename_groups(filenames: Sequence[str | None], class_names: Iterable[str])
     groups = [subject or source for subject, source in zip(subjects, sources, strict=True)]
     named = list(filter(None, groups))
     return _apart_if_renumbered(paths, groups) if len(set(named)) < len(named) else [None] * len(groups)
+
+
+def start_groups(filenames: Sequence[str | None], class_names: Sequence[str]) -> Groups:
+    """Return the code that each file's name starts with, if there are many codes and most files share theirs.
+
+    Such a code is usually a patient, a slide or a recording, though no word says so. Here it is `K_0412`:
+
+    benign/K_0412_left_1.png
+    benign/K_0412_right_7.png
+    """
+    no_groups: Groups = [None] * len(filenames)
+    paths = [filename or "" for filename in filenames]
+    sample = paths[:: len(paths) // _SAMPLE_SIZE + 1]
+    if sum(map(_has_code, sample)) <= len(sample) / 2:
+        return no_groups
+    names = [_NAME_PART.findall(posixpath.basename(path).rpartition(".")[0]) for path in paths]
+    starts = _shortest_starts(names, max(_LEAST_STARTS, _STARTS_PER_CLASS * len(class_names))) or no_groups
+    # A running number recurs in each class, as in `cat/12_a.jpg` and `dog/12_a.jpg`, or `12_cat.jpg` and `12_dog.jpg`.
+    classes = set(class_names)
+    sizes: Counter[tuple[str, str]] = Counter()
+    for path, parts, start in zip(paths, names, starts, strict=True):
+        if start and parts[-1].lstrip(" _.-") not in classes:
+            sizes[posixpath.dirname(path), start] += 1
+    sharing = sum(size for (_, start), size in sizes.items() if size > 1 and _is_code(start))
+    return starts if sharing > len(paths) / 2 else no_groups
+
+
+def _has_code(path: str) -> bool:
+    """Tell whether a name has a part with a digit before its last part. Roboflow's names have groups of their own."""
+    return _CODE_BEFORE_MORE.search(posixpath.basename(path)) is not None and ".rf." not in path
+
+
+def _is_code(start: str) -> bool:
+    """Tell whether the start of a name ends in a part with a digit, and is not the day on which a photo was taken."""
+    return re.search(r"\d[^\W_]*$", start) is not None and not _DATE.search(start)
+
+
+def _shortest_starts(names: list[list[str]], least: int) -> Groups:
+    """Take as few parts of each name as give `least` different starts, but never its last part. Empty if none do."""
+    for count in range(1, max(map(len, names))):
+        starts = ["".join(parts[:count]) if len(parts) > count else None for parts in names]
+        if len(set(starts)) >= least:
+            return starts
+    return []
 
 
 def _have_telling_word(paths: list[str]) -> bool:

@@ -28,6 +28,7 @@ from workbench.data.dataset import Dataset
 from workbench.data.features import Features, serialize_tensor
 from workbench.data.groups import Groups, as_group, may_name_groups
 from workbench.data.origin import Call, Variable
+from workbench.data.path_groups import path_groups
 from workbench.data.schema import SIMPLE, as_image
 from workbench.data.splits import UNSPLIT, split_names, split_number, without_split
 from workbench.errors import Choice, CorruptImage, WorkbenchError, brief, check_choice, listed
@@ -270,8 +271,8 @@ def open_arrays(path: Path, tree: Tree, options: ReadOptions) -> Catalog:
     images = [_as_images(arrays[key], key) for key in image_keys]
     labels = np.concatenate([arrays[key] for key in label_keys]) if any(label_keys) else None
     unused = [key for key in arrays if key not in image_keys + label_keys]
-    names_key = next((key for key in unused if _holds_class_names(key, arrays[key])), None)
-    class_names = arrays[names_key].astype(str).tolist() if names_key and any(label_keys) else None
+    names_key = None if labels is None else _key_of_class_names({key: arrays[key] for key in unused}, images, labels)
+    class_names = arrays[names_key].astype(str).tolist() if names_key else None
     mapped = [(tree.path / key).absolute() for key in image_keys if isinstance(arrays[key], np.memmap)]
     catalog = ArrayCatalog(path, images, labels, class_names, {file: files.stamp(file) for file in mapped})
     if len(pairs) > 1:
@@ -283,7 +284,7 @@ def open_arrays(path: Path, tree: Tree, options: ReadOptions) -> Catalog:
         _check_left_out(path, tree, catalog, left_out, has_splits=len(pairs) > 1)
     splits = split_names(left_out)
     in_order_of_images = {key: arrays[key] for split in pairs for key in left_out if splits[key] == split}
-    catalog.group_columns = _group_columns(in_order_of_images, len(catalog))
+    catalog.group_columns = _group_columns(in_order_of_images, catalog)
     left_out = [key for key in left_out if _title_of(key) not in catalog.group_columns]
     if left_out:
         catalog.note("info", f"Left out the arrays {listed(left_out)}.")
@@ -305,14 +306,22 @@ def _check_left_out(path: Path, tree: Tree, catalog: Catalog, keys: list[str], *
         )
 
 
-def _group_columns(arrays: dict[str, NDArray], count: int) -> dict[str, Groups]:
-    """Return the arrays such as `patient_id` that have a value for each image. Those of several splits are joined."""
-    columns: dict[str, Groups] = defaultdict(list)
+def _group_columns(arrays: dict[str, NDArray], catalog: Catalog) -> dict[str, Groups]:
+    """Find groups in the arrays with a value for each image: IDs such as `patient_id`, or the images' file names."""
+    columns: dict[str, list[str]] = defaultdict(list)
     for key, values in arrays.items():
         title = _title_of(key)
-        if values.ndim == 1 and may_name_groups(title):
-            columns[title] += map(as_group, values.astype(str).tolist())
-    return {title: groups for title, groups in columns.items() if len(groups) == count}
+        if values.ndim == 1 and (may_name_groups(title) or values.dtype.kind in "US"):
+            columns[title] += values.astype(str).tolist()  # which joins the arrays of several splits
+    group_columns: dict[str, Groups] = {}
+    for title, cells in columns.items():
+        if len(cells) != len(catalog):
+            continue
+        if may_name_groups(title):
+            group_columns[title] = list(map(as_group, cells))
+        else:
+            group_columns |= path_groups(cells, catalog.classes.names)
+    return group_columns
 
 
 def _title_of(key: str) -> str:
@@ -320,9 +329,15 @@ def _title_of(key: str) -> str:
     return without_split(base_name(key).removesuffix(".npy"))
 
 
-def _holds_class_names(key: str, array: NDArray) -> bool:
-    is_named_so = re.search("(?i)class|name|categor", key) is not None and "file" not in key.lower()
-    return is_named_so and array.dtype.kind in "US" and array.ndim == 1
+def _key_of_class_names(arrays: dict[str, NDArray], images: list[Sequence[Any]], labels: NDArray) -> str | None:
+    """Find the array that names the classes. One with a name for each image, such as `image_names`, does not."""
+    for key, array in arrays.items():
+        if array.ndim != 1 or array.dtype.kind not in "US" or not re.search("(?i)class|name|categor", key):
+            continue
+        is_about_images = len(array) in map(len, images) and len(array) > len(np.unique(labels, axis=0))
+        if not is_about_images and "file" not in key.lower():
+            return key
+    return None
 
 
 def _keys_by_split(
