@@ -156,6 +156,14 @@ def test_a_glob_of_all_images_gives_what_their_folder_gives(name):
     assert [bool(example.group) for example in matched] == [bool(example.group) for example in whole]
 
 
+@pytest.mark.parametrize("name", [name for name in IN_A_FOLDER if any("/" not in path for path in OPEN[name].files)])
+def test_a_glob_of_folders_and_files_gives_what_their_folder_gives(name):
+    whole = wb.open_dataset(make_tree("d", OPEN[name].files))
+    matched = wb.open_dataset("d/*")
+    assert len(matched) == len(whole)
+    assert columns(matched) == columns(whole)
+
+
 def other_labels(labels):
     """The same labels in many files, each by its name."""
     pairs = labels.items()

@@ -73,6 +73,11 @@ def test_a_named_table_leaves_out_ignored_images():
     assert wb.open_dataset("d/t.csv", ignore="red").class_counts == {"blue": 4, "green": 4}
 
 
+def test_a_stray_file_in_one_class_folder_does_not_cost_a_glob_its_classes():
+    make_tree("d", FOLDERS | {"red/notes.txt": b"Hi"})
+    assert wb.open_dataset("d/*").class_counts == dict.fromkeys(KINDS, 4)
+
+
 def test_a_glob_of_folders_merges_them():
     class_tree("site_a", cat=2, dog=1), class_tree("site_b", dog=2, fox=1)
     assert wb.open_dataset("site_?").class_counts == {"cat": 2, "dog": 3, "fox": 1}

@@ -161,13 +161,21 @@ def _open_one(source: Any, options: ReadOptions, progress: Watcher) -> Dataset:
 
 
 def _open_glob(pattern: str | list[str], matches: list[Path], options: ReadOptions, progress: Watcher) -> Dataset:
-    """Open what one or more globs match. Images keep the classes of their folders, and anything else is merged."""
-    companions = set(filter(_is_companion_file, matches))
-    sources = [path for path in matches if path not in companions]
-    if not sources or not all(map(_holds_only_images, sources)):
+    """Open what one or more globs match: as parts of one tree of images, or else as datasets to merge."""
+    sources = [path for path in matches if not _is_companion_file(path)]
+    images_and_folders = list(filter(_is_image_or_plain_folder, sources))
+    if not _are_parts_of_one_tree(images_and_folders, set(sources).difference(images_and_folders)):
         return _open_several(without_sidecars(sources or matches), options, progress)
-    tree = tree_of_globs([pattern] if isinstance(pattern, str) else pattern, sources, options.ignore)
+    tree = tree_of_globs([pattern] if isinstance(pattern, str) else pattern, images_and_folders, options.ignore)
     return _dataset(read_images(Inventory(tree, options)), pattern, options)
+
+
+def _are_parts_of_one_tree(images_and_folders: list[Path], others: set[Path]) -> bool:
+    """Tell images, class folders and their tables from matches that are each a dataset, as sites or shards are."""
+    if not others:
+        return any(map(_is_or_holds_image, images_and_folders))
+    is_preview = len(images_and_folders) <= len(others) and any(map(_holds_dataset, others))
+    return bool(images_and_folders) and not is_preview
 
 
 def _open_several(sources: list[Any], options: ReadOptions, progress: Watcher) -> Dataset:
@@ -337,9 +345,19 @@ def _is_column_of_paths(thing: Any) -> bool:
     return files.is_path(next(iter(thing), None))
 
 
-def _holds_only_images(path: Path) -> bool:
-    paths = files.children(path) if files.is_folder(path) else [path]
-    return all(is_image_file(file) or _is_companion_file(file) for file in paths)
+def _is_image_or_plain_folder(path: Path) -> bool:
+    return is_image_file(path) or (files.is_folder(path) and not manifest.is_converted(path))
+
+
+def _is_or_holds_image(path: Path) -> bool:
+    """Tell whether a path is an image, or a folder with images directly in it."""
+    return not files.is_folder(path) or any(map(is_image_file, files.children(path)))
+
+
+def _holds_dataset(path: Path) -> bool:
+    """Tell whether a path is a dataset by itself, as records, arrays and archives are."""
+    tree = Tree(path.parent, [path.name])
+    return is_tree(path) or any(format.open and format.files(tree) for format in FORMATS.values())
 
 
 def _is_companion_file(path: Path) -> bool:
