@@ -17,6 +17,8 @@ from tests.end_to_end.jupyter import (
     tile,
     whole_tiles,
 )
+from tests.formats.layouts import FOLDERS, table
+from tests.helpers import make_tree
 
 pytestmark = IN_A_BROWSER
 
@@ -32,6 +34,16 @@ def test_jupyterlab_keeps_its_token_and_stays_on_localhost(lab):
     assert len(lab.server["token"]) >= 32
     with pytest.raises(urllib.error.HTTPError, match="403"):
         urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{lab.server['url']}api/contents")
+
+
+def test_a_question_is_answered_once_for_all_tabs(lab):
+    make_tree(lab.folder / "disputed", FOLDERS | table("old.csv", "file,label", "x{n}.jpg,{other}"))
+    page = lab.run('wb.Workbench("./disputed/")')
+    sees(page, "give different classes")
+    press(page, "The folders: 'blue', 'green', 'red'")
+    sees(page, "9 train, 3 validation")
+    press(page, "2. Browse")
+    sees(page, "12 shown")
 
 
 def test_from_a_folder_to_a_model_by_clicking_with_a_restart_between(lab, flowers):

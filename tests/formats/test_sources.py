@@ -45,7 +45,7 @@ def test_a_glob_of_some_images_keeps_the_patients_of_a_table_beside_them(pattern
 
 def test_a_glob_asks_about_a_table_that_disagrees_and_takes_the_answer():
     make_tree("d", FOLDERS | table("old.csv", "file,label", "x{n}.jpg,{other}"))
-    with pytest.raises(wb.WorkbenchError, match="give different classes"):
+    with pytest.raises(wb.WorkbenchError, match=r"In d/\*/\*\.jpg, the folders and .* give different classes"):
         wb.open_dataset("d/*/*.jpg")
     assert wb.open_dataset("d/*/*.jpg", ignore="d/old.csv").class_counts == dict.fromkeys(KINDS, 4)
 

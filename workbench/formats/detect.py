@@ -166,8 +166,9 @@ def _open_glob(pattern: str | list[str], matches: list[Path], options: ReadOptio
     images_and_folders = list(filter(_is_image_or_plain_folder, sources))
     if not _are_parts_of_one_tree(images_and_folders, set(sources).difference(images_and_folders)):
         return _open_several(without_sidecars(sources or matches), options, progress)
-    tree = tree_of_globs([pattern] if isinstance(pattern, str) else pattern, images_and_folders, options.ignore)
-    return _dataset(read_images(Inventory(tree, options)), pattern, options)
+    patterns = [pattern] if isinstance(pattern, str) else pattern
+    catalog = read_images(Inventory(tree_of_globs(patterns, images_and_folders, options.ignore), options))
+    return _dataset(catalog.changed(path=files.root_of_glob(patterns[0])), pattern, options)
 
 
 def _are_parts_of_one_tree(images_and_folders: list[Path], others: set[Path]) -> bool:

@@ -133,6 +133,7 @@ def tree_of_globs(patterns: list[str], matches: list[Path], ignore: Sequence[str
         is_flat = all(path.parent == root and has_image_suffix(path.name) for path in matches)
         names |= dict.fromkeys(_files_in(root, with_subfolders=not is_flat))
     tree = Tree(Path(), only=())
+    tree.title = " and ".join(patterns)
     tree.faults = matched.faults
     images = set(matched.images)
     is_unwanted = matcher(ignore)

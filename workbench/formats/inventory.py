@@ -97,7 +97,7 @@ class Inventory:
             self.note("info", f"Left out {listed(map(files.printable, names), 3)}: {reason}.")
 
     def question(self, problem: str, *choices: Choice) -> WorkbenchError:
-        return WorkbenchError(f"In {self.tree.path}, {problem}", choices=choices)
+        return WorkbenchError(f"In {self.tree.title}, {problem}", choices=choices)
 
     def without(self, names: Collection[str], label: str = "") -> Choice:
         """Return the choice that leaves out these files, with as few patterns as match them and no others."""

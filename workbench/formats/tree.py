@@ -64,6 +64,7 @@ class Tree:
 
     def __init__(self, path: Path, only: Sequence[str] | None = None, ignore: Sequence[str] = ()) -> None:
         self.path = path
+        self.title = str(path)  # what a question calls it
         self.images: list[str] = []
         self.others: list[str] = []  # the files that are not images
         self.unwanted_images: list[str] = []  # those that `ignore` or a glob leaves out

@@ -52,6 +52,9 @@ class WorkbenchModel(Model):
         data = self.session.data
         if name in ("mistakes", "wants_applying"):
             self.tab = self.browse
+        elif name == "source" and self.browse.source is None and self.browse.error:
+            if self.browse.path == self.convert.path:  # both tabs asked the same question, and one has its answer
+                self.browse.act(self.browse.use, self.session.source)
         elif name in ("data", "model") and data is not None:
             self._adapt_recipe(list(default_recipe(data, self.session.model)))
 

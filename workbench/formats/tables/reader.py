@@ -236,7 +236,7 @@ def _check_columns(inventory: Inventory, tables: list[Table]) -> None:
         if option == "split_column" and (column is False or (not tables and column in inventory.column_titles)):
             continue  # none is wanted, or it is a field of the samples' JSON files
         if not tables and not inventory.named and not inventory.doubts:
-            problem = f"{option} names a column, but no table in {inventory.tree.path} names its images."
+            problem = f"{option} names a column, but no table in {inventory.tree.title} names its images."
             raise WorkbenchError(problem, setting=option, choices=[Choice("Leave it out", {option: None})])
         if tables and all(table.find(column) is None for table in tables):
             table = max(tables, key=lambda table: len(table.header))
