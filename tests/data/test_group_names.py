@@ -85,6 +85,7 @@ def coded(form, codes=24):
         ("{label}/OAS1_{code:04}_MR1_mpr-1_10{n}.jpg", "OAS1_{code:04}"),
         ("{label}/SOB_B_A-14-225{code}AB-40-00{n}.png", "SOB_B_A-14-225{code}AB"),
         ("{label}/C{code}P61ThinF_IMG_20150918_144104_cell_{n}.png", "C{code}P61ThinF"),
+        ("{label}/P2001{code:02}_{n}.png", "P2001{code:02}"),
         ("{label}/{code:05}_{n:05}.png", "{code:05}"),
         ("{label}/{label} {code} ({n}).jpg", "{label} {code}"),
     ],
@@ -107,12 +108,32 @@ def test_a_code_that_many_names_start_with_is_a_group(form, start):
         coded("class{code}/n0144{code}_{n}.jpg"),
         [f"{label}/{n}_100.jpg" for label in ("cat", "dog") for n in range(24)],
         [f"{n}_{label}.jpg" for label in ("cat", "dog") for n in range(24)],
+        coded("cat/{code}{n}_f52e8_n.jpg", 8) + [f"dog/dog1 ({n}).jpg" for n in range(60)],
         coded("train/{label}/{code}_{n}.jpg") + coded("test/{label}/{code}_{n}.jpg"),
     ],
-    ids=["few", "days", "dates", "unique", "classes", "counter", "counter and class", "in both splits"],
+    ids=["few", "days", "dates", "unique", "classes", "counter", "counter and class", "one", "in both splits"],
 )
 def test_other_starts_of_names_are_no_groups(names):
     assert not any(groups(wb.open_dataset(make_tree("scans", names))))
+
+
+def test_a_counter_is_not_taken_for_a_numbered_class():
+    names = [f"{code % 2}/K{code}_{n}.jpg" for code in range(20) for n in range(2)]
+    assert len(set(groups(wb.open_dataset(make_tree("scans", names))))) == 20
+
+
+def test_the_one_start_of_a_whole_class_is_no_group():
+    names = coded("{label}/K{code}_{n}.jpg") + [f"rare/rare1 ({n}).jpg" for n in range(10)]
+    records = wb.convert(make_tree("scans", names), "out")
+    assert records.splits["validation"].class_counts["rare"] == 2
+
+
+def test_file_names_as_bytes_are_no_labels():
+    names = [f"patient{n // 4}_café{n}.jpg".encode() for n in range(COUNT)]
+    np.savez("scans.npz", images=[photo(n) for n in range(COUNT)], filenames=names)
+    data = wb.open_dataset("scans.npz")
+    assert data.class_names == []
+    assert groups(data) == [f"patient{n // 4}" for n in range(COUNT)]
 
 
 def test_a_column_of_ids_comes_before_the_starts_of_names():

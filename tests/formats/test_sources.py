@@ -6,7 +6,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import workbench as wb
-from tests.formats.layouts import FLAT, FOLDERS, KINDS, LABELS, OPEN, YOLO, YOLO_BOX, each, images, table
+from tests.formats.layouts import FLAT, FOLDERS, KINDS, LABELS, OPEN, YOLO, YOLO_BOX, each, images, mask, table
 from tests.helpers import class_tree, encoded, make_tree, photo, write_records
 
 
@@ -76,6 +76,51 @@ def test_a_named_table_leaves_out_ignored_images():
 def test_a_stray_file_in_one_class_folder_does_not_cost_a_glob_its_classes():
     make_tree("d", FOLDERS | {"red/notes.txt": b"Hi"})
     assert wb.open_dataset("d/*").class_counts == dict.fromkeys(KINDS, 4)
+
+
+def test_a_glob_of_images_is_merged_with_other_sources():
+    wb.convert(class_tree("first", cat=3, dog=3), "converted/first")
+    class_tree("second", dog=2, fox=1)
+    for records in ("converted/*", "converted/first"):
+        assert wb.open_dataset([records, "second/*/*"]).class_counts == {"cat": 3, "dog": 5, "fox": 1}
+
+
+def test_a_relative_and_an_absolute_glob_share_one_tree():
+    folder = make_tree("d", FOLDERS).absolute()
+    assert wb.open_dataset(["d/r*/*.jpg", folder / "b*/*.jpg"]).class_counts == {"blue": 4, "red": 4}
+
+
+def test_a_glob_of_records_leaves_out_a_preview():
+    make_tree(shards("records"), images("preview.jpg", [0]))
+    assert len(wb.open_dataset("records/*")) == 12
+
+
+@pytest.mark.parametrize("pattern", ["red", "d/red"])
+def test_a_folder_to_ignore_counts_from_the_glob_or_from_its_root(pattern):
+    make_tree("d", FOLDERS)
+    assert wb.open_dataset("d/*/*.jpg", ignore=pattern).class_names == ["blue", "green"]
+
+
+def test_a_folder_to_ignore_that_a_glob_does_not_have_is_refused():
+    with pytest.raises(wb.WorkbenchError, match="nothing in .* matches"):
+        wb.open_dataset(make_tree("d", FOLDERS) / "*/*.jpg", ignore="rde")
+
+
+@pytest.mark.parametrize(("source", "options"), [("d", {"ignore": "train"}), ("d/te*/*.jpg", {})])
+def test_the_table_of_left_out_images_does_not_label_their_namesakes(source, options):
+    labels = table("train.csv", "file,label", "x{n}.jpg,{kind}")
+    make_tree("d", images("train/x{n}.jpg") | images("test/x{n}.jpg") | labels)
+    assert [example.class_name for example in wb.open_dataset(source, **options)] == [None] * 12
+
+
+@pytest.mark.parametrize("is_missing", [True, False], ids=["missing", "ignored"])
+def test_a_mask_does_not_go_to_a_namesake_of_its_image(is_missing):
+    files = images("cat/x{n}.jpg") | images("dog/x{n}.jpg")
+    files |= {path.replace(".jpg", "_mask.png"): mask() for path in files if path != "dog/x3.jpg"}
+    if is_missing:
+        del files["cat/x3.jpg"]
+    data = wb.open_dataset(make_tree("d", files), ignore=[] if is_missing else ["cat/x3.jpg"])
+    assert [example.filename for example in data if example.mask is None] == ["dog/x3.jpg"]
 
 
 def test_a_glob_of_folders_merges_them():

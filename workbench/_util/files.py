@@ -109,7 +109,7 @@ def existing_paths(names: PathLike | Iterable[PathLike]) -> list[Path]:
 def matches_of(pattern: PathLike) -> list[Path]:
     """Return what a glob matches, in natural order. A path with no wildcard, or one that exists, gives nothing."""
     path = any_path(pattern)
-    if not glob.has_magic(str(path)) or is_file(path) or is_folder(path):
+    if not is_glob(path):
         return []
     root = root_of_glob(path)
     paths = []
@@ -119,6 +119,10 @@ def matches_of(pattern: PathLike) -> list[Path]:
     if not paths:
         raise WorkbenchError(f"No file or folder matches {path!s:.300}. Check the path.")
     return sorted(paths, key=lambda match: natural(str(match)))
+
+
+def is_glob(path: Path) -> bool:
+    return glob.has_magic(str(path)) and not is_file(path) and not is_folder(path)
 
 
 def root_of_glob(pattern: PathLike) -> Path:

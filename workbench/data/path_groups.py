@@ -33,7 +33,7 @@ _BARE_FRAME = re.compile(r"(frame|slice)[ _-]?\d+\.", re.IGNORECASE)  # its fold
 _MOST_KINDS = 4  # with no more sources than this, they may be kinds of images
 _CODE_BEFORE_MORE = re.compile(r"\d[^\W_]*[ _.-]+[^ _.-].*\.")  # a part with a digit, and more before the suffix
 _NAME_PART = re.compile(r"[ _.-]*[^ _.-]+")
-_DATE = re.compile(r"(?<!\d)(19|20)\d\d[ _.-]?[01]\d")
+_DATE = re.compile(r"(?<!\d)(19|20)\d\d([ _.-][01]\d(?!\d)|[01]\d[0-3]\d)")  # 2024-05 or 20240501
 _LEAST_STARTS = 20  # with fewer different starts, they may be kinds of images
 _STARTS_PER_CLASS = 5  # and so they may with fewer than this for each class
 _SAMPLE_SIZE = 100
@@ -129,16 +129,26 @@ def start_groups(filenames: Sequence[str | None], class_names: Sequence[str]) ->
     sample = paths[:: len(paths) // _SAMPLE_SIZE + 1]
     if sum(map(_has_code, sample)) <= len(sample) / 2:
         return no_groups
-    names = [_NAME_PART.findall(posixpath.basename(path).rpartition(".")[0]) for path in paths]
-    starts = _shortest_starts(names, max(_LEAST_STARTS, _STARTS_PER_CLASS * len(class_names))) or no_groups
-    # A running number recurs in each class, as in `cat/12_a.jpg` and `dog/12_a.jpg`, or `12_cat.jpg` and `12_dog.jpg`.
     classes = set(class_names)
-    sizes: Counter[tuple[str, str]] = Counter()
-    for path, parts, start in zip(paths, names, starts, strict=True):
-        if start and parts[-1].lstrip(" _.-") not in classes:
-            sizes[posixpath.dirname(path), start] += 1
-    sharing = sum(size for (_, start), size in sizes.items() if size > 1 and _is_code(start))
-    return starts if sharing > len(paths) / 2 else no_groups
+    least = max(_LEAST_STARTS, _STARTS_PER_CLASS * len(classes))
+    starts = _shortest_starts([_parts_of(path, classes) for path in paths], least)
+    # Count in each folder, since a running number recurs in each class: `cat/12_a.jpg` and `dog/12_a.jpg`.
+    folders = list(map(posixpath.dirname, paths))
+    sizes = Counter(zip(folders, starts, strict=True))
+    shared = [size for (_, start), size in sizes.items() if size > 1 and start and _is_code(start)]
+    if len(shared) < least or sum(shared) <= len(paths) / 2:
+        return no_groups
+    # The one start of all files in a class's folder is just another name for the class.
+    start_counts = Counter(folder for folder, _ in sizes)
+    uniform = {folder for folder, count in start_counts.items() if count == 1 and posixpath.basename(folder) in classes}
+    return [None if folder in uniform else start for folder, start in zip(folders, starts, strict=True)]
+
+
+def _parts_of(path: str, classes: set[str]) -> list[str]:
+    """Split a file's stem before each separator. A class at its end, as in `12_cat.jpg`, is no part."""
+    parts = _NAME_PART.findall(posixpath.basename(path).rpartition(".")[0])
+    last = "".join(parts[-1:]).lstrip(" _.-")
+    return parts[:-1] if last in classes and not last.isdecimal() else parts
 
 
 def _has_code(path: str) -> bool:
@@ -152,12 +162,12 @@ def _is_code(start: str) -> bool:
 
 
 def _shortest_starts(names: list[list[str]], least: int) -> Groups:
-    """Take as few parts of each name as give `least` different starts, but never its last part. Empty if none do."""
+    """Take as few parts of each name as give `least` different starts, but never its last part."""
     for count in range(1, max(map(len, names))):
         starts = ["".join(parts[:count]) if len(parts) > count else None for parts in names]
-        if len(set(starts)) >= least:
+        if len(set(starts) - {None}) >= least:
             return starts
-    return []
+    return [None] * len(names)
 
 
 def _have_telling_word(paths: list[str]) -> bool:

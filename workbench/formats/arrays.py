@@ -34,7 +34,7 @@ from workbench.data.splits import UNSPLIT, split_names, split_number, without_sp
 from workbench.errors import Choice, CorruptImage, WorkbenchError, brief, check_choice, listed
 from workbench.formats.names import base_name, has_word, is_companion, preferred, words
 from workbench.formats.options import ReadOptions
-from workbench.formats.tree import STRAY, Tree, check_unchanged, has_suffix
+from workbench.formats.tree import STRAY, Tree, check_unchanged, has_image_suffix, has_suffix
 from workbench.image import codec
 from workbench.image.stored import StoredImage
 
@@ -272,7 +272,7 @@ def open_arrays(path: Path, tree: Tree, options: ReadOptions) -> Catalog:
     labels = np.concatenate([arrays[key] for key in label_keys]) if any(label_keys) else None
     unused = [key for key in arrays if key not in image_keys + label_keys]
     names_key = None if labels is None else _key_of_class_names({key: arrays[key] for key in unused}, images, labels)
-    class_names = arrays[names_key].astype(str).tolist() if names_key else None
+    class_names = _texts(arrays[names_key]) if names_key else None
     mapped = [(tree.path / key).absolute() for key in image_keys if isinstance(arrays[key], np.memmap)]
     catalog = ArrayCatalog(path, images, labels, class_names, {file: files.stamp(file) for file in mapped})
     if len(pairs) > 1:
@@ -312,7 +312,7 @@ def _group_columns(arrays: dict[str, NDArray], catalog: Catalog) -> dict[str, Gr
     for key, values in arrays.items():
         title = _title_of(key)
         if values.ndim == 1 and (may_name_groups(title) or values.dtype.kind in "US"):
-            columns[title] += values.astype(str).tolist()  # which joins the arrays of several splits
+            columns[title] += _texts(values)  # which joins the arrays of several splits
     group_columns: dict[str, Groups] = {}
     for title, cells in columns.items():
         if len(cells) != len(catalog):
@@ -322,6 +322,14 @@ def _group_columns(arrays: dict[str, NDArray], catalog: Catalog) -> dict[str, Gr
         else:
             group_columns |= path_groups(cells, catalog.classes.names)
     return group_columns
+
+
+def _texts(array: NDArray) -> list[str]:
+    return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in array.tolist()]
+
+
+def _are_file_names(array: NDArray) -> bool:
+    return array.dtype.kind in "US" and all(map(has_image_suffix, _texts(array.ravel()[:10])))
 
 
 def _title_of(key: str) -> str:
@@ -334,7 +342,8 @@ def _key_of_class_names(arrays: dict[str, NDArray], images: list[Sequence[Any]],
     for key, array in arrays.items():
         if array.ndim != 1 or array.dtype.kind not in "US" or not re.search("(?i)class|name|categor", key):
             continue
-        is_about_images = len(array) in map(len, images) and len(array) > len(np.unique(labels, axis=0))
+        has_one_per_image = any(len(array) == len(of_split) for of_split in images)
+        is_about_images = has_one_per_image and len(array) > len(np.unique(labels, axis=0))
         if not is_about_images and "file" not in key.lower():
             return key
     return None
@@ -369,7 +378,8 @@ def _keys_by_split(
             raise question(f"The images could be {listed(images)}", "image_key", images)
         if not images:
             continue
-        candidates = narrowed([key for key in keys if arrays[key].ndim in (1, 2)], label_key)
+        columns = [key for key in keys if arrays[key].ndim in (1, 2) and not _are_file_names(arrays[key])]
+        candidates = narrowed(columns, label_key)
         named_like_labels = [key for key in candidates if has_word(key, _LABEL_WORDS) and "names" not in words(key)]
         labels = [key for key in named_like_labels or candidates if len(arrays[key]) == len(arrays[images[0]])]
         if named_like_labels and not labels:

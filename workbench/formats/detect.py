@@ -1,7 +1,6 @@
 """`open_dataset`: find out from a path or an object what kind of dataset it is, and open it."""
 
 from collections.abc import Iterable, Iterator, Sequence, Set
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +14,26 @@ from workbench.data.combined import merge
 from workbench.data.dataset import Dataset
 from workbench.data.example import Example
 from workbench.data.origin import Call, Variable
-from workbench.errors import Choice, WorkbenchError, brief, check_choice
+from workbench.errors import Choice, WorkbenchError, brief, check_choice, listed
 from workbench.formats import arrays, folder_doubts
-from workbench.formats.image_files import FileCatalog, as_argument, tree_of_files, tree_of_globs
+from workbench.formats.globs import UNMATCHED, Glob, globs_of, tree_of_globs
+from workbench.formats.image_files import FileCatalog, as_argument, tree_of_files
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import BOX_FORMATS, Item, Listing
 from workbench.formats.named import IN_MEMORY, ImageList, columns_of, is_frame, read_named
-from workbench.formats.names import base_name, is_companion
+from workbench.formats.names import base_name
 from workbench.formats.options import ReadOptions
 from workbench.formats.reading import catalog_of, read_images
 from workbench.formats.registry import FORMATS, not_read
-from workbench.formats.tree import STRAY, UNWANTED, Tree, are_strays, has_image_suffix, is_image_file, is_tree
+from workbench.formats.tree import (
+    STRAY,
+    UNWANTED,
+    Tree,
+    are_strays,
+    is_tree,
+)
 from workbench.tfrecord import manifest
 from workbench.tfrecord.catalog import RecordCatalog
-from workbench.tfrecord.discovery import without_sidecars
 from workbench.tfrecord.records import during_swap
 
 DatasetLike = Dataset | files.PathLike | Sequence[Any] | NDArray
@@ -153,42 +158,37 @@ def _open_one(source: Any, options: ReadOptions, progress: Watcher) -> Dataset:
         with options.asking_about(Variable("table")):
             return _dataset(read_named(IN_MEMORY, "tables", options, columns_of(source)), Variable("table"), options)
     path = during_swap(source)
-    matches = files.matches_of(path)
+    glob = Glob(path)
     with options.asking_about(str(source)):
-        if matches:
-            return _open_glob(str(path), matches, options, progress)
+        if glob.images:
+            return _open_globs([glob], options)
+        if glob.datasets:
+            return _open_several(glob.datasets, options, progress)
         return _open_path(files.existing_path(path), options, progress)
 
 
-def _open_glob(pattern: str | list[str], matches: list[Path], options: ReadOptions, progress: Watcher) -> Dataset:
-    """Open what one or more globs match: as parts of one tree of images, or else as datasets to merge."""
-    sources = [path for path in matches if not _is_companion_file(path)]
-    images_and_folders = list(filter(_is_image_or_plain_folder, sources))
-    if not _are_parts_of_one_tree(images_and_folders, set(sources).difference(images_and_folders)):
-        return _open_several(without_sidecars(sources or matches), options, progress)
-    patterns = [pattern] if isinstance(pattern, str) else pattern
-    catalog = read_images(Inventory(tree_of_globs(patterns, images_and_folders, options.ignore), options))
-    return _dataset(catalog.changed(path=files.root_of_glob(patterns[0])), pattern, options)
-
-
-def _are_parts_of_one_tree(images_and_folders: list[Path], others: set[Path]) -> bool:
-    """Tell images, class folders and their tables from matches that are each a dataset, as sites or shards are."""
-    if not others:
-        return any(map(_is_or_holds_image, images_and_folders))
-    is_preview = len(images_and_folders) <= len(others) and any(map(_holds_dataset, others))
-    return bool(images_and_folders) and not is_preview
+def _open_globs(globs: list[Glob], options: ReadOptions) -> Dataset:
+    """Read the images that some globs match as one tree."""
+    tree = tree_of_globs(globs, options.ignore)
+    _check_ignore(tree, options)
+    catalog = read_images(Inventory(tree, options))
+    unmatched = [name for name, reason in tree.ignored if reason == UNMATCHED]
+    if unmatched:
+        catalog.note("info", f"Left out the images that the glob does not match: {listed(unmatched, 3)}.")
+    patterns = [glob.pattern for glob in globs]
+    argument = patterns if len(patterns) > 1 else patterns[0]
+    return _dataset(catalog.changed(path=files.root_of_glob(patterns[0])), argument, options)
 
 
 def _open_several(sources: list[Any], options: ReadOptions, progress: Watcher) -> Dataset:
     """Open files of one format together, and merge anything else. A source need not take every option."""
     if not any(isinstance(source, Dataset) for source in sources):
-        matches = list(map(files.matches_of, sources))
-        if all(matches):
-            patterns = list(map(str, sources))
-            with options.asking_about(patterns):
-                return _open_glob(patterns, list(dict.fromkeys(chain(*matches))), options, progress)
-        sources = files.existing_paths(sources)
-        formats = {"a folder" if is_tree(path) else _format_of_file(path) for path in sources}
+        globs = globs_of(sources)
+        if all(glob.images for glob in globs):
+            with options.asking_about(list(map(str, sources))):
+                return _open_globs(globs, options)
+        sources = [path for source, glob in zip(sources, globs, strict=True) for path in _paths_of(source, glob)]
+        formats = {"a tree" if is_tree(path) or files.is_glob(path) else _format_of_file(path) for path in sources}
         if formats == {"unlabelled"}:
             return _open_image_files(sources, options)
         if formats in ({"records"}, {"binaries"}):
@@ -200,6 +200,13 @@ def _open_several(sources: list[Any], options: ReadOptions, progress: Watcher) -
         if sum(other._setting == error._setting for other in refusals) == len(sources):  # no source takes that option
             raise error
     return merge(parts) if len(parts) > 1 else parts[0]
+
+
+def _paths_of(source: files.PathLike, glob: Glob) -> list[Path]:
+    """Return the datasets that one source in a list stands for. A glob of images is one dataset, and stays a glob."""
+    if glob.images:
+        return [files.any_path(source)]
+    return glob.datasets or [files.existing_path(source)]
 
 
 def _open_part(source: Any, options: ReadOptions, refusals: list[WorkbenchError], progress: Watcher) -> Dataset:
@@ -226,11 +233,7 @@ def _open_path(path: Path, options: ReadOptions, progress: Watcher) -> Dataset:
         _check_options(options, path, ("format", "ignore", *FORMATS[format_name].options))
         return _dataset(read_named(path, format_name, options), str(path), options)
     tree = Tree(path, ignore=options.ignore)
-    if options.ignore and all(reason != UNWANTED for _, reason in tree.ignored):
-        problem = (
-            f"ignore is {list(options.ignore)}, but nothing in {path} matches. Give paths from inside that folder."
-        )
-        raise WorkbenchError(problem, setting="ignore")
+    _check_ignore(tree, options)
     inventory = Inventory(tree, options)
     container = _container_in(inventory)
     if container:
@@ -322,6 +325,15 @@ def _dataset(catalog: Catalog, argument: object, options: ReadOptions) -> Datase
     return Dataset(catalog.changed(call=Call("open_dataset", argument, options.stated())))
 
 
+def _check_ignore(tree: Tree, options: ReadOptions) -> None:
+    if options.ignore and all(reason != UNWANTED for _, reason in tree.ignored):
+        raise WorkbenchError(
+            f"ignore is {list(options.ignore)}, but nothing in {tree.title} matches. Give paths from inside that "
+            "folder.",
+            setting="ignore",
+        )
+
+
 def _check_options(options: ReadOptions, path: object, accepted: Sequence[str]) -> None:
     for name in options.stated().keys() - {"group_column", *accepted}:
         choice = Choice("Leave it out", {name: None})
@@ -344,26 +356,6 @@ def _is_column_of_paths(thing: Any) -> bool:
     if isinstance(thing, str | Dataset) or not isinstance(thing, Iterable) or is_frame(thing):
         return False
     return files.is_path(next(iter(thing), None))
-
-
-def _is_image_or_plain_folder(path: Path) -> bool:
-    return is_image_file(path) or (files.is_folder(path) and not manifest.is_converted(path))
-
-
-def _is_or_holds_image(path: Path) -> bool:
-    """Tell whether a path is an image, or a folder with images directly in it."""
-    return not files.is_folder(path) or any(map(is_image_file, files.children(path)))
-
-
-def _holds_dataset(path: Path) -> bool:
-    """Tell whether a path is a dataset by itself, as records, arrays and archives are."""
-    tree = Tree(path.parent, [path.name])
-    return is_tree(path) or any(format.open and format.files(tree) for format in FORMATS.values())
-
-
-def _is_companion_file(path: Path) -> bool:
-    """Tell a license or a camera's raw file from an image or a folder with such a name, as `log.jpg` and `log` have."""
-    return is_companion(path.name) and not has_image_suffix(path.name) and files.is_file(path)
 
 
 def _holds_loose_images(path: Path) -> bool:

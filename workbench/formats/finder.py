@@ -35,10 +35,14 @@ def the_one(images: Sequence[str]) -> str:
 
 
 class Partners:
-    """Finds the image that a file of annotations, or a mask, is named after."""
+    """Finds the image that a file of annotations, or a mask, is named after.
 
-    def __init__(self, images: Iterable[str]) -> None:
-        self._images = list(images)
+    `unwanted` images are found too, or their annotations would go to other images of the same names.
+    """
+
+    def __init__(self, images: Iterable[str], unwanted: Iterable[str] = ()) -> None:
+        self._unwanted = set(unwanted)
+        self._images = [*images, *sorted(self._unwanted)]
         self._by_key: dict[object, list[str]] = defaultdict(list)
         for image in self._images:
             for key in self._keys(image, stem_of(image)):
@@ -51,18 +55,18 @@ class Partners:
         if has_image_suffix(stem):  # as in 1.jpg.txt
             keys += self._keys(path, stem_of(stem))
         images = next(filter(None, map(self._by_key.get, keys)), [])[:3]
-        split = _split_of_folder(folder_of(path))
-        in_split = [image for image in images if not split or _split_of_folder(folder_of(image)) in (None, split)]
-        if in_split != images and self._names_recur:  # then labels/train/3.txt is not about images/val/3.jpg
-            images = in_split
-        return preferred(images, _is_no_mask) if len(images) > 1 else images
+        folder = without_roles(folder_of(path))
+        is_elsewhere = bool(images) and without_roles(folder_of(images[0])) != folder
+        if is_elsewhere and folder in self._folders_with_own_names:
+            return []  # if cat/3.jpg is missing, cat/3.xml is not about dog/3.jpg
+        return _wanted(preferred(images, _is_no_mask), self._unwanted) if len(images) > 1 else images
 
     @cached_property
-    def _names_recur(self) -> bool:
-        """Whether any two splits have an image of the same name."""
-        pairs = {(stem_of(image), _split_of_folder(folder_of(image))) for image in self._images}
-        stems = [stem for stem, split in pairs if split]
-        return len(set(stems)) < len(stems)
+    def _folders_with_own_names(self) -> set[tuple[str, ...]]:
+        """The images' folders, if names recur across them. Then a name alone does not identify an image."""
+        pairs = {(without_roles(folder_of(image)), stem_of(image)) for image in self._images}
+        names_recur = len({stem for _, stem in pairs}) < len(pairs)
+        return {folder for folder, _ in pairs if folder} if names_recur else set()
 
     def _keys(self, path: str, stem: str) -> tuple[object, ...]:
         """Look in the matching folder (`images/train` for `labels/train`), then in one of that name, then anywhere."""
@@ -74,16 +78,14 @@ class Partners:
 class Finder:
     """Finds the image that a table's cell names: by its path, the end of its path, its stem or its number.
 
+    Unwanted images are found too, so that their rows are neither faults nor given to other images of the same names.
     With `may_leave`, a cell may point outside the tree, by an absolute path or by `..`. That is allowed only for a
-    table that the user has named. A cell that fits none of the `images` is passed on to the `fallback`.
+    table that the user has named.
     """
 
-    def __init__(
-        self, tree: Tree, images: list[str], *, may_leave: bool = False, fallback: "Finder | None" = None
-    ) -> None:
+    def __init__(self, tree: Tree, *, may_leave: bool = False) -> None:
         self.tree = tree
-        self._images = images
-        self._fallback = fallback
+        self._unwanted = set(tree.unwanted_images)
         self._may_leave = may_leave and not files.is_remote(tree.path)
         self._root = str(tree.path.absolute())
 
@@ -98,8 +100,6 @@ class Finder:
         key = _folded(path)
         images = self._ending_in(key) or self._ending_in(key.lstrip("/"))
         images = images or self._by_foreign_path(key) or self._by_number(key)
-        if not images:
-            return self._from_fallback(cell)
         if 1 < len(images) < 10:  # if there are both A.jpg and a.jpg, prefer the cell's own spelling
             return [image for image in images if base_name(path) in base_name(image)] or images
         return images
@@ -122,22 +122,26 @@ class Finder:
         scores = {
             folder: _nearness(folder, document, count >= len(candidates)) for folder, count in cells_per_folder.items()
         }
-        losses: Counter[str] = Counter()
+        rejections: Counter[str] = Counter()
         for list_id, images in lists.items():
             if len(images) > 1:
                 best = max(scores[folder_of(image)] for image in images)
-                lists[list_id] = [image for image in images if scores[folder_of(image)] == best]
-                losses.update(folder_of(image) for image in images if scores[folder_of(image)] < best)
-        # If train/3.jpg is missing, its row must not label test/3.jpg: that folder loses for most other rows.
-        wrong_folders = {folder for folder, count in losses.items() if count > cells_per_folder[folder] / 2}
-        chosen = {cell: lists[id(images)] for cell, images in candidates.items()}
-        for cell, images in chosen.items():
-            if wrong_folders and len(images) == 1 and folder_of(images[0]) in wrong_folders:
-                chosen[cell] = self._from_fallback(cell)
-        return [chosen[cell] for cell in cells]
+                nearest = [image for image in images if scores[folder_of(image)] == best]
+                rejections.update(folder_of(image) for image in images if scores[folder_of(image)] < best)
+                lists[list_id] = _wanted(nearest, self._unwanted)
+        # The document is not about a folder that most of its cells reject. So if train/3.jpg is missing, its row
+        # does not label test/3.jpg.
+        rejected = {folder for folder, count in rejections.items() if count > cells_per_folder[folder] / 2}
+        if rejected:
+            lists = {
+                list_id: [image for image in images if folder_of(image) not in rejected]
+                for list_id, images in lists.items()
+            }
+        return [lists[id(candidates[cell])] for cell in cells]
 
-    def _from_fallback(self, cell: str) -> list[str]:
-        return self._fallback.candidates(cell)[:1] if self._fallback else []
+    @property
+    def _images(self) -> list[str]:
+        return self.tree.images + self.tree.unwanted_images
 
     def _is_on_disk(self, path: str) -> bool:
         absolute = os.path.join(self._root, path)
@@ -209,9 +213,9 @@ def _prefixes_of(folder: str) -> set[str]:
     return {whole, *(whole[index + 1 :] for index, character in enumerate(whole[:-1]) if character == "/")}
 
 
-@lru_cache(4096)
-def _split_of_folder(folder: str) -> str | None:
-    return splits_by_path([folder]).get(folder)
+def _wanted(images: list[str], unwanted: set[str]) -> list[str]:
+    """Among images that fit equally well, keep the wanted ones. If there are none, any one will do: it is dropped."""
+    return [image for image in images if image not in unwanted] or images[:1]
 
 
 def _is_no_mask(path: str) -> bool:

@@ -1,6 +1,5 @@
 """FileCatalog: the catalog for every format whose images are files. Also lists loose photos with no labels."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -20,10 +19,9 @@ from workbench.errors import counted
 from workbench.formats.listing import Listing, Objects
 from workbench.formats.masks import mask_values
 from workbench.formats.orientation import UprightAnnotations
-from workbench.formats.tree import UNWANTED, Tree, has_image_suffix, has_suffix, matcher, read_file
+from workbench.formats.tree import Tree, has_suffix, read_file
 from workbench.image import masks
 from workbench.image.stored import StoredImage
-from workbench.tfrecord import manifest
 
 
 class FileCatalog(Catalog):
@@ -122,38 +120,6 @@ def tree_of_files(paths: list[Path]) -> Tree:
     if not tree.images:
         raise inner.no_images()
     return tree
-
-
-def tree_of_globs(patterns: list[str], matches: list[Path], ignore: Sequence[str]) -> Tree:
-    """List the images that some globs match, and the files around them that may give labels, splits or groups."""
-    matched = tree_of_files(matches)
-    names = dict.fromkeys(matched.images)
-    for root in dict.fromkeys(map(files.root_of_glob, patterns)):
-        # `*.jpg` may be asked of a home folder, whose subfolders take long to list.
-        is_flat = all(path.parent == root and has_image_suffix(path.name) for path in matches)
-        names |= dict.fromkeys(_files_in(root, with_subfolders=not is_flat))
-    tree = Tree(Path(), only=())
-    tree.title = " and ".join(patterns)
-    tree.faults = matched.faults
-    images = set(matched.images)
-    is_unwanted = matcher(ignore)
-    for name in names:
-        if is_unwanted(name):
-            tree.leave_out(name, UNWANTED)
-        elif name in images:
-            tree.link(name, files.any_path(name))
-            tree.images.append(name)
-        elif has_image_suffix(name):
-            tree.leave_out(name, "the glob does not match it")
-        else:
-            tree.link(name, files.any_path(name))
-            tree.others.append(name)
-    return tree
-
-
-def _files_in(root: Path, *, with_subfolders: bool) -> list[str]:
-    entries = files.walk(root, lambda folder: with_subfolders, unless=manifest.NAME)
-    return [str(root / entry.name) for entry in entries if entry.is_file]
 
 
 def as_argument(paths: list[Path]) -> str | list[str]:

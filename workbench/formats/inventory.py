@@ -30,9 +30,7 @@ class Inventory:
         self.tree = tree
         self.options = options
         self.named = named
-        # An image that the user has left out is still found, so that its row or annotation is not taken for a fault.
-        fallback = Finder(tree, tree.unwanted_images) if tree.unwanted_images else None
-        self.finder = Finder(tree, tree.images, may_leave=named is not None, fallback=fallback)
+        self.finder = Finder(tree, may_leave=named is not None)
         self.used: set[str] = set()  # annotations, masks, and images that a fault or a note accounts for
         self.doubts: dict[str, WorkbenchError] = {}  # why a table gave no classes
         self.column_titles: list[str | int] = []  # of the tables that name images
@@ -44,7 +42,7 @@ class Inventory:
 
     @cached_property
     def partners(self) -> Partners:
-        return Partners(self.tree.images)
+        return Partners(self.tree.images, self._unwanted)
 
     @cached_property
     def sidecars(self) -> set[str]:
@@ -153,7 +151,7 @@ class Inventory:
         return {image: name for image, [name] in files_of.items()}
 
     def _sidecars_of_unwanted(self) -> list[str]:
-        """Return the annotation files of left-out images. They have a suffix that other images' annotations have."""
+        """Return the files that are named after an unwanted image only, and have the suffix of other sidecars."""
         suffixes = {posixpath.splitext(name)[1] for name in self.sidecars}
         namesakes = named_after(self._unwanted, self.tree.others) - self.sidecars
         return sorted(name for name in namesakes if posixpath.splitext(name)[1] in suffixes)

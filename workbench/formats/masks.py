@@ -156,9 +156,13 @@ def _paired(inventory: Inventory, stem_for_mask: dict[str, str], further: dict[s
     photos = [path for path in inventory.photos() if path not in stem_for_mask and path not in further]
     outputs = {folder for folder in folders_of(photos) if has_word(inventory.inside(folder), OUTPUT_WORDS)}
     photos = preferred(photos, lambda path: folder_of(path) not in outputs)  # a prediction is no mask's image
-    unmarked = {_IMAGE_MARK.sub("", path): path for path in photos}
-    partners = Partners(photos)
-    unmarked_partners = Partners(unmarked)
+    unwanted = set(inventory.tree.unwanted_images)
+    unmarked = {_IMAGE_MARK.sub("", path): path for path in [*unwanted, *photos]}
+    partners = Partners(photos, unwanted)
+    unmarked_partners = Partners(
+        [name for name, path in unmarked.items() if path not in unwanted],
+        [name for name, path in unmarked.items() if path in unwanted],
+    )
     masks_of = defaultdict(list)
     faults = {}
     for mask, stem in stem_for_mask.items():
@@ -169,15 +173,12 @@ def _paired(inventory: Inventory, stem_for_mask: dict[str, str], further: dict[s
             further.pop(mask, None)
         except ValueError as error:
             faults[mask] = error
-    if not masks_of:  # if none has an image, these files are not masks
-        return masks_of
-    unwanted = Partners(_IMAGE_MARK.sub("", path) for path in inventory.tree.unwanted_images)
-    not_needed = {mask for mask in faults if unwanted.of(mask, stem_for_mask[mask])}
-    inventory.pass_over(sorted(not_needed), IMAGE_LEFT_OUT)
     for mask, reason in faults.items():
-        if mask not in further and mask not in not_needed:
+        if masks_of and mask not in further:  # if none has an image, these files are not masks
             inventory.refuse(mask, reason, mask)
-    return masks_of
+    not_needed = [mask for image, paths in masks_of.items() if image in unwanted for mask in paths]
+    inventory.pass_over(not_needed, IMAGE_LEFT_OUT)
+    return {image: paths for image, paths in masks_of.items() if image not in unwanted}
 
 
 def _further_masks(images: list[str], stem_for_mask: dict[str, str]) -> dict[str, str]:

@@ -32,7 +32,9 @@ def read(inventory: Inventory) -> list[Listing]:
             root = _parse(tree, name)
             if root.tag == "annotation":
                 # The name inside is often from before the files were renamed, so it comes second.
-                images = images or inventory.finder.candidates(root.findtext("filename", "").strip())
+                filename = root.findtext("filename", "").strip()
+                if not images and stem_of(filename) != stem_of(name):
+                    images = inventory.finder.candidates(filename)
                 objects_in[name] = _objects(root)
                 images_of[name] = images
         except (ValueError, CorruptImage) as error:
