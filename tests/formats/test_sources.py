@@ -123,6 +123,13 @@ def test_a_mask_does_not_go_to_a_namesake_of_its_image(is_missing):
     assert [example.filename for example in data if example.mask is None] == ["dog/x3.jpg"]
 
 
+def test_a_class_that_is_named_like_output_keeps_its_masks():
+    files = images("logs/x{n}.jpg") | images("planks/x{n}.jpg")
+    files |= {path.replace(".jpg", "_mask.png"): mask() for path in files}
+    data = wb.open_dataset(make_tree("d", files))
+    assert [example.class_name for example in data if example.mask is not None] == ["logs"] * 12 + ["planks"] * 12
+
+
 def test_a_glob_of_folders_merges_them():
     class_tree("site_a", cat=2, dog=1), class_tree("site_b", dog=2, fox=1)
     assert wb.open_dataset("site_?").class_counts == {"cat": 2, "dog": 3, "fox": 1}

@@ -176,12 +176,17 @@ def _is_first_letter(name: str, folders: set[str]) -> bool:
 
 def _check_folder_for_each_sample(inventory: Inventory, paths_of: dict[str, list[str]]) -> None:
     """Ask about numbered folders with one file of each kind, such as `0001/clean.png` and `0001/noisy.png`."""
-    kinds = {tuple(sorted(words(stem_of(path)) for path in paths)) for paths in paths_of.values()}
-    if len(kinds) > 1 or len(paths_of) < 3 or not all(re.search(r"\d", name) for name in paths_of):
+
+    def kinds_of(paths: list[str]) -> list[tuple[str, ...]]:
+        return sorted(words(stem_of(path)) for path in paths)
+
+    if len(paths_of) < 3 or not all(re.search(r"\d", name) for name in paths_of):
         return
-    [kinds_in_a_folder] = kinds
-    if len(kinds_in_a_folder) > 1 and len(set(kinds_in_a_folder)) == len(kinds_in_a_folder):
-        files = listed(map(base_name, next(iter(paths_of.values()))), 3)
+    first, *others = paths_of.values()
+    kinds = kinds_of(first)
+    has_one_of_each = len(set(kinds)) == len(kinds) > 1
+    if has_one_of_each and all(kinds_of(paths) == kinds for paths in others):
+        files = listed(map(base_name, first), 3)
         problem = f"each of the folders {listed(paths_of, 3)} holds files like {files}, so it may be one sample."
         raise question(inventory, problem)
 

@@ -21,9 +21,10 @@ from workbench.formats.names import (
     folder_of,
     folders_of,
     has_word,
-    preferred,
+    named_after,
     spread,
     stem_of,
+    without_roles,
     words,
 )
 from workbench.formats.tree import Tree
@@ -154,8 +155,8 @@ def _paired(inventory: Inventory, stem_for_mask: dict[str, str], further: dict[s
     A mask that has an image of its own is taken out of `further`.
     """
     photos = [path for path in inventory.photos() if path not in stem_for_mask and path not in further]
-    outputs = {folder for folder in folders_of(photos) if has_word(inventory.inside(folder), OUTPUT_WORDS)}
-    photos = preferred(photos, lambda path: folder_of(path) not in outputs)  # a prediction is no mask's image
+    predictions = _folders_of_predictions(inventory, photos, folders_of(stem_for_mask))
+    photos = [path for path in photos if folder_of(path) not in predictions]
     unwanted = set(inventory.tree.unwanted_images)
     unmarked = {_IMAGE_MARK.sub("", path): path for path in [*unwanted, *photos]}
     partners = Partners(photos, unwanted)
@@ -179,6 +180,15 @@ def _paired(inventory: Inventory, stem_for_mask: dict[str, str], further: dict[s
     not_needed = [mask for image, paths in masks_of.items() if image in unwanted for mask in paths]
     inventory.pass_over(not_needed, IMAGE_LEFT_OUT)
     return {image: paths for image, paths in masks_of.items() if image not in unwanted}
+
+
+def _folders_of_predictions(inventory: Inventory, photos: list[str], mask_folders: set[str]) -> set[str]:
+    """Find folders such as `outputs` that repeat the images' names. A class called `logs` has masks of its own."""
+    with_masks = set(map(without_roles, mask_folders))
+    folders = {folder for folder in folders_of(photos) if without_roles(folder) not in with_masks}
+    outputs = {folder for folder in folders if has_word(inventory.inside(folder), OUTPUT_WORDS)}
+    candidates = [path for path in photos if folder_of(path) in outputs]
+    return folders_of(named_after(set(photos).difference(candidates), candidates))
 
 
 def _further_masks(images: list[str], stem_for_mask: dict[str, str]) -> dict[str, str]:
