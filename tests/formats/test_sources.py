@@ -271,6 +271,17 @@ def test_a_sample_of_an_unknown_split_is_not_trained_on():
         wb.convert(samples_with_splits("train", "ood", "test"), "out")
 
 
+@pytest.mark.parametrize("field", ['"split": "test"', '"is_test": true'])
+def test_a_split_that_only_a_few_of_many_samples_state_is_kept(field):
+    files = {f"x{n}.jpg": encoded(photo(n)) for n in range(120)}
+    files |= {f"x{n}.json": b'{"label": "cat"}' for n in range(120)}
+    for held_out in ("x50", "x51"):
+        folder = make_tree(held_out, files | {f"{held_out}.json": f'{{"label": "cat", {field}}}'.encode()})
+        assert [example.filename for example in wb.open_dataset(folder) if example.split == "test"] == [
+            f"{held_out}.jpg"
+        ]
+
+
 def test_a_list_of_globs_keeps_classes_and_splits_as_one_glob_does():
     make_tree("d", OPEN["splits above classes"].files)
     data = wb.open_dataset(["d/train/*/*.jpg", "d/test/*/*.jpg"])

@@ -20,7 +20,7 @@ from workbench.formats.tree import Tree, has_suffix
 
 _LABEL_SUFFIXES = (".cls", ".class", ".cls2", ".label")
 _LABEL_FIELDS = ("label", "cls", "class", "class_name", "category")
-_MOST_SAMPLED = 100  # samples whose fields are looked at to find the split's
+_MOST_FIELD_SETS = 100  # of those searched for a split. Without a limit, fields of unique names make a huge table
 
 
 def read(inventory: Inventory) -> list[Listing]:
@@ -79,7 +79,8 @@ def _sample_fields(inventory: Inventory, key: str, label_file: str) -> dict[str,
 
 def _splits(inventory: Inventory, samples: list[dict[str, str]]) -> list[RowSplit]:
     """Return each sample's split. The samples' fields are searched for it as a table's columns are."""
-    titles = {title: None for fields in spread(samples, _MOST_SAMPLED) for title in fields}
+    field_sets = list(dict.fromkeys(map(tuple, samples)))  # perhaps only the held-out samples state a split
+    titles = {title: None for fields in spread(field_sets, _MOST_FIELD_SETS) for title in fields}
     columns = {title: [fields.get(title) for fields in samples] for title in titles}
     table = Table.of_columns("the samples' JSON files", columns)
     wanted = inventory.options.split_column
