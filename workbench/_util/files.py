@@ -289,11 +289,9 @@ def stamp(file: PathLike | int) -> Stamp:
 
 def reader(path: Path, *, buffered: bool = True) -> BinaryIO:
     """Open a file. `buffered` suits reading from start to end, but not here and there."""
-    return (
-        buckets.reader(path, buffered=buffered)
-        if is_remote(path)
-        else open(path, "rb", buffering=-1 if buffered else 0)
-    )
+    if is_remote(path):
+        return buckets.reader(path, buffered=buffered)
+    return open(path, "rb", buffering=-1 if buffered else 0)
 
 
 @contextmanager

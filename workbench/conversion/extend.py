@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +19,7 @@ from workbench.data.combined import Combined, read_as
 from workbench.data.dataset import Dataset
 from workbench.data.groups import Groups
 from workbench.data.model_input import class_indices_among, pending
-from workbench.data.path_groups import filename_groups, folder_groups, start_groups
+from workbench.data.path_groups import filename_groups, folder_groups, path_groups
 from workbench.data.planner import check_groups, quotas
 from workbench.data.schema import GROUP
 from workbench.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, VALIDATION
@@ -190,8 +189,8 @@ def _with_groups_of(old: Dataset, data: Dataset) -> Dataset:
     if not any(groups):
         return data
     names = [*old._filenames, *data._catalog.filenames]
-    for find in (folder_groups, filename_groups, start_groups, partial(folder_groups, any_name=True)):
-        column = find(names, [*old.class_names, *data.class_names])
+    class_names = [*old.class_names, *data.class_names]
+    for column in (*path_groups(names, class_names).values(), folder_groups(names, class_names, any_name=True)):
         if column[: len(old)] == groups and any(column[len(old) :]):
             return data._changed(groups=column[len(old) :], group_choices=[])
     known = set(filter(None, groups))

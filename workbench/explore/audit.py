@@ -132,7 +132,7 @@ class _Checks:
         by_fingerprint = find_copies(self.measures, self.classes, self._image, self.progress)
         sets = DisjointSets(len(self.data))
         sets.join_equal(by_fingerprint)
-        position_of = {index: position for position, index in enumerate(self.indices.tolist()) if embedding_pairs}
+        position_of = {index: position for position, index in enumerate(self.indices.tolist())}
         difference_of = {}
         for first, second, difference in embedding_pairs:
             sets.join(position_of[first], position_of[second])

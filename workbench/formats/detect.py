@@ -25,13 +25,7 @@ from workbench.formats.names import base_name
 from workbench.formats.options import ReadOptions
 from workbench.formats.reading import catalog_of, read_images
 from workbench.formats.registry import FORMATS, not_read
-from workbench.formats.tree import (
-    STRAY,
-    UNWANTED,
-    Tree,
-    are_strays,
-    is_tree,
-)
+from workbench.formats.tree import STRAY, UNWANTED, Tree, are_strays, is_tree
 from workbench.tfrecord import manifest
 from workbench.tfrecord.catalog import RecordCatalog
 from workbench.tfrecord.records import during_swap
@@ -177,7 +171,7 @@ def _open_globs(globs: list[Glob], options: ReadOptions) -> Dataset:
         catalog.note("info", f"Left out the images that the glob does not match: {listed(unmatched, 3)}.")
     patterns = [glob.pattern for glob in globs]
     argument = patterns if len(patterns) > 1 else patterns[0]
-    return _dataset(catalog.changed(path=files.root_of_glob(patterns[0])), argument, options)
+    return _dataset(catalog.changed(path=globs[0].root), argument, options)
 
 
 def _open_several(sources: list[Any], options: ReadOptions, progress: Watcher) -> Dataset:

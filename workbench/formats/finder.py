@@ -85,7 +85,6 @@ class Finder:
 
     def __init__(self, tree: Tree, *, may_leave: bool = False) -> None:
         self.tree = tree
-        self._unwanted = set(tree.unwanted_images)
         self._may_leave = may_leave and not files.is_remote(tree.path)
         self._root = str(tree.path.absolute())
 
@@ -128,7 +127,7 @@ class Finder:
                 best = max(scores[folder_of(image)] for image in images)
                 nearest = [image for image in images if scores[folder_of(image)] == best]
                 rejections.update(folder_of(image) for image in images if scores[folder_of(image)] < best)
-                lists[list_id] = _wanted(nearest, self._unwanted)
+                lists[list_id] = _wanted(nearest, self.tree.unwanted_images)
         # The document is not about a folder that most of its cells reject. So if train/3.jpg is missing, its row
         # does not label test/3.jpg.
         rejected = {folder for folder, count in rejections.items() if count > cells_per_folder[folder] / 2}
@@ -141,7 +140,7 @@ class Finder:
 
     @property
     def _images(self) -> list[str]:
-        return self.tree.images + self.tree.unwanted_images
+        return self.tree.images + sorted(self.tree.unwanted_images)
 
     def _is_on_disk(self, path: str) -> bool:
         absolute = os.path.join(self._root, path)

@@ -1,21 +1,14 @@
 """A glob as a source. Its matches are either the images of one tree, or datasets that are merged."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from workbench._util import files
 from workbench.formats.image_files import tree_of_files
 from workbench.formats.names import is_companion
 from workbench.formats.registry import FORMATS
-from workbench.formats.tree import (
-    UNWANTED,
-    Tree,
-    are_strays,
-    has_image_suffix,
-    is_image_file,
-    is_tree,
-    matcher,
-)
+from workbench.formats.tree import UNWANTED, Tree, are_strays, has_image_suffix, is_image_file, is_tree, matcher
 from workbench.tfrecord import manifest
 from workbench.tfrecord.discovery import without_sidecars
 
@@ -40,13 +33,15 @@ class Glob:
         else:
             self.datasets = without_sidecars(sources or matches)
 
-    def files_around(self) -> list[str]:
-        """List the files under the folder that has the first wildcard in it."""
-        root = files.root_of_glob(self.pattern)
-        # `*.jpg` may be asked of a home folder, whose subfolders take long to list.
-        is_flat = all(path.parent == root and has_image_suffix(path.name) for path in self.images)
-        entries = files.walk(root, lambda folder: not is_flat, unless=manifest.NAME)
-        return [str(root / entry.name) for entry in entries if entry.is_file]
+    @cached_property
+    def root(self) -> Path:
+        """The folder above the first wildcard."""
+        return files.root_of_glob(self.pattern)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether all matches are image files directly in the root, as those of `*.jpg` are."""
+        return all(path.parent == self.root and has_image_suffix(path.name) for path in self.images)
 
 
 def globs_of(patterns: Sequence[files.PathLike]) -> list[Glob]:
@@ -62,24 +57,39 @@ def tree_of_globs(globs: list[Glob], ignore: Sequence[str]) -> Tree:
 
     `ignore` has paths as the globs spell them, or from the folder that has a glob's first wildcard in it.
     """
-    matched = tree_of_files([path for glob in globs for path in glob.images])
-    images = set(matched.images)
-    around = [name for glob in globs for name in glob.files_around()]
-    from_roots = [str(files.root_of_glob(glob.pattern) / pattern) for glob in globs for pattern in ignore]
+    tree = tree_of_files([path for glob in globs for path in glob.images])
+    tree.title = " and ".join(glob.pattern for glob in globs)
+    matched = set(tree.images)
+    names = dict.fromkeys(tree.images + _files_around(globs))
+    from_roots = [str(glob.root / pattern) for glob in globs for pattern in ignore]
     is_unwanted = matcher([*ignore, *from_roots])
 
-    tree = Tree(Path(), only=())
-    tree.title = " and ".join(glob.pattern for glob in globs)
-    tree.faults = matched.faults
-    for name in dict.fromkeys(matched.images + around):
+    # Each file is sorted again, now together with those around the matches.
+    tree.images = []
+    tree.ignored = []
+    for name in names:
         if is_unwanted(name):
             tree.leave_out(name, UNWANTED)
-        elif has_image_suffix(name) and name not in images:
+        elif name in matched:
+            tree.images.append(name)
+        elif has_image_suffix(name):
             tree.leave_out(name, UNMATCHED)
         else:
             tree.link(name, files.any_path(name))
-            (tree.images if name in images else tree.others).append(name)
+            tree.others.append(name)
     return tree
+
+
+def _files_around(globs: list[Glob]) -> list[str]:
+    """List the files under the globs' roots. A root that several globs share is listed once."""
+    roots = dict.fromkeys((glob.root, glob.is_flat) for glob in globs)
+    return [name for root, is_flat in roots for name in _files_under(root, is_flat=is_flat)]
+
+
+def _files_under(root: Path, *, is_flat: bool) -> list[str]:
+    # `*.jpg` may be asked of a home folder, whose subfolders take long to list.
+    entries = files.walk(root, lambda folder: not is_flat, unless=manifest.NAME)
+    return [str(root / entry.name) for entry in entries if entry.is_file]
 
 
 def _is_companion_file(path: Path) -> bool:

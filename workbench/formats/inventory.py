@@ -36,13 +36,12 @@ class Inventory:
         self.column_titles: list[str | int] = []  # of the tables that name images
         self.notes: dict[Note, None] = {}  # as an ordered set
         self._image_files = [*tree.images]  # a copy, since Parquet tables add their embedded images to the tree
-        self._unwanted = set(tree.unwanted_images)
-        if self._unwanted:
+        if tree.unwanted_images:
             self.pass_over(self._sidecars_of_unwanted(), IMAGE_LEFT_OUT)
 
     @cached_property
     def partners(self) -> Partners:
-        return Partners(self.tree.images, self._unwanted)
+        return Partners(self.tree.images, self.tree.unwanted_images)
 
     @cached_property
     def sidecars(self) -> set[str]:
@@ -71,10 +70,11 @@ class Inventory:
 
     def without_unwanted(self, listings: list[Listing]) -> list[Listing]:
         """Drop what some listings say about the images that the user has left out."""
-        if not self._unwanted:
+        unwanted = self.tree.unwanted_images
+        if not unwanted:
             return listings
         for listing in listings:
-            listing.items = [item for item in listing.items if item.path not in self._unwanted]
+            listing.items = [item for item in listing.items if item.path not in unwanted]
         return [listing for listing in listings if listing.items]
 
     def note(self, kind: NoteKind, *texts: str) -> None:
@@ -82,7 +82,7 @@ class Inventory:
 
     def refuse(self, name: str, reason: object, *about: str) -> None:
         """Record a file or row that should have been an example, and the files that it is `about`."""
-        if self._unwanted.isdisjoint(about):
+        if self.tree.unwanted_images.isdisjoint(about):
             self.tree.faults.append(Skipped(files.printable(name), str(reason)))
         self.used.update(about)
 
@@ -153,7 +153,7 @@ class Inventory:
     def _sidecars_of_unwanted(self) -> list[str]:
         """Return the files that are named after an unwanted image only, and have the suffix of other sidecars."""
         suffixes = {posixpath.splitext(name)[1] for name in self.sidecars}
-        namesakes = named_after(self._unwanted, self.tree.others) - self.sidecars
+        namesakes = named_after(self.tree.unwanted_images, self.tree.others) - self.sidecars
         return sorted(name for name in namesakes if posixpath.splitext(name)[1] in suffixes)
 
     @cached_property

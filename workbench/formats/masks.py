@@ -157,8 +157,8 @@ def _paired(inventory: Inventory, stem_for_mask: dict[str, str], further: dict[s
     photos = [path for path in inventory.photos() if path not in stem_for_mask and path not in further]
     predictions = _folders_of_predictions(inventory, photos, folders_of(stem_for_mask))
     photos = [path for path in photos if folder_of(path) not in predictions]
-    unwanted = set(inventory.tree.unwanted_images)
-    unmarked = {_IMAGE_MARK.sub("", path): path for path in [*unwanted, *photos]}
+    unwanted = inventory.tree.unwanted_images
+    unmarked = {_IMAGE_MARK.sub("", path): path for path in [*sorted(unwanted), *photos]}
     partners = Partners(photos, unwanted)
     unmarked_partners = Partners(
         [name for name, path in unmarked.items() if path not in unwanted],

@@ -67,7 +67,7 @@ class Tree:
         self.title = str(path)  # what a question calls it
         self.images: list[str] = []
         self.others: list[str] = []  # the files that are not images
-        self.unwanted_images: list[str] = []  # those that `ignore` or a glob leaves out
+        self.unwanted_images: set[str] = set()  # those that `ignore` or a glob leaves out
         self.ignored: list[Skipped] = []
         self.faults: list[Skipped] = []  # what cannot be listed or unpacked
         self.guesses: list[str] = []  # about the encodings of the texts that have been read
@@ -105,7 +105,7 @@ class Tree:
         """List a file that the user does not want."""
         self.ignored.append(Skipped(files.printable(name), reason))
         if has_image_suffix(name):
-            self.unwanted_images.append(name)
+            self.unwanted_images.add(name)
 
     def add(self, name: str, archive: Archive, member: str) -> None:
         """Add an image that is inside one of the files."""
