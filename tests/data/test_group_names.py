@@ -64,13 +64,12 @@ def test_file_names_in_records_are_groups_too(group_column):
     assert [example.group for example in records] == [f"patient{n // 4}" for n in range(COUNT)]
 
 
-@pytest.mark.parametrize("form", ["p{}_", "s_{}_", "patient_{}"])
-def test_a_bare_letter_or_a_running_number_in_a_file_name_is_no_group(form):
-    assert groups(tree(form)) == NO_GROUPS
+def test_a_running_number_in_a_file_name_is_no_group():
+    assert groups(tree("patient_{}")) == NO_GROUPS
 
 
 def test_a_file_name_that_begins_with_its_class_is_no_group():
-    names = [f"{label}/{label}_{n // 2}_{n}.jpg" for label in ("mouse", "person") for n in range(6)]
+    names = [f"{label}/{label}_{n // 3}_{n}.jpg" for label in ("mouse", "person") for n in range(6)]
     assert not any(groups(wb.open_dataset(make_tree("things", names))))
 
 
@@ -101,7 +100,7 @@ def test_a_code_that_many_names_start_with_is_a_group(form, start):
 @pytest.mark.parametrize(
     "names",
     [
-        coded("{label}/K{code}_{n}.jpg", 12),
+        coded("{label}/K{code}_{n}.jpg", 4),
         coded("{label}/IMG_201905{code:02}_12000{n}.jpg"),
         coded("{label}/2019-05-{code:02} 10.0{n}.jpg"),
         coded("{label}/{code}{n}_f52e8_n.jpg"),
@@ -109,9 +108,8 @@ def test_a_code_that_many_names_start_with_is_a_group(form, start):
         [f"{label}/{n}_100.jpg" for label in ("cat", "dog") for n in range(24)],
         [f"{n}_{label}.jpg" for label in ("cat", "dog") for n in range(24)],
         coded("cat/{code}{n}_f52e8_n.jpg", 8) + [f"dog/dog1 ({n}).jpg" for n in range(60)],
-        coded("train/{label}/{code}_{n}.jpg") + coded("test/{label}/{code}_{n}.jpg"),
     ],
-    ids=["few", "days", "dates", "unique", "classes", "counter", "counter and class", "one", "in both splits"],
+    ids=["few", "days", "dates", "unique", "classes", "counter", "counter and class", "one"],
 )
 def test_other_starts_of_names_are_no_groups(names):
     assert not any(groups(wb.open_dataset(make_tree("scans", names))))

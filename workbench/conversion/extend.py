@@ -190,7 +190,8 @@ def _with_groups_of(old: Dataset, data: Dataset) -> Dataset:
         return data
     names = [*old._filenames, *data._catalog.filenames]
     class_names = [*old.class_names, *data.class_names]
-    for column in (*path_groups(names, class_names).values(), folder_groups(names, class_names, any_name=True)):
+    classes = [*old._catalog.example_classes, *data._catalog.example_classes]
+    for column in (*path_groups(names, classes).values(), folder_groups(names, class_names, any_name=True)):
         if column[: len(old)] == groups and any(column[len(old) :]):
             return data._changed(groups=column[len(old) :], group_choices=[])
     known = set(filter(None, groups))

@@ -87,7 +87,7 @@ class Catalog(ABC):
         self.ignored: list[Skipped] = []  # files that are not meant as examples, such as a license
         self.column_titles: list[str | int] = []  # of the tables that it was read from, for a form to offer
         self.group_columns: dict[str, Groups] = {}  # the columns, features and folders that may hold groups
-        self.group_choices: list[str] = []  # those of them that fit equally well, so that the user has to choose
+        self.group_choices: list[str] = []  # those of them that are in doubt, so that the user has to choose
 
     def __len__(self) -> int:
         return len(self.splits)
@@ -173,6 +173,12 @@ class Catalog(ABC):
         return [None] * len(self)
 
     @property
+    def example_classes(self) -> list[str | None]:
+        """The name of each example's class, or None."""
+        names = [*self.classes.names, None]  # NO_CLASS is -1
+        return [names[index] for index in self.class_indices.tolist()]
+
+    @property
     def multi_labels(self) -> Mapping[int, list[int]]:
         """The class indices of each example that has more than one."""
         return {}
@@ -243,14 +249,14 @@ class Catalog(ABC):
         titles = best_columns(self.group_columns, self.class_indices.tolist())
         if not titles:
             return self
-        if len(titles) > 1:
-            other = self.changed(group_choices=titles)
-            other.note("groups", f"Each of {listed(titles)} could give the groups. Choose one with group_column=.")
-            return other
         title = titles[0]
         groups = self.group_columns[title]
-        if title == NAME_START and len(in_several_splits(groups, self.splits)) > len(set(groups)) / 10:
-            return self  # the ready-made splits do not keep these together, so they may be just running numbers
+        # If the ready-made splits share many codes, either they leak or the codes mean nothing. Only the user knows.
+        is_in_doubt = title == NAME_START and len(in_several_splits(groups, self.splits)) > len(set(groups)) / 10
+        if len(titles) > 1 or is_in_doubt:
+            other = self.changed(group_choices=titles)
+            other.note("groups", f"The groups could come from {listed(titles)}. Choose with group_column=.")
+            return other
         origin = _ORIGINS.get(title, f"values of {title!r}")
         other = self.changed(groups=self._with_roboflow_groups(groups))
         other.note(

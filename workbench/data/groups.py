@@ -75,10 +75,18 @@ class Evidence(IntEnum):
     SUBJECT = 3  # such as `patient_id` or `video`
 
 
+_OF_PATHS = {FOLDER: Evidence.SUBJECT, FILE_NAME: Evidence.SUBJECT, NAME_START: Evidence.SHARED_START}
+
+
 def may_name_groups(title: str) -> bool:
     """Tell from the name alone whether a column or feature is worth reading."""
     words = spaced(title)
     return bool(_SUBJECT_COLUMN.fullmatch(words) or _POSSIBLE_COLUMN.fullmatch(words)) or _is_other_id(words)
+
+
+def is_about_no_subject(name: str) -> bool:
+    """Tell whether a name says how an image was taken or filed, as `cam2` and `batch_3` do."""
+    return any(map(_NO_SUBJECT.fullmatch, spaced(name).split()))
 
 
 def as_group(cell: str | None) -> str | None:
@@ -98,13 +106,12 @@ def evidence(title: str, groups: Groups, classes: Sequence[object]) -> Evidence:
     words = spaced(title)
     if len(values) < 2:
         return Evidence.NONE
-    if title == NAME_START:
-        return Evidence.SHARED_START
-    is_from_paths = title in (FOLDER, FILE_NAME)
+    if title in _OF_PATHS:
+        return _OF_PATHS[title]
     follows_from_class = len(set(pairs)) == len({label for _, label in pairs})  # each class has just one value
-    if follows_from_class and not is_from_paths and "patient" not in words:
+    if follows_from_class and "patient" not in words:
         return Evidence.NONE
-    if is_from_paths or _SUBJECT_COLUMN.fullmatch(words):
+    if _SUBJECT_COLUMN.fullmatch(words):
         return Evidence.SUBJECT
     are_numbered = len(values) > 2 and all(map(_LIKE_AN_ID.fullmatch, values))
     if _POSSIBLE_COLUMN.fullmatch(words) and are_numbered:

@@ -2,10 +2,11 @@
 
 import posixpath
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from workbench.data.groups import FILE_NAME, FOLDER, NAME_START, PEOPLE, THINGS, Groups, spaced
+from workbench.data.name_codes import bare_name, may_have_code, start_codes, without_digits
 from workbench.data.splits import split_of, without_split
 
 # People come first, so that the patient is found in `study_1/patient_001` too. Each pattern has the number of folders
@@ -31,12 +32,6 @@ _SOURCE_FILE = re.compile(
 )
 _BARE_FRAME = re.compile(r"(frame|slice)[ _-]?\d+\.", re.IGNORECASE)  # its folder is its source
 _MOST_KINDS = 4  # with no more sources than this, they may be kinds of images
-_CODE_BEFORE_MORE = re.compile(r"\d[^\W_]*[ _.-]+[^ _.-].*\.")  # a part with a digit, and more before the suffix
-_NAME_PART = re.compile(r"[ _.-]*[^ _.-]+")
-_DATE = re.compile(r"(?<!\d)(19|20)\d\d([ _.-][01]\d(?!\d)|[01]\d[0-3]\d)")  # 2024-05 or 20240501
-_LEAST_STARTS = 20  # with fewer different starts, they may be kinds of images
-_STARTS_PER_CLASS = 5  # and so they may with fewer than this for each class
-_SAMPLE_SIZE = 100
 _ROBOFLOW = re.compile(r"(?:.*/)??(?:([^/]+)/)?([^/]+)\.rf\.[0-9A-Za-z]{16,}\.\w+")
 
 
@@ -57,8 +52,8 @@ def subject_names(folders: Iterable[str]) -> set[str]:
     words_of = {folder: spaced(folder) for folder in folders}
     for pattern, least in _SUBJECT_FOLDERS:
         # `S10` does not match by itself, but it counts beside `S09`.
-        forms = {_without_digits(folder) for folder, words in words_of.items() if pattern.fullmatch(words)}
-        subjects = {folder for folder in words_of if _without_digits(folder) in forms}
+        forms = {without_digits(folder) for folder, words in words_of.items() if pattern.fullmatch(words)}
+        subjects = {folder for folder in words_of if without_digits(folder) in forms}
         if len(subjects) >= least:
             return subjects
     return set()
@@ -85,16 +80,18 @@ def folder_groups(filenames: Sequence[str | None], class_names: Iterable[str], *
 
 def may_show_group(filename: str) -> bool:
     """Tell whether a path has a folder, or may name a subject. If a sample does neither, the rest need not be read."""
-    return "/" in filename or "\\" in filename or _have_telling_word([filename]) or _has_code(filename)
+    return "/" in filename or "\\" in filename or _have_telling_word([filename]) or may_have_code(filename)
 
 
-def path_groups(filenames: Sequence[str | None], class_names: Sequence[str]) -> dict[str, Groups]:
-    """Return the groups that the folders and the file names show, each under its title."""
-    columns = {
-        FOLDER: folder_groups(filenames, class_names),
-        FILE_NAME: filename_groups(filenames, class_names),
-        NAME_START: start_groups(filenames, class_names),
-    }
+def path_groups(filenames: Sequence[str | None], classes: Sequence[str | None]) -> dict[str, Groups]:
+    """Return the groups that the folders and the file names show, each under its title. `classes` has each file's."""
+    paths = [filename or "" for filename in filenames]
+    class_names = set(filter(None, classes))
+    subjects = filename_groups(paths, class_names)
+    codes = _apart_if_renumbered(paths, start_codes(paths, classes))
+    if any(subjects):  # one class may have `patient_3_1.png`, and another `K0412_1.png`
+        subjects = [subject or code for subject, code in zip(subjects, codes, strict=True)]
+    columns = {FOLDER: folder_groups(paths, class_names), FILE_NAME: subjects, NAME_START: codes}
     return {title: groups for title, groups in columns.items() if any(groups)}
 
 
@@ -114,60 +111,6 @@ def filename_groups(filenames: Sequence[str | None], class_names: Iterable[str])
     groups = [subject or source for subject, source in zip(subjects, sources, strict=True)]
     named = list(filter(None, groups))
     return _apart_if_renumbered(paths, groups) if len(set(named)) < len(named) else [None] * len(groups)
-
-
-def start_groups(filenames: Sequence[str | None], class_names: Sequence[str]) -> Groups:
-    """Return the code that each file's name starts with, if there are many codes and most files share theirs.
-
-    Such a code is usually a patient, a slide or a recording, though no word says so. Here it is `K_0412`:
-
-    benign/K_0412_left_1.png
-    benign/K_0412_right_7.png
-    """
-    no_groups: Groups = [None] * len(filenames)
-    paths = [filename or "" for filename in filenames]
-    sample = paths[:: len(paths) // _SAMPLE_SIZE + 1]
-    if sum(map(_has_code, sample)) <= len(sample) / 2:
-        return no_groups
-    classes = set(class_names)
-    least = max(_LEAST_STARTS, _STARTS_PER_CLASS * len(classes))
-    starts = _shortest_starts([_parts_of(path, classes) for path in paths], least)
-    # Count in each folder, since a running number recurs in each class: `cat/12_a.jpg` and `dog/12_a.jpg`.
-    folders = list(map(posixpath.dirname, paths))
-    sizes = Counter(zip(folders, starts, strict=True))
-    shared = [size for (_, start), size in sizes.items() if size > 1 and start and _is_code(start)]
-    if len(shared) < least or sum(shared) <= len(paths) / 2:
-        return no_groups
-    # The one start of all files in a class's folder is just another name for the class.
-    start_counts = Counter(folder for folder, _ in sizes)
-    uniform = {folder for folder, count in start_counts.items() if count == 1 and posixpath.basename(folder) in classes}
-    return [None if folder in uniform else start for folder, start in zip(folders, starts, strict=True)]
-
-
-def _parts_of(path: str, classes: set[str]) -> list[str]:
-    """Split a file's stem before each separator. A class at its end, as in `12_cat.jpg`, is no part."""
-    parts = _NAME_PART.findall(posixpath.basename(path).rpartition(".")[0])
-    last = "".join(parts[-1:]).lstrip(" _.-")
-    return parts[:-1] if last in classes and not last.isdecimal() else parts
-
-
-def _has_code(path: str) -> bool:
-    """Tell whether a name has a part with a digit before its last part. Roboflow's names have groups of their own."""
-    return _CODE_BEFORE_MORE.search(posixpath.basename(path)) is not None and ".rf." not in path
-
-
-def _is_code(start: str) -> bool:
-    """Tell whether the start of a name ends in a part with a digit, and is not the day on which a photo was taken."""
-    return re.search(r"\d[^\W_]*$", start) is not None and not _DATE.search(start)
-
-
-def _shortest_starts(names: list[list[str]], least: int) -> Groups:
-    """Take as few parts of each name as give `least` different starts, but never its last part."""
-    for count in range(1, max(map(len, names))):
-        starts = ["".join(parts[:count]) if len(parts) > count else None for parts in names]
-        if len(set(starts) - {None}) >= least:
-            return starts
-    return [None] * len(names)
 
 
 def _have_telling_word(paths: list[str]) -> bool:
@@ -202,8 +145,7 @@ def _sources_in(paths: list[str], class_count: int) -> Groups:
     distinct = set(filter(None, sources))
     if len(set(map(without_split, distinct))) <= max(_MOST_KINDS, class_count):
         return [None] * len(paths)
-    stems = (posixpath.basename(path).rpartition(".")[0] for path in paths)
-    originals = (stem if stem in distinct else None for stem in stems)
+    originals = (name if name in distinct else None for name in map(bare_name, paths))
     return [source or original for source, original in zip(sources, originals, strict=True)]
 
 
@@ -221,6 +163,8 @@ def _apart_if_renumbered(paths: list[str], groups: Groups) -> Groups:
     train/fight/video1_frame0.jpg
     test/fight/video1_frame0.jpg
     """
+    if not any(groups):
+        return groups
     splits = [next(filter(split_of, path.split("/")[:-1]), "") for path in paths]
     splits_by_group = defaultdict(set)
     splits_by_file = defaultdict(set)
@@ -242,7 +186,3 @@ def _beside_class(names: list[str], classes: set[str]) -> str | None:
             around = [outer for outer in names[:depth] if not split_of(outer)]
             return next(iter(names[depth + 1 :] or around[-1:]), None)
     return "/".join(names)
-
-
-def _without_digits(name: str) -> str:
-    return re.sub(r"\d+", "#", name)

@@ -13,6 +13,8 @@ from workbench._util.disjoint_sets import DisjointSets, repeated_positions
 from workbench._util.progress import Watcher
 from workbench.data.catalog import Catalog, Images
 from workbench.data.copies import find_copies, fingerprints
+from workbench.data.groups import NAME_START
+from workbench.data.origin import Origin, Variable
 from workbench.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, VALIDATION
 from workbench.errors import Choice, WorkbenchError, counted, listed, warn
 from workbench.image.stored import StoredImage
@@ -186,15 +188,21 @@ def find_families(parts: Sequence[Images], progress: Watcher) -> tuple[Families,
 
 def check_groups(catalog: Catalog) -> None:
     """Refuse to plan while it is unclear what the groups are."""
-    if catalog.group_choices:
-        raise WorkbenchError(
-            f"In {catalog.path}, each of {listed(catalog.group_choices)} looks like a group of images that must stay "
-            "in one split, such as one patient's.",
-            choices=[
-                *(Choice(f"Group by {title!r}", {"group_column": title}) for title in catalog.group_choices),
-                Choice("No groups", {"group_column": False}),
-            ],
-        )
+    titles = catalog.group_choices
+    if not titles:
+        return
+    unsure = next(part for part in catalog.parts if part.group_choices)
+    source, options = Origin(unsure.call, ()).path_and_options() or (Variable("source"), {})
+    answers = {f"Group by {title!r}": title for title in titles} | {"No groups": False}
+    problem = f"each of {listed(titles)} looks like a group of images that must stay in one split"
+    if titles == [NAME_START]:
+        problem = "the ready-made splits share codes that the file names start with. A code may mark related images"
+    error = WorkbenchError(
+        f"In {unsure.path}, {problem}, such as one patient's.",
+        choices=[Choice(label, options | {"group_column": answer}) for label, answer in answers.items()],
+    )
+    error._source = repr(source)
+    raise error
 
 
 def folds(catalog: Catalog, indices: NDArray[np.int64], count: int, seed: int, progress: Watcher) -> list[NDArray]:

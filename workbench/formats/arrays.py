@@ -311,8 +311,8 @@ def _group_columns(arrays: dict[str, NDArray], catalog: Catalog) -> dict[str, Gr
     columns: dict[str, list[str]] = defaultdict(list)
     for key, values in arrays.items():
         title = _title_of(key)
-        if values.ndim == 1 and (may_name_groups(title) or values.dtype.kind in "US"):
-            columns[title] += _texts(values)  # which joins the arrays of several splits
+        if values.shape[1:] in ((), (1,)) and (may_name_groups(title) or values.dtype.kind in "US"):
+            columns[title] += _texts(values.ravel())  # which joins the arrays of several splits
     group_columns: dict[str, Groups] = {}
     for title, cells in columns.items():
         if len(cells) != len(catalog):
@@ -320,7 +320,7 @@ def _group_columns(arrays: dict[str, NDArray], catalog: Catalog) -> dict[str, Gr
         if may_name_groups(title):
             group_columns[title] = list(map(as_group, cells))
         else:
-            group_columns |= path_groups(cells, catalog.classes.names)
+            group_columns |= path_groups(cells, catalog.example_classes)
     return group_columns
 
 

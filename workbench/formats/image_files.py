@@ -52,7 +52,7 @@ class FileCatalog(Catalog):
         cells = [item.group_cells or {} for item in items]
         for title in dict.fromkeys(title for row in cells for title in row):
             self.group_columns[title] = [row.get(title) for row in cells]
-        self.group_columns |= path_groups(self.filenames, class_names)
+        self.group_columns |= path_groups(self.filenames, self.example_classes)
         empty_count = sum(objects.empty_count for objects in boxed)
         if empty_count:
             self.note("info", f"Left out {counted(empty_count, 'box')} with no area.")

@@ -170,7 +170,7 @@ class RecordCatalog(Catalog):
             if is_free and may_name_groups(key) and not key.startswith(OBJECT):
                 self.group_columns[key] = self._feature_groups(key, progress)
         if is_foreign and any(may_show_group(schema.filename(features) or "") for features in samples):
-            self.group_columns |= path_groups(self.filenames, self.classes.names)
+            self.group_columns |= path_groups(self.filenames, self.example_classes)
 
     def changed(self, **attributes: Any) -> Self:
         other = super().changed(**attributes)

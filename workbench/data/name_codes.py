@@ -1,0 +1,103 @@
+"""The codes that file names start with. No word says so, but such a code is usually a patient, slide or recording."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from workbench.data.groups import Groups, is_about_no_subject
+
+_STEM = re.compile(r"(?s)(?:.*/)?(.*?)(?:\.[A-Za-z]\w{1,3})?")
+_PART = re.compile(r"[ _.-]*[^ _.-]+")  # with the separator before it
+_CODE_BEFORE_MORE = re.compile(r"\d[^\W_]*[ _.-]+[^ _.-]")
+_LAST_NUMBER = re.compile(r"(\d{1,18})[^\W\d_]*$")
+# These recur in the names of unrelated photos: 2024-05, 20240501, 05-31-2024, and a class of ImageNet.
+_DATE_OR_SYNSET = re.compile(
+    r"(?<!\d)((19|20)\d\d([ _.-][01]\d(?!\d)|[01]\d[0-3]\d)|([0-3]\d[ _.-]){2}(19|20)\d\d(?!\d))|^n\d{8}(?!\d)"
+)
+_SAMPLE_SIZE = 100
+_LEAST_SHARE = 0.1  # of the files. Perhaps only one class has codes, or only some patients have a second image
+# A few codes that occur in every class are kinds of images, as `T1` and `T2` are. So there must be many of them.
+_MANY = 20
+_MANY_IN_A_CLASS = 5
+_FEW_IN_A_CLASS = 3  # which is enough if each code has only one class
+
+
+def start_codes(paths: Sequence[str], classes: Sequence[str | None]) -> Groups:
+    """Return the shortest start of each file's name that looks like the code of its source. Here it is `K_0412`:
+
+    benign/K_0412_left_1.png
+    benign/K_0412_right_7.png
+    """
+    sample = paths[:: len(paths) // _SAMPLE_SIZE + 1]
+    codes: Groups = [None] * len(paths)
+    if sum(map(may_have_code, sample)) <= _LEAST_SHARE * len(sample):
+        return codes
+    names = list(map(_parts_of, paths, classes))
+    # Names of several styles may be mixed, so those that have no code yet are tried with more parts.
+    for part_count in range(1, max(map(len, names))):
+        starts = [None if code else _code_of(parts, part_count) for code, parts in zip(codes, names, strict=True)]
+        if _are_sources(starts, classes):
+            codes = [code or start for code, start in zip(codes, starts, strict=True)]
+    return _without_class_marks(codes, classes)
+
+
+def may_have_code(path: str) -> bool:
+    """Tell whether a name has a part with a digit before its last part. Roboflow's names have groups of their own."""
+    return _CODE_BEFORE_MORE.search(bare_name(path)) is not None and ".rf." not in path
+
+
+def bare_name(path: str) -> str:
+    """Return a file's name without its suffix. The names in records and arrays often have none."""
+    return _STEM.fullmatch(path)[1]  # type: ignore[index]
+
+
+def without_digits(name: str) -> str:
+    return re.sub(r"\d+", "#", name)
+
+
+def _parts_of(path: str, class_name: str | None) -> list[str]:
+    """Split a name before each separator. A date is joined with what follows it, so that no code ends in it."""
+    name = bare_name(path)
+    if class_name and not class_name.isdecimal():
+        name = name.removesuffix(class_name)  # `12_cat` has only a number
+    date = _DATE_OR_SYNSET.search(name)
+    if not date:
+        return _PART.findall(name)
+    before = re.sub(r"[^ _.-]*$", "", name[: date.start()])
+    return [*_PART.findall(before), name[len(before) :]]
+
+
+def _code_of(parts: list[str], part_count: int) -> str | None:
+    """Join the first parts of a name, if more follow and the last of them has a digit."""
+    has_code = len(parts) > part_count and _LAST_NUMBER.search(parts[part_count - 1])
+    return "".join(parts[:part_count]) if has_code else None
+
+
+def _are_sources(codes: Groups, classes: Sequence[str | None]) -> bool:
+    """Tell whether enough files share codes, and whether there are enough codes to fill the splits with each class."""
+    sizes = Counter((code, class_name) for code, class_name in zip(codes, classes, strict=True) if code)
+    class_counts = Counter(code for code, _ in sizes)
+    numbers = {code: int(_LAST_NUMBER.findall(code)[0]) for code in class_counts}
+    # A running number recurs in each class, as in `cat/12_a.jpg` and `dog/12_a.jpg`. That does not count as sharing.
+    are_running = max(numbers.values(), default=0) <= 2 * len(numbers)
+    shared = [pair for pair, size in sizes.items() if size > 1 or (class_counts[pair[0]] > 1 and not are_running)]
+    if sum(map(sizes.__getitem__, shared)) <= _LEAST_SHARE * len(codes):
+        return False
+    class_count = len({class_name for _, class_name in shared})
+    shared_codes = {code for code, _ in shared}
+    if len(shared_codes) >= _MANY and len(shared) >= _MANY_IN_A_CLASS * class_count:
+        return True
+    if len(set(classes)) < 2 or any(map(is_about_no_subject, shared_codes)):
+        return False
+    # Subclasses also have one class each, but they differ in letters, as `A-14` and `B-14` do, and not in numbers.
+    numbered = {(numbers[code], class_name) for code, class_name in shared if class_counts[code] == 1}
+    return len(numbered) >= max(_FEW_IN_A_CLASS * max(2, class_count), 0.75 * len(shared_codes))
+
+
+def _without_class_marks(codes: Groups, classes: Sequence[str | None]) -> Groups:
+    """Drop a code that all files of a class have, as in `normal/NORMAL2_1.jpg`, unless it is spelled like the rest."""
+    pairs = set(zip(codes, classes, strict=True))
+    code_counts = Counter(class_name for _, class_name in pairs)
+    spellings = {without_digits(code) for code, class_name in pairs if code and code_counts[class_name] > 1}
+    marks = {code for code, _ in pairs if code and without_digits(code) not in spellings}
+    return [None if code in marks else code for code in codes]
