@@ -97,10 +97,11 @@ def test_shards_that_number_their_classes_differently_are_not_mixed_up():
         wb.convert(class_tree(f"{name}-in", **counts), name, train_size=1)
         write_records(f"bare-{name}/data.rec", rows([0]))
         Path(f"bare-{name}/labels.txt").write_text("\n".join(counts))
-    merged = wb.open_dataset(["x/train-00000-of-00001", "y/train-00000-of-00001"])
+    merged = wb.open_dataset("?/train-00000-of-00001")
     assert merged.class_counts == {"blue": 1, "red": 3} and "so the classes are taken from" in merged.guesses[0]
     with pytest.raises(wb.WorkbenchError, match="name the labels differently"):
-        wb.open_dataset(["bare-x/data.rec", "bare-y/data.rec"])
+        wb.open_dataset("bare-?/data.rec")
+    assert wb.open_dataset(["bare-x/data.rec", "bare-y/data.rec"]).class_counts == {"blue": 1, "red": 1}
 
 
 def test_a_file_with_no_split_beside_a_train_file_is_named_as_left_out():

@@ -490,6 +490,14 @@ OPEN = {
         | {f"{row['kind']}/masks/{row['n'] // 3}.png": mask() for row in rows(ALL)},
         masks=12,
     ),
+    "masks at two sites": Layout(
+        images("site_a/images/x{n}.jpg", TRAIN)
+        | each("site_a/masks/x{n}.png", mask(), TRAIN)
+        | images("Center2/images/x{n}.jpg", HELD)
+        | each("Center2/masks/x{n}.png", mask(), HELD),
+        classes=(),
+        masks=12,
+    ),
     "plots and predictions beside masks": Layout(
         FLAT
         | each("masks/x{n}.png", mask())

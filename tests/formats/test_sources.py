@@ -37,10 +37,45 @@ def test_a_glob_of_images_keeps_their_class_folders():
 @pytest.mark.parametrize("pattern", ["d/[gr]*/*.jpg", "d/[gr]*", ["d/g*/*.jpg", "d/r*/*.jpg"]])
 def test_a_glob_of_some_images_keeps_the_patients_of_a_table_beside_them(pattern):
     make_tree("d", OPEN["a table of patients"].files)
-    expected = {f"d/{example.filename}": example.group for example in wb.open_dataset("d").filter(["green", "red"])}
+    expected = {example.filename: example.group for example in wb.open_dataset("d").filter(["green", "red"])}
     data = wb.open_dataset(pattern)
     assert {example.filename: example.group for example in data} == expected
     assert len(wb.convert(data, "out")) == 8
+
+
+@pytest.mark.parametrize("door", [wb.open_dataset, lambda source: wb.convert(source, "out")])
+@pytest.mark.parametrize("header", ["file,patient_id,label", "file,patient_id,width"])
+def test_globs_of_some_folders_read_the_table_above_them(door, header):
+    make_tree("d", FOLDERS | table("meta.csv", header, "{kind}/x{n}.jpg,p{other},{kind}"))
+    data = door(["d/green/*.jpg", "d/red/*.jpg"])
+    assert data.class_counts == {"green": 4, "red": 4}
+    assert {example.group for example in data} == {"pblue", "pgreen", "pred"}
+
+
+@pytest.mark.parametrize("pattern", ["[gr]*", "[gr]*/*.jpg"])
+def test_what_a_shell_makes_of_a_glob_is_read_alike_with_a_format(pattern):
+    listed = sorted(make_tree("d", OPEN["a table of patients"].files).glob(pattern))
+    with pytest.raises(wb.WorkbenchError) as question:
+        wb.convert(listed, "out")
+    assert {"format": "folders"} in [choice.options for choice in question.value.choices]
+    assert wb.open_dataset(listed, format="folders").table() == wb.open_dataset(f"d/{pattern}").table()
+
+
+def test_globs_far_apart_do_not_list_what_lies_between_them():
+    make_tree("home", images("a/red/x{n}.jpg") | images("b/blue/x{n}.jpg") | {"other/notes.txt": b"Hi"})
+    assert wb.open_dataset(["home/a/red/*", "home/b/blue/*"], format="subfolders").ignored == []
+
+
+def test_a_glob_of_everything_is_its_folder():
+    make_tree("d", images("images/all/x{n}.jpg") | table("meta/t.csv", "file,label", "x{n}.jpg,{kind}"))
+    assert wb.open_dataset("d/*").class_counts == dict.fromkeys(KINDS, 4)
+
+
+@pytest.mark.parametrize("door", [wb.open_dataset, lambda source: wb.convert(source, "out")])
+def test_listed_records_of_two_programs_each_keep_their_features(door):
+    write_records("ours.tfrecord", [{"image": encoded(photo(n)), "label": n % 2} for n in range(4)])
+    write_records("theirs.tfrecord", [{"img": encoded(photo(n)), "y": n % 2} for n in range(4, 10)])
+    assert door(["ours.tfrecord", "theirs.tfrecord"]).class_counts == {"0": 5, "1": 5}
 
 
 def test_a_glob_asks_about_a_table_that_disagrees_and_takes_the_answer():
@@ -52,7 +87,7 @@ def test_a_glob_asks_about_a_table_that_disagrees_and_takes_the_answer():
 
 def test_a_glob_in_one_folder_does_not_list_its_subfolders():
     make_tree("d", images("x{n}.jpg") | {"old/notes.txt": b"Hi", "notes.txt": b"Hi"})
-    assert [file.name for file in wb.open_dataset("d/*.jpg").ignored] == ["d/notes.txt"]
+    assert [file.name for file in wb.open_dataset("d/*.jpg").ignored] == ["notes.txt"]
 
 
 @pytest.mark.parametrize(
@@ -155,8 +190,15 @@ def test_a_frame_asks_and_takes_the_answer():
     assert wb.open_dataset(frame, **question.value.choices[1].options).class_names == ["x", "y"]
 
 
-@pytest.mark.parametrize("name", ["class folders", "COCO", "Kaggle", "records"])
-def test_a_bucket_is_listed_once(name, monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    "name, pattern",
+    [
+        *((name, "") for name in ("class folders", "COCO", "Kaggle", "records")),
+        *(("class folders", pattern) for pattern in ("/*", "/*/*.jpg", "/[bgr]*")),
+        ("records", "/t*"),
+    ],
+)
+def test_a_bucket_is_listed_once(name, pattern, monkeypatch, tmp_path):
     folder = shards("d") if name == "records" else make_tree("d", OPEN[name].files)
     fsspec.filesystem("memory").put(str(folder), f"/{tmp_path.name}", recursive=True)
     listings = []
@@ -168,7 +210,7 @@ def test_a_bucket_is_listed_once(name, monkeypatch, tmp_path):
             return original(system, path, *arguments, **options)
 
         monkeypatch.setattr(MemoryFileSystem, method, counted)
-    assert len(wb.open_dataset(f"memory://{tmp_path.name}")) == 12
+    assert len(wb.open_dataset(f"memory://{tmp_path.name}{pattern}")) == 12
     assert len(listings) == 1
 
 

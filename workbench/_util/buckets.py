@@ -3,6 +3,7 @@
 A bucket has no folders, renames or locks, and an object appears only once it is complete.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -87,6 +88,15 @@ def names_under(folder: Address) -> list[str]:
     if listings is not None:
         listings[str(folder).rstrip("/") + "/"] = names
     return names
+
+
+def glob(folder: Address, pattern: str) -> list[Address]:
+    """Match a pattern against the folder's one listing. fsspec's own `glob` would list it again."""
+    from fsspec.utils import glob_translate
+
+    names = names_under(folder)
+    folders = {name[: slash.start()] for name in names for slash in re.finditer("/", name)}
+    return [folder / name for name in filter(re.compile(glob_translate(pattern)).match, [*folders, *names])]
 
 
 def _listed_under(folder: Address) -> list[str] | None:

@@ -114,7 +114,8 @@ def matches_of(pattern: PathLike) -> list[Path]:
     root = root_of_glob(path)
     paths = []
     with explained(f"read {root}"), suppress(ValueError):  # as for a misplaced **
-        matches = root.glob("/".join(path.parts[len(root.parts) :]))
+        below = "/".join(path.parts[len(root.parts) :])
+        matches = buckets.glob(root, below) if is_remote(root) else root.glob(below)
         paths = [match for match in matches if not any(map(is_litter, match.parts[len(root.parts) :]))]
     if not paths:
         raise WorkbenchError(f"No file or folder matches {path!s:.300}. Check the path.")

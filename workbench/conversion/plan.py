@@ -29,7 +29,9 @@ from workbench.data.planner import check_groups
 from workbench.data.schema import GROUP, IMAGENET, IMAGENET_SIZE_KEYS
 from workbench.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, VALIDATION, split_number
 from workbench.errors import CorruptImage, WorkbenchError, counted, listed
-from workbench.formats.detect import DatasetLike, check_convertible, open_dataset, source_list
+from workbench.formats.convertible import check_convertible
+from workbench.formats.detect import DatasetLike, open_parts
+from workbench.formats.options import ReadOptions
 from workbench.image import deep
 from workbench.image.preparation import Preparation, range_in, reading_in, sizings, with_reading, without_reading
 from workbench.tfrecord.catalog import RecordCatalog
@@ -55,9 +57,8 @@ class Plan(NamedTuple):
 
 def open_sources(source: DatasetLike, progress: Watcher, *, is_copy: bool = False) -> list[Dataset]:
     """Open the sources. A merged one is taken apart, since each part has its own features to account for."""
-    parts = [part for item in source_list(source) for part in open_dataset(item, progress=progress)._unmerged()]
-    for part in parts:
-        check_convertible(part, is_copy=is_copy)
+    parts = [part for data in open_parts(source, ReadOptions(), progress) for part in data._unmerged()]
+    check_convertible(parts, is_copy=is_copy)
     return parts
 
 

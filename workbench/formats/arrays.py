@@ -247,7 +247,7 @@ def _with_partners(path: Path) -> Tree:
 
     beside = [] if path.suffix == ".npz" else files.children(path.parent)
     partners = [file.name for file in beside if file.name != path.name and shared_words(file) == shared_words(path)]
-    return Tree(path.parent, [path.name, *partners])
+    return Tree(path.parent, map(files.Entry, [path.name, *partners]))
 
 
 def open_arrays(path: Path, tree: Tree, options: ReadOptions) -> Catalog:

@@ -1,5 +1,6 @@
 """FileCatalog: the catalog for every format whose images are files. Also lists loose photos with no labels."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -122,7 +123,7 @@ def tree_of_files(paths: list[Path]) -> Tree:
     return tree
 
 
-def as_argument(paths: list[Path]) -> str | list[str]:
+def as_argument(paths: Sequence[files.PathLike]) -> str | list[str]:
     """Return paths as a call shows them: one alone, or several in a list."""
     return list(map(str, paths)) if len(paths) > 1 else str(paths[0])
 

@@ -33,7 +33,11 @@ from workbench.formats.names import (
 Pairs = dict[tuple[str, str], str]  # from (our class, their class) to an image that has these two
 
 _COLUMNS = [field.name for field in fields(Item) if field.name != "split"]
-_SERIAL = re.compile(r"[\W_]\d{3}|\d{4}")  # in the name of a patient or a recording
+# The name of a patient or a recording has a serial number. That of a site is like `hospital_north` or `Center2`.
+_SOURCE = re.compile(
+    r"(?i)[\W_]\d{3}|\d{4}|^(site|hospital|clinic|institution|region|scanner|vendor)[\W_]"
+    r"|^(site|hospital|clinic|cent(er|re)|city|domain|region|source)[\W_]*(\d+|[a-z])$"
+)
 _LEAST_GROUPS = 3  # one for each split
 
 Splits = dict[str, str | None]  # by an image's path
@@ -198,7 +202,7 @@ class _Merger:
         return are_scenes and annotation_folders.isdisjoint(folders_of(self._by_path))
 
     def _are_classes_beside_masks(self, folders: Listing) -> bool:
-        """Tell whether the folders of images with masks are classes. If they are numbered, they become groups."""
+        """Tell whether the folders of images with masks are classes. Patients and sites become groups instead."""
         names = folders.classes()
         example = folders.items[0]
         above = self._inventory.inside(example.path).partition(f"{example.class_name}/")[0]
@@ -206,8 +210,8 @@ class _Merger:
         have_masks = any(item.path in self._by_path for item in folders.items)
         if is_inside_images or not have_masks or len(names) > len(folders.items) / 2:
             return False
-        numbered = [name for name in names if is_batch(name) or _SERIAL.search(name)]
-        if len(numbered) <= len(names) / 2:
+        sources = [name for name in names if is_batch(name) or _SOURCE.search(name)]
+        if len(sources) <= len(names) / 2:
             self._inventory.note("guess", f"The folders {folders.preview()} are used as the images' classes.")
             return True
         if len(names) >= _LEAST_GROUPS:

@@ -5,10 +5,11 @@ import io
 import os
 import re
 import stat
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
 from workbench._util import files
 from workbench._util.text import decoded
@@ -58,11 +59,11 @@ def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
 class Tree:
     """The files of a dataset, listed once. In a folder with hardly any images, each archive counts as a subfolder.
 
-    `only` names the files to take, where the rest of a folder does not belong to the dataset. `ignore` has the files,
+    `only` has the files to take, where the rest of a folder does not belong to the dataset. `ignore` has the files,
     folders and globs to leave out.
     """
 
-    def __init__(self, path: Path, only: Sequence[str] | None = None, ignore: Sequence[str] = ()) -> None:
+    def __init__(self, path: Path, only: Iterable[files.Entry] | None = None, ignore: Sequence[str] = ()) -> None:
         self.path = path
         self.title = str(path)  # what a question calls it
         self.images: list[str] = []
@@ -77,7 +78,7 @@ class Tree:
         self._links: dict[str, Path] = {}  # the files that are not under its path
         self._stamps: dict[str, files.Stamp] = {}  # of the images on a disk, from when they were listed
         is_unwanted = matcher(ignore)
-        for entry in self._entries(is_unwanted) if only is None else map(files.Entry, only):
+        for entry in self._entries(is_unwanted) if only is None else only:
             if entry.ignored:
                 self.ignored.append(Skipped(files.printable(entry.name), entry.ignored))
             elif is_unwanted(entry.name):
@@ -88,6 +89,10 @@ class Tree:
                 self.images.append(entry.name)
             else:
                 self.others.append(entry.name)
+
+    @classmethod
+    def of_file(cls, path: Path) -> Self:
+        return cls(path.parent, [files.Entry(path.name)])
 
     def is_packed(self, name: str) -> bool:
         return name in self._members
@@ -106,6 +111,12 @@ class Tree:
         self.ignored.append(Skipped(files.printable(name), reason))
         if has_image_suffix(name):
             self.unwanted_images.add(name)
+
+    def keep_images(self, is_wanted: Callable[[str], bool], reason: str) -> None:
+        """Leave out all images but the wanted ones."""
+        for name in filterfalse(is_wanted, self.images):
+            self.leave_out(name, reason)
+        self.images = list(filter(is_wanted, self.images))
 
     def add(self, name: str, archive: Archive, member: str) -> None:
         """Add an image that is inside one of the files."""
@@ -238,7 +249,7 @@ def is_image_file(path: Path | str) -> bool:
         # A broken link counts, so that it is reported. A pipe does not.
         return files.is_remote(path) or os.path.isfile(path) or not os.path.exists(path)
     with suppress(CorruptImage):
-        if not _is_never_image(os.path.basename(path)) and files.is_file(path):  # type: ignore[arg-type]
+        if not _is_never_image(os.path.basename(str(path))) and files.is_file(path):  # type: ignore[arg-type]
             return codec.is_image(read_file(path, 32))
     return False
 
