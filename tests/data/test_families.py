@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, PngImagePlugin
+from PIL import Image, ImageOps, PngImagePlugin
 
 import workbench as wb
 from tests.helpers import class_tree, encoded, make_tree, photo, write_records
@@ -59,6 +59,27 @@ def sizes(data):
 
 def leaks(data):
     return [finding for finding in wb.audit(data, progress=False) if finding.kind in LEAKS]
+
+
+def with_mirror_images(first_folder, second_folder):
+    files = {}
+    for n in range(30):
+        image = Image.fromarray(photo(n)).resize((96, 72), Image.Resampling.BICUBIC)
+        files[f"{first_folder}/{n}.jpg"] = encoded(image, quality=95)
+        files[f"{second_folder}/{100 + n}.jpg"] = encoded(ImageOps.mirror(image), quality=90)
+    return make_tree("d", files | {f"other/{n}.jpg": encoded(photo(n)) for n in range(90, 95)})
+
+
+@pytest.mark.parametrize("options", [{}, {"size": 32}], ids=str)
+def test_a_photo_and_its_mirror_image_share_a_split(options):
+    records = wb.convert(with_mirror_images("a", "a"), "out", **options).filter("a")
+    assert sizes(records) == {"train": 48, "validation": 12}
+    assert torn_families(records, lambda example: int(Path(example.filename).stem) % 100) == []
+
+
+def test_a_mirror_image_in_another_class_is_no_copy():
+    findings = wb.audit(with_mirror_images("left", "right"), progress=False)
+    assert {finding.kind for finding in findings}.isdisjoint({"near-duplicate", "label-conflict"})
 
 
 @pytest.mark.parametrize("options", [{}, {"size": 32}, {"encoding": "jpeg"}, {"encoding": "png", "size": 40}], ids=str)

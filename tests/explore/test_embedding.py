@@ -146,11 +146,11 @@ def test_vectors_are_cached_by_content_and_a_cancelled_job_goes_on(flowers, weig
 
     found = {one.kind: one.message for one in wb.audit("moved", embeddings=moved, progress=False)}
     assert first.filename in found["label-conflict"] and "the same image, mirrored" in found["near-duplicate"]
-    make_tree("split", {"train/a/1.png": encoded(first.image), "test/a/1.png": mirrored.getvalue()})
+    make_tree("split", {"train/a/1.png": encoded(first.image), "test/roses/1.png": mirrored.getvalue()})
     shutil.copytree(Path(flowers, "roses"), "split/train/roses")
     findings = wb.audit("split", embeddings=wb.embed("split", weights, progress=False), progress=False)
     [leak] = (finding.message for finding in findings if finding.kind == "split-leak")
-    assert "keep it in one split only" in leak, "training does not recognize a mirrored copy"
+    assert "keep it in one split only" in leak, "training does not recognize a mirrored copy in another class"
     with pytest.raises(wb.WorkbenchError, match="Embed moved itself"):
         wb.audit("moved", embeddings=space)
     for path in Path("cache").rglob("*.npz"):

@@ -316,7 +316,7 @@ def test_a_sample_of_an_unknown_split_is_not_trained_on():
 @pytest.mark.parametrize("field", ['"split": "test"', '"is_test": true'])
 def test_a_split_that_only_a_few_of_many_samples_state_is_kept(field):
     files = {f"x{n}.jpg": encoded(photo(n)) for n in range(120)}
-    files |= {f"x{n}.json": b'{"label": "cat"}' for n in range(120)}
+    files |= {f"x{n}.json": b'{"label": "cat", "tag%d": 1}' % n for n in range(120)}
     for held_out in ("x50", "x51"):
         folder = make_tree(held_out, files | {f"{held_out}.json": f'{{"label": "cat", {field}}}'.encode()})
         assert [example.filename for example in wb.open_dataset(folder) if example.split == "test"] == [

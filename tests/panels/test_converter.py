@@ -180,6 +180,13 @@ def test_a_question_shows_what_each_choice_gives():
     assert "ignore=['old.csv']" in panel.code
 
 
+def test_the_choices_of_a_question_show_the_same_images():
+    panel = wb.ConverterPanel(make_tree("d", ASK["a table against the folders"].files))
+    refused(panel)
+    by_folders, by_table = ([example.filename for example in data] for data in panel._model.previews.values())
+    assert by_folders == by_table
+
+
 @pytest.mark.slow
 def test_every_question_has_its_buttons_and_speaks_no_python():
     for number, case in enumerate(ASK.values()):

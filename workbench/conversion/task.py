@@ -315,7 +315,7 @@ class Task:
 
     def _refine(self, rows: NDArray[np.void], progress: Watcher) -> None:
         """Recompute the fingerprints of similar images from their new files, so that they equal the audit's."""
-        similar = np.unique(look_alikes(rows["terms"], progress, ALIKE - _ENCODING_MARGIN))
+        similar = np.unique(look_alikes(rows["terms"], progress, ALIKE - _ENCODING_MARGIN)[:, :2])
         approximate = similar[~rows["is_exact"][similar]].tolist()
 
         def refine(row: int) -> None:

@@ -1,4 +1,4 @@
-"""Finding the copies of an image, exact or near. The split planner and the audit both ask here."""
+"""Finding the copies of an image: exact, near or mirrored. The split planner and the audit both ask here."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -63,7 +63,10 @@ def find_copies(
     sets.join_equal(np.where(digests == 0, np.arange(len(prints), dtype=np.uint64), digests))
     distinct = np.unique(digests, return_index=True)[1]
     distinct = distinct[prints["terms"][distinct].any(axis=1)]  # an image with no detail looks like no other
-    pairs = distinct[look_alikes(prints["terms"][distinct], progress)]
+    pairs = look_alikes(prints["terms"][distinct], progress)
+    pairs[:, :2] = distinct[pairs[:, :2]]
+    first, second, is_mirrored = pairs.T
+    pairs = pairs[(is_mirrored == 0) | (classes[first] == classes[second])]  # a `b` is no copy of a `d`
     if len(pairs):
         links = _confirmed(pairs, len(prints), image_at, progress)
         class_sizes = np.bincount(classes - NO_CLASS)[classes - NO_CLASS]  # counted from NO_CLASS, which is -1
@@ -103,18 +106,19 @@ def _confirmed(pairs: NDArray[np.int64], count: int, image_at: ImageAt, progress
     """Look closer at pairs, the most similar first. The work grows with the images, and not with the pairs."""
     links = []
     linked = DisjointSets(count)
-    misses = Counter[int]()
+    misses = Counter[tuple[int, int]]()  # by image, and by whether it was mirrored
     with ExitStack() as stack:
         file = stack.enter_context(SpooledTemporaryFile(_CLOSE_UPS_IN_MEMORY))
-        close_ups = CloseUps(image_at, np.unique(pairs).tolist(), file, progress)
+        close_ups = CloseUps(image_at, np.unique(pairs[:, :2]).tolist(), file, progress)
         advance = stack.enter_context(stage(progress, "Comparing similar images", len(pairs), delay=PATIENCE))
         for block in chunks(len(pairs), 1000):
-            for first, second in pairs[block].tolist():
-                if max(misses[first], misses[second]) >= _MOST_MISSES or linked.root(first) == linked.root(second):
+            for first, second, is_mirrored in pairs[block].tolist():
+                both = (first, is_mirrored), (second, is_mirrored)
+                if max(map(misses.__getitem__, both)) >= _MOST_MISSES or linked.root(first) == linked.root(second):
                     continue
-                distance = close_ups.distance(first, second)
+                distance = close_ups.distance(first, second, is_mirrored=is_mirrored)
                 if distance is None:
-                    misses.update((first, second))
+                    misses.update(both)
                 else:
                     linked.join(first, second)
                     links.append(_Match(first, second, distance))

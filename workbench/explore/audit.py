@@ -48,7 +48,7 @@ def audit(records: DatasetLike, *, embeddings: Embeddings | None = None, progres
 
     Args:
         records: Any dataset, or its path.
-        embeddings: What `wb.embed` gives for this dataset. With it, near-duplicates may be mirrored, cropped or
+        embeddings: What `wb.embed` gives for this dataset. With it, near-duplicates may also be cropped or
             recolored, and there are two more kinds: suspect-label and outlier.
         progress: A function that gets each `Progress`, None for a bar, or False for silence.
 
@@ -145,7 +145,7 @@ class _Checks:
             if len(set(self.measures["digest"][copies])) > 1:
                 kind = "near-duplicate"
                 differences = [difference_of[position] for position in copies if position in difference_of]
-                same += f", {differences[0]}" if differences else ", resized or saved again"
+                same += f", {differences[0]}" if differences else ", resized, mirrored or saved again"
             yield self._finding(kind, f"{same}. Keep one, and drop the rest.", copies)
             labels = sorted(set(self.classes[copies]) - {NO_CLASS})
             if len(labels) > 1:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from contextlib import suppress
 from typing import Any
@@ -12,7 +12,6 @@ from workbench.errors import WorkbenchError, listed
 from workbench.formats.finder import the_one
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Item, Listing
-from workbench.formats.names import spread
 from workbench.formats.tables import split_columns
 from workbench.formats.tables.split_columns import RowSplit
 from workbench.formats.tables.table import Table
@@ -20,7 +19,7 @@ from workbench.formats.tree import Tree, has_suffix
 
 _LABEL_SUFFIXES = (".cls", ".class", ".cls2", ".label")
 _LABEL_FIELDS = ("label", "cls", "class", "class_name", "category")
-_MOST_FIELD_SETS = 100  # of those searched for a split. Without a limit, fields of unique names make a huge table
+_MOST_FIELDS = 100  # that are searched for a split. Without a limit, fields of unique names make a huge table
 
 
 def read(inventory: Inventory) -> list[Listing]:
@@ -79,11 +78,16 @@ def _sample_fields(inventory: Inventory, key: str, label_file: str) -> dict[str,
 
 def _splits(inventory: Inventory, samples: list[dict[str, str]]) -> list[RowSplit]:
     """Return each sample's split. The samples' fields are searched for it as a table's columns are."""
-    field_sets = list(dict.fromkeys(map(tuple, samples)))  # perhaps only the held-out samples state a split
-    titles = {title: None for fields in spread(field_sets, _MOST_FIELD_SETS) for title in fields}
-    columns = {title: [fields.get(title) for fields in samples] for title in titles}
-    table = Table.of_columns("the samples' JSON files", columns)
     wanted = inventory.options.split_column
+    # Perhaps only the few held-out samples state a split, so a field need not be common.
+    counts = Counter(
+        title
+        for fields in samples
+        for title, cell in fields.items()
+        if title in (wanted, *_LABEL_FIELDS) or split_columns.may_give_split(title, cell)
+    )
+    columns = {title: [fields.get(title) for fields in samples] for title, _ in counts.most_common(_MOST_FIELDS)}
+    table = Table.of_columns("the samples' JSON files", columns)
     if wanted is False:
         return [None] * len(samples)
     if isinstance(wanted, str) and wanted in columns:

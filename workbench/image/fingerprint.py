@@ -27,6 +27,7 @@ _LOWEST = sorted(np.ndindex(FREQUENCIES, FREQUENCIES), key=lambda term: np.hypot
 _ROWS, _COLUMNS = np.array(_LOWEST).T
 # Photos have most of their energy in the lowest terms. Evening that out makes unrelated photos unlike.
 _WEIGHTS = np.hypot(_ROWS, _COLUMNS).astype(np.float32)
+_MIRROR = np.where(_COLUMNS % 2, -1, 1).astype(np.float32)  # what swapping left and right multiplies the terms by
 _SAMPLES = 48  # along the shorter side. More would not change the terms
 _FLAT = 0.5  # gray levels. An image whose weighted terms are all smaller has no pattern to recognize
 
@@ -120,19 +121,22 @@ def _cosines(length: int, stretch: int, kept_side: int) -> NDArray[np.float32]:
 def look_alikes(terms: NDArray[np.int8], progress: Watcher, least_cosine: float = ALIKE) -> NDArray[np.int64]:
     """Return pairs of rows that point the same way, the most similar pair first.
 
+    A pair has a third number, which is 1 if one of its images has to be mirrored for that, and otherwise 0.
+
     Each table sorts the rows by which side of some random planes they lie on, and compares neighbors only. Similar
     rows meet in at least one table, at a cost of n log n.
     """
     count = len(terms)
     if count < 2:
-        return np.zeros((0, 2), np.int64)
+        return np.zeros((0, 3), np.int64)
     random = np.random.RandomState(0)
     vectors = directions(terms)
-    is_above = _heights(vectors, random.standard_normal((TERMS, 64))) > 0
+    folded = np.where(_MIRROR < 0, np.abs(vectors), vectors)  # the same for an image and its mirror image
+    is_above = _heights(folded, random.standard_normal((TERMS, 64))) > 0
     signatures = np.packbits(is_above.T.ravel()).view(np.uint64)
 
     def neighbors_in_table(planes: NDArray) -> NDArray[np.int64]:
-        order = _sorted_by_planes(vectors, planes)
+        order = _sorted_by_planes(folded, planes)
         return _neighbors(order, signatures[order])
 
     tables = list(random.standard_normal((_TABLES, TERMS, count.bit_length())))
@@ -140,11 +144,14 @@ def look_alikes(terms: NDArray[np.int8], progress: Watcher, least_cosine: float 
     pairs.sort()
     pairs = pairs[np.diff(pairs, prepend=-1) > 0]  # np.unique is ten times slower here
     rows = np.column_stack(np.divmod(pairs, count))
-    cosines = np.zeros(len(rows), np.float32)
+    cosines = np.zeros((len(rows), 2), np.float32)  # as they are, and mirrored
     for block in chunks(len(rows), _BLOCK):
-        cosines[block] = np.einsum("ij,ij->i", vectors[rows[block, 0]], vectors[rows[block, 1]])
-    ranking = np.argsort(-cosines, kind="stable")
-    return rows[ranking[cosines[ranking] > least_cosine]]
+        products = vectors[rows[block, 0]] * vectors[rows[block, 1]]
+        cosines[block, 0] = products.sum(axis=1)
+        cosines[block, 1] = np.einsum("ij,j->i", products, _MIRROR)
+    alike, is_mirrored = np.nonzero(cosines > least_cosine)
+    ranking = np.argsort(-cosines[alike, is_mirrored], kind="stable")
+    return np.column_stack([rows[alike], is_mirrored])[ranking]
 
 
 def _heights(vectors: NDArray[np.float32], planes: NDArray) -> NDArray[np.float32]:
@@ -200,11 +207,12 @@ class CloseUps:
                     self._file.write(pixels.tobytes())
                 advance()
 
-    def distance(self, first: int, second: int) -> float | None:
+    def distance(self, first: int, second: int, *, is_mirrored: bool) -> float | None:
         """Return the largest difference between two copies of one photo, or None if these are different photos."""
         side = min(self._stored[first][1], self._stored[second][1])
         pixels = self._at_side(first, side)
-        difference = cv2.transform(cv2.absdiff(pixels, self._at_side(second, side)), _MEAN)
+        others = self._at_side(second, side)
+        difference = cv2.transform(cv2.absdiff(pixels, cv2.flip(others, 1) if is_mirrored else others), _MEAN)
         spread = float(cv2.meanStdDev(pixels.reshape(side, -1))[1][0, 0])
         # Two handwritten digits may agree on average, but not along their strokes.
         strays = np.count_nonzero(difference >= 0.5 * spread)

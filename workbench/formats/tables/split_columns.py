@@ -50,6 +50,13 @@ def find(inventory: Inventory, table: Table, free: list[int]) -> list[int]:
     return flags + bare_flags
 
 
+def may_give_split(title: str, cell: str) -> bool:
+    """Tell from one cell whether its column is worth searching for the splits."""
+    return bool(
+        SPLIT_WORDS.search(title) or _SPLIT_HEADER.fullmatch(title) or _flagged_split(title) or is_split_name(cell)
+    )
+
+
 def of_rows(inventory: Inventory, table: Table, columns: list[int]) -> list[RowSplit]:
     """Return each row's split. Ask if cells that name no split leave nothing to train on."""
     if not columns:

@@ -179,8 +179,9 @@ class ConvertModel(SourceModel):
 
 
 def _opened_if_possible(source: Any, options: dict[str, Any], progress: Watcher) -> Dataset | None:
+    """Open a source in the order of its file names, so that the previews of all choices show the same images."""
     try:
-        return open_dataset(source, progress=progress, **options)
+        return open_dataset(source, progress=progress, **options).sorted_by("filename")
     except WorkbenchError:  # these options lead to another question
         return None
 
