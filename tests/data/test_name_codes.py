@@ -74,7 +74,7 @@ def test_tracks_that_are_numbered_in_each_of_many_classes_are_codes():
     names = [
         f"c{label}/{track:05}_{frame:05}.ppm" for label in range(30) for track in range(5 + label) for frame in (0, 1)
     ]
-    assert codes_of(names) == [name.partition("/")[2][:5] for name in names]
+    assert codes_of(names) == [name.partition("_")[0] for name in names]
 
 
 def test_subjects_in_one_class_and_codes_in_another_are_all_groups():
@@ -105,3 +105,30 @@ def test_codes_that_the_splits_share_are_a_question_whose_choices_are_complete_c
     grouped, ungrouped = (wb.open_dataset(folder, **choice.options) for choice in question.value.choices)
     assert {example.group for example in grouped.splits["test"]} == set(paths("K{n}", 8))
     assert not any(example.group for example in wb.convert(ungrouped, "out"))
+
+
+def test_a_few_tracks_in_each_class_are_codes():
+    names = [f"{label}/{track:05}_{frame:05}.ppm" for label in "abc" for track in range(4) for frame in range(3)]
+    assert codes_of(names) == [name.partition("_")[0] for name in names]
+
+
+def test_a_video_and_its_forgery_share_a_group():
+    names = paths("real/{n:03}_frame{copy}.jpg") + paths("fake/{n:03}_{odd}_frame{copy}.jpg")
+    assert {example.group for example in wb.open_dataset(make_tree("d", names))} == set(paths("{n:03}"))
+
+
+@pytest.mark.parametrize("start, code", [("K99", "K99"), ("220px", None)])
+def test_the_start_of_very_many_names_is_a_code_if_it_is_spelled_like_the_others(start, code):
+    names = paths("{label}/K{n}_{copy}.png") + [f"well/{start}_f{n}.png" for n in range(30)]
+    assert codes_of(names)[-30:] == [code] * 30
+
+
+def test_a_barcode_in_the_middle_of_a_name_is_a_group():
+    names = paths("{label}/blk-Q{copy}R{n}-TCGA-AA-{odd}-01Z.png", 8)
+    assert {example.group for example in wb.open_dataset(make_tree("d", names))} == set(paths("TCGA-AA-{odd}", 8))
+
+
+def test_starts_without_digits_are_groups_on_request():
+    folder = make_tree("d", [f"{label}/{person}.{label}.1.jpg" for label in CLASSES for person in ("KA", "KL", "MK")])
+    data = wb.open_dataset(folder, group_column="start of file name")
+    assert [example.group for example in data] == ["KA", "KL", "MK"] * 2

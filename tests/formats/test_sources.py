@@ -61,9 +61,9 @@ def test_what_a_shell_makes_of_a_glob_is_read_alike_with_a_format(pattern):
     assert wb.open_dataset(listed, format="folders").table() == wb.open_dataset(f"d/{pattern}").table()
 
 
-def test_globs_far_apart_do_not_list_what_lies_between_them():
-    make_tree("home", images("a/red/x{n}.jpg") | images("b/blue/x{n}.jpg") | {"other/notes.txt": b"Hi"})
-    assert wb.open_dataset(["home/a/red/*", "home/b/blue/*"], format="subfolders").ignored == []
+def test_globs_of_sibling_folders_do_not_list_the_other_siblings():
+    make_tree("home", images("red/x{n}.jpg", [0]) | images("blue/x{n}.jpg", [1]) | {"other/notes.txt": b"Hi"})
+    assert wb.open_dataset(["home/red/*.jpg", "home/blue/*.jpg"]).ignored == []
 
 
 def test_a_glob_of_everything_is_its_folder():

@@ -19,7 +19,7 @@ from workbench.data.combined import Combined, read_as
 from workbench.data.dataset import Dataset
 from workbench.data.groups import Groups
 from workbench.data.model_input import class_indices_among, pending
-from workbench.data.path_groups import filename_groups, folder_groups, path_groups
+from workbench.data.path_groups import folder_groups, path_groups
 from workbench.data.planner import check_groups, quotas
 from workbench.data.schema import GROUP
 from workbench.data.splits import SPLITS, TEST, TRAIN, UNSPLIT, VALIDATION
@@ -124,7 +124,7 @@ def _plan_task(old: Dataset, sources: Sequence[Dataset], options: ConvertOptions
     catalog = Combined([old, *new])
     check_groups(catalog)
     if "" not in groups_to_store(catalog):  # "" means that groups are turned off
-        catalog = catalog.changed(groups=_joint_groups(catalog))
+        catalog = catalog.changed(groups=_with_later_groups(catalog))
     splits = catalog.splits.copy()
     added = splits[len(old) :]
     if any(data._catalog.is_train_guessed for data in new) and VALIDATION not in added:
@@ -199,14 +199,11 @@ def _with_groups_of(old: Dataset, data: Dataset) -> Dataset:
     return data._regrouped(titles[0]) if len(titles) == 1 else data
 
 
-def _joint_groups(catalog: Combined) -> Groups:
-    """Add the groups that old and new images only show together, as when a patient's second image arrives."""
-    names = list(dict.fromkeys(catalog.filenames))
-    group_of = dict(zip(names, filename_groups(names, catalog.classes.names), strict=True))
+def _with_later_groups(catalog: Combined) -> Groups:
+    """Add the groups that a newer table states for old files."""
     examples = list(zip(catalog.filenames, catalog.groups, strict=True))
-    stated = {name: group for name, group in examples if name and group}
-    group_of.update(stated)  # a newer table may state the group of an old file
-    return [group or group_of[name] for name, group in examples]
+    group_of = {name: group for name, group in examples if name and group}
+    return [group or group_of.get(name or "") for name, group in examples]
 
 
 def _plan_records(task: Task, prepared: Prepared, options: ConvertOptions, progress: Watcher) -> Plan:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from workbench.data.classes import NO_CLASS, ClassMap
 from workbench.data.features import Features
 from workbench.data.groups import FILE_NAME, FOLDER, NAME_START, GroupColumn, Groups, best_columns, in_several_splits
+from workbench.data.name_codes import any_starts
 from workbench.data.origin import Call
 from workbench.data.path_groups import filename_groups, folder_groups, group_of_file
 from workbench.data.schema import Schema
@@ -276,6 +277,8 @@ class Catalog(ABC):
             groups = folder_groups(self.filenames, self.classes.names, any_name=True)
         elif group_column == FILE_NAME:
             groups = filename_groups(self.filenames, self.classes.names)
+        elif group_column == NAME_START:
+            groups = any_starts([name or "" for name in self.filenames], self.example_classes)
         if any(groups):
             return groups
         lacking = "folders inside its classes" if group_column == FOLDER else "groups of that name"

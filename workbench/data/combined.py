@@ -16,10 +16,10 @@ from workbench.data.catalog import Catalog
 from workbench.data.classes import ClassMap, normalized
 from workbench.data.dataset import Dataset
 from workbench.data.features import Features
-from workbench.data.groups import Groups
+from workbench.data.groups import FILE_NAME, NAME_START, Groups
 from workbench.data.model_input import in_words
 from workbench.data.origin import Call
-from workbench.data.path_groups import subject_names
+from workbench.data.path_groups import path_groups, subject_names
 from workbench.data.schema import Schema
 from workbench.data.splits import UNSPLIT, split_names, split_number
 from workbench.errors import WorkbenchError, listed
@@ -119,7 +119,18 @@ class Combined(Catalog):
         for data in self._datasets:
             subject = data.path.name if data.path.name in subjects else None
             groups += [group or subject for group in data._groups]
-        return groups
+        is_guessed = all(part.group_column is None for part in self._parts)
+        return self._with_joint_groups(groups) if is_guessed and len(self._parts) > 1 and not all(groups) else groups
+
+    def _with_joint_groups(self, groups: Groups) -> Groups:
+        """Add the groups that the parts' file names only show together, as when each has one image of a patient."""
+        paths = [name and f"{data.path.name}/{name}" for data in self._datasets for name in data._filenames]
+        columns = path_groups(paths, self.example_classes)
+        joint = columns.get(FILE_NAME)
+        if not joint:  # a bare code may be a running number, unless one of the parts has it as a group
+            known = set(groups)
+            joint = [code if code in known else None for code in columns.get(NAME_START, groups)]
+        return [group or joint_group for group, joint_group in zip(groups, joint, strict=True)]
 
     @cached_property
     def multi_labels(self) -> Mapping[int, list[int]]:

@@ -127,12 +127,12 @@ def best_columns(columns: Mapping[str, Groups], classes: Sequence[object]) -> li
     best_score = max([Evidence.SHARED_START, *scores.values()])
     likely = [title for title, score in scores.items() if score == best_score]
     for title in likely:
-        if all(_contains(columns[title], columns[other]) for other in likely if other != title):
+        if all(contains(columns[title], columns[other]) for other in likely if other != title):
             return [title]
     return likely
 
 
-def _contains(outer: Groups, inner: Groups) -> bool:
+def contains(outer: Groups, inner: Groups) -> bool:
     """Tell whether each inner group of several examples lies inside one outer group, as a study does in a patient."""
     outer_groups = defaultdict(list)
     for outer_group, inner_group in zip(outer, inner, strict=True):

@@ -1,7 +1,8 @@
 """The codes that file names start with. No word says so, but such a code is usually a patient, slide or recording."""
 
 import re
-from collections import Counter
+import statistics
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from workbench.data.groups import Groups, is_about_no_subject
@@ -19,6 +20,7 @@ _LEAST_SHARE = 0.1  # of the files. Perhaps only one class has codes, or only so
 # A few codes that occur in every class are kinds of images, as `T1` and `T2` are. So there must be many of them.
 _MANY = 20
 _MANY_IN_A_CLASS = 5
+_OUTSIZED = 10  # times as many files as the usual code has
 _FEW_IN_A_CLASS = 3  # which is enough if each code has only one class
 
 
@@ -33,12 +35,26 @@ def start_codes(paths: Sequence[str], classes: Sequence[str | None]) -> Groups:
     if sum(map(may_have_code, sample)) <= _LEAST_SHARE * len(sample):
         return codes
     names = list(map(_parts_of, paths, classes))
+    names_recur = len(set(map(bare_name, paths))) < 0.75 * len(paths)  # as `stop/00_29.ppm` and `yield/00_29.ppm` do
     # Names of several styles may be mixed, so those that have no code yet are tried with more parts.
     for part_count in range(1, max(map(len, names))):
         starts = [None if code else _code_of(parts, part_count) for code, parts in zip(codes, names, strict=True)]
+        starts = _without_marks(starts, classes)
+        if names_recur:
+            starts = _apart_if_numbered_in_each_class(starts, classes)
         if _are_sources(starts, classes):
             codes = [code or start for code, start in zip(codes, starts, strict=True)]
-    return _without_class_marks(codes, classes)
+    return codes
+
+
+def any_starts(paths: Sequence[str], classes: Sequence[str | None]) -> Groups:
+    """Return the shortest starts that are more than the classes. The user asks for these, so they need no digit."""
+    names = [_PART.findall(bare_name(path)) for path in paths]
+    for part_count in range(1, max(map(len, names))):
+        starts = ["".join(parts[:part_count]) if len(parts) > part_count else None for parts in names]
+        if len(set(starts) - {None}) > len(set(classes)):
+            return starts
+    return [None] * len(paths)
 
 
 def may_have_code(path: str) -> bool:
@@ -73,6 +89,30 @@ def _code_of(parts: list[str], part_count: int) -> str | None:
     return "".join(parts[:part_count]) if has_code else None
 
 
+def _apart_if_numbered_in_each_class(codes: Groups, classes: Sequence[str | None]) -> Groups:
+    """Put the class before each code, if the codes are bare numbers that count up from the start in every class."""
+    numbers_of = defaultdict(set)
+    for code, class_name in set(zip(codes, classes, strict=True)):
+        if code:
+            numbers_of[class_name].add(int(code[-18:]) if code.isdecimal() else -1)
+    count_up = (min(numbers) in (0, 1) and max(numbers) <= len(numbers) for numbers in numbers_of.values())
+    if len(numbers_of) < 2 or not all(count_up):
+        return codes
+    return [code and f"{class_name}/{code}" for code, class_name in zip(codes, classes, strict=True)]
+
+
+def _without_marks(codes: Groups, classes: Sequence[str | None]) -> Groups:
+    """Drop starts such as `220px` or `NORMAL2`: spelled like no other code, and on very many files or a whole class."""
+    sizes = Counter(filter(None, codes))
+    spellings = Counter(map(without_digits, sizes))
+    most_files = _OUTSIZED * statistics.median(sizes.values() or [0])
+    pairs = set(zip(codes, classes, strict=True))
+    code_counts = Counter(class_name for _, class_name in pairs)
+    large = {code for code, class_name in pairs if code and (sizes[code] > most_files or code_counts[class_name] == 1)}
+    marks = {code for code in large if spellings[without_digits(code)] == 1}
+    return [None if code in marks else code for code in codes]
+
+
 def _are_sources(codes: Groups, classes: Sequence[str | None]) -> bool:
     """Tell whether enough files share codes, and whether there are enough codes to fill the splits with each class."""
     sizes = Counter((code, class_name) for code, class_name in zip(codes, classes, strict=True) if code)
@@ -87,17 +127,8 @@ def _are_sources(codes: Groups, classes: Sequence[str | None]) -> bool:
     shared_codes = {code for code, _ in shared}
     if len(shared_codes) >= _MANY and len(shared) >= _MANY_IN_A_CLASS * class_count:
         return True
-    if len(set(classes)) < 2 or any(map(is_about_no_subject, shared_codes)):
+    if len(set(classes)) < 2 or any(is_about_no_subject(code.rpartition("/")[2]) for code in shared_codes):
         return False
     # Subclasses also have one class each, but they differ in letters, as `A-14` and `B-14` do, and not in numbers.
     numbered = {(numbers[code], class_name) for code, class_name in shared if class_counts[code] == 1}
     return len(numbered) >= max(_FEW_IN_A_CLASS * max(2, class_count), 0.75 * len(shared_codes))
-
-
-def _without_class_marks(codes: Groups, classes: Sequence[str | None]) -> Groups:
-    """Drop a code that all files of a class have, as in `normal/NORMAL2_1.jpg`, unless it is spelled like the rest."""
-    pairs = set(zip(codes, classes, strict=True))
-    code_counts = Counter(class_name for _, class_name in pairs)
-    spellings = {without_digits(code) for code, class_name in pairs if code and code_counts[class_name] > 1}
-    marks = {code for code, _ in pairs if code and without_digits(code) not in spellings}
-    return [None if code in marks else code for code in codes]

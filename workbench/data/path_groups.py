@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from workbench.data.groups import FILE_NAME, FOLDER, NAME_START, PEOPLE, THINGS, Groups, spaced
+from workbench.data.groups import FILE_NAME, FOLDER, NAME_START, PEOPLE, THINGS, Groups, contains, spaced
 from workbench.data.name_codes import bare_name, may_have_code, start_codes, without_digits
 from workbench.data.splits import split_of, without_split
 
@@ -17,11 +17,15 @@ _SUBJECT_FOLDERS = (
     (re.compile(rf"({THINGS}|vid|seq) (id )?\d.*"), 2),
     (re.compile(r"(p|s|id) \d+"), 3),
 )  # fmt: skip
-_SUBJECT_FILE = re.compile(rf"(?<![a-z\d])(?P<word>{PEOPLE}|{THINGS}|sub)[ _-]?(id[ _-]?)?\d+", re.IGNORECASE)
+# The second form is the barcode of a patient in The Cancer Genome Atlas, from which many sets of tiles are cut.
+_SUBJECT_FILE = re.compile(
+    rf"(?<![a-z\d])((?P<word>{PEOPLE}|{THINGS}|sub)[ _-]?(id[ _-]?)?\d+|TCGA-[a-z\d]{{2}}-[a-z\d]{{4}}(?![a-z\d]))",
+    re.IGNORECASE,
+)
 _VIDEOS = "mp4|avi|mov|mkv|webm"
 _PARTS = "frame|slice|tile|patch|crop"
 _CHANGES = "aug|augmented|flip|hflip|vflip|flipped|mirror|mirrored|rot|rotate|rotated"
-_TELLING_WORDS = f"{PEOPLE}|{THINGS}|sub|{_VIDEOS}|{_PARTS}|{_CHANGES}".split("|")
+_TELLING_WORDS = f"{PEOPLE}|{THINGS}|sub|tcga|{_VIDEOS}|{_PARTS}|{_CHANGES}".split("|")
 # These match the start of a name, which says what the image was made from.
 _VIDEO_FILE = re.compile(rf".+?[._]({_VIDEOS})(?=[ ._-]\D*\d)", re.IGNORECASE)  # walk.mp4_0012
 _SOURCE_FILE = re.compile(
@@ -89,6 +93,8 @@ def path_groups(filenames: Sequence[str | None], classes: Sequence[str | None]) 
     class_names = set(filter(None, classes))
     subjects = filename_groups(paths, class_names)
     codes = _apart_if_renumbered(paths, start_codes(paths, classes))
+    if _are_parts_of(subjects, codes):
+        subjects = [None] * len(paths)
     if any(subjects):  # one class may have `patient_3_1.png`, and another `K0412_1.png`
         subjects = [subject or code for subject, code in zip(subjects, codes, strict=True)]
     columns = {FOLDER: folder_groups(paths, class_names), FILE_NAME: subjects, NAME_START: codes}
@@ -113,6 +119,13 @@ def filename_groups(filenames: Sequence[str | None], class_names: Iterable[str])
     return _apart_if_renumbered(paths, groups) if len(set(named)) < len(named) else [None] * len(groups)
 
 
+def _are_parts_of(sources: Groups, codes: Groups) -> bool:
+    """Tell whether the scans or videos in some names belong to fewer codes, as `K04_scan1` and `K04_scan2` do."""
+    names = set(filter(None, sources))
+    are_fewer = 0 < len(set(filter(None, codes))) < len(names)
+    return are_fewer and not any(map(_SUBJECT_FILE.fullmatch, names)) and contains(codes, sources)
+
+
 def _have_telling_word(paths: list[str]) -> bool:
     """Tell whether any file's name has a word that the patterns need. That is much quicker than trying them."""
     names = "\n".join(path.rpartition("/")[2] for path in paths).lower()
@@ -126,7 +139,7 @@ def _subjects_in(paths: list[str], classes: set[str]) -> Groups:
     for path in paths:
         name = posixpath.basename(path)
         match = _SUBJECT_FILE.search(name)
-        if not match or match["word"].lower() in class_words:
+        if not match or (match["word"] or "").lower() in class_words:
             match = _VIDEO_FILE.match(name)
         subjects.append(match[0] if match else None)
     folders = (posixpath.basename(posixpath.dirname(path)) for path in paths)

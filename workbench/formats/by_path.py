@@ -10,7 +10,8 @@ from workbench.data.class_names import is_names_file
 from workbench.data.dataset import Dataset
 from workbench.data.origin import Call, Variable
 from workbench.errors import Choice, WorkbenchError, listed
-from workbench.formats.globs import UNMATCHED, Glob, tree_of_globs
+from workbench.formats.glob_tree import UNMATCHED, tree_of_globs
+from workbench.formats.globs import Glob
 from workbench.formats.image_files import as_argument, tree_of_files
 from workbench.formats.inventory import Inventory
 from workbench.formats.listing import Item, Listing
@@ -41,7 +42,7 @@ def open_globs(globs: list[Glob], options: ReadOptions) -> Dataset:
     """Read the images that some globs match as one tree."""
     argument = as_argument([glob.pattern for glob in globs])
     with options.asking_about(argument):
-        tree = tree_of_globs(globs, options.ignore)
+        tree = tree_of_globs(globs, options)
         _check_ignore(tree, options)
         check_options(options, tree.title, _TREE_OPTIONS)
         catalog = read_images(Inventory(tree, options))
@@ -53,8 +54,10 @@ def open_globs(globs: list[Glob], options: ReadOptions) -> Dataset:
 
 def open_image_files(paths: list[Path], options: ReadOptions) -> Dataset:
     """Open photos that the user lists. They have no labels."""
-    check_options(options, paths[0], ("format",))
+    with options.asking_about(as_argument(paths)):
+        check_options(options, paths[0], ("format",))
     tree = tree_of_files(paths)
+    tree.title = listed(map(str, paths), 2)
     catalog = catalog_of(Inventory(tree, options), Listing("unlabelled", list(map(Item, tree.images))))
     return _dataset(catalog.changed(path=paths[0]), as_argument(paths), options)
 
@@ -132,10 +135,10 @@ def _container_in(inventory: Inventory) -> str | None:
 def _open_container(format_name: str, path: Any, tree: Tree | None, options: ReadOptions, progress: Watcher) -> Dataset:
     format = FORMATS[format_name]
     assert format.open
-    accepted = ["ignore", *format.options]
+    accepted = ["ignore", *format.options] if tree else [*format.options]
     if options.format == format_name:
         accepted.append("format")
-    check_options(options, path, accepted)
+    check_options(options, path[0] if isinstance(path, list) else path, accepted)
     if format_name == "arrays":
         return _dataset(format.open(path, tree, options), str(path), options)
     arguments = {key: value for key, value in options.stated().items() if key in format.options}

@@ -1,12 +1,13 @@
 """Questions before a conversion drops images, or stores them with no labels. Opening such a dataset asks nothing."""
 
-from workbench._util import files
 from workbench.data.dataset import Dataset
+from workbench.data.origin import Variable
+from workbench.data.splits import is_split_name
 from workbench.errors import Choice, WorkbenchError, listed
 from workbench.formats import folder_doubts
-from workbench.formats.globs import holds_images
-from workbench.formats.image_files import FileCatalog, as_argument
+from workbench.formats.image_files import FileCatalog
 from workbench.formats.inventory import Inventory
+from workbench.formats.names import folders_of
 from workbench.formats.options import ReadOptions
 from workbench.formats.registry import FORMATS
 from workbench.tfrecord.catalog import RecordCatalog
@@ -21,11 +22,12 @@ def check_convertible(parts: list[Dataset], *, is_copy: bool) -> None:
         return
     data = unlabelled[0]
     options = ReadOptions.of(**data._call.options)
-    folders = [part.path for part in unlabelled if files.is_folder(part.path) and holds_images(part.path)]
-    if len(folders) == len(parts) > 1:
-        with options.asking_about(as_argument(folders)):
+    subfolders = folders_of(str(name) for part in unlabelled for name in part._filenames)
+    if len(unlabelled) > 1 and all(not folder or is_split_name(folder) for folder in subfolders):
+        arguments = [part._call.argument for part in unlabelled]
+        with options.asking_about(arguments if len(unlabelled) == len(parts) else Variable("sources")):
             raise WorkbenchError(
-                f"Nothing labels the images in {listed(map(str, folders), 3)}.",
+                f"Nothing labels the images in {listed((str(part.path) for part in unlabelled), 3)}.",
                 choices=[
                     Choice("Each folder is a class", {"format": "folders"}),
                     Choice("Read them with no labels", {"format": "unlabelled"}),

@@ -1,7 +1,6 @@
 """`open_dataset`: find out from a path, an object or a list of them which datasets there are, and open them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -12,30 +11,20 @@ from workbench._util.progress import Watcher
 from workbench.data.combined import merge
 from workbench.data.dataset import Dataset
 from workbench.data.example import Example
-from workbench.data.name_codes import without_digits
 from workbench.errors import WorkbenchError, brief, check_choice
 from workbench.formats import arrays
 from workbench.formats.by_path import (
-    check_options,
-    format_of_file,
-    open_frame,
-    open_globs,
     open_image_files,
-    open_path,
-    open_shards,
 )
-from workbench.formats.globs import Glob, are_on_one_drive, holds_images
 from workbench.formats.listing import BOX_FORMATS
 from workbench.formats.named import is_frame
-from workbench.formats.names import series_of
 from workbench.formats.options import ReadOptions
 from workbench.formats.registry import FORMATS
+from workbench.formats.source_lists import open_list
 from workbench.formats.tree import Tree, is_tree
 from workbench.tfrecord import manifest
-from workbench.tfrecord.records import during_swap
 
 DatasetLike = Dataset | files.PathLike | Sequence[Any] | NDArray
-Opener = Callable[[ReadOptions], Dataset]  # opens one of the datasets that a source stands for
 
 
 def open_dataset(source: DatasetLike, *, progress: Watcher = None, **options: Any) -> Dataset:
@@ -82,17 +71,9 @@ def open_dataset(source: DatasetLike, *, progress: Watcher = None, **options: An
 
 
 def open_parts(source: DatasetLike, options: ReadOptions, progress: Watcher) -> list[Dataset]:
-    """Open the datasets that a source stands for, without merging them. One of several need not take every option."""
+    """Open the datasets that a source stands for, without merging them."""
     with buckets.listed_once():
-        openers = _openers(_as_list(source), options, progress)
-        if len(openers) == 1:
-            return [openers[0](options)]
-        refusals: list[WorkbenchError] = []
-        parts = [_open_leniently(opener, options, refusals) for opener in openers]
-    for error in refusals:
-        if sum(other._setting == error._setting for other in refusals) == len(parts):  # no source takes that option
-            raise error
-    return parts
+        return open_list(_as_list(source), options, progress)
 
 
 def open_images(images: Any, channels: int, progress: Watcher) -> Dataset:
@@ -132,75 +113,6 @@ def _as_list(source: DatasetLike) -> list[Any]:
                 f"{brief(part)} is not a dataset. Give the path of a folder, a table, records or an image, or arrays."
             )
     return sources
-
-
-def _openers(sources: list[Any], options: ReadOptions, progress: Watcher) -> list[Opener]:
-    if all(map(files.is_path, sources)):
-        globs = [Glob.of(during_swap(source)) for source in sources]
-        together = _opener_of_all(globs, options, progress)
-        return [together] if together else [opener for glob in globs for opener in _openers_of(glob, progress)]
-    if len(sources) > 1:
-        return [opener for source in sources for opener in _openers([source], options, progress)]
-    [source] = sources
-    return [partial(open_frame, source) if is_frame(source) else partial(_reopen, source)]
-
-
-def _opener_of_all(globs: list[Glob], options: ReadOptions, progress: Watcher) -> Opener | None:
-    """Return the way to read several paths as one dataset, if they are images of one tree or shards of one set."""
-    of_images = [glob for glob in globs if glob.images]
-    paths = [path for glob in globs for path in glob.datasets]
-    formats = {"a tree" if is_tree(path) else format_of_file(path) for path in paths}
-    if not paths or _are_in_class_folders(paths, formats, options):
-        of_images += map(Glob.of_listed, paths)
-        return partial(open_globs, of_images) if are_on_one_drive(of_images) else None
-    if of_images or len(paths) == 1 or len(formats) > 1:
-        return None
-    [format_name] = formats
-    if format_name == "unlabelled":
-        return partial(open_image_files, paths)
-    if format_name in ("records", "binaries") and (len(globs) == 1 or _are_shards(paths, format_name)):
-        return partial(open_shards, format_name, paths, progress=progress)
-    return None
-
-
-def _openers_of(glob: Glob, progress: Watcher) -> list[Opener]:
-    if glob.images:
-        return [partial(open_globs, [glob])]
-    return [partial(open_path, path, progress=progress) for path in glob.datasets]
-
-
-def _are_in_class_folders(paths: list[Path], formats: set[str], options: ReadOptions) -> bool:
-    """Tell whether the user asks for the classes of listed images, or lists folders and says that they are classes."""
-    if formats == {"unlabelled"}:
-        return options.format not in (None, "unlabelled")
-    are_folders = len(paths) > 1 and all(map(files.is_folder, paths))
-    return options.format == "folders" and are_folders and all(map(holds_images, paths))
-
-
-def _are_shards(paths: list[Path], format_name: str) -> bool:
-    """Tell whether listed files are parts of one dataset. Others may differ in their features or their class names."""
-    names = {series_of(without_digits(path.name)) for path in paths}
-    return len({path.parent for path in paths}) == 1 and (len(names) == 1 or format_name == "binaries")
-
-
-def _reopen(data: Dataset, options: ReadOptions) -> Dataset:
-    """Return an open dataset as it is, or with other groups."""
-    check_options(options, data.path, ())
-    if options.group_column is None:
-        return data._listed()
-    parts = data._catalog.taken_apart(data.indices)
-    return open_dataset(parts, **options.stated()) if parts else data._regrouped(options.group_column)
-
-
-def _open_leniently(opener: Opener, options: ReadOptions, refusals: list[WorkbenchError]) -> Dataset:
-    """Open one of several sources. If it refuses an option, add the error to `refusals` and try again without it."""
-    try:
-        return opener(options)
-    except WorkbenchError as error:
-        if error._setting not in options.stated():
-            raise
-        refusals.append(error)
-        return _open_leniently(opener, ReadOptions.of(**options.stated() | {error._setting: None}), refusals)
 
 
 def _are_images(thing: Any) -> bool:

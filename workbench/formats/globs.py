@@ -1,18 +1,28 @@
 """A glob as a source. Its matches are either datasets to merge, or some of the images in one tree."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from workbench._util import files
-from workbench.formats.finder import Finder
-from workbench.formats.names import is_companion
+from workbench.data.path_groups import subject_names
+from workbench.data.splits import is_split_name
+from workbench.formats.names import IMAGE_WORDS, MASK_WORDS, has_word, is_batch, is_companion, is_role
 from workbench.formats.registry import FORMATS
-from workbench.formats.tree import Tree, are_strays, has_image_suffix, has_suffix, is_image_file, is_tree, matcher
+from workbench.formats.tree import (
+    TEXT_SUFFIXES,
+    Tree,
+    are_strays,
+    has_image_suffix,
+    has_suffix,
+    is_image_file,
+    is_tree,
+    matcher,
+)
 from workbench.tfrecord import manifest
 from workbench.tfrecord.discovery import without_sidecars
 
-UNMATCHED = "it is not among the chosen images"
+_IDENTITIES = {"person", "user", "speaker", "writer", "id", "s"}  # such folders may be the classes, as among faces
 
 
 class Glob(NamedTuple):
@@ -34,10 +44,11 @@ class Glob(NamedTuple):
         images = list(filter(is_image_file, sources))
         others = sorted(set(sources).difference(images), key=lambda match: files.natural(str(match)))
         folders = [match for match in others if files.is_folder(match) and not manifest.is_converted(match)]
-        if folders and path in (root / "*", root / "**", root / "**/*") and not any(map(manifest.is_converted, others)):
+        has_all = path in (root / "*", root / "**", root / "**/*") and not any(map(manifest.is_converted, others))
+        if has_all and (folders or any(map(_is_annotation, others))):
             return cls(path, root, datasets=[root])
         are_previews = not folders and are_strays([image.name for image in images]) and any(map(_is_dataset, others))
-        if (images and not are_previews) or any(map(holds_images, folders)):
+        if (images and not are_previews) or any(map(_holds_images, folders)) or _hold_subjects(folders):
             return cls(path, root, images=images + folders)
         return cls(path, root, datasets=without_sidecars(others))
 
@@ -47,67 +58,103 @@ class Glob(NamedTuple):
         return cls(path, path if files.is_folder(path) else path.parent, images=[path])
 
     def absolute(self) -> Self:
-        return self._replace(root=self.root.absolute(), images=[path.absolute() for path in self.images])
+        root = _absolute(self.root)
+        return self._replace(root=root, images=[root / name_in(self.root, path) for path in self.images])
+
+    def without(self, pattern: str) -> Self:
+        """Drop the datasets that a pattern of `ignore` names. If it names none or all, return this very glob."""
+        is_unwanted = matcher([pattern.removeprefix(f"{self.root.as_posix()}/")])
+        kept = [path for path in self.datasets if not is_unwanted(name_in(self.root, path))]
+        return self._replace(datasets=kept) if 0 < len(kept) < len(self.datasets) else self
 
     @property
     def is_flat(self) -> bool:
         """Whether all matches are image files directly in the root, as those of `*.jpg` are."""
         return all(path.parent == self.root and has_image_suffix(path.name) for path in self.images)
 
+    @property
+    def is_one_folder(self) -> bool:
+        """Whether the matches are the root itself, or images directly in it. Then the root may be a class."""
+        return self.is_flat or self.images == [self.root]
 
-def holds_images(folder: Path) -> bool:
+    @property
+    def dataset_folder(self) -> Path:
+        """The folder above the splits and the classes: `pets` for `pets/*/*.jpg` and for `pets/train/cat/*.jpg`."""
+        if self.images == [self.pattern] and self.pattern != self.root:  # listed files are all read as one tree
+            return Path(self.root.absolute().anchor)
+        folder = _above_roles(_absolute(self.root))
+        subfolders = {name_in(self.root, path).partition("/")[0] for path in self.images}
+        is_a_class = self.is_one_folder or subject_names(subfolders) == subfolders
+        return _above_roles(folder.parent) if is_a_class else folder
+
+
+def expanded_folder(paths: Sequence[Path]) -> Path | None:
+    """Return the folder of which these are all the contents, as a shell makes of `d/*`, if it is one dataset."""
+    folders = {path.parent for path in paths}
+    if len(paths) < 2 or len(folders) > 1 or any(map(files.is_glob, paths)) or not any(map(_is_annotation, paths)):
+        return None
+    [folder] = folders
+    contents = {path for path in files.children(folder) if not _is_companion_file(path)}
+    return folder if contents == {path for path in paths if not _is_companion_file(path)} else None
+
+
+def are_class_folders(paths: Sequence[Path], *, is_asked: bool) -> bool:
+    """Tell whether each listed folder is one class, and not a dataset. With only images in them, the user must ask."""
+    if len(paths) < 2 or not all(map(files.is_folder, paths)):
+        return False
+    return _hold_subjects(paths) or (is_asked and all(map(_holds_one_class, paths)))
+
+
+def _absolute(path: Path) -> Path:
+    return path.resolve() if ".." in path.parts else path.absolute()
+
+
+def _above_roles(folder: Path) -> Path:
+    """Go up from folders such as `train`, `patient_1` and `masks`."""
+    return next((above for above in (folder, *folder.parents) if not _is_part(above.name)), folder)
+
+
+def _is_part(name: str) -> bool:
+    return is_split_name(name) or is_batch(name) or (is_role(name) and has_word(name, IMAGE_WORDS | MASK_WORDS))
+
+
+def _holds_images(folder: Path) -> bool:
     """Tell whether a folder has images directly in it."""
     return any(map(is_image_file, files.children(folder)))
 
 
-def are_on_one_drive(globs: Sequence[Glob]) -> bool:
-    return len({(type(root), root.absolute().anchor) for root in {glob.root for glob in globs}}) == 1
+def _holds_one_class(folder: Path) -> bool:
+    """Tell whether a folder has images directly in it, or in folders such as `train` and `test`."""
+    splits = [child for child in files.children(folder) if is_split_name(child.name) and files.is_folder(child)]
+    return any(map(_holds_images, [folder, *splits]))
 
 
-def tree_of_globs(globs: Sequence[Glob], ignore: Sequence[str]) -> Tree:
-    """List the images that some globs match, and the files that may be about them, from the folder that holds all.
-
-    That may be a home folder, which takes long to list. So only the way to the matches is listed at first.
-    """
-    if any(glob.root.is_absolute() for glob in globs):
-        globs = [glob.absolute() for glob in globs]
-    ways = [{root, *root.parents} for root in {glob.root for glob in globs}]
-    top = max(set.intersection(*ways), key=lambda folder: len(folder.parts))
-    is_deep = dict.fromkeys(set.union(*ways).difference(top.parents), False)
-    for glob in globs:
-        is_deep[glob.root] = is_deep[glob.root] or not glob.is_flat
-    ignore = [*ignore, *(pattern.removeprefix(f"{top.as_posix()}/") for pattern in ignore)]
-    tree = Tree(top, _entries(top, is_deep), ignore)
-    # A table on the way may list the images in other folders too. They must not count as missing.
-    if not is_deep[top] and _has_table(tree):
-        tree = Tree(top, _entries(top, {top: True}), ignore)
-    tree.keep_images(matcher([_name_in(top, path) for glob in globs for path in glob.images]), UNMATCHED)
-    tree.title = " and ".join(str(glob.pattern) for glob in globs) if len(globs) <= 2 else str(top)
-    return tree
+def _hold_subjects(folders: Sequence[Path]) -> bool:
+    """Tell whether folders are like `benign` and `malignant`, each with its own patients' folders."""
+    if len(folders) < 2 or any(_is_part(folder.name) for folder in folders):
+        return False
+    children = [child for folder in folders for child in files.children(folder) if not has_image_suffix(child.name)]
+    names = [child.name for child in children if files.is_folder(child)]
+    subjects = [name for name in subject_names(names) if not has_word(name, _IDENTITIES)]
+    return len(subjects) > 0.75 * len(names)
 
 
-def _entries(top: Path, is_deep: Mapping[Path, bool]) -> list[files.Entry]:
-    """List the files in some folders, and those in their subfolders where `is_deep` says so."""
-    entries = {}
-    for folder in is_deep:
-        prefix = "" if folder == top else f"{_name_in(top, folder)}/"
-        for entry in _walk(folder, is_deep=is_deep[folder]):
-            entries[prefix + entry.name] = entry._replace(name=prefix + entry.name)
-    return [entries[name] for name in sorted(entries, key=lambda name: name.split("/"))]
+def _is_annotation(path: Path) -> bool:
+    """Tell a file or folder that is about other files, such as `labels.csv`, `masks`, or `meta` with lists in it."""
+    if has_image_suffix(path.name) or not files.is_folder(path):
+        return _is_text(path)
+    if has_word(path.name, MASK_WORDS) and is_role(path.name):
+        return True
+    contents = files.children(path)
+    return bool(contents) and all(map(_is_text, contents))
 
 
-def _walk(folder: Path, *, is_deep: bool) -> Iterator[files.Entry]:
-    return files.walk(folder, lambda subfolder: is_deep, unless=manifest.NAME)
+def _is_text(path: Path) -> bool:
+    return has_suffix(path.name, *TEXT_SUFFIXES, ".xlsx") and not is_companion(path.name)
 
 
-def _name_in(top: Path, path: Path) -> str:
+def name_in(top: Path, path: Path) -> str:
     return "/".join(path.parts[len(top.parts) :])
-
-
-def _has_table(tree: Tree) -> bool:
-    finder = Finder(tree)
-    tables = [name for name in FORMATS["tables"].files(tree) if not is_companion(name)]
-    return any(has_suffix(name, ".xlsx", ".parquet") or finder.is_named_in(tree.start_of(name)) for name in tables)
 
 
 def _is_companion_file(path: Path) -> bool:

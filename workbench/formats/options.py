@@ -12,6 +12,7 @@ from workbench.data.groups import GroupColumn
 from workbench.errors import Choice, WorkbenchError, check_choice
 
 Column = str | int | None  # a header's text, or a number counted from 0
+_MOST_SHOWN = 5  # of the paths in a list, in the call that a choice prints
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,11 @@ class ReadOptions:
         try:
             yield
         except WorkbenchError as error:
-            error._source = repr(source)
+            is_long_list = isinstance(source, list) and len(source) > _MOST_SHOWN
+            error._source = "sources" if is_long_list else repr(source)
             for index, (label, options) in enumerate(error.choices):
-                ignore = dict.fromkeys([*self.ignore, *options.get("ignore", ())])
-                combined = self.stated() | options | {"ignore": ignore}
+                combined = self.stated() | options
+                if options.get("ignore") is not None:  # a choice adds to the ignored files, unless it clears them
+                    combined["ignore"] = dict.fromkeys([*self.ignore, *options["ignore"]])
                 error.choices[index] = Choice(label, self.of(**combined).stated())
             raise

@@ -1,0 +1,138 @@
+"""A list of sources: which of its paths and globs are read together, and which options each one takes."""
+
+import operator
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from workbench._util import files
+from workbench._util.progress import Watcher
+from workbench.data.combined import merge
+from workbench.data.dataset import Dataset
+from workbench.data.name_codes import without_digits
+from workbench.errors import WorkbenchError
+from workbench.formats.by_path import (
+    check_options,
+    format_of_file,
+    open_frame,
+    open_globs,
+    open_image_files,
+    open_path,
+    open_shards,
+)
+from workbench.formats.globs import Glob, are_class_folders, expanded_folder
+from workbench.formats.named import is_frame
+from workbench.formats.names import series_of
+from workbench.formats.options import ReadOptions
+from workbench.formats.tree import is_tree
+from workbench.tfrecord.records import during_swap
+
+Opener = Callable[[ReadOptions], Dataset]  # opens one of the datasets that a list stands for
+
+
+def open_list(sources: list[Any], options: ReadOptions, progress: Watcher) -> list[Dataset]:
+    """Open paths, globs, datasets or a DataFrame. One of several datasets need not take every option."""
+    sources, options = _matched(sources, options)
+    openers = _openers(sources, options, progress)
+    if len(openers) == 1:
+        return [openers[0](options)]
+    refusals: list[WorkbenchError] = []
+    parts = [_open_leniently(opener, options, refusals) for opener in openers]
+    for error in refusals:
+        if sum(other._setting == error._setting for other in refusals) == len(parts):  # no source takes that option
+            raise error
+    _check_apart(parts)
+    return parts
+
+
+def _matched(sources: list[Any], options: ReadOptions) -> tuple[list[Any], ReadOptions]:
+    """Make a Glob of each path. Drop the datasets that `ignore` names, and return the options without those names."""
+    if all(map(files.is_path, sources)):
+        folder = expanded_folder(list(map(files.any_path, sources)))
+        sources = [folder] if folder else sources
+    matched = [Glob.of(during_swap(source)) if files.is_path(source) else source for source in sources]
+    unspent = []
+    for pattern in options.ignore:
+        narrowed = [source.without(pattern) if isinstance(source, Glob) else source for source in matched]
+        if all(map(operator.is_, narrowed, matched)):
+            unspent.append(pattern)
+        matched = narrowed
+    return matched, ReadOptions.of(**options.stated() | {"ignore": unspent})
+
+
+def _openers(sources: list[Any], options: ReadOptions, progress: Watcher) -> list[Opener]:
+    """Decide which sources are read together: the images of one tree, or the shards of one set."""
+    with_paths = [source for source in sources if isinstance(source, Glob) and source.datasets]
+    paths = [path for glob in with_paths for path in glob.datasets]
+    formats = {"a tree" if is_tree(path) else format_of_file(path) for path in paths}
+    wants_labels_of_files = formats == {"unlabelled"} and options.format not in (None, "unlabelled")
+    if wants_labels_of_files or are_class_folders(paths, is_asked=options.format == "folders"):
+        sources = [part for source in sources for part in _as_chosen_images(source)]
+    elif len(with_paths) == len(sources) and len(paths) > 1 and len(formats) == 1:
+        [format_name] = formats
+        if format_name == "unlabelled":
+            return [partial(open_image_files, paths)]
+        if format_name in ("records", "binaries") and (len(sources) == 1 or _are_shards(paths, format_name)):
+            return [partial(open_shards, format_name, paths, progress=progress)]
+    return _separate_openers(sources, progress)
+
+
+def _separate_openers(sources: list[Any], progress: Watcher) -> list[Opener]:
+    """Open each source by itself, except that the globs of images in one dataset share a tree."""
+    openers: list[Opener] = []
+    globs_by_dataset: dict[Path, list[Glob]] = defaultdict(list)
+    for source in sources:
+        if not isinstance(source, Glob):
+            openers.append(partial(open_frame if is_frame(source) else _reopen, source))
+        elif source.datasets:
+            openers += [partial(open_path, path, progress=progress) for path in source.datasets]
+        else:
+            globs = globs_by_dataset[source.dataset_folder]
+            if not globs:
+                openers.append(partial(open_globs, globs))
+            globs.append(source)
+    return openers
+
+
+def _as_chosen_images(source: Any) -> list[Any]:
+    return list(map(Glob.of_listed, source.datasets)) if isinstance(source, Glob) and source.datasets else [source]
+
+
+def _are_shards(paths: list[Path], format_name: str) -> bool:
+    """Tell whether listed files are parts of one dataset. Others may differ in their features or their class names."""
+    names = {series_of(without_digits(path.name)) for path in paths}
+    return len({path.parent for path in paths}) == 1 and (len(names) == 1 or format_name == "binaries")
+
+
+def _open_leniently(opener: Opener, options: ReadOptions, refusals: list[WorkbenchError]) -> Dataset:
+    """Open one of several sources. If it refuses an option, add the error to `refusals` and try again without it."""
+    try:
+        return opener(options)
+    except WorkbenchError as error:
+        if error._setting not in options.stated():
+            raise
+        refusals.append(error)
+        return _open_leniently(opener, ReadOptions.of(**options.stated() | {error._setting: None}), refusals)
+
+
+def _check_apart(parts: list[Dataset]) -> None:
+    """Refuse unlabelled images that another source has too, as when a folder is listed beside its table."""
+    for unlabelled in (part for part in parts if len(part) and not part.class_names):
+        file = unlabelled._catalog.file(int(unlabelled.indices[0]))
+        for other in (part for part in parts if file and part.class_names):
+            if file in map(other._catalog.file, other.indices.tolist()):
+                raise WorkbenchError(
+                    f"{file} is in both {unlabelled.path} and {other.path}, so it would be read twice. Give only "
+                    f"{other.path}, which has the labels."
+                )
+
+
+def _reopen(data: Dataset, options: ReadOptions) -> Dataset:
+    """Return an open dataset as it is, or with other groups."""
+    check_options(options, data.path, ())
+    if options.group_column is None:
+        return data._listed()
+    parts = data._catalog.taken_apart(data.indices)
+    return merge(open_list(parts, options, False)) if parts else data._regrouped(options.group_column)
