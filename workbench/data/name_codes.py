@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from workbench.data.groups import Groups, is_about_no_subject
 
-_STEM = re.compile(r"(?s)(?:.*/)?(.*?)(?:\.[A-Za-z]\w{1,3})?")
+_SUFFIX = re.compile(r"[A-Za-z]\w{1,3}")
 _PART = re.compile(r"[ _.-]*[^ _.-]+")  # with the separator before it
 _CODE_BEFORE_MORE = re.compile(r"\d[^\W_]*[ _.-]+[^ _.-]")
 _LAST_NUMBER = re.compile(r"(\d{1,18})[^\W\d_]*$")
@@ -34,12 +34,19 @@ def start_codes(paths: Sequence[str], classes: Sequence[str | None]) -> Groups:
     codes: Groups = [None] * len(paths)
     if sum(map(may_have_code, sample)) <= _LEAST_SHARE * len(sample):
         return codes
-    names = list(map(_parts_of, paths, classes))
-    names_recur = len(set(map(bare_name, paths))) < 0.75 * len(paths)  # as `stop/00_29.ppm` and `yield/00_29.ppm` do
+    names = list(map(bare_name, paths))
+    names_recur = len(set(names)) < 0.75 * len(names)  # as `stop/00_29.ppm` and `yield/00_29.ppm` do
+    name_parts = list(map(_parts_of, names, classes))
     # Names of several styles may be mixed, so those that have no code yet are tried with more parts.
-    for part_count in range(1, max(map(len, names))):
-        starts = [None if code else _code_of(parts, part_count) for code, parts in zip(codes, names, strict=True)]
-        starts = _without_marks(starts, classes)
+    for part_count in range(1, max(map(len, name_parts))):
+        starts = [None if code else _start_of(parts, part_count) for code, parts in zip(codes, name_parts, strict=True)]
+        sizes = Counter(filter(None, starts))
+        if len(sizes) == sizes.total():  # no start is shared, so no longer one is
+            break
+        numbered = set(filter(_LAST_NUMBER.search, sizes))
+        if not numbered:
+            continue
+        starts = _without_marks([start if start in numbered else None for start in starts], classes)
         if names_recur:
             starts = _apart_if_numbered_in_each_class(starts, classes)
         if _are_sources(starts, classes):
@@ -51,7 +58,7 @@ def any_starts(paths: Sequence[str], classes: Sequence[str | None]) -> Groups:
     """Return the shortest starts that are more than the classes. The user asks for these, so they need no digit."""
     names = [_PART.findall(bare_name(path)) for path in paths]
     for part_count in range(1, max(map(len, names))):
-        starts = ["".join(parts[:part_count]) if len(parts) > part_count else None for parts in names]
+        starts = [_start_of(parts, part_count) for parts in names]
         if len(set(starts) - {None}) > len(set(classes)):
             return starts
     return [None] * len(paths)
@@ -64,16 +71,17 @@ def may_have_code(path: str) -> bool:
 
 def bare_name(path: str) -> str:
     """Return a file's name without its suffix. The names in records and arrays often have none."""
-    return _STEM.fullmatch(path)[1]  # type: ignore[index]
+    name = path.rpartition("/")[2]
+    stem, _, suffix = name.rpartition(".")
+    return stem if stem and _SUFFIX.fullmatch(suffix) else name
 
 
 def without_digits(name: str) -> str:
     return re.sub(r"\d+", "#", name)
 
 
-def _parts_of(path: str, class_name: str | None) -> list[str]:
+def _parts_of(name: str, class_name: str | None) -> list[str]:
     """Split a name before each separator. A date is joined with what follows it, so that no code ends in it."""
-    name = bare_name(path)
     if class_name and not class_name.isdecimal():
         name = name.removesuffix(class_name)  # `12_cat` has only a number
     date = _DATE_OR_SYNSET.search(name)
@@ -83,10 +91,9 @@ def _parts_of(path: str, class_name: str | None) -> list[str]:
     return [*_PART.findall(before), name[len(before) :]]
 
 
-def _code_of(parts: list[str], part_count: int) -> str | None:
-    """Join the first parts of a name, if more follow and the last of them has a digit."""
-    has_code = len(parts) > part_count and _LAST_NUMBER.search(parts[part_count - 1])
-    return "".join(parts[:part_count]) if has_code else None
+def _start_of(parts: list[str], part_count: int) -> str | None:
+    """Join the first parts of a name, if more follow."""
+    return "".join(parts[:part_count]) if len(parts) > part_count else None
 
 
 def _apart_if_numbered_in_each_class(codes: Groups, classes: Sequence[str | None]) -> Groups:
