@@ -132,3 +132,8 @@ def test_starts_without_digits_are_groups_on_request():
     folder = make_tree("d", [f"{label}/{person}.{label}.1.jpg" for label in CLASSES for person in ("KA", "KL", "MK")])
     data = wb.open_dataset(folder, group_column="start of file name")
     assert [example.group for example in data] == ["KA", "KL", "MK"] * 2
+
+
+@pytest.mark.parametrize("ending", ["{copy:02}", "{copy:02}_11"])
+def test_codes_that_are_years_by_chance_are_codes(ending):
+    assert codes_of(paths("{label}/K{odd}_" + ending + ".png", 40)) == paths("K{odd}", 40)

@@ -3,12 +3,14 @@
 from contextlib import chdir
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import workbench as wb
-from tests.formats.layouts import OPEN, images
+from tests.formats.layouts import FLAT, KIND_ARRAY, KINDS, OPEN, STACK, coco, images
 from tests.formats.test_sources import shards
-from tests.helpers import class_tree, encoded, make_tree, photo
+from tests.helpers import class_tree, encoded, make_tree, photo, write_records
 
 
 def chosen(source, label):
@@ -98,6 +100,78 @@ def test_a_source_with_one_image_of_each_patient_joins_their_groups(code):
     assert train.isdisjoint(validation)
 
 
-def test_two_sets_of_faces_keep_their_people_as_classes():
-    make_tree(".", [f"{('old', 'new')[n % 2]}/person_{n}/{copy}.jpg" for n in range(6) for copy in range(2)])
+@pytest.mark.parametrize("word", ["person", "subject"])
+def test_two_sets_of_faces_keep_their_people_as_classes(word):
+    make_tree(".", [f"{('old', 'new')[n % 2]}/{word}_{n}/{copy}.jpg" for n in range(6) for copy in range(2)])
     assert len(wb.open_dataset(["old", "new"]).class_names) == 6
+
+
+def examples(count, start=0, label="label"):
+    return [{"image": encoded(photo(start + n)), label: n % 2} for n in range(count)]
+
+
+def test_records_that_differ_in_a_year_may_differ_in_their_features():
+    write_records("d/data2023.tfrecord", examples(4))
+    write_records("d/data2024.tfrecord", examples(6, 4, "target"))
+    assert wb.convert(sorted(Path("d").iterdir()), "out").class_counts == {"0": 5, "1": 5}
+
+
+@pytest.mark.parametrize("source", ["d/*/*.tfrecord", ["d/train/a.tfrecord", "d/test/a.tfrecord"]])
+def test_records_in_folders_of_splits_keep_their_test_split(source):
+    write_records("d/train/a.tfrecord", examples(10))
+    write_records("d/test/a.tfrecord", examples(4, 10))
+    assert len(wb.convert(source, "out").splits["test"]) == 4
+
+
+def test_all_files_of_a_folder_of_annotations_are_opened_one_by_one():
+    make_tree(
+        "d", FLAT | coco("notes/train.json", "x{n}.jpg", range(9)) | coco("notes/val.json", "x{n}.jpg", range(9, 12))
+    )
+    splits = wb.open_dataset(sorted(Path("d/notes").iterdir())).splits
+    assert {name: len(part) for name, part in splits.items()} == {"train": 9, "validation": 3}
+
+
+@pytest.mark.parametrize("source", ["*.npy", ["x_train.npy", "y_train.npy"]])
+def test_an_array_and_its_labels_are_read_once(source):
+    np.save("x_train.npy", STACK)
+    np.save("y_train.npy", KIND_ARRAY)
+    assert wb.open_dataset(source).class_counts == dict.fromkeys(KINDS, 4)
+
+
+def test_a_list_of_frames_is_merged():
+    frame = pd.DataFrame({"file": list(FLAT), "label": KINDS * 4})
+    data = wb.open_dataset([frame[:6], frame[6:]], root=make_tree("d", FLAT))
+    assert data.class_counts == dict.fromkeys(KINDS, 4)
+
+
+def test_a_class_folder_beside_a_dataset_can_be_a_class(two_datasets):
+    with pytest.raises(wb.WorkbenchError, match=r"open_dataset\('more/owl', format='folders'\)"):
+        wb.convert(["pets", "more/owl"], "out")
+    data = wb.open_dataset(["pets", wb.open_dataset("more/owl", format="folders")])
+    assert data.class_counts == {"cat": 2, "dog": 2, "owl": 3}
+
+
+def test_ignore_holds_for_later_sources_too():
+    for name in ("site_a", "site_old", "more"):
+        class_tree(name, cat=1, dog=1, cat_old=1)
+    assert wb.open_dataset(["site_*", "more"], ignore="*_old").class_counts == {"cat": 2, "dog": 2}
+
+
+def videos(folder, numbers):
+    return [f"{folder}/{('ill', 'well')[n % 2]}/video{n}_frame{frame}.jpg" for n in numbers for frame in range(2)]
+
+
+def test_listed_splits_that_each_count_from_the_start_share_no_video():
+    make_tree("d", videos("train", range(12)) + videos("test", range(4)))
+    assert len(wb.convert(["d/train", "d/test"], "out").splits["test"]) == 8
+
+
+def test_a_few_new_groups_can_be_merged_with_ready_made_splits():
+    make_tree(".", videos("d/train", range(12)) + videos("d/test", range(12, 16)) + videos("new", range(16, 18)))
+    splits = wb.convert(["d", "new"], "out").splits
+    assert {name: len(part) for name, part in splits.items()} == {"train": 28, "test": 8}
+
+
+def test_codes_that_only_two_sources_together_repeat_are_groups():
+    make_tree(".", [f"{part}/{('ill', 'well')[n % 2]}/K{n:04}_{part}.jpg" for part in "ab" for n in range(20)])
+    assert len(set(wb.convert(["a", "b"], "out").table()["group"])) == 20

@@ -136,7 +136,8 @@ def _split(
         return np.full_like(ready, TRAIN), 0
     families = task.families(rows, progress)
     splits = families.split(options.shares, options.seed, ready)
-    families.check_filled(splits, options.shares, task.catalog.path)
+    if TRAIN not in ready:  # otherwise the new examples may be few, and training can hold out some of the others
+        families.check_filled(splits, options.shares, task.catalog.path)
     follows_family = families.related_to(ready > TRAIN) & (ready == UNSPLIT)
     return splits, int(follows_family.sum())
 
@@ -228,7 +229,7 @@ def _merged(datasets: Sequence[Dataset], verdicts: list[Verdicts], options: Conv
     if catalog.is_train_guessed and options.layout != "keep" and VALIDATION not in splits:
         splits[splits == TRAIN] = UNSPLIT
     faults = [fault for data in datasets for fault in data._faults]
-    return catalog.changed(splits=splits, all_notes=notes, ignored=ignored, faults=faults)
+    return catalog.changed(splits=splits, all_notes=list(dict.fromkeys(notes)), ignored=ignored, faults=faults)
 
 
 def _cleared_splits(splits: NDArray[np.int8], options: ConvertOptions) -> tuple[NDArray[np.int8], list[str]]:

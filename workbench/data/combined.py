@@ -21,7 +21,7 @@ from workbench.data.model_input import in_words
 from workbench.data.origin import Call
 from workbench.data.path_groups import path_groups, subject_names
 from workbench.data.schema import Schema
-from workbench.data.splits import UNSPLIT, split_names, split_number
+from workbench.data.splits import UNSPLIT, is_split_name, split_names, split_number, split_of
 from workbench.errors import WorkbenchError, listed
 from workbench.image import deep, transparency
 from workbench.image.preparation import background_in, range_in, reading_in, sizings, with_reading
@@ -120,17 +120,18 @@ class Combined(Catalog):
             subject = data.path.name if data.path.name in subjects else None
             groups += [group or subject for group in data._groups]
         is_guessed = all(part.group_column is None for part in self._parts)
-        return self._with_joint_groups(groups) if is_guessed and len(self._parts) > 1 and not all(groups) else groups
+        return self._with_joint_groups(groups) if is_guessed and len(self._parts) > 1 else groups
 
     def _with_joint_groups(self, groups: Groups) -> Groups:
-        """Add the groups that the parts' file names only show together, as when each has one image of a patient."""
+        """Look for groups in all parts' file names together, since each part may have only one image of a patient."""
         paths = [name and f"{data.path.name}/{name}" for data in self._datasets for name in data._filenames]
         columns = path_groups(paths, self.example_classes)
-        joint = columns.get(FILE_NAME)
-        if not joint:  # a bare code may be a running number, unless one of the parts has it as a group
+        joint = columns.get(FILE_NAME) or columns.get(NAME_START, groups)
+        if FILE_NAME not in columns and (self.splits != UNSPLIT).any():
+            # A bare code may be a running number. That must not tie a new image to a held-out one.
             known = set(groups)
-            joint = [code if code in known else None for code in columns.get(NAME_START, groups)]
-        return [group or joint_group for group, joint_group in zip(groups, joint, strict=True)]
+            joint = [code if own or code in known else None for own, code in zip(groups, joint, strict=True)]
+        return list(map(_joined, groups, joint))
 
     @cached_property
     def multi_labels(self) -> Mapping[int, list[int]]:
@@ -157,8 +158,12 @@ class Combined(Catalog):
 
     def split_by_names(self) -> None:
         """Take the splits from the parts' names, such as `photos/train` and `photos/test`, if no part has any."""
-        by_name = split_names(part.path.name for part in self._parts)
-        splits = [split_number(by_name[part.path.name] or "train") for part in self._parts]
+        names = [part.path.name for part in self._parts]
+        folders = [part.path.parent.name for part in self._parts]
+        if len(set(folders)) > 1 and all(map(is_split_name, folders)):  # as in train/a.csv and test/a.csv
+            names = folders
+        by_name = split_names(names)
+        splits = [split_number(by_name[name] or "train") for name in names]
         if len(set(splits)) > 1 and (self.splits == UNSPLIT).all():
             self.splits[:] = np.repeat(splits, np.diff(self._starts))
             self.is_train_guessed = True
@@ -214,6 +219,12 @@ class Combined(Catalog):
         if backgrounds and not any(schema.is_converted for schema in schemas):
             depth.set_background(self, range(len(self)))
         self._parts = [read_as(part, self.schema) for part in self._parts]
+
+
+def _joined(own: str | None, joint: str | None) -> str | None:
+    """Keep a part's own group, unless the parts are splits that each count from the start: `test/video1`."""
+    is_renumbered = own and joint and joint.endswith(f"/{own}") and split_of(joint.partition("/")[0])
+    return joint if is_renumbered or not own else own
 
 
 def read_as(catalog: Catalog, schema: Schema) -> Catalog:

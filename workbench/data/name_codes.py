@@ -4,6 +4,7 @@ import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 from workbench.data.groups import Groups, is_about_no_subject
 
@@ -11,15 +12,16 @@ _SUFFIX = re.compile(r"[A-Za-z]\w{1,3}")
 _PART = re.compile(r"[ _.-]*[^ _.-]+")  # with the separator before it
 _CODE_BEFORE_MORE = re.compile(r"\d[^\W_]*[ _.-]+[^ _.-]")
 _LAST_NUMBER = re.compile(r"(\d{1,18})[^\W\d_]*$")
-# These recur in the names of unrelated photos: 2024-05, 20240501, 05-31-2024, and a class of ImageNet.
+# These recur in the names of unrelated photos: 2024-05-31, 20240531, 05-31-2024, and a class of ImageNet.
 _DATE_OR_SYNSET = re.compile(
-    r"(?<!\d)((19|20)\d\d([ _.-][01]\d(?!\d)|[01]\d[0-3]\d)|([0-3]\d[ _.-]){2}(19|20)\d\d(?!\d))|^n\d{8}(?!\d)"
+    r"(?<!\d)((19|20)\d\d[ _.-]?[01]\d[ _.-]?[0-3]\d|([0-3]\d[ _.-]){2}(19|20)\d\d(?!\d))|^n\d{8}(?!\d)"
 )
 _SAMPLE_SIZE = 100
 _LEAST_SHARE = 0.1  # of the files. Perhaps only one class has codes, or only some patients have a second image
 # A few codes that occur in every class are kinds of images, as `T1` and `T2` are. So there must be many of them.
 _MANY = 20
 _MANY_IN_A_CLASS = 5
+_MOST = 0.75
 _OUTSIZED = 10  # times as many files as the usual code has
 _FEW_IN_A_CLASS = 3  # which is enough if each code has only one class
 
@@ -35,8 +37,10 @@ def start_codes(paths: Sequence[str], classes: Sequence[str | None]) -> Groups:
     if sum(map(may_have_code, sample)) <= _LEAST_SHARE * len(sample):
         return codes
     names = list(map(bare_name, paths))
-    names_recur = len(set(names)) < 0.75 * len(names)  # as `stop/00_29.ppm` and `yield/00_29.ppm` do
-    name_parts = list(map(_parts_of, names, classes))
+    names_recur = len(set(names)) < _MOST * len(names)  # as `stop/00_29.ppm` and `yield/00_29.ppm` do
+    # If only some names look like dates, those are codes such as `K2012_01_03` by chance.
+    are_dated = sum(bool(_DATE_OR_SYNSET.search(bare_name(path))) for path in sample) > _MOST * len(sample)
+    name_parts = list(map(partial(_parts_of, is_dated=are_dated), names, classes))
     # Names of several styles may be mixed, so those that have no code yet are tried with more parts.
     for part_count in range(1, max(map(len, name_parts))):
         starts = [None if code else _start_of(parts, part_count) for code, parts in zip(codes, name_parts, strict=True)]
@@ -46,7 +50,7 @@ def start_codes(paths: Sequence[str], classes: Sequence[str | None]) -> Groups:
         numbered = set(filter(_LAST_NUMBER.search, sizes))
         if not numbered:
             continue
-        starts = _without_marks([start if start in numbered else None for start in starts], classes)
+        starts = _without_kinds([start if start in numbered else None for start in starts], classes)
         if names_recur:
             starts = _apart_if_numbered_in_each_class(starts, classes)
         if _are_sources(starts, classes):
@@ -55,7 +59,7 @@ def start_codes(paths: Sequence[str], classes: Sequence[str | None]) -> Groups:
 
 
 def any_starts(paths: Sequence[str], classes: Sequence[str | None]) -> Groups:
-    """Return the shortest starts that are more than the classes. The user asks for these, so they need no digit."""
+    """Return the shortest starts that outnumber the classes. The user asks for these, so they need no digit."""
     names = [_PART.findall(bare_name(path)) for path in paths]
     for part_count in range(1, max(map(len, names))):
         starts = [_start_of(parts, part_count) for parts in names]
@@ -80,11 +84,11 @@ def without_digits(name: str) -> str:
     return re.sub(r"\d+", "#", name)
 
 
-def _parts_of(name: str, class_name: str | None) -> list[str]:
+def _parts_of(name: str, class_name: str | None, *, is_dated: bool) -> list[str]:
     """Split a name before each separator. A date is joined with what follows it, so that no code ends in it."""
     if class_name and not class_name.isdecimal():
         name = name.removesuffix(class_name)  # `12_cat` has only a number
-    date = _DATE_OR_SYNSET.search(name)
+    date = _DATE_OR_SYNSET.search(name) if is_dated else None
     if not date:
         return _PART.findall(name)
     before = re.sub(r"[^ _.-]*$", "", name[: date.start()])
@@ -108,26 +112,26 @@ def _apart_if_numbered_in_each_class(codes: Groups, classes: Sequence[str | None
     return [code and f"{class_name}/{code}" for code, class_name in zip(codes, classes, strict=True)]
 
 
-def _without_marks(codes: Groups, classes: Sequence[str | None]) -> Groups:
-    """Drop starts such as `220px` or `NORMAL2`: spelled like no other code, and on very many files or a whole class."""
+def _without_kinds(codes: Groups, classes: Sequence[str | None]) -> Groups:
+    """Drop kinds of files, such as `220px`: spelled like no other code, and on very many files or a whole class."""
     sizes = Counter(filter(None, codes))
     spellings = Counter(map(without_digits, sizes))
     most_files = _OUTSIZED * statistics.median(sizes.values() or [0])
     pairs = set(zip(codes, classes, strict=True))
     code_counts = Counter(class_name for _, class_name in pairs)
     large = {code for code, class_name in pairs if code and (sizes[code] > most_files or code_counts[class_name] == 1)}
-    marks = {code for code in large if spellings[without_digits(code)] == 1}
-    return [None if code in marks else code for code in codes]
+    kinds = {code for code in large if spellings[without_digits(code)] == 1}
+    return [None if code in kinds else code for code in codes]
 
 
 def _are_sources(codes: Groups, classes: Sequence[str | None]) -> bool:
     """Tell whether enough files share codes, and whether there are enough codes to fill the splits with each class."""
     sizes = Counter((code, class_name) for code, class_name in zip(codes, classes, strict=True) if code)
-    class_counts = Counter(code for code, _ in sizes)
-    numbers = {code: int(_LAST_NUMBER.findall(code)[0]) for code in class_counts}
+    classes_per_code = Counter(code for code, _ in sizes)
+    numbers = {code: int(_LAST_NUMBER.findall(code)[0]) for code in classes_per_code}
     # A running number recurs in each class, as in `cat/12_a.jpg` and `dog/12_a.jpg`. That does not count as sharing.
     are_running = max(numbers.values(), default=0) <= 2 * len(numbers)
-    shared = [pair for pair, size in sizes.items() if size > 1 or (class_counts[pair[0]] > 1 and not are_running)]
+    shared = [pair for pair, size in sizes.items() if size > 1 or (classes_per_code[pair[0]] > 1 and not are_running)]
     if sum(map(sizes.__getitem__, shared)) <= _LEAST_SHARE * len(codes):
         return False
     class_count = len({class_name for _, class_name in shared})
@@ -137,5 +141,5 @@ def _are_sources(codes: Groups, classes: Sequence[str | None]) -> bool:
     if len(set(classes)) < 2 or any(is_about_no_subject(code.rpartition("/")[2]) for code in shared_codes):
         return False
     # Subclasses also have one class each, but they differ in letters, as `A-14` and `B-14` do, and not in numbers.
-    numbered = {(numbers[code], class_name) for code, class_name in shared if class_counts[code] == 1}
-    return len(numbered) >= max(_FEW_IN_A_CLASS * max(2, class_count), 0.75 * len(shared_codes))
+    numbered = {(numbers[code], class_name) for code, class_name in shared if classes_per_code[code] == 1}
+    return len(numbered) >= max(_FEW_IN_A_CLASS * max(2, class_count), _MOST * len(shared_codes))

@@ -250,6 +250,15 @@ def _with_partners(path: Path) -> Tree:
     return Tree(path.parent, map(files.Entry, [path.name, *partners]))
 
 
+def read_with_others(paths: list[Path]) -> set[Path]:
+    """Return the files that an earlier one among these brings along, as x_train.npy does y_train.npy."""
+    partners: set[Path] = set()
+    for path in paths:
+        if _is_array_file(path.name) and path not in partners and files.is_file(path):
+            partners.update(path.parent / name for name in _with_partners(path).others if name != path.name)
+    return partners
+
+
 def open_arrays(path: Path, tree: Tree, options: ReadOptions) -> Catalog:
     """Read the arrays in a tree's files. A key such as `x_train` also selects `x_test` for the test split."""
     if tree.path != path:

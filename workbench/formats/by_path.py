@@ -79,7 +79,9 @@ def format_of_file(path: Path) -> str:
 
 
 def check_options(options: ReadOptions, path: object, accepted: Sequence[str]) -> None:
-    for name in options.stated().keys() - {"group_column", *accepted}:
+    refused = options.stated().keys() - {"group_column", *accepted}
+    if refused:
+        name = min(refused)
         choice = Choice("Leave it out", {name: None})
         problem = f"An option does not apply to this kind of source: {path!s:.300}."
         raise WorkbenchError(problem, advice=f"Leave out {{{name}=}}.", setting=name, choices=[choice])

@@ -1,7 +1,7 @@
 """Questions before a conversion drops images, or stores them with no labels. Opening such a dataset asks nothing."""
 
+from workbench._util import files
 from workbench.data.dataset import Dataset
-from workbench.data.origin import Variable
 from workbench.data.splits import is_split_name
 from workbench.errors import Choice, WorkbenchError, listed
 from workbench.formats import folder_doubts
@@ -15,17 +15,19 @@ from workbench.tfrecord.catalog import RecordCatalog
 
 def check_convertible(parts: list[Dataset], *, is_copy: bool) -> None:
     """Ask about the datasets that are to be merged and converted."""
-    for data in [] if is_copy else parts:
-        _check_frames(data)
+    if not is_copy:
+        for data in parts:
+            _check_frames(data)
     unlabelled = list(filter(_lacks_labels, parts))
     if not unlabelled:
         return
+    # The printed calls are for the whole list, unless their `format` would change the parts that have labels.
+    unlabelled = unlabelled if len(unlabelled) == len(parts) else unlabelled[:1]
     data = unlabelled[0]
     options = ReadOptions.of(**data._call.options)
-    subfolders = folders_of(str(name) for part in unlabelled for name in part._filenames)
-    if len(unlabelled) > 1 and all(not folder or is_split_name(folder) for folder in subfolders):
+    if len(parts) > 1 and all(map(_may_be_class, unlabelled)):
         arguments = [part._call.argument for part in unlabelled]
-        with options.asking_about(arguments if len(unlabelled) == len(parts) else Variable("sources")):
+        with options.asking_about(arguments if len(arguments) > 1 else arguments[0]):
             raise WorkbenchError(
                 f"Nothing labels the images in {listed((str(part.path) for part in unlabelled), 3)}.",
                 choices=[
@@ -39,6 +41,12 @@ def check_convertible(parts: list[Dataset], *, is_copy: bool) -> None:
             "the images are not in class folders, and nothing else labels them. Try the folder above this one, or "
             "put a table of labels beside the images.",
         )
+
+
+def _may_be_class(data: Dataset) -> bool:
+    """Tell whether a dataset is a folder with its images directly in it, or in folders such as `train`."""
+    subfolders = folders_of(map(str, data._filenames))
+    return files.is_folder(data.path) and all(not folder or is_split_name(folder) for folder in subfolders)
 
 
 def _lacks_labels(data: Dataset) -> bool:

@@ -97,7 +97,7 @@ def open_images(images: Any, channels: int, progress: Watcher) -> Dataset:
 
 
 def _as_list(source: DatasetLike) -> list[Any]:
-    """Return a list of datasets and paths, or one DataFrame. Arrays become a dataset."""
+    """Return a list of datasets, paths and DataFrames. Arrays become a dataset."""
     if is_frame(source):
         return [source]
     if isinstance(source, tuple) and len(source) == 2 and _are_images(source[0]) and _are_labels(source[1]):
@@ -108,7 +108,7 @@ def _as_list(source: DatasetLike) -> list[Any]:
     if not sources:
         raise WorkbenchError("The list of datasets is empty. Give a folder, a table, a .bin file, records or an image.")
     for part in sources:
-        if not isinstance(part, Dataset) and not files.is_path(part):
+        if not (isinstance(part, Dataset) or files.is_path(part) or is_frame(part)):
             raise WorkbenchError(
                 f"{brief(part)} is not a dataset. Give the path of a folder, a table, records or an image, or arrays."
             )
@@ -117,7 +117,7 @@ def _as_list(source: DatasetLike) -> list[Any]:
 
 def _are_images(thing: Any) -> bool:
     if isinstance(thing, list | tuple) and thing:
-        return arrays.is_image(thing[0])
+        return arrays.is_image(thing[0]) and not is_frame(thing[0])
     return hasattr(thing, "__array__") or arrays.is_image(thing)
 
 

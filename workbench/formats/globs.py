@@ -1,5 +1,6 @@
 """A glob as a source. Its matches are either datasets to merge, or some of the images in one tree."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -22,7 +23,8 @@ from workbench.formats.tree import (
 from workbench.tfrecord import manifest
 from workbench.tfrecord.discovery import without_sidecars
 
-_IDENTITIES = {"person", "user", "speaker", "writer", "id", "s"}  # such folders may be the classes, as among faces
+# These are never classes, while `subject_1` or `person_1` may be, as in a set of faces.
+_SURE_SUBJECT = "(?i)patient|donor|case|study|lesion|slide|specimen|vid|clip|seq"
 
 
 class Glob(NamedTuple):
@@ -44,11 +46,12 @@ class Glob(NamedTuple):
         images = list(filter(is_image_file, sources))
         others = sorted(set(sources).difference(images), key=lambda match: files.natural(str(match)))
         folders = [match for match in others if files.is_folder(match) and not manifest.is_converted(match)]
-        has_all = path in (root / "*", root / "**", root / "**/*") and not any(map(manifest.is_converted, others))
-        if has_all and (folders or any(map(_is_annotation, others))):
+        matches_everything = path in (root / "*", root / "**", root / "**/*")
+        is_one_dataset = (folders or any(map(_is_annotation, others))) and not any(map(manifest.is_converted, others))
+        if matches_everything and is_one_dataset:
             return cls(path, root, datasets=[root])
         are_previews = not folders and are_strays([image.name for image in images]) and any(map(_is_dataset, others))
-        if (images and not are_previews) or any(map(_holds_images, folders)) or _hold_subjects(folders):
+        if (images and not are_previews) or any(map(_holds_images, folders)) or _hold_subjects(folders, _SURE_SUBJECT):
             return cls(path, root, images=images + folders)
         return cls(path, root, datasets=without_sidecars(others))
 
@@ -61,11 +64,11 @@ class Glob(NamedTuple):
         root = _absolute(self.root)
         return self._replace(root=root, images=[root / name_in(self.root, path) for path in self.images])
 
-    def without(self, pattern: str) -> Self:
-        """Drop the datasets that a pattern of `ignore` names. If it names none or all, return this very glob."""
-        is_unwanted = matcher([pattern.removeprefix(f"{self.root.as_posix()}/")])
+    def without(self, ignore: Sequence[str]) -> Self:
+        """Drop the datasets that `ignore` names, unless it names all of them."""
+        is_unwanted = matcher([pattern.removeprefix(f"{self.root.as_posix()}/") for pattern in ignore])
         kept = [path for path in self.datasets if not is_unwanted(name_in(self.root, path))]
-        return self._replace(datasets=kept) if 0 < len(kept) < len(self.datasets) else self
+        return self._replace(datasets=kept or self.datasets)
 
     @property
     def is_flat(self) -> bool:
@@ -79,8 +82,9 @@ class Glob(NamedTuple):
 
     @property
     def dataset_folder(self) -> Path:
-        """The folder above the splits and the classes: `pets` for `pets/*/*.jpg` and for `pets/train/cat/*.jpg`."""
-        if self.images == [self.pattern] and self.pattern != self.root:  # listed files are all read as one tree
+        """A key for the globs that share a tree: `pets` for both `pets/*/*.jpg` and `pets/train/cat/*.jpg`."""
+        is_listed_file = self.images == [self.pattern] and self.pattern != self.root
+        if is_listed_file:  # those on one drive all share a tree
             return Path(self.root.absolute().anchor)
         folder = _above_roles(_absolute(self.root))
         subfolders = {name_in(self.root, path).partition("/")[0] for path in self.images}
@@ -91,18 +95,25 @@ class Glob(NamedTuple):
 def expanded_folder(paths: Sequence[Path]) -> Path | None:
     """Return the folder of which these are all the contents, as a shell makes of `d/*`, if it is one dataset."""
     folders = {path.parent for path in paths}
-    if len(paths) < 2 or len(folders) > 1 or any(map(files.is_glob, paths)) or not any(map(_is_annotation, paths)):
+    if len(paths) < 2 or len(folders) > 1 or any(map(files.is_glob, paths)):
+        return None
+    listed = {path for path in paths if not _is_companion_file(path)}
+    if not 0 < sum(map(_is_annotation, listed)) < len(listed):  # it must have both annotations and images
         return None
     [folder] = folders
     contents = {path for path in files.children(folder) if not _is_companion_file(path)}
-    return folder if contents == {path for path in paths if not _is_companion_file(path)} else None
+    return folder if contents == listed else None
 
 
 def are_class_folders(paths: Sequence[Path], *, is_asked: bool) -> bool:
-    """Tell whether each listed folder is one class, and not a dataset. With only images in them, the user must ask."""
-    if len(paths) < 2 or not all(map(files.is_folder, paths)):
+    """Tell whether each listed folder is one class, and not a dataset. `is_asked` stands for format="folders"."""
+    if not paths or not all(map(files.is_folder, paths)):
         return False
-    return _hold_subjects(paths) or (is_asked and all(map(_holds_one_class, paths)))
+    if _hold_subjects(paths, _SURE_SUBJECT):
+        return True
+    if len(paths) == 1:
+        return is_asked and all(has_image_suffix(child.name) for child in files.children(paths[0]))
+    return is_asked and (_hold_subjects(paths, ".") or all(map(_holds_one_class, paths)))
 
 
 def _absolute(path: Path) -> Path:
@@ -129,13 +140,13 @@ def _holds_one_class(folder: Path) -> bool:
     return any(map(_holds_images, [folder, *splits]))
 
 
-def _hold_subjects(folders: Sequence[Path]) -> bool:
-    """Tell whether folders are like `benign` and `malignant`, each with its own patients' folders."""
+def _hold_subjects(folders: Sequence[Path], pattern: str) -> bool:
+    """Tell whether folders are like `benign` and `malignant`, each with its own subjects, named as in `pattern`."""
     if len(folders) < 2 or any(_is_part(folder.name) for folder in folders):
         return False
     children = [child for folder in folders for child in files.children(folder) if not has_image_suffix(child.name)]
     names = [child.name for child in children if files.is_folder(child)]
-    subjects = [name for name in subject_names(names) if not has_word(name, _IDENTITIES)]
+    subjects = [name for name in subject_names(names) if re.search(pattern, name)]
     return len(subjects) > 0.75 * len(names)
 
 

@@ -1,6 +1,5 @@
 """A list of sources: which of its paths and globs are read together, and which options each one takes."""
 
-import operator
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +12,7 @@ from workbench.data.combined import merge
 from workbench.data.dataset import Dataset
 from workbench.data.name_codes import without_digits
 from workbench.errors import WorkbenchError
+from workbench.formats import arrays
 from workbench.formats.by_path import (
     check_options,
     format_of_file,
@@ -33,48 +33,48 @@ Opener = Callable[[ReadOptions], Dataset]  # opens one of the datasets that a li
 
 
 def open_list(sources: list[Any], options: ReadOptions, progress: Watcher) -> list[Dataset]:
-    """Open paths, globs, datasets or a DataFrame. One of several datasets need not take every option."""
-    sources, options = _matched(sources, options)
-    openers = _openers(sources, options, progress)
-    if len(openers) == 1:
+    """Open paths, globs, datasets or DataFrames. One of several datasets need not take every option."""
+    matched = _matched(sources)
+    wanted = [source.without(options.ignore) if isinstance(source, Glob) else source for source in matched]
+    is_ignore_used = _dataset_paths(wanted) != _dataset_paths(matched)
+    openers = _openers(wanted, options, progress)
+    if len(openers) == 1 and not is_ignore_used:
         return [openers[0](options)]
     refusals: list[WorkbenchError] = []
     parts = [_open_leniently(opener, options, refusals) for opener in openers]
     for error in refusals:
-        if sum(other._setting == error._setting for other in refusals) == len(parts):  # no source takes that option
+        is_refused_by_all = sum(other._setting == error._setting for other in refusals) == len(parts)
+        if is_refused_by_all and not (is_ignore_used and error._setting == "ignore"):
             raise error
     _check_apart(parts)
     return parts
 
 
-def _matched(sources: list[Any], options: ReadOptions) -> tuple[list[Any], ReadOptions]:
-    """Make a Glob of each path. Drop the datasets that `ignore` names, and return the options without those names."""
-    if all(map(files.is_path, sources)):
-        folder = expanded_folder(list(map(files.any_path, sources)))
-        sources = [folder] if folder else sources
-    matched = [Glob.of(during_swap(source)) if files.is_path(source) else source for source in sources]
-    unspent = []
-    for pattern in options.ignore:
-        narrowed = [source.without(pattern) if isinstance(source, Glob) else source for source in matched]
-        if all(map(operator.is_, narrowed, matched)):
-            unspent.append(pattern)
-        matched = narrowed
-    return matched, ReadOptions.of(**options.stated() | {"ignore": unspent})
+def _matched(sources: list[Any]) -> list[Any]:
+    """Make a Glob of each path."""
+    folder = expanded_folder(list(map(files.any_path, sources))) if all(map(files.is_path, sources)) else None
+    sources = [folder] if folder else sources
+    return [Glob.of(during_swap(source)) if files.is_path(source) else source for source in sources]
+
+
+def _dataset_paths(sources: list[Any]) -> list[Path]:
+    return [path for source in sources if isinstance(source, Glob) for path in source.datasets]
 
 
 def _openers(sources: list[Any], options: ReadOptions, progress: Watcher) -> list[Opener]:
     """Decide which sources are read together: the images of one tree, or the shards of one set."""
-    with_paths = [source for source in sources if isinstance(source, Glob) and source.datasets]
-    paths = [path for glob in with_paths for path in glob.datasets]
+    paths = _dataset_paths(sources)
     formats = {"a tree" if is_tree(path) else format_of_file(path) for path in paths}
     wants_labels_of_files = formats == {"unlabelled"} and options.format not in (None, "unlabelled")
+    are_only_paths = all(isinstance(source, Glob) and source.datasets for source in sources)
     if wants_labels_of_files or are_class_folders(paths, is_asked=options.format == "folders"):
         sources = [part for source in sources for part in _as_chosen_images(source)]
-    elif len(with_paths) == len(sources) and len(paths) > 1 and len(formats) == 1:
+    elif are_only_paths and len(paths) > 1 and len(formats) == 1:
         [format_name] = formats
         if format_name == "unlabelled":
             return [partial(open_image_files, paths)]
-        if format_name in ("records", "binaries") and (len(sources) == 1 or _are_shards(paths, format_name)):
+        # Files that are listed one by one may differ in their features, unless they are numbered as one set.
+        if format_name in ("records", "binaries") and (len(sources) == 1 or _are_shards(paths)):
             return [partial(open_shards, format_name, paths, progress=progress)]
     return _separate_openers(sources, progress)
 
@@ -83,11 +83,12 @@ def _separate_openers(sources: list[Any], progress: Watcher) -> list[Opener]:
     """Open each source by itself, except that the globs of images in one dataset share a tree."""
     openers: list[Opener] = []
     globs_by_dataset: dict[Path, list[Glob]] = defaultdict(list)
+    repeated = arrays.read_with_others(_dataset_paths(sources))
     for source in sources:
         if not isinstance(source, Glob):
             openers.append(partial(open_frame if is_frame(source) else _reopen, source))
         elif source.datasets:
-            openers += [partial(open_path, path, progress=progress) for path in source.datasets]
+            openers += [partial(open_path, path, progress=progress) for path in source.datasets if path not in repeated]
         else:
             globs = globs_by_dataset[source.dataset_folder]
             if not globs:
@@ -100,10 +101,10 @@ def _as_chosen_images(source: Any) -> list[Any]:
     return list(map(Glob.of_listed, source.datasets)) if isinstance(source, Glob) and source.datasets else [source]
 
 
-def _are_shards(paths: list[Path], format_name: str) -> bool:
-    """Tell whether listed files are parts of one dataset. Others may differ in their features or their class names."""
+def _are_shards(paths: list[Path]) -> bool:
+    """Tell whether some files are in one folder, and named like `train-00000-of-00004` and `test-00000-of-00001`."""
     names = {series_of(without_digits(path.name)) for path in paths}
-    return len({path.parent for path in paths}) == 1 and (len(names) == 1 or format_name == "binaries")
+    return len({path.parent for path in paths}) == len(names) == 1 and "of" in names.pop().split()
 
 
 def _open_leniently(opener: Opener, options: ReadOptions, refusals: list[WorkbenchError]) -> Dataset:
@@ -118,7 +119,7 @@ def _open_leniently(opener: Opener, options: ReadOptions, refusals: list[Workben
 
 
 def _check_apart(parts: list[Dataset]) -> None:
-    """Refuse unlabelled images that another source has too, as when a folder is listed beside its table."""
+    """Refuse an unlabelled source whose first image is in a labelled one, as a folder is beside its own table."""
     for unlabelled in (part for part in parts if len(part) and not part.class_names):
         file = unlabelled._catalog.file(int(unlabelled.indices[0]))
         for other in (part for part in parts if file and part.class_names):

@@ -70,7 +70,11 @@ def foreign(paths: list[Path], call: Call, progress: Watcher) -> RecordCatalog:
     capacity.check_record_files(len(records), paths[0])
     named_by_user = set(paths)
     by_file = split_names(path.name for path in records)
-    by_folder = split_names(path.parent.name for path in records if not named_by_user & {path, path.parent})
+    by_folder = split_names(path.parent.name for path in records)
+    if (
+        len(set(by_folder.values()) - {None}) < 2
+    ):  # a lone folder that the user has named may be called `test` by chance
+        by_folder = split_names(path.parent.name for path in records if not named_by_user & {path, path.parent})
     shards = [
         Shard(path, by_file[path.name] or by_folder.get(path.parent.name), is_compressed=is_compressed)
         for path, is_compressed in records.items()
