@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import workbench as wb
-from tests.formats.layouts import FLAT, KIND_ARRAY, KINDS, OPEN, STACK, coco, images
+from tests.formats.layouts import FLAT, KIND_ARRAY, KINDS, OPEN, STACK, coco, images, table
 from tests.formats.test_sources import shards
 from tests.helpers import class_tree, encoded, make_tree, photo, write_records
 
@@ -175,3 +175,16 @@ def test_a_few_new_groups_can_be_merged_with_ready_made_splits():
 def test_codes_that_only_two_sources_together_repeat_are_groups():
     make_tree(".", [f"{part}/{('ill', 'well')[n % 2]}/K{n:04}_{part}.jpg" for part in "ab" for n in range(20)])
     assert len(set(wb.convert(["a", "b"], "out").table()["group"])) == 20
+
+
+def test_listed_sites_with_patients_and_their_own_tables_are_merged():
+    for site, numbers in (("north", range(6)), ("south", range(6, 12))):
+        labels = table("labels.csv", "file,label", "x{n}.jpg,{kind}", numbers)
+        make_tree(site, images("patient_{n}/x{n}.jpg", numbers) | labels)
+    assert wb.open_dataset(["north", "south"]).class_counts == dict.fromkeys(KINDS, 4)
+
+
+def test_a_file_that_two_globs_match_is_read_once():
+    write_records("first.tfrecord", examples(4))
+    write_records("second.tfrecord", examples(6, 4))
+    assert len(wb.open_dataset(["f*", "*.tfrecord"])) == 10

@@ -145,6 +145,8 @@ def _hold_subjects(folders: Sequence[Path], pattern: str) -> bool:
     if len(folders) < 2 or any(_is_part(folder.name) for folder in folders):
         return False
     children = [child for folder in folders for child in files.children(folder) if not has_image_suffix(child.name)]
+    if any(map(_is_text, children)):  # a folder with its own table is a dataset, as a hospital's is
+        return False
     names = [child.name for child in children if files.is_folder(child)]
     subjects = [name for name in subject_names(names) if re.search(pattern, name)]
     return len(subjects) > 0.75 * len(names)

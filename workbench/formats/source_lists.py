@@ -80,15 +80,16 @@ def _openers(sources: list[Any], options: ReadOptions, progress: Watcher) -> lis
 
 
 def _separate_openers(sources: list[Any], progress: Watcher) -> list[Opener]:
-    """Open each source by itself, except that the globs of images in one dataset share a tree."""
+    """Open each source once and by itself, except that the globs of images in one dataset share a tree."""
     openers: list[Opener] = []
     globs_by_dataset: dict[Path, list[Glob]] = defaultdict(list)
-    repeated = arrays.read_with_others(_dataset_paths(sources))
+    taken = arrays.read_with_others(_dataset_paths(sources))
     for source in sources:
         if not isinstance(source, Glob):
             openers.append(partial(open_frame if is_frame(source) else _reopen, source))
         elif source.datasets:
-            openers += [partial(open_path, path, progress=progress) for path in source.datasets if path not in repeated]
+            openers += [partial(open_path, path, progress=progress) for path in source.datasets if path not in taken]
+            taken.update(source.datasets)
         else:
             globs = globs_by_dataset[source.dataset_folder]
             if not globs:
