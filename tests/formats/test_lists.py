@@ -188,3 +188,18 @@ def test_a_file_that_two_globs_match_is_read_once():
     write_records("first.tfrecord", examples(4))
     write_records("second.tfrecord", examples(6, 4))
     assert len(wb.open_dataset(["f*", "*.tfrecord"])) == 10
+
+
+@pytest.mark.parametrize("source", ["d", "d/*.tfrecord"])
+def test_a_folder_of_records_with_different_features_is_not_converted_as_one(source):
+    write_records("d/a.tfrecord", examples(8))
+    write_records("d/b.tfrecord", examples(4, 8, "target"))
+    with pytest.raises(wb.WorkbenchError, match="where other files have .*separate sources"):
+        wb.convert(source, "out")
+    assert len(wb.convert(source, "out", layout="keep")) == 12
+
+
+def test_a_test_split_may_have_ids_in_place_of_labels():
+    write_records("d/train.tfrecord", examples(8))
+    write_records("d/test.tfrecord", examples(4, 8, "id"))
+    assert len(wb.convert("d", "out").splits["test"]) == 4

@@ -1,16 +1,21 @@
-"""Questions before a conversion drops images, or stores them with no labels. Opening such a dataset asks nothing."""
+"""Questions before a conversion drops images or labels, or stores none. Opening such a dataset asks nothing."""
+
+from contextlib import suppress
+from itertools import accumulate
 
 from workbench._util import files
 from workbench.data.dataset import Dataset
 from workbench.data.splits import is_split_name
-from workbench.errors import Choice, WorkbenchError, listed
+from workbench.errors import Choice, CorruptImage, WorkbenchError, listed
 from workbench.formats import folder_doubts
 from workbench.formats.image_files import FileCatalog
 from workbench.formats.inventory import Inventory
-from workbench.formats.names import folders_of
+from workbench.formats.names import folders_of, spread
 from workbench.formats.options import ReadOptions
 from workbench.formats.registry import FORMATS
 from workbench.tfrecord.catalog import RecordCatalog
+
+_MOST_COMPARED = 50  # record files
 
 
 def check_convertible(parts: list[Dataset], *, is_copy: bool) -> None:
@@ -18,6 +23,7 @@ def check_convertible(parts: list[Dataset], *, is_copy: bool) -> None:
     if not is_copy:
         for data in parts:
             _check_frames(data)
+            _check_one_schema(data)
     unlabelled = list(filter(_lacks_labels, parts))
     if not unlabelled:
         return
@@ -54,6 +60,29 @@ def _lacks_labels(data: Dataset) -> bool:
     function, _, options = data._call
     is_unlabelled = isinstance(data._catalog, FileCatalog) and data._catalog.format == FORMATS["unlabelled"].title
     return is_unlabelled and function == "open_dataset" and not options.get("format")
+
+
+def _check_one_schema(data: Dataset) -> None:
+    """Refuse record files of which some keep their image or label under another name, as `target` for `label`."""
+    catalog = data._catalog
+    if not isinstance(catalog, RecordCatalog) or catalog.manifest is not None:
+        return
+    needed = {catalog.schema.image_key, catalog.schema.label_key} - {None}
+    starts = accumulate((shard.count for shard in catalog.shards), initial=0)
+    keys_of = {}  # the features in each file's first record
+    for shard, start in spread(list(zip(catalog.shards, starts, strict=False)), _MOST_COMPARED):
+        if shard.count and shard.split != "test":  # a test split often has IDs in place of labels
+            with suppress(CorruptImage):
+                keys_of[shard.path.name] = set(catalog.features(start))
+    usual_keys = set().union(*(keys for keys in keys_of.values() if needed <= keys))
+    for name, keys in keys_of.items():
+        if usual_keys and needed - keys and keys - usual_keys:
+            raise WorkbenchError(
+                f"In {data.path}, {name} has {listed(sorted(keys - usual_keys), 3)} where other files have "
+                f"{listed(sorted(needed - keys, key=str))}. List the files as separate sources, so that each is read "
+                "by its own features.",
+                advice='To copy the records as they are, give {layout="keep"}.',
+            )
 
 
 def _check_frames(data: Dataset) -> None:
