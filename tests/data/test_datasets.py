@@ -99,6 +99,8 @@ def test_shards_that_number_their_classes_differently_are_not_mixed_up():
         Path(f"bare-{name}/labels.txt").write_text("\n".join(counts))
     merged = wb.open_dataset("?/train-00000-of-00001")
     assert merged.class_counts == {"blue": 1, "red": 3} and "so the classes are taken from" in merged.guesses[0]
+    listed = wb.open_dataset(["x/train-00000-of-00001", "y/train-00000-of-00001"])
+    assert listed.class_counts == {"blue": 1, "red": 3}
     with pytest.raises(wb.WorkbenchError, match="name the labels differently"):
         wb.open_dataset("bare-?/data.rec")
     assert wb.open_dataset(["bare-x/data.rec", "bare-y/data.rec"]).class_counts == {"blue": 1, "red": 1}

@@ -130,7 +130,7 @@ class Combined(Catalog):
         if FILE_NAME not in columns and (self.splits != UNSPLIT).any():
             # A bare code may be a running number. That must not tie a new image to a held-out one.
             known = set(groups)
-            joint = [code if own or code in known else None for own, code in zip(groups, joint, strict=True)]
+            joint = [code if group or code in known else None for group, code in zip(groups, joint, strict=True)]
         return list(map(_joined, groups, joint))
 
     @cached_property
@@ -221,10 +221,12 @@ class Combined(Catalog):
         self._parts = [read_as(part, self.schema) for part in self._parts]
 
 
-def _joined(own: str | None, joint: str | None) -> str | None:
-    """Keep a part's own group, unless the parts are splits that each count from the start: `test/video1`."""
-    is_renumbered = own and joint and joint.endswith(f"/{own}") and split_of(joint.partition("/")[0])
-    return joint if is_renumbered or not own else own
+def _joined(part_group: str | None, joint_group: str | None) -> str | None:
+    """Keep the group that a part has, unless the parts are splits that each count from the start: `test/video1`."""
+    if not part_group or not joint_group:
+        return part_group or joint_group
+    is_renumbered = joint_group.endswith(f"/{part_group}") and split_of(joint_group.partition("/")[0])
+    return joint_group if is_renumbered else part_group
 
 
 def read_as(catalog: Catalog, schema: Schema) -> Catalog:

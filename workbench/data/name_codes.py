@@ -21,9 +21,9 @@ _LEAST_SHARE = 0.1  # of the files. Perhaps only one class has codes, or only so
 # A few codes that occur in every class are kinds of images, as `T1` and `T2` are. So there must be many of them.
 _MANY = 20
 _MANY_IN_A_CLASS = 5
-_MOST = 0.75
-_OUTSIZED = 10  # times as many files as the usual code has
 _FEW_IN_A_CLASS = 3  # which is enough if each code has only one class
+_MOST = 0.75  # the share of the names or codes that counts as most of them
+_OUTSIZED = 10  # times as many files as the usual code has
 
 
 def start_codes(paths: Sequence[str], classes: Sequence[str | None]) -> Groups:

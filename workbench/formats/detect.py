@@ -13,9 +13,7 @@ from workbench.data.dataset import Dataset
 from workbench.data.example import Example
 from workbench.errors import WorkbenchError, brief, check_choice
 from workbench.formats import arrays
-from workbench.formats.by_path import (
-    open_image_files,
-)
+from workbench.formats.by_path import open_image_files
 from workbench.formats.listing import BOX_FORMATS
 from workbench.formats.named import is_frame
 from workbench.formats.options import ReadOptions

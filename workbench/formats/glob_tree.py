@@ -5,15 +5,11 @@ from pathlib import Path
 
 from workbench._util import files
 from workbench.formats.finder import Finder
-from workbench.formats.globs import Glob, name_in
+from workbench.formats.globs import Glob, name_in, patterns_in
 from workbench.formats.names import is_companion
 from workbench.formats.options import ReadOptions
 from workbench.formats.registry import FORMATS
-from workbench.formats.tree import (
-    Tree,
-    has_suffix,
-    matcher,
-)
+from workbench.formats.tree import Tree, has_suffix, matcher
 from workbench.tfrecord import manifest
 
 UNMATCHED = "it is not among the chosen images"
@@ -34,7 +30,7 @@ def tree_of_globs(globs: Sequence[Glob], options: ReadOptions) -> Tree:
     is_recursive = dict.fromkeys(set.union(*ancestors).difference(top.parents), False)
     for glob in globs:
         is_recursive[glob.root] = is_recursive[glob.root] or not glob.is_flat
-    ignore = [*options.ignore, *(pattern.removeprefix(f"{top.as_posix()}/") for pattern in options.ignore)]
+    ignore = patterns_in(top, options.ignore)
     tree = Tree(top, _entries(top, is_recursive), ignore)
     # A table above the matches may list the images in other folders too. They must not count as missing.
     if not is_recursive[top] and _has_table(tree):

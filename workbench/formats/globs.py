@@ -44,7 +44,8 @@ class Glob(NamedTuple):
         root = files.root_of_glob(path)
         sources = [match for match in matches if not _is_companion_file(match)] or matches
         images = list(filter(is_image_file, sources))
-        others = sorted(set(sources).difference(images), key=lambda match: files.natural(str(match)))
+        image_set = set(images)
+        others = [match for match in sources if match not in image_set]
         folders = [match for match in others if files.is_folder(match) and not manifest.is_converted(match)]
         matches_everything = path in (root / "*", root / "**", root / "**/*")
         is_one_dataset = (folders or any(map(_is_annotation, others))) and not any(map(manifest.is_converted, others))
@@ -66,7 +67,7 @@ class Glob(NamedTuple):
 
     def without(self, ignore: Sequence[str]) -> Self:
         """Drop the datasets that `ignore` names, unless it names all of them."""
-        is_unwanted = matcher([pattern.removeprefix(f"{self.root.as_posix()}/") for pattern in ignore])
+        is_unwanted = matcher(patterns_in(self.root, ignore))
         kept = [path for path in self.datasets if not is_unwanted(name_in(self.root, path))]
         return self._replace(datasets=kept or self.datasets)
 
@@ -87,9 +88,12 @@ class Glob(NamedTuple):
         if is_listed_file:  # those on one drive all share a tree
             return Path(self.root.absolute().anchor)
         folder = _above_roles(_absolute(self.root))
+        return _above_roles(folder.parent) if self.is_one_folder or self._is_above_subjects else folder
+
+    @property
+    def _is_above_subjects(self) -> bool:
         subfolders = {name_in(self.root, path).partition("/")[0] for path in self.images}
-        is_a_class = self.is_one_folder or subject_names(subfolders) == subfolders
-        return _above_roles(folder.parent) if is_a_class else folder
+        return subject_names(subfolders) == subfolders
 
 
 def expanded_folder(paths: Sequence[Path]) -> Path | None:
@@ -164,6 +168,11 @@ def _is_annotation(path: Path) -> bool:
 
 def _is_text(path: Path) -> bool:
     return has_suffix(path.name, *TEXT_SUFFIXES, ".xlsx") and not is_companion(path.name)
+
+
+def patterns_in(top: Path, ignore: Sequence[str]) -> list[str]:
+    """Let the patterns of `ignore` count from a folder, or from where the glob does: `old` or `pets/old`."""
+    return [*ignore, *(pattern.removeprefix(f"{top.as_posix()}/") for pattern in ignore)]
 
 
 def name_in(top: Path, path: Path) -> str:

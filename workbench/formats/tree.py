@@ -7,7 +7,6 @@ import re
 import stat
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import filterfalse
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -114,9 +113,13 @@ class Tree:
 
     def keep_images(self, is_wanted: Callable[[str], bool], reason: str) -> None:
         """Leave out all images but the wanted ones."""
-        for name in filterfalse(is_wanted, self.images):
-            self.leave_out(name, reason)
-        self.images = list(filter(is_wanted, self.images))
+        wanted = []
+        for name in self.images:
+            if is_wanted(name):
+                wanted.append(name)
+            else:
+                self.leave_out(name, reason)
+        self.images = wanted
 
     def add(self, name: str, archive: Archive, member: str) -> None:
         """Add an image that is inside one of the files."""

@@ -79,6 +79,8 @@ def _sample_fields(inventory: Inventory, key: str, label_file: str) -> dict[str,
 def _splits(inventory: Inventory, samples: list[dict[str, str]]) -> list[RowSplit]:
     """Return each sample's split. The samples' fields are searched for it as a table's columns are."""
     wanted = inventory.options.split_column
+    if wanted is False:
+        return [None] * len(samples)
     # Perhaps only the few held-out samples state a split, so a field need not be common.
     counts = Counter(
         title
@@ -88,8 +90,6 @@ def _splits(inventory: Inventory, samples: list[dict[str, str]]) -> list[RowSpli
     )
     columns = {title: [fields.get(title) for fields in samples] for title, _ in counts.most_common(_MOST_FIELDS)}
     table = Table.of_columns("the samples' JSON files", columns)
-    if wanted is False:
-        return [None] * len(samples)
     if isinstance(wanted, str) and wanted in columns:
         inventory.column_titles.append(wanted)
         return split_columns.of_rows(inventory, table, [table.header.index(wanted)])

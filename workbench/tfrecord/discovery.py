@@ -71,9 +71,8 @@ def foreign(paths: list[Path], call: Call, progress: Watcher) -> RecordCatalog:
     named_by_user = set(paths)
     by_file = split_names(path.name for path in records)
     by_folder = split_names(path.parent.name for path in records)
-    if (
-        len(set(by_folder.values()) - {None}) < 2
-    ):  # a lone folder that the user has named may be called `test` by chance
+    folder_splits = set(by_folder.values()) - {None}
+    if len(folder_splits) < 2:  # a lone folder that the user has named may be called `test` by chance
         by_folder = split_names(path.parent.name for path in records if not named_by_user & {path, path.parent})
     shards = [
         Shard(path, by_file[path.name] or by_folder.get(path.parent.name), is_compressed=is_compressed)
