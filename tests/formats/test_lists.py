@@ -144,7 +144,28 @@ def test_a_list_of_frames_is_merged():
     assert data.class_counts == dict.fromkeys(KINDS, 4)
 
 
+def test_a_folder_of_splits_beside_a_dataset_is_not_offered_as_a_class(two_datasets):
+    make_tree("fox", ["train/1.jpg", "val/2.jpg"])
+    with pytest.raises(wb.WorkbenchError) as question:
+        wb.convert(["pets", "fox"], "out")
+    assert "is a class" not in str(question.value)
+
+
+def test_record_files_of_one_name_are_each_compared():
+    for start, (folder, key) in enumerate((("a", "target"), ("b", "label"), ("c", "label"))):
+        write_records(f"d/{folder}/x.tfrecord", examples(4, 4 * start, key))
+    with pytest.raises(wb.WorkbenchError, match="where other files have"):
+        wb.convert("d/*/x.tfrecord", "out")
+
+
+def test_a_test_split_that_the_new_groups_cannot_fill_is_refused():
+    make_tree(".", videos("d/train", range(12)) + videos("d/val", range(12, 16)) + videos("new", range(16, 18)))
+    with pytest.raises(wb.WorkbenchError, match="no group is left for the test split"):
+        wb.convert(["d", "new"], "out", train_size=0.6, test_size=0.2)
+
+
 def test_a_class_folder_beside_a_dataset_can_be_a_class(two_datasets):
+    Path("more/owl/LICENSE").write_text("MIT")
     with pytest.raises(wb.WorkbenchError, match=r"open_dataset\('more/owl', format='folders'\)"):
         wb.convert(["pets", "more/owl"], "out")
     data = wb.open_dataset(["pets", wb.open_dataset("more/owl", format="folders")])

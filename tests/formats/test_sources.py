@@ -212,6 +212,9 @@ def test_a_bucket_is_listed_once(name, pattern, monkeypatch, tmp_path):
         monkeypatch.setattr(MemoryFileSystem, method, counted)
     assert len(wb.open_dataset(f"memory://{tmp_path.name}{pattern}")) == 12
     assert len(listings) == 1
+    if name == "class folders":
+        wb.open_dataset(f"memory://{tmp_path.name}{pattern}", format="folders")
+        assert len(listings) == 2
 
 
 @pytest.mark.parametrize(

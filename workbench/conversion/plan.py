@@ -136,7 +136,8 @@ def _split(
         return np.full_like(ready, TRAIN), 0
     families = task.families(rows, progress)
     splits = families.split(options.shares, options.seed, ready)
-    if TRAIN not in ready:  # otherwise the new examples may be few, and training can hold out some of the others
+    # Beside a ready-made train split the new examples may be few. Training can then hold out some of the others.
+    if options.asks_for_split or TRAIN not in ready:
         families.check_filled(splits, options.shares, task.catalog.path)
     follows_family = families.related_to(ready > TRAIN) & (ready == UNSPLIT)
     return splits, int(follows_family.sum())

@@ -3,14 +3,13 @@
 from contextlib import suppress
 from itertools import accumulate
 
-from workbench._util import files
 from workbench.data.dataset import Dataset
-from workbench.data.splits import is_split_name
 from workbench.errors import Choice, CorruptImage, WorkbenchError, listed
 from workbench.formats import folder_doubts
+from workbench.formats.globs import are_class_folders
 from workbench.formats.image_files import FileCatalog
 from workbench.formats.inventory import Inventory
-from workbench.formats.names import folders_of, spread
+from workbench.formats.names import spread
 from workbench.formats.options import ReadOptions
 from workbench.formats.registry import FORMATS
 from workbench.tfrecord.catalog import RecordCatalog
@@ -31,7 +30,7 @@ def check_convertible(parts: list[Dataset], *, is_copy: bool) -> None:
     unlabelled = unlabelled if len(unlabelled) == len(parts) else unlabelled[:1]
     data = unlabelled[0]
     options = ReadOptions.of(**data._call.options)
-    if len(parts) > 1 and all(map(_may_be_class, unlabelled)):
+    if len(parts) > 1 and are_class_folders([part.path for part in unlabelled], is_asked=True):
         arguments = [part._call.argument for part in unlabelled]
         with options.asking_about(arguments if len(arguments) > 1 else arguments[0]):
             raise WorkbenchError(
@@ -47,12 +46,6 @@ def check_convertible(parts: list[Dataset], *, is_copy: bool) -> None:
             "the images are not in class folders, and nothing else labels them. Try the folder above this one, or "
             "put a table of labels beside the images.",
         )
-
-
-def _may_be_class(data: Dataset) -> bool:
-    """Tell whether a dataset is a folder with its images directly in it, or in folders such as `train`."""
-    subfolders = folders_of(map(str, data._filenames))
-    return files.is_folder(data.path) and all(not folder or is_split_name(folder) for folder in subfolders)
 
 
 def _lacks_labels(data: Dataset) -> bool:
@@ -73,12 +66,12 @@ def _check_one_schema(data: Dataset) -> None:
     for shard, start in spread(list(zip(catalog.shards, starts, strict=False)), _MOST_COMPARED):
         if shard.count and shard.split != "test":  # a test split often has IDs in place of labels
             with suppress(CorruptImage):
-                keys_of[shard.path.name] = set(catalog.features(start))
+                keys_of[shard.path] = set(catalog.features(start))
     usual_keys = set().union(*(keys for keys in keys_of.values() if needed <= keys))
-    for name, keys in keys_of.items():
+    for path, keys in keys_of.items():
         if usual_keys and needed - keys and keys - usual_keys:
             raise WorkbenchError(
-                f"In {data.path}, {name} has {listed(sorted(keys - usual_keys), 3)} where other files have "
+                f"{path} has {listed(sorted(keys - usual_keys), 3)} where other files have "
                 f"{listed(sorted(needed - keys, key=str))}. List the files as separate sources, so that each is read "
                 "by its own features.",
                 advice='To copy the records as they are, give {layout="keep"}.',

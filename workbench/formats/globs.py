@@ -116,7 +116,7 @@ def are_class_folders(paths: Sequence[Path], *, is_asked: bool) -> bool:
     if _hold_subjects(paths, _SURE_SUBJECT):
         return True
     if len(paths) == 1:
-        return is_asked and all(has_image_suffix(child.name) for child in files.children(paths[0]))
+        return is_asked and _has_only_loose_images(paths[0])
     return is_asked and (_hold_subjects(paths, ".") or all(map(_holds_one_class, paths)))
 
 
@@ -136,6 +136,17 @@ def _is_part(name: str) -> bool:
 def _holds_images(folder: Path) -> bool:
     """Tell whether a folder has images directly in it."""
     return any(map(is_image_file, files.children(folder)))
+
+
+def _has_only_loose_images(folder: Path) -> bool:
+    """Tell whether a folder has images, and none in a subfolder. On a bucket, its tree reuses this listing."""
+    has_images = False
+    for entry in files.walk(folder):
+        if entry.is_file and has_image_suffix(entry.name):
+            if "/" in entry.name:
+                return False
+            has_images = True
+    return has_images
 
 
 def _holds_one_class(folder: Path) -> bool:
