@@ -108,6 +108,11 @@ def sees(page, text):
     expect(page.locator(".wb-panel").get_by_text(text).locator("visible=true").first).to_be_visible()
 
 
+def takes_focus(control):
+    """Focus a control if it is still there. This is one step in the page, so the kernel cannot replace it midway."""
+    return control.evaluate("control => { control.focus(); return document.activeElement === control; }")
+
+
 def tile(page, index):
     """By its accessible name."""
     return page.get_by_role("option", name=re.compile(f"^{index}: "))

@@ -14,6 +14,7 @@ from tests.end_to_end.jupyter import (
     restart_and_run,
     running_lab,
     sees,
+    takes_focus,
     tile,
     whole_tiles,
 )
@@ -100,17 +101,19 @@ def test_from_a_folder_to_a_model_by_clicking_with_a_restart_between(lab, flower
 
 def test_no_key_in_any_control_reaches_the_notebook(lab, records):
     page = lab.run(f"wb.Workbench({str(records.path)!r})")
+    kinds_tried = set()
     for tab in ("1. Convert", "2. Browse", "3. Augment", "4. Train"):
         press(page, tab)
         sees(page, {"1": "validation ·", "2": "60 shown", "3": "no warnings", "4": "Press Train"}[tab[0]])
         has_no_empty_tiles(page)
-        controls = page.locator(".wb-bench :is(button:enabled, select, input, [tabindex='0'])").locator("visible=true")
-        for control in controls.element_handles():
-            # Some keys replace a control, such as a letter that picks an entry of a dropdown.
-            if control.is_visible():
-                control.focus()
-                page.keyboard.press("Escape")
-                page.keyboard.type("mrddx")  # Markdown, Raw, delete and cut
+        # Fields come last, because what is typed into them can replace the other controls.
+        for kind in ("button:enabled", "[tabindex='0']", "select", "input"):
+            for control in page.locator(f".wb-bench {kind}").locator("visible=true").element_handles():
+                if takes_focus(control):
+                    kinds_tried.add(kind)
+                    page.keyboard.press("Escape")
+                    page.keyboard.type("mrddx")  # Markdown, Raw, delete and cut
+    assert len(kinds_tried) == 4
     expect(page.locator(".jp-CodeCell .wb-bench")).to_be_visible()
     expect(page.locator(".jp-Cell")).to_have_count(1)
 
