@@ -77,6 +77,19 @@ def test_a_photo_and_its_mirror_image_share_a_split(options):
     assert torn_families(records, lambda example: int(Path(example.filename).stem) % 100) == []
 
 
+@pytest.mark.parametrize("side", [48, 64], ids=["to the stored size", "to another size"])
+@pytest.mark.parametrize("options", [{}, {"size": 48}, {"size": (30, 60)}, {"size": 48, "fit": "pad"}], ids=str)
+def test_a_photo_and_its_stretched_copy_share_a_split(options, side):
+    files = {}
+    for n in range(30):
+        image = Image.fromarray(photo(n)).resize((301, 203), Image.Resampling.BICUBIC)
+        files[f"{'ab'[n % 2]}/{n}.jpg"] = encoded(image, quality=95)
+        files[f"{'ab'[n % 2]}/{100 + n}.jpg"] = encoded(image.resize((side, side)), quality=95)
+    records = wb.convert(make_tree("d", files), "out", **options)
+    assert torn_families(records, lambda example: int(Path(example.filename).stem) % 100) == []
+    assert sizes(records) == {"train": 48, "validation": 12}
+
+
 def test_a_mirror_image_in_another_class_is_no_copy():
     findings = wb.audit(with_mirror_images("left", "right"), progress=False)
     assert {finding.kind for finding in findings}.isdisjoint({"near-duplicate", "label-conflict"})

@@ -18,6 +18,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from workbench._util import files
+from workbench._util.disjoint_sets import DisjointSets
 from workbench._util.progress import Watcher
 from workbench._util.threads import map_all
 from workbench.data.catalog import Skipped
@@ -52,6 +53,7 @@ from workbench.image.fingerprint import (
     ALIKE,
     FINGERPRINT,
     FREQUENCIES,
+    TERMS,
     Spectrum,
     gray_of,
     look_alikes,
@@ -60,14 +62,14 @@ from workbench.image.fingerprint import (
     terms_of,
 )
 from workbench.image.pixels import Shape
-from workbench.image.preparation import Encoded, Preparation
+from workbench.image.preparation import Encoded, Original, Preparation
 from workbench.image.stored import StoredImage
 from workbench.tfrecord import framing, proto
 from workbench.tfrecord.catalog import RecordCatalog
 
 BLOCK = 2 << 20  # bytes that are handled at a time
 
-# What is remembered of each example: 105 bytes. A length of 0 marks a corrupt one.
+# What is remembered of each example: 169 bytes. A length of 0 marks a corrupt one.
 ROW = np.dtype(
     [
         ("position", "u4"),
@@ -81,6 +83,7 @@ ROW = np.dtype(
         ("channels", "u1"),
         ("lost_boxes", "u2"),
         ("is_exact", "?"),  # False if the fingerprint was taken before encoding, and so is approximate
+        ("original_terms", "i1", TERMS),  # from before a crop or padding, and all zeros if there was none
     ]
 )
 
@@ -99,6 +102,7 @@ class _Record(NamedTuple):
     shape: Sequence[int] = (0, 0, 0)
     lost_boxes: int = 0  # how many a crop has cut off
     is_exact: bool = True
+    original_spectrum: Spectrum | float = 0  # from before a crop or padding
 
 
 @dataclass(frozen=True)
@@ -120,7 +124,9 @@ class Task:
     def prepare(self, positions: range) -> tuple[Prepared, bytes]:
         """Return what to remember of some examples, and what to spool: their framed records, end to end."""
         rows = np.zeros(len(positions), ROW)
+        columns = rows[["position", "digest", "length", "height", "width", "channels", "lost_boxes", "is_exact"]]
         spectra = np.zeros((len(positions), FREQUENCIES, FREQUENCIES), np.float32)
+        original_spectra = np.zeros_like(spectra)
         faults = {}
         frames: list[bytes] = []
         for row, position in enumerate(positions):
@@ -134,9 +140,11 @@ class Task:
             frames += framing.frame_parts(record.serialized)
             length = framing.HEADER + len(record.serialized) + framing.FOOTER
             lost_boxes = min(record.lost_boxes, 65_535)
-            rows[row] = (position, record.digest, 0, 0, length, 0, False, *record.shape, lost_boxes, record.is_exact)
+            columns[row] = (position, record.digest, length, *record.shape, lost_boxes, record.is_exact)
             spectra[row] = record.spectrum
+            original_spectra[row] = record.original_spectrum
         rows["terms"] = terms_of(spectra)
+        rows["original_terms"] = terms_of(original_spectra)
         rows["offset"] = rows["length"].cumsum() - rows["length"]
         return Prepared(rows, faults), b"".join(frames)
 
@@ -146,18 +154,21 @@ class Task:
         return b"".join(files.read_ranges(partial(spool_name, spools), *columns))
 
     def families(self, rows: NDArray[np.void], progress: Watcher) -> Families:
-        """Return the families of some prepared examples, judged by their images as they are stored."""
+        """Return the families of some prepared examples, judged by their images as stored and as they came."""
         if not rows["is_exact"].all():
             self._refine(rows, progress)
         positions = rows["position"]
         classes = self.catalog.class_indices[positions]
-        copies = find_copies(
-            rows,
-            classes,
-            lambda row: self._stored_image(rows[row]),
-            progress,
-            lambda row: self.catalog.image(int(positions[row])),  # the original tells how the file was saved
-        )
+
+        def original_at(row: int) -> StoredImage:
+            return self.catalog.image(int(positions[row]))
+
+        copies = find_copies(rows, classes, lambda row: self._stored_image(rows[row]), progress, original_at)
+        if rows["original_terms"].any():  # a photo and its stretched copy look different once they are cropped
+            sets = DisjointSets(len(rows))
+            sets.join_equal(copies)
+            sets.join_equal(find_copies(_original_prints(rows), classes, original_at, progress))
+            copies = sets.labels()
         groups = [self.groups[position] or None for position in positions.tolist()] if self.groups else ()
         return Families.of(copies, classes, groups)
 
@@ -240,7 +251,8 @@ class Task:
             values = {**{key: [] for key in (*BOX_KEYS, BOX_NAMES, BOX_LABELS)}, **values}
         serialized = proto.serialize({key: value for key, value in values.items() if key})
         digest = xxhash.xxh3_64_intdigest(data)
-        return _Record(serialized, digest, _spectrum(encoded), shape, lost_boxes, encoded.is_exact)
+        original_spectrum = _spectrum(encoded.original) if encoded.original else 0
+        return _Record(serialized, digest, _spectrum(encoded), shape, lost_boxes, encoded.is_exact, original_spectrum)
 
     def _preparations(self, position: int) -> list[Preparation]:
         earlier = self.earlier[self.catalog.part_number(position)] if self.earlier else ()
@@ -399,9 +411,17 @@ def _carries_features(schema: Schema) -> bool:
     return schema.carried is not None and bool(schema.carried or schema.box_keys or schema.mask_key)
 
 
-def _spectrum(encoded: Encoded) -> Spectrum:
-    gray = encoded.pixels if encoded.pixels.ndim == 2 else gray_of(encoded.pixels)
-    return spectrum(gray, encoded.shape)
+def _spectrum(image: Encoded | Original) -> Spectrum:
+    gray = image.pixels if image.pixels.ndim == 2 else gray_of(image.pixels)
+    return spectrum(gray, image.shape)
+
+
+def _original_prints(rows: NDArray[np.void]) -> NDArray[np.void]:
+    """Return the fingerprints from before any crop or padding. Merely resizing an image keeps its fingerprint."""
+    prints = rows[["digest", "terms"]].astype(FINGERPRINT)
+    is_changed = rows["original_terms"].any(axis=1)
+    prints["terms"][is_changed] = rows["original_terms"][is_changed]
+    return prints
 
 
 def _label_features(catalog: Combined, position: int) -> Features:

@@ -5,6 +5,7 @@ A history is a sequence of preparations. Its "reading" is the range and the back
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from msgspec import UNSET, UnsetType
 
 from workbench.errors import CorruptImage, check_choice, check_number, check_size
 from workbench.image import codec, deep, transparency, warp
-from workbench.image.pixels import Pixels, with_channels
+from workbench.image.pixels import Pixels, Shape, with_channels
 from workbench.image.stored import StoredImage
 
 FITS = ("crop", "pad", "stretch")
@@ -22,11 +23,19 @@ ENCODINGS = ("keep", "jpeg", "png", "raw")
 _TENSORFLOW_LIMIT = 1 << 29  # bytes of a decoded image
 
 
+class Original(NamedTuple):
+    """An image before a crop or padding changed its outline."""
+
+    pixels: Pixels  # perhaps reduced by a power of two
+    shape: Shape  # at full size
+
+
 class Encoded(NamedTuple):
     data: bytes
     shape: tuple[int, ...]
     pixels: Pixels  # what `data` decodes to, or its gray copy of height × width
     is_exact: bool = True  # False if `pixels` are from before encoding, so that `data` may decode slightly differently
+    original: Original | None = None  # if the image was cropped or padded
 
 
 @dataclass(frozen=True)
@@ -81,18 +90,26 @@ class Preparation:
             checked = codec.storable(content, upright=image.is_photo)
             if checked and self.encoding in ("keep", checked.format):
                 return Encoded(content, checked.shape, checked.gray)
-        if self.size is None:
-            pixels = image.decode()
-        else:
-            pixels = warp.warp(image.decode, shape, [self.placement(shape)], as_bytes=True)
+        pixels, original = (image.decode(), None) if self.size is None else self._fitted(image, shape)
         if self.encoding == "raw":
             # Photos come gray and in color in one folder, and raw records do not say which they are.
             pixels = with_channels(pixels, 3) if image.is_photo else pixels
-            return Encoded(pixels.tobytes(), pixels.shape, pixels)
+            return Encoded(pixels.tobytes(), pixels.shape, pixels, original=original)
         format = self.encoding
         if format == "keep":
             format = "jpeg" if isinstance(content, bytes) and codec.is_lossy(content) else "png"
-        return Encoded(codec.encode(pixels, format), pixels.shape, pixels, is_exact=False)
+        return Encoded(codec.encode(pixels, format), pixels.shape, pixels, is_exact=False, original=original)
+
+    def _fitted(self, image: StoredImage, shape: Shape) -> tuple[Pixels, Original | None]:
+        """Resize an image. If that crops or pads it, also return the pixels that were decoded on the way."""
+        placement = self.placement(shape)
+        decode = cache(image.decode)
+        pixels = warp.warp(decode, shape, [placement], as_bytes=True)
+        height, width = placement.size
+        if self.fit == "stretch" or height * shape[1] == width * shape[0]:
+            return pixels, None
+        scale = placement.matrix[0]
+        return pixels, Original(decode(warp.shrink_for(scale)), shape)
 
     def apply(self, image: StoredImage) -> StoredImage:
         """Return the image as it would be read back from records."""
