@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image, ImageOps
 
 import workbench as wb
-from tests.data.test_families import versions
+from tests.data.test_families import versions, with_mirror_images
 from tests.helpers import encoded, keras, make_tree, photo, write_records
 from workbench.models import head
 from workbench.training import state
@@ -103,6 +104,22 @@ def test_training_images_are_known_again_in_another_dataset(lucky, folder, how):
         new = photos("new", range(40, 46))
         other = wb.convert([folder, new], "other", train_size=1, size=24 if how == "cropped" else None)
     assert scored_photos(lucky.evaluate(other), other) == held_out | set(range(40, 46))
+
+
+@framework
+def test_mirror_images_of_training_images_are_not_scored(lucky, folder):
+    held_out = scored_photos(lucky.evaluate(folder), folder)
+    mirrored = photos("mirrored", range(46))
+    for path in mirrored.glob("*/*.jpg"):
+        ImageOps.mirror(Image.open(path)).save(path, quality=95)
+    assert scored_photos(lucky.evaluate(mirrored), mirrored) == held_out | set(range(40, 46))
+
+
+@framework
+def test_a_held_out_image_is_scored_although_its_mirror_image_has_another_class():
+    run = train(with_mirror_images("left", "right"))
+    saved_again = wb.convert("d", "saved again", encoding="png", train_size=1)
+    assert run.evaluate(saved_again).count == run.evaluate("d").count
 
 
 @framework

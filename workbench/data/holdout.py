@@ -18,7 +18,7 @@ from workbench.data.catalog import Images
 from workbench.data.planner import UNGROUP, Families, find_families
 from workbench.data.splits import TRAIN, UNSPLIT, VALIDATION
 from workbench.errors import WorkbenchError, counted
-from workbench.image.fingerprint import WIDE_FINGERPRINT, directions
+from workbench.image.fingerprint import MIRROR, WIDE_FINGERPRINT, directions
 
 _SHARES = (0.8, 0.2, 0)  # of train, validation and test, where a dataset has no splits
 # The file format of Seen. Groups are hashed, and 0 stands for none.
@@ -28,7 +28,7 @@ _ROW = np.dtype([("index", "<u4"), ("role", "u1"), ("family", "<u4"), ("group", 
 _LEAST_COSINE = 0.95
 _CLOSER = 3**2  # squared, because 1 - cosine grows with the square of the distance
 _ROUNDING = 1e-4  # the error in a cosine that comes from storing fingerprints as bytes
-_MOST_COSINES = 1 << 24  # how many are in memory at a time
+_MOST_COSINES = 1 << 22  # in one array
 _NO_INDEX = 2**32 - 1  # for an image that only an earlier run had
 
 
@@ -106,15 +106,26 @@ class Seen:
         """Return for each fingerprint the role of the row that it clearly matches in this column, if there is one."""
         roles = np.full(len(terms), Role.UNSEEN, np.uint8)
         known = directions(self.rows[column])
-        families = self.rows["family"]
         for block in chunks(len(terms), max(1, _MOST_COSINES // len(known))):
-            cosines = directions(terms[block]) @ known.T
-            for row in np.flatnonzero(cosines.max(axis=1) > _LEAST_COSINE):
-                nearest = cosines[row].argmax()
-                runner_up = cosines[row][families != families[nearest]].max(initial=0)
-                if _CLOSER * (1 - cosines[row, nearest] + _ROUNDING) < 1 - runner_up:
-                    roles[block[row]] = self.rows["role"][nearest]
+            vectors = directions(terms[block])
+            as_they_are = vectors @ known.T
+            either_way = np.maximum(as_they_are, (vectors * MIRROR) @ known.T)
+            for row in np.flatnonzero(either_way.max(axis=1) > _LEAST_COSINE):
+                # The image as it is comes first, since its mirror image may be another example, as `d` is for `b`.
+                match = self._clear_match(as_they_are[row])
+                if match is None:
+                    match = self._clear_match(either_way[row])
+                if match is not None:
+                    roles[block[row]] = self.rows["role"][match]
         return roles
+
+    def _clear_match(self, cosines: NDArray[np.float32]) -> int | None:
+        """Return the row that an image is most like, if it is far closer to that than to any other family."""
+        families = self.rows["family"]
+        nearest = int(cosines.argmax())
+        runner_up = cosines[families != families[nearest]].max(initial=0)
+        stands_out = _CLOSER * (1 - cosines[nearest] + _ROUNDING) < 1 - runner_up
+        return nearest if cosines[nearest] > _LEAST_COSINE and stands_out else None
 
 
 class Pool:

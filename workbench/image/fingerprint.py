@@ -27,7 +27,7 @@ _LOWEST = sorted(np.ndindex(FREQUENCIES, FREQUENCIES), key=lambda term: np.hypot
 _ROWS, _COLUMNS = np.array(_LOWEST).T
 # Photos have most of their energy in the lowest terms. Evening that out makes unrelated photos unlike.
 _WEIGHTS = np.hypot(_ROWS, _COLUMNS).astype(np.float32)
-_MIRROR = np.where(_COLUMNS % 2, -1, 1).astype(np.float32)  # what swapping left and right multiplies the terms by
+MIRROR = np.where(_COLUMNS % 2, -1, 1).astype(np.float32)  # what swapping left and right multiplies the terms by
 _SAMPLES = 48  # along the shorter side. More would not change the terms
 _FLAT = 0.5  # gray levels. An image whose weighted terms are all smaller has no pattern to recognize
 
@@ -131,7 +131,7 @@ def look_alikes(terms: NDArray[np.int8], progress: Watcher, least_cosine: float 
         return np.zeros((0, 3), np.int64)
     random = np.random.RandomState(0)
     vectors = directions(terms)
-    folded = np.where(_MIRROR < 0, np.abs(vectors), vectors)  # the same for an image and its mirror image
+    folded = np.where(MIRROR < 0, np.abs(vectors), vectors)  # the same for an image and its mirror image
     is_above = _heights(folded, random.standard_normal((TERMS, 64))) > 0
     signatures = np.packbits(is_above.T.ravel()).view(np.uint64)
 
@@ -148,7 +148,7 @@ def look_alikes(terms: NDArray[np.int8], progress: Watcher, least_cosine: float 
     for block in chunks(len(rows), _BLOCK):
         products = vectors[rows[block, 0]] * vectors[rows[block, 1]]
         cosines[block, 0] = products.sum(axis=1)
-        cosines[block, 1] = np.einsum("ij,j->i", products, _MIRROR)
+        cosines[block, 1] = np.einsum("ij,j->i", products, MIRROR)
     alike, is_mirrored = np.nonzero(cosines > least_cosine)
     ranking = np.argsort(-cosines[alike, is_mirrored], kind="stable")
     return np.column_stack([rows[alike], is_mirrored])[ranking]
