@@ -42,6 +42,11 @@ def test_training_stops_and_resumes_and_its_code_repeats_it(records):
     assert again["evaluation"].accuracy == panel.evaluation.accuracy
 
 
+def test_before_a_run_the_first_tiles_show_several_classes(flowers):
+    tiles = tiles_in(use(wb.TrainingPanel(flowers)), 12)
+    assert len({tile.title for tile in tiles}) > 2
+
+
 def test_a_run_is_replaced_only_on_request(opened):
     before = contents("runs/old")
     assert "runs/old already holds a run" in refused(opened, ("Epochs", "1"), "Train")

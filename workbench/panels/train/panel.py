@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import ipywidgets as w
+import numpy as np
 
 from workbench._util import files
 from workbench.augment.recipe import PRESETS, Recipe, as_recipe
@@ -268,7 +269,7 @@ class TrainingPanel(Panel[TrainModel]):
     def _content(self) -> GridContent:
         outcome = self._model.outcome
         if outcome is None:
-            return dataset_content(self._model.session.data)
+            return dataset_content(_mixed(self._model.session.data))
         if self._model.is_data_replaced:
             return NOTHING
         if self._page == "Heat maps":
@@ -284,6 +285,11 @@ class TrainingPanel(Panel[TrainModel]):
     def _draw_still(self) -> plots.Plot | None:
         groups = {name: [history] for name, history in self._model.histories.items() if history["loss"]}
         return plots.curves(groups) if groups else self._grid.still()
+
+
+def _mixed(data: Dataset | None) -> Dataset | None:
+    """Shuffle a dataset, since one that is listed class by class would show only its first class."""
+    return None if data is None else data.select(np.random.RandomState(0).permutation(data.indices))
 
 
 def _mistake_tile(mistakes: Dataset, index: int, side: int) -> Tile:
