@@ -224,3 +224,47 @@ def test_a_test_split_may_have_ids_in_place_of_labels():
     write_records("d/train.tfrecord", examples(8))
     write_records("d/test.tfrecord", examples(4, 8, "id"))
     assert len(wb.convert("d", "out").splits["test"]) == 4
+
+
+def two_tables(first_header, second_header, line):
+    for folder, header, numbers in (("a", first_header, range(6)), ("b", second_header, range(6, 12))):
+        make_tree(folder, images("x{n}.jpg", numbers) | table("labels.csv", header, line, numbers))
+    return ["a/labels.csv", "b/labels.csv"]
+
+
+def test_a_table_that_lacks_the_group_column_is_not_left_without_groups():
+    tables = two_tables("file,label,who", "file,label,whose", "x{n}.jpg,{kind},{other}")
+    with pytest.raises(wb.WorkbenchError, match="b/labels.csv.*'who'.*[Oo]pen each source by itself"):
+        wb.open_dataset(tables, group_column="who")
+    parts = [wb.open_dataset(tables[0], group_column="who"), wb.open_dataset(tables[1], group_column="whose")]
+    assert all(wb.open_dataset(parts).table()["group"])
+
+
+def test_a_source_with_no_column_to_spare_needs_no_group_column():
+    two_tables("file,label,who", "file,label,whose", "x{n}.jpg,{kind},{other}")
+    make_tree("b", table("labels.csv", "file,label", "x{n}.jpg,{kind}", range(6, 12)))
+    class_tree("c", red=1, blue=1)
+    assert len(wb.open_dataset(["a", "b", "c"], group_column="who")) == 14
+
+
+def test_tables_that_need_different_label_columns_lead_in_no_circle():
+    tables = two_tables("file,shade,tint", "file,tone,hue", "x{n}.jpg,{kind},{other}")
+    with pytest.raises(wb.WorkbenchError, match="b/labels.csv.*[Oo]pen each source by itself") as refusal:
+        wb.open_dataset(tables, label_column="shade")
+    assert refusal.value.choices == []
+
+
+@pytest.mark.parametrize("other", ["b/labels.csv", "b"])
+def test_numbers_that_stand_for_other_classes_are_not_merged(other):
+    two_tables("file,label", "file,label", "x{n}.jpg,{k}")
+    make_tree(".", {"a/classes.txt": "\n".join(KINDS).encode(), "b/classes.txt": "\n".join(KINDS[::-1]).encode()})
+    with pytest.raises(wb.WorkbenchError, match="a/labels.csv.*Give its folder.*classes.txt"):
+        wb.open_dataset(["a/labels.csv", other])
+    assert wb.open_dataset(["a", "b"]).class_counts == dict.fromkeys(KINDS, 4)
+
+
+@pytest.mark.parametrize("folders", ["a", "ab"])
+def test_numbers_that_stand_for_the_same_classes_are_merged(folders):
+    tables = two_tables("file,label", "file,label", "x{n}.jpg,{k}")
+    make_tree(".", {f"{folder}/classes.txt": "\n".join(KINDS).encode() for folder in folders})
+    assert wb.open_dataset(tables).class_counts == {"0": 4, "1": 4, "2": 4}

@@ -12,7 +12,7 @@ from workbench.data.combined import merge
 from workbench.data.dataset import Dataset
 from workbench.data.name_codes import without_digits
 from workbench.errors import WorkbenchError
-from workbench.formats import arrays
+from workbench.formats import arrays, merge_checks
 from workbench.formats.by_path import (
     check_options,
     format_of_file,
@@ -41,12 +41,20 @@ def open_list(sources: list[Any], options: ReadOptions, progress: Watcher) -> li
     if len(openers) == 1 and not is_ignore_used:
         return [openers[0](options)]
     refusals: list[WorkbenchError] = []
-    parts = [_open_leniently(opener, options, refusals) for opener in openers]
+    parts: list[Dataset] = []
+    for opener in openers:
+        try:
+            parts.append(_open_leniently(opener, options, refusals))
+        except WorkbenchError as question:
+            merge_checks.check_answerable(question, options, parts)
+            raise
     for error in refusals:
         is_refused_by_all = sum(other._setting == error._setting for other in refusals) == len(parts)
         if is_refused_by_all and not (is_ignore_used and error._setting == "ignore"):
             raise error
-    _check_apart(parts)
+    merge_checks.check_group_column(parts, options.group_column)
+    merge_checks.check_apart(parts)
+    merge_checks.check_numbered_classes(parts)
     return parts
 
 
@@ -117,18 +125,6 @@ def _open_leniently(opener: Opener, options: ReadOptions, refusals: list[Workben
             raise
         refusals.append(error)
         return _open_leniently(opener, ReadOptions.of(**options.stated() | {error._setting: None}), refusals)
-
-
-def _check_apart(parts: list[Dataset]) -> None:
-    """Refuse an unlabelled source whose first image is in a labelled one, as a folder is beside its own table."""
-    for unlabelled in (part for part in parts if len(part) and not part.class_names):
-        file = unlabelled._catalog.file(int(unlabelled.indices[0]))
-        for other in (part for part in parts if file and part.class_names):
-            if file in map(other._catalog.file, other.indices.tolist()):
-                raise WorkbenchError(
-                    f"{file} is in both {unlabelled.path} and {other.path}, so it would be read twice. Give only "
-                    f"{other.path}, which has the labels."
-                )
 
 
 def _reopen(data: Dataset, options: ReadOptions) -> Dataset:
