@@ -137,3 +137,35 @@ def test_starts_without_digits_are_groups_on_request():
 @pytest.mark.parametrize("ending", ["{copy:02}", "{copy:02}_11"])
 def test_codes_that_are_years_by_chance_are_codes(ending):
     assert codes_of(paths("{label}/K{odd}_" + ending + ".png", 40)) == paths("K{odd}", 40)
+
+
+PEOPLE = ["AB", "CD", "EFG", "HI", "JK", "LM", "NO", "PQ"]
+
+
+@pytest.mark.parametrize("form", ["{label}/{who}.{label}{copy}.{n}.jpg", "{label}/{who}_{n}{copy}.jpg"])
+def test_the_initials_of_people_who_appear_in_every_class_are_groups(form):
+    names = [
+        form.format(label=label, who=who, copy=copy, n=n)
+        for label in CLASSES
+        for n, who in enumerate(PEOPLE)
+        for copy in range(3)
+    ]
+    splits = wb.convert(make_tree("d", names), "out").splits
+    train, validation = ({example.group for example in part} for part in splits.values())
+    assert train | validation == set(PEOPLE)
+    assert train.isdisjoint(validation)
+
+
+@pytest.mark.parametrize(
+    "ill, well",
+    [
+        (["AP", "PA", "LAT"] * 3, ["AP", "PA", "LAT"] * 3),
+        (PEOPLE[:4] * 3, PEOPLE[4:] * 3),
+        (["IMG"] * 9 + ["DSC", "PXL", "SAM", "DJI", "WP"], ["IMG"] * 9 + ["DSC", "PXL", "SAM", "DJI", "WP"]),
+    ],
+    ids=["views", "subclasses", "cameras"],
+)
+def test_other_capitals_at_the_start_are_no_groups(ill, well):
+    names = [f"ill/{start}_{n}.jpg" for n, start in enumerate(ill)]
+    names += [f"well/{start}_{100 + n}.jpg" for n, start in enumerate(well)]
+    assert not any(example.group for example in wb.open_dataset(make_tree("d", names)))

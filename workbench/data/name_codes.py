@@ -11,6 +11,7 @@ from workbench.data.groups import Groups, is_about_no_subject
 _SUFFIX = re.compile(r"[A-Za-z]\w{1,3}")
 _PART = re.compile(r"[ _.-]*[^ _.-]+")  # with the separator before it
 _CODE_BEFORE_MORE = re.compile(r"\d[^\W_]*[ _.-]+[^ _.-]")
+_INITIALS = re.compile(r"[A-Z]{2,3}(?=[ _.-]+[^ _.-])")
 _LAST_NUMBER = re.compile(r"(\d{1,18})[^\W\d_]*$")
 # These recur in the names of unrelated photos: 2024-05-31, 20240531, 05-31-2024, and a class of ImageNet.
 _DATE_OR_SYNSET = re.compile(
@@ -22,6 +23,7 @@ _LEAST_SHARE = 0.1  # of the files. Perhaps only one class has codes, or only so
 _MANY = 20
 _MANY_IN_A_CLASS = 5
 _FEW_IN_A_CLASS = 3  # which is enough if each code has only one class
+_LEAST_PEOPLE = 6  # fewer initials may be kinds of images, as the views `AP`, `PA` and `LAT` are
 _MOST = 0.75  # the share of the names or codes that counts as most of them
 _OUTSIZED = 10  # times as many files as the usual code has
 
@@ -56,6 +58,30 @@ def start_codes(paths: Sequence[str], classes: Sequence[str | None]) -> Groups:
         if _are_sources(starts, classes):
             codes = [code or start for code, start in zip(codes, starts, strict=True)]
     return codes
+
+
+def start_initials(paths: Sequence[str], classes: Sequence[str | None]) -> Groups:
+    """Return the initials that the files' names start with, if several people each appear in several classes.
+
+    wave/JD_wave_1.jpg
+    point/JD_point_1.jpg
+    """
+    no_codes: Groups = [None] * len(paths)
+    sample = list(map(initials_of, paths[:: len(paths) // _SAMPLE_SIZE + 1]))
+    if sample.count(None) > (1 - _MOST) * len(sample) or len(set(sample)) < 2:
+        return no_codes
+    codes = list(map(initials_of, paths))
+    sizes = Counter(filter(None, codes))
+    classes_per_code = Counter(code for code, _ in set(zip(codes, classes, strict=True)) if code)
+    people = [code for code, count in classes_per_code.items() if count > 1]  # a subclass has only one class
+    # The prefixes of cameras, such as `IMG` and `DSC`, also occur in every class. But one of them is on most files.
+    has_main_prefix = max(sizes.values()) > sizes.total() / 3
+    return codes if len(people) >= max(_LEAST_PEOPLE, _MOST * len(sizes)) and not has_main_prefix else no_codes
+
+
+def initials_of(path: str) -> str | None:
+    match = _INITIALS.match(bare_name(path))
+    return match[0] if match else None
 
 
 def any_starts(paths: Sequence[str], classes: Sequence[str | None]) -> Groups:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from workbench.data.groups import FILE_NAME, FOLDER, NAME_START, PEOPLE, THINGS, Groups, contains, spaced
-from workbench.data.name_codes import bare_name, may_have_code, start_codes, without_digits
+from workbench.data.name_codes import bare_name, initials_of, may_have_code, start_codes, start_initials, without_digits
 from workbench.data.splits import split_of, without_split
 
 # People come first, so that the patient is found in `study_1/patient_001` too. Each pattern has the number of folders
@@ -84,7 +84,8 @@ def folder_groups(filenames: Sequence[str | None], class_names: Iterable[str], *
 
 def may_show_group(filename: str) -> bool:
     """Tell whether a path has a folder, or may name a subject. If a sample does neither, the rest need not be read."""
-    return "/" in filename or "\\" in filename or _have_telling_word([filename]) or may_have_code(filename)
+    has_folder = "/" in filename or "\\" in filename
+    return has_folder or _have_telling_word([filename]) or may_have_code(filename) or bool(initials_of(filename))
 
 
 def path_groups(filenames: Sequence[str | None], classes: Sequence[str | None]) -> dict[str, Groups]:
@@ -97,6 +98,8 @@ def path_groups(filenames: Sequence[str | None], classes: Sequence[str | None]) 
         subjects = [None] * len(paths)
     if any(subjects):  # one class may have `patient_3_1.png`, and another `K0412_1.png`
         subjects = [subject or code for subject, code in zip(subjects, codes, strict=True)]
+    elif not any(codes):
+        codes = start_initials(paths, classes)
     columns = {FOLDER: folder_groups(paths, class_names), FILE_NAME: subjects, NAME_START: codes}
     return {title: groups for title, groups in columns.items() if any(groups)}
 
