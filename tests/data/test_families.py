@@ -45,6 +45,11 @@ def photo_of(example):
     return Path(example.filename).name.split("_")[0]
 
 
+def number_of(example):
+    """The copy of `7.jpg` is `107.jpg`."""
+    return int(Path(example.filename).stem) % 100
+
+
 def torn_families(data, family_of=photo_of):
     splits = defaultdict(set)
     for name, part in data.splits.items():
@@ -74,20 +79,44 @@ def with_mirror_images(first_folder, second_folder):
 def test_a_photo_and_its_mirror_image_share_a_split(options):
     records = wb.convert(with_mirror_images("a", "a"), "out", **options).filter("a")
     assert sizes(records) == {"train": 48, "validation": 12}
-    assert torn_families(records, lambda example: int(Path(example.filename).stem) % 100) == []
+    assert torn_families(records, number_of) == []
 
 
-@pytest.mark.parametrize("side", [48, 64], ids=["to the stored size", "to another size"])
-@pytest.mark.parametrize("options", [{}, {"size": 48}, {"size": (30, 60)}, {"size": 48, "fit": "pad"}], ids=str)
-def test_a_photo_and_its_stretched_copy_share_a_split(options, side):
+def with_stretched_copies(side):
     files = {}
     for n in range(30):
         image = Image.fromarray(photo(n)).resize((301, 203), Image.Resampling.BICUBIC)
         files[f"{'ab'[n % 2]}/{n}.jpg"] = encoded(image, quality=95)
         files[f"{'ab'[n % 2]}/{100 + n}.jpg"] = encoded(image.resize((side, side)), quality=95)
-    records = wb.convert(make_tree("d", files), "out", **options)
-    assert torn_families(records, lambda example: int(Path(example.filename).stem) % 100) == []
+    return make_tree("d", files)
+
+
+@pytest.mark.parametrize("side", [48, 64], ids=["to the stored size", "to another size"])
+@pytest.mark.parametrize("size, fit", [(48, "crop"), ((30, 60), "crop"), (16, "crop"), (48, "pad"), (16, "pad")])
+def test_a_photo_and_its_stretched_copy_share_a_split(size, fit, side):
+    records = wb.convert(with_stretched_copies(side), "out", size=size, fit=fit)
+    assert torn_families(records, number_of) == []
     assert sizes(records) == {"train": 48, "validation": 12}
+
+
+def test_a_photo_and_its_stretched_copy_that_are_added_together_share_a_split():
+    old = make_tree("old", {f"{'ab'[n % 2]}/{n}.jpg": encoded(photo(n)) for n in range(50, 60)})
+    records = wb.extend(wb.convert(old, "first", size=48), with_stretched_copies(64), "out")
+    assert torn_families(records, number_of) == []
+
+
+@pytest.mark.parametrize("height, width", [(40, 1600), (2, 1000), (1000, 1), (1, 2), (51, 1999)])
+@pytest.mark.parametrize("fit", ["crop", "pad"])
+def test_a_strip_has_a_fingerprint_at_any_stored_size(height, width, fit):
+    folder = make_tree("d", {f"a/{n}.jpg": encoded(photo(n, height, width)) for n in range(3)})
+    assert wb.survey(folder, size=28, fit=fit).written == 3
+
+
+def test_originals_are_compared_in_the_range_that_was_given():
+    grays = [photo(n // 2, channels=1).astype(np.float32) + n % 2 for n in range(12)]
+    scales = [1 / 255] * 6 + [200] * 6
+    files = {f"a/{n}.tif": encoded(gray * scales[n], "TIFF") for n, gray in enumerate(grays)}
+    assert len(wb.convert(make_tree("d", files), "out", size=16, value_range=(0, 1))) == 12
 
 
 def test_a_mirror_image_in_another_class_is_no_copy():

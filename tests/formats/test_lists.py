@@ -234,7 +234,7 @@ def two_tables(first_header, second_header, line):
 
 def test_a_table_that_lacks_the_group_column_is_not_left_without_groups():
     tables = two_tables("file,label,who", "file,label,whose", "x{n}.jpg,{kind},{other}")
-    with pytest.raises(wb.WorkbenchError, match="b/labels.csv.*'who'.*[Oo]pen each source by itself"):
+    with pytest.raises(wb.WorkbenchError, match="b/labels.csv.*'who'.*each source by itself"):
         wb.open_dataset(tables, group_column="who")
     parts = [wb.open_dataset(tables[0], group_column="who"), wb.open_dataset(tables[1], group_column="whose")]
     assert all(wb.open_dataset(parts).table()["group"])
@@ -249,7 +249,7 @@ def test_a_source_with_no_column_to_spare_needs_no_group_column():
 
 def test_tables_that_need_different_label_columns_lead_in_no_circle():
     tables = two_tables("file,shade,tint", "file,tone,hue", "x{n}.jpg,{kind},{other}")
-    with pytest.raises(wb.WorkbenchError, match="b/labels.csv.*[Oo]pen each source by itself") as refusal:
+    with pytest.raises(wb.WorkbenchError, match="b/labels.csv.*each source by itself") as refusal:
         wb.open_dataset(tables, label_column="shade")
     assert refusal.value.choices == []
 
@@ -258,13 +258,24 @@ def test_tables_that_need_different_label_columns_lead_in_no_circle():
 def test_numbers_that_stand_for_other_classes_are_not_merged(other):
     two_tables("file,label", "file,label", "x{n}.jpg,{k}")
     make_tree(".", {"a/classes.txt": "\n".join(KINDS).encode(), "b/classes.txt": "\n".join(KINDS[::-1]).encode()})
-    with pytest.raises(wb.WorkbenchError, match="a/labels.csv.*Give its folder.*classes.txt"):
+    with pytest.raises(wb.WorkbenchError, match="labels.csv are numbers.*class_names="):
         wb.open_dataset(["a/labels.csv", other])
-    assert wb.open_dataset(["a", "b"]).class_counts == dict.fromkeys(KINDS, 4)
+    records = [wb.convert(f"{name}/labels.csv", f"out-{name}", class_names=f"{name}/classes.txt") for name in "ab"]
+    assert wb.open_dataset(records).class_counts == dict.fromkeys(KINDS, 4)
+    assert wb.open_dataset([wb.open_dataset(f"{name}/labels.csv") for name in "ab"]).class_names == ["0", "1", "2"]
 
 
-@pytest.mark.parametrize("folders", ["a", "ab"])
-def test_numbers_that_stand_for_the_same_classes_are_merged(folders):
+def test_tables_that_count_from_zero_and_from_one_are_not_merged():
     tables = two_tables("file,label", "file,label", "x{n}.jpg,{k}")
-    make_tree(".", {f"{folder}/classes.txt": "\n".join(KINDS).encode() for folder in folders})
+    rows = [f"x{n}.jpg,{n % 3 + 1}" for n in range(6, 12)]
+    make_tree(".", {f"{folder}/classes.txt": "\n".join(KINDS).encode() for folder in "ab"})
+    make_tree("b", {"labels.csv": "\n".join(["file,label", *rows]).encode()})
+    with pytest.raises(wb.WorkbenchError, match="b/labels.csv are numbers"):
+        wb.open_dataset(tables)
+
+
+@pytest.mark.parametrize("names", [[], KINDS, [name.title() for name in KINDS], [*KINDS, "one more"]])
+def test_numbers_that_stand_for_the_same_classes_are_merged(names):
+    tables = two_tables("file,label", "file,label", "x{n}.jpg,{k}")
+    make_tree(".", {"a/classes.txt": "\n".join(KINDS).encode(), "b/classes.txt": "\n".join(names).encode()})
     assert wb.open_dataset(tables).class_counts == {"0": 4, "1": 4, "2": 4}

@@ -18,13 +18,12 @@ import xxhash
 from numpy.typing import NDArray
 
 from workbench._util import files
-from workbench._util.disjoint_sets import DisjointSets
 from workbench._util.progress import Watcher
 from workbench._util.threads import map_all
 from workbench.data.catalog import Skipped
 from workbench.data.classes import NO_CLASS, normalized
 from workbench.data.combined import Combined
-from workbench.data.copies import find_copies
+from workbench.data.copies import find_copies, with_stretched_copies
 from workbench.data.features import Features
 from workbench.data.planner import Families
 from workbench.data.schema import (
@@ -83,7 +82,7 @@ ROW = np.dtype(
         ("channels", "u1"),
         ("lost_boxes", "u2"),
         ("is_exact", "?"),  # False if the fingerprint was taken before encoding, and so is approximate
-        ("original_terms", "i1", TERMS),  # from before a crop or padding, and all zeros if there was none
+        ("original_terms", "i1", TERMS),  # from before a crop or padding, or else zeros, and then `terms` serve
     ]
 )
 
@@ -124,6 +123,7 @@ class Task:
     def prepare(self, positions: range) -> tuple[Prepared, bytes]:
         """Return what to remember of some examples, and what to spool: their framed records, end to end."""
         rows = np.zeros(len(positions), ROW)
+        # A view, so that assigning to it fills in the rows.
         columns = rows[["position", "digest", "length", "height", "width", "channels", "lost_boxes", "is_exact"]]
         spectra = np.zeros((len(positions), FREQUENCIES, FREQUENCIES), np.float32)
         original_spectra = np.zeros_like(spectra)
@@ -161,14 +161,12 @@ class Task:
         classes = self.catalog.class_indices[positions]
 
         def original_at(row: int) -> StoredImage:
-            return self.catalog.image(int(positions[row]))
+            position = int(positions[row])
+            return self._preparations(position)[0].with_range(self.catalog.image(position))
 
         copies = find_copies(rows, classes, lambda row: self._stored_image(rows[row]), progress, original_at)
         if rows["original_terms"].any():  # a photo and its stretched copy look different once they are cropped
-            sets = DisjointSets(len(rows))
-            sets.join_equal(copies)
-            sets.join_equal(find_copies(_original_prints(rows), classes, original_at, progress))
-            copies = sets.labels()
+            copies = with_stretched_copies(copies, _original_prints(rows), classes, original_at, progress)
         groups = [self.groups[position] or None for position in positions.tolist()] if self.groups else ()
         return Families.of(copies, classes, groups)
 
@@ -260,9 +258,16 @@ class Task:
 
     def _encoded(self, position: int, image: StoredImage) -> Encoded:
         *earlier, last = self._preparations(position)
+        original = None
         for preparation in earlier:
-            image = preparation.apply(image)
-        return last.encode(image)
+            if preparation.size is None:
+                image = preparation.apply(image)
+            else:
+                sized = preparation.encode(image)
+                original = original or sized.original
+                image = preparation.read_back(sized)
+        encoded = last.encode(image)
+        return encoded._replace(original=original) if original else encoded
 
     def _carried(self, position: int, features: Features, shape: Shape) -> Features:
         """Return a table's kept columns, and the boxes and mask moved to match the prepared image."""

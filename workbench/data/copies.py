@@ -75,6 +75,20 @@ def find_copies(
     return sets.labels()
 
 
+def with_stretched_copies(
+    copies: NDArray[np.int64], prints: NDArray, classes: NDArray[np.int32], original_at: ImageAt, progress: Watcher
+) -> NDArray[np.int64]:
+    """Add to the `copies` among cropped or padded images those that only the originals show. `prints` are theirs."""
+    sets = DisjointSets(len(copies))
+    sets.join_equal(copies)
+    for members in repeated_positions(find_copies(prints, classes, original_at, progress)):
+        # Originals of one size were cropped alike, so they have been compared already.
+        if len({original_at(member).shape[:2] for member in members}) > 1:
+            for member in members:
+                sets.join(members[0], member)
+    return sets.labels()
+
+
 def fingerprints(images: Images, progress: Watcher) -> NDArray[np.void]:
     """Return a row of WIDE_FINGERPRINT for each image. Those of a large dataset are kept in the cache."""
     catalog, indices, preparations = images

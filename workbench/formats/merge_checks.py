@@ -1,37 +1,44 @@
 """Checks on the sources in a list. Each opens rightly by itself, but merging could mix up labels or groups."""
 
-from workbench.data.class_names import as_list, names_beside, numbered
+from pathlib import Path
+
+from workbench.data.class_names import names_beside, numbered
 from workbench.data.dataset import Dataset
-from workbench.data.groups import GroupColumn
+from workbench.data.groups import FILE_NAME, FOLDER, NAME_START, GroupColumn
+from workbench.data.splits import UNSPLIT
 from workbench.errors import WorkbenchError, brief, listed
-from workbench.formats.named import IN_MEMORY
 from workbench.formats.options import ReadOptions
 from workbench.formats.tree import is_tree
 
-_OPEN_EACH = "Open each source by itself with its own options, and then give the list of datasets."
+_ONE_BY_ONE = "Open or convert each source by itself with its own options, and then merge the results."
 
 
-def check_answerable(question: WorkbenchError, options: ReadOptions, earlier: list[Dataset]) -> None:
-    """Refuse instead of asking, if every choice would replace a column that an earlier source was opened with."""
-    for name, value in options.stated().items():
-        is_needed = any(part._call.options.get(name) == value for part in earlier)
-        is_replaced = all(choice.options.get(name) != value for choice in question.choices)
-        if question.choices and name.endswith("_column") and is_needed and is_replaced:
+def check_answerable(error: WorkbenchError, options: ReadOptions, earlier: list[Dataset]) -> None:
+    """Refuse a question about a column if an earlier source needs the present answer, or the two would take turns."""
+    if not error.choices:
+        return
+    columns = {name: column for name, column in options.stated().items() if name.endswith("_column")}
+    for name, column in columns.items():
+        is_needed = any(part._call.options.get(name) == column for part in earlier)
+        is_in_question = all(choice.options.get(name) != column for choice in error.choices)
+        if is_needed and is_in_question:
             raise WorkbenchError(
-                f"The sources need different values of {name}. In {question._source}: {question._message} {_OPEN_EACH}"
-            ) from question
+                f"The sources need different values of {name}. In {error._source}: {error._message} {_ONE_BY_ONE}"
+            ) from error
 
 
 def check_group_column(parts: list[Dataset], group_column: GroupColumn) -> None:
-    """Refuse a table that lacks the user's column of groups, if another of its columns may hold them."""
+    """Refuse a table that has yet to be split and lacks the user's column of groups, if another one may hold them."""
+    if group_column in (None, FOLDER, FILE_NAME, NAME_START):
+        return
     for part in parts:
-        titles = part._catalog.column_titles
-        lacks_column = group_column is not None and part._catalog.group_column is None
-        has_spare_column = len(set(titles)) > 2  # beside those of the images and the labels
-        if lacks_column and has_spare_column and not any(part._groups):
+        titles = dict.fromkeys(part._catalog.column_titles)
+        lacks_groups = part._catalog.group_column is None and not any(part._groups)
+        has_more_columns = len(titles) > 2  # than those of the images and the labels
+        if lacks_groups and has_more_columns and UNSPLIT in part._splits:
             raise WorkbenchError(
                 f"{part.path} has no column {brief(group_column)}, so its images would have no groups. Its columns "
-                f"are {listed(dict.fromkeys(titles))}. {_OPEN_EACH}"
+                f"are {listed(titles)}. {_ONE_BY_ONE}"
             )
 
 
@@ -47,29 +54,38 @@ def check_apart(parts: list[Dataset]) -> None:
                 )
 
 
-def check_numbered_classes(parts: list[Dataset]) -> None:
-    """Refuse a table of numbers if a file beside it names them, and another source would not match those numbers."""
-    names_files = [_names_of_numbers(part) for part in parts]
-    meanings = {names for _, names in filter(None, names_files)}
-    has_named_part = any(part.class_names and not _has_numbers(part) for part in parts)
-    for part, names_file in zip(parts, names_files, strict=True):
-        if names_file and (has_named_part or len(meanings) > 1):
-            raise WorkbenchError(
-                f"The labels in {part.path} are numbers, and would not match the other sources' classes. Give its "
-                f"folder instead, so that the names in {names_file[0]} are used."
-            )
+def check_numbered_classes(parts: list[Dataset], paths: list[Path]) -> None:
+    """Refuse a table of numbers if, by the file of names beside it, they would not match the other sources' classes.
+
+    Only the tables at `paths` are checked. Whoever lists open datasets has seen their classes.
+    """
+    if len(parts) < 2:
+        return
+    tables = [part for part in parts if part.path in paths and _has_numbers(part) and part._catalog.column_titles]
+    has_named_classes = any(part.class_names and not _has_numbers(part) for part in parts)
+    name_of: dict[int, str] = {}
+    for table in tables:
+        for label, name in _names_beside(table).items():
+            is_disputed = name_of.setdefault(label, name).casefold() != name.casefold()
+            if is_disputed or has_named_classes:
+                raise WorkbenchError(
+                    f"The labels in {table.path} are numbers, and a file beside it calls {label} {brief(name)}. The "
+                    "other sources name or number their classes differently. If the numbers are right as they are, "
+                    "open each source by itself, and merge the datasets.",
+                    advice="Otherwise convert each table with its own {class_names=}, and merge the records.",
+                )
 
 
 def _has_numbers(data: Dataset) -> bool:
     return bool(data.class_names) and all(name.isdecimal() for name in data.class_names)
 
 
-def _names_of_numbers(data: Dataset) -> tuple[str, tuple[str, ...]] | None:
-    """Return the file beside a table that names its labels, with those names. Opening a table does not read it."""
-    if not data._catalog.column_titles or not _has_numbers(data) or data.path == IN_MEMORY or is_tree(data.path):
-        return None
-    for file, names in names_beside(data.path.parent, "label", problems=[], guesses=[]):
-        are_classes = len(names) < len(data._catalog)  # and not a line for each image
-        if are_classes and numbered(names, map(int, data.class_names)):
-            return file, tuple(as_list(names))
-    return None
+def _names_beside(table: Dataset) -> dict[int, str]:
+    """Return the names that a file such as `classes.txt` gives to a table's labels. Opening a folder has used it."""
+    if is_tree(table.path):
+        return {}
+    for _, names in names_beside(table.path.parent, "label", problems=[], guesses=[]):
+        by_label = numbered(names, map(int, table.class_names))
+        if by_label and len(by_label) < len(table):  # and not a line for each image
+            return by_label
+    return {}

@@ -45,8 +45,8 @@ def open_list(sources: list[Any], options: ReadOptions, progress: Watcher) -> li
     for opener in openers:
         try:
             parts.append(_open_leniently(opener, options, refusals))
-        except WorkbenchError as question:
-            merge_checks.check_answerable(question, options, parts)
+        except WorkbenchError as problem:
+            merge_checks.check_answerable(problem, options, parts)
             raise
     for error in refusals:
         is_refused_by_all = sum(other._setting == error._setting for other in refusals) == len(parts)
@@ -54,7 +54,7 @@ def open_list(sources: list[Any], options: ReadOptions, progress: Watcher) -> li
             raise error
     merge_checks.check_group_column(parts, options.group_column)
     merge_checks.check_apart(parts)
-    merge_checks.check_numbered_classes(parts)
+    merge_checks.check_numbered_classes(parts, _dataset_paths(wanted))
     return parts
 
 

@@ -21,6 +21,7 @@ from workbench.image.stored import StoredImage
 FITS = ("crop", "pad", "stretch")
 ENCODINGS = ("keep", "jpeg", "png", "raw")
 _TENSORFLOW_LIMIT = 1 << 29  # bytes of a decoded image
+_ORIGINAL_SIDE = 24  # pixels along the shorter side, which a fingerprint needs at least
 
 
 class Original(NamedTuple):
@@ -67,14 +68,14 @@ class Preparation:
 
     def encode(self, image: StoredImage) -> Encoded:
         """Return the bytes to store, or raise CorruptImage unless they decode here and in TensorFlow."""
-        encoded = self._encode(self._with_range(image))
+        encoded = self._encode(self.with_range(image))
         if self.encoding != "raw" and 3 * encoded.shape[0] * encoded.shape[1] >= _TENSORFLOW_LIMIT:
             raise CorruptImage(
                 f"TensorFlow cannot decode an image of over {_TENSORFLOW_LIMIT // 3:,} pixels; give a size"
             )
         return encoded
 
-    def _with_range(self, image: StoredImage) -> StoredImage:
+    def with_range(self, image: StoredImage) -> StoredImage:
         """Give an image this step's range and background, where it has any."""
         if self.value_range is not UNSET:
             image = image._replace(value_range=self.value_range, mixed_scales="")
@@ -101,21 +102,21 @@ class Preparation:
         return Encoded(codec.encode(pixels, format), pixels.shape, pixels, is_exact=False, original=original)
 
     def _fitted(self, image: StoredImage, shape: Shape) -> tuple[Pixels, Original | None]:
-        """Resize an image. If that crops or pads it, also return the pixels that were decoded on the way."""
+        """Resize an image. If that crops or pads it, also return the whole image, usually as already decoded."""
         placement = self.placement(shape)
         decode = cache(image.decode)
         pixels = warp.warp(decode, shape, [placement], as_bytes=True)
         height, width = placement.size
         if self.fit == "stretch" or height * shape[1] == width * shape[0]:
             return pixels, None
-        scale = placement.matrix[0]
+        scale = max(placement.matrix[0], _ORIGINAL_SIDE / min(shape[:2]))
         return pixels, Original(decode(warp.shrink_for(scale)), shape)
 
     def apply(self, image: StoredImage) -> StoredImage:
         """Return the image as it would be read back from records."""
         if self.size is None and self.encoding == "keep":
-            return self._with_range(image)
-        return self.read_back(self._encode(self._with_range(image)))
+            return self.with_range(image)
+        return self.read_back(self._encode(self.with_range(image)))
 
     def read_back(self, encoded: Encoded) -> StoredImage:
         """Return the image that a record with these bytes holds."""
