@@ -130,8 +130,8 @@ def look_alikes(terms: NDArray[np.int8], progress: Watcher, least_cosine: float 
     if count < 2:
         return np.zeros((0, 3), np.int64)
     random = np.random.RandomState(0)
-    vectors = directions(terms)
-    folded = np.where(MIRROR < 0, np.abs(vectors), vectors)  # the same for an image and its mirror image
+    folded = directions(terms)
+    np.abs(folded, out=folded, where=MIRROR < 0)  # so that it is the same for an image and its mirror image
     is_above = _heights(folded, random.standard_normal((TERMS, 64))) > 0
     signatures = np.packbits(is_above.T.ravel()).view(np.uint64)
 
@@ -146,7 +146,7 @@ def look_alikes(terms: NDArray[np.int8], progress: Watcher, least_cosine: float 
     rows = np.column_stack(np.divmod(pairs, count))
     cosines = np.zeros((len(rows), 2), np.float32)  # as they are, and mirrored
     for block in chunks(len(rows), _BLOCK):
-        products = vectors[rows[block, 0]] * vectors[rows[block, 1]]
+        products = directions(terms[rows[block, 0]]) * directions(terms[rows[block, 1]])
         cosines[block, 0] = products.sum(axis=1)
         cosines[block, 1] = np.einsum("ij,j->i", products, MIRROR)
     alike, is_mirrored = np.nonzero(cosines > least_cosine)
