@@ -60,8 +60,8 @@ from workbench.image.fingerprint import (
     spectrum_of,
     terms_of,
 )
-from workbench.image.pixels import Shape
-from workbench.image.preparation import Encoded, Original, Preparation
+from workbench.image.pixels import Pixels, Shape
+from workbench.image.preparation import Encoded, Preparation
 from workbench.image.stored import StoredImage
 from workbench.tfrecord import framing, proto
 from workbench.tfrecord.catalog import RecordCatalog
@@ -249,8 +249,10 @@ class Task:
             values = {**{key: [] for key in (*BOX_KEYS, BOX_NAMES, BOX_LABELS)}, **values}
         serialized = proto.serialize({key: value for key, value in values.items() if key})
         digest = xxhash.xxh3_64_intdigest(data)
-        original_spectrum = _spectrum(encoded.original) if encoded.original else 0
-        return _Record(serialized, digest, _spectrum(encoded), shape, lost_boxes, encoded.is_exact, original_spectrum)
+        stored_spectrum = _spectrum(encoded.pixels, shape)
+        original = encoded.original
+        original_spectrum = _spectrum(original.decode(), original.shape) if original else 0
+        return _Record(serialized, digest, stored_spectrum, shape, lost_boxes, encoded.is_exact, original_spectrum)
 
     def _preparations(self, position: int) -> list[Preparation]:
         earlier = self.earlier[self.catalog.part_number(position)] if self.earlier else ()
@@ -416,9 +418,9 @@ def _carries_features(schema: Schema) -> bool:
     return schema.carried is not None and bool(schema.carried or schema.box_keys or schema.mask_key)
 
 
-def _spectrum(image: Encoded | Original) -> Spectrum:
-    gray = image.pixels if image.pixels.ndim == 2 else gray_of(image.pixels)
-    return spectrum(gray, image.shape)
+def _spectrum(pixels: Pixels, shape: Shape) -> Spectrum:
+    gray = pixels if pixels.ndim == 2 else gray_of(pixels)
+    return spectrum(gray, shape)
 
 
 def _original_prints(rows: NDArray[np.void]) -> NDArray[np.void]:

@@ -34,7 +34,7 @@ def start_codes(paths: Sequence[str], classes: Sequence[str | None]) -> Groups:
     benign/K_0412_left_1.png
     benign/K_0412_right_7.png
     """
-    sample = paths[:: len(paths) // _SAMPLE_SIZE + 1]
+    sample = _sample_of(paths)
     codes: Groups = [None] * len(paths)
     if sum(map(may_have_code, sample)) <= _LEAST_SHARE * len(sample):
         return codes
@@ -67,14 +67,14 @@ def start_initials(paths: Sequence[str], classes: Sequence[str | None]) -> Group
     point/JD_point_1.jpg
     """
     no_codes: Groups = [None] * len(paths)
-    sample = list(map(initials_of, paths[:: len(paths) // _SAMPLE_SIZE + 1]))
+    sample = list(map(initials_of, _sample_of(paths)))
     if sample.count(None) > (1 - _MOST) * len(sample) or len(set(sample)) < 2:
         return no_codes
     codes = list(map(initials_of, paths))
     sizes = Counter(filter(None, codes))
     classes_per_code = Counter(code for code, _ in set(zip(codes, classes, strict=True)) if code)
     people = [code for code, count in classes_per_code.items() if count > 1]  # a subclass has only one class
-    # The prefixes of cameras, such as `IMG` and `DSC`, also occur in every class. But one of them is on most files.
+    # The prefixes of cameras, such as `IMG` and `DSC`, occur in every class too. But one far outnumbers the rest.
     has_main_prefix = max(sizes.values()) > sizes.total() / 3
     return codes if len(people) >= max(_LEAST_PEOPLE, _MOST * len(sizes)) and not has_main_prefix else no_codes
 
@@ -108,6 +108,10 @@ def bare_name(path: str) -> str:
 
 def without_digits(name: str) -> str:
     return re.sub(r"\d+", "#", name)
+
+
+def _sample_of(paths: Sequence[str]) -> Sequence[str]:
+    return paths[:: len(paths) // _SAMPLE_SIZE + 1]
 
 
 def _parts_of(name: str, class_name: str | None, *, is_dated: bool) -> list[str]:

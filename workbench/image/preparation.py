@@ -3,9 +3,9 @@
 A history is a sequence of preparations. Its "reading" is the range and the background by which images become 8-bit.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ _ORIGINAL_SIDE = 24  # pixels along the shorter side, which a fingerprint needs 
 class Original(NamedTuple):
     """An image before a crop or padding changed its outline."""
 
-    pixels: Pixels  # perhaps reduced by a power of two
+    decode: Callable[[], Pixels]  # perhaps reduced by a power of two. Usually it has been decoded already
     shape: Shape  # at full size
 
 
@@ -102,7 +102,7 @@ class Preparation:
         return Encoded(codec.encode(pixels, format), pixels.shape, pixels, is_exact=False, original=original)
 
     def _fitted(self, image: StoredImage, shape: Shape) -> tuple[Pixels, Original | None]:
-        """Resize an image. If that crops or pads it, also return the whole image, usually as already decoded."""
+        """Resize an image. If that crops or pads it, also return the whole image."""
         placement = self.placement(shape)
         decode = cache(image.decode)
         pixels = warp.warp(decode, shape, [placement], as_bytes=True)
@@ -110,7 +110,7 @@ class Preparation:
         if self.fit == "stretch" or height * shape[1] == width * shape[0]:
             return pixels, None
         scale = max(placement.matrix[0], _ORIGINAL_SIDE / min(shape[:2]))
-        return pixels, Original(decode(warp.shrink_for(scale)), shape)
+        return pixels, Original(partial(decode, warp.shrink_for(scale)), shape)
 
     def apply(self, image: StoredImage) -> StoredImage:
         """Return the image as it would be read back from records."""
