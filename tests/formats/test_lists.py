@@ -1,5 +1,6 @@
 """Several globs or paths as one source, also as a shell hands them over."""
 
+import json
 from contextlib import chdir
 from pathlib import Path
 
@@ -263,6 +264,14 @@ def test_numbers_that_stand_for_other_classes_are_not_merged(other):
     records = [wb.convert(f"{name}/labels.csv", f"out-{name}", class_names=f"{name}/classes.txt") for name in "ab"]
     assert wb.open_dataset(records).class_counts == dict.fromkeys(KINDS, 4)
     assert wb.open_dataset([wb.open_dataset(f"{name}/labels.csv") for name in "ab"]).class_names == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize("name, spell", [("classes.json", json.dumps), ("categories.txt", "\n".join)])
+def test_any_file_that_names_a_folders_classes_keeps_its_table_from_a_wrong_merge(name, spell):
+    tables = two_tables("file,label", "file,label", "x{n}.jpg,{k}")
+    make_tree(".", {f"a/{name}": spell(KINDS).encode(), f"b/{name}": spell(KINDS[::-1]).encode()})
+    with pytest.raises(wb.WorkbenchError, match="b/labels.csv are numbers"):
+        wb.open_dataset(tables)
 
 
 def test_tables_that_count_from_zero_and_from_one_are_not_merged():

@@ -331,8 +331,7 @@ def _renumbered(catalog: Combined, names: Names) -> tuple[Combined, dict[str, st
     """
     classes = catalog.classes
     wanted = ClassMap.of(as_list(names))
-    are_bare_numbers = all(name.isdecimal() for name in classes.names)
-    if are_bare_numbers and set(classes.names).isdisjoint(wanted.names):
+    if classes.are_numbers and set(classes.names).isdisjoint(wanted.names):
         numbers = [int(name) for name in classes.names]
         by_number = numbered(names, numbers)
         if by_number and len(set(numbers)) == len(numbers):

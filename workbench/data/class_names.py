@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
@@ -167,7 +167,11 @@ def is_names_file(name: str) -> bool:
 
 
 def names_beside(
-    folder: Path, label_key: str, problems: list[str], guesses: list[str] | None = None
+    folder: Path,
+    label_key: str,
+    problems: list[str],
+    guesses: list[str] | None = None,
+    is_wanted: Callable[[str], bool] = is_names_file,
 ) -> list[tuple[str, Names]]:
     """Read the files of class names in a folder, and return each with its name, the likeliest first."""
     candidates: list[tuple[str, Names]] = []
@@ -177,7 +181,7 @@ def names_beside(
             candidates.append(("features.json", names))
     present = []
     with suppress(WorkbenchError):
-        present = sorted(filter(is_names_file, files.names_in(folder)))
+        present = sorted(filter(is_wanted, files.names_in(folder)))
     # TensorFlow Datasets writes a file for each label feature, and only this label's counts.
     tfds_name = re.sub("[/.]", "-", label_key) + "-labels-txt"
     for_this_label = [name for name in present if name.replace(".", "-") == tfds_name]

@@ -50,6 +50,11 @@ class ClassMap:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def are_numbers(self) -> bool:
+        """Whether every name is a bare number, such as `7`."""
+        return all(name.isdecimal() for name in self.names)
+
     @cached_property
     def index_of(self) -> dict[Label, int]:
         """The index of each label. A label in text is also found with its accents spelled the other way."""

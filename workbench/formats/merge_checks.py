@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
-from workbench.data.class_names import names_beside, numbered
+from workbench._util import files
+from workbench.data.class_names import is_names_file, names_beside, numbered
 from workbench.data.dataset import Dataset
 from workbench.data.groups import FILE_NAME, FOLDER, NAME_START, GroupColumn
 from workbench.data.splits import UNSPLIT
 from workbench.errors import WorkbenchError, brief, listed
 from workbench.formats.options import ReadOptions
+from workbench.formats.tables.names_files import may_name_classes
 from workbench.formats.tree import is_tree
 
 _ONE_BY_ONE = "Open or convert each source by itself with its own options, and then merge the results."
@@ -61,8 +63,9 @@ def check_numbered_classes(parts: list[Dataset], paths: list[Path]) -> None:
     """
     if len(parts) < 2:
         return
-    tables = [part for part in parts if part.path in paths and _has_numbers(part) and part._catalog.column_titles]
-    has_named_classes = any(part.class_names and not _has_numbers(part) for part in parts)
+    with_numbers = [part for part in parts if part._catalog.classes.are_numbers]
+    tables = [part for part in with_numbers if part.class_names and part._catalog.column_titles and part.path in paths]
+    has_named_classes = len(with_numbers) < len(parts)
     name_of: dict[int, str] = {}
     for table in tables:
         for label, name in _names_beside(table).items():
@@ -76,15 +79,15 @@ def check_numbered_classes(parts: list[Dataset], paths: list[Path]) -> None:
                 )
 
 
-def _has_numbers(data: Dataset) -> bool:
-    return bool(data.class_names) and all(name.isdecimal() for name in data.class_names)
-
-
 def _names_beside(table: Dataset) -> dict[int, str]:
     """Return the names that a file such as `classes.txt` gives to a table's labels. Opening a folder has used it."""
     if is_tree(table.path):
         return {}
-    for _, names in names_beside(table.path.parent, "label", problems=[], guesses=[]):
+
+    def is_wanted(name: str) -> bool:
+        return is_names_file(name) or (may_name_classes(name) and not files.is_litter(name))
+
+    for _, names in names_beside(table.path.parent, "label", problems=[], guesses=[], is_wanted=is_wanted):
         by_label = numbered(names, map(int, table.class_names))
         if by_label and len(by_label) < len(table):  # and not a line for each image
             return by_label

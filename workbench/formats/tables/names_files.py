@@ -17,7 +17,12 @@ from workbench.formats.tables.labels import EXPORT_HEADER
 from workbench.formats.tables.table import Table, are_numbers, is_number
 
 _NAMES_FILE = re.compile(r"label|class|categor|names", re.IGNORECASE)
+_SUFFIXES = (".txt", ".json", ".names", ".pbtxt")
 _MOST_FILES = 20
+
+
+def may_name_classes(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES) and _NAMES_FILE.search(base_name(name)) is not None
 
 
 def read_exported_classes(inventory: Inventory, table: Table) -> None:
@@ -43,8 +48,7 @@ def is_list_of_classes(table: Table, image_count: int) -> bool:
 
 def name_the_numbers(inventory: Inventory, listings: list[Listing]) -> None:
     """Name labels that are numbers from a file of names. Exports that lie side by side may each have their own."""
-    unread = inventory.documents(".txt", ".json", ".names", ".pbtxt")
-    names_files = [name for name in unread if _NAMES_FILE.search(base_name(name))][:_MOST_FILES]
+    names_files = list(filter(may_name_classes, inventory.documents(*_SUFFIXES)))[:_MOST_FILES]
     folders = folders_of(listing.files[0] for listing in listings)
     have_their_own = len(folders) > 1 and folders == folders_of(names_files)
     if have_their_own and len(set(map(inventory.tree.start_of, names_files))) > 1:
